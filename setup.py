@@ -1,0 +1,49 @@
+"""Builds the cffi extension where it can. Without a compiler, the package installs with its Python twin alone."""
+
+import sys
+import sysconfig
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+MODULE = "slurmkit.host._native"
+SOURCES = Path("c_ext/reader")
+ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
+
+class BuildWithCffi(build_ext):
+    def build_extension(self, extension):
+        import cffi
+
+        ffi = cffi.FFI()
+        declarations = (SOURCES / "reader.h").read_text().splitlines()
+        ffi.cdef("\n".join(line for line in declarations if not line.startswith("#")))
+        ffi.set_source(MODULE, '#include "reader.h"')
+        glue = Path(self.build_temp, "_native.c")
+        glue.parent.mkdir(parents=True, exist_ok=True)
+        ffi.emit_c_code(str(glue))
+        sources = extension.sources
+        extension.sources = [*sources, str(glue)]
+        try:
+            super().build_extension(extension)
+        finally:
+            extension.sources = sources
+
+
+reader = Extension(
+    MODULE,
+    sources=sorted(map(str, SOURCES.glob("*.c"))),
+    depends=sorted(map(str, SOURCES.glob("*.h"))),
+    include_dirs=[str(SOURCES)],
+    define_macros=[("Py_LIMITED_API", "0x03090000")] if ABI3 else [],
+    extra_compile_args=["-std=gnu11"],
+    py_limited_api=ABI3,
+    optional=True,
+)
+
+setup(
+    ext_modules=[reader] if sys.platform == "linux" else [],
+    cmdclass={"build_ext": BuildWithCffi},
+    options={"bdist_wheel": {"py_limited_api": "cp39"}} if ABI3 else {},
+)

@@ -1,0 +1,59 @@
+"""What Slurm really gave this process, and help with using it. Only the names in `__all__` are public."""
+
+from slurmkit.errors import SlurmkitError
+from slurmkit.sizing.cpus import cpus
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Allocation",
+    "Explanation",
+    "SlurmkitError",
+    "allocation",
+    "clean_env",
+    "cpus",
+    "expand_hostlist",
+    "explain",
+    "gpus",
+    "limit_threads",
+    "memory",
+    "parse_cpus_per_node",
+    "workers",
+]
+
+# These load on first use, so that `cpus()` costs a job script next to nothing.
+_HOMES = {
+    "Allocation": "sizing.allocation",
+    "Explanation": "sizing.explain",
+    "allocation": "sizing.allocation",
+    "clean_env": "sizing.clean_env",
+    "expand_hostlist": "notation.hostlist",
+    "explain": "sizing.explain",
+    "gpus": "sizing.gpus",
+    "limit_threads": "sizing.threads",
+    "memory": "sizing.memory",
+    "parse_cpus_per_node": "notation.counts",
+    "workers": "sizing.workers",
+}
+
+TYPE_CHECKING = False  # importing `typing` for this would take longer than all of `cpus()`
+if TYPE_CHECKING:
+    from slurmkit.notation.counts import parse_cpus_per_node
+    from slurmkit.notation.hostlist import expand_hostlist
+    from slurmkit.sizing.allocation import Allocation, allocation
+    from slurmkit.sizing.clean_env import clean_env
+    from slurmkit.sizing.explain import Explanation, explain
+    from slurmkit.sizing.gpus import gpus
+    from slurmkit.sizing.memory import memory
+    from slurmkit.sizing.threads import limit_threads
+    from slurmkit.sizing.workers import workers
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'slurmkit' has no attribute {name!r}")
+        globals()[name] = getattr(__import__(f"slurmkit.{_HOMES[name]}", fromlist=[name]), name)
+        return globals()[name]
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,0 +1,15 @@
+"""The `slurmkit` command."""
+
+import sys
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    # Scripts call this in place of nproc, and importing click takes several times as long as starting Python.
+    if arguments[:1] == ["cpus"] and set(arguments[1:]) <= {"--physical", "--job"} and len(arguments) <= 2:
+        from slurmkit.cli.counts import print_cpus
+
+        sys.exit(print_cpus(physical="--physical" in arguments, job="--job" in arguments))
+    from slurmkit.cli.group import run
+
+    sys.exit(run(arguments))

@@ -1,0 +1,36 @@
+"""The body of `slurmkit cpus`, which must not import click."""
+
+import os
+import sys
+
+from slurmkit.sizing.cpus import OVERRIDE, cpus, here
+from slurmkit.sizing.place import SALLOC
+
+
+def remark(text: str) -> None:
+    print(f"slurmkit: {text}", file=sys.stderr)
+
+
+def print_cpus(*, physical: bool, job: bool) -> int:
+    """Returns the exit status."""
+    if job:
+        from slurmkit.sizing.allocation import allocation
+
+        if not (found := allocation()):
+            remark("--job needs the variables of a Slurm job; run it under sbatch, salloc or srun, or leave --job out")
+            return 2
+        count = found.total_cpus
+    else:
+        count, place = cpus(physical=physical), here()
+        if not place.own.number(OVERRIDE) and place.context == SALLOC:
+            from slurmkit.sizing.advice import SALLOC_FIX, SALLOC_MESSAGE
+
+            remark(f"{SALLOC_MESSAGE} {SALLOC_FIX}")
+        if OVERRIDE in place.own.ignored:
+            remark(place.own.ignored[OVERRIDE])
+    try:
+        print(count, flush=True)
+    except OSError as error:
+        remark(f"cannot write the count: {error.strerror}")
+        os._exit(2)  # a normal exit would flush again, and print a traceback
+    return 0

@@ -1,0 +1,58 @@
+"""The group of commands, and the one place where errors become messages and exit statuses."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+
+import click
+
+import slurmkit
+from slurmkit.cli.counts import remark
+
+# Each command's module, imported only when that command runs.
+COMMANDS = dict.fromkeys(("explain", "cpus", "memory", "gpus", "workers", "env"), "sizing")
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"slurmkit.cli.{COMMANDS[cmd_name]}"), cmd_name)
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(slurmkit.__version__, message="slurmkit %(version)s")
+def group() -> None:
+    """What Slurm really gave you, and help with using it. With no command, runs explain.
+
+    \b
+    Example:
+      make -j "$(slurmkit cpus)"
+    """
+
+
+def run(arguments: list[str]) -> int:
+    """Returns the exit status."""
+    if arguments in ([], ["--json"]):
+        arguments = ["explain", *arguments]
+    try:
+        status = group.main(arguments, prog_name="slurmkit", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except click.Abort:
+        return 130
+    except (slurmkit.SlurmkitError, OSError) as error:
+        remark(str(error))
+        try:
+            sys.stdout.flush()
+        except OSError:
+            os._exit(2)  # a normal exit would flush again, and print a traceback
+        return 2
+    return status if isinstance(status, int) else 0

@@ -1,0 +1,113 @@
+"""slurmkit explain, cpus, memory, gpus, workers and env."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+
+import click
+
+import slurmkit
+from slurmkit.cli.counts import print_cpus, remark
+from slurmkit.notation.sizes import parse_bytes
+from slurmkit.sizing.clean_env import job_variables
+from slurmkit.sizing.threads import MARKER, thread_variables
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def explain(as_json: bool) -> None:
+    """Show what this process may use, and why.
+
+    \b
+    Example:
+      srun -n2 -c4 slurmkit explain
+    """
+    explanation = slurmkit.explain()
+    click.echo(json.dumps(explanation.to_dict(), indent=2) if as_json else str(explanation))
+
+
+@click.command()
+@click.option("--physical", is_flag=True, help="Count cores, not hardware threads.")
+@click.option("--job", is_flag=True, help="Print the job's total over all its nodes.")
+def cpus(physical: bool, job: bool) -> int:
+    """Print how many CPUs this process may keep busy.
+
+    \b
+    Example:
+      make -j "$(slurmkit cpus)"
+    """
+    if physical and job:
+        raise click.UsageError("--physical cannot go with --job: the cores of other nodes are not known here.")
+    return print_cpus(physical=physical, job=job)
+
+
+@click.command()
+def memory() -> None:
+    """Print the tightest memory limit over this process, in bytes.
+
+    \b
+    Example:
+      java -Xmx"$(( $(slurmkit memory) * 8 / 10 ))" -jar tool.jar
+    """
+    click.echo(slurmkit.memory())
+
+
+@click.command()
+def gpus() -> None:
+    """Print how many GPUs this process may use.
+
+    \b
+    Example:
+      torchrun --nproc-per-node "$(slurmkit gpus)" train.py
+    """
+    click.echo(slurmkit.gpus())
+
+
+@click.command()
+@click.option("--threads-per-worker", type=click.IntRange(1), default=1, metavar="N", help="CPUs for each worker.")
+@click.option("--memory-per-worker", metavar="SIZE", help="Memory for each worker, with a unit: 500M, 1.5G.")
+@click.option("--reserve-cpus", type=click.IntRange(0), default=0, metavar="N", help="CPUs to keep for other work.")
+def workers(threads_per_worker: int, memory_per_worker: str | None, reserve_cpus: int) -> None:
+    """Print how many workers fit both CPUs and memory.
+
+    \b
+    Example:
+      xargs -P "$(slurmkit workers --memory-per-worker 2G)" -n1 ./align <samples
+    """
+    if memory_per_worker is not None:
+        parse_bytes(memory_per_worker, "--memory-per-worker")  # so that the error names the flag
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        count = slurmkit.workers(
+            threads_per_worker=threads_per_worker, memory_per_worker=memory_per_worker, reserve_cpus=reserve_cpus
+        )
+    for warning in caught:
+        remark(str(warning.message))
+    click.echo(count)
+
+
+@click.command()
+@click.option("--threads", type=click.IntRange(1), metavar="N", help="The limit. Default: slurmkit cpus.")
+@click.option("--clean", is_flag=True, help="Print unset lines instead, for submitting a job from inside this one.")
+def env(threads: int | None, clean: bool) -> None:
+    """Print export lines that limit BLAS, OpenMP and their kin.
+
+    \b
+    Examples:
+      eval "$(slurmkit env)"
+      (eval "$(slurmkit env --clean)"; sbatch next.sh)
+    """
+    if clean:
+        if threads:
+            raise click.UsageError("--threads cannot go with --clean; run slurmkit env once for each.")
+        for name in sorted(job_variables(os.environ)):
+            if name.isascii() and name.isidentifier():  # anything else would be code to the shell
+                click.echo(f"unset {name}")
+        return
+    values = thread_variables(threads, os.environ)
+    if kept := [f"{name}={value}" for name, value in values.items() if values[MARKER] != value == os.environ.get(name)]:
+        remark(f"kept your lower {kept[0]}; --threads {values[MARKER]} would replace it")
+    for name, value in values.items():
+        click.echo(f"export {name}={value}")

@@ -1,0 +1,102 @@
+"""What the kernel says. Nothing here raises: what cannot be read is empty or None."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from slurmkit.notation import whole_number
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Limit = tuple[int, str]  # the value, and the file that sets it
+
+CPUSET, QUOTA, MEMORY = range(3)  # as enum sk_resource
+MOST_BYTES = 16 << 20
+
+
+def read_file(path: str | bytes) -> bytes:
+    try:
+        fd = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+    except (OSError, ValueError):
+        return b""
+    try:
+        chunks, left = [], MOST_BYTES
+        while left and (chunk := os.read(fd, min(left, 65536))):
+            chunks.append(chunk)
+            left -= len(chunk)
+        return b"".join(chunks)
+    except OSError:
+        return b""
+    finally:
+        os.close(fd)
+
+
+def _native_limits(root: bytes, membership: bytes, first: int, last: int) -> list[Limit | None]:
+    limits = _ffi.new("struct sk_limit[]", last - first + 1)
+    _lib.sk_cgroup_limits(root, membership, len(membership), first, last, limits)
+    return [(limit.value, os.fsdecode(_ffi.string(limit.file))) if limit.value >= 0 else None for limit in limits]
+
+
+def _native_affinity(pid: int) -> list[int]:
+    capacity = 256
+    while True:
+        cpus = _ffi.new("int[]", capacity)
+        count = _lib.sk_affinity(pid, cpus, capacity)
+        if count <= capacity:
+            return _ffi.unpack(cpus, max(count, 0))  # type: ignore[no-any-return]
+        capacity = count
+
+
+try:
+    from slurmkit.host._native import ffi as _ffi
+    from slurmkit.host._native import lib as _lib
+
+    BUILT = True
+except ImportError:
+    BUILT = False
+
+
+class Host:
+    """This machine as this process sees it, for the length of one question. `root` is put before every path."""
+
+    def __init__(self, root: str = "", native: bool | None = None) -> None:
+        self.root = root
+        self.native = BUILT and (os.environ.get("SLURMKIT_NATIVE", "").strip() != "0" if native is None else native)
+        self.membership = read_file(f"{root}/proc/self/cgroup")
+        self._limits: Callable[[bytes, bytes, int, int], list[Limit | None]] = _native_limits
+        self._affinity: Callable[[int], list[int]] = _native_affinity
+        if not self.native:
+            from slurmkit.host import twin
+
+            self._limits, self._affinity = twin.cgroup_limits, twin.affinity
+
+    def read(self, path: str) -> str:
+        return os.fsdecode(read_file(self.root + path))
+
+    def cgroup_limits(self, first: int, last: int) -> list[Limit | None]:
+        """The tightest limit over this process for each resource from `first` to `last`."""
+        return self._limits(os.fsencode(self.root), self.membership, first, last)
+
+    def affinity(self, pid: int = 0) -> list[int]:
+        """Linux CPU numbers, of the calling thread by default. Empty where the system has no affinity."""
+        return self._affinity(pid)
+
+    def machine_cpus(self) -> int:
+        # From Python 3.13, os.cpu_count() repeats PYTHON_CPU_COUNT, which a parent job may have set.
+        return (os.cpu_count() or 1) if sys.platform == "win32" else max(os.sysconf("SC_NPROCESSORS_ONLN"), 1)
+
+    def hostname(self) -> str:
+        return self.read("/proc/sys/kernel/hostname").strip()
+
+    def parent(self, pid: int | str) -> int | None:
+        fields = self.read(f"/proc/{pid}/stat").rpartition(")")[2].split(maxsplit=2)
+        parent = whole_number(fields[1]) if len(fields) > 1 else None
+        return parent if parent and parent < 1 << 31 else None
+
+    def environment(self, pid: int) -> dict[str, str]:
+        """The variables that a process started with. Empty for another user's."""
+        pairs = (item.partition("=") for item in self.read(f"/proc/{pid}/environ").split("\0") if item)
+        return {name: value for name, _, value in pairs}

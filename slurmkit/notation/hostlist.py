@@ -1,0 +1,103 @@
+"""Slurm's hostlists: `n[09-10],a1`. Their order pairs them with counts per node, so nothing here sorts."""
+
+from __future__ import annotations
+
+from slurmkit.errors import BadValueError, quoted
+from slurmkit.notation import MOST_NODES, whole_number
+
+MOST_IN_RANGE = 65536  # Slurm's own limit
+MOST_BRACKETS = 16
+LONGEST_NAME = 1024
+
+
+class _Pattern:
+    """One item of a hostlist: texts[0], a number from brackets[0], texts[1], and so on."""
+
+    def __init__(self) -> None:
+        self.texts = [""]
+        self.brackets: list[list[tuple[range, int]]] = []  # each range with the width that its numbers are padded to
+
+    def size(self, start: int = 0) -> int:
+        size = 1
+        for bracket in self.brackets[start:]:
+            size *= sum(len(numbers) for numbers, _ in bracket)
+        return size
+
+    def names(self) -> list[str]:
+        names = [self.texts[0]]
+        for bracket, text in zip(self.brackets, self.texts[1:]):
+            ends = [f"{number:0{width}}{text}" for numbers, width in bracket for number in numbers]
+            names = [name + end for name in names for end in ends]
+        return names
+
+    def find(self, name: str, start: int = 0) -> int | None:
+        if not name.startswith(self.texts[start]):
+            return None
+        rest = name[len(self.texts[start]) :]
+        if start == len(self.brackets):
+            return None if rest else 0
+        digits = len(rest) - len(rest.lstrip("0123456789"))
+        before = 0
+        for numbers, width in self.brackets[start]:
+            for length in range(width, min(digits, max(width, len(str(numbers[-1])))) + 1):
+                number = int(rest[:length])
+                if number in numbers and f"{number:0{width}}" == rest[:length]:
+                    inner = self.find(rest[length:], start + 1)
+                    if inner is not None:
+                        return (before + number - numbers.start) * self.size(start + 1) + inner
+            before += len(numbers)
+        return None
+
+
+def _refuse(text: object, cause: str) -> BadValueError:
+    return BadValueError(f"{quoted(text)} is not a usable hostlist: {cause}; write it like 'n[09-10],a1'")
+
+
+def _parse_range(item: str, text: str) -> tuple[range, int]:
+    low, dash, high = item.strip().partition("-")
+    first, last = whole_number(low), whole_number(high if dash else low)
+    if first is None or last is None or last < first:
+        raise _refuse(text, f"{quoted(item)} is neither a number nor a rising range")
+    if last - first >= MOST_IN_RANGE:
+        raise _refuse(text, f"{item} has more than {MOST_IN_RANGE} nodes")
+    return range(first, last + 1), len(low)
+
+
+def _parse(text: str) -> list[_Pattern]:
+    if not isinstance(text, str):
+        raise _refuse(text, "it is not text")
+    patterns = [_Pattern()]
+    for index, piece in enumerate(text.lstrip("\ufeff").split("[")):
+        inside, closed, outside = piece.rpartition("]")
+        if bool(closed) != bool(index):
+            raise _refuse(text, "its brackets do not pair up")
+        if index:
+            patterns[-1].brackets.append([_parse_range(item, text) for item in inside.split(",")])
+            patterns[-1].texts.append("")
+        # The brackets keep a separator at either end from being lost to split().
+        first, *others = " ".join(f"[{outside}]".replace(",", " ").split())[1:-1].split(" ")
+        patterns[-1].texts[-1] = first
+        for other in others:
+            patterns.append(_Pattern())
+            patterns[-1].texts[0] = other
+    patterns = [pattern for pattern in patterns if pattern.texts != [""]]
+    if any(len(p.brackets) > MOST_BRACKETS or sum(map(len, p.texts)) > LONGEST_NAME for p in patterns):
+        raise _refuse(text, "a name in it is too long")
+    if sum(pattern.size() for pattern in patterns) > MOST_NODES:
+        raise _refuse(text, f"it has more than {MOST_NODES} nodes")
+    return patterns
+
+
+def expand_hostlist(text: str) -> list[str]:
+    """`"n[09-10],a1"` gives `["n09", "n10", "a1"]`: in the order given, with duplicates kept."""
+    return [name for pattern in _parse(text) for name in pattern.names()]
+
+
+def find_in_hostlist(text: str, name: str) -> tuple[int | None, int]:
+    """The position of `name`, if it is there, and the number of nodes, without spelling out a long list."""
+    position, size = None, 0
+    for pattern in _parse(text):
+        if position is None and (inner := pattern.find(name)) is not None:
+            position = size + inner
+        size += pattern.size()
+    return position, size

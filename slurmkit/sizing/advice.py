@@ -1,0 +1,100 @@
+"""Warnings for `explain`: ways in which a job uses less than it was given, each with its fix."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from slurmkit.errors import quoted
+from slurmkit.sizing.allocation import Allocation
+from slurmkit.sizing.place import BATCH, EXTERN, INTERACTIVE, SALLOC, SLURM_22_05, SLURM_23_02, STEP, Place
+
+SALLOC_MESSAGE = "This salloc shell is not inside the job, so it has 1 CPU."
+SALLOC_FIX = "Start the program with srun. `slurmkit cpus --job` prints the job's total."
+_THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+_CPUS_OPTION = re.compile(r"\0(-c\0?\d|--cpus-per-t)")
+
+
+@dataclass(frozen=True)
+class Advice:
+    kind: str
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.fix}"
+
+
+def _other_nodes(place: Place, job: Allocation | None, cpus: dict[str, int]) -> Advice | None:
+    if place.context not in (BATCH, INTERACTIVE, EXTERN) or not job or len(job.nodes) < 2 or "ranks" in cpus:
+        return None
+    others = [count for name, count in job.nodes.items() if name != place.node()]
+    return Advice(
+        "other_nodes",
+        f"The job has {sum(others)} CPUs on {len(others)} other node{'s' * (len(others) > 1)}, "
+        "which a pool of local processes cannot reach.",
+        "Ask for one node with -N1, or start the program on every node with `srun --ntasks-per-node=1`.",
+    )
+
+
+def _sruns_lack_cpus_option(place: Place) -> bool:
+    """Whether this job's sruns are on this node to be seen, and none of them was given -c."""
+    host, job_id = place.host, place.job.text("SLURM_JOB_ID")
+    try:
+        pids = [int(name) for name in os.listdir(f"{host.root}/proc") if name.isdigit()]
+    except OSError:
+        return False
+    sruns = [pid for pid in pids if host.read(f"/proc/{pid}/comm") == "srun\n"]
+    commands = [host.read(f"/proc/{p}/cmdline") for p in sruns if host.environment(p).get("SLURM_JOB_ID") == job_id]
+    return bool(commands) and not any(_CPUS_OPTION.search(command) for command in commands)
+
+
+def _cpus_not_passed(place: Place, cpus: dict[str, int]) -> Advice | None:
+    asked = place.job.number("SLURM_CPUS_PER_TASK") or 1
+    release = {SLURM_22_05: "22.05", SLURM_23_02: "23.02"}.get(place.protocol() or 0)
+    if place.context != STEP or not release or asked == 1 or place.job.text("SRUN_CPUS_PER_TASK") or "ranks" in cpus:
+        return None
+    # The variables are the same whether or not srun was given -c, so look at the result, or at srun itself.
+    bound_to_fewer = cpus.get("affinity", asked) < asked <= cpus["machine"]
+    if not (cpus.get("slurm", asked) < asked or bound_to_fewer or _sruns_lack_cpus_option(place)):
+        return None
+    return Advice(
+        "cpus_per_task_not_passed",
+        f"Slurm {release} does not pass the job's -c {asked} on to srun, so this step asked for 1 CPU per task.",
+        f"Use `srun -c {asked}`, or `export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK` before srun.",
+    )
+
+
+def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Advice | None:
+    own = place.own
+    entitled = min(value for name, value in cpus.items() if name not in ("affinity", "override"))
+    if cpus.get("affinity", entitled) * 2 > entitled:
+        return None
+    message = f"This process may run on only {cpus['affinity']} of its {entitled} CPUs."
+    binding = [name for name in _THREAD_BINDING if own.text(name).lower() not in ("", "false", "disabled", "none")]
+    if binding:
+        cause = f"{binding[0]}={quoted(own.text(binding[0]))} pins the main thread once OpenMP loads."
+        fix = f"Unset {binding[0]}, or count CPUs and start workers before importing an OpenMP library."
+    elif "slurm" not in cpus:
+        return None
+    elif place.context == STEP and ":" in own.text("SLURM_CPU_BIND"):
+        cause = f"Its binding is SLURM_CPU_BIND={quoted(own.text('SLURM_CPU_BIND'))}, perhaps from a parent job."
+        fix = "Submit with slurmkit.clean_env(), or give srun -c or --cpu-bind=none."
+    else:
+        cause = "Something such as taskset, numactl or mpirun narrowed its affinity."
+        fix = "Remove that binding (for mpirun, --bind-to none), or ask Slurm for fewer CPUs."
+    return Advice("narrow_affinity", f"{message} {cause}", fix)
+
+
+def advise(place: Place, job: Allocation | None, cpus: dict[str, int]) -> list[Advice]:
+    """`cpus` has the value of each source of the CPU count. Call this last: it reports what was ignored so far."""
+    found = [
+        Advice("salloc_shell", SALLOC_MESSAGE, SALLOC_FIX) if place.context == SALLOC else None,
+        _other_nodes(place, job, cpus),
+        _cpus_not_passed(place, cpus) or _narrow_affinity(place, cpus),
+    ]
+    for name, message in {**place.job.ignored, **place.own.ignored}.items():
+        fix = f"Correct or unset {name}; slurmkit.clean_env() keeps one job's variables out of the next."
+        found.append(Advice("ignored_variable", message, fix))
+    return [advice for advice in found if advice]

@@ -1,0 +1,76 @@
+"""The whole job, from its variables."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from slurmkit.errors import BadValueError
+from slurmkit.notation.hostlist import expand_hostlist
+from slurmkit.sizing.place import het_suffixes, job_id_in
+from slurmkit.sizing.variables import Variables
+
+
+@dataclass(frozen=True)
+class Allocation:
+    job_id: int
+    nodes: dict[str, int]
+    """The job's CPUs on each node, in Slurm's order."""
+    end_time: datetime | None = None
+    """In UTC, as it was at launch. None before Slurm 23.02."""
+
+    @property
+    def total_cpus(self) -> int:
+        return sum(self.nodes.values())
+
+
+def _cpus_by_node(variables: Variables, suffix: str) -> list[tuple[str, int]]:
+    nodes, counts = f"SLURM_JOB_NODELIST{suffix}", f"SLURM_JOB_CPUS_PER_NODE{suffix}"
+    runs = variables.runs(counts)
+    try:
+        names = expand_hostlist(variables.text(nodes) or variables.text(f"SLURM_NODELIST{suffix}"))
+    except BadValueError:
+        variables.ignore(nodes, "it is not a usable hostlist, such as n[09-10],a1")
+        return []
+    cpus = [count for count, repeats in runs for _ in range(repeats)]
+    # A job that srun made from inside another job keeps that one's counts. Its step shows a lone node's real one.
+    if len(names) == 1 and not suffix and not variables.text("SLURM_THREADS_PER_CORE"):
+        on_node = variables.number("SLURM_CPUS_ON_NODE") if variables.text("SLURM_STEP_NODELIST") == names[0] else None
+        if on_node and (len(cpus) != 1 or cpus[0] < on_node):
+            cpus = [on_node]
+    if len(names) != len(cpus):
+        variables.ignore(counts, f"it does not have one entry for each node in {nodes}")
+        return []
+    return list(zip(names, cpus))
+
+
+def _end_time(variables: Variables) -> datetime | None:
+    seconds = variables.number("SLURM_JOB_END_TIME", least=0)
+    try:
+        return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
+    except (OSError, OverflowError, ValueError):
+        variables.ignore("SLURM_JOB_END_TIME", "it is not a time")
+        return None
+
+
+def read_allocation(variables: Variables) -> Allocation | None:
+    job_id = job_id_in(variables)
+    if not job_id:
+        return None
+    nodes: dict[str, int] = {}
+    for suffix in het_suffixes(variables) or [""]:
+        component = _cpus_by_node(variables, suffix)
+        if not component:
+            return None
+        for name, cpus in component:
+            nodes[name] = nodes.get(name, 0) + cpus
+    return Allocation(job_id, nodes, _end_time(variables))
+
+
+def allocation() -> Allocation | None:
+    """The job that srun would use from here, with every component of a heterogeneous one. Never raises.
+
+    None outside a job, and where the variables that list its nodes are missing, as over ssh.
+    """
+    return read_allocation(Variables(os.environ))

@@ -1,0 +1,138 @@
+"""How many CPUs this process may keep busy without taking any from another task or job."""
+
+from __future__ import annotations
+
+import os
+
+from slurmkit.host import CPUSET, QUOTA, Host
+from slurmkit.sizing.place import NONE, SALLOC, SLURM_22_05, STEP, Place, het_suffixes, locate
+from slurmkit.sizing.ranks import local_ranks
+from slurmkit.sizing.variables import Variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    Bound = tuple[str, int, str]  # the source's name, its value, and where that value comes from
+
+OVERRIDE = "SLURMKIT_CPUS"
+
+
+def here() -> Place:
+    return locate(Variables(os.environ), Host())
+
+
+def _job_share(place: Place) -> Bound | None:
+    on_node = place.job.number("SLURM_CPUS_ON_NODE")
+    runs = place.job.runs("SLURM_JOB_CPUS_PER_NODE")
+    # In a batch script SLURM_CPUS_ON_NODE repeats the first node's count, even if --batch chose another node.
+    if runs and on_node in (None, runs[0][0]) and (listed := place.job_cpus_here()):
+        return "slurm", listed, "the job's CPUs on this node, from SLURM_JOB_CPUS_PER_NODE"
+    if on_node:
+        return "slurm", on_node, "the job's CPUs on this node, from SLURM_CPUS_ON_NODE"
+    return None
+
+
+def _shares_its_cores(place: Place, held: int) -> bool:
+    """Before 22.05 an --exact step reports whole cores, but other steps get the threads that it did not ask for."""
+    if (place.protocol() or SLURM_22_05) >= SLURM_22_05 or het_suffixes(place.job):
+        return False
+    return held < (place.job_cpus_here() or 0) and not place.job.text("SLURM_CPUS_PER_GPU")
+
+
+def _task_share(place: Place, affinity: list[int]) -> Bound | None:
+    job, tasks = place.job, place.local_tasks()
+    held = job.number("SLURM_CPUS_ON_NODE")
+    if not held:
+        return None
+    if threads := job.number("SLURM_THREADS_PER_CORE"):
+        # A step counts every thread of its cores, even those that --hint=nomultithread leaves out.
+        from slurmkit.host.hardware import threads_per_core
+
+        asked = tasks * (job.number("SLURM_CPUS_PER_TASK") or 1)
+        usable = held * threads // threads_per_core(place.host, affinity[0]) if affinity else held
+        held = min(held, max(usable, asked), place.job_cpus_here() or held)
+    elif _shares_its_cores(place, held):
+        held = min(held, tasks * (job.number("SLURM_CPUS_PER_TASK") or 1))
+    return "slurm", held // tasks, f"the step's {held} CPUs on this node, for {tasks} task{'s' * (tasks > 1)}"
+
+
+def slurm_share(place: Place, affinity: list[int]) -> Bound | None:
+    """What Slurm granted to the batch script or task that this process is part of."""
+    if place.context == NONE:
+        return None
+    if place.context == SALLOC:
+        return "slurm", 1, "this salloc shell is not inside the job, whose CPUs only srun reaches"
+    share = _task_share(place, affinity) if place.context == STEP else _job_share(place)
+    if not share and (asked := place.job.number("SLURM_CPUS_PER_TASK")):
+        return "slurm", asked, "SLURM_CPUS_PER_TASK, for lack of a variable that says what was granted"
+    return share
+
+
+def _in_cores(place: Place, bounds: list[Bound], affinity: list[int]) -> list[Bound]:
+    from slurmkit.host.hardware import count_cores
+
+    cores = count_cores(place.host, affinity)
+    cpuset = next((value for name, value, _ in bounds if name == "cpuset"), 0)
+    counted = threads = max(len(affinity) // cores, 1)
+    # Slurm's CPU is a whole core under --hint=nomultithread, and at sites that define it so.
+    if asked := place.job.number("SLURM_THREADS_PER_CORE"):
+        counted = min(asked, threads)
+    elif threads * (place.job.number("SLURM_CPUS_ON_NODE") or 0) == cpuset < place.host.machine_cpus():
+        counted = 1
+    per_core = {"slurm": counted, "launcher": threads}
+    return [("cores", cores, ""), *((name, value // per_core.get(name, 1), why) for name, value, why in bounds)]
+
+
+def cpu_bounds(place: Place, physical: bool = False) -> list[Bound]:
+    """Every bound on the count. `decide` picks from them."""
+    host = place.host
+    affinity = host.affinity()
+    share = slurm_share(place, affinity)
+    cpuset, quota = host.cgroup_limits(CPUSET, QUOTA)
+    bounds = [share] if share else []
+    if quota:
+        bounds.append(("quota", *quota))
+    if cpuset:
+        bounds.append(("cpuset", *cpuset))
+
+    ranks = local_ranks(place)
+    if ranks.count > 1:
+        # Ranks split what their launcher may use. Their own affinity may be one part of that already.
+        wider = host.affinity(ranks.launcher) if ranks.launcher else []
+        shared = len(wider) if wider and set(wider) >= set(affinity) else host.machine_cpus()
+        bounds.append(("launcher", shared, "the CPUs that the launcher may run on"))
+    if physical:
+        cores, *bounds = _in_cores(place, bounds, affinity)
+    if ranks.count > 1:
+        pool = min(value for _, value, _ in bounds)
+        counted_by = " and ".join(ranks.variables)
+        bounds.insert(0, ("ranks", pool // ranks.count, f"{pool} CPUs for {ranks.count} ranks, by {counted_by}"))
+
+    if affinity:
+        bounds.append(("affinity", len(affinity), "the CPUs that this thread may run on"))
+    else:
+        bounds.append(("machine", host.machine_cpus(), "the CPUs that are online"))
+    if physical:
+        bounds.append(cores)
+    if override := place.own.number(OVERRIDE):
+        bounds.insert(0, ("override", override, OVERRIDE))
+    return bounds
+
+
+def decide(bounds: list[Bound]) -> Bound:
+    """The user's override, or else the first of the tightest bounds."""
+    return bounds[0] if bounds[0][0] == "override" else min(bounds, key=lambda bound: bound[1])
+
+
+def count_cpus(place: Place, physical: bool = False) -> int:
+    return max(decide(cpu_bounds(place, physical))[1], 1)
+
+
+def cpus(*, physical: bool = False) -> int:
+    """How many CPUs this process may keep busy on this machine without taking any from another task or job.
+
+    At least 1, read afresh at each call; never raises. With `physical`, cores are counted instead of threads.
+    """
+    try:
+        return count_cpus(here(), physical)
+    except Exception:  # this runs in other people's jobs, where too few workers is better than none
+        return 1

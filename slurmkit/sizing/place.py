@@ -1,0 +1,124 @@
+"""Where this process runs: in which job, and in which part of it."""
+
+from __future__ import annotations
+
+from slurmkit.host import Host
+from slurmkit.host.stepd import is_sluid, step_of_cgroup, step_of_task
+from slurmkit.notation import whole_number
+from slurmkit.sizing.variables import Variables
+
+# The values of `context` in `slurmkit explain --json`.
+BATCH = "batch"
+STEP = "step"
+INTERACTIVE = "interactive"  # salloc's shell, when slurmd starts it
+EXTERN = "extern"  # where pam_slurm_adopt puts an ssh session
+SALLOC = "salloc"  # salloc's shell on the machine where it was typed
+JOB = "job"  # in a job, with too little known to say more
+NONE = "none"
+
+# SLURM_STEP_ID for steps that have names. Older releases print it unsigned.
+_NAMED_STEPS = {"-4": EXTERN, "4294967292": EXTERN, "-5": BATCH, "4294967291": BATCH}
+_NAMED_STEPS |= {"-6": INTERACTIVE, "4294967290": INTERACTIVE}
+_COUNTS = ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "SLURM_JOB_CPUS_PER_NODE", "SLURM_MEM_PER_NODE")
+
+SLURM_22_05, SLURM_23_02 = 38 << 8, 39 << 8  # protocol versions
+
+
+class Place:
+    def __init__(self, host: Host, own: Variables, context: str, job: Variables | None = None) -> None:
+        self.host = host
+        self.own = own  # this process's environment
+        self.context = context
+        self.job = job or Variables({})  # the variables that can be believed about the job that holds this process
+
+    def node(self) -> str:
+        return self.job.text("SLURMD_NODENAME") or self.host.hostname().partition(".")[0]
+
+    def job_cpus_here(self) -> int | None:
+        return self.job.count_on_node("SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NODELIST", self.node())
+
+    def local_tasks(self) -> int:
+        """The tasks of this step on this node."""
+        if self.context != STEP:
+            return 1
+        # First, because a heterogeneous step sorts its node list but not its counts.
+        tasks = self.job.text("SLURM_GTIDS")
+        if whole_number(tasks.partition(",")[0]) is not None:
+            return tasks.count(",") + 1
+        self.job.ignore("SLURM_GTIDS", "it is not a list of task ids")
+        counted = self.job.count_on_node("SLURM_STEP_TASKS_PER_NODE", "SLURM_STEP_NODELIST", self.node())
+        if counted:
+            return counted
+        nodes = self.job.number("SLURM_STEP_NUM_NODES") or 1
+        return -(-(self.job.number("SLURM_STEP_NUM_TASKS") or 1) // nodes)
+
+    def protocol(self) -> int | None:
+        """Slurm's protocol version, which releases up to 23.02 export."""
+        fields = self.job.text("SLURM_WORKING_CLUSTER").split(":")
+        return whole_number(fields[-2]) if len(fields) >= 5 else None
+
+
+def job_id_in(variables: Variables) -> int | None:
+    return variables.number("SLURM_JOB_ID") or variables.number("SLURM_JOBID")
+
+
+def het_suffixes(variables: Variables) -> list[str]:
+    """`_HET_GROUP_0` and so on, if the job is heterogeneous. A job submitted from one inherits them, too."""
+    suffixes: list[str] = []
+    while f"SLURM_JOB_ID_HET_GROUP_{len(suffixes)}" in variables.environ:
+        suffixes.append(f"_HET_GROUP_{len(suffixes)}")
+    job_id = job_id_in(variables)
+    return suffixes if any(variables.number(f"SLURM_JOB_ID{s}") == job_id for s in suffixes) else []
+
+
+def _describe(variables: Variables, job_id: int | None, holder: str) -> bool:
+    """Whether the variables are about the job `holder`."""
+    if job_id is None:
+        return False
+    if is_sluid(holder):
+        return variables.text("SLURM_JOB_SLUID") in (holder, "")
+    # Every component of a heterogeneous job is given the first one's SLURM_JOB_ID.
+    return holder == str(job_id) or any(holder == variables.text(f"SLURM_JOB_ID{s}") for s in het_suffixes(variables))
+
+
+def _context_of_step(step: str) -> str:
+    if step in (BATCH, INTERACTIVE, EXTERN):
+        return step
+    return _NAMED_STEPS.get(step) or (JOB if whole_number(step) is None else STEP)
+
+
+def _context_of_variables(variables: Variables) -> str:
+    if not variables.text("SLURMD_NODENAME") and not variables.text("SLURM_CPUS_ON_NODE"):
+        return SALLOC if variables.text("SLURM_JOB_CPUS_PER_NODE") or variables.text("SLURM_JOB_NODELIST") else JOB
+    context = _context_of_step(variables.text("SLURM_STEP_ID") or variables.text("SLURM_STEPID") or BATCH)
+    if context == STEP and variables.text("SLURM_GTIDS") == "0":
+        # Before 26.05, a batch script keeps the SLURM_STEP_ variables of a step that submitted it.
+        tasks = variables.runs("SLURM_STEP_TASKS_PER_NODE")
+        if tasks and tasks[0][0] != 1:
+            return BATCH
+    return BATCH if context == JOB else context
+
+
+def locate(own: Variables, host: Host) -> Place:
+    job_id = job_id_in(own)
+    held = step_of_cgroup(host.membership)
+    if not held and job_id and (task := own.number("SLURM_TASK_PID")):
+        held = step_of_task(host, task)
+    if not held and job_id:
+        return Place(host, own, _context_of_variables(own), own)
+    if not held:
+        for name in _COUNTS:
+            own.ignore(name, "there is no job, as SLURM_JOB_ID does not name one")
+        return Place(host, own, NONE)
+
+    holder, context = held[0], _context_of_step(held[1])
+    if _describe(own, job_id, holder):
+        return Place(host, own, context, own)
+    for name in ("SLURM_JOB_ID", *_COUNTS):
+        own.ignore(name, f"this process is in job {holder}, which SLURM_JOB_ID does not name")
+    # salloc run inside a job overwrites that job's variables, but the task still has what it started with.
+    if job_id and (task := own.number("SLURM_TASK_PID")):
+        original = Variables(host.environment(task))
+        if _describe(original, job_id_in(original), holder):
+            return Place(host, own, context, original)
+    return Place(host, own, context)

@@ -1,0 +1,56 @@
+"""Ranks that mpirun or torchrun started inside one task, and that therefore split its share."""
+
+from __future__ import annotations
+
+from slurmkit.sizing.place import BATCH, Place
+
+# Each launcher's count of its ranks on this node.
+MPI_VARIABLES = (
+    "OMPI_COMM_WORLD_LOCAL_SIZE",  # Open MPI
+    "MPI_LOCALNRANKS",  # Hydra: MPICH and Intel MPI
+    "MV2_COMM_WORLD_LOCAL_SIZE",  # MVAPICH
+    "PALS_LOCAL_SIZE",  # HPE Cray
+)
+TORCH_VARIABLE = "LOCAL_WORLD_SIZE"
+DEEPEST_ANCESTOR = 32
+
+
+class Ranks:
+    def __init__(self) -> None:
+        self.count = 1
+        self.variables: list[str] = []
+        self.launcher: int | None = None  # the PID of the outermost one, where it can be seen
+
+
+def _trace(place: Place, name: str) -> tuple[int | None, int | None]:
+    """The oldest ancestor that started with the variable, and the launcher above it if that is ours to see."""
+    carrier, pid = None, place.host.parent("self")
+    for _ in range(DEEPEST_ANCESTOR):
+        if not pid or not (environment := place.host.environment(pid)):
+            break
+        if name not in environment:
+            return carrier, pid
+        carrier, pid = pid, place.host.parent(pid)
+    return carrier, None
+
+
+def local_ranks(place: Place) -> Ranks:
+    ranks, own = Ranks(), place.own
+    outer_counts: list[int] = []
+    for names in (MPI_VARIABLES, (TORCH_VARIABLE,)):
+        name = next((name for name in names if own.number(name)), "")
+        count = own.number(name) if name else None
+        if not count or count == 1:
+            continue
+        carrier, launcher = _trace(place, name)
+        if place.context == BATCH and carrier and carrier == own.number("SLURM_TASK_PID"):
+            own.ignore(name, "the batch script inherited it from whatever submitted the job")
+            continue
+        # Scripts copy srun's or mpirun's count into these variables; then they describe the same ranks again.
+        is_torchrun = name == TORCH_VARIABLE and "TORCHELASTIC_RUN_ID" in own.environ
+        if is_torchrun or count not in (place.local_tasks(), *outer_counts):
+            ranks.launcher = ranks.launcher if ranks.variables else launcher
+            ranks.count *= count
+            ranks.variables.append(name)
+        outer_counts.append(count)
+    return ranks

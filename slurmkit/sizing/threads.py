@@ -1,0 +1,73 @@
+"""Limits on the thread pools of numerical libraries."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from slurmkit.notation import whole_number
+from slurmkit.sizing.cpus import cpus
+from slurmkit.sizing.workers import checked_count
+
+OPENMP = "OMP_NUM_THREADS"
+NUMBA = "NUMBA_NUM_THREADS"
+# By threadpoolctl's name for each library.
+_LIBRARIES = {"openblas": "OPENBLAS_NUM_THREADS", "mkl": "MKL_NUM_THREADS", "blis": "BLIS_NUM_THREADS"}
+THREAD_VARIABLES = (
+    OPENMP,
+    *_LIBRARIES.values(),
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMEXPR_MAX_THREADS",
+    NUMBA,
+    "POLARS_MAX_THREADS",
+    "RAYON_NUM_THREADS",
+)
+# The count that slurmkit last set. It tells our values, which must not bind another job or step, from the user's.
+MARKER = "SLURMKIT_THREADS_SET"
+
+
+def set_by_slurmkit(environ: Mapping[str, str]) -> list[str]:
+    return [name for name in THREAD_VARIABLES if MARKER in environ and environ.get(name) == environ[MARKER]]
+
+
+def thread_variables(n: int | None, environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables to set: all to `n`, or with no `n`, to `cpus()` unless the user chose fewer."""
+    if n is not None:
+        return dict.fromkeys((*THREAD_VARIABLES, MARKER), str(checked_count(n, "n", 1)))
+    most, ours = cpus(), set_by_slurmkit(environ)
+    chosen = {name: whole_number(environ.get(name, "").strip()) for name in THREAD_VARIABLES if name not in ours}
+    lower = {name: count for name, count in chosen.items() if count and count < most}
+    # Libraries fall back on OMP_NUM_THREADS, so raising their own variables would undo half of the user's choice.
+    default = lower.get(OPENMP, most)
+    return {name: str(lower.get(name, default)) for name in THREAD_VARIABLES} | {MARKER: str(most)}
+
+
+def _assign(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if name == NUMBA and "numba" in sys.modules:
+            continue  # numba refuses to compile once this has changed under it
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def limit_threads(n: int | None = None) -> ExitStack:
+    """Limit BLAS, OpenMP, polars and their kin to `n` threads, in this process and in those that it starts.
+
+    With no `n` the limit is `cpus()`, and lower limits that the user set are kept. Used in a `with` statement,
+    the limits end with it. Polars, rayon and numba read theirs once, so call this before importing them.
+    """
+    from threadpoolctl import ThreadpoolController
+
+    values = thread_variables(n, os.environ)
+    undo = ExitStack()
+    undo.callback(_assign, {name: os.environ.get(name) for name in values})
+    _assign(values)
+    for library in ThreadpoolController().lib_controllers:
+        undo.callback(library.set_num_threads, library.num_threads)
+        library.set_num_threads(int(values[_LIBRARIES.get(library.internal_api, OPENMP)]))
+    return undo

@@ -1,0 +1,50 @@
+"""How many workers fit this process's CPUs and memory."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+
+from slurmkit.errors import BadValueError, quoted
+from slurmkit.notation.sizes import format_bytes, parse_bytes
+from slurmkit.sizing.cpus import cpus, here
+from slurmkit.sizing.memory import memory_share
+
+
+def checked_count(value: object, name: str, least: int) -> int:
+    """`value` as an int, NumPy's included, or an error that blames the argument `name`."""
+    try:
+        count = operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        count = least - 1
+    if count < least or isinstance(value, bool):
+        raise BadValueError(f"{name}={quoted(value)} must be a whole number of {least} or more")
+    return count
+
+
+def fit_workers(cpus: int, memory: int, threads: int, each: int | None, reserve: int) -> tuple[int, str | None]:
+    """The most workers that fit, or 1 and the reason why not even that one does."""
+    if cpus - reserve < threads:
+        reserved = f", {reserve} of them reserved" if reserve else ""
+        return 1, f"a worker needs {threads} CPUs but this process has {cpus}{reserved}. Ask Slurm for more with -c"
+    if each and memory < each:
+        return 1, (
+            f"a worker needs {format_bytes(each)} but this process's share of memory is {format_bytes(memory)}. "
+            "Ask Slurm for more with --mem"
+        )
+    by_cpus = (cpus - reserve) // threads
+    return min(by_cpus, memory // each) if each else by_cpus, None
+
+
+def workers(*, threads_per_worker: int = 1, memory_per_worker: str | None = None, reserve_cpus: int = 0) -> int:
+    """The most workers that fit both this process's CPUs and its share of memory.
+
+    `memory_per_worker` is text with a unit, such as "2G". If no worker fits, the answer is 1, with a RuntimeWarning.
+    """
+    threads = checked_count(threads_per_worker, "threads_per_worker", 1)
+    reserve = checked_count(reserve_cpus, "reserve_cpus", 0)
+    each = None if memory_per_worker is None else parse_bytes(memory_per_worker, "memory_per_worker")
+    count, shortfall = fit_workers(cpus(), memory_share(here()) if each else 0, threads, each, reserve)
+    if shortfall:
+        warnings.warn(f"no worker fits, so using 1: {shortfall}", RuntimeWarning, stacklevel=2)
+    return count
