@@ -35,24 +35,25 @@ def read_file(path: str | bytes) -> bytes:
 
 
 def _native_limits(root: bytes, membership: bytes, first: int, last: int) -> list[Limit | None]:
-    limits = _ffi.new("struct sk_limit[]", last - first + 1)
-    _lib.sk_cgroup_limits(root, membership, len(membership), first, last, limits)
-    return [(limit.value, os.fsdecode(_ffi.string(limit.file))) if limit.value >= 0 else None for limit in limits]
+    limits = _native.ffi.new("struct sk_limit[]", last - first + 1)
+    _native.lib.sk_cgroup_limits(root, membership, len(membership), first, last, limits)
+    return [
+        (limit.value, os.fsdecode(_native.ffi.string(limit.file))) if limit.value >= 0 else None for limit in limits
+    ]
 
 
 def _native_affinity(pid: int) -> list[int]:
     capacity = 256
     while True:
-        cpus = _ffi.new("int[]", capacity)
-        count = _lib.sk_affinity(pid, cpus, capacity)
+        cpus = _native.ffi.new("int[]", capacity)
+        count = _native.lib.sk_affinity(pid, cpus, capacity)
         if count <= capacity:
-            return _ffi.unpack(cpus, max(count, 0))  # type: ignore[no-any-return]
+            return _native.ffi.unpack(cpus, max(count, 0))  # type: ignore[no-any-return]
         capacity = count
 
 
 try:
-    from slurmkit.host._native import ffi as _ffi
-    from slurmkit.host._native import lib as _lib
+    from slurmkit.host import _native
 
     BUILT = True
 except ImportError:

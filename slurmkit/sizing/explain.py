@@ -6,6 +6,7 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from slurmkit.errors import printable
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.sizing import place as contexts
 from slurmkit.sizing.advice import Advice, advise
@@ -72,11 +73,7 @@ class Explanation:
 
 def _sources(resource: str, bounds: list[Bound]) -> list[Source]:
     decided = decide(bounds)
-    # A cgroup's name is someone else's text, and goes to a terminal.
-    return [
-        Source(resource, *bound[:2], bound[2] if bound[2].isprintable() else ascii(bound[2]), bound is decided)
-        for bound in bounds
-    ]
+    return [Source(resource, *bound[:2], printable(bound[2]), bound is decided) for bound in bounds]
 
 
 def explain_place(place: contexts.Place) -> Explanation:

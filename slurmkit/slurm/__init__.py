@@ -1,0 +1,1 @@
+"""What the controller says. Every Slurm command is run from this package."""

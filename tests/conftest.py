@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from slurmkit.sizing.clean_env import job_variables
+from slurmkit.sizing.threads import THREAD_VARIABLES
+from tests.cluster.harness import why_no_lab
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=200, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full-vm", action="store_true", help="run every VM test on every Slurm version")
+    parser.addoption("--record", action="store_true", help="with --full-vm, rewrite tests/fixtures from real jobs")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [item for item in items if any(not mark.kwargs.get("quick") for mark in item.iter_markers("vm"))]
+    if not config.getoption("--full-vm"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cluster") and (reason := why_no_lab()):
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"CI must test on real Slurm, but {reason}", pytrace=False)
+        pytest.skip(f"not tested on real Slurm: {reason}")
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch):
+    """Each test starts outside any job, and leaves the environment as it found it."""
+    saved = dict(os.environ)
+    for name in (*job_variables(os.environ), *THREAD_VARIABLES):
+        os.environ.pop(name, None)
+    yield
+    monkeypatch.undo()
+    os.environ.clear()
+    os.environ.update(saved)
