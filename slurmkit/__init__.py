@@ -1,6 +1,5 @@
 """What Slurm really gave this process, and help with using it. Only the names in `__all__` are public."""
 
-from slurmkit.errors import SlurmkitError
 from slurmkit.sizing.cpus import cpus
 
 __version__ = "0.1.0"
@@ -25,6 +24,7 @@ __all__ = [
 _HOMES = {
     "Allocation": "sizing.allocation",
     "Explanation": "sizing.explain",
+    "SlurmkitError": "errors",
     "allocation": "sizing.allocation",
     "clean_env": "sizing.clean_env",
     "expand_hostlist": "notation.hostlist",
@@ -38,6 +38,7 @@ _HOMES = {
 
 TYPE_CHECKING = False  # importing `typing` for this would take longer than all of `cpus()`
 if TYPE_CHECKING:
+    from slurmkit.errors import SlurmkitError
     from slurmkit.notation.counts import parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist
     from slurmkit.sizing.allocation import Allocation, allocation

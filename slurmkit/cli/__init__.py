@@ -1,5 +1,6 @@
 """The `slurmkit` command."""
 
+import os
 import sys
 
 
@@ -9,7 +10,8 @@ def main() -> None:
     if arguments[:1] == ["cpus"] and set(arguments[1:]) <= {"--physical", "--job"} and len(arguments) <= 2:
         from slurmkit.cli.counts import print_cpus
 
-        sys.exit(print_cpus(physical="--physical" in arguments, job="--job" in arguments))
+        # The output is flushed, and tearing the interpreter down would take longer than the count did.
+        os._exit(print_cpus(physical="--physical" in arguments, job="--job" in arguments))
     from slurmkit.cli.group import run
 
     sys.exit(run(arguments))

@@ -8,7 +8,7 @@ from slurmkit.sizing.place import SALLOC
 
 
 def remark(text: str) -> None:
-    print(f"slurmkit: {text}", file=sys.stderr)
+    print(f"slurmkit: {text}", file=sys.stderr, flush=True)
 
 
 def print_cpus(*, physical: bool, job: bool) -> int:

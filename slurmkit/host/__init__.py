@@ -1,7 +1,5 @@
 """What the kernel says. Nothing here raises: what cannot be read is empty or None."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -17,7 +15,7 @@ CPUSET, QUOTA, MEMORY = range(3)  # as enum sk_resource
 MOST_BYTES = 16 << 20
 
 
-def read_file(path: str | bytes) -> bytes:
+def read_file(path: "str | bytes") -> bytes:
     try:
         fd = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
     except (OSError, ValueError):
@@ -34,7 +32,7 @@ def read_file(path: str | bytes) -> bytes:
         os.close(fd)
 
 
-def _native_limits(root: bytes, membership: bytes, first: int, last: int) -> list[Limit | None]:
+def _native_limits(root: bytes, membership: bytes, first: int, last: int) -> "list[Limit | None]":
     limits = _native.ffi.new("struct sk_limit[]", last - first + 1)
     _native.lib.sk_cgroup_limits(root, membership, len(membership), first, last, limits)
     return [
@@ -63,7 +61,7 @@ except ImportError:
 class Host:
     """This machine as this process sees it, for the length of one question. `root` is put before every path."""
 
-    def __init__(self, root: str = "", native: bool | None = None) -> None:
+    def __init__(self, root: str = "", native: "bool | None" = None) -> None:
         self.root = root
         self.native = BUILT and (os.environ.get("SLURMKIT_NATIVE", "").strip() != "0" if native is None else native)
         self.membership = read_file(f"{root}/proc/self/cgroup")
@@ -77,7 +75,7 @@ class Host:
     def read(self, path: str) -> str:
         return os.fsdecode(read_file(self.root + path))
 
-    def cgroup_limits(self, first: int, last: int) -> list[Limit | None]:
+    def cgroup_limits(self, first: int, last: int) -> "list[Limit | None]":
         """The tightest limit over this process for each resource from `first` to `last`."""
         return self._limits(os.fsencode(self.root), self.membership, first, last)
 
@@ -92,7 +90,7 @@ class Host:
     def hostname(self) -> str:
         return self.read("/proc/sys/kernel/hostname").strip()
 
-    def parent(self, pid: int | str) -> int | None:
+    def parent(self, pid: "int | str") -> "int | None":
         fields = self.read(f"/proc/{pid}/stat").rpartition(")")[2].split(maxsplit=2)
         parent = whole_number(fields[1]) if len(fields) > 1 else None
         return parent if parent and parent < 1 << 31 else None

@@ -1,7 +1,5 @@
 """The job and step that slurmstepd put a process in. Unlike variables, these cannot be inherited from another job."""
 
-from __future__ import annotations
-
 from slurmkit.host import Host
 from slurmkit.notation import whole_number
 
@@ -13,7 +11,7 @@ def is_sluid(text: str) -> bool:
     return len(text) == 14 and text[0] == "s" and not text[1:].strip(_SLUID_DIGITS)
 
 
-def step_of_cgroup(membership: bytes) -> tuple[str, str] | None:
+def step_of_cgroup(membership: bytes) -> "tuple[str, str] | None":
     """(job id or SLUID, step) from /proc/PID/cgroup. The step is a number, batch, interactive, extern or empty."""
     if b"slurm" not in membership:
         return None
@@ -28,7 +26,7 @@ def step_of_cgroup(membership: bytes) -> tuple[str, str] | None:
     return found
 
 
-def step_of_task(host: Host, task_pid: int) -> tuple[str, str] | None:
+def step_of_task(host: Host, task_pid: int) -> "tuple[str, str] | None":
     """The same from the title of a task's parent, `slurmstepd: [12.batch]`, for sites that use no cgroups."""
     parent = host.parent(task_pid)
     title = host.read(f"/proc/{parent}/cmdline") if parent else ""

@@ -1,7 +1,5 @@
 """c_ext/reader in Python, for installs with no compiler. Change both together: a property test holds them equal."""
 
-from __future__ import annotations
-
 import os
 
 from slurmkit.host import CPUSET, QUOTA, read_file
@@ -43,7 +41,7 @@ def _exists(directory: bytes) -> bool:
     return len(directory) <= LONGEST_DIRECTORY and os.access(directory + b"/cgroup.procs", os.F_OK)
 
 
-def _find_in_mountinfo(root: bytes, controller: bytes, path: bytes, v2: bool) -> tuple[bytes, bytes] | None:
+def _find_in_mountinfo(root: bytes, controller: bytes, path: bytes, v2: bool) -> "tuple[bytes, bytes] | None":
     for line in read_file(root + b"/proc/self/mountinfo").split(b"\n"):
         fields = line.split(b" ")
         if len(line) > LONGEST_DIRECTORY or b"\0" in line or b"-" not in fields[5:]:
@@ -63,7 +61,7 @@ def _find_in_mountinfo(root: bytes, controller: bytes, path: bytes, v2: bool) ->
     return None
 
 
-def _find_directory(root: bytes, membership: bytes, controller: bytes) -> tuple[bytes, bytes, bool] | None:
+def _find_directory(root: bytes, membership: bytes, controller: bytes) -> "tuple[bytes, bytes, bool] | None":
     """The mount, the cgroup's path below it, and whether it is v2."""
     controllers = path = b""
     for line in membership.split(b"\n"):
@@ -99,7 +97,7 @@ def _limits_in(directory: bytes, resource: int, v2: bool) -> list[tuple[int, byt
     return [(_number(contents(name)), name) for name in names]
 
 
-def _tightest(root: bytes, membership: bytes, resource: int) -> tuple[int, str] | None:
+def _tightest(root: bytes, membership: bytes, resource: int) -> "tuple[int, str] | None":
     found = _find_directory(root, membership, (b"cpuset", b"cpu", b"memory")[resource])
     if not found:
         return None
@@ -115,5 +113,5 @@ def _tightest(root: bytes, membership: bytes, resource: int) -> tuple[int, str] 
         below = below.rpartition(b"/")[0]
 
 
-def cgroup_limits(root: bytes, membership: bytes, first: int, last: int) -> list[tuple[int, str] | None]:
+def cgroup_limits(root: bytes, membership: bytes, first: int, last: int) -> "list[tuple[int, str] | None]":
     return [_tightest(root, membership, resource) for resource in range(first, last + 1)]

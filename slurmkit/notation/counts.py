@@ -1,7 +1,5 @@
 """Counts per node, as in SLURM_JOB_CPUS_PER_NODE and SLURM_STEP_TASKS_PER_NODE: `72(x2),36`."""
 
-from __future__ import annotations
-
 from slurmkit.errors import BadValueError, quoted
 from slurmkit.notation import MOST_NODES, whole_number
 

@@ -1,7 +1,5 @@
 """Slurm's hostlists: `n[09-10],a1`. Their order pairs them with counts per node, so nothing here sorts."""
 
-from __future__ import annotations
-
 from slurmkit.errors import BadValueError, quoted
 from slurmkit.notation import MOST_NODES, whole_number
 
@@ -30,7 +28,7 @@ class _Pattern:
             names = [name + end for name in names for end in ends]
         return names
 
-    def find(self, name: str, start: int = 0) -> int | None:
+    def find(self, name: str, start: int = 0) -> "int | None":
         if not name.startswith(self.texts[start]):
             return None
         rest = name[len(self.texts[start]) :]
@@ -93,7 +91,7 @@ def expand_hostlist(text: str) -> list[str]:
     return [name for pattern in _parse(text) for name in pattern.names()]
 
 
-def find_in_hostlist(text: str, name: str) -> tuple[int | None, int]:
+def find_in_hostlist(text: str, name: str) -> "tuple[int | None, int]":
     """The position of `name`, if it is there, and the number of nodes, without spelling out a long list."""
     position, size = None, 0
     for pattern in _parse(text):

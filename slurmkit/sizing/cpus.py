@@ -1,7 +1,5 @@
 """How many CPUs this process may keep busy without taking any from another task or job."""
 
-from __future__ import annotations
-
 import os
 
 from slurmkit.host import CPUSET, QUOTA, Host
@@ -20,7 +18,7 @@ def here() -> Place:
     return locate(Variables(os.environ), Host())
 
 
-def _job_share(place: Place) -> Bound | None:
+def _job_share(place: Place) -> "Bound | None":
     on_node = place.job.number("SLURM_CPUS_ON_NODE")
     runs = place.job.runs("SLURM_JOB_CPUS_PER_NODE")
     # In a batch script SLURM_CPUS_ON_NODE repeats the first node's count, even if --batch chose another node.
@@ -38,7 +36,7 @@ def _shares_its_cores(place: Place, held: int) -> bool:
     return held < (place.job_cpus_here() or 0) and not place.job.text("SLURM_CPUS_PER_GPU")
 
 
-def _task_share(place: Place, affinity: list[int]) -> Bound | None:
+def _task_share(place: Place, affinity: list[int]) -> "Bound | None":
     job, tasks = place.job, place.local_tasks()
     held = job.number("SLURM_CPUS_ON_NODE")
     if not held:
@@ -55,7 +53,7 @@ def _task_share(place: Place, affinity: list[int]) -> Bound | None:
     return "slurm", held // tasks, f"the step's {held} CPUs on this node, for {tasks} task{'s' * (tasks > 1)}"
 
 
-def slurm_share(place: Place, affinity: list[int]) -> Bound | None:
+def slurm_share(place: Place, affinity: list[int]) -> "Bound | None":
     """What Slurm granted to the batch script or task that this process is part of."""
     if place.context == NONE:
         return None
@@ -67,7 +65,7 @@ def slurm_share(place: Place, affinity: list[int]) -> Bound | None:
     return share
 
 
-def _in_cores(place: Place, bounds: list[Bound], affinity: list[int]) -> list[Bound]:
+def _in_cores(place: Place, bounds: "list[Bound]", affinity: list[int]) -> "list[Bound]":
     from slurmkit.host.hardware import count_cores
 
     cores = count_cores(place.host, affinity)
@@ -82,7 +80,7 @@ def _in_cores(place: Place, bounds: list[Bound], affinity: list[int]) -> list[Bo
     return [("cores", cores, ""), *((name, value // per_core.get(name, 1), why) for name, value, why in bounds)]
 
 
-def cpu_bounds(place: Place, physical: bool = False) -> list[Bound]:
+def cpu_bounds(place: Place, physical: bool = False) -> "list[Bound]":
     """Every bound on the count. `decide` picks from them."""
     host = place.host
     affinity = host.affinity()
@@ -118,7 +116,7 @@ def cpu_bounds(place: Place, physical: bool = False) -> list[Bound]:
     return bounds
 
 
-def decide(bounds: list[Bound]) -> Bound:
+def decide(bounds: "list[Bound]") -> "Bound":
     """The user's override, or else the first of the tightest bounds."""
     return bounds[0] if bounds[0][0] == "override" else min(bounds, key=lambda bound: bound[1])
 

@@ -1,9 +1,6 @@
 """Where this process runs: in which job, and in which part of it."""
 
-from __future__ import annotations
-
 from slurmkit.host import Host
-from slurmkit.host.stepd import is_sluid, step_of_cgroup, step_of_task
 from slurmkit.notation import whole_number
 from slurmkit.sizing.variables import Variables
 
@@ -25,7 +22,7 @@ SLURM_22_05, SLURM_23_02 = 38 << 8, 39 << 8  # protocol versions
 
 
 class Place:
-    def __init__(self, host: Host, own: Variables, context: str, job: Variables | None = None) -> None:
+    def __init__(self, host: Host, own: Variables, context: str, job: "Variables | None" = None) -> None:
         self.host = host
         self.own = own  # this process's environment
         self.context = context
@@ -34,7 +31,7 @@ class Place:
     def node(self) -> str:
         return self.job.text("SLURMD_NODENAME") or self.host.hostname().partition(".")[0]
 
-    def job_cpus_here(self) -> int | None:
+    def job_cpus_here(self) -> "int | None":
         return self.job.count_on_node("SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NODELIST", self.node())
 
     def local_tasks(self) -> int:
@@ -52,13 +49,13 @@ class Place:
         nodes = self.job.number("SLURM_STEP_NUM_NODES") or 1
         return -(-(self.job.number("SLURM_STEP_NUM_TASKS") or 1) // nodes)
 
-    def protocol(self) -> int | None:
+    def protocol(self) -> "int | None":
         """Slurm's protocol version, which releases up to 23.02 export."""
         fields = self.job.text("SLURM_WORKING_CLUSTER").split(":")
         return whole_number(fields[-2]) if len(fields) >= 5 else None
 
 
-def job_id_in(variables: Variables) -> int | None:
+def job_id_in(variables: Variables) -> "int | None":
     return variables.number("SLURM_JOB_ID") or variables.number("SLURM_JOBID")
 
 
@@ -71,11 +68,11 @@ def het_suffixes(variables: Variables) -> list[str]:
     return suffixes if any(variables.number(f"SLURM_JOB_ID{s}") == job_id for s in suffixes) else []
 
 
-def _describe(variables: Variables, job_id: int | None, holder: str) -> bool:
-    """Whether the variables are about the job `holder`."""
+def _describe(variables: Variables, job_id: "int | None", holder: str) -> bool:
+    """Whether the variables are about the job whose id or SLUID is `holder`."""
     if job_id is None:
         return False
-    if is_sluid(holder):
+    if not holder.isdigit():
         return variables.text("SLURM_JOB_SLUID") in (holder, "")
     # Every component of a heterogeneous job is given the first one's SLURM_JOB_ID.
     return holder == str(job_id) or any(holder == variables.text(f"SLURM_JOB_ID{s}") for s in het_suffixes(variables))
@@ -101,9 +98,13 @@ def _context_of_variables(variables: Variables) -> str:
 
 def locate(own: Variables, host: Host) -> Place:
     job_id = job_id_in(own)
-    held = step_of_cgroup(host.membership)
-    if not held and job_id and (task := own.number("SLURM_TASK_PID")):
-        held = step_of_task(host, task)
+    held = None
+    if job_id or b"slurm" in host.membership:
+        from slurmkit.host.stepd import step_of_cgroup, step_of_task
+
+        held = step_of_cgroup(host.membership)
+        if not held and job_id and (task := own.number("SLURM_TASK_PID")):
+            held = step_of_task(host, task)
     if not held and job_id:
         return Place(host, own, _context_of_variables(own), own)
     if not held:

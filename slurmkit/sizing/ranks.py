@@ -1,7 +1,5 @@
 """Ranks that mpirun or torchrun started inside one task, and that therefore split its share."""
 
-from __future__ import annotations
-
 from slurmkit.sizing.place import BATCH, Place
 
 # Each launcher's count of its ranks on this node.
@@ -22,7 +20,7 @@ class Ranks:
         self.launcher: int | None = None  # the PID of the outermost one, where it can be seen
 
 
-def _trace(place: Place, name: str) -> tuple[int | None, int | None]:
+def _trace(place: Place, name: str) -> "tuple[int | None, int | None]":
     """The oldest ancestor that started with the variable, and the launcher above it if that is ours to see."""
     carrier, pid = None, place.host.parent("self")
     for _ in range(DEEPEST_ANCESTOR):

@@ -31,7 +31,7 @@ print(*(event for event in events if event.startswith(("subprocess", "socket", "
     job = {"SLURM_JOB_ID": "1", "SLURM_JOB_CPUS_PER_NODE": "4,2", "SLURM_JOB_NODELIST": "a,b", "SLURMD_NODENAME": "b"}
     path = os.pathsep.join([os.path.dirname(slurmkit.__path__[0]), *sys.path])
     loaded = subprocess.check_output([sys.executable, "-S", "-c", script], env=os.environ | job | {"PYTHONPATH": path})
-    assert {name for name in loaded.decode().split() if "slurmkit" not in name} <= {"__future__", "_cffi_backend"}
+    assert {name for name in loaded.decode().split() if "slurmkit" not in name} <= {"_cffi_backend"}
 
 
 def test_cpus_reads_afresh_and_survives_a_fault(monkeypatch):
