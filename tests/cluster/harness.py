@@ -26,7 +26,7 @@ CHECKOUT = Path(__file__).parents[2]
 VERSIONS = ("20.11", "22.05", "24.11", "26.05")
 VM_KIND = {"20.11": "cgroup1", "22.05": "cgroup1", "24.11": "cgroup2", "26.05": "cgroup2"}
 SOURCES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", "slurmkit", "c_ext")
-DEBIAN_PACKAGES = ("libpam-slurm-adopt", "mpich", "openmpi-bin", "openssh-client", "openssh-server")
+DEBIAN_PACKAGES = ("git", "libpam-slurm-adopt", "mpich", "openmpi-bin", "openssh-client", "openssh-server")
 
 # Bash that changes /etc/slurm before the daemons start.
 UNCONFINED = """
@@ -68,16 +68,23 @@ def run_without_cluster(version, folder, script, kind="install"):
 
 
 @functools.cache
-def _built(version):
-    """A folder whose `prefix` is this checkout as that root's own Python and compiler build it."""
-    keeper = tempfile.TemporaryDirectory(prefix="slurmkit-build-")
-    folder = Path(keeper.name)
+def prepare(version):
+    """Build that version's root if need be, and install in it what slurmkit and its tests depend on."""
     settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     requirements = settings["build-system"]["requires"] + settings["project"]["dependencies"]
     requirements += settings["project"]["optional-dependencies"].get("cluster", [])
-    (folder / "requirements").write_text("\n".join(requirements))
-    (folder / "packages").write_text("\n".join(DEBIAN_PACKAGES))
-    run_without_cluster(version, folder, "/lab/prepare", kind="prepare")
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "requirements").write_text("\n".join(requirements))
+        Path(name, "packages").write_text("\n".join(DEBIAN_PACKAGES))
+        run_without_cluster(version, Path(name), "/lab/prepare", kind="prepare")
+
+
+@functools.cache
+def _built(version):
+    """A folder whose `prefix` is this checkout as that root's own Python and compiler build it."""
+    prepare(version)
+    keeper = tempfile.TemporaryDirectory(prefix="slurmkit-build-")
+    folder = Path(keeper.name)
     copy_sources(folder / "source")
     install = "/opt/venv/bin/pip install -q --no-index --no-deps --no-build-isolation --prefix /job/prefix ./source"
     run_without_cluster(version, folder, install)
