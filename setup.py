@@ -1,11 +1,13 @@
 """Builds the cffi extension where it can. Without a compiler, the package installs with its Python twin alone."""
 
+import shutil
 import sys
 import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 MODULE = "slurmkit.host._native"
 SOURCES = Path("c_ext/reader")
@@ -31,6 +33,19 @@ class BuildWithCffi(build_ext):
             extension.sources = sources
 
 
+class BuildWithSources(build_py):
+    """The Lua rules and the SPANK plugin ship as source, since both are made for the site's own Slurm."""
+
+    def run(self):
+        super().run()
+        if not self.editable_mode:
+            packaged = Path(self.build_lib, "slurmkit/policy/sources")
+            shutil.rmtree(packaged, ignore_errors=True)
+            for source in (*Path("lua").rglob("*.lua"), *Path("c_ext").rglob("*.[ch]")):
+                (packaged / source).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, packaged / source)
+
+
 reader = Extension(
     MODULE,
     sources=sorted(map(str, SOURCES.glob("*.c"))),
@@ -44,6 +59,6 @@ reader = Extension(
 
 setup(
     ext_modules=[reader] if sys.platform == "linux" else [],
-    cmdclass={"build_ext": BuildWithCffi},
+    cmdclass={"build_ext": BuildWithCffi, "build_py": BuildWithSources},
     options={"bdist_wheel": {"py_limited_api": "cp39"}} if ABI3 else {},
 )

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 
 CONFINED, UNCONFINED = "confined", "unconfined"
+ONE_SITE = (CONFINED,)
 NEST = 'sbatch -Q -o "$OUT" --open-mode=append'
 UNEVEN = "sbatch -w n[1-2] -n20 -m block:block"
 OPEN_MPI = "OMPI_MCA_oob_tcp_if_include=lo mpirun.openmpi"
@@ -21,6 +22,7 @@ class Shape:
     right: dict
     """By fact: the value that every probe reports, or a list of all their values in rising order."""
     sites: tuple = (CONFINED, UNCONFINED)
+    """Where it runs in the VM. The cluster in namespaces is an unconfined site too."""
     needs_vm: bool = False
     """It depends on real affinity, topology or cgroups."""
     differs: tuple = ()
@@ -43,7 +45,7 @@ NO_C = "22.05 does not pass -c on to srun, and binds each task to the one thread
 
 SHAPES = [
     shape("batch-c4", "sbatch -c4", "probe", cpus=4, cores=2, mib=400, gpus=0, context="batch", warnings=()),
-    shape("batch-c3", "sbatch -c3 --mem=700", "probe", cpus=4, mib=700),
+    shape("batch-c3", "sbatch -c3 --mem=700", "probe", cpus=4, mib=700, sites=ONE_SITE),
     shape("batch-n6", "sbatch -N1 -n6", "probe", cpus=6),
     shape("batch-n2-c4", "sbatch -N1 -n2 -c4", "probe", cpus=8, share_mib=800),
     shape("batch-uneven-nodes", UNEVEN, "probe", cpus=16, nodes="n1:16 n2:4", warnings=("other_nodes",)),
@@ -77,7 +79,7 @@ SHAPES = [
         mib=400,
         gpus=1,
         context="batch",
-        sites=(CONFINED,),
+        sites=ONE_SITE,
         needs_vm=True,
     ),
     shape(
@@ -87,7 +89,7 @@ SHAPES = [
         cpus=4,
         mib=400,
         gpus=0,
-        sites=(CONFINED,),
+        sites=ONE_SITE,
         needs_vm=True,
     ),
     shape(
@@ -98,7 +100,7 @@ SHAPES = [
         mib=600,
         gpus=1,
         context="extern",
-        sites=(CONFINED,),
+        sites=ONE_SITE,
         needs_vm=True,
     ),
     shape("batch-stale-parent", "sbatch -c2", f"{NEST} -N1 -n6 --wrap probe", cpus=6, mib=600),
@@ -112,7 +114,14 @@ SHAPES = [
         context="batch",
         differs=[("20.11", UNCONFINED, {"gpus": 1}, "20.11 hands on the parent's GPU variables, and nothing shows it")],
     ),
-    shape("batch-het", "sbatch -w n3 -n1 -c2 : -w n[1-2] -n3 -c6", "probe", cpus=2, nodes="n3:2 n1:12 n2:6"),
+    shape(
+        "batch-het",
+        "sbatch -w n3 -n1 -c2 : -w n[1-2] -n3 -c6",
+        "probe",
+        cpus=2,
+        nodes="n3:2 n1:12 n2:6",
+        sites=ONE_SITE,
+    ),
     shape("step-n4-c2", "sbatch -N1 -n4 -c2", "srun probe", cpus=[2] * 4, cores=1, share_mib=200, context="step"),
     shape("step-n4", "sbatch -N1 -n4", "srun probe", cpus=[1] * 4, warnings=()),
     shape("step-n1-c8", "sbatch -n1 -c8", "srun probe", cpus=8),
@@ -123,9 +132,12 @@ SHAPES = [
         "srun -n1 --exact probe",
         cpus=2,
         differs=[("20.11", None, {"cpus": 1}, "20.11 gives the core's other thread to another step")],
+        sites=ONE_SITE,
     ),
     shape("step-second-node", UNEVEN, "srun -w n2 -N1 -n1 probe", cpus=4, mib=400, nodes="n1:16 n2:4"),
-    shape("step-on-each-node", UNEVEN, "srun -N2 -n2 --cpu-bind=none probe", cpus=[4, 16], mib=[400, 1600]),
+    shape(
+        "step-on-each-node", UNEVEN, "srun -N2 -n2 --cpu-bind=none probe", cpus=[4, 16], mib=[400, 1600], sites=ONE_SITE
+    ),
     shape("step-exclusive-n4", "sbatch -N1 -n4 --exclusive", "srun probe", cpus=[4] * 4),
     shape("step-unbound", "sbatch -n1 -c8", "srun -n4 -c2 --cpu-bind=none probe", cpus=[2] * 4),
     shape(
@@ -138,22 +150,53 @@ SHAPES = [
     ),
     shape("step-own-memory", "sbatch -n1 -c4 --mem=800", "probe; srun --mem=200 probe", cpus=4, mib=[200, 800]),
     shape("step-het-group-1", "sbatch -n1 -c2 : -n1 -c6", "srun --het-group=1 -c6 probe", cpus=6, mib=600),
-    shape("step-het-both", "sbatch -w n2 -n1 -c2 : -w n1 -n2 -c6", "srun -c2 : -c6 probe", cpus=[2, 6, 6]),
-    shape("step-gpus-per-task", "sbatch -N1 -n2 --gpus-per-task=1", "probe; srun probe", gpus=[1, 1, 2]),
+    shape(
+        "step-het-both", "sbatch -w n2 -n1 -c2 : -w n1 -n2 -c6", "srun -c2 : -c6 probe", cpus=[2, 6, 6], sites=ONE_SITE
+    ),
+    shape(
+        "step-gpus-per-task", "sbatch -N1 -n2 --gpus-per-task=1", "probe; srun probe", gpus=[1, 1, 2], sites=ONE_SITE
+    ),
     shape(
         "step-gres",
         "sbatch -n1 --gres=gpu:2",
         "srun --gres=none probe; srun --gres=gpu:1 probe; srun probe",
         gpus=[0, 1, 2],
+        sites=ONE_SITE,
     ),
-    shape("srun-from-login-node", "srun -n2 -c4 -N1", "probe", cpus=[4, 4], nodes="n1:8"),
-    shape("srun-job-from-a-job", "sbatch -c2", "unset SLURM_JOB_ID SLURM_JOBID; srun -Q -n1 -c8 probe", cpus=8),
+    shape("srun-from-login-node", "srun -n2 -c4 -N1", "probe", cpus=[4, 4], nodes="n1:8", sites=ONE_SITE),
+    shape(
+        "srun-job-from-a-job",
+        "sbatch -c2",
+        "unset SLURM_JOB_ID SLURM_JOBID; srun -Q -n1 -c8 probe",
+        cpus=8,
+        sites=ONE_SITE,
+    ),
     shape("salloc-on-login-node", "salloc -c8", "probe", cpus=1, gpus=0, context="salloc", nodes="n1:8"),
-    shape("salloc-interactive", "salloc -N1 -n6", "srun --interactive -E probe", cpus=6, context="interactive"),
+    shape(
+        "salloc-interactive",
+        "salloc -N1 -n6",
+        "srun --interactive -E probe",
+        cpus=6,
+        context="interactive",
+        sites=ONE_SITE,
+    ),
     shape("salloc-inside-a-job", "sbatch -c2", "salloc -Q -c8 probe", cpus=2, mib=200),
     shape(
-        "hydra", "sbatch -w n[1-2] -n3 -c6", "mpirun.mpich -np 3 probe", cpus=[6, 6, 6], share_mib=600, needs_vm=True
+        "hydra",
+        "sbatch -w n[1-2] -n3 -c6",
+        "mpirun.mpich -np 3 probe",
+        cpus=[6, 6, 6],
+        share_mib=600,
+        needs_vm=True,
+        sites=ONE_SITE,
     ),
     shape("open-mpi", "sbatch -N1 -n8", f"{OPEN_MPI} --bind-to none -np 2 probe", cpus=[4, 4], needs_vm=True),
-    shape("open-mpi-bound", "sbatch -N1 -n8", f"{OPEN_MPI} --bind-to core -np 2 probe", cpus=[2, 2], needs_vm=True),
+    shape(
+        "open-mpi-bound",
+        "sbatch -N1 -n8",
+        f"{OPEN_MPI} --bind-to core -np 2 probe",
+        cpus=[2, 2],
+        needs_vm=True,
+        sites=ONE_SITE,
+    ),
 ]

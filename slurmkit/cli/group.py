@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 
@@ -13,6 +14,7 @@ from slurmkit.cli.counts import remark
 
 # Each command's module, imported only when that command runs.
 COMMANDS = dict.fromkeys(("explain", "cpus", "memory", "gpus", "workers", "env"), "sizing")
+COMMANDS |= {name: name for name in ("lint", "side", "policy", "spank")}
 
 
 class LazyGroup(click.Group):
@@ -39,6 +41,8 @@ def group() -> None:
 
 def run(arguments: list[str]) -> int:
     """Returns the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
     if arguments in ([], ["--json"]):
         arguments = ["explain", *arguments]
     try:

@@ -30,7 +30,11 @@ MARKER = "SLURMKIT_THREADS_SET"
 
 
 def set_by_slurmkit(environ: Mapping[str, str]) -> list[str]:
-    return [name for name in THREAD_VARIABLES if MARKER in environ and environ.get(name) == environ[MARKER]]
+    """The variables that `limit_threads` or the SPANK plugin set, and that the user has not changed since."""
+    marked = {MARKER: THREAD_VARIABLES, "SLURMKIT_TASK_CPUS": environ.get("SLURMKIT_TASK_VARIABLES", "").split(",")}
+    return [
+        name for key, names in marked.items() if key in environ for name in names if environ.get(name) == environ[key]
+    ]
 
 
 def thread_variables(n: int | None, environ: Mapping[str, str]) -> dict[str, str]:

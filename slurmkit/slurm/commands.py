@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 
@@ -41,7 +42,13 @@ def run(
 
 def installed_version() -> tuple[int, int]:
     """The release of the commands on PATH, such as (24, 11). Does not contact the controller."""
-    printed = run(["srun", "--version"])
+    # With no slurm.conf to read, srun retries for a minute even to print this. The daemons need none.
+    try:
+        printed = run(["srun", "--version"], timeout=10)
+    except SlurmCommandError:
+        if not (daemon := shutil.which("slurmd") or shutil.which("slurmctld")):
+            raise
+        printed = run([daemon, "-V"], timeout=10)
     if not (match := re.search(r"(\d+)\.(\d+)", printed)):
         raise SlurmCommandError(f"`srun --version` printed no version: {printable(printed.strip())}")
     return int(match[1]), int(match[2])

@@ -25,8 +25,9 @@ LAB = Path(__file__).parent / "lab"
 CHECKOUT = Path(__file__).parents[2]
 VERSIONS = ("20.11", "22.05", "24.11", "26.05")
 VM_KIND = {"20.11": "cgroup1", "22.05": "cgroup1", "24.11": "cgroup2", "26.05": "cgroup2"}
-SOURCES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", "slurmkit", "c_ext")
-DEBIAN_PACKAGES = ("git", "libpam-slurm-adopt", "mpich", "openmpi-bin", "openssh-client", "openssh-server")
+SOURCES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", "slurmkit", "c_ext", "lua")
+DEBIAN_PACKAGES = ("git", "libpam-slurm-adopt", "mpich", "openmpi-bin", "openssh-client", "openssh-server", "strace")
+PYTHON_PACKAGES = ["joblib"]
 
 # Bash that changes /etc/slurm before the daemons start.
 UNCONFINED = """
@@ -73,6 +74,7 @@ def prepare(version):
     settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     requirements = settings["build-system"]["requires"] + settings["project"]["dependencies"]
     requirements += settings["project"]["optional-dependencies"].get("cluster", [])
+    requirements += PYTHON_PACKAGES
     with tempfile.TemporaryDirectory() as name:
         Path(name, "requirements").write_text("\n".join(requirements))
         Path(name, "packages").write_text("\n".join(DEBIAN_PACKAGES))
@@ -144,7 +146,7 @@ class Cluster:
         if command == "sbatch":
             options = ["-o", out, "--open-mode=append", *options]
         submit = shlex.join([command, "-Q", *options, script])
-        pause = 0.1 if self.kind == "wide" else 0.7
+        pause = 0.1 if self.kind == "wide" else 2  # each squeue costs the emulator half a second
         done = self.run(
             f"OUT={out} {submit} >>{out} 2>&1\nwhile [[ $(squeue -h -u {user}) ]]; do sleep {pause}; done",
             user=user,

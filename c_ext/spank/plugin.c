@@ -1,0 +1,108 @@
+/* Tells each task its share of CPUs, in variables that unmodified programs read. It never fails a task.
+ *
+ * plugstack.conf:  optional slurmkit-spank.so [variables=A,B] [thread_variables=C,D] */
+#include <stdint.h>
+#include <stdio.h>
+
+#include "share.h"
+#include "text.h"
+
+SPANK_PLUGIN(slurmkit, 1)
+
+/* `slurmkit spank check` looks for this in the file. */
+const char slurmkit_stamp[] = SLURMKIT_STAMP;
+
+#define SHARE "SLURMKIT_TASK_CPUS"
+#define MARKER "SLURMKIT_TASK_VARIABLES" /* the variables that were set to SHARE by us, and not by the user */
+#define LONGEST_LIST 4096
+#define LONGEST_NAME 128
+#define FIRST_NAMED_STEP 0xfffffff0 /* batch, extern and interactive */
+
+static bool next_name(text *list, char name[LONGEST_NAME]) {
+    while (list->start) {
+        text item = text_take(list, ',');
+        if (!item.length || item.length >= LONGEST_NAME) continue;
+        memcpy(name, item.start, item.length);
+        name[item.length] = '\0';
+        return true;
+    }
+    return false;
+}
+
+static bool is_set(spank_t spank, const char *name) {
+    char value[1];
+    return spank_getenv(spank, name, value, sizeof value) != ESPANK_ENV_NOEXIST;
+}
+
+/* A step inherits what we set for the batch script. A value that the user has changed since is theirs, and stays. */
+static void forget_inherited(spank_t spank) {
+    char names[LONGEST_LIST], name[LONGEST_NAME];
+    long old = sk_variable(spank, SHARE);
+    if (old && !spank_getenv(spank, MARKER, names, sizeof names))
+        for (text list = text_of(names); next_name(&list, name);)
+            if (sk_variable(spank, name) == old) spank_unsetenv(spank, name);
+    spank_unsetenv(spank, MARKER);
+    spank_unsetenv(spank, SHARE);
+}
+
+static bool skipped(spank_t spank) {
+    char skip[LONGEST_LIST];
+    if (spank_getenv(spank, "SLURMKIT_POLICY_SKIP", skip, sizeof skip)) return false;
+    for (char *at = skip; (at = strchr(at, ' '));) *at = ',';
+    return text_lists(text_of(skip), ',', "spank") || text_lists(text_of(skip), ',', "all");
+}
+
+/* mpirun's daemon is one task with the whole node, and its ranks inherit its variables. */
+static bool launches_ranks(spank_t spank) {
+    int count = 0;
+    char **words = NULL;
+    if (is_set(spank, "SLURM_EXTERNAL_LAUNCHER")) return true;
+    if (spank_get_item(spank, S_JOB_ARGV, &count, &words) || count < 1 || !words[0]) return false;
+    const char *slash = strrchr(words[0], '/');
+    text launchers = text_of("orted,prted,hydra_pmi_proxy,hydra_bstrap_proxy,pmi_proxy,mpirun,mpiexec,torchrun");
+    return text_lists(launchers, ',', slash ? slash + 1 : words[0]);
+}
+
+/* Libraries fall back on OMP_NUM_THREADS, so setting only the others would undo half of the user's choice. */
+static bool user_chose_threads(spank_t spank, const char *names) {
+    char name[LONGEST_NAME];
+    for (text list = text_of(names); next_name(&list, name);)
+        if (is_set(spank, name)) return true;
+    return is_set(spank, "OMP_NUM_THREADS");
+}
+
+static void offer(spank_t spank, const char *names, const char *value, char ours[LONGEST_LIST]) {
+    char name[LONGEST_NAME];
+    for (text list = text_of(names); next_name(&list, name);) {
+        size_t used = strlen(ours);
+        if (used + LONGEST_NAME + 1 < LONGEST_LIST && !spank_setenv(spank, name, value, 0))
+            snprintf(ours + used, LONGEST_LIST - used, "%s%s", used ? "," : "", name);
+    }
+}
+
+static const char *argument(int count, char **arguments, const char *prefix) {
+    for (int i = 0; i < count; i++)
+        if (!strncmp(arguments[i], prefix, strlen(prefix))) return arguments[i] + strlen(prefix);
+    return "";
+}
+
+/* This hook runs in the task once its cgroup, binding and variables are final. */
+int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
+    uint32_t step = 0;
+    if (spank_get_item(spank, S_JOB_STEPID, &step)) return ESPANK_SUCCESS;
+    forget_inherited(spank);
+    bool is_task = step < FIRST_NAMED_STEP;
+    long share = skipped(spank) ? 0 : sk_share(spank, is_task);
+    if (!share) return ESPANK_SUCCESS;
+
+    char value[32], ours[LONGEST_LIST] = "";
+    const char *threads = argument(count, arguments, "thread_variables=");
+    snprintf(value, sizeof value, "%ld", share);
+    /* Not in a batch script: there, OMP_NUM_THREADS=N would make joblib give N threads to each of N workers. */
+    if (is_task && !launches_ranks(spank) && !user_chose_threads(spank, threads)) offer(spank, threads, value, ours);
+    offer(spank, "PYTHON_CPU_COUNT,LOKY_MAX_CPU_COUNT", value, ours);
+    offer(spank, argument(count, arguments, "variables="), value, ours);
+    spank_setenv(spank, SHARE, value, 1);
+    spank_setenv(spank, MARKER, ours, 1);
+    return ESPANK_SUCCESS;
+}

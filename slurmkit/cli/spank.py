@@ -1,0 +1,72 @@
+"""slurmkit spank."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from slurmkit.cli import site
+from slurmkit.policy import spank as plugin
+from slurmkit.policy.settings import load_settings
+
+
+@click.group()
+def spank() -> None:
+    """Install the plugin that tells unmodified programs their CPUs.
+
+    \b
+    Example:
+      sudo slurmkit spank install
+    """
+
+
+@spank.command()
+@site.config_option
+@site.conf_dir_option
+@site.version_option
+@click.option(
+    "--plugin-dir",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the plugin goes. Default: where it is, or beside slurm.conf.",
+)
+def install(config: Path | None, conf_dir: Path | None, slurm_version: str | None, plugin_dir: Path | None) -> None:
+    """Compile the plugin for the installed Slurm, and add it to plugstack.conf as optional.
+
+    \b
+    Example:
+      sudo slurmkit spank install --plugin-dir /shared/slurm
+    """
+    conf_dir = site.conf_dir_or_usual(conf_dir)
+    settings, version = load_settings(config, conf_dir), site.version_or_installed(slurm_version)
+    site.print_lines(plugin.install(settings, version, conf_dir, plugin_dir))
+    click.echo("Both files must be on every node. Run this again after each Slurm upgrade.")
+
+
+@spank.command()
+@site.conf_dir_option
+@site.version_option
+@site.json_option
+def check(conf_dir: Path | None, slurm_version: str | None, as_json: bool) -> int:
+    """Find a plugin that is missing here, or built for another Slurm. Exits 1 if so.
+
+    \b
+    Example:
+      clush -a slurmkit spank check
+    """
+    version = site.version_or_installed(slurm_version)
+    problems = plugin.check(version, site.conf_dir_or_usual(conf_dir))
+    return site.report_problems(problems, as_json, f"The plugin is registered and built for Slurm {version}.")
+
+
+@spank.command()
+@site.conf_dir_option
+def uninstall(conf_dir: Path | None) -> None:
+    """Take the plugin out of plugstack.conf, and delete it.
+
+    \b
+    Example:
+      sudo slurmkit spank uninstall
+    """
+    site.print_lines(plugin.uninstall(site.conf_dir_or_usual(conf_dir)))

@@ -1,0 +1,147 @@
+"""A job script as sbatch and bash read it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from slurmkit.policy import options
+
+TYPOGRAPHIC_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
+_LOOPS = ("for_statement", "c_style_for_statement", "while_statement")
+_BRANCHES = ("if_statement", "elif_clause", "else_clause", "case_item")
+_WRAPPERS = ("time", "exec", "nohup", "env", "command", "nice", "timeout", "stdbuf", "sudo")
+_SHELLS = re.compile(r"(?!#!)|#!.*\b(ba|da|z|k)?sh\b")
+
+
+@dataclass(frozen=True)
+class Directive:
+    line: int
+    words: list[str]
+
+
+@dataclass(frozen=True)
+class Command:
+    line: int
+    words: list[str]
+    """From the program on, without quotes. Expansions are left as written."""
+    in_background: bool
+    loops: frozenset[int]
+    """The loops around it, which for a command in the background start it again before it has ended."""
+    branches: dict[int, int]
+    """For each `if` or `case` around it, the branch that it is in."""
+    function: str | None
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.words[0])
+
+
+@dataclass
+class Script:
+    directives: list[Directive] = field(default_factory=list)
+    late_directives: list[int] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    """The last value that the script gives each."""
+    code: str = ""
+    """The script without its comments."""
+    is_shell: bool = True
+
+    def sbatch_words(self) -> list[str]:
+        separators = ("hetjob", "packjob")
+        return [":" if word.lower() in separators else word for one in self.directives for word in one.words]
+
+    def job(self) -> list[options.CommandLine]:
+        return options.parse("sbatch", [word for word in self.sbatch_words() if word[:1] not in TYPOGRAPHIC_DASHES])
+
+    def line_of(self, *names: str) -> int:
+        """The line of the last directive that gives one of these options."""
+        giving = [d for d in self.directives if set(names) & set(options.parse("sbatch", d.words)[0].options)]
+        return (giving or self.directives or [Directive(1, [])])[-1 if giving else 0].line
+
+
+def _split(text: str) -> list[str]:
+    try:
+        return shlex.split(text, comments=True)
+    except ValueError:
+        return text.split()
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _unquoted(node: Node) -> str:
+    text = _text(node)
+    return text if "$(" in text or "`" in text else "".join(_split(text.replace("#", r"\#")))
+
+
+def _walk(root: Node) -> Iterator[Node]:
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += reversed(node.children)
+
+
+def _words(node: Node) -> list[str]:
+    parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+    words = [_unquoted(part) for part in parts]
+    while len(words) > 1 and os.path.basename(words[0]) in _WRAPPERS:
+        words.pop(0)
+        while len(words) > 1 and re.match(r"-|\d|\w+=", words[0]):
+            words.pop(0)
+    return words
+
+
+def _command(node: Node, words: list[str]) -> Command:
+    in_background, function = False, None
+    loops: set[int] = set()
+    branches: dict[int, int] = {}
+    inner: Node = node
+    while outer := inner.parent:
+        in_background |= inner.next_sibling is not None and inner.next_sibling.type == "&"
+        if outer.type in _LOOPS and in_background:
+            loops.add(outer.start_byte)
+        elif outer.type in _BRANCHES:
+            owner = outer if outer.type == "if_statement" else outer.parent or outer
+            branches.setdefault(owner.start_byte, outer.start_byte)
+        elif outer.type == "function_definition":
+            function = _text(outer.children_by_field_name("name")[0])
+        elif outer.type in _LOOPS and words[0] == "wait":
+            loops.add(outer.start_byte)
+        inner = outer
+    return Command(node.start_point[0] + 1, words, in_background, frozenset(loops), branches, function)
+
+
+def read_script(text: str) -> Script:
+    """`text` has Unix line ends."""
+    script, lines = Script(is_shell=bool(_SHELLS.match(text))), text.split("\n")
+    header = next((n for n, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")), len(lines))
+    marked = [(n + 1, line) for n, line in enumerate(lines) if re.match(r"#SBATCH(\s|$)", line)]
+    script.directives = [Directive(number, _split(line[7:])) for number, line in marked if number <= header]
+    script.code = text
+    # In another language, such lines may be text in a string, unless the file is a job script too.
+    comments = {number for number, _ in marked if script.directives}
+    if script.is_shell:
+        source = text.encode(errors="replace")
+        code, comments = bytearray(source), set()
+        for node in _walk(Parser(Language(tree_sitter_bash.language())).parse(source).root_node):
+            if node.type == "comment":  # as against a line in a here-document, which may be another job's script
+                comments.add(node.start_point[0] + 1)
+                code[node.start_byte : node.end_byte] = b" " * (node.end_byte - node.start_byte)
+            elif node.type == "command" and (words := _words(node)):
+                script.commands.append(_command(node, words))
+            elif node.type == "variable_assignment":
+                name, _, value = _text(node).partition("=")
+                script.variables[name] = value.strip("\"'")
+        script.code = code.decode(errors="replace")
+    script.late_directives = [number for number, _ in marked if number > header and number in comments]
+    return script

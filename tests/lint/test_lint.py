@@ -1,0 +1,104 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmkit.lint.check import check_script
+from slurmkit.policy import Version
+from slurmkit.policy.render import render
+from slurmkit.policy.settings import Settings
+from tests.command import run_slurmkit
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def lint(data, slurm="24.11", installed=False, beside=None):
+    version = Version.parse(slurm)
+    lua = render(Settings(), version).encode()
+    findings = check_script(data, lua, version, installed=installed, read_beside=(beside or {}).get)
+    return [(finding.line, finding.rule) for finding in findings]
+
+
+def script(options, body):
+    return f"#!/bin/bash\n#SBATCH {options}\n{body}\n".encode()
+
+
+GPU_JOB = "--nodes=1 --gpus-per-node=1 --cpus-per-gpu=6 --mem-per-gpu=64G"
+SERVERS = (
+    'srun {0} --resv-ports=1 "$HOME"/board.srun "$LOGS" &\nBOARD=$!\nsrun {0} --resv-ports=1 notebook\nkill $BOARD'
+)
+
+
+def test_two_servers_on_one_gpu():
+    assert lint(script(GPU_JOB, SERVERS.format("--overlap")), "20.11") == [(2, "mem_per_gpu"), (5, "blocked_step")]
+    assert lint(script(GPU_JOB, SERVERS.format("--overlap")), "22.05") == []
+    assert lint(script(GPU_JOB, SERVERS.format(""))) == [(5, "blocked_step")]
+    assert lint(script(GPU_JOB, SERVERS.format("")), installed=True) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "body", "found"),
+    [
+        ("-N 2 -n 64  # two nodes", "python3 pool.py  # not srun", [(2, "unused_nodes")]),
+        ("-N 1-4", "python3 pool.py", []),
+        *(("-N2", body, []) for body in ("mpirun a", "$LAUNCH a", "./run.sh", "slurmkit run f", "x=$(srun a)")),
+        ("-c1", "time srun a", [(2, "cpus_without_ntasks")]),
+        ("-c1", "srun -n1 a; b", []),
+        ("-n1", "module load a\n#SBATCH -t5\n##SBATCH -t6", [(4, "late_directive")]),
+        ("-n1", "sbatch <<EOF\n#!/bin/sh\n#SBATCH -t5\nsrun a &\nsrun b\nEOF", []),
+        ("\u2013-mem=1G", "srun \u2014ntasks=1 a\necho \u2014a", [(2, "typographic_dash"), (3, "typographic_dash")]),
+        ("-n1 --gpus=1 --cpus-per-gpu=2", "srun --gres=none a", [(3, "gres_none_with_gpus")]),
+        ("-N1 -n4", "for i in 1 2; do\n srun -n1 a >$i &\ndone\nwait", [(4, "blocked_step")]),
+        ("-N1 -n4", "for i in 1 2; do\n (cd $i; srun a | tee b) &\ndone", [(4, "blocked_step")]),
+        ("-N1 -n4", "for i in 1 2; do srun a & wait; done", []),
+        ("-N1 -n4", "for i in 1 2; do srun a; done &", []),
+        ("-N1 -n4", "for i in 1 2; do srun --exact -n1 a & done", []),
+        ("-N1 -n4", "if x; then srun a & else srun b; fi", []),
+        ("-N1 -n4", "srun $SHARE a &\nsrun $SHARE b", []),
+        ("-N1 -n4", "export SLURM_OVERLAP=1\nsrun a &\nsrun b", []),
+        ("-N2 -n4 --mem=1G", "srun -N1 -n2 a &\nsrun -N1 -n2 b", []),
+        ("-N1 -n4 --mem=1G", "srun --exact -n1 a &\nsrun --exact -n1 b", [(4, "blocked_step")]),
+    ],
+)
+def test_rules(options, body, found):
+    assert lint(script(options, body)) == found
+
+
+def test_a_program_beside_the_script_may_reach_other_nodes():
+    assert lint(script("-N2", "python a.py"), beside={"a.py": "with slurmkit.Executor() as pool:"}) == []
+    assert lint(script("-N2", "./a.sh"), beside={"./a.sh": "python a.py"}) == [(2, "unused_nodes")]
+
+
+def test_a_bom_crlf_and_accents_hide_nothing():
+    clean = script("-N2 -J café", "echo é\n#SBATCH -t5\npython a.py")
+    assert len(lint(clean)) == 2
+    assert lint(clean.decode().encode("cp1252")) == lint(clean)
+    assert lint(b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n")) == [(1, "bom"), (1, "crlf"), *lint(clean)]
+
+
+PIECES = (
+    "#SBATCH |-N2|-c|:|srun|srun -n|wait|&|;|\n|\n|for i in a; do|done|if|then|fi|f() {|}|<<E|'|\"|$(|)|\\|time|\r|é"
+)
+
+
+@given(st.lists(st.sampled_from(PIECES.split("|")), max_size=14).map(" ".join).map(str.encode) | st.binary())
+def test_any_text_gives_findings_on_its_own_lines(data):
+    assert all(1 <= line <= data.count(b"\n") + data.count(b"\r") + 1 for line, _ in lint(data))
+
+
+@pytest.mark.parametrize("version", ["20.11", "26.05"])
+def test_the_examples_are_clean(version):
+    done = run_slurmkit("lint", "--slurm-version", version, *EXAMPLES.glob("*.sbatch"))
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_an_unreadable_file_does_not_hide_the_others(tmp_path):
+    (tmp_path / "a").write_bytes(script("-N2", "python a.py"))
+    (tmp_path / "binary").write_bytes(b"\x7fELF\0")
+    assert run_slurmkit("lint", "a", cwd=tmp_path).returncode == 1
+    done = run_slurmkit("lint", "--json", "missing", "binary", "a", cwd=tmp_path)
+    assert done.returncode == 2 and "cannot read missing" in done.stderr and "binary is not text" in done.stderr
+    (finding,) = json.loads(done.stdout)["findings"]
+    assert set(finding) == {"file", "line", "rule", "message", "fix"}
