@@ -15,6 +15,7 @@ import timeit
 import dask.system
 import loky
 import psutil
+from goals import report
 
 import slurmkit
 
@@ -74,9 +75,7 @@ def main():
         ("of loky's time for a repeated call", calls["slurmkit"] / calls["loky"], 1),
         ("bare interpreters for the command", starts["slurmkit cpus"] / starts["bare"], 2),
     ]
-    for what, figure, most in goals:
-        print(f"{'met   ' if figure <= most else 'MISSED'} {figure:.2f} {what} (at most {most})")
-    return any(figure > most for _, figure, most in goals)
+    return report(*goals)
 
 
 if __name__ == "__main__":

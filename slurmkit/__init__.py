@@ -17,6 +17,7 @@ __all__ = [
     "limit_threads",
     "memory",
     "parse_cpus_per_node",
+    "superseded",
     "workers",
 ]
 
@@ -33,6 +34,7 @@ _HOMES = {
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
     "parse_cpus_per_node": "notation.counts",
+    "superseded": "requeue.superseded",
     "workers": "sizing.workers",
 }
 
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from slurmkit.errors import SlurmkitError
     from slurmkit.notation.counts import parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist
+    from slurmkit.requeue.superseded import superseded
     from slurmkit.sizing.allocation import Allocation, allocation
     from slurmkit.sizing.clean_env import clean_env
     from slurmkit.sizing.explain import Explanation, explain

@@ -151,7 +151,11 @@ SHAPES = [
     shape("step-own-memory", "sbatch -n1 -c4 --mem=800", "probe; srun --mem=200 probe", cpus=4, mib=[200, 800]),
     shape("step-het-group-1", "sbatch -n1 -c2 : -n1 -c6", "srun --het-group=1 -c6 probe", cpus=6, mib=600),
     shape(
-        "step-het-both", "sbatch -w n2 -n1 -c2 : -w n1 -n2 -c6", "srun -c2 : -c6 probe", cpus=[2, 6, 6], sites=ONE_SITE
+        "step-het-both",
+        "sbatch -w n2 -n1 -c2 : -w n1 -n2 -c6",
+        "srun --het-group=0 -c2 probe : --het-group=1 -c6 probe",
+        cpus=[2, 6, 6],
+        sites=ONE_SITE,
     ),
     shape(
         "step-gpus-per-task", "sbatch -N1 -n2 --gpus-per-task=1", "probe; srun probe", gpus=[1, 1, 2], sites=ONE_SITE

@@ -8,7 +8,9 @@ from slurmkit.sizing.place import SALLOC
 
 
 def remark(text: str) -> None:
-    print(f"slurmkit: {text}", file=sys.stderr, flush=True)
+    from slurmkit.errors import printable
+
+    print("slurmkit:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
 
 
 def print_cpus(*, physical: bool, job: bool) -> int:

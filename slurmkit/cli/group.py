@@ -14,7 +14,7 @@ from slurmkit.cli.counts import remark
 
 # Each command's module, imported only when that command runs.
 COMMANDS = dict.fromkeys(("explain", "cpus", "memory", "gpus", "workers", "env"), "sizing")
-COMMANDS |= {name: name for name in ("lint", "side", "policy", "spank")}
+COMMANDS |= {name: name for name in ("lint", "side", "why", "guard", "policy", "spank")}
 
 
 class LazyGroup(click.Group):

@@ -11,11 +11,12 @@ import click
 
 from slurmkit.cli import site
 from slurmkit.cli.counts import remark
-from slurmkit.policy import files, options
 from slurmkit.policy import install as installer
+from slurmkit.policy import options
 from slurmkit.policy.render import render as render_filter
 from slurmkit.policy.settings import load_settings
 from slurmkit.policy.simulate import job_variables, simulate
+from slurmkit.slurm import conf
 
 
 @click.group()
@@ -39,7 +40,7 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
     Example:
       slurmkit policy render --config site.toml --slurm-version 24.11 >cli_filter.lua
     """
-    conf_dir = conf_dir or files.find_conf_dir()
+    conf_dir = conf_dir or conf.find_conf_dir()
     settings, version = load_settings(config, conf_dir), site.version_or_installed(slurm_version)
     lua = render_filter(settings, version, installer.site_filter(conf_dir) if conf_dir else None)
     for line in installer.try_out(lua.encode(), version):

@@ -10,10 +10,11 @@ import click
 
 from slurmkit.cli.counts import remark
 from slurmkit.errors import SlurmCommandError, printable
-from slurmkit.policy import NEWEST, PolicyError, Problem, Version, files
+from slurmkit.policy import NEWEST, PolicyError, Problem, Version
 from slurmkit.policy.install import filter_path, line_to_add
 from slurmkit.policy.render import read_stamp, render
 from slurmkit.policy.settings import load_settings
+from slurmkit.slurm import conf
 from slurmkit.slurm.commands import installed_version
 
 config_option = click.option(
@@ -33,7 +34,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def conf_dir_or_usual(conf_dir: Path | None) -> Path:
-    if not (found := conf_dir or files.find_conf_dir()):
+    if not (found := conf_dir or conf.find_conf_dir()):
         raise PolicyError("found no slurm.conf; give its directory with --conf-dir")
     return found
 
@@ -50,9 +51,9 @@ def version_or_installed(text: str | None, *, or_newest: bool = False) -> Versio
 
 def filter_to_try(config: Path | None, conf_dir: Path | None, version: Version) -> tuple[bytes, bool]:
     """The filter from --config, or the one in force, or else the default one; and whether it is the site's."""
-    conf_dir = conf_dir or files.find_conf_dir()
+    conf_dir = conf_dir or conf.find_conf_dir()
     if not config and conf_dir and (live := filter_path(conf_dir)).exists() and not line_to_add(conf_dir):
-        lua = files.read_bytes(live)
+        lua = conf.read_bytes(live)
         if (read_stamp(lua) or {}).get("slurm") == str(version):
             return lua, True
     return render(load_settings(config, conf_dir), version).encode(), bool(config)

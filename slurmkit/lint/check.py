@@ -8,8 +8,9 @@ from pathlib import Path
 from slurmkit.errors import BadValueError
 from slurmkit.lint import Finding, nodes, steps, text
 from slurmkit.lint.script import TYPOGRAPHIC_DASHES, Script, read_script
-from slurmkit.policy import PolicyError, Version, files, options
+from slurmkit.policy import Version, options
 from slurmkit.policy.simulate import job_variables, simulate
+from slurmkit.slurm import conf
 
 LARGEST_SCRIPT = 4 << 20  # sbatch's own default limit
 _BACKGROUND = {"/proc/self/status": "SigIgn:\t0000000000000006\n"}
@@ -63,7 +64,7 @@ def _policy_findings(
 def check_script(
     data: bytes, lua: bytes, version: Version, *, installed: bool, read_beside: Callable[[str], str | None]
 ) -> list[Finding]:
-    script = read_script(files.decode(data))
+    script = read_script(conf.decode(data))
     findings, step_options = _policy_findings(script, lua, version, installed)
     findings += [*text.check_bytes(data), *text.check_directives(script), *nodes.check_nodes(script, read_beside)]
     if len(job := script.job()) == 1:
@@ -75,8 +76,8 @@ def check_file(path: Path, lua: bytes, version: Version, *, installed: bool) -> 
     def read_beside(name: str) -> str | None:
         try:
             beside = path.parent / name
-            return files.read_text(beside) if beside.is_file() and beside.stat().st_size < LARGEST_SCRIPT else None
-        except (OSError, ValueError, PolicyError):
+            return conf.read_text(beside) if beside.is_file() and beside.stat().st_size < LARGEST_SCRIPT else None
+        except (OSError, ValueError):
             return None
 
     try:
@@ -84,7 +85,7 @@ def check_file(path: Path, lua: bytes, version: Version, *, installed: bool) -> 
             data = file.read(LARGEST_SCRIPT + 1)
     except OSError as error:
         raise BadValueError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > LARGEST_SCRIPT or "\0" in files.decode(data) or not data.strip():
+    if len(data) > LARGEST_SCRIPT or "\0" in conf.decode(data) or not data.strip():
         cause = (
             "is over sbatch's limit of 4 MiB"
             if len(data) > LARGEST_SCRIPT

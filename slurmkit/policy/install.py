@@ -7,10 +7,12 @@ import re
 import shutil
 from pathlib import Path
 
+from slurmkit.errors import SlurmkitError
 from slurmkit.policy import PolicyError, Problem, Version, files
 from slurmkit.policy.render import STAMP, Chained, read_stamp, render
 from slurmkit.policy.settings import Settings, load_settings
 from slurmkit.policy.simulate import LUA_VERSIONS, simulate
+from slurmkit.slurm import conf
 
 SITE_NAME = "cli_filter.site.lua"
 _TRIALS: tuple[tuple[list[str], dict[str, str]], ...] = (
@@ -28,18 +30,18 @@ function slurm_cli_post_submit() return 0 end
 
 
 def filter_path(conf_dir: Path) -> Path:
-    moved = re.search(r"cli_filter_lua_path=([^,]+)", files.slurm_setting(conf_dir, "CliFilterParameters"), re.I)
+    moved = re.search(r"cli_filter_lua_path=([^,]+)", conf.slurm_setting(conf_dir, "CliFilterParameters"), re.I)
     return Path(moved[1]) if moved else conf_dir / "cli_filter.lua"
 
 
 def line_to_add(conf_dir: Path) -> str | None:
     """The line that slurm.conf lacks, with the plugins that it has already."""
-    plugins = [name for name in files.slurm_setting(conf_dir, "CliFilterPlugins").split(",") if name]
+    plugins = [name for name in conf.slurm_setting(conf_dir, "CliFilterPlugins").split(",") if name]
     return None if {"lua", "cli_filter/lua"} & set(plugins) else f"CliFilterPlugins={','.join([*plugins, 'lua'])}"
 
 
 def _read_if_there(path: Path) -> bytes | None:
-    return files.read_bytes(path) if path.exists() else None
+    return conf.read_bytes(path) if path.exists() else None
 
 
 def site_filter(conf_dir: Path) -> Chained | None:
@@ -115,7 +117,7 @@ def _out_of_date(lua: bytes, version: Version, config: str | None, conf_dir: Pat
         return Problem("does_not_load", str(error), again)
     try:
         settings = load_settings(Path(config) if config else None, conf_dir)
-    except PolicyError as error:
+    except SlurmkitError as error:
         return Problem("bad_settings", str(error), f"correct the settings, then {again}")
     if render(settings, version, site_filter(conf_dir)).encode() != lua:
         return Problem("out_of_date", "the filter, its settings, the site's own filter or slurmkit has changed", again)

@@ -12,7 +12,7 @@ from typing import Any
 
 from slurmkit.errors import quoted
 from slurmkit.policy import PolicyError, defaults
-from slurmkit.policy.files import read_text
+from slurmkit.slurm.conf import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib

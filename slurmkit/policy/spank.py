@@ -14,6 +14,7 @@ from pathlib import Path
 from slurmkit.errors import printable
 from slurmkit.policy import SOURCES, PolicyError, Problem, Version, files
 from slurmkit.policy.settings import Settings
+from slurmkit.slurm import conf
 
 NAME = "slurmkit-spank.so"
 _READER = ("limits.c", "mounts.c", "text.c", "mounts.h", "reader.h", "text.h")
@@ -64,17 +65,17 @@ def build(version: Version) -> bytes:
 
 
 def _plugstack(conf_dir: Path) -> Path:
-    return conf_dir / (files.slurm_setting(conf_dir, "PlugStackConfig") or "plugstack.conf")
+    return conf_dir / (conf.slurm_setting(conf_dir, "PlugStackConfig") or "plugstack.conf")
 
 
 def _registered(conf_dir: Path) -> re.Match[str] | None:
-    return next(filter(None, map(_OUR_LINE.fullmatch, files.conf_lines(_plugstack(conf_dir)))), None)
+    return next(filter(None, map(_OUR_LINE.fullmatch, conf.conf_lines(_plugstack(conf_dir)))), None)
 
 
 def _register(conf_dir: Path, line: str | None) -> list[str]:
     """Put `line` in place of ours, or take ours out. Every other byte of the file stays."""
     path = _plugstack(conf_dir).resolve()
-    old = os.fsdecode(files.read_bytes(path)) if path.exists() else ""
+    old = os.fsdecode(conf.read_bytes(path)) if path.exists() else ""
     lines = old.splitlines(keepends=True)
     ours = [index for index, text in enumerate(lines) if _OUR_LINE.match(text)]
     if not ours and (elsewhere := _registered(conf_dir)):
@@ -120,7 +121,7 @@ def check(version: Version, conf_dir: Path) -> list[Problem]:
     plugin, problems = Path(line[2]), []
     if line[1] == "required":
         problems.append(Problem("required", "as `required`, a stale plugin would stop every job", "make it optional"))
-    if not (stamp := _STAMP.search(files.read_bytes(plugin)) if plugin.exists() else None):
+    if not (stamp := _STAMP.search(conf.read_bytes(plugin)) if plugin.exists() else None):
         problems.append(Problem("missing", f"{plugin} is missing or damaged on this machine", again))
     elif (built_for := stamp[1].decode()) != str(version):
         problems.append(Problem("wrong_version", f"{plugin} was built for Slurm {built_for}, not {version}", again))

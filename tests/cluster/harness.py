@@ -27,6 +27,7 @@ VERSIONS = ("20.11", "22.05", "24.11", "26.05")
 VM_KIND = {"20.11": "cgroup1", "22.05": "cgroup1", "24.11": "cgroup2", "26.05": "cgroup2"}
 SOURCES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", "slurmkit", "c_ext", "lua")
 DEBIAN_PACKAGES = ("git", "libpam-slurm-adopt", "mpich", "openmpi-bin", "openssh-client", "openssh-server", "strace")
+WITH_ACCOUNTING = "24.11"
 PYTHON_PACKAGES = ["joblib"]
 
 # Bash that changes /etc/slurm before the daemons start.
@@ -75,9 +76,10 @@ def prepare(version):
     requirements = settings["build-system"]["requires"] + settings["project"]["dependencies"]
     requirements += settings["project"]["optional-dependencies"].get("cluster", [])
     requirements += PYTHON_PACKAGES
+    accounting = ("mariadb-server", "slurmdbd") if version == WITH_ACCOUNTING else ()
     with tempfile.TemporaryDirectory() as name:
         Path(name, "requirements").write_text("\n".join(requirements))
-        Path(name, "packages").write_text("\n".join(DEBIAN_PACKAGES))
+        Path(name, "packages").write_text("\n".join(DEBIAN_PACKAGES + accounting))
         run_without_cluster(version, Path(name), "/lab/prepare", kind="prepare")
 
 

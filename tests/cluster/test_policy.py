@@ -83,7 +83,8 @@ def test_the_helper_example(cluster):
 
 
 def test_an_srun_inside_a_shell_step_does_not_wait_for_it(cluster):
-    shell = """script -qec "srun --pty bash -c 'srun --immediate=2 report || echo blocked'" /dev/null"""
+    in_a_terminal = "python -c 'import pty, sys; pty.spawn(sys.argv[1:])'"
+    shell = f"{in_a_terminal} srun --pty bash -c 'srun --immediate=2 report || echo blocked'"
     assert "blocked" in cluster.job("sbatch -n1 --gres=gpu:1", OFF + shell)
     assert "second gpus" in cluster.job(
         "sbatch -n1" if cluster.version == "20.11" else "sbatch -n1 --gres=gpu:1", shell

@@ -1,0 +1,162 @@
+"""The verdict on one requeue. It says only what lines show; where they show no cause, the cause is `not_logged`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from slurmkit.requeue import wording
+from slurmkit.requeue.attempts import Attempt, node_of, nodes_of
+from slurmkit.requeue.clocks import machine_of
+from slurmkit.requeue.events import Event
+from slurmkit.requeue.report import Line, Requeue, show_time
+
+# All in seconds.
+SAME_RPC = 1.0  # between two lines that one message made the controller write
+PROMPT_CLEANUP = 5.0  # from the end of a script, or of a failed prolog, to "Requeuing"
+SLOW_CLEANUP = 60.0  # the same with a slow epilog
+SLOWEST_PROLOG = 600.0
+PROMPT_KILL = 5.0  # from a requeue to the signal
+
+
+def _gap(earlier: Event | None, later: Event | None) -> float | None:
+    if not earlier or not later or earlier.time is None or later.time is None:
+        return None
+    return later.time - earlier.time
+
+
+def _within(earlier: Event | None, later: Event | None, least: float, most: float) -> bool:
+    if (gap := _gap(earlier, later)) is not None:
+        return least <= gap <= most
+    # With LogTimeFormat=clock, only neighbouring lines can be taken to belong together.
+    same_file = earlier and later and earlier.record.file == later.record.file
+    return bool(earlier and later and same_file and 0 < later.record.line - earlier.record.line <= 3)
+
+
+def _node_lines(kind: str, names: Sequence[str], requeue: Event, nearby: Sequence[Event]) -> list[Event]:
+    about = [event for event in nearby if event.kind == kind and set(names) & set(nodes_of(event))]
+    return [event for event in about if _within(event, requeue, -SAME_RPC, SLOW_CLEANUP)][-1:]
+
+
+def _prolog_line(attempt: Attempt, requeue: Event, nearby: Sequence[Event]) -> Event | None:
+    """The controller names only the node. Such a line is this job's if it is the nearest and no other job's."""
+    if attempt.launch or attempt.first("exited"):
+        return None
+    nodes = set(nodes_of(attempt.start))
+    for event in reversed([event for event in nearby if event.kind == "node_prolog_failed"]):
+        if nodes and not nodes & set(nodes_of(event)):
+            continue
+        if event.time is not None and not (-SAME_RPC <= event.time - attempt.began <= SLOWEST_PROLOG or not nodes):
+            continue
+        others = (other for other in nearby if other.kind == "requeuing" and other.job != requeue.job)
+        taken = any(
+            _within(event, other, 0, SLOW_CLEANUP) and _within(other, requeue, 0, SLOW_CLEANUP) for other in others
+        )
+        if _within(event, requeue, 0, SLOW_CLEANUP if nodes and not taken else SAME_RPC):
+            return event
+    return None
+
+
+def _cause(attempt: Attempt, requeue: Event, nearby: Sequence[Event]) -> tuple[str, list[Event]]:
+    def lines(*kinds: str) -> list[Event]:
+        return [event for event in (*attempt.controller, *attempt.node) if event.kind in kinds]
+
+    if found := lines("missing"):
+        return "missing_from_node", found
+    if found := lines("preempted"):
+        return "preempted", found
+    if found := lines("node_failure"):
+        nodes = nodes_of(found[0]) or nodes_of(attempt.start)
+        if booting := _node_lines("node_not_booted", nodes, requeue, nearby):
+            return "boot_failure", booting + found
+        return "node_failure", found + _node_lines("node_down", nodes, requeue, nearby)
+    on_node = _prolog_line(attempt, requeue, nearby)
+    if found := lines("prolog_failed"):
+        return "prolog_failure", ([on_node] if on_node else []) + found
+    if found := lines("launch_failed"):
+        return "launch_failure", found
+    if on_node:
+        return "prolog_failure", [on_node]
+    if found := lines("system_requeue"):
+        return "launch_failure", found
+    exited = attempt.first("exited")
+    prompt = _within(exited, requeue, 0, PROMPT_CLEANUP) or lines("slow_cleanup")
+    if lines("requeue_exit") or (exited and int(exited.details["status"]) and prompt):
+        return "exit_code", lines("exited", "requeue_exit")
+    for stopped in lines("stopped"):
+        if cause := wording.CAUSE_BY_SIGNAL_REASON.get(stopped.details.get("reason", "")):
+            return cause, [stopped]
+    return "not_logged", lines("exited", "stopped")
+
+
+def _script_ran(attempt: Attempt, cause: str) -> bool | None:
+    if attempt.never_launched or cause in ("prolog_failure", "boot_failure"):
+        return False
+    if attempt.launch or attempt.first("stopped", "ended", on_node=True) or cause == "exit_code":
+        return True
+    return False if attempt.first("launch_failed") else None
+
+
+def _ran_after(
+    attempt: Attempt, requeue: Event, verdict: Requeue, later: Sequence[Attempt]
+) -> tuple[bool | None, list[Event]]:
+    if reported := [event for event in attempt.afterwards if event.kind == "wrong_node"]:
+        return True, reported
+    if verdict.script_ran is False or verdict.cause == "exit_code":
+        return False, []
+    launch, stop = attempt.launch, attempt.first("stopped", "ended", on_node=True)
+    shown = [event for event in (launch, stop) if event]
+    if (_gap(requeue, launch) or 0) > SAME_RPC or (_gap(requeue, stop) or 0) > PROMPT_KILL:
+        return True, shown
+    if _gap(requeue, stop) is not None or (stop and stop.kind == "stopped"):
+        return False, shown
+    # slurmd does not launch a job while an earlier copy runs on its node.
+    for other in later:
+        same_log = launch and other.launch and machine_of(launch) == machine_of(other.launch)
+        same_node = (
+            nodes_of(attempt.start)[:1] == nodes_of(other.start)[:1] if attempt.start and other.start else same_log
+        )
+        if other.launch and same_node and (_gap(requeue, other.launch) or 0) <= SLOWEST_PROLOG:
+            return (False, [*shown, other.launch]) if same_log or not launch else (None, shown)
+    return None, shown + attempt.doubtful[:1]
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds) if seconds >= 10 else round(max(seconds, 0), 3)
+
+
+def batch_node(attempt: Attempt) -> str | None:
+    return next(iter(nodes_of(attempt.start)), None) or node_of(attempt.node, set())
+
+
+def judge(
+    attempts: Sequence[Attempt], index: int, nearby: Sequence[Event], skews: Mapping[str, float | None], job: str
+) -> Requeue:
+    attempt, later = attempts[index], attempts[index + 1 :]
+    requeue = attempt.requeue
+    assert requeue
+    cause, shown = _cause(attempt, requeue, nearby)
+    node = next((names[0] for event in shown if len(names := nodes_of(event)) == 1), batch_node(attempt))
+    verdict = Requeue(cause, node, show_time(requeue.time), index + 1, [])
+    verdict.launch_lag_seconds = _rounded(_gap(attempt.start, attempt.launch))
+    prolog = attempt.first("prolog_ran", on_node=True)
+    verdict.prolog_seconds = int(prolog.details["seconds"]) if prolog else None
+    verdict.script_ran = _script_ran(attempt, cause)
+    verdict.ran_after_requeue, about_copy = _ran_after(attempt, requeue, verdict, later)
+
+    cited = [attempt.start, prolog, attempt.launch, *shown, requeue, attempt.first("requeuing"), *about_copy]
+    unique = dict.fromkeys(event for event in cited if event)
+    verdict.evidence = [Line.of(event) for event in sorted(unique, key=lambda event: event.time or 0)]
+    facts = wording.Facts(
+        job=job,
+        details={name: value for event in shown for name, value in event.details.items()},
+        launched_after_seconds=_rounded(gap) if (gap := _gap(requeue, attempt.launch)) and gap > SAME_RPC else None,
+        has_start=attempt.start is not None,
+        has_node_log=bool(attempt.node or attempt.doubtful),
+        started_again=any(other.first("start", "configured") for other in later),
+        doubtful_launch=bool(attempt.doubtful),
+        joined_by_time=[event.kind for event in shown] == ["node_prolog_failed"],
+        clock_skew=skews.get(machine_of(attempt.node[0])) if attempt.node else 0,
+        false_cancel=any(event.kind == "cancelled" for event in attempt.afterwards),
+    )
+    wording.put_in_words(verdict, facts)
+    return verdict

@@ -1,0 +1,116 @@
+"""A report for those who cannot read the daemons' logs: from sacct, the controller and the job's own output."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from slurmkit.errors import SlurmCommandError
+from slurmkit.requeue import LogError, search, wording
+from slurmkit.requeue.events import Event
+from slurmkit.requeue.logfile import LogFile
+from slurmkit.requeue.report import JobReport, Line, Requeue, Timeline
+from slurmkit.slurm import history
+
+_CAUSE_BY_STATE = {
+    "NODE_FAIL": "node_failure",
+    "BOOT_FAIL": "boot_failure",
+    "PREEMPTED": "preempted",
+    "REQUEUED": "not_logged",
+}
+_MISSING = (
+    "Without the daemons' logs, the launch lag and whether a copy ran after a requeue are not known. "
+    "A failed prolog, a failed launch, RequeueExit and `scontrol requeue` look alike. "
+    "An admin can run `slurmkit why {job}`."
+)
+
+
+def _latest_job(runs: list[history.Run]) -> list[history.Run]:
+    """sacct also lists older jobs with the same id. Each of those ended for good."""
+    runs = [run for run in runs if run.state != "RESIZING"]
+    ended = [index for index, run in enumerate(runs[:-1]) if run.state not in _CAUSE_BY_STATE]
+    return runs[ended[-1] + 1 :] if ended else runs
+
+
+def _signals_in(path: str | None, job_id: int) -> list[Event]:
+    """slurmstepd's lines in the job's output. They outlast a restart only with --open-mode=append."""
+    with contextlib.suppress(LogError):
+        if path and os.path.isfile(path):
+            found = search.search(LogFile(path), search.find_text(b"*** JOB "), lambda _: None, with_nodes=False)
+            return [event for event in found if event.kind == "stopped" and event.job and event.job.raw == job_id]
+    return []
+
+
+def _requeue(number: int, job: str, run: history.Run | None, signal: Event | None, counted: Line | None) -> Requeue:
+    cause = _CAUSE_BY_STATE[run.state] if run else "not_logged"
+    if signal and cause == "not_logged":
+        cause = wording.CAUSE_BY_SIGNAL_REASON.get(signal.details.get("reason", ""), cause)
+    evidence = [Line("sacct", run.line, run.text)] if run else []
+    evidence += [Line.of(signal)] if signal else []
+    node = signal.details["nodes"] if signal else None
+    if run and (len(run.nodes) == 1 or cause != "node_failure"):
+        node = run.nodes[0] if run.nodes else node
+    elif run:
+        node = None  # sacct does not say which of several failed
+    verdict = Requeue(cause, node, run.end if run else None, number, evidence or [counted] if counted else evidence)
+    verdict.script_ran = True if signal else None
+    wording.put_in_words(verdict, wording.Facts(job))
+    verdict.cautions = []
+    if cause == "not_logged":
+        verdict.summary = "The job was requeued, and what can be read here does not say why."
+    if run and run.state == "NODE_FAIL":
+        verdict.cautions.append("sacct shows NODE_FAIL also when a script was missing from a healthy node.")
+    return verdict
+
+
+def explain_job(job: str) -> JobReport:
+    notes, runs, now = [], [], None
+    try:
+        runs = _latest_job(history.runs(job))
+    except SlurmCommandError as error:
+        notes.append(f"Accounting is not available ({error}).")
+    try:
+        now = history.status(job)
+    except SlurmCommandError as error:
+        notes.append(f"The controller no longer has the job, or did not answer ({error}).")
+    if not now and not runs:
+        raise LogError(
+            " ".join([f"job {job} is not in sacct or in the queue.", *notes, "Check the id, or give --log."])
+        )
+
+    job_id = now.job_id if now else runs[-1].job_id
+    output = history.output_path(job_id) if now else os.path.join(runs[-1].work_dir, f"slurm-{job}.out")
+    signals = _signals_in(output, job_id)
+    # A last run that failed with its node or was preempted may have ended the job instead.
+    requeued = [
+        run for run in runs if run.state in _CAUSE_BY_STATE and (run is not runs[-1] or run.state == "REQUEUED")
+    ]
+    count = max(now.restarts if now else 0, len(requeued))
+    requeued = [run for run in runs if run.state in _CAUSE_BY_STATE][:count]
+    counted = Line("squeue", 1, f"JobId={job_id} Restarts={now.restarts} State={now.state}") if now else None
+    report = JobReport(job_id, job, "accounting", notes=notes)
+    for index in range(count):
+        run = requeued[index] if index < len(requeued) else None
+        during = [
+            s
+            for s in signals
+            if run and (run.start or "~") <= s.details.get("at", "") and s.details["at"] <= _soon(run)
+        ]
+        in_turn = signals[index] if not run and len(signals) == count else None
+        report.requeues.append(_requeue(index + 1, job, run, during[0] if during else in_turn, counted))
+    report.attempts = [
+        Timeline(number, run.nodes[0] if run.nodes else None, run.start, [Line("sacct", run.line, run.text)])
+        for number, run in enumerate(runs, start=1)
+    ]
+    if now and now.state != "RUNNING" and "held" in now.reason.lower():
+        notes.append(f"The job is held ({now.reason}) and will not start by itself: `scontrol release {job}`.")
+    if count:
+        notes.append(_MISSING.format(job=job))
+    if count and not signals:
+        notes.append("The job's output tells nothing; a restart overwrites it unless you give --open-mode=append.")
+    return report
+
+
+def _soon(run: history.Run) -> str:
+    """A time that sorts just after the run's end, by which the signal has arrived."""
+    return history.seconds_later(run.end, 2) if run.end else "~"

@@ -1,0 +1,166 @@
+"""Reports from the daemons' logs: on one job, or on every requeue."""
+
+from __future__ import annotations
+
+import math
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from slurmkit.requeue import LogError, clocks, search
+from slurmkit.requeue.attempts import Attempt, build_attempts, in_order, split_reused
+from slurmkit.requeue.causes import SLOW_CLEANUP, batch_node, judge
+from slurmkit.requeue.events import REQUEUE_NEEDLE, Event, jobs_in
+from slurmkit.requeue.logfile import LogFile
+from slurmkit.requeue.report import Group, JobReport, Line, Timeline, show_time
+
+Period = tuple[float, float]
+ALWAYS = (-math.inf, math.inf)
+NO_CONTROLLER = "No line of the controller's is here, and only it logs requeues. Add slurmctld.log."
+
+
+@dataclass
+class Logs:
+    files: list[LogFile]
+    progress: Callable[[LogFile, int], None] = lambda log, done: None
+    notes: list[str] = field(default_factory=list)
+
+    def search(self, find: search.Finder, *, with_nodes: bool = True, again: bool = False) -> list[Event]:
+        """A file that is no log is passed over with a note, unless that leaves nothing."""
+        found: list[Event] = []
+        errors = []
+        for log in sorted(self.files, key=_age):
+            try:
+                if again:
+                    log.keep_for_rereading()
+                found += search.search(log, find, partial(self.progress, log), with_nodes=with_nodes)
+            except LogError as error:
+                errors.append(error)
+            self.notes += log.notes
+        if len(errors) == len(self.files):
+            raise LogError("; ".join(map(str, errors)))
+        self.notes = list(dict.fromkeys(self.notes + [f"{error}." for error in errors]))
+        clocks.set_times(found)
+        return found
+
+
+def _age(log: LogFile) -> tuple[int, str]:
+    """Oldest first by the marks of rotation, for logs whose lines have no times."""
+    number = re.search(r"\.(\d{1,3})(\.\w+)?$", log.name)
+    return (-int(number[1]) if number else 0 if re.search(r"\d{8}", log.name) else 1), log.name
+
+
+def _in(period: Period, time: float | None) -> bool:
+    return time is None or period[0] <= time <= period[1]
+
+
+def _timeline(number: int, attempt: Attempt) -> Timeline:
+    events = in_order([*attempt.controller, *attempt.afterwards, *attempt.node, *attempt.doubtful])
+    started = show_time(attempt.start.time) if attempt.start else None
+    return Timeline(number, batch_node(attempt), started, [Line.of(event) for event in events])
+
+
+class _Nearby:
+    """Lines about nodes and other jobs' requeues, looked up by time."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        wanted = [event for event in events if event.kind.startswith("node_") or event.kind == "requeuing"]
+        self.untimed = [event for event in wanted if event.time is None]
+        self.timed = sorted((event for event in wanted if event.time is not None), key=lambda event: event.time or 0)
+        self.times = [event.time or 0 for event in self.timed]
+
+    def around(self, requeue: Event) -> list[Event]:
+        if requeue.time is None:
+            return self.untimed
+        return self.timed[
+            bisect_left(self.times, requeue.time - SLOW_CLEANUP) : bisect_right(self.times, requeue.time + 1)
+        ]
+
+
+def _report(raw_id: int, events: list[Event], nearby: _Nearby) -> JobReport:
+    shown = max(
+        (event.job.shown for event in events if event.job and event.job.raw == raw_id), key=len, default=str(raw_id)
+    )
+    skews = clocks.align(events)
+    attempts = build_attempts(in_order([event for event in events if event.kind != "unknown"]))
+    return JobReport(
+        job_id=raw_id,
+        job=shown,
+        source="logs",
+        requeues=[
+            judge(attempts, index, nearby.around(attempt.requeue), skews, shown)
+            for index, attempt in enumerate(attempts)
+            if attempt.requeue
+        ],
+        attempts=[_timeline(number, attempt) for number, attempt in enumerate(attempts, start=1)],
+        unrecognized=[Line.of(event) for event in events if event.kind == "unknown"],
+    )
+
+
+def _own_events(events: Sequence[Event], raw_id: int) -> list[Event]:
+    """A line about another job that only mentions this one is kept, but says nothing of it."""
+    own = [event for event in events if any(job.raw == raw_id for job in jobs_in(event.record.message))]
+    return [e if e.job and e.job.raw == raw_id else replace(e, kind="unknown", on_node=False) for e in own]
+
+
+def explain_job(logs: Logs, job: str, period: Period = ALWAYS) -> JobReport | None:
+    """`job` is 12, 10_3 or 10+2. None if the logs do not have it."""
+    first = int(re.split(r"[_+]", job)[0])
+    events = logs.search(search.find_jobs([first]), again=not job.isdigit())
+    relatives = [event for event in events if event.job and event.job.first == first and _in(period, event.time)]
+    raw_id = first
+    if not job.isdigit():
+        # slurmd knows a task of an array only by its own id, which the controller's lines give.
+        named = [event for event in relatives if event.job and event.job.shown == job and event.job.raw]
+        if not named or not (latest := in_order(named)[-1].job) or not latest.raw:
+            return None
+        raw_id = latest.raw
+        events = events if raw_id == first else logs.search(search.find_jobs([raw_id]))
+    jobs = [one for one in split_reused(in_order(_own_events(events, raw_id))) if any(_in(period, e.time) for e in one)]
+    others = sorted({e.job.shown for e in relatives if e.job and e.requeues and e.job.raw != raw_id and job.isdigit()})
+    if not jobs and not others:
+        return None
+    report = _report(raw_id, jobs[-1] if jobs else [], _Nearby(events))
+    report.notes += logs.notes
+    if len(jobs) > 1:
+        report.notes.append(
+            f"{len(jobs)} jobs have had this id. This is the last; for the one before it, "
+            f"give --until {show_time(jobs[-2][-1].time) or 'TIME'}."
+        )
+    if others:
+        listed = ", ".join(others[:20]) + ", ..." * (len(others) > 20)
+        report.notes.append(f"Other parts of job {first} were requeued: {listed}. Ask about each by that name.")
+    if not any(event.kind != "unknown" and not event.on_node for one in jobs[-1:] for event in one) and not others:
+        report.notes.append(NO_CONTROLLER)
+    return report
+
+
+def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[Group]:
+    """Grouped by node and cause, with the node that has most first."""
+    requeues = logs.search(search.find_text(REQUEUE_NEEDLE), with_nodes=False, again=True)
+    ids = {e.job.raw for e in requeues if e.requeues and e.job and e.job.raw and _in(period, e.time)}
+    events = logs.search(search.find_jobs(ids)) if ids else []
+    by_job, nearby = defaultdict(list), _Nearby(events)
+    for event in events:
+        if event.job and event.job.raw in ids and event.kind != "unknown":
+            by_job[event.job.raw].append(event)
+    since, until = (show_time(limit) if math.isfinite(limit) else None for limit in period)
+    groups: dict[tuple[str | None, str], Group] = {}
+    for raw_id, own in by_job.items():
+        for report in (_report(raw_id or 0, one, nearby) for one in split_reused(in_order(own))):
+            for requeue in report.requeues:
+                if requeue.time and not (since or "") <= requeue.time <= (until or "~"):
+                    continue
+                group = groups.setdefault(
+                    (requeue.node, requeue.cause), Group(requeue.node, requeue.cause, 0, [], None)
+                )
+                group.count += 1
+                group.jobs += [] if report.job in group.jobs[-1:] else [report.job]
+                group.last = max(group.last or "", requeue.time or "") or None
+    on_node: dict[str | None, int] = defaultdict(int)
+    for group in groups.values():
+        on_node[group.node] += group.count
+    return sorted(groups.values(), key=lambda g: (g.node is None, -on_node[g.node], g.node or "", -g.count))

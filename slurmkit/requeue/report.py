@@ -1,0 +1,68 @@
+"""What `slurmkit why` reports. The fields are its JSON keys."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from slurmkit.requeue.events import Event
+
+
+def show_time(seconds: float | None) -> str | None:
+    return None if seconds is None else time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+@dataclass(frozen=True)
+class Line:
+    file: str
+    line: int
+    text: str
+
+    @classmethod
+    def of(cls, event: Event) -> Line:
+        return cls(event.record.file, event.record.line, event.record.text)
+
+
+@dataclass
+class Requeue:
+    cause: str
+    node: str | None
+    time: str | None
+    attempt: int
+    evidence: list[Line]
+    summary: str = ""
+    launch_lag_seconds: float | None = None
+    prolog_seconds: int | None = None
+    script_ran: bool | None = None
+    ran_after_requeue: bool | None = None
+    explanation: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    next_steps: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Timeline:
+    attempt: int
+    node: str | None
+    started: str | None
+    lines: list[Line]
+
+
+@dataclass
+class JobReport:
+    job_id: int
+    job: str
+    source: str
+    requeues: list[Requeue] = field(default_factory=list)
+    attempts: list[Timeline] = field(default_factory=list)
+    unrecognized: list[Line] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Group:
+    node: str | None
+    cause: str
+    count: int
+    jobs: list[str]
+    last: str | None

@@ -1,0 +1,153 @@
+"""Requeues that really happen, explained from the logs that Slurm wrote at its default level."""
+
+import json
+import re
+
+import pytest
+
+from tests.cluster import harness
+from tests.requeue.scenes import FIXTURES, VERDICTS, verdict_of
+
+pytestmark = pytest.mark.cluster
+
+PREEMPTION = """cat >>/etc/slurm/slurm.conf <<CONF
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=urgent Nodes=n[1-4] PriorityTier=10
+KillWait=1
+CONF"""
+SETUP = rf"""{harness.VM_HARDWARE}
+{PREEMPTION}
+sed -i 's/Nodes=ALL/Nodes=n[1-4]/' /etc/slurm/slurm.conf
+cat >>/etc/slurm/slurm.conf <<CONF
+Prolog=/job/prolog
+RequeueExit=42
+BatchStartTimeout=1
+NodeName=n5 NodeAddr=127.0.0.1 Port=17005 State=CLOUD RealMemory=1000
+PartitionName=cloud Nodes=n5 Hidden=YES
+ResumeProgram=/bin/true
+SuspendProgram=/bin/true
+ResumeTimeout=5
+SuspendTime=3600
+CONF
+printf '#!/bin/sh\n! rm /job/fail-$SLURMD_NODENAME 2>/dev/null\n' >/job/prolog
+chmod +x /job/prolog"""
+
+
+@pytest.fixture(scope="module", params=harness.VERSIONS)
+def staged(request):
+    """The cluster after every scene, and each scene's job."""
+    with harness.start(request.param, "wide", SETUP) as cluster:
+        script = (harness.CHECKOUT / "tests/cluster/requeue_scenes.sh").read_text()
+        done = cluster.run(script, user="root", timeout=600)
+        jobs = dict(line.split() for line in done.stdout.splitlines())
+        if request.config.getoption("--record"):
+            record(cluster, jobs)
+        assert set(jobs) == set(VERDICTS), done.stderr
+        yield cluster, jobs
+
+
+def record(cluster, jobs):
+    folder = FIXTURES / cluster.version
+    folder.mkdir(exist_ok=True)
+    (folder / "jobs.json").write_text(json.dumps(jobs, sort_keys=True) + "\n")
+    for name in cluster.run("ls /var/log/slurm", user="root").stdout.split():
+        lines = cluster.run(f"cat /var/log/slurm/{name}", user="root").stdout.splitlines(keepends=True)
+        kept = [line for line in lines if re.search(r"Job|JOB|job|\.batch|[Nn]odes? n", line) and "Invalid" not in line]
+        (folder / name).write_text("".join(kept))
+
+
+def why(cluster, arguments, user="root"):
+    return json.loads(cluster.run(f"slurmkit why --json {arguments}", user=user).stdout)
+
+
+def test_each_cause(staged):
+    cluster, jobs = staged
+    assert {scene: verdict_of(why(cluster, job)) for scene, job in jobs.items()} == VERDICTS
+
+
+def test_all_requeues_are_grouped_from_rotated_logs_too(staged):
+    cluster, _ = staged
+    cluster.run("cd /var/log/slurm; gzip <slurmctld.log >slurmctld.log.1.gz; : >slurmctld.log", user="root")
+    groups = why(cluster, "--since 1h")["groups"]
+    assert {(group["cause"], group["node"]) for group in groups} == {verdict[:2] for verdict in VERDICTS.values()}
+    assert groups[0]["node"] == "n2" and why(cluster, "--since 2099-01-01")["groups"] == []
+
+
+def test_guard_stops_the_abandoned_copy(staged):
+    cluster, jobs = staged
+    printed = (cluster.folder / f"out-{jobs['carried-on']}").read_text()
+    assert re.findall(r"^(?:before|after) \d", printed, re.M) == ["before 0", "after 1"]
+
+
+def test_guard_never_stops_a_healthy_job(staged):
+    cluster, _ = staged
+    ask = "python -c 'import slurmkit; print(slurmkit.superseded())'"
+    child = f'sbatch -Q -J "x|PENDING" -o "$OUT" --open-mode=append -N2 --wrap "{ask}; srun -N2 {ask}"'
+    body = f"""if [[ -z $SLURM_RESTART_COUNT ]]; then
+          scontrol requeue $SLURM_JOB_ID; sleep 600
+        fi
+        {ask}; env -u SLURM_RESTART_COUNT {ask}; SLURM_CONF=/dev/null {ask}
+        bash /job/examples/guarded.sbatch
+        {child}"""
+    hurry = "while sleep 2; do scontrol update jobid=$(squeue -h -t pd -o %i) starttime=now; done >/dev/null 2>&1"
+    cluster.run(f"timeout 25 bash -c '{hurry}' &", user="root")
+    printed = [line for line in cluster.job("sbatch", body, timeout=300).splitlines() if "error" not in line]
+    assert [line for line in printed if "CANCELLED" not in line] == [
+        *("False", "False", "None", "working, after 1 restarts"),
+        *["False"] * 3,
+    ]
+    assert cluster.run(ask).stdout == "None\n"
+
+
+ACCOUNTING = r"""set -e
+mkdir -p /run/mysqld && chown mysql /run/mysqld
+mariadbd --user=mysql --skip-networking >/tmp/mariadb.log 2>&1 &
+until mariadb -e 'create database if not exists slurm_acct_db' 2>/dev/null; do sleep 0.5; done
+printf '%s\n' DbdHost=localhost SlurmUser=root StorageType=accounting_storage/mysql StorageUser=root \
+  LogFile=/tmp/slurmdbd.log PidFile=/run/slurmdbd.pid >/etc/slurm/slurmdbd.conf
+chmod 600 /etc/slurm/slurmdbd.conf
+MYSQL_UNIX_PORT=/run/mysqld/mysqld.sock slurmdbd
+echo AccountingStorageType=accounting_storage/slurmdbd >>/etc/slurm/slurm.conf
+until sacctmgr -n show cluster >/dev/null 2>&1; do sleep 0.5; done
+scontrol shutdown slurmctld
+while pgrep -x slurmctld >/dev/null; do sleep 0.2; done
+rm -f /var/spool/slurm/clustername
+slurmctld
+until [[ $(sinfo -h -p batch -o '%t %D') == 'idle 4' ]]; do sleep 0.5; done
+"""
+THREE_REQUEUES = r"""set -e
+as_user() { runuser -u user1 -- "$@"; }
+job=$(as_user sbatch --parsable -J 'a|b' -w n1 --exclusive --open-mode=append --wrap 'echo running; sleep 600')
+run() {
+  until [[ $(grep -cs running slurm-$job.out) == $1 ]]; do
+    scontrol update nodename=n1 state=resume || true
+    scontrol update jobid=$job starttime=now || true
+    sleep 1
+  done 2>/dev/null
+  sleep 3
+}
+run 1; scontrol update nodename=n1 state=down reason=test
+run 2; as_user sbatch -Q -o /dev/null -p urgent -w n1 --wrap true
+run 3; scontrol requeue $job
+run 4; scancel $job
+until [[ $(sacct -nXD -j $job -o state | tail -1) == *CANCELLED* ]]; do sleep 0.5; done
+echo $job
+"""
+
+
+def test_a_user_who_cannot_read_the_logs_gets_accountings_answer():
+    with harness.start(harness.WITH_ACCOUNTING, "wide", PREEMPTION) as cluster:
+        cluster.run(ACCOUNTING, user="root", timeout=600)
+        job = cluster.run(THREE_REQUEUES, user="root", timeout=600).stdout.strip()
+        report = why(cluster, job, user="user1")
+        assert (report["source"], report["job_id"]) == ("accounting", int(job))
+        found = [(one["cause"], one["node"], one["script_ran"], one["ran_after_requeue"]) for one in report["requeues"]]
+        assert found == [(cause, "n1", True, None) for cause in ("node_failure", "preempted", "not_logged")]
+        assert re.search("Permission denied.*Without the daemons' logs", " ".join(report["notes"]))
+        assert [one["cause"] for one in why(cluster, job)["requeues"]] == [cause for cause, *_ in found]
+
+        cluster.run("pkill slurmdbd; while pgrep slurmdbd; do sleep 0.2; done", user="root")
+        assert [one["cause"] for one in why(cluster, job, user="user1")["requeues"]] == [cause for cause, *_ in found]
+        missing = cluster.run("slurmkit why 999", check=False)
+        assert missing.returncode == 2 and "job 999 is not in sacct or in the queue" in missing.stderr
