@@ -11,7 +11,7 @@ first_run_waits='[ "$SLURM_RESTART_COUNT" ] || { echo running; sleep 600; }'
 waiting_job() { job=$(submit "$@" --wrap "$first_run_waits"); until_true grep -qs running "/job/out-$job"; }
 finish() { # SCENE NODE
   until_true logged "Requeuing JobId=$job\b"
-  sleep 2 # 20.11 refuses a launch in the second in which it revoked the job's credential
+  sleep 2 # slurmd refuses a launch in the second in which it revoked the job's credential
   scontrol update nodename="$2" state=resume 2>/dev/null
   scontrol release "$job"
   scontrol update jobid="$job" starttime=now

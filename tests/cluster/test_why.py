@@ -90,8 +90,9 @@ def test_guard_never_stops_a_healthy_job(staged):
         {ask}; env -u SLURM_RESTART_COUNT {ask}; SLURM_CONF=/dev/null {ask}
         bash /job/examples/guarded.sbatch
         {child}"""
-    hurry = "while sleep 2; do scontrol update jobid=$(squeue -h -t pd -o %i) starttime=now; done >/dev/null 2>&1"
-    cluster.run(f"timeout 25 bash -c '{hurry}' &", user="root")
+    waiting = "squeue -h -t pd -o %i,%r | grep BeginTime"
+    hurry = f"until job=$({waiting}); do sleep 0.5; done; sleep 2; scontrol update jobid=${{job%,*}} starttime=now"
+    cluster.run(f"({hurry}) >/dev/null 2>&1 &", user="root")
     printed = [line for line in cluster.job("sbatch", body, timeout=300).splitlines() if "error" not in line]
     assert [line for line in printed if "CANCELLED" not in line] == [
         *("False", "False", "None", "working, after 1 restarts"),
@@ -121,9 +122,10 @@ as_user() { runuser -u user1 -- "$@"; }
 job=$(as_user sbatch --parsable -J 'a|b' -w n1 --exclusive --open-mode=append --wrap 'echo running; sleep 600')
 run() {
   until [[ $(grep -cs running slurm-$job.out) == $1 ]]; do
+    waiting=$(squeue -h -t pd -j $job)
+    sleep 2 # a launch in the second in which the credential was revoked is refused
     scontrol update nodename=n1 state=resume || true
-    scontrol update jobid=$job starttime=now || true
-    sleep 1
+    [[ -z $waiting ]] || scontrol update jobid=$job starttime=now || true
   done 2>/dev/null
   sleep 3
 }
