@@ -15,6 +15,8 @@ __all__ = [
     "expand_hostlist",
     "explain",
     "gpus",
+    "job",
+    "jobs",
     "limit_threads",
     "memory",
     "parse_cpus_per_node",
@@ -30,6 +32,8 @@ _HOMES = {
     "expand_hostlist": "notation.hostlist",
     "explain": "sizing.explain",
     "gpus": "sizing.gpus",
+    "job": "slurm.jobs",
+    "jobs": "slurm.jobs",
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
     "parse_cpus_per_node": "notation.counts",
@@ -47,6 +51,7 @@ if TYPE_CHECKING:
     from slurmkit.sizing.memory import memory
     from slurmkit.sizing.threads import limit_threads
     from slurmkit.sizing.workers import workers
+    from slurmkit.slurm.jobs import job, jobs
 else:
 
     def __getattr__(name):
