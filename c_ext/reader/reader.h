@@ -16,3 +16,19 @@ void sk_cgroup_limits(const char *root, const char *membership, size_t length, e
 
 /* The number of CPUs in a process's affinity, or -1. The first `capacity` Linux CPU numbers go into `cpus`. */
 int sk_affinity(int pid, int *cpus, int capacity);
+
+/* Records, one after another. slurmkit/host/scan.py unpacks them, and scan_twin.py does the same in Python. */
+struct sk_records {
+    char *bytes;
+    size_t length, capacity;
+    int out_of_memory;
+};
+
+/* A struct sk_task for each process in the directory `proc`, each followed by one for each of its threads if it has
+ * several. What vanishes or cannot be read is left out. */
+void sk_scan_tasks(const char *proc, struct sk_records *into);
+
+/* A struct sk_cgroup for each cgroup in the hierarchy at `mount` whose path below it holds "slurm". */
+void sk_scan_cgroups(const char *mount, struct sk_records *into);
+
+void sk_free_records(struct sk_records *records);

@@ -8,9 +8,9 @@
 
 #define MOST_BYTES (16 << 20)
 
-text sk_read_file(const char *path, buffer *into) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) return text_of("");
+text sk_read_at(int directory, const char *path, buffer *into) {
+    int fd = openat(directory, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return (text){NULL, 0};
     size_t length = 0;
     ssize_t got = 0;
     while (length < MOST_BYTES) {
@@ -30,4 +30,9 @@ text sk_read_file(const char *path, buffer *into) {
     }
     close(fd);
     return got < 0 ? text_of("") : (text){into->bytes, length};
+}
+
+text sk_read_file(const char *path, buffer *into) {
+    text contents = sk_read_at(AT_FDCWD, path, into);
+    return contents.start ? contents : text_of("");
 }

@@ -60,3 +60,6 @@ typedef struct {
 
 /* A file's bytes, good until the buffer's next use. Empty if it cannot be read. */
 text sk_read_file(const char *path, buffer *into);
+
+/* The same below an open directory, except that a file that cannot be opened has a NULL start, and sets errno. */
+text sk_read_at(int directory, const char *path, buffer *into);

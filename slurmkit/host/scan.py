@@ -1,0 +1,108 @@
+"""Every process and thread on the machine, and Slurm's cgroups, in one pass each."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slurmkit.host import Host
+
+_TASK = struct.Struct("=11qc31p")  # struct sk_task
+_CGROUP = struct.Struct("=7q")  # struct sk_cgroup
+# Freezer comes first because in v1 it is the one that tracks processes.
+_V1_CONTROLLERS = ("freezer", "cpuset", "cpuacct", "memory")
+
+
+class Task(NamedTuple):
+    """A process, or with a `tid` one of the threads of a process that has several."""
+
+    pid: int
+    tid: int
+    parent: int
+    session: int
+    uid: int
+    threads: int
+    cpu: int  # the Linux CPU that it last ran on
+    ticks: int
+    children_ticks: int  # of the children that it has waited for
+    start_ticks: int
+    rss_pages: int
+    state: bytes
+    name: bytes
+
+
+class Cgroup(NamedTuple):
+    """-1 is unknown."""
+
+    path: bytes  # below the mount
+    cpuset: bytes  # empty if none is set here
+    pids: tuple[int, ...] | None  # None if they may not be read; 0 stands for one in another PID namespace
+    cpu_microseconds: int = -1
+    anonymous_bytes: int = -1
+    shared_bytes: int = -1
+    file_bytes: int = -1  # the page cache, which includes shared memory
+
+
+def _native_records(function: str, path: bytes) -> bytes:
+    from slurmkit.host._native import ffi, lib
+
+    records = ffi.new("struct sk_records *")
+    try:
+        getattr(lib, function)(path, records)
+        if records.out_of_memory:
+            raise MemoryError
+        return bytes(ffi.buffer(records.bytes, records.length))
+    finally:
+        lib.sk_free_records(records)
+
+
+def unpack_tasks(records: bytes) -> list[Task]:
+    return list(map(Task._make, _TASK.iter_unpack(records)))
+
+
+def unpack_cgroups(records: bytes) -> Iterator[Cgroup]:
+    at = 0
+    while at < len(records):
+        *usage, path_length, cpuset_length, pid_count = _CGROUP.unpack_from(records, at)
+        path_at = at + _CGROUP.size
+        cpuset_at = path_at + path_length
+        pids_at = cpuset_at + cpuset_length
+        pids = None if pid_count < 0 else struct.unpack_from(f"={pid_count}q", records, pids_at)
+        yield Cgroup(records[path_at:cpuset_at], records[cpuset_at:pids_at], pids, *usage)
+        at = pids_at + 8 * max(pid_count, 0)
+
+
+def scan_tasks(host: Host) -> list[Task]:
+    """A process comes before its threads."""
+    proc = os.fsencode(f"{host.root}/proc")
+    if host.native:
+        return unpack_tasks(_native_records("sk_scan_tasks", proc))
+    from slurmkit.host import scan_twin
+
+    return list(scan_twin.tasks(proc))
+
+
+def scan_cgroups(host: Host, mount: str) -> list[Cgroup]:
+    """The cgroups of one hierarchy whose path holds "slurm". A parent comes before its children."""
+    path = os.fsencode(host.root + mount)
+    if host.native:
+        return list(unpack_cgroups(_native_records("sk_scan_cgroups", path)))
+    from slurmkit.host import scan_twin
+
+    return list(scan_twin.cgroups(path))
+
+
+def cgroup_mounts(host: Host) -> list[str]:
+    """Where the hierarchies that Slurm may use are mounted, the best for telling a job's processes first."""
+    found: dict[str, str] = {}
+    for line in host.read("/proc/self/mountinfo").split("\n"):
+        fields, _, tail = (part.split(" ") for part in line.partition(" - "))
+        if len(fields) < 5 or len(tail) < 3 or tail[0] not in ("cgroup", "cgroup2") or "\0" in line:
+            continue
+        mount = re.sub(r"\\([01][0-7]{2})", lambda escape: chr(int(escape[1], 8)), fields[4])
+        for controller in tail[2].split(",") if tail[0] == "cgroup" else [""]:
+            found.setdefault(controller, mount)
+    return list(dict.fromkeys(found[controller] for controller in (*_V1_CONTROLLERS, "") if controller in found))
