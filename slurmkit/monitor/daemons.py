@@ -1,0 +1,46 @@
+"""What slurmd and slurmstepd give away to any user: their titles and their sockets."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+
+from slurmkit.host import Host
+from slurmkit.host.scan import Task
+
+SLURMD, SLURMSTEPD = b"slurmd", b"slurmstepd"
+_NAMED_STEPS = {"4294967290": "interactive", "4294967291": "batch", "4294967292": "extern"}
+
+
+def find_daemons(processes: Iterable[Task]) -> list[Task]:
+    """Anyone can give a process these names, so they must be root's, unless Slurm itself runs without root."""
+    named = [process for process in processes if process.name in (SLURMD, SLURMSTEPD)]
+    owners = {0} if any(p.uid == 0 for p in named) else {p.uid for p in named if p.name == SLURMD}
+    return [process for process in named if process.uid in owners]
+
+
+def node_of_slurmd(host: Host, pid: int) -> str | None:
+    """The name in `slurmd -N NAME`."""
+    given = re.search(r"\0-[A-Za-z]*?N\0?([^\0]+)", host.read(f"/proc/{pid}/cmdline"))
+    return given[1] if given else None
+
+
+def step_of_slurmstepd(host: Host, pid: int) -> tuple[int, str] | None:
+    title = re.match(r"slurmstepd: \[(\d{1,10})\.(\w+)", host.read(f"/proc/{pid}/cmdline"), re.A)
+    return (int(title[1]), title[2]) if title else None
+
+
+def listening_steps(host: Host) -> dict[tuple[int, str], set[str]]:
+    """The nodes on this machine of each (job id, step), from the names of slurmstepd's sockets."""
+    steps: dict[tuple[int, str], set[str]] = {}
+    sockets = re.findall(r" (/\S*/([^/\s]+)_(\d{1,10})\.(\d+)(?:\.\d+)?)$", host.read("/proc/net/unix"), re.M | re.A)
+    for path, node, job_id, step in set(sockets):
+        try:
+            # The socket itself may be given to the job's owner; slurmd's spool directory is not open to all.
+            spool = os.stat(host.root + os.path.dirname(path))
+        except (OSError, ValueError):
+            continue
+        if spool.st_uid < 1000 and not spool.st_mode & 0o002:
+            steps.setdefault((int(job_id), _NAMED_STEPS.get(step, step)), set()).add(node)
+    return steps

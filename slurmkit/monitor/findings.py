@@ -1,0 +1,96 @@
+"""When a job deserves a remark. What could not be measured never does."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from slurmkit.monitor.usage import JobUsage
+from slurmkit.notation.cpulist import format_cpu_list
+from slurmkit.slurm.records import Job
+
+IDLE_BELOW_CPUS = 0.05
+CROWDED = 1.5  # runnable threads for each CPU
+# The names of programs that start work on other nodes begin like this.
+_LAUNCHERS = ("srun", "ssh", "rsh", "mpi", "orte", "prte", "hydra", "pdsh", "clush", "charmrun")
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+
+
+def is_working(usage: JobUsage) -> bool:
+    """A thread that waits for a CPU on a crowded node is not idle."""
+    return (usage.busy_cpus or 0) >= IDLE_BELOW_CPUS or bool(usage.runnable_threads) or bool(usage.active)
+
+
+def _is_idle(usage: JobUsage) -> bool:
+    return usage.steady and usage.busy_cpus is not None and not is_working(usage)
+
+
+def _has_processes(usage: JobUsage) -> bool:
+    """Beyond the one `sleep` that holds the extern step open."""
+    return usage.has_unlisted or [step for _, step in usage.pids] not in ([], ["extern"])
+
+
+def idle(usage: JobUsage, seconds: float) -> Finding | None:
+    if not _is_idle(usage):
+        return None
+    if not _has_processes(usage):
+        return Finding("idle", "holds CPUs on this node, but has no process here")
+    return Finding("idle", f"used under {IDLE_BELOW_CPUS:.0%} of one CPU in the last {seconds:.0f} s")
+
+
+def oversubscribed(usage: JobUsage, granted: int, machine: int) -> Finding | None:
+    """`granted` and `machine` are counts of CPUs; `granted` is 0 if unknown."""
+    threads = usage.runnable_threads or 0
+    if granted and threads >= CROWDED * granted:
+        return Finding("oversubscribed", f"{threads} threads want to run on {granted} CPUs; see `slurmkit env`")
+    if granted and (usage.busy_cpus or 0) >= CROWDED * granted:
+        return Finding("oversubscribed", f"keeps {usage.busy_cpus:.1f} CPUs busy, but was given {granted}")
+    bound = {cpu for thread in usage.active for cpu in thread.affinity}
+    if 0 < len(bound) < min(granted, machine) and min(threads, len(usage.active)) >= CROWDED * len(bound):
+        where = f"Linux CPUs {format_cpu_list(bound)}, {len(bound)} of the job's {granted}"
+        return Finding("oversubscribed", f"{threads} threads are bound to {where}; check --cpu-bind")
+    return None
+
+
+def stray(usage: JobUsage, cpus: Collection[int]) -> Finding | None:
+    """Where Slurm binds nothing, every job roams the node, and only one that pins itself elsewhere is at fault."""
+    own = set(cpus)
+    bound = bool(usage.cpuset) or any(affinity and own.issuperset(affinity) for affinity in usage.task_affinities)
+    strays = [
+        thread
+        for thread in usage.active
+        # Its affinity must agree: a thread that was moved in a moment ago last ran elsewhere.
+        if thread.cpu not in own and thread.cpu in thread.affinity and (bound or not own.issubset(thread.affinity))
+    ]
+    if not own or not strays:
+        return None
+    pids = sorted({thread.pid for thread in strays})
+    who = f"PID {pids[0]} runs" if len(pids) == 1 else f"PID {pids[0]} and {len(pids) - 1} more run"
+    return Finding("stray", f"{who} on Linux CPUs {format_cpu_list(t.cpu for t in strays)}, which are not the job's")
+
+
+def single_node(job: Job, usages: Mapping[str, JobUsage]) -> Finding | None:
+    """`usages` has those of the job's nodes that were measured."""
+    count = len(job.nodes)
+    if count < 2:
+        return None
+    if len(usages) == count:
+        used = [node for node, usage in usages.items() if is_working(usage)]
+        used = used or [node for node, usage in usages.items() if _has_processes(usage)]
+        if len(used) == 1 and all(_is_idle(usage) for node, usage in usages.items() if node != used[0]):
+            return Finding("single_node", f"uses only {used[0]} of its {count} nodes; start the work with srun")
+        return None
+    # From the batch host alone: whatever runs elsewhere was started, and is waited for, by something here.
+    usage = usages.get(job.batch_host or "")
+    if not usage or usage.has_hidden or not usage.steady or {s for _, s in usage.pids} - {"extern"} != {"batch"}:
+        return None
+    if any(process.name.startswith(_LAUNCHERS) for process in usage.processes):
+        return None
+    if any(is_working(other) for other in usages.values() if other is not usage):
+        return None
+    return Finding("single_node", f"has {count} nodes, but its script on {job.batch_host} starts nothing on the others")

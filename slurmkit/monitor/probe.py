@@ -1,0 +1,48 @@
+"""What runs on another node, through srun or ssh. It does not contact the controller.
+
+python -m slurmkit.monitor.probe NODE once|follow SECONDS
+python -m slurmkit.monitor.probe NODE sruns JOB_ID PID...
+
+NODE is "-" in a step, where Slurm says which node this is.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+import time
+
+from slurmkit.host import Host
+from slurmkit.monitor.srun_options import read_srun
+from slurmkit.monitor.usage import encode
+from slurmkit.monitor.window import watch
+from slurmkit.monitor.wire import frame
+
+
+def _viewer_has_gone(seconds: float) -> bool:
+    return bool(select.select([0], [], [], seconds)[0]) and not os.read(0, 4096)
+
+
+def _sleep(seconds: float) -> bool:
+    time.sleep(seconds)
+    return False
+
+
+def main(node: str, mode: str, *arguments: str) -> None:
+    own_step, host = node == "-", Host()
+    node = os.environ["SLURMD_NODENAME"] if own_step else node
+    if mode == "sruns":
+        job_id, *pids = map(int, arguments)
+        messages = iter([json.dumps([read_srun(host, pid, job_id, same_host=True) for pid in pids])])
+    else:
+        stopped = _viewer_has_gone if mode == "follow" else _sleep
+        messages = map(encode, watch(host, float(arguments[0]), stopped, once=mode == "once", own_step=own_step))
+    for message in messages:
+        sys.stdout.buffer.write(frame(node, message))
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,151 @@
+"""Where usage comes from: this machine, a step of the job, or ssh. Each source runs in a thread of its own."""
+
+from __future__ import annotations
+
+import os
+import select
+import shlex
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from slurmkit.errors import SlurmCommandError
+from slurmkit.host import Host
+from slurmkit.monitor.usage import Usage, decode
+from slurmkit.monitor.window import REFRESH_SECONDS, watch
+from slurmkit.monitor.wire import Unframer
+from slurmkit.slurm import overlap
+
+FANOUT = 128
+RETRY_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    window_seconds: float
+    once: bool
+    timeout_seconds: float
+    python: str  # on the other nodes
+
+    def probe(self, *arguments: object) -> list[str]:
+        return [self.python, "-m", "slurmkit.monitor.probe", *map(str, arguments)]
+
+
+class Board:
+    """The newest usage of each node, or the reason why there is none."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Event()
+        self.closing = threading.Event()
+        self.latest: dict[str, Usage | str | None] = {}  # None until the node's first answer
+
+    def expect(self, nodes: Sequence[str]) -> None:
+        self.latest.update(dict.fromkeys(nodes))
+
+    def post(self, node: str, result: Usage | str) -> None:
+        self.latest[node] = result
+        self.changed.set()
+
+    def post_message(self, node: str, message: str) -> None:
+        try:
+            self.post(node, decode(message))
+        except ValueError as error:
+            self.post(node, str(error))
+
+
+def from_this_machine(board: Board, nodes: Sequence[str], settings: Settings, host: Host) -> None:
+    for usage in watch(host, settings.window_seconds, board.closing.wait, once=settings.once):
+        for node in nodes:
+            board.post(node, usage)
+
+
+def step_messages(
+    job_id: int, nodes: Sequence[str], command: Sequence[str], patience: float, closing: Callable[[], bool]
+) -> Generator[tuple[str, str], None, None]:
+    """(node, message) from one overlapping step. Ends with a SlurmCommandError that says why no more will come."""
+    srun, unframer, rest = overlap.start(job_id, nodes, command), Unframer(), b""
+    assert srun.stdout
+    try:
+        deadline = time.monotonic() + patience
+        while not closing() and time.monotonic() < deadline:
+            if not select.select([srun.stdout], [], [], 0.2)[0]:
+                yield "", ""  # lets the caller keep time too
+                continue
+            if not (chunk := os.read(srun.stdout.fileno(), 1 << 16)):
+                raise SlurmCommandError(unframer.complaint() or "the step ended")
+            *lines, rest = (rest + chunk).split(b"\n")
+            for message in filter(None, map(unframer.feed, lines)):
+                deadline = time.monotonic() + patience
+                yield message
+        raise SlurmCommandError(unframer.complaint() or f"no answer in {patience:.0f} s")
+    finally:
+        overlap.stop(srun)
+
+
+def from_step(board: Board, nodes: Sequence[str], settings: Settings, job_id: int) -> None:
+    command = settings.probe("-", "once" if settings.once else "follow", settings.window_seconds)
+    patience = settings.timeout_seconds + settings.window_seconds
+    heard = dict.fromkeys(nodes, time.monotonic())
+    try:
+        for node, message in step_messages(job_id, nodes, command, patience, board.closing.is_set):
+            if node in heard:
+                board.post_message(node, message)
+                heard[node] = time.monotonic()
+                if settings.once:
+                    del heard[node]
+            for silent in [name for name, when in heard.items() if time.monotonic() - when > patience]:
+                board.post(silent, f"no answer in {patience:.0f} s")
+                heard[silent] = time.monotonic()
+    except SlurmCommandError as error:
+        for node in heard:
+            board.post(node, str(error))
+
+
+def from_ssh(board: Board, nodes: Sequence[str], settings: Settings, addresses: dict[str, str]) -> None:
+    """Each node is visited again when its own visit ends, so a slow one delays no other, and none is left running."""
+    from ClusterShell.Event import EventHandler
+    from ClusterShell.Task import task_self
+
+    task = task_self()
+    task.set_info("fanout", FANOUT)
+    task.set_info("connect_timeout", max(round(settings.timeout_seconds), 1))
+    task.set_default("stdout_msgtree", False)
+    task.set_default("stderr_msgtree", False)
+
+    class Visit(EventHandler):  # type: ignore[misc]
+        def __init__(self, node: str) -> None:
+            self.node = node
+
+        def start(self, seconds: float) -> None:
+            self.unframer, self.answered, self.patience = Unframer(), False, settings.timeout_seconds + seconds
+            command = "cd / && exec " + shlex.join(settings.probe(self.node, "once", seconds))
+            task.shell(
+                command, nodes=addresses[self.node], handler=self, timeout=self.patience, stdin=False, tree=False
+            )
+
+        def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+            if message := self.unframer.feed(msg):
+                self.answered = True
+                board.post_message(self.node, message[1])
+
+        def ev_close(self, worker: Any, timedout: bool) -> None:
+            if not self.answered:
+                silence = f"no answer in {self.patience:.0f} s" if timedout else "ssh ended with no answer"
+                board.post(self.node, self.unframer.complaint() or silence)
+            if not settings.once:
+                task.timer(REFRESH_SECONDS if self.answered else RETRY_SECONDS, handler=self)
+
+        def ev_timer(self, timer: Any) -> None:
+            self.start(settings.window_seconds)
+
+    class Closer(EventHandler):  # type: ignore[misc]
+        def ev_timer(self, timer: Any) -> None:
+            if board.closing.is_set():
+                task.abort(kill=True)
+
+    for node in nodes:
+        Visit(node).start(settings.window_seconds if settings.once else min(settings.window_seconds, REFRESH_SECONDS))
+    task.timer(0.2, handler=Closer(), interval=0.2, autoclose=True)
+    task.resume()

@@ -1,0 +1,192 @@
+"""`slurmkit top` without the drawing: choose how to reach each node, and keep a report up to date."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from slurmkit.errors import BadValueError, SlurmCommandError, SlurmkitError, printable, quoted
+from slurmkit.host import Host
+from slurmkit.monitor.census import Census, take_census
+from slurmkit.monitor.report import Report, build_report
+from slurmkit.monitor.sources import Board, Settings, from_ssh, from_step, from_this_machine
+from slurmkit.monitor.usage import Usage
+from slurmkit.monitor.window import REFRESH_SECONDS
+from slurmkit.slurm.commands import installed_version
+from slurmkit.slurm.from_commands import CommandBackEnd
+from slurmkit.slurm.overlap import BLOCKS_NOTHING_FROM
+from slurmkit.slurm.records import ON_NODES, Controller, Job, UnknownJobError
+
+MOST_STEPS = 32
+ASK_AFTER_CHANGE_SECONDS, ASK_ANYWAY_SECONDS = 4.0, 30.0
+_SWITCHED_OFF = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE"})
+
+
+def local_nodes(host: Host, census: Census, controller: Controller) -> list[str]:
+    """The Slurm nodes that this machine is. The controller is asked only if nothing here tells."""
+    if census.nodes:
+        return sorted(census.nodes)
+    short = host.hostname().partition(".")[0]
+    try:
+        names = [node.name for node in controller.nodes() if node.hostname.partition(".")[0] == short]
+    except SlurmCommandError:
+        if not census.sees_all_jobs:
+            raise
+        names = []
+    return names[:1] or ([short] if census.sees_all_jobs or census.strange_cgroups else [])
+
+
+class Survey:
+    """Use it as a context manager, so that no step and no ssh outlives it."""
+
+    def __init__(self, settings: Settings, job_ids: Sequence[str], host: Host | None = None) -> None:
+        self.settings, self.job_ids, self.host = settings, job_ids, host or Host()
+        # One scontrol call has the jobs and their layouts. pyslurm would need that call as well.
+        self.controller: Controller = CommandBackEnd()
+        self.board = Board()
+        self.notes: list[str] = []
+        self._threads: list[threading.Thread] = []
+        self._jobs: list[Job] | None = None
+        self._trouble: str | None = None
+        self._asked_at, self._asking_took = float("-inf"), 0.0
+        self._seen: set[object] = set()
+
+    def __enter__(self) -> Survey:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.board.closing.set()
+        for thread in self._threads:
+            thread.join(15)
+
+    def _launch(self, source: Callable[..., None], nodes: Sequence[str], argument: Any) -> None:
+        def run(settings: Settings) -> None:
+            try:
+                source(self.board, nodes, settings, argument)
+            except Exception as error:  # shown beside the nodes that it cost us; a thread has nobody to raise to
+                for node in nodes:
+                    self.board.post(node, str(error) or type(error).__name__)
+
+        if nodes:
+            self.board.expect(nodes)
+            self._threads.append(threading.Thread(target=run, args=[self.settings], daemon=True))
+            self._threads[-1].start()
+
+    def _fetch_jobs(self) -> list[Job]:
+        return self.controller.jobs(self.job_ids[0] if len(self.job_ids) == 1 else None)
+
+    def _running_jobs(self) -> list[Job]:
+        jobs = self._fetch_jobs()
+        running: dict[int, Job] = {}
+        for job_id in self.job_ids:
+            if not (parts := [job for job in jobs if job.answers_to(job_id)]):
+                raise UnknownJobError(job_id)
+            if not any(job.state in ON_NODES for job in parts):
+                raise SlurmkitError(f"job {job_id} is {parts[0].state}, and only a job that runs has CPUs to show")
+            running |= {job.job_id: job for job in parts if job.state in ON_NODES}
+        return list(running.values())
+
+    def _start_ssh(self, only: Sequence[str]) -> None:
+        nodes = {node.name: node for node in self.controller.nodes()}
+        if missing := [name for name in only if name not in nodes]:
+            raise BadValueError(f"Slurm has no node {quoted(missing[0])}; `sinfo -N` lists them")
+        names = list(only) or [name for name, node in nodes.items() if not node.states & _SWITCHED_OFF]
+        self._launch(from_ssh, names, {name: nodes[name].hostname for name in names})
+
+    def _start_steps(self, jobs: list[Job], only: Sequence[str]) -> None:
+        """One step for each job that has nodes which nothing else reaches."""
+        here = take_census(self.host).nodes
+        plan: dict[int, list[str]] = {}
+        barred: dict[str, str] = {}
+        local, covered = [], set()
+        for job in sorted(jobs, key=lambda job: job.user_id != os.geteuid()):
+            nodes = [node for node in job.nodes if node not in covered and (not only or node in only)]
+            covered.update(nodes)
+            mine = job.user_id == os.geteuid() and job.state == "RUNNING"
+            if mine and not (len(nodes) == 1 and nodes[0] in here):
+                plan |= {job.job_id: nodes} if nodes else {}
+            else:
+                local += [node for node in nodes if node in here]
+                cause = f"is {job.user}'s" if job.state == "RUNNING" else f"is {job.state}"
+                barred |= {
+                    n: f"job {job.job_id} {cause}, so you cannot run a step in it" for n in nodes if n not in here
+                }
+        if not covered:
+            raise BadValueError(
+                f"--node names none of the nodes of job {self.job_ids[0]}; leave it out to see them all"
+            )
+        if len(plan) > MOST_STEPS:
+            raise BadValueError(f"that would start steps in {len(plan)} jobs; name up to {MOST_STEPS}, such as 1234_5")
+        if plan and installed_version() < BLOCKS_NOTHING_FROM:
+            seconds = min(self.settings.window_seconds, REFRESH_SECONDS)
+            self.settings = dataclasses.replace(self.settings, once=True, window_seconds=seconds)
+            self.notes.append("took one short sample: before Slurm 22.05, a step that kept watch would block the job's")
+        for node, reason in barred.items():
+            self.board.post(node, f"{reason}; add --cluster to use ssh")
+        self._launch(from_this_machine, local, self.host)
+        for job_id, nodes in plan.items():
+            self._launch(from_step, nodes, job_id)
+
+    def start(self, only: Sequence[str], cluster: bool) -> None:
+        """`only` limits the nodes."""
+        if self.job_ids and not cluster:
+            self._start_steps(self._running_jobs(), only)
+        elif self.job_ids:
+            nodes = list(dict.fromkeys(n for job in self._running_jobs() for n in job.nodes if not only or n in only))
+            self._start_ssh(nodes or only)
+        elif cluster:
+            self._start_ssh(only)
+        elif only:
+            census = take_census(self.host)
+            here = census.nodes or {self.host.hostname().partition(".")[0]}
+            if elsewhere := [node for node in only if node not in here]:
+                self._start_ssh(elsewhere)
+            self._launch(from_this_machine, [node for node in only if node in here], self.host)
+        elif nodes := local_nodes(self.host, take_census(self.host), self.controller):
+            self._launch(from_this_machine, nodes, self.host)
+        else:
+            raise SlurmkitError(
+                f"{printable(self.host.hostname())} is not one of Slurm's nodes; "
+                "give the id of one of your jobs, or use --node or --cluster"
+            )
+
+    def finish(self) -> None:
+        """Wait until every node has answered or failed. Only for `once`."""
+        while None in self.board.latest.values() and any(thread.is_alive() for thread in self._threads):
+            self.board.changed.wait(0.2)
+            self.board.changed.clear()
+
+    def _keep_jobs_fresh(self, usages: dict[str, Usage]) -> None:
+        """Ask when jobs have come or gone, and seldom otherwise. A slow controller is asked less still."""
+        seen: set[object] = {(n, j.sluid, j.job_id, bool(j.pids)) for n, usage in usages.items() for j in usage.jobs}
+        began = time.monotonic()
+        pause = ASK_AFTER_CHANGE_SECONDS if seen != self._seen else ASK_ANYWAY_SECONDS
+        if began - self._asked_at < max(pause, 20 * self._asking_took):
+            return
+        try:
+            self._jobs, self._trouble = self._fetch_jobs(), None
+        except SlurmCommandError as error:
+            self._jobs, self._trouble = None, f"showing only what the kernel knows, because {error}"
+        self._seen, self._asked_at = seen, time.monotonic()
+        self._asking_took = self._asked_at - began
+
+    def report(self) -> Report:
+        latest = dict(self.board.latest)
+        usages = {node: usage for node, usage in latest.items() if isinstance(usage, Usage)}
+        if usages:
+            self._keep_jobs_fresh(usages)
+        report = build_report(usages, self._jobs, self.job_ids)
+        report.notes[:0] = self.notes
+        if self._trouble:
+            report.lacks(self._trouble)
+        for node, reason in latest.items():
+            if isinstance(reason, str):
+                report.unreachable.append(node)
+                report.lacks(f"{node} is unreachable: {reason}")
+        if waiting := [node for node, result in latest.items() if result is None]:
+            report.lacks(f"waiting for {waiting[0]}" + (f" and {len(waiting) - 1} more" if waiting[1:] else ""))
+        return report

@@ -1,0 +1,85 @@
+"""What a machine's jobs did over a window of time. This is what a probe sends back from another node."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from slurmkit.host.topology import Sockets
+
+FORMAT = 1  # of `encode`; a node's slurmkit may be another release than the viewer's
+
+
+class Process(NamedTuple):
+    pid: int
+    step: str | None
+    name: str
+    user_id: int
+    state: str
+    threads: int
+    last_cpus: list[int]  # the Linux CPUs that its threads last ran on
+    busy_cpus: float | None
+    cpu_seconds: float
+    rss_bytes: int
+
+
+class ActiveThread(NamedTuple):
+    pid: int
+    cpu: int
+    affinity: list[int]
+
+
+class JobUsage(NamedTuple):
+    """The defaults are for a job with no process."""
+
+    node: str | None
+    job_id: int | None
+    sluid: str | None = None
+    user_id: int | None = None
+    cpuset: Sequence[int] = ()
+    step_cpusets: Sequence[tuple[str, Sequence[int]]] = ()
+    pids: Sequence[tuple[int, str | None]] = ()
+    processes: Sequence[Process] = ()
+    active: Sequence[ActiveThread] = ()
+    task_affinities: Sequence[list[int]] = ()
+    busy_cpus: float | None = 0.0
+    runnable_threads: int | None = 0
+    memory: tuple[int | None, int | None, int | None] = (None, None, None)  # anonymous, shared and cache bytes
+    has_hidden: bool = False  # `processes` lacks some
+    has_unlisted: bool = False  # so does `pids`
+    steady: bool = True  # it was measured for the whole window, and no CPU time can have been missed
+
+
+class Usage(NamedTuple):
+    hostname: str
+    nodes: list[str]
+    seconds: float
+    since: float  # when the window began, in seconds since 1970
+    sockets: Sockets
+    load: list[tuple[int, float]]  # each Linux CPU with the part of the window in which it was busy
+    jobs: list[JobUsage]
+    outside: list[Process]  # busy, and in no job
+    sees_slurm: bool
+    sees_all_jobs: bool
+    strange_cgroups: list[str]
+
+
+def encode(usage: Usage) -> str:
+    return json.dumps([FORMAT, *usage], separators=(",", ":"))
+
+
+def decode(text: str) -> Usage:
+    """Raises ValueError for anything but what this release's `encode` writes."""
+    try:
+        version, *fields = json.loads(text)
+        if version != FORMAT:
+            raise ValueError("it has another release of slurmkit")
+        usage = Usage(*fields)
+        jobs = [
+            job._replace(processes=[Process(*p) for p in job.processes], active=[ActiveThread(*t) for t in job.active])
+            for job in map(JobUsage._make, usage.jobs)
+        ]
+        return usage._replace(jobs=jobs, outside=[Process(*p) for p in usage.outside])
+    except (TypeError, json.JSONDecodeError):
+        raise ValueError("its answer was damaged") from None
