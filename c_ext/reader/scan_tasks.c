@@ -46,13 +46,21 @@ static bool parse_stat(text line, struct sk_task *task) {
     return true;
 }
 
+/* The files of a process that may not dump core turn root's, but its directory stays its own. */
+static bool read_owner(DIR *directory, const char *id, int stat_fd, struct sk_task *task) {
+    struct stat file;
+    if (fstat(stat_fd, &file) || (!file.st_uid && fstatat(dirfd(directory), id, &file, 0))) return false;
+    task->uid = file.st_uid;
+    return true;
+}
+
 /* The kernel hands over all of `stat` in one read. */
 static bool read_stat(DIR *directory, const char *id, struct sk_task *task) {
     char path[32], bytes[STAT_BYTES];
     strcpy(stpcpy(path, id), "/stat");
     int fd = openat(dirfd(directory), path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0) return false;
-    ssize_t got = read(fd, bytes, sizeof bytes);
+    ssize_t got = task->tid || read_owner(directory, id, fd, task) ? read(fd, bytes, sizeof bytes) : -1;
     close(fd);
     return got > 0 && parse_stat((text){bytes, (size_t)got}, task);
 }
@@ -74,10 +82,7 @@ void sk_scan_tasks(const char *path, struct sk_records *into) {
     if (!proc) return;
     for (struct dirent *entry; (entry = readdir(proc));) {
         struct sk_task process = {.pid = text_number(text_of(entry->d_name))};
-        struct stat owner; /* of the directory: the files in it turn root's when a process may not dump core */
-        if (process.pid <= 0 || fstatat(dirfd(proc), entry->d_name, &owner, 0)) continue;
-        if (!read_stat(proc, entry->d_name, &process)) continue;
-        process.uid = owner.st_uid;
+        if (process.pid <= 0 || !read_stat(proc, entry->d_name, &process)) continue;
         sk_append(into, &process, sizeof process);
         if (process.threads > 1) scan_threads(proc, entry->d_name, &process, into);
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import sys
 from typing import Any
 
 from slurmkit.errors import printable
@@ -27,4 +28,7 @@ def to_json(record: object) -> str:
 
 
 def to_text(name: str) -> str:
-    return printable(_plain(name))
+    if name.isascii():
+        return printable(name)
+    encoding = sys.stdout.encoding or "ascii"
+    return printable(_plain(name)).encode(encoding, "backslashreplace").decode(encoding)

@@ -56,7 +56,10 @@ def steps(job_id: str | None, as_json: bool, python: str) -> int:
     """
     if job_id is None and not (job_id := os.environ.get("SLURM_JOB_ID")):
         raise click.UsageError("this is not inside a job; give a job id, as in `slurmkit steps 1234`.")
-    report = inspect_steps(slurmkit.job(job_id), Settings(0, True, 30, python))
+    job = slurmkit.job(job_id)
+    if job.array_job_id and job.array_task_id is None:
+        raise click.UsageError(f"job {job.job_id} is an array; name one of its tasks, as in {job.job_id}_1.")
+    report = inspect_steps(job, Settings(0, True, 30, python))
     if as_json:
         click.echo(to_json(report))
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 
@@ -13,6 +14,8 @@ UNKNOWN = "?"
 
 def new_console() -> Console:
     """In a pipe, nothing is cut to fit a width."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for the ellipsis, outside UTF-8
     width = None if sys.stdout.isatty() or os.environ.get("COLUMNS") else 1000
     return Console(width=width, markup=False, emoji=False, highlight=False)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import signal
 import sys
 
@@ -77,7 +78,7 @@ def top(
     only = list(dict.fromkeys(name for hostlist in nodes for name in expand_hostlist(hostlist)))
     if nodes and not only:
         raise click.UsageError("--node names no node; give a name or a hostlist, such as 'n[1-4]'.")
-    once = once or as_json or not sys.stdout.isatty()
+    once = once or as_json or not sys.stdout.isatty() or os.environ.get("TERM") in ("dumb", "unknown")
     settings = Settings(window or (ONCE_SECONDS if once else LIVE_SECONDS), once, timeout, python)
     for ending in (signal.SIGTERM, signal.SIGHUP):  # leave as on Ctrl-C: the step ended, the terminal restored
         signal.signal(ending, signal.default_int_handler)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import select
@@ -22,6 +23,7 @@ from slurmkit.monitor.report import Report
 from slurmkit.monitor.survey import Survey
 
 MOST_PROCESSES = 4  # of each step, until "a" is pressed
+MOST_MAPS = 8  # with more nodes, the table comes alone until "m" is pressed
 MOST_NOTES = 3
 _KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.S)
 _LINES = {"j": 1, "k": -1, "\x1b[B": 1, "\x1b[A": -1, "\x1bOB": 1, "\x1bOA": -1}
@@ -46,36 +48,38 @@ def _single_keys() -> Iterator[list[int]]:
 
 class Screen:
     def __init__(self, view: View) -> None:
-        self.view, self.top, self.detail, self.all_processes, self.maps = view, 0, PROCESSES, False, True
+        self.view, self.top, self.detail = view, 0, PROCESSES
+        self.all_processes = self.flip_maps = False
 
     def press(self, key: str, page: int) -> None:
         self.top += _LINES.get(key, 0) + _PAGES.get(key, 0) * page
         self.detail = (self.detail - (key == "d")) % (PROCESSES + 1)
         self.all_processes ^= key == "a"
-        self.maps ^= key == "m"
+        self.flip_maps ^= key == "m"
 
     def draw(self, report: Report, width: int, height: int) -> Group:
         notes = [Text(to_text(note), "yellow") for note in report.notes[:MOST_NOTES]]
         if report.notes[MOST_NOTES:]:
             notes.append(Text(f"and {len(report.notes) - MOST_NOTES} more notes; --once prints them all", "yellow"))
         most = None if self.all_processes else MOST_PROCESSES
-        body = list(self.view.lines(report, width, self.detail, most, self.maps))
         room = max(height - len(notes) - 2, 1)
+        lines = self.view.lines(report, width, self.detail, most, (len(report.nodes) <= MOST_MAPS) != self.flip_maps)
+        body = list(itertools.islice(lines, max(self.top, 0) + room + 1))  # a cluster has far more than fit
         self.top = max(min(self.top, len(body) - room), 0)
-        position = f"  {self.top + 1}-{self.top + room} of {len(body)}" if len(body) > room else ""
+        position = "  (more below)" if len(body) > self.top + room else ""
         body = (body[self.top :] + [Text()] * room)[:room]
-        lines = [*body, *notes, self.view.legend(), Text(_HELP + position, "dim")]
-        for line in lines:
+        shown = [*body, *notes, self.view.legend(), Text(_HELP + position, "dim")]
+        for line in shown:
             line.no_wrap, line.overflow = True, "ellipsis"
-        return Group(*lines)
+        return Group(*shown)
 
 
 def show_live(survey: Survey, console: Console, view: View) -> None:
     screen, report, reported_at, drawn_at_size = Screen(view), survey.report(), 0.0, None
     with _single_keys() as keyboard, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
-            # In a large cluster some node always has news.
-            if survey.board.changed.is_set() and time.monotonic() - reported_at > 1:
+            # In a large cluster some node always has news, and after a job has ended none has.
+            if time.monotonic() - reported_at > (1 if survey.board.changed.is_set() else 5):
                 survey.board.changed.clear()
                 report, reported_at, drawn_at_size = survey.report(), time.monotonic(), None
             if drawn_at_size != console.size:

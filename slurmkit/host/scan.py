@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import struct
@@ -47,8 +48,9 @@ class Cgroup(NamedTuple):
 
 
 def _native_records(function: str, path: bytes) -> bytes:
-    from slurmkit.host._native import ffi, lib
+    from slurmkit.host import _native
 
+    ffi, lib = _native.ffi, _native.lib
     records = ffi.new("struct sk_records *")
     try:
         getattr(lib, function)(path, records)
@@ -60,7 +62,7 @@ def _native_records(function: str, path: bytes) -> bytes:
 
 
 def unpack_tasks(records: bytes) -> list[Task]:
-    return list(map(Task._make, _TASK.iter_unpack(records)))
+    return list(map(tuple.__new__, itertools.repeat(Task), _TASK.iter_unpack(records)))  # twice as fast as _make
 
 
 def unpack_cgroups(records: bytes) -> Iterator[Cgroup]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
 from slurmkit.host.scan import Task, cgroup_mounts, scan_cgroups, scan_tasks
 from slurmkit.host.topology import cpu_ticks
-from slurmkit.monitor.cgroups import Footprint, read_footprints
+from slurmkit.monitor.cgroups import Footprint, nodes_named, read_footprints
 from slurmkit.monitor.daemons import SLURMD, find_daemons, listening_steps, node_of_slurmd, step_of_slurmstepd
 from slurmkit.slurm.from_commands import list_pids
 
@@ -72,26 +73,19 @@ def _place_daemons(
     return owners
 
 
-def _follow_tree(census: Census, daemons: dict[int, Owner]) -> None:
+def _follow_tree(census: Census, daemons: dict[int, Owner], slurmds: list[Task]) -> None:
     """What is in no job's cgroup belongs where its nearest ancestor does; an orphan, where its session began."""
     processes = census.processes
-    owners: dict[int, Owner | None] = {pid: (f, step) for f in census.footprints for pid, step in f.steps.items()}
+    owners: dict[int, Owner] = {pid: (f, step) for f in census.footprints for pid, step in f.steps.items()}
     owners.update(daemons)
-    sessions = {processes[pid].session: owner for pid, owner in daemons.items() if processes[pid].session > 1}
-    for process in processes.values():
-        if process.name == SLURMD:
-            sessions.pop(process.session, None)
-    for first in processes:
-        line, pid = [], first
-        while pid not in owners and pid in processes:
-            owners[pid] = None  # ends a loop that reused PIDs could make
-            line.append(pid)
-            pid = processes[pid].parent
-        owner = owners.get(pid)
-        for pid in reversed(line):
-            if owner := owner or sessions.get(processes[pid].session):
-                owners[pid] = owner
-                owner[0].steps[pid] = owner[1]
+    # slurmstepd starts a session of its own, but for a moment it is still in slurmd's.
+    shared = {0, 1, *(process.session for process in slurmds)}
+    sessions = {processes[pid].session: owner for pid, owner in daemons.items() if processes[pid].session not in shared}
+    # A parent comes before its children, even after PIDs have wrapped around.
+    for process in sorted((p for p in processes.values() if p.pid not in owners), key=attrgetter("start_ticks")):
+        if owner := owners.get(process.parent) or sessions.get(process.session):
+            owners[process.pid] = owner
+            owner[0].steps[process.pid] = owner[1]
 
 
 def _ask_slurmstepds(census: Census, listening: dict[tuple[int, str], set[str]]) -> None:
@@ -110,7 +104,8 @@ def _ask_slurmstepds(census: Census, listening: dict[tuple[int, str], set[str]])
 
 
 def take_census(host: Host) -> Census:
-    footprints, strange = read_footprints([scan_cgroups(host, mount) for mount in cgroup_mounts(host)])
+    hierarchies = [scan_cgroups(host, mount) for mount in cgroup_mounts(host)]
+    footprints, strange = read_footprints(hierarchies)
     census = Census(time.monotonic(), cpu_ticks(host), {}, {}, footprints, strange)
     for task in scan_tasks(host):
         if task.tid:
@@ -120,13 +115,16 @@ def take_census(host: Host) -> Census:
 
     daemons = find_daemons(census.processes.values())
     listening = listening_steps(host)
-    names = [node_of_slurmd(host, daemon.pid) for daemon in daemons if daemon.name == SLURMD]
+    slurmds = [daemon for daemon in daemons if daemon.name == SLURMD]
+    names = [node_of_slurmd(host, daemon.pid) for daemon in slurmds]
     census.nodes = {name for name in (*names, *(f.node for f in footprints)) if name}.union(*listening.values())
+    if not slurmds:
+        census.nodes |= nodes_named(hierarchies)
     census.sees_slurm = bool(daemons)
     census.sees_all_jobs = bool(daemons or footprints or listening) and not strange
     if not daemons and not footprints:
         _ask_slurmstepds(census, listening)
-    _follow_tree(census, _place_daemons(host, census, [d for d in daemons if d.name != SLURMD], listening))
+    _follow_tree(census, _place_daemons(host, census, [d for d in daemons if d.name != SLURMD], listening), slurmds)
 
     for footprint in census.footprints:
         for pid in footprint.steps.keys() - census.processes.keys():

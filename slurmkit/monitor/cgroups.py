@@ -17,6 +17,7 @@ _JOB = re.compile(
     re.S | re.A,
 )
 _V1_ABOVE = re.compile(r"/slurm(?:_(?P<node>[^/]+))?/uid_(?P<uid>\d{1,10})$", re.A)
+_V1_TOP = re.compile(r"/slurm_(?P<node>[^/]+)")
 _V2_ABOVE = re.compile(r"/(?P<node>[^/]+)_slurmstepd[^/]*\.scope$")
 # Below slurmstepd's own directories there are only jobs, and `system`, where it waits for them.
 _AMONG_JOBS = re.compile(r"(?:slurmstepd[^/]*\.scope|/slurm(?:_[^/]+)?)/(?!(?:system|slurmd)(?:/|$))")
@@ -59,6 +60,12 @@ def place_of(path: str) -> Place | None:
     above = v1 or _V2_ABOVE.search(job["above"])
     job_id, user_id = int(job["id"]) if job["id"] else None, int(v1["uid"]) if v1 else None
     return Place(above["node"] if above else None, job_id, job["sluid"], user_id, job["step"], job["below"] or "")
+
+
+def nodes_named(hierarchies: Iterable[list[Cgroup]]) -> set[str]:
+    """Where a machine runs several slurmds, each has a cgroup that bears its node's name, even with no job."""
+    paths = (os.fsdecode(group.path) for groups in hierarchies for group in groups)
+    return {found["node"] for path in paths if (found := _V2_ABOVE.search(path) or _V1_TOP.fullmatch(path))}
 
 
 def _add_limits(footprint: Footprint, place: Place, group: Cgroup) -> None:

@@ -31,16 +31,18 @@ def step_of_slurmstepd(host: Host, pid: int) -> tuple[int, str] | None:
     return (int(title[1]), title[2]) if title else None
 
 
+def _is_roots(path: str) -> bool:
+    try:
+        return os.lstat(path).st_uid == 0
+    except (OSError, ValueError):
+        return False
+
+
 def listening_steps(host: Host) -> dict[tuple[int, str], set[str]]:
     """The nodes on this machine of each (job id, step), from the names of slurmstepd's sockets."""
     steps: dict[tuple[int, str], set[str]] = {}
     sockets = re.findall(r" (/\S*/([^/\s]+)_(\d{1,10})\.(\d+)(?:\.\d+)?)$", host.read("/proc/net/unix"), re.M | re.A)
     for path, node, job_id, step in set(sockets):
-        try:
-            # The socket itself may be given to the job's owner; slurmd's spool directory is not open to all.
-            spool = os.stat(host.root + os.path.dirname(path))
-        except (OSError, ValueError):
-            continue
-        if spool.st_uid < 1000 and not spool.st_mode & 0o002:
+        if _is_roots(host.root + path):  # anyone can make a socket with such a name
             steps.setdefault((int(job_id), _NAMED_STEPS.get(step, step)), set()).add(node)
     return steps

@@ -27,7 +27,7 @@ def is_working(usage: JobUsage) -> bool:
 
 
 def _is_idle(usage: JobUsage) -> bool:
-    return usage.steady and usage.busy_cpus is not None and not is_working(usage)
+    return usage.steady and not usage.has_hidden and usage.busy_cpus is not None and not is_working(usage)
 
 
 def _has_processes(usage: JobUsage) -> bool:

@@ -181,8 +181,13 @@ def _note_gaps(report: Report, rows: list[JobRow], usage: Usage, node: str, aske
         report.lacks("the controller does not show you some jobs, as under PrivateData; their Slurm ids are unknown")
 
 
-def build_report(usages: Mapping[str, Usage], jobs: Sequence[Job] | None, wanted: Sequence[str] = ()) -> Report:
-    """`usages` is by node. `jobs` is None if the controller did not answer. `wanted` limits the rows to some jobs."""
+def build_report(
+    usages: Mapping[str, Usage], jobs: Sequence[Job] | None, wanted: Sequence[str] = (), *, fresh: bool = True
+) -> Report:
+    """`usages` is by node. `jobs` is None if the controller did not answer. `wanted` limits the rows to some jobs.
+
+    Unless `jobs` is `fresh`, a job that it lacks may only be new.
+    """
     report = Report()
     known: dict[object, Job] = {key: job for job in jobs or () for key in (job.job_id, job.sluid) if key}
     on_node: dict[str, list[Job]] = {}
@@ -201,7 +206,7 @@ def build_report(usages: Mapping[str, Usage], jobs: Sequence[Job] | None, wanted
             row.findings = _judge(row, used, usage)
             if job and job.state == "RUNNING" and node in job.nodes:
                 measured.setdefault(job.job_id, {})[node] = used
-        _note_gaps(report, rows, usage, node, jobs is not None)
+        _note_gaps(report, rows, usage, node, fresh and jobs is not None)
         report.jobs += rows
         report.nodes.append(NodeRow(node, usage.seconds, usage.sockets, dict(usage.load), usage.outside))
     lonely = {job_id: findings.single_node(known[job_id], by_node) for job_id, by_node in measured.items()}

@@ -17,6 +17,7 @@ from slurmkit.monitor.usage import Usage, decode
 from slurmkit.monitor.window import REFRESH_SECONDS, watch
 from slurmkit.monitor.wire import Unframer
 from slurmkit.slurm import overlap
+from slurmkit.slurm.records import Job
 
 FANOUT = 128
 RETRY_SECONDS = 15.0
@@ -62,10 +63,10 @@ def from_this_machine(board: Board, nodes: Sequence[str], settings: Settings, ho
 
 
 def step_messages(
-    job_id: int, nodes: Sequence[str], command: Sequence[str], patience: float, closing: Callable[[], bool]
+    job: Job, nodes: Sequence[str], command: Sequence[str], patience: float, closing: Callable[[], bool]
 ) -> Generator[tuple[str, str], None, None]:
     """(node, message) from one overlapping step. Ends with a SlurmCommandError that says why no more will come."""
-    srun, unframer, rest = overlap.start(job_id, nodes, command), Unframer(), b""
+    srun, unframer, rest = overlap.start(job, nodes, command), Unframer(), b""
     assert srun.stdout
     try:
         deadline = time.monotonic() + patience
@@ -84,12 +85,12 @@ def step_messages(
         overlap.stop(srun)
 
 
-def from_step(board: Board, nodes: Sequence[str], settings: Settings, job_id: int) -> None:
+def from_step(board: Board, nodes: Sequence[str], settings: Settings, job: Job) -> None:
     command = settings.probe("-", "once" if settings.once else "follow", settings.window_seconds)
     patience = settings.timeout_seconds + settings.window_seconds
     heard = dict.fromkeys(nodes, time.monotonic())
     try:
-        for node, message in step_messages(job_id, nodes, command, patience, board.closing.is_set):
+        for node, message in step_messages(job, nodes, command, patience, board.closing.is_set):
             if node in heard:
                 board.post_message(node, message)
                 heard[node] = time.monotonic()

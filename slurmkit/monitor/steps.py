@@ -58,7 +58,7 @@ class StepsReport:
 
 def _read_on_node(job: Job, node: str, pids: list[int], settings: Settings) -> Sruns:
     command = settings.probe("-", "sruns", job.job_id, *pids)
-    messages = step_messages(job.job_id, [node], command, settings.timeout_seconds, lambda: False)
+    messages = step_messages(job, [node], command, settings.timeout_seconds, lambda: False)
     with contextlib.closing(messages), contextlib.suppress(SlurmCommandError, ValueError, TypeError):
         answer = next(message for _, message in messages if message)
         return {(node, pid): Srun(*srun) for pid, srun in zip(pids, json.loads(answer)) if srun}
@@ -109,5 +109,5 @@ def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: tuple[int,
 
 def inspect_steps(job: Job, settings: Settings) -> StepsReport:
     # Through scontrol, because pyslurm tells neither a step's memory nor its GPUs.
-    steps = [step for step in CommandBackEnd().steps(job.job_id) if step.name != STEP_NAME]
+    steps = [step for step in CommandBackEnd().steps(job) if step.name != STEP_NAME]
     return explain_steps(job, steps, _read_sruns(job, steps, Host(), settings), installed_version())

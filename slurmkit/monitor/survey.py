@@ -100,7 +100,7 @@ class Survey:
     def _start_steps(self, jobs: list[Job], only: Sequence[str]) -> None:
         """One step for each job that has nodes which nothing else reaches."""
         here = take_census(self.host).nodes
-        plan: dict[int, list[str]] = {}
+        plan: dict[Job, list[str]] = {}
         barred: dict[str, str] = {}
         local, covered = [], set()
         for job in sorted(jobs, key=lambda job: job.user_id != os.geteuid()):
@@ -108,7 +108,7 @@ class Survey:
             covered.update(nodes)
             mine = job.user_id == os.geteuid() and job.state == "RUNNING"
             if mine and not (len(nodes) == 1 and nodes[0] in here):
-                plan |= {job.job_id: nodes} if nodes else {}
+                plan |= {job: nodes} if nodes else {}
             else:
                 local += [node for node in nodes if node in here]
                 cause = f"is {job.user}'s" if job.state == "RUNNING" else f"is {job.state}"
@@ -128,8 +128,8 @@ class Survey:
         for node, reason in barred.items():
             self.board.post(node, f"{reason}; add --cluster to use ssh")
         self._launch(from_this_machine, local, self.host)
-        for job_id, nodes in plan.items():
-            self._launch(from_step, nodes, job_id)
+        for job, nodes in plan.items():
+            self._launch(from_step, nodes, job)
 
     def start(self, only: Sequence[str], cluster: bool) -> None:
         """`only` limits the nodes."""
@@ -160,29 +160,38 @@ class Survey:
             self.board.changed.wait(0.2)
             self.board.changed.clear()
 
-    def _keep_jobs_fresh(self, usages: dict[str, Usage]) -> None:
-        """Ask when jobs have come or gone, and seldom otherwise. A slow controller is asked less still."""
+    def _keep_jobs_fresh(self, usages: dict[str, Usage]) -> bool:
+        """Ask when jobs have come or gone, and seldom otherwise. Returns whether the answer is newer than that."""
         seen: set[object] = {(n, j.sluid, j.job_id, bool(j.pids)) for n, usage in usages.items() for j in usage.jobs}
         began = time.monotonic()
         pause = ASK_AFTER_CHANGE_SECONDS if seen != self._seen else ASK_ANYWAY_SECONDS
-        if began - self._asked_at < max(pause, 20 * self._asking_took):
-            return
+        if began - self._asked_at < max(pause, 20 * self._asking_took):  # a slow controller is asked less still
+            return seen == self._seen
         try:
             self._jobs, self._trouble = self._fetch_jobs(), None
         except SlurmCommandError as error:
             self._jobs, self._trouble = None, f"showing only what the kernel knows, because {error}"
         self._seen, self._asked_at = seen, time.monotonic()
         self._asking_took = self._asked_at - began
+        return True
+
+    def _have_ended(self) -> bool:
+        if not self.job_ids or self._jobs is None:
+            return False
+        running = (job for job in self._jobs if job.state in ON_NODES - {"COMPLETING"})
+        return not any(job.answers_to(job_id) for job in running for job_id in self.job_ids)
 
     def report(self) -> Report:
         latest = dict(self.board.latest)
         usages = {node: usage for node, usage in latest.items() if isinstance(usage, Usage)}
-        if usages:
-            self._keep_jobs_fresh(usages)
-        report = build_report(usages, self._jobs, self.job_ids)
+        fresh = any(latest.values()) and self._keep_jobs_fresh(usages)
+        report = build_report(usages, self._jobs, self.job_ids, fresh=fresh)
         report.notes[:0] = self.notes
         if self._trouble:
             report.lacks(self._trouble)
+        if self._have_ended():  # which is why its step gives no answer
+            report.notes.append(f"job {', '.join(self.job_ids)} has ended")
+            return report
         for node, reason in latest.items():
             if isinstance(reason, str):
                 report.unreachable.append(node)

@@ -45,9 +45,9 @@ class CommandBackEnd:
         jobs = parse_jobs(_show(mark, "job", *asked), mark, functools.cache(identify))
         return [job for job in jobs if not job_id or job.answers_to(job_id)]
 
-    def steps(self, job_id: int) -> list[Step]:
+    def steps(self, job: Job) -> list[Step]:
         mark = _new_mark()
-        return parse_steps(_show(mark, "step", str(job_id)), mark)
+        return parse_steps(_show(mark, "step", str(job.job_id)), mark, job)
 
     def nodes(self) -> list[Node]:
         return parse_nodes(_show(_new_mark(), "node"))

@@ -46,7 +46,8 @@ def _job(row: dict[str, Any]) -> Job:
         end_time=moment(row["end_time"]) if minutes or row["state"] not in ON_NODES else None,
         time_limit=timedelta(minutes=minutes) if isinstance(minutes, int) else None,
         array_job_id=row["array_id"],
-        array_task_id=row["array_task_id"],
+        # pyslurm gives None for 0, here and in the offset.
+        array_task_id=(row["array_task_id"] or 0) if row["array_id"] and not row["array_tasks_waiting"] else None,
         het_job_id=row["heterogeneous_id"],
         het_job_offset=(row["heterogeneous_offset"] or 0) if row["heterogeneous_id"] else None,
     )
@@ -66,7 +67,10 @@ def _node(row: dict[str, Any]) -> Node:
 class PyslurmBackEnd:
     def __init__(self) -> None:
         self._commands = CommandBackEnd()
-        self._release = installed_version()
+        try:
+            self._release: tuple[int, int] | None = installed_version()
+        except SlurmCommandError:
+            self._release = None
 
     def _ask(self, kind: str, job_id: int | None = None) -> list[dict[str, Any]]:
         question = json.dumps({"kind": kind, "job_id": job_id, "release": self._release, "path": [*map(str, sys.path)]})
@@ -96,11 +100,11 @@ class PyslurmBackEnd:
             for job in jobs
         ]
 
-    def steps(self, job_id: int) -> list[Step]:
-        rows = self._ask("steps", job_id)
+    def steps(self, job: Job) -> list[Step]:
+        rows = self._ask("steps", job.job_id)
         steps = [_step(row) for row in rows if row["id"] != "pending"]
         if len(steps) < len(rows):  # pyslurm keeps steps by id, and all that wait have the same one
-            steps += [step for step in self._commands.steps(job_id) if step.step is None]
+            steps += [step for step in self._commands.steps(job) if step.step is None]
         return in_order(steps)
 
     def nodes(self) -> list[Node]:

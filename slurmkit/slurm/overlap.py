@@ -8,15 +8,18 @@ from collections.abc import Sequence
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.sizing.clean_env import clean_env
+from slurmkit.slurm.records import Job
 
 STEP_NAME = "slurmkit-probe"
 BLOCKS_NOTHING_FROM = (22, 5)  # before it, even an overlapping step keeps later steps waiting
 
 
-def srun_argv(job_id: int, nodes: Sequence[str], command: Sequence[str]) -> list[str]:
+def srun_argv(job: Job, nodes: Sequence[str], command: Sequence[str]) -> list[str]:
+    component = [f"--het-group={job.het_job_offset}"] if job.het_job_id else []
     return [
         "srun",
-        f"--jobid={job_id}",
+        f"--jobid={job.het_job_id or job.job_id}",
+        *component,
         f"--job-name={STEP_NAME}",
         *(f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1"),
         *("--overlap", "--gres=none", "--mem=0", "--cpu-bind=none", "--mpi=none"),
@@ -27,11 +30,11 @@ def srun_argv(job_id: int, nodes: Sequence[str], command: Sequence[str]) -> list
     ]
 
 
-def start(job_id: int, nodes: Sequence[str], command: Sequence[str]) -> subprocess.Popen[bytes]:
+def start(job: Job, nodes: Sequence[str], command: Sequence[str]) -> subprocess.Popen[bytes]:
     """The caller reads `stdout`, which has stderr too, keeps the time, and calls `stop`."""
     try:
         return subprocess.Popen(
-            srun_argv(job_id, nodes, command),
+            srun_argv(job, nodes, command),
             env=clean_env(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -8,7 +8,8 @@ from typing import Any
 
 FIELDS = {
     "jobs": "id name user_name user_id state state_reason partition allocated_nodes cpus batch_host submit_time "
-    "start_time end_time time_limit array_id array_task_id heterogeneous_id heterogeneous_offset",
+    "start_time end_time time_limit array_id array_task_id array_tasks_waiting heterogeneous_id "
+    "heterogeneous_offset",
     "steps": "id name allocated_nodes cpus ntasks srun_host srun_process_id",
     "nodes": "name hostname address state total_cpus threads_per_core real_memory",
 }
@@ -28,7 +29,8 @@ def _answer(kind: str, job_id: int | None, release: list[int] | None) -> list[di
         sys.exit(f"pyslurm {pyslurm.__version__} does not fit Slurm {release[0]}.{release[1]:02}")
     try:
         if kind == "steps":
-            records = pyslurm.Job.load(job_id).steps.values()
+            job = pyslurm.Job.load(job_id)  # for an array's id, any one of its tasks
+            records = (job.steps if job.id == job_id else pyslurm.JobSteps.load_all().get(job_id, {})).values()
         elif kind == "nodes":
             records = pyslurm.Nodes.load().values()
         else:

@@ -120,17 +120,21 @@ def parse_jobs(text: str, mark: str, identify: Callable[[], Mapping[int, Identit
     return sorted(jobs, key=lambda job: job.job_id)
 
 
-def parse_steps(text: str, mark: str) -> list[Step]:
-    """`scontrol show step`."""
+def parse_steps(text: str, mark: str, job: Job) -> list[Step]:
+    """`scontrol show step`. One task of each array has the array's id, and its siblings' steps are listed with its."""
     record = re.compile(
-        rf"^StepId=[\d_+]+\.(?P<step>[^\s+]+)\S* (?:SLUID=\S+ )?UserId=\S+ StartTime=(?:\d+{mark}|Unknown) .*\n"
-        r"   State=(?P<state>\S+) .*NodeList=(?P<nodes>\S*)\n"
+        rf"^StepId=[\d+]+(?:_(?P<task>\d+))?\.(?P<step>[^\s+]+)\S* UserId=\S+ StartTime=(?:\d+{mark}|Unknown) .*\n"
+        r"(?:   .*\n)*?   State=(?P<state>\S+) .*NodeList=(?P<nodes>\S*)\n"
         r"   Nodes=\S+ CPUs=(?P<cpus>\d+) Tasks=(?P<tasks>\d+) Name=(?P<name>(?s:.*?)) Network=.*\n"
         r"(?P<rest>   TRES=.*\n(?:   .*\n)*)",
         re.M | re.A,
     )
+    if "StepId=" in text and not record.search(text):
+        raise SlurmCommandError("`scontrol show step` printed a step in a form that slurmkit does not know")
     steps = []
     for found in record.finditer(text):
+        if found["task"] and int(found["task"]) != job.array_task_id:
+            continue
         host, _, pid = _value(found["rest"], "SrunHost:Pid").rpartition(":")
         srun: tuple[str | None, int | None] = (host, int(pid)) if whole_number(pid) else (None, None)
         if found["state"] == "PENDING":
@@ -140,8 +144,6 @@ def parse_steps(text: str, mark: str) -> list[Step]:
         nodes = tuple(expand_hostlist(found["nodes"]))
         counts = int(found["cpus"]), int(found["tasks"])
         steps.append(Step(found["step"], found["name"], nodes, *counts, *srun, tres=tres))
-    if not steps and "StepId=" in text:
-        raise SlurmCommandError("`scontrol show step` printed a step in a form that slurmkit does not know")
     return in_order(steps)
 
 

@@ -1,0 +1,187 @@
+"""One contract, held by Slurm's commands in every release and by real pyslurm."""
+
+import os
+import pickle
+import shlex
+import zipfile
+from datetime import datetime, timedelta, timezone
+from types import SimpleNamespace
+
+import pytest
+
+from slurmkit.slurm.records import Node
+from tests.cluster import harness, monitoring
+from tests.cluster.monitoring import submit
+
+pytestmark = pytest.mark.cluster
+
+ASK = """
+import pickle, sys, slurmkit
+from slurmkit.slurm import jobs
+from slurmkit.slurm.from_commands import CommandBackEnd as commands
+from slurmkit.slurm.from_pyslurm import PyslurmBackEnd as pyslurm
+try:
+    answer = eval(sys.argv[1])
+except slurmkit.SlurmkitError as error:
+    answer = error
+assert "pyslurm" not in sys.modules
+print(pickle.dumps(answer).hex())
+"""
+FORGED = (
+    "\n   UserId=root(0) GroupId=root(0) MCS_label=N/A\n   Priority=1 Nice=0\n"
+    "   JobState=FAILED Reason=None Dependency=\n"
+    "   SubmitTime=1 EligibleTime=1\n     Nodes=n4 CPU_IDs=9 Mem=1 GRES=\n   MinCPUsNode=1\n\nJobId=2 JobName=wrap"
+)
+NAMES = ["a b", "x=y JobId=7 UserId=root(0)", "a|b,c", "two\nlines\n\n", " ", os.fsdecode(b"caf\xc3\xa9\xff\r"), FORGED]
+BACK_ENDS = [(version, "commands") for version in harness.VERSIONS] + [("24.11", "pyslurm")]
+
+
+def quote(text):
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
+
+
+def evaluate(cluster, expression, variables=""):
+    return pickle.loads(bytes.fromhex(cluster.run(f"{variables} python3 ask.py {shlex.quote(expression)}").stdout))
+
+
+@pytest.fixture(scope="module", params=BACK_ENDS, ids="-".join)
+def site(request):
+    version, back_end = request.param
+    wheel = request.config.getoption("--pyslurm-wheel")
+    if back_end == "pyslurm" and not wheel:
+        pytest.skip("not tested on real pyslurm: give --pyslurm-wheel")
+    with monitoring.start(version) as cluster:
+        cluster.write("ask.py", ASK)
+        if back_end == "pyslurm":
+            zipfile.ZipFile(wheel).extractall(cluster.folder / "wheel")
+        steps = "srun -J $'a b=\\nc' sleep 900 &\nsleep 1; srun sleep 901 & srun sleep 902"
+        site = SimpleNamespace(cluster=cluster, back_end=back_end, began=datetime.now(timezone.utc))
+        site.spread = submit(cluster, "-J spread -w n[1-2] -N2 -n5 --gres=gpu:1 --mem=1G -t 1-01:30", steps)
+        site.named = {
+            submit(cluster, f"-w n3 -J {quote(name)} --comment {quote(FORGED)}", "sleep 900", "user2"): name
+            for name in NAMES
+        }
+        site.held = submit(cluster, "--hold -n3 -t 5", "true")
+        site.array = submit(cluster, "--array=0-3%1", "sleep 900")
+        site.het = submit(cluster, "-w n3 : -w n4", "sleep 900")
+        site.ended = submit(cluster, "", "exit 3")
+        monitoring.wait_for_steps(cluster, site.spread, running=1, waiting=2)
+        monitoring.wait_for_processes(cluster, "sleep", 5 + len(NAMES) + 2)
+        monitoring.until(lambda: cluster.run(f"squeue -h -t F -j {site.ended}").stdout)
+        cluster.run("scontrol update node=n4 state=drain reason=testing", user="root")
+        site.evaluate = lambda expression, more="": evaluate(cluster, expression, f"PYTHONPATH=/job/wheel {more}")
+        site.ask = lambda question, more="": site.evaluate(f"{back_end}().{question}", more)
+        site.jobs = {job.job_id: job for job in site.ask("jobs()")}
+        yield site
+
+
+def test_lists_the_jobs_that_squeue_does(site):
+    listed = (line.split() for line in site.cluster.run("squeue -h -t all -o '%A %u %U %T'").stdout.splitlines())
+    expected = {int(job_id): (user, int(uid), state) for job_id, user, uid, state in listed}
+    assert {job.job_id: (job.user, job.user_id, job.state) for job in site.jobs.values()} == expected
+    assert list(site.jobs) == sorted(expected)
+
+
+def test_a_running_job(site):
+    job = site.jobs[site.spread]
+    assert (job.name, job.partition, job.reason, job.total_cpus) == ("spread", "batch", None, 6)
+    assert (job.nodes, job.batch_host, job.array_job_id, job.het_job_id) == (("n1", "n2"), "n1", None, None)
+    assert site.began - timedelta(seconds=1) <= job.submit_time <= job.start_time <= datetime.now(timezone.utc)
+    assert job.end_time - job.start_time == job.time_limit == timedelta(hours=25.5)
+    assert {(layout.memory_bytes, layout.gres) for layout in job.layout.values()} == {(2**30, "gpu:1(IDX:0)")}
+    assert bool(job.sluid) == (site.cluster.version == "26.05")
+
+
+def test_layouts_are_scontrols(site):
+    for job_id in (site.spread, site.het + 1):
+        layout = site.jobs[job_id].layout
+        assert {n: list(layout[n].slurm_cpu_ids) for n in layout} == monitoring.scontrol_cpu_ids(site.cluster, job_id)
+
+
+def test_jobs_that_wait_or_have_ended(site):
+    held, ended = site.jobs[site.held], site.jobs[site.ended]
+    assert (held.reason, held.total_cpus, held.time_limit) == ("JobHeldUser", 3, timedelta(minutes=5))
+    assert (held.nodes, held.layout, held.start_time, held.end_time) == ((), {}, None, None)
+    assert (ended.state, ended.layout) == ("FAILED", {}) and ended.end_time >= ended.start_time
+
+
+def test_no_name_or_comment_confuses_it(site):
+    for job_id, name in site.named.items():
+        job = site.jobs[job_id]
+        assert (job.name, job.user, job.state, list(job.layout)) == (name, "user2", "RUNNING", ["n3"])
+    assert site.ask(f"jobs('{job_id}')") == [job]
+
+
+def test_arrays_and_heterogeneous_jobs(site):
+    waiting, first = site.ask(f"jobs('{site.array}')")
+    assert [(job.array_job_id, job.array_task_id) for job in (waiting, first)] == [(site.array, None), (site.array, 0)]
+    assert site.ask(f"jobs('{site.array}_0')") == site.ask(f"jobs('{first.job_id}')") == [first]
+    assert [len(site.ask(f"steps(slurmkit.job({job.job_id}))")) for job in (waiting, first)] == [0, 1]
+    parts = site.ask(f"jobs('{site.het}')")
+    assert [(job.het_job_id, job.het_job_offset) for job in parts] == [(site.het, 0), (site.het, 1)]
+    assert site.ask(f"jobs('{site.het}+1')") == site.ask(f"jobs('{site.het + 1}')") == parts[1:]
+
+
+def test_steps(site):
+    batch, running, *waiting = site.ask(f"steps(slurmkit.job({site.spread}))")
+    assert (batch.step, batch.nodes, batch.srun_pid) == ("batch", ("n1",), None)
+    assert (running.step, running.name, running.nodes) == ("0", "a b=\nc", ("n1", "n2"))
+    assert (running.tasks, running.cpus, running.srun_host) == (5, 6, "n1")
+    assert [(step.step, step.cpus, step.srun_host) for step in waiting] == [(None, None, "n1")] * 2
+    commands = [site.cluster.run(f"cat /proc/{step.srun_pid}/cmdline").stdout[-4:-1] for step in (running, *waiting)]
+    assert commands[0] == "900" and sorted(commands[1:]) == ["901", "902"]
+
+
+def test_nodes(site):
+    nodes = site.ask("nodes()")
+    assert [node.name for node in nodes] == ["n1", "n2", "n3", "n4"]
+    assert nodes[0] == Node("n1", "n1", "127.0.0.1", frozenset({"MIXED"}), 64, 2, 257847 * 2**20)
+    assert "DRAIN" in nodes[3].states
+
+
+def test_what_does_not_exist_is_empty(site):
+    assert (
+        site.ask("jobs('99999')")
+        == site.ask(f"steps(slurmkit.job({site.held}))")
+        == site.ask(f"steps(slurmkit.job({site.ended}))")
+        == []
+    )
+
+
+def test_the_users_preferences_change_nothing(site):
+    preferences = "SLURM_TIME_FORMAT=relative SQUEUE_USERS=root SQUEUE_STATES=pending TZ=Asia/Kolkata"
+    assert site.ask("jobs()", preferences) == list(site.jobs.values())
+
+
+def test_the_public_calls(site):
+    calls = f"slurmkit.jobs(), slurmkit.job({site.spread}), commands().jobs(), jobs.ask(type).__name__"
+    everything, one, by_commands, chosen = site.evaluate(calls)
+    assert everything == by_commands == list(site.jobs.values()) and one == site.jobs[site.spread]
+    assert chosen == {"commands": "CommandBackEnd", "pyslurm": "PyslurmBackEnd"}[site.back_end]
+    assert site.evaluate("jobs.ask(type).__name__", "SLURMKIT_PYSLURM=0") == "CommandBackEnd"
+    missing = site.evaluate("slurmkit.job(99999)")
+    assert isinstance(missing, LookupError) and "no job 99999" in str(missing)
+
+
+def test_a_bad_configuration_is_an_error_and_not_an_exit(site):
+    """Real pyslurm ends the process that imports it here."""
+    conf = site.cluster.write("bad.conf", "NoSuchKey=1\n")
+    assert "scontrol failed" in str(site.evaluate("slurmkit.jobs()", f"SLURM_CONF={conf}"))
+
+
+BROKEN = {
+    "exits": "import os; os._exit(1)",
+    "exits-quietly": "import os; os._exit(0)",
+    "crashes": "import os; os.abort()",
+    "lacks-its-library": "raise ImportError('libslurmfull.so')",
+    "is-for-another-release": "__version__ = '19.5.0'",
+    "hangs": "import time; time.sleep(900)",
+}
+
+
+def test_a_broken_pyslurm_gives_way_to_the_commands(site):
+    for name, code in list(BROKEN.items())[: None if site.cluster.version == "26.05" else 1]:
+        site.cluster.write(f"{name}/pyslurm/__init__.py", code)
+        call = "setattr(sys.modules[pyslurm.__module__], 'TIMEOUT_SECONDS', 2), slurmkit.jobs(), jobs._pyslurm_failures"
+        _, jobs, failures = evaluate(site.cluster, call, f"PYTHONPATH=/job/{name}")
+        assert jobs == list(site.jobs.values()) and len(failures) == 1, name

@@ -1,0 +1,165 @@
+"""The whole-node scan: C against its twin, both against psutil, and C under AddressSanitizer."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmkit.host import Host
+from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_tasks, unpack_cgroups, unpack_tasks
+from slurmkit.host.topology import in_slurm_order, read_sockets
+from tests.host.test_readers import both, needs_c
+from tests.monitor.machines import topology_files
+from tests.replay import write_tree
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="/proc is Linux's")
+READER = Path(__file__).parents[2] / "c_ext/reader"
+
+noise = st.binary(max_size=40) | st.text("01 ()-\n\0R", max_size=60).map(str.encode)
+number = st.sampled_from([b"0", b"-1", b"", b"9" * 18, b"9" * 19, b"1x", b"7" * 2100])
+
+
+@st.composite
+def stat_lines(draw):
+    fields = [b"R", *(b"%d" % i for i in range(4, 53))]
+    for _ in range(draw(st.integers(0, 2))):
+        fields[draw(st.integers(0, 49))] = draw(number | noise)
+    line = b"1 (%s) %s\n" % (draw(noise), b" ".join(fields))
+    return draw(st.just(line) | st.just(line) | st.integers(0, len(line)).map(lambda cut: line[:cut]) | noise)
+
+
+STAT_FILES = [f"/proc/{name}/stat" for name in ("1", "1/task/1", "1/task/9", "1/task/x", "22", "0", "self", "9" * 40)]
+proc_trees = st.dictionaries(st.sampled_from(STAT_FILES), stat_lines(), min_size=1)
+
+CONTENTS = {
+    "cgroup.procs": [b"1\n22\n", b"0\n", b"", b"5\n" * 9000, b"-3\nx\n4"],
+    "cpuset.cpus": [b"0-3\n", b"\n"],
+    "cpuset.cpus.effective": [b"0-1\n", b""],
+    "cpu.stat": [b"usage_usec 12\nuser_usec 1\n", b"nr_periods 0\n", b"usage_usec\n"],
+    "cpuacct.usage": [b"123456\n", b"9" * 19],
+    "memory.stat": [b"anon 1\nfile 2\nshmem 3\n", b"rss 9\ntotal_cache 5\ntotal_rss 4\ntotal_shmem 1\n"],
+}
+NAMES = ["slurm", "n1_slurmstepd.scope", "job_7", "step_0", "user", "task_0", "other", "\udcff\n", "x" * 255, "d/" * 25]
+
+
+@st.composite
+def cgroup_trees(draw):
+    files = {}
+    for names in draw(st.lists(st.lists(st.sampled_from(NAMES), min_size=1, max_size=4), min_size=1, max_size=4)):
+        for name in draw(st.sets(st.sampled_from(list(CONTENTS)), min_size=1)):
+            files["/".join(["/cg", *names, name])] = draw(st.sampled_from(CONTENTS[name]) | noise)
+    return files
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    """The C scan as a program of its own, which any bad access, overflow or leak ends."""
+    if not shutil.which("cc"):
+        pytest.skip("no C compiler")
+    program = tmp_path_factory.mktemp("asan") / "scan"
+    flags = ["-g", "-O1", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    sources = [Path(__file__).with_name("scan_driver.c"), *READER.glob("*.c")]
+    subprocess.run(["cc", *flags, f"-I{READER}", *sources, "-o", program], check=True, timeout=300)
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as driver:
+
+        def scan(kind, path):
+            print(f"{kind}{path}", file=driver.stdin, flush=True)
+            line = driver.stdout.readline()
+            assert line, "the sanitizer stopped the scan"
+            return bytes.fromhex(line)
+
+        yield scan
+    assert driver.returncode == 0
+
+
+@needs_c
+@given(proc_trees)
+def test_tasks_are_alike_in_c_under_the_sanitizer_and_in_the_twin(sanitized, files):
+    with tempfile.TemporaryDirectory() as root:
+        write_tree(root, files)
+        twin = scan_tasks(Host(root, native=False))
+        assert unpack_tasks(sanitized("t", f"{root}/proc")) == scan_tasks(Host(root, native=True)) == twin
+
+
+@needs_c
+@given(cgroup_trees())
+def test_cgroups_are_alike_in_c_under_the_sanitizer_and_in_the_twin(sanitized, files):
+    with tempfile.TemporaryDirectory() as root:
+        write_tree(root, files)
+        twin = scan_cgroups(Host(root, native=False), "/cg")
+        assert list(unpack_cgroups(sanitized("c", f"{root}/cg"))) == scan_cgroups(Host(root, True), "/cg") == twin
+
+
+THREE_THREADS = """
+import os, signal, sys, threading
+os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+for _ in range(2):
+    threading.Thread(target=signal.pause).start()
+with open("/proc/self/comm", "wb") as comm:
+    comm.write(b") R 1 (\\xff\\n")
+sum(range(3_000_000))
+os.kill(os.getpid(), signal.SIGSTOP)
+"""
+
+
+@both
+def test_a_real_process_reads_as_psutil_reads_it(native):
+    with subprocess.Popen([sys.executable, "-c", THREE_THREADS]) as child:
+        try:
+            os.waitpid(child.pid, os.WUNTRACED)
+            process, *threads = (task for task in scan_tasks(Host(native=native)) if task.pid == child.pid)
+            peer = psutil.Process(child.pid)
+            assert (process.name, process.state, process.threads) == (b") R 1 (\xff\n", b"T", 3)
+            assert (process.parent, process.uid, process.session) == (os.getpid(), os.geteuid(), os.getsid(0))
+            assert {thread.tid for thread in threads} == {thread.id for thread in peer.threads()}
+            assert {thread.cpu for thread in threads} == {max(os.sched_getaffinity(0))}
+            assert process.ticks == round(sum(peer.cpu_times()[:2]) * os.sysconf("SC_CLK_TCK"))
+            assert process.rss_pages * os.sysconf("SC_PAGE_SIZE") == pytest.approx(peer.memory_info().rss, rel=0.5)
+        finally:
+            child.kill()
+
+
+@both
+def test_processes_that_vanish_are_left_out_and_nothing_leaks(native):
+    with subprocess.Popen(["sh", "-c", "while :; do /bin/true & /bin/true; wait; done"]) as churn:
+        try:
+            descriptors = psutil.Process().num_fds()
+            for _ in range(100):
+                tasks = scan_tasks(Host(native=native))
+                assert {task.name for task in tasks if task.parent == churn.pid} <= {b"sh", b"true"}
+                assert churn.pid in (task.pid for task in tasks)
+            assert psutil.Process().num_fds() == descriptors
+        finally:
+            churn.kill()
+
+
+def test_mounts_of_a_hybrid_machine(tmp_path):
+    lines = ("/u - cgroup2 x rw", "/c\\040s - cgroup x rw,cpuset", "/f - cgroup x rw,freezer", "/d - cgroup x devices")
+    write_tree(tmp_path, {"/proc/self/mountinfo": "".join(f"1 0 0:1 / {line}\n" for line in lines)})
+    assert cgroup_mounts(Host(str(tmp_path))) == ["/f", "/c s", "/u"]
+
+
+@pytest.mark.parametrize(
+    "sockets",
+    [
+        [[[0, 4], [1, 5]], [[2, 6], [3, 7]]],  # second threads last
+        [[[0, 4], [2, 6]], [[1, 5], [3, 7]]],  # sockets take turns
+        [[[0, 1], [2, 3], [4], [5]]],  # two kinds of core
+    ],
+)
+def test_slurm_counts_by_socket_then_core_then_thread(tmp_path, sockets):
+    write_tree(tmp_path, topology_files(sockets))
+    assert read_sockets(Host(str(tmp_path))) == sockets
+
+
+def test_numa_nodes_within_a_socket_come_before_core_numbers(tmp_path):
+    numa = {f"/sys/devices/system/node/node{node}/cpulist": cpus for node, cpus in enumerate(["0,2\n", "1,3\n"])}
+    write_tree(tmp_path, topology_files([[[0], [1], [2], [3]]]) | numa)
+    assert in_slurm_order(read_sockets(Host(str(tmp_path)))) == [0, 2, 1, 3]
