@@ -7,7 +7,6 @@ import shlex
 import sys
 
 import click
-from rich.padding import Padding
 from rich.text import Text
 
 import slurmkit
@@ -35,7 +34,7 @@ def _show(report: StepsReport) -> None:
         command = waiting.command and shlex.join(waiting.command)
         for label, text in (("command", command), ("likely cause", waiting.cause), ("fix", waiting.fix)):
             if text:
-                console.print(Padding.indent(Text(f"{label}: {to_text(text)}"), 2))
+                console.print(Text(f"  {label}: {to_text(text)}"), soft_wrap=True)
     if not report.waiting:
         console.print("No srun is waiting.")
 

@@ -113,7 +113,7 @@ class View:
         yield from draw_map(node, jobs, width, self.shades)
 
     def legend(self) -> Text:
-        return Text(f"load {self.shades} 0-100%   ~ not enforced by a cpuset   ? unknown", "dim")
+        return Text(f"map: Linux CPU, job, load {self.shades}   ~ not held by a cpuset   ? unknown", "dim")
 
     def lines(self, report: Report, width: int, detail: int, most: int | None, maps: bool = True) -> Iterator[Text]:
         """`most` limits the processes shown of each step."""

@@ -95,9 +95,9 @@ def _blockers(job: Job, resource: str, request: Request, holders: Sequence[Holde
 
 def _fix(short_of: list[str], request: Request, release: tuple[int, int], steps: str) -> tuple[list[str], str]:
     if release >= BLOCKS_NOTHING_FROM:
-        shares = {CPUS: "--exact with -n and -c", MEMORY: "--mem", GPUS: "--gres"}
-        split = ", ".join(shares[resource] for resource in short_of)
-        return ["--overlap"], f"add --overlap to this srun to share them, or give each step its own part with {split}"
+        shares = {CPUS: "--exact -n N", MEMORY: "--mem=SIZE", GPUS: "--gres=gpu:N"}
+        split = " ".join(shares[resource] for resource in short_of)
+        return ["--overlap"], f"add --overlap to it, or give each step its own part: {split}"
     flags = ["--overlap"] * (not request.overlap) + ["--mem=0"] * (MEMORY in short_of)
     flags += ["--gres=none"] * (GPUS in short_of)
     fix = f"add {' '.join(flags)} to " + (f"the srun that needs no GPU, this or {steps}" if GPUS in short_of else "it")

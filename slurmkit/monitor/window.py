@@ -115,7 +115,7 @@ class Window:
         busy = max((cpus for cpus in (counted, summed) if cpus is not None), default=None)
         same_steps = all({*f.steps.values()} == {*steps.values()} for _, f in sightings)
         owners = (census.processes[pid].uid for pid in seen)
-        tasks = [pid for pid in measured if census.processes[pid].parent not in steps and steps[pid] != "extern"]
+        tasks = [pid for pid in seen if census.processes[pid].parent not in steps and steps[pid] != "extern"]
         memory = footprint.memory
         shared = max(memory.shared_bytes, 0) if memory else 0
         return JobUsage(

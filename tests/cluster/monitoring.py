@@ -22,13 +22,18 @@ HIDEPID = """#!/bin/bash
 exec unshare --mount bash -c 'mount -t proc -o hidepid=$0 proc /proc
   exec setpriv --reuid=$1 --regid=$1 --init-groups "${@:2}"' "$@"
 """
-# The slurmkit command, held between loading and running until the file /tmp/go exists.
+# The slurmkit command, held between loading and running until /tmp/go exists. It says when it has measured.
 GATED = """#!/opt/venv/bin/python
 import os, time
-import slurmkit.cli.group, slurmkit.cli.top, slurmkit.host.scan_twin
+import slurmkit.cli.group, slurmkit.cli.top, slurmkit.cli.top_live, slurmkit.host.scan_twin
 open(f"/tmp/loaded.{os.getpid()}", "w").close()
 while not os.path.exists("/tmp/go"):
     time.sleep(0.5)
+survey = slurmkit.cli.top.Survey
+def finish(self, wait=survey.finish):
+    wait(self)
+    open(f"/tmp/looked.{os.getpid()}", "w").close()
+survey.finish = finish
 slurmkit.cli.main()
 """
 PROGRAMS = {"spin": SPIN, "gated": GATED, "afar": AFAR, "hidepid": HIDEPID}
@@ -95,7 +100,7 @@ def clear(cluster):
 
 
 def report(cluster, command, user="user1"):
-    done = cluster.run(f"{command} --json", user=user, check=False, timeout=300)
+    done = cluster.run(f"{command} --json", user=user, check=False, timeout=900)
     assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
     return json.loads(done.stdout) | {"status": done.returncode, "stderr": done.stderr}
 
@@ -112,19 +117,27 @@ def numbers(cpu_list):
     return [int(number) for number in expand_hostlist(f"[{cpu_list.strip()}]")]
 
 
-def scontrol_cpu_ids(cluster, job_id):
-    shown = cluster.run(f"scontrol -d show job {job_id}", user="root").stdout
+def cpu_ids_in(shown):
     lines = re.findall(r"^     Nodes=(\S+) CPU_IDs=(\S+)", shown, re.M)
     return {node: numbers(ids) for nodes, ids in lines for node in expand_hostlist(nodes)}
+
+
+def scontrol_cpu_ids(cluster, job_id):
+    return cpu_ids_in(cluster.run(f"scontrol -d show job {job_id}", user="root").stdout)
+
+
+def pids_in(listing, node):
+    found = {}
+    for pid, job_id, step in re.findall(r"^(\d+) +(\d+) +(\w+)", listing, re.M):
+        found.setdefault((int(job_id), node), {})[int(pid)] = step
+    return found
 
 
 def slurms_pids(cluster, nodes):
     """{(job id, node): {PID: step}}, as slurmstepd has them."""
     found = {}
     for node in nodes:
-        listing = cluster.run(f"scontrol listpids '*' {node}", user="root", check=False).stdout
-        for pid, job_id, step in re.findall(r"^(\d+) +(\d+) +(\w+)", listing, re.M):
-            found.setdefault((int(job_id), node), {})[int(pid)] = step
+        found |= pids_in(cluster.run(f"scontrol listpids '*' {node}", user="root", check=False).stdout, node)
     return found
 
 

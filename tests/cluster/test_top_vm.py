@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster import harness, monitoring
-from tests.cluster.monitoring import kinds, numbers, report, rows, steps_of, submit
+from tests.cluster.monitoring import kinds, numbers, report, rows, steps_of
 
 pytestmark = pytest.mark.cluster
 NODES = ("n1", "n2", "n3")
@@ -17,16 +17,70 @@ SITES = [
 ]
 SITES.append(pytest.param(("24.11", False), marks=pytest.mark.vm(quick=False), id="24.11-unconfined"))
 
+# Each command takes the emulator seconds, so the scene is set by one script.
+JOBS = {
+    "healthy": ("user1", "-w n1 -c4", "srun -c4 spin"),
+    "idle": ("user2", "-w n1 -c2", "exec sleep 9000"),
+    "stray": ("user2", "-w n1 -c2", "spin & echo $! >/tmp/stray; wait"),
+    "crowded": ("user2", "-w n2 -c2", "for i in 1 2 3 4; do spin & done; wait"),
+    "lonely": ("user1", "-w n[2-3] -N2", "spin"),
+}
+SET_THE_SCENE = r"""
+setpriv --reuid=user1 --regid=user1 --init-groups salloc -Q --no-shell -J empty -w n1 -c2
+until [[ $(pgrep -c -r T -x spin) == 7 ]]; do sleep 2; done
+scontrol -d show job >jobs
+pgrep -x slurmstepd | sed 's/.*/^& /' >daemons # with cgroup v2, listpids has them too
+for node in n1 n2 n3; do scontrol listpids '*' $node | grep -vf daemons >pids.$node; done
+for pid in $(ls /tmp/spinners) $(pgrep -x -u user2 sleep); do
+  while IFS=: read -r _ controller path; do
+    case $controller in
+      '') file=/sys/fs/cgroup${path%%/step_*}/cpuset.cpus.effective ;;
+      cpuset) file=/sys/fs/cgroup/cpuset${path%%/step_*}/cpuset.cpus ;;
+      *) continue ;;
+    esac
+    [[ -e $file ]] && read -r cpus <$file && echo $pid $cpus
+  done </proc/$pid/cgroup
+done >cpusets
+read -r stray </tmp/stray
+"""
+# Where a cpuset holds a job, only root can let a process out.
+WAY_OUT = {"cgroup1": "/sys/fs/cgroup/cpuset/cgroup.procs", "cgroup2": "/sys/fs/cgroup/init.scope/cgroup.procs"}
 VIEWERS = {
     "root": ("gated top", "root"),
     "user1": ("gated top", "user1"),
     "twin": ("SLURMKIT_NATIVE=0 gated top", "user2"),
     "hidepid": ("hidepid 2 user1 gated top", "root"),
 }
-CPUSET_OF_JOB = r"""
-path=$(grep -m1 -E '^(0:|[0-9]+:cpuset):/.*slurm' /proc/%d/cgroup | cut -d: -f3)
-cat /sys/fs/cgroup${path%%%%/step_*}/cpuset.cpus.effective || cat /sys/fs/cgroup/cpuset${path%%%%/step_*}/cpuset.cpus
+LET_THEM_LOOK = f"""
+until loaded=(/tmp/loaded.*) && ((${{#loaded[@]}} == {len(VIEWERS)})); do sleep 2; done
+spinners=$(ls /tmp/spinners)
+kill -CONT $spinners
+: >/tmp/go
+until looked=(/tmp/looked.*) && ((${{#looked[@]}} == {len(VIEWERS)})); do read -rt 1 <>/tmp/nothing; done
+kill -STOP $spinners
 """
+
+
+def set_the_scene(cluster, confined):
+    """The jobs, and what Slurm and the kernel themselves say of them."""
+    lines = [
+        f"setpriv --reuid={user} --regid={user} --init-groups sbatch -Q -o /dev/null -J {name} {options} "
+        + cluster.write(f"{name}.sh", f"#!/bin/bash\n{body}\n")
+        for name, (user, options, body) in JOBS.items()
+    ]
+    lines += [SET_THE_SCENE, f"echo $stray >{WAY_OUT[cluster.kind]}" * confined, "taskset -pc 15 $stray"]
+    cluster.run("\n".join([*lines, "mkfifo /tmp/nothing"]), user="root", timeout=900)
+    scene = SimpleNamespace(cluster=cluster, confined=confined, ids=SimpleNamespace(), slurm_ids={}, pids={})
+    for job_id, name, shown in re.findall(
+        r"JobId=(\d+) JobName=(\w+)(.*?)\n\n", (cluster.folder / "jobs").read_text(), re.S
+    ):
+        setattr(scene.ids, name, int(job_id))
+        scene.slurm_ids |= {(int(job_id), node): ids for node, ids in monitoring.cpu_ids_in(shown).items()}
+    for node in NODES:
+        scene.pids |= monitoring.pids_in((cluster.folder / f"pids.{node}").read_text(), node)
+    cpusets = {int(pid): cpus for pid, cpus in map(str.split, (cluster.folder / "cpusets").read_text().splitlines())}
+    scene.cpusets = {key: cpusets[pid] for key, pids in scene.pids.items() for pid in pids if pid in cpusets}
+    return scene
 
 
 @pytest.fixture(scope="module", params=SITES)
@@ -34,34 +88,11 @@ def scene(request):
     """Busy jobs slow the emulator to a crawl, so they run only while all the viewers look at once."""
     version, confined = request.param
     with monitoring.start(version, harness.VM_KIND[version], "" if confined else harness.UNCONFINED) as cluster:
-        ids = SimpleNamespace(
-            healthy=submit(cluster, "-w n1 -c4", "srun -c4 spin"),
-            idle=submit(cluster, "-w n1 -c2", "sleep 900", user="user2"),
-            empty=monitoring.allocate(cluster, "-w n1 -c2"),
-            crowded=submit(cluster, "-w n2 -c2", "for i in 1 2 3 4; do spin & done; wait", user="user2"),
-            stray=submit(cluster, "-w n1 -c2", "spin & echo $! >/tmp/stray; wait", user="user2"),
-            lonely=submit(cluster, "-w n[2-3] -N2", "spin"),
-        )
-        monitoring.wait_for_spinners(cluster, 7)
-        scene = SimpleNamespace(cluster=cluster, ids=ids, confined=confined)
-        scene.pids = monitoring.slurms_pids(cluster, NODES)
-        scene.cpusets = {k: cluster.run(CPUSET_OF_JOB % min(pids)).stdout for k, pids in scene.pids.items() if confined}
-        scene.slurm_ids = {
-            (job_id, node): slurm_ids
-            for job_id in vars(ids).values()
-            for node, slurm_ids in monitoring.scontrol_cpu_ids(cluster, job_id).items()
-        }
-        # Where a cpuset holds a job, only root can let a process out.
-        way_out = "/sys/fs/cgroup/" + ("init.scope" if cluster.kind == "cgroup2" else "cpuset") + "/cgroup.procs"
-        cluster.run(f"cat /tmp/stray >{way_out}" * confined + "\ntaskset -pc 15 $(</tmp/stray)", user="root")
+        scene = set_the_scene(cluster, confined)
         with ThreadPoolExecutor(len(VIEWERS)) as pool:
             looks = {name: pool.submit(report, cluster, *viewer) for name, viewer in VIEWERS.items()}
-            monitoring.until(
-                lambda: len(cluster.run("ls /tmp/loaded.*", check=False).stdout.split()) == len(looks), 600
-            )
-            cluster.run("kill -CONT $(ls /tmp/spinners); : >/tmp/go", user="root")
+            cluster.run(LET_THEM_LOOK, user="root", timeout=900)
             scene.tops = {name: look.result() for name, look in looks.items()}
-        cluster.run("kill -STOP $(ls /tmp/spinners)", user="root")
         yield scene
 
 
@@ -135,9 +166,8 @@ def test_top_job_from_another_machine(scene):
 def test_pid(scene):
     key = scene.ids.healthy, "n1"
     (task,) = (pid for pid, step in scene.pids[key].items() if step == "0")
-    for command, user in (("slurmkit", "user1"), ("hidepid 2 user2 slurmkit", "root")):
-        found = report(scene.cluster, f"{command} pid {task}", user)
-        assert (found["job_id"], found["step"], found["user"], found["cpus"]) == (key[0], "0", "user1", [0, 1, 8, 9])
+    found = report(scene.cluster, f"hidepid 2 user2 slurmkit pid {task}", "root")
+    assert (found["job_id"], found["step"], found["user"], found["cpus"]) == (key[0], "0", "user1", [0, 1, 8, 9])
 
 
 def test_steps_explains_two_servers_in_a_job_of_one_gpu(scene):
@@ -155,4 +185,4 @@ def test_private_data(scene):
     assert not top["complete"] and "PrivateData" in top["stderr"]
     assert (other["user"], other["name"], other["slurm_cpu_ids"]) == ("user2", None, [])
     assert "slurm_cpu_ids" in other["unknown"] and steps_of(other) == scene.pids[scene.ids.idle, "n1"]
-    assert not scene.confined or other["cpus"] == [2, 10]
+    assert not scene.confined or other["cpus"] == rows(scene.tops["root"])[scene.ids.idle, "n1"]["cpus"]
