@@ -1,17 +1,14 @@
 """Times the whole-node scan beside psutil, ps and a bare C loop, on 500 to 5,000 processes in 100 real jobs.
 
-As root, from the top of the checkout:  python -m benchmarks.scan [wide|cgroup2]
+As root, from the top of the checkout:  python -m benchmarks.scan
 """
 
-import sys
 from pathlib import Path
 
 from tests.cluster import harness, monitoring
 
 JOBS = 100
 SIZES = (500, 1000, 2500, 5000)
-# The VM has 24 cores in all, so its jobs must share them.
-SHARED_CORES = "sed -i '/^PartitionName/s/$/ OverSubscribe=FORCE:8/' /etc/slurm/slurm.conf"
 # Each line that it reads is how many processes the job should have, counting this shell.
 JOB = """
 mkfifo /tmp/orders/$SLURM_JOB_ID
@@ -23,9 +20,8 @@ done
 """
 
 
-def main(kind="wide"):
-    setup = "mkdir -m 777 /tmp/orders\n" + SHARED_CORES * (kind != "wide")
-    with monitoring.start(harness.VERSIONS[-1], kind, setup) as cluster:
+def main():
+    with monitoring.start(harness.VERSIONS[-1], setup="mkdir -m 777 /tmp/orders") as cluster:
         cluster.write("measure.py", Path(__file__).with_name("scan_measure.py").read_text())
         monitoring.submit(cluster, f"--array=1-{JOBS} --mem=60M", JOB)
         monitoring.until(lambda: len(cluster.run("ls /tmp/orders").stdout.split()) == JOBS, 900)
@@ -36,4 +32,4 @@ def main(kind="wide"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

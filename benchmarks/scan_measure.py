@@ -12,7 +12,6 @@ import time
 import psutil
 
 from slurmkit.host import Host
-from slurmkit.host.scan import cgroup_mounts, scan_cgroups
 from slurmkit.monitor.census import take_census
 
 ROUNDS = 7
@@ -31,7 +30,7 @@ FACTS = ["name", "ppid", "uids", "status", "num_threads", "cpu_num", "cpu_times"
 
 
 def with_psutil():
-    """The job of each process, and its facts. psutil has no cgroups, and no CPU for each thread."""
+    """The job of each process, and its facts. psutil has no CPU for each thread, so it reads their times."""
     facts, jobs = {}, {}
     for process in psutil.process_iter(FACTS):
         with contextlib.suppress(psutil.Error, OSError):
@@ -53,11 +52,6 @@ def bare_loop(host):
     paths = [b"/proc/%d/stat" % pid for pid in census.processes]
     paths += [b"/proc/%d/task/%d/stat" % (t.pid, t.tid) for threads in census.threads.values() for t in threads]
     paths += [b"/proc/%d/cmdline" % pid for footprint in census.footprints for pid in footprint.daemons]
-    for mount in cgroup_mounts(host):
-        for group in scan_cgroups(host, mount):
-            names = [b"cgroup.procs", *[b"cpuset.cpus", b"cpuset.cpus.effective"] * bool(group.cpuset)]
-            names += [b"cpu.stat", b"memory.stat"] * (group.cpu_microseconds >= 0)
-            paths += [mount.encode() + group.path + b"/" + name for name in names]
     with tempfile.NamedTemporaryFile() as library:
         subprocess.run(
             ["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", library.name], input=BARE_LOOP.encode(), check=True

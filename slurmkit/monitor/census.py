@@ -82,10 +82,11 @@ def _follow_tree(census: Census, daemons: dict[int, Owner], slurmds: list[Task])
     shared = {0, 1, *(process.session for process in slurmds)}
     sessions = {processes[pid].session: owner for pid, owner in daemons.items() if processes[pid].session not in shared}
     # A parent comes before its children, even after PIDs have wrapped around.
-    for process in sorted((p for p in processes.values() if p.pid not in owners), key=attrgetter("start_ticks")):
-        if owner := owners.get(process.parent) or sessions.get(process.session):
-            owners[process.pid] = owner
-            owner[0].steps[process.pid] = owner[1]
+    for process in sorted(processes.values(), key=attrgetter("start_ticks")):
+        pid = process.pid
+        if pid not in owners and (owner := owners.get(process.parent) or sessions.get(process.session)):
+            owners[pid] = owner
+            owner[0].steps[pid] = owner[1]
 
 
 def _ask_slurmstepds(census: Census, listening: dict[tuple[int, str], set[str]]) -> None:
@@ -127,7 +128,7 @@ def take_census(host: Host) -> Census:
     _follow_tree(census, _place_daemons(host, census, [d for d in daemons if d.name != SLURMD], listening), slurmds)
 
     for footprint in census.footprints:
-        for pid in footprint.steps.keys() - census.processes.keys():
+        for pid in [pid for pid in footprint.steps if pid not in census.processes]:
             # It has ended, or /proc hides it. Asking for its affinity tells which.
             if census.sees_slurm or not host.affinity(pid):
                 del footprint.steps[pid]

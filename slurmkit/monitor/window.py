@@ -86,7 +86,7 @@ class Window:
                     yield ActiveThread(pid, thread.cpu, read_affinity(self.host, pid, thread.tid))
 
     def _runnable(self, census: Census, footprint: Footprint) -> int:
-        pids = footprint.steps.keys() & census.processes.keys() - {self.observer}
+        pids = (pid for pid in footprint.steps if pid in census.processes and pid != self.observer)
         return sum(thread.state == RUNNABLE for pid in pids for thread in _threads(census, pid))
 
     def _counted(self, sightings: list[Sighting]) -> float | None:

@@ -26,7 +26,9 @@ class Unframer:
         """(node, message) if this line completes one."""
         text = line.decode(errors="replace").strip()
         if not (found := _LINE.search(text)):
-            self._other = [*self._other, printable(text)[:200]][-2:] if text else self._other
+            # srun's last words are that a task exited, which must not crowd out the task's reason.
+            if text and not (self._other and "Exited with exit code" in text):
+                self._other = [*self._other, printable(text)[:200]][-2:]
             return None
         self._pieces.setdefault(found[1], []).append(found[3])
         return (found[1], "".join(self._pieces.pop(found[1]))) if found[2] == "." else None

@@ -223,15 +223,16 @@ def test_names_reach_the_terminal_and_json_as_text(cluster):
 def test_jobs_and_processes_that_come_and_go_make_no_wrong_row(cluster):
     churning = submit(cluster, "-w n1", "while :; do /bin/true; done", user="user2")
     brief = submit(cluster, "-w n2 --array=1-60%3", "sleep 0.4")
-    monitoring.wait_for_processes(cluster, "sleep", 1)
+    monitoring.wait_for_processes(cluster, "slurm_script", 2)
     for _ in range(5):
         top = report(cluster, "slurmkit top --window 0.3")
         for row in top["jobs"]:
             user, node = ("user2", "n1") if row["job_id"] == churning else ("user1", "n2")
             assert (row["user"], row["node"]) == (user, node) and row["job_id"] >= min(churning, brief)
-            assert {p["name"] for p in row["processes"]} <= {"slurm_script", "slurmstepd", "true", "sleep"}
+            assert ("sleep" if user == "user2" else "true") not in {p["name"] for p in row["processes"]}
         assert len(rows(top)) == len(top["jobs"]) and top["complete"]
-        assert "idle" not in kinds(rows(top)[churning, "n1"])
+    # Its time is all in children that are gone before any look.
+    until(lambda: rows(report(cluster, TOP))[churning, "n1"]["busy_cpus"] > 0.05)
 
 
 @on_one_release
