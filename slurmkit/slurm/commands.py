@@ -20,9 +20,12 @@ def run(
     timeout: float = TIMEOUT_SECONDS,
     env: Mapping[str, str] | None = None,
     stdin: str = "",
+    time_format: str | None = None,
 ) -> str:
     """What the command printed. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone."""
     kept = {k: v for k, v in (os.environ if env is None else env).items() if not k.startswith(_PREFERENCES)}
+    if time_format:
+        kept["SLURM_TIME_FORMAT"] = time_format
     try:
         done = subprocess.run(
             argv, input=os.fsencode(stdin), capture_output=True, timeout=timeout, env=kept, check=False
