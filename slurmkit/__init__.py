@@ -14,6 +14,8 @@ __all__ = [
     "expand_hostlist",
     "explain",
     "gpus",
+    "job",
+    "jobs",
     "limit_threads",
     "memory",
     "parse_cpus_per_node",
@@ -31,6 +33,8 @@ _HOMES = {
     "expand_hostlist": "notation.hostlist",
     "explain": "sizing.explain",
     "gpus": "sizing.gpus",
+    "job": "slurm.jobs",
+    "jobs": "slurm.jobs",
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
     "parse_cpus_per_node": "notation.counts",
@@ -51,6 +55,7 @@ if TYPE_CHECKING:
     from slurmkit.sizing.memory import memory
     from slurmkit.sizing.threads import limit_threads
     from slurmkit.sizing.workers import workers
+    from slurmkit.slurm.jobs import job, jobs
 else:
 
     def __getattr__(name):

@@ -51,7 +51,7 @@ def record(cluster, jobs):
     folder = FIXTURES / cluster.version
     folder.mkdir(exist_ok=True)
     (folder / "jobs.json").write_text(json.dumps(jobs, sort_keys=True) + "\n")
-    for name in cluster.run("ls /var/log/slurm", user="root").stdout.split():
+    for name in cluster.run("cd /var/log/slurm; ls *.log", user="root").stdout.split():
         lines = cluster.run(f"cat /var/log/slurm/{name}", user="root").stdout.splitlines(keepends=True)
         kept = [line for line in lines if re.search(r"Job|JOB|job|\.batch|[Nn]odes? n", line) and "Invalid" not in line]
         (folder / name).write_text("".join(kept))
