@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Allocation",
+    "Executor",
     "Explanation",
     "SlurmkitError",
     "allocation",
@@ -24,6 +25,7 @@ __all__ = [
 # These load on first use, so that `cpus()` costs a job script next to nothing.
 _HOMES = {
     "Allocation": "sizing.allocation",
+    "Executor": "pool.executor",
     "Explanation": "sizing.explain",
     "allocation": "sizing.allocation",
     "clean_env": "sizing.clean_env",
@@ -40,6 +42,7 @@ TYPE_CHECKING = False  # importing `typing` for this would take longer than all 
 if TYPE_CHECKING:
     from slurmkit.notation.counts import parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist
+    from slurmkit.pool.executor import Executor
     from slurmkit.sizing.allocation import Allocation, allocation
     from slurmkit.sizing.clean_env import clean_env
     from slurmkit.sizing.explain import Explanation, explain

@@ -13,6 +13,7 @@ from slurmkit.cli.counts import remark
 
 # Each command's module, imported only when that command runs.
 COMMANDS = dict.fromkeys(("explain", "cpus", "memory", "gpus", "workers", "env"), "sizing")
+COMMANDS |= {"run": "run"}
 
 
 class LazyGroup(click.Group):
