@@ -12,7 +12,7 @@ from slurmkit.sizing.place import BATCH, EXTERN, INTERACTIVE, SALLOC, SLURM_22_0
 
 SALLOC_MESSAGE = "This salloc shell is not inside the job, so it has 1 CPU."
 SALLOC_FIX = "Start the program with srun. `slurmkit cpus --job` prints the job's total."
-_THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _CPUS_OPTION = re.compile(r"\0(-c\0?\d|--cpus-per-t)")
 
 
@@ -27,14 +27,15 @@ class Advice:
 
 
 def _other_nodes(place: Place, job: Allocation | None, cpus: dict[str, int]) -> Advice | None:
-    if place.context not in (BATCH, INTERACTIVE, EXTERN) or not job or len(job.nodes) < 2 or "ranks" in cpus:
+    has_only_a_share = "ranks" in cpus or "worker" in cpus
+    if place.context not in (BATCH, INTERACTIVE, EXTERN) or not job or len(job.nodes) < 2 or has_only_a_share:
         return None
     others = [count for name, count in job.nodes.items() if name != place.node()]
     return Advice(
         "other_nodes",
         f"The job has {sum(others)} CPUs on {len(others)} other node{'s' * (len(others) > 1)}, "
         "which a pool of local processes cannot reach.",
-        "Ask for one node with -N1, or start the program on every node with `srun --ntasks-per-node=1`.",
+        "Use slurmkit.Executor, which runs tasks on every node, or ask for one node with -N1.",
     )
 
 
@@ -72,7 +73,7 @@ def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Advice | None:
     if cpus.get("affinity", entitled) * 2 > entitled:
         return None
     message = f"This process may run on only {cpus['affinity']} of its {entitled} CPUs."
-    binding = [name for name in _THREAD_BINDING if own.text(name).lower() not in ("", "false", "disabled", "none")]
+    binding = [name for name in THREAD_BINDING if own.text(name).lower() not in ("", "false", "disabled", "none")]
     if binding:
         cause = f"{binding[0]}={quoted(own.text(binding[0]))} pins the main thread once OpenMP loads."
         fix = f"Unset {binding[0]}, or count CPUs and start workers before importing an OpenMP library."

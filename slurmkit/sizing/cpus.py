@@ -6,7 +6,7 @@ import os
 
 from slurmkit.host import CPUSET, QUOTA, Host
 from slurmkit.sizing.place import NONE, SALLOC, SLURM_22_05, STEP, Place, het_suffixes, locate
-from slurmkit.sizing.ranks import local_ranks
+from slurmkit.sizing.ranks import local_ranks, worker_share
 from slurmkit.sizing.variables import Variables
 
 TYPE_CHECKING = False
@@ -106,6 +106,8 @@ def cpu_bounds(place: Place, physical: bool = False) -> list[Bound]:
         pool = min(value for _, value, _ in bounds)
         counted_by = " and ".join(ranks.variables)
         bounds.insert(0, ("ranks", pool // ranks.count, f"{pool} CPUs for {ranks.count} ranks, by {counted_by}"))
+    if worker := worker_share(place):
+        bounds.insert(0, ("worker", worker[0] // worker[2], "this worker's share of an Executor"))
 
     if affinity:
         bounds.append(("affinity", len(affinity), "the CPUs that this thread may run on"))

@@ -8,7 +8,7 @@ from slurmkit.notation import whole_number
 from slurmkit.sizing.cpus import decide, here
 from slurmkit.sizing.gpus import granted_gpus
 from slurmkit.sizing.place import SALLOC, STEP, Place
-from slurmkit.sizing.ranks import local_ranks
+from slurmkit.sizing.ranks import local_ranks, worker_share
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ def memory_bounds(place: Place) -> list[Bound]:
     limits = host.read("/proc/self/limits")
     bounds = [("cgroup", *limit) for limit in host.cgroup_limits(MEMORY, MEMORY) if limit]
     bounds += _granted(place, limits)
+    if worker := worker_share(place):
+        bounds.append(("worker", worker[1], "this worker's share of an Executor"))
     for name, flag in (("address space", "-v"), ("data size", "-d")):
         if value := _ulimit(limits, name, hard=False):
             bounds.append(("process", value, f"ulimit {flag}"))
@@ -60,6 +62,8 @@ def memory_bounds(place: Place) -> list[Bound]:
 
 def memory_share(place: Place) -> int:
     """The bytes that this task or rank and its children may use, if its siblings use as much."""
+    if worker := worker_share(place):
+        return worker[1] // worker[2]
     # Each child gets a `ulimit -v` of its own, so that limit is not spent by adding workers.
     shared = min(value for name, value, _ in memory_bounds(place) if name != "process")
     return shared // (place.local_tasks() * local_ranks(place).count)

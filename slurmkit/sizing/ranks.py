@@ -1,7 +1,8 @@
-"""Ranks that mpirun or torchrun started inside one task, and that therefore split its share."""
+"""Ranks of mpirun or torchrun and workers of `Executor`: they start inside one task, and so split its share."""
 
 from __future__ import annotations
 
+from slurmkit.notation import whole_number
 from slurmkit.sizing.place import BATCH, Place
 
 # Each launcher's count of its ranks on this node.
@@ -12,6 +13,7 @@ MPI_VARIABLES = (
     "PALS_LOCAL_SIZE",  # HPE Cray
 )
 TORCH_VARIABLE = "LOCAL_WORLD_SIZE"
+WORKER_VARIABLE = "SLURMKIT_WORKER_SHARE"
 DEEPEST_ANCESTOR = 32
 
 
@@ -54,3 +56,25 @@ def local_ranks(place: Place) -> Ranks:
             ranks.variables.append(name)
         outer_counts.append(count)
     return ranks
+
+
+def _scope(place: Place) -> str:
+    """Differs in any job or step that a worker starts, and these inherit its variables."""
+    return ".".join(place.own.text(name) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURMD_NODENAME"))
+
+
+def describe_worker(place: Place, cpus: int, memory_bytes: int) -> str:
+    """The value of WORKER_VARIABLE for a worker that this process starts."""
+    return f"{cpus},{max(memory_bytes, 1)},{local_ranks(place).count},{_scope(place)}"
+
+
+def worker_share(place: Place) -> tuple[int, int, int] | None:
+    """In a worker of `Executor`: its CPUs, its bytes of memory, and the ranks that were started inside it."""
+    *fields, scope = place.own.text(WORKER_VARIABLE).split(",", 3)
+    if len(fields) != 3 or scope != _scope(place):
+        return None
+    cpus, memory_bytes, outer_ranks = map(whole_number, fields)
+    if not (cpus and memory_bytes and outer_ranks):
+        place.own.ignore(WORKER_VARIABLE, "slurmkit did not write it")
+        return None
+    return cpus, memory_bytes, max(local_ranks(place).count // outer_ranks, 1)

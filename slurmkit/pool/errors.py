@@ -1,0 +1,22 @@
+"""What the pool itself can do to a task. A task's own exception comes back as it is."""
+
+import pickle
+from concurrent.futures import BrokenExecutor
+
+from slurmkit.errors import SlurmkitError
+
+
+class WorkerLostError(SlurmkitError):
+    """A task lost its worker on every attempt. The message has the last cause."""
+
+
+class WorkerStartError(SlurmkitError, BrokenExecutor):
+    """The pool cannot get workers. Every unfinished task fails with this, and so does every later `submit`."""
+
+
+class TransferError(SlurmkitError, pickle.PicklingError):
+    """A task, its result or its exception could not be pickled, or could not be unpickled at the other end."""
+
+
+class RemoteTraceback(Exception):
+    """The `__cause__` of a task's exception: its traceback in the worker, as text."""

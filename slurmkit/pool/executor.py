@@ -1,0 +1,139 @@
+"""The public face of the pool."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import functools
+import itertools
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from types import TracebackType
+from typing import Any, TypeVar
+
+from slurmkit.pool.dispatcher import Dispatcher
+from slurmkit.pool.options import Options, choose_placement
+from slurmkit.pool.placement import OnReply, Placement
+from slurmkit.pool.share import unpinned
+from slurmkit.pool.summary import Summary
+from slurmkit.pool.work import Call, Map
+from slurmkit.sizing.allocation import allocation
+from slurmkit.sizing.cpus import here
+from slurmkit.sizing.workers import checked_count
+
+T = TypeVar("T")
+
+
+def _place(where: str, options: Options, on_reply: OnReply) -> Placement:
+    job = allocation()
+    where = choose_placement(where, here(), job)
+    if where == "jobs":
+        from slurmkit.pool.in_jobs import InJobs
+
+        return InJobs(options, on_reply)
+    if where == "allocation" and job:
+        from slurmkit.pool.in_steps import InSteps
+
+        return InSteps(options, on_reply, job)
+    from slurmkit.pool.local import Local
+
+    return Local(options, on_reply)
+
+
+class Executor(concurrent.futures.Executor):
+    """A process pool on this machine, on every node of the current job, or in jobs that it submits and releases.
+
+    `where` is "local", "allocation", "jobs", or "auto": "allocation" in the batch script or salloc shell of a job
+    that has other nodes, else "local". `memory_per_worker` is text with a unit, such as "2G". A task whose worker
+    dies is run again up to `retries` times. With "jobs", an idle worker is kept for `linger` seconds, and `sbatch`
+    lists further options for its job. `address` is where workers reach this process. `progress` draws a bar if
+    stderr is a terminal.
+
+    An exception that leaves the `with` block stops the workers without waiting for their tasks.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        where: str = "auto",
+        threads_per_worker: int = 1,
+        memory_per_worker: str | None = None,
+        linger: float | None = None,
+        retries: int = 2,
+        sbatch: Iterable[str] | None = None,
+        address: str | None = None,
+        progress: bool = False,
+    ) -> None:
+        sbatch = () if sbatch is None else sbatch
+        options = Options(max_workers, threads_per_worker, memory_per_worker, linger, retries, sbatch, address)
+        with unpinned():
+            self._dispatcher = Dispatcher(functools.partial(_place, where, options), options.retries, progress)
+            self._dispatcher.start()
+        weakref.finalize(self, self._dispatcher.close)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Schedule `fn(*args, **kwargs)`. They are pickled when a worker is free, so do not change them meanwhile."""
+        call, dispatcher = Call(functools.partial(fn, *args, **kwargs)), self._dispatcher
+        waiting = weakref.ref(call)
+
+        def on_done(future: Future[T]) -> None:
+            if future.cancelled() and (call := waiting()):
+                dispatcher.abandon(call)
+
+        call.future.add_done_callback(on_done)
+        dispatcher.add(call)
+        return call.future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int | None = None,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Like the built-in `map`, in order. Short tasks travel in batches, whose size `chunksize` can fix.
+
+        The iterables are read at once. With `buffersize` they are read as results are taken, and tasks go one by one.
+        """
+        deadline = None if timeout is None else time.monotonic() + timeout
+        chunksize = None if chunksize is None else checked_count(chunksize, "chunksize", 1)
+        if buffersize is not None:
+            futures = (self.submit(fn, *arguments) for arguments in zip(*iterables))
+            ahead = deque(itertools.islice(futures, checked_count(buffersize, "buffersize", 1)))
+            return _in_order(ahead, futures, deadline)
+        star = len(iterables) != 1
+        work = Map(fn, list(zip(*iterables) if star else iterables[0]), star, chunksize)
+        self._dispatcher.add(work)
+        return work.results(deadline, self._dispatcher.abandon)
+
+    def summary(self) -> Summary:
+        """Tasks, retries, and CPU time held against CPU time used, so far. Print it after the `with` block."""
+        return self._dispatcher.summary()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._dispatcher.close(cancel_futures)
+        if wait:
+            self._dispatcher.wait()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self._dispatcher.abort()
+        self.shutdown()
+
+
+def _in_order(ahead: deque[Future[T]], rest: Iterator[Future[T]], deadline: float | None) -> Iterator[T]:
+    try:
+        while ahead:
+            result = ahead[0].result(None if deadline is None else deadline - time.monotonic())
+            ahead.popleft()
+            ahead.extend(itertools.islice(rest, 1))
+            yield result
+    finally:
+        for future in ahead:
+            future.cancel()

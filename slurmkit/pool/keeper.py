@@ -1,0 +1,72 @@
+"""A small process that outlives the driver, to cancel its workers and delete its keys even after `kill -9`."""
+
+from __future__ import annotations
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from slurmkit.errors import SlurmCommandError
+from slurmkit.pool.lifeline import python_command
+from slurmkit.slurm import arrays
+
+SCRIPT = "worker.sh"
+RETRY_SECONDS = (0, 2, 5, 15, 60, 120)
+
+
+def cancel_jobs(folder: Path) -> None:
+    """Jobs are found by their script, as the driver may not have heard the id of its last submission."""
+    arrays.cancel(arrays.running_script(folder / SCRIPT))
+
+
+def _stop_sbatch(script: Path) -> None:
+    """While the controller is full, sbatch retries for minutes, and could succeed long after the driver has gone."""
+    import psutil
+
+    for process in psutil.process_iter(["name"]):
+        with suppress(psutil.Error):
+            if process.info["name"] == "sbatch" and str(script) in process.cmdline():
+                process.kill()
+
+
+class Keeper:
+    def __init__(self, folder: Path) -> None:
+        self._process = subprocess.Popen(
+            python_command(__name__, "keep", str(folder), str(os.getpid())),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def dismiss(self, all_done: bool) -> None:
+        """Unless `all_done`, it stays behind and goes on trying."""
+        if all_done:
+            self._process.kill()
+            self._process.communicate()
+        elif pipe := self._process.stdin:
+            with suppress(OSError), pipe:
+                pipe.write(b"\n")
+
+
+def keep(folder: str, driver_pid: str) -> None:
+    # When Slurm ends the driver's own job we get SIGTERM too, and have until KillWait to clean up.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while os.getppid() == int(driver_pid) and not select.select([sys.stdin], [], [], 0.2)[0]:
+        pass
+    # Twice, for an sbatch that the driver had just started.
+    sweeps = 2 if Path(folder, SCRIPT).exists() else 0
+    shutil.rmtree(folder, ignore_errors=True)  # a worker that starts now finds no key, and ends
+    for pause in RETRY_SECONDS:
+        if sweeps:
+            time.sleep(pause)
+            _stop_sbatch(Path(folder, SCRIPT))
+            with suppress(SlurmCommandError):
+                cancel_jobs(Path(folder))
+                sweeps -= 1
