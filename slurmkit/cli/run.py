@@ -129,6 +129,8 @@ def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bo
     """
     if options["memory_per_worker"] is not None:
         parse_bytes(options["memory_per_worker"], "--memory-per-worker")  # so that the error names the flag
+    if options["where"] != "jobs" and (options["sbatch"] or options["linger"] is not None):
+        remark("--sbatch and --linger have no effect without --where jobs")
     logging.basicConfig(format="slurmkit: %(message)s")
     logging.getLogger("parsl").propagate = False
     lines = _read(file)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
 import functools
+import os
 import pickle
 import sys
 import threading
@@ -77,8 +79,15 @@ class Dispatcher(threading.Thread):
     def summary(self) -> Summary:
         return dataclasses.replace(self._summary)
 
+    def _at_exit(self, pid: int) -> None:
+        """Python has waited for this thread already, unless Ctrl-C cut that short."""
+        if os.getpid() == pid:
+            self.abort()
+            self.wait()
+
     def run(self) -> None:
         try:
+            atexit.register(self._at_exit, os.getpid())
             self._serve()
         except BaseException as error:  # whatever it is, no future may be left waiting
             self.error = error
@@ -86,6 +95,7 @@ class Dispatcher(threading.Thread):
             self._accepts_work = False
         with ExitStack() as finally_:
             finally_.callback(self._closed.set)
+            finally_.callback(atexit.unregister, self._at_exit)
             finally_.callback(self._end_workers)
             self._display.hide()
             if self.error:

@@ -106,7 +106,8 @@ class Executor(concurrent.futures.Executor):
             ahead = deque(itertools.islice(futures, checked_count(buffersize, "buffersize", 1)))
             return _in_order(ahead, futures, deadline)
         star = len(iterables) != 1
-        work = Map(fn, list(zip(*iterables) if star else iterables[0]), star, chunksize)
+        items = zip(*iterables) if star else iterables[0]
+        work = Map(fn, items if isinstance(items, range) else list(items), star, chunksize)
         self._dispatcher.add(work)
         return work.results(deadline, self._dispatcher.abandon)
 

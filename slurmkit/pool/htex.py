@@ -29,13 +29,14 @@ from parsl.executors.high_throughput.executor import HighThroughputExecutor
 from parsl.serialize import serialize
 
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.lifeline import python_command
+from slurmkit.pool.lifeline import allow_descriptors, python_command
 
-HEARTBEAT_SECONDS = 10
+HEARTBEAT_SECONDS = 2
 SILENCE_SECONDS = 120  # only for a peer that hangs: one that dies closes its connection, which is seen at once
 CONNECT_SECONDS = 20
 CHECK_SECONDS = 1.0
 POLL_MILLISECONDS = 100
+MOST_CREWS = 65_536
 
 
 class Engine:
@@ -57,20 +58,28 @@ class Engine:
         except Exception as error:
             self.close()
             raise WorkerStartError(f"Parsl could not listen on {address}: {error}") from error
+        # Or a send would wait for ever for an interchange that has died.
+        self._htex.outgoing_q.zmq_socket.setsockopt(zmq.SNDTIMEO, CONNECT_SECONDS * 1000)
         for key in Path(self._htex.cert_dir).iterdir():
             key.chmod(0o600)
         self.contact = {"address": address, "port": self._htex.worker_port, "keys": str(self._htex.cert_dir)}
 
     def crews(self) -> dict[str, dict[str, Any]]:
         """Those that are connected, by name, each with the greeting that it gave to `serve_crew`."""
+        self._check()
         try:
-            if self._htex.interchange_proc.poll() is None and not self._htex.bad_state_is_set:
-                managers = self._htex.command_client.run("MANAGERS", timeout_s=SILENCE_SECONDS)
-                return {manager["manager"]: json.loads(manager["block_id"]) for manager in managers}
+            managers = self._htex.command_client.run("MANAGERS", timeout_s=SILENCE_SECONDS)
         except CommandClientTimeoutError:
-            pass
+            raise self._stopped() from None
+        return {manager["manager"]: json.loads(manager["block_id"]) for manager in managers}
+
+    def _check(self) -> None:
+        if self._htex.interchange_proc.poll() is not None or self._htex.bad_state_is_set:
+            raise self._stopped()
+
+    def _stopped(self) -> WorkerStartError:
         why = self._htex.executor_exception or "it was killed, perhaps by a limit on this node, or it hangs"
-        raise WorkerStartError(f"Parsl's interchange, which connects the driver to its workers, has stopped: {why}")
+        return WorkerStartError(f"Parsl's interchange, which connects the driver to its workers, has stopped: {why}")
 
     def send(self, crew: str, message: bytes, on_answer: Callable[[bytes | None], None]) -> None:
         """`on_answer` gets None if the crew was gone already, and is not called if it goes while it has the message."""
@@ -79,8 +88,11 @@ class Engine:
             if not future.exception():
                 on_answer(future.result())
 
-        if not self._htex.bad_state_is_set:
+        self._check()
+        try:
             self._htex.submit_payload({"crew": crew}, message).add_done_callback(on_done)
+        except zmq.Again:
+            raise self._stopped() from None
 
     def close(self) -> None:
         if hasattr(self._htex, "outgoing_q"):
@@ -128,6 +140,7 @@ class Interchange(interchange.Interchange):
 
 def run_interchange(driver_pid: str) -> None:
     os.setsid()  # Ctrl-C is for the driver to handle
+    allow_descriptors(MOST_CREWS)
     Interchange.driver_pid = int(driver_pid)
     Interchange(**pickle.load(sys.stdin.buffer) | {"logging_level": logging.WARNING}).start()
 
@@ -135,7 +148,7 @@ def run_interchange(driver_pid: str) -> None:
 def serve_crew(
     contact: dict[str, Any], name: str, workers: int, greet: Callable[[], object], answer: Callable[[bytes], bytes]
 ) -> None:
-    """Answer the driver's messages, `workers` at a time, until it falls silent. ConnectionError if it never speaks."""
+    """Answer the driver's messages, `workers` at a time, until it has gone. ConnectionError if it never speaks."""
     # Parsl's own workers are processes that each import all of Parsl. Ours only pass messages on, so threads will do.
     process_worker_pool.SpawnContext = types.SimpleNamespace(  # type: ignore[attr-defined, assignment]
         Manager=lambda: types.SimpleNamespace(dict=dict, Queue=queue.Queue),
@@ -148,7 +161,7 @@ def serve_crew(
         port=contact["port"],
         cert_dir=contact["keys"],
         address_probe_timeout=CONNECT_SECONDS,
-        uid=name,
+        uid=f"{name} probe",
         block_id=json.dumps(greet()),
         cores_per_worker=1,
         mem_per_worker=None,
@@ -162,6 +175,13 @@ def serve_crew(
         drain_period=None,
         log_config=None,
     )
+    # The interchange ignores a second connection under a name until it has seen the first, Parsl's probe, close.
+    manager.uid = name
+    # A connection that broke may have lost a message. Staying away gets our tasks run again; coming back would not.
+    # With no connection, the next heartbeat cannot be sent, which is how we learn of it.
+    options = {zmq.RECONNECT_IVL: -1, zmq.SNDTIMEO: HEARTBEAT_SECONDS * 1000, zmq.RCVTIMEO: SILENCE_SECONDS * 1000}
+    for option, value in options.items():
+        manager.zmq_context._ctx.setsockopt(option, value)
     ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     connected = threading.Event()
 
@@ -179,5 +199,5 @@ def serve_crew(
 
     for part in (manager.interchange_communicator, manager.ferry_result, *[relay] * workers):
         threading.Thread(target=watch, args=(part,), daemon=True).start()
-    if error := ended.get():
+    if (error := ended.get()) and not isinstance(error, zmq.Again):
         raise error

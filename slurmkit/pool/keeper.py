@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,18 +56,23 @@ class Keeper:
                 pipe.write(b"\n")
 
 
-def keep(folder: str, driver_pid: str) -> None:
-    # When Slurm ends the driver's own job we get SIGTERM too, and have until KillWait to clean up.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    while os.getppid() == int(driver_pid) and not select.select([sys.stdin], [], [], 0.2)[0]:
-        pass
-    # Twice, for an sbatch that the driver had just started.
-    sweeps = 2 if Path(folder, SCRIPT).exists() else 0
+def clean_up(folder: Path, pauses: Sequence[float] = RETRY_SECONDS) -> None:
+    # Twice, for a submission that was on its way to the controller.
+    sweeps = 2 if (folder / SCRIPT).exists() else 0
     shutil.rmtree(folder, ignore_errors=True)  # a worker that starts now finds no key, and ends
-    for pause in RETRY_SECONDS:
+    for pause in pauses:
         if sweeps:
             time.sleep(pause)
-            _stop_sbatch(Path(folder, SCRIPT))
             with suppress(SlurmCommandError):
-                cancel_jobs(Path(folder))
+                cancel_jobs(folder)
                 sweeps -= 1
+            _stop_sbatch(folder / SCRIPT)
+
+
+def keep(folder: str, driver_pid: str) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Slurm is ending the driver's own job
+    with suppress(KeyboardInterrupt):
+        while os.getppid() == int(driver_pid) and not select.select([sys.stdin], [], [], 0.2)[0]:
+            pass
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    clean_up(Path(folder))

@@ -1,4 +1,4 @@
-"""Starting the pool's own programs, and ending them when whoever started them is killed."""
+"""Starting the pool's own processes, and ending them when whoever started them is killed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 
 def python_command(module: str, function: str, *arguments: str) -> list[str]:
@@ -14,6 +15,19 @@ def python_command(module: str, function: str, *arguments: str) -> list[str]:
     path = [os.path.abspath(entry) for entry in sys.path]
     code = f"import sys; sys.path[:] = {path!a}; from {module} import {function}; {function}(*sys.argv[1:])"
     return [sys.executable, "-c", code, *arguments]
+
+
+def allow_descriptors(count: int) -> None:
+    """Raise the limit on open files, whose usual 1024 is too few for a large node's workers, if `count` needs it."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < 2 * count:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(
+                    resource.RLIMIT_NOFILE, (min(soft + count, hard) if hard > 0 else soft + count, hard)
+                )
 
 
 def when_orphaned(parent_pid: int, action: Callable[[], object]) -> None:

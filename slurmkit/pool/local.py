@@ -6,10 +6,11 @@ import threading
 import time
 from queue import SimpleQueue
 
+from slurmkit.pool.lifeline import allow_descriptors
 from slurmkit.pool.messages import Reply, Request
 from slurmkit.pool.options import Options
 from slurmkit.pool.placement import Crew, OnReply, Placement
-from slurmkit.pool.process import WorkerProcess
+from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
 from slurmkit.pool.share import worker_environment
 from slurmkit.sizing.workers import workers
 
@@ -34,6 +35,7 @@ class Local(Placement):
         super().__init__(on_reply)
         threads = options.threads_per_worker
         count = options.max_workers or workers(threads_per_worker=threads, memory_per_worker=options.memory_per_worker)
+        allow_descriptors(count * DESCRIPTORS)
         self._environment = worker_environment(count, threads, options.memory_bytes)
         self._crew = self.crews["local"] = Crew("local", "this machine", count, count * threads, time.monotonic())
         self._attendants: dict[int, Attendant] = {}

@@ -10,10 +10,13 @@ import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from slurmkit.pool.keeper import clean_up
+from slurmkit.pool.lifeline import allow_descriptors
 from slurmkit.pool.messages import Death
-from slurmkit.pool.process import WorkerProcess
+from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
 from slurmkit.pool.share import worker_environment
 from slurmkit.sizing.cpus import here
 from slurmkit.sizing.memory import memory_share
@@ -30,6 +33,18 @@ def _start(process: WorkerProcess) -> None:
         sys.stderr.write(f"{failed.cause}\n")
         sys.stderr.flush()
         os._exit(1)
+
+
+def _clean_up_after_the_driver(folder: Path, address: str, port: int) -> None:
+    """A driver that ran in a job takes its keeper with it when that job ends."""
+    try:
+        socket.create_connection((address, port), timeout=SIGNAL_SECONDS).close()
+    except ConnectionRefusedError:
+        with suppress(OSError):
+            (folder / SETTINGS).unlink()  # which only one crew can do
+            clean_up(folder, pauses=(0,))
+    except OSError:
+        pass  # the driver may be well, and only we cut off
 
 
 def run_job(folder: str) -> None:
@@ -49,6 +64,7 @@ def run_crew(folder: str, name: str, most_workers: str) -> None:
     environment = worker_environment(workers, settings["threads"], memory_bytes)
     environment |= {name: None for name in os.environ if name.startswith(_OF_OUR_STEP)}
     environment["SLURM_CPUS_PER_TASK"] = str(settings["threads"])
+    allow_descriptors(workers * DESCRIPTORS)
     processes = [WorkerProcess(environment) for _ in range(workers)]
     starters = [threading.Thread(target=_start, args=(process,)) for process in processes]
     for starter in starters:
@@ -78,7 +94,8 @@ def run_crew(folder: str, name: str, most_workers: str) -> None:
     contact = settings["contact"]
     try:
         serve_crew(contact, name, workers, greet, answer)
-        problem = "The driver has stopped answering."
+        problem = "The connection to the driver was lost."
+        _clean_up_after_the_driver(Path(folder), contact["address"], contact["port"])
     except ConnectionError:
         problem = (
             f"Cannot reach the driver at {contact['address']}, port {contact['port']}. "

@@ -22,6 +22,7 @@ from slurmkit.pool.worker import serve
 OUTPUT_DELAY_SECONDS = 0.25  # how long printed lines wait for company, or for the result
 OUTPUT_BYTES = 1 << 20
 EXIT_SECONDS = 5.0
+DESCRIPTORS = 6  # that a parent holds for each worker
 _STARTING = threading.Lock()  # loky makes a child's descriptors inheritable while it starts
 
 
@@ -74,7 +75,7 @@ class WorkerProcess:
                 self._connection.recv()
         except (EOFError, ConnectionError):
             return FailedStart(f"a worker's process {self._bury()} as it started")
-        except OSError as error:
+        except Exception as error:
             return FailedStart(f"a worker's process could not be started: {printable(str(error))}")
         if self._killed:
             self.kill()
@@ -96,6 +97,8 @@ class WorkerProcess:
                 end.close()
         self._process = process
         self._pipes = {reader: lines for (reader, _), lines in zip(pipes, (self._stdout, self._stderr))}
+        for reader in self._pipes:
+            os.set_blocking(reader.fileno(), False)
 
     def exchange(self, request: Request | None) -> Reply:
         """Start a batch, or with None go on with the current one, and wait until there is something to tell."""
@@ -111,6 +114,10 @@ class WorkerProcess:
         except (EOFError, OSError):
             pid = self._process.pid
             return self._reply(Death(f"process {pid} {self._bury()}", self._position[0]))
+        except MemoryError:
+            self._kill_group()
+            self._bury()
+            return self._reply(Death("its parent had no memory for the task or its result", self._position[0]))
 
     def _listen(self) -> Any:
         due = time.monotonic() + OUTPUT_DELAY_SECONDS
@@ -131,13 +138,12 @@ class WorkerProcess:
     def _read_output(self) -> None:
         """One read empties a pipe, so all that was printed before this call is taken."""
         for pipe in list(self._pipes):
-            if not pipe.poll():
-                continue
-            if data := os.read(pipe.fileno(), OUTPUT_BYTES):
-                self._pipes[pipe].add(data)
-            else:
-                del self._pipes[pipe]
-                pipe.close()
+            with suppress(BlockingIOError):
+                if data := os.read(pipe.fileno(), OUTPUT_BYTES):
+                    self._pipes[pipe].add(data)
+                else:
+                    del self._pipes[pipe]
+                    pipe.close()
 
     def _reply(self, news: Any) -> Reply:
         finished = Reply(b"", b"", news).final

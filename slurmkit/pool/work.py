@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import pickle
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future, TimeoutError
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 
@@ -20,7 +21,7 @@ from slurmkit.pool.messages import Failure, Report, Request
 BATCH_SECONDS = 0.1  # long beside a round trip, short beside a person's patience
 BATCH_BYTES = 8 << 20
 BYTES_PER_SECOND = 20e6  # a large function travels with each batch, which must last long enough to pay for that
-GROWTH = 32
+GROWTH = 256
 PATIENCE = 3  # a batch that has taken this many times its planned length is cut short
 BATCHES_PER_WORKER = 4
 
@@ -65,7 +66,9 @@ class Batch:
 class Work(ABC):
     """Used by the dispatcher's thread alone, except where a method says otherwise."""
 
-    def __init__(self, function: Callable[..., Any], items: list[Any], star: bool, chunksize: int | None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], items: list[Any] | range, star: bool, chunksize: int | None
+    ) -> None:
         self._function = function
         self._pickled = b""
         self.items, self.star, self.chunksize = items, star, chunksize
@@ -153,7 +156,9 @@ class Call(Work):
 class Map(Work):
     """Results are kept a batch at a time: a future for each item would cost more than a short task does."""
 
-    def __init__(self, function: Callable[..., Any], items: list[Any], star: bool, chunksize: int | None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], items: list[Any] | range, star: bool, chunksize: int | None
+    ) -> None:
         super().__init__(function, items, star, chunksize)
         self._changed = threading.Condition()
         self._done: dict[int, tuple[list[Any], dict[int, BaseException]]] = {}
@@ -163,6 +168,8 @@ class Map(Work):
         return self._end is None
 
     def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
+        if isinstance(self.items, list):
+            self.items[start : start + len(values)] = [None] * len(values)  # so that results can take their memory
         with self._changed:
             self._done[start] = values, errors
             self._changed.notify()
@@ -197,15 +204,27 @@ class Map(Work):
 
     def results(self, deadline: float | None, abandon: Callable[[Work], None]) -> Iterator[Any]:
         """For the user's thread."""
+        chunks = self._chunks(deadline, abandon)
+        results = cast(Results, Results.from_iterable(chunks))
+        results.close = chunks.close
+        return results
+
+    def _chunks(self, deadline: float | None, abandon: Callable[[Work], None]) -> Generator[list[Any], None, None]:
         index = 0
         try:
             while index < self.total:
                 values, errors = self._take(index, deadline)
                 if errors:
-                    yield from values[: min(errors)]
+                    yield values[: min(errors)]
                     raise errors[min(errors)]
                 index += len(values)
-                yield from values
+                yield values
         finally:
             if index < self.total:
                 abandon(self)
+
+
+class Results(itertools.chain):  # type: ignore[type-arg]
+    """Four times as fast as a generator of single results. As with one, closing it cancels the tasks that wait."""
+
+    close: Callable[[], object]

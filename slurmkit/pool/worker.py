@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -21,6 +21,8 @@ import cloudpickle
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.lifeline import when_orphaned
 from slurmkit.pool.messages import Failure, Report, Request, Unreadable
+
+OVERSEER_SECONDS = 0.1
 
 
 def _cpu_seconds() -> float:
@@ -53,9 +55,9 @@ def _pickle_values(values: list[Any], failures: dict[int, Failure]) -> bytes:
 
 
 class Run:
-    """One batch. Its items were expected to be short, so a timer hands back those that a long one holds up."""
+    """One batch. Its items were expected to be short, so the overseer hands back those that a long one holds up."""
 
-    def __init__(self, connection: Connection, items: list[Any]) -> None:
+    def __init__(self, connection: Connection, items: Sequence[Any]) -> None:
         self.connection = connection
         self.items = iter(items)
         self.kept = len(items)
@@ -65,25 +67,29 @@ class Run:
         self.began, self.cpu_seconds = time.perf_counter(), _cpu_seconds()
 
     def call(self, function: Callable[..., Any], star: bool, position: memoryview) -> None:
-        keep, numbered = self.values.append, enumerate(self.items)
+        values, numbered = self.values, enumerate(self.items)
         while True:
             try:
                 # The position is in shared memory: it tells the parent which item was running if this process dies.
                 if star:
                     for position[0], item in numbered:
-                        keep(function(*item))
+                        values.append(function(*item))
                 else:
                     for position[0], item in numbered:
-                        keep(function(item))
+                        values.append(function(item))
                 return
             except BaseException as error:
                 self.failures[len(self.values)] = _failure(error)
-                keep(None)
+                values.append(None)
 
     def hand_back(self) -> None:
         # list() empties the iterator without releasing the GIL, so each item is either run or handed back.
         self.kept -= len(list(self.items))
-        self.report(final=False)
+        try:
+            self.report(final=False)
+        except BaseException:  # part of a report may be lost, and the driver would wait for it for ever
+            traceback.print_exc()
+            os._exit(1)
 
     def report(self, final: bool) -> None:
         seconds, first = time.perf_counter() - self.began, self.reported
@@ -98,7 +104,29 @@ class Run:
         self.connection.send(Report(pickled, len(values), failures, self.kept, final, seconds, cpu_seconds))
 
 
-def _answer(connection: Connection, request: Request, position: memoryview) -> None:
+class Overseer(threading.Thread):
+    """Cuts short a batch that is overdue. Starting a timer for each batch would cost more than a short one takes."""
+
+    def __init__(self) -> None:
+        super().__init__(name="slurmkit-overseer", daemon=True)
+        self._lock = threading.Lock()
+        self._run: Run | None = None
+        self._patience_seconds = 0.0
+
+    def watch(self, run: Run | None, patience_seconds: float = 0.0) -> None:
+        with self._lock:
+            self._run, self._patience_seconds = run, patience_seconds
+
+    def run(self) -> None:
+        while True:
+            time.sleep(OVERSEER_SECONDS)
+            with self._lock:
+                if self._run and time.perf_counter() - self._run.began > self._patience_seconds:
+                    self._run.hand_back()
+                    self._run = None
+
+
+def _answer(connection: Connection, request: Request, position: memoryview, overseer: Overseer) -> None:
     loaded = []
     try:
         for pickled in (request.function, request.items):
@@ -109,16 +137,13 @@ def _answer(connection: Connection, request: Request, position: memoryview) -> N
         connection.send(Unreadable(failure, function_is_at_fault=not loaded))
         return
     function, items = loaded
-    run, timer, pid = Run(connection, items), None, os.getpid()
+    run, pid = Run(connection, items), os.getpid()
     if request.patience_seconds and len(items) > 1:
-        timer = threading.Timer(request.patience_seconds, run.hand_back)
-        timer.start()
+        overseer.watch(run, request.patience_seconds)
     run.call(function, request.star, position)
     if os.getpid() != pid:
         os._exit(0)  # a task forked, and its child got this far; only one of us may answer
-    if timer:
-        timer.cancel()
-        timer.join()
+    overseer.watch(None)
     run.report(final=True)
 
 
@@ -151,8 +176,10 @@ def serve(
     multiprocessing.set_start_method(None, force=True)  # loky made itself the default for tasks' own pools
     with open(position_file, "r+b") as file:
         position = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+    overseer = Overseer()
+    overseer.start()
     with suppress(EOFError, ConnectionError):
         connection.send(None)
         while request := connection.recv():
-            _answer(connection, request, position)
+            _answer(connection, request, position, overseer)
             del request

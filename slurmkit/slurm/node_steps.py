@@ -31,9 +31,9 @@ def node_addresses(nodes: Sequence[str]) -> list[str]:
 def job_of_each_node(job: Allocation, environ: Mapping[str, str]) -> dict[str, list[str]]:
     """srun's options that name the job, or the component of a heterogeneous one, that has each node."""
     variables, found = Variables(environ), {node: [f"--jobid={job.job_id}"] for node in job.nodes}
-    for suffix in reversed(het_suffixes(variables)):
+    for group, suffix in reversed(list(enumerate(het_suffixes(variables)))):
         for node in expand_hostlist(variables.text(f"SLURM_JOB_NODELIST{suffix}")):
-            found[node] = [f"--jobid={variables.text(f'SLURM_JOB_ID{suffix}')}"]
+            found[node] = [f"--jobid={job.job_id}", f"--het-group={group}"]
     return found
 
 

@@ -1,0 +1,109 @@
+"""One workload on one pool, inside the lab. pool_cluster.py runs it: python pool_peers.py WORKLOAD POOL"""
+
+import contextlib
+import json
+import os
+import sys
+import time
+
+ADDRESS = "127.0.0.1"
+PHASES = {
+    "tail": [[90] + [10] * 13],
+    "phases": [[10] * 8, [45] + [10] * 7],
+    "even-phases": [[10] * 8, [10] * 8],
+}
+GAP_SECONDS, QUEUE_WAIT = 5, "--begin=now+20"
+
+
+@contextlib.contextmanager
+def ours(tuned, workers, options, fixed):
+    import slurmkit
+
+    linger = 600 if fixed else 0 if tuned else None
+    with slurmkit.Executor(workers, where="jobs", linger=linger, sbatch=options, address=ADDRESS) as pool:
+        yield pool
+
+
+@contextlib.contextmanager
+def dask(tuned, workers, options, fixed):
+    from dask_jobqueue import SLURMCluster
+    from distributed import Client
+
+    cluster = SLURMCluster(
+        cores=1,
+        memory="1GB",
+        job_extra_directives=options,
+        worker_extra_args=["--host", ADDRESS],
+        scheduler_options={"host": ADDRESS, "dashboard_address": f"{ADDRESS}:0"},
+    )
+    with cluster, Client(cluster) as client:
+        tuning = {"interval": "100ms", "wait_count": 1, "target_duration": "100ms"} if tuned else {}
+        cluster.adapt(minimum=workers * fixed, maximum=workers, **tuning)
+        yield client.get_executor(pure=False)
+
+
+@contextlib.contextmanager
+def parsl(tuned, workers, options, fixed):
+    from parsl import Config, HighThroughputExecutor
+    from parsl.concurrent import ParslPoolExecutor
+    from parsl.providers import SlurmProvider
+
+    provider = SlurmProvider(
+        cores_per_node=1,
+        exclusive=False,
+        init_blocks=workers * fixed,
+        min_blocks=workers * fixed,
+        max_blocks=workers,
+        scheduler_options="\n".join(f"#SBATCH {option}" for option in options),
+    )
+    prefetch = 100 if tuned and fixed else 0
+    engine = HighThroughputExecutor(
+        address=ADDRESS, max_workers_per_node=1, prefetch_capacity=prefetch, provider=provider
+    )
+    tuning = {"strategy": "htex_auto_scale", "max_idletime": 0.1, "strategy_period": 0.1} if tuned else {}
+    with ParslPoolExecutor(Config([engine], run_dir=f"runinfo{os.getpid()}", usage_tracking=0, **tuning)) as pool:
+        yield pool
+
+
+def nap(seconds):
+    import os
+    import time
+
+    time.sleep(seconds)
+    return os.environ["SLURM_JOB_ID"], time.time()
+
+
+def square(x):
+    return x * x
+
+
+def run_phases(pool, phases):
+    began, last_task = time.time(), {}
+    for number, phase in enumerate(phases):
+        time.sleep(GAP_SECONDS * bool(number))
+        ended = [future.result() for future in [pool.submit(nap, seconds) for seconds in phase]]
+        last_task.update(sorted(ended, key=lambda result: result[1]))
+    return {"wall": time.time() - began, "last_task": last_task}
+
+
+def run_tiny(pool, tasks):
+    while len({job for job, _ in pool.map(nap, [0.5] * 4)}) < 2:
+        pass
+    began = time.perf_counter()
+    results = list(pool.map(square, range(tasks)))
+    rate = tasks / (time.perf_counter() - began)
+    assert results == list(map(square, range(tasks)))
+    return {"tasks": tasks, "rate": rate}
+
+
+if __name__ == "__main__":
+    workload, name = sys.argv[1:]
+    peer, _, tuned = name.partition("-")
+    start = {"slurmkit": ours, "dask": dask, "parsl": parsl}[peer]
+    options = [f"--comment={workload}/{name}", *[QUEUE_WAIT] * ("phases" in workload)]
+    with start(bool(tuned), 2 if workload == "tiny" else 8, options, fixed=workload == "tiny") as pool:
+        if workload == "tiny":
+            report = run_tiny(pool, 100_000 if peer == "slurmkit" else 2_000)
+        else:
+            report = run_phases(pool, PHASES[workload])
+    print(json.dumps(report))

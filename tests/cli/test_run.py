@@ -1,0 +1,126 @@
+import codecs
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing, suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmkit.errors import BadValueError
+from slurmkit.pool.journal import Journal, parse_journal, still_to_run
+from slurmkit.pool.lines import Line, parse_lines
+from tests.command import run_slurmkit
+from tests.pool.behaviour import wait_until
+
+TEXT = "# a comment\necho é\n\n  \t\n  # another\necho 'a # b'\n"
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_files_from_any_editor_read_alike(encoding, ending):
+    data = TEXT.replace("\n", ending).encode(encoding)
+    assert parse_lines(data, "f") == [(2, "echo é".encode()), (6, b"echo 'a # b'")]
+
+
+@given(st.binary() | st.text().map(lambda text: codecs.BOM_UTF16_LE + text.encode()))
+def test_any_file_gives_commands_or_a_named_error(data):
+    with suppress(BadValueError):
+        assert all(line.command.strip() and not {0, 10} & set(line.command) for line in parse_lines(data, "f"))
+    with suppress(BadValueError):
+        assert not parse_journal(data, "f")
+
+
+def test_a_journal_torn_at_any_byte_keeps_its_whole_rows_and_can_be_added_to(tmp_path):
+    path, lines = tmp_path / "journal", [Line(number, b"echo %d" % number) for number in range(3)]
+    with closing(Journal(path, resume=False)) as journal:
+        journal.add(lines[0], 0)
+        journal.add(lines[1], 0)
+    whole = path.read_bytes()
+    for size in range(len(whole) + 1):
+        path.write_bytes(whole[:size] + b"\0" * (size % 2))
+        kept = max(whole[:size].count(b"}") - 1, 0)
+        with closing(Journal(path, resume=True)) as journal:
+            assert still_to_run(lines, journal.succeeded) == lines[kept:]
+            journal.add(lines[2], 0)
+        assert still_to_run(lines, parse_journal(path.read_bytes(), "f")) == lines[kept:2]
+
+
+def test_a_journal_serves_one_run_at_a_time(tmp_path):
+    with closing(Journal(tmp_path / "journal", resume=False)), pytest.raises(BadValueError, match="another"):
+        Journal(tmp_path / "journal", resume=True)
+
+
+def test_failed_lines_are_listed_and_resume_runs_only_what_has_not_succeeded(tmp_path):
+    commands = ["echo a >>log", "echo a >>log", "test -e fixed && echo b >>log # \x1b[2J", "echo out; echo err >&2"]
+    (tmp_path / "todo").write_text("\n".join(commands))
+    done = run_slurmkit("run", "--summary", "todo")
+    assert (done.returncode, done.stdout) == (1, "out\n")
+    for said in ("err\n", "1 of 4 lines failed", "line 3: test -e fixed", "status 1", "tasks: 4, failed: 1"):
+        assert said in done.stderr
+    assert "\x1b" not in done.stderr
+    (tmp_path / "fixed").touch()
+    (tmp_path / "todo").write_text("\n".join(["echo new >>log", "echo a >>log", *commands]))
+    done = run_slurmkit("run", "--resume", "todo")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert Counter((tmp_path / "log").read_text().split()) == {"a": 3, "b": 1, "new": 1}
+
+
+def test_json_is_alone_on_stdout():
+    done = run_slurmkit("run", "--json", "--retries=1", "-", input="echo hello\nexit 4\nkill -9 $PPID\n")
+    report = json.loads(done.stdout)
+    assert (done.returncode, done.stderr) == (1, "hello\n")
+    assert (report["lines"], report["succeeded"], report["skipped"], report["summary"]["retries"]) == (3, 1, 0, 1)
+    assert [(failure["line"], failure["status"]) for failure in report["failures"]] == [(2, 4), (3, None)]
+
+
+def test_names_that_are_not_utf8_reach_the_shell_as_they_are(tmp_path):
+    (tmp_path / "todo").write_bytes(b"printf caf\xe9 >out\n")
+    assert run_slurmkit("run", "todo").returncode == 0
+    assert (tmp_path / "out").read_bytes() == b"caf\xe9"
+
+
+@pytest.mark.parametrize(
+    ("commands", "journal", "arguments", "message"),
+    [
+        ("touch ran\nrm x \\\n y", "", [], "line 2, ends in a backslash"),
+        ("touch ran\n\0", "", [], "line 2, has a NUL"),
+        ("touch ran", "my notes", [], "is not a journal"),
+        ("touch ran", '{"slurmkit_journal": 2}\n', ["--resume"], "has format 2"),
+        ("touch ran", "", ["--journal=no/where"], "cannot keep a journal"),
+        ("touch ran", "", ["--memory-per-worker=2"], "--memory-per-worker="),
+        ("touch ran", '{"slurmkit_journal": 1}\n{"status": 0}\n', ["--where=allocation"], "sbatch or salloc"),
+    ],
+)
+def test_bad_input_runs_nothing_and_loses_nothing(tmp_path, commands, journal, arguments, message):
+    (tmp_path / "todo").write_text(commands)
+    (tmp_path / "todo.journal").write_text(journal)
+    done = run_slurmkit("run", *arguments, "todo")
+    assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+    assert not (tmp_path / "ran").exists() and (tmp_path / "todo.journal").read_text() == journal
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
+    (tmp_path / "todo").write_text("echo first\ntest -e resumed || sleep 600\n")
+    ours, theirs = pty.openpty()
+    program = "import signal, slurmkit.cli as c; signal.signal(2, signal.default_int_handler); c.main()"
+    argv, shown = [sys.executable, "-c", program, "run", "-j1", "todo"], bytearray()
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=theirs, env={**os.environ, "TERM": "xterm"}) as process:
+        os.close(theirs)
+        wait_until(lambda: shown.extend(os.read(ours, 4096)) or b"1/2" in shown)
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=120)[0], process.returncode) == (b"first\n", 130)
+    os.close(ours)
+    (tmp_path / "resumed").touch()
+    done = run_slurmkit("run", "--resume", "todo")
+    assert (done.returncode, done.stdout) == (0, "")

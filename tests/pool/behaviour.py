@@ -1,0 +1,221 @@
+"""What a pool must do in every placement. Each check takes a pool of two workers with one thread each.
+
+pytest runs them locally. On a cluster, which has no pytest: python behaviour.py WHERE
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import io
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import slurmkit
+
+SCALE = 3
+
+
+class Point:
+    def __init__(self, x):
+        self.x = x
+
+
+class NeedsTwo(Exception):
+    def __init__(self, first, second):
+        super().__init__(first)
+
+
+class Unloadable:
+    def __reduce__(self):
+        return int, ("not a number",)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+def count_run(path):
+    """How many times this has been called with `path`."""
+    with open(path, "a") as file:
+        file.write("x")
+        return file.tell()
+
+
+def raised(action):
+    try:
+        action()
+    except BaseException as error:
+        return error
+    raise AssertionError("nothing was raised")
+
+
+def check_lambdas_globals_and_classes_travel(pool, folder):
+    assert list(pool.map(lambda a, b: a * b * SCALE, [1, 2, 3], [4, 5])) == [12, 30]
+    point = pool.submit(lambda point, fn: Point(point.x + fn), Point(1), fn=2).result()
+    assert isinstance(point, Point) and point.x == 3
+    assert list(pool.map(abs, [])) == []
+
+
+def check_an_exception_has_its_remote_traceback_and_is_not_retried(pool, folder):
+    def fails_remotely():
+        count_run(folder / "runs")
+        raise KeyError("é")
+
+    error = pool.submit(fails_remotely).exception()
+    assert type(error) is KeyError and error.args == ("é",)
+    assert "in fails_remotely" in str(error.__cause__)
+    assert (folder / "runs").read_text() == "x"
+    assert pool.submit(sys.exit, 3).exception().code == 3
+
+
+def check_map_gives_every_result_before_a_failure(pool, folder):
+    results = []
+    error = raised(lambda: results.extend(pool.map(lambda x: 1 // (x - 3000), range(5000))))
+    assert isinstance(error, ZeroDivisionError)
+    assert results == [1 // (x - 3000) for x in range(3000)]
+
+
+def check_what_cannot_travel_fails_alone(pool, folder):
+    def raises(error):
+        raise error()
+
+    lock = threading.Lock()
+    bad = [
+        pool.submit(id, lock),
+        pool.submit(id, Unloadable()),
+        pool.submit(threading.Lock),
+        pool.submit(Unloadable),
+        pool.submit(raises, lambda: ValueError(threading.Lock())),
+        pool.submit(raises, lambda: NeedsTwo(1, 2)),
+    ]
+    good = pool.submit(abs, -1)
+    assert [type(future.exception()) for future in bad] == [slurmkit.TransferError] * len(bad)
+    assert good.result() == 1
+    for function, item in (
+        (str, lock),
+        (str, Unloadable()),
+        (lambda x: threading.Lock() if x is None else str(x), None),
+    ):
+        results = []
+        mapped = pool.map(function, [*range(700), item, *range(700)])
+        assert isinstance(raised(lambda: results.extend(mapped)), slurmkit.TransferError)  # noqa: B023
+        assert results == list(map(str, range(700)))
+
+
+def check_short_tasks_are_batched(pool, folder):
+    class Counter:
+        """Unpickled afresh for each batch."""
+
+        calls = 0
+
+        def __call__(self, item):
+            self.calls += 1
+            return item, self.calls
+
+    results = list(pool.map(Counter(), range(50_000)))
+    assert [item for item, _ in results] == list(range(50_000))
+    assert sum(calls == 1 for _, calls in results) < 500
+    assert [calls for _, calls in pool.map(Counter(), range(7), chunksize=3)] == [1, 2, 3, 1, 2, 3, 1]
+
+
+def check_long_tasks_among_short_ones_are_kept_apart(pool, folder):
+    def meet(item):
+        # Neighbours, and so in one batch; but neither can end until the other has begun.
+        if item in (2000, 2001):
+            count_run(folder / str(item))
+            wait_until((folder / str(4001 - item)).exists)
+        return item
+
+    assert list(pool.map(meet, range(4000))) == list(range(4000))
+    assert (folder / "2000").read_text() == (folder / "2001").read_text() == "x"
+
+
+def check_printed_lines_arrive_whole_and_before_the_result(pool, folder):
+    def chatter(item):
+        for part in (f"<{item}", "é" * 40_000, ">\n"):
+            sys.stdout.write(part)
+            sys.stdout.flush()
+        subprocess.run(f"echo child {item} >/dev/fd/2", shell=True, check=True)
+
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        list(pool.map(chatter, range(20)))
+        pool.submit(print, "no end", end="").result()
+    assert sorted(out.getvalue().splitlines()) == sorted(["no end", *(f"<{n}{'é' * 40_000}>" for n in range(20))])
+    assert sorted(err.getvalue().splitlines()) == sorted(f"child {n}" for n in range(20))
+
+
+def check_a_running_task_is_heard(pool, folder):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        future = pool.submit(lambda: print("begun") or wait_until((folder / "heard").exists))
+        wait_until(lambda: out.getvalue() == "begun\n")
+    (folder / "heard").touch()
+    assert future.result()
+
+
+def check_cancel_timeouts_and_as_completed(pool, folder):
+    busy = [pool.submit(wait_until, (folder / "go").exists) for _ in range(2)]
+    wait_until(lambda: all(future.running() for future in busy))
+    queued = pool.submit(count_run, folder / "ran")
+    assert queued.cancel() and not busy[0].cancel()
+    assert concurrent.futures.wait([queued], timeout=60).done == {queued}
+    late = pool.map(count_run, [folder / "ran"], timeout=0.05)
+    for action in (lambda: busy[0].result(0.05), lambda: next(late)):
+        assert isinstance(raised(action), concurrent.futures.TimeoutError)
+    (folder / "go").touch()
+    assert set(concurrent.futures.as_completed(busy)) == set(busy)
+    pool.submit(int).result()
+    assert not (folder / "ran").exists()
+
+
+def check_asyncio(pool, folder):
+    async def gather():
+        return await asyncio.gather(*(asyncio.get_running_loop().run_in_executor(pool, pow, n, 2) for n in range(4)))
+
+    assert asyncio.run(gather()) == [0, 1, 4, 9]
+
+
+def check_a_worker_knows_its_share(pool, folder):
+    def look():
+        child = subprocess.check_output([sys.executable, "-m", "slurmkit", "cpus"], text=True)
+        return slurmkit.cpus(), int(child), os.environ["OMP_NUM_THREADS"], os.environ["OPENBLAS_NUM_THREADS"]
+
+    assert pool.submit(look).result() == (1, 1, "1", "1")
+
+
+def check_a_killed_worker_costs_only_its_own_task_a_retry(pool, folder):
+    def die(name, times):
+        if times and count_run(folder / name) <= times:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return name
+
+    before, resolutions = pool.summary().retries, []
+    twice, always = pool.submit(die, "twice", 2), pool.submit(die, "always", 99)
+    always.add_done_callback(resolutions.append)
+    assert twice.result() == "twice"
+    assert isinstance(always.exception(), slurmkit.WorkerLostError) and "SIGKILL" in str(always.exception())
+    results = []
+    mapped = pool.map(lambda item: die("item", 99) if item == 1500 else item, range(1600))
+    assert isinstance(raised(lambda: results.extend(mapped)), slurmkit.WorkerLostError)
+    assert results == list(range(1500))
+    assert (folder / "always").read_text() == (folder / "item").read_text() == "xxx"
+    assert (pool.summary().retries - before, resolutions) == (6, [always])
+
+
+CHECKS = [value for name, value in list(globals().items()) if name.startswith("check_")]
+
+if __name__ == "__main__":
+    with slurmkit.Executor(2, where=sys.argv[1], linger=600) as pool:
+        for check in CHECKS:
+            with tempfile.TemporaryDirectory(dir=".") as folder:
+                check(pool, Path(folder).resolve())
+            print("passed", check.__name__)

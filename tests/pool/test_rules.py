@@ -1,0 +1,100 @@
+"""The pool's decisions, which are pure functions."""
+
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmkit.errors import BadValueError
+from slurmkit.pool.address import given_address
+from slurmkit.pool.placement import Crew
+from slurmkit.pool.process import Lines
+from slurmkit.pool.scaling import default_linger, shortfall, workers_per_node
+from slurmkit.pool.work import BATCH_BYTES, next_batch_size
+from slurmkit.slurm import arrays
+
+
+def test_linger_follows_arrivals_within_its_range():
+    assert [default_linger(seen) for seen in ([], [0.2], [19, 20, 900], [3600])] == [1, 1, 20, 60]
+
+
+def test_shortfall():
+    assert shortfall(waiting_tasks=120, free=0, connected=0, coming=0, max_workers=70) == 70
+    assert shortfall(waiting_tasks=5, free=1, connected=3, coming=2, max_workers=70) == 2
+    assert shortfall(waiting_tasks=0, free=4, connected=5, coming=65, max_workers=70) == -65
+
+
+@given(st.lists(st.integers(1, 64), min_size=1, max_size=6), st.integers(1, 8), st.none() | st.integers(1, 200))
+def test_workers_fit_each_node_and_are_as_many_as_allowed(counts, threads, most):
+    cpus = {f"n{index}": count for index, count in enumerate(counts)}
+    plan, fit = workers_per_node(cpus, threads, most), sum(count // threads for count in counts)
+    assert all(0 < workers * threads <= cpus[node] for node, workers in plan.items())
+    assert sum(plan.values()) == min(fit, most or fit)
+
+
+def test_fewer_workers_are_spread_in_proportion():
+    assert workers_per_node({"a": 48, "b": 16}, 1, 8) == {"a": 6, "b": 2}
+
+
+def test_batches_grow_for_short_tasks_only():
+    assert next_batch_size(1, 1e-6, 10, 0.1) > 10
+    assert next_batch_size(100, 1.0, 10, 0.1) == 10
+    assert next_batch_size(1, 0.2, 10, 0.1) == next_batch_size(1, 1e-6, BATCH_BYTES, 0.1) == 1
+
+
+def test_a_job_near_its_time_limit_takes_no_task_as_long_as_its_last():
+    crew = Crew("1_0", "job 1_0", workers=1, cpus=1, began=0, ends=time.monotonic() + 600)
+    assert crew.has_time()
+    crew.last_task_seconds = 700
+    assert not crew.has_time()
+
+
+@given(st.lists(st.text("ab\n", max_size=5).map(str.encode)))
+def test_output_is_cut_at_line_ends_and_nothing_is_lost(pieces):
+    lines, taken = Lines(), []
+    for piece in pieces:
+        lines.add(piece)
+        taken.append(lines.take(finished=False))
+    taken.append(lines.take(finished=True))
+    assert all(part.endswith(b"\n") for part in taken if part)
+    assert b"".join(taken).removesuffix(b"\n") == b"".join(pieces).removesuffix(b"\n")
+
+
+POLICY = (
+    "Batch job submission failed: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+)
+
+
+@pytest.mark.parametrize(
+    ("message", "count", "kind"),
+    [
+        (f"QOSMaxSubmitJobPerUserLimit; {POLICY}", 1, arrays.LIMIT),
+        (f"AssocMaxSubmitJobLimit; {POLICY}", 9, arrays.LIMIT),
+        (f"AssocGrpSubmitJobsLimit; {POLICY}", 9, arrays.LIMIT),
+        (f"QOSMaxWallDurationPerJobLimit; {POLICY}", 9, arrays.WRONG),
+        ("Invalid job array specification", 2000, arrays.LIMIT),
+        ("Invalid job array specification", 1, arrays.WRONG),
+        ("Unable to contact slurm controller (connect failure)", 9, arrays.UNANSWERED),
+        ("Invalid partition name specified", 9, arrays.WRONG),
+    ],
+)
+def test_refusals(message, count, kind):
+    assert arrays.classify_refusal(message, count) == kind
+
+
+@given(st.text())
+def test_any_reply_from_squeue_can_be_read(noise):
+    assert arrays.parse_states(f"{noise}\n7_1|PENDING|a|b\r\n")["7_1"] == ("PENDING", "a|b")
+
+
+@pytest.mark.parametrize("options", [["-c4"], ["-c", "4"], ["--cpus-per-task=4"], ["-p", "x", "--cpus-per-task", "4"]])
+def test_cpus_among_sbatch_options_are_the_workers_threads(options):
+    assert arrays.check_options(options) == 4
+
+
+def test_an_address_must_be_one_of_this_machines():
+    assert given_address("localhost") == given_address("127.0.0.1") == "127.0.0.1"
+    for address in ("192.0.2.1", "0.0.0.0"):
+        with pytest.raises(BadValueError, match="not an address of this machine"):
+            given_address(address)
