@@ -31,7 +31,7 @@ from parsl.serialize import serialize
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.lifeline import allow_descriptors, python_command
 
-HEARTBEAT_SECONDS = 2
+HEARTBEAT_SECONDS = 10
 SILENCE_SECONDS = 120  # only for a peer that hangs: one that dies closes its connection, which is seen at once
 CONNECT_SECONDS = 20
 CHECK_SECONDS = 1.0
@@ -145,6 +145,22 @@ def run_interchange(driver_pid: str) -> None:
     Interchange(**pickle.load(sys.stdin.buffer) | {"logging_level": logging.WARNING}).start()
 
 
+def _monitor_connections(context: Any) -> queue.SimpleQueue[zmq.Socket[bytes]]:
+    """For each connection that is made from now on, a socket that gets a message when it closes."""
+    monitors: queue.SimpleQueue[zmq.Socket[bytes]] = queue.SimpleQueue()
+    unmonitored = context.socket
+
+    def socket(kind: int) -> Any:
+        made = unmonitored(kind)
+        if kind == zmq.DEALER:
+            made.setsockopt(zmq.RCVTIMEO, SILENCE_SECONDS * 1000)  # Parsl waits for its first answer without a limit
+            monitors.put(made.get_monitor_socket(zmq.EVENT_DISCONNECTED))
+        return made
+
+    context.socket = socket
+    return monitors
+
+
 def serve_crew(
     contact: dict[str, Any], name: str, workers: int, greet: Callable[[], object], answer: Callable[[bytes], bytes]
 ) -> None:
@@ -177,11 +193,7 @@ def serve_crew(
     )
     # The interchange ignores a second connection under a name until it has seen the first, Parsl's probe, close.
     manager.uid = name
-    # A connection that broke may have lost a message. Staying away gets our tasks run again; coming back would not.
-    # With no connection, the next heartbeat cannot be sent, which is how we learn of it.
-    options = {zmq.RECONNECT_IVL: -1, zmq.SNDTIMEO: HEARTBEAT_SECONDS * 1000, zmq.RCVTIMEO: SILENCE_SECONDS * 1000}
-    for option, value in options.items():
-        manager.zmq_context._ctx.setsockopt(option, value)
+    monitors = _monitor_connections(manager.zmq_context)
     ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     connected = threading.Event()
 
@@ -190,6 +202,10 @@ def serve_crew(
             task = manager.pending_task_queue.get()
             manager.pending_result_queue.put(_answer(task, answer(task.pop("buffer"))))
 
+    def until_disconnected(_: threading.Event) -> None:
+        # ZeroMQ would connect again, but a message may have been lost. Ending gets our tasks run again.
+        monitors.get().recv_multipart()
+
     def watch(part: Callable[[threading.Event], None]) -> None:
         try:
             part(connected)
@@ -197,7 +213,7 @@ def serve_crew(
         except BaseException as error:  # a crew that has lost a thread would keep its task for ever
             ended.put(error)
 
-    for part in (manager.interchange_communicator, manager.ferry_result, *[relay] * workers):
+    for part in (manager.interchange_communicator, manager.ferry_result, until_disconnected, *[relay] * workers):
         threading.Thread(target=watch, args=(part,), daemon=True).start()
-    if (error := ended.get()) and not isinstance(error, zmq.Again):
+    if error := ended.get():
         raise error

@@ -23,6 +23,7 @@ from slurmkit.sizing.memory import memory_share
 
 SETTINGS = "settings.json"
 SIGNAL_SECONDS = 1.0
+LOST = "The connection to the driver was lost."
 # srun would apply these, which describe our step, to a step that a task starts.
 _OF_OUR_STEP = ("SLURM_CPU_BIND", "SLURM_DISTRIBUTION", "SLURM_MPI_TYPE", "SLURM_TRES_PER_TASK")
 
@@ -37,6 +38,7 @@ def _start(process: WorkerProcess) -> None:
 
 def _clean_up_after_the_driver(folder: Path, address: str, port: int) -> None:
     """A driver that ran in a job takes its keeper with it when that job ends."""
+    time.sleep(2 * SIGNAL_SECONDS)  # the interchange listens for a second after saying goodbye
     try:
         socket.create_connection((address, port), timeout=SIGNAL_SECONDS).close()
     except ConnectionRefusedError:
@@ -94,8 +96,7 @@ def run_crew(folder: str, name: str, most_workers: str) -> None:
     contact = settings["contact"]
     try:
         serve_crew(contact, name, workers, greet, answer)
-        problem = "The connection to the driver was lost."
-        _clean_up_after_the_driver(Path(folder), contact["address"], contact["port"])
+        problem = LOST
     except ConnectionError:
         problem = (
             f"Cannot reach the driver at {contact['address']}, port {contact['port']}. "
@@ -107,4 +108,6 @@ def run_crew(folder: str, name: str, most_workers: str) -> None:
     sys.stderr.flush()
     for process in processes:
         process.kill()
+    if problem == LOST:
+        _clean_up_after_the_driver(Path(folder), contact["address"], contact["port"])
     os._exit(1)  # a normal exit would wait for ZeroMQ's sockets
