@@ -27,7 +27,7 @@ def cancel_jobs(folder: Path) -> None:
 
 
 def _stop_sbatch(script: Path) -> None:
-    """While the controller is full, sbatch retries for minutes, and could succeed long after the driver has gone."""
+    """One that is retrying a full or silent controller could succeed long after the driver has gone."""
     import psutil
 
     for process in psutil.process_iter(["name"]):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +13,13 @@ from typing import NamedTuple
 from slurmkit.errors import BadValueError, SlurmCommandError, printable, quoted
 from slurmkit.notation import whole_number
 from slurmkit.notation.sizes import MIB
-from slurmkit.slurm.commands import run
+from slurmkit.slurm.commands import TIMEOUT_SECONDS, run
 
 # Why sbatch refused: there is no room now, the controller did not say, or it never will accept this job.
 LIMIT, UNANSWERED, WRONG = "limit", "unanswered", "wrong"
-_LIMIT = re.compile(r"SubmitJob|MaxJobCount|temporarily unable to accept|temporarily unavailable", re.I)
+_LIMIT = re.compile(r"SubmitJob|MaxJobCount|sleeping and retrying|temporarily unavailable", re.I)
 # Slurm's catch-all for accounting limits. It is a lasting refusal only if a line before it names a limit on one job.
 _POLICY, _PER_JOB = "job submit limit", re.compile(r"PerJob|PerNode|(QOS|Assoc)(Min|Grp|Max)")
-_TOO_LARGE = re.compile(r"Invalid job array specification|did not answer in")
 _UNANSWERED = re.compile(r"Unable to contact|timed out|Zero Bytes|did not answer in|backup.*standby", re.I)
 
 _RESERVED = {
@@ -106,12 +107,47 @@ def resource_options(cpus: int, memory_bytes: int | None) -> list[str]:
     return ["--job-name=slurmkit-worker", "--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}", *memory]
 
 
+def _sbatch(arguments: list[str], env: Mapping[str, str]) -> str:
+    """Not by `run`: at MaxJobCount sbatch retries for two minutes, and only its stderr tells that from a hang."""
+    try:
+        process = subprocess.Popen(
+            ["sbatch", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise SlurmCommandError(
+            f"sbatch could not be started: {error.strerror}; run this on a machine with Slurm's commands"
+        ) from None
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    with process:
+        while True:
+            try:
+                printed, said = process.communicate(timeout=0.1)
+                break
+            except subprocess.TimeoutExpired as waiting:
+                printed, said = b"", waiting.stderr or b""
+            if b"sleeping and retrying" in said:
+                process.kill()
+                break
+            if time.monotonic() > deadline:
+                process.kill()
+                raise SlurmCommandError(f"sbatch did not answer in {TIMEOUT_SECONDS:g} s; try `scontrol ping`")
+    if process.returncode:
+        lines = "; ".join((said or printed).decode(errors="replace").strip().splitlines())
+        raise SlurmCommandError(f"sbatch failed: {printable(lines) or f'exit {process.returncode}'}")
+    return printed.decode(errors="replace")
+
+
 def submit(script: Path, count: int, logs: Path, options: Sequence[str], env: Mapping[str, str], directory: str) -> str:
     """Returns the array's id. Its jobs are ID_0 and so on, and each writes to ID_N.log in `logs`."""
     log = f"{str(logs).replace('%', '%%')}/%A_%a.log"
     ours = ["--parsable", f"--array=0-{count - 1}", "--no-requeue", f"--output={log}", f"--error={log}"]
     kept = {name: value for name, value in env.items() if name not in _RESERVED_VARIABLES}
-    printed = run(["sbatch", f"--chdir={directory}", *options, *ours, str(script)], env=kept)
+    printed = _sbatch([f"--chdir={directory}", *options, *ours, str(script)], kept)
     # A site's wrapper or filter may print lines of its own.
     if not (found := re.findall(r"^(\d+)(?:;.*)?$", printed, re.M)):
         raise SlurmCommandError(f"sbatch printed no job id, but {quoted(printed)}")
@@ -122,8 +158,7 @@ def classify_refusal(message: str, count: int) -> str:
     """`count` is the size of the array that was refused."""
     if _LIMIT.search(message) or (_POLICY in message and not _PER_JOB.search(message)):
         return LIMIT
-    # An array can exceed MaxArraySize. If it exceeds MaxJobCount, sbatch sleeps and retries until we stop it.
-    if count > 1 and _TOO_LARGE.search(message):
+    if count > 1 and "Invalid job array specification" in message:  # it exceeds MaxArraySize
         return LIMIT
     return UNANSWERED if _UNANSWERED.search(message) else WRONG
 
