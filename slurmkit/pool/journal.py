@@ -49,7 +49,8 @@ def still_to_run(lines: list[Line], succeeded: Counter[str]) -> list[Line]:
     seen: Counter[str] = Counter()
     left = []
     for line in lines:
-        seen[digest := _digest(line)] += 1
+        digest = _digest(line)
+        seen[digest] += 1
         if seen[digest] > succeeded[digest]:
             left.append(line)
     return left

@@ -15,7 +15,7 @@ class MakeRoom(logging.Handler):
         subprocess.run(["scancel", "--name=filler"])
 
 logging.getLogger("slurmkit").addHandler(MakeRoom())
-subprocess.run("sbatch -Q -J filler --array=0-3 -o /dev/null --wrap 'sleep 900'", shell=True, check=True)
+subprocess.run("sbatch -Q -J filler --array=0-2 -o /dev/null --wrap 'sleep 900'", shell=True, check=True)
 with slurmkit.Executor(16, where="jobs") as pool:
     print(sum(pool.map(abs, range(100))))
 """
