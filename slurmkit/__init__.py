@@ -10,6 +10,9 @@ __all__ = [
     "Executor",
     "Explanation",
     "SlurmkitError",
+    "TransferError",
+    "WorkerLostError",
+    "WorkerStartError",
     "allocation",
     "clean_env",
     "cpus",
@@ -27,6 +30,9 @@ _HOMES = {
     "Allocation": "sizing.allocation",
     "Executor": "pool.executor",
     "Explanation": "sizing.explain",
+    "TransferError": "pool.errors",
+    "WorkerLostError": "pool.errors",
+    "WorkerStartError": "pool.errors",
     "allocation": "sizing.allocation",
     "clean_env": "sizing.clean_env",
     "expand_hostlist": "notation.hostlist",
@@ -42,6 +48,7 @@ TYPE_CHECKING = False  # importing `typing` for this would take longer than all 
 if TYPE_CHECKING:
     from slurmkit.notation.counts import parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist
+    from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
     from slurmkit.pool.executor import Executor
     from slurmkit.sizing.allocation import Allocation, allocation
     from slurmkit.sizing.clean_env import clean_env
