@@ -6,8 +6,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Allocation",
+    "Executor",
     "Explanation",
     "SlurmkitError",
+    "TransferError",
+    "WorkerLostError",
+    "WorkerStartError",
     "allocation",
     "clean_env",
     "cpus",
@@ -26,8 +30,12 @@ __all__ = [
 # These load on first use, so that `cpus()` costs a job script next to nothing.
 _HOMES = {
     "Allocation": "sizing.allocation",
+    "Executor": "pool.executor",
     "Explanation": "sizing.explain",
     "SlurmkitError": "errors",
+    "TransferError": "pool.errors",
+    "WorkerLostError": "pool.errors",
+    "WorkerStartError": "pool.errors",
     "allocation": "sizing.allocation",
     "clean_env": "sizing.clean_env",
     "expand_hostlist": "notation.hostlist",
@@ -47,6 +55,8 @@ if TYPE_CHECKING:
     from slurmkit.errors import SlurmkitError
     from slurmkit.notation.counts import parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist
+    from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
+    from slurmkit.pool.executor import Executor
     from slurmkit.requeue.superseded import superseded
     from slurmkit.sizing.allocation import Allocation, allocation
     from slurmkit.sizing.clean_env import clean_env

@@ -20,7 +20,7 @@ _FLAGS = """
     immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill oom-kill-step overcommit
     overlap oversubscribe preserve-env propagate pty quiet quit-on-interrupt reboot resv-ports spread-job
     spread-segments stepmgr test-only unbuffered usage use-min-nodes verbose version wait-for-children whole x11
-""".split()  # noqa: SIM905
+""".split()
 _SHORT_FLAGS, _SHORT_OPTIONAL = "EHhlOQsuVvXZ", "IKk"
 _SHORT = {"c": "cpus-per-task", "G": "gpus", "N": "nodes", "n": "ntasks", "w": "nodelist"}
 _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
