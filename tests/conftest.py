@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,7 +20,12 @@ def pytest_addoption(parser):
     parser.addoption("--record", action="store_true", help="with --full-vm, rewrite tests/fixtures from real jobs")
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        # Tests that share a cluster stay in one process.
+        version = re.search(r"\d\d\.\d\d", item.name) if item.get_closest_marker("cluster") else None
+        item.add_marker(pytest.mark.xdist_group(item.module.__name__ + (f"-{version[0]}" if version else "")))
     slow = [item for item in items if any(not mark.kwargs.get("quick") for mark in item.iter_markers("vm"))]
     if not config.getoption("--full-vm"):
         config.hook.pytest_deselected(items=slow)

@@ -32,3 +32,7 @@ void sk_scan_tasks(const char *proc, struct sk_records *into);
 void sk_scan_cgroups(const char *mount, struct sk_records *into);
 
 void sk_free_records(struct sk_records *records);
+
+/* As Python's block.find(needle) and block.count(b"\n"). */
+long long sk_find(const char *block, size_t length, const char *needle, size_t needle_length);
+size_t sk_count_lines(const char *block, size_t length);

@@ -58,12 +58,16 @@ except ImportError:
     BUILT = False
 
 
+def uses_native() -> bool:
+    return BUILT and os.environ.get("SLURMKIT_NATIVE", "").strip() != "0"
+
+
 class Host:
     """This machine as this process sees it, for the length of one question. `root` is put before every path."""
 
     def __init__(self, root: str = "", native: "bool | None" = None) -> None:
         self.root = root
-        self.native = BUILT and (os.environ.get("SLURMKIT_NATIVE", "").strip() != "0" if native is None else native)
+        self.native = uses_native() if native is None else BUILT and native
         self.membership = read_file(f"{root}/proc/self/cgroup")
         self._limits: Callable[[bytes, bytes, int, int], list[Limit | None]] = _native_limits
         self._affinity: Callable[[int], list[int]] = _native_affinity

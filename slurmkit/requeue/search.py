@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from slurmkit.host import blocks
 from slurmkit.requeue import events
 from slurmkit.requeue.events import Event
 from slurmkit.requeue.logfile import LogFile
@@ -23,7 +24,7 @@ _ANY_JOB = re.compile(rb"[= \[(\n](\d{1,10})(?![\d:-])")
 def find_text(*needles: bytes) -> Finder:
     def find(block: bytes) -> Iterator[int]:
         for needle in needles:
-            at = block.find(needle)
+            at = blocks.find(block, needle)
             while at >= 0:
                 yield at
                 at = block.find(needle, at + 1)
@@ -40,7 +41,7 @@ def find_jobs(ids: Collection[int]) -> Finder:
     return lambda block: (
         found.start()
         for digits, pattern in zip(wanted, patterns)
-        if (first := block.find(digits)) >= 0
+        if (first := blocks.find(block, digits)) >= 0
         for found in pattern.finditer(block, first)
     )
 
@@ -116,6 +117,6 @@ def search(log: LogFile, find: Finder, progress: Callable[[int], None], *, with_
         if ahead:
             look_nearby()
             ahead -= 1
-        line += block.count(b"\n")
+        line += blocks.count_lines(block)
     look_nearby()
     return [found[number] for number in sorted(found)]
