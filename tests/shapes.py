@@ -41,6 +41,7 @@ def shape(name, submission, body, *, sites=(CONFINED, UNCONFINED), needs_vm=Fals
 
 
 BOTH_THREADS = "20.11 grants and bills both threads of each core under --hint=nomultithread"
+EVENLY = "20.11 spreads the tasks evenly, even under -m block:block, and grants 10 CPUs on each node"
 NO_C = "22.05 does not pass -c on to srun, and binds each task to the one thread that the step then asks for"
 
 SHAPES = [
@@ -48,7 +49,23 @@ SHAPES = [
     shape("batch-c3", "sbatch -c3 --mem=700", "probe", cpus=4, mib=700, sites=ONE_SITE),
     shape("batch-n6", "sbatch -N1 -n6", "probe", cpus=6),
     shape("batch-n2-c4", "sbatch -N1 -n2 -c4", "probe", cpus=8, share_mib=800),
-    shape("batch-uneven-nodes", UNEVEN, "probe", cpus=16, nodes="n1:16 n2:4", warnings=("other_nodes",)),
+    shape(
+        "batch-uneven-nodes",
+        UNEVEN,
+        "probe",
+        cpus=16,
+        nodes="n1:16 n2:4",
+        warnings=("other_nodes",),
+        differs=[("20.11", None, {"cpus": 10, "nodes": "n1:10 n2:10"}, EVENLY)],
+    ),
+    shape(
+        "uneven-by-plane",
+        "sbatch -w n[1-2] -n20 -m plane=16",
+        "probe; srun -w n2 -N1 -n1 probe",
+        cpus=[4, 16],
+        nodes="n1:16 n2:4",
+        sites=ONE_SITE,
+    ),
     shape("batch-exclusive", "sbatch --exclusive", "probe", cpus=16, cores=8),
     shape("batch-exclusive-c2", "sbatch --exclusive -c2", "probe", cpus=16),
     shape("batch-cpus-per-gpu", "sbatch -N1 --gpus-per-node=1 --cpus-per-gpu=6", "probe", cpus=6, gpus=1),
@@ -134,9 +151,23 @@ SHAPES = [
         differs=[("20.11", None, {"cpus": 1}, "20.11 gives the core's other thread to another step")],
         sites=ONE_SITE,
     ),
-    shape("step-second-node", UNEVEN, "srun -w n2 -N1 -n1 probe", cpus=4, mib=400, nodes="n1:16 n2:4"),
     shape(
-        "step-on-each-node", UNEVEN, "srun -N2 -n2 --cpu-bind=none probe", cpus=[4, 16], mib=[400, 1600], sites=ONE_SITE
+        "step-second-node",
+        UNEVEN,
+        "srun -w n2 -N1 -n1 probe",
+        cpus=4,
+        mib=400,
+        nodes="n1:16 n2:4",
+        differs=[("20.11", None, {"cpus": 10, "mib": 1000, "nodes": "n1:10 n2:10"}, EVENLY)],
+    ),
+    shape(
+        "step-on-each-node",
+        UNEVEN,
+        "srun -N2 -n2 --cpu-bind=none probe",
+        cpus=[4, 16],
+        mib=[400, 1600],
+        sites=ONE_SITE,
+        differs=[("20.11", None, {"cpus": [10, 10], "mib": 1000}, EVENLY)],
     ),
     shape("step-exclusive-n4", "sbatch -N1 -n4 --exclusive", "srun probe", cpus=[4] * 4),
     shape("step-unbound", "sbatch -n1 -c8", "srun -n4 -c2 --cpu-bind=none probe", cpus=[2] * 4),
@@ -153,7 +184,7 @@ SHAPES = [
     shape(
         "step-het-both",
         "sbatch -w n2 -n1 -c2 : -w n1 -n2 -c6",
-        "srun --het-group=0 -c2 probe : --het-group=1 -c6 probe",
+        "srun --het-group=0,1 --cpu-bind=none probe",
         cpus=[2, 6, 6],
         sites=ONE_SITE,
     ),

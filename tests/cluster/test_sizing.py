@@ -96,9 +96,10 @@ def test_the_one_node_example_prints_every_line(cluster):
 
 def test_the_every_node_example_uses_both_nodes_and_prints_every_line(cluster):
     printed = cluster.job("sbatch -D /job/examples -w n[1-2] -n20 -m block:block", "bash every_node.sbatch")
-    nodes, lines = zip(*(line.split(" ", 1) for line in printed.splitlines()))
+    nodes, lines = zip(*(line.split(" ", 1) for line in printed.splitlines() if "cpu binding" not in line))
     assert sorted(lines) == sorted(f"item {item}: {item * item}" for item in range(256))
-    assert (nodes.count("n1"), nodes.count("n2")) == (208, 48)  # 16 CPUs to 4
+    # 16 CPUs to 4, except that 20.11 grants 10 and 10.
+    assert (nodes.count("n1"), nodes.count("n2")) == ((130, 126) if cluster.version == "20.11" else (208, 48))
 
 
 def test_the_next_job_example(cluster):
