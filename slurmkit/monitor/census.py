@@ -11,7 +11,14 @@ from slurmkit.host import Host
 from slurmkit.host.scan import Task, cgroup_mounts, scan_cgroups, scan_tasks
 from slurmkit.host.topology import cpu_ticks
 from slurmkit.monitor.cgroups import Footprint, nodes_named, read_footprints
-from slurmkit.monitor.daemons import SLURMD, find_daemons, listening_steps, node_of_slurmd, step_of_slurmstepd
+from slurmkit.monitor.daemons import (
+    SLURMD,
+    SLURMSTEPD,
+    find_daemons,
+    listening_steps,
+    node_of_slurmd,
+    step_of_slurmstepd,
+)
 from slurmkit.slurm.from_commands import list_pids
 
 Owner = tuple[Footprint, "str | None"]  # a job on a node, and a step
@@ -39,12 +46,20 @@ class Census:
         return next(((f, f.steps[pid]) for f in self.footprints if pid in f.steps), None)
 
 
+def _children(census: Census, daemon: Task) -> list[Task]:
+    return [process for process in census.processes.values() if process.parent == daemon.pid]
+
+
 def _node_of_step(host: Host, census: Census, daemon: Task, candidates: set[str]) -> str | None:
     if len(candidates) == 1:
         return next(iter(candidates))
-    tasks = (process for process in census.processes.values() if process.parent == daemon.pid)
-    names = (host.environment(task.pid).get("SLURMD_NODENAME") for task in tasks)
+    names = (host.environment(task.pid).get("SLURMD_NODENAME") for task in _children(census, daemon))
     return next((name for name in names if name in candidates), None)
+
+
+def _has_tasks(host: Host, census: Census, daemon: Task) -> bool:
+    """Not while the step starts or ends: a child then has slurmstepd's name, or no command line."""
+    return any(task.name != SLURMSTEPD and host.read(f"/proc/{task.pid}/cmdline") for task in _children(census, daemon))
 
 
 def _place_daemons(
@@ -62,7 +77,7 @@ def _place_daemons(
             candidates = listening.get(title) or census.nodes
             node = _node_of_step(host, census, daemon, candidates) if candidates else None
             if candidates and not node:  # one of several slurmds here started it, and we may not read which
-                for unsure in listening.get(title, ()):
+                for unsure in listening.get(title, ()) if _has_tasks(host, census, daemon) else ():
                     census.footprint(unsure, job_id).has_unlisted |= step != "extern"
                 continue
             footprint = census.footprint(node, job_id)

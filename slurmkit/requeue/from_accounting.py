@@ -18,6 +18,7 @@ _CAUSE_BY_STATE = {
     "PREEMPTED": "preempted",
     "REQUEUED": "not_logged",
 }
+_ENDED_BY_SIGNAL = ("CANCELLED", "TIMEOUT", "DEADLINE", "NODE_FAIL", "PREEMPTED")
 _MISSING = (
     "Without the daemons' logs, the launch lag and whether a copy ran after a requeue are not known. "
     "A failed prolog, a failed launch, RequeueExit and `scontrol requeue` look alike. "
@@ -88,6 +89,8 @@ def explain_job(job: str) -> JobReport:
     count = max(now.restarts if now else 0, len(requeued))
     requeued = [run for run in runs if run.state in _CAUSE_BY_STATE][:count]
     counted = Line("squeue", 1, f"JobId={job_id} Restarts={now.restarts} State={now.state}") if now else None
+    # Without sacct's times, signals can be paired with requeues only if every stop left one.
+    stops = count + bool(now and now.state in _ENDED_BY_SIGNAL)
     report = JobReport(job_id, job, "accounting", notes=notes)
     for index in range(count):
         run = requeued[index] if index < len(requeued) else None
@@ -96,7 +99,7 @@ def explain_job(job: str) -> JobReport:
             for s in signals
             if run and (run.start or "~") <= s.details.get("at", "") and s.details["at"] <= _soon(run)
         ]
-        in_turn = signals[index] if not run and len(signals) == count else None
+        in_turn = signals[index] if not run and len(signals) == stops else None
         report.requeues.append(_requeue(index + 1, job, run, during[0] if during else in_turn, counted))
     report.attempts = [
         Timeline(number, run.nodes[0] if run.nodes else None, run.start, [Line("sacct", run.line, run.text)])

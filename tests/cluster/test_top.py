@@ -118,7 +118,8 @@ def test_top_job_uses_one_step_and_leaves_itself_out(cluster):
     submit(cluster, "-w n1", "sleep 900", user="user2")
     expected = {key: pids for key, pids in monitoring.slurms_pids(cluster, NODES).items() if key[0] == job_id}
     top = report(cluster, f"afar user1 {TOP} {job_id}", "root")
-    assert top["complete"] and {key: steps_of(row) for key, row in rows(top).items()} == expected
+    assert top["complete"], top["stderr"]
+    assert {key: steps_of(row) for key, row in rows(top).items()} == expected
     assert ("one short sample" in top["stderr"]) == (cluster.version == "20.11")
     monitoring.wait_for_steps(cluster, job_id, running=1)
     next_step = cluster.run(f"srun --jobid={job_id} --overlap --gres=none --mem=0 -N1 -n1 printenv SLURM_STEP_ID")

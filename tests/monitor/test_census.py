@@ -79,6 +79,19 @@ def test_an_unknown_layout_is_reported_and_no_job_is_called_idle(tmp_path, nativ
         locate(50, Host(str(tmp_path), native))
 
 
+@pytest.mark.parametrize(("command", "is_hidden"), [("solver\0", True), ("", False)], ids=["runs", "has-ended"])
+def test_with_two_slurmds_only_a_live_task_of_unknown_node_is_missed(tmp_path, monkeypatch, command, is_hidden):
+    monkeypatch.setattr("slurmkit.monitor.census.listening_steps", lambda _: {(7, "0"): {"n1", "n2"}})
+    files = {
+        "/proc/30/stat": stat_line(30, "slurmd"),
+        "/proc/40/stat": stat_line(40, "slurmstepd"),
+        "/proc/40/cmdline": "slurmstepd: [7.0]",
+        "/proc/50/stat": stat_line(50, "solver", parent=40),
+        "/proc/50/cmdline": command,
+    }
+    assert any(job.has_unlisted for job in look(tmp_path, files).jobs) == is_hidden
+
+
 def test_parents_that_form_a_loop_do_no_harm(tmp_path):
     files = {"/proc/50/stat": stat_line(50, "a", parent=51), "/proc/51/stat": stat_line(51, "b", parent=50)}
     assert look(tmp_path, files).jobs == []
