@@ -222,6 +222,9 @@ SHAPES = [
         "mpirun.mpich -np 3 probe",
         cpus=[6, 6, 6],
         share_mib=600,
+        differs=[
+            ("20.11", None, {"cpus": [3, 3, 6]}, "20.11 binds mpirun's daemon to one task's CPUs, for all its ranks")
+        ],
         needs_vm=True,
         sites=ONE_SITE,
     ),
