@@ -146,7 +146,9 @@ def test_hidepid_hides_details_but_not_cgroups(scene):
     top = scene.tops["hidepid"]
     found, seen = rows(top), rows(scene.tops["root"])
     assert not top["complete"] and "hidepid" in top["stderr"]
-    assert not any(row["findings"] for row in found.values() if row["user"] == "user2")
+    # Where no cpuset holds it, the crowded job's own cgroup shows that it uses more CPUs than it has.
+    flagged = {row["job_id"]: kinds(row) for row in found.values() if row["user"] == "user2" and kinds(row)}
+    assert flagged == ({} if scene.confined else {scene.ids.crowded: {"oversubscribed"}})
     crowded, healthy = found[scene.ids.crowded, "n2"], found[scene.ids.healthy, "n1"]
     assert crowded["pids"] == seen[scene.ids.crowded, "n2"]["pids"] and crowded["processes"] == []
     assert crowded["unknown"] == ["processes"] and crowded["rss_bytes"] is crowded["runnable_threads"] is None
