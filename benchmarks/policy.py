@@ -1,7 +1,7 @@
-"""What the cli_filter adds to a submission, on real Slurm. Needs the lab: python -m benchmarks.policy
+"""What the cli_filter adds to a submission and to a step, on real Slurm. Needs the lab: python -m benchmarks.policy
 
 A whole sbatch varies by more than a millisecond from run to run, so this takes many, in turns. Exits 1 if the
-filter adds more than 1 ms to an empty one, starts a process or makes a connection.
+filter adds more than 1 ms to a submission over an empty one, starts a process or makes a connection.
 """
 
 import json
@@ -16,32 +16,38 @@ printf 'function slurm_cli_%s() return 0 end\\n' setup_defaults pre_submit post_
 slurmkit policy install --conf-dir /etc/slurm-slurmkit
 """
 MEASURE = """
-import json, os, re, statistics, subprocess, time
+import json, os, re, statistics, subprocess, sys, time
 def submit(name, *before):
-    argv = [*before, "sbatch", "--test-only", "-n1", "-c2", "--wrap", "true"]
+    argv, variables = [*before, *sys.argv[1:]], {**os.environ, "SLURM_CONF": f"/etc/slurm-{name}/slurm.conf"}
     began = time.perf_counter()
-    done = subprocess.run(argv, env={**os.environ, "SLURM_CONF": f"/etc/slurm-{name}/slurm.conf"}, capture_output=True)
+    done = subprocess.run(argv, env=variables, capture_output=True)
     assert done.returncode == 0, done.stderr
     return (time.perf_counter() - began) * 1e3, done.stderr.decode()
 names = ("none", "empty", "slurmkit")
-rounds = [{name: submit(name)[0] for name in names} for _ in range(500)]
+rounds = [{name: submit(name)[0] for name in names} for _ in range(1000)]
 traced = {name: submit(name, "strace", "-f", "-e", "execve,connect")[1] for name in names}
 print(json.dumps({name: [
     statistics.quantiles(one[name] for one in rounds)[0],
     len(re.findall(r"(execve|connect)\\(", traced[name])),
 ] for name in names}))
 """
+COMMANDS = {
+    "sbatch": "python measure.py sbatch --test-only -n1 -c2 --wrap true",
+    "step": "salloc -Q -n1 -c2 python measure.py srun true",
+}
 
 
 def main():
     missed = False
-    print("Slurm   no filter, ms   empty filter adds   slurmkit adds to that   more processes or connections")
+    print("Slurm         no filter, ms   empty filter adds   slurmkit adds to that   more processes or connections")
     for version in ("22.05", "24.11", "26.05"):  # 20.11 reads the filter from one fixed path
         with harness.start(version, "wide", SETUP) as cluster:
-            results = json.loads(cluster.run(f"python {cluster.write('measure.py', MEASURE)}", timeout=900).stdout)
-        (none, calls), (empty, _), (ours, our_calls) = results.values()
-        print(f"{version}{none:16.2f}{empty - none:20.2f}{ours - empty:24.2f}{our_calls - calls:32}")
-        missed |= ours - empty > 1 or our_calls > calls
+            cluster.write("measure.py", MEASURE)
+            for name, command in COMMANDS.items():
+                results = json.loads(cluster.run(command, timeout=900).stdout)
+                (none, calls), (empty, _), (ours, our_calls) = results.values()
+                print(f"{version} {name:7}{none:14.2f}{empty - none:20.2f}{ours - empty:24.2f}{our_calls - calls:32}")
+                missed |= (name == "sbatch" and ours - empty > 1) or our_calls > calls
     return missed
 
 

@@ -40,7 +40,9 @@ end
 
 -- A rule that warns returns a message and a fix. One that changes an option may return a line to print.
 local function run_rule(rule, request, process)
-  local message, fix = rule.load()(request, process, site)
+  -- Compiling is most of the filter's cost, so a rule stays text until a command needs it.
+  if not rule.runs_for[request.is_step and "step" or request.command] then return end
+  local message, fix = assert((loadstring or load)(rule.source, "=" .. rule.name))()(request, process, site)
   local refused = fix and rule.level == "refuse"
   if fix then
     local label = refused and "refused" or "warning"

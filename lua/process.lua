@@ -37,8 +37,8 @@ end
 -- Whether a numbered step of this job holds the process. SLURM_STEP_ID comes last, because before 26.05 a batch
 -- script inherits it from a step that submitted it.
 function process.inside_step_of(job_id)
-  local stat = read("/proc/" .. (os.getenv("SLURM_TASK_PID") or ""):gsub("%D", "") .. "/stat")
-  local parent = stat:match(".*%) %S (%d+)")
+  local task = (os.getenv("SLURM_TASK_PID") or ""):match("^%d+$")
+  local parent = task and read("/proc/" .. task .. "/stat"):match("^.*%) %S (%d+)")
   local job, step = read("/proc/" .. (parent or "none") .. "/cmdline"):match("^slurmstepd: %[(%d+)%.(%w+)")
   if not step then
     job, step = os.getenv("SLURM_JOB_ID"), read("/proc/self/cgroup"):match("slurm[^\n]*/step_(%w+)")

@@ -17,6 +17,13 @@ _WORDS_OF_LUA = "and break do else elseif end false for function goto if in loca
 _RESERVED = frozenset(f"{_WORDS_OF_LUA} until while".split())
 
 
+_RUNS_FOR = {
+    **dict.fromkeys(("cpus_without_ntasks", "inherited_variables", "mem_per_gpu"), defaults.JOBS),
+    **dict.fromkeys(("blocking_helper", "gres_none", "cpus_per_task"), ("step",)),
+    "overlap": ("srun", "step"),
+}
+
+
 class Chained(NamedTuple):
     """The site's own filter."""
 
@@ -99,9 +106,18 @@ def _site(settings: Settings, version: Version, chained: Chained | None) -> dict
     return site
 
 
+def _source(name: str) -> str:
+    return textwrap.indent((SOURCES / "lua" / f"{name}.lua").read_text(encoding="utf-8"), "  ")
+
+
 def _function(name: str) -> str:
-    source = (SOURCES / "lua" / f"{name}.lua").read_text(encoding="utf-8")
-    return f"function(...)\n{textwrap.indent(source, '  ')}end"
+    return f"function(...)\n{_source(name)}end"
+
+
+def _rule(name: str, level: str) -> str:
+    runs_for = lua_value(dict.fromkeys(_RUNS_FOR.get(name, (*defaults.JOBS, "step")), True))
+    heading = f'name = "{name}", level = "{level}", runs_for = {runs_for}'
+    return f"rules[#rules + 1] = {{ {heading}, source = [==[\n{_source(f'rules/{name}')}]==] }}"
 
 
 def render(settings: Settings, version: Version, chained: Chained | None = None) -> str:
@@ -109,13 +125,11 @@ def render(settings: Settings, version: Version, chained: Chained | None = None)
     parts = [
         f"{STAMP}{json.dumps(stamp)}\n-- Written by `slurmkit policy`. Change the settings and install again.",
         f"local site = {lua_value(_site(settings, version, chained))}",
+        *[f"site.smaller_than_job = ({_function('smaller_than_job')})()"] * (settings.overlap == "whole-job"),
         f"local load_process = {_function('process')}",
         f"local load_request = {_function('request')}",
         "local rules = {}",
-        *(
-            f'rules[#rules + 1] = {{ name = "{name}", level = "{level}", load = {_function(f"rules/{name}")} }}'
-            for name, level in active_rules(settings, version).items()
-        ),
+        *(_rule(name, level) for name, level in active_rules(settings, version).items()),
         f"local load_hooks = {_function('hooks')}",
         "return load_hooks(site, rules, load_process, load_request)",
     ]
