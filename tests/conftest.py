@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--pyslurm-wheel", metavar="FILE", help="a pyslurm wheel built for the lab's Slurm 24.11")
     parser.addoption("--full-vm", action="store_true", help="run every VM test on every Slurm version")
-    parser.addoption("--record", action="store_true", help="with --full-vm, rewrite tests/fixtures from real jobs")
+    parser.addoption("--record", action="store_true", help="rewrite tests/fixtures from real jobs")
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
