@@ -178,7 +178,7 @@ def build_attempts(events: Sequence[Event]) -> list[Attempt]:
     for copy in _copies([event for event in events if event.on_node]):
         launch = next((event for event in copy if event.kind == "launch"), None)
         owner = _owner(copy, attempts, known)
-        if not launch and copy[0].kind in ("prolog_ran", "routine", "ended", "stopped"):
+        if not launch and copy[0].kind in ("prolog_ran", "routine", "step", "ended", "stopped"):
             # Another node of the job, or the rest of a launch that an older file holds.
             began = [a for a in attempts if copy[0].time is None or a.began <= copy[0].time + SAME_MOMENT]
             (began or attempts)[-1].node += copy

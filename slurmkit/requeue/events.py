@@ -47,7 +47,8 @@ _OF_NODE = {
     "refused": r"already (?:killed|running), do not launch (?:batch|second)|killed while launch was in progress",
     "stopped": r"\*\*\* JOB \d+ ON (?P<nodes>\S+) CANCELLED AT (?P<at>\S+)(?: DUE TO (?P<reason>[A-Z ]*[A-Z]))?",
     "ended": r"^(?:\w+: )?\[\d+(?:\.batch|\.4294967294)?\] .*(?:done with (?:job|step)|REQUEST_COMPLETE_BATCH_SCRIPT)",
-    "routine": r"reissued job credential|task/affinity|task_p_|^\[\d+\.\w+\] .*done with",
+    "routine": r"reissued job credential|task/affinity|task_p_|^\[\d+\.\D\w*\] .*done with",
+    "step": r"launch task (?:StepId=)?\d|\*\*\* STEP \S+ ON \S+ CANCELLED|^\[\d+\.\d+\] .*done with",
 }
 # These name a node and no job.
 _ABOUT_NODES = {

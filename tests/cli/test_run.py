@@ -56,6 +56,16 @@ def test_a_journal_torn_at_any_byte_keeps_its_whole_rows_and_can_be_added_to(tmp
         assert still_to_run(lines, parse_journal(path.read_bytes(), "f")) == lines[kept:2]
 
 
+def test_a_journal_of_format_1_is_read():
+    """As users have stored it, so this text must never change."""
+    stored = (
+        b'{"slurmkit_journal": 1}\n'
+        b'{"line": 2, "sha256": "f83f8905b4f3be6305a76adaa981467528d13853f18cc464da8221c06bf35411", "status": 0}\n'
+    )
+    lines = [Line(1, b"true"), Line(2, b"exit 3")]
+    assert still_to_run(lines, parse_journal(stored, "f")) == lines[:1]
+
+
 def test_a_journal_serves_one_run_at_a_time(tmp_path):
     with closing(Journal(tmp_path / "journal", resume=False)), pytest.raises(BadValueError, match="another"):
         Journal(tmp_path / "journal", resume=True)

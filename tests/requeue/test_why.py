@@ -198,6 +198,27 @@ def test_ids(explain):
     assert explain(text, job="12") is explain(text, job="400_30") is explain(text, job="2025") is None
 
 
+def test_a_node_that_ran_a_step_can_be_the_next_attempts_batch_host(explain):
+    controller = [
+        (0, "sched: Allocate JobId=412 NodeList=n[1-2] #CPUs=2"),
+        (60, "requeue job JobId=412 due to failure of node n1"),
+        (61, "Requeuing JobId=412"),
+        (200, "sched: Allocate JobId=412 NodeList=n[2-3] #CPUs=2"),
+    ]
+    second_node = [
+        (1, "launch task StepId=412.0 request from UID:1000 GID:1000 HOST:10.0.0.1 PORT:33434"),
+        (60, "[412.0] error: *** STEP 412.0 ON n2 CANCELLED AT 2025-12-31T23:56:00 DUE TO NODE FAILURE ***"),
+        (60, "[412.0] done with job"),
+        (201, "Launching batch job 412 for UID 1000"),
+    ]
+    report = explain(log(controller), log(second_node, "slurmd"))
+    (requeue,) = report["requeues"]
+    assert (requeue["cause"], requeue["node"], requeue["launch_lag_seconds"]) == ("node_failure", "n1", None)
+    assert not requeue["ran_after_requeue"] and report["unrecognized"] == []
+    of_node = [[line["line"] for line in one["lines"] if line["file"].endswith("b.log")] for one in report["attempts"]]
+    assert of_node == [[1, 2, 3], [4]]
+
+
 def test_a_reused_id(explain):
     later = [(9e6, "_slurm_rpc_submit_batch_job: JobId=412"), (9e6 + 1, START), (9e6 + 1, LAUNCH)]
     report = explain(log(MISSING + later))
