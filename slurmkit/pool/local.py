@@ -12,6 +12,7 @@ from slurmkit.pool.options import Options
 from slurmkit.pool.placement import Crew, OnReply, Placement
 from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
 from slurmkit.pool.share import worker_environment
+from slurmkit.pool.spawn import with_loky
 from slurmkit.sizing.workers import workers
 
 
@@ -42,7 +43,7 @@ class Local(Placement):
 
     def send(self, crew: Crew, worker: int, request: Request | None) -> None:
         if worker not in self._attendants:
-            attendant = Attendant(crew, worker, WorkerProcess(self._environment), self.on_reply)
+            attendant = Attendant(crew, worker, WorkerProcess(self._environment, with_loky), self.on_reply)
             attendant.start()
             self._attendants[worker] = attendant
         self._attendants[worker].requests.put(request)

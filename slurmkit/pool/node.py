@@ -18,6 +18,7 @@ from slurmkit.pool.lifeline import allow_descriptors
 from slurmkit.pool.messages import Death
 from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
 from slurmkit.pool.share import worker_environment
+from slurmkit.pool.spawn import Plainly
 from slurmkit.sizing.cpus import here
 from slurmkit.sizing.memory import memory_share
 
@@ -67,7 +68,7 @@ def run_crew(folder: str, name: str, most_workers: str) -> None:
     environment |= {name: None for name in os.environ if name.startswith(_OF_OUR_STEP)}
     environment["SLURM_CPUS_PER_TASK"] = str(settings["threads"])
     allow_descriptors(workers * DESCRIPTORS)
-    processes = [WorkerProcess(environment) for _ in range(workers)]
+    processes = [WorkerProcess(environment, Plainly) for _ in range(workers)]
     starters = [threading.Thread(target=_start, args=(process,)) for process in processes]
     for starter in starters:
         starter.start()

@@ -13,11 +13,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
-from loky.backend.process import LokyProcess
-
 from slurmkit.errors import printable
 from slurmkit.pool.messages import Death, FailedStart, Reply, Request
-from slurmkit.pool.worker import serve
+from slurmkit.pool.spawn import Spawn
 
 OUTPUT_DELAY_SECONDS = 0.25  # how long printed lines wait for company, or for the result
 OUTPUT_BYTES = 1 << 20
@@ -61,8 +59,8 @@ class Lines:
 class WorkerProcess:
     """One thread at a time may use this, but any may call `kill`."""
 
-    def __init__(self, environment: dict[str, str | None]) -> None:
-        self._environment = environment
+    def __init__(self, environment: dict[str, str | None], spawn: Spawn) -> None:
+        self._environment, self._start_process = environment, spawn
         self._process: Any = None
         self._killed = False
         self._stdout, self._stderr = Lines(), Lines()
@@ -89,10 +87,8 @@ class WorkerProcess:
         # Windows cannot wait on these, so there a worker writes to the driver's console by itself.
         pipes = [] if sys.platform == "win32" else [Pipe(duplex=False), Pipe(duplex=False)]
         writers = [writer for _, writer in pipes]
-        # Unlike multiprocessing, loky neither forks the driver's threads nor runs its __main__ again.
-        process = LokyProcess(target=serve, args=(theirs, writers, position_file, self._environment, os.getpid()))
         with _STARTING:
-            process.start()
+            process = self._start_process(theirs, writers, position_file, self._environment)
             for end in (theirs, *writers):
                 end.close()
         self._process = process
