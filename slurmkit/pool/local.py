@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
+from multiprocessing.connection import Connection
 from queue import SimpleQueue
+
+# Not on first use: that may come after the script has ended, when importing loky fails.
+from loky.backend.process import LokyProcess
 
 from slurmkit.pool.lifeline import allow_descriptors
 from slurmkit.pool.messages import Reply, Request
@@ -12,8 +17,15 @@ from slurmkit.pool.options import Options
 from slurmkit.pool.placement import Crew, OnReply, Placement
 from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
 from slurmkit.pool.share import worker_environment
-from slurmkit.pool.spawn import with_loky
+from slurmkit.pool.worker import serve
 from slurmkit.sizing.workers import workers
+
+
+def _with_loky(connection: Connection, outputs: list[Connection], *settings: object) -> object:
+    """Unlike multiprocessing, loky neither forks the driver's threads nor runs its __main__ again, on any system."""
+    process = LokyProcess(target=serve, args=(connection, outputs, *settings, os.getpid()))
+    process.start()
+    return process
 
 
 class Attendant(threading.Thread):
@@ -43,7 +55,7 @@ class Local(Placement):
 
     def send(self, crew: Crew, worker: int, request: Request | None) -> None:
         if worker not in self._attendants:
-            attendant = Attendant(crew, worker, WorkerProcess(self._environment, with_loky), self.on_reply)
+            attendant = Attendant(crew, worker, WorkerProcess(self._environment, _with_loky), self.on_reply)
             attendant.start()
             self._attendants[worker] = attendant
         self._attendants[worker].requests.put(request)

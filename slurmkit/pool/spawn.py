@@ -1,4 +1,4 @@
-"""Two ways to start a worker's process. Neither forks its parent's threads or runs its __main__ again."""
+"""Starting a worker's process on a node."""
 
 from __future__ import annotations
 
@@ -16,17 +16,8 @@ from slurmkit.pool.worker import serve
 Spawn = Callable[[Connection, list[Connection], str, "dict[str, str | None]"], Any]
 
 
-def with_loky(connection: Connection, outputs: list[Connection], *settings: object) -> Any:
-    """For the driver's own machine, which may run any system."""
-    from loky.backend.process import LokyProcess
-
-    process = LokyProcess(target=serve, args=(connection, outputs, *settings, os.getpid()))
-    process.start()
-    return process
-
-
 class Plainly(subprocess.Popen):  # type: ignore[type-arg]
-    """For nodes. loky would add two resource trackers to each job, which take 35 MB and delay its end."""
+    """loky, as in a local pool, would add two resource trackers to each job: 35 MB, and a slower end."""
 
     def __init__(self, connection: Connection, outputs: list[Connection], *settings: object) -> None:
         descriptors = [end.fileno() for end in (connection, *outputs)]
