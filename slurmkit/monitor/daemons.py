@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from slurmkit.host import Host
 from slurmkit.host.scan import Task
+from slurmkit.sizing.place import NAMED_STEPS
 
 SLURMD, SLURMSTEPD = b"slurmd", b"slurmstepd"
-_NAMED_STEPS = {"4294967290": "interactive", "4294967291": "batch", "4294967292": "extern"}
 
 
 def find_daemons(processes: Iterable[Task]) -> list[Task]:
@@ -44,5 +44,5 @@ def listening_steps(host: Host) -> dict[tuple[int, str], set[str]]:
     sockets = re.findall(r" (/\S*/([^/\s]+)_(\d{1,10})\.(\d+)(?:\.\d+)?)$", host.read("/proc/net/unix"), re.M | re.A)
     for path, node, job_id, step in set(sockets):
         if _is_roots(host.root + path):  # anyone can make a socket with such a name
-            steps.setdefault((int(job_id), _NAMED_STEPS.get(step, step)), set()).add(node)
+            steps.setdefault((int(job_id), NAMED_STEPS.get(step, step)), set()).add(node)
     return steps

@@ -14,8 +14,8 @@ JOB = "job"  # in a job, with too little known to say more
 NONE = "none"
 
 # SLURM_STEP_ID for steps that have names. Older releases print it unsigned.
-_NAMED_STEPS = {"-4": EXTERN, "4294967292": EXTERN, "-5": BATCH, "4294967291": BATCH}
-_NAMED_STEPS |= {"-6": INTERACTIVE, "4294967290": INTERACTIVE}
+NAMED_STEPS = {"-4": EXTERN, "4294967292": EXTERN, "-5": BATCH, "4294967291": BATCH}
+NAMED_STEPS |= {"-6": INTERACTIVE, "4294967290": INTERACTIVE}
 _COUNTS = ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "SLURM_JOB_CPUS_PER_NODE", "SLURM_MEM_PER_NODE")
 
 SLURM_22_05, SLURM_23_02 = 38 << 8, 39 << 8  # protocol versions
@@ -81,7 +81,7 @@ def _describe(variables: Variables, job_id: "int | None", holder: str) -> bool:
 def _context_of_step(step: str) -> str:
     if step in (BATCH, INTERACTIVE, EXTERN):
         return step
-    return _NAMED_STEPS.get(step) or (JOB if whole_number(step) is None else STEP)
+    return NAMED_STEPS.get(step) or (JOB if whole_number(step) is None else STEP)
 
 
 def _context_of_variables(variables: Variables) -> str:
