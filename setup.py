@@ -39,7 +39,7 @@ class BuildWithSources(build_py):
     def run(self):
         super().run()
         if not self.editable_mode:
-            packaged = Path(self.build_lib, "slurmkit/policy/sources")
+            packaged = Path(self.build_lib, "slurmkit/site/sources")
             shutil.rmtree(packaged, ignore_errors=True)
             for source in (*Path("lua").rglob("*.lua"), *Path("c_ext").rglob("*.[ch]")):
                 (packaged / source).parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from slurmkit.cli import site
+from slurmkit.cli import site_options
 from slurmkit.cli.counts import remark
 from slurmkit.errors import SlurmkitError
 from slurmkit.lint.check import check_file
@@ -16,9 +16,9 @@ from slurmkit.lint.check import check_file
 
 @click.command()
 @click.argument("scripts", metavar="SCRIPT...", nargs=-1, required=True)
-@site.version_option
-@site.config_option
-@site.json_option
+@site_options.version_option
+@site_options.config_option
+@site_options.json_option
 def lint(scripts: tuple[str, ...], slurm_version: str | None, config: Path | None, as_json: bool) -> int:
     """Find faults in job scripts. Exits 1 if there are any.
 
@@ -26,8 +26,8 @@ def lint(scripts: tuple[str, ...], slurm_version: str | None, config: Path | Non
     Example:
       slurmkit lint train.sbatch --slurm-version 22.05
     """
-    version = site.version_or_installed(slurm_version, or_newest=True)
-    lua, installed = site.filter_to_try(config, None, version)
+    version = site_options.version_or_installed(slurm_version, or_newest=True)
+    lua, installed = site_options.filter_to_try(config, None, version)
     findings, unreadable = [], False
     for name in scripts:
         try:
@@ -39,5 +39,7 @@ def lint(scripts: tuple[str, ...], slurm_version: str | None, config: Path | Non
         click.echo(json.dumps({"findings": findings, "slurm_version": str(version)}, indent=2))
     else:
         for finding in findings:
-            site.print_lines(["{file}:{line}: {message} [{rule}]".format(**finding), f"  Fix: {finding['fix']}"])
+            site_options.print_lines(
+                ["{file}:{line}: {message} [{rule}]".format(**finding), f"  Fix: {finding['fix']}"]
+            )
     return 2 if unreadable else 1 if findings else 0

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import click
 
-from slurmkit.cli import site
+from slurmkit.cli import site_options
 from slurmkit.cli.counts import remark
-from slurmkit.policy import install as installer
-from slurmkit.policy import options
-from slurmkit.policy.render import render as render_filter
-from slurmkit.policy.settings import load_settings
-from slurmkit.policy.simulate import job_variables, simulate
+from slurmkit.site import install as installer
+from slurmkit.site import options
+from slurmkit.site.render import render as render_filter
+from slurmkit.site.settings import load_settings
+from slurmkit.site.simulate import job_variables, simulate
 from slurmkit.slurm import conf
 
 
@@ -30,9 +30,9 @@ def policy() -> None:
 
 
 @policy.command()
-@site.config_option
-@site.conf_dir_option
-@site.version_option
+@site_options.config_option
+@site_options.conf_dir_option
+@site_options.version_option
 def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None) -> None:
     """Print the cli_filter.lua that install would write.
 
@@ -41,7 +41,7 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
       slurmkit policy render --config site.toml --slurm-version 24.11 >cli_filter.lua
     """
     conf_dir = conf_dir or conf.find_conf_dir()
-    settings, version = load_settings(config, conf_dir), site.version_or_installed(slurm_version)
+    settings, version = load_settings(config, conf_dir), site_options.version_or_installed(slurm_version)
     lua = render_filter(settings, version, installer.site_filter(conf_dir) if conf_dir else None)
     for line in installer.try_out(lua.encode(), version):
         remark(line)
@@ -49,9 +49,9 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
 
 
 @policy.command()
-@site.config_option
-@site.conf_dir_option
-@site.version_option
+@site_options.config_option
+@site_options.conf_dir_option
+@site_options.version_option
 def install(config: Path | None, conf_dir: Path | None, slurm_version: str | None) -> None:
     """Test the filter, then put it beside slurm.conf. The site's own filter keeps running.
 
@@ -59,17 +59,19 @@ def install(config: Path | None, conf_dir: Path | None, slurm_version: str | Non
     Example:
       sudo slurmkit policy install --config site.toml
     """
-    conf_dir = site.conf_dir_or_usual(conf_dir)
-    settings, version = load_settings(config, conf_dir), site.version_or_installed(slurm_version)
-    site.print_lines(installer.install(settings, version, conf_dir))
+    conf_dir = site_options.conf_dir_or_usual(conf_dir)
+    settings, version = load_settings(config, conf_dir), site_options.version_or_installed(slurm_version)
+    site_options.print_lines(installer.install(settings, version, conf_dir))
     if line := installer.line_to_add(conf_dir):
-        site.print_lines(["Copy the filter to every machine that runs srun, then put this line in slurm.conf:", line])
+        site_options.print_lines(
+            ["Copy the filter to every machine that runs srun, then put this line in slurm.conf:", line]
+        )
 
 
 @policy.command()
-@site.conf_dir_option
-@site.version_option
-@site.json_option
+@site_options.conf_dir_option
+@site_options.version_option
+@site_options.json_option
 def check(conf_dir: Path | None, slurm_version: str | None, as_json: bool) -> int:
     """Find a filter that is missing, not enabled, or out of date. Exits 1 if so.
 
@@ -77,13 +79,13 @@ def check(conf_dir: Path | None, slurm_version: str | None, as_json: bool) -> in
     Example:
       slurmkit policy check
     """
-    version = site.version_or_installed(slurm_version)
-    problems = installer.check(version, site.conf_dir_or_usual(conf_dir))
-    return site.report_problems(problems, as_json, f"The policy is enabled and up to date for Slurm {version}.")
+    version = site_options.version_or_installed(slurm_version)
+    problems = installer.check(version, site_options.conf_dir_or_usual(conf_dir))
+    return site_options.report_problems(problems, as_json, f"The policy is enabled and up to date for Slurm {version}.")
 
 
 @policy.command()
-@site.conf_dir_option
+@site_options.conf_dir_option
 def uninstall(conf_dir: Path | None) -> None:
     """Take the filter away, and put the site's own back.
 
@@ -91,7 +93,7 @@ def uninstall(conf_dir: Path | None) -> None:
     Example:
       sudo slurmkit policy uninstall
     """
-    site.print_lines(installer.uninstall(site.conf_dir_or_usual(conf_dir)))
+    site_options.print_lines(installer.uninstall(site_options.conf_dir_or_usual(conf_dir)))
 
 
 def _with_options(words: tuple[str, ...], added: list[dict[str, str]]) -> list[str]:
@@ -103,12 +105,12 @@ def _with_options(words: tuple[str, ...], added: list[dict[str, str]]) -> list[s
 
 
 @policy.command(context_settings={"allow_interspersed_args": False})
-@site.config_option
-@site.conf_dir_option
-@site.version_option
+@site_options.config_option
+@site_options.conf_dir_option
+@site_options.version_option
 @click.option("--job", metavar="OPTIONS", help="Run as if in the batch script of a job with these sbatch options.")
 @click.option("--no-job", is_flag=True, help="Run an srun as if outside any job, where it creates one.")
-@site.json_option
+@site_options.json_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def preview(
     config: Path | None,
@@ -125,8 +127,8 @@ def preview(
     Example:
       slurmkit policy preview --job '-n1 --gres=gpu:1' -- srun tensorboard
     """
-    version = site.version_or_installed(slurm_version, or_newest=True)
-    lua, _ = site.filter_to_try(config, conf_dir, version)
+    version = site_options.version_or_installed(slurm_version, or_newest=True)
+    lua, _ = site_options.filter_to_try(config, conf_dir, version)
     environ = dict(os.environ)
     if job is not None or no_job:
         environ = {name: value for name, value in environ.items() if not name.startswith(("SLURM_", "SLURMD_"))}
@@ -145,5 +147,5 @@ def preview(
     else:
         for message in outcome.messages:
             click.echo(message, err=True)
-        site.print_lines([] if outcome.refused else [shlex.join(words)])
+        site_options.print_lines([] if outcome.refused else [shlex.join(words)])
     return int(outcome.refused)

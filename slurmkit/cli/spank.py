@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from slurmkit.cli import site
-from slurmkit.policy import spank as plugin
-from slurmkit.policy.settings import load_settings
+from slurmkit.cli import site_options
+from slurmkit.site import spank as plugin
+from slurmkit.site.settings import load_settings
 
 
 @click.group()
@@ -22,9 +22,9 @@ def spank() -> None:
 
 
 @spank.command()
-@site.config_option
-@site.conf_dir_option
-@site.version_option
+@site_options.config_option
+@site_options.conf_dir_option
+@site_options.version_option
 @click.option(
     "--plugin-dir",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -38,16 +38,16 @@ def install(config: Path | None, conf_dir: Path | None, slurm_version: str | Non
     Example:
       sudo slurmkit spank install --plugin-dir /shared/slurm
     """
-    conf_dir = site.conf_dir_or_usual(conf_dir)
-    settings, version = load_settings(config, conf_dir), site.version_or_installed(slurm_version)
-    site.print_lines(plugin.install(settings, version, conf_dir, plugin_dir))
+    conf_dir = site_options.conf_dir_or_usual(conf_dir)
+    settings, version = load_settings(config, conf_dir), site_options.version_or_installed(slurm_version)
+    site_options.print_lines(plugin.install(settings, version, conf_dir, plugin_dir))
     click.echo("Both files must be on every node. Run this again after each Slurm upgrade.")
 
 
 @spank.command()
-@site.conf_dir_option
-@site.version_option
-@site.json_option
+@site_options.conf_dir_option
+@site_options.version_option
+@site_options.json_option
 def check(conf_dir: Path | None, slurm_version: str | None, as_json: bool) -> int:
     """Find a plugin that is missing here, or built for another Slurm. Exits 1 if so.
 
@@ -55,13 +55,13 @@ def check(conf_dir: Path | None, slurm_version: str | None, as_json: bool) -> in
     Example:
       clush -a slurmkit spank check
     """
-    version = site.version_or_installed(slurm_version)
-    problems = plugin.check(version, site.conf_dir_or_usual(conf_dir))
-    return site.report_problems(problems, as_json, f"The plugin is registered and built for Slurm {version}.")
+    version = site_options.version_or_installed(slurm_version)
+    problems = plugin.check(version, site_options.conf_dir_or_usual(conf_dir))
+    return site_options.report_problems(problems, as_json, f"The plugin is registered and built for Slurm {version}.")
 
 
 @spank.command()
-@site.conf_dir_option
+@site_options.conf_dir_option
 def uninstall(conf_dir: Path | None) -> None:
     """Take the plugin out of plugstack.conf, and delete it.
 
@@ -69,4 +69,4 @@ def uninstall(conf_dir: Path | None) -> None:
     Example:
       sudo slurmkit spank uninstall
     """
-    site.print_lines(plugin.uninstall(site.conf_dir_or_usual(conf_dir)))
+    site_options.print_lines(plugin.uninstall(site_options.conf_dir_or_usual(conf_dir)))

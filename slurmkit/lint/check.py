@@ -8,8 +8,8 @@ from pathlib import Path
 from slurmkit.errors import BadValueError
 from slurmkit.lint import Finding, nodes, steps, text
 from slurmkit.lint.script import TYPOGRAPHIC_DASHES, Script, read_script
-from slurmkit.policy import Version, options
-from slurmkit.policy.simulate import job_variables, simulate
+from slurmkit.site import Version, options
+from slurmkit.site.simulate import job_variables, simulate
 from slurmkit.slurm import conf
 
 LARGEST_SCRIPT = 4 << 20  # sbatch's own default limit

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from slurmkit.policy import options
+from slurmkit.site import options
 
 TYPOGRAPHIC_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 _LOOPS = ("for_statement", "c_style_for_statement", "while_statement")

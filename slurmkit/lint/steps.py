@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from slurmkit.lint import Finding
 from slurmkit.lint.script import Command
-from slurmkit.policy import Version
-from slurmkit.policy.simulate import requested_gpus
+from slurmkit.site import Version
+from slurmkit.site.simulate import requested_gpus
 
 Options = Mapping[str, str]
 

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from slurmkit.policy import defaults
+from slurmkit.site import defaults
 from tests.cluster import harness
 from tests.lint.test_lint import lint, script
 from tests.shapes import NEST

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.lint.check import check_script
-from slurmkit.policy import Version
-from slurmkit.policy.render import render
-from slurmkit.policy.settings import Settings
+from slurmkit.site import Version
+from slurmkit.site.render import render
+from slurmkit.site.settings import Settings
 from tests.command import run_slurmkit
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

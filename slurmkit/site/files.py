@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from slurmkit.policy import PolicyError
+from slurmkit.site import PolicyError
 
 
 def back_up(path: Path) -> Path:

@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 from slurmkit.errors import printable
-from slurmkit.policy import SOURCES, PolicyError, Problem, Version, files
-from slurmkit.policy.settings import Settings
+from slurmkit.site import SOURCES, PolicyError, Problem, Version, files
+from slurmkit.site.settings import Settings
 from slurmkit.slurm import conf
 
 NAME = "slurmkit-spank.so"

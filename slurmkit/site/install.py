@@ -8,10 +8,10 @@ import shutil
 from pathlib import Path
 
 from slurmkit.errors import SlurmkitError
-from slurmkit.policy import PolicyError, Problem, Version, files
-from slurmkit.policy.render import STAMP, Chained, read_stamp, render
-from slurmkit.policy.settings import Settings, load_settings
-from slurmkit.policy.simulate import LUA_VERSIONS, simulate
+from slurmkit.site import PolicyError, Problem, Version, files
+from slurmkit.site.render import STAMP, Chained, read_stamp, render
+from slurmkit.site.settings import Settings, load_settings
+from slurmkit.site.simulate import LUA_VERSIONS, simulate
 from slurmkit.slurm import conf
 
 SITE_NAME = "cli_filter.site.lua"

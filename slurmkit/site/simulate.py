@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from slurmkit.errors import BadValueError, printable, quoted
-from slurmkit.policy import SOURCES, PolicyError, Version, options
+from slurmkit.site import SOURCES, PolicyError, Version, options
 
 LUA_VERSIONS = ("51", "52", "53", "54")
 COMMANDS = ("sbatch", "salloc", "srun")

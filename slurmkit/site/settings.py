@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from slurmkit.errors import quoted
-from slurmkit.policy import PolicyError, defaults
+from slurmkit.site import PolicyError, defaults
 from slurmkit.slurm.conf import read_text
 
 if sys.version_info >= (3, 11):

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.policy import Version, options
-from slurmkit.policy.render import lua_value, render
-from slurmkit.policy.settings import parse_settings
-from slurmkit.policy.simulate import LUA_VERSIONS, job_variables, simulate
+from slurmkit.site import Version, options
+from slurmkit.site.render import lua_value, render
+from slurmkit.site.settings import parse_settings
+from slurmkit.site.simulate import LUA_VERSIONS, job_variables, simulate
 
 
 def run(command, job=None, settings="", slurm="24.11", environ=None, files=None):

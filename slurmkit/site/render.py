@@ -9,8 +9,8 @@ import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurmkit.policy import SOURCES, Version, defaults
-from slurmkit.policy.settings import Settings
+from slurmkit.site import SOURCES, Version, defaults
+from slurmkit.site.settings import Settings
 
 STAMP = "-- slurmkit policy "
 _WORDS_OF_LUA = "and break do else elseif end false for function goto if in local nil not or repeat return then true"

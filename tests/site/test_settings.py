@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit import SlurmkitError
-from slurmkit.policy import NEWEST
-from slurmkit.policy.install import try_out
-from slurmkit.policy.render import render
-from slurmkit.policy.settings import Settings, load_settings, parse_settings
+from slurmkit.site import NEWEST
+from slurmkit.site.install import try_out
+from slurmkit.site.render import render
+from slurmkit.site.settings import Settings, load_settings, parse_settings
 
 EXAMPLE = Path(__file__).parents[2] / "examples/slurmkit.toml"
 

@@ -10,10 +10,10 @@ import click
 
 from slurmkit.cli.counts import remark
 from slurmkit.errors import SlurmCommandError, printable
-from slurmkit.policy import NEWEST, PolicyError, Problem, Version
-from slurmkit.policy.install import filter_path, line_to_add
-from slurmkit.policy.render import read_stamp, render
-from slurmkit.policy.settings import load_settings
+from slurmkit.site import NEWEST, PolicyError, Problem, Version
+from slurmkit.site.install import filter_path, line_to_add
+from slurmkit.site.render import read_stamp, render
+from slurmkit.site.settings import load_settings
 from slurmkit.slurm import conf
 from slurmkit.slurm.commands import installed_version
 

@@ -5,11 +5,11 @@ import os
 
 import pytest
 
-from slurmkit.policy import NEWEST, PolicyError
-from slurmkit.policy.install import try_out
-from slurmkit.policy.render import render
-from slurmkit.policy.settings import Settings
-from slurmkit.policy.simulate import simulate
+from slurmkit.site import NEWEST, PolicyError
+from slurmkit.site.install import try_out
+from slurmkit.site.render import render
+from slurmkit.site.settings import Settings
+from slurmkit.site.simulate import simulate
 from tests.command import run_slurmkit
 
 SITE = b"""\xef\xbb\xbf#!/usr/bin/lua\r
