@@ -12,7 +12,7 @@ import time
 import psutil
 
 from slurmkit.host import Host
-from slurmkit.monitor.census import take_census
+from slurmkit.usage.snapshot import take_snapshot
 
 ROUNDS = 7
 BARE_LOOP = """
@@ -48,10 +48,10 @@ def with_psutil():
 
 def bare_loop(host):
     """Reads the files that the scan reads. It is handed their paths, and parses nothing."""
-    census = take_census(host)
-    paths = [b"/proc/%d/stat" % pid for pid in census.processes]
-    paths += [b"/proc/%d/task/%d/stat" % (t.pid, t.tid) for threads in census.threads.values() for t in threads]
-    paths += [b"/proc/%d/cmdline" % pid for footprint in census.footprints for pid in footprint.daemons]
+    snapshot = take_snapshot(host)
+    paths = [b"/proc/%d/stat" % pid for pid in snapshot.processes]
+    paths += [b"/proc/%d/task/%d/stat" % (t.pid, t.tid) for threads in snapshot.threads.values() for t in threads]
+    paths += [b"/proc/%d/cmdline" % pid for footprint in snapshot.jobs for pid in footprint.daemons]
     with tempfile.NamedTemporaryFile() as library:
         subprocess.run(
             ["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", library.name], input=BARE_LOOP.encode(), check=True
@@ -68,11 +68,11 @@ def cpu_seconds():
 
 def main(size, jobs):
     host, twin = Host(native=True), Host(native=False)
-    found = {pid: str(footprint.job_id) for footprint in take_census(host).footprints for pid in footprint.steps}
+    found = {pid: str(footprint.job_id) for footprint in take_snapshot(host).jobs for pid in footprint.steps}
     assert host.native and found == with_psutil() and (len(found), len(set(found.values()))) == (size, jobs)
     contenders = {
-        "scan": lambda: take_census(host),
-        "twin": lambda: take_census(twin),
+        "scan": lambda: take_snapshot(host),
+        "twin": lambda: take_snapshot(twin),
         "psutil": with_psutil,
         "ps -eFj": lambda: subprocess.run(["ps", "-eFj"], stdout=subprocess.DEVNULL, check=True),
         "bare C": bare_loop(host),

@@ -24,9 +24,9 @@ struct sk_records {
     int out_of_memory;
 };
 
-/* A struct sk_task for each process in the directory `proc`, each followed by one for each of its threads if it has
+/* A struct sk_process for each process in the directory `proc`, each followed by one for each of its threads if it has
  * several. What vanishes or cannot be read is left out. */
-void sk_scan_tasks(const char *proc, struct sk_records *into);
+void sk_scan_processes(const char *proc, struct sk_records *into);
 
 /* A struct sk_cgroup for each cgroup in the hierarchy at `mount` whose path below it holds "slurm". */
 void sk_scan_cgroups(const char *mount, struct sk_records *into);

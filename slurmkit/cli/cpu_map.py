@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from slurmkit.monitor.report import JobRow, NodeRow
+from slurmkit.usage.report import JobRow, NodeRow
 
 SHADES = "·░▒▓█"
 PLAIN_SHADES = ".:+*#"

@@ -8,11 +8,11 @@ import click
 
 from slurmkit.cli.plain import to_json, to_text
 from slurmkit.host import Host
-from slurmkit.monitor.locate import Whereabouts, locate
 from slurmkit.notation.cpulist import format_cpu_list
+from slurmkit.usage.job_of_pid import ProcessReport, job_of_pid
 
 
-def _describe(found: Whereabouts) -> str:
+def _describe(found: ProcessReport) -> str:
     process = f"PID {found.pid}" + (f" ({to_text(found.name)})" if found.name is not None else "")
     if not found.in_job:
         return f"{process} is not in a job"
@@ -41,5 +41,5 @@ def pid(number: int, as_json: bool) -> None:
     """
     if sys.platform != "linux":
         raise click.UsageError("slurmkit pid reads Linux's /proc; run it on one of the cluster's nodes.")
-    found = locate(number, Host())
+    found = job_of_pid(number, Host())
     click.echo(to_json(found) if as_json else _describe(found))

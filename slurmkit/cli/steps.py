@@ -12,8 +12,8 @@ from rich.text import Text
 import slurmkit
 from slurmkit.cli.plain import to_json, to_text
 from slurmkit.cli.tables import UNKNOWN, new_console, new_table, size
-from slurmkit.monitor.sources import Settings
-from slurmkit.monitor.steps import StepsReport, inspect_steps
+from slurmkit.usage.sources import ProbeSettings
+from slurmkit.usage.steps import StepsReport, inspect_steps
 
 
 def _show(report: StepsReport) -> None:
@@ -58,7 +58,7 @@ def steps(job_id: str | None, as_json: bool, python: str) -> int:
     job = slurmkit.job(job_id)
     if job.array_job_id and job.array_task_id is None:
         raise click.UsageError(f"job {job.job_id} is an array; name one of its tasks, as in {job.job_id}_1.")
-    report = inspect_steps(job, Settings(0, True, 30, python))
+    report = inspect_steps(job, ProbeSettings(0, True, 30, python))
     if as_json:
         click.echo(to_json(report))
     else:

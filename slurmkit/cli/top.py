@@ -11,11 +11,11 @@ import click
 
 from slurmkit.cli.counts import remark
 from slurmkit.cli.plain import to_json, to_text
-from slurmkit.monitor.report import Report
-from slurmkit.monitor.sources import Settings
-from slurmkit.monitor.survey import Survey
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.slurm.records import parse_job_id
+from slurmkit.usage.collect import Collector
+from slurmkit.usage.report import TopReport
+from slurmkit.usage.sources import ProbeSettings
 
 ONCE_SECONDS, LIVE_SECONDS = 2.0, 10.0
 
@@ -26,7 +26,7 @@ def _seconds(context: click.Context, option: click.Parameter, value: float | Non
     return value
 
 
-def _show(survey: Survey, report: Report | None) -> None:
+def _show(collector: Collector, report: TopReport | None) -> None:
     """Live if there is no report yet. rich is imported here, since --json has no use for it."""
     from slurmkit.cli.tables import new_console
     from slurmkit.cli.top_live import show_live
@@ -35,7 +35,7 @@ def _show(survey: Survey, report: Report | None) -> None:
     console = new_console()
     view = View(unicode=console.encoding.startswith("utf"))
     if not report:
-        show_live(survey, console, view)
+        show_live(collector, console, view)
     elif report.nodes:
         for line in (*view.lines(report, console.width, PROCESSES, None), view.legend()):
             line.rstrip()
@@ -79,20 +79,20 @@ def top(
     if nodes and not only:
         raise click.UsageError("--node names no node; give a name or a hostlist, such as 'n[1-4]'.")
     once = once or as_json or not sys.stdout.isatty() or os.environ.get("TERM") in ("dumb", "unknown")
-    settings = Settings(window or (ONCE_SECONDS if once else LIVE_SECONDS), once, timeout, python)
+    settings = ProbeSettings(window or (ONCE_SECONDS if once else LIVE_SECONDS), once, timeout, python)
     for ending in (signal.SIGTERM, signal.SIGHUP):  # leave as on Ctrl-C: the step ended, the terminal restored
         signal.signal(ending, signal.default_int_handler)
-    with Survey(settings, [parse_job_id(job_id) for job_id in job_ids]) as survey:
-        survey.start(only, cluster)
-        if not survey.settings.once:
-            _show(survey, None)
+    with Collector(settings, [parse_job_id(job_id) for job_id in job_ids]) as collector:
+        collector.start(only, cluster)
+        if not collector.settings.once:
+            _show(collector, None)
             return 0
-        survey.finish()
-        report = survey.report()
+        collector.finish()
+        report = collector.report()
     if as_json:
         click.echo(to_json(report))
     else:
-        _show(survey, report)
+        _show(collector, report)
     for note in report.notes:
         remark(to_text(note))
     return int(bool(report.unreachable) or any(row.findings for row in report.jobs))

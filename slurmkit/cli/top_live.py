@@ -19,8 +19,8 @@ from rich.text import Text
 
 from slurmkit.cli.plain import to_text
 from slurmkit.cli.top_view import PROCESSES, View
-from slurmkit.monitor.report import Report
-from slurmkit.monitor.survey import Survey
+from slurmkit.usage.collect import Collector
+from slurmkit.usage.report import TopReport
 
 MOST_PROCESSES = 4  # of each step, until "a" is pressed
 MOST_MAPS = 8  # with more nodes, the table comes alone until "m" is pressed
@@ -57,7 +57,7 @@ class Screen:
         self.all_processes ^= key == "a"
         self.flip_maps ^= key == "m"
 
-    def draw(self, report: Report, width: int, height: int) -> Group:
+    def draw(self, report: TopReport, width: int, height: int) -> Group:
         notes = [Text(to_text(note), "yellow") for note in report.notes[:MOST_NOTES]]
         if report.notes[MOST_NOTES:]:
             notes.append(Text(f"and {len(report.notes) - MOST_NOTES} more notes; --once prints them all", "yellow"))
@@ -74,14 +74,14 @@ class Screen:
         return Group(*shown)
 
 
-def show_live(survey: Survey, console: Console, view: View) -> None:
-    screen, report, reported_at, drawn_at_size = Screen(view), survey.report(), 0.0, None
+def show_live(collector: Collector, console: Console, view: View) -> None:
+    screen, report, reported_at, drawn_at_size = Screen(view), collector.report(), 0.0, None
     with _single_keys() as keyboard, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             # In a large cluster some node always has news, and after a job has ended none has.
-            if time.monotonic() - reported_at > (1 if survey.board.changed.is_set() else 5):
-                survey.board.changed.clear()
-                report, reported_at, drawn_at_size = survey.report(), time.monotonic(), None
+            if time.monotonic() - reported_at > (1 if collector.results.changed.is_set() else 5):
+                collector.results.changed.clear()
+                report, reported_at, drawn_at_size = collector.report(), time.monotonic(), None
             if drawn_at_size != console.size:
                 drawn_at_size = console.size
                 live.update(screen.draw(report, *drawn_at_size), refresh=True)

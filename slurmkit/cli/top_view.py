@@ -11,9 +11,9 @@ from rich.text import Text
 from slurmkit.cli.cpu_map import PLAIN_SHADES, SHADES, Badge, badge, draw_map
 from slurmkit.cli.plain import to_text
 from slurmkit.cli.tables import UNKNOWN, size
-from slurmkit.monitor.report import JobRow, NodeRow, Report, user_name
-from slurmkit.monitor.usage import Process
 from slurmkit.notation.cpulist import format_cpu_list
+from slurmkit.usage.records import ProcessUsage
+from slurmkit.usage.report import JobRow, NodeRow, TopReport, user_name
 
 JOBS, STEPS, PROCESSES = range(3)  # how much the table shows
 _HEADINGS = ("JOB/STEP/PID", "NODE", "USER", "NAME", "LINUX CPUS", "SLURM IDS", "BUSY", "THR", "RSS")
@@ -21,7 +21,7 @@ _NODE, _NAME, _FIRST_NUMBER = 1, 3, 6
 _NARROWEST = {2: 8, 3: 8, 4: 11, 5: 9, 1: 8}  # the columns that may be cut
 
 
-class Line(NamedTuple):
+class Row(NamedTuple):
     cells: Sequence[str]  # one cell is a remark that spans the table
     style: str = ""
     mark: Badge | None = None
@@ -31,43 +31,43 @@ def _busy(cpus: float | None) -> str:
     return UNKNOWN if cpus is None else f"{cpus:.1f}"
 
 
-def _process_lines(processes: Sequence[Process], most: int | None, with_user: bool = False) -> Iterator[Line]:
+def _process_lines(processes: Sequence[ProcessUsage], most: int | None, with_user: bool = False) -> Iterator[Row]:
     ordered = sorted(processes, key=lambda process: (-(process.busy_cpus or 0), process.pid))
     shown = ordered if most is None or len(ordered) <= most + 1 else ordered[:most]
     for p in shown:
         names = f"      {p.pid}", "", user_name(p.user_id) if with_user else "", p.name
-        yield Line(
+        yield Row(
             [*names, format_cpu_list(p.last_cpus), "", _busy(p.busy_cpus), str(p.threads), size(p.rss_bytes)], "dim"
         )
     if len(shown) < len(ordered):
-        yield Line([f"      and {len(ordered) - len(shown)} more"], "dim")
+        yield Row([f"      and {len(ordered) - len(shown)} more"], "dim")
 
 
-def _job_lines(row: JobRow, mark: Badge, detail: int, most: int | None) -> Iterator[Line]:
+def _job_lines(row: JobRow, mark: Badge, detail: int, most: int | None) -> Iterator[Row]:
     hidden = "processes" in row.unknown
     cpus = ("" if row.cpus_from == "cpuset" else "~") + format_cpu_list(row.cpus) if row.cpus else UNKNOWN
     names = f"{mark.letter} {row.job_id or row.sluid}", row.node, row.user or UNKNOWN, row.name or UNKNOWN
     threads = UNKNOWN if hidden else str(sum(process.threads for process in row.processes))
     numbers = _busy(row.busy_cpus), threads, size(row.rss_bytes)
-    yield Line([*names, cpus, format_cpu_list(row.slurm_cpu_ids) or UNKNOWN, *numbers], "", mark)
+    yield Row([*names, cpus, format_cpu_list(row.slurm_cpu_ids) or UNKNOWN, *numbers], "", mark)
     for finding in row.findings:
-        yield Line([f"  ! {finding.kind}: {finding.message}"], "bold yellow")
+        yield Row([f"  ! {finding.kind}: {finding.message}"], "bold yellow")
     if row.state not in ("RUNNING", None):
-        yield Line([f"  the job is {row.state}"], "italic")
+        yield Row([f"  the job is {row.state}"], "italic")
     if hidden:
-        yield Line(["  its processes are hidden from you"], "italic")
+        yield Row(["  its processes are hidden from you"], "italic")
     for step in row.steps if detail >= STEPS else ():
         processes = [process for process in row.processes if process.step == step.step]
         totals = [UNKNOWN] * 3
         if len(processes) == len(step.pids):
             busy, count, rss = map(sum, zip(*((p.busy_cpus or 0, p.threads, p.rss_bytes) for p in processes)))
             totals = [_busy(busy), str(count), size(rss)]
-        yield Line([f"    .{step.step or UNKNOWN}", "", "", "", format_cpu_list(step.cpus), "", *totals])
+        yield Row([f"    .{step.step or UNKNOWN}", "", "", "", format_cpu_list(step.cpus), "", *totals])
         if detail >= PROCESSES:
             yield from _process_lines(processes, most)
 
 
-def _fit(lines: list[Line], width: int, columns: list[int]) -> Iterator[Text]:
+def _fit(lines: list[Row], width: int, columns: list[int]) -> Iterator[Text]:
     """Laid out here, because rich's Table is too slow for thousands of rows on each refresh."""
     lines = [line._replace(cells=[to_text(cell) for cell in line.cells]) for line in lines]
     widths = {c: max(cell_len(line.cells[c]) for line in lines if len(line.cells) > 1) for c in columns}
@@ -115,7 +115,7 @@ class View:
     def legend(self) -> Text:
         return Text(f"map: Linux CPU, job, load {self.shades}   ~ not held by a cpuset   ? unknown", "dim")
 
-    def lines(self, report: Report, width: int, detail: int, most: int | None, maps: bool = True) -> Iterator[Text]:
+    def lines(self, report: TopReport, width: int, detail: int, most: int | None, maps: bool = True) -> Iterator[Text]:
         """`most` limits the processes shown of each step."""
         jobs = self._badges(report.jobs)
         on_node: dict[str, list[tuple[JobRow, Badge]]] = {}
@@ -126,7 +126,7 @@ class View:
         table = [line for row, mark in jobs for line in _job_lines(row, mark, detail, most)]
         # Several slurmds on one machine all see the same processes outside.
         for outside, node in {tuple(p.pid for p in n.outside): n for n in reversed(report.nodes) if n.outside}.items():
-            table.append(Line([f"  {len(outside)} busy on {node.node} outside any job"], "italic"))
+            table.append(Row([f"  {len(outside)} busy on {node.node} outside any job"], "italic"))
             table += _process_lines(node.outside, most, with_user=True) if detail >= PROCESSES else ()
         if maps:
             yield Text()
@@ -134,4 +134,4 @@ class View:
             yield Text("No jobs here." if report.complete else "No job can be seen from here.")
         if table:
             columns = [c for c in range(len(_HEADINGS)) if c != _NODE or len(report.nodes) > 1]
-            yield from _fit([Line(_HEADINGS, "bold reverse"), *table], width, columns)
+            yield from _fit([Row(_HEADINGS, "bold reverse"), *table], width, columns)

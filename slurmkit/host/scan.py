@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from slurmkit.host import Host
 
-_TASK = struct.Struct("=11qc31p")  # struct sk_task
+_PROCESS = struct.Struct("=11qc31p")  # struct sk_process
 _CGROUP = struct.Struct("=7q")  # struct sk_cgroup
 # Freezer comes first because in v1 it is the one that tracks processes.
 _V1_CONTROLLERS = ("freezer", "cpuset", "cpuacct", "memory")
 
 
-class Task(NamedTuple):
+class Process(NamedTuple):
     """A process, or with a `tid` one of the threads of a process that has several."""
 
     pid: int
@@ -61,8 +61,8 @@ def _native_records(function: str, path: bytes) -> bytes:
         lib.sk_free_records(records)
 
 
-def unpack_tasks(records: bytes) -> list[Task]:
-    return list(map(tuple.__new__, itertools.repeat(Task), _TASK.iter_unpack(records)))  # twice as fast as _make
+def unpack_processes(records: bytes) -> list[Process]:
+    return list(map(tuple.__new__, itertools.repeat(Process), _PROCESS.iter_unpack(records)))  # twice as fast as _make
 
 
 def unpack_cgroups(records: bytes) -> Iterator[Cgroup]:
@@ -77,14 +77,14 @@ def unpack_cgroups(records: bytes) -> Iterator[Cgroup]:
         at = pids_at + 8 * max(pid_count, 0)
 
 
-def scan_tasks(host: Host) -> list[Task]:
+def scan_processes(host: Host) -> list[Process]:
     """A process comes before its threads."""
     proc = os.fsencode(f"{host.root}/proc")
     if host.native:
-        return unpack_tasks(_native_records("sk_scan_tasks", proc))
+        return unpack_processes(_native_records("sk_scan_processes", proc))
     from slurmkit.host import scan_twin
 
-    return list(scan_twin.tasks(proc))
+    return list(scan_twin.processes(proc))
 
 
 def scan_cgroups(host: Host, mount: str) -> list[Cgroup]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from slurmkit.host import read_file
-from slurmkit.host.scan import Cgroup, Task
+from slurmkit.host.scan import Cgroup, Process
 from slurmkit.host.twin import _number
 
 DEEPEST = 24
@@ -14,7 +14,7 @@ STAT_BYTES = 2048
 NAME_BYTES = 30
 
 
-def _read_stat(directory: bytes, pid: int, tid: int, uid: int) -> Task | None:
+def _read_stat(directory: bytes, pid: int, tid: int, uid: int) -> Process | None:
     # A name may hold anything, even ") R 1 ", so it ends at the last parenthesis.
     head, _, rest = read_file(directory + b"/stat")[:STAT_BYTES].rpartition(b")")
     _, opened, name = head.partition(b"(")
@@ -26,7 +26,7 @@ def _read_stat(directory: bytes, pid: int, tid: int, uid: int) -> Task | None:
         return None
     parent, session, threads, cpu, utime, stime, cutime, cstime, start, rss = numbers
     times = utime + stime, cutime + cstime, start
-    return Task(pid, tid, parent, session, uid, threads, cpu, *times, rss, fields[3], name[:NAME_BYTES])
+    return Process(pid, tid, parent, session, uid, threads, cpu, *times, rss, fields[3], name[:NAME_BYTES])
 
 
 def _numbered(directory: bytes) -> list[tuple[int, bytes]]:
@@ -36,7 +36,7 @@ def _numbered(directory: bytes) -> list[tuple[int, bytes]]:
         return []
 
 
-def tasks(proc: bytes) -> Iterator[Task]:
+def processes(proc: bytes) -> Iterator[Process]:
     for pid, directory in _numbered(proc):
         try:
             uid = os.stat(directory).st_uid

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from slurmkit.cli.top_view import JOBS, View
-from slurmkit.monitor.report import build_report
+from slurmkit.usage.report import build_report
 from tests.command import run_slurmkit
-from tests.monitor.machines import job, large_node, process, usage, working
+from tests.usage.machines import job, large_node, process, usage, working
 
 Screen = pytest.importorskip("slurmkit.cli.top_live", reason="the live view needs termios").Screen
 

@@ -29,11 +29,11 @@ import slurmkit.cli.group, slurmkit.cli.top, slurmkit.cli.top_live, slurmkit.hos
 open(f"/tmp/loaded.{os.getpid()}", "w").close()
 while not os.path.exists("/tmp/go"):
     time.sleep(0.5)
-survey = slurmkit.cli.top.Survey
-def finish(self, wait=survey.finish):
+collector = slurmkit.cli.top.Collector
+def finish(self, wait=collector.finish):
     wait(self)
     open(f"/tmp/looked.{os.getpid()}", "w").close()
-survey.finish = finish
+collector.finish = finish
 slurmkit.cli.main()
 """
 PROGRAMS = {"spin": SPIN, "gated": GATED, "afar": AFAR, "hidepid": HIDEPID}

@@ -9,7 +9,7 @@ int main(void) {
     while (fgets(line, sizeof line, stdin)) {
         struct sk_records records = {0};
         line[strcspn(line, "\n")] = '\0';
-        (line[0] == 't' ? sk_scan_tasks : sk_scan_cgroups)(line + 1, &records);
+        (line[0] == 't' ? sk_scan_processes : sk_scan_cgroups)(line + 1, &records);
         for (size_t i = 0; i < records.length; i++) printf("%02x", (unsigned char)records.bytes[i]);
         puts("");
         fflush(stdout);

@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.host import Host
-from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_tasks, unpack_cgroups, unpack_tasks
+from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_processes, unpack_cgroups, unpack_processes
 from slurmkit.host.topology import in_slurm_order, read_sockets
 from tests.host.test_readers import both, needs_c
-from tests.monitor.machines import topology_files
 from tests.replay import write_tree
+from tests.usage.machines import topology_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="/proc is Linux's")
 READER = Path(__file__).parents[2] / "c_ext/reader"
@@ -84,8 +84,8 @@ def sanitized(tmp_path_factory):
 def test_tasks_are_alike_in_c_under_the_sanitizer_and_in_the_twin(sanitized, files):
     with tempfile.TemporaryDirectory() as root:
         write_tree(root, files)
-        twin = scan_tasks(Host(root, native=False))
-        assert unpack_tasks(sanitized("t", f"{root}/proc")) == scan_tasks(Host(root, native=True)) == twin
+        twin = scan_processes(Host(root, native=False))
+        assert unpack_processes(sanitized("t", f"{root}/proc")) == scan_processes(Host(root, native=True)) == twin
 
 
 @needs_c
@@ -114,7 +114,7 @@ def test_a_real_process_reads_as_psutil_reads_it(native):
     with subprocess.Popen([sys.executable, "-c", THREE_THREADS]) as child:
         try:
             os.waitpid(child.pid, os.WUNTRACED)
-            process, *threads = (task for task in scan_tasks(Host(native=native)) if task.pid == child.pid)
+            process, *threads = (task for task in scan_processes(Host(native=native)) if task.pid == child.pid)
             peer = psutil.Process(child.pid)
             assert (process.name, process.state, process.threads) == (b") R 1 (\xff\n", b"T", 3)
             assert (process.parent, process.uid, process.session) == (os.getpid(), os.geteuid(), os.getsid(0))
@@ -132,7 +132,7 @@ def test_processes_that_vanish_are_left_out_and_nothing_leaks(native):
         try:
             descriptors = psutil.Process().num_fds()
             for _ in range(100):
-                tasks = scan_tasks(Host(native=native))
+                tasks = scan_processes(Host(native=native))
                 assert {task.name for task in tasks if task.parent == churn.pid} <= {b"sh", b"true"}
                 assert churn.pid in (task.pid for task in tasks)
             assert psutil.Process().num_fds() == descriptors

@@ -13,39 +13,39 @@ from typing import Any
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
-from slurmkit.monitor.usage import Usage, decode
-from slurmkit.monitor.window import REFRESH_SECONDS, watch
-from slurmkit.monitor.wire import Unframer
 from slurmkit.slurm import overlap
 from slurmkit.slurm.records import Job
+from slurmkit.usage.framing import Unframer
+from slurmkit.usage.records import NodeUsage, decode
+from slurmkit.usage.window import REFRESH_SECONDS, watch
 
 FANOUT = 128
 RETRY_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class ProbeSettings:
     window_seconds: float
     once: bool
     timeout_seconds: float
     python: str  # on the other nodes
 
     def probe(self, *arguments: object) -> list[str]:
-        return [self.python, "-m", "slurmkit.monitor.probe", *map(str, arguments)]
+        return [self.python, "-m", "slurmkit.usage.probe", *map(str, arguments)]
 
 
-class Board:
+class NodeResults:
     """The newest usage of each node, or the reason why there is none."""
 
     def __init__(self) -> None:
         self.changed = threading.Event()
         self.closing = threading.Event()
-        self.latest: dict[str, Usage | str | None] = {}  # None until the node's first answer
+        self.latest: dict[str, NodeUsage | str | None] = {}  # None until the node's first answer
 
     def expect(self, nodes: Sequence[str]) -> None:
         self.latest.update(dict.fromkeys(nodes))
 
-    def post(self, node: str, result: Usage | str) -> None:
+    def post(self, node: str, result: NodeUsage | str) -> None:
         self.latest[node] = result
         self.changed.set()
 
@@ -56,10 +56,10 @@ class Board:
             self.post(node, str(error))
 
 
-def from_this_machine(board: Board, nodes: Sequence[str], settings: Settings, host: Host) -> None:
-    for usage in watch(host, settings.window_seconds, board.closing.wait, once=settings.once):
+def from_this_machine(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings, host: Host) -> None:
+    for usage in watch(host, settings.window_seconds, results.closing.wait, once=settings.once):
         for node in nodes:
-            board.post(node, usage)
+            results.post(node, usage)
 
 
 def step_messages(
@@ -85,29 +85,29 @@ def step_messages(
         overlap.stop(srun)
 
 
-def from_step(board: Board, nodes: Sequence[str], settings: Settings, job: Job) -> None:
+def from_step(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings, job: Job) -> None:
     command = settings.probe("-", "once" if settings.once else "follow", settings.window_seconds)
     patience = settings.timeout_seconds + settings.window_seconds
     heard = dict.fromkeys(nodes, time.monotonic())
     try:
-        for node, message in step_messages(job, nodes, command, patience, board.closing.is_set):
+        for node, message in step_messages(job, nodes, command, patience, results.closing.is_set):
             if node in heard:
-                board.post_message(node, message)
+                results.post_message(node, message)
                 heard[node] = time.monotonic()
                 if settings.once:
                     del heard[node]
             for silent in [name for name, when in heard.items() if time.monotonic() - when > patience]:
-                board.post(silent, f"no answer in {patience:.0f} s")
+                results.post(silent, f"no answer in {patience:.0f} s")
                 heard[silent] = time.monotonic()
     except SlurmCommandError as error:
         for node in heard:
-            board.post(node, str(error))
+            results.post(node, str(error))
 
 
-def from_ssh(board: Board, nodes: Sequence[str], settings: Settings, addresses: dict[str, str]) -> None:
+def from_ssh(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings, addresses: dict[str, str]) -> None:
     """Each node is visited again when its own visit ends, so a slow one delays no other, and none is left running."""
     from ClusterShell.Event import EventHandler
-    from ClusterShell.Task import task_self
+    from ClusterShell.Process import task_self
 
     task = task_self()
     task.set_info("fanout", FANOUT)
@@ -129,12 +129,12 @@ def from_ssh(board: Board, nodes: Sequence[str], settings: Settings, addresses: 
         def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
             if message := self.unframer.feed(msg):
                 self.answered = True
-                board.post_message(self.node, message[1])
+                results.post_message(self.node, message[1])
 
         def ev_close(self, worker: Any, timedout: bool) -> None:
             if not self.answered:
                 silence = f"no answer in {self.patience:.0f} s" if timedout else "ssh ended with no answer"
-                board.post(self.node, self.unframer.complaint() or silence)
+                results.post(self.node, self.unframer.complaint() or silence)
             if not settings.once:
                 task.timer(REFRESH_SECONDS if self.answered else RETRY_SECONDS, handler=self)
 
@@ -143,7 +143,7 @@ def from_ssh(board: Board, nodes: Sequence[str], settings: Settings, addresses: 
 
     class Closer(EventHandler):  # type: ignore[misc]
         def ev_timer(self, timer: Any) -> None:
-            if board.closing.is_set():
+            if results.closing.is_set():
                 task.abort(kill=True)
 
     for node in nodes:

@@ -4,9 +4,9 @@ from datetime import datetime, timezone
 
 import pytest
 
-from slurmkit.monitor.report import build_report
-from slurmkit.monitor.usage import ActiveThread
-from tests.monitor.machines import job, process, usage, working
+from slurmkit.usage.records import ActiveThread
+from slurmkit.usage.report import build_report
+from tests.usage.machines import job, process, usage, working
 
 OWN, ALL = [0, 1, 8, 9], list(range(16))
 LATER = datetime(2022, 1, 1, tzinfo=timezone.utc)

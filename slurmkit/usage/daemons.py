@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable
 
 from slurmkit.host import Host
-from slurmkit.host.scan import Task
+from slurmkit.host.scan import Process
 from slurmkit.sizing.place import NAMED_STEPS
 
 SLURMD, SLURMSTEPD = b"slurmd", b"slurmstepd"
 
 
-def find_daemons(processes: Iterable[Task]) -> list[Task]:
+def find_daemons(processes: Iterable[Process]) -> list[Process]:
     """Anyone can give a process these names, so they must be root's, unless Slurm itself runs without root."""
     named = [process for process in processes if process.name in (SLURMD, SLURMSTEPD)]
     owners = {0} if any(p.uid == 0 for p in named) else {p.uid for p in named if p.name == SLURMD}

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import slurmkit
-from slurmkit.monitor.srun_options import Srun, count_gpus, parse_options, read_request
-from slurmkit.monitor.usage import decode, encode
-from slurmkit.monitor.wire import Unframer, frame
 from slurmkit.notation.cpulist import format_cpu_list, parse_cpu_list
 from slurmkit.slurm.scontrol_text import Identity, parse_jobs
-from tests.monitor.machines import large_node
+from slurmkit.usage.framing import Unframer, frame
+from slurmkit.usage.records import decode, encode
+from slurmkit.usage.srun_options import Srun, count_gpus, parse_options, read_request
+from tests.usage.machines import large_node
 
 RECORD = (
     "JobId={0} JobName={1}\n   UserId=user1(1000) GroupId=user1(1000) MCS_label=N/A\n   Priority=1 Nice=0\n"

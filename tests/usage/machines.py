@@ -3,8 +3,8 @@
 from datetime import datetime, timezone
 
 from slurmkit.host.topology import in_slurm_order
-from slurmkit.monitor.usage import JobUsage, Process, Usage
 from slurmkit.slurm.records import Job, NodeLayout
+from slurmkit.usage.records import JobUsage, NodeUsage, ProcessUsage
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=timezone.utc)
 
@@ -37,7 +37,7 @@ def job(job_id=7, nodes=("n1",), slurm_ids=(0, 1, 2, 3), name="job", state="RUNN
 
 
 def process(pid=50, name="solver", step="batch", cpus=(0,), busy=1.0):
-    return Process(pid, step, name, 1000, "R", len(cpus), list(cpus), busy, 60.0, 3 * 2**28)
+    return ProcessUsage(pid, step, name, 1000, "R", len(cpus), list(cpus), busy, 60.0, 3 * 2**28)
 
 
 def working(job_id=7, node="n1", processes=None, **more):
@@ -49,7 +49,7 @@ def working(job_id=7, node="n1", processes=None, **more):
 def usage(*jobs, cpus=16, load=()):
     since = datetime(2021, 1, 1, tzinfo=timezone.utc).timestamp()
     load = list((dict.fromkeys(range(cpus), 0.0) | dict(load)).items())
-    return Usage("n1", ["n1"], 10.0, since, two_sockets(cpus), load, list(jobs), [], True, True, [])
+    return NodeUsage("n1", ["n1"], 10.0, since, two_sockets(cpus), load, list(jobs), [], True, True, [])
 
 
 def large_node():

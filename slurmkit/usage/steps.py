@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
-from slurmkit.monitor.sources import Settings, step_messages
-from slurmkit.monitor.srun_options import Srun, read_request, read_srun
-from slurmkit.monitor.waiting import likely_cause, step_gpus, step_memory_bytes
 from slurmkit.slurm.commands import installed_version
 from slurmkit.slurm.from_commands import CommandBackEnd
 from slurmkit.slurm.overlap import STEP_NAME
 from slurmkit.slurm.records import Job, Step
+from slurmkit.usage.sources import ProbeSettings, step_messages
+from slurmkit.usage.srun_options import Srun, read_request, read_srun
+from slurmkit.usage.waiting import likely_cause, step_gpus, step_memory_bytes
 
 MOST_HOSTS = 4  # each costs the job one short step
 Sruns = dict[tuple["str | None", "int | None"], Srun]
@@ -56,7 +56,7 @@ class StepsReport:
     waiting: list[WaitingStep]
 
 
-def _read_on_node(job: Job, node: str, pids: list[int], settings: Settings) -> Sruns:
+def _read_on_node(job: Job, node: str, pids: list[int], settings: ProbeSettings) -> Sruns:
     command = settings.probe("-", "sruns", job.job_id, *pids)
     messages = step_messages(job, [node], command, settings.timeout_seconds, lambda: False)
     with contextlib.closing(messages), contextlib.suppress(SlurmCommandError, ValueError, TypeError):
@@ -65,7 +65,7 @@ def _read_on_node(job: Job, node: str, pids: list[int], settings: Settings) -> S
     return {}
 
 
-def _read_sruns(job: Job, steps: list[Step], host: Host, settings: Settings) -> Sruns:
+def _read_sruns(job: Job, steps: list[Step], host: Host, settings: ProbeSettings) -> Sruns:
     """Here where possible. If an srun waits, its job's owner can also read them on the job's nodes."""
     here = host.hostname().partition(".")[0]
     found: Sruns = {}
@@ -107,7 +107,7 @@ def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: tuple[int,
     return report
 
 
-def inspect_steps(job: Job, settings: Settings) -> StepsReport:
+def inspect_steps(job: Job, settings: ProbeSettings) -> StepsReport:
     # Through scontrol, because pyslurm tells neither a step's memory nor its GPUs.
     steps = [step for step in CommandBackEnd().steps(job) if step.name != STEP_NAME]
     return explain_steps(job, steps, _read_sruns(job, steps, Host(), settings), installed_version())

@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 @dataclass
-class Footprint:
+class JobOnNode:
     """What the kernel shows of one job on one node, at one moment."""
 
     node: str | None
@@ -68,33 +68,33 @@ def nodes_named(hierarchies: Iterable[list[Cgroup]]) -> set[str]:
     return {found["node"] for path in paths if (found := _V2_ABOVE.search(path) or _V1_TOP.fullmatch(path))}
 
 
-def _add_limits(footprint: Footprint, place: Place, group: Cgroup) -> None:
+def _add_limits(job: JobOnNode, place: Place, group: Cgroup) -> None:
     cpuset = parse_cpu_list(group.cpuset.decode("ascii", "replace")) if group.cpuset else ()
     if place.step:
         if cpuset and place.below in ("", "/user"):  # v1, and v2
-            footprint.step_cpusets[place.step] = cpuset
+            job.step_cpusets[place.step] = cpuset
     elif not place.below:
-        footprint.cpuset = footprint.cpuset or cpuset
+        job.cpuset = job.cpuset or cpuset
         if group.cpu_microseconds >= 0:
-            footprint.cpu_microseconds = group.cpu_microseconds
+            job.cpu_microseconds = group.cpu_microseconds
         if group.anonymous_bytes >= 0:
-            footprint.memory = group
+            job.memory = group
 
 
-def _add_pids(footprint: Footprint, place: Place, group: Cgroup) -> None:
+def _add_pids(job: JobOnNode, place: Place, group: Cgroup) -> None:
     if place.below == "/slurm" or not (place.step or place.below):  # where v2, and v1, keep slurmstepd
-        footprint.daemons.update(group.pids or ())
+        job.daemons.update(group.pids or ())
     else:
-        footprint.steps.update((pid, place.step) for pid in group.pids or () if pid)
-    footprint.has_unlisted |= group.pids is None or 0 in group.pids
+        job.steps.update((pid, place.step) for pid in group.pids or () if pid)
+    job.has_unlisted |= group.pids is None or 0 in group.pids
 
 
-def read_footprints(hierarchies: Iterable[list[Cgroup]]) -> tuple[list[Footprint], list[str]]:
+def jobs_in_cgroups(hierarchies: Iterable[list[Cgroup]]) -> tuple[list[JobOnNode], list[str]]:
     """The jobs, and the paths that look like jobs' but fit no layout. A job's PIDs are from its first hierarchy."""
-    footprints: dict[tuple[object, ...], Footprint] = {}
+    jobs: dict[tuple[object, ...], JobOnNode] = {}
     strange = []
     for groups in hierarchies:
-        listed_already = set(footprints)
+        listed_already = set(jobs)
         for group in groups:
             path = os.fsdecode(group.path)
             if not (place := place_of(path)):
@@ -102,9 +102,9 @@ def read_footprints(hierarchies: Iterable[list[Cgroup]]) -> tuple[list[Footprint
                     strange.append(path)
                 continue
             key = place[:3]
-            if key not in footprints:
-                footprints[key] = Footprint(*place[:4])
-            _add_limits(footprints[key], place, group)
+            if key not in jobs:
+                jobs[key] = JobOnNode(*place[:4])
+            _add_limits(jobs[key], place, group)
             if key not in listed_already:
-                _add_pids(footprints[key], place, group)
-    return list(footprints.values()), strange
+                _add_pids(jobs[key], place, group)
+    return list(jobs.values()), strange

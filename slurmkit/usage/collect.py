@@ -11,43 +11,43 @@ from typing import Any
 
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmkitError, printable, quoted
 from slurmkit.host import Host
-from slurmkit.monitor.census import Census, take_census
-from slurmkit.monitor.report import Report, build_report
-from slurmkit.monitor.sources import Board, Settings, from_ssh, from_step, from_this_machine
-from slurmkit.monitor.usage import Usage
-from slurmkit.monitor.window import REFRESH_SECONDS
 from slurmkit.slurm.commands import installed_version
 from slurmkit.slurm.from_commands import CommandBackEnd
 from slurmkit.slurm.overlap import BLOCKS_NOTHING_FROM
 from slurmkit.slurm.records import ON_NODES, Controller, Job, UnknownJobError
+from slurmkit.usage.records import NodeUsage
+from slurmkit.usage.report import TopReport, build_report
+from slurmkit.usage.snapshot import Snapshot, take_snapshot
+from slurmkit.usage.sources import NodeResults, ProbeSettings, from_ssh, from_step, from_this_machine
+from slurmkit.usage.window import REFRESH_SECONDS
 
 MOST_STEPS = 32
 ASK_AFTER_CHANGE_SECONDS, ASK_ANYWAY_SECONDS = 4.0, 30.0
 _SWITCHED_OFF = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE"})
 
 
-def local_nodes(host: Host, census: Census, controller: Controller) -> list[str]:
+def local_nodes(host: Host, snapshot: Snapshot, controller: Controller) -> list[str]:
     """The Slurm nodes that this machine is. The controller is asked only if nothing here tells."""
-    if census.nodes:
-        return sorted(census.nodes)
+    if snapshot.nodes:
+        return sorted(snapshot.nodes)
     short = host.hostname().partition(".")[0]
     try:
         names = [node.name for node in controller.nodes() if node.hostname.partition(".")[0] == short]
     except SlurmCommandError:
-        if not census.sees_all_jobs:
+        if not snapshot.sees_all_jobs:
             raise
         names = []
-    return names[:1] or ([short] if census.sees_all_jobs or census.strange_cgroups else [])
+    return names[:1] or ([short] if snapshot.sees_all_jobs or snapshot.strange_cgroups else [])
 
 
-class Survey:
+class Collector:
     """Use it as a context manager, so that no step and no ssh outlives it."""
 
-    def __init__(self, settings: Settings, job_ids: Sequence[str], host: Host | None = None) -> None:
+    def __init__(self, settings: ProbeSettings, job_ids: Sequence[str], host: Host | None = None) -> None:
         self.settings, self.job_ids, self.host = settings, job_ids, host or Host()
         # One scontrol call has the jobs and their layouts. pyslurm would need that call as well.
         self.controller: Controller = CommandBackEnd()
-        self.board = Board()
+        self.results = NodeResults()
         self.notes: list[str] = []
         self._threads: list[threading.Thread] = []
         self._jobs: list[Job] | None = None
@@ -55,24 +55,24 @@ class Survey:
         self._asked_at, self._asking_took = float("-inf"), 0.0
         self._seen: set[object] = set()
 
-    def __enter__(self) -> Survey:
+    def __enter__(self) -> Collector:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.board.closing.set()
+        self.results.closing.set()
         for thread in self._threads:
             thread.join(15)
 
     def _launch(self, source: Callable[..., None], nodes: Sequence[str], argument: Any) -> None:
-        def run(settings: Settings) -> None:
+        def run(settings: ProbeSettings) -> None:
             try:
-                source(self.board, nodes, settings, argument)
+                source(self.results, nodes, settings, argument)
             except Exception as error:  # shown beside the nodes that it cost us; a thread has nobody to raise to
                 for node in nodes:
-                    self.board.post(node, str(error) or type(error).__name__)
+                    self.results.post(node, str(error) or type(error).__name__)
 
         if nodes:
-            self.board.expect(nodes)
+            self.results.expect(nodes)
             self._threads.append(threading.Thread(target=run, args=[self.settings], daemon=True))
             self._threads[-1].start()
 
@@ -99,7 +99,7 @@ class Survey:
 
     def _start_steps(self, jobs: list[Job], only: Sequence[str]) -> None:
         """One step for each job that has nodes which nothing else reaches."""
-        here = take_census(self.host).nodes
+        here = take_snapshot(self.host).nodes
         plan: dict[Job, list[str]] = {}
         barred: dict[str, str] = {}
         local, covered = [], set()
@@ -126,7 +126,7 @@ class Survey:
             self.settings = dataclasses.replace(self.settings, once=True, window_seconds=seconds)
             self.notes.append("took one short sample: before Slurm 22.05, a step that kept watch would block the job's")
         for node, reason in barred.items():
-            self.board.post(node, f"{reason}; add --cluster to use ssh")
+            self.results.post(node, f"{reason}; add --cluster to use ssh")
         self._launch(from_this_machine, local, self.host)
         for job, nodes in plan.items():
             self._launch(from_step, nodes, job)
@@ -141,12 +141,12 @@ class Survey:
         elif cluster:
             self._start_ssh(only)
         elif only:
-            census = take_census(self.host)
-            here = census.nodes or {self.host.hostname().partition(".")[0]}
+            snapshot = take_snapshot(self.host)
+            here = snapshot.nodes or {self.host.hostname().partition(".")[0]}
             if elsewhere := [node for node in only if node not in here]:
                 self._start_ssh(elsewhere)
             self._launch(from_this_machine, [node for node in only if node in here], self.host)
-        elif nodes := local_nodes(self.host, take_census(self.host), self.controller):
+        elif nodes := local_nodes(self.host, take_snapshot(self.host), self.controller):
             self._launch(from_this_machine, nodes, self.host)
         else:
             raise SlurmkitError(
@@ -156,11 +156,11 @@ class Survey:
 
     def finish(self) -> None:
         """Wait until every node has answered or failed. Only for `once`."""
-        while None in self.board.latest.values() and any(thread.is_alive() for thread in self._threads):
-            self.board.changed.wait(0.2)
-            self.board.changed.clear()
+        while None in self.results.latest.values() and any(thread.is_alive() for thread in self._threads):
+            self.results.changed.wait(0.2)
+            self.results.changed.clear()
 
-    def _keep_jobs_fresh(self, usages: dict[str, Usage]) -> bool:
+    def _keep_jobs_fresh(self, usages: dict[str, NodeUsage]) -> bool:
         """Ask when jobs have come or gone, and seldom otherwise. Returns whether the answer is newer than that."""
         seen: set[object] = {(n, j.sluid, j.job_id, bool(j.pids)) for n, usage in usages.items() for j in usage.jobs}
         began = time.monotonic()
@@ -181,9 +181,9 @@ class Survey:
         running = (job for job in self._jobs if job.state in ON_NODES - {"COMPLETING"})
         return not any(job.answers_to(job_id) for job in running for job_id in self.job_ids)
 
-    def report(self) -> Report:
-        latest = dict(self.board.latest)
-        usages = {node: usage for node, usage in latest.items() if isinstance(usage, Usage)}
+    def report(self) -> TopReport:
+        latest = dict(self.results.latest)
+        usages = {node: usage for node, usage in latest.items() if isinstance(usage, NodeUsage)}
         fresh = any(latest.values()) and self._keep_jobs_fresh(usages)
         report = build_report(usages, self._jobs, self.job_ids, fresh=fresh)
         report.notes[:0] = self.notes

@@ -11,7 +11,7 @@ from slurmkit.host.topology import Sockets
 FORMAT = 1  # of `encode`; a node's slurmkit may be another release than the viewer's
 
 
-class Process(NamedTuple):
+class ProcessUsage(NamedTuple):
     pid: int
     step: str | None
     name: str
@@ -40,7 +40,7 @@ class JobUsage(NamedTuple):
     cpuset: Sequence[int] = ()
     step_cpusets: Sequence[tuple[str, Sequence[int]]] = ()
     pids: Sequence[tuple[int, str | None]] = ()
-    processes: Sequence[Process] = ()
+    processes: Sequence[ProcessUsage] = ()
     active: Sequence[ActiveThread] = ()
     task_affinities: Sequence[list[int]] = ()
     busy_cpus: float | None = 0.0
@@ -51,7 +51,7 @@ class JobUsage(NamedTuple):
     steady: bool = True  # it was measured for the whole window, and no CPU time can have been missed
 
 
-class Usage(NamedTuple):
+class NodeUsage(NamedTuple):
     hostname: str
     nodes: list[str]
     seconds: float
@@ -59,27 +59,29 @@ class Usage(NamedTuple):
     sockets: Sockets
     load: list[tuple[int, float]]  # each Linux CPU with the part of the window in which it was busy
     jobs: list[JobUsage]
-    outside: list[Process]  # busy, and in no job
+    outside: list[ProcessUsage]  # busy, and in no job
     sees_slurm: bool
     sees_all_jobs: bool
     strange_cgroups: list[str]
 
 
-def encode(usage: Usage) -> str:
+def encode(usage: NodeUsage) -> str:
     return json.dumps([FORMAT, *usage], separators=(",", ":"))
 
 
-def decode(text: str) -> Usage:
+def decode(text: str) -> NodeUsage:
     """Raises ValueError for anything but what this release's `encode` writes."""
     try:
         version, *fields = json.loads(text)
         if version != FORMAT:
             raise ValueError("it has another release of slurmkit")
-        usage = Usage(*fields)
+        usage = NodeUsage(*fields)
         jobs = [
-            job._replace(processes=[Process(*p) for p in job.processes], active=[ActiveThread(*t) for t in job.active])
+            job._replace(
+                processes=[ProcessUsage(*p) for p in job.processes], active=[ActiveThread(*t) for t in job.active]
+            )
             for job in map(JobUsage._make, usage.jobs)
         ]
-        return usage._replace(jobs=jobs, outside=[Process(*p) for p in usage.outside])
+        return usage._replace(jobs=jobs, outside=[ProcessUsage(*p) for p in usage.outside])
     except (TypeError, json.JSONDecodeError):
         raise ValueError("its answer was damaged") from None

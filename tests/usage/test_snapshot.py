@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from slurmkit.errors import SlurmkitError
 from slurmkit.host import Host
-from slurmkit.monitor.census import take_census
-from slurmkit.monitor.cgroups import place_of
-from slurmkit.monitor.locate import locate
-from slurmkit.monitor.report import build_report
-from slurmkit.monitor.window import Window, ticks_used
+from slurmkit.usage.cgroups import place_of
+from slurmkit.usage.job_of_pid import job_of_pid
+from slurmkit.usage.report import build_report
+from slurmkit.usage.snapshot import take_snapshot
+from slurmkit.usage.window import Window, ticks_used
 from tests.host.test_readers import both
-from tests.monitor import machines
-from tests.monitor.machines import stat_line
 from tests.replay import write_tree
+from tests.usage import machines
+from tests.usage.machines import stat_line
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="/proc is Linux's")
 SLUID = "s0PDMANTJATS00"
@@ -50,7 +50,7 @@ def test_a_job_is_found_only_where_the_path_names_it(names):
 def look(root, files, native=None):
     write_tree(root, files)
     host = Host(str(root), native)
-    return Window(host, [take_census(host) for _ in range(3)], observer=0).usage()
+    return Window(host, [take_snapshot(host) for _ in range(3)], observer=0).usage()
 
 
 @both
@@ -76,12 +76,12 @@ def test_an_unknown_layout_is_reported_and_no_job_is_called_idle(tmp_path, nativ
     assert not report.complete and "unknown cgroup layout" in report.notes[0] and path in report.notes[0]
     assert [(row.busy_cpus, row.findings, "pids" in row.unknown) for row in report.jobs] == [(None, [], True)]
     with pytest.raises(SlurmkitError, match="layout is unknown"):
-        locate(50, Host(str(tmp_path), native))
+        job_of_pid(50, Host(str(tmp_path), native))
 
 
 @pytest.mark.parametrize(("command", "is_hidden"), [("solver\0", True), ("", False)], ids=["runs", "has-ended"])
 def test_with_two_slurmds_only_a_live_task_of_unknown_node_is_missed(tmp_path, monkeypatch, command, is_hidden):
-    monkeypatch.setattr("slurmkit.monitor.census.listening_steps", lambda _: {(7, "0"): {"n1", "n2"}})
+    monkeypatch.setattr("slurmkit.usage.snapshot.listening_steps", lambda _: {(7, "0"): {"n1", "n2"}})
     files = {
         "/proc/30/stat": stat_line(30, "slurmd"),
         "/proc/40/stat": stat_line(40, "slurmstepd"),
@@ -102,4 +102,4 @@ def test_cpu_time_counts_ended_children_once_and_a_reused_pid_afresh(tmp_path):
     after = [stat_line(1, "make", 0, 11, 100 + 30 + 45), stat_line(3, "new", 0, 4, start=6)]
     for name, lines in (("before", before), ("after", after)):
         write_tree(tmp_path / name, {f"/proc/{line[0]}/stat": line for line in lines})
-    assert ticks_used(*(take_census(Host(str(tmp_path / name))) for name in ("before", "after"))) == {1: 46, 3: 4}
+    assert ticks_used(*(take_snapshot(Host(str(tmp_path / name))) for name in ("before", "after"))) == {1: 46, 3: 4}

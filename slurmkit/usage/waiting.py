@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from slurmkit.monitor.srun_options import Request, count_gpus, parse_memory
 from slurmkit.slurm.overlap import BLOCKS_NOTHING_FROM
 from slurmkit.slurm.records import Job, Step
+from slurmkit.usage.srun_options import Request, count_gpus, parse_memory
 
 CPUS, MEMORY, GPUS = "cpus", "memory", "gpus"
 _NAMES = {CPUS: "CPUs", MEMORY: "memory", GPUS: "GPUs"}

@@ -1,7 +1,7 @@
 """What runs on another node, through srun or ssh. It does not contact the controller.
 
-python -m slurmkit.monitor.probe NODE once|follow SECONDS
-python -m slurmkit.monitor.probe NODE sruns JOB_ID PID...
+python -m slurmkit.usage.probe NODE once|follow SECONDS
+python -m slurmkit.usage.probe NODE sruns JOB_ID PID...
 
 NODE is "-" in a step, where Slurm says which node this is.
 """
@@ -15,10 +15,10 @@ import sys
 import time
 
 from slurmkit.host import Host
-from slurmkit.monitor.srun_options import read_srun
-from slurmkit.monitor.usage import encode
-from slurmkit.monitor.window import watch
-from slurmkit.monitor.wire import frame
+from slurmkit.usage.framing import frame
+from slurmkit.usage.records import encode
+from slurmkit.usage.srun_options import read_srun
+from slurmkit.usage.window import watch
 
 
 def _viewer_has_gone(seconds: float) -> bool:

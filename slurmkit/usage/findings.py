@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from slurmkit.monitor.usage import JobUsage
 from slurmkit.notation.cpulist import format_cpu_list
 from slurmkit.slurm.records import Job
+from slurmkit.usage.records import JobUsage
 
 IDLE_BELOW_CPUS = 0.05
 CROWDED = 1.5  # runnable threads for each CPU

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from slurmkit.host.topology import Sockets, in_slurm_order
-from slurmkit.monitor import findings
-from slurmkit.monitor.findings import Finding
-from slurmkit.monitor.usage import JobUsage, Process, Usage
 from slurmkit.slurm.records import ON_NODES, Job
+from slurmkit.usage import findings
+from slurmkit.usage.findings import Finding
+from slurmkit.usage.records import JobUsage, NodeUsage, ProcessUsage
 
 
 @dataclass
@@ -41,7 +41,7 @@ class JobRow:
     shared_bytes: int | None
     cache_bytes: int | None
     steps: list[StepRow]
-    processes: list[Process]
+    processes: list[ProcessUsage]
     unknown: list[str]  # the lists above that are empty or short only because we could not see
     findings: list[Finding] = field(default_factory=list)
 
@@ -52,11 +52,11 @@ class NodeRow:
     window_seconds: float
     sockets: Sockets
     load: dict[int, float]
-    outside: list[Process]
+    outside: list[ProcessUsage]
 
 
 @dataclass
-class Report:
+class TopReport:
     complete: bool = True
     unreachable: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -132,7 +132,9 @@ def _ended_since(job: Job | None, since: float) -> bool:
     return bool(job and job.state not in ON_NODES and job.end_time and job.end_time.timestamp() + 1 >= since)
 
 
-def _pair(node: str, usage: Usage, known: Mapping[object, Job], here: list[Job]) -> list[tuple[Job | None, JobUsage]]:
+def _pair(
+    node: str, usage: NodeUsage, known: Mapping[object, Job], here: list[Job]
+) -> list[tuple[Job | None, JobUsage]]:
     """Each job that the kernel or the controller has on this node."""
     pairs: list[tuple[Job | None, JobUsage]] = []
     for used in usage.jobs:
@@ -162,7 +164,7 @@ def _pair(node: str, usage: Usage, known: Mapping[object, Job], here: list[Job])
     return pairs
 
 
-def _judge(row: JobRow, used: JobUsage, usage: Usage) -> list[Finding]:
+def _judge(row: JobRow, used: JobUsage, usage: NodeUsage) -> list[Finding]:
     granted = len(row.slurm_cpu_ids or used.cpuset)
     found = (
         findings.idle(used, usage.seconds) if row.state in ("RUNNING", None) else None,
@@ -172,7 +174,7 @@ def _judge(row: JobRow, used: JobUsage, usage: Usage) -> list[Finding]:
     return [finding for finding in found if finding]
 
 
-def _note_gaps(report: Report, rows: list[JobRow], usage: Usage, node: str, asked: bool) -> None:
+def _note_gaps(report: TopReport, rows: list[JobRow], usage: NodeUsage, node: str, asked: bool) -> None:
     if usage.strange_cgroups:
         report.lacks(f"{node}: unknown cgroup layout, so jobs may be missing: {usage.strange_cgroups[0]}")
     if any("processes" in row.unknown for row in rows):
@@ -182,13 +184,13 @@ def _note_gaps(report: Report, rows: list[JobRow], usage: Usage, node: str, aske
 
 
 def build_report(
-    usages: Mapping[str, Usage], jobs: Sequence[Job] | None, wanted: Sequence[str] = (), *, fresh: bool = True
-) -> Report:
+    usages: Mapping[str, NodeUsage], jobs: Sequence[Job] | None, wanted: Sequence[str] = (), *, fresh: bool = True
+) -> TopReport:
     """`usages` is by node. `jobs` is None if the controller did not answer. `wanted` limits the rows to some jobs.
 
     Unless `jobs` is `fresh`, a job that it lacks may only be new.
     """
-    report = Report()
+    report = TopReport()
     known: dict[object, Job] = {key: job for job in jobs or () for key in (job.job_id, job.sluid) if key}
     on_node: dict[str, list[Job]] = {}
     for holder in jobs or ():
