@@ -46,18 +46,18 @@ _HOMES = {
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
     "parse_cpus_per_node": "notation.counts",
-    "superseded": "requeue.superseded",
+    "superseded": "diagnose.requeue.superseded",
     "workers": "sizing.workers",
 }
 
 TYPE_CHECKING = False  # importing `typing` for this would take longer than all of `cpus()`
 if TYPE_CHECKING:
+    from slurmkit.diagnose.requeue.superseded import superseded
     from slurmkit.errors import SlurmkitError
     from slurmkit.notation.counts import parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist
     from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
     from slurmkit.pool.executor import Executor
-    from slurmkit.requeue.superseded import superseded
     from slurmkit.sizing.allocation import Allocation, allocation
     from slurmkit.sizing.clean_env import clean_env
     from slurmkit.sizing.explain import Explanation, explain

@@ -3,7 +3,7 @@
 import click
 
 from slurmkit.cli.counts import remark
-from slurmkit.requeue.superseded import check
+from slurmkit.diagnose.requeue.superseded import check
 
 
 @click.command()

@@ -12,8 +12,8 @@ from rich.text import Text
 import slurmkit
 from slurmkit.cli.plain import to_json, to_text
 from slurmkit.cli.tables import UNKNOWN, new_console, new_table, size
+from slurmkit.diagnose.steps import StepsReport, inspect_steps
 from slurmkit.usage.sources import ProbeSettings
-from slurmkit.usage.steps import StepsReport, inspect_steps
 
 
 def _show(report: StepsReport) -> None:

@@ -16,10 +16,11 @@ from datetime import datetime
 import click
 
 from slurmkit.cli.counts import remark
+from slurmkit.diagnose.logs import LogError
+from slurmkit.diagnose.logs.logfile import LogFile
+from slurmkit.diagnose.requeue import from_logs
+from slurmkit.diagnose.requeue.report import JobReport, LogLine, RequeueGroup
 from slurmkit.errors import printable, quoted
-from slurmkit.requeue import LogError, from_logs
-from slurmkit.requeue.logfile import LogFile
-from slurmkit.requeue.report import Group, JobReport, Line
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -70,7 +71,7 @@ def _paragraph(text: str, first: str = "  ") -> None:
     click.echo("\n".join(lines))
 
 
-def _lines(lines: list[Line], marked: set[Line] | None = None) -> None:
+def _lines(lines: list[LogLine], marked: set[LogLine] | None = None) -> None:
     for line in lines:
         click.echo(printable(f"  {'*' if line in (marked or ()) else ' '} {line.file}:{line.line}: {line.text}"))
 
@@ -105,7 +106,7 @@ def _print_job(report: JobReport) -> None:
         _paragraph(note, "Note: ")
 
 
-def _print_groups(groups: list[Group]) -> None:
+def _print_groups(groups: list[RequeueGroup]) -> None:
     rows = [("NODE", "CAUSE", "REQUEUES", "LAST", "JOBS")] if groups else []
     for group in groups:
         jobs = ", ".join(group.jobs[:5]) + ", ..." * (len(group.jobs) > 5)
@@ -139,7 +140,7 @@ def _job_report(job: str, logs: from_logs.Logs, period: from_logs.Period, given:
         )
     if report and (given or from_logs.NO_CONTROLLER not in report.notes):
         return report
-    from slurmkit.requeue import from_accounting
+    from slurmkit.diagnose.requeue import from_accounting
 
     fallback = from_accounting.explain_job(job)
     fallback.notes[:0] = logs.notes or ["No log of the controller's on this machine has the job."]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.cluster import harness
-from tests.requeue.scenes import FIXTURES, VERDICTS, verdict_of
+from tests.diagnose.requeue.scenes import FIXTURES, VERDICTS, verdict_of
 
 pytestmark = pytest.mark.cluster
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, machine_of
 from slurmkit.errors import BadValueError
 from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.requeue.clocks import SAME_MOMENT, machine_of
-from slurmkit.requeue.events import Event
 
 _ENDS = ("exited", "signalled", "killed")
 _NEEDS_AN_ATTEMPT = ("configured", "missing", "prolog_failed", "launch_failed")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 
+from slurmkit.diagnose.logs import LogError, search
+from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.logs.logfile import LogFile
+from slurmkit.diagnose.requeue import wording
+from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, Timeline
 from slurmkit.errors import SlurmCommandError
-from slurmkit.requeue import LogError, search, wording
-from slurmkit.requeue.events import Event
-from slurmkit.requeue.logfile import LogFile
-from slurmkit.requeue.report import JobReport, Line, Requeue, Timeline
 from slurmkit.slurm import history
 
 _CAUSE_BY_STATE = {
@@ -42,12 +43,12 @@ def _signals_in(path: str | None, job_id: int) -> list[Event]:
     return []
 
 
-def _requeue(number: int, job: str, run: history.Run | None, signal: Event | None, counted: Line | None) -> Requeue:
+def _requeue(number: int, job: str, run: history.Run | None, signal: Event | None, counted: LogLine | None) -> Requeue:
     cause = _CAUSE_BY_STATE[run.state] if run else "not_logged"
     if signal and cause == "not_logged":
         cause = wording.CAUSE_BY_SIGNAL_REASON.get(signal.details.get("reason", ""), cause)
-    evidence = [Line("sacct", run.line, run.text)] if run else []
-    evidence += [Line.of(signal)] if signal else []
+    evidence = [LogLine("sacct", run.line, run.text)] if run else []
+    evidence += [LogLine.of(signal)] if signal else []
     node = signal.details["nodes"] if signal else None
     if run and (len(run.nodes) == 1 or cause != "node_failure"):
         node = run.nodes[0] if run.nodes else node
@@ -88,7 +89,7 @@ def explain_job(job: str) -> JobReport:
     ]
     count = max(now.restarts if now else 0, len(requeued))
     requeued = [run for run in runs if run.state in _CAUSE_BY_STATE][:count]
-    counted = Line("squeue", 1, f"JobId={job_id} Restarts={now.restarts} State={now.state}") if now else None
+    counted = LogLine("squeue", 1, f"JobId={job_id} Restarts={now.restarts} State={now.state}") if now else None
     # Without sacct's times, signals can be paired with requeues only if every stop left one.
     stops = count + bool(now and now.state in _ENDED_BY_SIGNAL)
     report = JobReport(job_id, job, "accounting", notes=notes)
@@ -102,7 +103,7 @@ def explain_job(job: str) -> JobReport:
         in_turn = signals[index] if not run and len(signals) == stops else None
         report.requeues.append(_requeue(index + 1, job, run, during[0] if during else in_turn, counted))
     report.attempts = [
-        Timeline(number, run.nodes[0] if run.nodes else None, run.start, [Line("sacct", run.line, run.text)])
+        Timeline(number, run.nodes[0] if run.nodes else None, run.start, [LogLine("sacct", run.line, run.text)])
         for number, run in enumerate(runs, start=1)
     ]
     if now and now.state != "RUNNING" and "held" in now.reason.lower():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from slurmkit.requeue.records import Record
+from slurmkit.diagnose.logs.records import Record
 
 # JobId=12, JobId=10_3(12), JobId=10+2(12), "job 12", StepId=12.0, and slurmstepd's [12] and [12.batch].
 _JOB = re.compile(

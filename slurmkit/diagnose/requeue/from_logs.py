@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from slurmkit.requeue import LogError, clocks, search
-from slurmkit.requeue.attempts import Attempt, build_attempts, in_order, split_reused
-from slurmkit.requeue.causes import SLOW_CLEANUP, batch_node, judge
-from slurmkit.requeue.events import REQUEUE_NEEDLE, Event, jobs_in
-from slurmkit.requeue.logfile import LogFile
-from slurmkit.requeue.report import Group, JobReport, Line, Timeline, show_time
+from slurmkit.diagnose.logs import LogError, search
+from slurmkit.diagnose.logs.events import REQUEUE_NEEDLE, Event, jobs_in
+from slurmkit.diagnose.logs.logfile import LogFile
+from slurmkit.diagnose.requeue import clocks
+from slurmkit.diagnose.requeue.attempts import Attempt, build_attempts, in_order, split_reused
+from slurmkit.diagnose.requeue.causes import SLOW_CLEANUP, batch_node, judge
+from slurmkit.diagnose.requeue.report import JobReport, LogLine, RequeueGroup, Timeline, show_time
 
 Period = tuple[float, float]
 ALWAYS = (-math.inf, math.inf)
@@ -60,7 +61,7 @@ def _in(period: Period, time: float | None) -> bool:
 def _timeline(number: int, attempt: Attempt) -> Timeline:
     events = in_order([*attempt.controller, *attempt.afterwards, *attempt.node, *attempt.doubtful])
     started = show_time(attempt.start.time) if attempt.start else None
-    return Timeline(number, batch_node(attempt), started, [Line.of(event) for event in events])
+    return Timeline(number, batch_node(attempt), started, [LogLine.of(event) for event in events])
 
 
 class _Nearby:
@@ -96,7 +97,7 @@ def _report(raw_id: int, events: list[Event], nearby: _Nearby) -> JobReport:
             if attempt.requeue
         ],
         attempts=[_timeline(number, attempt) for number, attempt in enumerate(attempts, start=1)],
-        unrecognized=[Line.of(event) for event in events if event.kind == "unknown"],
+        unrecognized=[LogLine.of(event) for event in events if event.kind == "unknown"],
     )
 
 
@@ -138,7 +139,7 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS) -> JobReport | No
     return report
 
 
-def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[Group]:
+def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:
     """Grouped by node and cause, with the node that has most first."""
     requeues = logs.search(search.find_text(REQUEUE_NEEDLE), with_nodes=False, again=True)
     ids = {e.job.raw for e in requeues if e.requeues and e.job and e.job.raw and _in(period, e.time)}
@@ -148,14 +149,14 @@ def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[Group]:
         if event.job and event.job.raw in ids and event.kind != "unknown":
             by_job[event.job.raw].append(event)
     since, until = (show_time(limit) if math.isfinite(limit) else None for limit in period)
-    groups: dict[tuple[str | None, str], Group] = {}
+    groups: dict[tuple[str | None, str], RequeueGroup] = {}
     for raw_id, own in by_job.items():
         for report in (_report(raw_id or 0, one, nearby) for one in split_reused(in_order(own))):
             for requeue in report.requeues:
                 if requeue.time and not (since or "") <= requeue.time <= (until or "~"):
                     continue
                 group = groups.setdefault(
-                    (requeue.node, requeue.cause), Group(requeue.node, requeue.cause, 0, [], None)
+                    (requeue.node, requeue.cause), RequeueGroup(requeue.node, requeue.cause, 0, [], None)
                 )
                 group.count += 1
                 group.jobs += [] if report.job in group.jobs[-1:] else [report.job]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from slurmkit.requeue.report import Requeue
+from slurmkit.diagnose.requeue.report import Requeue
 
 # From slurmstepd's "CANCELLED AT ... DUE TO ...".
 CAUSE_BY_SIGNAL_REASON = {"PREEMPTION": "preempted", "NODE FAILURE": "node_failure"}

@@ -6,11 +6,10 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from slurmkit.host import blocks
-from slurmkit.requeue import events
-from slurmkit.requeue.events import Event
-from slurmkit.requeue.logfile import LogFile
-from slurmkit.requeue.records import has_time, parse_record, without_quoting
+from slurmkit.diagnose.logs import blocks, events
+from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.logs.logfile import LogFile
+from slurmkit.diagnose.logs.records import has_time, parse_record, without_quoting
 
 Finder = Callable[[bytes], Iterable[int]]
 

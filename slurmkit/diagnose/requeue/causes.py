@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from slurmkit.requeue import wording
-from slurmkit.requeue.attempts import Attempt, node_of, nodes_of
-from slurmkit.requeue.clocks import machine_of
-from slurmkit.requeue.events import Event
-from slurmkit.requeue.report import Line, Requeue, show_time
+from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.requeue import wording
+from slurmkit.diagnose.requeue.attempts import Attempt, node_of, nodes_of
+from slurmkit.diagnose.requeue.clocks import machine_of
+from slurmkit.diagnose.requeue.report import LogLine, Requeue, show_time
 
 # All in seconds.
 SAME_RPC = 1.0  # between two lines that one message made the controller write
@@ -145,7 +145,7 @@ def judge(
 
     cited = [attempt.start, prolog, attempt.launch, *shown, requeue, attempt.first("requeuing"), *about_copy]
     unique = dict.fromkeys(event for event in cited if event)
-    verdict.evidence = [Line.of(event) for event in sorted(unique, key=lambda event: event.time or 0)]
+    verdict.evidence = [LogLine.of(event) for event in sorted(unique, key=lambda event: event.time or 0)]
     facts = wording.Facts(
         job=job,
         details={name: value for event in shown for name, value in event.details.items()},

@@ -1,6 +1,6 @@
 import pytest
 
-from slurmkit.requeue.superseded import Copy, compare
+from slurmkit.diagnose.requeue.superseded import Copy, compare
 from slurmkit.slurm.history import Status
 
 

@@ -6,8 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from slurmkit.requeue.events import Event
-from slurmkit.requeue.records import in_year_nearest
+from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.logs.records import in_year_nearest
 
 SAME_MOMENT = 2.0  # seconds; covers logs without fractions, and a message's trip
 MOST_PAIRS = 2500

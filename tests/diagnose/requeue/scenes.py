@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-FIXTURES = Path(__file__).parents[1] / "fixtures/requeue"
+FIXTURES = Path(__file__).parents[2] / "fixtures/requeue"
 # cause, node, script_ran, ran_after_requeue
 VERDICTS = {
     "down": ("node_failure", "n1", True, False),

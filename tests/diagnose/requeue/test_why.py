@@ -13,12 +13,12 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.requeue import LogError, logfile
-from slurmkit.requeue.from_logs import Logs, all_requeues, explain_job
-from slurmkit.requeue.logfile import LogFile
+from slurmkit.diagnose.logs import LogError, logfile
+from slurmkit.diagnose.logs.logfile import LogFile
+from slurmkit.diagnose.requeue.from_logs import Logs, all_requeues, explain_job
 from tests.cluster.harness import VERSIONS
 from tests.command import run_slurmkit
-from tests.requeue.scenes import FIXTURES, VERDICTS, verdict_of
+from tests.diagnose.requeue.scenes import FIXTURES, VERDICTS, verdict_of
 
 T0 = datetime(2025, 12, 31, 23, 55)
 # A launch that comes ten minutes late, in the words of 16.05, over the turn of a year.

@@ -18,7 +18,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from slurmkit.requeue import LogError
+from slurmkit.diagnose.logs import LogError
 
 BLOCK_BYTES = 1 << 20
 _TEXT = bytes(range(32, 256)) + b"\t\n\r\f\x1b"

@@ -1,4 +1,4 @@
-"""Why a job was requeued: from bytes, to log records, to events, to attempts, to verdicts."""
+"""Reading the daemons' logs: from bytes, to blocks of lines, to records, to events."""
 
 from slurmkit.errors import SlurmkitError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field
 
-from slurmkit.requeue.events import Event
+from slurmkit.diagnose.logs.events import Event
 
 
 def show_time(seconds: float | None) -> str | None:
@@ -13,13 +13,13 @@ def show_time(seconds: float | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class Line:
+class LogLine:
     file: str
     line: int
     text: str
 
     @classmethod
-    def of(cls, event: Event) -> Line:
+    def of(cls, event: Event) -> LogLine:
         return cls(event.record.file, event.record.line, event.record.text)
 
 
@@ -29,7 +29,7 @@ class Requeue:
     node: str | None
     time: str | None
     attempt: int
-    evidence: list[Line]
+    evidence: list[LogLine]
     summary: str = ""
     launch_lag_seconds: float | None = None
     prolog_seconds: int | None = None
@@ -45,7 +45,7 @@ class Timeline:
     attempt: int
     node: str | None
     started: str | None
-    lines: list[Line]
+    lines: list[LogLine]
 
 
 @dataclass
@@ -55,12 +55,12 @@ class JobReport:
     source: str
     requeues: list[Requeue] = field(default_factory=list)
     attempts: list[Timeline] = field(default_factory=list)
-    unrecognized: list[Line] = field(default_factory=list)
+    unrecognized: list[LogLine] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Group:
+class RequeueGroup:
     node: str | None
     cause: str
     count: int

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.host import blocks
+from slurmkit.diagnose.logs import blocks
 
 BYTES = st.lists(st.sampled_from([b"\n", b"\0", b"1", b"2", b"\xff"])).map(b"".join)
 

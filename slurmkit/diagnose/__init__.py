@@ -1,0 +1,1 @@
+"""Why a job hangs or was requeued."""

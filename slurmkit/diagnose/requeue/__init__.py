@@ -1,0 +1,1 @@
+"""Why a job was requeued: from events, to attempts, to verdicts."""
