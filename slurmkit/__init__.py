@@ -29,15 +29,15 @@ __all__ = [
 
 # These load on first use, so that `cpus()` costs a job script next to nothing.
 _HOMES = {
-    "Allocation": "sizing.allocation",
+    "Allocation": "context.allocation",
     "Executor": "pool.executor",
     "Explanation": "sizing.explain",
     "SlurmkitError": "errors",
     "TransferError": "pool.errors",
     "WorkerLostError": "pool.errors",
     "WorkerStartError": "pool.errors",
-    "allocation": "sizing.allocation",
-    "clean_env": "sizing.clean_env",
+    "allocation": "context.allocation",
+    "clean_env": "context.clean_env",
     "expand_hostlist": "notation.hostlist",
     "explain": "sizing.explain",
     "gpus": "sizing.gpus",
@@ -52,14 +52,14 @@ _HOMES = {
 
 TYPE_CHECKING = False  # importing `typing` for this would take longer than all of `cpus()`
 if TYPE_CHECKING:
+    from slurmkit.context.allocation import Allocation, allocation
+    from slurmkit.context.clean_env import clean_env
     from slurmkit.diagnose.requeue.superseded import superseded
     from slurmkit.errors import SlurmkitError
     from slurmkit.notation.counts import parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist
     from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
     from slurmkit.pool.executor import Executor
-    from slurmkit.sizing.allocation import Allocation, allocation
-    from slurmkit.sizing.clean_env import clean_env
     from slurmkit.sizing.explain import Explanation, explain
     from slurmkit.sizing.gpus import gpus
     from slurmkit.sizing.memory import memory

@@ -4,8 +4,8 @@ import re
 import pytest
 from hypothesis import HealthCheck, settings
 
-from slurmkit.sizing.clean_env import job_variables
-from slurmkit.sizing.threads import THREAD_VARIABLES
+from slurmkit.context.clean_env import job_variables
+from slurmkit.context.thread_variables import THREAD_VARIABLES
 from tests.cluster.harness import why_no_lab
 
 settings.register_profile(

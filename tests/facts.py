@@ -1,6 +1,6 @@
 """What slurmkit says in one place, in the terms of tests/shapes.py. Also runs inside the lab, as part of `probe`."""
 
-from slurmkit.sizing.allocation import read_allocation
+from slurmkit.context.allocation import read_allocation
 from slurmkit.sizing.cpus import count_cpus
 from slurmkit.sizing.explain import explain_place
 from slurmkit.sizing.memory import memory_share

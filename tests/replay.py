@@ -5,9 +5,9 @@ import json
 import os
 from pathlib import Path
 
+from slurmkit.context.place import find_place
+from slurmkit.context.variables import Variables
 from slurmkit.host import Host
-from slurmkit.sizing.place import locate
-from slurmkit.sizing.variables import Variables
 
 FIXTURES = Path(__file__).parent / "fixtures/sizing"
 
@@ -47,7 +47,7 @@ def place_in(root, environ=None, files=None, affinity=None, *, others=None, cpus
     """A Place on a made-up machine. `others` has the affinity of other processes, by PID."""
     write_tree(root, {"/proc/meminfo": "MemTotal: 67108864 kB\n", **(files or {})})
     affinities = {0: range(cpus) if affinity is None else affinity, **(others or {})}
-    return locate(Variables(environ or {}), FileHost(root, affinities, cpus, native))
+    return find_place(Variables(environ or {}), FileHost(root, affinities, cpus, native))
 
 
 def place_of(root, capture, native):

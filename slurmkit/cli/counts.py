@@ -3,8 +3,9 @@
 import os
 import sys
 
-from slurmkit.sizing.cpus import OVERRIDE, cpus, here
-from slurmkit.sizing.place import SALLOC
+from slurmkit.context.place import SALLOC, here
+from slurmkit.context.variables import OVERRIDE
+from slurmkit.sizing.cpus import cpus
 
 
 def remark(text: str) -> None:
@@ -16,7 +17,7 @@ def remark(text: str) -> None:
 def print_cpus(*, physical: bool, job: bool) -> int:
     """Returns the exit status."""
     if job:
-        from slurmkit.sizing.allocation import allocation
+        from slurmkit.context.allocation import allocation
 
         if not (found := allocation()):
             remark("--job needs the variables of a Slurm job; run it under sbatch, salloc or srun, or leave --job out")

@@ -7,8 +7,7 @@ import os
 import click
 
 from slurmkit.cli.counts import remark
-from slurmkit.sizing.cpus import here
-from slurmkit.sizing.place import SALLOC, job_id_in
+from slurmkit.context.place import SALLOC, here, job_id_in
 from slurmkit.slurm.commands import installed_version
 from slurmkit.slurm.side import as_step, become, without_gpus
 

@@ -10,9 +10,10 @@ import click
 
 import slurmkit
 from slurmkit.cli.counts import print_cpus, remark
+from slurmkit.context.clean_env import job_variables
+from slurmkit.context.thread_variables import MARKER
 from slurmkit.notation.sizes import parse_bytes
-from slurmkit.sizing.clean_env import job_variables
-from slurmkit.sizing.threads import MARKER, thread_variables
+from slurmkit.sizing.threads import thread_variables
 
 
 @click.command()

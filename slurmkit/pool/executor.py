@@ -13,14 +13,14 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, TypeVar
 
+from slurmkit.context.allocation import allocation
+from slurmkit.context.place import here
 from slurmkit.pool.dispatcher import Dispatcher
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placement import OnReply, Placement
 from slurmkit.pool.share import unpinned
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.work import Call, Map
-from slurmkit.sizing.allocation import allocation
-from slurmkit.sizing.cpus import here
 from slurmkit.sizing.workers import checked_count
 
 T = TypeVar("T")

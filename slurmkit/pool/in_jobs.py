@@ -13,6 +13,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
+from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.keeper import SCRIPT, cancel_jobs
@@ -21,7 +22,6 @@ from slurmkit.pool.options import Options
 from slurmkit.pool.placement import Crew, OnReply
 from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
 from slurmkit.pool.scaling import default_linger, shortfall
-from slurmkit.sizing.clean_env import clean_env
 from slurmkit.slurm import arrays
 
 DEFAULT_MAX_WORKERS = 16

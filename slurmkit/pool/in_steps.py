@@ -8,6 +8,8 @@ import subprocess
 import time
 from dataclasses import dataclass
 
+from slurmkit.context.allocation import Allocation
+from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.lifeline import python_command
@@ -16,8 +18,6 @@ from slurmkit.pool.placement import Crew, OnReply
 from slurmkit.pool.process import describe_exit
 from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
 from slurmkit.pool.scaling import workers_per_node
-from slurmkit.sizing.allocation import Allocation
-from slurmkit.sizing.clean_env import clean_env
 from slurmkit.slurm import node_steps
 
 STRAGGLER_SECONDS = 30  # how long the first nodes wait for the rest, or they would take every short task

@@ -13,13 +13,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from slurmkit.context.place import here
 from slurmkit.pool.keeper import clean_up
 from slurmkit.pool.lifeline import allow_descriptors
 from slurmkit.pool.messages import Death
 from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
 from slurmkit.pool.share import worker_environment
 from slurmkit.pool.spawn import Plainly
-from slurmkit.sizing.cpus import here
 from slurmkit.sizing.memory import memory_share
 
 SETTINGS = "settings.json"

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from slurmkit.context.allocation import Allocation
+from slurmkit.context.place import BATCH, INTERACTIVE, JOB, SALLOC, Place, het_suffixes
+from slurmkit.context.ranks import local_ranks, worker_share
 from slurmkit.errors import BadValueError, quoted
 from slurmkit.notation.sizes import parse_bytes
-from slurmkit.sizing.allocation import Allocation
-from slurmkit.sizing.place import BATCH, INTERACTIVE, JOB, SALLOC, Place, het_suffixes
-from slurmkit.sizing.ranks import local_ranks, worker_share
 from slurmkit.sizing.workers import checked_count
 
 PLACEMENTS = ("auto", "local", "allocation", "jobs")

@@ -7,10 +7,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from slurmkit.context.place import here
+from slurmkit.context.ranks import WORKER_VARIABLE, describe_worker
+from slurmkit.context.variables import OVERRIDE
 from slurmkit.sizing.advice import THREAD_BINDING
-from slurmkit.sizing.cpus import OVERRIDE, here
 from slurmkit.sizing.memory import memory_share
-from slurmkit.sizing.ranks import WORKER_VARIABLE, describe_worker
 from slurmkit.sizing.threads import thread_variables
 
 

@@ -6,9 +6,9 @@ import os
 import re
 from dataclasses import dataclass
 
+from slurmkit.context.allocation import Allocation
+from slurmkit.context.place import BATCH, EXTERN, INTERACTIVE, SALLOC, SLURM_22_05, SLURM_23_02, STEP, Place
 from slurmkit.errors import quoted
-from slurmkit.sizing.allocation import Allocation
-from slurmkit.sizing.place import BATCH, EXTERN, INTERACTIVE, SALLOC, SLURM_22_05, SLURM_23_02, STEP, Place
 
 SALLOC_MESSAGE = "This salloc shell is not inside the job, so it has 1 CPU."
 SALLOC_FIX = "Start the program with srun. `slurmkit cpus --job` prints the job's total."

@@ -1,21 +1,13 @@
 """How many CPUs this process may keep busy without taking any from another task or job."""
 
-import os
-
-from slurmkit.host import CPUSET, QUOTA, Host
-from slurmkit.sizing.place import NONE, SALLOC, SLURM_22_05, STEP, Place, het_suffixes, locate
-from slurmkit.sizing.ranks import local_ranks, worker_share
-from slurmkit.sizing.variables import Variables
+from slurmkit.context.place import NONE, SALLOC, SLURM_22_05, STEP, Place, here, het_suffixes
+from slurmkit.context.ranks import local_ranks, worker_share
+from slurmkit.context.variables import OVERRIDE
+from slurmkit.host import CPUSET, QUOTA
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     Bound = tuple[str, int, str]  # the source's name, its value, and where that value comes from
-
-OVERRIDE = "SLURMKIT_CPUS"
-
-
-def here() -> Place:
-    return locate(Variables(os.environ), Host())
 
 
 def _job_share(place: Place) -> "Bound | None":

@@ -6,12 +6,13 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from slurmkit.context import place as contexts
+from slurmkit.context.allocation import read_allocation
+from slurmkit.context.place import here
 from slurmkit.errors import printable
 from slurmkit.notation.sizes import format_bytes
-from slurmkit.sizing import place as contexts
 from slurmkit.sizing.advice import Advice, advise
-from slurmkit.sizing.allocation import read_allocation
-from slurmkit.sizing.cpus import cpu_bounds, decide, here
+from slurmkit.sizing.cpus import cpu_bounds, decide
 from slurmkit.sizing.gpus import gpu_bounds
 from slurmkit.sizing.memory import memory_bounds
 

@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
+from slurmkit.context.place import SALLOC, STEP, Place, here
 from slurmkit.host.hardware import usable_gpus
 from slurmkit.notation import whole_number
-from slurmkit.sizing.cpus import decide, here
-from slurmkit.sizing.place import SALLOC, STEP, Place
+from slurmkit.notation.devices import VISIBLE_DEVICES, count_devices
+from slurmkit.sizing.cpus import decide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from slurmkit.sizing.cpus import Bound
 
-VISIBLE_DEVICES = (
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "ZE_AFFINITY_MASK",
-    "GPU_DEVICE_ORDINAL",
-)
 _PARTS_OF_GPUS = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
-
-
-def count_devices(text: str) -> int:
-    """Ids may be numbers, UUIDs or MIG names. As in CUDA, the list ends at one that is none, like -1 or NoDevFiles."""
-    devices = set()
-    for item in map(str.strip, text.split(",")):
-        if not (item[:1].isdigit() or item.startswith(("GPU-", "MIG-"))):
-            break
-        devices.add(item)
-    return len(devices)
 
 
 def _per_task(place: Place) -> int | None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from slurmkit.context.place import SALLOC, STEP, Place, here
+from slurmkit.context.ranks import local_ranks, worker_share
 from slurmkit.host import MEMORY
 from slurmkit.host.hardware import memory_bytes
 from slurmkit.notation import whole_number
-from slurmkit.sizing.cpus import decide, here
+from slurmkit.sizing.cpus import decide
 from slurmkit.sizing.gpus import granted_gpus
-from slurmkit.sizing.place import SALLOC, STEP, Place
-from slurmkit.sizing.ranks import local_ranks, worker_share
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

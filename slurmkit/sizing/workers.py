@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 import warnings
 
+from slurmkit.context.place import here
 from slurmkit.errors import BadValueError, quoted
 from slurmkit.notation.sizes import format_bytes, parse_bytes
-from slurmkit.sizing.cpus import cpus, here
+from slurmkit.sizing.cpus import cpus
 from slurmkit.sizing.memory import memory_share
 
 

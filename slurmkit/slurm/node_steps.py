@@ -8,11 +8,11 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from slurmkit.context.allocation import Allocation
+from slurmkit.context.place import het_suffixes
+from slurmkit.context.variables import Variables
 from slurmkit.errors import SlurmCommandError
 from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.sizing.allocation import Allocation
-from slurmkit.sizing.place import het_suffixes
-from slurmkit.sizing.variables import Variables
 from slurmkit.slurm.commands import run
 
 END_SECONDS = 10

@@ -6,8 +6,8 @@ import os
 import subprocess
 from collections.abc import Sequence
 
+from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
-from slurmkit.sizing.clean_env import clean_env
 from slurmkit.slurm.records import Job
 
 STEP_NAME = "slurmkit-probe"

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from slurmkit.errors import BadValueError, quoted
-from slurmkit.sizing.gpus import VISIBLE_DEVICES
+from slurmkit.notation.devices import VISIBLE_DEVICES
 
 # What srun would take as the step's own request. Beside the GPU options, --gres=none fails or is ignored.
 _REQUESTS = re.compile(

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Iterable
 
+from slurmkit.context.place import NAMED_STEPS
 from slurmkit.host import Host
 from slurmkit.host.scan import Process
-from slurmkit.sizing.place import NAMED_STEPS
 
 SLURMD, SLURMSTEPD = b"slurmd", b"slurmstepd"
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.host import Host
-from slurmkit.host.stepd import step_of_cgroup
+from slurmkit.host.slurmstepd import step_of_cgroup
 from slurmkit.notation import whole_number
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.sizes import MIB, parse_bytes

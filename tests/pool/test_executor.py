@@ -14,10 +14,10 @@ import psutil
 import pytest
 
 import slurmkit
+from slurmkit.context.allocation import allocation
+from slurmkit.context.place import here
+from slurmkit.context.ranks import WORKER_VARIABLE, describe_worker
 from slurmkit.pool.options import choose_placement
-from slurmkit.sizing.allocation import allocation
-from slurmkit.sizing.cpus import here
-from slurmkit.sizing.ranks import WORKER_VARIABLE, describe_worker
 from tests.pool.behaviour import CHECKS, count_run, wait_until
 
 two_cpus = pytest.mark.skipif(slurmkit.cpus() < 2, reason="needs two CPUs")

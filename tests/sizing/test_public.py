@@ -10,7 +10,7 @@ import pytest
 import threadpoolctl
 
 import slurmkit
-from slurmkit.sizing.threads import THREAD_VARIABLES
+from slurmkit.context.thread_variables import THREAD_VARIABLES
 
 
 def test_every_public_name_loads():
@@ -39,7 +39,7 @@ def test_cpus_reads_afresh_and_survives_a_fault(monkeypatch):
     assert slurmkit.cpus() == 5
     os.environ["SLURMKIT_CPUS"] = "6"
     assert slurmkit.cpus(physical=True) == 6
-    monkeypatch.setattr("slurmkit.sizing.cpus.Host", None)
+    monkeypatch.setattr("slurmkit.context.place.Host", None)
     assert slurmkit.cpus() == 1
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from slurmkit.context.place import BATCH, NONE, SALLOC, Place, here, job_id_in
+from slurmkit.context.variables import Variables
 from slurmkit.errors import SlurmCommandError
-from slurmkit.sizing.cpus import here
-from slurmkit.sizing.place import BATCH, NONE, SALLOC, Place, job_id_in
-from slurmkit.sizing.variables import Variables
 from slurmkit.slurm import history
 
 _WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")

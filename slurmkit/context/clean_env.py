@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Mapping
 
-from slurmkit.sizing.cpus import OVERRIDE
-from slurmkit.sizing.gpus import VISIBLE_DEVICES
-from slurmkit.sizing.ranks import TORCH_VARIABLE
-from slurmkit.sizing.threads import MARKER, set_by_slurmkit
+from slurmkit.context.ranks import TORCH_VARIABLE
+from slurmkit.context.thread_variables import MARKER, set_by_slurmkit
+from slurmkit.context.variables import OVERRIDE
+from slurmkit.notation.devices import VISIBLE_DEVICES
 
 # How to reach Slurm, and preferences that only a user or site sets. Slurm adds variables in every release, so
 # the rest of SLURM_* goes unless it is listed here.

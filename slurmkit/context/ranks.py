@@ -1,7 +1,7 @@
 """Ranks of mpirun or torchrun and workers of `Executor`: they start inside one task, and so split its share."""
 
+from slurmkit.context.place import BATCH, Place
 from slurmkit.notation import whole_number
-from slurmkit.sizing.place import BATCH, Place
 
 # Each launcher's count of its ranks on this node.
 MPI_VARIABLES = (

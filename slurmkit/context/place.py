@@ -1,8 +1,10 @@
 """Where this process runs: in which job, and in which part of it."""
 
+import os
+
+from slurmkit.context.variables import Variables
 from slurmkit.host import Host
 from slurmkit.notation import whole_number
-from slurmkit.sizing.variables import Variables
 
 # The values of `context` in `slurmkit explain --json`.
 BATCH = "batch"
@@ -96,11 +98,11 @@ def _context_of_variables(variables: Variables) -> str:
     return BATCH if context == JOB else context
 
 
-def locate(own: Variables, host: Host) -> Place:
+def find_place(own: Variables, host: Host) -> Place:
     job_id = job_id_in(own)
     held = None
     if job_id or b"slurm" in host.membership:
-        from slurmkit.host.stepd import step_of_cgroup, step_of_task
+        from slurmkit.host.slurmstepd import step_of_cgroup, step_of_task
 
         held = step_of_cgroup(host.membership)
         if not held and job_id and (task := own.number("SLURM_TASK_PID")):
@@ -123,3 +125,7 @@ def locate(own: Variables, host: Host) -> Place:
         if _describe(original, job_id_in(original), holder):
             return Place(host, own, context, original)
     return Place(host, own, context)
+
+
+def here() -> Place:
+    return find_place(Variables(os.environ), Host())

@@ -6,10 +6,10 @@ import os
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
+from slurmkit.context.place import het_suffixes, job_id_in
+from slurmkit.context.variables import Variables
 from slurmkit.errors import BadValueError
 from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.sizing.place import het_suffixes, job_id_in
-from slurmkit.sizing.variables import Variables
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+OVERRIDE = "SLURMKIT_CPUS"
+
 
 class Variables:
     """An environment, and a record of the values in it that were of no use."""

@@ -1,0 +1,1 @@
+"""Which job, step and rank this process is in, from its variables and the kernel."""
