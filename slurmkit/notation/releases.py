@@ -1,0 +1,59 @@
+"""Slurm's releases, and each way in which they differ. No other module compares release numbers."""
+
+
+class _Quirk:
+    """True of the releases from `since` up to, but not including, `before`."""
+
+    def __init__(self, since: str = "00.00", before: str = "99.99") -> None:
+        self.since, self.before = since, before
+
+    def __get__(self, release: "Release", owner: type) -> bool:
+        return self.since <= release < self.before
+
+
+class Release(str):
+    """Year and month, as in "24.11". In this form, releases sort as text."""
+
+    # --overlap shares neither memory nor GPUs, and an overlapping step still keeps later steps waiting.
+    overlap_shares_only_cpus = _Quirk(before="22.05")
+    # An --exact step reports whole cores, but other steps get the threads that it did not ask for.
+    exact_step_shares_cores = _Quirk(before="22.05")
+    cpus_per_task_implies_exact = _Quirk(since="22.05")
+    cpus_per_gpu_implies_exact = _Quirk(since="23.11")
+    # srun reads SRUN_CPUS_PER_TASK instead of the job's SLURM_CPUS_PER_TASK.
+    srun_ignores_job_cpus_per_task = _Quirk(since="22.05", before="23.11")
+    mem_per_gpu_sets_no_limit = _Quirk(before="21.08")
+    # Beside these options, given or inherited, --gres=none is ignored or fails the step.
+    gres_none_loses_to_gpus = _Quirk(before="22.05")
+    gres_none_loses_to_gpus_per_node = _Quirk(before="23.11")
+    # A job that is submitted from a --stepmgr job keeps SLURM_STEPMGR, so its sruns ask the wrong node for steps.
+    new_job_inherits_stepmgr = _Quirk(since="24.05", before="26.05")
+    # Before this, a relative Include starts at the directory of the file that it stands in.
+    include_starts_at_slurm_conf = _Quirk(since="23.02")
+
+    def quirks(self) -> dict[str, bool]:
+        """Each quirk by name, for the Lua rules and the plugin."""
+        return {name: getattr(self, name) for name, value in vars(Release).items() if isinstance(value, _Quirk)}
+
+
+RELEASES = [Release(name) for name in "20.11 21.08 22.05 23.02 23.11 24.05 24.11 25.05 25.11 26.05".split()]
+OLDEST, NEWEST = RELEASES[0], RELEASES[-1]
+_PROTOCOL_OF_OLDEST = 36  # the high byte; each release adds one
+
+
+def parse_release(text: str) -> Release:
+    """From "24.11" or "24.11.5". A release that is newer than ours behaves like the newest."""
+    import re  # not at the top, since cpus() loads this module
+
+    from slurmkit.errors import BadValueError
+    from slurmkit.escaping import quoted
+
+    match = re.fullmatch(r"(\d\d\.(?:0[1-9]|1[0-2]))([.-][\w.-]*)?", text.strip(), re.A)
+    if not match or match[1] < OLDEST:
+        raise BadValueError(f"{quoted(text)} is not a Slurm release from {OLDEST} on; write it like {NEWEST}")
+    return Release(match[1])
+
+
+def release_of_protocol(version: int) -> Release:
+    """The nearest release that we know to this version of Slurm's protocol."""
+    return RELEASES[min(max((version >> 8) - _PROTOCOL_OF_OLDEST, 0), len(RELEASES) - 1)]

@@ -1,0 +1,44 @@
+"""Lengths of time and moments, as Slurm and its users write them."""
+
+from __future__ import annotations
+
+import calendar
+import re
+from datetime import datetime, timedelta, timezone
+
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import quoted
+
+_DURATION = r"(?:(\d{1,5})-)?(\d{1,6}(?::\d\d?){0,2})"
+TIME_LIMIT_PATTERN = rf"{_DURATION}|(?i:unlimited|infinite)"
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def parse_duration(text: str) -> timedelta | None:
+    """M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. None for anything else, such as UNLIMITED."""
+    if not (match := re.fullmatch(_DURATION, text, re.A)):
+        return None
+    numbers = [int(number) for number in match[2].split(":")]
+    units = ("hours", "minutes", "seconds") if match[1] or len(numbers) == 3 else ("minutes", "seconds")
+    return timedelta(days=int(match[1] or 0), **dict(zip(units, numbers)))
+
+
+def from_epoch(seconds: int | None) -> datetime | None:
+    """Slurm writes 0 for a time that has not come."""
+    return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
+
+
+def parse_moment(text: str, now: datetime, *, end: bool = False) -> float:
+    """`2026-03-01`, `2026-03-01T14:00` or `7d` (ago), in seconds since 1970 as if the local clock were in UTC.
+
+    With `end`, it is the last instant of the day or second that the text names.
+    """
+    text = text.strip()
+    if ago := re.fullmatch(r"(\d{1,4}) ?([smhdw])[a-z]*( ago)?", text, re.A):
+        return calendar.timegm(now.timetuple()) - int(ago[1]) * _UNIT_SECONDS[ago[2]]
+    try:
+        start = calendar.timegm(datetime.fromisoformat(text).timetuple())
+    except ValueError:
+        raise BadValueError(f"{quoted(text)} is not like 2026-03-01, 2026-03-01T14:00 or 7d") from None
+    length = _UNIT_SECONDS["d"] if len(text) == len("2026-03-01") else 1
+    return start + length - 0.001 if end else start

@@ -1,0 +1,37 @@
+"""Text files as editors save them: scripts, settings, lists of commands and logs."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+
+from slurmkit.errors import BadValueError
+
+WIDE_ENCODINGS = ("utf_32", "utf_16")  # these fit only a file that starts with their byte-order mark
+_ENCODINGS = [*WIDE_ENCODINGS, "utf_8", "cp1252", "latin_1"]  # the last fits any bytes
+
+
+def encoding_of(data: bytes) -> str:
+    """The first of our encodings that fits. The library's own ranking can take odd UTF-8 for something else."""
+    from charset_normalizer import from_bytes  # slow to import, and most commands read no text file
+
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+
+
+def decode(data: bytes) -> str:
+    """With Unix line ends, and without a byte-order mark."""
+    return re.sub(r"\r+\n?", "\n", data.decode(encoding_of(data)).removeprefix("\ufeff"))
+
+
+def read_bytes(path: Path, most_bytes: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(most_bytes)
+    except OSError as error:
+        raise BadValueError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path))
