@@ -11,6 +11,15 @@ local function say(text)
   said[line] = true
 end
 
+-- Slurm has no listener. `preview`, `lint` and `install` define one, to get results as values.
+local listener = rawget(_G, "slurmkit_listener")
+
+local function failed(part, what, problem)
+  local message = what .. ", and is skipped: " .. tostring(problem)
+  if listener then listener.on_failure(part, message) end
+  say(message)
+end
+
 local function debugging() return (getenv("SLURMKIT_POLICY_DEBUG") or ""):match("[^0]") end
 
 local function skipped(name)
@@ -27,14 +36,14 @@ if site.chained_source then
     assert((tonumber(status) or 0) == 0, "it returned an error")
     for _, hook in ipairs(HOOKS) do chained[hook] = rawget(_G, hook) end
   end)
-  if not ok then pcall(say, "the site's own filter did not load, and is skipped: " .. tostring(problem)) end
+  if not ok then pcall(failed, "site_filter_load", "the site's own filter did not load", problem) end
 end
 
 local function call_chained(hook, ...)
   if not chained[hook] then return SUCCESS end
   local ok, result = pcall(chained[hook], ...)
   if ok then return tonumber(result) or SUCCESS end
-  pcall(say, "the site's own filter failed, and is skipped: " .. tostring(result))
+  pcall(failed, "site_filter", "the site's own filter failed", result)
   return SUCCESS
 end
 
@@ -45,6 +54,7 @@ local function run_rule(rule, request, process)
   local message, fix = assert((loadstring or load)(rule.source, "=" .. rule.name))()(request, process, site)
   local refused = fix and rule.level == "refuse"
   if fix then
+    if listener then listener.on_finding(rule.name, message, fix) end
     local label = refused and "refused" or "warning"
     say(label .. ": " .. message .. ". Fix: " .. fix .. ". [" .. rule.name .. "]")
   elseif message then
@@ -68,7 +78,7 @@ local function run_rules(options)
     else
       local ok, result, message = pcall(run_rule, rule, request, process)
       if not ok then
-        say("rule " .. rule.name .. " failed, and is skipped: " .. tostring(result))
+        failed("rule", "rule " .. rule.name .. " failed", result)
       elseif result then
         status = ERROR
       elseif not message and not traced then
@@ -88,7 +98,7 @@ rawset(_G, HOOKS[2], function(options, ...)
   if status ~= SUCCESS then return status end
   local ok, result = pcall(run_rules, options)
   if ok then return result end
-  pcall(say, "the policy failed, and is skipped: " .. tostring(result))
+  pcall(failed, "policy", "the policy failed", result)
   return SUCCESS
 end)
 

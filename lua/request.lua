@@ -4,9 +4,6 @@ local process, site = ...
 local Request = {}
 Request.__index = Request
 
--- What mpirun starts on each node. These need the whole job, and Slurm 23.11 marks them with --external-launcher.
-local MPI_DAEMONS = { orted = true, prted = true, hydra_pmi_proxy = true, hydra_bstrap_proxy = true, pmi_proxy = true }
-
 local function base_name(path) return path:match("[^/]*$") end
 
 function Request.new(options, trace)
@@ -57,7 +54,8 @@ end
 
 -- salloc's shell and mpirun's daemons are not the user's steps.
 function Request:is_plumbing()
-  return self:any("interactive", "external-launcher") ~= nil or MPI_DAEMONS[base_name(self.argv[1] or "")] == true
+  return self:any("interactive", "external-launcher") ~= nil
+    or site.mpi_daemons[base_name(self.argv[1] or "")] == true
 end
 
 local function python_module(argv)

@@ -18,11 +18,19 @@ local function fewer_cpus(request, process)
     or (request:typed("^%-%-n?tasks%-per%-node") and per_node ~= process.number("SLURM_NTASKS_PER_NODE"))
 end
 
+-- As count_gres_gpus and count_typed_gpus in slurmkit/notation/gres.py. A test holds them equal.
+local function count_gpus(request)
+  local count, gres = 0, request:get("gres")
+  for item in (gres or request:get("gpus") or request:get("gpus-per-node") or ""):gmatch("[^,]+") do
+    if not gres or (item:gsub("^gres[:/]", "") .. ":"):match("^gpu[:=]") then
+      count = count + tonumber((":" .. item):match("[:=](%d+)$") or 1)
+    end
+  end
+  return count
+end
+
 local function fewer_gpus(request, process)
-  if not request:typed("^%-%-gres", "^%-%-gpus", "^%-G") then return false end
-  local asked = request:get("gres") or request:get("gpus") or request:get("gpus-per-node") or "0"
-  local count = asked == "none" and 0 or tonumber(asked:match("%d+$") or 1)
-  return count < (process.job_gpus() or math.huge)
+  return request:typed("^%-%-gres", "^%-%-gpus", "^%-G") and count_gpus(request) < (process.job_gpus() or math.huge)
 end
 
 return function(request, process)

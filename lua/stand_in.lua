@@ -1,7 +1,7 @@
 -- Slurm's side of the interface, for `policy preview`, `lint` and the check before an install. Never installed.
 -- A site's own filter runs here too, so nothing may write a file or start a process.
--- luacheck: globals io os print slurm python package
-local source, variables, files, write = ...
+-- luacheck: globals io os print slurm python package slurmkit_listener
+local source, variables, files, write, on_finding, on_failure = ...
 local HOOKS = { "slurm_cli_setup_defaults", "slurm_cli_pre_submit", "slurm_cli_post_submit" }
 local real_open = io.open
 
@@ -27,7 +27,27 @@ for _, name in ipairs({ "log", "log_verbose", "log_debug", "log_debug2", "log_de
 end
 debug.sethook(function() error("it ran for too long") end, "", 50000000)
 
-local status = assert((loadstring or load)(source, "@cli_filter.lua"))()
+local compile = loadstring or load
+slurmkit_listener = { on_finding = on_finding, on_failure = on_failure }
+
+-- A filter that slurmkit 0.1.0 installed calls no listener. It compiles each rule as "=name", so listen to those.
+local function compile_and_listen(text, chunk_name, ...)
+  local chunk, problem = compile(text, chunk_name, ...)
+  local name = chunk and (chunk_name or ""):match("^=([%w_]+)$")
+  if not name or not source:find('name = "' .. name .. '", level', 1, true) then return chunk, problem end
+  return function()
+    return function(...)
+      local message, fix = chunk()(...)
+      if fix then on_finding(name, message, fix) end
+      return message, fix
+    end
+  end
+end
+if not source:find("slurmkit_listener", 1, true) then
+  rawset(_G, loadstring and "loadstring" or "load", compile_and_listen)
+end
+
+local status = assert(compile(source, "@cli_filter.lua"))()
 assert((tonumber(status) or 0) == 0, "it returned an error")
 for _, hook in ipairs(HOOKS) do assert(type(rawget(_G, hook)) == "function", "it does not define " .. hook) end
 

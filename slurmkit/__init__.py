@@ -8,7 +8,12 @@ __all__ = [
     "Allocation",
     "Executor",
     "Explanation",
+    "Finding",
+    "Job",
+    "NodeLayout",
     "SlurmkitError",
+    "Source",
+    "Summary",
     "TransferError",
     "WorkerLostError",
     "WorkerStartError",
@@ -32,7 +37,12 @@ _HOMES = {
     "Allocation": "context.allocation",
     "Executor": "pool.executor",
     "Explanation": "sizing.explain",
+    "Finding": "findings",
+    "Job": "slurm.records",
+    "NodeLayout": "slurm.records",
     "SlurmkitError": "errors",
+    "Source": "sizing.explain",
+    "Summary": "pool.summary",
     "TransferError": "pool.errors",
     "WorkerLostError": "pool.errors",
     "WorkerStartError": "pool.errors",
@@ -41,8 +51,8 @@ _HOMES = {
     "expand_hostlist": "notation.hostlist",
     "explain": "sizing.explain",
     "gpus": "sizing.gpus",
-    "job": "slurm.jobs",
-    "jobs": "slurm.jobs",
+    "job": "slurm.controller",
+    "jobs": "slurm.controller",
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
     "parse_cpus_per_node": "notation.counts",
@@ -56,16 +66,19 @@ if TYPE_CHECKING:
     from slurmkit.context.clean_env import clean_env
     from slurmkit.diagnose.requeue.superseded import superseded
     from slurmkit.errors import SlurmkitError
+    from slurmkit.findings import Finding
     from slurmkit.notation.counts import parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist
     from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
     from slurmkit.pool.executor import Executor
-    from slurmkit.sizing.explain import Explanation, explain
+    from slurmkit.pool.summary import Summary
+    from slurmkit.sizing.explain import Explanation, Source, explain
     from slurmkit.sizing.gpus import gpus
     from slurmkit.sizing.memory import memory
     from slurmkit.sizing.threads import limit_threads
     from slurmkit.sizing.workers import workers
-    from slurmkit.slurm.jobs import job, jobs
+    from slurmkit.slurm.controller import job, jobs
+    from slurmkit.slurm.records import Job, NodeLayout
 else:
 
     def __getattr__(name):

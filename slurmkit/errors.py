@@ -7,18 +7,13 @@ class BadValueError(SlurmkitError, ValueError):
 
 
 class SlurmCommandError(SlurmkitError):
-    """One of Slurm's commands is missing, failed or did not answer in time."""
+    """One of Slurm's commands is missing or failed. The message is for people; code reads the attributes."""
+
+    def __init__(self, message: str, *, stderr: str = "", returncode: "int | None" = None) -> None:
+        super().__init__(message)
+        self.stderr = stderr  # or stdout, if the command complained only there
+        self.returncode = returncode  # None if the command did not start, or did not end by itself
 
 
-def printable(text: str) -> str:
-    """Someone else's text with control characters spelled out, so that a terminal shows it and obeys none of it."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def quoted(value: object) -> str:
-    """Someone else's value, made short and safe to print in a message."""
-    try:
-        shown = repr(value)
-    except ValueError:  # an int with thousands of digits
-        return "a huge number"
-    return shown if len(shown) <= 60 else f"{shown[:50]}...{shown[-7:]}"
+class SlurmTimeoutError(SlurmCommandError):
+    """One of Slurm's commands did not answer in time."""

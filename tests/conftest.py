@@ -5,7 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from slurmkit.context.clean_env import job_variables
+from slurmkit.context.place import here
 from slurmkit.context.thread_variables import THREAD_VARIABLES
+from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
 from tests.cluster.harness import why_no_lab
 
 settings.register_profile(
@@ -43,7 +45,7 @@ def pytest_runtest_setup(item):
 def own_environment(monkeypatch):
     """Each test starts outside any job, and leaves the environment as it found it."""
     saved = dict(os.environ)
-    for name in (*job_variables(os.environ), *THREAD_VARIABLES):
+    for name in (*job_variables(here()), *OPTION_OF_VARIABLE, *THREAD_VARIABLES):
         os.environ.pop(name, None)
     yield
     monkeypatch.undo()

@@ -1,6 +1,7 @@
 /* Tells each task its share of CPUs, in variables that unmodified programs read. It never fails a task.
  *
- * plugstack.conf:  optional slurmkit-spank.so [variables=A,B] [thread_variables=C,D] */
+ * plugstack.conf:  optional slurmkit-spank.so [variables=A,B] [thread_variables=C,D]
+ * slurmkit/site/spank.py defines SLURMKIT_STAMP, RANK_LAUNCHERS and EXACT_STEP_SHARES_CORES. */
 #include <stdint.h>
 #include <stdio.h>
 
@@ -59,8 +60,7 @@ static bool launches_ranks(spank_t spank) {
     if (is_set(spank, "SLURM_EXTERNAL_LAUNCHER")) return true;
     if (spank_get_item(spank, S_JOB_ARGV, &count, &words) || count < 1 || !words[0]) return false;
     const char *slash = strrchr(words[0], '/');
-    text launchers = text_of("orted,prted,hydra_pmi_proxy,hydra_bstrap_proxy,pmi_proxy,mpirun,mpiexec,torchrun");
-    return text_lists(launchers, ',', slash ? slash + 1 : words[0]);
+    return text_lists(text_of(RANK_LAUNCHERS), ',', slash ? slash + 1 : words[0]);
 }
 
 /* Libraries fall back on OMP_NUM_THREADS, so setting only the others would undo half of the user's choice. */

@@ -67,11 +67,6 @@ static long threads_per_core(int cpu) {
     return threads ? threads : 1;
 }
 
-static bool before_22_05(spank_t spank) {
-    const char *year = NULL;
-    return !spank_get_item(spank, S_SLURM_VERSION_MAJOR, &year) && year && atoi(year) < 22;
-}
-
 static long task_share(spank_t spank, long held, int first_cpu) {
     uint32_t tasks = 0;
     if (spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks) || !tasks) return 0;
@@ -81,7 +76,7 @@ static long task_share(spank_t spank, long held, int first_cpu) {
         /* A step counts every thread of its cores, even those that --hint=nomultithread leaves out. */
         long usable = held * threads / threads_per_core(first_cpu);
         held = least(least(held, usable > asked ? usable : asked), job_cpus_here(spank));
-    } else if (before_22_05(spank) && held < job_cpus_here(spank) && !sk_variable(spank, "SLURM_HET_SIZE") &&
+    } else if (EXACT_STEP_SHARES_CORES && held < job_cpus_here(spank) && !sk_variable(spank, "SLURM_HET_SIZE") &&
                !sk_variable(spank, "SLURM_CPUS_PER_GPU")) {
         /* An --exact step reports whole cores, but other steps get the threads that it did not ask for. */
         held = least(held, asked);

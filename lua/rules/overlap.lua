@@ -17,7 +17,7 @@ return function(request, process, site)
   request:set("overlap", true, why)
   -- With memory per CPU, Slurm fails an overlapping step while another holds the job's memory; before 22.05 it
   -- waits instead. --mem=0 may use all of that memory and reserves none.
-  local inherits_memory = request:any("mem-per-cpu") or (site.slurm < 2205 and request:any("mem"))
+  local inherits_memory = request:any("mem-per-cpu") or (site.quirks.overlap_shares_only_cpus and request:any("mem"))
   if request.is_step and inherits_memory and not request:typed("^%-%-mem$", "^%-%-mem=", "^%-%-mem%-per") then
     request:set("mem", "0", "so that it needs no memory of its own")
   end

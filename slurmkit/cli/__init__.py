@@ -3,15 +3,21 @@
 import os
 import sys
 
+_ASK_THE_CONTROLLER = ("guard", "pid", "steps", "top")
+
 
 def main() -> None:
     arguments = sys.argv[1:]
     # Scripts call this in place of nproc, and importing click takes several times as long as starting Python.
     if arguments[:1] == ["cpus"] and set(arguments[1:]) <= {"--physical", "--job"} and len(arguments) <= 2:
-        from slurmkit.cli.counts import print_cpus
+        from slurmkit.cli.cpus import print_cpus
 
         # The output is flushed, and tearing the interpreter down would take longer than the count did.
         os._exit(print_cpus(physical="--physical" in arguments, job="--job" in arguments))
+    if arguments and arguments[0] in _ASK_THE_CONTROLLER:
+        from slurmkit.slurm import pyslurm_process
+
+        pyslurm_process.start_early()
     from slurmkit.cli.group import run
 
     sys.exit(run(arguments))

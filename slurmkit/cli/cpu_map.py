@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -32,7 +33,10 @@ def badge(number: int) -> Badge:
 
 def _cell(cpu: int, load: float | None, owners: list[Badge], digits: int, shades: str) -> Text:
     """With `digits`, "12 A██"; without, "A█"."""
-    letter, style = owners[0] if len(owners) == 1 else (SHARED, "bold") if owners else (" ", "bright_black")
+    if len(owners) > 1:
+        letter, style = SHARED, "bold"
+    else:
+        letter, style = owners[0] if owners else Badge(" ", "bright_black")
     shade = "?" if load is None else shades[0 if load < 0.05 else min(int(load * 4) + 1, 4)]
     if not digits:
         return Text(letter + shade, style)
@@ -51,7 +55,7 @@ def draw_map(node: NodeRow, jobs: Sequence[tuple[JobRow, Badge]], width: int, sh
         room = max((width - _MARGIN - (0 if numbered else digits + 1)) // (digits + 5 if numbered else 2), 1)
         found = []
         for number, cores in enumerate(node.sockets):
-            each = -(-len(cores) // -(-len(cores) // room))  # pieces of equal length
+            each = math.ceil(len(cores) / math.ceil(len(cores) / room))  # pieces of equal length
             for start in range(0, len(cores), each):
                 piece, lines = cores[start : start + each], []
                 for thread in range(max(map(len, piece))):
@@ -61,7 +65,11 @@ def draw_map(node: NodeRow, jobs: Sequence[tuple[JobRow, Badge]], width: int, sh
                         line.append(f"{'' if cpus[0] is None else cpus[0]:>{digits}} ", "dim")
                     for cpu in cpus:
                         cell = _cell(
-                            cpu or 0, node.load.get(cpu or 0), owners.get(cpu or 0, []), digits * numbered, shades
+                            cpu or 0,
+                            node.load.get(cpu or 0),
+                            owners.get(cpu or 0, []),
+                            digits if numbered else 0,
+                            shades,
                         )
                         line.append(Text(" " * len(cell)) if cpu is None else cell)
                     lines.append(line)

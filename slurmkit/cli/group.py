@@ -10,7 +10,7 @@ import sys
 import click
 
 import slurmkit
-from slurmkit.cli.counts import remark
+from slurmkit.cli.output import remark
 
 # Each command's module, imported only when that command runs.
 COMMANDS = dict.fromkeys(("explain", "cpus", "memory", "gpus", "workers", "env"), "sizing")

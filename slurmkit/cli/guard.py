@@ -2,7 +2,7 @@
 
 import click
 
-from slurmkit.cli.counts import remark
+from slurmkit.cli.output import remark
 from slurmkit.diagnose.requeue.superseded import check
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from slurmkit.cli import site_options
-from slurmkit.cli.counts import remark
+from slurmkit.cli.output import print_json, print_lines, remark
 from slurmkit.errors import SlurmkitError
 from slurmkit.lint.check import check_file
+from slurmkit.site.preview import choose_filter
 
 
 @click.command()
@@ -26,20 +25,23 @@ def lint(scripts: tuple[str, ...], slurm_version: str | None, config: Path | Non
     Example:
       slurmkit lint train.sbatch --slurm-version 22.05
     """
-    version = site_options.version_or_installed(slurm_version, or_newest=True)
-    lua, installed = site_options.filter_to_try(config, None, version)
-    findings, unreadable = [], False
+    release = site_options.release_or_installed(slurm_version, or_newest=True)
+    lua, installed = choose_filter(config, None, release)
+    rows, unreadable = [], False
     for name in scripts:
         try:
-            findings += [{"file": name, **asdict(f)} for f in check_file(Path(name), lua, version, installed=installed)]
+            for found in check_file(Path(name), lua, release, installed=installed):
+                rows.append(
+                    {"file": name, "line": found.line, "rule": found.kind, "message": found.message, "fix": found.fix}
+                )
         except SlurmkitError as error:
             remark(str(error))
             unreadable = True
     if as_json:
-        click.echo(json.dumps({"findings": findings, "slurm_version": str(version)}, indent=2))
+        print_json({"findings": rows, "slurm_version": release})
     else:
-        for finding in findings:
-            site_options.print_lines(
-                ["{file}:{line}: {message} [{rule}]".format(**finding), f"  Fix: {finding['fix']}"]
-            )
-    return 2 if unreadable else 1 if findings else 0
+        for row in rows:
+            print_lines(["{file}:{line}: {message} [{rule}]".format(**row), f"  Fix: {row['fix']}"])
+    if unreadable:
+        return 2
+    return 1 if rows else 0

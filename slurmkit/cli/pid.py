@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from slurmkit.cli.plain import to_json, to_text
+from slurmkit.cli.output import print_json, to_text
 from slurmkit.host import Host
 from slurmkit.notation.cpulist import format_cpu_list
 from slurmkit.usage.job_of_pid import ProcessReport, job_of_pid
@@ -42,4 +42,7 @@ def pid(number: int, as_json: bool) -> None:
     if sys.platform != "linux":
         raise click.UsageError("slurmkit pid reads Linux's /proc; run it on one of the cluster's nodes.")
     found = job_of_pid(number, Host())
-    click.echo(to_json(found) if as_json else _describe(found))
+    if as_json:
+        print_json(found)
+    else:
+        click.echo(_describe(found))

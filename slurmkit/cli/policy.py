@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
 from pathlib import Path
@@ -10,13 +9,12 @@ from pathlib import Path
 import click
 
 from slurmkit.cli import site_options
-from slurmkit.cli.counts import remark
+from slurmkit.cli.output import print_json, print_lines, remark
 from slurmkit.site import install as installer
-from slurmkit.site import options
+from slurmkit.site import preview as previews
 from slurmkit.site.render import render as render_filter
 from slurmkit.site.settings import load_settings
-from slurmkit.site.simulate import job_variables, simulate
-from slurmkit.slurm import conf
+from slurmkit.slurm.conf import SlurmConf, find_conf_dir
 
 
 @click.group()
@@ -40,10 +38,10 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
     Example:
       slurmkit policy render --config site.toml --slurm-version 24.11 >cli_filter.lua
     """
-    conf_dir = conf_dir or conf.find_conf_dir()
-    settings, version = load_settings(config, conf_dir), site_options.version_or_installed(slurm_version)
-    lua = render_filter(settings, version, installer.site_filter(conf_dir) if conf_dir else None)
-    for line in installer.try_out(lua.encode(), version):
+    conf_dir = conf_dir or find_conf_dir()
+    settings, release = load_settings(config, conf_dir), site_options.release_or_installed(slurm_version)
+    lua = render_filter(settings, release, installer.site_filter(SlurmConf(conf_dir)) if conf_dir else None)
+    for line in installer.try_out(lua.encode(), release):
         remark(line)
     click.echo(lua, nl=False)
 
@@ -59,13 +57,11 @@ def install(config: Path | None, conf_dir: Path | None, slurm_version: str | Non
     Example:
       sudo slurmkit policy install --config site.toml
     """
-    conf_dir = site_options.conf_dir_or_usual(conf_dir)
-    settings, version = load_settings(config, conf_dir), site_options.version_or_installed(slurm_version)
-    site_options.print_lines(installer.install(settings, version, conf_dir))
-    if line := installer.line_to_add(conf_dir):
-        site_options.print_lines(
-            ["Copy the filter to every machine that runs srun, then put this line in slurm.conf:", line]
-        )
+    conf = site_options.read_slurm_conf(conf_dir)
+    settings, release = load_settings(config, conf.directory), site_options.release_or_installed(slurm_version)
+    print_lines(installer.install(settings, release, conf))
+    if line := installer.line_to_add(conf):
+        print_lines(["Copy the filter to every machine that runs srun, then put this line in slurm.conf:", line])
 
 
 @policy.command()
@@ -79,9 +75,9 @@ def check(conf_dir: Path | None, slurm_version: str | None, as_json: bool) -> in
     Example:
       slurmkit policy check
     """
-    version = site_options.version_or_installed(slurm_version)
-    problems = installer.check(version, site_options.conf_dir_or_usual(conf_dir))
-    return site_options.report_problems(problems, as_json, f"The policy is enabled and up to date for Slurm {version}.")
+    release = site_options.release_or_installed(slurm_version)
+    findings = installer.check(release, site_options.read_slurm_conf(conf_dir))
+    return site_options.report_findings(findings, as_json, f"The policy is enabled and up to date for Slurm {release}.")
 
 
 @policy.command()
@@ -93,15 +89,7 @@ def uninstall(conf_dir: Path | None) -> None:
     Example:
       sudo slurmkit policy uninstall
     """
-    site_options.print_lines(installer.uninstall(site_options.conf_dir_or_usual(conf_dir)))
-
-
-def _with_options(words: tuple[str, ...], added: list[dict[str, str]]) -> list[str]:
-    flags = [[f"--{name}" + ("" if value == options.SET else f"={value}") for name, value in a.items()] for a in added]
-    result = [words[0], *flags.pop(0)]
-    for word in words[1:]:
-        result += [word, *flags.pop(0)] if word == ":" and flags else [word]
-    return result
+    print_lines(installer.uninstall(site_options.read_slurm_conf(conf_dir)))
 
 
 @policy.command(context_settings={"allow_interspersed_args": False})
@@ -127,25 +115,22 @@ def preview(
     Example:
       slurmkit policy preview --job '-n1 --gres=gpu:1' -- srun tensorboard
     """
-    version = site_options.version_or_installed(slurm_version, or_newest=True)
-    lua, _ = site_options.filter_to_try(config, conf_dir, version)
+    release = site_options.release_or_installed(slurm_version, or_newest=True)
+    lua, _ = previews.choose_filter(config, conf_dir, release)
     environ = dict(os.environ)
-    if job is not None or no_job:
-        environ = {name: value for name, value in environ.items() if not name.startswith(("SLURM_", "SLURMD_"))}
     if job is not None:
-        try:
-            environ |= job_variables(options.parse("sbatch", shlex.split(job))[0].options)
-        except ValueError as error:
-            raise click.BadParameter(str(error), param_hint="--job") from None
-    elif os.path.basename(command[0]) == "srun" and not no_job and "SLURM_JOB_ID" not in environ:
+        environ = previews.inside_job(job, environ, release)
+    elif no_job:
+        environ = previews.outside_any_job(environ)
+    elif os.path.basename(command[0]) == "srun" and "SLURM_JOB_ID" not in environ:
         remark("taking this srun for a step of some job; --job describes that job, and --no-job leaves it out")
         environ["SLURM_JOB_ID"] = "1"
-    outcome = simulate(lua, command, environ, version)
-    words = _with_options(command, outcome.added)
+    result = previews.preview(lua, command, environ, release)
     if as_json:
-        click.echo(json.dumps({"command": words, "messages": outcome.messages, "refused": outcome.refused}, indent=2))
+        print_json(result)
     else:
-        for message in outcome.messages:
+        for message in result.messages:
             click.echo(message, err=True)
-        site_options.print_lines([] if outcome.refused else [shlex.join(words)])
-    return int(outcome.refused)
+        if not result.refused:
+            print_lines([shlex.join(result.command)])
+    return 1 if result.refused else 0

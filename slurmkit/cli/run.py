@@ -2,104 +2,31 @@
 
 from __future__ import annotations
 
-import functools
-import json
 import logging
 import sys
-from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, closing, redirect_stdout
-from pathlib import Path
+from contextlib import closing, redirect_stdout
 from typing import Any
 
 import click
 
-from slurmkit.cli.counts import remark
-from slurmkit.errors import BadValueError, printable
+from slurmkit.cli.output import print_json, remark
+from slurmkit.escaping import printable
 from slurmkit.notation.sizes import parse_bytes
-from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.executor import Executor
-from slurmkit.pool.journal import Journal, still_to_run
-from slurmkit.pool.lines import Line, parse_lines, run_line
 from slurmkit.pool.options import PLACEMENTS
-from slurmkit.pool.process import describe_exit
-from slurmkit.pool.summary import Summary
+from slurmkit.pool.run.runner import Runner, RunReport
 
 FAILURES_SHOWN = 20
 
 
-class Outcomes:
-    """Hears of each line as it ends, so that the journal is up to date whenever the run is stopped."""
-
-    def __init__(self, journal: Journal | None) -> None:
-        self.journal = journal
-        self.succeeded = 0
-        self.failures: list[dict[str, Any]] = []
-        self.pool_error: WorkerStartError | None = None
-
-    def hear(self, line: Line, future: Future[int]) -> None:
-        if future.cancelled() or isinstance(error := future.exception(), CancelledError):
-            return
-        if isinstance(error, WorkerStartError):
-            self.pool_error = error
-            return
-        status = None if error else future.result()
-        if status == 0:
-            self.succeeded += 1
-        else:
-            cause = str(error) if status is None else describe_exit(status)
-            self.failures.append({"line": line.number, "command": line.text, "status": status, "cause": cause})
-        try:
-            if self.journal:
-                self.journal.add(line, status)
-        except OSError as why:
-            remark(f"cannot write the journal, so --resume would run further lines again: {why.strerror}")
-            self.journal = None
-
-
-def _read(file: str) -> list[Line]:
-    try:
-        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    except OSError as error:
-        raise BadValueError(f"cannot read {printable(file)}: {error.strerror}") from None
-    return parse_lines(data, printable(file))
-
-
-def _open_journal(file: str, chosen: str | None, resume: bool) -> Journal | None:
-    if not chosen and (file == "-" or not Path(file).is_file() or file.startswith("/dev/std")):
-        if resume:
-            raise click.UsageError("--resume needs --journal when the commands come from a pipe.")
-        return None
-    path = chosen or f"{file}.journal"
-    try:
-        return Journal(Path(path), resume)
-    except OSError as error:
-        problem = f"cannot keep a journal in {printable(path)}: {error.strerror}; name another with --journal"
-    if chosen or resume:
-        raise BadValueError(problem)
-    remark(problem)
-    return None
-
-
-def _run_all(lines: list[Line], outcomes: Outcomes, options: dict[str, Any]) -> Summary:
-    if not lines:
-        return Summary()
-    with Executor(**options) as pool:
-        for line in lines:
-            pool.submit(run_line, line.command).add_done_callback(functools.partial(outcomes.hear, line))
-    if outcomes.pool_error:
-        raise outcomes.pool_error
-    return pool.summary()
-
-
-def _report_failures(outcomes: Outcomes, total: int) -> None:
-    failures = outcomes.failures
-    remark(f"{len(failures)} of {total} lines failed" + "; --resume runs them again" * bool(outcomes.journal))
-    for failure in failures[:FAILURES_SHOWN]:
-        command = printable(failure["command"][:200]) + "..." * (len(failure["command"]) > 200)
-        cause = "\n    ".join(map(printable, failure["cause"].splitlines()))
-        click.echo(f"  line {failure['line']}: {command}\n    {cause}", err=True)
-    if len(failures) > FAILURES_SHOWN:
-        click.echo(f"  and {len(failures) - FAILURES_SHOWN} more; --json lists them all", err=True)
+def _print_failures(report: RunReport, has_journal: bool) -> None:
+    count = f"{len(report.failures)} of {report.lines} lines failed"
+    remark(f"{count}; --resume runs them again" if has_journal else count)
+    for failure in report.failures[:FAILURES_SHOWN]:
+        command = failure.command if len(failure.command) <= 200 else f"{failure.command[:200]}..."
+        cause = "\n    ".join(map(printable, failure.cause.splitlines()))
+        click.echo(f"  line {failure.line}: {printable(command)}\n    {cause}", err=True)
+    if len(report.failures) > FAILURES_SHOWN:
+        click.echo(f"  and {len(report.failures) - FAILURES_SHOWN} more; --json lists them all", err=True)
 
 
 @click.command()
@@ -133,26 +60,18 @@ def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bo
         remark("--sbatch and --linger have no effect without --where jobs")
     logging.basicConfig(format="slurmkit: %(message)s")
     logging.getLogger("parsl").propagate = False
-    lines = _read(file)
-    with ExitStack() as stack:
-        outcomes = Outcomes(_open_journal(file, journal, resume))
-        left = lines
-        if outcomes.journal:
-            left = still_to_run(lines, stack.enter_context(closing(outcomes.journal)).succeeded)
-        if skipped := len(lines) - len(left):
-            remark(f"skipping {skipped} of {len(lines)} lines, which have succeeded before")
-        if not lines:
+    with closing(Runner(file, journal, resume)) as runner:
+        report = runner.report
+        if report.skipped:
+            remark(f"skipping {report.skipped} of {report.lines} lines, which have succeeded before")
+        if not report.lines:
             remark(f"{printable(file)} has no commands")
-        if as_json:
-            stack.enter_context(redirect_stdout(sys.stderr))
-        cost = _run_all(left, outcomes, options)
-    outcomes.failures.sort(key=lambda failure: failure["line"])
-    cost.failed = len(outcomes.failures)
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            runner.run(**options)
     if as_json:
-        report = {"lines": len(lines), "skipped": skipped, "succeeded": outcomes.succeeded}
-        click.echo(json.dumps({**report, "failures": outcomes.failures, "summary": cost.to_dict()}, indent=2))
-    elif outcomes.failures:
-        _report_failures(outcomes, len(lines))
+        print_json(report)
+    elif report.failures:
+        _print_failures(report, has_journal=runner.journal is not None)
     if summary:
-        remark(str(cost))
-    return 1 if outcomes.failures else 0
+        remark(str(report.summary))
+    return 1 if report.failures else 0

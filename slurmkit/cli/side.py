@@ -6,9 +6,9 @@ import os
 
 import click
 
-from slurmkit.cli.counts import remark
+from slurmkit.cli.output import remark
 from slurmkit.context.place import SALLOC, here, job_id_in
-from slurmkit.slurm.commands import installed_version
+from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.side import as_step, become, without_gpus
 
 
@@ -25,7 +25,7 @@ def side(command: tuple[str, ...]) -> None:
       srun python train.py
     """
     place = here()
-    if job_id_in(place.own) and installed_version() >= (22, 5):
+    if job_id_in(place.own) and not installed_release().overlap_shares_only_cpus:
         become(*as_step(command, os.environ))
     if place.context == SALLOC:
         remark("before Slurm 22.05 the helper runs on this machine, not on the job's nodes")

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from slurmkit.cli.counts import remark
-from slurmkit.errors import SlurmCommandError, printable
-from slurmkit.site import NEWEST, PolicyError, Problem, Version
-from slurmkit.site.install import filter_path, line_to_add
-from slurmkit.site.render import read_stamp, render
-from slurmkit.site.settings import load_settings
-from slurmkit.slurm import conf
-from slurmkit.slurm.commands import installed_version
+from slurmkit.cli.output import print_json, print_lines, remark
+from slurmkit.errors import SlurmCommandError
+from slurmkit.findings import Finding
+from slurmkit.notation.releases import NEWEST, Release, parse_release
+from slurmkit.site import PolicyError
+from slurmkit.slurm.commands import installed_release
+from slurmkit.slurm.conf import SlurmConf, find_conf_dir
 
 config_option = click.option(
     "--config",
@@ -33,15 +30,15 @@ version_option = click.option("--slurm-version", metavar="V", help="Such as 24.1
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def conf_dir_or_usual(conf_dir: Path | None) -> Path:
-    if not (found := conf_dir or conf.find_conf_dir()):
+def read_slurm_conf(conf_dir: Path | None) -> SlurmConf:
+    if not (found := conf_dir or find_conf_dir()):
         raise PolicyError("found no slurm.conf; give its directory with --conf-dir")
-    return found
+    return SlurmConf(found)
 
 
-def version_or_installed(text: str | None, *, or_newest: bool = False) -> Version:
+def release_or_installed(text: str | None, *, or_newest: bool = False) -> Release:
     try:
-        return Version.parse(text if text is not None else "{}.{:02}".format(*installed_version()))
+        return parse_release(installed_release() if text is None else text)
     except SlurmCommandError as error:
         if not or_newest:
             raise PolicyError(f"cannot tell Slurm's version ({error}); give --slurm-version") from None
@@ -49,24 +46,10 @@ def version_or_installed(text: str | None, *, or_newest: bool = False) -> Versio
         return NEWEST
 
 
-def filter_to_try(config: Path | None, conf_dir: Path | None, version: Version) -> tuple[bytes, bool]:
-    """The filter from --config, or the one in force, or else the default one; and whether it is the site's."""
-    conf_dir = conf_dir or conf.find_conf_dir()
-    if not config and conf_dir and (live := filter_path(conf_dir)).exists() and not line_to_add(conf_dir):
-        lua = conf.read_bytes(live)
-        if (read_stamp(lua) or {}).get("slurm") == str(version):
-            return lua, True
-    return render(load_settings(config, conf_dir), version).encode(), bool(config)
-
-
-def print_lines(lines: list[str]) -> None:
-    for line in lines:
-        click.echo(printable(line))
-
-
-def report_problems(problems: list[Problem], as_json: bool, all_well: str) -> int:
+def report_findings(findings: list[Finding], as_json: bool, all_well: str) -> int:
+    """Returns the exit status."""
     if as_json:
-        click.echo(json.dumps({"findings": [asdict(problem) for problem in problems]}, indent=2))
+        print_json({"findings": findings})
     else:
-        print_lines([f"{problem.message}. Fix: {problem.fix}." for problem in problems] or [all_well])
-    return 1 if problems else 0
+        print_lines([f"{finding.message}. Fix: {finding.fix}." for finding in findings] or [all_well])
+    return 1 if findings else 0

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import warnings
 
 import click
 
 import slurmkit
-from slurmkit.cli.counts import print_cpus, remark
+from slurmkit.cli.cpus import print_cpus
+from slurmkit.cli.output import print_json, remark
 from slurmkit.context.clean_env import job_variables
+from slurmkit.context.place import here
 from slurmkit.context.thread_variables import MARKER
 from slurmkit.notation.sizes import parse_bytes
 from slurmkit.sizing.threads import thread_variables
@@ -26,7 +27,10 @@ def explain(as_json: bool) -> None:
       srun -n2 -c4 slurmkit explain
     """
     explanation = slurmkit.explain()
-    click.echo(json.dumps(explanation.to_dict(), indent=2) if as_json else str(explanation))
+    if as_json:
+        print_json(explanation)
+    else:
+        click.echo(str(explanation))
 
 
 @click.command()
@@ -103,7 +107,7 @@ def env(threads: int | None, clean: bool) -> None:
     if clean:
         if threads:
             raise click.UsageError("--threads cannot go with --clean; run slurmkit env once for each.")
-        for name in sorted(job_variables(os.environ)):
+        for name in sorted(job_variables(here())):
             if name.isascii() and name.isidentifier():  # anything else would be code to the shell
                 click.echo(f"unset {name}")
         return

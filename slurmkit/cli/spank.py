@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from slurmkit.cli import site_options
+from slurmkit.cli.output import print_lines
 from slurmkit.site import spank as plugin
 from slurmkit.site.settings import load_settings
 
@@ -38,9 +39,9 @@ def install(config: Path | None, conf_dir: Path | None, slurm_version: str | Non
     Example:
       sudo slurmkit spank install --plugin-dir /shared/slurm
     """
-    conf_dir = site_options.conf_dir_or_usual(conf_dir)
-    settings, version = load_settings(config, conf_dir), site_options.version_or_installed(slurm_version)
-    site_options.print_lines(plugin.install(settings, version, conf_dir, plugin_dir))
+    conf = site_options.read_slurm_conf(conf_dir)
+    settings, release = load_settings(config, conf.directory), site_options.release_or_installed(slurm_version)
+    print_lines(plugin.install(settings, release, conf, plugin_dir))
     click.echo("Both files must be on every node. Run this again after each Slurm upgrade.")
 
 
@@ -55,9 +56,9 @@ def check(conf_dir: Path | None, slurm_version: str | None, as_json: bool) -> in
     Example:
       clush -a slurmkit spank check
     """
-    version = site_options.version_or_installed(slurm_version)
-    problems = plugin.check(version, site_options.conf_dir_or_usual(conf_dir))
-    return site_options.report_problems(problems, as_json, f"The plugin is registered and built for Slurm {version}.")
+    release = site_options.release_or_installed(slurm_version)
+    findings = plugin.check(release, site_options.read_slurm_conf(conf_dir))
+    return site_options.report_findings(findings, as_json, f"The plugin is registered and built for Slurm {release}.")
 
 
 @spank.command()
@@ -69,4 +70,4 @@ def uninstall(conf_dir: Path | None) -> None:
     Example:
       sudo slurmkit spank uninstall
     """
-    site_options.print_lines(plugin.uninstall(site_options.conf_dir_or_usual(conf_dir)))
+    print_lines(plugin.uninstall(site_options.read_slurm_conf(conf_dir)))

@@ -7,36 +7,33 @@ import shlex
 import sys
 
 import click
-from rich.text import Text
 
 import slurmkit
-from slurmkit.cli.plain import to_json, to_text
-from slurmkit.cli.tables import UNKNOWN, new_console, new_table, size
-from slurmkit.diagnose.steps import StepsReport, inspect_steps
-from slurmkit.usage.sources import ProbeSettings
+from slurmkit.cli.output import print_json, print_lines, print_table, size_cell, to_text
+from slurmkit.diagnose.steps import RunningStep, StepsReport, inspect_steps
+
+_HEADINGS = ("STEP", "NAME", ">NODES", ">TASKS", ">CPUS", ">MEMORY", ">GPUS", "OVERLAP", "SRUN")
+
+
+def _cells(job_id: int, step: RunningStep) -> list[object]:
+    cells: list[object] = [f"{job_id}.{step.step}", to_text(step.name or "")[:20], len(step.nodes), step.tasks]
+    if step.step.isdigit():
+        overlap = {True: "yes", False: "no", None: None}[step.overlap]
+        cells += [step.cpus, size_cell(step.memory_bytes), step.gpus, overlap, f"{step.srun_host}:{step.srun_pid}"]
+    return cells
 
 
 def _show(report: StepsReport) -> None:
-    console = new_console()
     if not report.steps and not report.waiting:
-        console.print(Text(f"Job {report.job_id} is {report.state} and has no steps."))
+        print_lines([f"Job {report.job_id} is {report.state} and has no steps."])
         return
-    table = new_table("STEP", "NAME", ">NODES", ">TASKS", ">CPUS", ">MEMORY", ">GPUS", "OVERLAP", "SRUN")
-    for step in report.steps:
-        cells = [f"{report.job_id}.{step.step}", to_text(step.name or "")[:20], len(step.nodes), step.tasks]
-        if step.step.isdigit():
-            overlap = {True: "yes", False: "no", None: None}[step.overlap]
-            cells += [step.cpus, size(step.memory_bytes), step.gpus, overlap, f"{step.srun_host}:{step.srun_pid}"]
-        table.add_row(*(Text(UNKNOWN if cell is None else to_text(str(cell))) for cell in cells))
-    console.print(table)
+    print_table(_HEADINGS, (_cells(report.job_id, step) for step in report.steps))
     for waiting in report.waiting:
-        console.print(Text(f"\nWaiting: srun with PID {waiting.srun_pid} on {to_text(str(waiting.srun_host))}", "bold"))
-        command = waiting.command and shlex.join(waiting.command)
-        for label, text in (("command", command), ("likely cause", waiting.cause), ("fix", waiting.fix)):
-            if text:
-                console.print(Text(f"  {label}: {to_text(text)}"), soft_wrap=True)
+        click.secho(f"\nWaiting: srun with PID {waiting.srun_pid} on {to_text(str(waiting.srun_host))}", bold=True)
+        details = {"command": shlex.join(waiting.command or ()), "likely cause": waiting.cause, "fix": waiting.fix}
+        print_lines(f"  {label}: {text}" for label, text in details.items() if text)
     if not report.waiting:
-        console.print("No srun is waiting.")
+        click.echo("No srun is waiting.")
 
 
 @click.command()
@@ -58,9 +55,9 @@ def steps(job_id: str | None, as_json: bool, python: str) -> int:
     job = slurmkit.job(job_id)
     if job.array_job_id and job.array_task_id is None:
         raise click.UsageError(f"job {job.job_id} is an array; name one of its tasks, as in {job.job_id}_1.")
-    report = inspect_steps(job, ProbeSettings(0, True, 30, python))
+    report = inspect_steps(job, python)
     if as_json:
-        click.echo(to_json(report))
+        print_json(report)
     else:
         _show(report)
     return int(bool(report.waiting))

@@ -9,10 +9,9 @@ import sys
 
 import click
 
-from slurmkit.cli.counts import remark
-from slurmkit.cli.plain import to_json, to_text
+from slurmkit.cli.output import new_console, print_json, remark, to_text
 from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.slurm.records import parse_job_id
+from slurmkit.notation.job_ids import parse_job_id
 from slurmkit.usage.collect import Collector
 from slurmkit.usage.report import TopReport
 from slurmkit.usage.sources import ProbeSettings
@@ -28,7 +27,6 @@ def _seconds(context: click.Context, option: click.Parameter, value: float | Non
 
 def _show(collector: Collector, report: TopReport | None) -> None:
     """Live if there is no report yet. rich is imported here, since --json has no use for it."""
-    from slurmkit.cli.tables import new_console
     from slurmkit.cli.top_live import show_live
     from slurmkit.cli.top_view import PROCESSES, View
 
@@ -90,7 +88,7 @@ def top(
         collector.finish()
         report = collector.report()
     if as_json:
-        click.echo(to_json(report))
+        print_json(report)
     else:
         _show(collector, report)
     for note in report.notes:

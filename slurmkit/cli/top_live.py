@@ -1,4 +1,4 @@
-"""The live view: the whole screen, redrawn when there is news or a key is pressed."""
+"""The live view: the whole screen, redrawn when a node has answered or a key is pressed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from slurmkit.cli.plain import to_text
+from slurmkit.cli.output import to_text
 from slurmkit.cli.top_view import PROCESSES, View
 from slurmkit.usage.collect import Collector
 from slurmkit.usage.report import TopReport
@@ -53,9 +53,12 @@ class Screen:
 
     def press(self, key: str, page: int) -> None:
         self.top += _LINES.get(key, 0) + _PAGES.get(key, 0) * page
-        self.detail = (self.detail - (key == "d")) % (PROCESSES + 1)
-        self.all_processes ^= key == "a"
-        self.flip_maps ^= key == "m"
+        if key == "d":
+            self.detail = (self.detail - 1) % (PROCESSES + 1)
+        elif key == "a":
+            self.all_processes = not self.all_processes
+        elif key == "m":
+            self.flip_maps = not self.flip_maps
 
     def draw(self, report: TopReport, width: int, height: int) -> Group:
         notes = [Text(to_text(note), "yellow") for note in report.notes[:MOST_NOTES]]

@@ -9,8 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from slurmkit.cli.cpu_map import PLAIN_SHADES, SHADES, Badge, badge, draw_map
-from slurmkit.cli.plain import to_text
-from slurmkit.cli.tables import UNKNOWN, size
+from slurmkit.cli.output import UNKNOWN, size_cell, to_text
 from slurmkit.notation.cpulist import format_cpu_list
 from slurmkit.usage.records import ProcessUsage
 from slurmkit.usage.report import JobRow, NodeRow, TopReport, user_name
@@ -37,7 +36,8 @@ def _process_lines(processes: Sequence[ProcessUsage], most: int | None, with_use
     for p in shown:
         names = f"      {p.pid}", "", user_name(p.user_id) if with_user else "", p.name
         yield Row(
-            [*names, format_cpu_list(p.last_cpus), "", _busy(p.busy_cpus), str(p.threads), size(p.rss_bytes)], "dim"
+            [*names, format_cpu_list(p.last_cpus), "", _busy(p.busy_cpus), str(p.threads), size_cell(p.rss_bytes)],
+            "dim",
         )
     if len(shown) < len(ordered):
         yield Row([f"      and {len(ordered) - len(shown)} more"], "dim")
@@ -48,7 +48,7 @@ def _job_lines(row: JobRow, mark: Badge, detail: int, most: int | None) -> Itera
     cpus = ("" if row.cpus_from == "cpuset" else "~") + format_cpu_list(row.cpus) if row.cpus else UNKNOWN
     names = f"{mark.letter} {row.job_id or row.sluid}", row.node, row.user or UNKNOWN, row.name or UNKNOWN
     threads = UNKNOWN if hidden else str(sum(process.threads for process in row.processes))
-    numbers = _busy(row.busy_cpus), threads, size(row.rss_bytes)
+    numbers = _busy(row.busy_cpus), threads, size_cell(row.rss_bytes)
     yield Row([*names, cpus, format_cpu_list(row.slurm_cpu_ids) or UNKNOWN, *numbers], "", mark)
     for finding in row.findings:
         yield Row([f"  ! {finding.kind}: {finding.message}"], "bold yellow")
@@ -61,7 +61,7 @@ def _job_lines(row: JobRow, mark: Badge, detail: int, most: int | None) -> Itera
         totals = [UNKNOWN] * 3
         if len(processes) == len(step.pids):
             busy, count, rss = map(sum, zip(*((p.busy_cpus or 0, p.threads, p.rss_bytes) for p in processes)))
-            totals = [_busy(busy), str(count), size(rss)]
+            totals = [_busy(busy), str(count), size_cell(rss)]
         yield Row([f"    .{step.step or UNKNOWN}", "", "", "", format_cpu_list(step.cpus), "", *totals])
         if detail >= PROCESSES:
             yield from _process_lines(processes, most)
@@ -83,7 +83,9 @@ def _fit(lines: list[Row], width: int, columns: list[int]) -> Iterator[Text]:
             cell = Text(cells[column], f"bold {mark.style}" if mark and column in (0, _NAME) else "")
             cell.truncate(widths[column], overflow="ellipsis")
             cell.align("right" if column >= _FIRST_NUMBER else "left", widths[column])
-            text.append(" " * gap * bool(column)).append(cell)
+            if column:
+                text.append(" " * gap)
+            text.append(cell)
         yield text
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import datetime
 
 from slurmkit.context.place import het_suffixes, job_id_in
 from slurmkit.context.variables import Variables
 from slurmkit.errors import BadValueError
 from slurmkit.notation.hostlist import expand_hostlist
+from slurmkit.notation.times import from_epoch
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def _cpus_by_node(variables: Variables, suffix: str) -> list[tuple[str, int]]:
 def _end_time(variables: Variables) -> datetime | None:
     seconds = variables.number("SLURM_JOB_END_TIME", least=0)
     try:
-        return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
+        return from_epoch(seconds)
     except (OSError, OverflowError, ValueError):
         variables.ignore("SLURM_JOB_END_TIME", "it is not a time")
         return None

@@ -6,18 +6,26 @@ import os
 import re
 from collections.abc import Mapping
 
+from slurmkit.context.place import BATCH, INTERACTIVE, STEP, Place, here
 from slurmkit.context.ranks import TORCH_VARIABLE
 from slurmkit.context.thread_variables import MARKER, set_by_slurmkit
 from slurmkit.context.variables import OVERRIDE
 from slurmkit.notation.devices import VISIBLE_DEVICES
+from slurmkit.notation.srun_variables import variables_of
 
 # How to reach Slurm, and preferences that only a user or site sets. Slurm adds variables in every release, so
 # the rest of SLURM_* goes unless it is listed here.
 _SETTINGS = re.compile(
-    r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT|SACK_\w+|MUNGE_\w+|TIME_FORMAT|BITSTR_LEN|DEBUG_FLAGS|EXIT_\w+"
-    r"|ACCOUNT|PARTITION|QOS|RESERVATION|WCKEY|WHOLE|HOME|ROOT|DIR|INCLUDE_DIR|LIB_DIR)"
-    r"|SRUN_EXPORT_ENV|PMIX_(MCA_\w+|INSTALL_PREFIX)"
+    r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+|MUNGE_\w+|TIME_FORMAT|BITSTR_LEN|DEBUG_FLAGS|EXIT_\w+"
+    r"|WHOLE|HOME|ROOT|DIR|INCLUDE_DIR|LIB_DIR)|SRUN_EXPORT_ENV|PMIX_(MCA_\w+|INSTALL_PREFIX)"
 )
+# srun reads these, and no command of Slurm's sets them.
+USERS_SRUN_OPTIONS = """account bcast bcast-exclude cluster-constraint clusters compress constraint disable-status
+    epilog exact kill-on-bad-exit no-kill overlap partition prolog qos reservation send-libs signal task-epilog
+    task-prolog threads time unbuffered wait wckey""".split()
+# Users set these too, but so does Slurm: for a job from sbatch's or salloc's options, and for a step from srun's.
+_SET_FOR_A_JOB = variables_of("hint", "cpu-freq")
+_SET_FOR_A_STEP = variables_of("mpi", "cpu-freq")
 _OF_A_JOB = re.compile(
     r"(SLURMD?_|SLURMKIT_(TASK|WORKER)_|_SLURM_|SRUN_|SBATCH_(CPU|MEM)_BIND|PMIX?_|MPI_LOCAL|MV2_COMM_WORLD_|PALS_|TORCHELASTIC_"
     r"|OMPI_(COMM_WORLD_|UNIVERSE_SIZE|APP_CTX_|NUM_APP_CTX|FIRST_RANKS|MCA_(ess|orte_(hnp|local_daemon|ess)))).*"
@@ -25,8 +33,31 @@ _OF_A_JOB = re.compile(
 _OF_TORCHRUN = re.compile(r"((LOCAL|GROUP|ROLE)_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)")
 
 
-def job_variables(environ: Mapping[str, str]) -> list[str]:
+def _sbatch_added(name: str, launched: Mapping[str, str]) -> bool:
+    """sbatch puts its variables after those that it inherited, so one that it added is followed only by its own."""
+    names = list(launched)
+    following = names[names.index(name) + 1 :][:2]
+    return all(other.startswith(("SLURM_", "SRUN_")) for other in following)
+
+
+def _users_own(place: Place) -> set[str]:
+    """Of the variables that both users and Slurm set, those that Slurm did not set here."""
+    launched, own = place.launch_environment(), set()
+    for name in {*_SET_FOR_A_JOB, *_SET_FOR_A_STEP}:
+        if launched and launched.get(name) != place.own.environ.get(name):
+            is_slurms = False  # it was set after the script or task began
+        elif place.context == BATCH:
+            is_slurms = name in _SET_FOR_A_JOB and name in launched and _sbatch_added(name, launched)
+        else:
+            is_slurms = place.context in (STEP, INTERACTIVE) and name in _SET_FOR_A_STEP
+        if not is_slurms:
+            own.add(name)
+    return own
+
+
+def job_variables(place: Place) -> list[str]:
     """The names of the variables that are true of the current job, step or rank alone."""
+    environ, kept = place.own.environ, {*variables_of(*USERS_SRUN_OPTIONS), *_users_own(place)}
     exact = {*VISIBLE_DEVICES, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", OVERRIDE, MARKER, *set_by_slurmkit(environ)}
     if environ.get("ENVIRONMENT") == "BATCH":
         exact.add("ENVIRONMENT")
@@ -37,7 +68,7 @@ def job_variables(environ: Mapping[str, str]) -> list[str]:
         name
         for name in environ
         if name in exact
-        or (_OF_A_JOB.fullmatch(name) and not _SETTINGS.fullmatch(name))
+        or (_OF_A_JOB.fullmatch(name) and not _SETTINGS.fullmatch(name) and name not in kept)
         or (TORCH_VARIABLE in environ and _OF_TORCHRUN.fullmatch(name))
     ]
 
@@ -47,5 +78,5 @@ def clean_env() -> dict[str, str]:
 
     srun makes a new job under it. For a step of the current job, give srun `--jobid`.
     """
-    dropped = set(job_variables(os.environ))
+    dropped = set(job_variables(here()))
     return {name: value for name, value in os.environ.items() if name not in dropped}

@@ -6,6 +6,10 @@ from slurmkit.context.variables import Variables
 from slurmkit.host import Host
 from slurmkit.notation import whole_number
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from slurmkit.notation.releases import Release
+
 # The values of `context` in `slurmkit explain --json`.
 BATCH = "batch"
 STEP = "step"
@@ -20,8 +24,6 @@ NAMED_STEPS = {"-4": EXTERN, "4294967292": EXTERN, "-5": BATCH, "4294967291": BA
 NAMED_STEPS |= {"-6": INTERACTIVE, "4294967290": INTERACTIVE}
 _COUNTS = ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "SLURM_JOB_CPUS_PER_NODE", "SLURM_MEM_PER_NODE")
 
-SLURM_22_05, SLURM_23_02 = 38 << 8, 39 << 8  # protocol versions
-
 
 class Place:
     def __init__(self, host: Host, own: Variables, context: str, job: "Variables | None" = None) -> None:
@@ -31,7 +33,7 @@ class Place:
         self.job = job or Variables({})  # the variables that can be believed about the job that holds this process
 
     def node(self) -> str:
-        return self.job.text("SLURMD_NODENAME") or self.host.hostname().partition(".")[0]
+        return self.job.text("SLURMD_NODENAME") or self.host.short_hostname()
 
     def job_cpus_here(self) -> "int | None":
         return self.job.count_on_node("SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_NODELIST", self.node())
@@ -49,12 +51,22 @@ class Place:
         if counted:
             return counted
         nodes = self.job.number("SLURM_STEP_NUM_NODES") or 1
-        return -(-(self.job.number("SLURM_STEP_NUM_TASKS") or 1) // nodes)
+        all_tasks = self.job.number("SLURM_STEP_NUM_TASKS") or 1
+        return (all_tasks + nodes - 1) // nodes
 
-    def protocol(self) -> "int | None":
-        """Slurm's protocol version, which releases up to 23.02 export."""
+    def release(self) -> "Release | None":
+        """From the protocol version, which only releases up to 23.02 export."""
         fields = self.job.text("SLURM_WORKING_CLUSTER").split(":")
-        return whole_number(fields[-2]) if len(fields) >= 5 else None
+        if len(fields) < 5 or not (protocol := whole_number(fields[-2])):
+            return None
+        from slurmkit.notation.releases import release_of_protocol
+
+        return release_of_protocol(protocol)
+
+    def launch_environment(self) -> dict[str, str]:
+        """The variables that the batch script or task started with, in their order. Empty if they cannot be read."""
+        task = self.own.number("SLURM_TASK_PID")
+        return self.host.environment(task) if task else {}
 
 
 def job_id_in(variables: Variables) -> "int | None":
@@ -102,11 +114,11 @@ def find_place(own: Variables, host: Host) -> Place:
     job_id = job_id_in(own)
     held = None
     if job_id or b"slurm" in host.membership:
-        from slurmkit.host.slurmstepd import step_of_cgroup, step_of_task
+        from slurmkit.host.slurmstepd import step_of_cgroup, step_of_slurmstepd
 
         held = step_of_cgroup(host.membership)
-        if not held and job_id and (task := own.number("SLURM_TASK_PID")):
-            held = step_of_task(host, task)
+        if not held and job_id and (task := own.number("SLURM_TASK_PID")) and (parent := host.parent(task)):
+            held = step_of_slurmstepd(host, parent)
     if not held and job_id:
         return Place(host, own, _context_of_variables(own), own)
     if not held:

@@ -21,7 +21,7 @@ class Variables:
 
     def ignore(self, name: str, why: str) -> None:
         if name in self.environ:
-            from slurmkit.errors import quoted
+            from slurmkit.escaping import quoted
 
             self.ignored.setdefault(name, f"{name}={quoted(self.environ[name])} was ignored: {why}.")
 

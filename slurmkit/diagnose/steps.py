@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
-from slurmkit.slurm.commands import installed_version
-from slurmkit.slurm.from_commands import CommandBackEnd
-from slurmkit.slurm.overlap import STEP_NAME
+from slurmkit.notation.gres import count_gres_gpus
+from slurmkit.notation.releases import Release
+from slurmkit.notation.sizes import parse_slurm_memory
+from slurmkit.slurm import step_model
+from slurmkit.slurm.commands import installed_release
+from slurmkit.slurm.controller import ask
 from slurmkit.slurm.records import Job, Step
-from slurmkit.usage.sources import ProbeSettings, step_messages
-from slurmkit.usage.srun_options import Srun, read_request, read_srun
-from slurmkit.usage.waiting import likely_cause, step_gpus, step_memory_bytes
+from slurmkit.slurm.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
+from slurmkit.slurm.step_request import StepRequest, read_request
+from slurmkit.usage.sources import PROBE_STEP_NAME, ProbeSettings, step_messages
+from slurmkit.usage.sruns import Srun, read_srun
 
 MOST_HOSTS = 4  # each costs the job one short step
 Sruns = dict[tuple["str | None", "int | None"], Srun]
@@ -41,11 +46,11 @@ class WaitingStep:
     srun_host: str | None
     srun_pid: int | None
     command: list[str] | None
-    short_of: list[str]
-    held_by: list[str]
-    cause: str
-    flags: list[str]
-    fix: str | None
+    short_of: list[str] = field(default_factory=list)
+    held_by: list[str] = field(default_factory=list)
+    cause: str = ""
+    flags: list[str] = field(default_factory=list)
+    fix: str | None = None
 
 
 @dataclass
@@ -67,14 +72,15 @@ def _read_on_node(job: Job, node: str, pids: list[int], settings: ProbeSettings)
 
 def _read_sruns(job: Job, steps: list[Step], host: Host, settings: ProbeSettings) -> Sruns:
     """Here where possible. If an srun waits, its job's owner can also read them on the job's nodes."""
-    here = host.hostname().partition(".")[0]
+    here = host.short_hostname()
+    nodes_of_job = set(job.nodes)
     found: Sruns = {}
     elsewhere: dict[str, list[int]] = {}
     for step in steps:
         if step.srun_host and step.srun_pid:
             if srun := read_srun(host, step.srun_pid, job.job_id, same_host=step.srun_host.partition(".")[0] == here):
                 found[step.srun_host, step.srun_pid] = srun
-            elif step.srun_host in job.nodes:
+            elif step.srun_host in nodes_of_job:
                 elsewhere.setdefault(step.srun_host, []).append(step.srun_pid)
     if job.user_id == os.geteuid() and any(step.step is None for step in steps):
         for node in list(elsewhere)[:MOST_HOSTS]:
@@ -82,32 +88,104 @@ def _read_sruns(job: Job, steps: list[Step], host: Host, settings: ProbeSettings
     return found
 
 
-def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: tuple[int, int]) -> StepsReport:
-    report = StepsReport(job.job_id, job.state, [], [])
-    requests = {key: read_request(srun, release) for key, srun in sruns.items()}
-    running = [(step, requests.get((step.srun_host, step.srun_pid))) for step in steps if step.step]
+def _granted(job: Job) -> dict[str, Amounts]:
+    # CPU ids count both threads of a core even for a job that uses one.
+    cpus_per_id = job.total_cpus / (sum(len(layout.slurm_cpu_ids) for layout in job.layout.values()) or 1)
+    return {
+        node: {CPUS: len(one.slurm_cpu_ids) * cpus_per_id, MEMORY: one.memory_bytes, GPUS: count_gres_gpus(one.gres)}
+        for node, one in job.layout.items()
+    }
+
+
+def _memory_bytes(step: Step) -> int | None:
+    """Over all its nodes."""
+    if "TRES" not in step.tres:
+        return None
+    amounts = dict(item.partition("=")[::2] for item in step.tres["TRES"].split(","))
+    return parse_slurm_memory(amounts.get("mem", "")) or 0
+
+
+def _gpus(step: Step, request: StepRequest | None, granted: dict[str, Amounts]) -> int | None:
+    """Over all its nodes. A step that names no GPUs gets all of the job's, and Slurm's record may not show them."""
+    if recorded := [item for item in step.tres.get("TRES", "").split(",") if item.startswith("gres/gpu=")]:
+        return count_gres_gpus(recorded[0])
+    if request and request.gpus == 0:
+        return 0
+    for key, times in (("TresPerStep", 1), ("TresPerNode", len(step.nodes)), ("TresPerTask", step.tasks or 1)):
+        if count := count_gres_gpus(step.tres.get(key, "")):
+            return count * times
+    whole = int(sum(granted[node][GPUS] for node in step.nodes if node in granted))
+    return whole if request or not whole else None
+
+
+def _running_step(
+    step: Step, srun: Srun | None, request: StepRequest | None, granted: dict[str, Amounts]
+) -> RunningStep:
+    # Without its variables, SLURM_OVERLAP may be set and we would not know.
+    knows_overlap = srun and request and (request.overlap or srun.variables is not None)
+    return RunningStep(
+        step=step.step or "",
+        name=step.name,
+        nodes=list(step.nodes),
+        tasks=step.tasks,
+        cpus=step.cpus if step.is_numbered else None,
+        memory_bytes=_memory_bytes(step) if step.is_numbered else None,
+        gpus=_gpus(step, request, granted) if step.is_numbered else None,
+        overlap=request.overlap if request and knows_overlap else None,
+        srun_host=step.srun_host,
+        srun_pid=step.srun_pid,
+        command=srun.argv if srun else None,
+    )
+
+
+def _holder(step: RunningStep, granted: dict[str, Amounts]) -> Holder:
+    """Slurm gives only a step's totals, so share them among its nodes as the job's are."""
+    held: dict[str, dict[str, float]] = {node: {} for node in step.nodes if node in granted}
+    for resource, total in ((CPUS, step.cpus or 0), (MEMORY, step.memory_bytes or 0), (GPUS, step.gpus)):
+        whole = sum(granted[node][resource] for node in held)
+        share = total / whole if total is not None and whole else 1
+        for node, amounts in held.items():
+            amounts[resource] = granted[node][resource] * share
+    return Holder(step.step, held, overlap=bool(step.overlap))
+
+
+def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: Release) -> StepsReport:
+    granted, report = _granted(job), StepsReport(job.job_id, job.state, [], [])
+    requests = {
+        where: read_request(srun.options(release), srun.variables or {}, release, len(job.nodes) or 1)
+        for where, srun in sruns.items()
+    }
     for step in steps:
         where = step.srun_host, step.srun_pid
-        srun, request = sruns.get(where), requests.get(where)
-        command = srun.argv if srun else None
         if step.step:
-            holds = (step.cpus, step_memory_bytes(step), step_gpus(job, step, request))
-            # Without its variables, SLURM_OVERLAP may be set and we would not know.
-            overlap = request.overlap if srun and request and (request.overlap or srun.variables is not None) else None
-            counts = holds if step.step.isdigit() else (None, None, None)
-            report.steps.append(
-                RunningStep(step.step, step.name, list(step.nodes), step.tasks, *counts, overlap, *where, command)
-            )
-        elif request and (cause := likely_cause(job, request, running, release)):
-            report.waiting.append(WaitingStep(step.srun_host, step.srun_pid, command, *cause))
+            report.steps.append(_running_step(step, sruns.get(where), requests.get(where), granted))
+    holders = [_holder(step, granted) for step in report.steps if step.step.isdigit()]
+
+    @functools.cache  # a farm has thousands of sruns that ask for the same
+    def blocking(request: StepRequest) -> dict[str, list[str]]:
+        return step_model.blocking_steps(granted, holders, request, release)
+
+    for where in ((step.srun_host, step.srun_pid) for step in steps if not step.step):
+        waiting = WaitingStep(*where, command=sruns[where].argv if where in sruns else None)
+        if not (request := requests.get(where)):
+            waiting.cause = "unknown: its command line cannot be read from here"
+            waiting.fix = f"run `slurmkit steps {job.job_id}` on {waiting.srun_host} as {job.user}"
+        elif not (by_resource := blocking(request)):
+            waiting.cause = "unknown: its request fits what is free"
         else:
-            why = "its request fits what is free" if request else "its command line cannot be read from here"
-            fix = None if request else f"run `slurmkit steps {job.job_id}` on {step.srun_host} as {job.user}"
-            report.waiting.append(WaitingStep(*where, command, [], [], f"unknown: {why}", [], fix))
+            waiting.short_of = list(by_resource)
+            waiting.held_by = sorted({name for names in by_resource.values() for name in names}, key=int)
+            names = ", ".join(waiting.held_by)
+            subject = f"step {names} holds" if len(waiting.held_by) == 1 else f"steps {names} hold"
+            finding = step_model.explain_wait(waiting.short_of, request, release, subject)
+            waiting.cause, waiting.fix = finding.message, finding.fix
+            waiting.flags = step_model.flags_to_share(waiting.short_of, request, release)
+        report.waiting.append(waiting)
     return report
 
 
-def inspect_steps(job: Job, settings: ProbeSettings) -> StepsReport:
-    # Through scontrol, because pyslurm tells neither a step's memory nor its GPUs.
-    steps = [step for step in CommandBackEnd().steps(job) if step.name != STEP_NAME]
-    return explain_steps(job, steps, _read_sruns(job, steps, Host(), settings), installed_version())
+def inspect_steps(job: Job, python: str) -> StepsReport:
+    """`python` is the one that has slurmkit on the job's nodes."""
+    steps = [step for step in ask(lambda controller: controller.steps(job)) if step.name != PROBE_STEP_NAME]
+    settings = ProbeSettings(window_seconds=0, once=True, timeout_seconds=30, python=python)
+    return explain_steps(job, steps, _read_sruns(job, steps, Host(), settings), installed_release())

@@ -3,33 +3,15 @@
 import os
 import sys
 
+from slurmkit.host.files import read_file
 from slurmkit.notation import whole_number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     Limit = tuple[int, str]  # the value, and the file that sets it
-
-CPUSET, QUOTA, MEMORY = range(3)  # as enum sk_resource
-MOST_BYTES = 16 << 20
-
-
-def read_file(path: "str | bytes") -> bytes:
-    try:
-        fd = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
-    except (OSError, ValueError):
-        return b""
-    try:
-        chunks, left = [], MOST_BYTES
-        while left and (chunk := os.read(fd, min(left, 65536))):
-            chunks.append(chunk)
-            left -= len(chunk)
-        return b"".join(chunks)
-    except OSError:
-        return b""
-    finally:
-        os.close(fd)
 
 
 def _native_limits(root: bytes, membership: bytes, first: int, last: int) -> "list[Limit | None]":
@@ -60,6 +42,11 @@ except ImportError:
 
 def uses_native() -> bool:
     return BUILT and os.environ.get("SLURMKIT_NATIVE", "").strip() != "0"
+
+
+def native_library() -> "Any":
+    """The functions of c_ext/reader/reader.h. Only where `uses_native()`."""
+    return _native.lib
 
 
 class Host:
@@ -93,6 +80,9 @@ class Host:
 
     def hostname(self) -> str:
         return self.read("/proc/sys/kernel/hostname").strip()
+
+    def short_hostname(self) -> str:
+        return self.hostname().partition(".")[0]
 
     def parent(self, pid: "int | str") -> "int | None":
         fields = self.read(f"/proc/{pid}/stat").rpartition(")")[2].split(maxsplit=2)

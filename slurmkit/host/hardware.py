@@ -6,8 +6,10 @@ import os
 
 from slurmkit.host import Host
 from slurmkit.notation import whole_number
+from slurmkit.notation.cpulist import parse_cpu_list
 
 AMD = "0x1002"
+_NOT_OF_AN_INSTANCE = {"nvidia-cap0", "nvidia-cap1", "nvidia-cap2"}  # for configuring and monitoring the cards
 
 
 def _siblings(host: Host, cpu: int) -> str:
@@ -15,11 +17,7 @@ def _siblings(host: Host, cpu: int) -> str:
 
 
 def threads_per_core(host: Host, cpu: int) -> int:
-    threads = 0
-    for item in _siblings(host, cpu).split(","):
-        first, _, last = item.partition("-")
-        threads += 1 + max((whole_number(last) or 0) - (whole_number(first) or 0), 0)
-    return threads
+    return len(parse_cpu_list(_siblings(host, cpu))) or 1
 
 
 def count_cores(host: Host, cpus: list[int]) -> int:
@@ -50,11 +48,22 @@ def _listed(directory: str, prefix: str) -> list[str]:
     return [name for name in names if name.startswith(prefix) and name[len(prefix) :].isdigit()]
 
 
-def usable_gpus(host: Host) -> int | None:
-    """NVIDIA and AMD device files that this process may open, or None if there are none to ask about."""
+def gpu_device_files(host: Host) -> list[str]:
+    """One for each NVIDIA or AMD card."""
     devices = _listed(f"{host.root}/dev", "nvidia")
     if not devices and os.path.exists(f"{host.root}/dev/kfd"):
         renderers = _listed(f"{host.root}/dev/dri", "renderD")
         devices = [f"dri/{n}" for n in renderers if host.read(f"/sys/class/drm/{n}/device/vendor").strip() == AMD]
+    return [f"{host.root}/dev/{name}" for name in devices]
+
+
+def count_usable(device_files: list[str], access: int = os.R_OK | os.W_OK) -> int:
     # access() asks the devices cgroup too, and unlike open() does not wake the GPU.
-    return sum(os.access(f"{host.root}/dev/{name}", os.R_OK | os.W_OK) for name in devices) if devices else None
+    return sum(os.access(path, access) for path in device_files)
+
+
+def may_use_mig(host: Host) -> bool:
+    """Whether this process may open a MIG instance, which is one of several GPUs that a card is split into."""
+    folder = f"{host.root}/dev/nvidia-caps"
+    names = set(_listed(folder, "nvidia-cap")) - _NOT_OF_AN_INSTANCE
+    return count_usable([f"{folder}/{name}" for name in names], os.R_OK) > 0

@@ -7,44 +7,14 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from slurmkit.host import Host
+from slurmkit.host import Host, scan_twin
+from slurmkit.host.records import Cgroup, Process
 
 _PROCESS = struct.Struct("=11qc31p")  # struct sk_process
 _CGROUP = struct.Struct("=7q")  # struct sk_cgroup
 # Freezer comes first because in v1 it is the one that tracks processes.
 _V1_CONTROLLERS = ("freezer", "cpuset", "cpuacct", "memory")
-
-
-class Process(NamedTuple):
-    """A process, or with a `tid` one of the threads of a process that has several."""
-
-    pid: int
-    tid: int
-    parent: int
-    session: int
-    uid: int
-    threads: int
-    cpu: int  # the Linux CPU that it last ran on
-    ticks: int
-    children_ticks: int  # of the children that it has waited for
-    start_ticks: int
-    rss_pages: int
-    state: bytes
-    name: bytes
-
-
-class Cgroup(NamedTuple):
-    """-1 is unknown."""
-
-    path: bytes  # below the mount
-    cpuset: bytes  # empty if none is set here
-    pids: tuple[int, ...] | None  # None if they may not be read; 0 stands for one in another PID namespace
-    cpu_microseconds: int = -1
-    anonymous_bytes: int = -1
-    shared_bytes: int = -1
-    file_bytes: int = -1  # the page cache, which includes shared memory
 
 
 def _native_records(function: str, path: bytes) -> bytes:
@@ -82,8 +52,6 @@ def scan_processes(host: Host) -> list[Process]:
     proc = os.fsencode(f"{host.root}/proc")
     if host.native:
         return unpack_processes(_native_records("sk_scan_processes", proc))
-    from slurmkit.host import scan_twin
-
     return list(scan_twin.processes(proc))
 
 
@@ -92,8 +60,6 @@ def scan_cgroups(host: Host, mount: str) -> list[Cgroup]:
     path = os.fsencode(host.root + mount)
     if host.native:
         return list(unpack_cgroups(_native_records("sk_scan_cgroups", path)))
-    from slurmkit.host import scan_twin
-
     return list(scan_twin.cgroups(path))
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from slurmkit.host import read_file
-from slurmkit.host.scan import Cgroup, Process
-from slurmkit.host.twin import _number
+from slurmkit.host.files import read_file
+from slurmkit.host.records import Cgroup, Process
+from slurmkit.host.twin import parse_number
 
 DEEPEST = 24
 STAT_BYTES = 2048
@@ -21,7 +21,7 @@ def _read_stat(directory: bytes, pid: int, tid: int, uid: int) -> Process | None
     fields = [b"", b"", *rest.split(b" ", 38)]  # numbered as in proc(5)
     if not opened or len(fields) < 41 or len(fields[3]) != 1:
         return None
-    numbers = [_number(fields[i]) for i in (4, 6, 20, 39, 14, 15, 16, 17, 22, 24)]
+    numbers = [parse_number(fields[i]) for i in (4, 6, 20, 39, 14, 15, 16, 17, 22, 24)]
     if min(numbers) < 0:  # as while it is being reaped
         return None
     parent, session, threads, cpu, utime, stime, cutime, cstime, start, rss = numbers
@@ -31,7 +31,9 @@ def _read_stat(directory: bytes, pid: int, tid: int, uid: int) -> Process | None
 
 def _numbered(directory: bytes) -> list[tuple[int, bytes]]:
     try:
-        return [(number, directory + b"/" + name) for name in os.listdir(directory) if (number := _number(name)) > 0]
+        return [
+            (number, directory + b"/" + name) for name in os.listdir(directory) if (number := parse_number(name)) > 0
+        ]
     except OSError:
         return []
 
@@ -51,14 +53,14 @@ def processes(proc: bytes) -> Iterator[Process]:
 
 def _keyed(lines: bytes, key: bytes) -> int:
     pairs = (line.partition(b" ") for line in lines.split(b"\n"))
-    return next((_number(value) for name, _, value in pairs if name == key), -1)
+    return next((parse_number(value) for name, _, value in pairs if name == key), -1)
 
 
 def _read_cgroup(mount: bytes, path: bytes, name: bytes) -> Cgroup:
     def contents(file: bytes) -> bytes:
         return read_file(mount + path + b"/" + file).rstrip(b"\n")
 
-    pids: tuple[int, ...] | None = tuple(p for p in map(_number, contents(b"cgroup.procs").split(b"\n")) if p >= 0)
+    pids: tuple[int, ...] | None = tuple(p for p in map(parse_number, contents(b"cgroup.procs").split(b"\n")) if p >= 0)
     procs = mount + path + b"/cgroup.procs"
     if not pids and not os.access(procs, os.R_OK) and os.access(procs, os.F_OK):
         pids = None
@@ -70,7 +72,7 @@ def _read_cgroup(mount: bytes, path: bytes, name: bytes) -> Cgroup:
         return Cgroup(path, cpuset, pids)
     microseconds = _keyed(contents(b"cpu.stat"), b"usage_usec")
     if microseconds < 0:
-        microseconds = _number(contents(b"cpuacct.usage")) // 1000
+        microseconds = parse_number(contents(b"cpuacct.usage")) // 1000
     memory = contents(b"memory.stat")
     v1 = _keyed(memory, b"total_rss") >= 0
     keys = (b"total_rss", b"total_shmem", b"total_cache") if v1 else (b"anon", b"shmem", b"file")

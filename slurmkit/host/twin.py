@@ -2,7 +2,7 @@
 
 import os
 
-from slurmkit.host import CPUSET, QUOTA, read_file
+from slurmkit.host.files import CPUSET, QUOTA, read_file
 
 LONGEST_DIRECTORY = 4000
 MOST_CPUS = 1 << 22
@@ -15,7 +15,7 @@ def affinity(pid: int) -> list[int]:
         return []
 
 
-def _number(text: bytes) -> int:
+def parse_number(text: bytes) -> int:
     """1 to 18 digits, or -1. That excludes "max", "-1" and the 19-digit number that is cgroup v1's "no limit"."""
     return int(text) if text.isdigit() and len(text) <= 18 else -1
 
@@ -24,7 +24,7 @@ def _count_cpus(text: bytes) -> int:
     count = 0
     for item in text.split(b","):
         low, dash, high = item.partition(b"-")
-        first, last = _number(low), _number(high if dash else low)
+        first, last = parse_number(low), parse_number(high if dash else low)
         if not 0 <= first <= last < MOST_CPUS:
             return -1
         count += last - first + 1
@@ -89,12 +89,12 @@ def _limits_in(directory: bytes, resource: int, v2: bool) -> list[tuple[int, byt
     if resource == QUOTA:
         name = b"cpu.max" if v2 else b"cpu.cfs_quota_us"
         first, _, second = contents(name).partition(b" ")
-        if (quota := _number(first)) <= 0:
+        if (quota := parse_number(first)) <= 0:
             return []
-        period = _number(second if v2 else contents(b"cpu.cfs_period_us"))
+        period = parse_number(second if v2 else contents(b"cpu.cfs_period_us"))
         return [(quota // period, name)] if period > 0 else []
     names = (b"memory.max", b"memory.high") if v2 else (b"memory.limit_in_bytes",)
-    return [(_number(contents(name)), name) for name in names]
+    return [(parse_number(contents(name)), name) for name in names]
 
 
 def _tightest(root: bytes, membership: bytes, resource: int) -> "tuple[int, str] | None":

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from slurmkit.lint import Finding
+from slurmkit.findings import Finding
 from slurmkit.lint.script import Script
+from slurmkit.slurm.step_request import count
 
 # Anything that hints at reaching another node: launchers, libraries, solvers with their own MPI, and node lists.
 _REACHES_OUT = re.compile(
@@ -43,11 +44,11 @@ def _may_launch(script: Script, read_beside: Callable[[str], str | None]) -> boo
 
 def check_nodes(script: Script, read_beside: Callable[[str], str | None]) -> Iterator[Finding]:
     """`read_beside` gives the text of a file that the script names, if it can be found."""
-    nodes = re.match(r"\d{1,9}", script.job()[0].options.get("nodes", ""))
-    if nodes and int(nodes[0]) > 1 and script.commands and not _may_launch(script, read_beside):
+    nodes = count(script.job()[0].options, "nodes") or 1
+    if nodes > 1 and script.commands and not _may_launch(script, read_beside):
         yield Finding(
-            script.line_of("nodes"),
             "unused_nodes",
-            f"the job asks for {nodes[0]} nodes, but nothing here starts work on any but the first",
+            f"the job asks for {nodes} nodes, but nothing here starts work on any but the first",
             "ask for --nodes=1, or start the program with srun",
+            script.line_of("nodes"),
         )

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from slurmkit.site import options
+from slurmkit.notation.options import CommandLine, parse_command_line
+from slurmkit.notation.releases import Release
 
 TYPOGRAPHIC_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 _LOOPS = ("for_statement", "c_style_for_statement", "while_statement")
@@ -45,6 +46,7 @@ class Command:
 
 @dataclass
 class Script:
+    release: Release
     directives: list[Directive] = field(default_factory=list)
     late_directives: list[int] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
@@ -58,13 +60,16 @@ class Script:
         separators = ("hetjob", "packjob")
         return [":" if word.lower() in separators else word for one in self.directives for word in one.words]
 
-    def job(self) -> list[options.CommandLine]:
-        return options.parse("sbatch", [word for word in self.sbatch_words() if word[:1] not in TYPOGRAPHIC_DASHES])
+    def job(self) -> list[CommandLine]:
+        words = [word for word in self.sbatch_words() if word[:1] not in TYPOGRAPHIC_DASHES]
+        return parse_command_line("sbatch", words, self.release)
 
-    def line_of(self, *names: str) -> int:
-        """The line of the last directive that gives one of these options."""
-        giving = [d for d in self.directives if set(names) & set(options.parse("sbatch", d.words)[0].options)]
-        return (giving or self.directives or [Directive(1, [])])[-1 if giving else 0].line
+    def line_of(self, option: str) -> int:
+        """The line of the last directive that gives this option, or else of the first directive."""
+        for directive in reversed(self.directives):
+            if option in parse_command_line("sbatch", directive.words, self.release)[0].options:
+                return directive.line
+        return self.directives[0].line if self.directives else 1
 
 
 def _split(text: str) -> list[str]:
@@ -121,9 +126,9 @@ def _command(node: Node, words: list[str]) -> Command:
     return Command(node.start_point[0] + 1, words, in_background, frozenset(loops), branches, function)
 
 
-def read_script(text: str) -> Script:
+def read_script(text: str, release: Release) -> Script:
     """`text` has Unix line ends."""
-    script, lines = Script(is_shell=bool(_SHELLS.match(text))), text.split("\n")
+    script, lines = Script(release, is_shell=bool(_SHELLS.match(text))), text.split("\n")
     header = next((n for n, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")), len(lines))
     marked = [(n + 1, line) for n, line in enumerate(lines) if re.match(r"#SBATCH(\s|$)", line)]
     script.directives = [Directive(number, _split(line[7:])) for number, line in marked if number <= header]

@@ -2,99 +2,78 @@
 
 from __future__ import annotations
 
-import re
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from slurmkit.lint import Finding
+from slurmkit.findings import Finding
 from slurmkit.lint.script import Command
-from slurmkit.site import Version
-from slurmkit.site.simulate import requested_gpus
+from slurmkit.notation import whole_number
+from slurmkit.notation.gres import gpus_per_node
+from slurmkit.notation.option_table import MEMORY_OPTIONS
+from slurmkit.notation.releases import Release
+from slurmkit.notation.sizes import parse_slurm_memory
+from slurmkit.slurm.step_model import CPUS, GPUS, MEMORY, Amounts, Holder, amounts_taken, blocking_steps, explain_wait
+from slurmkit.slurm.step_request import StepRequest, count, read_request, tasks_per_node
 
 Options = Mapping[str, str]
+_CPUS_OF_A_LARGE_NODE = 4096
 
 
 @dataclass(frozen=True)
-class Step:
+class ScriptStep:
     command: Command
     options: Options
 
 
-def _number(options: Options, name: str) -> int | None:
-    """None if the option is not there, or if a variable gives its value."""
-    match = re.fullmatch(r"(\d{1,9})(-\d+)?", options.get(name, ""))
-    return int(match[1]) if match else None
+def _at_least(options: Options) -> dict[str, str]:
+    """Where a variable hides a value, assume the one that blocks least."""
+    known = dict(options)
+    for name, value in options.items():
+        if "$" in value or "`" in value:
+            known[name] = "0" if name in MEMORY_OPTIONS or "MEM_PER" in name else "1"
+    return known
 
 
-def _leaves_nodes_free(step: Options, job: Options) -> bool:
-    nodes = _number(job, "nodes")
-    if nodes == 1 or (nodes is None and _number(job, "ntasks") in (None, 1)):
-        return False
-    if {"nodelist", "exclude", "relative"} & set(step) or (nodes is None and {"nodes", "ntasks"} & set(step)):
-        return True
-    return any(name in step and (_number(step, name) or 0) < (nodes or 0) for name in ("nodes", "ntasks"))
+def _node_counts(job: Options) -> set[int]:
+    """The fewest and the most nodes that the job can get."""
+    if nodes := count(job, "nodes"):
+        return {nodes, whole_number(job["nodes"].partition("-")[2]) or nodes}
+    return {1, count(job, "ntasks") or 1}
 
 
-def _holds_all_cpus(step: Options, job: Options, version: Version) -> bool:
-    implied = version >= (22, 5) and "cpus-per-task" in step
-    implied |= version >= (23, 11) and bool({"cpus-per-task", "cpus-per-gpu"} & {*step, *job})
-    if "whole" in step or not (implied or {"exact", "exclusive"} & set(step)):
-        return True
-    if (
-        "exclusive" in job
-        or "ntasks" not in job
-        or any("$" in step.get(name, "") for name in ("ntasks", "cpus-per-task"))
-    ):
-        return False
-    job_each = _number(job, "cpus-per-task") or 1
-    each = _number(step, "cpus-per-task") or (1 if (22, 5) <= version < (23, 11) else job_each)
-    job_tasks = _number(job, "ntasks") or 1
-    return (_number(step, "ntasks") or job_tasks) * each >= job_tasks * job_each
+def _granted(job: Options, nodes: int, first: StepRequest) -> Amounts:
+    """On each node. Where the site decides how many CPUs that is, assume enough for `first` to leave some."""
+    tasks = tasks_per_node(job, nodes)
+    cpus, gpus = tasks * (count(job, "cpus-per-task") or 1), gpus_per_node(job, nodes, tasks) or 0
+    if "exclusive" in job or "ntasks" not in job or "cpus-per-gpu" in job:
+        cpus = max(cpus, _CPUS_OF_A_LARGE_NODE)
+    elif first.tasks_per_node * first.cpus_per_task < cpus:
+        cpus += cpus % 2  # whole cores
+    sizes = [parse_slurm_memory(job.get(name, "")) or 0 for name in ("mem", "mem-per-cpu", "mem-per-gpu")]
+    return {CPUS: cpus, MEMORY: max(sizes[0], sizes[1] * cpus, sizes[2] * gpus), GPUS: gpus}
 
 
-def _holds_all_memory(step: Options, other: Options, job: Options) -> bool:
-    inherits = [not {"mem", "mem-per-cpu", "mem-per-gpu"} & set(one) for one in (step, other)]
-    return job.get("mem", "0") != "0" and any(inherits) and "0" not in (step.get("mem"), other.get("mem"))
-
-
-def _holds_all_gpus(step: Options, other: Options, job: Options) -> bool:
-    granted, asked = requested_gpus(job), requested_gpus(step)
-    if not granted or requested_gpus(other) == 0 or any("$" in v for k, v in step.items() if k.startswith("g")):
-        return False
-    if "gpus-per-task" in job:
-        return asked is None and "ntasks" not in step
-    return asked is None or asked >= granted
-
-
-def _blocked_by(step: Options, other: Options, job: Options, version: Version) -> list[str]:
-    """What `step`, which starts first, keeps from `other`."""
-    if step.get("het-group") != other.get("het-group") or "jobid" in step or _leaves_nodes_free(step, job):
-        return []
-    overlaps = ["overlap" in step, "overlap" in other]
-    if version >= (22, 5) and any(overlaps):
-        # Slurm checks memory per CPU against what is free, even for an overlapping step.
-        starved = not overlaps[0] and "mem-per-cpu" in job and "mem" not in other
-        return ["memory"] if starved and _holds_all_cpus(step, job, version) else []
-    held = {
-        "CPUs": not all(overlaps) and _holds_all_cpus(step, job, version),
-        "memory": _holds_all_memory(step, other, job),
-        "GPUs": _holds_all_gpus(step, other, job),
-    }
-    return [name for name, blocks in held.items() if blocks]
-
-
-def _finding(first: Step, second: Step, held: list[str], version: Version) -> Finding:
-    narrow = {"CPUs": "--exact -n N", "memory": "--mem=SIZE", "GPUs": "--gres=gpu:N"}
-    share = "start a helper with `slurmkit side -- COMMAND`"
-    if version >= (22, 5):
-        share = f"add --overlap --mem=0 to share, or {share}"
+def _blocked(first: ScriptStep, second: ScriptStep, job: Options, environ: Options, release: Release) -> Finding | None:
+    """Only if `second` waits on however many nodes the job gets."""
+    names_a_job = "jobid" in first.options or "jobid" in second.options
+    if names_a_job or first.options.get("het-group") != second.options.get("het-group"):
+        return None
+    for nodes in sorted(_node_counts(job)):
+        holding = read_request(_at_least(first.options), _at_least(environ), release, nodes)
+        request = read_request(_at_least(second.options), _at_least(environ), release, nodes)
+        if nodes > 1 and (holding.nodes < nodes or {"nodelist", "exclude", "relative"} & set(first.options)):
+            return None  # which nodes it leaves free is Slurm's choice
+        # The first step is on every node, so one node stands for all.
+        granted = _granted(job, nodes, holding)
+        holder = Holder("first", {"node": amounts_taken(holding, granted)}, holding.overlap)
+        request = dataclasses.replace(request, nodes=1, node_names=frozenset())
+        if not (short_of := list(blocking_steps({"node": granted}, [holder], request, release))):
+            return None
     which = "its run in the loop's last pass" if first is second else f"the step on line {first.command.line}"
-    return Finding(
-        second.command.line,
-        "blocked_step",
-        f"on Slurm {version} this step waits for {which}, which holds all of the job's {' and '.join(held)}",
-        f"give each step its own part with {' '.join(narrow[name] for name in held)}; or {share}",
-    )
+    found = explain_wait(short_of, request, release, f"on Slurm {release} this step waits for {which}, which holds")
+    fix = f"{found.fix}; start a helper with `slurmkit side -- COMMAND`"
+    return dataclasses.replace(found, fix=fix, line=second.command.line)
 
 
 def _exclusive_branches(one: Command, other: Command) -> bool:
@@ -102,25 +81,25 @@ def _exclusive_branches(one: Command, other: Command) -> bool:
 
 
 def check_steps(
-    commands: Sequence[Command], steps: Mapping[int, Options], job: Options, version: Version
+    commands: Sequence[Command], steps: Mapping[int, Options], job: Options, environ: Options, release: Release
 ) -> Iterator[Finding]:
-    """`steps` has the options of each srun, by its index in `commands`."""
+    """`steps` has the options of each srun, by its index in `commands`. `environ` is what they inherit."""
     waiting_loops = {loop for command in commands if command.program == "wait" for loop in command.loops}
-    running: list[Step] = []
+    running: list[ScriptStep] = []
     for index, command in enumerate(commands):
         if command.program in ("wait", "kill", "scancel"):
             running.clear()
         if index not in steps:
             continue
-        step = Step(command, steps[index])
+        step = ScriptStep(command, steps[index])
         earlier = [s for s in running if s.command.function == command.function]
         earlier = [s for s in earlier if not _exclusive_branches(s.command, command)]
         # The innermost loop starts it again first, unless that loop waits.
         if command.loops and max(command.loops) not in waiting_loops:
             earlier.append(step)
         for first in earlier:
-            if held := _blocked_by(first.options, step.options, job, version):
-                yield _finding(first, step, held, version)
+            if finding := _blocked(first, step, job, environ, release):
+                yield finding
                 break
         if command.in_background and all(
             (s.options, s.command.branches) != (step.options, command.branches) for s in running

@@ -6,8 +6,8 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from slurmkit.errors import quoted
-from slurmkit.lint import Finding
+from slurmkit.escaping import quoted
+from slurmkit.findings import Finding
 from slurmkit.lint.script import TYPOGRAPHIC_DASHES, Script
 
 _DASH = re.compile(rf"-?[{TYPOGRAPHIC_DASHES}]+-?[A-Za-z]|--[a-z-]+[{TYPOGRAPHIC_DASHES}]")
@@ -15,21 +15,20 @@ _DASH = re.compile(rf"-?[{TYPOGRAPHIC_DASHES}]+-?[A-Za-z]|--[a-z-]+[{TYPOGRAPHIC
 
 def check_bytes(data: bytes) -> Iterator[Finding]:
     if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        yield Finding(
-            1, "bom", "sbatch refuses a script that starts with a byte-order mark", "save it as UTF-8 with no BOM"
-        )
+        message = "sbatch refuses a script that starts with a byte-order mark"
+        yield Finding("bom", message, "save it as UTF-8 with no BOM", line=1)
     if crlf := re.search(rb"\r\0?\n|\A[^\n]*\r", data):
         line = data.count(b"\n", 0, crlf.start()) + 1
-        yield Finding(line, "crlf", "sbatch refuses a script with CRLF line ends", "convert it with dos2unix")
+        yield Finding("crlf", "sbatch refuses a script with CRLF line ends", "convert it with dos2unix", line)
 
 
 def check_directives(script: Script) -> Iterator[Finding]:
     for line in script.late_directives:
         message = "sbatch ignores #SBATCH after the first command"
-        yield Finding(line, "late_directive", message, "move it above that command, or write ##SBATCH to disable it")
+        yield Finding("late_directive", message, "move it above that command, or write ##SBATCH to disable it", line)
     lines = [(directive.line, directive.words) for directive in script.directives]
     lines += [(command.line, command.words) for command in script.commands if command.program not in ("echo", "printf")]
     for line, words in lines:
         if word := next(filter(_DASH.match, words), None):
             message = f"{quoted(word)} has a typographic dash, so it is not an option"
-            yield Finding(line, "typographic_dash", message, "type the dashes again as plain hyphens")
+            yield Finding("typographic_dash", message, "type the dashes again as plain hyphens", line)

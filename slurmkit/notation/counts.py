@@ -1,6 +1,7 @@
 """Counts per node, as in SLURM_JOB_CPUS_PER_NODE and SLURM_STEP_TASKS_PER_NODE: `72(x2),36`."""
 
-from slurmkit.errors import BadValueError, quoted
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import quoted
 from slurmkit.notation import MOST_NODES, whole_number
 
 

@@ -1,10 +1,10 @@
 """Lists of CPUs, as Linux and Slurm both write them: `0-1,8-9`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-
 from slurmkit.notation import whole_number
+
+TYPE_CHECKING = False  # cpus() loads this module
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 MOST_CPUS = 1 << 16
 
@@ -21,7 +21,7 @@ def parse_cpu_list(text: str) -> tuple[int, ...]:
     return tuple(sorted(cpus))
 
 
-def format_cpu_list(cpus: Iterable[int]) -> str:
+def format_cpu_list(cpus: "Iterable[int]") -> str:
     runs: list[list[int]] = []
     for cpu in sorted(set(cpus)):
         if runs and runs[-1][1] == cpu - 1:

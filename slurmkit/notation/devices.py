@@ -1,12 +1,24 @@
 """The variables that tell GPU runtimes which devices to use."""
 
-VISIBLE_DEVICES = (
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "ZE_AFFINITY_MASK",
-    "GPU_DEVICE_ORDINAL",
-)
+from collections.abc import Mapping
+
+# Each with the value that hides every device. To Intel's runtime an empty mask means all, so its value names none.
+NO_DEVICES = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "ROCR_VISIBLE_DEVICES": "",
+    "HIP_VISIBLE_DEVICES": "",
+    "GPU_DEVICE_ORDINAL": "",
+    "ZE_AFFINITY_MASK": "-1",
+}
+VISIBLE_DEVICES = tuple(NO_DEVICES)
+
+
+def device_lists(environ: Mapping[str, str]) -> dict[str, str]:
+    """Those of the variables that limit the devices."""
+    lists = {name: environ[name].strip() for name in VISIBLE_DEVICES if name in environ}
+    if lists.get("ZE_AFFINITY_MASK") in ("", "default"):
+        del lists["ZE_AFFINITY_MASK"]
+    return lists
 
 
 def count_devices(text: str) -> int:

@@ -1,6 +1,7 @@
 """Slurm's hostlists: `n[09-10],a1`. Their order pairs them with counts per node, so nothing here sorts."""
 
-from slurmkit.errors import BadValueError, quoted
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import quoted
 from slurmkit.notation import MOST_NODES, whole_number
 
 MOST_IN_RANGE = 65536  # Slurm's own limit
@@ -15,36 +16,50 @@ class _Pattern:
         self.texts = [""]
         self.brackets: list[list[tuple[range, int]]] = []  # each range with the width that its numbers are padded to
 
-    def size(self, start: int = 0) -> int:
+    def size(self) -> int:
         size = 1
-        for bracket in self.brackets[start:]:
-            size *= sum(len(numbers) for numbers, _ in bracket)
+        for bracket in self.brackets:
+            size *= _size_of(bracket)
         return size
 
+    def _strides(self) -> dict[int, int]:
+        """For each bracket, how far apart two names are that differ only by its next number."""
+        strides, stride, indexes = {}, 1, list(range(len(self.brackets)))
+        # Slurm counts through the last bracket fastest, and then through the others from the left.
+        for index in indexes[-1:] + indexes[:-1]:
+            strides[index] = stride
+            stride *= _size_of(self.brackets[index])
+        return strides
+
     def names(self) -> list[str]:
-        names = [self.texts[0]]
-        for bracket, text in zip(self.brackets, self.texts[1:]):
+        placed, strides = [(0, self.texts[0])], self._strides()
+        for index, (bracket, text) in enumerate(zip(self.brackets, self.texts[1:])):
             ends = [f"{number:0{width}}{text}" for numbers, width in bracket for number in numbers]
-            names = [name + end for name in names for end in ends]
-        return names
+            placed = [(at + n * strides[index], name + end) for at, name in placed for n, end in enumerate(ends)]
+        return [name for _, name in sorted(placed)]
 
     def find(self, name: str, start: int = 0) -> "int | None":
+        """The first position of `name`, which here is what is left of it after `start` brackets."""
         if not name.startswith(self.texts[start]):
             return None
         rest = name[len(self.texts[start]) :]
         if start == len(self.brackets):
             return None if rest else 0
         digits = len(rest) - len(rest.lstrip("0123456789"))
-        before = 0
+        before, found = 0, {}  # by the length of the number; a later range cannot give an earlier position
         for numbers, width in self.brackets[start]:
             for length in range(width, min(digits, max(width, len(str(numbers[-1])))) + 1):
                 number = int(rest[:length])
-                if number in numbers and f"{number:0{width}}" == rest[:length]:
-                    inner = self.find(rest[length:], start + 1)
-                    if inner is not None:
-                        return (before + number - numbers.start) * self.size(start + 1) + inner
+                if length not in found and number in numbers and f"{number:0{width}}" == rest[:length]:
+                    found[length] = before + number - numbers.start
             before += len(numbers)
-        return None
+        stride = self._strides()[start]
+        inner = {length: self.find(rest[length:], start + 1) for length in found}
+        return min((found[length] * stride + at for length, at in inner.items() if at is not None), default=None)
+
+
+def _size_of(bracket: list[tuple[range, int]]) -> int:
+    return sum(len(numbers) for numbers, _ in bracket)
 
 
 def _refuse(text: object, cause: str) -> BadValueError:
@@ -87,7 +102,7 @@ def _parse(text: str) -> list[_Pattern]:
 
 
 def expand_hostlist(text: str) -> list[str]:
-    """`"n[09-10],a1"` gives `["n09", "n10", "a1"]`: in the order given, with duplicates kept."""
+    """`"n[09-10],a1"` gives `["n09", "n10", "a1"]`: in the order of `scontrol show hostnames`, with duplicates."""
     return [name for pattern in _parse(text) for name in pattern.names()]
 
 

@@ -5,11 +5,17 @@ from __future__ import annotations
 import re
 from fractions import Fraction
 
-from slurmkit.errors import BadValueError, quoted
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import quoted
 
 MIB = 1 << 20
 _PREFIXES = "KMGTP"
 _SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([KMGTP])(?:i?B|i)?|(B))?\s*", re.I | re.A)
+
+
+def _in_bytes(match: re.Match[str]) -> int:
+    power = _PREFIXES.index(match[2].upper()) + 1 if match[2] else 0
+    return int(Fraction(match[1]) * 1024**power)
 
 
 def parse_bytes(value: object, name: str) -> int:
@@ -20,13 +26,32 @@ def parse_bytes(value: object, name: str) -> int:
         cause = "has no unit, and a bare number is MiB to Slurm but bytes to Python"
     elif not match:
         cause = "is not an amount of memory"
-    elif size := int(Fraction(match[1]) * 1024 ** (_PREFIXES.index(match[2].upper()) + 1 if match[2] else 0)):
+    elif size := _in_bytes(match):
         return size
     else:
         cause = "must be more than zero"
     raise BadValueError(f"{name}={quoted(value)} {cause}; write it like '500M' or '1.5G'")
 
 
+def parse_slurm_memory(text: str) -> int | None:
+    """The bytes in `--mem=2G` or a TRES such as `mem=1.50G`. A bare number is MiB. None if it is not a size."""
+    if not (match := _SIZE.fullmatch(text)):
+        return None
+    return _in_bytes(match) if match[2] or match[3] else int(Fraction(match[1]) * MIB)
+
+
+def _in_largest_unit(size: int, least_power: int) -> tuple[float, str]:
+    power = min(max((size.bit_length() - 1) // 10, least_power), len(_PREFIXES))
+    return size / 1024**power, _PREFIXES[power - 1] if power else ""
+
+
 def format_bytes(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, len(_PREFIXES))
-    return f"{size / 1024**power:.4g} {_PREFIXES[power - 1]}iB" if power else f"{size} B"
+    """For a sentence: "1.5 GiB"."""
+    number, prefix = _in_largest_unit(size, least_power=0)
+    return f"{number:.4g} {prefix}iB" if prefix else f"{size} B"
+
+
+def format_bytes_briefly(size: int) -> str:
+    """For a table, in at most five characters: "1.5G"."""
+    number, prefix = _in_largest_unit(size, least_power=1)
+    return f"{number:.{1 if number < 9.95 else 0}f}{prefix}" if size else "0"

@@ -8,8 +8,9 @@ from contextlib import suppress
 
 import psutil
 
-from slurmkit.errors import BadValueError, SlurmCommandError, quoted
-from slurmkit.slurm.node_steps import node_addresses
+from slurmkit.errors import BadValueError, SlurmCommandError
+from slurmkit.escaping import quoted
+from slurmkit.slurm.controller import ask
 
 NODES_TRIED = 3
 
@@ -57,8 +58,10 @@ def given_address(name: str) -> str:
 def default_address(nodes: list[str]) -> str:
     """Our end of the route to `nodes`, or to any node if there are none: a login node's name is often its outside."""
     with suppress(SlurmCommandError):
-        for name in node_addresses(nodes[-NODES_TRIED:])[:NODES_TRIED]:
-            for address in _resolve(name):
+        wanted = nodes[-NODES_TRIED:]
+        known = ask(lambda controller: controller.nodes())
+        for node in [node for node in known if not wanted or node.name in wanted][:NODES_TRIED]:
+            for address in _resolve(node.address):
                 if not ipaddress.ip_address(address).is_loopback and (source := _source_towards(address)):
                     return source
     ours = filter(_is_ours, _resolve(socket.gethostname()))

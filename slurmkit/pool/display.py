@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from slurmkit.pool.messages import Reply
+from slurmkit.progress import ProgressBar
 
 
 def _write(stream: TextIO | None, lines: bytes) -> None:
@@ -23,23 +24,7 @@ def _write(stream: TextIO | None, lines: bytes) -> None:
 
 class Display:
     def __init__(self, progress: bool) -> None:
-        self._bar = None
-        if progress and sys.stderr and sys.stderr.isatty():
-            from rich import progress as rich
-            from rich.console import Console
-
-            self._bar = rich.Progress(
-                rich.BarColumn(),
-                rich.MofNCompleteColumn(),
-                rich.TimeRemainingColumn(),
-                rich.TextColumn("{task.description}"),
-                console=Console(stderr=True),
-                auto_refresh=False,
-                transient=True,
-                redirect_stdout=False,  # rich would move it to stderr
-                redirect_stderr=False,
-            )
-            self._row = self._bar.add_task("")
+        self._bar = ProgressBar() if progress and sys.stderr and sys.stderr.isatty() else None
 
     def relay(self, reply: Reply) -> None:
         if reply.stdout or reply.stderr:
@@ -51,13 +36,9 @@ class Display:
         if done == total:
             self.hide()
         elif self._bar:
-            note = f"{workers} worker{'s' * (workers != 1)}" + f", {failed} failed" * bool(failed)
-            with suppress(OSError):
-                self._bar.update(self._row, completed=done, total=total, description=note, refresh=True)
-                self._bar.start()
-                self._bar.console.show_cursor()  # it would stay hidden if the driver were killed
+            note = "1 worker" if workers == 1 else f"{workers} workers"
+            self._bar.show(done, total, f"{note}, {failed} failed" if failed else note)
 
     def hide(self) -> None:
-        if self._bar and self._bar.live.is_started:
-            with suppress(OSError):
-                self._bar.stop()
+        if self._bar:
+            self._bar.hide()

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 
 from slurmkit.context.allocation import allocation
 from slurmkit.context.place import here
+from slurmkit.notation.arguments import checked_count
 from slurmkit.pool.dispatcher import Dispatcher
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placement import OnReply, Placement
 from slurmkit.pool.share import unpinned
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.work import Call, Map
-from slurmkit.sizing.workers import checked_count
 
 T = TypeVar("T")
 

@@ -15,14 +15,16 @@ from typing import Any
 
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
+from slurmkit.host.interpreter import python_command
+from slurmkit.pool import worker_jobs
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.keeper import SCRIPT, cancel_jobs
-from slurmkit.pool.lifeline import python_command
 from slurmkit.pool.options import Options
 from slurmkit.pool.placement import Crew, OnReply
 from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
 from slurmkit.pool.scaling import default_linger, shortfall
-from slurmkit.slurm import arrays
+from slurmkit.slurm import sbatch, squeue
+from slurmkit.slurm.squeue import QueueEntry
 
 DEFAULT_MAX_WORKERS = 16
 SURPLUS_SECONDS = 1.0  # so that a shrinking backlog costs one scancel a second, not one a task
@@ -33,7 +35,7 @@ UNANSWERED_SUBMISSIONS = 5
 
 
 @dataclass
-class Job:
+class ComingJob:
     """A worker's job that has not connected yet."""
 
     submitted: float
@@ -71,11 +73,11 @@ class Errand:
 
 class InJobs(Remote):
     def __init__(self, options: Options, on_reply: OnReply) -> None:
-        threads = arrays.check_options(list(options.sbatch)) or options.threads_per_worker
-        self._sbatch = [*arrays.resource_options(threads, options.memory_bytes), *options.sbatch]
+        threads = worker_jobs.check_options(list(options.sbatch)) or options.threads_per_worker
+        self._sbatch = [*worker_jobs.resource_options(threads, options.memory_bytes), *options.sbatch]
         self._environment, self._directory = clean_env(), os.getcwd()
         self._linger, self._max_workers = options.linger, options.max_workers or DEFAULT_MAX_WORKERS
-        self._coming: dict[str, Job] = {}
+        self._coming: dict[str, ComingJob] = {}
         self._arrival_seconds: deque[float] = deque(maxlen=20)
         self._surplus_since: float | None = None
         self._to_cancel: set[str] = set()
@@ -152,7 +154,7 @@ class InJobs(Remote):
         self._asked, self._submitted = count, time.monotonic()
         script, logs = self.folder / SCRIPT, self.folder
         self._submitting.start(
-            lambda: arrays.submit(script, count, logs, self._sbatch, self._environment, self._directory)
+            lambda: worker_jobs.submit(script, count, logs, self._sbatch, self._environment, self._directory)
         )
 
     def _hear_sbatch(self) -> None:
@@ -162,24 +164,25 @@ class InJobs(Remote):
         try:
             array = done.result()
         except SlurmCommandError as error:
-            pause = self._on_refusal(str(error))
+            pause = self._on_refusal(error)
         else:
             names = (f"{array}_{index}" for index in range(self._asked))
-            self._coming |= {name: Job(self._submitted, array) for name in names if name not in self.known}
+            self._coming |= {name: ComingJob(self._submitted, array) for name in names if name not in self.known}
             self._refusals = self._unanswered = 0
             self._poll_soon()
         self._submitting.due = time.monotonic() + pause
 
-    def _on_refusal(self, message: str) -> float:
+    def _on_refusal(self, error: SlurmCommandError) -> float:
         """Returns the seconds until the next try."""
-        kind, self._problem = arrays.classify_refusal(message, self._asked), message
-        if kind == arrays.LIMIT and self._asked > 1:
+        message = self._problem = str(error)
+        kind = worker_jobs.classify_refusal(error, self._asked)
+        if kind == worker_jobs.LIMIT and self._asked > 1:
             self._largest_array = self._asked // 2
             return 0.0
-        if kind == arrays.WRONG and not self.crews and not self._coming:
+        if kind == worker_jobs.WRONG and not self.crews and not self._coming:
             raise WorkerStartError(message)
         self._refusals += 1
-        self._unanswered += kind == arrays.UNANSWERED
+        self._unanswered += kind == worker_jobs.UNANSWERED
         self._largest_array = self._max_workers  # by the next try there may be room again
         if self._refusals == 1 and not self.crews and not self._coming:
             logger.warning(f"waiting until Slurm accepts a worker's job: {message}")
@@ -192,7 +195,7 @@ class InJobs(Remote):
         if self._to_cancel and self._cancelling.is_due():
             names = self._cancelled = self._to_cancel
             self._to_cancel = set()
-            self._cancelling.start(lambda: arrays.cancel(sorted(names)))
+            self._cancelling.start(lambda: sbatch.cancel(sorted(names)))
 
     def _poll_soon(self) -> None:
         self._poll_seconds = POLL_RANGE_SECONDS[0]
@@ -207,36 +210,36 @@ class InJobs(Remote):
         if (silent or self._coming) and self._polling.is_due():
             self._polled = silent | self._coming.keys()
             self._polling.due = math.inf
-            self._polling.start(arrays.states)
+            self._polling.start(squeue.own_jobs)
 
     def _hear_squeue(self) -> list[tuple[Crew, str]]:
         if not (done := self._polling.collect()):
             return []
         self._polling.due = time.monotonic() + self._poll_seconds
         self._poll_seconds = min(self._poll_seconds * 2, POLL_RANGE_SECONDS[1])
-        states: dict[str, arrays.State] | None = None if done.exception() else done.result()
+        entries: dict[str, QueueEntry] | None = None if done.exception() else done.result()
         lost = []
         for name in self._polled:
-            state = None if states is None else states.get(name, arrays.FORGOTTEN)
-            if state and name in self._coming:
-                self._check_coming(name, state)
+            entry = None if entries is None else entries.get(name, worker_jobs.FORGOTTEN)
+            if entry and name in self._coming:
+                self._check_coming(name, entry)
             elif name in self._polls_while_silent and (crew := self.crews.get(name)):
                 self._polls_while_silent[name] += 1
-                has_ended = state and state.has_ended
+                has_ended = entry and worker_jobs.has_ended(entry)
                 if has_ended or self._polls_while_silent[name] >= POLLS_FOR_A_CAUSE:
-                    cause = state.describe() if state and has_ended else "stopped answering"
+                    cause = worker_jobs.describe_end(entry) if entry and has_ended else "stopped answering"
                     lost.append((crew, cause + end_of_log(self.log(name))))
                     self._release(name)
         return lost
 
-    def _check_coming(self, name: str, state: arrays.State) -> None:
+    def _check_coming(self, name: str, entry: QueueEntry) -> None:
         job, now = self._coming[name], time.monotonic()
-        if state.name == "RUNNING" and job.running_since is None:
+        if entry.state == "RUNNING" and job.running_since is None:
             job.running_since = now
-        if state.has_ended:
-            cause = state.describe() + end_of_log(self.log(name))
-        elif state.is_stuck:
-            cause = f"will never start: Slurm's reason is {state.reason}"
+        if worker_jobs.has_ended(entry):
+            cause = worker_jobs.describe_end(entry) + end_of_log(self.log(name))
+        elif worker_jobs.is_stuck(entry):
+            cause = f"will never start: Slurm's reason is {entry.reason}"
         elif job.running_since is not None and now - job.running_since > START_SECONDS:
             cause = f"did not connect in {START_SECONDS} s{end_of_log(self.log(name))}"
         else:
@@ -245,7 +248,7 @@ class InJobs(Remote):
         self._failed_arrays.add(job.array)
         self._problem = f"workers cannot start: job {name} {cause}"
         if len(self._failed_arrays) == FAILED_STARTS and self.crews and not self._coming:
-            logger.warning(f"going on with {len(self.crews)} workers, as more {self._problem.partition(' ')[2]}")
+            logger.warning(f"going on with {len(self.crews)} workers, as more cannot start: job {name} {cause}")
 
     def end_workers(self) -> bool:
         if not self._asked:

@@ -11,21 +11,23 @@ from dataclasses import dataclass
 from slurmkit.context.allocation import Allocation
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
+from slurmkit.host.interpreter import python_command
+from slurmkit.pool import worker_steps
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.lifeline import python_command
 from slurmkit.pool.options import Options
 from slurmkit.pool.placement import Crew, OnReply
 from slurmkit.pool.process import describe_exit
 from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
 from slurmkit.pool.scaling import workers_per_node
-from slurmkit.slurm import node_steps
+from slurmkit.slurm.srun import stop
 
 STRAGGLER_SECONDS = 30  # how long the first nodes wait for the rest, or they would take every short task
 EXIT_SECONDS = 5
+STOP_SECONDS = 10
 
 
 @dataclass
-class Step:
+class WorkerStep:
     name: str
     srun: subprocess.Popen[bytes]
     deadline: float | None  # to connect, or after a disconnection to exit
@@ -42,13 +44,13 @@ class InSteps(Remote):
                 f"{job.nodes[largest]} on a node. Ask Slurm for more with -c"
             )
             self._plan, threads = {largest: 1}, job.nodes[largest]
-        self._job_ids = node_steps.job_of_each_node(job, os.environ)
+        self._job_ids = worker_steps.job_of_each_node(job, os.environ)
         self._environment, self._directory = clean_env(), os.getcwd()
-        self._steps: dict[str, Step] = {}  # by node
+        self._steps: dict[str, WorkerStep] = {}  # by node
         self._failed_starts = dict.fromkeys(self._plan, 0)
         self._numbers = itertools.count()
         self._opens_at: float | None = None
-        super().__init__(options, on_reply, list(self._plan), threads, node_steps.whole_job_variables(os.environ))
+        super().__init__(options, on_reply, list(self._plan), threads, worker_steps.whole_job_variables(os.environ))
 
     def label(self, name: str, node: str) -> str:
         return f"the step on {node}"
@@ -82,14 +84,14 @@ class InSteps(Remote):
         name = f"{node}.{next(self._numbers)}"
         command = python_command("slurmkit.pool.node", "run_crew", str(self.folder), name, str(self._plan[node]))
         try:
-            srun = node_steps.start(
+            srun = worker_steps.start(
                 self._job_ids[node], node, command, self.log(name), self._environment, self._directory
             )
         except SlurmCommandError as error:
             raise WorkerStartError(str(error)) from None
-        self._steps[node] = Step(name, srun, time.monotonic() + START_SECONDS)
+        self._steps[node] = WorkerStep(name, srun, time.monotonic() + START_SECONDS)
 
-    def _why_ended(self, step: Step) -> str | None:
+    def _why_ended(self, step: WorkerStep) -> str | None:
         crew, now = self.crews.get(step.name), time.monotonic()
         if crew and crew.usable:
             step.deadline = None
@@ -101,7 +103,7 @@ class InSteps(Remote):
             return None
         cause = "stopped answering" if crew else f"did not connect in {START_SECONDS} s"
         cause += end_of_log(self.log(step.name))
-        node_steps.end([step.srun])
+        stop([step.srun], STOP_SECONDS)
         return cause
 
     def _on_failed_start(self, node: str, cause: str) -> None:
@@ -113,5 +115,5 @@ class InSteps(Remote):
             logger.warning(f"going on without {node}, where workers cannot start: its step {cause}")
 
     def end_workers(self) -> bool:
-        node_steps.end([step.srun for step in self._steps.values()])
+        stop([step.srun for step in self._steps.values()], STOP_SECONDS)
         return True

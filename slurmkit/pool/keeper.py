@@ -14,8 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
-from slurmkit.pool.lifeline import python_command
-from slurmkit.slurm import arrays
+from slurmkit.host.interpreter import python_command
+from slurmkit.pool.worker_jobs import running_script
+from slurmkit.slurm import sbatch
 
 SCRIPT = "worker.sh"
 RETRY_SECONDS = (0, 2, 5, 15, 60, 120)
@@ -23,7 +24,7 @@ RETRY_SECONDS = (0, 2, 5, 15, 60, 120)
 
 def cancel_jobs(folder: Path) -> None:
     """Jobs are found by their script, as the driver may not have heard the id of its last submission."""
-    arrays.cancel(arrays.running_script(folder / SCRIPT))
+    sbatch.cancel(running_script(folder / SCRIPT))
 
 
 def _stop_sbatch(script: Path) -> None:

@@ -10,13 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 
-def python_command(module: str, function: str, *arguments: str) -> list[str]:
-    """A command that calls `function(*arguments)` in this interpreter, able to import what this process can."""
-    path = [os.path.abspath(entry) for entry in sys.path]
-    code = f"import sys; sys.path[:] = {path!a}; from {module} import {function}; {function}(*sys.argv[1:])"
-    return [sys.executable, "-c", code, *arguments]
-
-
 def allow_descriptors(count: int) -> None:
     """Raise the limit on open files, whose usual 1024 is too few for a large node's workers, if `count` needs it."""
     if sys.platform != "win32":

@@ -41,6 +41,7 @@ class Unreadable(NamedTuple):
 class Death(NamedTuple):
     cause: str
     position: int  # in the batch, of the item that was running
+    status: int | None = None  # the process's exit status, which is negative for a signal
 
 
 class FailedStart(NamedTuple):

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurmkit.context.place import here
+from slurmkit.notation.srun_variables import variables_of
 from slurmkit.pool.keeper import clean_up
 from slurmkit.pool.lifeline import allow_descriptors
 from slurmkit.pool.messages import Death
@@ -26,7 +27,7 @@ SETTINGS = "settings.json"
 SIGNAL_SECONDS = 1.0
 LOST = "The connection to the driver was lost."
 # srun would apply these, which describe our step, to a step that a task starts.
-_OF_OUR_STEP = ("SLURM_CPU_BIND", "SLURM_DISTRIBUTION", "SLURM_MPI_TYPE", "SLURM_TRES_PER_TASK")
+_OF_OUR_STEP = tuple(variables_of("cpu-bind", "distribution", "mpi", "tres-per-task"))
 
 
 def _start(process: WorkerProcess) -> None:
@@ -90,7 +91,7 @@ def run_crew(folder: str, name: str, most_workers: str) -> None:
     def answer(message: bytes) -> bytes:
         worker, request = pickle.loads(message)
         reply = processes[worker].exchange(request)
-        if isinstance(reply.news, Death) and signal.SIGTERM.name in reply.news.cause:
+        if isinstance(reply.news, Death) and reply.news.status == -signal.SIGTERM:
             time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job we are next, and the retry must not come here
         return pickle.dumps(reply)
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from slurmkit.context.allocation import Allocation
 from slurmkit.context.place import BATCH, INTERACTIVE, JOB, SALLOC, Place, het_suffixes
 from slurmkit.context.ranks import local_ranks, worker_share
-from slurmkit.errors import BadValueError, quoted
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import quoted
+from slurmkit.notation.arguments import checked_count
 from slurmkit.notation.sizes import parse_bytes
-from slurmkit.sizing.workers import checked_count
 
 PLACEMENTS = ("auto", "local", "allocation", "jobs")
 

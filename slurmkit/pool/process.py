@@ -13,7 +13,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
-from slurmkit.errors import printable
+from slurmkit.escaping import printable
 from slurmkit.pool.messages import Death, FailedStart, Reply, Request
 from slurmkit.pool.spawn import Spawn
 
@@ -24,8 +24,10 @@ DESCRIPTORS = 6  # that a parent holds for each worker
 _STARTING = threading.Lock()  # loky makes a child's descriptors inheritable while it starts
 
 
-def describe_exit(status: int) -> str:
-    """`status` is negative for a signal, as in subprocess."""
+def describe_exit(status: int | None) -> str:
+    """`status` is negative for a signal, as in subprocess, and None for a process that would not end."""
+    if status is None:
+        return "stopped answering"
     if status >= 0:
         return f"exited with status {status}"
     try:
@@ -72,7 +74,7 @@ class WorkerProcess:
                 self._spawn(os.path.join(folder, "position"))
                 self._connection.recv()
         except (EOFError, ConnectionError):
-            return FailedStart(f"a worker's process {self._bury()} as it started")
+            return FailedStart(f"a worker's process {describe_exit(self._bury())} as it started")
         except Exception as error:
             return FailedStart(f"a worker's process could not be started: {printable(str(error))}")
         if self._killed:
@@ -108,8 +110,8 @@ class WorkerProcess:
                 self._connection.send(request)
             return self._reply(self._listen())
         except (EOFError, OSError):
-            pid = self._process.pid
-            return self._reply(Death(f"process {pid} {self._bury()}", self._position[0]))
+            pid, status = self._process.pid, self._bury()
+            return self._reply(Death(f"process {pid} {describe_exit(status)}", self._position[0], status))
         except MemoryError:
             self._kill_group()
             self._bury()
@@ -151,14 +153,14 @@ class WorkerProcess:
             self._read_output()
             time.sleep(0.005)
 
-    def _bury(self) -> str:
-        """Say how the process ended. Its children go too: they must not run beside the task's next attempt."""
+    def _bury(self) -> int | None:
+        """Returns the exit status. Its children go too: they must not run beside the task's next attempt."""
         self._wait_for_exit()
         self._kill_group()
         self._wait_for_exit()
-        status = self._process.exitcode
+        status: int | None = self._process.exitcode
         self._forget()
-        return "stopped answering" if status is None else describe_exit(status)
+        return status
 
     def _forget(self) -> None:
         self._read_output()

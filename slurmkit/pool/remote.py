@@ -14,7 +14,7 @@ from abc import abstractmethod
 from contextlib import ExitStack
 from pathlib import Path
 
-from slurmkit.errors import printable
+from slurmkit.escaping import printable
 from slurmkit.pool.address import default_address, given_address
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.keeper import Keeper

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from slurmkit.pool.lifeline import python_command
+from slurmkit.host.interpreter import python_command
 from slurmkit.pool.worker import serve
 
 # Takes the arguments of `serve`, and returns something like a multiprocessing.Process.

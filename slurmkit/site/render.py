@@ -9,7 +9,12 @@ import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurmkit.site import SOURCES, Version, defaults
+from slurmkit.notation.launchers import MPI_DAEMONS
+from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
+from slurmkit.notation.options import spellings
+from slurmkit.notation.releases import Release
+from slurmkit.notation.srun_variables import variables_of
+from slurmkit.site import SOURCES, defaults
 from slurmkit.site.settings import Settings
 
 STAMP = "-- slurmkit policy "
@@ -22,6 +27,11 @@ _RUNS_FOR = {
     **dict.fromkeys(("blocking_helper", "gres_none", "cpus_per_task"), ("step",)),
     "overlap": ("srun", "step"),
 }
+
+
+_HARMFUL_TO_INHERIT = """mem mem-per-gpu ntasks-per-node ntasks-per-gpu tres-per-task threads-per-core cpus-per-gpu gpus
+    gpus-per-node gpus-per-task""".split()
+_ALSO_SET_BY = {"tres-per-task": ("cpus-per-task", "gpus-per-task")}
 
 
 class Chained(NamedTuple):
@@ -55,9 +65,12 @@ def _lua_key(key: str) -> str:
     return key if re.fullmatch(r"[a-z_]+", key) and key not in _RESERVED else f"[{lua_value(key)}]"
 
 
-def active_rules(settings: Settings, version: Version) -> dict[str, str]:
+def active_rules(settings: Settings, release: Release) -> dict[str, str]:
     """{name: level} in running order. Warnings judge what the user asked for, before a step's options change."""
-    for_release = {"mem_per_gpu": version < (21, 8), "blocking_helper": version < (22, 5)}
+    for_release = {
+        "mem_per_gpu": release.mem_per_gpu_sets_no_limit,
+        "blocking_helper": release.overlap_shares_only_cpus,
+    }
     rules = {"defaults": "default"} if settings.defaults else {}
     rules |= {
         name: level for name, level in settings.warnings.items() if level != "off" and for_release.get(name, True)
@@ -65,7 +78,7 @@ def active_rules(settings: Settings, version: Version) -> dict[str, str]:
     changes = {
         "overlap": settings.overlap != "off",
         "gres_none": settings.gres_none != "off",
-        "cpus_per_task": settings.cpus_per_task and (22, 5) <= version < (23, 11),
+        "cpus_per_task": settings.cpus_per_task and release.srun_ignores_job_cpus_per_task,
     }
     return rules | {name: "default" for name, active in changes.items() if active}
 
@@ -79,7 +92,16 @@ def _default_partitions(settings: Settings) -> dict[str, str]:
     return found
 
 
-def _site(settings: Settings, version: Version, chained: Chained | None) -> dict[str, object]:
+def _inherited() -> list[list[str]]:
+    """Each variable that harms a new job, followed by the options that would give that job a value of its own."""
+    return [
+        [variable, *spellings(option), *_ALSO_SET_BY.get(option, ())]
+        for option in _HARMFUL_TO_INHERIT
+        for variable in variables_of(option)
+    ]
+
+
+def _site(settings: Settings, release: Release, chained: Chained | None) -> dict[str, object]:
     entries = [
         {
             "commands": dict.fromkeys(entry.commands, True),
@@ -92,7 +114,10 @@ def _site(settings: Settings, version: Version, chained: Chained | None) -> dict
         for entry in sorted(settings.defaults, key=lambda entry: not entry.partitions)
     ]
     site: dict[str, object] = {
-        "slurm": version.year * 100 + version.month,
+        "quirks": {name: True for name, applies in release.quirks().items() if applies},
+        "mpi_daemons": dict.fromkeys(MPI_DAEMONS, True),
+        "task_count_options": spellings(*TASK_COUNT_OPTIONS),
+        "inherited": _inherited(),
         "overlap": settings.overlap,
         "gres_none": settings.gres_none,
         "helpers": settings.helpers,
@@ -120,16 +145,19 @@ def _rule(name: str, level: str) -> str:
     return f"rules[#rules + 1] = {{ {heading}, source = [==[\n{_source(f'rules/{name}')}]==] }}"
 
 
-def render(settings: Settings, version: Version, chained: Chained | None = None) -> str:
-    stamp = {"format": 1, "slurm": str(version), "config": settings.path and str(settings.path)}
+def render(settings: Settings, release: Release, chained: Chained | None = None) -> str:
+    stamp = {"format": 1, "slurm": release, "config": settings.path and str(settings.path)}
     parts = [
         f"{STAMP}{json.dumps(stamp)}\n-- Written by `slurmkit policy`. Change the settings and install again.",
-        f"local site = {lua_value(_site(settings, version, chained))}",
-        *[f"site.smaller_than_job = ({_function('smaller_than_job')})()"] * (settings.overlap == "whole-job"),
+        f"local site = {lua_value(_site(settings, release, chained))}",
+    ]
+    if settings.overlap == "whole-job":
+        parts.append(f"site.smaller_than_job = ({_function('smaller_than_job')})()")
+    parts += [
         f"local load_process = {_function('process')}",
         f"local load_request = {_function('request')}",
         "local rules = {}",
-        *(_rule(name, level) for name, level in active_rules(settings, version).items()),
+        *(_rule(name, level) for name, level in active_rules(settings, release).items()),
         f"local load_hooks = {_function('hooks')}",
         "return load_hooks(site, rules, load_process, load_request)",
     ]

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from slurmkit.errors import quoted
+from slurmkit.escaping import quoted
 from slurmkit.site import PolicyError, defaults
-from slurmkit.slurm.conf import read_text
+from slurmkit.textfile import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -5,21 +5,30 @@ from __future__ import annotations
 import importlib
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from slurmkit.errors import BadValueError, printable, quoted
-from slurmkit.site import SOURCES, PolicyError, Version, options
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import printable, quoted
+from slurmkit.findings import Finding
+from slurmkit.notation.option_table import ALIASES
+from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, parse_command_line
+from slurmkit.notation.releases import Release
+from slurmkit.notation.srun_variables import inherited_options
+from slurmkit.site import SOURCES, PolicyError
 
 LUA_VERSIONS = ("51", "52", "53", "54")
-COMMANDS = ("sbatch", "salloc", "srun")
-_WARNING = re.compile(r"slurmkit: (?:warning|refused): (.*)\. Fix: (.*)\. \[(\w+)\]")
-_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 # How Slurm shows unset options to a site's own filter. The rest read as nil.
 _UNSET = dict.fromkeys(("exact", "exclusive", "jobid", "overlap", "resv-ports", "hold", "interactive"), "unset")
 _UNSET |= {"cpus-per-task": "0", "cpus-per-gpu": "0", "ntasks": "1", "nodes": "1-0", "ntasks-per-node": "-2"}
+
+
+class Failure(NamedTuple):
+    """A part of the filter that threw, and was skipped."""
+
+    part: str  # rule, policy, site_filter or site_filter_load
+    message: str
 
 
 @dataclass
@@ -27,59 +36,18 @@ class Outcome:
     added: list[dict[str, str]] = field(default_factory=list)
     """The options that the filter set, for each component."""
     messages: list[str] = field(default_factory=list)
+    """What the user would see."""
     refused: bool = False
-
-    def warnings(self) -> list[tuple[str, str, str]]:
-        """(rule, message, fix)"""
-        return [(match[3], match[1], match[2]) for line in self.messages if (match := _WARNING.fullmatch(line))]
-
-
-def job_variables(job: Mapping[str, str]) -> dict[str, str]:
-    """About what the batch script of a job with these options would see."""
-
-    def number(name: str) -> int:
-        return max(int(match[0]), 1) if (match := re.match(r"\d{1,9}", job.get(name, ""))) else 1
-
-    nodes = number("nodes")
-    per_node = -(-number("ntasks") // nodes) if "ntasks" in job else number("ntasks-per-node")
-    variables = {name: job[option] for option, name in options.STEP_VARIABLES.items() if option in job}
-    for not_exported in ("SLURM_GRES", "SLURM_EXCLUSIVE"):
-        variables.pop(not_exported, None)
-    for name in ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"):
-        if size := re.fullmatch(r"(\d{1,9})([GT])B?", variables.get(name, "").upper()):
-            variables[name] = str(int(size[1]) << (10 if size[2] == "G" else 20))
-    if gpus := requested_gpus(job):
-        variables["SLURM_GPUS_ON_NODE"] = str(gpus)
-    return variables | {
-        "SLURM_JOB_ID": "1",
-        "SLURMD_NODENAME": "node",
-        "SLURM_JOB_NUM_NODES": str(nodes),
-        "SLURM_JOB_CPUS_PER_NODE": f"{per_node * number('cpus-per-task')}(x{nodes})",
-        "SLURM_JOB_PARTITION": job.get("partition", ""),
-    }
+    findings: list[Finding] = field(default_factory=list)
+    """Its warnings and refusals. `kind` is the rule's name."""
+    failures: list[Failure] = field(default_factory=list)
 
 
-def requested_gpus(given: Mapping[str, str]) -> int | None:
-    """The count in the first option that asks for GPUs: 0 for --gres=none, and None if no option does."""
-    if given.get("gres") == "none":
-        return 0
-    gres = next((item for item in given.get("gres", "").split(",") if re.match(r"(gres[:/])?gpu\b", item)), None)
-    asked = next(filter(None, (gres, *map(given.get, ("gpus-per-node", "gpus", "gpus-per-task")))), None)
-    count = re.search(r"(?:^|:)(\d{1,9})$", asked or "")
-    return int(count[1]) if count else 1 if asked else None
-
-
-def _inherited(line: options.CommandLine, environ: Mapping[str, str], version: Version) -> dict[str, str]:
-    if line.command != "srun":
-        prefix = line.command.upper()
-        return {
-            name: environ[key] for name in ("partition", "account") if (key := f"{prefix}_{name.upper()}") in environ
-        }
-    variables = dict(options.STEP_VARIABLES)
-    if (22, 5) <= version < (23, 11):
-        variables["cpus-per-task"] = "SRUN_CPUS_PER_TASK"
-    replaced = _MEMORY if set(_MEMORY) & set(line.options) else ()
-    return {option: environ[name] for option, name in variables.items() if environ.get(name) and option not in replaced}
+def _from_variables(line: CommandLine, environ: Mapping[str, str], release: Release) -> dict[str, str]:
+    if line.command == "srun":
+        return inherited_options(line.options, environ, release)
+    variables = {option: f"{line.command}_{option}".upper() for option in ("partition", "account")}
+    return {option: environ[name] for option, name in variables.items() if name in environ}
 
 
 def _bytes(text: str) -> bytes:
@@ -93,18 +61,21 @@ def _text(data: bytes) -> str:
 class _Options:
     """The C side of Slurm's options table. Unlike Slurm's, it refuses a name that does not exist."""
 
-    def __init__(self, line: options.CommandLine) -> None:
+    def __init__(self, line: CommandLine) -> None:
         self.line = line
         self.values: dict[str, str] = {}
         self.written: dict[str, str] = {}
 
     def _name(self, name: bytes) -> str:
-        if (text := _text(name)) not in options.NAMES:
+        if (text := _text(name)) not in all_option_names():
             raise ValueError(f"Slurm has no option {quoted(text)}")
-        return text
+        return ALIASES.get(text, text)
+
+    def _value(self, name: str) -> str | None:
+        return self.values.get(name, _UNSET.get(name))
 
     def get(self, name: bytes) -> bytes | None:
-        value = self.line.command if name == b"type" else self.values.get(self._name(name), _UNSET.get(name.decode()))
+        value = self.line.command if name == b"type" else self._value(self._name(name))
         return None if value is None else _bytes(value)
 
     def set(self, name: bytes, value: bytes) -> None:
@@ -118,7 +89,7 @@ def simulate(
     lua: bytes,
     words: Sequence[str],
     environ: Mapping[str, str],
-    version: Version,
+    release: Release,
     *,
     files: Mapping[str, str] | None = None,
     lua_version: str = LUA_VERSIONS[0],
@@ -133,17 +104,25 @@ def simulate(
         return runtime.table_from({_bytes(key): _bytes(value) for key, value in mapping.items()})
 
     outcome = Outcome()
+
+    def on_finding(*texts: bytes) -> None:
+        rule, message, fix = (printable(_text(text)) for text in texts)
+        outcome.findings.append(Finding(rule, message, fix))
+
+    def on_failure(part: bytes, message: bytes) -> None:
+        outcome.failures.append(Failure(_text(part), printable(_text(message))))
+
     printed: list[bytes] = []
     proc = {"/proc/self/cmdline": "".join(f"{word}\0" for word in words), **(files or {})}
     stand_in = (SOURCES / "lua/stand_in.lua").read_bytes()
     try:
-        call = runtime.execute(stand_in, lua, table(environ), table(proc), printed.append)
-        for offset, line in enumerate(options.parse(command, words[1:])):
+        call = runtime.execute(stand_in, lua, table(environ), table(proc), printed.append, on_finding, on_failure)
+        for offset, line in enumerate(parse_command_line(command, words[1:], release)):
             state = _Options(line)
             arguments = (state.get, state.set, state.as_json, runtime.table_from(map(_bytes, line.argv)), offset)
             if command != "srun" or not environ.get("SLURM_JOB_ID"):
                 outcome.refused |= bool(call(b"slurm_cli_setup_defaults", *arguments))
-            given = _inherited(line, environ, version) | line.options
+            given = _from_variables(line, environ, release) | line.options
             state.values |= given
             state.written = {name: value for name, value in state.written.items() if name not in given}
             outcome.refused |= bool(call(b"slurm_cli_pre_submit", *arguments))

@@ -11,10 +11,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from slurmkit.errors import printable
-from slurmkit.site import SOURCES, PolicyError, Problem, Version, files
+from slurmkit.escaping import printable
+from slurmkit.findings import Finding
+from slurmkit.notation.launchers import RANK_LAUNCHERS
+from slurmkit.notation.releases import Release
+from slurmkit.site import SOURCES, PolicyError, files
 from slurmkit.site.settings import Settings
-from slurmkit.slurm import conf
+from slurmkit.slurm.conf import SlurmConf, plugstack_lines
+from slurmkit.textfile import read_bytes
 
 NAME = "slurmkit-spank.so"
 _READER = ("limits.c", "mounts.c", "text.c", "mounts.h", "reader.h", "text.h")
@@ -26,8 +30,17 @@ def _sources() -> list[Path]:
     return [*sorted((SOURCES / "c_ext/spank").glob("*.[ch]")), *(SOURCES / "c_ext/reader" / name for name in _READER)]
 
 
-def _digest() -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in _sources())).hexdigest()[:16]
+def _definitions(release: Release) -> list[str]:
+    """What the C code would otherwise repeat."""
+    return [
+        f'-DRANK_LAUNCHERS="{",".join(RANK_LAUNCHERS)}"',
+        f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",
+    ]
+
+
+def _digest(release: Release) -> str:
+    parts = [*(path.read_bytes() for path in _sources()), *map(str.encode, _definitions(release))]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
 
 def _compile(*arguments: str, stdin: str = "") -> str:
@@ -48,37 +61,38 @@ def _compile(*arguments: str, stdin: str = "") -> str:
     return done.stdout.decode(errors="replace")
 
 
-def build(version: Version) -> bytes:
+def build(release: Release) -> bytes:
     macros = _compile("-E", "-dM", "-xc", "-", stdin="#include <slurm/spank.h>\n#include <slurm/slurm.h>\n")
     number = re.search(r"define SLURM_VERSION_NUMBER (0x\w+)", macros)
-    headers = Version(*divmod(int(number[1], 16) >> 8, 256)) if number else "unknown"
-    if headers != version:
-        raise PolicyError(f"Slurm is {version} but its headers are {headers}; install the matching ones, or set CFLAGS")
+    headers = "{}.{:02}".format(*divmod(int(number[1], 16) >> 8, 256)) if number else "unknown"
+    if headers != release:
+        raise PolicyError(f"Slurm is {release} but its headers are {headers}; install the matching ones, or set CFLAGS")
     with tempfile.TemporaryDirectory() as folder:
         _compile(
             *("-std=gnu11", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{SOURCES / 'c_ext/reader'}"),
-            f'-DSLURMKIT_STAMP="slurmkit-spank slurm={version} source={_digest()}"',
+            f'-DSLURMKIT_STAMP="slurmkit-spank slurm={release} source={_digest(release)}"',
+            *_definitions(release),
             *(str(path) for path in _sources() if path.suffix == ".c"),
             *("-o", f"{folder}/{NAME}"),
         )
         return Path(folder, NAME).read_bytes()
 
 
-def _plugstack(conf_dir: Path) -> Path:
-    return conf_dir / (conf.slurm_setting(conf_dir, "PlugStackConfig") or "plugstack.conf")
+def _plugstack(conf: SlurmConf) -> Path:
+    return conf.directory / (conf.value("PlugStackConfig") or "plugstack.conf")
 
 
-def _registered(conf_dir: Path) -> re.Match[str] | None:
-    return next(filter(None, map(_OUR_LINE.fullmatch, conf.conf_lines(_plugstack(conf_dir)))), None)
+def _registered(conf: SlurmConf) -> re.Match[str] | None:
+    return next(filter(None, map(_OUR_LINE.fullmatch, plugstack_lines(_plugstack(conf)))), None)
 
 
-def _register(conf_dir: Path, line: str | None) -> list[str]:
+def _register(conf: SlurmConf, line: str | None) -> list[str]:
     """Put `line` in place of ours, or take ours out. Every other byte of the file stays."""
-    path = _plugstack(conf_dir).resolve()
-    old = os.fsdecode(conf.read_bytes(path)) if path.exists() else ""
+    path = _plugstack(conf).resolve()
+    old = os.fsdecode(read_bytes(path)) if path.exists() else ""
     lines = old.splitlines(keepends=True)
     ours = [index for index, text in enumerate(lines) if _OUR_LINE.match(text)]
-    if not ours and (elsewhere := _registered(conf_dir)):
+    if not ours and (elsewhere := _registered(conf)):
         if elsewhere[0] == line:
             return []
         raise PolicyError(f"a file that {path} includes registers the plugin; take that line out and run this again")
@@ -91,40 +105,40 @@ def _register(conf_dir: Path, line: str | None) -> list[str]:
     return [*done, f"{'registered the plugin in' if line else 'took the plugin out of'} {path}"]
 
 
-def install(settings: Settings, version: Version, conf_dir: Path, plugin_dir: Path | None) -> list[str]:
-    before = _registered(conf_dir)
-    plugin = (plugin_dir or (Path(before[2]).parent if before else conf_dir)).absolute() / NAME
+def install(settings: Settings, release: Release, conf: SlurmConf, plugin_dir: Path | None) -> list[str]:
+    before = _registered(conf)
+    plugin = (plugin_dir or (Path(before[2]).parent if before else conf.directory)).absolute() / NAME
     if re.search(r"[\s#]", str(plugin)):
         raise PolicyError(f"plugstack.conf cannot hold the path {plugin}; give a --plugin-dir with no space or #")
     lists = {"variables": settings.spank_variables, "thread_variables": settings.spank_thread_variables}
     arguments = [f"{key}={','.join(names)}" for key, names in lists.items() if names]
-    files.replace(plugin, build(version))
+    files.replace(plugin, build(release))
     # As `optional`, a plugin that is missing or stale on some node fails no job there.
     return [
-        f"built {plugin} for Slurm {version}",
-        *_register(conf_dir, " ".join(["optional", str(plugin), *arguments])),
+        f"built {plugin} for Slurm {release}",
+        *_register(conf, " ".join(["optional", str(plugin), *arguments])),
     ]
 
 
-def uninstall(conf_dir: Path) -> list[str]:
-    if not (line := _registered(conf_dir)):
-        return [f"the plugin is not in {_plugstack(conf_dir)}; nothing changed"]
-    done = _register(conf_dir, None)
+def uninstall(conf: SlurmConf) -> list[str]:
+    if not (line := _registered(conf)):
+        return [f"the plugin is not in {_plugstack(conf)}; nothing changed"]
+    done = _register(conf, None)
     Path(line[2]).unlink(missing_ok=True)
     return [*done, f"removed {line[2]}"]
 
 
-def check(version: Version, conf_dir: Path) -> list[Problem]:
+def check(release: Release, conf: SlurmConf) -> list[Finding]:
     again = "run slurmkit spank install, and copy the plugin to every node"
-    if not (line := _registered(conf_dir)):
-        return [Problem("not_installed", f"the plugin is not in {_plugstack(conf_dir)}", again)]
+    if not (line := _registered(conf)):
+        return [Finding("not_installed", f"the plugin is not in {_plugstack(conf)}", again)]
     plugin, problems = Path(line[2]), []
     if line[1] == "required":
-        problems.append(Problem("required", "as `required`, a stale plugin would stop every job", "make it optional"))
-    if not (stamp := _STAMP.search(conf.read_bytes(plugin)) if plugin.exists() else None):
-        problems.append(Problem("missing", f"{plugin} is missing or damaged on this machine", again))
-    elif (built_for := stamp[1].decode()) != str(version):
-        problems.append(Problem("wrong_version", f"{plugin} was built for Slurm {built_for}, not {version}", again))
-    elif stamp[2].decode() != _digest():
-        problems.append(Problem("out_of_date", f"{plugin} was built by another version of slurmkit", again))
+        problems.append(Finding("required", "as `required`, a stale plugin would stop every job", "make it optional"))
+    if not (stamp := _STAMP.search(read_bytes(plugin)) if plugin.exists() else None):
+        problems.append(Finding("missing", f"{plugin} is missing or damaged on this machine", again))
+    elif (built_for := stamp[1].decode()) != release:
+        problems.append(Finding("wrong_version", f"{plugin} was built for Slurm {built_for}, not {release}", again))
+    elif stamp[2].decode() != _digest(release):
+        problems.append(Finding("out_of_date", f"{plugin} was built by another version of slurmkit", again))
     return problems

@@ -3,43 +3,33 @@
 from __future__ import annotations
 
 import os
-import re
-from dataclasses import dataclass
 
 from slurmkit.context.allocation import Allocation
-from slurmkit.context.place import BATCH, EXTERN, INTERACTIVE, SALLOC, SLURM_22_05, SLURM_23_02, STEP, Place
-from slurmkit.errors import quoted
+from slurmkit.context.place import BATCH, EXTERN, INTERACTIVE, SALLOC, STEP, Place
+from slurmkit.escaping import quoted
+from slurmkit.findings import Finding
+from slurmkit.notation.options import parse_command_line
+from slurmkit.notation.releases import Release
 
 SALLOC_MESSAGE = "This salloc shell is not inside the job, so it has 1 CPU."
 SALLOC_FIX = "Start the program with srun. `slurmkit cpus --job` prints the job's total."
 THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
-_CPUS_OPTION = re.compile(r"\0(-c\0?\d|--cpus-per-t)")
 
 
-@dataclass(frozen=True)
-class Advice:
-    kind: str
-    message: str
-    fix: str
-
-    def __str__(self) -> str:
-        return f"{self.message} {self.fix}"
-
-
-def _other_nodes(place: Place, job: Allocation | None, cpus: dict[str, int]) -> Advice | None:
+def _other_nodes(place: Place, job: Allocation | None, cpus: dict[str, int]) -> Finding | None:
     has_only_a_share = "ranks" in cpus or "worker" in cpus
     if place.context not in (BATCH, INTERACTIVE, EXTERN) or not job or len(job.nodes) < 2 or has_only_a_share:
         return None
     others = [count for name, count in job.nodes.items() if name != place.node()]
-    return Advice(
+    nodes = "1 other node" if len(others) == 1 else f"{len(others)} other nodes"
+    return Finding(
         "other_nodes",
-        f"The job has {sum(others)} CPUs on {len(others)} other node{'s' * (len(others) > 1)}, "
-        "which a pool of local processes cannot reach.",
+        f"The job has {sum(others)} CPUs on {nodes}, which a pool of local processes cannot reach.",
         "Use slurmkit.Executor, which runs tasks on every node, or ask for one node with -N1.",
     )
 
 
-def _sruns_lack_cpus_option(place: Place) -> bool:
+def _sruns_lack_cpus_option(place: Place, release: Release) -> bool:
     """Whether this job's sruns are on this node to be seen, and none of them was given -c."""
     host, job_id = place.host, place.job.text("SLURM_JOB_ID")
     try:
@@ -48,26 +38,28 @@ def _sruns_lack_cpus_option(place: Place) -> bool:
         return False
     sruns = [pid for pid in pids if host.read(f"/proc/{pid}/comm") == "srun\n"]
     commands = [host.read(f"/proc/{p}/cmdline") for p in sruns if host.environment(p).get("SLURM_JOB_ID") == job_id]
-    return bool(commands) and not any(_CPUS_OPTION.search(command) for command in commands)
+    lines = [parse_command_line("srun", text.split("\0")[1:], release, unknown_takes_value=True) for text in commands]
+    return bool(lines) and not any("cpus-per-task" in part.options for line in lines for part in line)
 
 
-def _cpus_not_passed(place: Place, cpus: dict[str, int]) -> Advice | None:
+def _cpus_not_passed(place: Place, cpus: dict[str, int]) -> Finding | None:
     asked = place.job.number("SLURM_CPUS_PER_TASK") or 1
-    release = {SLURM_22_05: "22.05", SLURM_23_02: "23.02"}.get(place.protocol() or 0)
-    if place.context != STEP or not release or asked == 1 or place.job.text("SRUN_CPUS_PER_TASK") or "ranks" in cpus:
+    if not (release := place.release()) or not release.srun_ignores_job_cpus_per_task:
+        return None
+    if place.context != STEP or asked == 1 or place.job.text("SRUN_CPUS_PER_TASK") or "ranks" in cpus:
         return None
     # The variables are the same whether or not srun was given -c, so look at the result, or at srun itself.
     bound_to_fewer = cpus.get("affinity", asked) < asked <= cpus["machine"]
-    if not (cpus.get("slurm", asked) < asked or bound_to_fewer or _sruns_lack_cpus_option(place)):
+    if not (cpus.get("slurm", asked) < asked or bound_to_fewer or _sruns_lack_cpus_option(place, release)):
         return None
-    return Advice(
+    return Finding(
         "cpus_per_task_not_passed",
         f"Slurm {release} does not pass the job's -c {asked} on to srun, so this step asked for 1 CPU per task.",
         f"Use `srun -c {asked}`, or `export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK` before srun.",
     )
 
 
-def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Advice | None:
+def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Finding | None:
     own = place.own
     entitled = min(value for name, value in cpus.items() if name not in ("affinity", "override"))
     if cpus.get("affinity", entitled) * 2 > entitled:
@@ -85,17 +77,17 @@ def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Advice | None:
     else:
         cause = "Something such as taskset, numactl or mpirun narrowed its affinity."
         fix = "Remove that binding (for mpirun, --bind-to none), or ask Slurm for fewer CPUs."
-    return Advice("narrow_affinity", f"{message} {cause}", fix)
+    return Finding("narrow_affinity", f"{message} {cause}", fix)
 
 
-def advise(place: Place, job: Allocation | None, cpus: dict[str, int]) -> list[Advice]:
+def advise(place: Place, job: Allocation | None, cpus: dict[str, int]) -> list[Finding]:
     """`cpus` has the value of each source of the CPU count. Call this last: it reports what was ignored so far."""
     found = [
-        Advice("salloc_shell", SALLOC_MESSAGE, SALLOC_FIX) if place.context == SALLOC else None,
+        Finding("salloc_shell", SALLOC_MESSAGE, SALLOC_FIX) if place.context == SALLOC else None,
         _other_nodes(place, job, cpus),
         _cpus_not_passed(place, cpus) or _narrow_affinity(place, cpus),
     ]
     for name, message in {**place.job.ignored, **place.own.ignored}.items():
         fix = f"Correct or unset {name}; slurmkit.clean_env() keeps one job's variables out of the next."
-        found.append(Advice("ignored_variable", message, fix))
+        found.append(Finding("ignored_variable", message, fix))
     return [advice for advice in found if advice]

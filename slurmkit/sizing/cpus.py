@@ -1,9 +1,9 @@
 """How many CPUs this process may keep busy without taking any from another task or job."""
 
-from slurmkit.context.place import NONE, SALLOC, SLURM_22_05, STEP, Place, here, het_suffixes
+from slurmkit.context.place import NONE, SALLOC, STEP, Place, here, het_suffixes
 from slurmkit.context.ranks import local_ranks, worker_share
 from slurmkit.context.variables import OVERRIDE
-from slurmkit.host import CPUSET, QUOTA
+from slurmkit.host.files import CPUSET, QUOTA
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ def _job_share(place: Place) -> "Bound | None":
 
 
 def _shares_its_cores(place: Place, held: int) -> bool:
-    """Before 22.05 an --exact step reports whole cores, but other steps get the threads that it did not ask for."""
-    if (place.protocol() or SLURM_22_05) >= SLURM_22_05 or het_suffixes(place.job):
+    release = place.release()
+    if not release or not release.exact_step_shares_cores or het_suffixes(place.job):
         return False
     return held < (place.job_cpus_here() or 0) and not place.job.text("SLURM_CPUS_PER_GPU")
 
@@ -42,7 +42,8 @@ def _task_share(place: Place, affinity: list[int]) -> "Bound | None":
         held = min(held, max(usable, asked), place.job_cpus_here() or held)
     elif _shares_its_cores(place, held):
         held = min(held, tasks * (job.number("SLURM_CPUS_PER_TASK") or 1))
-    return "slurm", held // tasks, f"the step's {held} CPUs on this node, for {tasks} task{'s' * (tasks > 1)}"
+    among = "1 task" if tasks == 1 else f"{tasks} tasks"
+    return "slurm", held // tasks, f"the step's {held} CPUs on this node, for {among}"
 
 
 def slurm_share(place: Place, affinity: list[int]) -> "Bound | None":

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from slurmkit.context import place as contexts
 from slurmkit.context.allocation import read_allocation
 from slurmkit.context.place import here
-from slurmkit.errors import printable
+from slurmkit.escaping import printable
+from slurmkit.findings import Finding
 from slurmkit.notation.sizes import format_bytes
-from slurmkit.sizing.advice import Advice, advise
+from slurmkit.sizing.advice import advise
 from slurmkit.sizing.cpus import cpu_bounds, decide
 from slurmkit.sizing.gpus import gpu_bounds
 from slurmkit.sizing.memory import memory_bounds
@@ -49,11 +50,11 @@ class Explanation:
     context: str
     job_id: int | None
     sources: list[Source]
-    warnings: list[Advice]
+    warnings: list[Finding]
     native: bool
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"warnings": [warning.to_dict() for warning in self.warnings]}
 
     def __str__(self) -> str:
         job = f"job {self.job_id}" if self.job_id else "a job"
@@ -67,7 +68,7 @@ class Explanation:
                 if source.resource == resource
             ]
         for warning in self.warnings:
-            for label, text in (("\nWarning: ", warning.message), ("    Fix: ", warning.fix)):
+            for label, text in (("\nWarning: ", warning.message), ("    Fix: ", warning.fix or "")):
                 lines.append(label + f"\n{'':9}".join(textwrap.wrap(text, 70, break_on_hyphens=False)))
         return "\n".join(lines)
 

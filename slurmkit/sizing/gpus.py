@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from slurmkit.context.place import SALLOC, STEP, Place, here
-from slurmkit.host.hardware import usable_gpus
-from slurmkit.notation import whole_number
-from slurmkit.notation.devices import VISIBLE_DEVICES, count_devices
+from slurmkit.host.hardware import count_usable, gpu_device_files, may_use_mig
+from slurmkit.notation.devices import VISIBLE_DEVICES, count_devices, device_lists
+from slurmkit.notation.gres import count_typed_gpus
 from slurmkit.sizing.cpus import decide
 
 TYPE_CHECKING = False
@@ -13,12 +13,6 @@ if TYPE_CHECKING:
     from slurmkit.sizing.cpus import Bound
 
 _PARTS_OF_GPUS = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
-
-
-def _per_task(place: Place) -> int | None:
-    """--gpus-per-task, which 20.11 exports but does not bind."""
-    counts = [whole_number(item.rpartition(":")[2]) for item in place.job.text("SLURM_GPUS_PER_TASK").split(",")]
-    return sum(count for count in counts if count) or None
 
 
 def granted_gpus(place: Place) -> Bound | None:
@@ -43,16 +37,23 @@ def granted_gpus(place: Place) -> Bound | None:
     return None
 
 
+def _cards_are_split(place: Place, cards: int, granted: Bound | None, visible: dict[str, str]) -> bool:
+    """Under MIG, the device file of one card stands for several GPUs."""
+    more_than_exist = granted is not None and granted[1] > cards
+    return more_than_exist or any("MIG-" in text for text in visible.values()) or may_use_mig(place.host)
+
+
 def gpu_bounds(place: Place) -> list[Bound]:
-    bounds = [granted] if (granted := granted_gpus(place)) else []
-    visible = {name: place.own.text(name) for name in VISIBLE_DEVICES if name in place.own.environ}
-    if place.context == STEP and not place.job.text("SLURM_GPUS_ON_NODE") and (count := _per_task(place)):
-        bounds.append(("task", count, "SLURM_GPUS_PER_TASK"))
+    granted, visible = granted_gpus(place), device_lists(place.own.environ)
+    bounds = [granted] if granted else []
+    per_task = count_typed_gpus(place.job.text("SLURM_GPUS_PER_TASK"))
+    if place.context == STEP and per_task and not place.job.text("SLURM_GPUS_ON_NODE"):
+        bounds.append(("task", per_task, "SLURM_GPUS_PER_TASK"))  # which 20.11 exports but does not bind
     bounds += [("visible", count_devices(text), name) for name, text in visible.items()]
-    usable = usable_gpus(place.host)
-    # One device file can hold several MIG instances.
-    if usable is not None and not (usable and any("MIG-" in text for text in visible.values())):
-        bounds.append(("devices", usable, "the GPU device files that this process may open"))
+    if cards := gpu_device_files(place.host):
+        usable = count_usable(cards)
+        if not (usable and bounds and _cards_are_split(place, len(cards), granted, visible)):
+            bounds.append(("devices", usable, "the GPU device files that this process may open"))
     return bounds or [("devices", 0, "there are no GPU device files")]
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from slurmkit.context.place import SALLOC, STEP, Place, here
 from slurmkit.context.ranks import local_ranks, worker_share
-from slurmkit.host import MEMORY
+from slurmkit.host.files import MEMORY
 from slurmkit.host.hardware import memory_bytes
 from slurmkit.notation import whole_number
+from slurmkit.notation.sizes import MIB
 from slurmkit.sizing.cpus import decide
 from slurmkit.sizing.gpus import granted_gpus
 
@@ -14,7 +15,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from slurmkit.sizing.cpus import Bound
 
-MIB = 1 << 20
 _REQUESTS = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU")
 
 

@@ -18,8 +18,8 @@ from slurmkit.context.thread_variables import (
     set_by_slurmkit,
 )
 from slurmkit.notation import whole_number
+from slurmkit.notation.arguments import checked_count
 from slurmkit.sizing.cpus import cpus
-from slurmkit.sizing.workers import checked_count
 
 # By threadpoolctl's name for each library.
 _LIBRARIES = {"openblas": OPENBLAS, "mkl": MKL, "blis": BLIS}

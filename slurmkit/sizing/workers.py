@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 import warnings
 
 from slurmkit.context.place import here
-from slurmkit.errors import BadValueError, quoted
+from slurmkit.notation.arguments import checked_count
 from slurmkit.notation.sizes import format_bytes, parse_bytes
 from slurmkit.sizing.cpus import cpus
 from slurmkit.sizing.memory import memory_share
-
-
-def checked_count(value: object, name: str, least: int) -> int:
-    """`value` as an int, NumPy's included, or an error that blames the argument `name`."""
-    try:
-        count = operator.index(value)  # type: ignore[arg-type]
-    except TypeError:
-        count = least - 1
-    if count < least or isinstance(value, bool):
-        raise BadValueError(f"{name}={quoted(value)} must be a whole number of {least} or more")
-    return count
 
 
 def fit_workers(cpus: int, memory: int, threads: int, each: int | None, reserve: int) -> tuple[int, str | None]:

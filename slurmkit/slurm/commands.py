@@ -4,47 +4,66 @@ from __future__ import annotations
 
 import os
 import re
+import secrets
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from slurmkit.errors import SlurmCommandError, printable
+from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
+from slurmkit.escaping import printable
+from slurmkit.notation.releases import Release
 
 TIMEOUT_SECONDS = 30.0
 # A user's own filters and formats would change what we parse.
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SCANCEL_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
 
 
+def not_started(program: str, error: OSError) -> SlurmCommandError:
+    if isinstance(error, FileNotFoundError):
+        return SlurmCommandError(f"{program} is not on PATH; run this on a machine with Slurm's commands")
+    return SlurmCommandError(f"{program} could not be started: {error.strerror}")
+
+
+def timed_out(program: str, timeout: float) -> SlurmTimeoutError:
+    return SlurmTimeoutError(f"{program} did not answer in {timeout:.3g} s; try `scontrol ping`")
+
+
+def failed(program: str, returncode: int, stdout: bytes, stderr: bytes) -> SlurmCommandError:
+    said = (stderr or stdout).decode(errors="replace").strip()
+    cause = printable("; ".join(said.splitlines())) or f"exit {returncode}"
+    return SlurmCommandError(f"{program} failed: {cause}", stderr=said, returncode=returncode)
+
+
 def run(
     argv: Sequence[str],
     *,
     timeout: float = TIMEOUT_SECONDS,
-    env: Mapping[str, str] | None = None,
     stdin: str = "",
-    time_format: str | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> str:
     """What the command printed. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone."""
-    kept = {k: v for k, v in (os.environ if env is None else env).items() if not k.startswith(_PREFERENCES)}
-    if time_format:
-        kept["SLURM_TIME_FORMAT"] = time_format
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
+    env.update(variables or {})
     try:
         done = subprocess.run(
-            argv, input=os.fsencode(stdin), capture_output=True, timeout=timeout, env=kept, check=False
+            argv, input=os.fsencode(stdin), capture_output=True, timeout=timeout, env=env, check=False
         )
-    except FileNotFoundError:
-        raise SlurmCommandError(f"{argv[0]} is not on PATH; run this on a machine with Slurm's commands") from None
     except subprocess.TimeoutExpired:
-        raise SlurmCommandError(f"{argv[0]} did not answer in {timeout:g} s; try `scontrol ping`") from None
+        raise timed_out(argv[0], timeout) from None
     except OSError as error:
-        raise SlurmCommandError(f"{argv[0]} could not be started: {error.strerror}") from None
+        raise not_started(argv[0], error) from None
     if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
-        raise SlurmCommandError(f"{argv[0]} failed: {printable('; '.join(said)) or f'exit {done.returncode}'}")
+        raise failed(argv[0], done.returncode, done.stdout, done.stderr)
     return done.stdout.decode(errors="surrogateescape")
 
 
-def installed_version() -> tuple[int, int]:
-    """The release of the commands on PATH, such as (24, 11). Does not contact the controller."""
+def new_mark() -> str:
+    """Text for Slurm to print, which no user can guess and so none can put in a job's name."""
+    return f"@{secrets.token_hex(6)}"  # with the seconds before it, it must fit Slurm's 32 bytes for a time
+
+
+def installed_release() -> Release:
+    """That of the commands on PATH. Does not contact the controller."""
     # With no slurm.conf to read, srun retries for a minute even to print this. The daemons need none.
     try:
         printed = run(["srun", "--version"], timeout=10)
@@ -52,6 +71,6 @@ def installed_version() -> tuple[int, int]:
         if not (daemon := shutil.which("slurmd") or shutil.which("slurmctld")):
             raise
         printed = run([daemon, "-V"], timeout=10)
-    if not (match := re.search(r"(\d+)\.(\d+)", printed)):
+    if not (match := re.search(r"\d\d\.\d\d", printed)):
         raise SlurmCommandError(f"`srun --version` printed no version: {printable(printed.strip())}")
-    return int(match[1]), int(match[2])
+    return Release(match[0])

@@ -1,37 +1,24 @@
-"""Reading slurm.conf and the text files that people keep beside it."""
+"""Reading slurm.conf and plugstack.conf, whose Include lines follow different rules."""
 
 from __future__ import annotations
 
-import codecs
+import contextlib
+import functools
 import glob
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from slurmkit.errors import BadValueError
+from slurmkit.errors import SlurmCommandError
+from slurmkit.slurm import scontrol
+from slurmkit.slurm.commands import installed_release
+from slurmkit.textfile import read_text
 
+DEEPEST_INCLUDE = 16
 _USUAL_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise BadValueError(f"cannot read {path}: {error.strerror}") from None
-
-
-def decode(data: bytes) -> str:
-    """Text as an editor saved it: with or without a BOM, in UTF-8, UTF-16 or Windows-1252, with any line ends."""
-    try:
-        text = data.decode(next((name for bom, name in _BOMS.items() if data.startswith(bom)), "utf-8"))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return re.sub(r"\r+\n?", "\n", text)
-
-
-def read_text(path: Path) -> str:
-    return decode(read_bytes(path))
+_INCLUDE = re.compile(r"include\s+(\S+)", re.I)
+_SETTING = re.compile(r'(?:^|\s)(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 
 
 def find_conf_dir() -> Path | None:
@@ -40,23 +27,72 @@ def find_conf_dir() -> Path | None:
     return next((Path(name) for name in _USUAL_DIRECTORIES if Path(name, "slurm.conf").exists()), None)
 
 
-def conf_lines(path: Path, depth: int = 0) -> list[str]:
-    """The lines of one of Slurm's files without comments, with continued lines joined and Include followed."""
-    if depth > 8 or not path.is_file():
-        return []
-    lines = []
-    for line in re.sub(r"\\\s*\n", "", re.sub(r"(?<!\\)#.*", "", read_text(path))).splitlines():
-        if include := re.fullmatch(r"\s*include\s+(\S+)\s*", line, re.I):
+def _lines(path: Path) -> list[str]:
+    """Without comments, and with continued lines joined."""
+    text = re.sub(r"\\[ \t]*\n", "", re.sub(r"(?<!\\)#.*", "", read_text(path)))
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def plugstack_lines(path: Path, depth: int = 0) -> Iterator[str]:
+    """Here an Include is a pattern, and starts at the directory of the file that it stands in."""
+    if depth > DEEPEST_INCLUDE or not path.is_file():
+        return
+    for line in _lines(path):
+        if include := _INCLUDE.match(line):
             for name in sorted(glob.glob(os.path.join(glob.escape(str(path.parent)), include[1]))):
-                lines += conf_lines(Path(name), depth + 1)
-        elif line.strip():
-            lines.append(line.strip())
-    return lines
+                yield from plugstack_lines(Path(name), depth + 1)
+        else:
+            yield line
 
 
-def slurm_setting(conf_dir: Path, key: str) -> str:
-    """The value that slurm.conf gives a key, or an empty string."""
-    named = Path(os.environ.get("SLURM_CONF", ""))
-    text = "\n".join(conf_lines(named if named.name and named.parent == conf_dir else conf_dir / "slurm.conf"))
-    values = re.findall(rf'(?:^|\s){key}[ \t]*=[ \t]*"?([^\s"]*)', text, re.I)
-    return str(values[-1]) if values else ""
+class SlurmConf:
+    """The settings of the slurm.conf in a directory, with the files that it includes."""
+
+    def __init__(self, conf_dir: Path) -> None:
+        self.directory = conf_dir
+        named = Path(os.environ.get("SLURM_CONF", ""))
+        self.path = named if named.name and named.parent.resolve() == conf_dir.resolve() else conf_dir / "slurm.conf"
+        self.is_whole = True  # False if a file is missing or unreadable, or we cannot tell which one Slurm reads
+        self._values: dict[str, str] = {}
+        self._read(self.path, ())
+
+    def _read(self, path: Path, including: tuple[Path, ...]) -> None:
+        is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+        if not is_readable or path in including or len(including) > DEEPEST_INCLUDE:
+            self.is_whole = False
+            return
+        for line in _lines(path):
+            if include := _INCLUDE.match(line):
+                self._read(self._included(include[1], path), (*including, path))
+            else:
+                self._values |= {key.lower(): quoted or plain for key, quoted, plain in _SETTING.findall(line)}
+
+    def _included(self, name: str, including: Path) -> Path:
+        name = name.replace("%c", self._values.get("clustername", "%c").lower())
+        from_top, from_here = self.path.parent / name, including.parent / name
+        if from_top == from_here or not os.path.exists(from_here):
+            return from_top
+        if not os.path.exists(from_top):
+            return from_here  # Slurm does not start without the file, so this must be a release that looks here
+        try:
+            return from_top if installed_release().include_starts_at_slurm_conf else from_here
+        except SlurmCommandError:
+            self.is_whole = False
+            return from_top
+
+    @functools.cached_property
+    def _running(self) -> dict[str, str]:
+        if self.path.is_file():  # without it, scontrol would search the network for a controller
+            with contextlib.suppress(SlurmCommandError):
+                return scontrol.running_config(self.path)
+        return {}
+
+    def running_value(self, key: str) -> str | None:
+        """What the controller started with, which a configless cluster also gives its nodes. None if it is silent."""
+        return self._running.get(key.lower())
+
+    def value(self, key: str) -> str:
+        """From the files, or from the controller if they could not all be read. Empty if neither has the key."""
+        if key.lower() in self._values or self.is_whole:
+            return self._values.get(key.lower(), "")
+        return self.running_value(key) or ""

@@ -1,15 +1,18 @@
-"""Run as a script by from_pyslurm.py: one question as JSON on stdin, and its answer as the last line of stdout."""
+"""What runs in pyslurm's own process. Standard input is a socket, with a line of JSON for each question and answer."""
 
 from __future__ import annotations
 
 import json
-import sys
+import socket
 from typing import Any
 
+from slurmkit.slurm.commands import installed_release
+
+IDLE_SECONDS = 60  # after which it gives its memory back; the next question starts another
 FIELDS = {
     "jobs": "id name user_name user_id state state_reason partition allocated_nodes cpus batch_host submit_time "
     "start_time end_time time_limit array_id array_task_id array_tasks_waiting heterogeneous_id "
-    "heterogeneous_offset",
+    "heterogeneous_offset requeue_count is_batch_job standard_output",
     "steps": "id name allocated_nodes cpus ntasks srun_host srun_process_id",
     "nodes": "name hostname address state total_cpus threads_per_core real_memory",
 }
@@ -22,27 +25,30 @@ def _read(record: Any, field: str) -> Any:
         return error.object.decode(errors="surrogateescape")
 
 
-def _answer(kind: str, job_id: int | None, release: list[int] | None) -> list[dict[str, Any]]:
-    import pyslurm
-
-    if release and [int(part) for part in pyslurm.__version__.split(".")[:2]] != release:
-        sys.exit(f"pyslurm {pyslurm.__version__} does not fit Slurm {release[0]}.{release[1]:02}")
+def _load(pyslurm: Any, kind: str, job_id: int | None) -> Any:
     try:
         if kind == "steps":
             job = pyslurm.Job.load(job_id)  # for an array's id, any one of its tasks
-            records = (job.steps if job.id == job_id else pyslurm.JobSteps.load_all().get(job_id, {})).values()
-        elif kind == "nodes":
-            records = pyslurm.Nodes.load().values()
-        else:
-            records = [pyslurm.Job.load(job_id)] if job_id else pyslurm.Jobs.load().values()
+            return (job.steps if job.id == job_id else pyslurm.JobSteps.load_all().get(job_id, {})).values()
+        if kind == "nodes":
+            return pyslurm.Nodes.load().values()
+        return [pyslurm.Job.load(job_id)] if job_id else pyslurm.Jobs.load().values()
     except pyslurm.RPCError as error:
         if "Invalid job id" not in str(error):
             raise
-        records = []
-    return [{field: _read(record, field) for field in FIELDS[kind].split()} for record in records]
+        return []
 
 
-if __name__ == "__main__":
-    question = json.load(sys.stdin)
-    sys.path[:] = question.pop("path")
-    sys.stdout.write("\n" + json.dumps(_answer(**question)))
+def serve() -> None:
+    """Any failure ends this process, and the parent turns to Slurm's commands."""
+    import pyslurm
+
+    year, month = map(int, pyslurm.__version__.split(".")[:2])
+    if f"{year}.{month:02}" != installed_release():
+        return
+    connection = socket.socket(fileno=0)
+    connection.settimeout(IDLE_SECONDS)
+    for line in connection.makefile("rb"):
+        kind, job_id = json.loads(line)
+        rows = [{field: _read(one, field) for field in FIELDS[kind].split()} for one in _load(pyslurm, kind, job_id)]
+        connection.sendall(json.dumps(rows).encode() + b"\n")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta, timezone
-from typing import Protocol
+from datetime import datetime, timedelta
+from typing import NamedTuple, Protocol
 
-from slurmkit.errors import BadValueError, SlurmkitError, quoted
+from slurmkit.errors import SlurmkitError
 
 # A job in any other state holds no CPUs.
 ON_NODES = frozenset({"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "COMPLETING", "RESIZING", "SIGNALING"})
@@ -36,6 +36,8 @@ class NodeLayout:
 
 @dataclass(frozen=True)
 class Job:
+    """One job, as the controller has it now."""
+
     job_id: int  # each task of an array and each component of a heterogeneous job has its own
     name: str
     user: str
@@ -56,6 +58,8 @@ class Job:
     het_job_offset: int | None = None
     sluid: str | None = None  # from 26.05
     layout: Mapping[str, NodeLayout] = field(default_factory=dict, hash=False)  # while it holds its nodes
+    restarts: int = 0
+    output_path: str | None = None  # of a batch job
 
     def answers_to(self, job_id: str) -> bool:
         """As for Slurm's commands, the id of an array or a heterogeneous job stands for all its parts."""
@@ -74,8 +78,13 @@ class Step:
     tasks: int | None
     srun_host: str | None
     srun_pid: int | None
-    # TRES, TresPerNode and their kin, as scontrol writes them. pyslurm does not give them.
+    # TRES, TresPerNode and their kin, as scontrol writes them.
     tres: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def is_numbered(self) -> bool:
+        """Only such a step holds resources. The batch, extern and interactive steps reserve nothing."""
+        return bool(self.step and self.step.isdigit())
 
 
 @dataclass(frozen=True)
@@ -89,28 +98,23 @@ class Node:
     memory_bytes: int
 
 
+class Identity(NamedTuple):
+    """Enough of a job, from a source that no name can confuse, to tell where its record begins."""
+
+    name: str
+    user_id: int
+    submitted: int
+
+
 class Controller(Protocol):
     """Each call has a time limit, and raises only SlurmkitError."""
 
-    def jobs(self, job_id: str | None = None) -> list[Job]:
-        """Every job, or those that answer to `job_id`, by id."""
+    def jobs(self, job_id: str | None = None, *, layouts: bool = True) -> list[Job]:
+        """Every job, or those that answer to `job_id`, by id. Without `layouts`, theirs may be empty."""
 
     def steps(self, job: Job) -> list[Step]: ...
 
     def nodes(self) -> list[Node]: ...
-
-
-def parse_job_id(value: object) -> str:
-    """`12`, `12_3` or `12+1`, without leading zeros."""
-    text = str(value) if isinstance(value, str) or (type(value) is int and abs(value) < 1 << 63) else ""
-    match = re.fullmatch(r"(\d{1,10})(?:([_+])(\d{1,9}))?", text.strip(), re.A)
-    if not match or not 0 < int(match[1]) < 0xFFFFFFF0:
-        raise BadValueError(f"{quoted(value)} is not a job id; write it like 1234, 1234_5 or 1234+1")
-    return f"{int(match[1])}{match[2]}{int(match[3])}" if match[2] else str(int(match[1]))
-
-
-def moment(seconds: int | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
 
 
 def node_states(text: str) -> frozenset[str]:
@@ -119,6 +123,11 @@ def node_states(text: str) -> frozenset[str]:
     return frozenset({*re.findall(r"[A-Z_]+", text), *(flag for sign, flag in signs.items() if sign in text)})
 
 
+def step_order(step: str | None) -> tuple[bool, str]:
+    """Named steps, then numbered ones."""
+    return (step or "").isdigit(), (step or "").zfill(12)
+
+
 def in_order(steps: list[Step]) -> list[Step]:
-    """Named steps, then numbered ones, then those that wait."""
-    return sorted(steps, key=lambda s: (s.step is None, (s.step or "").isdigit(), (s.step or "").zfill(12), s.srun_pid))
+    """Those that wait come last."""
+    return sorted(steps, key=lambda step: (step.step is None, step_order(step.step), step.srun_pid or 0))

@@ -9,15 +9,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from datetime import timedelta
-from typing import NamedTuple
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.notation import whole_number
 from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.sizes import MIB
-from slurmkit.slurm.records import ON_NODES, Job, Node, NodeLayout, Step, in_order, moment, node_states
+from slurmkit.notation.times import from_epoch, parse_duration
+from slurmkit.slurm.records import ON_NODES, Identity, Job, Node, NodeLayout, Step, in_order, node_states
 
 CUT_AT = 127  # the longest CPU_IDs that scontrol's buffer holds
 
@@ -27,16 +26,13 @@ _OWNER = re.compile(
     r"   UserId=(.*)\((\d+)\) GroupId=.*\n   Priority=",
     re.A,
 )
-_STATE = re.compile(r"\n   JobState=(\S+) Reason=(.*?) (?:FailedNode=\S+ )?Dependency=")
+_STATE = re.compile(r"\n   JobState=(?P<state>\S+)(?:.*? Reason=(?P<reason>.*?)(?= [\w:]+=|$))?", re.M)
+_OUTPUT = re.compile(r"^   StdOut=(.+)$", re.M)
 _LAYOUT = re.compile(r"^     Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES=(.*)$", re.M | re.A)
 
 
-class Identity(NamedTuple):
-    """Enough of a job, from a source that no name can confuse, to tell where its record begins."""
-
-    name: str
-    user_id: int
-    submitted: int
+def _unknown_form(kind: str) -> SlurmCommandError:
+    return SlurmCommandError(f"`scontrol show {kind}` printed a {kind} in a form that slurmkit does not know")
 
 
 def _value(text: str, key: str) -> str:
@@ -49,20 +45,13 @@ def _leading_number(text: str) -> int | None:
     return int(match[0]) if match else None
 
 
-def _duration(text: str) -> timedelta | None:
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text, re.A)):
-        return None
-    days, hours, minutes, seconds = (int(number or 0) for number in match.groups())
-    return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
-
-
 def _find_head(
     before: str, submitted: int, identify: Callable[[], Mapping[int, Identity]]
 ) -> tuple[re.Match[str], re.Match[str]] | None:
     """What comes just before a job's name, and just after it. None for a job that has gone since."""
     heads, owners = list(_HEAD.finditer(before)), list(_OWNER.finditer(before))
     if not heads or not owners:
-        raise SlurmCommandError("`scontrol show job` printed a job in a form that slurmkit does not know")
+        raise _unknown_form("job")
     if len(heads) == len(owners) == 1:
         return heads[0], owners[0]
     for head in heads:
@@ -92,29 +81,34 @@ def parse_jobs(text: str, mark: str, identify: Callable[[], Mapping[int, Identit
         if not (found := _find_head(before, int(submitted), identify)):
             continue
         head, owner = found
-        *_, status = _STATE.finditer(before)
-        body = after.partition("\n   MinCPUsNode=")[0]  # the user's own text starts again after this
+        if not (statuses := list(_STATE.finditer(before, owner.end()))):
+            raise _unknown_form("job")
+        status = statuses[-1]
+        body, _, users_text = after.partition("\n   MinCPUsNode=")
+        outputs = _OUTPUT.findall(users_text.partition("\n\nJobId=")[0])
         job = Job(
             job_id=int(head[1]),
             name=before[head.end() : owner.start()],
             user=owner[2],
             user_id=int(owner[3]),
-            state=status[1],
-            reason=None if status[2] == "None" else status[2].replace(" ", "_"),
+            state=status["state"],
+            reason=None if status["reason"] in (None, "None") else status["reason"].replace(" ", "_"),
             partition=_value(body, "Partition"),
             nodes=tuple(expand_hostlist(_value(body, "NodeList"))),
             total_cpus=_leading_number(_value(body, "NumCPUs")) or 0,
             batch_host=_value(body, "BatchHost") or None,
-            submit_time=moment(int(submitted)),
-            start_time=moment(_leading_number(_value(body, "StartTime"))),
-            end_time=moment(_leading_number(_value(body, "EndTime"))),
-            time_limit=_duration(_value(before[status.end() :], "TimeLimit")),
+            submit_time=from_epoch(int(submitted)),
+            start_time=from_epoch(_leading_number(_value(body, "StartTime"))),
+            end_time=from_epoch(_leading_number(_value(body, "EndTime"))),
+            time_limit=parse_duration(_value(before[status.end() :], "TimeLimit")),
             array_job_id=whole_number(_value(head[2], "ArrayJobId")),
             array_task_id=whole_number(_value(head[2], "ArrayTaskId")),
             het_job_id=whole_number(_value(head[2], "HetJobId")),
             het_job_offset=whole_number(_value(head[2], "HetJobOffset")),
             sluid=owner[1],
-            layout=_layout(body) if status[1] in ON_NODES else {},
+            layout=_layout(body) if status["state"] in ON_NODES else {},
+            restarts=_leading_number(_value(before[status.end() :], "Restarts")) or 0,
+            output_path=outputs[-1] if outputs else None,
         )
         jobs.append(job)
     return sorted(jobs, key=lambda job: job.job_id)
@@ -130,7 +124,7 @@ def parse_steps(text: str, mark: str, job: Job) -> list[Step]:
         re.M | re.A,
     )
     if "StepId=" in text and not record.search(text):
-        raise SlurmCommandError("`scontrol show step` printed a step in a form that slurmkit does not know")
+        raise _unknown_form("step")
     steps = []
     for found in record.finditer(text):
         if found["task"] and int(found["task"]) != job.array_task_id:

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from slurmkit.errors import BadValueError, SlurmCommandError, SlurmkitError, printable, quoted
+from slurmkit.errors import BadValueError, SlurmCommandError, SlurmkitError
+from slurmkit.escaping import printable, quoted
 from slurmkit.host import Host
-from slurmkit.slurm.commands import installed_version
-from slurmkit.slurm.from_commands import CommandBackEnd
-from slurmkit.slurm.overlap import BLOCKS_NOTHING_FROM
-from slurmkit.slurm.records import ON_NODES, Controller, Job, UnknownJobError
+from slurmkit.slurm.commands import installed_release
+from slurmkit.slurm.controller import ask
+from slurmkit.slurm.records import ON_NODES, Job, UnknownJobError
 from slurmkit.usage.records import NodeUsage
 from slurmkit.usage.report import TopReport, build_report
 from slurmkit.usage.snapshot import Snapshot, take_snapshot
@@ -26,13 +26,15 @@ ASK_AFTER_CHANGE_SECONDS, ASK_ANYWAY_SECONDS = 4.0, 30.0
 _SWITCHED_OFF = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE"})
 
 
-def local_nodes(host: Host, snapshot: Snapshot, controller: Controller) -> list[str]:
+def local_nodes(host: Host, snapshot: Snapshot) -> list[str]:
     """The Slurm nodes that this machine is. The controller is asked only if nothing here tells."""
     if snapshot.nodes:
         return sorted(snapshot.nodes)
-    short = host.hostname().partition(".")[0]
+    short = host.short_hostname()
     try:
-        names = [node.name for node in controller.nodes() if node.hostname.partition(".")[0] == short]
+        names = [
+            node.name for node in ask(lambda controller: controller.nodes()) if node.hostname.partition(".")[0] == short
+        ]
     except SlurmCommandError:
         if not snapshot.sees_all_jobs:
             raise
@@ -45,8 +47,6 @@ class Collector:
 
     def __init__(self, settings: ProbeSettings, job_ids: Sequence[str], host: Host | None = None) -> None:
         self.settings, self.job_ids, self.host = settings, job_ids, host or Host()
-        # One scontrol call has the jobs and their layouts. pyslurm would need that call as well.
-        self.controller: Controller = CommandBackEnd()
         self.results = NodeResults()
         self.notes: list[str] = []
         self._threads: list[threading.Thread] = []
@@ -76,11 +76,12 @@ class Collector:
             self._threads.append(threading.Thread(target=run, args=[self.settings], daemon=True))
             self._threads[-1].start()
 
-    def _fetch_jobs(self) -> list[Job]:
-        return self.controller.jobs(self.job_ids[0] if len(self.job_ids) == 1 else None)
+    def _fetch_jobs(self, *, layouts: bool) -> list[Job]:
+        only = self.job_ids[0] if len(self.job_ids) == 1 else None
+        return ask(lambda controller: controller.jobs(only, layouts=layouts))
 
     def _running_jobs(self) -> list[Job]:
-        jobs = self._fetch_jobs()
+        jobs = self._fetch_jobs(layouts=False)
         running: dict[int, Job] = {}
         for job_id in self.job_ids:
             if not (parts := [job for job in jobs if job.answers_to(job_id)]):
@@ -91,7 +92,7 @@ class Collector:
         return list(running.values())
 
     def _start_ssh(self, only: Sequence[str]) -> None:
-        nodes = {node.name: node for node in self.controller.nodes()}
+        nodes = {node.name: node for node in ask(lambda controller: controller.nodes())}
         if missing := [name for name in only if name not in nodes]:
             raise BadValueError(f"Slurm has no node {quoted(missing[0])}; `sinfo -N` lists them")
         names = list(only) or [name for name, node in nodes.items() if not node.states & _SWITCHED_OFF]
@@ -108,7 +109,8 @@ class Collector:
             covered.update(nodes)
             mine = job.user_id == os.geteuid() and job.state == "RUNNING"
             if mine and not (len(nodes) == 1 and nodes[0] in here):
-                plan |= {job: nodes} if nodes else {}
+                if nodes:
+                    plan[job] = nodes
             else:
                 local += [node for node in nodes if node in here]
                 cause = f"is {job.user}'s" if job.state == "RUNNING" else f"is {job.state}"
@@ -121,7 +123,7 @@ class Collector:
             )
         if len(plan) > MOST_STEPS:
             raise BadValueError(f"that would start steps in {len(plan)} jobs; name up to {MOST_STEPS}, such as 1234_5")
-        if plan and installed_version() < BLOCKS_NOTHING_FROM:
+        if plan and installed_release().overlap_shares_only_cpus:
             seconds = min(self.settings.window_seconds, REFRESH_SECONDS)
             self.settings = dataclasses.replace(self.settings, once=True, window_seconds=seconds)
             self.notes.append("took one short sample: before Slurm 22.05, a step that kept watch would block the job's")
@@ -142,11 +144,11 @@ class Collector:
             self._start_ssh(only)
         elif only:
             snapshot = take_snapshot(self.host)
-            here = snapshot.nodes or {self.host.hostname().partition(".")[0]}
+            here = snapshot.nodes or {self.host.short_hostname()}
             if elsewhere := [node for node in only if node not in here]:
                 self._start_ssh(elsewhere)
             self._launch(from_this_machine, [node for node in only if node in here], self.host)
-        elif nodes := local_nodes(self.host, take_snapshot(self.host), self.controller):
+        elif nodes := local_nodes(self.host, take_snapshot(self.host)):
             self._launch(from_this_machine, nodes, self.host)
         else:
             raise SlurmkitError(
@@ -168,7 +170,7 @@ class Collector:
         if began - self._asked_at < max(pause, 20 * self._asking_took):  # a slow controller is asked less still
             return seen == self._seen
         try:
-            self._jobs, self._trouble = self._fetch_jobs(), None
+            self._jobs, self._trouble = self._fetch_jobs(layouts=True), None
         except SlurmCommandError as error:
             self._jobs, self._trouble = None, f"showing only what the kernel knows, because {error}"
         self._seen, self._asked_at = seen, time.monotonic()

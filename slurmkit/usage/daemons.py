@@ -1,4 +1,4 @@
-"""What slurmd and slurmstepd give away to any user: their titles and their sockets."""
+"""What slurmd and slurmstepd give away to any user: their command lines and their sockets."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from slurmkit.context.place import NAMED_STEPS
 from slurmkit.host import Host
-from slurmkit.host.scan import Process
+from slurmkit.host.records import Process
 
 SLURMD, SLURMSTEPD = b"slurmd", b"slurmstepd"
 
@@ -24,11 +24,6 @@ def node_of_slurmd(host: Host, pid: int) -> str | None:
     """The name in `slurmd -N NAME`."""
     given = re.search(r"\0-[A-Za-z]*?N\0?([^\0]+)", host.read(f"/proc/{pid}/cmdline"))
     return given[1] if given else None
-
-
-def step_of_slurmstepd(host: Host, pid: int) -> tuple[int, str] | None:
-    title = re.match(r"slurmstepd: \[(\d{1,10})\.(\w+)", host.read(f"/proc/{pid}/cmdline"), re.A)
-    return (int(title[1]), title[2]) if title else None
 
 
 def _is_roots(path: str) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
+from slurmkit.findings import Finding
 from slurmkit.notation.cpulist import format_cpu_list
 from slurmkit.slurm.records import Job
 from slurmkit.usage.records import JobUsage
@@ -13,12 +13,6 @@ IDLE_BELOW_CPUS = 0.05
 CROWDED = 1.5  # runnable threads for each CPU
 # The names of programs that start work on other nodes begin like this.
 _LAUNCHERS = ("srun", "ssh", "rsh", "mpi", "orte", "prte", "hydra", "pdsh", "clush", "charmrun")
-
-
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    message: str
 
 
 def is_working(usage: JobUsage) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from slurmkit.errors import printable
+from slurmkit.escaping import printable
 
 PIECE = 700  # srun keeps a line whole up to 1,024 bytes
 _LINE = re.compile(r"slurmkit-probe (\S+) ([+.])(.*)\|$")

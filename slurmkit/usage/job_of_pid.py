@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.host import Host
 from slurmkit.host.topology import in_slurm_order, read_sockets
-from slurmkit.slurm.jobs import ask
+from slurmkit.slurm.controller import ask
 from slurmkit.slurm.records import Job
 from slurmkit.usage.cgroups import JobOnNode
 from slurmkit.usage.records import JobUsage
@@ -60,11 +60,8 @@ def job_of_pid(number: int, host: Host) -> ProcessReport:
     pid = task.pid if task else number
     found = ProcessReport(pid, None, None, read_affinity(host, pid, task.tid if task else 0), None)
     if task:
-        found.name, found.user, found.last_cpu = (
-            task.name.decode(errors="surrogateescape"),
-            user_name(task.uid),
-            task.cpu,
-        )
+        found.name = task.name.decode(errors="surrogateescape")
+        found.user, found.last_cpu = user_name(task.uid), task.cpu
     owner = snapshot.owner(pid) or next(((j, None) for j in snapshot.jobs if pid in j.daemons), None)
     if not owner:
         _refuse_to_guess(host, snapshot, pid)
@@ -72,7 +69,7 @@ def job_of_pid(number: int, host: Host) -> ProcessReport:
     seen, found.step = owner
     job = _job_of(seen)
     found.in_job, found.job_id, found.sluid = True, job.job_id if job else seen.job_id, seen.sluid
-    found.node = seen.node or next(iter(snapshot.nodes), host.hostname().partition(".")[0])
+    found.node = seen.node or next(iter(snapshot.nodes), host.short_hostname())
     if job:
         found.user = job.user
         found.slurm_cpu_ids = list(job.layout[found.node].slurm_cpu_ids) if found.node in job.layout else []

@@ -17,7 +17,7 @@ import time
 from slurmkit.host import Host
 from slurmkit.usage.framing import frame
 from slurmkit.usage.records import encode
-from slurmkit.usage.srun_options import read_srun
+from slurmkit.usage.sruns import read_srun
 from slurmkit.usage.window import watch
 
 

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from slurmkit.findings import Finding
 from slurmkit.host.topology import Sockets, in_slurm_order
-from slurmkit.slurm.records import ON_NODES, Job
+from slurmkit.slurm.records import ON_NODES, Job, step_order
 from slurmkit.usage import findings
-from slurmkit.usage.findings import Finding
 from slurmkit.usage.records import JobUsage, NodeUsage, ProcessUsage
 
 
@@ -93,7 +93,7 @@ def _steps(used: JobUsage) -> list[StepRow]:
     cpusets, pids = dict(used.step_cpusets), {step: list[int]() for _, step in used.pids}
     for pid, step in used.pids:
         pids[step].append(pid)
-    ordered = sorted(pids, key=lambda step: ((step or "").isdigit(), (step or "").zfill(12)))
+    ordered = sorted(pids, key=step_order)
     return [StepRow(step, list(cpusets.get(step or "", ())), pids[step]) for step in ordered]
 
 
@@ -107,24 +107,28 @@ def _row(node: str, job: Job | None, used: JobUsage, order: Sequence[int]) -> Jo
         "pids": used.has_unlisted,
         "processes": used.has_hidden,
     }
+    owner = None if job or used.user_id is None else user_name(used.user_id)
+    anonymous_bytes, shared_bytes, cache_bytes = used.memory
     return JobRow(
-        job.job_id if job else used.job_id,
-        used.sluid or (job.sluid if job else None),
-        job.name if job else None,
-        job.user if job else None if used.user_id is None else user_name(used.user_id),
-        job.state if job else None,
-        node,
-        cpus,
-        source,
-        slurm_ids,
-        [pid for pid, _ in used.pids],
-        used.busy_cpus,
-        used.runnable_threads,
-        None if used.has_hidden else sum(process.rss_bytes for process in used.processes),
-        *used.memory,
-        _steps(used),
-        list(used.processes),
-        [key for key, is_unknown in unknown.items() if is_unknown],
+        job_id=job.job_id if job else used.job_id,
+        sluid=used.sluid or (job.sluid if job else None),
+        name=job.name if job else None,
+        user=job.user if job else owner,
+        state=job.state if job else None,
+        node=node,
+        cpus=cpus,
+        cpus_from=source,
+        slurm_cpu_ids=slurm_ids,
+        pids=[pid for pid, _ in used.pids],
+        busy_cpus=used.busy_cpus,
+        runnable_threads=used.runnable_threads,
+        rss_bytes=None if used.has_hidden else sum(process.rss_bytes for process in used.processes),
+        anonymous_bytes=anonymous_bytes,
+        shared_bytes=shared_bytes,
+        cache_bytes=cache_bytes,
+        steps=_steps(used),
+        processes=list(used.processes),
+        unknown=[key for key, is_unknown in unknown.items() if is_unknown],
     )
 
 

@@ -8,9 +8,11 @@ from operator import attrgetter
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
-from slurmkit.host.scan import Process, cgroup_mounts, scan_cgroups, scan_processes
+from slurmkit.host.records import Process
+from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_processes
+from slurmkit.host.slurmstepd import step_of_slurmstepd
 from slurmkit.host.topology import cpu_ticks
-from slurmkit.slurm.from_commands import list_pids
+from slurmkit.slurm.scontrol import list_pids
 from slurmkit.usage.cgroups import JobOnNode, jobs_in_cgroups, nodes_named
 from slurmkit.usage.daemons import (
     SLURMD,
@@ -18,7 +20,6 @@ from slurmkit.usage.daemons import (
     find_daemons,
     listening_steps,
     node_of_slurmd,
-    step_of_slurmstepd,
 )
 
 Owner = tuple[JobOnNode, "str | None"]  # a job on a node, and a step
@@ -34,7 +35,7 @@ class Snapshot:
     strange_cgroups: list[str]
     nodes: set[str] = field(default_factory=set)  # the Slurm nodes that are seen to be this machine
     sees_slurm: bool = False  # false under hidepid, in a container, and on a machine that is no node
-    sees_all_jobs: bool = False  # whether a job that left no job can be said to have no process
+    sees_all_jobs: bool = False  # whether a job that is not in `jobs` can be said to have no process
 
     def job(self, node: str | None, job_id: int) -> JobOnNode:
         found = next((j for j in self.jobs if j.job_id == job_id and j.node in (node, None)), None)
@@ -74,12 +75,12 @@ def _place_daemons(
     for daemon in sorted(daemons, key=lambda daemon: daemon.pid not in by_cgroup):
         if not (title := step_of_slurmstepd(host, daemon.pid)):
             continue
-        job_id, step = title
+        job_id, step = int(title[0]), title[1]
         if not (job := by_cgroup.get(daemon.pid)):
-            candidates = listening.get(title) or snapshot.nodes
+            candidates = listening.get((job_id, step)) or snapshot.nodes
             node = _node_of_step(host, snapshot, daemon, candidates) if candidates else None
             if candidates and not node:  # one of several slurmds here started it, and we may not read which
-                for unsure in listening.get(title, ()) if _has_tasks(host, snapshot, daemon) else ():
+                for unsure in listening.get((job_id, step), ()) if _has_tasks(host, snapshot, daemon) else ():
                     snapshot.job(unsure, job_id).has_unlisted |= step != "extern"
                 continue
             job = snapshot.job(node, job_id)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import select
 import shlex
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
-from slurmkit.slurm import overlap
+from slurmkit.slurm import srun
 from slurmkit.slurm.records import Job
 from slurmkit.usage.framing import Unframer
 from slurmkit.usage.records import NodeUsage, decode
@@ -21,6 +23,8 @@ from slurmkit.usage.window import REFRESH_SECONDS, watch
 
 FANOUT = 128
 RETRY_SECONDS = 15.0
+STOP_SECONDS = 3.0
+PROBE_STEP_NAME = "slurmkit-probe"
 
 
 @dataclass(frozen=True)
@@ -62,19 +66,27 @@ def from_this_machine(results: NodeResults, nodes: Sequence[str], settings: Prob
             results.post(node, usage)
 
 
+def _start_probe(job: Job, nodes: Sequence[str], command: Sequence[str]) -> subprocess.Popen[bytes]:
+    options = [*srun.job_options(job.het_job_id or job.job_id, job.het_job_offset), *srun.OWN_PROGRAM]
+    options += [f"--job-name={PROBE_STEP_NAME}", "--ntasks-per-node=1", "--gres=none", "--chdir=/", "--quiet"]
+    options += ["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]  # one node's failure must not end the others' tasks
+    argv = srun.overlapping(nodes, options, command)
+    return srun.start(argv, clean_env(), stdin=subprocess.PIPE, output=subprocess.PIPE)
+
+
 def step_messages(
     job: Job, nodes: Sequence[str], command: Sequence[str], patience: float, closing: Callable[[], bool]
 ) -> Generator[tuple[str, str], None, None]:
     """(node, message) from one overlapping step. Ends with a SlurmCommandError that says why no more will come."""
-    srun, unframer, rest = overlap.start(job, nodes, command), Unframer(), b""
-    assert srun.stdout
+    step, unframer, rest = _start_probe(job, nodes, command), Unframer(), b""
+    assert step.stdout
     try:
         deadline = time.monotonic() + patience
         while not closing() and time.monotonic() < deadline:
-            if not select.select([srun.stdout], [], [], 0.2)[0]:
+            if not select.select([step.stdout], [], [], 0.2)[0]:
                 yield "", ""  # lets the caller keep time too
                 continue
-            if not (chunk := os.read(srun.stdout.fileno(), 1 << 16)):
+            if not (chunk := os.read(step.stdout.fileno(), 1 << 16)):
                 raise SlurmCommandError(unframer.complaint() or "the step ended")
             *lines, rest = (rest + chunk).split(b"\n")
             for message in filter(None, map(unframer.feed, lines)):
@@ -82,7 +94,7 @@ def step_messages(
                 yield message
         raise SlurmCommandError(unframer.complaint() or f"no answer in {patience:.0f} s")
     finally:
-        overlap.stop(srun)
+        srun.stop([step], STOP_SECONDS)
 
 
 def from_step(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings, job: Job) -> None:
@@ -105,7 +117,7 @@ def from_step(results: NodeResults, nodes: Sequence[str], settings: ProbeSetting
 
 
 def from_ssh(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings, addresses: dict[str, str]) -> None:
-    """Each node is visited again when its own visit ends, so a slow one delays no other, and none is left running."""
+    """Each node is asked again when its own ssh ends, so a slow one delays no other, and none is left running."""
     from ClusterShell.Event import EventHandler
     from ClusterShell.Process import task_self
 
@@ -115,7 +127,7 @@ def from_ssh(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings
     task.set_default("stdout_msgtree", False)
     task.set_default("stderr_msgtree", False)
 
-    class Visit(EventHandler):  # type: ignore[misc]
+    class SshRun(EventHandler):  # type: ignore[misc]
         def __init__(self, node: str) -> None:
             self.node = node
 
@@ -147,6 +159,6 @@ def from_ssh(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings
                 task.abort(kill=True)
 
     for node in nodes:
-        Visit(node).start(settings.window_seconds if settings.once else min(settings.window_seconds, REFRESH_SECONDS))
+        SshRun(node).start(settings.window_seconds if settings.once else min(settings.window_seconds, REFRESH_SECONDS))
     task.timer(0.2, handler=Closer(), interval=0.2, autoclose=True)
     task.resume()

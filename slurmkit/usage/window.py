@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from slurmkit.host import Host
-from slurmkit.host.scan import Process
+from slurmkit.host.records import Process
 from slurmkit.host.topology import read_sockets
 from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.usage.cgroups import JobOnNode
@@ -180,7 +180,7 @@ def _leave_out_step(snapshot: Snapshot, observer: int) -> None:
 def watch(
     host: Host, seconds: float, stopped: Callable[[float], bool], *, once: bool, own_step: bool = False
 ) -> Iterator[NodeUsage]:
-    """NodeUsage over the last `seconds`, or over as many as have passed. `stopped` waits, and says whether to stop."""
+    """The usage over the last `seconds`, or over as many as have passed. `stopped` waits, and says whether to stop."""
     snapshots: list[Snapshot] = []
     while True:
         began = time.monotonic()

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.cluster
 
 ASK = """
 import pickle, sys, slurmkit
-from slurmkit.slurm import jobs
+from slurmkit.slurm import controller, pyslurm_process
 from slurmkit.slurm.from_commands import CommandBackEnd as commands
 from slurmkit.slurm.from_pyslurm import PyslurmBackEnd as pyslurm
 try:
@@ -154,11 +154,11 @@ def test_the_users_preferences_change_nothing(site):
 
 
 def test_the_public_calls(site):
-    calls = f"slurmkit.jobs(), slurmkit.job({site.spread}), commands().jobs(), jobs.ask(type).__name__"
+    calls = f"slurmkit.jobs(), slurmkit.job({site.spread}), commands().jobs(), controller.ask(type).__name__"
     everything, one, by_commands, chosen = site.evaluate(calls)
     assert everything == by_commands == list(site.jobs.values()) and one == site.jobs[site.spread]
     assert chosen == {"commands": "CommandBackEnd", "pyslurm": "PyslurmBackEnd"}[site.back_end]
-    assert site.evaluate("jobs.ask(type).__name__", "SLURMKIT_PYSLURM=0") == "CommandBackEnd"
+    assert site.evaluate("controller.ask(type).__name__", "SLURMKIT_PYSLURM=0") == "CommandBackEnd"
     missing = site.evaluate("slurmkit.job(99999)")
     assert isinstance(missing, LookupError) and "no job 99999" in str(missing)
 

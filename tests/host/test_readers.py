@@ -9,7 +9,8 @@ import tempfile
 import pytest
 from hypothesis import given
 
-from slurmkit.host import BUILT, CPUSET, MEMORY, Host
+from slurmkit.host import BUILT, Host
+from slurmkit.host.files import CPUSET, MEMORY
 from tests.host.trees import cgroup_trees
 from tests.replay import write_tree
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.lint.check import check_script
-from slurmkit.site import Version
+from slurmkit.notation.releases import Release
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings
 from tests.command import run_slurmkit
@@ -15,10 +15,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def lint(data, slurm="24.11", installed=False, beside=None):
-    version = Version.parse(slurm)
+    version = Release(slurm)
     lua = render(Settings(), version).encode()
     findings = check_script(data, lua, version, installed=installed, read_beside=(beside or {}).get)
-    return [(finding.line, finding.rule) for finding in findings]
+    return [(finding.line, finding.kind) for finding in findings]
 
 
 def script(options, body):

@@ -1,4 +1,5 @@
 import contextlib
+import re
 
 import hostlist as oracle
 import pytest
@@ -29,6 +30,7 @@ hostlists = st.lists(patterns, min_size=1, max_size=4).map(",".join)
         ("b,a,b", ["b", "a", "b"]),
         ("r[1-2]n[3,1].ib", ["r1n3.ib", "r1n1.ib", "r2n3.ib", "r2n1.ib"]),
         ("\ufeffn[1-2]\r\n\r\nnœud3 ,, x\r\n", ["n1", "n2", "nœud3", "x"]),
+        ("r[0-1]s[0-1]n[0-1]", "r0s0n0 r0s0n1 r1s0n0 r1s0n1 r0s1n0 r0s1n1 r1s1n0 r1s1n1".split()),
         ("", []),
     ],
 )
@@ -38,7 +40,10 @@ def test_expands_in_the_order_given(text, names):
 
 @given(hostlists)
 def test_agrees_with_python_hostlist(text):
-    assert expand_hostlist(text) == oracle.expand_hostlist(text, allow_duplicates=True)
+    ours, theirs = expand_hostlist(text), oracle.expand_hostlist(text, allow_duplicates=True)
+    assert sorted(ours) == sorted(theirs)
+    # With three brackets in a name, its order is not Slurm's. tests/cluster has Slurm judge that.
+    assert ours == theirs or re.search(r"(\[[^]]*][^,[]*){3}", text)
 
 
 @given(hostlists, st.data())

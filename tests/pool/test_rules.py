@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.errors import BadValueError
+from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
+from slurmkit.pool import worker_jobs
 from slurmkit.pool.address import given_address
 from slurmkit.pool.placement import Crew
 from slurmkit.pool.process import Lines
 from slurmkit.pool.scaling import default_linger, shortfall, workers_per_node
 from slurmkit.pool.work import BATCH_BYTES, next_batch_size
-from slurmkit.slurm import arrays
+from slurmkit.slurm import squeue
 
 
 def test_linger_follows_arrivals_within_its_range():
@@ -69,28 +70,56 @@ POLICY = (
 @pytest.mark.parametrize(
     ("message", "count", "kind"),
     [
-        (f"QOSMaxSubmitJobPerUserLimit; {POLICY}", 1, arrays.LIMIT),
-        (f"AssocMaxSubmitJobLimit; {POLICY}", 9, arrays.LIMIT),
-        (f"AssocGrpSubmitJobsLimit; {POLICY}", 9, arrays.LIMIT),
-        (f"QOSMaxWallDurationPerJobLimit; {POLICY}", 9, arrays.WRONG),
-        ("Invalid job array specification", 2000, arrays.LIMIT),
-        ("Invalid job array specification", 1, arrays.WRONG),
-        ("Unable to contact slurm controller (connect failure)", 9, arrays.UNANSWERED),
-        ("Invalid partition name specified", 9, arrays.WRONG),
+        (f"QOSMaxSubmitJobPerUserLimit; {POLICY}", 1, worker_jobs.LIMIT),
+        (f"AssocMaxSubmitJobLimit; {POLICY}", 9, worker_jobs.LIMIT),
+        (f"AssocGrpSubmitJobsLimit; {POLICY}", 9, worker_jobs.LIMIT),
+        (f"QOSMaxWallDurationPerJobLimit; {POLICY}", 9, worker_jobs.WRONG),
+        ("Invalid job array specification", 2000, worker_jobs.LIMIT),
+        ("Invalid job array specification", 1, worker_jobs.WRONG),
+        ("Unable to contact slurm controller (connect failure)", 9, worker_jobs.UNANSWERED),
+        ("Invalid partition name specified", 9, worker_jobs.WRONG),
     ],
 )
 def test_refusals(message, count, kind):
-    assert arrays.classify_refusal(message, count) == kind
+    assert worker_jobs.classify_refusal(SlurmCommandError("reworded", stderr=message), count) == kind
+
+
+def test_a_silent_sbatch_has_not_refused():
+    assert worker_jobs.classify_refusal(SlurmTimeoutError("reworded"), 1) == worker_jobs.UNANSWERED
 
 
 @given(st.text())
 def test_any_reply_from_squeue_can_be_read(noise):
-    assert arrays.parse_states(f"{noise}\n7_1|PENDING|a|b\r\n")["7_1"] == ("PENDING", "a|b")
+    assert squeue.parse_rows(f"7_0@mark@{noise}@mark@\n7_1@mark@a|b@mark@\r\n", "@mark@", 2) == [
+        ["7_0", noise],
+        ["7_1", "a|b"],
+    ]
 
 
-@pytest.mark.parametrize("options", [["-c4"], ["-c", "4"], ["--cpus-per-task=4"], ["-p", "x", "--cpus-per-task", "4"]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-c4"],
+        ["-c", "4"],
+        ["--cpus-per-task=4"],
+        ["-p", "x", "--cpus-per-task", "4"],
+        ["-Hc4"],
+        ["--cpus-per-t=4"],
+        ["--container-image", "x", "-c4"],
+    ],
+)
 def test_cpus_among_sbatch_options_are_the_workers_threads(options):
-    assert arrays.check_options(options) == 4
+    assert worker_jobs.check_options(options) == 4
+
+
+@pytest.mark.parametrize("word", ["--wra=x", "--test", "-QW", "--cluster=x", "-Ha1-9", "--req", "--out=x", "-Mother"])
+def test_no_spelling_of_an_option_that_the_pool_sets_gets_through(word):
+    with pytest.raises(BadValueError, match="cannot be used"):
+        worker_jobs.check_options(["--time=5", word])
+
+
+def test_a_value_that_looks_like_such_an_option_is_a_value():
+    assert worker_jobs.check_options(["--comment", "--wait", "--wait-all-nodes=1", "--no-requeue"]) is None
 
 
 def test_an_address_must_be_one_of_this_machines():

@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from slurmkit.site import NEWEST, PolicyError
+from slurmkit.notation.releases import NEWEST
+from slurmkit.site import PolicyError
 from slurmkit.site.install import try_out
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings

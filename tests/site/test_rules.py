@@ -6,23 +6,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.site import Version, options
+from slurmkit.notation.options import parse_command_line
+from slurmkit.notation.releases import Release
+from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
 from slurmkit.site.render import lua_value, render
 from slurmkit.site.settings import parse_settings
-from slurmkit.site.simulate import LUA_VERSIONS, job_variables, simulate
+from slurmkit.site.simulate import LUA_VERSIONS, simulate
+from slurmkit.slurm.batch_variables import predict_batch_variables
 
 
 def run(command, job=None, settings="", slurm="24.11", environ=None, files=None):
     """The outcome, which must be the same in every Lua."""
-    version = Version.parse(slurm)
+    version = Release(slurm)
     lua = render(parse_settings(settings), version).encode()
-    variables = {} if job is None else job_variables(options.parse("sbatch", job.split())[0].options)
+    variables = (
+        {} if job is None else predict_batch_variables(parse_command_line("sbatch", job.split(), version)[0].options)
+    )
     outcomes = [
         simulate(lua, shlex.split(command), variables | (environ or {}), version, files=files, lua_version=lua_version)
         for lua_version in LUA_VERSIONS
     ]
     assert all(outcome == outcomes[0] for outcome in outcomes)
-    assert not any("failed" in message for message in outcomes[0].messages)
+    assert not outcomes[0].failures and not any("failed" in message for message in outcomes[0].messages)
     return outcomes[0]
 
 
@@ -172,7 +177,7 @@ def test_site_defaults(command, job, expected):
 def test_each_warning_can_be_off_a_refusal_or_skipped(rule, job, fires, silent):
     def outcome(command, level, **environ):
         result = run(command, job, f'warnings.{rule} = "{level}"', "20.11", environ)
-        return [name for name, _, _ in result.warnings()], result.refused
+        return [finding.kind for finding in result.findings], result.refused
 
     assert outcome(fires, "warn") == ([rule], False)
     assert outcome(fires, "refuse") == ([rule], True)
@@ -197,7 +202,7 @@ def test_any_text_stays_text_in_lua(data, lua_version):
 
 WORDS = "-n -n2 -c0 -N 1-3 --mem=x --mem=2K --gres=none --gres= --pty --exact : -- python -m tensorboard - --ex é \x1b"
 VALUES = st.sampled_from(["", "0", "2", "x", "4(x0),", "-1", "9" * 30, "0,1"])
-VARIABLES = [*options.STEP_VARIABLES.values(), "SLURM_JOB_CPUS_PER_NODE", "SLURM_STEP_ID", "SLURM_TASK_PID"]
+VARIABLES = [*OPTION_OF_VARIABLE, "SLURM_JOB_CPUS_PER_NODE", "SLURM_STEP_ID", "SLURM_TASK_PID"]
 
 
 @given(
@@ -208,20 +213,3 @@ VARIABLES = [*options.STEP_VARIABLES.values(), "SLURM_JOB_CPUS_PER_NODE", "SLURM
 def test_no_command_line_or_environment_breaks_a_rule(command, words, environ):
     outcome = run(shlex.join([command, *words]), None, 'overlap = "whole-job"', "22.05", environ)
     assert not outcome.refused
-
-
-@pytest.mark.parametrize(
-    ("words", "parsed", "argv"),
-    [
-        (
-            "-ln2 -c 4 --mem 1G --ntasks-per-n=3 prog -N5",
-            "label=set ntasks=2 cpus-per-task=4 mem=1G ntasks-per-node=3",
-            2,
-        ),
-        ("--exclusive user --x", "exclusive=set", 2),
-        ("--container-image=x -I3 -- -prog", "immediate=3", 1),
-    ],
-)
-def test_command_lines_are_read_as_getopt_reads_them(words, parsed, argv):
-    (line,) = options.parse("srun", words.split())
-    assert (line.options, len(line.argv)) == (dict(pair.split("=") for pair in parsed.split()), argv)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit import SlurmkitError
-from slurmkit.site import NEWEST
+from slurmkit.notation.releases import NEWEST
 from slurmkit.site.install import try_out
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings, load_settings, parse_settings

@@ -17,7 +17,7 @@ def test_every_public_name_loads():
     assert all(callable(getattr(slurmkit, name)) for name in slurmkit.__all__)
 
 
-@pytest.mark.parametrize("code", ["slurmkit.cpus()", "import slurmkit.cli.counts"])
+@pytest.mark.parametrize("code", ["slurmkit.cpus()", "import slurmkit.cli.cpus"])
 def test_cpus_loads_nothing_heavy_and_starts_no_process(code):
     script = f"""
 import os, sys

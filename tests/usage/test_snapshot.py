@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from slurmkit.errors import SlurmkitError
 from slurmkit.host import Host
-from slurmkit.usage.cgroups import place_of
+from slurmkit.host.slurmstepd import job_of_cgroup
 from slurmkit.usage.job_of_pid import job_of_pid
 from slurmkit.usage.report import build_report
 from slurmkit.usage.snapshot import take_snapshot
@@ -37,13 +37,13 @@ V2 = {"/proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n"}
     ],
 )
 def test_layouts(path, place):
-    found = place_of(path)
-    assert (found and found[:5]) == place
+    found = job_of_cgroup(path)
+    assert (found and (found.node, found.job_id, found.sluid, found.user_id, found.step)) == place
 
 
 @given(st.lists(st.sampled_from(["slurm", "slurm_", "job_", "job_7", "step_", "uid_1", SLUID]) | st.text(max_size=5)))
 def test_a_job_is_found_only_where_the_path_names_it(names):
-    place = place_of(path := "/" + "/".join(names))
+    place = job_of_cgroup(path := "/" + "/".join(names))
     assert not place or f"/{place.sluid or f'job_{place.job_id}'}/" in path + "/"
 
 

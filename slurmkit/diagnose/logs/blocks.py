@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from slurmkit import host
+from slurmkit.host import native_library, uses_native
 
 
 def find(block: bytes, needle: bytes) -> int:
-    if not host.uses_native():
+    if not uses_native():
         return block.find(needle)
-    return int(host._native.lib.sk_find(block, len(block), needle, len(needle)))
+    return int(native_library().sk_find(block, len(block), needle, len(needle)))
 
 
 def count_lines(block: bytes) -> int:
-    if not host.uses_native():
+    if not uses_native():
         return block.count(b"\n")
-    return int(host._native.lib.sk_count_lines(block, len(block)))
+    return int(native_library().sk_count_lines(block, len(block)))

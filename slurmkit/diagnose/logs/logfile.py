@@ -2,40 +2,25 @@
 
 from __future__ import annotations
 
-import bz2
 import codecs
 import contextlib
-import gzip
-import io
-import lzma
+import itertools
 import os
 import shutil
 import stat
 import sys
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import Any
+
+from xopen import xopen
 
 from slurmkit.diagnose.logs import LogError
+from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 BLOCK_BYTES = 1 << 20
-_TEXT = bytes(range(32, 256)) + b"\t\n\r\f\x1b"
-
-
-def _zstd(file: IO[bytes]) -> Any:
-    import zstandard
-
-    return io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False))
-
-
-_OPENERS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ": lzma.open,
-    b"BZh": bz2.open,
-    b"\x28\xb5\x2f\xfd": _zstd,
-}
+KEPT_OF_A_LONG_LINE = 4096
 
 
 class LogFile:
@@ -44,6 +29,7 @@ class LogFile:
     def __init__(self, name: str) -> None:
         self.name = "stdin" if name == "-" else name
         self.notes: list[str] = []
+        self.starts_like_binary = False
         try:
             self._file: Any = sys.stdin.buffer if name == "-" else open(name, "rb")  # noqa: SIM115
         except OSError as error:
@@ -59,78 +45,65 @@ class LogFile:
         if self.size is None:
             copy = tempfile.TemporaryFile()  # noqa: SIM115
             shutil.copyfileobj(self._file, copy)
+            copy.flush()
             self._file, self.size = copy, copy.tell()
 
+    def _read(self, file: Any) -> Iterator[bytes]:
+        """In UTF-8, or else as it is. read1 hands over all that a damaged archive holds before it fails."""
+        # A file object without a name, so that its content tells the compression, and not its ending.
+        with open(file.fileno(), "rb", closefd=False) as nameless, xopen(nameless, "rb", threads=0) as opened:
+            stream: Any = opened
+            pieces = iter(lambda: stream.read1(BLOCK_BYTES), b"")
+            first = next(pieces, b"")
+            pieces = itertools.chain([first], pieces)
+            if (encoding := encoding_of(first[:4])) in WIDE_ENCODINGS:
+                pieces = map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
+            yield from pieces
+
     def _chunks(self, progress: Callable[[int], None]) -> Iterator[bytes]:
+        """All but the last have at least BLOCK_BYTES."""
         with open(self._path, "rb") if self._path else contextlib.nullcontext(self._file) as file:
             if self.size is not None:
-                file.seek(0)
-            head = file.peek(6)
-            stream = next((opener(file) for magic, opener in _OPENERS.items() if head.startswith(magic)), file)
-            # read1 hands over all that a damaged archive holds before it fails.
-            read, decoder, done = stream.read if stream is file else stream.read1, None, 0
-            while True:
-                parts, size, damage = [], 0, None
-                try:
-                    while size < BLOCK_BYTES and (part := read(BLOCK_BYTES - size)):
-                        parts.append(part)
-                        size += len(part)
-                except Exception as error:
-                    if not isinstance(error, (OSError, EOFError, zlib.error, lzma.LZMAError)) and "zstd" not in str(
-                        error
-                    ):
-                        raise
-                    damage = error
-                chunk = b"".join(parts)
-                if not done and chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                    decoder = codecs.getincrementaldecoder("utf-16")("replace")
-                done += size
-                progress(done if self.size is None else file.tell())
-                if chunk:
-                    yield decoder.decode(chunk).encode() if decoder else chunk
-                if damage and not done:
-                    raise LogError(f"cannot read {self.name}: {damage}")
-                if damage:
-                    self._note(f"{self.name} is damaged or cut short ({damage}); only its start was read.")
-                if damage or size < BLOCK_BYTES:
-                    return
+                os.lseek(file.fileno(), 0, os.SEEK_SET)
+            parts, size, done = [], 0, 0
+            try:
+                for part in self._read(file):
+                    parts.append(part)
+                    size, done = size + len(part), done + len(part)
+                    if size >= BLOCK_BYTES:
+                        progress(done if self.size is None else os.lseek(file.fileno(), 0, os.SEEK_CUR))
+                        yield b"".join(parts)
+                        parts, size = [], 0
+            except Exception as error:  # each decompressor has errors of its own
+                if not done:
+                    raise LogError(f"cannot read {self.name}: {error}") from None
+                self._note(f"{self.name} is damaged or cut short ({error}); only its start was read.")
+            if size:
+                yield b"".join(parts)
 
     def _note(self, text: str) -> None:
-        self.notes += [] if text in self.notes else [text]
-
-    def _check_start(self, chunk: bytes) -> None:
-        sample = chunk[:8192].replace(b"\0", b"")
-        if len(sample.translate(None, _TEXT)) * 20 > len(sample) or chunk[:512].count(b"\0") > 128:
-            raise LogError(
-                f"{self.name} is binary, not a log; give it as text, or compressed by gzip, xz, bzip2 or zstd"
-            )
-        if len(chunk) > BLOCK_BYTES // 2 and b"\n" not in chunk and b"\r" not in chunk:
-            raise LogError(f"{self.name} starts with a line of over 512 KiB, so it is not one of Slurm's logs")
+        if text not in self.notes:
+            self.notes.append(text)
 
     def blocks(self, progress: Callable[[int], None]) -> Iterator[bytes]:
         """Each block ends with a line end. `progress` is told how many of the file's bytes have been read."""
-        carried, started, only_cr, any_bytes = b"", False, False, False
+        carried, started = b"", False
         for chunk in self._chunks(progress):
-            any_bytes = True
+            text = chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")
             if not started:
-                # logrotate's copytruncate can leave a hole of NULs at the start.
-                chunk = chunk.lstrip(b"\0").removeprefix(codecs.BOM_UTF8)  # noqa: PLW2901
-                if not chunk.strip():
-                    carried += b"\n" * min(chunk.count(b"\n"), BLOCK_BYTES - len(carried))
-                    continue
-                self._check_start(chunk)
-                started, only_cr = True, b"\n" not in chunk and b"\r" in chunk
-            text = chunk.replace(b"\r", b"\n") if only_cr else chunk
+                text = text.lstrip(b"\0")  # logrotate's copytruncate can leave a hole of NULs at the start
+                started, self.starts_like_binary = bool(text.strip()), b"\0" in text[:512]
+                if len(text) > BLOCK_BYTES // 2 and b"\n" not in text:
+                    raise LogError(f"{self.name} starts with a line of over 512 KiB, so it is not one of Slurm's logs")
             if end := text.rfind(b"\n") + 1:
                 yield b"".join((carried, memoryview(text)[:end]))
                 carried = text[end:]
-            elif len(carried) < 4096:
-                carried += text[:4096] if len(text) == BLOCK_BYTES else text
-            if not end and len(text) == BLOCK_BYTES:
+            elif len(text) < BLOCK_BYTES:
+                carried += text
+            else:
+                carried = (carried + text)[:KEPT_OF_A_LONG_LINE]
                 self._note(f"{self.name} has a line of over 1 MiB; only its start was read.")
         if not started:
-            raise LogError(
-                f"{self.name} is {'blank, or all NUL bytes' if any_bytes else 'empty'}; give the log that has the job"
-            )
+            raise LogError(f"{self.name} is empty or blank; give the log that has the job")
         if carried:
             yield carried + b"\n"

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from slurmkit.diagnose.logs import blocks, events
+from slurmkit.diagnose.logs import LogError, blocks, events
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.logs.logfile import LogFile
 from slurmkit.diagnose.logs.records import has_time, parse_record, without_quoting
@@ -118,4 +118,6 @@ def search(log: LogFile, find: Finder, progress: Callable[[int], None], *, with_
             ahead -= 1
         line += blocks.count_lines(block)
     look_nearby()
+    if not found and log.starts_like_binary:
+        raise LogError(f"{log.name} is binary, not a log; give it as text, or compressed by gzip, xz, bzip2 or zstd")
     return [found[number] for number in sorted(found)]

@@ -117,8 +117,10 @@ def _from_controller(events: Sequence[Event], starts_unlogged: bool) -> list[Att
         # An abandoned copy can report in even after the next start.
         if event.kind == "wrong_node" and (requeued := [attempt for attempt in attempts if attempt.requeue]):
             requeued[-1].afterwards.append(event)
+        elif pending and not is_new:
+            current.afterwards.append(event)
         else:
-            (current.afterwards if pending and not is_new else attempts[-1].controller).append(event)
+            attempts[-1].controller.append(event)
     return attempts
 
 
@@ -133,7 +135,7 @@ def _copies(events: Sequence[Event]) -> list[list[Event]]:
         if event.kind == "launch" and kinds & {"launch_failed"}:
             follows = False
         if copy is None or (event.kind in _OPENS_A_COPY and (not follows or event.kind in kinds)):
-            copies.append(latest.setdefault(machine_of(event), []) if copy is None else [])
+            copies.append([])
             latest[machine_of(event)] = copies[-1]
         latest[machine_of(event)].append(event)
     return copies
@@ -147,7 +149,7 @@ def node_of(copy: Sequence[Event], known: set[str]) -> str | None:
     said = next((names[0] for event in copy if (names := nodes_of(event))), record.host)
     in_path = [name for name in known if re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", record.file)]
     named = re.match(r"slurmd[-_.]([A-Za-z][\w-]*)\.log", os.path.basename(record.file))
-    return said or (max(in_path, key=len) if in_path else named[1] if named else None)
+    return said or max(in_path, key=len, default=None) or (named[1] if named else None)
 
 
 def _owner(copy: list[Event], attempts: Sequence[Attempt], known: set[str]) -> Attempt | None:
@@ -162,7 +164,7 @@ def _owner(copy: list[Event], attempts: Sequence[Attempt], known: set[str]) -> A
     ]
     if anchor.time is None:
         return free[0] if free else None
-    free = [attempt for attempt in free if attempt.began <= anchor.time + SAME_MOMENT * (attempt.start is not None)]
+    free = [attempt for attempt in free if attempt.began <= anchor.time + (SAME_MOMENT if attempt.start else 0)]
     alive = (a for a in free if a.requeue and a.requeue.time is not None and anchor.time <= a.requeue.time)
     return next(alive, free[-1] if free else None)
 

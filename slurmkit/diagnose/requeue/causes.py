@@ -121,7 +121,9 @@ def _ran_after(
 
 
 def _rounded(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds) if seconds >= 10 else round(max(seconds, 0), 3)
+    if seconds is None:
+        return None
+    return round(seconds) if seconds >= 10 else round(max(seconds, 0), 3)
 
 
 def batch_node(attempt: Attempt) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from datetime import datetime, timedelta
 
 from slurmkit.diagnose.logs import LogError, search
 from slurmkit.diagnose.logs.events import Event
@@ -11,7 +12,9 @@ from slurmkit.diagnose.logs.logfile import LogFile
 from slurmkit.diagnose.requeue import wording
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, Timeline
 from slurmkit.errors import SlurmCommandError
-from slurmkit.slurm import history
+from slurmkit.slurm import sacct
+from slurmkit.slurm.controller import find_job
+from slurmkit.slurm.sacct import AccountingRecord
 
 _CAUSE_BY_STATE = {
     "NODE_FAIL": "node_failure",
@@ -27,7 +30,7 @@ _MISSING = (
 )
 
 
-def _latest_job(runs: list[history.Run]) -> list[history.Run]:
+def _latest_job(runs: list[AccountingRecord]) -> list[AccountingRecord]:
     """sacct also lists older jobs with the same id. Each of those ended for good."""
     runs = [run for run in runs if run.state != "RESIZING"]
     ended = [index for index, run in enumerate(runs[:-1]) if run.state not in _CAUSE_BY_STATE]
@@ -43,18 +46,23 @@ def _signals_in(path: str | None, job_id: int) -> list[Event]:
     return []
 
 
-def _requeue(number: int, job: str, run: history.Run | None, signal: Event | None, counted: LogLine | None) -> Requeue:
+def _requeue(
+    number: int, job: str, run: AccountingRecord | None, signal: Event | None, counted: LogLine | None
+) -> Requeue:
     cause = _CAUSE_BY_STATE[run.state] if run else "not_logged"
     if signal and cause == "not_logged":
         cause = wording.CAUSE_BY_SIGNAL_REASON.get(signal.details.get("reason", ""), cause)
     evidence = [LogLine("sacct", run.line, run.text)] if run else []
-    evidence += [LogLine.of(signal)] if signal else []
+    if signal:
+        evidence.append(LogLine.of(signal))
+    if counted and not evidence:
+        evidence.append(counted)
     node = signal.details["nodes"] if signal else None
     if run and (len(run.nodes) == 1 or cause != "node_failure"):
         node = run.nodes[0] if run.nodes else node
     elif run:
         node = None  # sacct does not say which of several failed
-    verdict = Requeue(cause, node, run.end if run else None, number, evidence or [counted] if counted else evidence)
+    verdict = Requeue(cause, node, run.end if run else None, number, evidence)
     verdict.script_ran = True if signal else None
     wording.put_in_words(verdict, wording.Facts(job))
     verdict.cautions = []
@@ -68,20 +76,20 @@ def _requeue(number: int, job: str, run: history.Run | None, signal: Event | Non
 def explain_job(job: str) -> JobReport:
     notes, runs, now = [], [], None
     try:
-        runs = _latest_job(history.runs(job))
+        runs = _latest_job(sacct.records_of(job))
     except SlurmCommandError as error:
         notes.append(f"Accounting is not available ({error}).")
     try:
-        now = history.status(job)
+        now = find_job(job, layouts=False)
     except SlurmCommandError as error:
-        notes.append(f"The controller no longer has the job, or did not answer ({error}).")
+        notes.append(f"The controller did not answer ({error}).")
     if not now and not runs:
         raise LogError(
             " ".join([f"job {job} is not in sacct or in the queue.", *notes, "Check the id, or give --log."])
         )
 
     job_id = now.job_id if now else runs[-1].job_id
-    output = history.output_path(job_id) if now else os.path.join(runs[-1].work_dir, f"slurm-{job}.out")
+    output = now.output_path if now else os.path.join(runs[-1].work_dir, f"slurm-{job}.out")
     signals = _signals_in(output, job_id)
     # A last run that failed with its node or was preempted may have ended the job instead.
     requeued = [
@@ -91,7 +99,7 @@ def explain_job(job: str) -> JobReport:
     requeued = [run for run in runs if run.state in _CAUSE_BY_STATE][:count]
     counted = LogLine("squeue", 1, f"JobId={job_id} Restarts={now.restarts} State={now.state}") if now else None
     # Without sacct's times, signals can be paired with requeues only if every stop left one.
-    stops = count + bool(now and now.state in _ENDED_BY_SIGNAL)
+    stops = count + 1 if now and now.state in _ENDED_BY_SIGNAL else count
     report = JobReport(job_id, job, "accounting", notes=notes)
     for index in range(count):
         run = requeued[index] if index < len(requeued) else None
@@ -106,7 +114,7 @@ def explain_job(job: str) -> JobReport:
         Timeline(number, run.nodes[0] if run.nodes else None, run.start, [LogLine("sacct", run.line, run.text)])
         for number, run in enumerate(runs, start=1)
     ]
-    if now and now.state != "RUNNING" and "held" in now.reason.lower():
+    if now and now.state != "RUNNING" and "held" in (now.reason or "").lower():
         notes.append(f"The job is held ({now.reason}) and will not start by itself: `scontrol release {job}`.")
     if count:
         notes.append(_MISSING.format(job=job))
@@ -115,6 +123,6 @@ def explain_job(job: str) -> JobReport:
     return report
 
 
-def _soon(run: history.Run) -> str:
+def _soon(run: AccountingRecord) -> str:
     """A time that sorts just after the run's end, by which the signal has arrived."""
-    return history.seconds_later(run.end, 2) if run.end else "~"
+    return (datetime.fromisoformat(run.end) + timedelta(seconds=2)).isoformat() if run.end else "~"

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Optional
 
 from slurmkit.diagnose.logs import LogError, search
 from slurmkit.diagnose.logs.events import REQUEUE_NEEDLE, Event, jobs_in
@@ -17,17 +18,21 @@ from slurmkit.diagnose.requeue import clocks
 from slurmkit.diagnose.requeue.attempts import Attempt, build_attempts, in_order, split_reused
 from slurmkit.diagnose.requeue.causes import SLOW_CLEANUP, batch_node, judge
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, RequeueGroup, Timeline, show_time
+from slurmkit.notation.job_ids import leading_id
 
 Period = tuple[float, float]
+OnProgress = Callable[[str, int, Optional[int]], None]  # a file's name, the bytes read of it, and its size
 ALWAYS = (-math.inf, math.inf)
-NO_CONTROLLER = "No line of the controller's is here, and only it logs requeues. Add slurmctld.log."
 
 
 @dataclass
 class Logs:
     files: list[LogFile]
-    progress: Callable[[LogFile, int], None] = lambda log, done: None
+    progress: OnProgress = lambda name, done, size: None
     notes: list[str] = field(default_factory=list)
+
+    def _on_progress(self, log: LogFile, done: int) -> None:
+        self.progress(log.name, done, log.size)
 
     def search(self, find: search.Finder, *, with_nodes: bool = True, again: bool = False) -> list[Event]:
         """A file that is no log is passed over with a note, unless that leaves nothing."""
@@ -37,7 +42,7 @@ class Logs:
             try:
                 if again:
                     log.keep_for_rereading()
-                found += search.search(log, find, partial(self.progress, log), with_nodes=with_nodes)
+                found += search.search(log, find, partial(self._on_progress, log), with_nodes=with_nodes)
             except LogError as error:
                 errors.append(error)
             self.notes += log.notes
@@ -107,9 +112,9 @@ def _own_events(events: Sequence[Event], raw_id: int) -> list[Event]:
     return [e if e.job and e.job.raw == raw_id else replace(e, kind="unknown", on_node=False) for e in own]
 
 
-def explain_job(logs: Logs, job: str, period: Period = ALWAYS) -> JobReport | None:
-    """`job` is 12, 10_3 or 10+2. None if the logs do not have it."""
-    first = int(re.split(r"[_+]", job)[0])
+def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controller: bool = False) -> JobReport | None:
+    """`job` is 12, 10_3 or 10+2. None if the logs do not have it, or with `needs_controller`, if only the nodes' do."""
+    first = leading_id(job)
     events = logs.search(search.find_jobs([first]), again=not job.isdigit())
     relatives = [event for event in events if event.job and event.job.first == first and _in(period, event.time)]
     raw_id = first
@@ -122,7 +127,8 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS) -> JobReport | No
         events = events if raw_id == first else logs.search(search.find_jobs([raw_id]))
     jobs = [one for one in split_reused(in_order(_own_events(events, raw_id))) if any(_in(period, e.time) for e in one)]
     others = sorted({e.job.shown for e in relatives if e.job and e.requeues and e.job.raw != raw_id and job.isdigit()})
-    if not jobs and not others:
+    in_controllers_log = others or any(e.kind != "unknown" and not e.on_node for one in jobs[-1:] for e in one)
+    if not in_controllers_log and (needs_controller or not jobs):
         return None
     report = _report(raw_id, jobs[-1] if jobs else [], _Nearby(events))
     report.notes += logs.notes
@@ -132,10 +138,10 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS) -> JobReport | No
             f"give --until {show_time(jobs[-2][-1].time) or 'TIME'}."
         )
     if others:
-        listed = ", ".join(others[:20]) + ", ..." * (len(others) > 20)
+        listed = ", ".join(others if len(others) <= 20 else [*others[:20], "..."])
         report.notes.append(f"Other parts of job {first} were requeued: {listed}. Ask about each by that name.")
-    if not any(event.kind != "unknown" and not event.on_node for one in jobs[-1:] for event in one) and not others:
-        report.notes.append(NO_CONTROLLER)
+    if not in_controllers_log:
+        report.notes.append("No line of the controller's is here, and only it logs requeues. Add slurmctld.log.")
     return report
 
 
@@ -159,7 +165,8 @@ def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:
                     (requeue.node, requeue.cause), RequeueGroup(requeue.node, requeue.cause, 0, [], None)
                 )
                 group.count += 1
-                group.jobs += [] if report.job in group.jobs[-1:] else [report.job]
+                if report.job not in group.jobs[-1:]:
+                    group.jobs.append(report.job)
                 group.last = max(group.last or "", requeue.time or "") or None
     on_node: dict[str | None, int] = defaultdict(int)
     for group in groups.values():

@@ -66,3 +66,9 @@ class RequeueGroup:
     count: int
     jobs: list[str]
     last: str | None
+
+
+@dataclass
+class RequeueCounts:
+    groups: list[RequeueGroup]
+    notes: list[str]

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from slurmkit.context.place import BATCH, NONE, SALLOC, Place, here, job_id_in
 from slurmkit.context.variables import Variables
 from slurmkit.errors import SlurmCommandError
-from slurmkit.slurm import history
+from slurmkit.slurm.controller import find_job
+from slurmkit.slurm.records import Job
 
 _WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 
 
 @dataclass(frozen=True)
-class Copy:
+class JobCopy:
     """What this process knows of itself. None where it does not."""
 
     job_id: int
@@ -22,23 +23,23 @@ class Copy:
     restarts: int | None = None
 
 
-def this_copy(place: Place) -> Copy | None:
+def this_copy(place: Place) -> JobCopy | None:
     job_id = job_id_in(place.job)
     if not job_id or place.context in (NONE, SALLOC):
         return None
     # Only the batch script is told the restart count, and only when it is above 0. So that a count which was unset
     # or changed since cannot stop a healthy job, take the variables that the script started with.
-    task = place.job.number("SLURM_TASK_PID")
-    launched = Variables(place.host.environment(task)) if task and place.context == BATCH else Variables({})
+    launched = Variables(place.launch_environment() if place.context == BATCH else {})
     if job_id_in(launched) != job_id:
         # A step of a heterogeneous job has its component's SLUID, and salloc in a job leaves that job's.
         own_sluid = place.context != BATCH and "SLURM_HET_SIZE" not in place.job.environ
-        return Copy(job_id, place.job.text("SLURM_JOB_SLUID") or None if own_sluid else None)
+        sluid = place.job.text("SLURM_JOB_SLUID") if own_sluid else ""
+        return JobCopy(job_id, sluid or None)
     restarts = launched.number("SLURM_RESTART_COUNT", least=0) if "SLURM_RESTART_COUNT" in launched.environ else 0
-    return Copy(job_id, launched.text("SLURM_JOB_SLUID") or None, launched.text("SLURMD_NODENAME") or None, restarts)
+    return JobCopy(job_id, launched.text("SLURM_JOB_SLUID") or None, launched.text("SLURMD_NODENAME") or None, restarts)
 
 
-def compare(ours: Copy, now: history.Status) -> tuple[bool | None, str]:
+def compare(ours: JobCopy, now: Job) -> tuple[bool | None, str]:
     if now.state in _WAITING:
         return True, "the job is waiting in the queue again"
     if now.restarts:
@@ -61,7 +62,7 @@ def check(timeout: float = 10) -> tuple[bool | None, str]:
     if not (ours := this_copy(here())):
         return None, "this process is not in a job"
     try:
-        now = history.status(str(ours.job_id), with_sluid=bool(ours.sluid), timeout=timeout)
+        now = find_job(str(ours.job_id), layouts=False, timeout=timeout)
     except SlurmCommandError as error:
         return None, str(error)
     return compare(ours, now) if now else (None, "the controller does not have the job")

@@ -278,6 +278,7 @@ def test_any_lines_give_a_report_that_drops_none(tmp_path_factory, drawn):
     except LogError:
         return
     shown = report and [*report.unrecognized, *(line for attempt in report.attempts for line in attempt.lines)]
-    if all(text in MESSAGES for _, _, text in drawn):
+    is_one_job = not report or not any("jobs have had this id" in note for note in report.notes)
+    if is_one_job and all(text in MESSAGES for _, _, text in drawn):
         for _, _, text in drawn:
             assert not re.search(r"=412 |job 412", text) or "4120" in text or any(text in line.text for line in shown)

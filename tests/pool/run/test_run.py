@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError
-from slurmkit.pool.journal import Journal, parse_journal, still_to_run
-from slurmkit.pool.lines import Line, parse_lines
+from slurmkit.pool.run.commands import ShellCommand, parse_commands
+from slurmkit.pool.run.journal import Journal, parse_journal, still_to_run
 from tests.command import run_slurmkit
 from tests.pool.behaviour import wait_until
 
@@ -30,19 +30,19 @@ def in_tmp_path(tmp_path, monkeypatch):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_files_from_any_editor_read_alike(encoding, ending):
     data = TEXT.replace("\n", ending).encode(encoding)
-    assert parse_lines(data, "f") == [(2, "echo é".encode()), (6, b"echo 'a # b'")]
+    assert parse_commands(data, "f") == [(2, "echo é".encode()), (6, b"echo 'a # b'")]
 
 
 @given(st.binary() | st.text().map(lambda text: codecs.BOM_UTF16_LE + text.encode()))
 def test_any_file_gives_commands_or_a_named_error(data):
     with suppress(BadValueError):
-        assert all(line.command.strip() and not {0, 10} & set(line.command) for line in parse_lines(data, "f"))
+        assert all(line.command.strip() and not {0, 10} & set(line.command) for line in parse_commands(data, "f"))
     with suppress(BadValueError):
         assert not parse_journal(data, "f")
 
 
 def test_a_journal_torn_at_any_byte_keeps_its_whole_rows_and_can_be_added_to(tmp_path):
-    path, lines = tmp_path / "journal", [Line(number, b"echo %d" % number) for number in range(3)]
+    path, lines = tmp_path / "journal", [ShellCommand(number, b"echo %d" % number) for number in range(3)]
     with closing(Journal(path, resume=False)) as journal:
         journal.add(lines[0], 0)
         journal.add(lines[1], 0)
@@ -62,7 +62,7 @@ def test_a_journal_of_format_1_is_read():
         b'{"slurmkit_journal": 1}\n'
         b'{"line": 2, "sha256": "f83f8905b4f3be6305a76adaa981467528d13853f18cc464da8221c06bf35411", "status": 0}\n'
     )
-    lines = [Line(1, b"true"), Line(2, b"exit 3")]
+    lines = [ShellCommand(1, b"true"), ShellCommand(2, b"exit 3")]
     assert still_to_run(lines, parse_journal(stored, "f")) == lines[:1]
 
 

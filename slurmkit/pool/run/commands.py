@@ -11,14 +11,12 @@ import time
 from typing import NamedTuple
 
 from slurmkit.errors import BadValueError
+from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_WIDE = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
-_WIDE |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 SIGNAL_SECONDS = 1.0
 
 
-class Line(NamedTuple):
+class ShellCommand(NamedTuple):
     number: int
     command: bytes  # as in the file, since the names in it need not be UTF-8
 
@@ -27,18 +25,15 @@ class Line(NamedTuple):
         return self.command.decode(errors="replace")
 
 
-def parse_lines(data: bytes, name: str) -> list[Line]:
+def parse_commands(data: bytes, name: str) -> list[ShellCommand]:
     """Leaves out blank lines and comments. `name` is the file's, for errors."""
-    if encoding := next((encoding for mark, encoding in _WIDE.items() if data.startswith(mark)), None):
-        try:
-            data = data.decode(encoding).encode()
-        except UnicodeError:
-            raise BadValueError(f"{name} starts like {encoding.upper()} but is not; save it as UTF-8") from None
+    if (encoding := encoding_of(data)) in WIDE_ENCODINGS:  # a shell reads the others as they are
+        data = data.decode(encoding).encode()
     lines = []
     # Old editors end a file with Ctrl-Z. A lone CR ends a line only where nothing else does.
     for number, raw in enumerate(data.rstrip(b"\x1a").split(b"\n" if b"\n" in data else b"\r"), 1):
         # Files joined by cat have a BOM in the middle.
-        line = Line(number, raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\r"))
+        line = ShellCommand(number, raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\r"))
         if b"\0" in raw:
             raise BadValueError(f"{name}, line {number}, has a NUL byte; give a text file, saved as UTF-8")
         if line.text.strip()[:1] in ("", "#"):
@@ -49,7 +44,7 @@ def parse_lines(data: bytes, name: str) -> list[Line]:
     return lines
 
 
-def run_line(command: bytes) -> int:
+def run_command(command: bytes) -> int:
     """In a worker. Returns the exit status, which is negative for a signal."""
     status = subprocess.call([shutil.which("bash") or "sh", "-c", "--", os.fsdecode(command)])
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):

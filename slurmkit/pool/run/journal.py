@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import json
 import sys
@@ -11,21 +10,22 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from slurmkit.errors import BadValueError, printable, quoted
-from slurmkit.pool.lines import Line
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import printable, quoted
+from slurmkit.pool.run.commands import ShellCommand
 
 VERSION_KEY, VERSION = "slurmkit_journal", 1
 HEADER = json.dumps({VERSION_KEY: VERSION}).encode()
 
 
-def _digest(line: Line) -> str:
+def _digest(line: ShellCommand) -> str:
     return hashlib.sha256(line.command).hexdigest()
 
 
 def _record(row: bytes) -> dict[str, Any]:
     """Empty for a row that was torn."""
     with suppress(ValueError, RecursionError):
-        if isinstance(record := json.loads(row.decode(errors="replace")), dict):
+        if isinstance(record := json.loads(row.decode("utf-8-sig", "replace")), dict):
             return record
     return {}
 
@@ -33,7 +33,7 @@ def _record(row: bytes) -> dict[str, Any]:
 def parse_journal(data: bytes, name: str) -> Counter[str]:
     """How often each command succeeded, by its digest."""
     # After a crash, a file system can leave NULs where a write should have gone.
-    rows = [row for row in data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"\n").splitlines() if row.strip()]
+    rows = [row for row in data.replace(b"\0", b"\n").splitlines() if row.strip()]
     if not rows or (len(rows) == 1 and HEADER.startswith(rows[0])):
         return Counter()
     version = _record(rows[0]).get(VERSION_KEY)
@@ -44,7 +44,7 @@ def parse_journal(data: bytes, name: str) -> Counter[str]:
     return Counter(str(record.get("sha256")) for record in map(_record, rows[1:]) if record.get("status") == 0)
 
 
-def still_to_run(lines: list[Line], succeeded: Counter[str]) -> list[Line]:
+def still_to_run(lines: list[ShellCommand], succeeded: Counter[str]) -> list[ShellCommand]:
     """Commands are known by their text, so the file may be edited. One that is there twice must succeed twice."""
     seen: Counter[str] = Counter()
     left = []
@@ -83,7 +83,7 @@ class Journal:
             except OSError:
                 pass  # Lustre may be mounted without locks
 
-    def add(self, line: Line, status: int | None) -> None:
+    def add(self, line: ShellCommand, status: int | None) -> None:
         """`status` is None for a command that lost its worker."""
         row = json.dumps({"line": line.number, "sha256": _digest(line), "status": status}).encode() + b"\n"
         if self._is_fresh:

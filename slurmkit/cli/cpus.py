@@ -1,17 +1,16 @@
-"""The body of `slurmkit cpus`, which must not import click."""
+"""The body of `slurmkit cpus`. Scripts call it in place of nproc, so it imports little unless it has a remark."""
 
 import os
-import sys
 
 from slurmkit.context.place import SALLOC, here
 from slurmkit.context.variables import OVERRIDE
 from slurmkit.sizing.cpus import cpus
 
 
-def remark(text: str) -> None:
-    from slurmkit.errors import printable
+def _remark(text: str) -> None:
+    from slurmkit.cli.output import remark
 
-    print("slurmkit:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+    remark(text)
 
 
 def print_cpus(*, physical: bool, job: bool) -> int:
@@ -20,7 +19,7 @@ def print_cpus(*, physical: bool, job: bool) -> int:
         from slurmkit.context.allocation import allocation
 
         if not (found := allocation()):
-            remark("--job needs the variables of a Slurm job; run it under sbatch, salloc or srun, or leave --job out")
+            _remark("--job needs the variables of a Slurm job; run it under sbatch, salloc or srun, or leave --job out")
             return 2
         count = found.total_cpus
     else:
@@ -28,12 +27,12 @@ def print_cpus(*, physical: bool, job: bool) -> int:
         if not place.own.number(OVERRIDE) and place.context == SALLOC:
             from slurmkit.sizing.advice import SALLOC_FIX, SALLOC_MESSAGE
 
-            remark(f"{SALLOC_MESSAGE} {SALLOC_FIX}")
+            _remark(f"{SALLOC_MESSAGE} {SALLOC_FIX}")
         if OVERRIDE in place.own.ignored:
-            remark(place.own.ignored[OVERRIDE])
+            _remark(place.own.ignored[OVERRIDE])
     try:
         print(count, flush=True)
     except OSError as error:
-        remark(f"cannot write the count: {error.strerror}")
+        _remark(f"cannot write the count: {error.strerror}")
         os._exit(2)  # a normal exit would flush again, and print a traceback
     return 0

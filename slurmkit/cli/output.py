@@ -1,0 +1,119 @@
+"""How every command prints: results on stdout, remarks on stderr, and other people's text only as text."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from slurmkit.escaping import printable
+from slurmkit.findings import Finding
+from slurmkit.notation.sizes import MIB, format_bytes_briefly
+from slurmkit.progress import ProgressBar
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+UNKNOWN = "?"
+_WIDE_ENOUGH = 1000  # columns, so that nothing is cut to fit
+
+
+def remark(text: str) -> None:
+    print("slurmkit:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+
+
+def _without_surrogates(text: str) -> str:
+    """A name need not be UTF-8, and strict parsers refuse the lone surrogates that stand for its bytes."""
+    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, str):
+        return _without_surrogates(value)
+    if isinstance(value, Finding):
+        value = value.to_dict()
+    elif dataclasses.is_dataclass(value):
+        value = vars(value)
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
+    return [_for_json(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def print_json(report: object) -> None:
+    """The fields of dataclasses and named tuples become keys."""
+    print(json.dumps(_for_json(report), indent=2), flush=True)
+
+
+def to_text(name: str) -> str:
+    """`name` in characters that stdout can show, and that no terminal obeys."""
+    if name.isascii():
+        return printable(name)
+    encoding = sys.stdout.encoding or "ascii"
+    return printable(_without_surrogates(name)).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(to_text(line), flush=True)
+
+
+def size_cell(size: int | None) -> str:
+    return UNKNOWN if size is None else format_bytes_briefly(size)
+
+
+def new_console() -> Console:
+    from rich.console import Console  # slow to import, and --json has no use for it
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for the ellipsis, outside UTF-8
+    width = None if sys.stdout.isatty() or os.environ.get("COLUMNS") else _WIDE_ENOUGH
+    return Console(width=width, markup=False, emoji=False, highlight=False)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A heading that starts with ">" is for a column of numbers. A cell of None is unknown."""
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
+    for heading in headings:
+        table.add_column(heading.lstrip(">"), justify="right" if heading[0] == ">" else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*(UNKNOWN if cell is None else to_text(str(cell)) for cell in row))
+    console = new_console()
+    console.width = _WIDE_ENOUGH
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+@contextlib.contextmanager
+def reading_progress() -> Iterator[Callable[[str, int, int | None], None]]:
+    """Yields a function of a file's name, the bytes read and its size. After a moment, it draws a bar or remarks."""
+    bar, in_terminal = None, sys.stderr.isatty()
+    due = time.monotonic() + (1 if in_terminal else 3)
+
+    def show(name: str, done: int, size: int | None) -> None:
+        nonlocal bar, due
+        if time.monotonic() < due:
+            return
+        due = time.monotonic() + (0.2 if in_terminal else 10)
+        shown = printable(os.path.basename(name))[:50]
+        if in_terminal:
+            bar = bar or ProgressBar()
+            bar.show(done // MIB, size // MIB if size else None, f"MiB of {shown}")
+        else:
+            remark(f"reading {shown}: {min(done / size, 1):.0%}" if size else f"reading {shown}: {done // MIB} MiB")
+
+    try:
+        yield show
+    finally:
+        if bar:
+            bar.hide()

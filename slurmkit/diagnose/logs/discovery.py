@@ -1,0 +1,40 @@
+"""Finding the daemons' logs on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import re
+
+from slurmkit.diagnose.logs import LogError
+from slurmkit.diagnose.logs.logfile import LogFile
+from slurmkit.errors import SlurmCommandError
+from slurmkit.slurm import scontrol
+from slurmkit.slurm.conf import SlurmConf, find_conf_dir
+
+MOST_NOTES = 3
+_KEYS = ("slurmctldlogfile", "slurmdlogfile")
+
+
+def _log_paths() -> list[str]:
+    """Rotated ones included."""
+    conf_dir = find_conf_dir()
+    settings = list(map(SlurmConf(conf_dir).value, _KEYS)) if conf_dir else []
+    if not any(settings):
+        with contextlib.suppress(SlurmCommandError):
+            settings = [value for key, value in scontrol.running_config().items() if key in _KEYS]
+    patterns = [re.sub("%[nh]", "*", glob.escape(setting)) for setting in settings if setting]
+    return sorted({path for pattern in patterns for end in ("", "[.-]*") for path in glob.glob(pattern + end)})
+
+
+def find_logs() -> tuple[list[LogFile], list[str]]:
+    """Those that Slurm's configuration names and that are not empty, and notes on those that cannot be read."""
+    logs, notes = [], []
+    for path in _log_paths():
+        try:
+            logs.append(LogFile(path))
+        except LogError as error:
+            notes.append(f"{error}.")
+    if len(notes) > MOST_NOTES:
+        notes[MOST_NOTES:] = [f"{len(notes) - MOST_NOTES} more logs cannot be read."]
+    return [log for log in logs if log.size], notes

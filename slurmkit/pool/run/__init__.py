@@ -1,0 +1,1 @@
+"""`slurmkit run`: a file of shell commands, on a pool."""

@@ -1,0 +1,107 @@
+"""Running a file's commands on a pool, with the journal kept up to date."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import sys
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import printable
+from slurmkit.pool.errors import WorkerStartError
+from slurmkit.pool.executor import Executor
+from slurmkit.pool.process import describe_exit
+from slurmkit.pool.run.commands import ShellCommand, parse_commands, run_command
+from slurmkit.pool.run.journal import Journal, still_to_run
+from slurmkit.pool.summary import Summary
+from slurmkit.textfile import read_bytes
+
+logger = logging.getLogger("slurmkit")
+
+
+@dataclass
+class FailedCommand:
+    line: int
+    command: str
+    status: int | None  # None if it lost its worker
+    cause: str
+
+
+@dataclass
+class RunReport:
+    """This record is `slurmkit run --json`."""
+
+    lines: int
+    skipped: int = 0
+    succeeded: int = 0
+    failures: list[FailedCommand] = field(default_factory=list)
+    summary: Summary = field(default_factory=Summary)
+
+
+def _open_journal(file: str, chosen: str | None, resume: bool) -> Journal | None:
+    if not chosen and (file == "-" or not Path(file).is_file() or file.startswith("/dev/std")):
+        if resume:
+            raise BadValueError("--resume needs --journal when the commands come from a pipe")
+        return None
+    path = chosen or f"{file}.journal"
+    try:
+        return Journal(Path(path), resume)
+    except OSError as error:
+        problem = f"cannot keep a journal in {printable(path)}: {error.strerror}; name another with --journal"
+    if chosen or resume:
+        raise BadValueError(problem)
+    logger.warning(problem)
+    return None
+
+
+class Runner:
+    """`file` may be - for standard input. Close it to release the journal."""
+
+    def __init__(self, file: str, journal: str | None, resume: bool) -> None:
+        data = sys.stdin.buffer.read() if file == "-" else read_bytes(Path(file))
+        commands = parse_commands(data, printable(file))
+        self.journal = _open_journal(file, journal, resume)
+        self._left = still_to_run(commands, self.journal.succeeded) if self.journal else commands
+        self.report = RunReport(lines=len(commands), skipped=len(commands) - len(self._left))
+        self._pool_error: WorkerStartError | None = None
+
+    def run(self, **pool_options: Any) -> None:
+        if not self._left:
+            return
+        with Executor(**pool_options) as pool:
+            for command in self._left:
+                pool.submit(run_command, command.command).add_done_callback(functools.partial(self._on_done, command))
+        if self._pool_error:
+            raise self._pool_error
+        self.report.failures.sort(key=lambda failure: failure.line)
+        self.report.summary = pool.summary()
+        self.report.summary.failed = len(self.report.failures)
+
+    def _on_done(self, command: ShellCommand, future: Future[int]) -> None:
+        """Called as each command ends, so that the journal is up to date whenever the run is stopped."""
+        if future.cancelled() or isinstance(error := future.exception(), CancelledError):
+            return
+        if isinstance(error, WorkerStartError):
+            self._pool_error = error
+            return
+        status = None if error else future.result()
+        if status == 0:
+            self.report.succeeded += 1
+        else:
+            cause = str(error) if status is None else describe_exit(status)
+            self.report.failures.append(FailedCommand(command.number, command.text, status, cause))
+        try:
+            if self.journal:
+                self.journal.add(command, status)
+        except OSError as why:
+            logger.warning(f"cannot write the journal, so --resume would run further lines again: {why.strerror}")
+            self.close()
+            self.journal = None
+
+    def close(self) -> None:
+        if self.journal:
+            self.journal.close()

@@ -1,0 +1,49 @@
+"""The one way to read jobs, steps and nodes: `ask`, which chooses a back end."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from slurmkit.notation.job_ids import parse_job_id
+from slurmkit.slurm import pyslurm_process
+from slurmkit.slurm.commands import TIMEOUT_SECONDS
+from slurmkit.slurm.pyslurm_back_end import PyslurmBackEnd
+from slurmkit.slurm.records import Controller, Job, UnknownJobError
+from slurmkit.slurm.scontrol import CommandBackEnd
+
+T = TypeVar("T")
+
+
+def ask(question: Callable[[Controller], T], timeout: float = TIMEOUT_SECONDS) -> T:
+    """Put a question to pyslurm if one is installed that works with this Slurm, and else to Slurm's commands."""
+    if pyslurm_process.is_usable():
+        began = time.monotonic()
+        try:
+            return question(PyslurmBackEnd(timeout))
+        except pyslurm_process.PyslurmError:
+            timeout -= time.monotonic() - began
+    return question(CommandBackEnd(timeout))
+
+
+def find_job(job_id: str, *, layouts: bool = True, timeout: float = TIMEOUT_SECONDS) -> Job | None:
+    """The id of an array or of a heterogeneous job lists all its parts, of which one has that id as its own."""
+    found = ask(lambda controller: controller.jobs(job_id, layouts=layouts), timeout)
+    return next((job for job in found if str(job.job_id) == job_id), found[0] if found else None)
+
+
+def jobs() -> list[Job]:
+    """Every job that the controller shows you, by id: waiting, running, or ended in the last few minutes."""
+    return ask(lambda controller: controller.jobs())
+
+
+def job(job_id: int | str) -> Job:
+    """One job: `1234`, the array task `"1234_5"`, or the component `"1234+1"`.
+
+    Raises a SlurmkitError that is also a LookupError if the controller shows no such job.
+    """
+    wanted = parse_job_id(job_id)
+    if not (found := find_job(wanted)):
+        raise UnknownJobError(wanted)
+    return found

@@ -1,0 +1,83 @@
+"""The back end that asks through pyslurm. What pyslurm cannot tell comes from scontrol."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Any
+
+from slurmkit.notation.hostlist import expand_hostlist
+from slurmkit.notation.sizes import MIB
+from slurmkit.notation.times import from_epoch
+from slurmkit.slurm import pyslurm_process
+from slurmkit.slurm.commands import TIMEOUT_SECONDS
+from slurmkit.slurm.records import ON_NODES, Job, Node, Step, in_order, node_states
+from slurmkit.slurm.scontrol import CommandBackEnd
+
+
+def _job(row: dict[str, Any]) -> Job:
+    minutes = row["time_limit"]
+    return Job(
+        job_id=row["id"],
+        name=row["name"] or "",
+        user=row["user_name"] or str(row["user_id"]),
+        user_id=row["user_id"],
+        state=row["state"],
+        reason=None if row["state_reason"] in (None, "None") else row["state_reason"].replace(" ", "_"),
+        partition=row["partition"] or "",
+        nodes=tuple(expand_hostlist(row["allocated_nodes"] or "")),
+        total_cpus=row["cpus"],
+        batch_host=row["batch_host"],
+        submit_time=from_epoch(row["submit_time"]),
+        start_time=from_epoch(row["start_time"]),
+        end_time=from_epoch(row["end_time"]) if minutes or row["state"] not in ON_NODES else None,
+        time_limit=timedelta(minutes=minutes) if isinstance(minutes, int) else None,
+        array_job_id=row["array_id"],
+        # pyslurm gives None for 0, here and in the offset.
+        array_task_id=(row["array_task_id"] or 0) if row["array_id"] and not row["array_tasks_waiting"] else None,
+        het_job_id=row["heterogeneous_id"],
+        het_job_offset=(row["heterogeneous_offset"] or 0) if row["heterogeneous_id"] else None,
+        restarts=row["requeue_count"] or 0,
+        output_path=row["standard_output"] if row["is_batch_job"] else None,
+    )
+
+
+def _step(row: dict[str, Any]) -> Step:
+    nodes = tuple(expand_hostlist(",".join(row["allocated_nodes"] or ())))
+    srun = (row["srun_host"], row["srun_process_id"]) if row["srun_process_id"] else (None, None)
+    return Step(str(row["id"]), row["name"], nodes, row["cpus"], row["ntasks"], *srun)
+
+
+def _node(row: dict[str, Any]) -> Node:
+    names = row["name"], row["hostname"] or row["name"], row["address"] or row["name"]
+    return Node(*names, node_states(row["state"]), row["total_cpus"], row["threads_per_core"], row["real_memory"] * MIB)
+
+
+class PyslurmBackEnd:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._timeout = timeout / 2  # the rest is for the commands, if pyslurm hangs
+        self._commands = CommandBackEnd(timeout)
+
+    def _load(self, kind: str, job_id: int | None = None) -> list[dict[str, Any]]:
+        return pyslurm_process.ask(kind, job_id, self._timeout)
+
+    def jobs(self, job_id: str | None = None, *, layouts: bool = True) -> list[Job]:
+        # pyslurm's layouts are empty or count cores, and a whole queue nearly always has a job that runs.
+        if not job_id and not layouts:
+            return sorted(map(_job, self._load("jobs")), key=lambda job: job.job_id)
+        if not job_id or not job_id.isdigit():
+            return self._commands.jobs(job_id)
+        jobs = [_job(row) for row in self._load("jobs", int(job_id))]
+        # Job.load gives one record, even for an id that stands for several.
+        if any(job.array_job_id or job.het_job_id or (layouts and job.state in ON_NODES) for job in jobs):
+            return self._commands.jobs(job_id)
+        return jobs
+
+    def steps(self, job: Job) -> list[Step]:
+        steps = [_step(row) for row in self._load("steps", job.job_id)]
+        # pyslurm tells neither a numbered step's memory nor its GPUs, and keeps only one of the steps that wait.
+        if any(step.is_numbered or step.step == "pending" for step in steps):
+            return self._commands.steps(job)
+        return in_order(steps)
+
+    def nodes(self) -> list[Node]:
+        return [_node(row) for row in self._load("nodes")]

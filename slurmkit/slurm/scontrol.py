@@ -1,0 +1,68 @@
+"""Asking scontrol: the back end that needs only Slurm's commands, and the questions that no other can answer."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+
+from slurmkit.errors import SlurmCommandError
+from slurmkit.host.slurmstepd import without_component
+from slurmkit.notation import whole_number
+from slurmkit.slurm import squeue
+from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, run
+from slurmkit.slurm.records import Job, Node, Step
+from slurmkit.slurm.scontrol_text import parse_jobs, parse_nodes, parse_steps
+
+BRIEF_TIMEOUT_SECONDS = 10.0
+
+
+class CommandBackEnd:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._timeout = timeout
+
+    def _show(self, mark: str, *what: str) -> str:
+        argv = ["scontrol", "--all", "--details", "show", *what]
+        try:
+            return run(argv, timeout=self._timeout, variables={"SLURM_TIME_FORMAT": f"%s{mark}"})
+        except SlurmCommandError as error:
+            if "Invalid job id" in error.stderr or error.stderr.endswith(" not found"):
+                return ""
+            raise
+
+    def jobs(self, job_id: str | None = None, *, layouts: bool = True) -> list[Job]:
+        mark = new_mark()
+        # Not every release takes "12+1" here, but each answers "12" with all the components.
+        asked = [job_id.partition("+")[0]] if job_id else []
+        identify = functools.cache(lambda: squeue.identities(self._timeout))
+        jobs = parse_jobs(self._show(mark, "job", *asked), mark, identify)
+        return [job for job in jobs if not job_id or job.answers_to(job_id)]
+
+    def steps(self, job: Job) -> list[Step]:
+        mark = new_mark()
+        return parse_steps(self._show(mark, "step", str(job.job_id)), mark, job)
+
+    def nodes(self) -> list[Node]:
+        return parse_nodes(self._show(new_mark(), "node"))
+
+
+def parse_config(text: str) -> dict[str, str]:
+    """By lower-case key. A setting with no value is empty."""
+    pairs = re.findall(r"^(\w+) += (.*)$", text, re.M)
+    return {key.lower(): "" if value.strip() == "(null)" else value.strip() for key, value in pairs}
+
+
+def running_config(slurm_conf: Path | None = None) -> dict[str, str]:
+    """The settings that the controller runs with. `slurm_conf` names the controller, if it is not the usual one."""
+    variables = {"SLURM_CONF": str(slurm_conf)} if slurm_conf else {}
+    return parse_config(run(["scontrol", "show", "config"], timeout=BRIEF_TIMEOUT_SECONDS, variables=variables))
+
+
+def list_pids(node: str) -> list[tuple[int, int, str]]:
+    """(PID, job id, step) from the slurmstepds of a node on this machine. Does not contact the controller."""
+    printed = run(["scontrol", "listpids", "*", node], timeout=BRIEF_TIMEOUT_SECONDS)
+    return [
+        (int(row[0]), int(row[1]), without_component(row[2]))
+        for row in map(str.split, printed.splitlines())
+        if len(row) >= 3 and whole_number(row[0]) and whole_number(row[1])
+    ]

@@ -1,0 +1,106 @@
+"""Whether one step blocks another. Slurm does not say, so this redoes its sums, for `steps` and for `lint`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from slurmkit.findings import Finding
+from slurmkit.notation.releases import Release
+from slurmkit.slurm.step_request import StepRequest
+
+CPUS, MEMORY, GPUS = RESOURCES = ("cpus", "memory", "gpus")
+_NAMES = {CPUS: "CPUs", MEMORY: "memory", GPUS: "GPUs"}
+_OWN_PART = {CPUS: "--exact -n N", MEMORY: "--mem=SIZE", GPUS: "--gres=gpu:N"}
+_ROUNDING = 1e-6
+
+Amounts = Mapping[str, float]  # by resource
+
+
+class Holder(NamedTuple):
+    """A step that runs."""
+
+    name: str
+    held: Mapping[str, Amounts]  # by node
+    overlap: bool
+
+
+def amounts_taken(request: StepRequest, granted: Amounts) -> Amounts:
+    """What a step takes on a node where its job was `granted` this much."""
+    cpus = min(request.tasks_per_node * request.cpus_per_task, granted[CPUS]) if request.exact else granted[CPUS]
+    memory = granted[MEMORY]
+    if request.memory_bytes is not None:
+        memory = request.memory_bytes
+    elif request.memory_per_cpu_bytes is not None:
+        memory = min(request.memory_per_cpu_bytes * cpus, memory)
+    return {CPUS: cpus, MEMORY: memory, GPUS: granted[GPUS] if request.gpus is None else request.gpus}
+
+
+def _needs_memory_per_cpu(request: StepRequest) -> bool:
+    return request.memory_bytes is None and request.memory_per_cpu_bytes is not None
+
+
+def _must_be_free(request: StepRequest, release: Release) -> Sequence[str]:
+    if not request.overlap:
+        return RESOURCES
+    if release.overlap_shares_only_cpus:
+        return MEMORY, GPUS
+    # Slurm checks memory per CPU against what is free, even for an overlapping step.
+    return [MEMORY] if _needs_memory_per_cpu(request) else []
+
+
+def blocking_steps(
+    job: Mapping[str, Amounts], running: Sequence[Holder], request: StepRequest, release: Release
+) -> dict[str, list[str]]:
+    """For each resource that `request` lacks, the steps that hold it. Empty if it can start. `job` is by node."""
+    holders = [step for step in running if release.overlap_shares_only_cpus or not step.overlap]
+    free = {node: dict(granted) for node, granted in job.items()}
+    for step in holders:
+        for node, held in step.held.items():
+            for resource in RESOURCES:
+                free[node][resource] -= held[resource]
+    short: dict[str, set[str]] = {resource: set() for resource in _must_be_free(request, release)}
+    for node, granted in job.items():
+        wanted = amounts_taken(request, granted)
+        for resource, nodes in short.items():
+            if wanted[resource] > max(free[node][resource], 0) + _ROUNDING:
+                nodes.add(node)
+    unusable = set[str]().union(*short.values())
+    if len(job) - len(unusable) >= request.nodes and not unusable & request.node_names:
+        return {}
+    blocking = {
+        resource: [step.name for step in holders if any(n in nodes and held[resource] for n, held in step.held.items())]
+        for resource, nodes in short.items()
+    }
+    return {resource: names for resource, names in blocking.items() if names}
+
+
+def flags_to_share(short_of: Sequence[str], request: StepRequest, release: Release) -> list[str]:
+    """The options that let the step start beside those that block it."""
+    flags = [] if request.overlap else ["--overlap"]
+    if release.overlap_shares_only_cpus:
+        needs_no_memory = MEMORY in short_of
+    else:
+        needs_no_memory = MEMORY in short_of and _needs_memory_per_cpu(request)
+    if needs_no_memory:
+        flags.append("--mem=0")
+    if release.overlap_shares_only_cpus and GPUS in short_of:
+        flags.append("--gres=none")
+    return flags
+
+
+def explain_wait(short_of: Sequence[str], request: StepRequest, release: Release, who_holds: str) -> Finding:
+    """`who_holds` starts the message, as in "step 0 holds"."""
+    *others, last = (_NAMES[resource] for resource in short_of)
+    what = f"{', '.join(others)} and {last}" if others else last
+    flags = " ".join(flags_to_share(short_of, request, release))
+    if not release.overlap_shares_only_cpus:
+        own_part = " ".join(_OWN_PART[resource] for resource in short_of)
+        fix = f"add {flags} to it, or give each step its own part: {own_part}"
+    else:
+        fix = f"add {flags} to the srun that needs no GPU" if GPUS in short_of else f"add {flags} to it"
+        if list(short_of) != [CPUS]:
+            fix += "; before Slurm 22.05, --overlap shares only CPUs"
+        if GPUS in short_of and request.inherits_gpus:
+            fix += ". That srun must also lose the job's SLURM_*GPU* variables, as under `slurmkit side`"
+    return Finding("blocked_step", f"{who_holds} the {what} that it needs", fix)

@@ -1,0 +1,46 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmkit.notation.gres import count_gres_gpus, count_typed_gpus, gpus_per_node
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("gpu:a100:2(IDX:0,3),nic:1", 2),
+        ("gres/gpu=4", 4),
+        ("gres:gpu", 1),
+        ("none", 0),
+        ("gpux:2", 0),
+        ("gpu:a100:2,gpu:v100:2", 4),
+        ("gpu:a100", 1),
+        ("gpu:1g.5gb:3", 3),
+        ("shard:gpu:4,gpu-mem:8", 0),
+    ],
+)
+def test_gpus_in_each_notation(text, count):
+    assert count_gres_gpus(text) == count
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "a100:", "2080ti:", "1g.5gb:"]), st.integers(0, 64)), min_size=1))
+def test_every_type_counts(items):
+    total = sum(count for _, count in items)
+    assert count_typed_gpus(",".join(f"{kind}{count}" for kind, count in items)) == total
+    assert count_gres_gpus(",".join(f"gres/gpu:{kind}{count},nic:1" for kind, count in items)) == total
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({}, None),
+        ({"gres": "none", "gpus": "2"}, 0),
+        ({"gres": "nic:1"}, 0),
+        ({"gres": "nic:1", "gpus-per-node": "a100:1,v100:2"}, 3),
+        ({"gpus": "5"}, 3),
+        ({"gpus-per-task": "2"}, 8),
+        ({"tres-per-task": "cpu=2,gres/gpu=1"}, 4),
+    ],
+)
+def test_gpus_on_a_node_of_two_with_four_tasks(options, count):
+    assert gpus_per_node(options, nodes=2, tasks_per_node=4) == count
