@@ -1,5 +1,6 @@
 """One contract, held by Slurm's commands in every release and by real pyslurm."""
 
+import dataclasses
 import os
 import pickle
 import shlex
@@ -18,8 +19,8 @@ pytestmark = pytest.mark.cluster
 ASK = """
 import pickle, sys, slurmkit
 from slurmkit.slurm import controller, pyslurm_process
-from slurmkit.slurm.from_commands import CommandBackEnd as commands
-from slurmkit.slurm.from_pyslurm import PyslurmBackEnd as pyslurm
+from slurmkit.slurm.scontrol import CommandBackEnd as commands
+from slurmkit.slurm.pyslurm_back_end import PyslurmBackEnd as pyslurm
 try:
     answer = eval(sys.argv[1])
 except slurmkit.SlurmkitError as error:
@@ -64,6 +65,8 @@ def site(request):
         site.held = submit(cluster, "--hold -n3 -t 5", "true")
         site.array = submit(cluster, "--array=0-3%1", "sleep 900")
         site.het = submit(cluster, "-w n3 : -w n4", "sleep 900")
+        site.requeued = submit(cluster, "-w n4 -o 'out %j'", "scontrol requeuehold $SLURM_JOB_ID; sleep 900")
+        monitoring.until(lambda: cluster.run(f"squeue -h -t PD -j {site.requeued} -o %r").stdout.count("held"))
         site.ended = submit(cluster, "", "exit 3")
         monitoring.wait_for_steps(cluster, site.spread, running=1, waiting=2)
         monitoring.wait_for_processes(cluster, "sleep", 5 + len(NAMES) + 2)
@@ -80,6 +83,35 @@ def test_lists_the_jobs_that_squeue_does(site):
     expected = {int(job_id): (user, int(uid), state) for job_id, user, uid, state in listed}
     assert {job.job_id: (job.user, job.user_id, job.state) for job in site.jobs.values()} == expected
     assert list(site.jobs) == sorted(expected)
+
+
+def test_jobs_without_layouts_are_the_same_in_all_else(site):
+    def bare(jobs):
+        return [dataclasses.replace(job, layout={}) for job in jobs]
+
+    assert bare(site.ask("jobs(layouts=False)")) == bare(site.jobs.values())
+    plain = [site.spread, site.held, site.ended, *site.named]
+    each = site.evaluate(f"[{site.back_end}().jobs(str(job_id), layouts=False)[0] for job_id in {plain}]")
+    assert bare(each) == bare(site.jobs[job_id] for job_id in plain)
+    assert site.ask(f"jobs('{site.held}')") == [site.jobs[site.held]]
+
+
+def test_restarts_and_the_output(site):
+    again = site.jobs[site.requeued]
+    assert (again.restarts, again.output_path) == (1, f"/job/out {site.requeued}")
+    assert (site.jobs[site.spread].restarts, site.jobs[site.spread].output_path) == (0, "/dev/null")
+
+
+def test_pyslurm_answers_with_no_scontrol(site):
+    site.cluster.write("without/scontrol", "#!/bin/sh\necho 'scontrol ran' >&2; exit 1")
+    named = next(iter(site.named))
+    job = f"controller.find_job('{named}', layouts=False)"
+    question = f"controller.ask(lambda c: (c.nodes(), c.jobs(layouts=False), c.steps({job})))"
+    answer = site.evaluate(question, "PATH=/job/without:$PATH")
+    if site.back_end == "commands":
+        assert "scontrol ran" in answer.stderr and answer.returncode == 1
+    else:
+        assert [len(part) for part in answer] == [4, len(site.jobs), 1]
 
 
 def test_a_running_job(site):
@@ -182,6 +214,6 @@ BROKEN = {
 def test_a_broken_pyslurm_gives_way_to_the_commands(site):
     for name, code in list(BROKEN.items())[: None if site.cluster.version == "26.05" else 1]:
         site.cluster.write(f"{name}/pyslurm/__init__.py", code)
-        call = "setattr(sys.modules[pyslurm.__module__], 'TIMEOUT_SECONDS', 2), slurmkit.jobs(), jobs._pyslurm_failures"
-        _, jobs, failures = evaluate(site.cluster, call, f"PYTHONPATH=/job/{name}")
+        call = "controller.ask(lambda c: c.jobs(layouts=False), timeout=8), pyslurm_process.failures"
+        jobs, failures = evaluate(site.cluster, call, f"PYTHONPATH=/job/{name}")
         assert jobs == list(site.jobs.values()) and len(failures) == 1, name

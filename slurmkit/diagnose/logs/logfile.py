@@ -23,6 +23,26 @@ BLOCK_BYTES = 1 << 20
 KEPT_OF_A_LONG_LINE = 4096
 
 
+def _read_chunk(stream: Any) -> tuple[bytearray, Exception | None]:
+    """Into a buffer of ours, so that we keep what a damaged archive gave before it failed."""
+    chunk, size = bytearray(BLOCK_BYTES), 0
+    try:
+        while size < BLOCK_BYTES and (count := stream.readinto1(memoryview(chunk)[size:])):
+            size += count
+    except Exception as error:  # each decompressor has errors of its own
+        return chunk.rstrip(b"\0"), error
+    return (chunk if size == BLOCK_BYTES else chunk[:size]), None
+
+
+def _narrowed(chunks: Iterator[bytearray]) -> Iterator[bytes | bytearray]:
+    """UTF-16 and UTF-32 become UTF-8. Any other log stays as it is, since only the lines that match are decoded."""
+    first = next(chunks)
+    whole = itertools.chain([first], chunks)
+    if (encoding := encoding_of(bytes(first[:4]))) in WIDE_ENCODINGS:
+        return map(str.encode, codecs.iterdecode(map(bytes, whole), encoding, "replace"))
+    return whole
+
+
 class LogFile:
     """`name` is a path, or - for standard input."""
 
@@ -48,38 +68,26 @@ class LogFile:
             copy.flush()
             self._file, self.size = copy, copy.tell()
 
-    def _read(self, file: Any) -> Iterator[bytes]:
-        """In UTF-8, or else as it is. read1 hands over all that a damaged archive holds before it fails."""
-        # A file object without a name, so that its content tells the compression, and not its ending.
-        with open(file.fileno(), "rb", closefd=False) as nameless, xopen(nameless, "rb", threads=0) as opened:
-            stream: Any = opened
-            pieces = iter(lambda: stream.read1(BLOCK_BYTES), b"")
-            first = next(pieces, b"")
-            pieces = itertools.chain([first], pieces)
-            if (encoding := encoding_of(first[:4])) in WIDE_ENCODINGS:
-                pieces = map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
-            yield from pieces
-
-    def _chunks(self, progress: Callable[[int], None]) -> Iterator[bytes]:
-        """All but the last have at least BLOCK_BYTES."""
-        with open(self._path, "rb") if self._path else contextlib.nullcontext(self._file) as file:
+    def _chunks(self, progress: Callable[[int], None]) -> Iterator[bytearray]:
+        """All but the last have BLOCK_BYTES."""
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(open(self._path, "rb")) if self._path else self._file
+            # Opened again without its name, so that its content tells the compression and not its ending.
+            file = stack.enter_context(open(file.fileno(), "rb", closefd=False))
             if self.size is not None:
-                os.lseek(file.fileno(), 0, os.SEEK_SET)
-            parts, size, done = [], 0, 0
-            try:
-                for part in self._read(file):
-                    parts.append(part)
-                    size, done = size + len(part), done + len(part)
-                    if size >= BLOCK_BYTES:
-                        progress(done if self.size is None else os.lseek(file.fileno(), 0, os.SEEK_CUR))
-                        yield b"".join(parts)
-                        parts, size = [], 0
-            except Exception as error:  # each decompressor has errors of its own
-                if not done:
-                    raise LogError(f"cannot read {self.name}: {error}") from None
-                self._note(f"{self.name} is damaged or cut short ({error}); only its start was read.")
-            if size:
-                yield b"".join(parts)
+                file.seek(0)
+            stream, done = stack.enter_context(xopen(file, "rb", threads=0)), 0
+            while True:
+                chunk, damage = _read_chunk(stream)
+                done += len(chunk)
+                progress(done if self.size is None else file.tell())
+                if damage and not done:
+                    raise LogError(f"cannot read {self.name}: {damage}")
+                if damage:
+                    self._note(f"{self.name} is damaged or cut short ({damage}); only its start was read.")
+                yield chunk
+                if damage or len(chunk) < BLOCK_BYTES:
+                    return
 
     def _note(self, text: str) -> None:
         if text not in self.notes:
@@ -88,7 +96,7 @@ class LogFile:
     def blocks(self, progress: Callable[[int], None]) -> Iterator[bytes]:
         """Each block ends with a line end. `progress` is told how many of the file's bytes have been read."""
         carried, started = b"", False
-        for chunk in self._chunks(progress):
+        for chunk in _narrowed(self._chunks(progress)):
             text = chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")
             if not started:
                 text = text.lstrip(b"\0")  # logrotate's copytruncate can leave a hole of NULs at the start
@@ -97,7 +105,7 @@ class LogFile:
                     raise LogError(f"{self.name} starts with a line of over 512 KiB, so it is not one of Slurm's logs")
             if end := text.rfind(b"\n") + 1:
                 yield b"".join((carried, memoryview(text)[:end]))
-                carried = text[end:]
+                carried = bytes(text[end:])
             elif len(text) < BLOCK_BYTES:
                 carried += text
             else:

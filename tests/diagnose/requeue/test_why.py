@@ -1,6 +1,7 @@
 import bz2
 import dataclasses
 import gzip
+import hashlib
 import json
 import lzma
 import os
@@ -117,6 +118,9 @@ SAVED = {
     "gzip, cut short": lambda data: gzip.compress(data)[:-8],
     "windows": lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"),
     "utf-16": lambda data: data.decode().encode("utf-16"),
+    "utf-16, big-endian": lambda data: ("\ufeff" + data.decode()).encode("utf-16-be"),
+    "utf-16 in gzip": lambda data: gzip.compress(data.decode().encode("utf-16")),
+    "a hole after its first line": lambda data: b"x\n" + b"\0" * 300 + data,
     "cr": lambda data: data.replace(b"\n", b"\r"),
     "invalid utf-8": lambda data: data.replace(b"long", b"l\xf6ng\xff"),
     "after a hole": lambda data: b"\0" * 3_000_000 + data,
@@ -130,6 +134,25 @@ SAVED = {
 def test_however_the_log_was_saved(explain, name):
     report = explain(SAVED[name]((log(NODE) + log(CONTROLLER)).encode()))
     assert verdict_of(report) == LATE and len(report["requeues"]) == 1
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, lzma.compress, zstandard.compress])
+@pytest.mark.parametrize("lines_before", [0, 40_000])
+def test_an_archive_that_is_cut_short_gives_all_that_it_holds(explain, compress, lines_before):
+    noise = [
+        (-99, f"filler {hashlib.sha256(b'%d' % number).hexdigest()[:30]}x") for number in range(lines_before + 9000)
+    ]
+    data = compress(log(noise[:lines_before] + NODE + CONTROLLER + noise[lines_before:]).encode())
+    report = explain(data[:-20])
+    assert verdict_of(report) == LATE and "cut short" in report["notes"][0]
+
+
+@pytest.mark.parametrize(("name", "save"), [("log.gz", bytes), ("log.xz", gzip.compress), ("log", bz2.compress)])
+def test_the_content_tells_the_compression_and_not_the_name(tmp_path, name, save):
+    (tmp_path / name).write_bytes(save(log(CONTROLLER).encode()))
+    with open(tmp_path / name, "rb") as file:
+        by_name, by_stdin = run_slurmkit("why", "--log", tmp_path / name), run_slurmkit("why", "--log=-", stdin=file)
+    assert "missing_from_node" in by_name.stdout and by_stdin.stdout == by_name.stdout
 
 
 def test_line_numbers_hold_across_blocks(explain, monkeypatch):
