@@ -22,7 +22,7 @@ def encoding_of(data: bytes) -> str:
 
 def decode(data: bytes) -> str:
     """With Unix line ends, and without a byte-order mark."""
-    return re.sub(r"\r+\n?", "\n", data.decode(encoding_of(data)).removeprefix("\ufeff"))
+    return re.sub(r"\r\r?\n|\r", "\n", data.decode(encoding_of(data)).removeprefix("\ufeff"))
 
 
 def read_bytes(path: Path, most_bytes: int = -1) -> bytes:

@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Mapping
 
-from slurmkit.context.place import BATCH, INTERACTIVE, STEP, Place, here
+from slurmkit.context.place import INTERACTIVE, STEP, Place, here, launch_environment
 from slurmkit.context.ranks import TORCH_VARIABLE
 from slurmkit.context.thread_variables import MARKER, set_by_slurmkit
-from slurmkit.context.variables import OVERRIDE
+from slurmkit.context.variables import OVERRIDE, Variables
+from slurmkit.host import Host
 from slurmkit.notation.devices import VISIBLE_DEVICES
 from slurmkit.notation.srun_variables import variables_of
 
@@ -33,31 +34,45 @@ _OF_A_JOB = re.compile(
 _OF_TORCHRUN = re.compile(r"((LOCAL|GROUP|ROLE)_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)")
 
 
-def _sbatch_added(name: str, launched: Mapping[str, str]) -> bool:
-    """sbatch puts its variables after those that it inherited, so one that it added is followed only by its own."""
+def _script_environment(host: Host, pid: int | str, variables: Variables) -> dict[str, str]:
+    """What the batch script or salloc shell above a process started with. `variables` are that process's."""
+    for parent in host.ancestors(pid):
+        if host.read(f"/proc/{parent}/comm") == "salloc\n":
+            return host.environment(pid)
+        pid = parent
+    return launch_environment(host, variables)
+
+
+def _is_the_jobs(name: str, value: str, launched: Mapping[str, str]) -> bool:
+    """Whether sbatch or salloc set it, given what the job's script started with."""
+    if name not in _SET_FOR_A_JOB or launched.get(name) != value:
+        return False
+    # They put their own variables after those that they inherited, so only Slurm's follow one that they set.
     names = list(launched)
-    following = names[names.index(name) + 1 :][:2]
-    return all(other.startswith(("SLURM_", "SRUN_")) for other in following)
+    return all(other.startswith(("SLURM_", "SRUN_")) for other in names[names.index(name) :][:3])
 
 
-def _users_own(place: Place) -> set[str]:
-    """Of the variables that both users and Slurm set, those that Slurm did not set here."""
-    launched, own = place.launch_environment(), set()
-    for name in {*_SET_FOR_A_JOB, *_SET_FOR_A_STEP}:
-        if launched and launched.get(name) != place.own.environ.get(name):
-            is_slurms = False  # it was set after the script or task began
-        elif place.context == BATCH:
-            is_slurms = name in _SET_FOR_A_JOB and name in launched and _sbatch_added(name, launched)
-        else:
-            is_slurms = place.context in (STEP, INTERACTIVE) and name in _SET_FOR_A_STEP
-        if not is_slurms:
-            own.add(name)
-    return own
+def _is_users(name: str, value: str, place: Place) -> bool:
+    """For a variable that both users and Slurm set."""
+    host = place.host
+    if place.context not in (STEP, INTERACTIVE):
+        return not _is_the_jobs(name, value, _script_environment(host, "self", place.own))
+    if not (launched := launch_environment(host, place.own)):
+        return name not in _SET_FOR_A_STEP
+    if launched.get(name) != value:
+        return True  # it was set after the task began
+    # Only srun's own environment tells more, and srun may be on another machine.
+    sruns = {pid: Variables(host.environment(pid)) for pid in place.sruns_here()}
+    for pid, variables in sruns.items():
+        if variables.environ.get(name) == value:
+            return not _is_the_jobs(name, value, _script_environment(host, pid, variables))
+    return bool(sruns) and name not in _SET_FOR_A_STEP
 
 
 def job_variables(place: Place) -> list[str]:
     """The names of the variables that are true of the current job, step or rank alone."""
-    environ, kept = place.own.environ, {*variables_of(*USERS_SRUN_OPTIONS), *_users_own(place)}
+    environ, kept = place.own.environ, set(variables_of(*USERS_SRUN_OPTIONS))
+    kept |= {n for n in (*_SET_FOR_A_JOB, *_SET_FOR_A_STEP) if n in environ and _is_users(n, environ[n], place)}
     exact = {*VISIBLE_DEVICES, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", OVERRIDE, MARKER, *set_by_slurmkit(environ)}
     if environ.get("ENVIRONMENT") == "BATCH":
         exact.add("ENVIRONMENT")

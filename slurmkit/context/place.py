@@ -63,10 +63,17 @@ class Place:
 
         return release_of_protocol(protocol)
 
-    def launch_environment(self) -> dict[str, str]:
-        """The variables that the batch script or task started with, in their order. Empty if they cannot be read."""
-        task = self.own.number("SLURM_TASK_PID")
-        return self.host.environment(task) if task else {}
+    def sruns_here(self) -> list[int]:
+        """The PIDs of this job's sruns on this machine."""
+        host, job_id = self.host, self.job.text("SLURM_JOB_ID")
+        sruns = [pid for pid in host.pids() if host.read(f"/proc/{pid}/comm") == "srun\n"]
+        return [pid for pid in sruns if host.environment(pid).get("SLURM_JOB_ID") == job_id]
+
+
+def launch_environment(host: Host, variables: Variables) -> dict[str, str]:
+    """What the batch script or task started with, in its order. Empty if that cannot be read."""
+    task = variables.number("SLURM_TASK_PID")
+    return host.environment(task) if task else {}
 
 
 def job_id_in(variables: Variables) -> "int | None":
@@ -132,8 +139,8 @@ def find_place(own: Variables, host: Host) -> Place:
     for name in ("SLURM_JOB_ID", *_COUNTS):
         own.ignore(name, f"this process is in job {holder}, which SLURM_JOB_ID does not name")
     # salloc run inside a job overwrites that job's variables, but the task still has what it started with.
-    if job_id and (task := own.number("SLURM_TASK_PID")):
-        original = Variables(host.environment(task))
+    if job_id:
+        original = Variables(launch_environment(host, own))
         if _describe(original, job_id_in(original), holder):
             return Place(host, own, context, original)
     return Place(host, own, context)

@@ -12,7 +12,6 @@ MPI_VARIABLES = (
 )
 TORCH_VARIABLE = "LOCAL_WORLD_SIZE"
 WORKER_VARIABLE = "SLURMKIT_WORKER_SHARE"
-DEEPEST_ANCESTOR = 32
 
 
 class Ranks:
@@ -24,13 +23,13 @@ class Ranks:
 
 def _trace(place: Place, name: str) -> "tuple[int | None, int | None]":
     """The oldest ancestor that started with the variable, and the launcher above it if that is ours to see."""
-    carrier, pid = None, place.host.parent("self")
-    for _ in range(DEEPEST_ANCESTOR):
-        if not pid or not (environment := place.host.environment(pid)):
+    carrier = None
+    for pid in place.host.ancestors("self"):
+        if not (environment := place.host.environment(pid)):
             break
         if name not in environment:
             return carrier, pid
-        carrier, pid = pid, place.host.parent(pid)
+        carrier = pid
     return carrier, None
 
 

@@ -138,10 +138,12 @@ def _running_step(
     )
 
 
-def _holder(step: RunningStep, granted: dict[str, Amounts]) -> Holder:
+def _holder(step: RunningStep, request: StepRequest | None, granted: dict[str, Amounts]) -> Holder:
     """Slurm gives only a step's totals, so share them among its nodes as the job's are."""
+    # Slurm records all that a step with --mem=0 may use, although it reserves none.
+    memory = 0 if request and request.memory_bytes == 0 else step.memory_bytes or 0
     held: dict[str, dict[str, float]] = {node: {} for node in step.nodes if node in granted}
-    for resource, total in ((CPUS, step.cpus or 0), (MEMORY, step.memory_bytes or 0), (GPUS, step.gpus)):
+    for resource, total in ((CPUS, step.cpus or 0), (MEMORY, memory), (GPUS, step.gpus)):
         whole = sum(granted[node][resource] for node in held)
         share = total / whole if total is not None and whole else 1
         for node, amounts in held.items():
@@ -159,7 +161,8 @@ def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: Release) -
         where = step.srun_host, step.srun_pid
         if step.step:
             report.steps.append(_running_step(step, sruns.get(where), requests.get(where), granted))
-    holders = [_holder(step, granted) for step in report.steps if step.step.isdigit()]
+    numbered = [step for step in report.steps if step.step.isdigit()]
+    holders = [_holder(step, requests.get((step.srun_host, step.srun_pid)), granted) for step in numbered]
 
     @functools.cache  # a farm has thousands of sruns that ask for the same
     def blocking(request: StepRequest) -> dict[str, list[str]]:

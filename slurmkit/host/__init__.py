@@ -8,10 +8,12 @@ from slurmkit.notation import whole_number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     Limit = tuple[int, str]  # the value, and the file that sets it
+
+DEEPEST_ANCESTOR = 32
 
 
 def _native_limits(root: bytes, membership: bytes, first: int, last: int) -> "list[Limit | None]":
@@ -84,12 +86,26 @@ class Host:
     def short_hostname(self) -> str:
         return self.hostname().partition(".")[0]
 
+    def pids(self) -> list[int]:
+        try:
+            return [int(name) for name in os.listdir(f"{self.root}/proc") if name.isdigit()]
+        except OSError:
+            return []
+
     def parent(self, pid: "int | str") -> "int | None":
         fields = self.read(f"/proc/{pid}/stat").rpartition(")")[2].split(maxsplit=2)
         parent = whole_number(fields[1]) if len(fields) > 1 else None
         return parent if parent and parent < 1 << 31 else None
 
-    def environment(self, pid: int) -> dict[str, str]:
+    def ancestors(self, pid: "int | str") -> "Iterator[int]":
+        """The nearest first."""
+        for _ in range(DEEPEST_ANCESTOR):
+            if not (parent := self.parent(pid)):
+                return
+            yield parent
+            pid = parent
+
+    def environment(self, pid: "int | str") -> dict[str, str]:
         """The variables that a process started with. Empty for another user's."""
         pairs = (item.partition("=") for item in self.read(f"/proc/{pid}/environ").split("\0") if item)
         return {name: value for name, _, value in pairs}

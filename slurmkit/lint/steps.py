@@ -67,7 +67,7 @@ def _blocked(first: ScriptStep, second: ScriptStep, job: Options, environ: Optio
         # The first step is on every node, so one node stands for all.
         granted = _granted(job, nodes, holding)
         holder = Holder("first", {"node": amounts_taken(holding, granted)}, holding.overlap)
-        request = dataclasses.replace(request, nodes=1, node_names=frozenset())
+        request = dataclasses.replace(request, nodes=1, tasks=request.tasks_per_node, node_names=frozenset())
         if not (short_of := list(blocking_steps({"node": granted}, [holder], request, release))):
             return None
     which = "its run in the loop's last pass" if first is second else f"the step on line {first.command.line}"

@@ -43,11 +43,13 @@ def variables_of(*options: str) -> list[str]:
 
 def inherited_options(given: Mapping[str, str], environ: Mapping[str, str], release: Release) -> dict[str, str]:
     """The options that an srun takes from `environ`, beside those that it was `given`."""
-    unread = "SLURM_CPUS_PER_TASK" if release.srun_ignores_job_cpus_per_task else "SRUN_CPUS_PER_TASK"
+    unread = {"SLURM_CPUS_PER_TASK" if release.srun_ignores_job_cpus_per_task else "SRUN_CPUS_PER_TASK"}
+    if not release.srun_inherits_ntasks_per_core:
+        unread.add("SLURM_NTASKS_PER_CORE")
     replaced = {*given, *MEMORY_OPTIONS} if any(option in given for option in MEMORY_OPTIONS) else given
     known = options_of("srun", release)
     return {
         option: environ[variable]
         for variable, option in OPTION_OF_VARIABLE.items()
-        if environ.get(variable) and variable != unread and option in known and option not in replaced
+        if environ.get(variable) and variable not in unread and option in known and option not in replaced
     }

@@ -30,7 +30,7 @@ from parsl.serialize import serialize
 
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.lifeline import allow_descriptors
+from slurmkit.pool.orphans import allow_descriptors
 
 HEARTBEAT_SECONDS = 10
 SILENCE_SECONDS = 120  # only for a peer that hangs: one that dies closes its connection, which is seen at once

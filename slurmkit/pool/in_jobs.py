@@ -17,8 +17,8 @@ from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool import worker_jobs
+from slurmkit.pool.cleanup import SCRIPT, cancel_jobs
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.keeper import SCRIPT, cancel_jobs
 from slurmkit.pool.options import Options
 from slurmkit.pool.placement import Crew, OnReply
 from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger

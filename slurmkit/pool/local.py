@@ -11,9 +11,9 @@ from queue import SimpleQueue
 # Not on first use: that may come after the script has ended, when importing loky fails.
 from loky.backend.process import LokyProcess
 
-from slurmkit.pool.lifeline import allow_descriptors
 from slurmkit.pool.messages import Reply, Request
 from slurmkit.pool.options import Options
+from slurmkit.pool.orphans import allow_descriptors
 from slurmkit.pool.placement import Crew, OnReply, Placement
 from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
 from slurmkit.pool.share import worker_environment

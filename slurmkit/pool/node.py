@@ -15,9 +15,9 @@ from pathlib import Path
 
 from slurmkit.context.place import here
 from slurmkit.notation.srun_variables import variables_of
-from slurmkit.pool.keeper import clean_up
-from slurmkit.pool.lifeline import allow_descriptors
+from slurmkit.pool.cleanup import clean_up
 from slurmkit.pool.messages import Death
+from slurmkit.pool.orphans import allow_descriptors
 from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
 from slurmkit.pool.share import worker_environment
 from slurmkit.pool.spawn import Plainly

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from slurmkit.escaping import printable
 from slurmkit.pool.address import default_address, given_address
+from slurmkit.pool.cleanup import Keeper
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.keeper import Keeper
 from slurmkit.pool.messages import Reply, Request
 from slurmkit.pool.node import SETTINGS
 from slurmkit.pool.options import Options

@@ -19,8 +19,8 @@ from typing import Any
 import cloudpickle
 
 from slurmkit.pool.errors import TransferError
-from slurmkit.pool.lifeline import when_orphaned
 from slurmkit.pool.messages import Failure, Report, Request, Unreadable
+from slurmkit.pool.orphans import when_orphaned
 
 OVERSEER_SECONDS = 0.1
 

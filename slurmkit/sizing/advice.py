@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from slurmkit.context.allocation import Allocation
 from slurmkit.context.place import BATCH, EXTERN, INTERACTIVE, SALLOC, STEP, Place
 from slurmkit.escaping import quoted
@@ -31,13 +29,7 @@ def _other_nodes(place: Place, job: Allocation | None, cpus: dict[str, int]) -> 
 
 def _sruns_lack_cpus_option(place: Place, release: Release) -> bool:
     """Whether this job's sruns are on this node to be seen, and none of them was given -c."""
-    host, job_id = place.host, place.job.text("SLURM_JOB_ID")
-    try:
-        pids = [int(name) for name in os.listdir(f"{host.root}/proc") if name.isdigit()]
-    except OSError:
-        return False
-    sruns = [pid for pid in pids if host.read(f"/proc/{pid}/comm") == "srun\n"]
-    commands = [host.read(f"/proc/{p}/cmdline") for p in sruns if host.environment(p).get("SLURM_JOB_ID") == job_id]
+    commands = [place.host.read(f"/proc/{pid}/cmdline") for pid in place.sruns_here()]
     lines = [parse_command_line("srun", text.split("\0")[1:], release, unknown_takes_value=True) for text in commands]
     return bool(lines) and not any("cpus-per-task" in part.options for line in lines for part in line)
 

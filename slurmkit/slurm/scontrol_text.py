@@ -77,15 +77,19 @@ def parse_jobs(text: str, mark: str, identify: Callable[[], Mapping[int, Identit
     if len(pieces) == 1 and "JobId=" in text:
         raise SlurmCommandError("scontrol ignored SLURM_TIME_FORMAT; if it is a wrapper, let that variable through")
     jobs = []
-    for before, submitted, after in zip(pieces[::2], pieces[1::2], pieces[2::2]):
-        if not (found := _find_head(before, int(submitted), identify)):
+    heads = [_find_head(before, int(submitted), identify) for before, submitted in zip(pieces[::2], pieces[1::2])]
+    for index, (found, following) in enumerate(zip(heads, [*heads[1:], None])):
+        if not found:
             continue
+        before, submitted, after = pieces[2 * index : 2 * index + 3]
+        if following:
+            after = after[: following[0].start()]  # the rest is the next job's name
         head, owner = found
         if not (statuses := list(_STATE.finditer(before, owner.end()))):
             raise _unknown_form("job")
         status = statuses[-1]
         body, _, users_text = after.partition("\n   MinCPUsNode=")
-        outputs = _OUTPUT.findall(users_text.partition("\n\nJobId=")[0])
+        outputs = _OUTPUT.findall(users_text)
         job = Job(
             job_id=int(head[1]),
             name=before[head.end() : owner.start()],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -36,17 +37,25 @@ def amounts_taken(request: StepRequest, granted: Amounts) -> Amounts:
     return {CPUS: cpus, MEMORY: memory, GPUS: granted[GPUS] if request.gpus is None else request.gpus}
 
 
-def _needs_memory_per_cpu(request: StepRequest) -> bool:
-    return request.memory_bytes is None and request.memory_per_cpu_bytes is not None
-
-
-def _must_be_free(request: StepRequest, release: Release) -> Sequence[str]:
-    if not request.overlap:
-        return RESOURCES
-    if release.overlap_shares_only_cpus:
-        return MEMORY, GPUS
-    # Slurm checks memory per CPU against what is free, even for an overlapping step.
-    return [MEMORY] if _needs_memory_per_cpu(request) else []
+def _tasks_that_fit(request: StepRequest, granted: Amounts, free: Amounts, release: Release) -> dict[str, float]:
+    """On one node, by each resource alone."""
+    wanted = amounts_taken(request, granted)
+    fit = {name: math.inf if wanted[name] <= max(free[name], 0) + _ROUNDING else 0 for name in RESOURCES}
+    per_task = {CPUS: request.cpus_per_task} if request.exact else {}
+    if request.memory_per_cpu_bytes:
+        per_task[MEMORY] = request.memory_per_cpu_bytes * request.cpus_per_task
+    for name, amount in per_task.items():
+        fit[name] = (free[name] + _ROUNDING) // amount
+        if free[name] >= granted[name]:  # then no other step is to blame, even if the request is too large
+            fit[name] = max(fit[name], request.tasks_per_node)
+    if request.overlap:
+        fit[CPUS] = math.inf
+    if request.overlap and not release.overlap_shares_only_cpus:
+        # It shares everything, yet Slurm still wants one task's memory per CPU to be free.
+        fit[GPUS] = math.inf
+        if MEMORY not in per_task or fit[MEMORY] >= 1:
+            fit[MEMORY] = math.inf
+    return fit
 
 
 def blocking_steps(
@@ -59,20 +68,19 @@ def blocking_steps(
         for node, held in step.held.items():
             for resource in RESOURCES:
                 free[node][resource] -= held[resource]
-    short: dict[str, set[str]] = {resource: set() for resource in _must_be_free(request, release)}
-    for node, granted in job.items():
-        wanted = amounts_taken(request, granted)
-        for resource, nodes in short.items():
-            if wanted[resource] > max(free[node][resource], 0) + _ROUNDING:
-                nodes.add(node)
-    unusable = set[str]().union(*short.values())
-    if len(job) - len(unusable) >= request.nodes and not unusable & request.node_names:
+    fit = {node: _tasks_that_fit(request, granted, free[node], release) for node, granted in job.items()}
+    room = {node: min(tasks.values()) for node, tasks in fit.items()}
+    # Slurm puts more tasks on one node if another has room for fewer.
+    chosen = sorted(room, key=lambda node: (node not in request.node_names, -room[node]))[: request.nodes]
+    if all(room[node] >= 1 for node in chosen) and sum(room[node] for node in chosen) >= request.tasks:
         return {}
-    blocking = {
-        resource: [step.name for step in holders if any(n in nodes and held[resource] for n, held in step.held.items())]
-        for resource, nodes in short.items()
-    }
-    return {resource: names for resource, names in blocking.items() if names}
+    blocking: dict[str, list[str]] = {}
+    for resource in RESOURCES:
+        short = {node for node in job if fit[node][resource] < request.tasks_per_node}
+        for step in holders:
+            if any(held[resource] for node, held in step.held.items() if node in short):
+                blocking.setdefault(resource, []).append(step.name)
+    return blocking
 
 
 def flags_to_share(short_of: Sequence[str], request: StepRequest, release: Release) -> list[str]:
@@ -81,7 +89,7 @@ def flags_to_share(short_of: Sequence[str], request: StepRequest, release: Relea
     if release.overlap_shares_only_cpus:
         needs_no_memory = MEMORY in short_of
     else:
-        needs_no_memory = MEMORY in short_of and _needs_memory_per_cpu(request)
+        needs_no_memory = MEMORY in short_of and request.memory_per_cpu_bytes is not None
     if needs_no_memory:
         flags.append("--mem=0")
     if release.overlap_shares_only_cpus and GPUS in short_of:

@@ -24,12 +24,16 @@ class StepRequest:
     exact: bool
     nodes: int
     node_names: frozenset[str]
-    tasks_per_node: int
+    tasks: int
     cpus_per_task: int
     memory_bytes: int | None  # on each node
     memory_per_cpu_bytes: int | None
     gpus: int | None  # on each node
     inherits_gpus: bool  # variables ask for GPUs, and --gres=none would clash with them
+
+    @property
+    def tasks_per_node(self) -> int:
+        return math.ceil(self.tasks / self.nodes)
 
 
 def count(options: Mapping[str, str], name: str) -> int | None:
@@ -64,7 +68,7 @@ def read_request(given: Mapping[str, str], environ: Mapping[str, str], release: 
     options = {**inherited, **given}
 
     names, tasks = _node_names(options.get("nodelist", "")), count(options, "ntasks")
-    nodes = count(given, "nodes") or len(names) or min(job_nodes, tasks or job_nodes)
+    nodes = min(count(given, "nodes") or len(names) or tasks or job_nodes, job_nodes)
     tasks_here = tasks_per_node(options, nodes)
     gpus = gpus_per_node(options, nodes, tasks_here)
     cpus_per_task = count(options, "cpus-per-task") or 1
@@ -74,9 +78,9 @@ def read_request(given: Mapping[str, str], environ: Mapping[str, str], release: 
     return StepRequest(
         overlap=any(name in options for name in ("overlap", "external-launcher", "interactive")),
         exact=_is_exact(options, release),
-        nodes=min(nodes, job_nodes),
+        nodes=nodes,
         node_names=names,
-        tasks_per_node=tasks_here,
+        tasks=tasks or tasks_here * nodes,
         cpus_per_task=cpus_per_task,
         memory_bytes=memory_per_gpu * gpus if memory_per_gpu and gpus else parse_slurm_memory(options.get("mem", "")),
         memory_per_cpu_bytes=parse_slurm_memory(options.get("mem-per-cpu", "")),

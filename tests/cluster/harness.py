@@ -38,6 +38,23 @@ sed -i '/^Constrain/d' /etc/slurm/cgroup.conf
 VM_HARDWARE = (
     "sed -i 's/CoresPerSocket=16/CoresPerSocket=4/; s/RealMemory=[0-9]*/RealMemory=3000/' /etc/slurm/slurm.conf"
 )
+# Bash for root to run on a cluster that has started.
+ACCOUNTING = r"""set -e
+mkdir -p /run/mysqld && chown mysql /run/mysqld
+mariadbd --user=mysql --skip-networking >/tmp/mariadb.log 2>&1 &
+until mariadb -e 'create database if not exists slurm_acct_db' 2>/dev/null; do sleep 0.5; done
+printf '%s\n' DbdHost=localhost SlurmUser=root StorageType=accounting_storage/mysql StorageUser=root \
+  LogFile=/tmp/slurmdbd.log PidFile=/run/slurmdbd.pid >/etc/slurm/slurmdbd.conf
+chmod 600 /etc/slurm/slurmdbd.conf
+MYSQL_UNIX_PORT=/run/mysqld/mysqld.sock slurmdbd
+echo AccountingStorageType=accounting_storage/slurmdbd >>/etc/slurm/slurm.conf
+until sacctmgr -n show cluster >/dev/null 2>&1; do sleep 0.5; done
+scontrol shutdown slurmctld
+while pgrep -x slurmctld >/dev/null; do sleep 0.2; done
+rm -f /var/spool/slurm/clustername
+slurmctld
+until [[ $(sinfo -h -p batch -o '%t %D') == 'idle 4' ]]; do sleep 0.5; done
+"""
 
 
 @functools.cache
@@ -70,16 +87,16 @@ def run_without_cluster(version, folder, script, kind="install"):
 
 
 @functools.cache
-def prepare(version):
+def prepare(version, accounting=False):
     """Build that version's root if need be, and install in it what slurmkit and its tests depend on."""
     settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     requirements = settings["build-system"]["requires"] + settings["project"]["dependencies"]
     requirements += settings["project"]["optional-dependencies"].get("cluster", [])
     requirements += PYTHON_PACKAGES
-    accounting = ("mariadb-server", "slurmdbd") if version == WITH_ACCOUNTING else ()
+    database = ("mariadb-server", "slurmdbd") if accounting or version == WITH_ACCOUNTING else ()
     with tempfile.TemporaryDirectory() as name:
         Path(name, "requirements").write_text("\n".join(requirements))
-        Path(name, "packages").write_text("\n".join(DEBIAN_PACKAGES + accounting))
+        Path(name, "packages").write_text("\n".join(DEBIAN_PACKAGES + database))
         run_without_cluster(version, Path(name), "/lab/prepare", kind="prepare")
 
 

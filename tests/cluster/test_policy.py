@@ -65,6 +65,8 @@ def test_two_servers_on_one_gpu(cluster, first):
 def test_side_blocks_no_step_and_gets_no_gpu(cluster):
     printed = cluster.job(ONE_GPU, OFF + together("slurmkit side -- hold", ""))
     assert "first gpus=\n" in printed and "second gpus=0" in printed
+    shown = cluster.job(ONE_GPU, OFF + "slurmkit side -- sh -c 'echo $ZE_AFFINITY_MASK; slurmkit gpus'")
+    assert shown.split()[-2:] == ["-1", "0"]  # to Intel's runtime, an empty mask means every GPU
     odd = """slurmkit side printf '%s|' 'a b' : '$HOME' -n; slurmkit side -- sh -c 'exit 3' 2>/dev/null; echo $?"""
     assert cluster.job("sbatch -N2 -n4 --mem=100", odd) == "a b|:|$HOME|-n|3\n"
 
@@ -133,6 +135,21 @@ def test_the_other_warnings(cluster):
     body = f'{child}; (eval "$(slurmkit env --clean)"; {child}); srun --gres=none true'
     rules = re.findall(r"\[(\w+)\]$", cluster.job(ONE_GPU, body), re.M)
     assert rules == ["mem_per_gpu"] * (cluster.version == "20.11") + ["inherited_variables", "gres_none_with_gpus"]
+
+
+STEP_MANAGER = (
+    "echo PrologFlags=Contain >>/etc/slurm/slurm.conf; slurmkit policy install | tail -1 >>/etc/slurm/slurm.conf"
+)
+
+
+@pytest.mark.parametrize(("version", "fails"), [("24.11", True), ("26.05", False)])
+def test_an_inherited_step_manager_is_warned_of_exactly_where_it_fails_steps(version, fails):
+    child = f"{NEST} -w n2 -n1 --wrap 'timeout 20 srun echo child ran'"
+    with harness.start(version, "wide", STEP_MANAGER) as cluster:
+        printed = cluster.job("sbatch --stepmgr -w n1 -n1", f"{child}; sleep 3")
+        assert ("inherits SLURM_STEPMGR" in printed, "child ran" in printed) == (fails, not fails), printed
+        cleaned = cluster.job("sbatch --stepmgr -w n1 -n1", f'eval "$(slurmkit env --clean)"; {child}')
+        assert "slurmkit:" not in cleaned and "child ran" in cleaned
 
 
 GPU_REQUESTS = ["--gres=gpu:1", "--gpus=1", "--gpus-per-node=1", "--gpus-per-task=1"]

@@ -108,3 +108,22 @@ def test_the_next_job_example(cluster):
     )
     explained = cluster.run(f"cat /tmp/next/slurm-{int(printed)}.out").stdout
     assert "Memory: 800 MiB" in explained
+
+
+MIG = r"""
+mkdir /dev/nvidia-caps
+for minor in 12 13 21 22 147 148 156 157; do mknod -m 444 /dev/nvidia-caps/nvidia-cap$minor c 241 $minor; done
+cap=/dev/nvidia-caps/nvidia-cap
+printf "Name=gpu MultipleFiles=/dev/nvidia%s,$cap%s,$cap%s\n" 0 12 13 0 21 22 1 147 148 1 156 157 >/etc/slurm/gres.conf
+sed -i 's/Gres=gpu:2/Gres=gpu:4/' /etc/slurm/slurm.conf
+"""
+
+
+@pytest.mark.parametrize("version", ["22.05", "26.05"])
+def test_four_mig_instances_on_two_cards_are_four_gpus(version):
+    with harness.start(version, "wide", MIG) as cluster:
+        for count in (4, 3, 1):
+            visible, *counts = cluster.job(
+                f"sbatch --gres=gpu:{count}", "echo $CUDA_VISIBLE_DEVICES; slurmkit gpus; srun slurmkit gpus"
+            ).split()
+            assert (visible, counts) == (",".join(map(str, range(count))), [str(count)] * 2)

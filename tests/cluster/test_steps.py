@@ -13,6 +13,7 @@ HANGS = {
     "cpus": ("-n2 --mem=1G", "--mem=100M", "--mem=100M", ["cpus"]),
     "memory": ("-n4 --mem=1G", "--exact -n2", "--exact -n 2", ["memory"]),
     "gpus": ("-n4 --mem=1G --gres=gpu:1", "--exact -n2 --mem=100M", "--exact -n2 --mem 100", ["gpus"]),
+    "optional-value": ("-n2 --mem=1G", "--mem=100M", "--compress -n 2 --mem=100M", ["cpus"]),
     "one-node": ("-w n[1-2] -N2 -n4 --ntasks-per-node=2", "-N1 -n2 -w n2 --mem=0", "-lN1 -n2 -wn2 --mem=0", ["cpus"]),
 }
 

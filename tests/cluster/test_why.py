@@ -101,22 +101,6 @@ def test_guard_never_stops_a_healthy_job(staged):
     assert cluster.run(ask).stdout == "None\n"
 
 
-ACCOUNTING = r"""set -e
-mkdir -p /run/mysqld && chown mysql /run/mysqld
-mariadbd --user=mysql --skip-networking >/tmp/mariadb.log 2>&1 &
-until mariadb -e 'create database if not exists slurm_acct_db' 2>/dev/null; do sleep 0.5; done
-printf '%s\n' DbdHost=localhost SlurmUser=root StorageType=accounting_storage/mysql StorageUser=root \
-  LogFile=/tmp/slurmdbd.log PidFile=/run/slurmdbd.pid >/etc/slurm/slurmdbd.conf
-chmod 600 /etc/slurm/slurmdbd.conf
-MYSQL_UNIX_PORT=/run/mysqld/mysqld.sock slurmdbd
-echo AccountingStorageType=accounting_storage/slurmdbd >>/etc/slurm/slurm.conf
-until sacctmgr -n show cluster >/dev/null 2>&1; do sleep 0.5; done
-scontrol shutdown slurmctld
-while pgrep -x slurmctld >/dev/null; do sleep 0.2; done
-rm -f /var/spool/slurm/clustername
-slurmctld
-until [[ $(sinfo -h -p batch -o '%t %D') == 'idle 4' ]]; do sleep 0.5; done
-"""
 THREE_REQUEUES = r"""set -e
 as_user() { runuser -u user1 -- "$@"; }
 job=$(as_user sbatch --parsable -J 'a|b' -w n1 --exclusive --open-mode=append --wrap 'echo running; sleep 600')
@@ -140,7 +124,7 @@ echo $job
 
 def test_a_user_who_cannot_read_the_logs_gets_accountings_answer():
     with harness.start(harness.WITH_ACCOUNTING, "wide", PREEMPTION) as cluster:
-        cluster.run(ACCOUNTING, user="root", timeout=600)
+        cluster.run(harness.ACCOUNTING, user="root", timeout=600)
         job = cluster.run(THREE_REQUEUES, user="root", timeout=600).stdout.strip()
         report = why(cluster, job, user="user1")
         assert (report["source"], report["job_id"]) == ("accounting", int(job))

@@ -12,6 +12,7 @@ from slurmkit.site.render import render
 from slurmkit.site.settings import Settings
 from slurmkit.site.simulate import simulate
 from tests.command import run_slurmkit
+from tests.replay import write_tree
 
 SITE = b"""\xef\xbb\xbf#!/usr/bin/lua\r
 -- caf\xe9 ]] "\\\r
@@ -105,3 +106,29 @@ def test_preview_needs_no_cluster():
     done = run_slurmkit("policy", "preview", "--json", "--job", "--gres=gpu:1", "--", "srun", "tensorboard", "a b")
     assert json.loads(done.stdout)["command"] == ["srun", "--overlap", "--gres=none", "tensorboard", "a b"]
     assert run_slurmkit("policy", "preview", "--", "ls").returncode == 2
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"slurm.conf": "ClusterName=Big\nInclude %c.conf", "big.conf": "CliFilterPlugins=lua"},
+        {"slurm.conf": "Include d/a.conf", "d/a.conf": "Include d/b.conf", "d/b.conf": 'CliFilterPlugins="a, lua"'},
+        {"slurm.conf": "Include d/a.conf", "d/a.conf": "Include b.conf", "d/b.conf": "CliFilterPlugins=lua"},
+        {"slurm.conf": "Include only-on-the-nodes.conf"},
+        {"slurm.conf": "Include slurm.conf"},
+        {
+            "slurm.conf": "Include d/a.conf",
+            "d/a.conf": "Include b.conf",
+            "d/b.conf": "CliFilterPlugins=lua",
+            "b.conf": "",
+        },
+        {},
+    ],
+    ids=["%c", "from-the-top", "from-beside", "missing", "a-loop", "two-candidates", "no-slurm.conf"],
+)
+def test_uninstall_leaves_a_filter_wherever_lua_may_be_enabled(policy, tmp_path, monkeypatch, files):
+    monkeypatch.setenv("PATH", "")  # so that no Slurm on this machine settles a doubt
+    policy("install")
+    (tmp_path / "slurm.conf").unlink()
+    write_tree(f"{tmp_path}/", files)
+    assert "does nothing" in policy("uninstall").stdout and (tmp_path / "cli_filter.lua").exists()

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
@@ -213,3 +214,28 @@ VARIABLES = [*OPTION_OF_VARIABLE, "SLURM_JOB_CPUS_PER_NODE", "SLURM_STEP_ID", "S
 def test_no_command_line_or_environment_breaks_a_rule(command, words, environ):
     outcome = run(shlex.join([command, *words]), None, 'overlap = "whole-job"', "22.05", environ)
     assert not outcome.refused
+
+
+@given(st.lists(st.tuples(st.sampled_from(["gpu", "gpu:a100", "gpu:2080ti", "nic"]), st.integers(0, 3)), min_size=1))
+def test_lua_counts_the_gpus_in_a_gres_as_python_does(items):
+    gres = ",".join(f"{name}:{count}" if count else name for name, count in items)
+    count = count_gres_gpus(gres)
+    for granted, is_whole_job in ((count, True), (count + 1, False)):
+        options = added(
+            f"srun --gres={gres} prog", "", 'overlap = "whole-job"', environ={"SLURM_GPUS_ON_NODE": str(granted)}
+        )
+        assert ("overlap" in options) is is_whole_job
+
+
+def test_a_warning_comes_back_as_values_whatever_its_words():
+    (finding,) = run("sbatch -c '2. Fix: no. [other]' x").findings
+    assert (finding.kind, finding.fix) == ("cpus_without_ntasks", "add --ntasks=1")
+
+
+@pytest.mark.parametrize(
+    ("slurm", "command", "warns"),
+    [("24.11", "sbatch x", True), ("24.11", "sbatch --stepmgr x", False), ("26.05", "sbatch x", False)],
+)
+def test_an_inherited_step_manager(slurm, command, warns):
+    messages = [finding.message for finding in run(command, "", slurm=slurm, environ={"SLURM_STEPMGR": "n1"}).findings]
+    assert any("SLURM_STEPMGR" in message for message in messages) is warns

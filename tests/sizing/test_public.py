@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from datetime import datetime, timezone
 
 import numpy
 import pytest
@@ -122,25 +121,3 @@ class TestLimitThreads:
         with pytest.raises(slurmkit.SlurmkitError, match=r"^n=0"):
             slurmkit.limit_threads(0)
         assert "OMP_NUM_THREADS" not in os.environ
-
-
-def test_clean_env_keeps_settings_and_drops_the_job():
-    kept = dict.fromkeys(["SLURM_CONF", "SLURM_JWT", "SBATCH_ACCOUNT", "OMP_NUM_THREADS", "OMPI_MCA_btl"], "1")
-    dropped = "SLURM_JOB_ID SLURM_CPU_BIND SLURM_EXPORT_ENV SLURMD_NODENAME SRUN_CPUS_PER_TASK SLURM_NEW_IN_2030 "
-    dropped += "CUDA_VISIBLE_DEVICES PMIX_RANK LOCAL_WORLD_SIZE RANK MASTER_ADDR SLURMKIT_CPUS"
-    expected = os.environ | kept
-    expected.pop("TMPDIR", None)
-    os.environ.update(kept | dict.fromkeys(dropped.split(), "12") | {"TMPDIR": "/scratch/job.12"})
-    assert slurmkit.clean_env() == expected
-    assert "SLURM_JOB_ID" in os.environ
-
-
-def test_allocation():
-    assert slurmkit.allocation() is None
-    os.environ.update(SLURM_JOB_ID="7", SLURM_JOB_NODELIST="z[09-10],a1", SLURM_JOB_CPUS_PER_NODE="72(x2),36")
-    os.environ.update(SLURM_JOB_END_TIME="86400", SLURM_JOB_ID_HET_GROUP_0="3", SLURM_JOB_NODELIST_HET_GROUP_0="old")
-    job = slurmkit.allocation()
-    assert (job.job_id, job.total_cpus, job.end_time) == (7, 180, datetime(1970, 1, 2, tzinfo=timezone.utc))
-    assert list(job.nodes.items()) == [("z09", 72), ("z10", 72), ("a1", 36)]
-    os.environ["SLURM_JOB_CPUS_PER_NODE"] = "72,36"
-    assert slurmkit.allocation() is None

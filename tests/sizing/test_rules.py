@@ -93,6 +93,7 @@ def test_memory(tmp_path, environ, limits, mib, share_mib):
 
 
 NVIDIA = {"/dev/nvidia0": "", "/dev/nvidia1": "", "/dev/nvidiactl": ""}
+MIG = {f"/dev/nvidia-caps/nvidia-cap{minor}": "" for minor in (1, 2, 12, 13, 21, 22, 147, 148, 156, 157)}
 AMD = {"/dev/kfd": "", "/dev/dri/renderD128": "", "/dev/dri/renderD129": ""}
 
 
@@ -106,6 +107,12 @@ AMD = {"/dev/kfd": "", "/dev/dri/renderD128": "", "/dev/dri/renderD129": ""}
         ({"CUDA_VISIBLE_DEVICES": "MIG-a,MIG-b,MIG-c"}, NVIDIA, 3),
         *(({"CUDA_VISIBLE_DEVICES": none}, NVIDIA, 0) for none in ("", "-1", "NoDevFiles")),
         (job(), NVIDIA, 0),
+        (job(GPUS_ON_NODE=4) | {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, NVIDIA, 4),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, NVIDIA | MIG, 4),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, NVIDIA | {"/dev/nvidia-caps/nvidia-cap2": ""}, 2),
+        ({}, NVIDIA | MIG, 2),
+        (job(GPUS_ON_NODE=2) | {"ZE_AFFINITY_MASK": ""}, {}, 2),
+        (job(GPUS_ON_NODE=2) | {"ZE_AFFINITY_MASK": "-1"}, {}, 0),
         (job(GPUS_ON_NODE=2) | {"CUDA_VISIBLE_DEVICES": "GPU-ab", "ROCR_VISIBLE_DEVICES": "0,1"}, NVIDIA, 1),
         (job(TASK_PID=5, SHARDS_ON_NODE=2) | {"CUDA_VISIBLE_DEVICES": "0"}, NVIDIA, 1),
     ],

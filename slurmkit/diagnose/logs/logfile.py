@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
+import io
 import itertools
 import os
 import shutil
@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from xopen import xopen
 
@@ -20,27 +20,26 @@ from slurmkit.diagnose.logs import LogError
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 BLOCK_BYTES = 1 << 20
+LARGEST_COMPRESSED_READ = 1 << 15
 KEPT_OF_A_LONG_LINE = 4096
 
 
-def _read_chunk(stream: Any) -> tuple[bytearray, Exception | None]:
-    """Into a buffer of ours, so that we keep what a damaged archive gave before it failed."""
-    chunk, size = bytearray(BLOCK_BYTES), 0
-    try:
-        while size < BLOCK_BYTES and (count := stream.readinto1(memoryview(chunk)[size:])):
-            size += count
-    except Exception as error:  # each decompressor has errors of its own
-        return chunk.rstrip(b"\0"), error
-    return (chunk if size == BLOCK_BYTES else chunk[:size]), None
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    with xopen(file, "rb", threads=0) as opened:
+        stream, done = cast(io.BufferedIOBase, opened), 0
+        # A damaged archive loses all of its last read, so each read is small beside what has been read already.
+        while piece := stream.read1(BLOCK_BYTES if opened is file else min(done // 1000 + 4, LARGEST_COMPRESSED_READ)):
+            done += len(piece)
+            yield piece
 
 
-def _narrowed(chunks: Iterator[bytearray]) -> Iterator[bytes | bytearray]:
-    """UTF-16 and UTF-32 become UTF-8. Any other log stays as it is, since only the lines that match are decoded."""
-    first = next(chunks)
-    whole = itertools.chain([first], chunks)
-    if (encoding := encoding_of(bytes(first[:4]))) in WIDE_ENCODINGS:
-        return map(str.encode, codecs.iterdecode(map(bytes, whole), encoding, "replace"))
-    return whole
+def _in_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Only UTF-16 and UTF-32 are converted. Of any other log, just the lines that match are ever decoded."""
+    first = next(pieces, b"")
+    pieces = itertools.chain([first], pieces)
+    if (encoding := encoding_of(first[:4])) in WIDE_ENCODINGS:
+        return map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
+    return pieces
 
 
 class LogFile:
@@ -68,26 +67,26 @@ class LogFile:
             copy.flush()
             self._file, self.size = copy, copy.tell()
 
-    def _chunks(self, progress: Callable[[int], None]) -> Iterator[bytearray]:
-        """All but the last have BLOCK_BYTES."""
-        with contextlib.ExitStack() as stack:
-            file = stack.enter_context(open(self._path, "rb")) if self._path else self._file
-            # Opened again without its name, so that its content tells the compression and not its ending.
-            file = stack.enter_context(open(file.fileno(), "rb", closefd=False))
+    def _chunks(self, progress: Callable[[int], None]) -> Iterator[bytes]:
+        """All but the last have at least BLOCK_BYTES."""
+        # Opened by its descriptor, so that its content tells the compression and not the end of its name.
+        with open(os.open(self._path, os.O_RDONLY) if self._path else os.dup(self._file.fileno()), "rb") as file:
             if self.size is not None:
                 file.seek(0)
-            stream, done = stack.enter_context(xopen(file, "rb", threads=0)), 0
-            while True:
-                chunk, damage = _read_chunk(stream)
-                done += len(chunk)
-                progress(done if self.size is None else file.tell())
-                if damage and not done:
-                    raise LogError(f"cannot read {self.name}: {damage}")
-                if damage:
-                    self._note(f"{self.name} is damaged or cut short ({damage}); only its start was read.")
-                yield chunk
-                if damage or len(chunk) < BLOCK_BYTES:
-                    return
+            pieces, size, done = [], 0, 0
+            try:
+                for piece in _in_utf8(_pieces(file)):
+                    pieces.append(piece)
+                    size, done = size + len(piece), done + len(piece)
+                    if size >= BLOCK_BYTES:
+                        progress(done if self.size is None else file.tell())
+                        yield b"".join(pieces)
+                        pieces, size = [], 0
+            except Exception as error:  # each decompressor has errors of its own
+                if not done:
+                    raise LogError(f"cannot read {self.name}: {error}") from None
+                self._note(f"{self.name} is damaged or cut short ({error}); only its start was read.")
+            yield b"".join(pieces)
 
     def _note(self, text: str) -> None:
         if text not in self.notes:
@@ -96,7 +95,7 @@ class LogFile:
     def blocks(self, progress: Callable[[int], None]) -> Iterator[bytes]:
         """Each block ends with a line end. `progress` is told how many of the file's bytes have been read."""
         carried, started = b"", False
-        for chunk in _narrowed(self._chunks(progress)):
+        for chunk in self._chunks(progress):
             text = chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")
             if not started:
                 text = text.lstrip(b"\0")  # logrotate's copytruncate can leave a hole of NULs at the start
@@ -105,7 +104,7 @@ class LogFile:
                     raise LogError(f"{self.name} starts with a line of over 512 KiB, so it is not one of Slurm's logs")
             if end := text.rfind(b"\n") + 1:
                 yield b"".join((carried, memoryview(text)[:end]))
-                carried = bytes(text[end:])
+                carried = text[end:]
             elif len(text) < BLOCK_BYTES:
                 carried += text
             else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from slurmkit.context.place import BATCH, NONE, SALLOC, Place, here, job_id_in
+from slurmkit.context.place import BATCH, NONE, SALLOC, Place, here, job_id_in, launch_environment
 from slurmkit.context.variables import Variables
 from slurmkit.errors import SlurmCommandError
 from slurmkit.slurm.controller import find_job
@@ -29,7 +29,7 @@ def this_copy(place: Place) -> JobCopy | None:
         return None
     # Only the batch script is told the restart count, and only when it is above 0. So that a count which was unset
     # or changed since cannot stop a healthy job, take the variables that the script started with.
-    launched = Variables(place.launch_environment() if place.context == BATCH else {})
+    launched = Variables(launch_environment(place.host, place.job) if place.context == BATCH else {})
     if job_id_in(launched) != job_id:
         # A step of a heterogeneous job has its component's SLUID, and salloc in a job leaves that job's.
         own_sluid = place.context != BATCH and "SLURM_HET_SIZE" not in place.job.environ

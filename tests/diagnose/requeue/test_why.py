@@ -138,7 +138,7 @@ def test_however_the_log_was_saved(explain, name):
 
 @pytest.mark.parametrize("compress", [gzip.compress, lzma.compress, zstandard.compress])
 @pytest.mark.parametrize("lines_before", [0, 40_000])
-def test_an_archive_that_is_cut_short_gives_all_that_it_holds(explain, compress, lines_before):
+def test_an_archive_that_is_cut_short_is_read_up_to_near_the_cut(explain, compress, lines_before):
     noise = [
         (-99, f"filler {hashlib.sha256(b'%d' % number).hexdigest()[:30]}x") for number in range(lines_before + 9000)
     ]

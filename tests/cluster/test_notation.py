@@ -1,0 +1,84 @@
+"""Slurm's little languages, on generated inputs, with each Slurm version as the judge."""
+
+import random
+import re
+import shlex
+
+import pytest
+
+from slurmkit import expand_hostlist
+from slurmkit.notation.cpulist import parse_cpu_list
+from slurmkit.notation.gres import count_gres_gpus
+from slurmkit.notation.hostlist import find_in_hostlist
+from slurmkit.notation.sizes import MIB, parse_slurm_memory
+from slurmkit.notation.times import parse_duration
+from tests.cluster import harness
+
+pytestmark = pytest.mark.cluster
+
+TWO_TYPES = """
+for gpu in 2 3 4; do mknod -m 666 /dev/nvidia$gpu c 240 $gpu; done
+printf 'Name=gpu Type=%s File=/dev/nvidia%s\\n' a100 '[0-1]' v100 '[2-4]' >/etc/slurm/gres.conf
+sed -i 's/Gres=gpu:2/Gres=gpu:a100:2,gpu:v100:3/' /etc/slurm/slurm.conf
+"""
+
+
+@pytest.fixture(scope="module", params=harness.VERSIONS)
+def cluster(request):
+    with harness.start(request.param, "wide", TWO_TYPES) as cluster:
+        yield cluster
+
+
+def random_hostlist(rng):
+    def numbers():
+        first, width = rng.choice([0, 1, 8, 9, 98]), rng.randint(1, 3)
+        return f"{first:0{width}}" + rng.choice(["", f"-{first + rng.randint(0, 2):0{width}}"])
+
+    def name():
+        brackets = [",".join(numbers() for _ in range(rng.randint(1, 2))) for _ in range(rng.randint(0, 4))]
+        return "".join(f"{rng.choice(['r', 'a-b', 'x1n'])}[{inside}]" for inside in brackets) or "login"
+
+    return ",".join(name() for _ in range(rng.randint(1, 3)))
+
+
+def test_hostlists_expand_in_scontrols_order(cluster):
+    rng = random.Random(1)
+    lists = ["r[0-1]s[0-1]n[0-1]", *(random_hostlist(rng) for _ in range(300))]
+    printed = cluster.run("\n".join(f"echo $(scontrol show hostnames {shlex.quote(text)})" for text in lists)).stdout
+    assert len(printed.splitlines()) == len(lists)
+    for text, names in zip(lists, map(str.split, printed.splitlines())):
+        assert expand_hostlist(text) == names, text
+        name = rng.choice(names)
+        assert find_in_hostlist(text, name) == (names.index(name), len(names)), text
+
+
+def held_jobs(cluster, options, column):
+    """What squeue shows of a job with each of these options."""
+    submit = "".join(f"sbatch -Q -H {option} --wrap true\n" for option in options)
+    shown = cluster.run(f"set -e\n{submit}squeue -h --noconvert -S i -o {column}; scancel -u user1").stdout.split()
+    assert len(shown) == len(options)
+    return shown
+
+
+def test_times_mean_what_they_mean_to_sbatch(cluster):
+    rng = random.Random(2)
+    clocks = [":".join(str(rng.randint(1, 59)) for _ in range(rng.randint(1, 3))) for _ in range(60)]
+    texts = [rng.choice(["", "", "0-", "3-"]) + clock for clock in clocks]
+    for text, shown in zip(texts, held_jobs(cluster, [f"--time={text}" for text in texts], "%l")):
+        # Slurm rounds up to a minute.
+        assert 0 <= (parse_duration(shown) - parse_duration(text)).total_seconds() < 60, (text, shown)
+        assert shown.endswith(":00")
+
+
+def test_sizes_mean_what_they_mean_to_sbatch(cluster):
+    rng = random.Random(3)
+    texts = [f"{rng.randint(1, 200)}{rng.choice(['', 'm', 'M', 'g', 'G', '000K'])}" for _ in range(40)]
+    for text, shown in zip(texts, held_jobs(cluster, [f"--mem={text}" for text in texts], "%m")):
+        assert 0 <= parse_slurm_memory(shown) - parse_slurm_memory(text) < MIB, (text, shown)  # Slurm rounds up
+
+
+@pytest.mark.parametrize("gres", ["gpu", "gpu:3", "gpu:v100", "gpu:a100:2,gpu:v100:2", "gpu:v100:3,gpu:a100"])
+def test_gres_counts_the_gpus_that_a_job_gets(cluster, gres):
+    layout = cluster.job(f"sbatch --gres={gres}", "scontrol -d show job $SLURM_JOB_ID | grep CPU_IDs")
+    indexes = parse_cpu_list(",".join(re.findall(r"IDX:([\d,-]+)", layout)))
+    assert count_gres_gpus(gres) == count_gres_gpus(layout.partition("GRES=")[2].strip()) == len(indexes), layout

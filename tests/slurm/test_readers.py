@@ -1,0 +1,74 @@
+"""The readers of scontrol, squeue and sacct, on what each release printed in tests/cluster/test_readers.py."""
+
+from datetime import timedelta
+
+import pytest
+
+from slurmkit.pool import worker_jobs
+from slurmkit.slurm import sacct, scontrol, squeue
+from slurmkit.slurm.records import Node
+from tests.cluster.harness import VERSIONS
+from tests.slurm import captures
+
+# Job 1 runs on two nodes with one step and one srun that waits, 2 is held, 3 has failed, 4 was requeued, 5 has a
+# name that imitates scontrol, 6 and 7 are a heterogeneous job, and 8 is an array of which one task runs.
+FORGED = "x\n   UserId=root(0) GroupId=root(0)\n   Priority=1\n\nJobId=1 JobName=y"
+
+
+def check_scontrol():
+    back_end = scontrol.CommandBackEnd()
+    jobs = {job.job_id: job for job in back_end.jobs()}
+    states = "RUNNING PENDING FAILED PENDING RUNNING RUNNING RUNNING PENDING RUNNING".split()
+    assert {job_id: job.state for job_id, job in jobs.items()} == dict(enumerate(states, start=1))
+    assert (jobs[1].nodes, jobs[1].total_cpus, jobs[1].time_limit) == (("n1", "n2"), 4, timedelta(hours=25.5))
+    assert [(one.slurm_cpu_ids, one.memory_bytes, one.gres) for one in jobs[1].layout.values()] == [
+        ((0, 1), 2**30, "gpu:1(IDX:0)")
+    ] * 2
+    assert (jobs[2].reason, jobs[4].restarts, jobs[4].output_path) == ("JobHeldUser", 1, "/job/out 4")
+    assert (jobs[5].name, jobs[5].user) == (FORGED, "user1")
+    assert (jobs[7].het_job_id, jobs[7].het_job_offset, jobs[9].array_job_id, jobs[9].array_task_id) == (6, 1, 8, 0)
+    assert back_end.jobs("99999") == []
+    batch, running, waiting = back_end.steps(jobs[1])
+    assert (batch.step, running.step, running.nodes, running.cpus, waiting.step) == (
+        "batch",
+        "0",
+        ("n1", "n2"),
+        4,
+        None,
+    )
+    assert "mem=2G" in running.tres["TRES"] and waiting.srun_host == "n1" and waiting.srun_pid != running.srun_pid
+    assert back_end.nodes()[0] == Node("n1", "n1", "127.0.0.1", frozenset({"MIXED"}), 64, 2, 257847 * 2**20)
+    config = scontrol.running_config()
+    assert (config["clustername"], config["clifilterplugins"]) == ("lab", "")
+
+
+def check_squeue():
+    own = squeue.own_jobs()
+    assert [(own[name].state, own[name].array_job_id) for name in ("8_0", "8_1", "8_2")] == [
+        ("RUNNING", "8"),
+        ("PENDING", "8"),
+        ("PENDING", "8"),
+    ]
+    assert [worker_jobs.has_ended(own[name]) for name in "123"] == [False, False, True]
+    assert own["8_2"].script == "/job/sleep.sh" and squeue.identities()[5].name == FORGED
+
+
+def check_sacct():
+    first, *_ = sacct.records_of("4")
+    assert (first.job_id, first.state, first.nodes, first.work_dir) == (4, "REQUEUED", ["n3"], "/job")
+    assert first.start <= first.end
+    assert [(record.state, record.nodes, record.end) for record in sacct.records_of("1")] == [
+        ("RUNNING", ["n1", "n2"], None)
+    ]
+    assert [record.job_id for record in sacct.records_of("8_0")] == [9]
+
+
+CHECKS = (check_scontrol, check_squeue, check_sacct)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_what_was_printed_is_read_right(monkeypatch, version, check):
+    printed = captures.load(version, "commands")
+    captures.answer_commands(monkeypatch, printed.__getitem__)
+    check()
