@@ -37,10 +37,10 @@ def _stop_sbatch(script: Path) -> None:
                 process.kill()
 
 
-class Keeper:
+class CleanupProcess:
     def __init__(self, folder: Path) -> None:
         self._process = subprocess.Popen(
-            python_command(__name__, "keep", str(folder), str(os.getpid())),
+            python_command(__name__, "clean_up_after_driver", str(folder), str(os.getpid())),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -70,7 +70,7 @@ def clean_up(folder: Path, pauses: Sequence[float] = RETRY_SECONDS) -> None:
             _stop_sbatch(folder / SCRIPT)
 
 
-def keep(folder: str, driver_pid: str) -> None:
+def clean_up_after_driver(folder: str, driver_pid: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Slurm is ending the driver's own job
     with suppress(KeyboardInterrupt):
         while os.getppid() == int(driver_pid) and not select.select([sys.stdin], [], [], 0.2)[0]:

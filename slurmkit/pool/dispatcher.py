@@ -18,8 +18,8 @@ from queue import Empty, SimpleQueue
 
 from slurmkit.pool.display import Display
 from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
-from slurmkit.pool.messages import Death, FailedStart, Reply, Report, Request, Unreadable
-from slurmkit.pool.placement import Crew, OnReply, Placement
+from slurmkit.pool.messages import BatchRequest, BatchResults, Death, FailedStart, Reply, Unreadable
+from slurmkit.pool.placement import OnReply, Placement, WorkerGroup
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.work import Batch, Work, load_exception, unpicklable
 
@@ -108,7 +108,7 @@ class Dispatcher(threading.Thread):
 
     def _serve(self) -> None:
         next_tick = 0.0
-        while not self._closing or self._backlog or any(crew.running for crew in self._placement.crews.values()):
+        while not self._closing or self._backlog or any(group.running for group in self._placement.groups.values()):
             with suppress(Empty):
                 self._events.get(timeout=max(next_tick - time.monotonic(), 0))()
             # Take what has come meanwhile, so that a cancelled task is not started nor an array sized too small.
@@ -122,18 +122,21 @@ class Dispatcher(threading.Thread):
     def _tick(self) -> None:
         if self._accepts_work and not threading.main_thread().is_alive():
             # The script has ended without a shutdown. Python sets last_value if it ended with a traceback.
-            self.abort() if hasattr(sys, "last_value") else self.close()
-        for crew, cause in self._placement.tend(self._waiting(), self._closing):
-            while crew.running:
-                _, batch = crew.running.popitem()
-                self._retry(batch, batch.start, batch.stop, f"{crew.label} {cause}")
+            if hasattr(sys, "last_value"):
+                self.abort()
+            else:
+                self.close()
+        for group, cause in self._placement.rescale(self._waiting(), self._closing):
+            while group.running:
+                _, batch = group.running.popitem()
+                self._retry(batch, batch.start, batch.stop, f"{group.label} {cause}")
         self._hand_out()
         summary = self._summary
         summary.cpu_seconds_held = self._placement.cpu_seconds_held()
         self._display.show(summary.tasks, self._submitted, summary.failed, self._workers())
 
     def _workers(self) -> int:
-        return sum(crew.workers for crew in self._placement.crews.values())
+        return sum(group.workers for group in self._placement.groups.values())
 
     def _waiting(self) -> int:
         """Tasks without a worker, counted only as far as any pool could grow."""
@@ -168,7 +171,7 @@ class Dispatcher(threading.Thread):
         while not self._events.empty():
             if getattr(event := self._events.get(), "func", None) == self._on_add:
                 event()
-        running = [batch.work for crew in self._placement.crews.values() for batch in crew.running.values()]
+        running = [batch.work for group in self._placement.groups.values() for batch in group.running.values()]
         for work in (*running, *self._backlog):
             work.fail(error)
         self._backlog.clear()
@@ -176,20 +179,22 @@ class Dispatcher(threading.Thread):
     def _hand_out(self) -> None:
         if not self._backlog or not self._placement.is_open():
             return
-        crews = [crew for crew in self._placement.crews.values() if crew.free and crew.usable and crew.has_time()]
+        groups = [
+            group for group in self._placement.groups.values() if group.free and group.usable and group.has_time()
+        ]
         workers = self._workers()
-        while self._backlog and crews:
+        while self._backlog and groups:
             if not (prepared := self._next_batch(workers)):
                 continue
             # The least loaded, so that nodes fill evenly; then the last used, so that spare jobs stay idle and go.
-            crew = min(crews, key=lambda crew: (len(crew.running) / crew.workers, -crew.idle_since))
-            worker = crew.free.pop()
-            crew.running[worker], request = prepared
-            self._placement.send(crew, worker, request)
-            if not crew.free:
-                crews.remove(crew)
+            group = min(groups, key=lambda group: (len(group.running) / group.workers, -group.idle_since))
+            worker = group.free.pop()
+            group.running[worker], request = prepared
+            self._placement.send(group, worker, request)
+            if not group.free:
+                groups.remove(group)
 
-    def _next_batch(self, workers: int) -> tuple[Batch, Request] | None:
+    def _next_batch(self, workers: int) -> tuple[Batch, BatchRequest] | None:
         """None if the head of the backlog came to nothing."""
         work = next(iter(self._backlog))
         if not work.begin():
@@ -209,42 +214,42 @@ class Dispatcher(threading.Thread):
             self._narrow_down(batch, unpicklable(why))
             return None
 
-    def _on_reply(self, crew: Crew, worker: int, reply: Reply | None) -> None:
-        if not (batch := crew.running.get(worker)):
-            return  # the crew was given up for lost, and its batches have gone elsewhere
+    def _on_reply(self, group: WorkerGroup, worker: int, reply: Reply | None) -> None:
+        if not (batch := group.running.get(worker)):
+            return  # the group was given up for lost, and its batches have gone elsewhere
         if reply is None:
-            crew.usable = False
+            group.usable = False
             if not batch.answered:
-                del crew.running[worker]
+                del group.running[worker]
                 self._put_back(batch.work, batch.start, batch.stop, batch.attempts)
             return
         batch.answered = True
         self._display.relay(reply)
-        news = reply.news
-        if isinstance(news, FailedStart):
+        outcome = reply.outcome
+        if isinstance(outcome, FailedStart):
             said = reply.stderr.decode(errors="replace").strip()[-2000:]
-            raise WorkerStartError(f"on {crew.label}, {news.cause}\n{said}".strip())
-        if isinstance(news, Report):
-            crew.last_task_seconds = news.seconds
-            self._on_report(batch, news)
-        elif isinstance(news, Unreadable) and news.function_is_at_fault:
-            self._fail_work(batch.work, batch.stop - batch.start, load_exception(news.failure))
-        elif isinstance(news, Unreadable):
-            self._narrow_down(batch, load_exception(news.failure))
-        elif isinstance(news, Death) and batch.start < batch.stop:
+            raise WorkerStartError(f"on {group.label}, {outcome.cause}\n{said}".strip())
+        if isinstance(outcome, BatchResults):
+            group.last_task_seconds = outcome.seconds
+            self._on_report(batch, outcome)
+        elif isinstance(outcome, Unreadable) and outcome.function_is_at_fault:
+            self._fail_work(batch.work, batch.stop - batch.start, load_exception(outcome.failure))
+        elif isinstance(outcome, Unreadable):
+            self._narrow_down(batch, load_exception(outcome.failure))
+        elif isinstance(outcome, Death) and batch.start < batch.stop:
             # Only the item that was running is to blame. The others run again at no cost to their retries.
-            culprit = min(max(batch.first + news.position, batch.start), batch.stop - 1)
+            culprit = min(max(batch.first + outcome.position, batch.start), batch.stop - 1)
             self._put_back(batch.work, batch.start, culprit, batch.attempts)
             self._put_back(batch.work, culprit + 1, batch.stop, batch.attempts)
-            self._retry(batch, culprit, culprit + 1, f"on {crew.label}, {news.cause}")
+            self._retry(batch, culprit, culprit + 1, f"on {group.label}, {outcome.cause}")
         if reply.final:
-            del crew.running[worker]
-            crew.free.append(worker)
-            crew.idle_since = time.monotonic()
+            del group.running[worker]
+            group.free.append(worker)
+            group.idle_since = time.monotonic()
         else:
-            self._placement.send(crew, worker, None)
+            self._placement.send(group, worker, None)
 
-    def _on_report(self, batch: Batch, report: Report) -> None:
+    def _on_report(self, batch: Batch, report: BatchResults) -> None:
         work, kept_until = batch.work, batch.first + report.kept
         self._summary.cpu_seconds_used += report.cpu_seconds
         work.learn(batch, report)

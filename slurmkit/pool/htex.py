@@ -1,7 +1,7 @@
 """Parsl's HighThroughputExecutor, which carries messages between nodes. No other module knows of Parsl.
 
 Its three parts run in three processes: `Engine` in the driver, the interchange beside it, and a manager for each
-crew. We use their sockets, keys and heartbeats, but decide ourselves which worker gets what, so that a crew can be
+group. We use their sockets, keys and heartbeats, but decide ourselves which worker gets what, so that a group can be
 released without a race and its tasks are known when it dies. tests/pool/test_htex.py holds the contract.
 """
 
@@ -30,14 +30,14 @@ from parsl.serialize import serialize
 
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.orphans import allow_descriptors
+from slurmkit.pool.process import allow_descriptors
 
 HEARTBEAT_SECONDS = 10
 SILENCE_SECONDS = 120  # only for a peer that hangs: one that dies closes its connection, which is seen at once
 CONNECT_SECONDS = 20
 CHECK_SECONDS = 1.0
 POLL_MILLISECONDS = 100
-MOST_CREWS = 65_536
+MOST_GROUPS = 65_536
 
 
 class Engine:
@@ -65,8 +65,8 @@ class Engine:
             key.chmod(0o600)
         self.contact = {"address": address, "port": self._htex.worker_port, "keys": str(self._htex.cert_dir)}
 
-    def crews(self) -> dict[str, dict[str, Any]]:
-        """Those that are connected, by name, each with the greeting that it gave to `serve_crew`."""
+    def groups(self) -> dict[str, dict[str, Any]]:
+        """Those that are connected, by name, each with the greeting that it gave to `serve_group`."""
         self._check()
         try:
             managers = self._htex.command_client.run("MANAGERS", timeout_s=SILENCE_SECONDS)
@@ -82,8 +82,8 @@ class Engine:
         why = self._htex.executor_exception or "it was killed, perhaps by a limit on this node, or it hangs"
         return WorkerStartError(f"Parsl's interchange, which connects the driver to its workers, has stopped: {why}")
 
-    def send(self, crew: str, message: bytes, on_answer: Callable[[bytes | None], None]) -> None:
-        """`on_answer` gets None if the crew was gone already, and is not called if it goes while it has the message."""
+    def send(self, group: str, message: bytes, on_answer: Callable[[bytes | None], None]) -> None:
+        """`on_answer` gets None if the group was gone already, and is not called if it goes while it has the message."""
 
         def on_done(future: Future[bytes | None]) -> None:
             if not future.exception():
@@ -91,7 +91,7 @@ class Engine:
 
         self._check()
         try:
-            self._htex.submit_payload({"crew": crew}, message).add_done_callback(on_done)
+            self._htex.submit_payload({"group": group}, message).add_done_callback(on_done)
         except zmq.Again:
             raise self._stopped() from None
 
@@ -124,7 +124,7 @@ class Interchange(interchange.Interchange):
 
     def process_tasks_to_send(self, *_: Any) -> None:
         for task in self.get_tasks(len(self.pending_task_queue)):
-            manager = task["context"]["crew"].encode()
+            manager = task["context"]["group"].encode()
             if manager in self._ready_managers and self._reaches(manager, pickle.dumps([task])):
                 self._ready_managers[manager]["tasks"].append(task["task_id"])
             else:
@@ -141,7 +141,7 @@ class Interchange(interchange.Interchange):
 
 def run_interchange(driver_pid: str) -> None:
     os.setsid()  # Ctrl-C is for the driver to handle
-    allow_descriptors(MOST_CREWS)
+    allow_descriptors(MOST_GROUPS)
     Interchange.driver_pid = int(driver_pid)
     Interchange(**pickle.load(sys.stdin.buffer) | {"logging_level": logging.WARNING}).start()
 
@@ -162,7 +162,7 @@ def _monitor_connections(context: Any) -> queue.SimpleQueue[zmq.Socket[bytes]]:
     return monitors
 
 
-def serve_crew(
+def serve_group(
     contact: dict[str, Any], name: str, workers: int, greet: Callable[[], object], answer: Callable[[bytes], bytes]
 ) -> None:
     """Answer the driver's messages, `workers` at a time, until it has gone. ConnectionError if it never speaks."""
@@ -211,7 +211,7 @@ def serve_crew(
         try:
             part(connected)
             ended.put(None)
-        except BaseException as error:  # a crew that has lost a thread would keep its task for ever
+        except BaseException as error:  # a group that has lost a thread would keep its task for ever
             ended.put(error)
 
     for part in (manager.interchange_communicator, manager.ferry_result, until_disconnected, *[relay] * workers):

@@ -20,7 +20,7 @@ from slurmkit.pool import worker_jobs
 from slurmkit.pool.cleanup import SCRIPT, cancel_jobs
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
-from slurmkit.pool.placement import Crew, OnReply
+from slurmkit.pool.placement import OnReply, WorkerGroup
 from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
 from slurmkit.pool.scaling import default_linger, shortfall
 from slurmkit.slurm import sbatch, squeue
@@ -43,7 +43,7 @@ class ComingJob:
     running_since: float | None = None
 
 
-class Errand:
+class BackgroundCommand:
     """One kind of Slurm command, run in a thread: a slow controller must not hold up tasks."""
 
     def __init__(self) -> None:
@@ -82,7 +82,11 @@ class InJobs(Remote):
         self._surplus_since: float | None = None
         self._to_cancel: set[str] = set()
         self._cancelled: set[str] = set()  # by the latest scancel
-        self._submitting, self._polling, self._cancelling = Errand(), Errand(), Errand()
+        self._submitting, self._polling, self._cancelling = (
+            BackgroundCommand(),
+            BackgroundCommand(),
+            BackgroundCommand(),
+        )
         self._asked = self._refusals = self._unanswered = 0
         self._largest_array = self._max_workers
         self._poll_seconds = POLL_RANGE_SECONDS[0]
@@ -97,14 +101,14 @@ class InJobs(Remote):
     def label(self, name: str, node: str) -> str:
         return f"job {name} on {node}"
 
-    def tend(self, waiting: int, closing: bool) -> list[tuple[Crew, str]]:
-        self._hear_sbatch()
-        for crew, seconds_left in self.call_the_roll().items():
-            crew.ends = time.monotonic() + (seconds_left or math.inf)
-            if job := self._coming.pop(crew.name, None):
+    def rescale(self, waiting: int, closing: bool) -> list[tuple[WorkerGroup, str]]:
+        self._collect_sbatch()
+        for group, seconds_left in self.refresh_groups().items():
+            group.ends = time.monotonic() + (seconds_left or math.inf)
+            if job := self._coming.pop(group.name, None):
                 self._arrival_seconds.append(time.monotonic() - job.submitted)
                 self._failed_arrays.clear()
-        lost = self._hear_squeue()
+        lost = self._collect_squeue()
         self._release_idle(waiting, closing)
         self._resize(waiting)
         self._cancel()
@@ -112,7 +116,7 @@ class InJobs(Remote):
         return lost
 
     def _release(self, name: str) -> None:
-        if name in self.crews:  # it worked, so a new one deserves a try whatever has failed since
+        if name in self.groups:  # it worked, so a new one deserves a try whatever has failed since
             self._failed_arrays.clear()
             self._unanswered = 0
         self._to_cancel.add(name)
@@ -121,15 +125,15 @@ class InJobs(Remote):
 
     def _release_idle(self, waiting: int, closing: bool) -> None:
         linger = default_linger(self._arrival_seconds) if self._linger is None else self._linger
-        for crew in list(self.crews.values()):
-            is_spare = not waiting and (closing or time.monotonic() - crew.idle_since >= linger)
-            if not crew.running and (is_spare or not crew.has_time()):
-                self._release(crew.name)
+        for group in list(self.groups.values()):
+            is_spare = not waiting and (closing or time.monotonic() - group.idle_since >= linger)
+            if not group.running and (is_spare or not group.has_time()):
+                self._release(group.name)
 
     def _resize(self, waiting: int) -> None:
-        usable = [crew for crew in self.crews.values() if crew.usable]
-        free, now = sum(len(crew.free) for crew in usable), time.monotonic()
-        wanted = shortfall(waiting, free, len(self.crews), len(self._coming), self._max_workers)
+        usable = [group for group in self.groups.values() if group.usable]
+        free, now = sum(len(group.free) for group in usable), time.monotonic()
+        wanted = shortfall(waiting, free, len(self.groups), len(self._coming), self._max_workers)
         if wanted >= 0:
             self._surplus_since = None
         elif self._surplus_since is None:
@@ -142,7 +146,7 @@ class InJobs(Remote):
         if wanted <= 0:
             return
         if len(self._failed_arrays) >= FAILED_STARTS or self._unanswered >= UNANSWERED_SUBMISSIONS:
-            if not self.crews and not self._coming:
+            if not self.groups and not self._coming:
                 raise WorkerStartError(self._problem)
         elif self._submitting.is_due():
             self._submit(min(wanted, self._largest_array))
@@ -157,7 +161,7 @@ class InJobs(Remote):
             lambda: worker_jobs.submit(script, count, logs, self._sbatch, self._environment, self._directory)
         )
 
-    def _hear_sbatch(self) -> None:
+    def _collect_sbatch(self) -> None:
         if not (done := self._submitting.collect()):
             return
         pause = SUBMIT_SECONDS
@@ -179,12 +183,12 @@ class InJobs(Remote):
         if kind == worker_jobs.LIMIT and self._asked > 1:
             self._largest_array = self._asked // 2
             return 0.0
-        if kind == worker_jobs.WRONG and not self.crews and not self._coming:
+        if kind == worker_jobs.WRONG and not self.groups and not self._coming:
             raise WorkerStartError(message)
         self._refusals += 1
         self._unanswered += kind == worker_jobs.UNANSWERED
         self._largest_array = self._max_workers  # by the next try there may be room again
-        if self._refusals == 1 and not self.crews and not self._coming:
+        if self._refusals == 1 and not self.groups and not self._coming:
             logger.warning(f"waiting until Slurm accepts a worker's job: {message}")
         return min(POLL_RANGE_SECONDS[0] * 2 ** min(self._refusals - 1, 10), POLL_RANGE_SECONDS[1])
 
@@ -203,7 +207,7 @@ class InJobs(Remote):
 
     def _poll(self) -> None:
         """Only about jobs that are not connected: the engine tells us of the others for nothing."""
-        silent = {name for name, crew in self.crews.items() if not crew.usable}
+        silent = {name for name, group in self.groups.items() if not group.usable}
         if silent - self._polls_while_silent.keys():
             self._poll_soon()
         self._polls_while_silent = {name: self._polls_while_silent.get(name, 0) for name in silent}
@@ -212,7 +216,7 @@ class InJobs(Remote):
             self._polling.due = math.inf
             self._polling.start(squeue.own_jobs)
 
-    def _hear_squeue(self) -> list[tuple[Crew, str]]:
+    def _collect_squeue(self) -> list[tuple[WorkerGroup, str]]:
         if not (done := self._polling.collect()):
             return []
         self._polling.due = time.monotonic() + self._poll_seconds
@@ -223,12 +227,12 @@ class InJobs(Remote):
             entry = None if entries is None else entries.get(name, worker_jobs.FORGOTTEN)
             if entry and name in self._coming:
                 self._check_coming(name, entry)
-            elif name in self._polls_while_silent and (crew := self.crews.get(name)):
+            elif name in self._polls_while_silent and (group := self.groups.get(name)):
                 self._polls_while_silent[name] += 1
                 has_ended = entry and worker_jobs.has_ended(entry)
                 if has_ended or self._polls_while_silent[name] >= POLLS_FOR_A_CAUSE:
                     cause = worker_jobs.describe_end(entry) if entry and has_ended else "stopped answering"
-                    lost.append((crew, cause + end_of_log(self.log(name))))
+                    lost.append((group, cause + end_of_log(self.log(name))))
                     self._release(name)
         return lost
 
@@ -247,13 +251,13 @@ class InJobs(Remote):
         self._release(name)
         self._failed_arrays.add(job.array)
         self._problem = f"workers cannot start: job {name} {cause}"
-        if len(self._failed_arrays) == FAILED_STARTS and self.crews and not self._coming:
-            logger.warning(f"going on with {len(self.crews)} workers, as more cannot start: job {name} {cause}")
+        if len(self._failed_arrays) == FAILED_STARTS and self.groups and not self._coming:
+            logger.warning(f"going on with {len(self.groups)} workers, as more cannot start: job {name} {cause}")
 
     def end_workers(self) -> bool:
         if not self._asked:
             return True
-        # An sbatch that takes longer is left to the keeper.
+        # An sbatch that takes longer is left to the cleanup process.
         unfinished = wait([self._submitting.future] if self._submitting.future else [], timeout=2).not_done
         try:
             cancel_jobs(self.folder)

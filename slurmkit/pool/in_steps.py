@@ -15,7 +15,7 @@ from slurmkit.host.interpreter import python_command
 from slurmkit.pool import worker_steps
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
-from slurmkit.pool.placement import Crew, OnReply
+from slurmkit.pool.placement import OnReply, WorkerGroup
 from slurmkit.pool.process import describe_exit
 from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
 from slurmkit.pool.scaling import workers_per_node
@@ -58,31 +58,31 @@ class InSteps(Remote):
     def is_open(self) -> bool:
         return self._opens_at is not None and time.monotonic() >= self._opens_at
 
-    def tend(self, waiting: int, closing: bool) -> list[tuple[Crew, str]]:
-        if self.call_the_roll() and self._opens_at is None:
+    def rescale(self, waiting: int, closing: bool) -> list[tuple[WorkerGroup, str]]:
+        if self.refresh_groups() and self._opens_at is None:
             self._opens_at = time.monotonic() + STRAGGLER_SECONDS
         lost = []
         for node, step in list(self._steps.items()):
             if not (cause := self._why_ended(step)):
                 continue
             del self._steps[node]
-            crew = self.crews.get(step.name)
+            group = self.groups.get(step.name)
             self.disown(step.name)
-            if crew:
+            if group:
                 self._failed_starts[node] = 0
-                lost.append((crew, cause))
+                lost.append((group, cause))
             else:
                 self._on_failed_start(node, cause)
         for node in self._plan if waiting else ():
             if node not in self._steps:
                 self._start(node)
-        if self.crews and all(step.name in self.crews for step in self._steps.values()):
+        if self.groups and all(step.name in self.groups for step in self._steps.values()):
             self._opens_at = 0.0
         return lost
 
     def _start(self, node: str) -> None:
         name = f"{node}.{next(self._numbers)}"
-        command = python_command("slurmkit.pool.node", "run_crew", str(self.folder), name, str(self._plan[node]))
+        command = python_command("slurmkit.pool.node", "run_group", str(self.folder), name, str(self._plan[node]))
         try:
             srun = worker_steps.start(
                 self._job_ids[node], node, command, self.log(name), self._environment, self._directory
@@ -92,8 +92,8 @@ class InSteps(Remote):
         self._steps[node] = WorkerStep(name, srun, time.monotonic() + START_SECONDS)
 
     def _why_ended(self, step: WorkerStep) -> str | None:
-        crew, now = self.crews.get(step.name), time.monotonic()
-        if crew and crew.usable:
+        group, now = self.groups.get(step.name), time.monotonic()
+        if group and group.usable:
             step.deadline = None
         elif step.deadline is None:
             step.deadline = now + EXIT_SECONDS  # by then srun has written why
@@ -101,7 +101,7 @@ class InSteps(Remote):
             return f"ended: srun {describe_exit(step.srun.returncode)}{end_of_log(self.log(step.name))}"
         if step.deadline is None or now < step.deadline:
             return None
-        cause = "stopped answering" if crew else f"did not connect in {START_SECONDS} s"
+        cause = "stopped answering" if group else f"did not connect in {START_SECONDS} s"
         cause += end_of_log(self.log(step.name))
         stop([step.srun], STOP_SECONDS)
         return cause

@@ -7,15 +7,15 @@ import threading
 import time
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
+from typing import Literal
 
 # Not on first use: that may come after the script has ended, when importing loky fails.
 from loky.backend.process import LokyProcess
 
-from slurmkit.pool.messages import Reply, Request
+from slurmkit.pool.messages import BatchRequest, Reply
 from slurmkit.pool.options import Options
-from slurmkit.pool.orphans import allow_descriptors
-from slurmkit.pool.placement import Crew, OnReply, Placement
-from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
+from slurmkit.pool.placement import OnReply, Placement, WorkerGroup
+from slurmkit.pool.process import DESCRIPTORS, WorkerProcess, allow_descriptors
 from slurmkit.pool.share import worker_environment
 from slurmkit.pool.worker import serve
 from slurmkit.sizing.workers import workers
@@ -28,19 +28,19 @@ def _with_loky(connection: Connection, outputs: list[Connection], *settings: obj
     return process
 
 
-class Attendant(threading.Thread):
+class WorkerThread(threading.Thread):
     """Waits on one worker, so that the dispatcher waits on none."""
 
-    def __init__(self, crew: Crew, worker: int, process: WorkerProcess, on_reply: OnReply) -> None:
+    def __init__(self, group: WorkerGroup, worker: int, process: WorkerProcess, on_reply: OnReply) -> None:
         super().__init__(name=f"slurmkit-worker-{worker}", daemon=True)
-        self.crew, self.worker, self.process, self.on_reply = crew, worker, process, on_reply
-        self.requests: SimpleQueue[Request | type[StopIteration] | None] = SimpleQueue()
-        self.last_words = Reply(b"", b"", None)
+        self.group, self.worker, self.process, self.on_reply = group, worker, process, on_reply
+        self.requests: SimpleQueue[BatchRequest | Literal["close"] | None] = SimpleQueue()
+        self.last_output = Reply(b"", b"", None)
 
     def run(self) -> None:
-        while not isinstance(request := self.requests.get(), type):
-            self.on_reply(self.crew, self.worker, self.process.exchange(request))
-        self.last_words = self.process.close()
+        while (request := self.requests.get()) != "close":
+            self.on_reply(self.group, self.worker, self.process.exchange(request))
+        self.last_output = self.process.close()
 
 
 class Local(Placement):
@@ -50,25 +50,27 @@ class Local(Placement):
         count = options.max_workers or workers(threads_per_worker=threads, memory_per_worker=options.memory_per_worker)
         allow_descriptors(count * DESCRIPTORS)
         self._environment = worker_environment(count, threads, options.memory_bytes)
-        self._crew = self.crews["local"] = Crew("local", "this machine", count, count * threads, time.monotonic())
-        self._attendants: dict[int, Attendant] = {}
+        self._group = self.groups["local"] = WorkerGroup(
+            "local", "this machine", count, count * threads, time.monotonic()
+        )
+        self._threads: dict[int, WorkerThread] = {}
 
-    def send(self, crew: Crew, worker: int, request: Request | None) -> None:
-        if worker not in self._attendants:
-            attendant = Attendant(crew, worker, WorkerProcess(self._environment, _with_loky), self.on_reply)
-            attendant.start()
-            self._attendants[worker] = attendant
-        self._attendants[worker].requests.put(request)
+    def send(self, group: WorkerGroup, worker: int, request: BatchRequest | None) -> None:
+        if worker not in self._threads:
+            thread = WorkerThread(group, worker, WorkerProcess(self._environment, _with_loky), self.on_reply)
+            thread.start()
+            self._threads[worker] = thread
+        self._threads[worker].requests.put(request)
 
-    def tend(self, waiting: int, closing: bool) -> list[tuple[Crew, str]]:
+    def rescale(self, waiting: int, closing: bool) -> list[tuple[WorkerGroup, str]]:
         return []
 
     def close(self) -> list[Reply]:
-        for worker, attendant in self._attendants.items():
-            if worker in self._crew.running:
-                attendant.process.kill()
-            attendant.requests.put(StopIteration)
-        for attendant in self._attendants.values():
-            attendant.join()
-        self.dismiss(self._crew)
-        return [attendant.last_words for attendant in self._attendants.values()]
+        for worker, thread in self._threads.items():
+            if worker in self._group.running:
+                thread.process.kill()
+            thread.requests.put("close")
+        for thread in self._threads.values():
+            thread.join()
+        self.dismiss(self._group)
+        return [thread.last_output for thread in self._threads.values()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     """A batch: one function, to be called on each of some items."""
 
     function: bytes
@@ -19,7 +19,7 @@ class Failure(NamedTuple):
     traceback: str
 
 
-class Report(NamedTuple):
+class BatchResults(NamedTuple):
     """The results of a batch's next items."""
 
     values: bytes  # a list, with None for each failure
@@ -55,8 +55,8 @@ class Reply(NamedTuple):
 
     stdout: bytes
     stderr: bytes
-    news: Report | Unreadable | Death | FailedStart | None
+    outcome: BatchResults | Unreadable | Death | FailedStart | None
 
     @property
     def final(self) -> bool:
-        return self.news.final if isinstance(self.news, Report) else self.news is not None
+        return self.outcome.final if isinstance(self.outcome, BatchResults) else self.outcome is not None

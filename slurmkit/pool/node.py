@@ -1,4 +1,4 @@
-"""The program of a worker job or step: it starts a crew of workers and connects them to the driver."""
+"""The program of a worker job or step: it starts a group of workers and connects them to the driver."""
 
 from __future__ import annotations
 
@@ -17,10 +17,9 @@ from slurmkit.context.place import here
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.pool.cleanup import clean_up
 from slurmkit.pool.messages import Death
-from slurmkit.pool.orphans import allow_descriptors
-from slurmkit.pool.process import DESCRIPTORS, WorkerProcess
+from slurmkit.pool.process import DESCRIPTORS, WorkerProcess, allow_descriptors
 from slurmkit.pool.share import worker_environment
-from slurmkit.pool.spawn import Plainly
+from slurmkit.pool.spawn import PlainProcess
 from slurmkit.sizing.memory import memory_share
 
 SETTINGS = "settings.json"
@@ -39,23 +38,23 @@ def _start(process: WorkerProcess) -> None:
 
 
 def _clean_up_after_the_driver(folder: Path, address: str, port: int) -> None:
-    """A driver that ran in a job takes its keeper with it when that job ends."""
+    """A driver that ran in a job takes its cleanup process with it when that job ends."""
     time.sleep(2 * SIGNAL_SECONDS)  # the interchange listens for a second after saying goodbye
     try:
         socket.create_connection((address, port), timeout=SIGNAL_SECONDS).close()
     except ConnectionRefusedError:
         with suppress(OSError):
-            (folder / SETTINGS).unlink()  # which only one crew can do
+            (folder / SETTINGS).unlink()  # which only one group can do
             clean_up(folder, pauses=(0,))
     except OSError:
         pass  # the driver may be well, and only we cut off
 
 
 def run_job(folder: str) -> None:
-    run_crew(folder, f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}", "1")
+    run_group(folder, f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}", "1")
 
 
-def run_crew(folder: str, name: str, most_workers: str) -> None:
+def run_group(folder: str, name: str, most_workers: str) -> None:
     began = time.monotonic() - time.process_time()
     try:
         settings = json.loads(Path(folder, SETTINGS).read_text())
@@ -69,11 +68,11 @@ def run_crew(folder: str, name: str, most_workers: str) -> None:
     environment |= {name: None for name in os.environ if name.startswith(_OF_OUR_STEP)}
     environment["SLURM_CPUS_PER_TASK"] = str(settings["threads"])
     allow_descriptors(workers * DESCRIPTORS)
-    processes = [WorkerProcess(environment, Plainly) for _ in range(workers)]
+    processes = [WorkerProcess(environment, PlainProcess) for _ in range(workers)]
     starters = [threading.Thread(target=_start, args=(process,)) for process in processes]
     for starter in starters:
         starter.start()
-    from slurmkit.pool.htex import serve_crew  # slow, so the workers start meanwhile
+    from slurmkit.pool.htex import serve_group  # slow, so the workers start meanwhile
 
     for starter in starters:
         starter.join()
@@ -91,13 +90,13 @@ def run_crew(folder: str, name: str, most_workers: str) -> None:
     def answer(message: bytes) -> bytes:
         worker, request = pickle.loads(message)
         reply = processes[worker].exchange(request)
-        if isinstance(reply.news, Death) and reply.news.status == -signal.SIGTERM:
+        if isinstance(reply.outcome, Death) and reply.outcome.status == -signal.SIGTERM:
             time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job we are next, and the retry must not come here
         return pickle.dumps(reply)
 
     contact = settings["contact"]
     try:
-        serve_crew(contact, name, workers, greet, answer)
+        serve_group(contact, name, workers, greet, answer)
         problem = LOST
     except ConnectionError:
         problem = (

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Optional
 
-from slurmkit.pool.messages import Reply, Request
+from slurmkit.pool.messages import BatchRequest, Reply
 from slurmkit.pool.work import Batch
 
 
 @dataclass(eq=False)
-class Crew:
+class WorkerGroup:
     """Workers that come and go together: this machine's, a step's or a job's. Times are by `time.monotonic`."""
 
     name: str
@@ -33,12 +33,12 @@ class Crew:
         self.free = list(reversed(range(self.workers)))
 
     def has_time(self) -> bool:
-        """For another task as long as its last. A new crew always has, or no task might ever be tried."""
+        """For another task as long as its last. A new group always has, or no task might ever be tried."""
         return not self.last_task_seconds or time.monotonic() + self.last_task_seconds < self.ends
 
 
 # Takes a worker's reply, from any thread. None means that the request never reached the worker.
-OnReply = Callable[[Crew, int, Optional[Reply]], None]
+OnReply = Callable[[WorkerGroup, int, Optional[Reply]], None]
 
 
 class Placement(ABC):
@@ -46,27 +46,27 @@ class Placement(ABC):
 
     def __init__(self, on_reply: OnReply) -> None:
         self.on_reply = on_reply
-        self.crews: dict[str, Crew] = {}
+        self.groups: dict[str, WorkerGroup] = {}
         self.returned_cpu_seconds = 0.0
 
     def cpu_seconds_held(self) -> float:
         now = time.monotonic()
-        return self.returned_cpu_seconds + sum(crew.cpus * (now - crew.began) for crew in self.crews.values())
+        return self.returned_cpu_seconds + sum(group.cpus * (now - group.began) for group in self.groups.values())
 
-    def dismiss(self, crew: Crew) -> None:
-        del self.crews[crew.name]
-        self.returned_cpu_seconds += crew.cpus * (time.monotonic() - crew.began)
+    def dismiss(self, group: WorkerGroup) -> None:
+        del self.groups[group.name]
+        self.returned_cpu_seconds += group.cpus * (time.monotonic() - group.began)
 
     def is_open(self) -> bool:
         """Whether batches may be handed out now."""
         return True
 
     @abstractmethod
-    def send(self, crew: Crew, worker: int, request: Request | None) -> None: ...
+    def send(self, group: WorkerGroup, worker: int, request: BatchRequest | None) -> None: ...
 
     @abstractmethod
-    def tend(self, waiting: int, closing: bool) -> list[tuple[Crew, str]]:
-        """Grow or shrink for this many tasks without a worker. Returns the crews that were lost, each with the cause.
+    def rescale(self, waiting: int, closing: bool) -> list[tuple[WorkerGroup, str]]:
+        """Grow or shrink for this many tasks without a worker. Returns the groups that were lost, each with the cause.
 
         When `closing`, no new task will come. Raises WorkerStartError if those tasks can never run.
         """

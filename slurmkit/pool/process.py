@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
 from slurmkit.escaping import printable
-from slurmkit.pool.messages import Death, FailedStart, Reply, Request
+from slurmkit.pool.messages import BatchRequest, Death, FailedStart, Reply
 from slurmkit.pool.spawn import Spawn
 
 OUTPUT_DELAY_SECONDS = 0.25  # how long printed lines wait for company, or for the result
@@ -22,6 +22,19 @@ OUTPUT_BYTES = 1 << 20
 EXIT_SECONDS = 5.0
 DESCRIPTORS = 6  # that a parent holds for each worker
 _STARTING = threading.Lock()  # loky makes a child's descriptors inheritable while it starts
+
+
+def allow_descriptors(count: int) -> None:
+    """Raise the limit on open files, whose usual 1024 is too few for a large node's workers, if `count` needs it."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < 2 * count:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(
+                    resource.RLIMIT_NOFILE, (min(soft + count, hard) if hard > 0 else soft + count, hard)
+                )
 
 
 def describe_exit(status: int | None) -> str:
@@ -37,7 +50,7 @@ def describe_exit(status: int | None) -> str:
     return f"was killed by {name}" + (", as happens when out of memory" if name == "SIGKILL" else "")
 
 
-class Lines:
+class OutputBuffer:
     """One of a worker's output streams, cut at line ends."""
 
     def __init__(self) -> None:
@@ -65,8 +78,8 @@ class WorkerProcess:
         self._environment, self._start_process = environment, spawn
         self._process: Any = None
         self._killed = False
-        self._stdout, self._stderr = Lines(), Lines()
-        self._pipes: dict[Connection, Lines] = {}
+        self._stdout, self._stderr = OutputBuffer(), OutputBuffer()
+        self._pipes: dict[Connection, OutputBuffer] = {}
 
     def start(self) -> FailedStart | None:
         try:
@@ -74,7 +87,7 @@ class WorkerProcess:
                 self._spawn(os.path.join(folder, "position"))
                 self._connection.recv()
         except (EOFError, ConnectionError):
-            return FailedStart(f"a worker's process {describe_exit(self._bury())} as it started")
+            return FailedStart(f"a worker's process {describe_exit(self._reap())} as it started")
         except Exception as error:
             return FailedStart(f"a worker's process could not be started: {printable(str(error))}")
         if self._killed:
@@ -98,10 +111,10 @@ class WorkerProcess:
         for reader in self._pipes:
             os.set_blocking(reader.fileno(), False)
 
-    def exchange(self, request: Request | None) -> Reply:
+    def exchange(self, request: BatchRequest | None) -> Reply:
         """Start a batch, or with None go on with the current one, and wait until there is something to tell."""
         if request and self._process and not self._process.is_alive():
-            self._bury()  # it died while idle, which is no fault of this batch
+            self._reap()  # it died while idle, which is no fault of this batch
         if request and not self._process and (failed := self.start()):
             return self._reply(failed)
         try:
@@ -110,11 +123,11 @@ class WorkerProcess:
                 self._connection.send(request)
             return self._reply(self._listen())
         except (EOFError, OSError):
-            pid, status = self._process.pid, self._bury()
+            pid, status = self._process.pid, self._reap()
             return self._reply(Death(f"process {pid} {describe_exit(status)}", self._position[0], status))
         except MemoryError:
             self._kill_group()
-            self._bury()
+            self._reap()
             return self._reply(Death("its parent had no memory for the task or its result", self._position[0]))
 
     def _listen(self) -> Any:
@@ -122,9 +135,9 @@ class WorkerProcess:
         while True:
             ready = wait([self._connection, *self._pipes], OUTPUT_DELAY_SECONDS)
             if self._connection in ready:
-                news = self._connection.recv()
+                outcome = self._connection.recv()
                 self._read_output()
-                return news
+                return outcome
             self._read_output()
             # A task's forks can hold the connection open after the worker has died.
             if not self._process.is_alive() and not self._connection.poll():
@@ -143,9 +156,9 @@ class WorkerProcess:
                     del self._pipes[pipe]
                     pipe.close()
 
-    def _reply(self, news: Any) -> Reply:
-        finished = Reply(b"", b"", news).final
-        return Reply(self._stdout.take(finished), self._stderr.take(finished), news)
+    def _reply(self, outcome: Any) -> Reply:
+        finished = Reply(b"", b"", outcome).final
+        return Reply(self._stdout.take(finished), self._stderr.take(finished), outcome)
 
     def _wait_for_exit(self) -> None:
         deadline = time.monotonic() + EXIT_SECONDS
@@ -153,7 +166,7 @@ class WorkerProcess:
             self._read_output()
             time.sleep(0.005)
 
-    def _bury(self) -> int | None:
+    def _reap(self) -> int | None:
         """Returns the exit status. Its children go too: they must not run beside the task's next attempt."""
         self._wait_for_exit()
         self._kill_group()
@@ -187,7 +200,7 @@ class WorkerProcess:
                 self._connection.send(None)
             self._wait_for_exit()
             if self._process.is_alive():
-                self._bury()
+                self._reap()
             else:
                 self._forget()
         return Reply(self._stdout.take(finished=True), self._stderr.take(finished=True), None)

@@ -1,4 +1,4 @@
-"""What placements on other nodes have in common: a private directory, the engine, and crews that come and go."""
+"""What placements on other nodes have in common: a private directory, the engine, and groups that come and go."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from pathlib import Path
 
 from slurmkit.escaping import printable
 from slurmkit.pool.address import default_address, given_address
-from slurmkit.pool.cleanup import Keeper
+from slurmkit.pool.cleanup import CleanupProcess
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.messages import Reply, Request
+from slurmkit.pool.messages import BatchRequest, Reply
 from slurmkit.pool.node import SETTINGS
 from slurmkit.pool.options import Options
-from slurmkit.pool.placement import Crew, OnReply, Placement
+from slurmkit.pool.placement import OnReply, Placement, WorkerGroup
 
 DIRECTORY_VARIABLE = "SLURMKIT_POOL_DIR"
 FAILED_STARTS = 2  # in a row, after which no more are tried
@@ -73,49 +73,49 @@ class Remote(Placement):
                 "as with `pip install '.[cluster]'` in its checkout, or use where='local'"
             ) from None
         address = given_address(options.address) if options.address else default_address(nodes)
-        self.known: set[str] = set()  # crews that have connected, or that must be ignored if they do
+        self.known: set[str] = set()  # groups that have connected, or that must be ignored if they do
         self._all_ended = True
         self.folder = _make_folder()
         with ExitStack() as undo:
-            undo.callback(self._tidy, Keeper(self.folder))
+            undo.callback(self._tidy, CleanupProcess(self.folder))
             self._engine = Engine(self.folder, address)
             undo.callback(self._engine.close)
             settings = {"contact": self._engine.contact, "threads": threads, "memory_bytes": options.memory_bytes}
             (self.folder / SETTINGS).write_text(json.dumps({**settings, "variables": variables}))
             self._undo = undo.pop_all()
 
-    def _tidy(self, keeper: Keeper) -> None:
+    def _tidy(self, cleanup: CleanupProcess) -> None:
         if self._all_ended:
             shutil.rmtree(self.folder, ignore_errors=True)
-        keeper.dismiss(self._all_ended)
+        cleanup.dismiss(self._all_ended)
 
-    def send(self, crew: Crew, worker: int, request: Request | None) -> None:
+    def send(self, group: WorkerGroup, worker: int, request: BatchRequest | None) -> None:
         def on_answer(answer: bytes | None) -> None:
-            self.on_reply(crew, worker, None if answer is None else pickle.loads(answer))
+            self.on_reply(group, worker, None if answer is None else pickle.loads(answer))
 
-        self._engine.send(crew.name, pickle.dumps((worker, request)), on_answer)
+        self._engine.send(group.name, pickle.dumps((worker, request)), on_answer)
 
-    def call_the_roll(self) -> dict[Crew, float | None]:
-        """Returns the new crews, each with the seconds left to its job, if known.
+    def refresh_groups(self) -> dict[WorkerGroup, float | None]:
+        """Returns the new groups, each with the seconds left to its job, if known.
 
-        Crews that are no longer connected become unusable.
+        Groups that are no longer connected become unusable.
         """
-        connected, now, new = self._engine.crews(), time.monotonic(), {}
+        connected, now, new = self._engine.groups(), time.monotonic(), {}
         for name in connected.keys() - self.known:
             greeting = connected[name]
             label = self.label(name, printable(greeting["node"]))
-            crew = Crew(name, label, greeting["workers"], greeting["cpus"], now - greeting["age_seconds"])
-            self.crews[name], new[crew] = crew, greeting["seconds_left"]
+            group = WorkerGroup(name, label, greeting["workers"], greeting["cpus"], now - greeting["age_seconds"])
+            self.groups[name], new[group] = group, greeting["seconds_left"]
             self.known.add(name)
-        for name in self.crews.keys() - connected.keys():
-            self.crews[name].usable = False
+        for name in self.groups.keys() - connected.keys():
+            self.groups[name].usable = False
         return new
 
     def disown(self, name: str) -> None:
-        """Give this crew nothing more, even if it has yet to connect."""
+        """Give this group nothing more, even if it has yet to connect."""
         self.known.add(name)
-        if name in self.crews:
-            self.dismiss(self.crews[name])
+        if name in self.groups:
+            self.dismiss(self.groups[name])
 
     def log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
@@ -124,8 +124,8 @@ class Remote(Placement):
         with self._undo:
             self._all_ended = False
             self._all_ended = self.end_workers()
-            for crew in list(self.crews.values()):
-                self.dismiss(crew)
+            for group in list(self.groups.values()):
+                self.dismiss(group)
         return []
 
     @abstractmethod

@@ -16,13 +16,13 @@ from slurmkit.pool.worker import serve
 Spawn = Callable[[Connection, list[Connection], str, "dict[str, str | None]"], Any]
 
 
-class Plainly(subprocess.Popen):  # type: ignore[type-arg]
+class PlainProcess(subprocess.Popen):  # type: ignore[type-arg]
     """loky, as in a local pool, would add two resource trackers to each job: 35 MB, and a slower end."""
 
     def __init__(self, connection: Connection, outputs: list[Connection], *settings: object) -> None:
         descriptors = [end.fileno() for end in (connection, *outputs)]
         arguments = json.dumps([descriptors, *settings, os.getpid()])
-        super().__init__(python_command(__name__, "serve_plainly", arguments), pass_fds=descriptors)
+        super().__init__(python_command(__name__, "serve_on_descriptors", arguments), pass_fds=descriptors)
 
     def is_alive(self) -> bool:
         return self.poll() is None
@@ -32,7 +32,7 @@ class Plainly(subprocess.Popen):  # type: ignore[type-arg]
         return self.poll()
 
 
-def serve_plainly(arguments: str) -> None:
+def serve_on_descriptors(arguments: str) -> None:
     descriptors, *settings = json.loads(arguments)
     ends: list[Connection] = [Connection(descriptor) for descriptor in descriptors]
     serve(ends[0], ends[1:], *settings)

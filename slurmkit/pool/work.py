@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 import pickle
 import threading
 import time
@@ -16,7 +17,7 @@ from typing import Any, cast
 import cloudpickle
 
 from slurmkit.pool.errors import RemoteTraceback, TransferError
-from slurmkit.pool.messages import Failure, Report, Request
+from slurmkit.pool.messages import BatchRequest, BatchResults, Failure
 
 BATCH_SECONDS = 0.1  # long beside a round trip, short beside a person's patience
 BATCH_BYTES = 8 << 20
@@ -78,7 +79,7 @@ class Work(ABC):
 
     def cut(self, workers: int) -> Batch:
         start, stop, attempts, largest = heapq.heappop(self._spans)
-        size = self.chunksize or min(self.size, -(-self.total // (workers * BATCHES_PER_WORKER)))
+        size = self.chunksize or min(self.size, math.ceil(self.total / (workers * BATCHES_PER_WORKER)))
         end = min(start + min(size, largest), stop)
         if end < stop:
             heapq.heappush(self._spans, (end, stop, attempts, largest))
@@ -97,13 +98,13 @@ class Work(ABC):
     def _target_seconds(self) -> float:
         return BATCH_SECONDS + len(self.pickled_function()) / BYTES_PER_SECOND
 
-    def request(self, batch: Batch) -> Request:
+    def request(self, batch: Batch) -> BatchRequest:
         items = cloudpickle.dumps(self.items[batch.start : batch.stop])
         batch.sent_bytes = len(items)
         patience = None if self.chunksize else PATIENCE * self._target_seconds()
-        return Request(self.pickled_function(), items, self.star, patience)
+        return BatchRequest(self.pickled_function(), items, self.star, patience)
 
-    def learn(self, batch: Batch, report: Report) -> None:
+    def learn(self, batch: Batch, report: BatchResults) -> None:
         moved = batch.sent_bytes + len(report.values)
         whole = report.final and report.length == report.kept
         self.size = next_batch_size(report.length, report.seconds, moved, self._target_seconds()) if whole else 1

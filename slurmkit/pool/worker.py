@@ -19,10 +19,10 @@ from typing import Any
 import cloudpickle
 
 from slurmkit.pool.errors import TransferError
-from slurmkit.pool.messages import Failure, Report, Request, Unreadable
+from slurmkit.pool.messages import BatchRequest, BatchResults, Failure, Unreadable
 from slurmkit.pool.orphans import when_orphaned
 
-OVERSEER_SECONDS = 0.1
+TIMER_SECONDS = 0.1
 
 
 def _cpu_seconds() -> float:
@@ -54,8 +54,8 @@ def _pickle_values(values: list[Any], failures: dict[int, Failure]) -> bytes:
     return bytes(cloudpickle.dumps(values))
 
 
-class Run:
-    """One batch. Its items were expected to be short, so the overseer hands back those that a long one holds up."""
+class BatchRun:
+    """One batch. Its items were expected to be short, so the timer hands back those that a long one holds up."""
 
     def __init__(self, connection: Connection, items: Sequence[Any]) -> None:
         self.connection = connection
@@ -101,32 +101,32 @@ class Run:
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):  # the task may have closed or replaced it
                 stream.flush()
-        self.connection.send(Report(pickled, len(values), failures, self.kept, final, seconds, cpu_seconds))
+        self.connection.send(BatchResults(pickled, len(values), failures, self.kept, final, seconds, cpu_seconds))
 
 
-class Overseer(threading.Thread):
+class BatchTimer(threading.Thread):
     """Cuts short a batch that is overdue. Starting a timer for each batch would cost more than a short one takes."""
 
     def __init__(self) -> None:
-        super().__init__(name="slurmkit-overseer", daemon=True)
+        super().__init__(name="slurmkit-timer", daemon=True)
         self._lock = threading.Lock()
-        self._run: Run | None = None
+        self._run: BatchRun | None = None
         self._patience_seconds = 0.0
 
-    def watch(self, run: Run | None, patience_seconds: float = 0.0) -> None:
+    def watch(self, run: BatchRun | None, patience_seconds: float = 0.0) -> None:
         with self._lock:
             self._run, self._patience_seconds = run, patience_seconds
 
     def run(self) -> None:
         while True:
-            time.sleep(OVERSEER_SECONDS)
+            time.sleep(TIMER_SECONDS)
             with self._lock:
                 if self._run and time.perf_counter() - self._run.began > self._patience_seconds:
                     self._run.hand_back()
                     self._run = None
 
 
-def _answer(connection: Connection, request: Request, position: memoryview, overseer: Overseer) -> None:
+def _answer(connection: Connection, request: BatchRequest, position: memoryview, timer: BatchTimer) -> None:
     loaded = []
     try:
         for pickled in (request.function, request.items):
@@ -137,13 +137,13 @@ def _answer(connection: Connection, request: Request, position: memoryview, over
         connection.send(Unreadable(failure, function_is_at_fault=not loaded))
         return
     function, items = loaded
-    run, pid = Run(connection, items), os.getpid()
+    run, pid = BatchRun(connection, items), os.getpid()
     if request.patience_seconds and len(items) > 1:
-        overseer.watch(run, request.patience_seconds)
+        timer.watch(run, request.patience_seconds)
     run.call(function, request.star, position)
     if os.getpid() != pid:
         os._exit(0)  # a task forked, and its child got this far; only one of us may answer
-    overseer.watch(None)
+    timer.watch(None)
     run.report(final=True)
 
 
@@ -176,10 +176,10 @@ def serve(
     multiprocessing.set_start_method(None, force=True)  # loky made itself the default for tasks' own pools
     with open(position_file, "r+b") as file:
         position = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
-    overseer = Overseer()
-    overseer.start()
+    timer = BatchTimer()
+    timer.start()
     with suppress(EOFError, ConnectionError):
         connection.send(None)
         while request := connection.recv():
-            _answer(connection, request, position, overseer)
+            _answer(connection, request, position, timer)
             del request

@@ -17,10 +17,10 @@ from tests.pool.behaviour import wait_until
 htex = pytest.importorskip("slurmkit.pool.htex", exc_type=ImportError)
 zmq = pytest.importorskip("zmq")
 
-CREW = """import json, os, sys
-from slurmkit.pool.htex import serve_crew
+GROUP = """import json, os, sys
+from slurmkit.pool.htex import serve_group
 name = sys.argv[2]
-serve_crew(json.loads(sys.argv[1]), name, 2, lambda: {"hello": name}, lambda message: name.encode() + message)
+serve_group(json.loads(sys.argv[1]), name, 2, lambda: {"hello": name}, lambda message: name.encode() + message)
 os._exit(0)"""
 
 
@@ -32,8 +32,8 @@ def engine(tmp_path):
 
 
 @pytest.fixture
-def crews(engine):
-    argv = [sys.executable, "-c", CREW, json.dumps(engine.contact)]
+def groups(engine):
+    argv = [sys.executable, "-c", GROUP, json.dumps(engine.contact)]
     processes = {name: subprocess.Popen([*argv, name]) for name in "ab"}
     yield processes
     for process in processes.values():
@@ -41,24 +41,24 @@ def crews(engine):
         process.wait()
 
 
-def ask(engine, crew, message):
+def ask(engine, group, message):
     answers = queue.SimpleQueue()
-    engine.send(crew, message, answers.put)
+    engine.send(group, message, answers.put)
     return answers.get(timeout=120)
 
 
-def test_a_message_reaches_the_crew_that_it_names_until_that_one_dies(engine, crews):
-    wait_until(lambda: engine.crews() == {"a": {"hello": "a"}, "b": {"hello": "b"}})
+def test_a_message_reaches_the_group_that_it_names_until_that_one_dies(engine, groups):
+    wait_until(lambda: engine.groups() == {"a": {"hello": "a"}, "b": {"hello": "b"}})
     assert [ask(engine, name, b"!") for name in "aaabab"] == [b"a!", b"a!", b"a!", b"b!", b"a!", b"b!"]
-    crews["a"].kill()
-    wait_until(lambda: list(engine.crews()) == ["b"], seconds=htex.SILENCE_SECONDS / 2)
+    groups["a"].kill()
+    wait_until(lambda: list(engine.groups()) == ["b"], seconds=htex.SILENCE_SECONDS / 2)
     assert (ask(engine, "a", b"!"), ask(engine, "b", b"!")) == (None, b"b!")
 
 
-def test_a_crew_ends_when_its_connection_closes(engine, crews):
-    wait_until(lambda: len(engine.crews()) == 2)
+def test_a_group_ends_when_its_connection_closes(engine, groups):
+    wait_until(lambda: len(engine.groups()) == 2)
     engine._htex.interchange_proc.kill()
-    assert crews["a"].wait(htex.SILENCE_SECONDS / 2) == 0
+    assert groups["a"].wait(htex.SILENCE_SECONDS / 2) == 0
 
 
 def test_only_the_owner_can_read_the_keys_and_only_a_client_with_them_is_served(engine):
@@ -88,6 +88,6 @@ def test_it_listens_on_the_given_address_alone_and_says_when_it_has_died(engine)
     assert sockets and all(end.ip.endswith("127.0.0.1") for each in sockets for end in (each.laddr, each.raddr) if end)
     interchange.kill()
     engine._htex.interchange_proc.wait()
-    for action in (engine.crews, lambda: engine.send("a", b"never sent", print)):
+    for action in (engine.groups, lambda: engine.send("a", b"never sent", print)):
         with pytest.raises(WorkerStartError, match="interchange"):
             action()

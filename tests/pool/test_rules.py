@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
 from slurmkit.pool import worker_jobs
 from slurmkit.pool.address import given_address
-from slurmkit.pool.placement import Crew
-from slurmkit.pool.process import Lines
+from slurmkit.pool.placement import WorkerGroup
+from slurmkit.pool.process import OutputBuffer
 from slurmkit.pool.scaling import default_linger, shortfall, workers_per_node
 from slurmkit.pool.work import BATCH_BYTES, next_batch_size
 from slurmkit.slurm import squeue
@@ -45,15 +45,15 @@ def test_batches_grow_for_short_tasks_only():
 
 
 def test_a_job_near_its_time_limit_takes_no_task_as_long_as_its_last():
-    crew = Crew("1_0", "job 1_0", workers=1, cpus=1, began=0, ends=time.monotonic() + 600)
-    assert crew.has_time()
-    crew.last_task_seconds = 700
-    assert not crew.has_time()
+    group = WorkerGroup("1_0", "job 1_0", workers=1, cpus=1, began=0, ends=time.monotonic() + 600)
+    assert group.has_time()
+    group.last_task_seconds = 700
+    assert not group.has_time()
 
 
 @given(st.lists(st.text("ab\n", max_size=5).map(str.encode)))
 def test_output_is_cut_at_line_ends_and_nothing_is_lost(pieces):
-    lines, taken = Lines(), []
+    lines, taken = OutputBuffer(), []
     for piece in pieces:
         lines.add(piece)
         taken.append(lines.take(finished=False))

@@ -79,7 +79,8 @@ def _set_time(record: Record, found: re.Match[str], modified: float) -> None:
     record.has_year = "year" in fields
     record.wall = wall if record.has_year else in_year_nearest(wall, modified - 180 * 86400)
     if zone := (fields.get("zone") or "").replace(":", ""):
-        record.zone = 0 if zone[0] not in "+-" else int(f"{zone[0]}1") * (int(zone[1:3]) * 3600 + int(zone[3:]) * 60)
+        seconds = int(zone[1:3]) * 3600 + int(zone[3:]) * 60 if zone[0] in "+-" else 0  # else Z or UTC
+        record.zone = -seconds if zone[0] == "-" else seconds
 
 
 def parse_record(file: str, line: int, text: str, modified: float) -> Record:
