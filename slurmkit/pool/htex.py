@@ -83,7 +83,7 @@ class Engine:
         return WorkerStartError(f"Parsl's interchange, which connects the driver to its workers, has stopped: {why}")
 
     def send(self, group: str, message: bytes, on_answer: Callable[[bytes | None], None]) -> None:
-        """`on_answer` gets None if the group was gone already, and is not called if it goes while it has the message."""
+        """`on_answer` gets None if the group had gone, and is not called if it goes while it has the message."""
 
         def on_done(future: Future[bytes | None]) -> None:
             if not future.exception():

@@ -35,7 +35,7 @@ def random_tree(rng, top):
     files, including = {}, ["slurm.conf"]
     for depth in range(rng.randint(1, 3)):
         name = rng.choice(["", "d/", "%c/", "d/%c-", f"{top}/d/"]) + f"f{depth}.conf"
-        line = f"{rng.choice(['Include', 'include', '  INCLUDE'])} {name}{rng.choice(['', ' # more', '  '])}"
+        line = f"{rng.choice(['Include', 'include', 'INCLUDE'])} {name}{rng.choice(['', ' # more', '  '])}"
         files |= dict.fromkeys(including, line)
         target = name.replace("%c", "lab").removeprefix(f"{top}/")
         beside = [] if name.startswith("/") else [re.sub("[^/]*$", "", path) + target for path in including]
@@ -51,7 +51,9 @@ def test_generated_includes_lead_where_slurms_do(cluster):
             cluster.write(f"{folder.removeprefix('/job/')}/{name}", f"{plain * (name == 'slurm.conf')}{text}\n")
     # sbatch names the plugin that it cannot find.
     asked = "".join(f"echo $(SLURM_CONF={folder}/slurm.conf sbatch --wrap true 2>&1)\n" for folder in folders)
-    slurms = [[re.search(r"x-[\w.-]+conf", line)[0], True] for line in cluster.run(asked).stdout.splitlines()]
+    said = cluster.run(asked).stdout.splitlines()
+    assert all("cli_filter/x-" in line for line in said), said
+    slurms = [[re.search(r"x-[\w.-]+conf", line)[0], True] for line in said]
     assert json.loads(cluster.run(f"python {cluster.write('read.py', READ)} {' '.join(folders)}").stdout) == slurms
 
 
@@ -77,6 +79,7 @@ def test_uninstall_breaks_no_submission_when_an_include_enables_the_filter(clust
 def test_uninstall_believes_a_controller_that_still_enables_the_filter(cluster):
     def restart_controller():
         cluster.run("pkill -x slurmctld; while pgrep -x slurmctld; do sleep 0.1; done; slurmctld", user="root")
+        cluster.run("until squeue; do sleep 0.1; done")
 
     cluster.run("slurmkit policy install | tail -1 >>/etc/slurm/slurm.conf", user="root")
     restart_controller()

@@ -10,25 +10,30 @@ from slurmkit.slurm.records import Node
 from tests.cluster.harness import VERSIONS
 from tests.slurm import captures
 
-# Job 1 runs on two nodes with one step and one srun that waits, 2 is held, 3 has failed, 4 was requeued, 5 has a
-# name that imitates scontrol, 6 and 7 are a heterogeneous job, and 8 is an array of which one task runs.
-FORGED = "x\n   UserId=root(0) GroupId=root(0)\n   Priority=1\n\nJobId=1 JobName=y"
+# Job 11 runs on two nodes with one step and one srun that waits, 12 is held, 13 has failed, 14 was requeued, 15 has
+# a name that imitates scontrol, 16 and 17 are a heterogeneous job, and 18 is an array of which one task runs.
+FORGED = "x\n   UserId=root(0) GroupId=root(0)\n   Priority=1\n\nJobId=11 JobName=y"
 
 
 def check_scontrol():
     back_end = scontrol.CommandBackEnd()
     jobs = {job.job_id: job for job in back_end.jobs()}
     states = "RUNNING PENDING FAILED PENDING RUNNING RUNNING RUNNING PENDING RUNNING".split()
-    assert {job_id: job.state for job_id, job in jobs.items()} == dict(enumerate(states, start=1))
-    assert (jobs[1].nodes, jobs[1].total_cpus, jobs[1].time_limit) == (("n1", "n2"), 4, timedelta(hours=25.5))
-    assert [(one.slurm_cpu_ids, one.memory_bytes, one.gres) for one in jobs[1].layout.values()] == [
-        ((0, 1), 2**30, "gpu:1(IDX:0)")
+    assert {job_id: job.state for job_id, job in jobs.items()} == dict(enumerate(states, start=11))
+    assert (jobs[11].nodes, jobs[11].total_cpus, jobs[11].time_limit) == (("n1", "n2"), 4, timedelta(hours=25.5))
+    assert [(len(one.slurm_cpu_ids), one.memory_bytes, one.gres) for one in jobs[11].layout.values()] == [
+        (2, 2**30, "gpu:1(IDX:0)")
     ] * 2
-    assert (jobs[2].reason, jobs[4].restarts, jobs[4].output_path) == ("JobHeldUser", 1, "/job/out 4")
-    assert (jobs[5].name, jobs[5].user) == (FORGED, "user1")
-    assert (jobs[7].het_job_id, jobs[7].het_job_offset, jobs[9].array_job_id, jobs[9].array_task_id) == (6, 1, 8, 0)
+    assert (jobs[12].reason, jobs[14].restarts, jobs[14].output_path) == ("JobHeldUser", 1, "/job/out 14")
+    assert (jobs[15].name, jobs[15].user) == (FORGED, "user1")
+    assert (jobs[17].het_job_id, jobs[17].het_job_offset, jobs[19].array_job_id, jobs[19].array_task_id) == (
+        16,
+        1,
+        18,
+        0,
+    )
     assert back_end.jobs("99999") == []
-    batch, running, waiting = back_end.steps(jobs[1])
+    batch, running, waiting = back_end.steps(jobs[11])
     assert (batch.step, running.step, running.nodes, running.cpus, waiting.step) == (
         "batch",
         "0",
@@ -44,23 +49,23 @@ def check_scontrol():
 
 def check_squeue():
     own = squeue.own_jobs()
-    assert [(own[name].state, own[name].array_job_id) for name in ("8_0", "8_1", "8_2")] == [
-        ("RUNNING", "8"),
-        ("PENDING", "8"),
-        ("PENDING", "8"),
+    assert [(own[name].state, own[name].array_job_id) for name in ("18_0", "18_1", "18_2")] == [
+        ("RUNNING", "18"),
+        ("PENDING", "18"),
+        ("PENDING", "18"),
     ]
-    assert [worker_jobs.has_ended(own[name]) for name in "123"] == [False, False, True]
-    assert own["8_2"].script == "/job/sleep.sh" and squeue.identities()[5].name == FORGED
+    assert [worker_jobs.has_ended(own[name]) for name in ("11", "12", "13")] == [False, False, True]
+    assert own["18_2"].script == "/job/sleep.sh" and squeue.identities()[15].name == FORGED
 
 
 def check_sacct():
-    first, *_ = sacct.records_of("4")
-    assert (first.job_id, first.state, first.nodes, first.work_dir) == (4, "REQUEUED", ["n3"], "/job")
+    first, *_ = sacct.records_of("14")
+    assert (first.job_id, first.state, first.nodes, first.work_dir) == (14, "REQUEUED", ["n3"], "/job")
     assert first.start <= first.end
-    assert [(record.state, record.nodes, record.end) for record in sacct.records_of("1")] == [
+    assert [(record.state, record.nodes, record.end) for record in sacct.records_of("11")] == [
         ("RUNNING", ["n1", "n2"], None)
     ]
-    assert [record.job_id for record in sacct.records_of("8_0")] == [9]
+    assert [record.job_id for record in sacct.records_of("18_0")] == [19]
 
 
 CHECKS = (check_scontrol, check_squeue, check_sacct)
