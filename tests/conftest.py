@@ -4,8 +4,8 @@ import re
 import pytest
 from hypothesis import HealthCheck, settings
 
+from slurmkit.context import here
 from slurmkit.context.clean_env import job_variables
-from slurmkit.context.place import here
 from slurmkit.context.thread_variables import THREAD_VARIABLES
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
 from tests.cluster.harness import why_no_lab

@@ -5,8 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from slurmkit.context.place import find_place
-from slurmkit.context.variables import Variables
+from slurmkit.context import Variables, find_place
 from slurmkit.host import Host
 
 FIXTURES = Path(__file__).parent / "fixtures/sizing"

@@ -14,9 +14,6 @@ struct sk_limit {
 void sk_cgroup_limits(const char *root, const char *membership, size_t length, enum sk_resource first,
                       enum sk_resource last, struct sk_limit *limits);
 
-/* The number of CPUs in a process's affinity, or -1. The first `capacity` Linux CPU numbers go into `cpus`. */
-int sk_affinity(int pid, int *cpus, int capacity);
-
 /* Records, one after another. slurmkit/host/scan.py unpacks them, and scan_twin.py does the same in Python. */
 struct sk_records {
     char *bytes;

@@ -2,8 +2,7 @@
 
 import os
 
-from slurmkit.context.place import SALLOC, here
-from slurmkit.context.variables import OVERRIDE
+from slurmkit.context import OVERRIDE, SALLOC, here
 from slurmkit.sizing.cpus import cpus
 
 

@@ -7,7 +7,7 @@ import os
 import click
 
 from slurmkit.cli.output import remark
-from slurmkit.context.place import SALLOC, here, job_id_in
+from slurmkit.context import SALLOC, here, job_id_in
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.side import as_step, become, without_gpus
 

@@ -10,8 +10,8 @@ import click
 import slurmkit
 from slurmkit.cli.cpus import print_cpus
 from slurmkit.cli.output import print_json, remark
+from slurmkit.context import here
 from slurmkit.context.clean_env import job_variables
-from slurmkit.context.place import here
 from slurmkit.context.thread_variables import MARKER
 from slurmkit.notation.sizes import parse_bytes
 from slurmkit.sizing.threads import thread_variables

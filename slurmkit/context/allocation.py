@@ -6,8 +6,7 @@ import os
 from dataclasses import dataclass
 from datetime import datetime
 
-from slurmkit.context.place import het_suffixes, job_id_in
-from slurmkit.context.variables import Variables
+from slurmkit.context import Variables, het_suffixes, job_id_in
 from slurmkit.errors import BadValueError
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.times import from_epoch

@@ -6,10 +6,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from slurmkit.context.place import INTERACTIVE, STEP, Place, here, launch_environment
-from slurmkit.context.ranks import TORCH_VARIABLE
+from slurmkit.context import INTERACTIVE, OVERRIDE, STEP, TORCH_VARIABLE, Place, Variables, here, launch_environment
 from slurmkit.context.thread_variables import MARKER, set_by_slurmkit
-from slurmkit.context.variables import OVERRIDE, Variables
 from slurmkit.host import Host
 from slurmkit.notation.devices import VISIBLE_DEVICES
 from slurmkit.notation.srun_variables import variables_of

@@ -1,17 +1,7 @@
 """Ranks of mpirun or torchrun and workers of `Executor`: they start inside one task, and so split its share."""
 
-from slurmkit.context.place import BATCH, Place
+from slurmkit.context import BATCH, MPI_VARIABLES, TORCH_VARIABLE, WORKER_VARIABLE, Place
 from slurmkit.notation import whole_number
-
-# Each launcher's count of its ranks on this node.
-MPI_VARIABLES = (
-    "OMPI_COMM_WORLD_LOCAL_SIZE",  # Open MPI
-    "MPI_LOCALNRANKS",  # Hydra: MPICH and Intel MPI
-    "MV2_COMM_WORLD_LOCAL_SIZE",  # MVAPICH
-    "PALS_LOCAL_SIZE",  # HPE Cray
-)
-TORCH_VARIABLE = "LOCAL_WORLD_SIZE"
-WORKER_VARIABLE = "SLURMKIT_WORKER_SHARE"
 
 
 class Ranks:

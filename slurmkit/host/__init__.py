@@ -24,16 +24,6 @@ def _native_limits(root: bytes, membership: bytes, first: int, last: int) -> "li
     ]
 
 
-def _native_affinity(pid: int) -> list[int]:
-    capacity = 256
-    while True:
-        cpus = _native.ffi.new("int[]", capacity)
-        count = _native.lib.sk_affinity(pid, cpus, capacity)
-        if count <= capacity:
-            return _native.ffi.unpack(cpus, max(count, 0))  # type: ignore[no-any-return]
-        capacity = count
-
-
 try:
     from slurmkit.host import _native
 
@@ -59,11 +49,10 @@ class Host:
         self.native = uses_native() if native is None else BUILT and native
         self.membership = read_file(f"{root}/proc/self/cgroup")
         self._limits: Callable[[bytes, bytes, int, int], list[Limit | None]] = _native_limits
-        self._affinity: Callable[[int], list[int]] = _native_affinity
         if not self.native:
             from slurmkit.host import twin
 
-            self._limits, self._affinity = twin.cgroup_limits, twin.affinity
+            self._limits = twin.cgroup_limits
 
     def read(self, path: str) -> str:
         return os.fsdecode(read_file(self.root + path))
@@ -74,7 +63,10 @@ class Host:
 
     def affinity(self, pid: int = 0) -> list[int]:
         """Linux CPU numbers, of the calling thread by default. Empty where the system has no affinity."""
-        return self._affinity(pid)
+        try:
+            return sorted(os.sched_getaffinity(pid))
+        except (AttributeError, OSError):  # macOS and Windows have no such call
+            return []
 
     def machine_cpus(self) -> int:
         # From Python 3.13, os.cpu_count() repeats PYTHON_CPU_COUNT, which a parent job may have set.

@@ -1,8 +1,6 @@
 """Slurm's hostlists: `n[09-10],a1`. Their order pairs them with counts per node, so nothing here sorts."""
 
-from slurmkit.errors import BadValueError
-from slurmkit.escaping import quoted
-from slurmkit.notation import MOST_NODES, whole_number
+from slurmkit.notation import MOST_NODES, bad_value, whole_number
 
 MOST_IN_RANGE = 65536  # Slurm's own limit
 MOST_BRACKETS = 16
@@ -62,15 +60,15 @@ def _size_of(bracket: list[tuple[range, int]]) -> int:
     return sum(len(numbers) for numbers, _ in bracket)
 
 
-def _refuse(text: object, cause: str) -> BadValueError:
-    return BadValueError(f"{quoted(text)} is not a usable hostlist: {cause}; write it like 'n[09-10],a1'")
+def _refuse(text: object, cause: str) -> Exception:
+    return bad_value(text, f"is not a usable hostlist: {cause}; write it like 'n[09-10],a1'")
 
 
 def _parse_range(item: str, text: str) -> tuple[range, int]:
     low, dash, high = item.strip().partition("-")
     first, last = whole_number(low), whole_number(high if dash else low)
     if first is None or last is None or last < first:
-        raise _refuse(text, f"{quoted(item)} is neither a number nor a rising range")
+        raise _refuse(text, f"{item[:40]!r} is neither a number nor a rising range")
     if last - first >= MOST_IN_RANGE:
         raise _refuse(text, f"{item} has more than {MOST_IN_RANGE} nodes")
     return range(first, last + 1), len(low)

@@ -2,8 +2,7 @@
 
 import re
 
-from slurmkit.errors import BadValueError
-from slurmkit.escaping import quoted
+from slurmkit.notation import bad_value
 
 _FIRST_RESERVED = 0xFFFFFFF0
 
@@ -13,7 +12,7 @@ def parse_job_id(value: object) -> str:
     text = str(value) if isinstance(value, str) or (type(value) is int and abs(value) < 1 << 63) else ""
     match = re.fullmatch(r"(\d{1,10})(?:([_+])(\d{1,10}))?", text.strip(), re.A)
     if not match or not 0 < int(match[1]) < _FIRST_RESERVED:
-        raise BadValueError(f"{quoted(value)} is not a job id; write it like 1234, 1234_5 or 1234+1")
+        raise bad_value(value, "is not a job id; write it like 1234, 1234_5 or 1234+1")
     return f"{int(match[1])}{match[2]}{int(match[3])}" if match[2] else str(int(match[1]))
 
 

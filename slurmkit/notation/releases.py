@@ -1,5 +1,7 @@
 """Slurm's releases, and each way in which they differ. No other module compares release numbers."""
 
+from slurmkit.notation import bad_value
+
 
 class _Quirk:
     """True of the releases from `since` up to, but not including, `before`."""
@@ -46,12 +48,9 @@ def parse_release(text: str) -> Release:
     """From "24.11" or "24.11.5". A release that is newer than ours behaves like the newest."""
     import re  # not at the top, since cpus() loads this module
 
-    from slurmkit.errors import BadValueError
-    from slurmkit.escaping import quoted
-
     match = re.fullmatch(r"(\d\d\.(?:0[1-9]|1[0-2]))([.-][\w.-]*)?", text.strip(), re.A)
     if not match or match[1] < OLDEST:
-        raise BadValueError(f"{quoted(text)} is not a Slurm release from {OLDEST} on; write it like {NEWEST}")
+        raise bad_value(text, f"is not a Slurm release from {OLDEST} on; write it like {NEWEST}")
     return Release(match[1])
 
 

@@ -6,8 +6,7 @@ import calendar
 import re
 from datetime import datetime, timedelta, timezone
 
-from slurmkit.errors import BadValueError
-from slurmkit.escaping import quoted
+from slurmkit.notation import bad_value
 
 _DURATION = r"(?:(\d{1,5})-)?(\d{1,6}(?::\d\d?){0,2})"
 TIME_LIMIT_PATTERN = rf"{_DURATION}|(?i:unlimited|infinite)"
@@ -39,6 +38,6 @@ def parse_moment(text: str, now: datetime, *, end: bool = False) -> float:
     try:
         start = calendar.timegm(datetime.fromisoformat(text).timetuple())
     except ValueError:
-        raise BadValueError(f"{quoted(text)} is not like 2026-03-01, 2026-03-01T14:00 or 7d") from None
+        raise bad_value(text, "is not like 2026-03-01, 2026-03-01T14:00 or 7d") from None
     length = _UNIT_SECONDS["d"] if len(text) == len("2026-03-01") else 1
     return start + length - 0.001 if end else start

@@ -13,8 +13,8 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, TypeVar
 
+from slurmkit.context import here
 from slurmkit.context.allocation import allocation
-from slurmkit.context.place import here
 from slurmkit.notation.arguments import checked_count
 from slurmkit.pool.dispatcher import Dispatcher
 from slurmkit.pool.options import Options, choose_placement

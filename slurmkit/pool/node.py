@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from slurmkit.context.place import here
+from slurmkit.context import here
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.pool.cleanup import clean_up
 from slurmkit.pool.messages import Death

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from slurmkit.context import BATCH, INTERACTIVE, JOB, SALLOC, Place, het_suffixes
 from slurmkit.context.allocation import Allocation
-from slurmkit.context.place import BATCH, INTERACTIVE, JOB, SALLOC, Place, het_suffixes
 from slurmkit.context.ranks import local_ranks, worker_share
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted

@@ -7,9 +7,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from slurmkit.context.place import here
-from slurmkit.context.ranks import WORKER_VARIABLE, describe_worker
-from slurmkit.context.variables import OVERRIDE
+from slurmkit.context import OVERRIDE, WORKER_VARIABLE, here
+from slurmkit.context.ranks import describe_worker
 from slurmkit.sizing.advice import THREAD_BINDING
 from slurmkit.sizing.memory import memory_share
 from slurmkit.sizing.threads import thread_variables

@@ -7,9 +7,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from slurmkit.context import Variables, het_suffixes
 from slurmkit.context.allocation import Allocation
-from slurmkit.context.place import het_suffixes
-from slurmkit.context.variables import Variables
 from slurmkit.errors import SlurmCommandError
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.slurm import srun

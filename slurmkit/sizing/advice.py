@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from slurmkit.context import BATCH, EXTERN, INTERACTIVE, SALLOC, STEP, Place
 from slurmkit.context.allocation import Allocation
-from slurmkit.context.place import BATCH, EXTERN, INTERACTIVE, SALLOC, STEP, Place
 from slurmkit.escaping import quoted
 from slurmkit.findings import Finding
 from slurmkit.notation.options import parse_command_line

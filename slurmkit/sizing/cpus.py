@@ -1,13 +1,24 @@
 """How many CPUs this process may keep busy without taking any from another task or job."""
 
-from slurmkit.context.place import NONE, SALLOC, STEP, Place, here, het_suffixes
-from slurmkit.context.ranks import local_ranks, worker_share
-from slurmkit.context.variables import OVERRIDE
+from slurmkit.context import (
+    MPI_VARIABLES,
+    NONE,
+    OVERRIDE,
+    SALLOC,
+    STEP,
+    TORCH_VARIABLE,
+    WORKER_VARIABLE,
+    Place,
+    here,
+    het_suffixes,
+)
 from slurmkit.host.files import CPUSET, QUOTA
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     Bound = tuple[str, int, str]  # the source's name, its value, and where that value comes from
+
+_OF_RANKS_AND_WORKERS = (*MPI_VARIABLES, TORCH_VARIABLE, WORKER_VARIABLE)
 
 
 def _job_share(place: Place) -> "Bound | None":
@@ -22,10 +33,11 @@ def _job_share(place: Place) -> "Bound | None":
 
 
 def _shares_its_cores(place: Place, held: int) -> bool:
-    release = place.release()
-    if not release or not release.exact_step_shares_cores or het_suffixes(place.job):
+    if not place.job.text("SLURM_WORKING_CLUSTER") or held >= (place.job_cpus_here() or 0):
         return False
-    return held < (place.job_cpus_here() or 0) and not place.job.text("SLURM_CPUS_PER_GPU")
+    if het_suffixes(place.job) or place.job.text("SLURM_CPUS_PER_GPU"):
+        return False
+    return bool((release := place.release()) and release.exact_step_shares_cores)
 
 
 def _task_share(place: Place, affinity: list[int]) -> "Bound | None":
@@ -70,7 +82,27 @@ def _in_cores(place: Place, bounds: "list[Bound]", affinity: list[int]) -> "list
     elif threads * (place.job.number("SLURM_CPUS_ON_NODE") or 0) == cpuset < place.host.machine_cpus():
         counted = 1
     per_core = {"slurm": counted, "launcher": threads}
-    return [("cores", cores, ""), *((name, value // per_core.get(name, 1), why) for name, value, why in bounds)]
+    return [(name, value // per_core.get(name, 1), why) for name, value, why in bounds]
+
+
+def _with_ranks_and_workers(place: Place, bounds: "list[Bound]", affinity: list[int], physical: bool) -> "list[Bound]":
+    from slurmkit.context.ranks import local_ranks, worker_share
+
+    ranks, shares = local_ranks(place), []
+    if ranks.count > 1:
+        # Ranks split what their launcher may use. Their own affinity may be one part of that already.
+        wider = place.host.affinity(ranks.launcher) if ranks.launcher else []
+        shared = len(wider) if wider and set(wider) >= set(affinity) else place.host.machine_cpus()
+        bounds = [*bounds, ("launcher", shared, "the CPUs that the launcher may run on")]
+    if physical:
+        bounds = _in_cores(place, bounds, affinity)
+    if worker := worker_share(place):
+        shares.append(("worker", worker[0] // worker[2], "this worker's share of an Executor"))
+    if ranks.count > 1:
+        pool = min(value for _, value, _ in bounds)
+        counted_by = " and ".join(ranks.variables)
+        shares.append(("ranks", pool // ranks.count, f"{pool} CPUs for {ranks.count} ranks, by {counted_by}"))
+    return shares + bounds
 
 
 def cpu_bounds(place: Place, physical: bool = False) -> "list[Bound]":
@@ -85,27 +117,19 @@ def cpu_bounds(place: Place, physical: bool = False) -> "list[Bound]":
     if cpuset:
         bounds.append(("cpuset", *cpuset))
 
-    ranks = local_ranks(place)
-    if ranks.count > 1:
-        # Ranks split what their launcher may use. Their own affinity may be one part of that already.
-        wider = host.affinity(ranks.launcher) if ranks.launcher else []
-        shared = len(wider) if wider and set(wider) >= set(affinity) else host.machine_cpus()
-        bounds.append(("launcher", shared, "the CPUs that the launcher may run on"))
-    if physical:
-        cores, *bounds = _in_cores(place, bounds, affinity)
-    if ranks.count > 1:
-        pool = min(value for _, value, _ in bounds)
-        counted_by = " and ".join(ranks.variables)
-        bounds.insert(0, ("ranks", pool // ranks.count, f"{pool} CPUs for {ranks.count} ranks, by {counted_by}"))
-    if worker := worker_share(place):
-        bounds.insert(0, ("worker", worker[0] // worker[2], "this worker's share of an Executor"))
+    if any(name in place.own.environ for name in _OF_RANKS_AND_WORKERS):
+        bounds = _with_ranks_and_workers(place, bounds, affinity, physical)
+    elif physical:
+        bounds = _in_cores(place, bounds, affinity)
 
     if affinity:
         bounds.append(("affinity", len(affinity), "the CPUs that this thread may run on"))
     else:
         bounds.append(("machine", host.machine_cpus(), "the CPUs that are online"))
     if physical:
-        bounds.append(cores)
+        from slurmkit.host.hardware import count_cores
+
+        bounds.append(("cores", count_cores(host, affinity), ""))
     if override := place.own.number(OVERRIDE):
         bounds.insert(0, ("override", override, OVERRIDE))
     return bounds

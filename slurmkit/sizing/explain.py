@@ -6,9 +6,9 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from slurmkit.context import place as contexts
+from slurmkit import context
+from slurmkit.context import here
 from slurmkit.context.allocation import read_allocation
-from slurmkit.context.place import here
 from slurmkit.escaping import printable
 from slurmkit.findings import Finding
 from slurmkit.notation.sizes import format_bytes
@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from slurmkit.sizing.cpus import Bound
 
 _WHERE = {
-    contexts.BATCH: "In the batch script of {job}",
-    contexts.STEP: "In a task of a step of {job}",
-    contexts.INTERACTIVE: "In the interactive step of {job}",
-    contexts.EXTERN: "In the extern step (ssh) of {job}",
-    contexts.SALLOC: "In the salloc shell of {job}, outside its CPUs",
-    contexts.JOB: "In {job}",
-    contexts.NONE: "Not in a Slurm job",
+    context.BATCH: "In the batch script of {job}",
+    context.STEP: "In a task of a step of {job}",
+    context.INTERACTIVE: "In the interactive step of {job}",
+    context.EXTERN: "In the extern step (ssh) of {job}",
+    context.SALLOC: "In the salloc shell of {job}, outside its CPUs",
+    context.JOB: "In {job}",
+    context.NONE: "Not in a Slurm job",
 }
 
 
@@ -78,7 +78,7 @@ def _sources(resource: str, bounds: list[Bound]) -> list[Source]:
     return [Source(resource, *bound[:2], printable(bound[2]), bound is decided) for bound in bounds]
 
 
-def explain_place(place: contexts.Place) -> Explanation:
+def explain_place(place: context.Place) -> Explanation:
     cpus, memory, gpus = cpu_bounds(place), memory_bounds(place), gpu_bounds(place)
     count = max(decide(cpus)[1], 1)
     if cpus[-1][0] != "machine":
@@ -88,7 +88,7 @@ def explain_place(place: contexts.Place) -> Explanation:
         memory_bytes=decide(memory)[1],
         gpus=decide(gpus)[1],
         context=place.context,
-        job_id=contexts.job_id_in(place.job),
+        job_id=context.job_id_in(place.job),
         sources=_sources("cpus", cpus) + _sources("memory_bytes", memory) + _sources("gpus", gpus),
         warnings=advise(place, read_allocation(place.job), {name: value for name, value, _ in cpus}),
         native=place.host.native,

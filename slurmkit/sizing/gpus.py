@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slurmkit.context.place import SALLOC, STEP, Place, here
+from slurmkit.context import SALLOC, STEP, Place, here
 from slurmkit.host.hardware import count_usable, gpu_device_files, may_use_mig
 from slurmkit.notation.devices import VISIBLE_DEVICES, count_devices, device_lists
 from slurmkit.notation.gres import count_typed_gpus

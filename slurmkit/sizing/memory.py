@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slurmkit.context.place import SALLOC, STEP, Place, here
+from slurmkit.context import SALLOC, STEP, Place, here
 from slurmkit.context.ranks import local_ranks, worker_share
 from slurmkit.host.files import MEMORY
 from slurmkit.host.hardware import memory_bytes

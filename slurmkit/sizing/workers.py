@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from slurmkit.context.place import here
+from slurmkit.context import here
 from slurmkit.notation.arguments import checked_count
 from slurmkit.notation.sizes import format_bytes, parse_bytes
 from slurmkit.sizing.cpus import cpus

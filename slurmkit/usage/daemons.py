@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from slurmkit.context.place import NAMED_STEPS
+from slurmkit.context import NAMED_STEPS
 from slurmkit.host import Host
 from slurmkit.host.records import Process
 

@@ -10,7 +10,7 @@ import re
 import tempfile
 
 import slurmkit
-from slurmkit.context.place import here
+from slurmkit.context import here
 
 VARIABLES = re.compile(r"SLURM|SRUN|OMPI_COMM|MPI_LOCAL|OMP_|LOCAL_|TORCH|.*_VISIBLE_DEVICES|ZE_|GPU_")
 CGROUP_FILES = ("cpuset.cpus*", "cpu.max", "cpu.cfs_*_us", "memory.max", "memory.high", "memory.limit_in_bytes")

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 import slurmkit
+from slurmkit.context import WORKER_VARIABLE, here
 from slurmkit.context.allocation import allocation
-from slurmkit.context.place import here
-from slurmkit.context.ranks import WORKER_VARIABLE, describe_worker
+from slurmkit.context.ranks import describe_worker
 from slurmkit.pool.options import choose_placement
 from tests.pool.behaviour import CHECKS, count_run, wait_until
 

@@ -38,7 +38,7 @@ def test_cpus_reads_afresh_and_survives_a_fault(monkeypatch):
     assert slurmkit.cpus() == 5
     os.environ["SLURMKIT_CPUS"] = "6"
     assert slurmkit.cpus(physical=True) == 6
-    monkeypatch.setattr("slurmkit.context.place.Host", None)
+    monkeypatch.setattr("slurmkit.context.Host", None)
     assert slurmkit.cpus() == 1
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from slurmkit.context.place import BATCH, NONE, SALLOC, Place, here, job_id_in, launch_environment
-from slurmkit.context.variables import Variables
+from slurmkit.context import BATCH, NONE, SALLOC, Place, Variables, here, job_id_in, launch_environment
 from slurmkit.errors import SlurmCommandError
 from slurmkit.slurm.controller import find_job
 from slurmkit.slurm.records import Job
