@@ -3,7 +3,7 @@
 import os
 import sys
 
-_ASK_THE_CONTROLLER = ("guard", "pid", "steps", "top")
+_ASK_THE_CONTROLLER = ("guard", "steps", "top")
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
     if arguments and arguments[0] in _ASK_THE_CONTROLLER:
         from slurmkit.slurm import pyslurm_process
 
-        pyslurm_process.start_early()
+        pyslurm_process.current(start_at_once=True)  # it loads while this process loads click
     from slurmkit.cli.group import run
 
     sys.exit(run(arguments))

@@ -15,25 +15,23 @@ class _Pattern:
         self.brackets: list[list[tuple[range, int]]] = []  # each range with the width that its numbers are padded to
 
     def size(self) -> int:
-        size = 1
-        for bracket in self.brackets:
-            size *= _size_of(bracket)
-        return size
+        return _size_of(*self.brackets)
 
-    def _strides(self) -> dict[int, int]:
-        """For each bracket, how far apart two names are that differ only by its next number."""
-        strides, stride, indexes = {}, 1, list(range(len(self.brackets)))
-        # Slurm counts through the last bracket fastest, and then through the others from the left.
-        for index in indexes[-1:] + indexes[:-1]:
-            strides[index] = stride
-            stride *= _size_of(self.brackets[index])
-        return strides
+    def _stride(self, index: int) -> int:
+        """How far apart two names are that differ only by one bracket's next number.
+
+        Slurm counts through the last bracket fastest, and then through the others from the left.
+        """
+        if index == len(self.brackets) - 1:
+            return 1
+        return _size_of(self.brackets[-1], *self.brackets[:index])
 
     def names(self) -> list[str]:
-        placed, strides = [(0, self.texts[0])], self._strides()
+        placed = [(0, self.texts[0])]
         for index, (bracket, text) in enumerate(zip(self.brackets, self.texts[1:])):
             ends = [f"{number:0{width}}{text}" for numbers, width in bracket for number in numbers]
-            placed = [(at + n * strides[index], name + end) for at, name in placed for n, end in enumerate(ends)]
+            stride = self._stride(index)
+            placed = [(at + n * stride, name + end) for at, name in placed for n, end in enumerate(ends)]
         return [name for _, name in sorted(placed)]
 
     def find(self, name: str, start: int = 0) -> "int | None":
@@ -51,13 +49,16 @@ class _Pattern:
                 if length not in found and number in numbers and f"{number:0{width}}" == rest[:length]:
                     found[length] = before + number - numbers.start
             before += len(numbers)
-        stride = self._strides()[start]
+        stride = self._stride(start)
         inner = {length: self.find(rest[length:], start + 1) for length in found}
         return min((found[length] * stride + at for length, at in inner.items() if at is not None), default=None)
 
 
-def _size_of(bracket: list[tuple[range, int]]) -> int:
-    return sum(len(numbers) for numbers, _ in bracket)
+def _size_of(*brackets: list[tuple[range, int]]) -> int:
+    size = 1
+    for bracket in brackets:
+        size *= sum(len(numbers) for numbers, _ in bracket)
+    return size
 
 
 def _refuse(text: object, cause: str) -> Exception:

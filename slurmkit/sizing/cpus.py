@@ -117,7 +117,7 @@ def cpu_bounds(place: Place, physical: bool = False) -> "list[Bound]":
     if cpuset:
         bounds.append(("cpuset", *cpuset))
 
-    if any(name in place.own.environ for name in _OF_RANKS_AND_WORKERS):
+    if any(map(place.own.environ.get, _OF_RANKS_AND_WORKERS)):
         bounds = _with_ranks_and_workers(place, bounds, affinity, physical)
     elif physical:
         bounds = _in_cores(place, bounds, affinity)

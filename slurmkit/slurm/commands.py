@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import secrets
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -59,7 +58,7 @@ def run(
 
 def new_mark() -> str:
     """Text for Slurm to print, which no user can guess and so none can put in a job's name."""
-    return f"@{secrets.token_hex(6)}"  # with the seconds before it, it must fit Slurm's 32 bytes for a time
+    return f"@{os.urandom(6).hex()}"  # with the seconds before it, it must fit Slurm's 32 bytes for a time
 
 
 def installed_release() -> Release:

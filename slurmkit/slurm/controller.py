@@ -17,11 +17,11 @@ T = TypeVar("T")
 
 
 def ask(question: Callable[[Controller], T], timeout: float = TIMEOUT_SECONDS) -> T:
-    """Put a question to pyslurm if one is installed that works with this Slurm, and else to Slurm's commands."""
-    if pyslurm_process.is_usable():
+    """Put a question to pyslurm if one that works with this Slurm has loaded, and else to Slurm's commands."""
+    if (process := pyslurm_process.current()) and process.is_ready():
         began = time.monotonic()
         try:
-            return question(PyslurmBackEnd(timeout))
+            return question(PyslurmBackEnd(process, timeout))
         except pyslurm_process.PyslurmError:
             timeout -= time.monotonic() - began
     return question(CommandBackEnd(timeout))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import time
 from datetime import timedelta
 from typing import Any
 
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.sizes import MIB
 from slurmkit.notation.times import from_epoch
-from slurmkit.slurm import pyslurm_process
 from slurmkit.slurm.commands import TIMEOUT_SECONDS
-from slurmkit.slurm.records import ON_NODES, Job, Node, Step, in_order, node_states
+from slurmkit.slurm.pyslurm_process import PyslurmProcess
+from slurmkit.slurm.records import Job, Node, Step, in_order, node_states
 from slurmkit.slurm.scontrol import CommandBackEnd
 
 
 def _job(row: dict[str, Any]) -> Job:
     minutes = row["time_limit"]
+    never_ends = not isinstance(minutes, int) and (row["end_time"] or 0) > time.time()  # as scontrol has it
     return Job(
         job_id=row["id"],
         name=row["name"] or "",
@@ -29,7 +31,7 @@ def _job(row: dict[str, Any]) -> Job:
         batch_host=row["batch_host"],
         submit_time=from_epoch(row["submit_time"]),
         start_time=from_epoch(row["start_time"]),
-        end_time=from_epoch(row["end_time"]) if minutes or row["state"] not in ON_NODES else None,
+        end_time=None if never_ends else from_epoch(row["end_time"]),
         time_limit=timedelta(minutes=minutes) if isinstance(minutes, int) else None,
         array_job_id=row["array_id"],
         # pyslurm gives None for 0, here and in the offset.
@@ -53,24 +55,22 @@ def _node(row: dict[str, Any]) -> Node:
 
 
 class PyslurmBackEnd:
-    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+    def __init__(self, process: PyslurmProcess, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._process = process
         self._timeout = timeout / 2  # the rest is for the commands, if pyslurm hangs
         self._commands = CommandBackEnd(timeout)
 
     def _load(self, kind: str, job_id: int | None = None) -> list[dict[str, Any]]:
-        return pyslurm_process.ask(kind, job_id, self._timeout)
+        return self._process.load(kind, job_id, self._timeout)
 
     def jobs(self, job_id: str | None = None, *, layouts: bool = True) -> list[Job]:
-        # pyslurm's layouts are empty or count cores, and a whole queue nearly always has a job that runs.
-        if not job_id and not layouts:
-            return sorted(map(_job, self._load("jobs")), key=lambda job: job.job_id)
-        if not job_id or not job_id.isdigit():
+        # pyslurm's layouts are empty or count cores, and it takes no id such as 12_3.
+        if layouts or (job_id and not job_id.isdigit()):
             return self._commands.jobs(job_id)
-        jobs = [_job(row) for row in self._load("jobs", int(job_id))]
-        # Job.load gives one record, even for an id that stands for several.
-        if any(job.array_job_id or job.het_job_id or (layouts and job.state in ON_NODES) for job in jobs):
-            return self._commands.jobs(job_id)
-        return jobs
+        jobs = [_job(row) for row in self._load("jobs", int(job_id) if job_id else None)]
+        if job_id and any(int(job_id) in (job.array_job_id, job.het_job_id) for job in jobs):
+            return self._commands.jobs(job_id)  # pyslurm gives one record, even for an id that stands for several
+        return sorted(jobs, key=lambda job: job.job_id)
 
     def steps(self, job: Job) -> list[Step]:
         steps = [_step(row) for row in self._load("steps", job.job_id)]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import socket
+import sys
 from typing import Any
 
 from slurmkit.slurm.commands import installed_release
@@ -40,15 +42,18 @@ def _load(pyslurm: Any, kind: str, job_id: int | None) -> Any:
 
 
 def serve() -> None:
-    """Any failure ends this process, and the parent turns to Slurm's commands."""
+    """Any failure ends this process, and the parent goes on with Slurm's commands."""
     import pyslurm
 
     year, month = map(int, pyslurm.__version__.split(".")[:2])
     if f"{year}.{month:02}" != installed_release():
-        return
+        sys.exit("this pyslurm is for another release of Slurm")
     connection = socket.socket(fileno=0)
     connection.settimeout(IDLE_SECONDS)
-    for line in connection.makefile("rb"):
-        kind, job_id = json.loads(line)
-        rows = [{field: _read(one, field) for field in FIELDS[kind].split()} for one in _load(pyslurm, kind, job_id)]
-        connection.sendall(json.dumps(rows).encode() + b"\n")
+    connection.sendall(b"\n")  # to say that it has loaded
+    with contextlib.suppress(socket.timeout):
+        for line in connection.makefile("rb"):
+            kind, job_id = json.loads(line)
+            records = _load(pyslurm, kind, job_id)
+            rows = [{field: _read(record, field) for field in FIELDS[kind].split()} for record in records]
+            connection.sendall(json.dumps(rows).encode() + b"\n")

@@ -1,7 +1,7 @@
 """The child process in which pyslurm runs.
 
-Importing pyslurm can end a process or change how it loads libraries, and its calls have no time limit. The child is
-kept for later questions, each of which then costs less than starting a command.
+Importing pyslurm can end a process or change how it loads libraries, and its calls have no time limit. Loading it
+takes as long as ten commands, so nothing waits for that. Once it has loaded, a question costs less than a command.
 """
 
 from __future__ import annotations
@@ -25,65 +25,60 @@ class PyslurmError(SlurmkitError):
     """pyslurm gave no answer. Slurm's commands still may."""
 
 
-class _Child:
+class PyslurmProcess:
     def __init__(self) -> None:
-        self.socket, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
+        self._asking, self._has_loaded = threading.Lock(), False
         with theirs:
-            self.process = subprocess.Popen(
-                python_command("slurmkit.slurm.pyslurm_child", "serve"),
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
+            argv, null = python_command("slurmkit.slurm.pyslurm_child", "serve"), subprocess.DEVNULL
+            self._process = subprocess.Popen(
+                argv, stdin=theirs.fileno(), stdout=null, stderr=null, start_new_session=True
             )
-        atexit.register(self.stop)
+        atexit.register(self._stop)
 
-    def stop(self) -> None:
-        self.socket.close()
-        self.process.kill()  # in a fork this does nothing, as the process is not its child
-        self.process.wait()
+    def _stop(self) -> None:
+        self._socket.close()
+        self._process.kill()  # in a fork this does nothing, as the process is not its child
+        self._process.wait()
 
+    def has_retired(self) -> bool:
+        """Whether it worked, and then ended for lack of questions."""
+        return self._has_loaded and self._process.poll() == 0
 
-failures: list[PyslurmError] = []  # after one, this process does not wait for pyslurm again
-_children: dict[object, _Child] = {}  # by process, since a fork must not share one, and by what names the cluster
-_asking = threading.Lock()
+    def is_ready(self, wait_seconds: float = 0) -> bool:
+        if self._process.poll() is None and not self._has_loaded:
+            self._socket.settimeout(wait_seconds)
+            with contextlib.suppress(OSError):
+                self._has_loaded = bool(self._socket.recv(1))
+        return self._has_loaded and self._process.poll() is None and not self._asking.locked()
 
-
-def is_usable() -> bool:
-    if failures or os.environ.get("SLURMKIT_PYSLURM", "").strip() == "0" or not sys.executable:
-        return False
-    if _asking.locked():  # by another thread, or for good if that thread was forked away
-        return False
-    return importlib.machinery.PathFinder.find_spec("pyslurm") is not None  # finds it without running it
-
-
-def _start() -> _Child:
-    key = os.getpid(), *map(os.environ.get, ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"))
-    if key not in _children or _children[key].process.poll() is not None:
-        _children[key] = _Child()
-    return _children[key]
-
-
-def start_early() -> None:
-    """Returns at once. A command calls this first, so that pyslurm loads while the command loads its own modules."""
-    if is_usable():
-        with contextlib.suppress(OSError):
-            _start()
-
-
-def ask(kind: str, job_id: int | None, timeout: float) -> list[dict[str, Any]]:
-    with _asking:
-        child = None
-        try:
-            child = _start()
-            child.socket.settimeout(timeout)
-            child.socket.sendall(json.dumps([kind, job_id]).encode() + b"\n")
-            with child.socket.makefile("rb") as answers:
-                return list(json.loads(answers.readline()))
-        except BaseException as error:
-            if child:
-                child.stop()  # or its late answer would pass for the next question's
-            if not isinstance(error, (OSError, ValueError)):
+    def load(self, kind: str, job_id: int | None, timeout: float) -> list[dict[str, Any]]:
+        with self._asking:
+            try:
+                self._socket.settimeout(timeout)
+                self._socket.sendall(json.dumps([kind, job_id]).encode() + b"\n")
+                with self._socket.makefile("rb") as answers:
+                    return list(json.loads(answers.readline()))
+            except BaseException as error:
+                self._stop()  # or its late answer would pass for the next question's
+                if isinstance(error, (OSError, ValueError)):
+                    raise PyslurmError(f"pyslurm gave no answer: {error}") from None
                 raise
-            failures.append(PyslurmError(f"pyslurm gave no answer: {error}"))
-            raise failures[-1] from None
+
+
+# By process, since a fork must not share one, and by what names the cluster. One that failed is not replaced.
+_started: dict[object, PyslurmProcess | None] = {}
+
+
+def current(*, start_at_once: bool = False) -> PyslurmProcess | None:
+    """None if there is no pyslurm to use. Most programs ask only once, so it starts at their second question."""
+    if os.environ.get("SLURMKIT_PYSLURM", "").strip() == "0" or not sys.executable:
+        return None
+    key = os.getpid(), *map(os.environ.get, ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"))
+    is_wanted = start_at_once or key in _started
+    process = _started.setdefault(key, None)
+    # find_spec finds pyslurm without running it.
+    if is_wanted and (not process or process.has_retired()) and importlib.machinery.PathFinder.find_spec("pyslurm"):
+        with contextlib.suppress(OSError):
+            _started[key] = PyslurmProcess()
+    return _started[key]

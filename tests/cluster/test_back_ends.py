@@ -17,10 +17,14 @@ from tests.cluster.monitoring import submit
 pytestmark = pytest.mark.cluster
 
 ASK = """
-import pickle, sys, slurmkit
+import os, pickle, sys, slurmkit
 from slurmkit.slurm import controller, pyslurm_process
 from slurmkit.slurm.scontrol import CommandBackEnd as commands
-from slurmkit.slurm.pyslurm_back_end import PyslurmBackEnd as pyslurm
+from slurmkit.slurm.pyslurm_back_end import PyslurmBackEnd
+process = pyslurm_process.current(start_at_once=True)
+has_loaded = process and process.is_ready(float(os.environ.get("PATIENCE", 60)))
+def pyslurm():
+    return PyslurmBackEnd(process)
 try:
     answer = eval(sys.argv[1])
 except slurmkit.SlurmkitError as error:
@@ -208,12 +212,35 @@ BROKEN = {
     "lacks-its-library": "raise ImportError('libslurmfull.so')",
     "is-for-another-release": "__version__ = '19.5.0'",
     "hangs": "import time; time.sleep(900)",
+    "hangs-when-asked": "__version__ = '26.5.0'\nimport time\nclass Jobs: load = lambda: time.sleep(900)",
+    "crashes-when-asked": "__version__ = '26.5.0'",
 }
 
 
 def test_a_broken_pyslurm_gives_way_to_the_commands(site):
     for name, code in list(BROKEN.items())[: None if site.cluster.version == "26.05" else 1]:
         site.cluster.write(f"{name}/pyslurm/__init__.py", code)
-        call = "controller.ask(lambda c: c.jobs(layouts=False), timeout=8), pyslurm_process.failures"
-        jobs, failures = evaluate(site.cluster, call, f"PYTHONPATH=/job/{name}")
-        assert jobs == list(site.jobs.values()) and len(failures) == 1, name
+        call = "controller.ask(lambda c: c.jobs(layouts=False), timeout=8), has_loaded, process.is_ready()"
+        jobs, has_loaded, is_ready = evaluate(site.cluster, call, f"PATIENCE=5 PYTHONPATH=/job/{name}")
+        assert jobs == list(site.jobs.values()), name
+        assert (has_loaded, is_ready) == (name.endswith("when-asked"), False), name
+
+
+def test_pyslurm_starts_at_the_second_question_and_a_fork_does_not_share_it(site):
+    code = """import os, time, slurmkit
+from slurmkit.slurm import controller, pyslurm_process
+def chosen():
+    return controller.ask(type).__name__
+names = [chosen(), chosen()]
+process = pyslurm_process.current()
+names += [process and process.is_ready(60) and chosen()]
+if not os.fork():
+    print(*names, chosen(), flush=True)
+    raise SystemExit
+os.wait()
+print(chosen())"""
+    printed = site.cluster.run(f"PYTHONPATH=/job/wheel python {site.cluster.write('twice.py', code)}").stdout.split()
+    slow, fast = "CommandBackEnd", "PyslurmBackEnd"
+    assert printed == (
+        [slow, slow, fast, slow, fast] if site.back_end == "pyslurm" else [slow, slow, "None", slow, slow]
+    )
