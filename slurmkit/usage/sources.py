@@ -119,7 +119,7 @@ def from_step(results: NodeResults, nodes: Sequence[str], settings: ProbeSetting
 def from_ssh(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings, addresses: dict[str, str]) -> None:
     """Each node is asked again when its own ssh ends, so a slow one delays no other, and none is left running."""
     from ClusterShell.Event import EventHandler
-    from ClusterShell.Process import task_self
+    from ClusterShell.Task import task_self
 
     task = task_self()
     task.set_info("fanout", FANOUT)
