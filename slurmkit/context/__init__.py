@@ -200,7 +200,7 @@ def find_place(own: Variables, host: Host) -> Place:
     job_id = job_id_in(own)
     held = None
     if job_id or b"slurm" in host.membership:
-        from slurmkit.host.slurmstepd import step_of_cgroup, step_of_slurmstepd
+        from slurmkit.host.cgroup_paths import step_of_cgroup, step_of_slurmstepd
 
         held = step_of_cgroup(host.membership)
         if not held and job_id and (task := own.number("SLURM_TASK_PID")) and (parent := host.parent(task)):

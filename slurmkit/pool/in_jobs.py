@@ -16,7 +16,7 @@ from typing import Any
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
-from slurmkit.pool import worker_jobs
+from slurmkit.pool import sbatch_options, worker_jobs
 from slurmkit.pool.cleanup import SCRIPT, cancel_jobs
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
@@ -73,8 +73,8 @@ class BackgroundCommand:
 
 class InJobs(Remote):
     def __init__(self, options: Options, on_reply: OnReply) -> None:
-        threads = worker_jobs.check_options(list(options.sbatch)) or options.threads_per_worker
-        self._sbatch = [*worker_jobs.resource_options(threads, options.memory_bytes), *options.sbatch]
+        threads = sbatch_options.check_options(list(options.sbatch)) or options.threads_per_worker
+        self._sbatch = [*sbatch_options.resource_options(threads, options.memory_bytes), *options.sbatch]
         self._environment, self._directory = clean_env(), os.getcwd()
         self._linger, self._max_workers = options.linger, options.max_workers or DEFAULT_MAX_WORKERS
         self._coming: dict[str, ComingJob] = {}

@@ -1,18 +1,13 @@
-"""Job arrays of workers: the options that they may have, and what Slurm's answers about them mean."""
+"""Job arrays of workers: submitting them, and what Slurm's answers about them mean."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
-from slurmkit.escaping import printable, quoted
-from slurmkit.notation import whole_number
-from slurmkit.notation.options import parse_command_line
-from slurmkit.notation.releases import RELEASES
-from slurmkit.notation.sizes import MIB
+from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
+from slurmkit.escaping import printable
 from slurmkit.slurm import sbatch, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
@@ -23,16 +18,6 @@ _LIMIT = re.compile(r"SubmitJob|MaxJobCount|sleeping and retrying|temporarily un
 _POLICY, _PER_JOB = "job submit limit", re.compile(r"PerJob|PerNode|(QOS|Assoc)(Min|Grp|Max)")
 _UNANSWERED = re.compile(r"Unable to contact|timed out|Zero Bytes|backup.*standby", re.I)
 
-_RESERVED = {
-    "array": "give max_workers instead",
-    "clusters": "workers must run on the driver's cluster",
-    "error": "what tasks print goes to the driver",
-    "output": "what tasks print goes to the driver",
-    "requeue": "the pool runs lost tasks again by itself, up to `retries` times",
-    "test-only": "no worker would start",
-    "wait": "the pool waits by itself",
-    "wrap": "the pool writes the script",
-}
 _RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_REQUEUE", "SBATCH_WAIT", "SLURM_CLUSTERS")
 
 _ENDINGS = {
@@ -69,28 +54,6 @@ def describe_end(job: QueueEntry) -> str:
     """To follow the job's name."""
     words = ", ".join(printable(word) for word in (job.state, job.reason) if word not in ("", "None"))
     return f"{_ENDINGS[job.state]} ({words})" if words else _ENDINGS[job.state]
-
-
-def check_options(words: Sequence[str]) -> int | None:
-    """Refuse a user's options that the pool must set itself. Returns their --cpus-per-task, if any."""
-    for word in words:
-        if re.match(r"--[^=]*\s|-\w\s", word):
-            raise BadValueError(f"sbatch option {quoted(word)} is two words; give each as an item of its own")
-    # An abbreviation that fits one option in some release is refused in all, so the answer needs no cluster.
-    readings = [parse_command_line("sbatch", words, release, unknown_takes_value=True) for release in RELEASES]
-    for line, *others in readings:
-        if line.argv or others:  # sbatch would take it for the script, or start another component
-            word = line.argv[0] if line.argv else ":"
-            raise BadValueError(f"sbatch option {quoted(word)} is not an option; write it like '--partition=short'")
-        for name in line.options:
-            if name in _RESERVED:
-                raise BadValueError(f"sbatch option '--{name}' cannot be used: {_RESERVED[name]}")
-    return whole_number(readings[-1][0].options.get("cpus-per-task", ""))
-
-
-def resource_options(cpus: int, memory_bytes: int | None) -> list[str]:
-    memory = [f"--mem={math.ceil(memory_bytes / MIB)}M"] if memory_bytes else []
-    return ["--job-name=slurmkit-worker", "--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}", *memory]
 
 
 def submit(script: Path, count: int, logs: Path, options: Sequence[str], env: Mapping[str, str], directory: str) -> str:

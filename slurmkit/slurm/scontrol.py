@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
-from slurmkit.host.slurmstepd import without_component
+from slurmkit.host.cgroup_paths import without_component
 from slurmkit.notation import whole_number
 from slurmkit.slurm import squeue
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, run

@@ -10,7 +10,7 @@ from slurmkit.host import Host
 from slurmkit.host.topology import in_slurm_order, read_sockets
 from slurmkit.slurm.controller import ask
 from slurmkit.slurm.records import Job
-from slurmkit.usage.cgroups import JobOnNode
+from slurmkit.usage.job_on_node import JobOnNode
 from slurmkit.usage.records import JobUsage
 from slurmkit.usage.report import linux_cpus, user_name
 from slurmkit.usage.snapshot import Snapshot, take_snapshot

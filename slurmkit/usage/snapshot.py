@@ -8,12 +8,11 @@ from operator import attrgetter
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
+from slurmkit.host.cgroup_paths import step_of_slurmstepd
 from slurmkit.host.records import Process
 from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_processes
-from slurmkit.host.slurmstepd import step_of_slurmstepd
 from slurmkit.host.topology import cpu_ticks
 from slurmkit.slurm.scontrol import list_pids
-from slurmkit.usage.cgroups import JobOnNode, jobs_in_cgroups, nodes_named
 from slurmkit.usage.daemons import (
     SLURMD,
     SLURMSTEPD,
@@ -21,6 +20,7 @@ from slurmkit.usage.daemons import (
     listening_steps,
     node_of_slurmd,
 )
+from slurmkit.usage.job_on_node import JobOnNode, jobs_in_cgroups, nodes_named
 
 Owner = tuple[JobOnNode, "str | None"]  # a job on a node, and a step
 

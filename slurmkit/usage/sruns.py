@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from slurmkit.host import Host
-from slurmkit.host.slurmstepd import step_of_cgroup
+from slurmkit.host.cgroup_paths import step_of_cgroup
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE

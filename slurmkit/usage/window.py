@@ -11,7 +11,7 @@ from slurmkit.host import Host
 from slurmkit.host.records import Process
 from slurmkit.host.topology import read_sockets
 from slurmkit.notation.cpulist import parse_cpu_list
-from slurmkit.usage.cgroups import JobOnNode
+from slurmkit.usage.job_on_node import JobOnNode
 from slurmkit.usage.records import ActiveThread, JobUsage, NodeUsage, ProcessUsage
 from slurmkit.usage.snapshot import Snapshot, take_snapshot
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
-from slurmkit.pool import worker_jobs
+from slurmkit.pool import sbatch_options, worker_jobs
 from slurmkit.pool.address import given_address
 from slurmkit.pool.placement import WorkerGroup
 from slurmkit.pool.process import OutputBuffer
@@ -109,17 +109,17 @@ def test_any_reply_from_squeue_can_be_read(noise):
     ],
 )
 def test_cpus_among_sbatch_options_are_the_workers_threads(options):
-    assert worker_jobs.check_options(options) == 4
+    assert sbatch_options.check_options(options) == 4
 
 
 @pytest.mark.parametrize("word", ["--wra=x", "--test", "-QW", "--cluster=x", "-Ha1-9", "--req", "--out=x", "-Mother"])
 def test_no_spelling_of_an_option_that_the_pool_sets_gets_through(word):
     with pytest.raises(BadValueError, match="cannot be used"):
-        worker_jobs.check_options(["--time=5", word])
+        sbatch_options.check_options(["--time=5", word])
 
 
 def test_a_value_that_looks_like_such_an_option_is_a_value():
-    assert worker_jobs.check_options(["--comment", "--wait", "--wait-all-nodes=1", "--no-requeue"]) is None
+    assert sbatch_options.check_options(["--comment", "--wait", "--wait-all-nodes=1", "--no-requeue"]) is None
 
 
 def test_an_address_must_be_one_of_this_machines():

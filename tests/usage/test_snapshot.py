@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from slurmkit.errors import SlurmkitError
 from slurmkit.host import Host
-from slurmkit.host.slurmstepd import job_of_cgroup
+from slurmkit.host.cgroup_paths import job_of_cgroup
 from slurmkit.usage.job_of_pid import job_of_pid
 from slurmkit.usage.report import build_report
 from slurmkit.usage.snapshot import take_snapshot

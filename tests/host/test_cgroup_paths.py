@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.host.slurmstepd import step_of_cgroup
+from slurmkit.host.cgroup_paths import step_of_cgroup
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,47 @@
+"""The sbatch options of worker jobs: those that the pool gives, and those that a user may not."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import quoted
+from slurmkit.notation import whole_number
+from slurmkit.notation.options import parse_command_line
+from slurmkit.notation.releases import RELEASES
+from slurmkit.notation.sizes import MIB
+
+_RESERVED = {
+    "array": "give max_workers instead",
+    "clusters": "workers must run on the driver's cluster",
+    "error": "what tasks print goes to the driver",
+    "output": "what tasks print goes to the driver",
+    "requeue": "the pool runs lost tasks again by itself, up to `retries` times",
+    "test-only": "no worker would start",
+    "wait": "the pool waits by itself",
+    "wrap": "the pool writes the script",
+}
+
+
+def check_options(words: Sequence[str]) -> int | None:
+    """Refuse a user's options that the pool must set itself. Returns their --cpus-per-task, if any."""
+    for word in words:
+        if re.match(r"--[^=]*\s|-\w\s", word):
+            raise BadValueError(f"sbatch option {quoted(word)} is two words; give each as an item of its own")
+    # An abbreviation that fits one option in some release is refused in all, so the answer needs no cluster.
+    readings = [parse_command_line("sbatch", words, release, unknown_takes_value=True) for release in RELEASES]
+    for line, *others in readings:
+        if line.argv or others:  # sbatch would take it for the script, or start another component
+            word = line.argv[0] if line.argv else ":"
+            raise BadValueError(f"sbatch option {quoted(word)} is not an option; write it like '--partition=short'")
+        for name in line.options:
+            if name in _RESERVED:
+                raise BadValueError(f"sbatch option '--{name}' cannot be used: {_RESERVED[name]}")
+    return whole_number(readings[-1][0].options.get("cpus-per-task", ""))
+
+
+def resource_options(cpus: int, memory_bytes: int | None) -> list[str]:
+    memory = [f"--mem={math.ceil(memory_bytes / MIB)}M"] if memory_bytes else []
+    return ["--job-name=slurmkit-worker", "--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}", *memory]
