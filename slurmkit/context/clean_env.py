@@ -62,8 +62,9 @@ def _is_users(name: str, value: str, place: Place) -> bool:
     # Only srun's own environment tells more, and srun may be on another machine.
     sruns = {pid: Variables(host.environment(pid)) for pid in place.sruns_here()}
     for pid, variables in sruns.items():
-        if variables.environ.get(name) == value:
-            return not _is_the_jobs(name, value, _script_environment(host, pid, variables))
+        inherited = variables.environ.get(name, "")
+        if inherited.lower() == value.lower():  # srun passes on a frequency of `low` as `Low`
+            return not _is_the_jobs(name, inherited, _script_environment(host, pid, variables))
     return bool(sruns) and name not in _SET_FOR_A_STEP
 
 

@@ -180,9 +180,9 @@ def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: Release) -
             waiting.held_by = sorted({name for names in by_resource.values() for name in names}, key=int)
             names = ", ".join(waiting.held_by)
             subject = f"step {names} holds" if len(waiting.held_by) == 1 else f"steps {names} hold"
-            finding = step_model.explain_wait(waiting.short_of, request, release, subject)
-            waiting.cause, waiting.fix = finding.message, finding.fix
             waiting.flags = step_model.flags_to_share(waiting.short_of, request, release)
+            finding = step_model.explain_wait(waiting.short_of, waiting.flags, request, release, subject)
+            waiting.cause, waiting.fix = finding.message, finding.fix
         report.waiting.append(waiting)
     return report
 

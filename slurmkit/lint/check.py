@@ -34,7 +34,9 @@ def _sruns(script: Script) -> dict[int, CommandLine]:
             opaque = (
                 len(line.argv) > 1 and line.argv[0].startswith(("$", *TYPOGRAPHIC_DASHES)) and "/" not in line.argv[0]
             )
-            if line.argv and not others and not opaque:
+            # A plugin's option, such as `--container-name x`, may take the next word and have more options after it.
+            other_reading = parse_command_line("srun", command.words[1:], script.release, unknown_takes_value=True)
+            if line.argv and not others and not opaque and other_reading[0].options == line.options:
                 found[index] = line
     return found
 

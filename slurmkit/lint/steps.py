@@ -13,7 +13,8 @@ from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.option_table import MEMORY_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import parse_slurm_memory
-from slurmkit.slurm.step_model import CPUS, GPUS, MEMORY, Amounts, Holder, amounts_taken, blocking_steps, explain_wait
+from slurmkit.slurm import step_model
+from slurmkit.slurm.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
 from slurmkit.slurm.step_request import StepRequest, count, read_request, tasks_per_node
 
 Options = Mapping[str, str]
@@ -66,13 +67,23 @@ def _blocked(first: ScriptStep, second: ScriptStep, job: Options, environ: Optio
             return None  # which nodes it leaves free is Slurm's choice
         # The first step is on every node, so one node stands for all.
         granted = _granted(job, nodes, holding)
-        holder = Holder("first", {"node": amounts_taken(holding, granted)}, holding.overlap)
+        # Where the script names no memory or GPUs, the site decides how much the job has, so none counts as held.
+        held = {
+            name: amount if granted[name] else 0 for name, amount in step_model.amounts_taken(holding, granted).items()
+        }
+        holder = Holder("first", {"node": held}, holding.overlap)
         request = dataclasses.replace(request, nodes=1, tasks=request.tasks_per_node, node_names=frozenset())
-        if not (short_of := list(blocking_steps({"node": granted}, [holder], request, release))):
+        if not (short_of := list(step_model.blocking_steps({"node": granted}, [holder], request, release))):
             return None
+    flags = step_model.flags_to_share(short_of, request, release)
+    if not granted[MEMORY] and request.memory_bytes is None:
+        flags.append("--mem=0")  # with a site's DefMemPerCPU, a step that only overlaps finds no memory free
     which = "its run in the loop's last pass" if first is second else f"the step on line {first.command.line}"
-    found = explain_wait(short_of, request, release, f"on Slurm {release} this step waits for {which}, which holds")
-    fix = f"{found.fix}; start a helper with `slurmkit side -- COMMAND`"
+    # From 22.05, Slurm refuses an overlapping step that finds no room, instead of letting it wait.
+    is_refused = request.overlap and not release.overlap_shares_only_cpus
+    who_holds = f"on Slurm {release} this step {'fails beside' if is_refused else 'waits for'} {which}, which holds"
+    found = step_model.explain_wait(short_of, flags, request, release, who_holds)
+    fix = f"{found.fix}. If one of the two is a helper, start that with `slurmkit side -- COMMAND` instead"
     return dataclasses.replace(found, fix=fix, line=second.command.line)
 
 

@@ -55,8 +55,8 @@ def _why_a_filter_must_stay(conf: SlurmConf) -> str | None:
         return "take lua out of CliFilterPlugins in slurm.conf"
     if _enables_lua(conf.running_value("CliFilterPlugins") or ""):
         return "the controller still has lua in CliFilterPlugins, so run `scontrol reconfigure`"
-    if not conf.is_whole:
-        return f"{conf.path} or a file that it includes cannot be read, so make sure that CliFilterPlugins has no lua"
+    if conf.unread:
+        return f"{conf.unread[0]} cannot be read, so make sure that CliFilterPlugins has no lua"
     return None
 
 
@@ -152,7 +152,11 @@ def check(release: Release, conf: SlurmConf) -> list[Finding]:
         return [Finding("not_installed", f"slurmkit's filter is not at {live}", "run slurmkit policy install")]
     problems = []
     if line := line_to_add(conf):
-        problems.append(Finding("not_enabled", "slurm.conf does not enable the filter", f"add {line} to slurm.conf"))
+        message, fix = "slurm.conf does not enable the filter", f"add {line} to slurm.conf"
+        if conf.unread:
+            message += f", unless it does so in {conf.unread[0]}, which cannot be read"
+            fix = f"make that file readable, or {fix}"
+        problems.append(Finding("not_enabled", message, fix))
     if not live.stat().st_mode & 0o004:
         problems.append(Finding("unreadable", f"users cannot read {live}, so they cannot submit", f"chmod a+r {live}"))
     if stamp.get("slurm") != release:

@@ -52,14 +52,18 @@ class SlurmConf:
         self.directory = conf_dir
         named = Path(os.environ.get("SLURM_CONF", ""))
         self.path = named if named.name and named.parent.resolve() == conf_dir.resolve() else conf_dir / "slurm.conf"
-        self.is_whole = True  # False if a file is missing or unreadable, or we cannot tell which one Slurm reads
+        self.unread: list[Path] = []  # missing or unreadable, or we cannot tell whether Slurm reads it
         self._values: dict[str, str] = {}
         self._read(self.path, ())
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.unread
 
     def _read(self, path: Path, including: tuple[Path, ...]) -> None:
         is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
         if not is_readable or path in including or len(including) > DEEPEST_INCLUDE:
-            self.is_whole = False
+            self.unread.append(path)
             return
         for line in _lines(path):
             if include := _INCLUDE.match(line):
@@ -77,7 +81,7 @@ class SlurmConf:
         try:
             return from_top if installed_release().include_starts_at_slurm_conf else from_here
         except SlurmCommandError:
-            self.is_whole = False
+            self.unread.append(from_here)
             return from_top
 
     @functools.cached_property

@@ -97,18 +97,20 @@ def flags_to_share(short_of: Sequence[str], request: StepRequest, release: Relea
     return flags
 
 
-def explain_wait(short_of: Sequence[str], request: StepRequest, release: Release, who_holds: str) -> Finding:
+def explain_wait(
+    short_of: Sequence[str], flags: Sequence[str], request: StepRequest, release: Release, who_holds: str
+) -> Finding:
     """`who_holds` starts the message, as in "step 0 holds"."""
     *others, last = (_NAMES[resource] for resource in short_of)
     what = f"{', '.join(others)} and {last}" if others else last
-    flags = " ".join(flags_to_share(short_of, request, release))
+    needs_no_gpu = release.overlap_shares_only_cpus and GPUS in short_of
+    fix = f"add {' '.join(flags)} to {'the srun that needs no GPU' if needs_no_gpu else 'it'}"
+    if request.exclusive:
+        fix += " in place of --exclusive"
     if not release.overlap_shares_only_cpus:
-        own_part = " ".join(_OWN_PART[resource] for resource in short_of)
-        fix = f"add {flags} to it, or give each step its own part: {own_part}"
-    else:
-        fix = f"add {flags} to the srun that needs no GPU" if GPUS in short_of else f"add {flags} to it"
-        if list(short_of) != [CPUS]:
-            fix += "; before Slurm 22.05, --overlap shares only CPUs"
-        if GPUS in short_of and request.inherits_gpus:
-            fix += ". That srun must also lose the job's SLURM_*GPU* variables, as under `slurmkit side`"
+        fix += ", or give each step its own part: " + " ".join(_OWN_PART[resource] for resource in short_of)
+    elif list(short_of) != [CPUS]:
+        fix += "; before Slurm 22.05, --overlap shares only CPUs"
+    if needs_no_gpu and request.inherits_gpus:
+        fix += ". That srun must also lose the job's SLURM_*GPU* variables, as under `slurmkit side`"
     return Finding("blocked_step", f"{who_holds} the {what} that it needs", fix)

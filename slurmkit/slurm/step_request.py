@@ -22,6 +22,7 @@ class StepRequest:
 
     overlap: bool
     exact: bool
+    exclusive: bool  # srun refuses --overlap beside it
     nodes: int
     node_names: frozenset[str]
     tasks: int
@@ -78,6 +79,7 @@ def read_request(given: Mapping[str, str], environ: Mapping[str, str], release: 
     return StepRequest(
         overlap=any(name in options for name in ("overlap", "external-launcher", "interactive")),
         exact=_is_exact(options, release),
+        exclusive="exclusive" in options,
         nodes=nodes,
         node_names=names,
         tasks=tasks or tasks_here * nodes,

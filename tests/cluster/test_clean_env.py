@@ -41,6 +41,12 @@ def test_settings_from_the_login_shell_are_kept(cluster, submit):
     assert [shared_in(one["after"]) for one in found] == [SHARED, SHARED]
 
 
+@pytest.mark.parametrize("frequency", ["low", "low-high:ondemand", "2400000"])
+def test_a_frequency_is_kept_however_srun_writes_it(cluster, frequency):
+    (one,) = environments(cluster.job("sbatch", f"SLURM_CPU_FREQ_REQ={frequency} srun kept"))
+    assert one["after"]["SLURM_CPU_FREQ_REQ"].lower() == frequency
+
+
 def test_settings_from_the_script_or_the_task_are_kept(cluster):
     body = f"srun bash -c 'export {SETTINGS}; kept; true'; export {SETTINGS}; kept; srun kept"
     assert [shared_in(one["after"]) for one in environments(cluster.job("sbatch", body))] == [SHARED] * 3

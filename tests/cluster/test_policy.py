@@ -8,7 +8,7 @@ import pytest
 
 from slurmkit.site import defaults
 from tests.cluster import harness
-from tests.lint.test_lint import lint, script
+from tests.lint.test_lint import findings_of, lint, script
 from tests.shapes import NEST
 
 pytestmark = pytest.mark.cluster
@@ -82,6 +82,13 @@ def test_the_helper_example(cluster):
     example = "/job/examples/with_helper.sbatch"
     options = re.search(r"#SBATCH (.*)", (harness.CHECKOUT / "examples/with_helper.sbatch").read_text())[1]
     assert "1" in cluster.job(f"sbatch {options}", f"bash {example}").splitlines()
+
+
+def test_a_helper_can_be_told_to_clean_up(cluster):
+    helper = "sh -c 'trap \"echo cleaned up; exit\" TERM; touch /tmp/up-$SLURM_JOB_ID; sleep 60 & wait'"
+    signal = "kill $!" if cluster.version == "20.11" else "scancel --signal=TERM $SLURM_JOB_ID.0"
+    body = f"slurmkit side -- {helper} &\nuntil [[ -e /tmp/up-$SLURM_JOB_ID ]]; do sleep 0.1; done; {signal}; wait"
+    assert "cleaned up" in cluster.job("sbatch", body)
 
 
 def test_an_srun_inside_a_shell_step_does_not_wait_for_it(cluster):
@@ -268,11 +275,28 @@ def test_preview_says_what_slurm_does(cluster):
         ("-N1 -n2 --mem-per-cpu=100", "", "--overlap"),
         ("-N1 -n2 --gres=gpu:2 --mem=100", "", "--overlap"),
         ("-N2 -n2", "-N1 -n1", "-N1 -n1"),
+        ("-N1 --exclusive", "-n2 --exact --mem=100", "-n2 --exact --mem=100"),
     ],
 )
 def test_lint_knows_which_steps_block(cluster, job, first, second):
     blocked = "blocked" in cluster.job(f"sbatch {job}", OFF + together(f"srun {first} hold", second))
     assert lint(script(job, f"srun {first} a &\nsrun {second} b"), cluster.version) == [(4, "blocked_step")] * blocked
+
+
+@pytest.mark.parametrize("job", ["-N1 -n2", "-N1 -n2 --mem=400", "-N1 -n2 --mem-per-cpu=100"])
+@pytest.mark.parametrize("second", ["", "--exclusive"])
+def test_a_step_starts_after_lints_fix(cluster, job, second):
+    (finding,) = findings_of(script(job, f"srun a &\nsrun {second} b"), cluster.version)
+    flags, replaced = re.match(r"add (.*?) to it(?: in place of ([-\w]+))?", finding.fix).groups("")
+    printed = cluster.job(f"sbatch {job}", OFF + together("srun hold", f"{second.replace(replaced, '')} {flags}"))
+    assert "second gpus" in printed
+
+
+def test_lint_says_when_a_step_will_fail_instead_of_waiting(cluster):
+    job = "-N1 -n2 --mem-per-cpu=100"
+    printed = cluster.job(f"sbatch {job}", OFF + together("srun hold", "--overlap"))
+    (finding,) = findings_of(script(job, "srun a &\nsrun --overlap b"), cluster.version)
+    assert ("fails beside" in finding.message) == ("Memory required by task is not available" in printed)
 
 
 def test_lint_runs_here_and_agrees_with_sbatch_on_line_ends(cluster):

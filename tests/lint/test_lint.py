@@ -14,11 +14,14 @@ from tests.command import run_slurmkit
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def lint(data, slurm="24.11", installed=False, beside=None):
+def findings_of(data, slurm="24.11", installed=False, beside=None):
     version = Release(slurm)
     lua = render(Settings(), version).encode()
-    findings = check_script(data, lua, version, installed=installed, read_beside=(beside or {}).get)
-    return [(finding.line, finding.kind) for finding in findings]
+    return check_script(data, lua, version, installed=installed, read_beside=(beside or {}).get)
+
+
+def lint(*args, **kwargs):
+    return [(finding.line, finding.kind) for finding in findings_of(*args, **kwargs)]
 
 
 def script(options, body):
@@ -57,6 +60,9 @@ def test_two_servers_on_one_gpu():
         ("-N1 -n4", "for i in 1 2; do srun --exact -n1 a & done", []),
         ("-N1 -n4", "if x; then srun a & else srun b; fi", []),
         ("-N1 -n4", "srun $SHARE a &\nsrun $SHARE b", []),
+        ("-N1 -n4", "srun a &\nsrun --container-name x --overlap b", []),
+        ("-N1 -n4", "srun a &\nsrun --container-name x b", [(4, "blocked_step")]),
+        ("-N1 --exclusive", "for i in 1 2; do srun -n16 --exact --mem=1G --gres=gpu:1 a & done", []),
         ("-N1 -n4", "export SLURM_OVERLAP=1\nsrun a &\nsrun b", []),
         ("-N2 -n4 --mem=1G", "srun -N1 -n2 a &\nsrun -N1 -n2 b", []),
         ("-N1 -n4 --mem=1G", "srun --exact -n1 a &\nsrun --exact -n1 b", [(4, "blocked_step")]),

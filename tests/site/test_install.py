@@ -41,6 +41,12 @@ def kinds(done):
     return done.returncode, [finding["kind"] for finding in json.loads(done.stdout)["findings"]]
 
 
+def test_check_names_an_included_file_that_it_cannot_read(policy, tmp_path):
+    (tmp_path / "slurm.conf").write_text("Include gone.conf\n")
+    policy("install")
+    assert f"{tmp_path}/gone.conf, which cannot be read" in policy("check").stdout
+
+
 def test_install_check_and_uninstall(policy, tmp_path):
     live = tmp_path / "cli_filter.lua"
     assert kinds(policy("check", "--json")) == (1, ["not_installed"])

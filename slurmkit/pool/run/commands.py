@@ -35,7 +35,9 @@ def parse_commands(data: bytes, name: str) -> list[ShellCommand]:
         # Files joined by cat have a BOM in the middle.
         line = ShellCommand(number, raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\r"))
         if b"\0" in raw:
-            raise BadValueError(f"{name}, line {number}, has a NUL byte; give a text file, saved as UTF-8")
+            raise BadValueError(
+                f"{name}, line {number}, has a NUL byte, as in damaged UTF-16; give a text file, saved as UTF-8"
+            )
         if line.text.strip()[:1] in ("", "#"):
             continue
         if (len(line.command) - len(line.command.rstrip(b"\\"))) % 2:
