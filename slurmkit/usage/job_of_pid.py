@@ -56,12 +56,12 @@ def job_of_pid(number: int, host: Host) -> ProcessReport:
     """`number` may also be a thread's id."""
     snapshot = take_snapshot(host)
     threads = (thread for threads in snapshot.threads.values() for thread in threads if thread.tid == number)
-    task = snapshot.processes.get(number) or next(threads, None)
-    pid = task.pid if task else number
-    found = ProcessReport(pid, None, None, read_affinity(host, pid, task.tid if task else 0), None)
-    if task:
-        found.name = task.name.decode(errors="surrogateescape")
-        found.user, found.last_cpu = user_name(task.uid), task.cpu
+    process = snapshot.processes.get(number) or next(threads, None)
+    pid = process.pid if process else number
+    found = ProcessReport(pid, None, None, read_affinity(host, pid, process.tid if process else 0), None)
+    if process:
+        found.name = process.name.decode(errors="surrogateescape")
+        found.user, found.last_cpu = user_name(process.uid), process.cpu
     owner = snapshot.owner(pid) or next(((j, None) for j in snapshot.jobs if pid in j.daemons), None)
     if not owner:
         _refuse_to_guess(host, snapshot, pid)

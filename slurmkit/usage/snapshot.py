@@ -54,14 +54,14 @@ def _children(snapshot: Snapshot, daemon: Process) -> list[Process]:
 def _node_of_step(host: Host, snapshot: Snapshot, daemon: Process, candidates: set[str]) -> str | None:
     if len(candidates) == 1:
         return next(iter(candidates))
-    names = (host.environment(task.pid).get("SLURMD_NODENAME") for task in _children(snapshot, daemon))
+    names = (host.environment(child.pid).get("SLURMD_NODENAME") for child in _children(snapshot, daemon))
     return next((name for name in names if name in candidates), None)
 
 
 def _has_tasks(host: Host, snapshot: Snapshot, daemon: Process) -> bool:
     """Not while the step starts or ends: a child then has slurmstepd's name, or no command line."""
     return any(
-        task.name != SLURMSTEPD and host.read(f"/proc/{task.pid}/cmdline") for task in _children(snapshot, daemon)
+        child.name != SLURMSTEPD and host.read(f"/proc/{child.pid}/cmdline") for child in _children(snapshot, daemon)
     )
 
 
@@ -126,11 +126,11 @@ def take_snapshot(host: Host) -> Snapshot:
     hierarchies = [scan_cgroups(host, mount) for mount in cgroup_mounts(host)]
     jobs, strange = jobs_in_cgroups(hierarchies)
     snapshot = Snapshot(time.monotonic(), cpu_ticks(host), {}, {}, jobs, strange)
-    for task in scan_processes(host):
-        if task.tid:
-            snapshot.threads.setdefault(task.pid, []).append(task)
+    for process in scan_processes(host):
+        if process.tid:
+            snapshot.threads.setdefault(process.pid, []).append(process)
         else:
-            snapshot.processes[task.pid] = task
+            snapshot.processes[process.pid] = process
 
     daemons = find_daemons(snapshot.processes.values())
     listening = listening_steps(host)

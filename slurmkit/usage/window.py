@@ -71,12 +71,12 @@ class Window:
         return ticks / self.ticks_per_second / self.seconds
 
     def _process(self, pid: int, step: str | None) -> ProcessUsage:
-        task = self.last.processes[pid]
+        process = self.last.processes[pid]
         cpus = sorted({thread.cpu for thread in _threads(self.last, pid)})
-        times = round(self._cpus(self.used[pid]), 2), task.ticks / self.ticks_per_second
-        name, state = task.name.decode(errors="surrogateescape"), task.state.decode("latin-1")
+        times = round(self._cpus(self.used[pid]), 2), process.ticks / self.ticks_per_second
+        name, state = process.name.decode(errors="surrogateescape"), process.state.decode("latin-1")
         return ProcessUsage(
-            pid, step, name, task.uid, state, task.threads, cpus, *times, task.rss_pages * self.page_bytes
+            pid, step, name, process.uid, state, process.threads, cpus, *times, process.rss_pages * self.page_bytes
         )
 
     def _active(self, pids: Iterable[int]) -> Iterator[ActiveThread]:
