@@ -3,7 +3,7 @@
 import os
 import sys
 
-_ASK_THE_CONTROLLER = ("guard", "steps", "top")
+_ASK_SEVERAL_QUESTIONS = ("steps", "top")  # of the controller; for one question, starting pyslurm does not pay
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
 
         # The output is flushed, and tearing the interpreter down would take longer than the count did.
         os._exit(print_cpus(physical="--physical" in arguments, job="--job" in arguments))
-    if arguments and arguments[0] in _ASK_THE_CONTROLLER:
+    if arguments and arguments[0] in _ASK_SEVERAL_QUESTIONS:
         from slurmkit.slurm import pyslurm_process
 
         pyslurm_process.current(start_at_once=True)  # it loads while this process loads click
