@@ -43,7 +43,8 @@ def _sruns(script: Script) -> dict[int, CommandLine]:
 
 def _check_job_and_steps(script: Script, lua: bytes, installed: bool) -> list[Finding]:
     """The filter's warnings, and steps that block. The filter's changes count only where it is installed."""
-    sruns, job, release = _sruns(script), script.job()[0].options, script.release
+    sruns, components, release = _sruns(script), script.job(), script.release
+    job = components[0].options
     submitted = simulate(lua, ["sbatch", *script.sbatch_words()], {}, release)
     # The filter cannot see the script's body. Here, a script with no bare srun is known to be safe.
     has_bare_srun = any(not _TASK_COUNTS & set(line.options) for line in sruns.values())
@@ -63,7 +64,7 @@ def _check_job_and_steps(script: Script, lua: bytes, installed: bool) -> list[Fi
         # check_steps knows which steps really meet, so its finding replaces the filter's guess.
         findings += [replace(one, line=command.line) for one in outcome.findings if one.kind != "blocking_helper"]
         step_options[index] = line.options | outcome.added[0] if installed else line.options
-    if len(script.job()) == 1:
+    if len(components) == 1:
         findings += steps.check_steps(script.commands, step_options, job, environ, release)
     return findings
 

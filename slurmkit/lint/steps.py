@@ -61,8 +61,8 @@ def _blocked(first: ScriptStep, second: ScriptStep, job: Options, environ: Optio
     if names_a_job or first.options.get("het-group") != second.options.get("het-group"):
         return None
     for nodes in sorted(_node_counts(job)):
-        holding = read_request(_at_least(first.options), _at_least(environ), release, nodes)
-        request = read_request(_at_least(second.options), _at_least(environ), release, nodes)
+        holding = read_request(_at_least(first.options), environ, release, nodes)
+        request = read_request(_at_least(second.options), environ, release, nodes)
         if nodes > 1 and (holding.nodes < nodes or {"nodelist", "exclude", "relative"} & set(first.options)):
             return None  # which nodes it leaves free is Slurm's choice
         # The first step is on every node, so one node stands for all.
@@ -95,6 +95,7 @@ def check_steps(
     commands: Sequence[Command], steps: Mapping[int, Options], job: Options, environ: Options, release: Release
 ) -> Iterator[Finding]:
     """`steps` has the options of each srun, by its index in `commands`. `environ` is what they inherit."""
+    environ = _at_least(environ)
     waiting_loops = {loop for command in commands if command.program == "wait" for loop in command.loops}
     running: list[ScriptStep] = []
     for index, command in enumerate(commands):
