@@ -1,38 +1,10 @@
 """What Slurm really gave this process, and help with using it. Only the names in `__all__` are public."""
 
-from slurmkit.sizing.cpus import cpus
+from slurmkit.sizing.cpus import cpus as cpus
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Allocation",
-    "Executor",
-    "Explanation",
-    "Finding",
-    "Job",
-    "NodeLayout",
-    "SlurmkitError",
-    "Source",
-    "Summary",
-    "TransferError",
-    "WorkerLostError",
-    "WorkerStartError",
-    "allocation",
-    "clean_env",
-    "cpus",
-    "expand_hostlist",
-    "explain",
-    "gpus",
-    "job",
-    "jobs",
-    "limit_threads",
-    "memory",
-    "parse_cpus_per_node",
-    "superseded",
-    "workers",
-]
-
-# These load on first use, so that `cpus()` costs a job script next to nothing.
+# The public names. All but `cpus` load on first use, so that it costs a job script next to nothing.
 _HOMES = {
     "Allocation": "context.allocation",
     "Executor": "pool.executor",
@@ -48,6 +20,7 @@ _HOMES = {
     "WorkerStartError": "pool.errors",
     "allocation": "context.allocation",
     "clean_env": "context.clean_env",
+    "cpus": "sizing.cpus",
     "expand_hostlist": "notation.hostlist",
     "explain": "sizing.explain",
     "gpus": "sizing.gpus",
@@ -61,25 +34,33 @@ _HOMES = {
 }
 
 TYPE_CHECKING = False  # importing `typing` for this would take longer than all of `cpus()`
-if TYPE_CHECKING:
-    from slurmkit.context.allocation import Allocation, allocation
-    from slurmkit.context.clean_env import clean_env
-    from slurmkit.diagnose.requeue.superseded import superseded
-    from slurmkit.errors import SlurmkitError
-    from slurmkit.findings import Finding
-    from slurmkit.notation.counts import parse_cpus_per_node
-    from slurmkit.notation.hostlist import expand_hostlist
-    from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
-    from slurmkit.pool.executor import Executor
-    from slurmkit.pool.summary import Summary
-    from slurmkit.sizing.explain import Explanation, Source, explain
-    from slurmkit.sizing.gpus import gpus
-    from slurmkit.sizing.memory import memory
-    from slurmkit.sizing.threads import limit_threads
-    from slurmkit.sizing.workers import workers
-    from slurmkit.slurm.controller import job, jobs
-    from slurmkit.slurm.records import Job, NodeLayout
+if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
+    from slurmkit.context.allocation import Allocation as Allocation
+    from slurmkit.context.allocation import allocation as allocation
+    from slurmkit.context.clean_env import clean_env as clean_env
+    from slurmkit.diagnose.requeue.superseded import superseded as superseded
+    from slurmkit.errors import SlurmkitError as SlurmkitError
+    from slurmkit.findings import Finding as Finding
+    from slurmkit.notation.counts import parse_cpus_per_node as parse_cpus_per_node
+    from slurmkit.notation.hostlist import expand_hostlist as expand_hostlist
+    from slurmkit.pool.errors import TransferError as TransferError
+    from slurmkit.pool.errors import WorkerLostError as WorkerLostError
+    from slurmkit.pool.errors import WorkerStartError as WorkerStartError
+    from slurmkit.pool.executor import Executor as Executor
+    from slurmkit.pool.summary import Summary as Summary
+    from slurmkit.sizing.explain import Explanation as Explanation
+    from slurmkit.sizing.explain import Source as Source
+    from slurmkit.sizing.explain import explain as explain
+    from slurmkit.sizing.gpus import gpus as gpus
+    from slurmkit.sizing.memory import memory as memory
+    from slurmkit.sizing.threads import limit_threads as limit_threads
+    from slurmkit.sizing.workers import workers as workers
+    from slurmkit.slurm.controller import job as job
+    from slurmkit.slurm.controller import jobs as jobs
+    from slurmkit.slurm.records import Job as Job
+    from slurmkit.slurm.records import NodeLayout as NodeLayout
 else:
+    __all__ = list(_HOMES)
 
     def __getattr__(name):
         if name not in _HOMES:
