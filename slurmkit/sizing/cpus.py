@@ -1,24 +1,9 @@
 """How many CPUs this process may keep busy without taking any from another task or job."""
 
-from slurmkit.context import (
-    MPI_VARIABLES,
-    NONE,
-    OVERRIDE,
-    SALLOC,
-    STEP,
-    TORCH_VARIABLE,
-    WORKER_VARIABLE,
-    Place,
-    here,
-    het_suffixes,
-)
+from slurmkit.context import NONE, OVERRIDE, RANK_AND_WORKER_VARIABLES, SALLOC, STEP, Place, here, het_suffixes
 from slurmkit.host.files import CPUSET, QUOTA
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    Bound = tuple[str, int, str]  # the source's name, its value, and where that value comes from
-
-_OF_RANKS_AND_WORKERS = (*MPI_VARIABLES, TORCH_VARIABLE, WORKER_VARIABLE)
+Bound = tuple[str, int, str]  # the source's name, its value, and where that value comes from
 
 
 def _job_share(place: Place) -> "Bound | None":
@@ -70,7 +55,7 @@ def slurm_share(place: Place, affinity: list[int]) -> "Bound | None":
     return share
 
 
-def _in_cores(place: Place, bounds: "list[Bound]", affinity: list[int]) -> "list[Bound]":
+def _in_cores(place: Place, bounds: list[Bound], affinity: list[int]) -> list[Bound]:
     from slurmkit.host.hardware import count_cores
 
     cores = count_cores(place.host, affinity)
@@ -85,7 +70,7 @@ def _in_cores(place: Place, bounds: "list[Bound]", affinity: list[int]) -> "list
     return [(name, value // per_core.get(name, 1), why) for name, value, why in bounds]
 
 
-def _with_ranks_and_workers(place: Place, bounds: "list[Bound]", affinity: list[int], physical: bool) -> "list[Bound]":
+def _with_ranks_and_workers(place: Place, bounds: list[Bound], affinity: list[int], physical: bool) -> list[Bound]:
     from slurmkit.context.ranks import local_ranks, worker_share
 
     ranks, shares = local_ranks(place), []
@@ -105,7 +90,7 @@ def _with_ranks_and_workers(place: Place, bounds: "list[Bound]", affinity: list[
     return shares + bounds
 
 
-def cpu_bounds(place: Place, physical: bool = False) -> "list[Bound]":
+def cpu_bounds(place: Place, physical: bool = False) -> list[Bound]:
     """Every bound on the count. `decide` picks from them."""
     host = place.host
     affinity = host.affinity()
@@ -117,7 +102,7 @@ def cpu_bounds(place: Place, physical: bool = False) -> "list[Bound]":
     if cpuset:
         bounds.append(("cpuset", *cpuset))
 
-    if any(map(place.own.environ.get, _OF_RANKS_AND_WORKERS)):
+    if any(map(place.own.environ.get, RANK_AND_WORKER_VARIABLES)):
         bounds = _with_ranks_and_workers(place, bounds, affinity, physical)
     elif physical:
         bounds = _in_cores(place, bounds, affinity)
@@ -135,7 +120,7 @@ def cpu_bounds(place: Place, physical: bool = False) -> "list[Bound]":
     return bounds
 
 
-def decide(bounds: "list[Bound]") -> "Bound":
+def decide(bounds: list[Bound]) -> Bound:
     """The user's override, or else the first of the tightest bounds."""
     return bounds[0] if bounds[0][0] == "override" else min(bounds, key=lambda bound: bound[1])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from slurmkit import context
 from slurmkit.context import here
@@ -13,12 +13,9 @@ from slurmkit.escaping import printable
 from slurmkit.findings import Finding
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.sizing.advice import advise
-from slurmkit.sizing.cpus import cpu_bounds, decide
+from slurmkit.sizing.cpus import Bound, cpu_bounds, decide
 from slurmkit.sizing.gpus import gpu_bounds
 from slurmkit.sizing.memory import memory_bounds
-
-if TYPE_CHECKING:
-    from slurmkit.sizing.cpus import Bound
 
 _WHERE = {
     context.BATCH: "In the batch script of {job}",

@@ -6,11 +6,7 @@ from slurmkit.context import SALLOC, STEP, Place, here
 from slurmkit.host.hardware import count_usable, gpu_device_files, may_use_mig
 from slurmkit.notation.devices import VISIBLE_DEVICES, count_devices, device_lists
 from slurmkit.notation.gres import count_typed_gpus
-from slurmkit.sizing.cpus import decide
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from slurmkit.sizing.cpus import Bound
+from slurmkit.sizing.cpus import Bound, decide
 
 _PARTS_OF_GPUS = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 

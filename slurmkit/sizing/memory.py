@@ -8,12 +8,8 @@ from slurmkit.host.files import MEMORY
 from slurmkit.host.hardware import memory_bytes
 from slurmkit.notation import whole_number
 from slurmkit.notation.sizes import MIB
-from slurmkit.sizing.cpus import decide
+from slurmkit.sizing.cpus import Bound, decide
 from slurmkit.sizing.gpus import granted_gpus
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from slurmkit.sizing.cpus import Bound
 
 _REQUESTS = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU")
 
