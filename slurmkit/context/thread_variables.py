@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 OPENMP = "OMP_NUM_THREADS"
 NUMBA = "NUMBA_NUM_THREADS"
-OPENBLAS, MKL, BLIS = "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"
+# By threadpoolctl's name for each library.
+OF_BLAS = {"openblas": "OPENBLAS_NUM_THREADS", "mkl": "MKL_NUM_THREADS", "blis": "BLIS_NUM_THREADS"}
 THREAD_VARIABLES = (
     OPENMP,
-    OPENBLAS,
-    MKL,
-    BLIS,
+    *OF_BLAS.values(),
     "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
     "NUMEXPR_MAX_THREADS",

@@ -7,22 +7,10 @@ import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from slurmkit.context.thread_variables import (
-    BLIS,
-    MARKER,
-    MKL,
-    NUMBA,
-    OPENBLAS,
-    OPENMP,
-    THREAD_VARIABLES,
-    set_by_slurmkit,
-)
+from slurmkit.context.thread_variables import MARKER, NUMBA, OF_BLAS, OPENMP, THREAD_VARIABLES, set_by_slurmkit
 from slurmkit.notation import whole_number
 from slurmkit.notation.arguments import checked_count
 from slurmkit.sizing.cpus import cpus
-
-# By threadpoolctl's name for each library.
-_LIBRARIES = {"openblas": OPENBLAS, "mkl": MKL, "blis": BLIS}
 
 
 def thread_variables(n: int | None, environ: Mapping[str, str]) -> dict[str, str]:
@@ -61,5 +49,5 @@ def limit_threads(n: int | None = None) -> ExitStack:
     _assign(values)
     for library in ThreadpoolController().lib_controllers:
         undo.callback(library.set_num_threads, library.num_threads)
-        library.set_num_threads(int(values[_LIBRARIES.get(library.internal_api, OPENMP)]))
+        library.set_num_threads(int(values[OF_BLAS.get(library.internal_api, OPENMP)]))
     return undo
