@@ -11,20 +11,6 @@ from slurmkit.sizing.cpus import cpus
 from slurmkit.sizing.memory import memory_share
 
 
-def fit_workers(cpus: int, memory: int, threads: int, each: int | None, reserve: int) -> tuple[int, str | None]:
-    """The most workers that fit, or 1 and the reason why not even that one does."""
-    if cpus - reserve < threads:
-        reserved = f", {reserve} of them reserved" if reserve else ""
-        return 1, f"a worker needs {threads} CPUs but this process has {cpus}{reserved}. Ask Slurm for more with -c"
-    if each and memory < each:
-        return 1, (
-            f"a worker needs {format_bytes(each)} but this process's share of memory is {format_bytes(memory)}. "
-            "Ask Slurm for more with --mem"
-        )
-    by_cpus = (cpus - reserve) // threads
-    return min(by_cpus, memory // each) if each else by_cpus, None
-
-
 def workers(*, threads_per_worker: int = 1, memory_per_worker: str | None = None, reserve_cpus: int = 0) -> int:
     """The most workers that fit both this process's CPUs and its share of memory.
 
@@ -33,7 +19,15 @@ def workers(*, threads_per_worker: int = 1, memory_per_worker: str | None = None
     threads = checked_count(threads_per_worker, "threads_per_worker", 1)
     reserve = checked_count(reserve_cpus, "reserve_cpus", 0)
     each = None if memory_per_worker is None else parse_bytes(memory_per_worker, "memory_per_worker")
-    count, shortfall = fit_workers(cpus(), memory_share(here()) if each else 0, threads, each, reserve)
-    if shortfall:
-        warnings.warn(f"no worker fits, so using 1: {shortfall}", RuntimeWarning, stacklevel=2)
-    return count
+    usable, memory = cpus(), memory_share(here()) if each else 0
+    by_cpus = (usable - reserve) // threads
+    if by_cpus < 1:
+        reserved = f", {reserve} of them reserved" if reserve else ""
+        shortfall = f"{threads} CPUs but this process has {usable}{reserved}. Ask Slurm for more with -c"
+    elif each and memory < each:
+        share = format_bytes(memory)
+        shortfall = f"{format_bytes(each)} but this process's share of memory is {share}. Ask Slurm for more with --mem"
+    else:
+        return min(by_cpus, memory // each) if each else by_cpus
+    warnings.warn(f"no worker fits, so using 1: a worker needs {shortfall}", RuntimeWarning, stacklevel=2)
+    return 1
