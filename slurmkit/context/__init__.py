@@ -146,7 +146,7 @@ class Place:
     def sruns_here(self) -> list[int]:
         """The PIDs of this job's sruns on this machine."""
         host, job_id = self.host, self.job.text("SLURM_JOB_ID")
-        sruns = [pid for pid in host.pids() if host.read(f"/proc/{pid}/comm") == "srun\n"]
+        sruns = [int(pid) for pid in host.numbered("/proc") if host.read(f"/proc/{pid}/comm") == "srun\n"]
         return [pid for pid in sruns if host.environment(pid).get("SLURM_JOB_ID") == job_id]
 
 

@@ -8,21 +8,10 @@ from slurmkit.notation import whole_number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
     from typing import Any
 
-    Limit = tuple[int, str]  # the value, and the file that sets it
-
 DEEPEST_ANCESTOR = 32
-
-
-def _native_limits(root: bytes, membership: bytes, first: int, last: int) -> "list[Limit | None]":
-    limits = _native.ffi.new("struct sk_limit[]", last - first + 1)
-    _native.lib.sk_cgroup_limits(root, membership, len(membership), first, last, limits)
-    return [
-        (limit.value, os.fsdecode(_native.ffi.string(limit.file))) if limit.value >= 0 else None for limit in limits
-    ]
-
 
 try:
     from slurmkit.host import _native
@@ -48,18 +37,20 @@ class Host:
         self.root = root
         self.native = uses_native() if native is None else BUILT and native
         self.membership = read_file(f"{root}/proc/self/cgroup")
-        self._limits: Callable[[bytes, bytes, int, int], list[Limit | None]] = _native_limits
-        if not self.native:
-            from slurmkit.host import twin
-
-            self._limits = twin.cgroup_limits
 
     def read(self, path: str) -> str:
         return os.fsdecode(read_file(self.root + path))
 
-    def cgroup_limits(self, first: int, last: int) -> "list[Limit | None]":
-        """The tightest limit over this process for each resource from `first` to `last`."""
-        return self._limits(os.fsencode(self.root), self.membership, first, last)
+    def cgroup_limits(self, first: int, last: int) -> "list[tuple[int, str] | None]":
+        """For each resource from `first` to `last`, the tightest limit over this process and the file that sets it."""
+        root, membership = os.fsencode(self.root), self.membership
+        if not self.native:
+            from slurmkit.host import twin
+
+            return twin.cgroup_limits(root, membership, first, last)
+        limits = _native.ffi.new("struct sk_limit[]", last - first + 1)
+        _native.lib.sk_cgroup_limits(root, membership, len(membership), first, last, limits)
+        return [(one.value, os.fsdecode(_native.ffi.string(one.file))) if one.value >= 0 else None for one in limits]
 
     def affinity(self, pid: int = 0) -> list[int]:
         """Linux CPU numbers, of the calling thread by default. Empty where the system has no affinity."""
@@ -78,11 +69,13 @@ class Host:
     def short_hostname(self) -> str:
         return self.hostname().partition(".")[0]
 
-    def pids(self) -> list[int]:
+    def numbered(self, directory: str, prefix: str = "") -> list[str]:
+        """The names in `directory` that are `prefix` and a number."""
         try:
-            return [int(name) for name in os.listdir(f"{self.root}/proc") if name.isdigit()]
+            names = os.listdir(self.root + directory)
         except OSError:
             return []
+        return [name for name in names if name.startswith(prefix) and name[len(prefix) :].isdigit()]
 
     def parent(self, pid: "int | str") -> "int | None":
         fields = self.read(f"/proc/{pid}/stat").rpartition(")")[2].split(maxsplit=2)

@@ -40,30 +40,21 @@ def memory_bytes(host: Host) -> int:
     return psutil.virtual_memory().total
 
 
-def _listed(directory: str, prefix: str) -> list[str]:
-    try:
-        names = os.listdir(directory)
-    except OSError:
-        return []
-    return [name for name in names if name.startswith(prefix) and name[len(prefix) :].isdigit()]
-
-
 def gpu_device_files(host: Host) -> list[str]:
     """One for each NVIDIA or AMD card."""
-    devices = _listed(f"{host.root}/dev", "nvidia")
+    devices = host.numbered("/dev", "nvidia")
     if not devices and os.path.exists(f"{host.root}/dev/kfd"):
-        renderers = _listed(f"{host.root}/dev/dri", "renderD")
+        renderers = host.numbered("/dev/dri", "renderD")
         devices = [f"dri/{n}" for n in renderers if host.read(f"/sys/class/drm/{n}/device/vendor").strip() == AMD]
     return [f"{host.root}/dev/{name}" for name in devices]
 
 
-def count_usable(device_files: list[str], access: int = os.R_OK | os.W_OK) -> int:
+def count_usable(device_files: list[str]) -> int:
     # access() asks the devices cgroup too, and unlike open() does not wake the GPU.
-    return sum(os.access(path, access) for path in device_files)
+    return sum(os.access(path, os.R_OK | os.W_OK) for path in device_files)
 
 
 def may_use_mig(host: Host) -> bool:
     """Whether this process may open a MIG instance, which is one of several GPUs that a card is split into."""
-    folder = f"{host.root}/dev/nvidia-caps"
-    names = set(_listed(folder, "nvidia-cap")) - _NOT_OF_AN_INSTANCE
-    return count_usable([f"{folder}/{name}" for name in names], os.R_OK) > 0
+    names = set(host.numbered("/dev/nvidia-caps", "nvidia-cap")) - _NOT_OF_AN_INSTANCE
+    return any(os.access(f"{host.root}/dev/nvidia-caps/{name}", os.R_OK) for name in names)
