@@ -10,12 +10,9 @@ LONGEST_NAME = 1024
 class _Pattern:
     """One item of a hostlist: texts[0], a number from brackets[0], texts[1], and so on."""
 
-    def __init__(self) -> None:
-        self.texts = [""]
+    def __init__(self, first_text: str = "") -> None:
+        self.texts = [first_text]
         self.brackets: list[list[tuple[range, int]]] = []  # each range with the width that its numbers are padded to
-
-    def size(self) -> int:
-        return _size_of(*self.brackets)
 
     def _stride(self, index: int) -> int:
         """How far apart two names are that differ only by one bracket's next number.
@@ -27,12 +24,13 @@ class _Pattern:
         return _size_of(self.brackets[-1], *self.brackets[:index])
 
     def names(self) -> list[str]:
-        placed = [(0, self.texts[0])]
-        for index, (bracket, text) in enumerate(zip(self.brackets, self.texts[1:])):
+        names = [self.texts[0]]
+        for bracket, text in zip(self.brackets, self.texts[1:]):
             ends = [f"{number:0{width}}{text}" for numbers, width in bracket for number in numbers]
-            stride = self._stride(index)
-            placed = [(at + n * stride, name + end) for at, name in placed for n, end in enumerate(ends)]
-        return [name for _, name in sorted(placed)]
+            if bracket is self.brackets[-1]:
+                return [name + end for name in names for end in ends]
+            names = [name + end for end in ends for name in names]
+        return names
 
     def find(self, name: str, start: int = 0) -> "int | None":
         """The first position of `name`, which here is what is left of it after `start` brackets."""
@@ -89,13 +87,11 @@ def _parse(text: str) -> list[_Pattern]:
         # The brackets keep a separator at either end from being lost to split().
         first, *others = " ".join(f"[{outside}]".replace(",", " ").split())[1:-1].split(" ")
         patterns[-1].texts[-1] = first
-        for other in others:
-            patterns.append(_Pattern())
-            patterns[-1].texts[0] = other
+        patterns += map(_Pattern, others)
     patterns = [pattern for pattern in patterns if pattern.texts != [""]]
     if any(len(p.brackets) > MOST_BRACKETS or sum(map(len, p.texts)) > LONGEST_NAME for p in patterns):
         raise _refuse(text, "a name in it is too long")
-    if sum(pattern.size() for pattern in patterns) > MOST_NODES:
+    if sum(_size_of(*pattern.brackets) for pattern in patterns) > MOST_NODES:
         raise _refuse(text, f"it has more than {MOST_NODES} nodes")
     return patterns
 
@@ -111,5 +107,5 @@ def find_in_hostlist(text: str, name: str) -> "tuple[int | None, int]":
     for pattern in _parse(text):
         if position is None and (inner := pattern.find(name)) is not None:
             position = size + inner
-        size += pattern.size()
+        size += _size_of(*pattern.brackets)
     return position, size
