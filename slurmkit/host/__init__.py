@@ -21,13 +21,9 @@ except ImportError:
     BUILT = False
 
 
-def uses_native() -> bool:
-    return BUILT and os.environ.get("SLURMKIT_NATIVE", "").strip() != "0"
-
-
 def native_library() -> "Any":
-    """The functions of c_ext/reader/reader.h. Only where `uses_native()`."""
-    return _native.lib
+    """The functions of c_ext/reader/reader.h. None if they were not built, or are switched off."""
+    return _native.lib if BUILT and os.environ.get("SLURMKIT_NATIVE", "").strip() != "0" else None
 
 
 class Host:
@@ -35,7 +31,7 @@ class Host:
 
     def __init__(self, root: str = "", native: "bool | None" = None) -> None:
         self.root = root
-        self.native = uses_native() if native is None else BUILT and native
+        self.native = native_library() is not None if native is None else BUILT and native
         self.membership = read_file(f"{root}/proc/self/cgroup")
 
     def read(self, path: str) -> str:

@@ -6,10 +6,11 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from slurmkit.diagnose.logs import LogError, blocks, events
+from slurmkit.diagnose.logs import LogError, events
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.logs.logfile import LogFile
 from slurmkit.diagnose.logs.records import has_time, parse_record, without_quoting
+from slurmkit.host import native_library
 
 Finder = Callable[[bytes], Iterable[int]]
 
@@ -20,10 +21,22 @@ NEARBY_BLOCKS = 2
 _ANY_JOB = re.compile(rb"[= \[(\n](\d{1,10})(?![\d:-])")
 
 
+def find_first(block: bytes, needle: bytes) -> int:
+    if library := native_library():
+        return int(library.sk_find(block, len(block), needle, len(needle)))
+    return block.find(needle)
+
+
+def count_lines(block: bytes) -> int:
+    if library := native_library():
+        return int(library.sk_count_lines(block, len(block)))
+    return block.count(b"\n")
+
+
 def find_text(*needles: bytes) -> Finder:
     def find(block: bytes) -> Iterator[int]:
         for needle in needles:
-            at = blocks.find(block, needle)
+            at = find_first(block, needle)
             while at >= 0:
                 yield at
                 at = block.find(needle, at + 1)
@@ -40,7 +53,7 @@ def find_jobs(ids: Collection[int]) -> Finder:
     return lambda block: (
         found.start()
         for digits, pattern in zip(wanted, patterns)
-        if (first := blocks.find(block, digits)) >= 0
+        if (first := find_first(block, digits)) >= 0
         for found in pattern.finditer(block, first)
     )
 
@@ -116,7 +129,7 @@ def search(log: LogFile, find: Finder, progress: Callable[[int], None], *, with_
         if ahead:
             look_nearby()
             ahead -= 1
-        line += blocks.count_lines(block)
+        line += count_lines(block)
     look_nearby()
     if not found and log.starts_like_binary:
         raise LogError(f"{log.name} is binary, not a log; give it as text, or compressed by gzip, xz, bzip2 or zstd")
