@@ -7,7 +7,7 @@ import glob
 import re
 
 from slurmkit.diagnose.logs import LogError
-from slurmkit.diagnose.logs.logfile import LogFile
+from slurmkit.diagnose.logs.logfile import LogFile, OnProgress
 from slurmkit.errors import SlurmCommandError
 from slurmkit.slurm import scontrol
 from slurmkit.slurm.conf import SlurmConf, find_conf_dir
@@ -27,12 +27,12 @@ def _log_paths() -> list[str]:
     return sorted({path for pattern in patterns for end in ("", "[.-]*") for path in glob.glob(pattern + end)})
 
 
-def find_logs() -> tuple[list[LogFile], list[str]]:
+def find_logs(progress: OnProgress) -> tuple[list[LogFile], list[str]]:
     """Those that Slurm's configuration names and that are not empty, and notes on those that cannot be read."""
     logs, notes = [], []
     for path in _log_paths():
         try:
-            logs.append(LogFile(path))
+            logs.append(LogFile(path, progress))
         except LogError as error:
             notes.append(f"{error}.")
     if len(notes) > MOST_NOTES:

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Optional, cast
 
 from xopen import xopen
 
@@ -22,6 +22,7 @@ from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 BLOCK_BYTES = 1 << 20
 LARGEST_COMPRESSED_READ = 1 << 15
 KEPT_OF_A_LONG_LINE = 4096
+OnProgress = Callable[[str, int, Optional[int]], None]  # a file's name, the bytes read of it, and its size
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:
@@ -45,9 +46,9 @@ def _in_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
 class LogFile:
     """`name` is a path, or - for standard input."""
 
-    def __init__(self, name: str) -> None:
-        self.name = "stdin" if name == "-" else name
-        self.notes: list[str] = []
+    def __init__(self, name: str, progress: OnProgress = lambda name, done, size: None) -> None:
+        self.name, self._progress = "stdin" if name == "-" else name, progress
+        self.notes: set[str] = set()
         self.starts_like_binary = False
         try:
             self._file: Any = sys.stdin.buffer if name == "-" else open(name, "rb")  # noqa: SIM115
@@ -67,7 +68,7 @@ class LogFile:
             copy.flush()
             self._file, self.size = copy, copy.tell()
 
-    def _chunks(self, progress: Callable[[int], None]) -> Iterator[bytes]:
+    def _chunks(self) -> Iterator[bytes]:
         """All but the last have at least BLOCK_BYTES."""
         # Opened by its descriptor, so that its content tells the compression and not the end of its name.
         with open(os.open(self._path, os.O_RDONLY) if self._path else os.dup(self._file.fileno()), "rb") as file:
@@ -79,23 +80,19 @@ class LogFile:
                     pieces.append(piece)
                     size, done = size + len(piece), done + len(piece)
                     if size >= BLOCK_BYTES:
-                        progress(done if self.size is None else file.tell())
+                        self._progress(self.name, done if self.size is None else file.tell(), self.size)
                         yield b"".join(pieces)
                         pieces, size = [], 0
             except Exception as error:  # each decompressor has errors of its own
                 if not done:
                     raise LogError(f"cannot read {self.name}: {error}") from None
-                self._note(f"{self.name} is damaged or cut short ({error}); only its start was read.")
+                self.notes.add(f"{self.name} is damaged or cut short ({error}); only its start was read.")
             yield b"".join(pieces)
 
-    def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
-    def blocks(self, progress: Callable[[int], None]) -> Iterator[bytes]:
-        """Each block ends with a line end. `progress` is told how many of the file's bytes have been read."""
+    def blocks(self) -> Iterator[bytes]:
+        """Each block ends with a line end."""
         carried, started = b"", False
-        for chunk in self._chunks(progress):
+        for chunk in self._chunks():
             text = chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")
             if not started:
                 text = text.lstrip(b"\0")  # logrotate's copytruncate can leave a hole of NULs at the start
@@ -109,7 +106,7 @@ class LogFile:
                 carried += text
             else:
                 carried = (carried + text)[:KEPT_OF_A_LONG_LINE]
-                self._note(f"{self.name} has a line of over 1 MiB; only its start was read.")
+                self.notes.add(f"{self.name} has a line of over 1 MiB; only its start was read.")
         if not started:
             raise LogError(f"{self.name} is empty or blank; give the log that has the job")
         if carried:

@@ -105,7 +105,7 @@ def _events_in(log: LogFile, block: bytes, line: int, hits: Iterable[int]) -> It
         yield events.classify(parse_record(log.name, line, text, log.modified))
 
 
-def search(log: LogFile, find: Finder, progress: Callable[[int], None], *, with_nodes: bool = True) -> list[Event]:
+def search(log: LogFile, find: Finder, *, with_nodes: bool = True) -> list[Event]:
     """The events that `find` points at, and the lines about nodes and other requeues that stand near them.
 
     Looking for those everywhere would take a pass over the log for each wording. They matter only when they are close
@@ -122,7 +122,7 @@ def search(log: LogFile, find: Finder, progress: Callable[[int], None], *, with_
             for event in _events_in(log, block, first_line, find_nearby(block)):
                 found.setdefault(event.record.line, event)
 
-    for block in log.blocks(progress):
+    for block in log.blocks():
         recent.append((block, line))
         for event in _events_in(log, block, line, find(block)):
             found[event.record.line], ahead = event, 2

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from slurmkit.diagnose.logs import LogError
-from slurmkit.diagnose.logs.logfile import LogFile
+from slurmkit.diagnose.logs.logfile import LogFile, OnProgress
 from slurmkit.diagnose.requeue import from_logs
-from slurmkit.diagnose.requeue.from_logs import Logs, OnProgress, Period
+from slurmkit.diagnose.requeue.from_logs import Logs, Period
 from slurmkit.diagnose.requeue.report import JobReport, RequeueCounts
 
 
 def _open_logs(names: Sequence[str], progress: OnProgress) -> Logs:
     if names:
-        return Logs([LogFile(name) for name in dict.fromkeys(names)], progress)
+        return Logs([LogFile(name, progress) for name in dict.fromkeys(names)])
     from slurmkit.diagnose.logs.discovery import find_logs  # Slurm's readers take long to import
 
-    files, notes = find_logs()
-    return Logs(files, progress, notes)
+    return Logs(*find_logs(progress))
 
 
 def explain_job(job: str, log_names: Sequence[str], period: Period, progress: OnProgress) -> JobReport:
@@ -27,9 +26,7 @@ def explain_job(job: str, log_names: Sequence[str], period: Period, progress: On
         return report
     if log_names:
         names = ", ".join(log.name for log in logs.files)
-        raise LogError(
-            " ".join([f"job {job} is not in {names}; check the id, or add older, rotated logs.", *logs.notes])
-        )
+        raise LogError(f"job {job} is not in {names}; check the id, or add older, rotated logs.", *logs.notes)
     from slurmkit.diagnose.requeue import from_accounting
 
     report = from_accounting.explain_job(job)
@@ -40,7 +37,6 @@ def explain_job(job: str, log_names: Sequence[str], period: Period, progress: On
 def count_requeues(log_names: Sequence[str], period: Period, progress: OnProgress) -> RequeueCounts:
     logs = _open_logs(log_names, progress)
     if not logs.files:
-        advice = "found no log to read; give one with --log, or pipe journalctl to --log -."
-        raise LogError(" ".join([advice, *logs.notes]))
+        raise LogError("found no log to read; give one with --log, or pipe journalctl to --log -.", *logs.notes)
     groups = from_logs.all_requeues(logs, period)
     return RequeueCounts(groups, logs.notes)

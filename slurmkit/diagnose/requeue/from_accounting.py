@@ -41,7 +41,7 @@ def _signals_in(path: str | None, job_id: int) -> list[Event]:
     """slurmstepd's lines in the job's output. They outlast a restart only with --open-mode=append."""
     with contextlib.suppress(LogError):
         if path and os.path.isfile(path):
-            found = search.search(LogFile(path), search.find_text(b"*** JOB "), lambda _: None, with_nodes=False)
+            found = search.search(LogFile(path), search.find_text(b"*** JOB "), with_nodes=False)
             return [event for event in found if event.kind == "stopped" and event.job and event.job.raw == job_id]
     return []
 
@@ -84,9 +84,7 @@ def explain_job(job: str) -> JobReport:
     except SlurmCommandError as error:
         notes.append(f"The controller did not answer ({error}).")
     if not now and not runs:
-        raise LogError(
-            " ".join([f"job {job} is not in sacct or in the queue.", *notes, "Check the id, or give --log."])
-        )
+        raise LogError(f"job {job} is not in sacct or in the queue.", *notes, "Check the id, or give --log.")
 
     job_id = now.job_id if now else runs[-1].job_id
     output = now.output_path if now else os.path.join(runs[-1].work_dir, f"slurm-{job}.out")

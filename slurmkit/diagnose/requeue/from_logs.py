@@ -6,10 +6,8 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Optional
 
 from slurmkit.diagnose.logs import LogError, search
 from slurmkit.diagnose.logs.events import REQUEUE_NEEDLE, Event, jobs_in
@@ -21,18 +19,13 @@ from slurmkit.diagnose.requeue.report import JobReport, LogLine, RequeueGroup, T
 from slurmkit.notation.job_ids import leading_id
 
 Period = tuple[float, float]
-OnProgress = Callable[[str, int, Optional[int]], None]  # a file's name, the bytes read of it, and its size
 ALWAYS = (-math.inf, math.inf)
 
 
 @dataclass
 class Logs:
     files: list[LogFile]
-    progress: OnProgress = lambda name, done, size: None
     notes: list[str] = field(default_factory=list)
-
-    def _on_progress(self, log: LogFile, done: int) -> None:
-        self.progress(log.name, done, log.size)
 
     def search(self, find: search.Finder, *, with_nodes: bool = True, again: bool = False) -> list[Event]:
         """A file that is no log is passed over with a note, unless that leaves nothing."""
@@ -42,10 +35,10 @@ class Logs:
             try:
                 if again:
                     log.keep_for_rereading()
-                found += search.search(log, find, partial(self._on_progress, log), with_nodes=with_nodes)
+                found += search.search(log, find, with_nodes=with_nodes)
             except LogError as error:
                 errors.append(error)
-            self.notes += log.notes
+            self.notes += sorted(log.notes)
         if len(errors) == len(self.files):
             raise LogError("; ".join(map(str, errors)))
         self.notes = list(dict.fromkeys(self.notes + [f"{error}." for error in errors]))
