@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from slurmkit.diagnose.logs.events import Event
-from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, machine_of
+from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, machine_of, seconds_between
 from slurmkit.errors import BadValueError
 from slurmkit.notation.hostlist import expand_hostlist
 
@@ -186,12 +186,8 @@ def build_attempts(events: Sequence[Event]) -> list[Attempt]:
             (began or attempts)[-1].node += copy
         elif not owner:
             attempts.append(Attempt(attempts[-1].earliest, node=copy))
-        elif launch and starts_unlogged and owner is attempts[-1] and _is_after(launch, owner.first("requeuing")):
+        elif starts_unlogged and owner is attempts[-1] and (seconds_between(owner.first("requeuing"), launch) or 0) > 0:
             owner.doubtful += copy
         else:
             owner.node += copy
     return [attempt for attempt in attempts if attempt.controller or attempt.node]
-
-
-def _is_after(event: Event, other: Event | None) -> bool:
-    return other is not None and event.time is not None and other.time is not None and event.time > other.time

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue import wording
 from slurmkit.diagnose.requeue.attempts import Attempt, node_of, nodes_of
-from slurmkit.diagnose.requeue.clocks import machine_of
+from slurmkit.diagnose.requeue.clocks import machine_of, seconds_between
 from slurmkit.diagnose.requeue.report import LogLine, Requeue, show_time
 
 # All in seconds.
@@ -18,14 +18,8 @@ SLOWEST_PROLOG = 600.0
 PROMPT_KILL = 5.0  # from a requeue to the signal
 
 
-def _gap(earlier: Event | None, later: Event | None) -> float | None:
-    if not earlier or not later or earlier.time is None or later.time is None:
-        return None
-    return later.time - earlier.time
-
-
 def _within(earlier: Event | None, later: Event | None, least: float, most: float) -> bool:
-    if (gap := _gap(earlier, later)) is not None:
+    if (gap := seconds_between(earlier, later)) is not None:
         return least <= gap <= most
     # With LogTimeFormat=clock, only neighbouring lines can be taken to belong together.
     same_file = earlier and later and earlier.record.file == later.record.file
@@ -105,17 +99,17 @@ def _ran_after(
         return False, []
     launch, stop = attempt.launch, attempt.first("stopped", "ended", on_node=True)
     shown = [event for event in (launch, stop) if event]
-    if (_gap(requeue, launch) or 0) > SAME_RPC or (_gap(requeue, stop) or 0) > PROMPT_KILL:
+    until_stop = seconds_between(requeue, stop)
+    if (seconds_between(requeue, launch) or 0) > SAME_RPC or (until_stop or 0) > PROMPT_KILL:
         return True, shown
-    if _gap(requeue, stop) is not None or (stop and stop.kind == "stopped"):
+    if until_stop is not None or (stop and stop.kind == "stopped"):
         return False, shown
     # slurmd does not launch a job while an earlier copy runs on its node.
     for other in later:
         same_log = launch and other.launch and machine_of(launch) == machine_of(other.launch)
-        same_node = (
-            nodes_of(attempt.start)[:1] == nodes_of(other.start)[:1] if attempt.start and other.start else same_log
-        )
-        if other.launch and same_node and (_gap(requeue, other.launch) or 0) <= SLOWEST_PROLOG:
+        has_starts = attempt.start and other.start
+        same_node = nodes_of(attempt.start)[:1] == nodes_of(other.start)[:1] if has_starts else same_log
+        if other.launch and same_node and (seconds_between(requeue, other.launch) or 0) <= SLOWEST_PROLOG:
             return (False, [*shown, other.launch]) if same_log or not launch else (None, shown)
     return None, shown + attempt.doubtful[:1]
 
@@ -131,7 +125,7 @@ def batch_node(attempt: Attempt) -> str | None:
 
 
 def judge(
-    attempts: Sequence[Attempt], index: int, nearby: Sequence[Event], skews: Mapping[str, float | None], job: str
+    attempts: list[Attempt], index: int, nearby: Sequence[Event], skews: Mapping[str, float | None], job: str
 ) -> Requeue:
     attempt, later = attempts[index], attempts[index + 1 :]
     requeue = attempt.requeue
@@ -139,7 +133,7 @@ def judge(
     cause, shown = _cause(attempt, requeue, nearby)
     node = next((names[0] for event in shown if len(names := nodes_of(event)) == 1), batch_node(attempt))
     verdict = Requeue(cause, node, show_time(requeue.time), index + 1, [])
-    verdict.launch_lag_seconds = _rounded(_gap(attempt.start, attempt.launch))
+    verdict.launch_lag_seconds = _rounded(seconds_between(attempt.start, attempt.launch))
     prolog = attempt.first("prolog_ran", on_node=True)
     verdict.prolog_seconds = int(prolog.details["seconds"]) if prolog else None
     verdict.script_ran = _script_ran(attempt, cause)
@@ -148,17 +142,10 @@ def judge(
     cited = [attempt.start, prolog, attempt.launch, *shown, requeue, attempt.first("requeuing"), *about_copy]
     unique = dict.fromkeys(event for event in cited if event)
     verdict.evidence = [LogLine.of(event) for event in sorted(unique, key=lambda event: event.time or 0)]
-    facts = wording.Facts(
-        job=job,
-        details={name: value for event in shown for name, value in event.details.items()},
-        launched_after_seconds=_rounded(gap) if (gap := _gap(requeue, attempt.launch)) and gap > SAME_RPC else None,
-        has_start=attempt.start is not None,
-        has_node_log=bool(attempt.node or attempt.doubtful),
-        started_again=any(other.first("start", "configured") for other in later),
-        doubtful_launch=bool(attempt.doubtful),
-        joined_by_time=[event.kind for event in shown] == ["node_prolog_failed"],
-        clock_skew=skews.get(machine_of(attempt.node[0])) if attempt.node else 0,
-        false_cancel=any(event.kind == "cancelled" for event in attempt.afterwards),
-    )
-    wording.put_in_words(verdict, facts)
+    details = {name: value for event in shown for name, value in event.details.items()}
+    launched_after = seconds_between(requeue, attempt.launch) or 0
+    late_seconds = _rounded(launched_after) if launched_after > SAME_RPC else None
+    wording.put_in_words(verdict, job, details, late_seconds)
+    skew = skews.get(machine_of(attempt.node[0])) if attempt.node else 0
+    verdict.cautions = wording.cautions(verdict, attempt, later, shown, bool(late_seconds), skew)
     return verdict

@@ -26,6 +26,12 @@ def machine_of(event: Event) -> str:
     return event.record.host or re.sub(r"([.-]\d[\d-]*)?(\.(gz|xz|zst|bz2))?$", "", event.record.file, count=1)
 
 
+def seconds_between(earlier: Event | None, later: Event | None) -> float | None:
+    if not earlier or not later or earlier.time is None or later.time is None:
+        return None
+    return later.time - earlier.time
+
+
 def set_times(events: Sequence[Event]) -> None:
     """Years and zones. A time with no zone is taken to be in the zone that the other logs show."""
     dated = sorted((e for e in events if e.record.wall is not None and e.record.has_year), key=lambda e: e.on_node)

@@ -64,8 +64,7 @@ def _requeue(
         node = None  # sacct does not say which of several failed
     verdict = Requeue(cause, node, run.end if run else None, number, evidence)
     verdict.script_ran = True if signal else None
-    wording.put_in_words(verdict, wording.Facts(job))
-    verdict.cautions = []
+    wording.put_in_words(verdict, job, details={}, late_seconds=None)
     if cause == "not_logged":
         verdict.summary = "The job was requeued, and what can be read here does not say why."
     if run and run.state == "NODE_FAIL":

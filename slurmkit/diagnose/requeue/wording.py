@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
+from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.requeue.attempts import Attempt
 from slurmkit.diagnose.requeue.report import Requeue
 
 # From slurmstepd's "CANCELLED AT ... DUE TO ...".
@@ -57,22 +59,6 @@ _LAG = (
 )
 
 
-@dataclass
-class Facts:
-    """What the wording depends on, beside the verdict itself."""
-
-    job: str
-    details: dict[str, str] = field(default_factory=dict)
-    launched_after_seconds: float | None = None
-    has_start: bool = True
-    has_node_log: bool = True
-    started_again: bool = True
-    doubtful_launch: bool = False
-    joined_by_time: bool = False
-    clock_skew: float | None = 0
-    false_cancel: bool = False
-
-
 def _prolog_part(verdict: Requeue) -> str:
     prolog, lag = verdict.prolog_seconds, verdict.launch_lag_seconds or 0
     if prolog is None:
@@ -82,7 +68,7 @@ def _prolog_part(verdict: Requeue) -> str:
     return f"Not the prolog, which took {prolog} s."
 
 
-def _explanation(verdict: Requeue, facts: Facts) -> list[str]:
+def _explanation(verdict: Requeue, late_seconds: float | None) -> list[str]:
     lines = []
     if verdict.launch_lag_seconds is not None:
         prolog = "" if verdict.prolog_seconds is None else f", of which the prolog took {verdict.prolog_seconds} s"
@@ -90,54 +76,60 @@ def _explanation(verdict: Requeue, facts: Facts) -> list[str]:
     ran = {True: "The script ran.", False: "The script never started.", None: "Whether the script ran is not known."}
     if not verdict.ran_after_requeue:
         lines.append(ran[verdict.script_ran])
-    elif facts.launched_after_seconds:
-        lines.append(f"The abandoned copy RAN: it was launched {facts.launched_after_seconds:g} s after the requeue.")
+    elif late_seconds:
+        lines.append(f"The abandoned copy RAN: it was launched {late_seconds:g} s after the requeue.")
     else:
         lines.append("The abandoned copy kept RUNNING after the requeue.")
     if verdict.ran_after_requeue is False and verdict.script_ran is not False:
         lines.append("No copy of this attempt ran on after the requeue.")
-    if verdict.cause == "missing_from_node" and facts.launched_after_seconds:
+    if verdict.cause == "missing_from_node" and late_seconds:
         lines += [*_LATE_LAUNCH, _LAG.format(prolog=_prolog_part(verdict))]
     return lines
 
 
-def _cautions(verdict: Requeue, facts: Facts) -> list[str]:
+def cautions(
+    verdict: Requeue, attempt: Attempt, later: list[Attempt], shown: list[Event], is_late: bool, skew: float | None
+) -> list[str]:
+    """What the logs leave open. `shown` are the lines that show the cause, and `skew` is that of the node's clock."""
     unknown = verdict.ran_after_requeue is None
-    skew = facts.clock_skew
-    cautions = {
+    status = next((event.details["status"] for event in reversed(shown) if event.kind == "exited"), "0")
+    texts = {
         "These logs show no second start. If the controller started the job again in lines that are not here, the "
-        "launch may be that attempt's.": facts.launched_after_seconds and not facts.started_again,
+        "launch may be that attempt's.": is_late and not any(other.first("start", "configured") for other in later),
         "The job was launched after the requeue, but its next start may be unlogged (Slurm 26.05 does not log those by "
-        "backfill), so that launch may be either attempt's.": facts.doubtful_launch,
+        "backfill), so that launch may be either attempt's.": attempt.doubtful,
         "No line from the node's slurmd is here, so whether a copy ran after the requeue is not known. Add that log "
-        "with --log.": unknown and not facts.has_node_log,
-        "The node's log does not show this copy's end.": unknown and facts.has_node_log and not facts.doubtful_launch,
-        "This attempt's start is not in the logs, so its launch lag is not known.": not facts.has_start,
-        "The line about the prolog names no job; it is joined to this one by node and time.": facts.joined_by_time,
+        "with --log.": unknown and not attempt.node and not attempt.doubtful,
+        "The node's log does not show this copy's end.": unknown and attempt.node and not attempt.doubtful,
+        "This attempt's start is not in the logs, so its launch lag is not known.": not attempt.start,
+        "The line about the prolog names no job; it is joined to this one by node and time.": (
+            [event.kind for event in shown] == ["node_prolog_failed"]
+        ),
         f"The node's clock seems {abs(skew or 0):.0f} s {'ahead' if (skew or 0) > 0 else 'behind'}; its times were "
         "corrected, so lags are estimates.": skew,
         "Nothing here shows that the node's clock agrees with the controller's.": skew is None,
         '"cancelled by interactive user" after the requeue is the old copy ending. Nobody cancelled the job.': (
-            facts.false_cancel
+            "cancelled" in (event.kind for event in attempt.afterwards)
         ),
-        f"The script had exited with status {facts.details.get('status')} before; RequeueExit with a slow epilog would "
-        "look the same.": verdict.cause == "not_logged" and facts.details.get("status", "0") != "0",
+        f"The script had exited with status {status} before; RequeueExit with a slow epilog would "
+        "look the same.": verdict.cause == "not_logged" and status != "0",
     }
-    return [text for text, applies in cautions.items() if applies]
+    return [text for text, applies in texts.items() if applies]
 
 
-def put_in_words(verdict: Requeue, facts: Facts) -> None:
+def put_in_words(verdict: Requeue, job: str, details: Mapping[str, str], late_seconds: float | None) -> None:
+    """`late_seconds` is the time from the requeue to the launch, if the launch came after it."""
     lag = verdict.launch_lag_seconds
     words = {
         "node": verdict.node or "the node",
         "name": verdict.node or "NODE",
-        "job": facts.job,
-        "status": facts.details.get("status", "other than 0"),
-        "by": f" by job {facts.details['by']}" if "by" in facts.details else "",
-        "above": f" above {lag:g} s" if lag and facts.launched_after_seconds else "",
+        "job": job,
+        "status": details.get("status", "other than 0"),
+        "by": f" by job {details['by']}" if "by" in details else "",
+        "above": f" above {lag:g} s" if lag and late_seconds else "",
     }
     verdict.summary = _SUMMARIES[verdict.cause].format(**words)
-    verdict.explanation, verdict.cautions = _explanation(verdict, facts), _cautions(verdict, facts)
+    verdict.explanation = _explanation(verdict, late_seconds)
     verdict.next_steps = [step.format(**words) for step in _NEXT_STEPS[verdict.cause]]
     if verdict.ran_after_requeue:
         verdict.next_steps.append(
