@@ -103,22 +103,20 @@ class Event:
         return self.kind in REQUEUE_KINDS or "requeues" in self.details
 
 
+def _job_name(found: re.Match[str]) -> JobName:
+    raw = found["raw"] or (None if found["part"] else found["first"])
+    return JobName(int(raw) if raw else None, int(found["first"]), found["first"] + (found["part"] or ""))
+
+
 def jobs_in(message: str) -> list[JobName]:
-    return [
-        JobName(
-            int(m["raw"]) if m["raw"] else None if m["part"] else int(m["first"]),
-            int(m["first"]),
-            m["first"] + (m["part"] or ""),
-        )
-        for m in _JOB.finditer(message)
-    ]
+    return [_job_name(found) for found in _JOB.finditer(message)]
 
 
 def classify(record: Record) -> Event:
     """The event's job is the first that the line names: a preempted job, not the one that took its place."""
-    jobs = jobs_in(record.message)
-    for kind, on_node, pattern in _PATTERNS if jobs else _NODE_PATTERNS:
+    job = next(iter(jobs_in(record.message)), None)
+    for kind, on_node, pattern in _PATTERNS if job else _NODE_PATTERNS:
         if found := pattern.search(record.message):
             details = {name: value for name, value in found.groupdict().items() if value}
-            return Event(record, kind, on_node, jobs[0] if jobs else None, details)
-    return Event(record, job=jobs[0] if jobs else None)
+            return Event(record, kind, on_node, job, details)
+    return Event(record, job=job)

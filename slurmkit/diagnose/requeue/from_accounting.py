@@ -46,6 +46,12 @@ def _signals_in(path: str | None, job_id: int) -> list[Event]:
     return []
 
 
+def _signal_during(run: AccountingRecord, signals: list[Event]) -> Event | None:
+    """A signal can arrive just after the run's end. Times sort as text, and before "~"."""
+    latest = (datetime.fromisoformat(run.end) + timedelta(seconds=2)).isoformat() if run.end else "~"
+    return next((signal for signal in signals if (run.start or "~") <= signal.details["at"] <= latest), None)
+
+
 def _requeue(
     number: int, job: str, run: AccountingRecord | None, signal: Event | None, counted: LogLine | None
 ) -> Requeue:
@@ -62,8 +68,7 @@ def _requeue(
         node = run.nodes[0] if run.nodes else node
     elif run:
         node = None  # sacct does not say which of several failed
-    verdict = Requeue(cause, node, run.end if run else None, number, evidence)
-    verdict.script_ran = True if signal else None
+    verdict = Requeue(cause, node, run.end if run else None, number, evidence, script_ran=True if signal else None)
     wording.put_in_words(verdict, job, details={}, late_seconds=None)
     if cause == "not_logged":
         verdict.summary = "The job was requeued, and what can be read here does not say why."
@@ -88,25 +93,19 @@ def explain_job(job: str) -> JobReport:
     job_id = now.job_id if now else runs[-1].job_id
     output = now.output_path if now else os.path.join(runs[-1].work_dir, f"slurm-{job}.out")
     signals = _signals_in(output, job_id)
+    stopped = [run for run in runs if run.state in _CAUSE_BY_STATE]
     # A last run that failed with its node or was preempted may have ended the job instead.
-    requeued = [
-        run for run in runs if run.state in _CAUSE_BY_STATE and (run is not runs[-1] or run.state == "REQUEUED")
-    ]
-    count = max(now.restarts if now else 0, len(requeued))
-    requeued = [run for run in runs if run.state in _CAUSE_BY_STATE][:count]
+    count = max(now.restarts if now else 0, sum(run is not runs[-1] or run.state == "REQUEUED" for run in stopped))
     counted = LogLine("squeue", 1, f"JobId={job_id} Restarts={now.restarts} State={now.state}") if now else None
     # Without sacct's times, signals can be paired with requeues only if every stop left one.
     stops = count + 1 if now and now.state in _ENDED_BY_SIGNAL else count
     report = JobReport(job_id, job, "accounting", notes=notes)
     for index in range(count):
-        run = requeued[index] if index < len(requeued) else None
-        during = [
-            s
-            for s in signals
-            if run and (run.start or "~") <= s.details.get("at", "") and s.details["at"] <= _soon(run)
-        ]
-        in_turn = signals[index] if not run and len(signals) == stops else None
-        report.requeues.append(_requeue(index + 1, job, run, during[0] if during else in_turn, counted))
+        if index < len(stopped):
+            run, signal = stopped[index], _signal_during(stopped[index], signals)
+        else:
+            run, signal = None, signals[index] if len(signals) == stops else None
+        report.requeues.append(_requeue(index + 1, job, run, signal, counted))
     report.attempts = [
         Timeline(number, run.nodes[0] if run.nodes else None, run.start, [LogLine("sacct", run.line, run.text)])
         for number, run in enumerate(runs, start=1)
@@ -118,8 +117,3 @@ def explain_job(job: str) -> JobReport:
     if count and not signals:
         notes.append("The job's output tells nothing; a restart overwrites it unless you give --open-mode=append.")
     return report
-
-
-def _soon(run: AccountingRecord) -> str:
-    """A time that sorts just after the run's end, by which the signal has arrived."""
-    return (datetime.fromisoformat(run.end) + timedelta(seconds=2)).isoformat() if run.end else "~"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -80,9 +80,8 @@ class _Nearby:
 
 
 def _report(raw_id: int, events: list[Event], nearby: _Nearby) -> JobReport:
-    shown = max(
-        (event.job.shown for event in events if event.job and event.job.raw == raw_id), key=len, default=str(raw_id)
-    )
+    names = [event.job.shown for event in events if event.job and event.job.raw == raw_id]
+    shown = max(names, key=len, default=str(raw_id))
     skews = clocks.align(events)
     attempts = build_attempts(in_order([event for event in events if event.kind != "unknown"]))
     return JobReport(
@@ -149,19 +148,16 @@ def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:
             by_job[event.job.raw].append(event)
     since, until = (show_time(limit) if math.isfinite(limit) else None for limit in period)
     groups: dict[tuple[str | None, str], RequeueGroup] = {}
+    on_node: Counter[str | None] = Counter()
     for raw_id, own in by_job.items():
-        for report in (_report(raw_id or 0, one, nearby) for one in split_reused(in_order(own))):
+        for report in (_report(raw_id, one, nearby) for one in split_reused(in_order(own))):
             for requeue in report.requeues:
                 if requeue.time and not (since or "") <= requeue.time <= (until or "~"):
                     continue
-                group = groups.setdefault(
-                    (requeue.node, requeue.cause), RequeueGroup(requeue.node, requeue.cause, 0, [], None)
-                )
+                group = groups.setdefault((requeue.node, requeue.cause), RequeueGroup(requeue.node, requeue.cause))
                 group.count += 1
+                on_node[requeue.node] += 1
                 if report.job not in group.jobs[-1:]:
                     group.jobs.append(report.job)
                 group.last = max(group.last or "", requeue.time or "") or None
-    on_node: dict[str | None, int] = defaultdict(int)
-    for group in groups.values():
-        on_node[group.node] += group.count
     return sorted(groups.values(), key=lambda g: (g.node is None, -on_node[g.node], g.node or "", -g.count))

@@ -63,9 +63,9 @@ class JobReport:
 class RequeueGroup:
     node: str | None
     cause: str
-    count: int
-    jobs: list[str]
-    last: str | None
+    count: int = 0
+    jobs: list[str] = field(default_factory=list)
+    last: str | None = None
 
 
 @dataclass
