@@ -10,13 +10,13 @@ from slurmkit.notation.job_ids import parse_job_id
 from slurmkit.slurm import pyslurm_process
 from slurmkit.slurm.commands import TIMEOUT_SECONDS
 from slurmkit.slurm.pyslurm_back_end import PyslurmBackEnd
-from slurmkit.slurm.records import Controller, Job, UnknownJobError
+from slurmkit.slurm.records import Job, UnknownJobError
 from slurmkit.slurm.scontrol import CommandBackEnd
 
 T = TypeVar("T")
 
 
-def ask(question: Callable[[Controller], T], timeout: float = TIMEOUT_SECONDS) -> T:
+def ask(question: Callable[[CommandBackEnd], T], timeout: float = TIMEOUT_SECONDS) -> T:
     """Put a question to pyslurm if one that works with this Slurm has loaded, and else to Slurm's commands."""
     if (process := pyslurm_process.current()) and process.is_ready():
         began = time.monotonic()

@@ -54,29 +54,28 @@ def _node(row: dict[str, Any]) -> Node:
     return Node(*names, node_states(row["state"]), row["total_cpus"], row["threads_per_core"], row["real_memory"] * MIB)
 
 
-class PyslurmBackEnd:
+class PyslurmBackEnd(CommandBackEnd):
     def __init__(self, process: PyslurmProcess, timeout: float = TIMEOUT_SECONDS) -> None:
+        super().__init__(timeout)
         self._process = process
-        self._timeout = timeout / 2  # the rest is for the commands, if pyslurm hangs
-        self._commands = CommandBackEnd(timeout)
 
     def _load(self, kind: str, job_id: int | None = None) -> list[dict[str, Any]]:
-        return self._process.load(kind, job_id, self._timeout)
+        return self._process.load(kind, job_id, self._timeout / 2)  # the rest is for the commands, if pyslurm hangs
 
     def jobs(self, job_id: str | None = None, *, layouts: bool = True) -> list[Job]:
         # pyslurm's layouts are empty or count cores, and it takes no id such as 12_3.
         if layouts or (job_id and not job_id.isdigit()):
-            return self._commands.jobs(job_id)
+            return super().jobs(job_id)
         jobs = [_job(row) for row in self._load("jobs", int(job_id) if job_id else None)]
         if job_id and any(int(job_id) in (job.array_job_id, job.het_job_id) for job in jobs):
-            return self._commands.jobs(job_id)  # pyslurm gives one record, even for an id that stands for several
+            return super().jobs(job_id)  # pyslurm gives one record, even for an id that stands for several
         return sorted(jobs, key=lambda job: job.job_id)
 
     def steps(self, job: Job) -> list[Step]:
         steps = [_step(row) for row in self._load("steps", job.job_id)]
         # pyslurm tells neither a numbered step's memory nor its GPUs, and keeps only one of the steps that wait.
         if any(step.is_numbered or step.step == "pending" for step in steps):
-            return self._commands.steps(job)
+            return super().steps(job)
         return in_order(steps)
 
     def nodes(self) -> list[Node]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from slurmkit.errors import SlurmkitError
 
@@ -15,8 +15,7 @@ ON_NODES = frozenset({"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "COMPLET
 
 
 class UnknownJobError(SlurmkitError, LookupError):
-    def __init__(self, job_id: object) -> None:
-        super().__init__(job_id)
+    """Its one argument is the job's id."""
 
     def __str__(self) -> str:
         return (
@@ -104,17 +103,6 @@ class Identity(NamedTuple):
     name: str
     user_id: int
     submitted: int
-
-
-class Controller(Protocol):
-    """Each call has a time limit, and raises only SlurmkitError."""
-
-    def jobs(self, job_id: str | None = None, *, layouts: bool = True) -> list[Job]:
-        """Every job, or those that answer to `job_id`, by id. Without `layouts`, theirs may be empty."""
-
-    def steps(self, job: Job) -> list[Step]: ...
-
-    def nodes(self) -> list[Node]: ...
 
 
 def node_states(text: str) -> frozenset[str]:

@@ -18,6 +18,8 @@ BRIEF_TIMEOUT_SECONDS = 10.0
 
 
 class CommandBackEnd:
+    """The questions that every back end answers. Each has a time limit, and raises only SlurmkitError."""
+
     def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
         self._timeout = timeout
 
@@ -31,6 +33,7 @@ class CommandBackEnd:
             raise
 
     def jobs(self, job_id: str | None = None, *, layouts: bool = True) -> list[Job]:
+        """Every job, or those that answer to `job_id`, by id. Without `layouts`, theirs may be empty."""
         mark = new_mark()
         # Not every release takes "12+1" here, but each answers "12" with all the components.
         asked = [job_id.partition("+")[0]] if job_id else []
