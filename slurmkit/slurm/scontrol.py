@@ -49,16 +49,12 @@ class CommandBackEnd:
         return parse_nodes(self._show(new_mark(), "node"))
 
 
-def parse_config(text: str) -> dict[str, str]:
-    """By lower-case key. A setting with no value is empty."""
-    pairs = re.findall(r"^(\w+) += (.*)$", text, re.M)
-    return {key.lower(): "" if value.strip() == "(null)" else value.strip() for key, value in pairs}
-
-
 def running_config(slurm_conf: Path | None = None) -> dict[str, str]:
-    """The settings that the controller runs with. `slurm_conf` names the controller, if it is not the usual one."""
+    """The controller's settings by lower-case key, empty if unset. `slurm_conf` names one that is not the usual."""
     variables = {"SLURM_CONF": str(slurm_conf)} if slurm_conf else {}
-    return parse_config(run(["scontrol", "show", "config"], timeout=BRIEF_TIMEOUT_SECONDS, variables=variables))
+    printed = run(["scontrol", "show", "config"], timeout=BRIEF_TIMEOUT_SECONDS, variables=variables)
+    pairs = re.findall(r"^(\w+) += (.*)$", printed, re.M)
+    return {key.lower(): "" if value.strip() == "(null)" else value.strip() for key, value in pairs}
 
 
 def list_pids(node: str) -> list[tuple[int, int, str]]:

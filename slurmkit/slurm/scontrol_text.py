@@ -40,8 +40,8 @@ def _value(text: str, key: str) -> str:
     return match[1] if match and match[1] != "(null)" else ""
 
 
-def _leading_number(text: str) -> int | None:
-    match = re.match(r"\d{1,18}", text, re.A)
+def _leading_number(text: str, key: str) -> int | None:
+    match = re.match(r"\d{1,18}", _value(text, key), re.A)
     return int(match[0]) if match else None
 
 
@@ -99,11 +99,11 @@ def parse_jobs(text: str, mark: str, identify: Callable[[], Mapping[int, Identit
             reason=None if status["reason"] in (None, "None") else status["reason"].replace(" ", "_"),
             partition=_value(body, "Partition"),
             nodes=tuple(expand_hostlist(_value(body, "NodeList"))),
-            total_cpus=_leading_number(_value(body, "NumCPUs")) or 0,
+            total_cpus=_leading_number(body, "NumCPUs") or 0,
             batch_host=_value(body, "BatchHost") or None,
             submit_time=from_epoch(int(submitted)),
-            start_time=from_epoch(_leading_number(_value(body, "StartTime"))),
-            end_time=from_epoch(_leading_number(_value(body, "EndTime"))),
+            start_time=from_epoch(_leading_number(body, "StartTime")),
+            end_time=from_epoch(_leading_number(body, "EndTime")),
             time_limit=parse_duration(_value(before[status.end() :], "TimeLimit")),
             array_job_id=whole_number(_value(head[2], "ArrayJobId")),
             array_task_id=whole_number(_value(head[2], "ArrayTaskId")),
@@ -111,7 +111,7 @@ def parse_jobs(text: str, mark: str, identify: Callable[[], Mapping[int, Identit
             het_job_offset=whole_number(_value(head[2], "HetJobOffset")),
             sluid=owner[1],
             layout=_layout(body) if status["state"] in ON_NODES else {},
-            restarts=_leading_number(_value(before[status.end() :], "Restarts")) or 0,
+            restarts=_leading_number(before[status.end() :], "Restarts") or 0,
             output_path=outputs[-1] if outputs else None,
         )
         jobs.append(job)
@@ -153,9 +153,9 @@ def parse_nodes(text: str) -> list[Node]:
             hostname=_value(record, "NodeHostName") or name,
             address=_value(record, "NodeAddr") or name,
             states=node_states(_value(record, "State")),
-            cpus=_leading_number(_value(record, "CPUTot")) or 0,
-            threads_per_core=_leading_number(_value(record, "ThreadsPerCore")) or 1,
-            memory_bytes=(_leading_number(_value(record, "RealMemory")) or 0) * MIB,
+            cpus=_leading_number(record, "CPUTot") or 0,
+            threads_per_core=_leading_number(record, "ThreadsPerCore") or 1,
+            memory_bytes=(_leading_number(record, "RealMemory") or 0) * MIB,
         )
         for record in re.split(r"\n\n(?=NodeName=)", text)
         if (name := _value(record, "NodeName")) and " CPUTot=" in record

@@ -86,11 +86,7 @@ def blocking_steps(
 def flags_to_share(short_of: Sequence[str], request: StepRequest, release: Release) -> list[str]:
     """The options that let the step start beside those that block it."""
     flags = [] if request.overlap else ["--overlap"]
-    if release.overlap_shares_only_cpus:
-        needs_no_memory = MEMORY in short_of
-    else:
-        needs_no_memory = MEMORY in short_of and request.memory_per_cpu_bytes is not None
-    if needs_no_memory:
+    if MEMORY in short_of and (release.overlap_shares_only_cpus or request.memory_per_cpu_bytes is not None):
         flags.append("--mem=0")
     if release.overlap_shares_only_cpus and GPUS in short_of:
         flags.append("--gres=none")
