@@ -17,7 +17,7 @@ from slurmkit.slurm.controller import ask
 from slurmkit.slurm.records import ON_NODES, Job, UnknownJobError
 from slurmkit.usage.records import NodeUsage
 from slurmkit.usage.report import TopReport, build_report
-from slurmkit.usage.snapshot import Snapshot, take_snapshot
+from slurmkit.usage.snapshot import take_snapshot
 from slurmkit.usage.sources import NodeResults, ProbeSettings, from_ssh, from_step, from_this_machine
 from slurmkit.usage.window import REFRESH_SECONDS
 
@@ -26,27 +26,26 @@ ASK_AFTER_CHANGE_SECONDS, ASK_ANYWAY_SECONDS = 4.0, 30.0
 _SWITCHED_OFF = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE"})
 
 
-def local_nodes(host: Host, snapshot: Snapshot) -> list[str]:
+def _local_nodes(host: Host) -> list[str]:
     """The Slurm nodes that this machine is. The controller is asked only if nothing here tells."""
+    snapshot, short = take_snapshot(host), host.short_hostname()
     if snapshot.nodes:
         return sorted(snapshot.nodes)
-    short = host.short_hostname()
     try:
-        names = [
-            node.name for node in ask(lambda controller: controller.nodes()) if node.hostname.partition(".")[0] == short
-        ]
+        nodes = ask(lambda controller: controller.nodes())
     except SlurmCommandError:
         if not snapshot.sees_all_jobs:
             raise
-        names = []
+        nodes = []
+    names = [node.name for node in nodes if node.hostname.partition(".")[0] == short]
     return names[:1] or ([short] if snapshot.sees_all_jobs or snapshot.strange_cgroups else [])
 
 
 class Collector:
     """Use it as a context manager, so that no step and no ssh outlives it."""
 
-    def __init__(self, settings: ProbeSettings, job_ids: Sequence[str], host: Host | None = None) -> None:
-        self.settings, self.job_ids, self.host = settings, job_ids, host or Host()
+    def __init__(self, settings: ProbeSettings, job_ids: Sequence[str]) -> None:
+        self.settings, self.job_ids, self.host = settings, job_ids, Host()
         self.results = NodeResults()
         self.notes: list[str] = []
         self._threads: list[threading.Thread] = []
@@ -64,16 +63,16 @@ class Collector:
             thread.join(15)
 
     def _launch(self, source: Callable[..., None], nodes: Sequence[str], argument: Any) -> None:
-        def run(settings: ProbeSettings) -> None:
+        def run() -> None:
             try:
-                source(self.results, nodes, settings, argument)
+                source(self.results, nodes, self.settings, argument)
             except Exception as error:  # shown beside the nodes that it cost us; a thread has nobody to raise to
                 for node in nodes:
                     self.results.post(node, str(error) or type(error).__name__)
 
         if nodes:
-            self.results.expect(nodes)
-            self._threads.append(threading.Thread(target=run, args=[self.settings], daemon=True))
+            self.results.latest.update(dict.fromkeys(nodes))
+            self._threads.append(threading.Thread(target=run, daemon=True))
             self._threads[-1].start()
 
     def _fetch_jobs(self, *, layouts: bool) -> list[Job]:
@@ -102,7 +101,6 @@ class Collector:
         """One step for each job that has nodes which nothing else reaches."""
         here = take_snapshot(self.host).nodes
         plan: dict[Job, list[str]] = {}
-        barred: dict[str, str] = {}
         local, covered = [], set()
         for job in sorted(jobs, key=lambda job: job.user_id != os.geteuid()):
             nodes = [node for node in job.nodes if node not in covered and (not only or node in only)]
@@ -112,11 +110,13 @@ class Collector:
                 if nodes:
                     plan[job] = nodes
             else:
-                local += [node for node in nodes if node in here]
                 cause = f"is {job.user}'s" if job.state == "RUNNING" else f"is {job.state}"
-                barred |= {
-                    n: f"job {job.job_id} {cause}, so you cannot run a step in it" for n in nodes if n not in here
-                }
+                reason = f"job {job.job_id} {cause}, so you cannot run a step in it; add --cluster to use ssh"
+                for node in nodes:
+                    if node in here:
+                        local.append(node)
+                    else:
+                        self.results.post(node, reason)
         if not covered:
             raise BadValueError(
                 f"--node names none of the nodes of job {self.job_ids[0]}; leave it out to see them all"
@@ -127,8 +127,6 @@ class Collector:
             seconds = min(self.settings.window_seconds, REFRESH_SECONDS)
             self.settings = dataclasses.replace(self.settings, once=True, window_seconds=seconds)
             self.notes.append("took one short sample: before Slurm 22.05, a step that kept watch would block the job's")
-        for node, reason in barred.items():
-            self.results.post(node, f"{reason}; add --cluster to use ssh")
         self._launch(from_this_machine, local, self.host)
         for job, nodes in plan.items():
             self._launch(from_step, nodes, job)
@@ -143,12 +141,11 @@ class Collector:
         elif cluster:
             self._start_ssh(only)
         elif only:
-            snapshot = take_snapshot(self.host)
-            here = snapshot.nodes or {self.host.short_hostname()}
+            here = take_snapshot(self.host).nodes or {self.host.short_hostname()}
             if elsewhere := [node for node in only if node not in here]:
                 self._start_ssh(elsewhere)
             self._launch(from_this_machine, [node for node in only if node in here], self.host)
-        elif nodes := local_nodes(self.host, take_snapshot(self.host)):
+        elif nodes := _local_nodes(self.host):
             self._launch(from_this_machine, nodes, self.host)
         else:
             raise SlurmkitError(

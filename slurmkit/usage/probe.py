@@ -25,11 +25,6 @@ def _viewer_has_gone(seconds: float) -> bool:
     return bool(select.select([0], [], [], seconds)[0]) and not os.read(0, 4096)
 
 
-def _sleep(seconds: float) -> bool:
-    time.sleep(seconds)
-    return False
-
-
 def main(node: str, mode: str, *arguments: str) -> None:
     own_step, host = node == "-", Host()
     node = os.environ["SLURMD_NODENAME"] if own_step else node
@@ -37,7 +32,7 @@ def main(node: str, mode: str, *arguments: str) -> None:
         job_id, *pids = map(int, arguments)
         messages = iter([json.dumps([read_srun(host, pid, job_id, same_host=True) for pid in pids])])
     else:
-        stopped = _viewer_has_gone if mode == "follow" else _sleep
+        stopped = _viewer_has_gone if mode == "follow" else time.sleep
         messages = map(encode, watch(host, float(arguments[0]), stopped, once=mode == "once", own_step=own_step))
     for message in messages:
         sys.stdout.buffer.write(frame(node, message))

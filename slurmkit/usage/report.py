@@ -93,8 +93,7 @@ def _steps(used: JobUsage) -> list[StepRow]:
     cpusets, pids = dict(used.step_cpusets), {step: list[int]() for _, step in used.pids}
     for pid, step in used.pids:
         pids[step].append(pid)
-    ordered = sorted(pids, key=step_order)
-    return [StepRow(step, list(cpusets.get(step or "", ())), pids[step]) for step in ordered]
+    return [StepRow(step, list(cpusets.get(step or "", ())), pids[step]) for step in sorted(pids, key=step_order)]
 
 
 def _row(node: str, job: Job | None, used: JobUsage, order: Sequence[int]) -> JobRow:
@@ -145,15 +144,11 @@ def _pair(
         if used.node not in (node, None):
             continue
         job = known.get(used.sluid) or known.get(used.job_id)
-        if (
-            job
-            and job.state in ON_NODES
-            and node in job.nodes
-            and (used.sluid or job.sluid) == (job.sluid or used.sluid)
-        ):
+        same_run = not (job and job.sluid and used.sluid) or job.sluid == used.sluid
+        runs_here = job and same_run and job.state in ON_NODES and node in job.nodes
+        # If the controller does not have it here, its processes were left behind, or the job is hidden from us.
+        if runs_here or ((used.pids or used.has_unlisted) and not _ended_since(job, usage.since)):
             pairs.append((job, used))
-        elif (used.pids or used.has_unlisted) and not _ended_since(job, usage.since):
-            pairs.append((job, used))  # left behind, or hidden from us
     seen = {job.job_id for job, _ in pairs if job}
     nameless = any(used.job_id is None and not job for job, used in pairs)
     for job in here:

@@ -46,9 +46,6 @@ class NodeResults:
         self.closing = threading.Event()
         self.latest: dict[str, NodeUsage | str | None] = {}  # None until the node's first answer
 
-    def expect(self, nodes: Sequence[str]) -> None:
-        self.latest.update(dict.fromkeys(nodes))
-
     def post(self, node: str, result: NodeUsage | str) -> None:
         self.latest[node] = result
         self.changed.set()

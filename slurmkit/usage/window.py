@@ -178,7 +178,7 @@ def _leave_out_step(snapshot: Snapshot, observer: int) -> None:
 
 
 def watch(
-    host: Host, seconds: float, stopped: Callable[[float], bool], *, once: bool, own_step: bool = False
+    host: Host, seconds: float, stopped: Callable[[float], bool | None], *, once: bool, own_step: bool = False
 ) -> Iterator[NodeUsage]:
     """The usage over the last `seconds`, or over as many as have passed. `stopped` waits, and says whether to stop."""
     snapshots: list[Snapshot] = []
@@ -194,9 +194,8 @@ def watch(
             yield Window(host, snapshots, os.getpid()).usage()
             if once:
                 return
-        pause = (
-            seconds / 2 if once else min(seconds / 2, REFRESH_SECONDS if len(snapshots) > 2 else REFRESH_SECONDS / 2)
-        )
+        longest = REFRESH_SECONDS if len(snapshots) > 2 else REFRESH_SECONDS / 2
+        pause = seconds / 2 if once else min(seconds / 2, longest)
         # However many processes there are, leave the node's jobs at least half of this CPU.
         if stopped(max(pause, time.monotonic() - began)):
             return
