@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from rich.text import Text
 
+from slurmkit.host.topology import Sockets, in_slurm_order
 from slurmkit.usage.report import JobRow, NodeRow
 
 SHADES = "·░▒▓█"
@@ -43,44 +45,41 @@ def _cell(cpu: int, load: float | None, owners: list[Badge], digits: int, shades
     return Text.assemble((f"{cpu:{digits}} ", "dim"), (letter + shade * 2, style), " ")
 
 
-def draw_map(node: NodeRow, jobs: Sequence[tuple[JobRow, Badge]], width: int, shades: str) -> Iterator[Text]:
+def _blocks(sockets: Sockets, cells: dict[int, Text], digits: int, width: int) -> Iterator[list[Text]]:
+    """The lines of each piece of a socket that fits. With `digits`, each line starts with its first CPU's number."""
+    blank = Text(" " * max(map(len, cells.values()), default=1))
+    room = max((width - _MARGIN - (digits + 1 if digits else 0)) // len(blank), 1)
+    for number, cores in enumerate(sockets):
+        each = math.ceil(len(cores) / math.ceil(len(cores) / room))  # pieces of equal length
+        for start in range(0, len(cores), each):
+            lines = []
+            for thread, cpus in enumerate(zip_longest(*cores[start : start + each])):
+                line = Text(("" if start or thread else f"socket {number}").ljust(_MARGIN))
+                if digits:
+                    line.append(f"{'' if cpus[0] is None else cpus[0]:>{digits}} ", "dim")
+                for cpu in cpus:
+                    line.append(cells.get(cpu, blank))
+                lines.append(line)
+            yield lines
+
+
+def draw_map(node: NodeRow, jobs: Sequence[tuple[JobRow, Badge]], width: int, shades: str) -> list[Text]:
     """Each CPU bears its Linux number if the map stays low that way. If not, each line starts with its first CPU's."""
-    owners: dict[int, list[Badge]] = {}
+    owners: dict[int, list[Badge]] = {cpu: [] for cpu in in_slurm_order(node.sockets)}
     for row, mark in jobs:
-        for cpu in row.cpus:
-            owners.setdefault(cpu, []).append(mark)
-    digits = len(str(max((cpu for socket in node.sockets for core in socket for cpu in core), default=0)))
+        for cpu in owners.keys() & row.cpus:
+            owners[cpu].append(mark)
+    digits = len(str(max(owners, default=0)))
 
-    def blocks(numbered: bool) -> list[list[Text]]:
-        room = max((width - _MARGIN - (0 if numbered else digits + 1)) // (digits + 5 if numbered else 2), 1)
-        found = []
-        for number, cores in enumerate(node.sockets):
-            each = math.ceil(len(cores) / math.ceil(len(cores) / room))  # pieces of equal length
-            for start in range(0, len(cores), each):
-                piece, lines = cores[start : start + each], []
-                for thread in range(max(map(len, piece))):
-                    cpus = [core[thread] if thread < len(core) else None for core in piece]
-                    line = Text(("" if start or thread else f"socket {number}").ljust(_MARGIN))
-                    if not numbered:
-                        line.append(f"{'' if cpus[0] is None else cpus[0]:>{digits}} ", "dim")
-                    for cpu in cpus:
-                        cell = _cell(
-                            cpu or 0,
-                            node.load.get(cpu or 0),
-                            owners.get(cpu or 0, []),
-                            digits if numbered else 0,
-                            shades,
-                        )
-                        line.append(Text(" " * len(cell)) if cpu is None else cell)
-                    lines.append(line)
-                found.append(lines)
-        return found
+    def draw(cell_digits: int, line_digits: int) -> list[Text]:
+        cells = {cpu: _cell(cpu, node.load.get(cpu), marks, cell_digits, shades) for cpu, marks in owners.items()}
+        return _side_by_side(_blocks(node.sockets, cells, line_digits, width), width)
 
-    lines = _side_by_side(blocks(numbered=True), width)
-    yield from lines if len(lines) <= 8 else _side_by_side(blocks(numbered=False), width)
+    lines = draw(cell_digits=digits, line_digits=0)
+    return lines if len(lines) <= 8 else draw(cell_digits=0, line_digits=digits)
 
 
-def _side_by_side(blocks: list[list[Text]], width: int) -> list[Text]:
+def _side_by_side(blocks: Iterator[list[Text]], width: int) -> list[Text]:
     lines: list[Text] = []
     shelf: list[Text] = []
     for block in blocks:

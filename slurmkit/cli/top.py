@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import signal
 import sys
@@ -20,7 +19,7 @@ ONCE_SECONDS, LIVE_SECONDS = 2.0, 10.0
 
 
 def _seconds(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
-    if value is not None and (math.isnan(value) or not 0.2 <= value <= 3600):
+    if value is not None and not 0.2 <= value <= 3600:  # unlike click.FloatRange, this refuses nan
         raise click.BadParameter("give a number of seconds from 0.2 to 3600.")
     return value
 

@@ -35,10 +35,8 @@ def _process_lines(processes: Sequence[ProcessUsage], most: int | None, with_use
     shown = ordered if most is None or len(ordered) <= most + 1 else ordered[:most]
     for p in shown:
         names = f"      {p.pid}", "", user_name(p.user_id) if with_user else "", p.name
-        yield Row(
-            [*names, format_cpu_list(p.last_cpus), "", _busy(p.busy_cpus), str(p.threads), size_cell(p.rss_bytes)],
-            "dim",
-        )
+        numbers = _busy(p.busy_cpus), str(p.threads), size_cell(p.rss_bytes)
+        yield Row([*names, format_cpu_list(p.last_cpus), "", *numbers], "dim")
     if len(shown) < len(ordered):
         yield Row([f"      and {len(ordered) - len(shown)} more"], "dim")
 
@@ -106,11 +104,9 @@ class View:
         return [(row, badge(self._numbers[key])) for row, key in zip(rows, keys)]
 
     def _node(self, node: NodeRow, jobs: list[tuple[JobRow, Badge]], width: int) -> Iterator[Text]:
-        count = sum(len(core) for socket in node.sockets for core in socket)
+        count, busy = sum(len(core) for socket in node.sockets for core in socket), sum(node.load.values())
         held = len({cpu for row, _ in jobs for cpu in row.cpus})
-        facts = (
-            f"  {count} CPUs, {held} in these jobs, {sum(node.load.values()):.1f} busy over {node.window_seconds:.0f} s"
-        )
+        facts = f"  {count} CPUs, {held} in these jobs, {busy:.1f} busy over {node.window_seconds:.0f} s"
         yield Text.assemble((to_text(node.node), "bold"), facts)
         yield from draw_map(node, jobs, width, self.shades)
 
