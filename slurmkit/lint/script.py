@@ -22,12 +22,6 @@ _SHELLS = re.compile(r"(?!#!)|#!.*\b(ba|da|z|k)?sh\b")
 
 
 @dataclass(frozen=True)
-class Directive:
-    line: int
-    words: list[str]
-
-
-@dataclass(frozen=True)
 class Command:
     line: int
     words: list[str]
@@ -47,7 +41,7 @@ class Command:
 @dataclass
 class Script:
     release: Release
-    directives: list[Directive] = field(default_factory=list)
+    directives: dict[int, list[str]] = field(default_factory=dict)  # the words of each, by its line
     late_directives: list[int] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
@@ -58,7 +52,7 @@ class Script:
 
     def sbatch_words(self) -> list[str]:
         separators = ("hetjob", "packjob")
-        return [":" if word.lower() in separators else word for one in self.directives for word in one.words]
+        return [":" if word.lower() in separators else word for words in self.directives.values() for word in words]
 
     def job(self) -> list[CommandLine]:
         words = [word for word in self.sbatch_words() if word[:1] not in TYPOGRAPHIC_DASHES]
@@ -66,10 +60,10 @@ class Script:
 
     def line_of(self, option: str) -> int:
         """The line of the last directive that gives this option, or else of the first directive."""
-        for directive in reversed(self.directives):
-            if option in parse_command_line("sbatch", directive.words, self.release)[0].options:
-                return directive.line
-        return self.directives[0].line if self.directives else 1
+        for line, words in reversed(self.directives.items()):
+            if option in parse_command_line("sbatch", words, self.release)[0].options:
+                return line
+        return min(self.directives, default=1)
 
 
 def _split(text: str) -> list[str]:
@@ -113,15 +107,13 @@ def _command(node: Node, words: list[str]) -> Command:
     inner: Node = node
     while outer := inner.parent:
         in_background |= inner.next_sibling is not None and inner.next_sibling.type == "&"
-        if outer.type in _LOOPS and in_background:
+        if outer.type in _LOOPS and (in_background or words[0] == "wait"):
             loops.add(outer.start_byte)
         elif outer.type in _BRANCHES:
             owner = outer if outer.type == "if_statement" else outer.parent or outer
             branches.setdefault(owner.start_byte, outer.start_byte)
         elif outer.type == "function_definition":
             function = _text(outer.children_by_field_name("name")[0])
-        elif outer.type in _LOOPS and words[0] == "wait":
-            loops.add(outer.start_byte)
         inner = outer
     return Command(node.start_point[0] + 1, words, in_background, frozenset(loops), branches, function)
 
@@ -131,7 +123,7 @@ def read_script(text: str, release: Release) -> Script:
     script, lines = Script(release, is_shell=bool(_SHELLS.match(text))), text.split("\n")
     header = next((n for n, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")), len(lines))
     marked = [(n + 1, line) for n, line in enumerate(lines) if re.match(r"#SBATCH(\s|$)", line)]
-    script.directives = [Directive(number, _split(line[7:])) for number, line in marked if number <= header]
+    script.directives = {number: _split(line[7:]) for number, line in marked if number <= header}
     script.code = text
     # In another language, such lines may be text in a string, unless the file is a job script too.
     comments = {number for number, _ in marked if script.directives}

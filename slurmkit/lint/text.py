@@ -26,7 +26,7 @@ def check_directives(script: Script) -> Iterator[Finding]:
     for line in script.late_directives:
         message = "sbatch ignores #SBATCH after the first command"
         yield Finding("late_directive", message, "move it above that command, or write ##SBATCH to disable it", line)
-    lines = [(directive.line, directive.words) for directive in script.directives]
+    lines = list(script.directives.items())
     lines += [(command.line, command.words) for command in script.commands if command.program not in ("echo", "printf")]
     for line, words in lines:
         if word := next(filter(_DASH.match, words), None):
