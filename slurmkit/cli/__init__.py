@@ -3,8 +3,6 @@
 import os
 import sys
 
-_ASK_SEVERAL_QUESTIONS = ("steps", "top")  # of the controller; for one question, starting pyslurm does not pay
-
 
 def main() -> None:
     arguments = sys.argv[1:]
@@ -14,7 +12,7 @@ def main() -> None:
 
         # The output is flushed, and tearing the interpreter down would take longer than the count did.
         os._exit(print_cpus(physical="--physical" in arguments, job="--job" in arguments))
-    if arguments and arguments[0] in _ASK_SEVERAL_QUESTIONS:
+    if arguments[:1] == ["top"]:  # the other commands that ask the controller ask once, so pyslurm would not pay
         from slurmkit.slurm import pyslurm_process
 
         pyslurm_process.current(start_at_once=True)  # it loads while this process loads click

@@ -8,9 +8,10 @@ import sys
 
 import click
 
-import slurmkit
 from slurmkit.cli.output import print_json, print_lines, print_table, size_cell, to_text
 from slurmkit.diagnose.steps import RunningStep, StepsReport, inspect_steps
+from slurmkit.notation.job_ids import parse_job_id
+from slurmkit.slurm.controller import job_and_steps
 
 _HEADINGS = ("STEP", "NAME", ">NODES", ">TASKS", ">CPUS", ">MEMORY", ">GPUS", "OVERLAP", "SRUN")
 
@@ -52,10 +53,10 @@ def steps(job_id: str | None, as_json: bool, python: str) -> int:
     """
     if job_id is None and not (job_id := os.environ.get("SLURM_JOB_ID")):
         raise click.UsageError("this is not inside a job; give a job id, as in `slurmkit steps 1234`.")
-    job = slurmkit.job(job_id)
+    job, its_steps = job_and_steps(parse_job_id(job_id))
     if job.array_job_id and job.array_task_id is None:
         raise click.UsageError(f"job {job.job_id} is an array; name one of its tasks, as in {job.job_id}_1.")
-    report = inspect_steps(job, python)
+    report = inspect_steps(job, its_steps, python)
     if as_json:
         print_json(report)
     else:

@@ -15,7 +15,6 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import parse_slurm_memory
 from slurmkit.slurm import step_model
 from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.controller import ask
 from slurmkit.slurm.records import Job, Step
 from slurmkit.slurm.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
 from slurmkit.slurm.step_request import StepRequest, read_request
@@ -187,8 +186,8 @@ def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: Release) -
     return report
 
 
-def inspect_steps(job: Job, python: str) -> StepsReport:
+def inspect_steps(job: Job, steps: list[Step], python: str) -> StepsReport:
     """`python` is the one that has slurmkit on the job's nodes."""
-    steps = [step for step in ask(lambda controller: controller.steps(job)) if step.name != PROBE_STEP_NAME]
+    steps = [step for step in steps if step.name != PROBE_STEP_NAME]
     settings = ProbeSettings(window_seconds=0, once=True, timeout_seconds=30, python=python)
     return explain_steps(job, steps, _read_sruns(job, steps, Host(), settings), installed_release())

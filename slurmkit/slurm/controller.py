@@ -10,7 +10,7 @@ from slurmkit.notation.job_ids import parse_job_id
 from slurmkit.slurm import pyslurm_process
 from slurmkit.slurm.commands import TIMEOUT_SECONDS
 from slurmkit.slurm.pyslurm_back_end import PyslurmBackEnd
-from slurmkit.slurm.records import Job, UnknownJobError
+from slurmkit.slurm.records import Job, Step, UnknownJobError
 from slurmkit.slurm.scontrol import CommandBackEnd
 
 T = TypeVar("T")
@@ -27,10 +27,29 @@ def ask(question: Callable[[CommandBackEnd], T], timeout: float = TIMEOUT_SECOND
     return question(CommandBackEnd(timeout))
 
 
-def find_job(job_id: str, *, layouts: bool = True, timeout: float = TIMEOUT_SECONDS) -> Job | None:
+def _main_part(parts: list[Job], job_id: str) -> Job | None:
     """The id of an array or of a heterogeneous job lists all its parts, of which one has that id as its own."""
-    found = ask(lambda controller: controller.jobs(job_id, layouts=layouts), timeout)
-    return next((job for job in found if str(job.job_id) == job_id), found[0] if found else None)
+    return next((job for job in parts if str(job.job_id) == job_id), parts[0] if parts else None)
+
+
+def _require_job(controller: CommandBackEnd, job_id: str) -> Job:
+    if not (found := _main_part(controller.jobs(job_id), job_id)):
+        raise UnknownJobError(job_id)
+    return found
+
+
+def find_job(job_id: str, *, layouts: bool = True, timeout: float = TIMEOUT_SECONDS) -> Job | None:
+    return _main_part(ask(lambda controller: controller.jobs(job_id, layouts=layouts), timeout), job_id)
+
+
+def job_and_steps(job_id: str) -> tuple[Job, list[Step]]:
+    """In one question. A second would start pyslurm, which saves no command for a job that runs an srun."""
+
+    def question(controller: CommandBackEnd) -> tuple[Job, list[Step]]:
+        found = _require_job(controller, job_id)
+        return found, controller.steps(found)
+
+    return ask(question)
 
 
 def jobs() -> list[Job]:
@@ -44,6 +63,4 @@ def job(job_id: int | str) -> Job:
     Raises a SlurmkitError that is also a LookupError if the controller shows no such job.
     """
     wanted = parse_job_id(job_id)
-    if not (found := find_job(wanted)):
-        raise UnknownJobError(wanted)
-    return found
+    return ask(lambda controller: _require_job(controller, wanted))

@@ -226,6 +226,17 @@ def test_a_broken_pyslurm_gives_way_to_the_commands(site):
         assert (has_loaded, is_ready) == (name.endswith("when-asked"), False), name
 
 
+def test_steps_does_not_start_pyslurm(site):
+    code = f"""import sys
+sys.addaudithook(lambda event, arguments: event == "subprocess.Popen" and print(arguments[0], file=sys.stderr))
+sys.argv[1:] = ["steps", "{site.held}"]
+from slurmkit.cli import main
+main()"""
+    site.cluster.write("empty/pyslurm/__init__.py", "")
+    started = site.cluster.run(f"PYTHONPATH=/job/empty python {site.cluster.write('steps.py', code)}").stderr.split()
+    assert started == ["scontrol", "scontrol", "srun"]
+
+
 def test_pyslurm_starts_at_the_second_question_and_a_fork_does_not_share_it(site):
     code = """import os, time, slurmkit
 from slurmkit.slurm import controller, pyslurm_process
