@@ -1,8 +1,22 @@
 -- The three hooks. Slurm fails every submission if this file does not load, so whatever can throw runs under pcall.
-local site, rules, load_process, load_request = ...
+local site, rules, sources = ...
 local HOOKS = { "slurm_cli_setup_defaults", "slurm_cli_pre_submit", "slurm_cli_post_submit" }
 local SUCCESS, ERROR = 0, -1
-local stderr, getenv, said = io.stderr, os.getenv, {}
+local stderr, getenv, compile = io.stderr, os.getenv, loadstring or load
+local said, modules, written = {}, {}, {}
+
+-- Slurm has no listener. `preview`, `replay`, `lint` and `install` define one, to get results as values.
+local listener = rawget(_G, "slurmkit_listener")
+
+local function tell(event, ...)
+  if listener then listener[event](...) end
+end
+
+-- Compiling is most of the filter's cost, so a module or a rule stays text until a command needs it.
+local function use(name)
+  modules[name] = modules[name] or assert(compile(sources[name], "=" .. name))(use, site)
+  return modules[name]
+end
 
 -- One line, once: the hooks run again for each component of a heterogeneous job.
 local function say(text)
@@ -11,20 +25,15 @@ local function say(text)
   said[line] = true
 end
 
--- Slurm has no listener. `preview`, `lint` and `install` define one, to get results as values.
-local listener = rawget(_G, "slurmkit_listener")
-
-local function failed(part, what, problem)
+local function failed(part, what, problem, rule)
   local message = what .. ", and is skipped: " .. tostring(problem)
-  if listener then listener.on_failure(part, message) end
+  tell("on_failure", part, message, rule)
   say(message)
 end
 
-local function debugging() return (getenv("SLURMKIT_POLICY_DEBUG") or ""):match("[^0]") end
-
-local function skipped(name)
-  for word in (getenv("SLURMKIT_POLICY_SKIP") or ""):gmatch("[%w_]+") do
-    if word == name or word == "all" then return true end
+local function is_skipped(rule)
+  for word in (rule.skippable and getenv("SLURMKIT_POLICY_SKIP") or ""):gmatch("[%w_-]+") do
+    if word == rule.name or word == "all" then return true end
   end
 end
 
@@ -32,7 +41,7 @@ end
 local chained = {}
 if site.chained_source then
   local ok, problem = pcall(function()
-    local status = assert((loadstring or load)(site.chained_source, "@" .. site.chained_path))()
+    local status = assert(compile(site.chained_source, "@cli_filter.site.lua"))()
     assert((tonumber(status) or 0) == 0, "it returned an error")
     for _, hook in ipairs(HOOKS) do chained[hook] = rawget(_G, hook) end
   end)
@@ -47,44 +56,60 @@ local function call_chained(hook, ...)
   return SUCCESS
 end
 
--- A rule that warns returns a message and a fix. One that changes an option may return a line to print.
-local function run_rule(rule, request, process)
-  -- Compiling is most of the filter's cost, so a rule stays text until a command needs it.
-  if not rule.runs_for[request.is_step and "step" or request.command] then return end
-  local message, fix = assert((loadstring or load)(rule.source, "=" .. rule.name))()(request, process, site)
-  local refused = fix and rule.level == "refuse"
-  if fix then
-    if listener then listener.on_finding(rule.name, message, fix) end
-    local label = refused and "refused" or "warning"
-    say(label .. ": " .. message .. ". Fix: " .. fix .. ". [" .. rule.name .. "]")
-  elseif message then
-    say(message .. ". [" .. rule.name .. "]")
-  end
-  return refused, message
+local function sentence(text)
+  text = tostring(text)
+  return text:match("[.?!]$") and text or text .. "."
 end
 
-local function run_rules(options)
-  local process, status = load_process(), SUCCESS
-  local current, traced
-  local function trace(text)
-    traced = true
-    if debugging() then say(current .. ": " .. text) end
+-- Returns whether the rule refuses the job, and its message.
+local function run_rule(rule, job)
+  rule.run = rule.run or assert(compile(rule.source, "=" .. rule.name))(use).run
+  local message, fix
+  if rule.is_sites then
+    message, fix = use("site_rules").run(rule, job, say, tell)
+  else
+    message, fix = rule.run(job, use("process"), site)
   end
-  local request = load_request(process, site).new(options, trace)
+  if not message then return false end
+  if rule.level == "change" then
+    say(sentence(message) .. " [" .. rule.name .. "]")
+    return false, message
+  end
+  tell("on_finding", rule.name, tostring(message), fix and tostring(fix), rule.level)
+  local label = rule.level == "refuse" and "refused: " or "warning: "
+  say(label .. sentence(message) .. (fix and " Fix: " .. sentence(fix) or "") .. " [" .. rule.name .. "]")
+  return rule.level == "refuse", message
+end
+
+local function run_rules(options, offset)
+  if site.rollout and not use("user").is_in_rollout() then
+    tell("on_left_alone")
+    return SUCCESS
+  end
+  if (offset or 0) == 0 then said, written = {}, {} end
+  local status, debugging = SUCCESS, (getenv("SLURMKIT_POLICY_DEBUG") or ""):match("[^0]")
+  local job = use("job").new(options, written)
+  local current, traced
+  function job.trace(text)
+    traced = true
+    if debugging then say(current .. ": " .. text) end
+  end
+  function job.tell(event, ...) tell(event, current, ...) end
+  tell("on_job", job)
   for _, rule in ipairs(rules) do
     current, traced = rule.name, false
-    if skipped(rule.name) then
-      trace("skipped by SLURMKIT_POLICY_SKIP")
-    else
-      local ok, result, message = pcall(run_rule, rule, request, process)
+    if is_skipped(rule) then
+      job.trace("skipped by SLURMKIT_POLICY_SKIP")
+    elseif rule.commands[job.command] then
+      local ok, refused, message = pcall(run_rule, rule, job)
       if not ok then
-        failed("rule", "rule " .. rule.name .. " failed", result)
-      elseif result then
+        failed("rule", "rule " .. rule.name .. " failed", refused, rule.name)
+      elseif refused then
         status = ERROR
-      elseif not message and not traced then
-        trace("nothing to do")
       end
+      traced = traced or not ok or message
     end
+    if not traced then job.trace("nothing to do") end
   end
   return status
 end
@@ -93,10 +118,10 @@ rawset(_G, HOOKS[1], function(...) return call_chained(HOOKS[1], ...) end)
 rawset(_G, HOOKS[3], function(...) return call_chained(HOOKS[3], ...) end)
 
 -- The rules run here, after the site's filter, because srun skips setup_defaults for a step.
-rawset(_G, HOOKS[2], function(options, ...)
-  local status = call_chained(HOOKS[2], options, ...)
+rawset(_G, HOOKS[2], function(...)
+  local status = call_chained(HOOKS[2], ...)
   if status ~= SUCCESS then return status end
-  local ok, result = pcall(run_rules, options)
+  local ok, result = pcall(run_rules, ...)
   if ok then return result end
   pcall(failed, "policy", "the policy failed", result)
   return SUCCESS

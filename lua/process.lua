@@ -1,13 +1,15 @@
 -- What the submitting process can tell about itself. Reads only variables and /proc.
 local process = {}
 
-local function read(path)
+function process.read(path)
   local file = io.open(path, "rb")
   if not file then return "" end
   local text = file:read("*a")
   file:close()
   return text or ""
 end
+
+local read = process.read
 
 function process.variable(name)
   local value = os.getenv(name)

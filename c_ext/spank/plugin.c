@@ -1,9 +1,12 @@
 /* Tells each task its share of CPUs, in variables that unmodified programs read. It never fails a task.
  *
- * plugstack.conf:  optional slurmkit-spank.so [variables=A,B] [thread_variables=C,D]
- * slurmkit/site/spank.py defines SLURMKIT_STAMP, RANK_LAUNCHERS and EXACT_STEP_SHARES_CORES. */
+ * plugstack.conf:  optional slurmkit-spank.so [variables=A,B] [thread_variables=C,D] [min_python_cpu_count=N]
+ *                                             [users=NAME:UID,...] [groups=NAME:GID,...]
+ * slurmkit/site/spank_build.py defines SLURMKIT_STAMP, RANK_LAUNCHERS, EXACT_STEP_SHARES_CORES and
+ * MIN_PYTHON_CPU_COUNT. */
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "share.h"
 #include "text.h"
@@ -14,7 +17,8 @@ SPANK_PLUGIN(slurmkit, 1)
 const char slurmkit_stamp[] = SLURMKIT_STAMP;
 
 #define SHARE "SLURMKIT_TASK_CPUS"
-#define MARKER "SLURMKIT_TASK_VARIABLES" /* the variables that were set to SHARE by us, and not by the user */
+/* The variables that we set, and not the user: NAME if it was set to SHARE, and otherwise NAME=VALUE. */
+#define MARKER "SLURMKIT_TASK_VARIABLES"
 #define LONGEST_LIST 4096
 #define LONGEST_NAME 128
 #define FIRST_NAMED_STEP 0xfffffff0 /* batch, extern and interactive */
@@ -40,8 +44,12 @@ static void forget_inherited(spank_t spank) {
     char names[LONGEST_LIST], name[LONGEST_NAME];
     long old = sk_variable(spank, SHARE);
     if (old && !spank_getenv(spank, MARKER, names, sizeof names))
-        for (text list = text_of(names); next_name(&list, name);)
-            if (sk_variable(spank, name) == old) spank_unsetenv(spank, name);
+        for (text list = text_of(names); next_name(&list, name);) {
+            char *equals = strchr(name, '=');
+            if (equals) *equals = '\0';
+            if (sk_variable(spank, name) == (equals ? text_number(text_of(equals + 1)) : old))
+                spank_unsetenv(spank, name);
+        }
     spank_unsetenv(spank, MARKER);
     spank_unsetenv(spank, SHARE);
 }
@@ -71,12 +79,14 @@ static bool user_chose_threads(spank_t spank, const char *names) {
     return is_set(spank, "OMP_NUM_THREADS");
 }
 
-static void offer(spank_t spank, const char *names, const char *value, char ours[LONGEST_LIST]) {
-    char name[LONGEST_NAME];
+static void offer(spank_t spank, const char *names, long number, long share, char ours[LONGEST_LIST]) {
+    char name[LONGEST_NAME], value[32], note[sizeof value + 1] = "";
+    snprintf(value, sizeof value, "%ld", number);
+    if (number != share) snprintf(note, sizeof note, "=%s", value);
     for (text list = text_of(names); next_name(&list, name);) {
         size_t used = strlen(ours);
-        if (used + LONGEST_NAME + 1 < LONGEST_LIST && !spank_setenv(spank, name, value, 0))
-            snprintf(ours + used, LONGEST_LIST - used, "%s%s", used ? "," : "", name);
+        if (used + sizeof name + sizeof note < LONGEST_LIST && !spank_setenv(spank, name, value, 0))
+            snprintf(ours + used, LONGEST_LIST - used, "%s%s%s", used ? "," : "", name, note);
     }
 }
 
@@ -86,22 +96,54 @@ static const char *argument(int count, char **arguments, const char *prefix) {
     return "";
 }
 
+static bool lists_id(const char *people, long long id) {
+    for (text list = text_of(people); list.start;) {
+        text person = text_take(&list, ',');
+        text_take(&person, ':');
+        if (text_number(person) == id) return true;
+    }
+    return false;
+}
+
+static bool is_in_rollout(spank_t spank, const char *users, const char *groups) {
+    uid_t uid;
+    gid_t gid, *others = NULL;
+    int count = 0;
+    if (!*users && !*groups) return true;
+    if (!spank_get_item(spank, S_JOB_UID, &uid) && lists_id(users, uid)) return true;
+    if (!spank_get_item(spank, S_JOB_GID, &gid) && lists_id(groups, gid)) return true;
+    if (spank_get_item(spank, S_JOB_SUPPLEMENTARY_GIDS, &others, &count) || !others) return false;
+    for (int i = 0; i < count; i++)
+        if (lists_id(groups, others[i])) return true;
+    return false;
+}
+
+/* Programs write Pool(os.cpu_count() - 1), which raises if the count is 1. */
+static long python_cpu_count(long share, const char *setting) {
+    long least = *setting ? (long)text_number(text_of(setting)) : MIN_PYTHON_CPU_COUNT;
+    return share > least ? share : least;
+}
+
 /* This hook runs in the task once its cgroup, binding and variables are final. */
 int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
     uint32_t step = 0;
     if (spank_get_item(spank, S_JOB_STEPID, &step)) return ESPANK_SUCCESS;
     forget_inherited(spank);
     bool is_task = step < FIRST_NAMED_STEP;
-    long share = skipped(spank) ? 0 : sk_share(spank, is_task);
+    bool applies = is_in_rollout(spank, argument(count, arguments, "users="), argument(count, arguments, "groups="));
+    long share = applies && !skipped(spank) ? sk_share(spank, is_task) : 0;
     if (!share) return ESPANK_SUCCESS;
 
     char value[32], ours[LONGEST_LIST] = "";
     const char *threads = argument(count, arguments, "thread_variables=");
     snprintf(value, sizeof value, "%ld", share);
     /* Not in a batch script: there, OMP_NUM_THREADS=N would make joblib give N threads to each of N workers. */
-    if (is_task && !launches_ranks(spank) && !user_chose_threads(spank, threads)) offer(spank, threads, value, ours);
-    offer(spank, "PYTHON_CPU_COUNT,LOKY_MAX_CPU_COUNT", value, ours);
-    offer(spank, argument(count, arguments, "variables="), value, ours);
+    if (is_task && !launches_ranks(spank) && !user_chose_threads(spank, threads))
+        offer(spank, threads, share, share, ours);
+    long for_python = python_cpu_count(share, argument(count, arguments, "min_python_cpu_count="));
+    offer(spank, "PYTHON_CPU_COUNT", for_python, share, ours);
+    offer(spank, "LOKY_MAX_CPU_COUNT", share, share, ours);
+    offer(spank, argument(count, arguments, "variables="), share, share, ours);
     spank_setenv(spank, SHARE, value, 1);
     spank_setenv(spank, MARKER, ours, 1);
     return ESPANK_SUCCESS;

@@ -26,7 +26,7 @@ def lint(scripts: tuple[str, ...], slurm_version: str | None, config: Path | Non
       slurmkit lint train.sbatch --slurm-version 22.05
     """
     release = site_options.release_or_installed(slurm_version, or_newest=True)
-    lua, installed = choose_filter(config, None, release)
+    lua, installed = choose_filter(config, site_options.find_slurm_conf(None), release)
     rows, unreadable = [], False
     for name in scripts:
         try:
@@ -41,7 +41,9 @@ def lint(scripts: tuple[str, ...], slurm_version: str | None, config: Path | Non
         print_json({"findings": rows, "slurm_version": release})
     else:
         for row in rows:
-            print_lines(["{file}:{line}: {message} [{rule}]".format(**row), f"  Fix: {row['fix']}"])
+            print_lines(["{file}:{line}: {message} [{rule}]".format(**row)])
+            if row["fix"]:  # a site's rule need not give one
+                print_lines([f"  Fix: {row['fix']}"])
     if unreadable:
         return 2
     return 1 if rows else 0

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 from pathlib import Path
 
 import click
 
 from slurmkit.cli import site_options
-from slurmkit.cli.output import print_json, print_lines, remark
+from slurmkit.cli.output import UNKNOWN, print_json, print_lines, print_table, remark
+from slurmkit.notation.releases import Release
+from slurmkit.site import check as checker
 from slurmkit.site import install as installer
 from slurmkit.site import preview as previews
-from slurmkit.site.render import render as render_filter
-from slurmkit.site.settings import load_settings
-from slurmkit.slurm.conf import SlurmConf, find_conf_dir
+from slurmkit.site import trial
+from slurmkit.site.installed import carried_file, choose_settings
+from slurmkit.site.users import User, current_user
 
 
 @click.group()
 def policy() -> None:
-    """Install defaults and warnings for sbatch, salloc and srun.
+    """Try, install and check the site's rules for sbatch, salloc and srun.
 
     \b
     Example:
@@ -31,65 +34,128 @@ def policy() -> None:
 @site_options.config_option
 @site_options.conf_dir_option
 @site_options.version_option
-def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None) -> None:
-    """Print the cli_filter.lua that install would write.
+def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None) -> int:
+    """Print the cli_filter.lua that install would write. Exits 1, printing nothing, if a test fails.
 
     \b
     Example:
       slurmkit policy render --config site.toml --slurm-version 24.11 >cli_filter.lua
     """
-    conf_dir = conf_dir or find_conf_dir()
-    settings, release = load_settings(config, conf_dir), site_options.release_or_installed(slurm_version)
-    lua = render_filter(settings, release, installer.site_filter(SlurmConf(conf_dir)) if conf_dir else None)
-    for line in installer.try_out(lua.encode(), release):
-        remark(line)
-    click.echo(lua, nl=False)
+    conf = site_options.find_slurm_conf(conf_dir)
+    settings, release = choose_settings(config, conf), site_options.release_or_installed(slurm_version)
+    candidate, failures = installer.make_candidate(settings, release, conf), trial.failing_tests(settings, release)
+    for finding in (*candidate.warnings, *failures):
+        remark(site_options.with_fix(finding))
+    if failures:
+        return 1
+    click.echo(candidate.lua, nl=False)
+    return 0
 
 
 @policy.command()
 @site_options.config_option
 @site_options.conf_dir_option
+@site_options.root_option
 @site_options.version_option
-def install(config: Path | None, conf_dir: Path | None, slurm_version: str | None) -> None:
-    """Test the filter, then put it beside slurm.conf. The site's own filter keeps running.
+@site_options.dry_run_option
+@click.option("--force", is_flag=True, help="Install even what does not fit this cluster. Tests must still pass.")
+@site_options.json_option
+def install(
+    config: Path | None,
+    conf_dir: Path | None,
+    root: Path | None,
+    slurm_version: str | None,
+    dry_run: bool,
+    force: bool,
+    as_json: bool,
+) -> int:
+    """Test the filter, then put it beside slurm.conf. Exits 1, changing nothing, if it fails.
 
     \b
     Example:
       sudo slurmkit policy install --config site.toml
     """
-    conf = site_options.read_slurm_conf(conf_dir)
-    settings, release = load_settings(config, conf.directory), site_options.release_or_installed(slurm_version)
-    print_lines(installer.install(settings, release, conf))
-    if line := installer.line_to_add(conf):
-        print_lines(["Copy the filter to every machine that runs srun, then put this line in slurm.conf:", line])
+    conf = site_options.read_slurm_conf(conf_dir, root)
+    settings, release = choose_settings(config, conf), site_options.release_or_installed(slurm_version)
+    report = installer.install(settings, release, conf, dry_run=dry_run, force=force)
+    return site_options.report_install(report, as_json)
 
 
 @policy.command()
 @site_options.conf_dir_option
+@site_options.root_option
 @site_options.version_option
 @site_options.json_option
-def check(conf_dir: Path | None, slurm_version: str | None, as_json: bool) -> int:
-    """Find a filter that is missing, not enabled, or out of date. Exits 1 if so.
+def check(conf_dir: Path | None, root: Path | None, slurm_version: str | None, as_json: bool) -> int:
+    """Find a filter that is missing, not enabled, out of date or at odds with the cluster. Exits 1 if so.
 
     \b
     Example:
       slurmkit policy check
     """
     release = site_options.release_or_installed(slurm_version)
-    findings = installer.check(release, site_options.read_slurm_conf(conf_dir))
+    findings = checker.check(release, site_options.read_slurm_conf(conf_dir, root))
     return site_options.report_findings(findings, as_json, f"The policy is enabled and up to date for Slurm {release}.")
 
 
 @policy.command()
 @site_options.conf_dir_option
-def uninstall(conf_dir: Path | None) -> None:
+@site_options.root_option
+@click.argument("name", required=False)
+def show(conf_dir: Path | None, root: Path | None, name: str | None) -> None:
+    """Print the settings that the installed filter carries, or its copy of the file NAME.
+
+    \b
+    Example:
+      slurmkit policy show >site.toml
+    """
+    sys.stdout.buffer.write(carried_file(site_options.read_slurm_conf(conf_dir, root), name))
+
+
+@policy.command()
+@site_options.conf_dir_option
+@site_options.root_option
+def uninstall(conf_dir: Path | None, root: Path | None) -> None:
     """Take the filter away, and put the site's own back.
 
     \b
     Example:
       sudo slurmkit policy uninstall
     """
-    print_lines(installer.uninstall(site_options.read_slurm_conf(conf_dir)))
+    print_lines(installer.uninstall(site_options.read_slurm_conf(conf_dir, root)))
+
+
+def _environment(command: str, job: str | None, no_job: bool, release: Release) -> dict[str, str]:
+    if job is not None:
+        return previews.inside_job(job, os.environ, release)
+    if no_job:
+        return previews.outside_any_job(os.environ)
+    if os.path.basename(command) == "srun" and "SLURM_JOB_ID" not in os.environ:
+        remark("taking this srun for a step of some job; --job describes that job, and --no-job leaves it out")
+        return {**os.environ, "SLURM_JOB_ID": "1"}
+    return dict(os.environ)
+
+
+def _fact_cell(value: object) -> str:
+    if isinstance(value, list):
+        return "{} to {}".format(*value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return UNKNOWN if value is None else str(value) or '""'
+
+
+def _print_preview(result: previews.Preview) -> None:
+    for message in result.messages:
+        click.echo(message, err=True)
+    for explanation in result.explanations:
+        remark(explanation)
+    if not result.refused:
+        print_lines([shlex.join(result.command)])
+    if components := result.facts:
+        headings = [f"COMPONENT {index}" for index in range(len(components))] if components[1:] else ["VALUE"]
+        print_table(
+            ["FACT", *headings], ([name, *(_fact_cell(one[name]) for one in components)] for name in components[0])
+        )
 
 
 @policy.command(context_settings={"allow_interspersed_args": False})
@@ -98,6 +164,8 @@ def uninstall(conf_dir: Path | None) -> None:
 @site_options.version_option
 @click.option("--job", metavar="OPTIONS", help="Run as if in the batch script of a job with these sbatch options.")
 @click.option("--no-job", is_flag=True, help="Run an srun as if outside any job, where it creates one.")
+@click.option("--user", metavar="NAME", help="Submit as this user, with their groups. Default: you.")
+@click.option("--facts", "with_facts", is_flag=True, help="Also list the facts that the site's rules would see.")
 @site_options.json_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def preview(
@@ -106,6 +174,8 @@ def preview(
     slurm_version: str | None,
     job: str | None,
     no_job: bool,
+    user: str | None,
+    with_facts: bool,
     as_json: bool,
     command: tuple[str, ...],
 ) -> int:
@@ -113,24 +183,22 @@ def preview(
 
     \b
     Example:
-      slurmkit policy preview --job '-n1 --gres=gpu:1' -- srun tensorboard
+      slurmkit policy preview --config site.toml -- sbatch train.sbatch
     """
-    release = site_options.release_or_installed(slurm_version, or_newest=True)
-    lua, _ = previews.choose_filter(config, conf_dir, release)
-    environ = dict(os.environ)
-    if job is not None:
-        environ = previews.inside_job(job, environ, release)
-    elif no_job:
-        environ = previews.outside_any_job(environ)
-    elif os.path.basename(command[0]) == "srun" and "SLURM_JOB_ID" not in environ:
-        remark("taking this srun for a step of some job; --job describes that job, and --no-job leaves it out")
-        environ["SLURM_JOB_ID"] = "1"
-    result = previews.preview(lua, command, environ, release)
+    conf, release = (
+        site_options.find_slurm_conf(conf_dir),
+        site_options.release_or_installed(slurm_version, or_newest=True),
+    )
+    lua, _ = previews.choose_filter(config, conf, release)
+    environ = _environment(command[0], job, no_job, release)
+    submission = previews.read_submission(command, environ, User(user) if user else current_user(), release)
+    if (script := previews.script_name(command, release)) and not os.path.exists(script):
+        remark(f"there is no file {script}, so taking it for a script with no #SBATCH lines")
+    result = previews.preview(lua, submission, release)
+    if with_facts:
+        result.facts = previews.facts_of(submission, choose_settings(config, conf), release)
     if as_json:
         print_json(result)
     else:
-        for message in result.messages:
-            click.echo(message, err=True)
-        if not result.refused:
-            print_lines([shlex.join(result.command)])
+        _print_preview(result)
     return 1 if result.refused else 0

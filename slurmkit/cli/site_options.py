@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import click
@@ -11,29 +12,52 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import NEWEST, Release, parse_release
 from slurmkit.site import PolicyError
+from slurmkit.site.files import InstallReport
 from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.conf import SlurmConf, find_conf_dir
+from slurmkit.slurm.conf import NO_ROOT, SlurmConf, find_conf_dir, under_root
 
 config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="The site's settings. Default: slurmkit.toml beside slurm.conf, if it is there.",
+    help="The site's settings. Default: those that are installed, or slurmkit.toml beside slurm.conf.",
 )
 conf_dir_option = click.option(
     "--conf-dir",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=click.Path(path_type=Path),
     metavar="DIR",
     help="The directory of slurm.conf. Default: that of $SLURM_CONF, or /etc/slurm.",
 )
+root_option = click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Work in an image or a staging directory, which the installed files will not mention.",
+)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 version_option = click.option("--slurm-version", metavar="V", help="Such as 24.11. Default: the installed one.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def read_slurm_conf(conf_dir: Path | None) -> SlurmConf:
-    if not (found := conf_dir or find_conf_dir()):
-        raise PolicyError("found no slurm.conf; give its directory with --conf-dir")
-    return SlurmConf(found)
+def existing_directory(path: Path, flag: str) -> Path:
+    if not path.is_dir():
+        raise click.BadParameter(f"there is no directory {path}.", param_hint=flag)
+    return path
+
+
+def find_slurm_conf(conf_dir: Path | None, root: Path | None = None) -> SlurmConf | None:
+    root = Path(os.path.abspath(root or NO_ROOT))
+    if conf_dir:
+        staged = under_root(root, Path(os.path.abspath(conf_dir))) if root != NO_ROOT else conf_dir
+        return SlurmConf(existing_directory(staged, "--conf-dir"), root)
+    found = find_conf_dir(root)
+    return SlurmConf(found, root) if found else None
+
+
+def read_slurm_conf(conf_dir: Path | None, root: Path | None = None) -> SlurmConf:
+    if not (conf := find_slurm_conf(conf_dir, root)):
+        raise PolicyError(f"found no slurm.conf{f' under {root}' if root else ''}; give its directory with --conf-dir")
+    return conf
 
 
 def release_or_installed(text: str | None, *, or_newest: bool = False) -> Release:
@@ -46,10 +70,27 @@ def release_or_installed(text: str | None, *, or_newest: bool = False) -> Releas
         return NEWEST
 
 
+def with_fix(finding: Finding) -> str:
+    return f"{finding.message}. Fix: {finding.fix}."
+
+
 def report_findings(findings: list[Finding], as_json: bool, all_well: str) -> int:
     """Returns the exit status."""
     if as_json:
         print_json({"findings": findings})
     else:
-        print_lines([f"{finding.message}. Fix: {finding.fix}." for finding in findings] or [all_well])
+        print_lines([*map(with_fix, findings)] or [all_well])
     return 1 if findings else 0
+
+
+def report_install(report: InstallReport, as_json: bool) -> int:
+    """Returns the exit status."""
+    if as_json:
+        print_json(report)
+    else:
+        for warning in report.warnings:
+            remark(f"warning: {with_fix(warning)}")
+        for finding in report.findings:
+            remark(with_fix(finding))
+        print_lines([*(report.diff if report.dry_run else ()), *report.messages])
+    return 1 if report.findings else 0

@@ -22,7 +22,10 @@ MARKER = "SLURMKIT_THREADS_SET"
 
 def set_by_slurmkit(environ: Mapping[str, str]) -> list[str]:
     """The variables that `limit_threads` or the SPANK plugin set, and that the user has not changed since."""
-    marked = {MARKER: THREAD_VARIABLES, "SLURMKIT_TASK_CPUS": environ.get("SLURMKIT_TASK_VARIABLES", "").split(",")}
-    return [
-        name for key, names in marked.items() if key in environ for name in names if environ.get(name) == environ[key]
-    ]
+    ours = dict.fromkeys(THREAD_VARIABLES, environ[MARKER]) if MARKER in environ else {}
+    names = [name for name, value in ours.items() if environ.get(name) == value]
+    if share := environ.get("SLURMKIT_TASK_CPUS"):
+        # The plugin lists NAME for a variable that it set to the share, and otherwise NAME=VALUE.
+        items = (item.partition("=") for item in environ.get("SLURMKIT_TASK_VARIABLES", "").split(","))
+        names += [name for name, _, value in items if environ.get(name) == (value or share)]
+    return names

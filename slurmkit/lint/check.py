@@ -10,6 +10,7 @@ from slurmkit.errors import BadValueError
 from slurmkit.findings import Finding
 from slurmkit.lint import nodes, steps, text
 from slurmkit.lint.script import TYPOGRAPHIC_DASHES, Script, read_script
+from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
 from slurmkit.notation.options import CommandLine, parse_command_line
 from slurmkit.notation.releases import Release
@@ -17,7 +18,6 @@ from slurmkit.site.simulate import simulate
 from slurmkit.slurm.batch_variables import predict_batch_variables
 from slurmkit.textfile import decode, read_bytes, read_text
 
-LARGEST_SCRIPT = 4 << 20  # sbatch's own default limit
 _BACKGROUND = {"/proc/self/status": "SigIgn:\t0000000000000006\n"}
 _TASK_COUNTS = {*TASK_COUNT_OPTIONS, "multi-prog"}
 # The directive that each of the filter's warnings is about.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from slurmkit.notation.directives import as_command_line, is_directive, read_directives, split_words
 from slurmkit.notation.options import CommandLine, parse_command_line
 from slurmkit.notation.releases import Release
 
@@ -51,8 +51,7 @@ class Script:
     is_shell: bool = True
 
     def sbatch_words(self) -> list[str]:
-        separators = ("hetjob", "packjob")
-        return [":" if word.lower() in separators else word for words in self.directives.values() for word in words]
+        return as_command_line(self.directives.values())
 
     def job(self) -> list[CommandLine]:
         words = [word for word in self.sbatch_words() if word[:1] not in TYPOGRAPHIC_DASHES]
@@ -66,20 +65,13 @@ class Script:
         return min(self.directives, default=1)
 
 
-def _split(text: str) -> list[str]:
-    try:
-        return shlex.split(text, comments=True)
-    except ValueError:
-        return text.split()
-
-
 def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
 def _unquoted(node: Node) -> str:
     text = _text(node)
-    return text if "$(" in text or "`" in text else "".join(_split(text.replace("#", r"\#")))
+    return text if "$(" in text or "`" in text else "".join(split_words(text.replace("#", r"\#")))
 
 
 def _walk(root: Node) -> Iterator[Node]:
@@ -120,13 +112,10 @@ def _command(node: Node, words: list[str]) -> Command:
 
 def read_script(text: str, release: Release) -> Script:
     """`text` has Unix line ends."""
-    script, lines = Script(release, is_shell=bool(_SHELLS.match(text))), text.split("\n")
-    header = next((n for n, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")), len(lines))
-    marked = [(n + 1, line) for n, line in enumerate(lines) if re.match(r"#SBATCH(\s|$)", line)]
-    script.directives = {number: _split(line[7:]) for number, line in marked if number <= header}
-    script.code = text
+    script = Script(release, read_directives(text), code=text, is_shell=bool(_SHELLS.match(text)))
+    marked = [number for number, line in enumerate(text.split("\n"), start=1) if is_directive(line)]
     # In another language, such lines may be text in a string, unless the file is a job script too.
-    comments = {number for number, _ in marked if script.directives}
+    comments = set(marked) if script.directives else set()
     if script.is_shell:
         source = text.encode(errors="replace")
         code, comments = bytearray(source), set()
@@ -140,5 +129,5 @@ def read_script(text: str, release: Release) -> Script:
                 name, _, value = _text(node).partition("=")
                 script.variables[name] = value.strip("\"'")
         script.code = code.decode(errors="replace")
-    script.late_directives = [number for number, _ in marked if number > header and number in comments]
+    script.late_directives = [number for number in marked if number not in script.directives and number in comments]
     return script

@@ -79,3 +79,14 @@ CONFLICTS = [
     ("exclusive", "oversubscribe", "overlap"),
     ("requeue", "no-requeue"),
 ]
+
+# In a heterogeneous job, each component starts without these. It keeps any other option from the component before.
+RESET_FOR_EACH_COMPONENT = frozenset(
+    """accel-bind bb bcast bcast-exclude compress consolidate-segments constraint contiguous core-spec cores-per-socket
+    cpu-bind cpu-freq cpus-per-gpu cpus-per-task distribution exclusive extra-node-info gpu-bind gpu-freq gpus
+    gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint ignore-signals licenses mail-type mail-user
+    mem-bind mem-per-cpu mem-per-gpu mincpus network nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu
+    ntasks-per-node ntasks-per-socket ntasks-per-tres overcommit oversubscribe partition power relative resources
+    resv-ports segment send-libs sockets-per-node spread-job spread-segments switches thread-spec threads-per-core tmp
+    tres-bind tres-per-task use-min-nodes""".split()
+)

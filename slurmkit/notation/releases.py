@@ -10,7 +10,7 @@ class _Quirk:
         self.since, self.before = since, before
 
     def __get__(self, release: "Release", owner: type) -> bool:
-        return self.since <= release < self.before
+        return release.is_within(self.since, self.before)
 
 
 class Release(str):
@@ -31,8 +31,16 @@ class Release(str):
     gres_none_loses_to_gpus_per_node = _Quirk(before="23.11")
     # A job that is submitted from a --stepmgr job keeps SLURM_STEPMGR, so its sruns ask the wrong node for steps.
     new_job_inherits_stepmgr = _Quirk(since="24.05", before="26.05")
+    # A cli_filter sees --gres=gpu:1 as gres:gpu:1, and later as gres/gpu:1.
+    gres_has_colon_prefix = _Quirk(since="21.08", before="23.11")
+    gres_has_slash_prefix = _Quirk(since="23.11")
+    lua_filter_needs_json_serializer = _Quirk(since="21.08")
+    accounting_keeps_submit_line = _Quirk(since="21.08")
     # Before this, a relative Include starts at the directory of the file that it stands in.
     include_starts_at_slurm_conf = _Quirk(since="23.02")
+
+    def is_within(self, since: str, before: str) -> bool:
+        return since <= self < before
 
     def quirks(self) -> dict[str, bool]:
         """Each quirk by name, for the Lua rules and the plugin."""

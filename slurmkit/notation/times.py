@@ -9,7 +9,6 @@ from datetime import datetime, timedelta, timezone
 from slurmkit.notation import bad_value
 
 _DURATION = r"(?:(\d{1,5})-)?(\d{1,6}(?::\d\d?){0,2})"
-TIME_LIMIT_PATTERN = rf"{_DURATION}|(?i:unlimited|infinite)"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 

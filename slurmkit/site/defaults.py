@@ -1,67 +1,126 @@
-"""The options that a site may give a default. Slurm exits on a value that it cannot parse, so each is checked."""
+"""The options that a site may set. Slurm exits on a value that it cannot parse, so each has a form to fit.
+
+The forms are Lua patterns, because a computed value is checked in the filter, by lua/changes.lua.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
-from slurmkit.notation.option_table import CONFLICTS, GPU_OPTIONS, TASK_COUNT_OPTIONS
-from slurmkit.notation.options import COMMANDS, spellings
-from slurmkit.notation.times import TIME_LIMIT_PATTERN
+from slurmkit.notation.option_table import CONFLICTS, GPU_OPTIONS, RESET_FOR_EACH_COMPONENT, TASK_COUNT_OPTIONS
+from slurmkit.notation.options import COMMANDS, options_of, spellings
+from slurmkit.notation.releases import Release
+from slurmkit.site.lua import Sandbox, lua_source, lua_value, to_bytes
 
 JOBS = COMMANDS
 STEP = "step"
+EVERY_COMMAND = (*JOBS, STEP)
 
 
 class Form(NamedTuple):
     """What an option's value must look like, and the commands that take it."""
 
-    pattern: str | None  # None for a flag
+    patterns: list[str]  # the value, or each item of a list, must fit one of them
     example: str
     commands: tuple[str, ...] = JOBS
+    is_list: bool = False
+    flag: str | bool = False  # what `true` writes
+    needs_gpus: bool = False
 
 
-_COUNT = Form(r"[1-9]\d{0,3}", "4")
-_SIZE = Form(r"\d{1,9}[KMGT]?", '"2G"')
-_TIME = Form(TIME_LIMIT_PATTERN, '"1-12:00:00"')
-_NAME = Form(r"[\w.,-]+", '"name"')
-_TEXT = Form(r"[^\x00-\x1f]+", '"text"')
-_FLAG = Form(None, "true")
-_GPUS = Form(r"([\w.-]+:)?[1-9]\d{0,3}", "1")
-_SRUN = ("srun", STEP)
-_MAIL = "(NONE|BEGIN|END|FAIL|REQUEUE|ALL|ARRAY_TASKS|TIME_LIMIT(_[589]0)?)"
+def _digits(most: int, first: str = "%d") -> str:
+    return first + "%d?" * (most - 1)
+
+
+def _words(text: str) -> list[str]:
+    return text.replace("-", "%-").split()
+
+
+def _any_case(word: str) -> str:
+    return "".join(f"[{letter}{letter.upper()}]" for letter in word)
+
+
+_NUMBER, _TYPE = _digits(4, "[1-9]"), "[%w_.-]+"
+_CLOCKS = [_digits(6) + ":%d%d?" * parts for parts in range(3)]
+_SRUN, _BATCH = ("srun", STEP), ("sbatch",)
+_COUNT = Form([_NUMBER], "4")
+_SIZE = Form([f"{_digits(9)}[KMGT]?"], '"2G"')
+_TIME = Form(
+    [*_CLOCKS, *(f"{_digits(5)}%-{clock}" for clock in _CLOCKS), _any_case("unlimited"), _any_case("infinite")],
+    '"1-12:00:00"',
+)
+_NAME = Form(["[%w_.,-]+"], '"name"')
+_TEXT = Form(["[ -\udcff]+"], '"text"')  # any bytes from the space up
+_FLAG = Form([], "true", flag=True)
+_GPUS = Form([_NUMBER, f"{_TYPE}:{_NUMBER}"], "1")
+_SPREADS = ["", *(f":{one}" for one in ("block", "cyclic", "fcyclic"))]
+_MAIL = "NONE BEGIN END FAIL REQUEUE ALL ARRAY_TASKS TIME_LIMIT TIME_LIMIT_[589]0"
+_SIGNALS = "HUP INT QUIT TERM USR[12] URG XCPU".split()
+_LIMITS = "ALL NONE AS CORE CPU DATA FSIZE MEMLOCK NOFILE NPROC RSS STACK"
 
 OPTIONS = {
-    **dict.fromkeys(
-        ("cpus-per-task", "cpus-per-gpu", "nodes", "ntasks", "ntasks-per-node", "threads-per-core"), _COUNT
-    ),
-    **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu", "tmp"), _SIZE),
+    **dict.fromkeys(("cpus-per-task", "mincpus", "ntasks-per-node", "threads-per-core"), _COUNT),
+    **dict.fromkeys(("nodes", "ntasks"), Form([_digits(6, "[1-9]")], "4")),
+    **dict.fromkeys(("mem", "mem-per-cpu", "tmp"), _SIZE),
     **dict.fromkeys(("time", "time-min"), _TIME),
     **dict.fromkeys(("account", "partition", "qos", "reservation", "wckey"), _NAME),
-    **dict.fromkeys(("comment", "constraint", "job-name", "mail-user"), _TEXT),
-    **dict.fromkeys(("gpus", "gpus-per-node"), _GPUS),
-    **dict.fromkeys(("output", "error"), _TEXT._replace(commands=("sbatch",))),
-    **dict.fromkeys(("requeue", "no-requeue"), _FLAG._replace(commands=("sbatch",))),
+    **dict.fromkeys(("comment", "constraint", "job-name", "mail-user", "prefer"), _TEXT),
+    **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), _GPUS),
+    **dict.fromkeys(("output", "error"), _TEXT._replace(commands=_BATCH)),
+    **dict.fromkeys(("contiguous", "oversubscribe"), _FLAG),
+    **dict.fromkeys(("hold", "no-requeue", "requeue"), _FLAG._replace(commands=_BATCH)),
     **dict.fromkeys(("label", "unbuffered"), _FLAG._replace(commands=_SRUN)),
-    "cpu-bind": Form("none|threads|cores|sockets|ldoms", '"cores"', _SRUN),
-    "distribution": Form("(block|cyclic)(:(block|cyclic|fcyclic)){0,2}", '"block:block"', (*JOBS, STEP)),
-    "exclusive": _FLAG,
-    "gres": Form(r"[a-z]\w*(:[\w.-]+){0,2}(,[a-z]\w*(:[\w.-]+){0,2})*", '"gpu:1"'),
-    "hint": Form("compute_bound|memory_bound|multithread|nomultithread", '"nomultithread"'),
-    "kill-on-bad-exit": Form("[01]", "1", _SRUN),
-    "mail-type": Form(f"{_MAIL}(,{_MAIL})*", '"FAIL"'),
+    "cpu-bind": Form(_words("none threads cores sockets ldoms"), '"cores"', _SRUN),
+    "cpu-freq": Form(
+        [_digits(7, "[1-9]"), *map(_any_case, ("low", "medium", "high", "performance"))], '"high"', EVERY_COMMAND
+    ),
+    "cpus-per-gpu": _COUNT._replace(needs_gpus=True),
+    "distribution": Form(
+        sorted({first + second + third for first in ("block", "cyclic") for second in _SPREADS for third in _SPREADS}),
+        '"block:block"',
+        EVERY_COMMAND,
+    ),
+    "exclude": Form([_TYPE, f"{_TYPE}%[%d+%]", f"{_TYPE}%[%d+%-%d+%]"], '"n[01-04],n09"', is_list=True),
+    "exclusive": Form(_words("user mcs"), "true", flag="exclusive"),
+    "export": Form(["[%a_][%w_]*", "[%a_][%w_]*=[%w_./:+-]*"], '"NONE"', ("sbatch", *_SRUN), is_list=True),
+    "gpu-bind": Form(["closest", "none", f"single:{_NUMBER}"], '"closest"', needs_gpus=True),
+    "gres": Form([f"%l[%w_]*{f':{_TYPE}' * parts}" for parts in range(3)], '"gpu:1"', is_list=True),
+    "gres-flags": Form(_words("enforce-binding disable-binding"), '"enforce-binding"'),
+    "hint": Form(_words("compute_bound memory_bound multithread nomultithread"), '"nomultithread"'),
+    "kill-on-bad-exit": Form(["[01]"], "1", _SRUN),
+    "kill-on-invalid-dep": Form(_words("yes no"), '"yes"', _BATCH),
+    "licenses": Form(["[%w_.@-]+", f"[%w_.@-]+:{_digits(6, '[1-9]')}"], '"matlab:1"', is_list=True),
+    "mail-type": Form(_MAIL.split(), '"FAIL"', is_list=True),
+    "mem-bind": Form(_words("none local rank"), '"local"', EVERY_COMMAND),
+    "mem-per-gpu": _SIZE._replace(needs_gpus=True),
     "mpi": _NAME._replace(commands=_SRUN),
-    "open-mode": Form("append|truncate", '"append"', ("sbatch", *_SRUN)),
+    "nice": Form([_digits(9)], "100"),
+    "open-mode": Form(_words("append truncate"), '"append"', ("sbatch", *_SRUN)),
+    "propagate": Form(_LIMITS.split(), '"NONE"', ("sbatch", *_SRUN), is_list=True),
+    "signal": Form(
+        [f"{to}{name}@{_digits(4)}" for to in ("", "B:") for name in _SIGNALS], '"B:USR1@120"', commands=_BATCH
+    ),
+    "switches": Form([_NUMBER, *(f"{_NUMBER}@{clock}" for clock in _CLOCKS)], '"1@60"'),
 }
 
 # Options that answer the same question, or that Slurm refuses together.
 _GROUPS = [*CONFLICTS, (*GPU_OPTIONS, "tres-per-task"), TASK_COUNT_OPTIONS]
 _ONE_WAY = {
+    "exclude": {"nodelist", "nodefile"},
+    "gpus-per-task": {"ntasks-per-gpu"},
+    "label": {"pty"},
     "nodes": {"ntasks", "nodelist", "nodefile", "gpus"},
     "ntasks": {"nodes", "nodelist", "nodefile"},
     "ntasks-per-node": {"gpus-per-task"},
-    "time-min": {"time"},
     "time": {"time-min", "deadline"},
-    "label": {"pty"},
+    "time-min": {"time"},
+}
+# A default yields to these, but Slurm takes them beside a value that a rule insists on.
+_COMPATIBLE = {
+    "nodes": {"ntasks"},
+    "ntasks": {"nodes", "ntasks-per-node"},
+    "ntasks-per-node": {"ntasks", "gpus-per-task"},
 }
 
 
@@ -70,6 +129,39 @@ def rivals(name: str) -> set[str]:
     return {other for group in _GROUPS if name in group for other in group} - {name}
 
 
-def yields_to(name: str) -> list[str]:
-    """The options whose presence keeps this default from being applied."""
-    return sorted(spellings(*rivals(name), *_ONE_WAY.get(name, ())))
+def _for_lua(name: str) -> dict[str, object]:
+    form, yields_to = OPTIONS[name], rivals(name) | _ONE_WAY.get(name, set())
+    switches = {
+        "flag": form.flag,
+        "is_list": form.is_list,
+        "is_size": form.patterns == _SIZE.patterns,
+        "is_carried_over": name not in RESET_FOR_EACH_COMPONENT,
+        "needs_gpus": form.needs_gpus,
+    }
+    return {
+        "patterns": form.patterns,
+        "commands": dict.fromkeys(form.commands, True),
+        "yields_to": sorted(spellings(*yields_to)),
+        "conflicts": sorted(spellings(*yields_to - _COMPATIBLE.get(name, set()))),
+        **{key: value for key, value in switches.items() if value},
+    }
+
+
+def is_in_release(name: str, release: Release) -> bool:
+    return name in options_of(OPTIONS[name].commands[0], release)
+
+
+def option_forms(names: list[str]) -> str:
+    """The Lua module that tells lua/changes.lua about these options."""
+    return f"return {lua_value({name: _for_lua(name) for name in names})}\n"
+
+
+@functools.cache
+def _checker() -> tuple[Any, Any]:
+    sandbox = Sandbox()
+    return sandbox.run(lua_source("changes"))[b"fits"], sandbox.run(option_forms(list(OPTIONS)))
+
+
+def fits(name: str, value: str) -> bool:
+    check, forms = _checker()
+    return bool(check(forms[name.encode()], to_bytes(value)))

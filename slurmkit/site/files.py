@@ -2,25 +2,76 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
 import os
 import shutil
+import stat
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from slurmkit.findings import Finding
 from slurmkit.site import PolicyError
+from slurmkit.textfile import read_bytes
+
+
+@dataclass
+class InstallReport:
+    """This record is `--json` of `policy install` and `spank install`."""
+
+    changed: bool = False
+    """In a dry run, whether a real one would change anything."""
+    dry_run: bool = False
+    messages: list[str] = field(default_factory=list)
+    diff: list[str] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """What stopped the install."""
+
+
+def diff(name: str, old: str, new: str) -> list[str]:
+    labels = f"{name} (installed)", f"{name} (new)"
+    return list(difflib.unified_diff(old.splitlines(), new.splitlines(), *labels, lineterm=""))
+
+
+def read_if_there(path: Path) -> bytes | None:
+    return read_bytes(path) if path.exists() else None
+
+
+def users_can_read(path: Path) -> bool:
+    return bool(path.stat().st_mode & stat.S_IROTH)
+
+
+def is_up_to_date(path: Path, data: bytes) -> bool:
+    return read_if_there(path) == data and users_can_read(path)
+
+
+def require_writable(directory: Path) -> None:
+    if not directory.is_dir():
+        raise PolicyError(f"there is no directory {directory}; make it first")
+    if os.statvfs(directory).f_flag & os.ST_RDONLY:
+        fix = "run this where it can be written, or stage the files with --root"
+        raise PolicyError(f"{directory} is on a read-only file system; {fix}")
+    if not os.access(directory, os.W_OK):
+        raise PolicyError(f"{directory} is read-only for you; run this as root, or give another --conf-dir")
 
 
 def back_up(path: Path) -> Path:
     """Copy a file, or a symbolic link as such, to a name that holds no earlier backup."""
+    require_writable(path.parent)
     names = (path.with_name(f"{path.name}.backup-{number}") for number in itertools.count(1))
     backup = next(name for name in names if not os.path.lexists(name))
-    shutil.copy2(path, backup, follow_symlinks=False)
+    try:
+        shutil.copy2(path, backup, follow_symlinks=False)
+    except OSError as error:
+        raise PolicyError(f"cannot back up {path}: {error.strerror}; it is unchanged") from None
     return backup
 
 
 def replace(path: Path, data: bytes) -> None:
     """Readers see the old file or the new one, never a part. Every user's srun reads it, whatever root's umask is."""
+    require_writable(path.parent)
     try:
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
             try:

@@ -1,29 +1,23 @@
-"""Putting the rendered filter in place, checking it and taking it away, without ever failing a submission."""
+"""Putting the rendered filter in place and taking it away, without ever failing a submission."""
 
 from __future__ import annotations
 
 import os
-import re
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 from slurmkit.errors import SlurmkitError
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
-from slurmkit.site import PolicyError, files
-from slurmkit.site.render import STAMP, Chained, read_stamp, render
-from slurmkit.site.settings import Settings, load_settings
-from slurmkit.site.simulate import LUA_VERSIONS, simulate
+from slurmkit.site import PolicyError, cluster_fit, files, trial
+from slurmkit.site.files import InstallReport, read_if_there
+from slurmkit.site.installed import SITE_NAME, Installed, filter_path, read_installed, read_stamp
+from slurmkit.site.lua import to_text
+from slurmkit.site.render import STAMP, loadable, render
+from slurmkit.site.settings import Settings, file_of, load_settings
 from slurmkit.slurm.conf import SlurmConf
-from slurmkit.textfile import read_bytes
 
-SITE_NAME = "cli_filter.site.lua"
-_TRIALS: tuple[tuple[list[str], dict[str, str]], ...] = (
-    (["sbatch", "-c2", "job.sh"], {}),
-    (["salloc", "--gres=none", "--gpus=1"], {"SLURM_JOB_ID": "1"}),
-    (["srun", "python", "-m", "tensorboard"], {"SLURM_JOB_ID": "1", "SLURM_JOB_CPUS_PER_NODE": "4"}),
-    (["srun", "-n1", "hostname"], {"SLURM_JOB_ID": "1", "SLURM_JOB_CPUS_PER_NODE": "4", "SLURM_CPUS_PER_TASK": "2"}),
-)
 _DOES_NOTHING = f"""{STAMP}{{"format": 1, "uninstalled": true}}
 -- Slurm fails every submission if this file is missing while slurm.conf has CliFilterPlugins=lua.
 function slurm_cli_setup_defaults() return 0 end
@@ -32,9 +26,12 @@ function slurm_cli_post_submit() return 0 end
 """
 
 
-def filter_path(conf: SlurmConf) -> Path:
-    moved = re.search(r"cli_filter_lua_path=([^,]+)", conf.value("CliFilterParameters"), re.I)
-    return Path(moved[1]) if moved else conf.directory / "cli_filter.lua"
+class Candidate(NamedTuple):
+    """A filter that has passed its trial."""
+
+    lua: bytes
+    site_filter: bytes
+    warnings: list[Finding]
 
 
 def _enables_lua(plugins: str) -> bool:
@@ -60,108 +57,127 @@ def _why_a_filter_must_stay(conf: SlurmConf) -> str | None:
     return None
 
 
-def _read_if_there(path: Path) -> bytes | None:
-    return read_bytes(path) if path.exists() else None
-
-
-def site_filter(conf: SlurmConf) -> Chained | None:
+def _site_filter(conf: SlurmConf) -> tuple[Path, bytes]:
     """The site's own filter: the live one if slurmkit did not write it, or the one that an install set aside."""
     live = filter_path(conf)
-    aside, source = live.absolute().with_name(SITE_NAME), _read_if_there(live)
-    if source is None or read_stamp(source) is not None:
-        source = _read_if_there(aside)
-    return None if source is None else Chained(aside, source)
+    if (source := read_if_there(live)) is not None and read_stamp(source) is None:
+        return live, source
+    aside = live.with_name(SITE_NAME)
+    if not aside.exists() and (installed := read_installed(conf)) and installed.site_filter:
+        raise PolicyError(
+            f"{aside} is missing, so the site's own rules would stop; bring it back with "
+            f"`slurmkit policy show {SITE_NAME}`, or make it an empty file to drop them. Nothing was changed"
+        )
+    return aside, read_if_there(aside) or b""
 
 
-def try_out(lua: bytes, release: Release) -> list[str]:
-    """Run the filter in every Lua that Slurm may use. Returns remarks; raises if slurmkit's own part fails."""
-    not_loaded = []
-    for lua_version in LUA_VERSIONS:
-        outcomes = [simulate(lua, words, environ, release, lua_version=lua_version) for words, environ in _TRIALS]
-        failures = {failure.part: failure.message for outcome in outcomes for failure in outcome.failures}
-        if ours := failures.get("rule") or failures.get("policy"):
-            raise PolicyError(f"the filter fails in Lua {'.'.join(lua_version)}: {ours}")
-        not_loaded.append(failures.get("site_filter_load"))
-    # A site's filter needs to suit only the one Lua that its Slurm has.
-    return [f"in a trial without Slurm, {not_loaded[0]}"] if all(not_loaded) else []
+def make_candidate(settings: Settings, release: Release, conf: SlurmConf | None) -> Candidate:
+    path, site_filter = _site_filter(conf) if conf else (Path(SITE_NAME), b"")
+    doubt = site_filter and trial.try_site_filter(site_filter, path, cluster_fit.lua_versions_of_slurm(release, conf))
+    lua = render(settings, release, site_filter).encode()
+    trial.try_out(lua, release, settings.rollout)
+    return Candidate(lua, site_filter, [doubt] if doubt else [])
 
 
-def install(settings: Settings, release: Release, conf: SlurmConf) -> list[str]:
-    """Returns what was done, line by line."""
-    live, chained = filter_path(conf), site_filter(conf)
-    lua = render(settings, release, chained).encode()
-    done = try_out(lua, release)
-    old = _read_if_there(live)
-    if old == lua and live.stat().st_mode & 0o004:
-        return [*done, f"{live} is up to date for Slurm {release}"]
-    if not os.access(live.parent, os.W_OK):
-        raise PolicyError(f"cannot write in {live.parent}; run this as root, or give another --conf-dir")
-    if old is not None:
-        stamp = read_stamp(old)
+def changed_file(settings: Settings, conf: SlurmConf) -> Finding | None:
+    """Whether the file that installed settings came from now says something else."""
+    if not (path := file_of(settings.origin, conf)):
+        return None
+    again = f"run slurmkit policy install --config {path}"
+    try:
+        if load_settings(path, conf) == settings:
+            return None
+    except SlurmkitError as error:
+        return Finding("bad_settings", str(error), f"correct the settings, then {again}")
+    return Finding("out_of_date", f"{path} differs from the settings that the filter has", again)
+
+
+def _diff(installed: Installed | None, settings: Settings, site_filter: bytes) -> list[str]:
+    old = (installed and installed.settings) or Settings()
+    lines = files.diff("settings", old.text, settings.text)
+    for name in sorted({*old.files, *settings.files}):
+        lines += files.diff(name, old.files.get(name, ""), settings.files.get(name, ""))
+    if installed:
+        lines += files.diff(SITE_NAME, to_text(installed.site_filter or b""), to_text(loadable(site_filter)))
+    return lines
+
+
+def _harms(found: list[Finding], old: Settings | None, release: Release, conf: SlurmConf) -> list[Finding]:
+    """A fault that is live already must not keep an admin from upgrading, or from mending another."""
+    harms = [finding for finding in found if finding.kind in cluster_fit.HARMFUL]
+    if harms and old:
+        known = cluster_fit.compare_with_cluster(old, release, conf)
+        return [finding for finding in harms if finding not in known]
+    return harms
+
+
+def _put_in_place(lua: bytes, live: Path) -> list[str]:
+    old, aside, done = read_if_there(live), live.with_name(SITE_NAME), []
+    if old not in (None, lua):
         done.append(f"kept the previous filter as {files.back_up(live)}")
-        if stamp is None and chained:
-            if os.path.lexists(chained.path):
-                files.back_up(chained.path)
-                chained.path.unlink()
-            shutil.copy2(live, chained.path, follow_symlinks=False)
-        elif stamp and stamp.get("config") and not settings.path:
-            done.append(f"the settings in {stamp['config']} no longer apply; give --config to keep them")
+    if old is not None and read_stamp(old) is None:
+        if os.path.lexists(aside):
+            files.back_up(aside)
+            aside.unlink()
+        shutil.copy2(live, aside, follow_symlinks=False)
     files.replace(live, lua)
-    done.append(f"installed {live} for Slurm {release}")
-    if chained:
-        done.append(f"it runs the site's own filter first; to change that, edit {chained.path} and install again")
     return done
 
 
+def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: bool, force: bool) -> InstallReport:
+    """With `force`, what does not fit the cluster is only a warning."""
+    live, installed, candidate = filter_path(conf), read_installed(conf), make_candidate(settings, release, conf)
+    found = cluster_fit.missing_plugins(release, conf) + cluster_fit.compare_with_cluster(settings, release, conf)
+    harms = [] if force else _harms(found, installed.settings if installed else None, release, conf)
+    warnings = [*candidate.warnings, *(finding for finding in found if finding not in harms)]
+    warnings += [*cluster_fit.unknown_people(settings), *filter(None, [changed_file(settings, conf)])]
+    report = InstallReport(
+        dry_run=dry_run,
+        diff=_diff(installed, settings, candidate.site_filter),
+        warnings=warnings,
+        findings=trial.failing_tests(settings, release) + harms,
+    )
+    if report.findings:
+        report.messages.append(
+            f"{live} is unchanged" + ("; --force overrules the cluster's objections" if harms else "")
+        )
+        return report
+    if settings.tests:
+        report.messages.append(f"all tests pass ({len(settings.tests)})")
+    report.changed = not files.is_up_to_date(live, candidate.lua)
+    if not report.changed:
+        report.messages.append(f"{live} is up to date for Slurm {release}; nothing changed")
+    elif dry_run:
+        was = f", in place of the one for {installed.release}" if installed and installed.release != release else ""
+        report.messages.append(f"would install {live} for Slurm {release}{was}; nothing changed")
+    else:
+        report.messages += [*_put_in_place(candidate.lua, live), f"installed {live} for Slurm {release}"]
+    if report.changed and candidate.site_filter.strip():
+        aside = live.with_name(SITE_NAME)
+        report.messages.append(f"it runs the site's own filter first; to change that, edit {aside} and install again")
+    if line := line_to_add(conf):
+        report.messages += ["Copy the filter to every machine that runs srun, then put this line in slurm.conf:", line]
+    return report
+
+
 def uninstall(conf: SlurmConf) -> list[str]:
-    live = filter_path(conf)
-    old, aside = _read_if_there(live), live.with_name(SITE_NAME)
+    live, installed = filter_path(conf), read_installed(conf)
+    old, aside = read_if_there(live), live.with_name(SITE_NAME)
     if old is None or read_stamp(old) is None:
         return [f"slurmkit's filter is not installed at {live}; nothing changed"]
-    done = [] if old == _DOES_NOTHING.encode() else [f"kept slurmkit's filter as {files.back_up(live)}"]
-    if aside.exists():
+    files.require_writable(live.parent)
+    done = [f"kept slurmkit's filter as {files.back_up(live)}"] if installed else []
+    source, carried = read_if_there(aside), installed and installed.site_filter
+    # As the live filter, a file that does not load would fail every submission.
+    if source and source.strip() and (not carried or loadable(source) == carried):
         os.replace(aside, live)
         return [*done, f"put the site's own filter back at {live}"]
+    if carried:
+        files.replace(live, carried)
+        edited = f"; {aside} has changes that were never installed" if source else ""
+        return [*done, f"put the site's own filter back at {live}, from the copy that was running{edited}"]
     if not (first := _why_a_filter_must_stay(conf)):
         live.unlink()
         return [*done, f"removed {live}"]
     files.replace(live, _DOES_NOTHING.encode())
     return [*done, f"{live} now does nothing; {first} before you delete it"]
-
-
-def _out_of_date(lua: bytes, release: Release, config: str | None, conf: SlurmConf) -> Finding | None:
-    again = f"run slurmkit policy install --config {config}" if config else "run slurmkit policy install"
-    try:
-        try_out(lua, release)
-    except PolicyError as error:
-        return Finding("does_not_load", str(error), again)
-    try:
-        settings = load_settings(Path(config) if config else None, conf.directory)
-    except SlurmkitError as error:
-        return Finding("bad_settings", str(error), f"correct the settings, then {again}")
-    if render(settings, release, site_filter(conf)).encode() != lua:
-        return Finding("out_of_date", "the filter, its settings, the site's own filter or slurmkit has changed", again)
-    return None
-
-
-def check(release: Release, conf: SlurmConf) -> list[Finding]:
-    live = filter_path(conf)
-    lua = _read_if_there(live)
-    stamp = read_stamp(lua) if lua else None
-    if not lua or stamp is None or stamp.get("uninstalled"):
-        return [Finding("not_installed", f"slurmkit's filter is not at {live}", "run slurmkit policy install")]
-    problems = []
-    if line := line_to_add(conf):
-        message, fix = "slurm.conf does not enable the filter", f"add {line} to slurm.conf"
-        if conf.unread:
-            message += f", unless it does so in {conf.unread[0]}, which cannot be read"
-            fix = f"make that file readable, or {fix}"
-        problems.append(Finding("not_enabled", message, fix))
-    if not live.stat().st_mode & 0o004:
-        problems.append(Finding("unreadable", f"users cannot read {live}, so they cannot submit", f"chmod a+r {live}"))
-    if stamp.get("slurm") != release:
-        message = f"the filter was rendered for Slurm {stamp.get('slurm')}, but this is {release}"
-        problems.append(Finding("wrong_version", message, "run slurmkit policy install again"))
-    elif problem := _out_of_date(lua, release, stamp.get("config"), conf):
-        problems.append(problem)
-    return problems

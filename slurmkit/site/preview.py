@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
+import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from slurmkit.errors import BadValueError
-from slurmkit.notation.options import SET, parse_command_line
+from slurmkit.notation.directives import LARGEST_SCRIPT
+from slurmkit.notation.options import SET, CommandLine, parse_command_line
 from slurmkit.notation.releases import Release
-from slurmkit.site.install import filter_path, line_to_add
-from slurmkit.site.render import read_stamp, render
-from slurmkit.site.settings import load_settings
-from slurmkit.site.simulate import simulate
+from slurmkit.site.expressions import FACTS
+from slurmkit.site.install import line_to_add
+from slurmkit.site.installed import choose_settings, filter_path, read_stamp
+from slurmkit.site.render import render
+from slurmkit.site.settings import Settings, parse_settings
+from slurmkit.site.simulate import Simulator, Submission
+from slurmkit.site.users import User
 from slurmkit.slurm.batch_variables import predict_batch_variables
-from slurmkit.slurm.conf import SlurmConf, find_conf_dir
-from slurmkit.textfile import read_bytes
+from slurmkit.slurm.conf import SlurmConf
+from slurmkit.textfile import decode, read_bytes
+
+_ANY_RULE = 'rules = [{ name = "facts", when = false, warn = "never" }]'  # so that the filter can work facts out
 
 
 @dataclass
@@ -26,18 +34,17 @@ class Preview:
     command: list[str]
     messages: list[str]
     refused: bool
+    explanations: list[str]
+    facts: list[dict[str, object]] | None = None
 
 
-def choose_filter(config: Path | None, conf_dir: Path | None, release: Release) -> tuple[bytes, bool]:
-    """The filter from `config`, or the one in force, or else the default one; and whether it is the site's."""
-    conf_dir = conf_dir or find_conf_dir()
-    if not config and conf_dir:
-        conf = SlurmConf(conf_dir)
-        if (live := filter_path(conf)).exists() and not line_to_add(conf):
-            lua = read_bytes(live)
-            if (read_stamp(lua) or {}).get("slurm") == release:
-                return lua, True
-    return render(load_settings(config, conf_dir), release).encode(), bool(config)
+def choose_filter(config: Path | None, conf: SlurmConf | None, release: Release) -> tuple[bytes, bool]:
+    """The filter from `config`, or the one in force, or the one that `install` would write; and whether it counts."""
+    if not config and conf and (live := filter_path(conf)).exists() and not line_to_add(conf):
+        lua = read_bytes(live)
+        if (read_stamp(lua) or {}).get("slurm") == release:
+            return lua, True
+    return render(choose_settings(config, conf), release).encode(), bool(config)
 
 
 def outside_any_job(environ: Mapping[str, str]) -> dict[str, str]:
@@ -52,17 +59,76 @@ def inside_job(sbatch_options: str, environ: Mapping[str, str], release: Release
     return outside_any_job(environ) | predict_batch_variables(parse_command_line("sbatch", words, release)[0].options)
 
 
-def _with_options(words: Sequence[str], added: list[dict[str, str]]) -> list[str]:
-    """Each component's new options go at its start."""
-    flags = [[f"--{name}" if value == SET else f"--{name}={value}" for name, value in one.items()] for one in added]
-    result = [words[0], *flags.pop(0)]
-    for word in words[1:]:
-        result.append(word)
-        if word == ":" and flags:
-            result += flags.pop(0)
-    return result
+def read_submission(words: Sequence[str], environ: Mapping[str, str], user: User, release: Release) -> Submission:
+    """With the script that an sbatch names, if it is there."""
+    name = script_name(words, release)
+    data = read_bytes(Path(name), LARGEST_SCRIPT + 1) if name and os.path.exists(name) else b""
+    if len(data) > LARGEST_SCRIPT:
+        raise BadValueError(f"{name} is over sbatch's limit of 4 MiB; give the script that you would give to sbatch")
+    return Submission(words, environ, decode(data), user, os.path.abspath("."))
 
 
-def preview(lua: bytes, command: Sequence[str], environ: Mapping[str, str], release: Release) -> Preview:
-    outcome = simulate(lua, command, environ, release)
-    return Preview(_with_options(command, outcome.added), outcome.messages, outcome.refused)
+def script_name(words: Sequence[str], release: Release) -> str | None:
+    if os.path.basename(words[0]) != "sbatch":
+        return None
+    line = parse_command_line("sbatch", words[1:], release)[-1]
+    return line.argv[0] if line.argv and "wrap" not in line.options else None
+
+
+def _flag(name: str, value: str) -> str:
+    return f"--{name}" if value == SET or name == value == "exclusive" else f"--{name}={value}"
+
+
+def _option_words(words: Sequence[str], lines: list[CommandLine]) -> list[list[str]]:
+    """For each component, the words before its program."""
+    groups: list[list[str]] = [[]]
+    for word in words:
+        if word == ":" and len(groups) < len(lines):
+            groups.append([])
+        else:
+            groups[-1].append(word)
+    return [group[: len(group) - len(line.argv)] for group, line in zip(groups, lines)]
+
+
+def _with_options(words: Sequence[str], added: list[dict[str, str]], release: Release) -> list[str]:
+    """New options go at the start of their component. One that replaces the user's goes after it, and so wins."""
+    lines = parse_command_line(os.path.basename(words[0]), words[1:], release)
+    typed, result = _option_words(words[1:], lines), [words[0]]
+    for index, options in enumerate(added):
+        last = min(index, len(lines) - 1)  # a script may have more components than the command line
+        line, own = lines[last], typed[last]
+        end_of_options = ["--"] if own[-1:] == ["--"] else []
+        result += [_flag(name, value) for name, value in options.items() if name not in line.options]
+        result += own[: len(own) - len(end_of_options)]
+        result += [_flag(name, value) for name, value in options.items() if name in line.options]
+        if line.command == "srun" or index == len(added) - 1:
+            result += [*end_of_options, *line.argv]
+        result.append(":")
+    return result[:-1]
+
+
+def _for_json(value: object) -> object:
+    """A range is [least, most], and no limit is "unlimited"."""
+    if isinstance(value, list):
+        return [_for_json(bound) for bound in value]
+    if isinstance(value, float):
+        return "unlimited" if math.isinf(value) else int(value) if value.is_integer() else value
+    return value
+
+
+def facts_of(submission: Submission, settings: Settings, release: Release) -> list[dict[str, object]]:
+    """For each component, what the site's first rule sees. None is unknown."""
+    settings = replace(settings, rules=parse_settings(_ANY_RULE).rules, rollout=None)
+    simulator = Simulator(render(settings, release).encode(), release)
+    simulator.submit(replace(submission, environ={**submission.environ, "SLURMKIT_POLICY_SKIP": "all"}))
+    ask = simulator.sandbox.run("return function(job, name) job.is_sites = true return job:fact(name) end")
+    return [
+        {name: _for_json(simulator.sandbox.to_python(ask(job, name.encode()))) for name in FACTS}
+        for job in simulator.jobs
+    ]
+
+
+def preview(lua: bytes, submission: Submission, release: Release) -> Preview:
+    outcome = Simulator(lua, release, environ=submission.environ).submit(submission)
+    command = _with_options(submission.words, outcome.added, release)
+    return Preview(command, outcome.messages, outcome.refused, outcome.explanations())

@@ -5,85 +5,40 @@ from __future__ import annotations
 import codecs
 import json
 import re
-import textwrap
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import replace
 
+from slurmkit.escaping import quoted
 from slurmkit.notation.launchers import MPI_DAEMONS
 from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
 from slurmkit.notation.options import spellings
 from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import variables_of
-from slurmkit.site import SOURCES, defaults
+from slurmkit.site import PolicyError, defaults
+from slurmkit.site.expressions import FACTS
+from slurmkit.site.lua import lua_code, lua_source, lua_value
+from slurmkit.site.rules import Rule, built_in_rules
 from slurmkit.site.settings import Settings
+from slurmkit.site.users import group_id, ids_of
 
 STAMP = "-- slurmkit policy "
-_WORDS_OF_LUA = "and break do else elseif end false for function goto if in local nil not or repeat return then true"
-_RESERVED = frozenset(f"{_WORDS_OF_LUA} until while".split())
-
-
-_RUNS_FOR = {
-    **dict.fromkeys(("cpus_without_ntasks", "inherited_variables", "mem_per_gpu"), defaults.JOBS),
-    **dict.fromkeys(("blocking_helper", "gres_none", "cpus_per_task"), ("step",)),
-    "overlap": ("srun", "step"),
-}
-
-
+LAST_LINE = "return load_hooks("  # how it begins, in every release of slurmkit
 _HARMFUL_TO_INHERIT = """mem mem-per-gpu ntasks-per-node ntasks-per-gpu tres-per-task threads-per-core cpus-per-gpu gpus
     gpus-per-node gpus-per-task""".split()
 _ALSO_SET_BY = {"tres-per-task": ("cpus-per-task", "gpus-per-task")}
 
 
-class Chained(NamedTuple):
-    """The site's own filter."""
-
-    path: Path
-    source: bytes
-
-
-def lua_string(data: bytes) -> str:
-    plain = {ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\\n"}
-    return '"' + "".join(plain.get(b) or (chr(b) if 32 <= b < 127 else f"\\{b:03}") for b in data) + '"'
-
-
-def lua_value(value: object, indent: str = "") -> str:
-    if isinstance(value, (bool, int)):
-        return str(value).lower()
-    if isinstance(value, (str, bytes)):
-        return lua_string(value.encode(errors="surrogateescape") if isinstance(value, str) else value)
-    if isinstance(value, dict):
-        items = [f"{_lua_key(key)} = {lua_value(item, indent + '  ')}" for key, item in value.items()]
-    else:
-        assert isinstance(value, (list, tuple))
-        items = [lua_value(item, indent + "  ") for item in value]
-    if len(line := ", ".join(items)) < 100:
-        return f"{{ {line} }}" if items else "{}"
-    return "{\n" + "".join(f"{indent}  {item},\n" for item in items) + indent + "}"
-
-
-def _lua_key(key: str) -> str:
-    return key if re.fullmatch(r"[a-z_]+", key) and key not in _RESERVED else f"[{lua_value(key)}]"
-
-
-def active_rules(settings: Settings, release: Release) -> dict[str, str]:
-    """{name: level} in running order. Warnings judge what the user asked for, before a step's options change."""
-    for_release = {
-        "mem_per_gpu": release.mem_per_gpu_sets_no_limit,
-        "blocking_helper": release.overlap_shares_only_cpus,
+def active_rules(settings: Settings, release: Release) -> list[Rule]:
+    """In running order. The site's rules come first, so that they see what the user asked for and nothing else."""
+    levels = dict(settings.warnings)
+    # A built-in rule that changes options is turned off by the setting of its own name.
+    levels |= {
+        rule.name: "off" for rule in built_in_rules() if getattr(settings, rule.name, True) in ("off", False, ())
     }
-    rules = {"defaults": "default"} if settings.defaults else {}
-    rules |= {
-        name: level for name, level in settings.warnings.items() if level != "off" and for_release.get(name, True)
-    }
-    changes = {
-        "overlap": settings.overlap != "off",
-        "gres_none": settings.gres_none != "off",
-        "cpus_per_task": settings.cpus_per_task and release.srun_ignores_job_cpus_per_task,
-    }
-    return rules | {name: "default" for name, active in changes.items() if active}
+    rules = [replace(rule, level=levels.get(rule.name, rule.level)) for rule in (*settings.rules, *built_in_rules())]
+    return [rule for rule in rules if rule.level != "off" and rule.is_for(release)]
 
 
-def _default_partitions(settings: Settings) -> dict[str, str]:
+def default_partitions(settings: Settings) -> dict[str, str]:
     """Where a job that names no partition goes: the site's default for that command, or else Slurm's."""
     found = dict.fromkeys(defaults.JOBS, settings.default_partition) if settings.default_partition else {}
     for entry in reversed(settings.defaults):
@@ -101,15 +56,17 @@ def _inherited() -> list[list[str]]:
     ]
 
 
-def _site(settings: Settings, release: Release, chained: Chained | None) -> dict[str, object]:
+def loadable(site_filter: bytes) -> bytes:
+    """Lua skips a BOM and a #! line in a file, but not in a string."""
+    return re.sub(rb"\A#.*", b"", site_filter.removeprefix(codecs.BOM_UTF8))
+
+
+def _site(settings: Settings, release: Release, site_filter: bytes | None) -> dict[str, object]:
     entries = [
         {
             "commands": dict.fromkeys(entry.commands, True),
             **({"partitions": dict.fromkeys(entry.partitions, True)} if entry.partitions else {}),
-            "options": [
-                {"name": name, "value": value, "yields_to": defaults.yields_to(name)}
-                for name, value in entry.options.items()
-            ],
+            "options": [{"name": name, "value": value} for name, value in entry.options.items()],
         }
         for entry in sorted(settings.defaults, key=lambda entry: not entry.partitions)
     ]
@@ -121,55 +78,70 @@ def _site(settings: Settings, release: Release, chained: Chained | None) -> dict
         "overlap": settings.overlap,
         "gres_none": settings.gres_none,
         "helpers": settings.helpers,
-        "default_partition": _default_partitions(settings),
+        "default_partition": default_partitions(settings),
         "defaults": entries,
+        "facts": dict.fromkeys(FACTS, True) if settings.rules else {},
+        "group_ids": {
+            name: str(number) for name, number in ids_of(settings.groups(), group_id, settings.group_ids).items()
+        },
+        "settings": {"text": settings.text, "files": settings.files},
     }
-    if chained:
-        # Lua skips a BOM and a #! line in a file, but not in a string.
-        source = re.sub(rb"\A#.*", b"", chained.source.removeprefix(codecs.BOM_UTF8))
-        site |= {"chained_path": str(chained.path), "chained_source": source}
+    if settings.rollout:
+        site["rollout"] = {"users": dict.fromkeys(settings.rollout.users, True), "groups": settings.rollout.groups}
+    if site_filter and loadable(site_filter).strip():
+        site["chained_source"] = loadable(site_filter)
     return site
 
 
-def _source(name: str) -> str:
-    return textwrap.indent((SOURCES / "lua" / f"{name}.lua").read_text(encoding="utf-8"), "  ")
+def _option_forms(settings: Settings, release: Release) -> str:
+    named = {f"rule {quoted(rule.name)}": rule.options for rule in settings.rules}
+    named |= {f"defaults[{index}]": dict(entry.options) for index, entry in enumerate(settings.defaults, start=1)}
+    for place, options in named.items():
+        if lacking := [name for name in options if not defaults.is_in_release(name, release)]:
+            raise PolicyError(f"{place}: Slurm {release} has no --{lacking[0]}; take it out")
+    wanted = {name for options in named.values() for name in options}
+    if any(rule.is_lua for rule in settings.rules):
+        wanted = {name for name in defaults.OPTIONS if defaults.is_in_release(name, release)}
+    return defaults.option_forms(sorted(wanted))
 
 
-def _function(name: str) -> str:
-    return f"function(...)\n{_source(name)}end"
+def _modules(settings: Settings, release: Release) -> dict[str, str]:
+    """Those that these settings can call on. Even as text, each costs every submission a little."""
+    names = ["process", "job"]
+    if settings.overlap == "whole-job":
+        names += ["smaller_than_job", "values"]
+    if settings.defaults or settings.rules:
+        names += ["changes", "facts", "shape", "ranges", "values"]
+    if settings.rules:
+        names += ["site_rules", "expressions", "user"]
+    if settings.rollout:
+        names.append("user")
+    modules = {name: lua_source(name) for name in names}
+    if "changes" in modules:
+        modules["option_forms"] = _option_forms(settings, release)
+    return modules
 
 
-def _rule(name: str, level: str) -> str:
-    runs_for = lua_value(dict.fromkeys(_RUNS_FOR.get(name, (*defaults.JOBS, "step")), True))
-    heading = f'name = "{name}", level = "{level}", runs_for = {runs_for}'
-    return f"rules[#rules + 1] = {{ {heading}, source = [==[\n{_source(f'rules/{name}')}]==] }}"
+def _rule(rule: Rule) -> str:
+    heading: dict[str, object] = {
+        "name": rule.name,
+        "level": rule.level,
+        "commands": dict.fromkeys(rule.commands, True),
+    }
+    heading |= {key: True for key in ("skippable", "is_sites", "is_lua") if getattr(rule, key)}
+    fields = ", ".join(f"{key} = {lua_value(value)}" for key, value in heading.items())
+    return f"rules[#rules + 1] = {{ {fields}, source = {lua_code(rule.source)} }}"
 
 
-def render(settings: Settings, release: Release, chained: Chained | None = None) -> str:
-    stamp = {"format": 1, "slurm": release, "config": settings.path and str(settings.path)}
+def render(settings: Settings, release: Release, site_filter: bytes | None = None) -> str:
+    stamp = {"format": 1, "slurm": release, "config": settings.origin}
     parts = [
         f"{STAMP}{json.dumps(stamp)}\n-- Written by `slurmkit policy`. Change the settings and install again.",
-        f"local site = {lua_value(_site(settings, release, chained))}",
-    ]
-    if settings.overlap == "whole-job":
-        parts.append(f"site.smaller_than_job = ({_function('smaller_than_job')})()")
-    parts += [
-        f"local load_process = {_function('process')}",
-        f"local load_request = {_function('request')}",
-        "local rules = {}",
-        *(_rule(name, level) for name, level in active_rules(settings, release).items()),
-        f"local load_hooks = {_function('hooks')}",
-        "return load_hooks(site, rules, load_process, load_request)",
+        f"local site = {lua_value(_site(settings, release, site_filter))}",
+        "local rules, sources = {}, {}",
+        *(f"sources.{name} = {lua_code(source)}" for name, source in _modules(settings, release).items()),
+        *map(_rule, active_rules(settings, release)),
+        f"local function load_hooks(...)\n{lua_source('hooks')}end",
+        f"{LAST_LINE}site, rules, sources)",
     ]
     return "\n\n".join(parts) + "\n"
-
-
-def read_stamp(lua: bytes) -> dict[str, Any] | None:
-    """What a filter says about itself, or None if slurmkit did not write it. An editor may have added lines."""
-    found = re.search(rb"^(?:\xef\xbb\xbf)?" + re.escape(STAMP.encode()) + rb"(\{.*)", lua, re.M)
-    if not found:
-        return None
-    try:
-        return dict(json.loads(found[1]))
-    except ValueError:
-        return {}

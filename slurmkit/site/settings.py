@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import difflib
+import os
 import re
 import sys
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from slurmkit.errors import SlurmkitError
 from slurmkit.escaping import quoted
 from slurmkit.site import PolicyError, defaults
-from slurmkit.textfile import read_text
+from slurmkit.site.expectations import Test, read_test
+from slurmkit.site.rules import CHANGE, Rule, built_in_rules, read_site_rule
+from slurmkit.site.tables import ACCOUNT_NAME, Table
+from slurmkit.slurm.conf import SlurmConf
+from slurmkit.textfile import decode, read_bytes
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,10 +25,15 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
+NAME = "slurmkit.toml"
+NO_FILE = os.devnull
+LARGEST_FILE = 1 << 20
 HELPERS = ("tensorboard", "visdom", "optuna-dashboard", "snakeviz", "http.server", "dask-scheduler", "htop", "top")
-WARNINGS = ("cpus_without_ntasks", "inherited_variables", "gres_none_with_gpus", "mem_per_gpu", "blocking_helper")
+_SIMPLE_KEYS = ("format", "overlap", "gres_none", "cpus_per_task", "helpers", "default_partition")
 _VARIABLE = (r"(?!SLURM)[A-Za-z_][A-Za-z0-9_]{0,63}", 'a variable\'s name, such as "JULIA_CPU_THREADS"')
 _PARTITION = (r"[^\s,]+", 'a partition\'s name, such as "gpu"')
+# The TOML parser takes quadratic time and memory over a.b.c...
+_LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){0,255}"|'[^'\n]{0,255}')[ \t]*){32}""")
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,17 @@ class Defaults:
     commands: tuple[str, ...]
     partitions: tuple[str, ...]
     options: dict[str, str | bool]
+
+
+class Rollout(NamedTuple):
+    users: tuple[str, ...]
+    groups: tuple[str, ...]
+
+
+class PluginSettings(NamedTuple):
+    variables: tuple[str, ...] = ()
+    thread_variables: tuple[str, ...] = ()
+    min_python_cpu_count: int = 2
 
 
 @dataclass(frozen=True)
@@ -41,114 +62,156 @@ class Settings:
     helpers: tuple[str, ...] = HELPERS
     default_partition: str | None = None
     defaults: tuple[Defaults, ...] = ()
-    warnings: dict[str, str] = field(default_factory=lambda: dict.fromkeys(WARNINGS, "warn"))
-    spank_variables: tuple[str, ...] = ()
-    spank_thread_variables: tuple[str, ...] = ()
-    path: Path | None = None
+    warnings: dict[str, str] = field(default_factory=dict)  # the levels that differ from the rules' own
+    rules: tuple[Rule, ...] = ()
+    tests: tuple[Test, ...] = ()
+    rollout: Rollout | None = None
+    spank: PluginSettings = field(default_factory=PluginSettings)
+    # Where all that came from. The installed filter carries these.
+    origin: str | None = field(default=None, compare=False)  # a path; a relative one starts at slurm.conf
+    group_ids: dict[str, int] = field(default_factory=dict, compare=False)
+    text: str = field(default="", compare=False)
+    files: dict[str, str] = field(default_factory=dict, compare=False)
 
-
-def _nearest(word: str, choices: Collection[str]) -> str:
-    return difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0)[0]
-
-
-class _Table:
-    """A TOML table whose errors name the key in full."""
-
-    def __init__(self, value: object, name: str, keys: Collection[str], elsewhere: Collection[str] = ()) -> None:
-        if not isinstance(value, dict):
-            raise PolicyError(f"{name} must be a table, not {quoted(value)}")
-        self.values: Mapping[str, Any] = value
-        self.prefix = f"{name}." if name else ""
-        for key in sorted(set(value) - set(keys)):
-            hint = f"did you mean {self.prefix}{_nearest(key, keys)}?"
-            if key in elsewhere:
-                hint = f"it belongs {'above the first [table]' if name else 'under [warnings]'}"
-            raise PolicyError(f"unknown key {quoted(self.prefix + key)}; {hint}")
-
-    def wrong(self, key: str, value: object, expected: str) -> PolicyError:
-        return PolicyError(f"{self.prefix}{key} cannot be {quoted(value)}; it must be {expected}")
-
-    def choice(self, key: str, *choices: str) -> str:
-        value = self.values.get(key, choices[0])
-        if value not in choices:
-            hint = f'; did you mean "{_nearest(value, choices)}"?' if isinstance(value, str) else ""
-            raise self.wrong(key, value, " or ".join(f'"{choice}"' for choice in choices) + hint)
-        return str(value)
-
-    def switch(self, key: str) -> bool:
-        if not isinstance(value := self.values.get(key, True), bool):
-            raise self.wrong(key, value, "true or false")
-        return value
-
-    def names(self, key: str, pattern: str, expected: str, default: tuple[str, ...] = ()) -> tuple[str, ...]:
-        """A list of names. One name by itself will do."""
-        value = self.values.get(key, default)
-        names = value if isinstance(value, (list, tuple)) else [value]
-        for name in names:
-            if not isinstance(name, str) or not re.fullmatch(pattern, name):
-                raise self.wrong(key, name, expected)
-        return tuple(dict.fromkeys(names))
-
-
-def _option(table: _Table, name: str, commands: tuple[str, ...]) -> str | bool:
-    value, option = table.values[name], defaults.OPTIONS[name]
-    if wrong := [command for command in commands if command not in option.commands]:
-        raise PolicyError(f"{table.prefix}{name} is not for {wrong[0]}; set command to {' or '.join(option.commands)}")
-    if rival := sorted(defaults.rivals(name) & set(table.values)):
-        raise PolicyError(f"{table.prefix}{name} cannot go with {rival[0]}; keep one of them")
-    if option.pattern is None and value is True:
-        return True
-    if option.pattern and type(value) in (str, int) and re.fullmatch(option.pattern, str(value), re.A):
-        return str(value)
-    raise table.wrong(name, value, f"like {option.example}")
+    def groups(self) -> list[str]:
+        """Every group that the settings name."""
+        named = {group for rule in self.rules for group in rule.mentions.groups}
+        return sorted(named.union(self.rollout.groups if self.rollout else ()))
 
 
 def _defaults(value: object, name: str) -> Defaults:
-    entry = _Table(value, name, ("command", "partition", "options"))
-    commands = entry.names("command", "sbatch|salloc|srun|step", '"sbatch", "salloc", "srun" or "step"', defaults.JOBS)
-    partitions = entry.names("partition", *_PARTITION)
-    options = _Table(entry.values.get("options", {}), f"{name}.options", defaults.OPTIONS)
-    return Defaults(commands, partitions, {key: _option(options, key, commands) for key in options.values})
-
-
-def parse_settings(text: str, path: Path | None = None) -> Settings:
-    try:
-        values = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise PolicyError(f"this is not TOML: {error}") from None
-    version = values.get("format", FORMAT)
-    if type(version) is not int or version != FORMAT:
-        raise PolicyError(f"format cannot be {quoted(version)}; this slurmkit reads format {FORMAT}")
-    simple = ("format", "overlap", "gres_none", "cpus_per_task", "helpers", "default_partition")
-    top = _Table(values, "", (*simple, "defaults", "warnings", "spank"), elsewhere=WARNINGS)
-    warnings = _Table(values.get("warnings", {}), "warnings", WARNINGS, elsewhere=simple)
-    spank = _Table(values.get("spank", {}), "spank", ("variables", "thread_variables"), elsewhere=simple)
-    if not isinstance(entries := values.get("defaults", []), list):
-        raise PolicyError("defaults must be a list of tables; write [[defaults]] with two pairs of brackets")
-    if len(partition := top.names("default_partition", *_PARTITION)) > 1:
-        raise top.wrong("default_partition", list(partition), "one name")
-    return Settings(
-        overlap=top.choice("overlap", "helpers", "whole-job", "all", "off"),
-        gres_none=top.choice("gres_none", "helpers", "unrequested", "off"),
-        cpus_per_task=top.switch("cpus_per_task"),
-        helpers=top.names("helpers", r"[^/\x00*]*(\*[^/\x00*]*){0,2}(?<=.)", "a program's name with no path", HELPERS),
-        default_partition=partition[0] if partition else None,
-        defaults=tuple(_defaults(entry, f"defaults[{index}]") for index, entry in enumerate(entries, start=1)),
-        warnings={name: warnings.choice(name, "warn", "refuse", "off") for name in WARNINGS},
-        spank_variables=spank.names("variables", *_VARIABLE),
-        spank_thread_variables=spank.names("thread_variables", *_VARIABLE),
-        path=path,
+    entry = Table(value, f"{name}.", ("command", "partition", "options"))
+    commands, options = entry.commands("command"), entry.table("options", defaults.OPTIONS)
+    for option in options.values:
+        if wrong := [command for command in commands if command not in defaults.OPTIONS[option].commands]:
+            raise options.not_for(option, wrong[0])
+        options.refuse_rivals(option, options.values)
+    return Defaults(
+        commands, entry.names("partition", *_PARTITION), {key: options.option(key) for key in options.values}
     )
 
 
-def load_settings(path: Path | None, conf_dir: Path | None = None) -> Settings:
-    """From `path`, or else from slurmkit.toml beside slurm.conf, or else the built-in ones."""
-    if not path and conf_dir and (conf_dir / "slurmkit.toml").exists():
-        path = conf_dir / "slurmkit.toml"
-    if not path:
-        return Settings()
-    text = read_text(path)
+def _rules(top: Table, read_file: Callable[[str], str]) -> tuple[Rule, ...]:
+    rules = tuple(read_site_rule(entry, position, read_file) for position, entry in top.entries("rules"))
+    taken = {rule.name for rule in built_in_rules()}
+    for rule in rules:
+        if rule.name in taken:
+            raise PolicyError(f"rule {quoted(rule.name)}: another rule, or a built-in one, has this name; rename it")
+        taken.add(rule.name)
+    return rules
+
+
+def _rollout(top: Table) -> Rollout | None:
+    if "rollout" not in top.values:
+        return None
+    table = top.table("rollout", Rollout._fields, elsewhere=_SIMPLE_KEYS)
+    rollout = Rollout(
+        *(table.names(key, ACCOUNT_NAME, "a name with no space, comma or colon") for key in Rollout._fields)
+    )
+    if not rollout.users and not rollout.groups:
+        raise PolicyError("rollout names nobody; give it users or groups, or delete it to include everyone")
+    return rollout
+
+
+def _plugin_settings(top: Table) -> PluginSettings:
+    table = top.table("spank", PluginSettings._fields, elsewhere=_SIMPLE_KEYS)
+    least = table.values.get("min_python_cpu_count", PluginSettings().min_python_cpu_count)
+    if type(least) is not int or not 1 <= least <= 1024:
+        raise table.wrong("min_python_cpu_count", least, "a whole number from 1 to 1024")
+    return PluginSettings(table.names("variables", *_VARIABLE), table.names("thread_variables", *_VARIABLE), least)
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    if found := _LONG_DOTTED_KEY.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise PolicyError(f"line {line} has a key of over 32 parts, and no setting has more than 3")
     try:
-        return parse_settings(text, path.absolute())
-    except PolicyError as error:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise PolicyError(f"this is not TOML: {error}") from None
+    except ValueError:
+        raise PolicyError("it has a number with thousands of digits; no setting needs more than 9") from None
+
+
+def _read_limited(path: Path) -> str:
+    data = read_bytes(path, LARGEST_FILE + 1)
+    if len(data) > LARGEST_FILE:
+        raise PolicyError(f"{path} is over the limit of 1 MiB for settings and the files that they name")
+    return decode(data)
+
+
+def _settings_from(text: str, path: Path | None, carried: Mapping[str, str] | None) -> Settings:
+    files: dict[str, str] = {}
+
+    def read_file(name: str) -> str:
+        if carried is not None and name not in carried:
+            raise PolicyError(f"the installed filter does not carry {name}")
+        files[name] = _read_limited((path.parent if path else Path()) / name) if carried is None else carried[name]
+        return files[name]
+
+    def read_script(name: str) -> str:
+        is_there = name in carried if carried is not None else bool(path and (path.parent / name).is_file())
+        return read_file(name) if is_there else ""
+
+    values = _parse_toml(text)
+    version = values.get("format", FORMAT)
+    if type(version) is not int or version != FORMAT:
+        raise PolicyError(f"format cannot be {quoted(version)}; this slurmkit reads format {FORMAT}")
+    levels = {rule.name: rule.level for rule in built_in_rules() if rule.level != CHANGE}
+    top = Table(values, "", (*_SIMPLE_KEYS, "defaults", "warnings", "rules", "tests", "rollout", "spank"), levels)
+    warnings = top.table("warnings", levels, elsewhere=_SIMPLE_KEYS)
+    chosen = {name: warnings.choice(name, "warn", "refuse", "off") for name in warnings.values}
+    if len(partition := top.names("default_partition", *_PARTITION)) > 1:
+        raise top.wrong("default_partition", list(partition), "one name")
+    rules = _rules(top, read_file)
+    names = {rule.name for rule in (*rules, *built_in_rules())}
+    return Settings(
+        overlap=top.choice("overlap", "helpers", "whole-job", "all", "off"),
+        gres_none=top.choice("gres_none", "helpers", "unrequested", "off"),
+        cpus_per_task=top.switch("cpus_per_task", True),
+        helpers=top.names("helpers", r"[^/\x00*]*(\*[^/\x00*]*){0,2}(?<=.)", "a program's name with no path", HELPERS),
+        default_partition=partition[0] if partition else None,
+        defaults=tuple(_defaults(entry, position) for position, entry in top.entries("defaults")),
+        warnings={name: level for name, level in chosen.items() if level != levels[name]},
+        rules=rules,
+        tests=tuple(read_test(entry, position, names, read_script) for position, entry in top.entries("tests")),
+        rollout=_rollout(top),
+        spank=_plugin_settings(top),
+        text=text,
+        files=files,
+    )
+
+
+def parse_settings(text: str, path: Path | None = None, carried: Mapping[str, str] | None = None) -> Settings:
+    """The files that they name come from `carried` if it is given, and else from beside `path`."""
+    try:
+        return _settings_from(text, path, carried)
+    except RecursionError:
+        raise PolicyError(
+            "its tables or lists are nested hundreds deep, and no setting has more than 3 levels"
+        ) from None
+
+
+def load_settings(path: Path, conf: SlurmConf | None = None) -> Settings:
+    text = _read_limited(path)
+    try:
+        settings = parse_settings(text, path)
+    except SlurmkitError as error:
         raise PolicyError(f"{path}: {error}") from None
+    if conf and path.resolve() == (conf.directory / NAME).resolve():
+        return replace(settings, origin=NAME)
+    if not path.is_file():  # a pipe cannot be read again
+        return replace(settings, origin=NO_FILE)
+    return replace(settings, origin=str(conf.once_deployed(path) if conf else path.absolute()))
+
+
+def file_of(origin: str | None, conf: SlurmConf) -> Path | None:
+    """The file that installed settings came from, if it is on this machine and this user can read it."""
+    path = conf.on_disk(origin or NAME)
+    return path if os.path.isfile(path) and os.access(path, os.R_OK) else None
+
+
+def follows_usual_file(origin: str | None, conf: SlurmConf) -> bool:
+    """Whether what was installed from `origin` takes its settings from slurmkit.toml when no --config is given."""
+    usual = conf.directory / NAME
+    return usual.exists() and conf.on_disk(origin or NAME).resolve() == usual.resolve()

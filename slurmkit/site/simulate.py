@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -12,16 +11,31 @@ from typing import Any, NamedTuple
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
-from slurmkit.notation.option_table import ALIASES
-from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, parse_command_line
+from slurmkit.notation.directives import as_command_line, read_directives
+from slurmkit.notation.option_table import ALIASES, RESET_FOR_EACH_COMPONENT
+from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names
 from slurmkit.notation.releases import Release
-from slurmkit.notation.srun_variables import inherited_options
-from slurmkit.site import SOURCES, PolicyError
+from slurmkit.notation.submission import as_filter_sees, read_components
+from slurmkit.site import PolicyError
+from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
+from slurmkit.site.users import User, current_user
 
-LUA_VERSIONS = ("51", "52", "53", "54")
 # How Slurm shows unset options to a site's own filter. The rest read as nil.
 _UNSET = dict.fromkeys(("exact", "exclusive", "jobid", "overlap", "resv-ports", "hold", "interactive"), "unset")
 _UNSET |= {"cpus-per-task": "0", "cpus-per-gpu": "0", "ntasks": "1", "nodes": "1-0", "ntasks-per-node": "-2"}
+
+
+@dataclass(frozen=True)
+class Submission:
+    words: Sequence[str]
+    environ: Mapping[str, str] = field(default_factory=dict)
+    script: str = ""
+    user: User = field(default_factory=current_user)
+    directory: str = "/"
+    files: Mapping[str, str] = field(default_factory=dict)
+    """They stand in for those of /proc."""
+    unrecorded: frozenset[str] = frozenset()
+    """For a job rebuilt from Slurm's records: the facts, and the --options, that those do not tell."""
 
 
 class Failure(NamedTuple):
@@ -29,60 +43,178 @@ class Failure(NamedTuple):
 
     part: str  # rule, policy, site_filter or site_filter_load
     message: str
+    rule: str | None = None
+
+
+class NotSet(NamedTuple):
+    """An option that a rule wanted to set, and that Slurm would have refused."""
+
+    rule: str
+    option: str
+    reason: str
 
 
 @dataclass
 class Outcome:
     added: list[dict[str, str]] = field(default_factory=list)
     """The options that the filter set, for each component."""
+    options: list[dict[str, str]] = field(default_factory=list)
+    """All of each component's options afterwards, as a filter sees them."""
     messages: list[str] = field(default_factory=list)
     """What the user would see."""
     refused: bool = False
     findings: list[Finding] = field(default_factory=list)
     """Its warnings and refusals. `kind` is the rule's name."""
     failures: list[Failure] = field(default_factory=list)
+    refused_by: set[str] = field(default_factory=set)
+    changed_by: set[str] = field(default_factory=set)
+    set_by: dict[str, str] = field(default_factory=dict)
+    """By option, the last rule that set it."""
+    undecided: dict[str, set[str]] = field(default_factory=dict)
+    """By rule, the unknown facts that kept it from firing."""
+    not_set: list[NotSet] = field(default_factory=list)
+    left_alone: bool = False
+    """The user is outside the rollout."""
 
+    @property
+    def warned_by(self) -> set[str]:
+        return {finding.kind for finding in self.findings} - self.refused_by
 
-def _from_variables(line: CommandLine, environ: Mapping[str, str], release: Release) -> dict[str, str]:
-    if line.command == "srun":
-        return inherited_options(line.options, environ, release)
-    variables = {option: f"{line.command}_{option}".upper() for option in ("partition", "account")}
-    return {option: environ[name] for option, name in variables.items() if name in environ}
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")  # not by the locale, which may be ASCII while a script is not
-
-
-def _text(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
+    def explanations(self) -> list[str]:
+        """Why rules did less than their author might expect. The user is not told this."""
+        lines = [
+            f"rule {rule} did not fire, since it cannot tell {', '.join(sorted(facts))}"
+            for rule, facts in self.undecided.items()
+        ]
+        lines += [f"rule {one.rule} did not set --{one.option}, since {one.reason}" for one in self.not_set]
+        if self.left_alone:
+            lines.append("the user is outside [rollout], so the policy leaves this command alone")
+        return lines
 
 
 class _Options:
     """The C side of Slurm's options table. Unlike Slurm's, it refuses a name that does not exist."""
 
-    def __init__(self, line: CommandLine) -> None:
-        self.line = line
-        self.values: dict[str, str] = {}
+    def __init__(self, line: CommandLine, release: Release, directory: str, earlier: Mapping[str, str]) -> None:
+        self.line, self.release, self.directory = line, release, directory
+        self.values = {name: value for name, value in earlier.items() if name not in RESET_FOR_EACH_COMPONENT}
         self.written: dict[str, str] = {}
 
     def _name(self, name: bytes) -> str:
-        if (text := _text(name)) not in all_option_names():
+        if (text := to_text(name)) not in all_option_names():
             raise ValueError(f"Slurm has no option {quoted(text)}")
         return ALIASES.get(text, text)
 
-    def _value(self, name: str) -> str | None:
-        return self.values.get(name, _UNSET.get(name))
-
     def get(self, name: bytes) -> bytes | None:
-        value = self.line.command if name == b"type" else self._value(self._name(name))
-        return None if value is None else _bytes(value)
+        if name == b"type":
+            return to_bytes(self.line.command)
+        option = self._name(name)
+        value = self.values.get(option, self.directory if option == "chdir" else _UNSET.get(option))
+        return None if value is None else to_bytes(value)
 
     def set(self, name: bytes, value: bytes) -> None:
-        self.values[self._name(name)] = self.written[self._name(name)] = _text(value)
+        option, text = self._name(name), to_text(value)
+        shown = as_filter_sees(option, text, self.release, self.directory)
+        if self.values.get(option) != shown or option not in self.line.options:
+            self.written[option] = text
+        self.values[option] = shown
+
+    def read_users_options(self) -> None:
+        for name, value in self.line.options.items():
+            self.values[name] = as_filter_sees(name, value, self.release, self.directory)
+            self.written.pop(name, None)
 
     def as_json(self) -> bytes:
         return json.dumps({**self.values, "argv": self.line.argv}).encode()
+
+
+class Simulator:
+    """One filter, loaded once for any number of submissions. The methods that start with `on_` are called from Lua."""
+
+    def __init__(
+        self, lua: bytes, release: Release, lua_version: str = LUA_VERSIONS[0], environ: Mapping[str, str] | None = None
+    ) -> None:
+        self.release, self.sandbox = release, Sandbox(lua_version)
+        self.sandbox.environ = environ or {}  # a site's own filter may read variables as it loads
+        self._submission, self._outcome = Submission(()), Outcome()
+        self.jobs: list[Any] = []  # the last submission's components, as lua/job.lua has them
+        events = [name for name in dir(self) if name.startswith("on_")]
+        listener = {name.encode(): getattr(self, name) for name in (*events, "user", "in_group", "is_unrecorded")}
+        arguments = (lua, self.sandbox.table(listener), self.sandbox.limit_time)
+        self._hook = self._call(self.sandbox.compile(lua_source("stand_in")), *arguments)
+
+    def _call(self, function: Any, *arguments: object) -> Any:
+        try:
+            return self.sandbox.call(function, *arguments)
+        except LuaError as error:
+            raise PolicyError(f"the filter fails in Lua {self.sandbox.version}: {error}") from None
+
+    def user(self) -> bytes | None:
+        return to_bytes(self._submission.user.name) if self._submission.user.name else None
+
+    def in_group(self, name: bytes) -> bool | None:
+        return self._submission.user.in_group(to_text(name))
+
+    def is_unrecorded(self, name: bytes) -> bool:
+        return to_text(name) in self._submission.unrecorded
+
+    def on_job(self, job: Any) -> None:
+        self.jobs.append(job)
+
+    def on_finding(self, rule: bytes, message: bytes, fix: bytes | None, level: bytes) -> None:
+        shown_fix = printable(to_text(fix)) if fix else None
+        self._outcome.findings.append(Finding(to_text(rule), printable(to_text(message)), shown_fix))
+        if level == b"refuse":
+            self._outcome.refused_by.add(to_text(rule))
+
+    def on_failure(self, part: bytes, message: bytes, rule: bytes | None = None) -> None:
+        self._outcome.failures.append(
+            Failure(to_text(part), printable(to_text(message)), to_text(rule) if rule else None)
+        )
+
+    def on_change(self, rule: bytes, option: bytes) -> None:
+        self._outcome.changed_by.add(to_text(rule))
+        self._outcome.set_by[to_text(option)] = to_text(rule)
+
+    def on_undecided(self, rule: bytes, fact: bytes) -> None:
+        self._outcome.undecided.setdefault(to_text(rule), set()).add(to_text(fact))
+
+    def on_not_set(self, *texts: bytes) -> None:
+        self._outcome.not_set.append(NotSet(*(printable(to_text(text)) for text in texts)))
+
+    def on_left_alone(self) -> None:
+        self._outcome.left_alone = True
+
+    def submit(self, submission: Submission) -> Outcome:
+        """What the filter does to it. The first outcome also has what the filter did as it loaded."""
+        words, environ = submission.words, submission.environ
+        if not words or (command := os.path.basename(words[0])) not in COMMANDS:
+            raise BadValueError(f"give a command that starts with {', '.join(COMMANDS)}, such as: -- srun --pty bash")
+        directives = as_command_line(read_directives(submission.script).values())
+        components = read_components(command, words[1:], directives, environ, self.release)
+        files = {"/proc/self/cmdline": "".join(f"{word}\0" for word in words), **submission.files}
+        if command == "sbatch" and components[0].argv:
+            files[components[0].argv[0]] = submission.script
+        self._submission, self.sandbox.environ, self.sandbox.files, self.jobs = submission, environ, files, []
+
+        outcome = self._outcome
+        earlier: dict[str, str] = {}
+        for offset, line in enumerate(components):
+            state = _Options(line, self.release, submission.directory, earlier)
+            arguments = (state.get, state.set, state.as_json, self.sandbox.table(map(to_bytes, line.argv)), offset)
+            if command != "srun" or not environ.get("SLURM_JOB_ID"):
+                outcome.refused |= bool(self._call(self._hook, b"slurm_cli_setup_defaults", *arguments))
+            state.read_users_options()
+            outcome.refused |= bool(self._call(self._hook, b"slurm_cli_pre_submit", *arguments))
+            outcome.added.append(state.written)
+            outcome.options.append(earlier := state.values)
+            if outcome.refused:  # Slurm goes no further
+                outcome.added += [{} for _ in components[offset + 1 :]]
+                break
+        outcome.messages = [printable(line) for line in to_text(b"".join(self.sandbox.printed)).splitlines()]
+        self.sandbox.printed.clear()
+        self._outcome = Outcome()
+        return outcome
 
 
 def simulate(
@@ -94,40 +226,6 @@ def simulate(
     files: Mapping[str, str] | None = None,
     lua_version: str = LUA_VERSIONS[0],
 ) -> Outcome:
-    """What the filter does to the command `words`. `files` stands in for those of /proc."""
-    if not words or (command := os.path.basename(words[0])) not in COMMANDS:
-        raise BadValueError(f"give a command that starts with {', '.join(COMMANDS)}, such as: -- srun --pty bash")
-    lupa: Any = importlib.import_module(f"lupa.lua{lua_version}")
-    runtime = lupa.LuaRuntime(encoding=None, register_eval=False, register_builtins=False, max_memory=256 << 20)
-
-    def table(mapping: Mapping[str, str]) -> Any:
-        return runtime.table_from({_bytes(key): _bytes(value) for key, value in mapping.items()})
-
-    outcome = Outcome()
-
-    def on_finding(*texts: bytes) -> None:
-        rule, message, fix = (printable(_text(text)) for text in texts)
-        outcome.findings.append(Finding(rule, message, fix))
-
-    def on_failure(part: bytes, message: bytes) -> None:
-        outcome.failures.append(Failure(_text(part), printable(_text(message))))
-
-    printed: list[bytes] = []
-    proc = {"/proc/self/cmdline": "".join(f"{word}\0" for word in words), **(files or {})}
-    stand_in = (SOURCES / "lua/stand_in.lua").read_bytes()
-    try:
-        call = runtime.execute(stand_in, lua, table(environ), table(proc), printed.append, on_finding, on_failure)
-        for offset, line in enumerate(parse_command_line(command, words[1:], release)):
-            state = _Options(line)
-            arguments = (state.get, state.set, state.as_json, runtime.table_from(map(_bytes, line.argv)), offset)
-            if command != "srun" or not environ.get("SLURM_JOB_ID"):
-                outcome.refused |= bool(call(b"slurm_cli_setup_defaults", *arguments))
-            given = _from_variables(line, environ, release) | line.options
-            state.values |= given
-            state.written = {name: value for name, value in state.written.items() if name not in given}
-            outcome.refused |= bool(call(b"slurm_cli_pre_submit", *arguments))
-            outcome.added.append(state.written)
-    except lupa.LuaError as error:
-        raise PolicyError(f"the filter fails in Lua {'.'.join(lua_version)}: {printable(str(error))}") from None
-    outcome.messages = [printable(line) for line in _text(b"".join(printed)).splitlines()]
-    return outcome
+    """What the filter does to one command of the current user's."""
+    submission = Submission(words, environ, directory=os.path.abspath("."), files=files or {})
+    return Simulator(lua, release, lua_version, environ).submit(submission)

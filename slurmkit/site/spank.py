@@ -1,144 +1,153 @@
-"""Building and registering the SPANK plugin. Slurm loads a plugin only into the release that it was built for."""
+"""Installing, checking and removing the SPANK plugin."""
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
-import shlex
-import shutil
-import subprocess
-import tempfile
+import stat
 from pathlib import Path
 
-from slurmkit.escaping import printable
+from slurmkit.errors import SlurmkitError
 from slurmkit.findings import Finding
-from slurmkit.notation.launchers import RANK_LAUNCHERS
 from slurmkit.notation.releases import Release
-from slurmkit.site import SOURCES, PolicyError, files
-from slurmkit.site.settings import Settings
-from slurmkit.slurm.conf import SlurmConf, plugstack_lines
-from slurmkit.textfile import read_bytes
+from slurmkit.site import PolicyError, cluster_fit, files, installed, plugstack
+from slurmkit.site.files import InstallReport
+from slurmkit.site.settings import NAME as SETTINGS_NAME
+from slurmkit.site.settings import Settings, file_of, follows_usual_file, load_settings
+from slurmkit.site.spank_build import NAME, STAMP, build, digest
+from slurmkit.slurm.conf import SlurmConf
 
-NAME = "slurmkit-spank.so"
-_READER = ("limits.c", "mounts.c", "text.c", "mounts.h", "reader.h", "text.h")
-_OUR_LINE = re.compile(rf"[ \t]*(optional|required)[ \t]+(\S*{re.escape(NAME)})(?=\s|$).*")
-_STAMP = re.compile(rb"slurmkit-spank slurm=(\d\d\.\d\d) source=(\w+)")
-
-
-def _sources() -> list[Path]:
-    return [*sorted((SOURCES / "c_ext/spank").glob("*.[ch]")), *(SOURCES / "c_ext/reader" / name for name in _READER)]
+_AGAIN = "run slurmkit spank install, and copy the plugin to every node"
 
 
-def _definitions(release: Release) -> list[str]:
-    """What the C code would otherwise repeat."""
-    return [
-        f'-DRANK_LAUNCHERS="{",".join(RANK_LAUNCHERS)}"',
-        f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",
-    ]
+def _for_plugin(settings: Settings) -> Settings:
+    return Settings(spank=settings.spank, rollout=settings.rollout)
 
 
-def _digest(release: Release) -> str:
-    parts = [*(path.read_bytes() for path in _sources()), *map(str.encode, _definitions(release))]
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+def choose_settings(config: Path | None, conf: SlurmConf) -> Settings:
+    """From `config`. Without it, the plugin keeps its own, and one that has none takes the policy's."""
+    line = plugstack.registered(conf)
+    if config:
+        return load_settings(config, conf)
+    if not line or not line.arguments:
+        return installed.choose_settings(None, conf)
+    carried = line.settings()
+    if not follows_usual_file(carried.origin, conf):
+        return carried
+    usual = load_settings(conf.directory / SETTINGS_NAME, conf)
+    # A line from slurmkit 0.1.0 does not say where it came from, but not from a file that has no [spank].
+    return usual if carried.origin or usual.spank != Settings().spank else carried
 
 
-def _compile(*arguments: str, stdin: str = "") -> str:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    # Slurm under its own prefix has its headers beside its commands.
-    srun = shutil.which("srun")
-    beside = ["-idirafter", str(Path(srun).resolve().parents[1] / "include")] if srun else []
-    argv = [*compiler, *shlex.split(os.environ.get("CFLAGS", "")), *beside, *arguments]
+def _changed_file(settings: Settings, conf: SlurmConf) -> Finding | None:
+    if not (path := file_of(settings.origin, conf)):
+        return None
+    again = f"run slurmkit spank install --config {path}"
     try:
-        done = subprocess.run(argv, input=stdin.encode(), capture_output=True, timeout=300, check=False)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise PolicyError(f"cannot run the C compiler ({error}); install gcc, or set CC") from None
-    said = "\n".join(map(printable, done.stderr.decode(errors="replace").splitlines()[:20]))
-    if done.returncode and re.search(r"slurm/\w+\.h\b.*(No such|not found)", said):
-        raise PolicyError("Slurm's headers are missing; install libslurm-dev or slurm-devel, or set CFLAGS=-I<dir>")
-    if done.returncode:
-        raise PolicyError(f"the plugin did not compile:\n{said}")
-    return done.stdout.decode(errors="replace")
+        now = _for_plugin(load_settings(path, conf))
+    except SlurmkitError as error:
+        return Finding("bad_settings", str(error), f"correct the settings, then {again}")
+    if now == _for_plugin(settings) or (now == Settings() and not settings.origin):
+        return None
+    return Finding("out_of_date", f"{path} differs from the settings that the plugin has", again)
 
 
-def build(release: Release) -> bytes:
-    macros = _compile("-E", "-dM", "-xc", "-", stdin="#include <slurm/spank.h>\n#include <slurm/slurm.h>\n")
-    number = re.search(r"define SLURM_VERSION_NUMBER (0x\w+)", macros)
-    headers = "{}.{:02}".format(*divmod(int(number[1], 16) >> 8, 256)) if number else "unknown"
-    if headers != release:
-        raise PolicyError(f"Slurm is {release} but its headers are {headers}; install the matching ones, or set CFLAGS")
-    with tempfile.TemporaryDirectory() as folder:
-        _compile(
-            *("-std=gnu11", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{SOURCES / 'c_ext/reader'}"),
-            f'-DSLURMKIT_STAMP="slurmkit-spank slurm={release} source={_digest(release)}"',
-            *_definitions(release),
-            *(str(path) for path in _sources() if path.suffix == ".c"),
-            *("-o", f"{folder}/{NAME}"),
+def _file_named(name: str, release: Release | None, conf: SlurmConf) -> Path | None:
+    """The file that Slurm loads for this name in plugstack.conf."""
+    if name.startswith("/"):
+        return conf.on_disk(name)
+    candidates = [directory / name for directory in (conf.plugin_directories(release) if release else ())]
+    return next((path for path in candidates if path.exists()), candidates[0] if candidates else None)
+
+
+def _place(release: Release, conf: SlurmConf, plugin_dir: Path | None, side_by_side: bool) -> tuple[Path, str]:
+    """Where the file goes, and what plugstack.conf calls it."""
+    line = plugstack.registered(conf)
+    if side_by_side or (line and line.plugin == NAME and not plugin_dir):
+        path = plugin_dir / NAME if plugin_dir else _file_named(NAME, release, conf)
+        if not path:
+            raise PolicyError(f"cannot find the PluginDir of Slurm {release}; give it with --plugin-dir")
+        return path.absolute(), NAME
+    path = (plugin_dir or (conf.on_disk(line.plugin).parent if line else conf.directory)).absolute() / NAME
+    if re.search(r"[\s#]", name := str(conf.once_deployed(path))):
+        raise PolicyError(f"plugstack.conf cannot hold the path {name}; give a --plugin-dir with no space or #")
+    return path, name
+
+
+def install(
+    settings: Settings, release: Release, conf: SlurmConf, plugin_dir: Path | None, *, side_by_side: bool, dry_run: bool
+) -> InstallReport:
+    before, (path, name) = plugstack.registered(conf), _place(release, conf, plugin_dir, side_by_side)
+    line = plugstack.line_for(name, settings, before)
+    plugin, stack = build(release), plugstack.with_line(conf, line)
+    is_new = not files.is_up_to_date(path, plugin)
+    report = InstallReport(
+        changed=is_new or stack is not None,
+        dry_run=dry_run,
+        diff=files.diff("plugstack.conf", before.text if before else "", line),
+        warnings=[*cluster_fit.unknown_people(_for_plugin(settings)), *filter(None, [_changed_file(settings, conf)])],
+    )
+    if not report.changed:
+        report.messages.append(f"{path} is up to date for Slurm {release}; nothing changed")
+    if stack is not None and not dry_run:
+        files.require_writable(plugstack.path_of(conf).resolve().parent)  # before either file changes
+    if is_new and not dry_run:
+        if conf.is_staged:
+            os.makedirs(path.parent, exist_ok=True)
+        files.replace(path, plugin)
+    if is_new:
+        report.messages.append(f"{'would build' if dry_run else 'built'} {path} for Slurm {release}")
+    if stack is not None:
+        report.messages += [] if dry_run else plugstack.rewrite(conf, stack)
+        report.messages.append(
+            f"{'would register' if dry_run else 'registered'} the plugin in {plugstack.path_of(conf)}"
         )
-        return Path(folder, NAME).read_bytes()
-
-
-def _plugstack(conf: SlurmConf) -> Path:
-    return conf.directory / (conf.value("PlugStackConfig") or "plugstack.conf")
-
-
-def _registered(conf: SlurmConf) -> re.Match[str] | None:
-    return next(filter(None, map(_OUR_LINE.fullmatch, plugstack_lines(_plugstack(conf)))), None)
-
-
-def _register(conf: SlurmConf, line: str | None) -> list[str]:
-    """Put `line` in place of ours, or take ours out. Every other byte of the file stays."""
-    path = _plugstack(conf).resolve()
-    old = os.fsdecode(read_bytes(path)) if path.exists() else ""
-    lines = old.splitlines(keepends=True)
-    ours = [index for index, text in enumerate(lines) if _OUR_LINE.match(text)]
-    if not ours and (elsewhere := _registered(conf)):
-        if elsewhere[0] == line:
-            return []
-        raise PolicyError(f"a file that {path} includes registers the plugin; take that line out and run this again")
-    kept = [text if text.endswith("\n") else text + "\n" for index, text in enumerate(lines) if index not in ours]
-    kept.insert(ours[0] if ours else len(kept), f"{line}\n" if line else "")
-    if (new := "".join(kept)) == old or not (line or ours):
-        return []
-    done = [f"kept the previous {path.name} as {files.back_up(path)}"] if old else []
-    files.replace(path, os.fsencode(new))
-    return [*done, f"{'registered the plugin in' if line else 'took the plugin out of'} {path}"]
-
-
-def install(settings: Settings, release: Release, conf: SlurmConf, plugin_dir: Path | None) -> list[str]:
-    before = _registered(conf)
-    plugin = (plugin_dir or (Path(before[2]).parent if before else conf.directory)).absolute() / NAME
-    if re.search(r"[\s#]", str(plugin)):
-        raise PolicyError(f"plugstack.conf cannot hold the path {plugin}; give a --plugin-dir with no space or #")
-    lists = {"variables": settings.spank_variables, "thread_variables": settings.spank_thread_variables}
-    arguments = [f"{key}={','.join(names)}" for key, names in lists.items() if names]
-    files.replace(plugin, build(release))
-    # As `optional`, a plugin that is missing or stale on some node fails no job there.
-    return [
-        f"built {plugin} for Slurm {release}",
-        *_register(conf, " ".join(["optional", str(plugin), *arguments])),
-    ]
+    return report
 
 
 def uninstall(conf: SlurmConf) -> list[str]:
-    if not (line := _registered(conf)):
-        return [f"the plugin is not in {_plugstack(conf)}; nothing changed"]
-    done = _register(conf, None)
-    Path(line[2]).unlink(missing_ok=True)
-    return [*done, f"removed {line[2]}"]
+    if not (line := plugstack.registered(conf)):
+        return [f"the plugin is not in {plugstack.path_of(conf)}; nothing changed"]
+    done = plugstack.rewrite(conf, plugstack.with_line(conf, None) or b"")
+    done.append(f"took the plugin out of {plugstack.path_of(conf)}")
+    if (path := _file_named(line.plugin, conf.installed_release, conf)) and path.exists():
+        files.require_writable(path.parent)
+        path.unlink()
+        done.append(f"removed {path}")
+    return done
+
+
+def _unreadable(path: Path, conf: SlurmConf) -> Finding | None:
+    """srun loads the plugin as the user. A directory above slurm.conf must be open already, or Slurm would not work."""
+    message = f"users cannot read {path}, so each srun and sbatch of theirs fails to load it"
+    for directory in path.parents:
+        is_closed = os.path.exists(directory) and not directory.stat().st_mode & stat.S_IXOTH
+        if is_closed and not conf.directory.absolute().is_relative_to(directory):
+            return Finding("unreadable", message, f"chmod a+x {directory}")
+    if os.path.exists(path) and not files.users_can_read(path):
+        return Finding("unreadable", message, f"chmod a+r {path}")
+    return None
+
+
+def _not_current(path: Path, release: Release) -> Finding | None:
+    if not (stamp := STAMP.search(files.read_if_there(path) or b"")):
+        return Finding("missing", f"{path} is missing or damaged on this machine", _AGAIN)
+    if (built_for := stamp[1].decode()) != release:
+        return Finding("wrong_version", f"{path} was built for Slurm {built_for}, not {release}", _AGAIN)
+    if stamp[2].decode() != digest(release):
+        return Finding("out_of_date", f"{path} was built by another version of slurmkit", _AGAIN)
+    return None
 
 
 def check(release: Release, conf: SlurmConf) -> list[Finding]:
-    again = "run slurmkit spank install, and copy the plugin to every node"
-    if not (line := _registered(conf)):
-        return [Finding("not_installed", f"the plugin is not in {_plugstack(conf)}", again)]
-    plugin, problems = Path(line[2]), []
-    if line[1] == "required":
+    if not (line := plugstack.registered(conf)):
+        return [Finding("not_installed", f"the plugin is not in {plugstack.path_of(conf)}", _AGAIN)]
+    problems: list[Finding | None] = []
+    if line.is_required:
         problems.append(Finding("required", "as `required`, a stale plugin would stop every job", "make it optional"))
-    if not (stamp := _STAMP.search(read_bytes(plugin)) if plugin.exists() else None):
-        problems.append(Finding("missing", f"{plugin} is missing or damaged on this machine", again))
-    elif (built_for := stamp[1].decode()) != release:
-        problems.append(Finding("wrong_version", f"{plugin} was built for Slurm {built_for}, not {release}", again))
-    elif stamp[2].decode() != _digest(release):
-        problems.append(Finding("out_of_date", f"{plugin} was built by another version of slurmkit", again))
-    return problems
+    if path := _file_named(line.plugin, release, conf):
+        problems.append(_unreadable(path, conf) or _not_current(path, release))
+    else:
+        problems.append(Finding("missing", f"found no PluginDir of Slurm {release} on this machine", _AGAIN))
+    problems.append(_changed_file(line.settings(), conf))
+    return list(filter(None, problems))

@@ -7,24 +7,33 @@ import functools
 import glob
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
+from slurmkit.notation.releases import Release
 from slurmkit.slurm import scontrol
 from slurmkit.slurm.commands import installed_release
 from slurmkit.textfile import read_text
 
 DEEPEST_INCLUDE = 16
+NO_ROOT = Path("/")
 _USUAL_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
+_PLUGIN_DIRECTORIES = ("lib*/slurm", "lib*/slurm-wlm", "lib/*/slurm-wlm")
 _INCLUDE = re.compile(r"include\s+(\S+)", re.I)
 _SETTING = re.compile(r'(?:^|\s)(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 
 
-def find_conf_dir() -> Path | None:
-    if conf := os.environ.get("SLURM_CONF"):
+def find_conf_dir(root: Path = NO_ROOT) -> Path | None:
+    if root == NO_ROOT and (conf := os.environ.get("SLURM_CONF")):
         return Path(conf).parent
-    return next((Path(name) for name in _USUAL_DIRECTORIES if Path(name, "slurm.conf").exists()), None)
+    usual = (under_root(root, Path(name)) for name in _USUAL_DIRECTORIES)
+    return next((directory for directory in usual if (directory / "slurm.conf").exists()), None)
+
+
+def has_slurms_plugins(directory: Path) -> bool:
+    return any(directory.glob("select_*.so"))
 
 
 def _lines(path: Path) -> list[str]:
@@ -33,23 +42,32 @@ def _lines(path: Path) -> list[str]:
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 
-def plugstack_lines(path: Path, depth: int = 0) -> Iterator[str]:
+def under_root(root: Path, path: Path) -> Path:
+    """Where an absolute path lies in a staging directory. One that is in there already stays as it is."""
+    return path if path.is_relative_to(root) or not path.is_absolute() else root / path.relative_to("/")
+
+
+def plugstack_lines(path: Path, root: Path = NO_ROOT, depth: int = 0) -> Iterator[str]:
     """Here an Include is a pattern, and starts at the directory of the file that it stands in."""
     if depth > DEEPEST_INCLUDE or not path.is_file():
         return
     for line in _lines(path):
         if include := _INCLUDE.match(line):
-            for name in sorted(glob.glob(os.path.join(glob.escape(str(path.parent)), include[1]))):
-                yield from plugstack_lines(Path(name), depth + 1)
+            start = root if include[1].startswith("/") else path.parent
+            for name in sorted(glob.glob(os.path.join(glob.escape(str(start)), include[1].lstrip("/")))):
+                yield from plugstack_lines(Path(name), root, depth + 1)
         else:
             yield line
 
 
 class SlurmConf:
-    """The settings of the slurm.conf in a directory, with the files that it includes."""
+    """The settings of the slurm.conf in a directory, with the files that it includes.
 
-    def __init__(self, conf_dir: Path) -> None:
-        self.directory = conf_dir
+    `root` is a staging directory that stands for / of the machines that will get the files.
+    """
+
+    def __init__(self, conf_dir: Path, root: Path = NO_ROOT) -> None:
+        self.directory, self.root, self.is_staged = conf_dir, root, root != NO_ROOT
         named = Path(os.environ.get("SLURM_CONF", ""))
         self.path = named if named.name and named.parent.resolve() == conf_dir.resolve() else conf_dir / "slurm.conf"
         self.unread: list[Path] = []  # missing or unreadable, or we cannot tell whether Slurm reads it
@@ -59,6 +77,14 @@ class SlurmConf:
     @property
     def is_whole(self) -> bool:
         return not self.unread
+
+    def on_disk(self, path: str | Path) -> Path:
+        """A path that the configuration gives. A relative one starts at its directory."""
+        return self.directory / under_root(self.root, Path(path))
+
+    def once_deployed(self, path: Path) -> Path:
+        path = path.absolute()
+        return NO_ROOT / path.relative_to(self.root) if path.is_relative_to(self.root) else path
 
     def _read(self, path: Path, including: tuple[Path, ...]) -> None:
         is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
@@ -73,20 +99,33 @@ class SlurmConf:
 
     def _included(self, name: str, including: Path) -> Path:
         name = name.replace("%c", self._values.get("clustername", "%c").lower())
-        from_top, from_here = self.path.parent / name, including.parent / name
+        from_top, from_here = self.on_disk(name), including.parent / under_root(self.root, Path(name))
         if from_top == from_here or not os.path.exists(from_here):
             return from_top
         if not os.path.exists(from_top):
             return from_here  # Slurm does not start without the file, so this must be a release that looks here
-        try:
-            return from_top if installed_release().include_starts_at_slurm_conf else from_here
-        except SlurmCommandError:
+        if not self.installed_release:
             self.unread.append(from_here)
-            return from_top
+        return (
+            from_top if not self.installed_release or self.installed_release.include_starts_at_slurm_conf else from_here
+        )
+
+    @functools.cached_property
+    def installed_release(self) -> Release | None:
+        """That of the commands on PATH, if there are any."""
+        try:
+            return installed_release()
+        except SlurmCommandError:
+            return None
+
+    @functools.cached_property
+    def controller_answers(self) -> bool:
+        # Without the file, scontrol would search the network for a controller.
+        return not self.is_staged and self.path.is_file() and scontrol.is_controller_up(self.path)
 
     @functools.cached_property
     def _running(self) -> dict[str, str]:
-        if self.path.is_file():  # without it, scontrol would search the network for a controller
+        if self.controller_answers:
             with contextlib.suppress(SlurmCommandError):
                 return scontrol.running_config(self.path)
         return {}
@@ -100,3 +139,16 @@ class SlurmConf:
         if key.lower() in self._values or self.is_whole:
             return self._values.get(key.lower(), "")
         return self.running_value(key) or ""
+
+    def plugin_directories(self, release: Release) -> list[Path]:
+        """Where that release has its plugins on this machine. Empty if that cannot be told."""
+        if named := self.value("PluginDir"):
+            return [self.on_disk(name) for name in named.split(":") if name]
+        if not (srun := shutil.which("srun")) or self.installed_release != release:
+            return []
+        # The default is compiled in. The controller's comes last, since it may run another release.
+        prefix = Path(srun).resolve().parents[1]
+        found = [path for pattern in _PLUGIN_DIRECTORIES for path in prefix.glob(pattern) if has_slurms_plugins(path)]
+        if not found:
+            found = [Path(name) for name in (self.running_value("PluginDir") or "").split(":") if name]
+        return [self.on_disk(path) for path in found]

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
+from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.cgroup_paths import without_component
 from slurmkit.notation import whole_number
+from slurmkit.notation.times import parse_duration
 from slurmkit.slurm import squeue
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, run
 from slurmkit.slurm.records import Job, Node, Step
@@ -49,10 +52,35 @@ class CommandBackEnd:
         return parse_nodes(self._show(new_mark(), "node"))
 
 
-def running_config(slurm_conf: Path | None = None) -> dict[str, str]:
-    """The controller's settings by lower-case key, empty if unset. `slurm_conf` names one that is not the usual."""
+class Partition(NamedTuple):
+    name: str
+    is_default: bool
+    max_time: timedelta | None
+
+
+def _ask_controller(slurm_conf: Path | None, *words: str) -> str:
+    """`slurm_conf` names a controller that is not the usual one."""
     variables = {"SLURM_CONF": str(slurm_conf)} if slurm_conf else {}
-    printed = run(["scontrol", "show", "config"], timeout=BRIEF_TIMEOUT_SECONDS, variables=variables)
+    return run(["scontrol", *words], timeout=BRIEF_TIMEOUT_SECONDS, variables=variables)
+
+
+def is_controller_up(slurm_conf: Path | None = None) -> bool:
+    """Unlike other questions, this is not retried while the controller is down."""
+    try:
+        return " is UP" in _ask_controller(slurm_conf, "ping")
+    except SlurmCommandError:
+        return False
+
+
+def partitions(slurm_conf: Path | None = None) -> list[Partition]:
+    printed = _ask_controller(slurm_conf, "--all", "--oneliner", "show", "partition")
+    rows = re.findall(r"^PartitionName=(\S+) .* Default=(\w+) .* MaxTime=(\S+)", printed, re.M)
+    return [Partition(name, default == "YES", parse_duration(max_time)) for name, default, max_time in rows]
+
+
+def running_config(slurm_conf: Path | None = None) -> dict[str, str]:
+    """The controller's settings by lower-case key, empty if unset."""
+    printed = _ask_controller(slurm_conf, "show", "config")
     pairs = re.findall(r"^(\w+) += (.*)$", printed, re.M)
     return {key.lower(): "" if value.strip() == "(null)" else value.strip() for key, value in pairs}
 

@@ -6,7 +6,6 @@ import shlex
 
 import pytest
 
-from slurmkit.site import defaults
 from tests.cluster import harness
 from tests.lint.test_lint import findings_of, lint, script
 from tests.shapes import NEST
@@ -204,16 +203,6 @@ def test_site_defaults_yield_to_the_user_and_stay_text(cluster):
     assert cluster.run(show.format("-t5 --mem=50 --comment=mine")).stdout == "5:00 50M mine\n"
 
 
-def test_slurm_takes_the_example_value_of_every_default(cluster):
-    """What the filter writes goes through the same parser as the command line."""
-    checks = [
-        f"{command} --{name}{'=' + option.example if option.pattern else ''} -V >/dev/null || echo {command} {name}"
-        for name, option in defaults.OPTIONS.items()
-        for command in {"srun" if command == "step" else command for command in option.commands}
-    ]
-    assert cluster.run("\n".join(checks)).stdout == ""
-
-
 SITE_FILTER = """
 function slurm_cli_setup_defaults(options) options.comment = "site" return slurm.SUCCESS end
 function slurm_cli_pre_submit(options) {} return slurm.SUCCESS end
@@ -226,10 +215,10 @@ function slurm_cli_post_submit() return slurm.SUCCESS end
     [
         (SITE_FILTER.format(""), "site", ""),
         (SITE_FILTER.format("error('boom')"), "site", "own filter failed"),
-        ("this is not Lua", "(null)", "own filter did not load"),
-        (SITE_FILTER.format("") + "return slurm.ERROR", "(null)", "own filter did not load"),
+        ('require "absent"', "(null)", "own filter did not load"),
+        (SITE_FILTER.format("") + 'return os.execute("true") and slurm.ERROR', "(null)", "own filter did not load"),
     ],
-    ids=["works", "throws", "syntax", "returns an error"],
+    ids=["works", "throws", "does not load", "returns an error"],
 )
 def test_the_sites_filter_is_chained_and_cannot_block_by_accident(cluster, source, comment, remark):
     cluster.run(
@@ -240,7 +229,7 @@ def test_the_sites_filter_is_chained_and_cannot_block_by_accident(cluster, sourc
 
 
 def test_a_rule_that_throws_blocks_nothing(cluster):
-    cluster.run("sed -i 's/local cpus = request:get/local cpus = nothing:get/' /etc/slurm/cli_filter.lua", user="root")
+    cluster.run("sed -i 's/local cpus = job:get/local cpus = nothing:get/' /etc/slurm/cli_filter.lua", user="root")
     done = cluster.run("srun hostname")
     assert done.stdout and "rule cpus_without_ntasks failed" in done.stderr
     assert "fails in Lua" in cluster.run("slurmkit policy check", check=False).stdout

@@ -7,10 +7,10 @@ import pytest
 
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
-from slurmkit.site.install import try_out
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings
 from slurmkit.site.simulate import simulate
+from slurmkit.site.trial import try_out
 from tests.command import run_slurmkit
 from tests.replay import write_tree
 
@@ -97,14 +97,14 @@ def test_the_sites_filter_keeps_running_and_comes_back_whole(policy, tmp_path, l
 
 def test_a_filter_that_fails_is_not_let_through():
     lua = render(Settings(), NEWEST)
-    for damaged in (lua[:-500], lua.replace('request:any("overlap"', 'request:nothing("overlap"')):
+    for damaged in (lua[:-500], lua.replace('job:any("overlap"', 'job:nothing("overlap"')):
         with pytest.raises(PolicyError, match=r"fails in Lua 5\.1"):
             try_out(damaged.encode(), NEWEST)
 
 
 def test_a_trial_of_the_sites_filter_changes_nothing(policy, tmp_path):
     (tmp_path / "cli_filter.lua").write_text(f'os.execute("touch {tmp_path}/ran")')
-    assert "own filter did not load" in policy("install").stdout
+    assert "own filter did not load" in policy("install").stderr
     assert not (tmp_path / "ran").exists()
 
 

@@ -10,9 +10,10 @@ from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
-from slurmkit.site.render import lua_value, render
+from slurmkit.site.lua import LUA_VERSIONS, lua_value
+from slurmkit.site.render import render
 from slurmkit.site.settings import parse_settings
-from slurmkit.site.simulate import LUA_VERSIONS, simulate
+from slurmkit.site.simulate import simulate
 from slurmkit.slurm.batch_variables import predict_batch_variables
 
 

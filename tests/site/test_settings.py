@@ -1,4 +1,3 @@
-import dataclasses
 from pathlib import Path
 
 import pytest
@@ -7,9 +6,10 @@ from hypothesis import strategies as st
 
 from slurmkit import SlurmkitError
 from slurmkit.notation.releases import NEWEST
-from slurmkit.site.install import try_out
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings, load_settings, parse_settings
+from slurmkit.site.simulate import simulate
+from slurmkit.site.trial import try_out
 
 EXAMPLE = Path(__file__).parents[2] / "examples/slurmkit.toml"
 
@@ -48,7 +48,7 @@ def test_bad_settings_name_the_key_and_the_fix(text, words):
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     text = EXAMPLE.read_text() + '\n\n# café\n[[defaults]]\noptions.comment = "Zürich"\n'
     (tmp_path / "slurmkit.toml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    assert dataclasses.replace(load_settings(None, tmp_path), path=None) == parse_settings(text) != Settings()
+    assert load_settings(tmp_path / "slurmkit.toml") == parse_settings(text) != Settings()
 
 
 KEYS = "overlap helpers default_partition defaults warnings spank command partition options time comment variables"
@@ -70,4 +70,5 @@ def test_any_settings_are_refused_or_give_a_filter_that_runs(key, value):
     except SlurmkitError as error:
         assert key in str(error)
     else:
-        assert try_out(render(settings, NEWEST).encode(), NEWEST) == []
+        assert not simulate(render(settings, NEWEST).encode(), ["sbatch", "job.sh"], {}, NEWEST).failures
+        try_out(render(settings, NEWEST).encode(), NEWEST)

@@ -1,44 +1,60 @@
 -- The one place that reads Slurm's options table. An unset option reads as nil, "unset", "0", "-2" or a default,
 -- depending on the option and the release, so this goes by Slurm's own list of the options that were set.
-local process, site = ...
-local Request = {}
-Request.__index = Request
+local use, site = ...
+local Job = {}
+
+-- A site's rule reads a fact as job.gpus, and has the methods of site_rules.lua too.
+local function index(job, key)
+  if Job[key] or not job.is_sites then return Job[key] end
+  return use("site_rules").index(job, key)
+end
 
 local function base_name(path) return path:match("[^/]*$") end
 
-function Request.new(options, trace)
-  local self = setmetatable({ options = options, given = {}, trace = trace }, Request)
-  for name in slurm.json_cli_options(options):gmatch('"([%w_-]+)"%s*:') do self.given[name] = true end
-  self.command, self.argv = options.type, options.argv or {}
-  self.is_step = self.command == "srun" and self.given.jobid == true
-  return self
+-- `written` is what the policy has set so far, in earlier components of a heterogeneous job too.
+function Job.new(options, written)
+  local self = { options = options, is_set = {}, written = written, argv = options.argv or {}, is_sites = false }
+  for name in slurm.json_cli_options(options):gmatch('"([%w_-]+)"%s*:') do self.is_set[name] = true end
+  self.is_step = options.type == "srun" and self.is_set.jobid == true
+  self.command = self.is_step and "step" or options.type
+  self.changes, self.unknown, self.known = {}, {}, {}
+  return setmetatable(self, { __index = index })
 end
 
 -- The value, or nil if nothing set it. A step's options include those that srun takes from the job's variables.
-function Request:get(name)
-  if self.given[name] then return self.options[name] or "" end
+function Job:get(name)
+  if self.is_set[name] then return self.options[name] or "" end
 end
 
-function Request:number(name)
+function Job:number(name)
   return tonumber((self:get(name) or ""):match("^%d+") or "")
 end
 
 -- The first of these options that is set.
-function Request:any(...)
+function Job:any(...)
   for _, name in ipairs({ ... }) do
-    if self.given[name] then return name end
+    if self.is_set[name] then return name end
   end
 end
 
-function Request:set(name, value, why)
+-- Writes with no check. A value from the site goes through changes.lua.
+function Job:write(name, value, why)
   self.options[name] = value == true and "set" or value
-  self.given[name] = true
+  self.is_set[name], self.known = true, {}
+  self.written[name] = { value = self.options[name], job = self }
+  self.tell("on_change", name)
   self.trace("set --" .. name .. (value == true and "" or "=" .. value) .. ": " .. why)
 end
 
+-- One name, or several with commas. nil if the job names none and the settings do not say where it then goes.
+function Job:partitions()
+  if self.is_step then return use("process").variable("SLURM_JOB_PARTITION") end
+  return self:get("partition") or site.default_partition[self.command]
+end
+
 -- Whether the command line itself, before the program's name, has a word that matches one of these patterns.
-function Request:typed(...)
-  self.words = self.words or process.command_line()
+function Job:typed(...)
+  self.words = self.words or use("process").command_line()
   for i = 2, #self.words - #self.argv do
     for _, pattern in ipairs({ ... }) do
       if self.words[i]:match(pattern) then return true end
@@ -48,12 +64,12 @@ function Request:typed(...)
 end
 
 -- srun carries options over from one component to the next.
-function Request:is_heterogeneous()
+function Job:is_heterogeneous()
   return self:typed("^:$") or self:any("het-group", "pack-group") ~= nil
 end
 
 -- salloc's shell and mpirun's daemons are not the user's steps.
-function Request:is_plumbing()
+function Job:is_plumbing()
   return self:any("interactive", "external-launcher") ~= nil
     or site.mpi_daemons[base_name(self.argv[1] or "")] == true
 end
@@ -68,7 +84,7 @@ local function python_module(argv)
 end
 
 -- The program's name, if the site lists it as a helper. Its arguments never count.
-function Request:helper()
+function Job:helper()
   local program = base_name(self.argv[1] or "")
   local module = program:match("^python[%d.]*$") and python_module(self.argv)
   for _, helper in ipairs(site.helpers) do
@@ -79,9 +95,9 @@ function Request:helper()
 end
 
 -- Why this step exists to run beside others, if it does.
-function Request:runs_beside()
+function Job:runs_beside()
   local option, helper = self:any("pty", "resv-ports"), self:helper()
   return (option and "it has --" .. option) or (helper and helper .. " is a helper")
 end
 
-return Request
+return Job

@@ -1,0 +1,126 @@
+-- Setting an option for the site. Slurm ends the command on a value that it cannot parse, or on two options that
+-- conflict, and Lua cannot unset an option, so everything is checked first.
+local use = ...
+local changes = {}
+
+-- Whether a value has one of the forms that slurmkit/site/defaults.py gives the option. That module asks this too.
+function changes.fits(form, text)
+  local items = { text }
+  if form.is_list then
+    items = {}
+    for item in (text .. ","):gmatch("([^,]*),") do items[#items + 1] = item end
+  end
+  for _, item in ipairs(items) do
+    local fits = false
+    for _, pattern in ipairs(form.patterns) do fits = fits or item:match("^" .. pattern .. "$") ~= nil end
+    if not fits then return false end
+  end
+  return true
+end
+
+-- The text to write, or nil if Slurm might not take it.
+local function checked(form, change)
+  local value = change.value
+  if value == true then return form.flag end
+  if type(value) == "number" then value = use("values").format_number(value, 6) end
+  if type(value) ~= "string" then return nil end
+  if form.is_size and change.is_computed then
+    -- Slurm takes no fractions, and a computed 0 would ask for all of a node's memory.
+    local number, unit = value:match("^(%d+%.?%d*)([MGT]?)$")
+    if tonumber(number or "") == 0 then return nil end
+    if number and number:find(".", 1, true) then
+      value = ("%.0fM"):format(math.ceil(tonumber(number) * use("values").mib("1" .. unit)))
+    end
+  end
+  if changes.fits(form, value) then return value end
+end
+
+-- The options of a heterogeneous job's later components, as one text. A script on standard input cannot be read.
+local function later_components(job)
+  local process = use("process")
+  local text = (table.concat(process.command_line(), " ") .. " "):match(" : (.*)") or ""
+  local script = job.command == "sbatch" and not job:any("wrap") and job.argv[1]
+  if script then
+    local directives = {}
+    for line in process.read(script):gmatch("\n#SBATCH([^\n]*)") do directives[#directives + 1] = line end
+    local all = table.concat(directives, " "):lower() .. " "
+    text = text .. (all:match("hetjob%s(.*)") or all:match("packjob%s(.*)") or "")
+  end
+  return text
+end
+
+local function later_rival(job, name, rivals)
+  job.known.later = job.known.later or later_components(job)
+  for typed in job.known.later:gmatch("%-%-([%w-]+)") do
+    for _, rival in ipairs(rivals) do
+      if typed ~= name and rival:sub(1, #typed) == typed then return rival end
+    end
+  end
+end
+
+local function least(job, fact) return (use("ranges").bounds(use("shape")(job)[fact])) or 0 end
+
+-- Why Slurm would refuse the job with this option, if it would.
+local function obstacle(job, name, value, form, will_get_gpus)
+  local rival = job:any((unpack or table.unpack)(form.conflicts))
+  if rival then return "it conflicts with --" .. rival end
+  rival = form.is_carried_over and later_rival(job, name, form.conflicts)
+  if rival then return "it would conflict with --" .. rival .. " in a later component" end
+  if form.needs_gpus and not will_get_gpus and least(job, "gpus") == 0 then return "the job has no GPUs" end
+  if name == "gpus-per-task" and not job:any("ntasks") then return "the job has no --ntasks" end
+  if name == "gpus" and use("values").typed_gpus(value) < least(job, "nodes") then
+    return "the job has more nodes than that"
+  end
+end
+
+local function gives_gpus(change)
+  if change.name == "gres" then return use("values").gres_gpus(tostring(change.value)) > 0 end
+  return change.name:match("^gpus") ~= nil
+end
+
+local function yields(job, change, form)
+  if change.overrides then return false end
+  return use("facts").given(job, change.name) ~= false or job:any((unpack or table.unpack)(form.yields_to)) ~= nil
+end
+
+-- The text to write for a change, or nil with the reason if there is one to tell.
+local function value_to_write(job, change, will_get_gpus)
+  local form = use("option_forms")[change.name] or error("a rule cannot set --" .. tostring(change.name), 0)
+  if not form.commands[job.command] or yields(job, change, form) then return nil end
+  local value = checked(form, change)
+  if not value then return nil, "it cannot be " .. tostring(change.value) end
+  local why_not = obstacle(job, change.name, value, form, will_get_gpus)
+  if why_not then return nil, why_not end
+  return value
+end
+
+local function write(job, change, value)
+  local facts = use("facts")
+  local old = facts.given(job, change.name) and facts.option(job, change.name)
+  if old then
+    -- Only Slurm can tell that 60 and 1:00:00 are one value.
+    job.options[change.name] = value == true and "set" or value
+    if facts.option(job, change.name) == old then return end
+  end
+  job:write(change.name, value, change.overrides and "the site's rule" or "the site's default")
+  job.changes[#job.changes + 1] = { name = change.name, value = value, old = old }
+end
+
+-- Each change is { name, value, overrides, is_computed }. A default of --mem-per-gpu may come before that of --gpus.
+function changes.apply(job, wanted)
+  local will_get_gpus = false
+  for _, change in ipairs(wanted) do
+    will_get_gpus = will_get_gpus or (gives_gpus(change) and value_to_write(job, change) ~= nil)
+  end
+  for _, change in ipairs(wanted) do
+    local value, why_not = value_to_write(job, change, will_get_gpus)
+    if value then
+      write(job, change, value)
+    elseif why_not then
+      job.trace("did not set --" .. change.name .. ": " .. why_not)
+      job.tell("on_not_set", change.name, why_not)
+    end
+  end
+end
+
+return changes

@@ -1,0 +1,150 @@
+-- A job's nodes, tasks, CPUs, GPUs and memory, from whichever options it spelt them with. Each is a value of
+-- ranges.lua. tests/cluster/test_facts.py holds them to what the controller records.
+local use = ...
+local values, ranges = use("values"), use("ranges")
+local new, bounds, times = ranges.new, ranges.bounds, ranges.times
+local MEMORY_VARIABLES = { mem = "_MEM_PER_NODE", ["mem-per-cpu"] = "_MEM_PER_CPU", ["mem-per-gpu"] = "_MEM_PER_GPU" }
+
+local function count(job, name)
+  local number = job:number(name)
+  if number and number > 0 then return number end
+end
+
+-- The counts that the options give outright.
+local function read_options(job)
+  local tres_per_task = job:get("tres-per-task") or ""
+  local asked = {
+    tasks = count(job, "ntasks"),
+    tasks_per_node = count(job, "ntasks-per-node") or count(job, "tasks-per-node"),
+    tasks_per_gpu = count(job, "ntasks-per-gpu") or count(job, "ntasks-per-tres"),
+    cpus_per_task = count(job, "cpus-per-task") or tonumber(tres_per_task:match("cpu[:=](%d+)") or ""),
+    cpus_per_gpu = count(job, "cpus-per-gpu"),
+    gpu_types = {},
+  }
+  local function gpus(name, read)
+    if not job:any(name) then return nil end
+    local number, types = read(job:get(name))
+    for _, kind in ipairs(types) do
+      if kind ~= "" then asked.gpu_types[kind] = true end
+    end
+    if number > 0 then return number end
+  end
+  asked.gpus = gpus("gpus", values.typed_gpus)
+  asked.gpus_per_node = gpus("gres", values.gres_gpus) or gpus("gpus-per-node", values.typed_gpus)
+  asked.gpus_per_task = gpus("gpus-per-task", values.typed_gpus) or gpus("tres-per-task", values.gres_gpus)
+  asked.gpus_per_socket = gpus("gpus-per-socket", values.typed_gpus)
+  if not asked.tasks and asked.gpus then
+    asked.tasks = asked.gpus_per_task and math.ceil(asked.gpus / asked.gpus_per_task)
+      or asked.tasks_per_gpu and asked.gpus * asked.tasks_per_gpu
+  end
+  return asked
+end
+
+local function nodes(job, asked)
+  local least, most = (job:get("nodes") or ""):match("^(%d+)%-?(%d*)")
+  if least then
+    least, most = tonumber(least), tonumber(most) or tonumber(least)
+    if most == 0 then most = least end
+  elseif job:any("nodefile", "nodelist") then
+    local hosts = not job:any("nodefile") and values.count_hosts(job:get("nodelist"))
+    least, most = hosts or 1, asked.tasks or hosts or math.huge
+  elseif asked.tasks and asked.tasks_per_node then
+    return math.ceil(asked.tasks / asked.tasks_per_node)
+  elseif asked.gpus and asked.gpus_per_node then
+    return math.ceil(asked.gpus / asked.gpus_per_node)
+  else
+    least, most = 1, asked.tasks or 1
+  end
+  most = math.min(most, asked.tasks or most, asked.gpus or most)
+  return new(math.min(least, most), most)
+end
+
+-- With these and no count of tasks, the count depends on the release or on the hardware.
+local function tasks_are_implied(job)
+  return job:any("ntasks-per-core", "ntasks-per-socket", "sockets-per-node", "cores-per-socket", "extra-node-info")
+    or (count(job, "threads-per-core") or 1) > 1
+    or (job:get("hint") or "nomultithread") ~= "nomultithread"
+    or (job:get("distribution") or ""):find("arbitrary")
+end
+
+-- The share of the fullest node, of a total that Slurm may spread unevenly with at least one on each node.
+local function on_fullest_node(total, node_count)
+  if not total then return nil end
+  local least, most = bounds(total)
+  local fewest_nodes, most_nodes = bounds(node_count)
+  return new(math.max(1, most_nodes < math.huge and math.ceil(least / most_nodes) or 1), most - fewest_nodes + 1)
+end
+
+local function tasks(job, asked, node_count)
+  if asked.tasks then
+    local per_node = on_fullest_node(asked.tasks, node_count)
+    return asked.tasks, ranges.combine(math.min, per_node, asked.tasks_per_node or math.huge)
+  end
+  local per_node = asked.tasks_per_node
+  if asked.tasks_per_gpu then
+    per_node = times(asked.gpus_per_node, asked.tasks_per_gpu)
+  elseif not per_node then
+    per_node = tasks_are_implied(job) and new(1, math.huge) or 1
+  end
+  return times(per_node, node_count), per_node
+end
+
+local function gpus(job, asked, shape, tasks_per_node)
+  local total, per_node = asked.gpus, asked.gpus_per_node
+  if asked.gpus_per_task then
+    total = total or times(asked.gpus_per_task, shape.tasks)
+    per_node = per_node or times(asked.gpus_per_task, tasks_per_node)
+  elseif asked.gpus_per_socket then
+    per_node = per_node or times(asked.gpus_per_socket, new(count(job, "sockets-per-node") or 1, math.huge))
+  elseif asked.tasks_per_gpu and asked.tasks and not per_node then
+    total = total or math.ceil(asked.tasks / asked.tasks_per_gpu)
+  end
+  if total or per_node then
+    return total or times(per_node, shape.nodes), per_node or on_fullest_node(total, shape.nodes)
+  end
+  -- A step that names no GPUs gets those of its job.
+  if job.is_step and not job:any("gres") then return nil, nil end
+  return 0, 0
+end
+
+-- Of two memory options, the one from a variable loses. Slurm refuses any other two.
+local function memory_option(job)
+  local prefix, found = (job.command == "sbatch" or job.command == "salloc") and job.command:upper() or "SLURM", nil
+  for name, suffix in pairs(MEMORY_VARIABLES) do
+    if job:any(name) and not (found and os.getenv(prefix .. suffix)) then found = name end
+  end
+  return found
+end
+
+local function memory_gb(job, shape)
+  local option = memory_option(job)
+  local mib = option and values.mib(job:get(option))
+  if not mib or mib == 0 then return nil end -- 0 is all that the node has
+  if option == "mem" then return mib / 1024 end
+  local each = shape[option == "mem-per-cpu" and "cpus_per_node" or "gpus_per_node"]
+  -- On a whole node, the job gets this much for every CPU or GPU that the node has.
+  if each and shape.exclusive then each = new(bounds(each), math.huge) end
+  return times(mib / 1024, each)
+end
+
+return function(job)
+  local asked, shape = read_options(job), {}
+  local tasks_per_node
+  shape.exclusive = ({ exclusive = true, allocation = true, topo = true })[job:get("exclusive") or ""] == true
+  shape.nodes = nodes(job, asked)
+  shape.tasks, tasks_per_node = tasks(job, asked, shape.nodes)
+  shape.gpus, shape.gpus_per_node = gpus(job, asked, shape, tasks_per_node)
+  if asked.cpus_per_gpu then
+    shape.cpus_per_node = shape.gpus ~= 0 and times(asked.cpus_per_gpu, shape.gpus_per_node) or nil
+    shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, tasks_per_node)
+  else
+    shape.cpus_per_task = asked.cpus_per_task or 1
+    shape.cpus_per_node = times(shape.cpus_per_task, tasks_per_node)
+  end
+  if job:any("overcommit") then shape.cpus_per_node = nil end
+  shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, count(job, "mincpus") or 1)
+  shape.memory_gb = memory_gb(job, shape)
+  local first_type = next(asked.gpu_types)
+  if not first_type or not next(asked.gpu_types, first_type) then shape.gpu_type = first_type or "" end
+  return shape
+end

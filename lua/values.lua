@@ -1,0 +1,77 @@
+-- The values of options, in the forms in which Slurm shows them to a filter. Each function takes nil too.
+local values = {}
+
+-- --mem=0 reads as "0?".
+function values.mib(text)
+  local number, unit = (text or ""):match("^(%d+)(%a?)")
+  return number and tonumber(number) * 1024 ^ (("MGTP"):find(unit:upper(), 1, true) or 1) / 1024
+end
+
+function values.minutes(text)
+  if text == "UNLIMITED" then return math.huge end
+  local hours, minutes = (text or ""):match("(%d+):(%d+):%d+$")
+  return hours and (tonumber(text:match("^(%d+)%-") or 0) * 24 + tonumber(hours)) * 60 + tonumber(minutes)
+end
+
+-- From release to release, each item has the prefix "gres:", "gres/" or none.
+function values.without_gres_prefix(text) return (("," .. text):gsub(",gres[:/]", ","):sub(2)) end
+
+-- The GPUs in "2", "a100" or "a100:2,v100:1", and a list of their types, with "" for those that have none.
+-- As count_typed_gpus and count_gres_gpus in slurmkit/notation/gres.py. A test holds them equal.
+function values.typed_gpus(text)
+  local total, types = 0, {}
+  for item in (text or ""):gmatch("[^,]+") do
+    local kind, count = (":" .. item):match("^:?(.-)[:=](%d+)$")
+    count = tonumber(count or 1)
+    total = total + count
+    if count > 0 then types[#types + 1] = kind or item end
+  end
+  return total, types
+end
+
+-- The same for a list of GRES or TRES: "gpu", "gres/gpu:a100:2,gres/nic" or "cpu=4,gres/gpu=1".
+function values.gres_gpus(text)
+  local typed = {}
+  for item in values.without_gres_prefix(text or ""):gmatch("[^,]+") do
+    typed[#typed + 1] = item == "gpu" and "1" or item:match("^gpu[:=](.+)")
+  end
+  return values.typed_gpus(table.concat(typed, ","))
+end
+
+-- How many different numbers there are in "1-9:2,4". nil if it is not such a list, or is too long to count.
+function values.count_numbers(text)
+  local seen, count = {}, 0
+  for item in text:gmatch("[^,]+") do
+    local first, last, step = item:match("^(%d+)%-?(%d*):?(%d*)$")
+    if not first then return nil end
+    first, last, step = tonumber(first), tonumber(last) or tonumber(first), tonumber(step) or 1
+    if last < first or step < 1 then return nil end
+    if item == text then return math.floor((last - first) / step) + 1 end
+    if count + (last - first) / step > 1e5 then return nil end
+    for number = first, last, step do
+      if not seen[number] then seen[number], count = true, count + 1 end
+    end
+  end
+  return count
+end
+
+-- The nodes in "n[1-2]" or "n1,n2". nil for a file, and for a list in which names could repeat unseen.
+function values.count_hosts(text)
+  local numbers = text:match("^[%w_.-]*%[([%d,-]+)%][%w_.-]*$")
+  if numbers then return values.count_numbers(numbers) end
+  if not text:match("^[%w_.,-]+$") then return nil end
+  local seen, count = {}, 0
+  for name in text:gmatch("[^,]+") do
+    if not seen[name] then seen[name], count = true, count + 1 end
+  end
+  return count
+end
+
+-- A whole number has no ".0" in any Lua. Any other is rounded to this many places.
+function values.format_number(number, places)
+  if number == math.huge then return "unlimited" end
+  local text = ("%." .. places .. "f"):format(number):gsub("%.?0+$", "")
+  return text == "-0" and "0" or text
+end
+
+return values

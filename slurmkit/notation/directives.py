@@ -1,0 +1,38 @@
+"""The #SBATCH lines of a job script."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable
+
+LARGEST_SCRIPT = 4 << 20  # sbatch's own default limit
+_PREFIX = "#SBATCH"
+_SEPARATORS = ("hetjob", "packjob")
+
+
+def split_words(text: str) -> list[str]:
+    try:
+        return shlex.split(text, comments=True)
+    except ValueError:
+        return text.split()
+
+
+def is_directive(line: str) -> bool:
+    return bool(re.match(rf"{_PREFIX}(\s|-|$)", line))
+
+
+def read_directives(text: str) -> dict[int, list[str]]:
+    """The words of each, by its line. sbatch reads none after the first command."""
+    directives = {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        if is_directive(line):
+            directives[number] = split_words(line.removeprefix(_PREFIX))
+        elif line.strip() and not line.lstrip().startswith("#"):
+            break
+    return directives
+
+
+def as_command_line(directives: Iterable[list[str]]) -> list[str]:
+    """The words that would say the same after `sbatch`."""
+    return [":" if word.lower() in _SEPARATORS else word for words in directives for word in words]

@@ -1,0 +1,95 @@
+"""The options that a submission comes to, from its script, its variables and its command line."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from slurmkit.notation.options import SET, CommandLine, options_of, parse_command_line
+from slurmkit.notation.releases import Release
+from slurmkit.notation.sizes import MIB, parse_slurm_memory
+from slurmkit.notation.srun_variables import inherited_options
+from slurmkit.notation.times import parse_duration
+
+# sbatch reads these with the prefix SBATCH_, and salloc with SALLOC_.
+_NAMED_AFTER_THEIR_OPTION = """account clusters constraint cpus-per-gpu exclusive gpu-bind gpus gpus-per-node
+    gpus-per-socket gpus-per-task gres gres-flags hint mem-bind mem-per-cpu mem-per-gpu overcommit partition qos
+    reservation signal tres-per-task wckey""".split()
+_OF_BOTH = {"CPU_FREQ_REQ": "cpu-freq", "MEM_PER_NODE": "mem", "TIMELIMIT": "time"}
+_OF_BOTH |= {option.upper().replace("-", "_"): option for option in _NAMED_AFTER_THEIR_OPTION}
+_OF_SBATCH = {"ARRAY_INX": "array", "DISTRIBUTION": "distribution", "EXPORT": "export", "JOB_NAME": "job-name"}
+OPTION_OF_SUFFIX = {"sbatch": _OF_BOTH | _OF_SBATCH, "salloc": _OF_BOTH}
+
+_SIZES = ("mem", "mem-per-cpu", "mem-per-gpu", "tmp")
+_WITH_NO_VALUE = {"exclusive": "exclusive", "oversubscribe": "oversubscribe", "nice": "100"}
+
+
+def _from_variables(line: CommandLine, environ: Mapping[str, str], release: Release) -> dict[str, str]:
+    if line.command == "srun":
+        return inherited_options(line.options, environ, release)
+    prefix, suffixes = f"{line.command.upper()}_", OPTION_OF_SUFFIX[line.command]
+    found = {suffixes.get(name.removeprefix(prefix), ""): environ[name] for name in environ if name.startswith(prefix)}
+    return {option: value or SET for option, value in found.items() if option in options_of(line.command, release)}
+
+
+def read_components(
+    command: str, words: Sequence[str], directives: Sequence[str], environ: Mapping[str, str], release: Release
+) -> list[CommandLine]:
+    """Each with the options that it is given itself. The command line beats variables, which beat the script."""
+    typed = parse_command_line(command, words, release)
+    scripted = parse_command_line(command, directives, release, unknown_takes_value=True)
+    components = []
+    for index in range(max(len(typed), len(scripted))):
+        line = typed[min(index, len(typed) - 1)]  # the last part of the command line goes on applying
+        from_script = scripted[index].options if index < len(scripted) else {}
+        options = from_script | _from_variables(line, environ, release) | line.options
+        argv = line.argv if command == "srun" else typed[-1].argv
+        components.append(CommandLine(command, options, argv, line.not_understood))
+    return components
+
+
+def _shown_size(size: int) -> str:
+    number = math.ceil(size / MIB)
+    for unit in ("", "G", "T"):
+        if number % 1024:
+            return f"{number}{unit}"
+        number //= 1024
+    return f"{number}P" if number else "0?"
+
+
+def _shown_time(text: str) -> str:
+    duration = parse_duration(text)
+    if duration is None and text.lower() not in ("unlimited", "infinite", "-1"):
+        return text
+    if not duration:
+        return "UNLIMITED"
+    hours, minutes = divmod(math.ceil(duration.total_seconds() / 60), 60)
+    days, hours = divmod(hours, 24)
+    return f"{days}-{hours:02}:{minutes:02}:00" if days else f"{hours:02}:{minutes:02}:00"
+
+
+def _shown_nodes(text: str) -> str:
+    """From `2`, `2-4`, `1k` or `1,2,4`."""
+    found = re.findall(r"(\d{1,9})([kK]?)", text.partition(":")[0], re.A)
+    counts = [int(number) * (1024 if suffix else 1) for number, suffix in found]
+    if not counts or not text[0].isdigit():
+        return text
+    return str(counts[0]) if len(set(counts)) == 1 else f"{min(counts)}-{max(counts)}"
+
+
+def as_filter_sees(name: str, value: str, release: Release, directory: str) -> str:
+    """An option's value as Slurm shows it to a cli_filter. One that Slurm would refuse stays as it is."""
+    if name in _SIZES and (size := parse_slurm_memory(value)) is not None:
+        return _shown_size(size)
+    if name in ("time", "time-min"):
+        return _shown_time(value)
+    if name == "nodes":
+        return _shown_nodes(value)
+    if name == "chdir":
+        return os.path.join(directory, value)
+    if name == "gres" and value != "none" and (release.gres_has_colon_prefix or release.gres_has_slash_prefix):
+        prefix = "gres:" if release.gres_has_colon_prefix else "gres/"
+        return ",".join(prefix + item for item in value.split(","))
+    return _WITH_NO_VALUE.get(name, value) if value == SET else value

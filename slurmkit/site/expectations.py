@@ -1,0 +1,128 @@
+"""The [[tests]] of the settings: a command, and what the policy must make of it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from slurmkit.escaping import quoted
+from slurmkit.notation.option_table import ALIASES
+from slurmkit.notation.options import COMMANDS, SET, all_option_names, parse_command_line
+from slurmkit.notation.releases import NEWEST, Release
+from slurmkit.notation.submission import as_filter_sees
+from slurmkit.site import PolicyError
+from slurmkit.site.simulate import Outcome, Submission
+from slurmkit.site.tables import ACCOUNT_NAME, Table, nearest
+from slurmkit.site.users import User
+from slurmkit.slurm.batch_variables import predict_batch_variables
+
+_KEYS = ("command", "refused_by", "warned_by", "becomes", "user", "groups", "directory", "job")
+
+
+@dataclass(frozen=True)
+class Test:
+    __test__ = False  # not for pytest
+
+    position: str
+    submission: Submission
+    job: list[str] | None
+    """The sbatch options of the job that the command runs in."""
+    refused_by: frozenset[str]
+    warned_by: frozenset[str] | None
+    becomes: Mapping[str, str | None] | None
+    """None for an option that must be absent."""
+
+    def submission_for(self, release: Release) -> Submission:
+        if self.job is None:
+            return self.submission
+        options = parse_command_line("sbatch", self.job, release)[0].options
+        return replace(self.submission, environ=predict_batch_variables(options))
+
+
+def _words(table: Table, key: str) -> list[str]:
+    if not isinstance(text := table.values[key], str):
+        raise table.wrong(key, text, "some text, in quotes")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise PolicyError(f"{table.prefix}{key} cannot be read: {str(error).lower()}") from None
+
+
+def _rule_names(table: Table, key: str, known: Collection[str]) -> frozenset[str]:
+    names = table.names(key, ".+", "a rule's name")
+    for name in names:
+        if name not in known:
+            raise PolicyError(
+                f'{table.prefix}{key}: no rule is named {quoted(name)}; did you mean "{nearest(name, known)}"?'
+            )
+    return frozenset(names)
+
+
+def _becomes(table: Table) -> dict[str, str | None]:
+    wanted, options = table.table("becomes", all_option_names()), {}
+    for name, value in wanted.values.items():
+        if isinstance(value, bool):
+            options[ALIASES.get(name, name)] = SET if value else None
+        elif isinstance(value, str) or (isinstance(value, int) and abs(value) < 1e18):
+            options[ALIASES.get(name, name)] = str(value)
+        else:
+            raise wanted.wrong(name, value, "text, a whole number, true or false")
+    return options
+
+
+def read_test(value: object, position: str, rule_names: Collection[str], read_script: Callable[[str], str]) -> Test:
+    """`read_script` gives the script of that name beside the settings, or nothing."""
+    table = Table(value, f"{position}: ", _KEYS)
+    words = _words(table, "command") if "command" in table.values else []
+    if not words or (command := os.path.basename(words[0])) not in COMMANDS:
+        raise table.wrong("command", table.values.get("command", ""), 'like "sbatch -p gpu --wrap true"')
+    argv = parse_command_line(command, words[1:], NEWEST)[-1].argv
+    name = table.text("user") or "user"
+    submission = Submission(
+        words,
+        script=read_script(argv[0]) if command == "sbatch" and argv else "",
+        user=User(name, frozenset(table.names("groups", ACCOUNT_NAME, "a group's name"))),
+        directory=table.text("directory") or f"/home/{name}",
+    )
+    return Test(
+        position=position,
+        submission=submission,
+        job=_words(table, "job") if "job" in table.values else None,
+        refused_by=_rule_names(table, "refused_by", rule_names),
+        warned_by=_rule_names(table, "warned_by", rule_names) if "warned_by" in table.values else None,
+        becomes=_becomes(table) if "becomes" in table.values else None,
+    )
+
+
+def _listed(names: Collection[str]) -> str:
+    return " and ".join(sorted(names)) or "no rule"
+
+
+def _option(name: str, value: str | None) -> str:
+    if value is None:
+        return f"no --{name}"
+    return f"--{name}" if value in (SET, name) else f"--{name}={value}"
+
+
+def _differences(test: Test, outcome: Outcome, release: Release) -> Iterator[str]:
+    yield from (failure.message for failure in outcome.failures)
+    if not test.refused_by <= outcome.refused_by or (outcome.refused and not test.refused_by):
+        yield f"it should be refused by {_listed(test.refused_by)}, but is refused by {_listed(outcome.refused_by)}"
+    warned = outcome.warned_by
+    if test.warned_by is not None and (not test.warned_by <= warned or (warned and not test.warned_by)):
+        yield f"it should be warned by {_listed(test.warned_by)}, but is warned by {_listed(warned)}"
+    if test.becomes == {} and outcome.changed_by:
+        yield f"it should stay as it is, but is changed by {_listed(outcome.changed_by)}"
+    for name, value in (test.becomes or {}).items():
+        wanted = value and as_filter_sees(name, value, release, test.submission.directory)
+        if all(options.get(name) != wanted for options in outcome.options):
+            found = outcome.added[0].get(name) or outcome.options[0].get(name)
+            yield f"it should have {_option(name, value)}, but has {_option(name, found)}"
+
+
+def why_it_fails(test: Test, outcome: Outcome, release: Release) -> str | None:
+    if not (differences := list(_differences(test, outcome, release))):
+        return None
+    return f"{test.position}, `{shlex.join(test.submission.words)}`: " + "; ".join(differences + outcome.explanations())

@@ -1,0 +1,314 @@
+"""A rule's expressions: parsed as Python, checked for names and types, and compiled to calls of lua/expressions.lua."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from slurmkit.escaping import quoted
+from slurmkit.notation.option_table import ALIASES
+from slurmkit.notation.options import all_option_names
+from slurmkit.site import PolicyError
+from slurmkit.site.defaults import EVERY_COMMAND
+from slurmkit.site.lua import lua_value
+from slurmkit.site.tables import nearest
+
+LONGEST_EXPRESSION = 4000
+DEEPEST_NESTING = 30
+TEXT, NUMBER, TRUTH = "text", "a number", "true or false"
+FACTS = {
+    **dict.fromkeys("command user partition account qos job_name directory gpu_type".split(), TEXT),
+    **dict.fromkeys("nodes tasks cpus_per_task cpus_per_node gpus gpus_per_node".split(), NUMBER),
+    **dict.fromkeys("memory_gb time_minutes array_size".split(), NUMBER),
+    **dict.fromkeys(("exclusive", "interactive"), TRUTH),
+}
+_EXAMPLES = {
+    "given": 'given("time")',
+    "option": 'option("constraint")',
+    "in_group": 'in_group("staff")',
+    "matches": 'matches(partition, "gpu*")',
+    "min": "min(gpus, 4)",
+    "max": "max(gpus, 1)",
+    "ceil": "ceil(memory_gb / 4)",
+}
+# What people call a fact, where its spelling would not lead them to it.
+_SYNONYMS = {"mem": "memory_gb", "time": "time_minutes", "ntasks": "tasks", "cpus": "cpus_per_node", "name": "job_name"}
+_ARITHMETIC = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "modulo",
+}
+_COMPARISONS = {
+    ast.Eq: "x.equal({a}, {b})",
+    ast.NotEq: "x.negate(x.equal({a}, {b}))",
+    ast.Lt: "x.less({a}, {b})",
+    ast.Gt: "x.less({b}, {a})",
+    ast.LtE: "x.negate(x.less({b}, {a}))",
+    ast.GtE: "x.negate(x.less({a}, {b}))",
+    ast.In: "x.contains({b}, {a})",
+    ast.NotIn: "x.negate(x.contains({b}, {a}))",
+}
+_REST_OF_CHARACTER = "[\udc80-\udcbf]*"  # Lua sees the bytes of UTF-8
+_LONGEST_CODE = 40 * LONGEST_EXPRESSION
+
+
+class Code(NamedTuple):
+    lua: str
+    type: str
+
+
+@dataclass
+class Mentions:
+    """The names that a rule's expressions spell out."""
+
+    commands: set[str] = field(default_factory=set)
+    partitions: set[str] = field(default_factory=set)  # as patterns of matches()
+    groups: set[str] = field(default_factory=set)
+
+
+def _fold(function: str, operands: list[str]) -> str:
+    """As a balanced tree, since Lua limits how deeply calls nest."""
+    if len(operands) == 1:
+        return operands[0]
+    middle = len(operands) // 2
+    return f"x.{function}({_fold(function, operands[:middle])}, {_fold(function, operands[middle:])})"
+
+
+def _lua_list(items: list[str]) -> str:
+    return "{ " + ", ".join([f"n = {len(items)}", *items]) + " }"
+
+
+def _literally(text: str) -> str:
+    return re.sub(r"[ -/:-@\[-`{-~]", r"%\g<0>", text)
+
+
+def _glob_to_lua(glob: str) -> list[str] | None:
+    """The Lua patterns between its stars. None if it has a [set] of other than letters, digits and their ranges."""
+    parts = [""]
+    for token in re.findall(r"\[!?\]?[^\]]*\]|.", glob, re.S):
+        if token == "*":
+            parts.append("")
+        elif token == "?":
+            parts[-1] += f"[^\udc80-\udcbf]{_REST_OF_CHARACTER}"
+        elif len(token) == 1:
+            parts[-1] += _literally(token)
+        elif not (found := re.fullmatch(r"\[(!?)((?:\w-\w|\w)+)\]", token, re.A)):
+            return None
+        else:
+            parts[-1] += f"[^{found[2]}\udc80-\udcbf]{_REST_OF_CHARACTER}" if found[1] else f"[{found[2]}]"
+    return parts
+
+
+class _Compiler:
+    def __init__(self, text: str, place: str, first_column: int, mentions: Mentions) -> None:
+        self.text, self.place, self.first_column, self.mentions = text, place, first_column, mentions
+        self.depth = 0
+
+    def error_at(self, index: int, complaint: str) -> PolicyError:
+        return PolicyError(f"{self.place}, column {self.first_column + index}: {complaint}")
+
+    def error(self, node: ast.expr, complaint: str) -> PolicyError:
+        return self.error_at(len(self.text.encode()[: node.col_offset].decode(errors="ignore")), complaint)
+
+    def shown(self, node: ast.expr) -> str:
+        return quoted(ast.get_source_segment(self.text, node))
+
+    def typed(self, node: ast.expr, wanted: str) -> str:
+        code = self.compile(node)
+        if code.type != wanted:
+            hint = '; compare it, as in gpus > 0 or option("qos") != ""' if wanted == TRUTH else ""
+            raise self.error(node, f"{self.shown(node)} is {code.type}, but {wanted} is needed here{hint}")
+        return code.lua
+
+    def compile(self, node: ast.expr) -> Code:
+        method: Callable[[ast.expr], Code] = getattr(self, f"_{type(node).__name__.lower()}", self.not_allowed)
+        self.depth += 1
+        code = method(node) if self.depth <= DEEPEST_NESTING else None
+        self.depth -= 1
+        if not code or len(code.lua) > _LONGEST_CODE:
+            raise self.error(node, f"this is nested too deeply, or over {DEEPEST_NESTING} levels; split the rule")
+        return code
+
+    def not_allowed(self, node: ast.expr) -> Code:
+        allowed = "facts, comparisons, and, or, not, in, + - * / // %, if-else and " + ", ".join(_EXAMPLES)
+        raise self.error(node, f"a rule cannot have {self.shown(node)}; it may use {allowed}")
+
+    def _constant(self, node: ast.Constant) -> Code:
+        value = node.value
+        if isinstance(value, bool):
+            return Code(lua_value(value), TRUTH)
+        if isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value):
+            return Code(lua_value(value), TEXT)
+        if isinstance(value, (int, float)) and value <= 2**53:
+            return Code(repr(value), NUMBER)
+        return self.not_allowed(node)
+
+    def _name(self, node: ast.Name) -> Code:
+        if node.id in ("true", "false"):  # as TOML spells them
+            return Code(node.id, TRUTH)
+        if node.id in FACTS:
+            return Code(f'job:fact("{node.id}")', FACTS[node.id])
+        if node.id in _EXAMPLES:
+            raise self.error(node, f"{node.id} is a function; call it like {_EXAMPLES[node.id]}")
+        right = _SYNONYMS.get(node.id) or nearest(node.id, [*FACTS, "true", "false"])
+        raise self.error(node, f"unknown name {quoted(node.id)}; did you mean {right}? Text goes in quotes")
+
+    def _boolop(self, node: ast.BoolOp) -> Code:
+        operands = [self.typed(value, TRUTH) for value in node.values]
+        return Code(_fold("both" if isinstance(node.op, ast.And) else "either", operands), TRUTH)
+
+    def _unaryop(self, node: ast.UnaryOp) -> Code:
+        if isinstance(node.op, ast.Not):
+            return Code(f"x.negate({self.typed(node.operand, TRUTH)})", TRUTH)
+        if isinstance(node.op, ast.USub):
+            return Code(f"x.subtract(0, {self.typed(node.operand, NUMBER)})", NUMBER)
+        return self.not_allowed(node)
+
+    def _binop(self, node: ast.BinOp) -> Code:
+        if not (function := _ARITHMETIC.get(type(node.op))):
+            return self.not_allowed(node)
+        return Code(f"x.{function}({self.typed(node.left, NUMBER)}, {self.typed(node.right, NUMBER)})", NUMBER)
+
+    def _ifexp(self, node: ast.IfExp) -> Code:
+        body = self.compile(node.body)
+        return Code(
+            f"x.choose({self.typed(node.test, TRUTH)}, {body.lua}, {self.typed(node.orelse, body.type)})", body.type
+        )
+
+    def note_compared(self, fact: ast.expr, other: ast.expr) -> None:
+        if not (isinstance(fact, ast.Name) and isinstance(other, ast.Constant) and isinstance(other.value, str)):
+            return
+        if fact.id == "partition":
+            self.mentions.partitions.add(other.value)
+        elif fact.id == "command" and other.value in EVERY_COMMAND:
+            self.mentions.commands.add(other.value)
+        elif fact.id == "command":
+            right = nearest(other.value, EVERY_COMMAND)
+            raise self.error(other, f'command is never {quoted(other.value)}; did you mean "{right}"?')
+
+    def comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> str:
+        if isinstance(operator, (ast.Eq, ast.NotEq)):
+            self.note_compared(left, right)
+            self.note_compared(right, left)
+            first = self.compile(left)
+            a, b = first.lua, self.typed(right, first.type)
+        elif isinstance(operator, (ast.Is, ast.IsNot)):
+            raise self.error(right, "a rule cannot have `is`; write == or !=, or use given()")
+        elif not isinstance(operator, (ast.In, ast.NotIn)):
+            a, b = self.typed(left, NUMBER), self.typed(right, NUMBER)
+        elif isinstance(right, (ast.List, ast.Tuple, ast.Set)):
+            first = self.compile(left)
+            a, b = first.lua, _lua_list([self.typed(item, first.type) for item in right.elts])
+            for item in right.elts:
+                self.note_compared(left, item)
+        else:
+            a, b = self.typed(left, TEXT), self.typed(right, TEXT)
+        return _COMPARISONS[type(operator)].format(a=a, b=b)
+
+    def _compare(self, node: ast.Compare) -> Code:
+        pairs = zip([node.left, *node.comparators], node.ops, node.comparators)
+        return Code(_fold("both", [self.comparison(*pair) for pair in pairs]), TRUTH)
+
+    def literal(self, node: ast.expr, function: str) -> str:
+        if not isinstance(node, ast.Constant) or self.compile(node).type != TEXT:
+            raise self.error(node, f"{function}() needs text in quotes here, as in {_EXAMPLES[function]}")
+        return str(node.value)
+
+    def option_name(self, node: ast.expr, function: str) -> str:
+        name = self.literal(node, function)
+        if name not in all_option_names():
+            right = nearest(name.lstrip("-"), all_option_names())
+            raise self.error(node, f'Slurm has no option {quoted(name)}; did you mean "{right}"?')
+        return ALIASES.get(name, name)
+
+    def matches(self, text: ast.expr, pattern: ast.expr) -> Code:
+        glob = self.literal(pattern, "matches")
+        if (parts := _glob_to_lua(glob)) is None:
+            raise self.error(pattern, "a [set] may hold only letters, digits and ranges, as in [a-c] or [!0-9]")
+        if isinstance(text, ast.Name) and text.id == "partition":
+            self.mentions.partitions.add(glob)
+        return Code(f"x.matches({self.typed(text, TEXT)}, {lua_value(parts)})", TRUTH)
+
+    def _call(self, node: ast.Call) -> Code:
+        if not isinstance(node.func, ast.Name):
+            return self.not_allowed(node.func)
+        if (name := node.func.id) not in _EXAMPLES:
+            raise self.error(node, f"unknown function {quoted(name)}; did you mean {nearest(name, _EXAMPLES)}?")
+        count = len(node.args) if not node.keywords else 0
+        if name in ("min", "max") and count >= 2:
+            return Code(_fold(name, [self.typed(argument, NUMBER) for argument in node.args]), NUMBER)
+        if name == "matches" and count == 2:
+            return self.matches(*node.args)
+        if name in ("min", "max", "matches") or count != 1:
+            raise self.error(node, f"{name}() has the wrong arguments; call it like {_EXAMPLES[name]}")
+        if name == "ceil":
+            return Code(f"x.ceil({self.typed(node.args[0], NUMBER)})", NUMBER)
+        if name == "in_group":
+            self.mentions.groups.add(group := self.literal(node.args[0], name))
+            return Code(f"job:in_group({lua_value(group)})", TRUTH)
+        option = lua_value(self.option_name(node.args[0], name))
+        return Code(f"job:{name}({option})", TRUTH if name == "given" else TEXT)
+
+
+def _parse(text: str, place: str, first_column: int, mentions: Mentions) -> tuple[_Compiler, ast.expr]:
+    stripped = text.lstrip()
+    # As one line, a condition may run over several with no brackets.
+    compiler = _Compiler(re.sub(r"[\n\r\f]", " ", stripped), place, first_column + len(text) - len(stripped), mentions)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(compiler.text, mode="eval").body
+    except SyntaxError as error:
+        hint = "== to compare, and the words and, or and not"
+        raise compiler.error_at(max((error.offset or 1) - 1, 0), f"{error.msg}; write Python, with {hint}") from None
+    except (ValueError, RecursionError, MemoryError):
+        raise compiler.error_at(0, "this cannot be read as an expression") from None
+    if "#" in (rest := compiler.text.encode()[tree.end_col_offset :].decode(errors="ignore")):
+        raise compiler.error_at(len(compiler.text) - len(rest), "a # would hide all that follows; put it above the key")
+    return compiler, tree
+
+
+def _check_length(text: str, place: str) -> None:
+    if len(text) > LONGEST_EXPRESSION:
+        raise PolicyError(f"{place} has over {LONGEST_EXPRESSION} characters; split the rule, or write it in Lua")
+
+
+def compile_condition(text: str, place: str, mentions: Mentions) -> str:
+    """Lua in which `x` is lua/expressions.lua and `job` the submission. `place` is what an error calls the text."""
+    _check_length(text, place)
+    compiler, tree = _parse(text, place, 1, mentions)
+    return compiler.typed(tree, TRUTH)
+
+
+def split_template(text: str, place: str) -> list[str | tuple[int, str]]:
+    """Plain text, and each {expression} with its column. {{ and }} are plain braces."""
+    _check_length(text, place)
+    pieces: list[str | tuple[int, str]] = []
+    for token in re.finditer(r"""\{\{|\}\}|\{((?:"[^"]*"|'[^']*'|[^{}"'])*)\}|[^{}]+|.""", text, re.S):
+        if token[1] is not None:
+            pieces.append((token.start(1) + 1, token[1]))
+        elif token[0] in ("{", "}"):
+            raise PolicyError(
+                f"{place}, column {token.start() + 1}: this {token[0]} has no partner; double it to print it"
+            )
+        else:
+            pieces.append(token[0][0] if token[0] in ("{{", "}}") else token[0])
+    return pieces
+
+
+def compile_template(text: str, place: str, mentions: Mentions, decimal_places: int) -> str:
+    codes = []
+    for piece in split_template(text, place):
+        if isinstance(piece, str):
+            codes.append(lua_value(piece))
+        else:
+            compiler, tree = _parse(piece[1], place, piece[0], mentions)
+            codes.append(compiler.compile(tree).lua)
+    return f"x.join({_lua_list(codes)}, {decimal_places})"

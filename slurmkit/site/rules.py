@@ -1,0 +1,170 @@
+"""A rule of the filter: built in, or the site's in Lua, or the site's as a [[rules]] table. All end as one form."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from slurmkit.escaping import quoted
+from slurmkit.notation.releases import NEWEST, Release
+from slurmkit.site import SOURCES, PolicyError, defaults
+from slurmkit.site.expressions import Mentions, compile_condition, compile_template, split_template
+from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox, lua_value
+from slurmkit.site.tables import Table
+
+WARN, REFUSE, CHANGE = "warn", "refuse", "change"
+_NAME = (r"(?!(all|spank)$)[A-Za-z][A-Za-z0-9_-]{0,63}", 'a word, such as "gpu_jobs", other than "all" and "spank"')
+_KEYS = ("name", "command", "when", "default", "set", "warn", "refuse", "fix", "skippable", "lua")
+_KEYS_IN_LUA = ("name", "level", "commands", "releases", "skippable", "run")
+# One of these, in place of each {expression}, must give a value that the option can have.
+_SAMPLES = ("1", "name")
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    level: str
+    commands: tuple[str, ...]
+    source: str
+    """Lua that returns a table with the function `run`."""
+    skippable: bool = True
+    is_sites: bool = False
+    is_lua: bool = True
+    quirk: str | None = None
+    since: str = "00.00"
+    before: str = "99.99"
+    options: dict[str, str | bool | None] = field(default_factory=dict)
+    """What a [[rules]] table sets. None is a computed value."""
+    mentions: Mentions = field(default_factory=Mentions)
+
+    def is_for(self, release: Release) -> bool:
+        return release.quirks()[self.quirk] if self.quirk else release.is_within(self.since, self.before)
+
+
+def _name(table: Table) -> str:
+    if not isinstance(table.values.get("name"), str):
+        raise PolicyError(f"{table.prefix}name is missing; it must be {_NAME[1]}")
+    return table.names("name", *_NAME)[0]
+
+
+def _releases(table: Table) -> dict[str, Any]:
+    """A built-in rule names a quirk, and a site's gives the first release, or the first that it is not for."""
+    if isinstance(table.values.get("releases"), str):
+        return {"quirk": table.choice("releases", *NEWEST.quirks())}
+    bounds = Table(table.values.get("releases") or {}, f"{table.prefix}releases.", ("since", "before"))
+    return {key: bounds.names(key, r"\d\d\.\d\d", 'like "24.11"')[0] for key in bounds.values}
+
+
+def read_lua_rule(source: str, file_name: str, sandbox: Sandbox) -> Rule:
+    try:
+        returned = sandbox.to_python(sandbox.call(sandbox.compile(source, file_name)))
+    except LuaError as error:
+        raise PolicyError(
+            f"{error} (in Lua {sandbox.version}; a rule must suit 5.1 to 5.4, as Slurm may have any)"
+        ) from None
+    if not isinstance(returned, dict) or not callable(returned.get("run")) or "level" not in returned:
+        raise PolicyError(
+            f'{file_name} must end with: return {{ name = "...", level = "warn", run = function(job) ... end }}'
+        )
+    table = Table(returned, f"{file_name}: ", _KEYS_IN_LUA)
+    return Rule(
+        name=_name(table),
+        level=table.choice("level", WARN, REFUSE, CHANGE),
+        commands=table.commands("commands"),
+        source=source,
+        skippable=table.switch("skippable", False),
+        mentions=Mentions(groups=set(re.findall(r"""in_group\s*\(?\s*["']([^"'\n\0]+)["']""", source))),
+        **_releases(table),
+    )
+
+
+@functools.cache
+def built_in_rules() -> tuple[Rule, ...]:
+    """In the order of their files' numbers: warnings judge what the user asked for, before a step's options change."""
+    sandbox, paths = Sandbox(), sorted((SOURCES / "lua/rules").glob("*.lua"))
+    rules = [read_lua_rule(path.read_text(encoding="utf-8"), path.name, sandbox) for path in paths]
+    return tuple(replace(rule, skippable=True) for rule in rules)
+
+
+def _value(table: Table, name: str, mentions: Mentions) -> tuple[str | bool | None, str]:
+    """The value if it is fixed, and Lua that gives it."""
+    text, place = table.values[name], f"{table.prefix}{name}"
+    pieces = split_template(text, place) if isinstance(text, str) else []
+    if all(isinstance(piece, str) for piece in pieces):
+        fixed = {name: "".join(map(str, pieces))} if pieces else {name: text}
+        value = Table(fixed, table.prefix, fixed).option(name)
+        return value, lua_value(value)
+    lua = compile_template(text, place, mentions, decimal_places=6)
+    trials = ("".join(piece if isinstance(piece, str) else sample for piece in pieces) for sample in _SAMPLES)
+    if len(pieces) > 1 and not any(defaults.fits(name, trial) for trial in trials):
+        raise table.wrong(name, text, f"like {defaults.OPTIONS[name].example} once it is filled in")
+    return None, lua
+
+
+def _commands(table: Table, mentions: Mentions) -> tuple[str, ...]:
+    commands = table.commands(
+        "command", defaults.EVERY_COMMAND if defaults.STEP in mentions.commands else defaults.JOBS
+    )
+    if not commands:
+        raise table.wrong("command", [], "at least one command")
+    return commands
+
+
+def _level(table: Table) -> str:
+    actions = [key for key in (REFUSE, WARN, "default", "set") if table.values.get(key, {}) != {}]
+    if not actions:
+        raise PolicyError(f"{table.prefix}it does nothing; give it default, set, warn or refuse")
+    if REFUSE in actions and len(actions) > 1:
+        raise PolicyError(f"{table.prefix}refuse cannot go with {actions[1]}; make two rules")
+    if "fix" in table.values and actions[0] not in (REFUSE, WARN):
+        raise PolicyError(f"{table.prefix}fix needs a message beside it; add warn or refuse")
+    return actions[0] if actions[0] in (REFUSE, WARN) else CHANGE
+
+
+def _rule_from_table(table: Table) -> Rule:
+    name, mentions = _name(table), Mentions()
+    when = str(table.values["when"]) if isinstance(table.values.get("when"), bool) else table.text("when")
+    condition = compile_condition(when or "true", f"{table.prefix}when", mentions)
+    level, commands = _level(table), _commands(table, mentions)
+    computed = []
+    for key in (REFUSE if level == REFUSE else WARN, "fix"):
+        text = " ".join((table.text(key) or "").split())  # a message is one line
+        computed.append(compile_template(text, table.prefix + key, mentions, decimal_places=2) if text else "false")
+
+    options: dict[str, str | bool | None] = {}
+    changes = []
+    for key in ("set", "default"):
+        wanted = table.table(key, defaults.OPTIONS)
+        for option in wanted.values:
+            if option in options:
+                raise PolicyError(f"{table.prefix}{option} is in both set and default; keep one of them")
+            if not set(commands) & set(defaults.OPTIONS[option].commands):
+                raise wanted.not_for(option, commands[0])
+            wanted.refuse_rivals(option, options)
+            options[option], lua = _value(wanted, option, mentions)
+            changes.append({"name": option, "overrides": key == "set", "is_computed": options[option] is None})
+            computed.append(lua)
+    source = f"""local use = ...
+local x = use("expressions")
+local function when(job) return {condition} end
+local function compute(job) return {{ n = {len(computed)}, {", ".join(computed)} }} end
+return {{ run = use("site_rules").from_settings(when, {lua_value(changes)}, compute) }}
+"""
+    skippable = table.switch("skippable", False)
+    return Rule(name, level, commands, source, skippable, is_lua=False, options=options, mentions=mentions)
+
+
+def read_site_rule(value: object, position: str, read_file: Callable[[str], str]) -> Rule:
+    """One [[rules]] table. `read_file` gives a file that it names."""
+    name = value.get("name") if isinstance(value, dict) else None
+    table = Table(value, f"rule {quoted(name)}: " if isinstance(name, str) else f"{position}: ", _KEYS)
+    if not (file_name := table.text("lua")):
+        return replace(_rule_from_table(table), is_sites=True)
+    if others := sorted(set(table.values) - {"lua"}):
+        raise PolicyError(f"{table.prefix}{others[0]} cannot go with lua; the file itself says all about its rule")
+    source = read_file(file_name)
+    rules = [read_lua_rule(source, file_name, Sandbox(version)) for version in LUA_VERSIONS]
+    return replace(rules[0], is_sites=True)

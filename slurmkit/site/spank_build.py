@@ -1,0 +1,75 @@
+"""Compiling the SPANK plugin. Slurm loads a plugin only into the release that it was built for."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from slurmkit.escaping import printable
+from slurmkit.notation.launchers import RANK_LAUNCHERS
+from slurmkit.notation.releases import Release
+from slurmkit.site import SOURCES, PolicyError
+from slurmkit.site.settings import PluginSettings
+
+NAME = "slurmkit-spank.so"
+STAMP = re.compile(rb"slurmkit-spank slurm=(\d\d\.\d\d) source=(\w+)")
+_READER = ("limits.c", "mounts.c", "text.c", "mounts.h", "reader.h", "text.h")
+
+
+def _sources() -> list[Path]:
+    return [*sorted((SOURCES / "c_ext/spank").glob("*.[ch]")), *(SOURCES / "c_ext/reader" / name for name in _READER)]
+
+
+def _definitions(release: Release) -> list[str]:
+    """What the C code would otherwise repeat."""
+    return [
+        f'-DRANK_LAUNCHERS="{",".join(RANK_LAUNCHERS)}"',
+        f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",
+        f"-DMIN_PYTHON_CPU_COUNT={PluginSettings().min_python_cpu_count}",
+    ]
+
+
+def digest(release: Release) -> str:
+    parts = [*(path.read_bytes() for path in _sources()), *map(str.encode, _definitions(release))]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+def _compile(*arguments: str, stdin: str = "") -> str:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    # Slurm under its own prefix has its headers beside its commands.
+    srun = shutil.which("srun")
+    beside = ["-idirafter", str(Path(srun).resolve().parents[1] / "include")] if srun else []
+    argv = [*compiler, *shlex.split(os.environ.get("CFLAGS", "")), *beside, *arguments]
+    try:
+        done = subprocess.run(argv, input=stdin.encode(), capture_output=True, timeout=300, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise PolicyError(f"cannot run the C compiler ({error}); install gcc, or set CC") from None
+    said = "\n".join(map(printable, done.stderr.decode(errors="replace").splitlines()[:20]))
+    if done.returncode and re.search(r"slurm/\w+\.h\b.*(No such|not found)", said):
+        raise PolicyError("Slurm's headers are missing; install libslurm-dev or slurm-devel, or set CFLAGS=-I<dir>")
+    if done.returncode:
+        raise PolicyError(f"the plugin did not compile:\n{said}")
+    return done.stdout.decode(errors="replace")
+
+
+def build(release: Release) -> bytes:
+    macros = _compile("-E", "-dM", "-xc", "-", stdin="#include <slurm/spank.h>\n#include <slurm/slurm.h>\n")
+    number = re.search(r"define SLURM_VERSION_NUMBER (0x\w+)", macros)
+    headers = "{}.{:02}".format(*divmod(int(number[1], 16) >> 8, 256)) if number else "unknown"
+    if headers != release:
+        raise PolicyError(f"Slurm is {release} but its headers are {headers}; install the matching ones, or set CFLAGS")
+    with tempfile.TemporaryDirectory() as folder:
+        _compile(
+            *("-std=gnu11", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{SOURCES / 'c_ext/reader'}"),
+            f'-DSLURMKIT_STAMP="slurmkit-spank slurm={release} source={digest(release)}"',
+            *_definitions(release),
+            *(str(path) for path in _sources() if path.suffix == ".c"),
+            *("-o", f"{folder}/{NAME}"),
+        )
+        return Path(folder, NAME).read_bytes()

@@ -1,0 +1,79 @@
+"""Trying a filter before it goes live: in every Lua that Slurm may have, and against the site's [[tests]]."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from slurmkit.findings import Finding
+from slurmkit.notation.releases import Release
+from slurmkit.site import PolicyError
+from slurmkit.site.expectations import why_it_fails
+from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox
+from slurmkit.site.render import loadable, render
+from slurmkit.site.settings import Rollout, Settings
+from slurmkit.site.simulate import Simulator, Submission
+from slurmkit.site.users import User
+
+_IN_A_JOB = {"SLURM_JOB_ID": "1", "SLURM_JOB_CPUS_PER_NODE": "4"}
+_TRIALS: tuple[tuple[list[str], dict[str, str]], ...] = (
+    (["sbatch", "-c2", "job.sh"], {}),
+    (["salloc", "--gres=none", "--gpus=1"], {"SLURM_JOB_ID": "1"}),
+    (["srun", "python", "-m", "tensorboard"], _IN_A_JOB),
+    (["srun", "-n1", "hostname"], _IN_A_JOB | {"SLURM_CPUS_PER_TASK": "2"}),
+)
+
+
+def try_out(lua: bytes, release: Release, rollout: Rollout | None = None) -> None:
+    """Raises if a rule fails, unless it wanted something that only a real cluster has."""
+    user = User((*rollout.users, "user")[0], frozenset(rollout.groups)) if rollout else User("user", frozenset())
+    for lua_version in LUA_VERSIONS:
+        simulator = Simulator(lua, release, lua_version)
+        for words, environ in _TRIALS:
+            simulator.sandbox.lacked_something = False
+            for failure in simulator.submit(Submission(words, environ, user=user)).failures:
+                if failure.part == "policy" or (failure.part == "rule" and not simulator.sandbox.lacked_something):
+                    raise PolicyError(f"the filter fails in Lua {simulator.sandbox.version}: {failure.message}")
+
+
+def _why_it_does_not_load(source: bytes, name: str, sandbox: Sandbox) -> str | None:
+    sandbox.environ = os.environ
+    try:
+        status = sandbox.call(sandbox.compile(source, name))
+    except LuaError as error:
+        return str(error)
+    if isinstance(status, (int, float)) and status:
+        return "it returns an error"
+    if not sandbox.run("return slurm_cli_setup_defaults or slurm_cli_pre_submit or slurm_cli_post_submit"):
+        return "it defines none of the functions that Slurm calls, such as slurm_cli_pre_submit"
+    return None
+
+
+def try_site_filter(source: bytes, path: Path, lua_versions: Sequence[str]) -> Finding | None:
+    """Raises if it cannot load in any of these Luas. Returns a warning if only a real cluster could tell."""
+    if not loadable(source).strip():
+        return None
+    sandboxes = [Sandbox(version) for version in lua_versions]
+    causes = [_why_it_does_not_load(loadable(source), path.name, sandbox) for sandbox in sandboxes]
+    if not all(causes):
+        return None
+    for cause, sandbox in zip(causes, sandboxes):
+        if sandbox.lacked_something:
+            message = f"in a trial without Slurm, the site's own filter did not load: {cause}"
+            return Finding("site_filter_untried", message, "submit a job to see that it loads in Slurm")
+    raise PolicyError(f"{path} does not load, so its rules would stop: {causes[0]}; correct it. Nothing was changed")
+
+
+def for_everyone(settings: Settings, release: Release) -> Simulator:
+    """The rules alone, without [rollout] and without the site's own filter."""
+    return Simulator(render(replace(settings, rollout=None), release).encode(), release)
+
+
+def failing_tests(settings: Settings, release: Release) -> list[Finding]:
+    if not settings.tests:
+        return []
+    simulator = for_everyone(settings, release)
+    causes = (why_it_fails(test, simulator.submit(test.submission_for(release)), release) for test in settings.tests)
+    return [Finding("test_failed", cause, "correct the rule or the test") for cause in causes if cause]

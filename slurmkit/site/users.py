@@ -1,0 +1,58 @@
+"""Who submits: a real user of this machine, or one that a test makes up."""
+
+from __future__ import annotations
+
+import functools
+import grp
+import os
+import pwd
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+
+@functools.cache
+def group_id(name: str) -> int | None:
+    try:
+        return grp.getgrnam(name).gr_gid
+    except (KeyError, ValueError):
+        return None
+
+
+@functools.cache
+def user_id(name: str) -> int | None:
+    try:
+        return pwd.getpwnam(name).pw_uid
+    except (KeyError, ValueError):
+        return None
+
+
+def ids_of(names: Iterable[str], look_up: Callable[[str], int | None], earlier: Mapping[str, int]) -> dict[str, int]:
+    """A name that this machine does not know keeps the id that it was installed with, or is left out."""
+    found = {name: look_up(name) for name in names}
+    found = {name: earlier.get(name) if number is None else number for name, number in found.items()}
+    return {name: number for name, number in found.items() if number is not None}
+
+
+@functools.cache
+def _group_ids_of(user: str) -> frozenset[int]:
+    return frozenset(os.getgrouplist(user, pwd.getpwnam(user).pw_gid))
+
+
+class User(NamedTuple):
+    name: str | None
+    groups: frozenset[str] | None = None  # None: ask this machine
+
+    def in_group(self, group: str) -> bool | None:
+        """None if this machine knows no such user or group."""
+        if self.groups is not None:
+            return group in self.groups
+        if not self.name or user_id(self.name) is None or group_id(group) is None:
+            return None
+        return group_id(group) in _group_ids_of(self.name)
+
+
+def current_user() -> User:
+    try:
+        return User(pwd.getpwuid(os.getuid()).pw_name)
+    except KeyError:
+        return User(os.environ.get("USER"))
