@@ -80,7 +80,10 @@ end
 
 local function yields(job, change, form)
   if change.overrides then return false end
-  return use("facts").given(job, change.name) ~= false or job:any((unpack or table.unpack)(form.yields_to)) ~= nil
+  if job:any((unpack or table.unpack)(form.yields_to)) or (job:any(change.name) and not job.written[change.name]) then
+    return true
+  end
+  return use("facts").given(job, change.name) ~= false
 end
 
 -- The text to write for a change, or nil with the reason if there is one to tell.

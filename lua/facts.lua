@@ -18,6 +18,20 @@ local function job_name(job)
   if job.command ~= "salloc" and job.argv[1] then return job.argv[1]:match("[^/]*$") end
 end
 
+-- Slurm leaves `--chdir=../x/` as it is. salloc shows a filter only that option, and not every release records it.
+local function directory(job)
+  if job.command == "salloc" and job:any("chdir") then return nil end
+  local path, parts = job.options.chdir or use("process").variable("PWD"), {}
+  for part in (path or ""):gmatch("[^/]+") do
+    if part == ".." then
+      parts[#parts] = nil
+    elseif part ~= "." then
+      parts[#parts + 1] = part
+    end
+  end
+  return path and "/" .. table.concat(parts, "/")
+end
+
 local READERS = {
   command = function(job) return job.command end,
   user = function(job) return not job:any("uid") and use("user").name() or nil end,
@@ -25,7 +39,7 @@ local READERS = {
   account = function(job) return of_the_job(job, "account", "SLURM_JOB_ACCOUNT") end,
   qos = function(job) return of_the_job(job, "qos", "SLURM_JOB_QOS") end,
   job_name = job_name,
-  directory = function(job) return job.options.chdir end,
+  directory = directory,
   time_minutes = function(job) return values.minutes(job:get("time")) end,
   array_size = function(job) return values.count_numbers((job:get("array") or "0"):match("^[^%%]*")) end,
   interactive = function(job) return job.command == "salloc" or job:any("pty") ~= nil end,
@@ -52,11 +66,9 @@ end
 -- Slurm carries some options, such as --mem, over to a heterogeneous job's next component. One that the policy
 -- set in an earlier component is not given in this one.
 function facts.given(job, name)
-  if not job:any(name) then
-    if is_unrecorded("--" .. name) then return note_unknown(job, "--" .. name) end
-    return false
-  end
   local written = job.written[name]
+  if not written and is_unrecorded("--" .. name) then return note_unknown(job, "--" .. name) end
+  if not job:any(name) then return false end
   if not written or written.job == job or written.value ~= job:get(name) then return true end
   return not (use("option_forms")[name] or {}).is_carried_over
 end

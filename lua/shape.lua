@@ -65,6 +65,7 @@ local function tasks_are_implied(job)
     or (count(job, "threads-per-core") or 1) > 1
     or (job:get("hint") or "nomultithread") ~= "nomultithread"
     or (job:get("distribution") or ""):find("arbitrary")
+    or (job:any("gpus-per-task") and job:any("cpus-per-gpu"))
 end
 
 -- The share of the fullest node, of a total that Slurm may spread unevenly with at least one on each node.
@@ -76,16 +77,19 @@ local function on_fullest_node(total, node_count)
 end
 
 local function tasks(job, asked, node_count)
+  if asked.tasks_per_gpu then -- releases differ in how many CPUs this brings, and in whether it beats --ntasks
+    local implied = times(asked.gpus or times(asked.gpus_per_node, node_count), asked.tasks_per_gpu)
+    if implied and asked.tasks and implied ~= asked.tasks then return nil, new(1, math.huge) end
+    return asked.tasks or implied, new(1, math.huge)
+  end
   if asked.tasks then
     local per_node = on_fullest_node(asked.tasks, node_count)
-    return asked.tasks, ranges.combine(math.min, per_node, asked.tasks_per_node or math.huge)
+    local limit = asked.tasks_per_node
+    -- Slurm drops a limit that the nodes cannot meet, and may keep room for all of one that the tasks do not reach.
+    if not limit or asked.tasks > limit * select(2, bounds(node_count)) then return asked.tasks, per_node end
+    return asked.tasks, new(math.min(bounds(per_node), limit), limit)
   end
-  local per_node = asked.tasks_per_node
-  if asked.tasks_per_gpu then
-    per_node = times(asked.gpus_per_node, asked.tasks_per_gpu)
-  elseif not per_node then
-    per_node = tasks_are_implied(job) and new(1, math.huge) or 1
-  end
+  local per_node = asked.tasks_per_node or tasks_are_implied(job) and new(1, math.huge) or 1
   return times(per_node, node_count), per_node
 end
 
@@ -95,9 +99,10 @@ local function gpus(job, asked, shape, tasks_per_node)
     total = total or times(asked.gpus_per_task, shape.tasks)
     per_node = per_node or times(asked.gpus_per_task, tasks_per_node)
   elseif asked.gpus_per_socket then
-    per_node = per_node or times(asked.gpus_per_socket, new(count(job, "sockets-per-node") or 1, math.huge))
-  elseif asked.tasks_per_gpu and asked.tasks and not per_node then
-    total = total or math.ceil(asked.tasks / asked.tasks_per_gpu)
+    per_node = per_node or times(asked.gpus_per_socket, new(1, math.huge))
+  elseif asked.tasks_per_gpu and not per_node and not total then
+    if not asked.tasks or asked.tasks % asked.tasks_per_gpu ~= 0 then return nil, nil end
+    total = asked.tasks / asked.tasks_per_gpu
   end
   if total or per_node then
     return total or times(per_node, shape.nodes), per_node or on_fullest_node(total, shape.nodes)
@@ -142,7 +147,8 @@ return function(job)
     shape.cpus_per_node = times(shape.cpus_per_task, tasks_per_node)
   end
   if job:any("overcommit") then shape.cpus_per_node = nil end
-  shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, count(job, "mincpus") or 1)
+  -- Some releases allocate --mincpus, and others only choose a node that has so many.
+  shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, new(1, count(job, "mincpus") or 1))
   shape.memory_gb = memory_gb(job, shape)
   local first_type = next(asked.gpu_types)
   if not first_type or not next(asked.gpu_types, first_type) then shape.gpu_type = first_type or "" end

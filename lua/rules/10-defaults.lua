@@ -17,7 +17,10 @@ local function run(job, _, site)
       for _, option in ipairs(entry.options) do wanted[#wanted + 1] = option end
     end
   end
-  if #wanted > 0 then use("changes").apply(job, wanted) end
+  if #wanted == 0 then return end
+  job.unknown = {}
+  use("changes").apply(job, wanted)
+  for name in pairs(job.unknown) do job.tell("on_undecided", name) end
 end
 
 return { name = "defaults", level = "change", commands = { "sbatch", "salloc", "srun", "step" }, run = run }

@@ -9,7 +9,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from slurmkit.escaping import printable
@@ -94,26 +94,30 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-@contextlib.contextmanager
-def reading_progress() -> Iterator[Callable[[str, int, int | None], None]]:
-    """Yields a function of a file's name, the bytes read and its size. After a moment, it draws a bar or remarks."""
-    bar, in_terminal = None, sys.stderr.isatty()
-    due = time.monotonic() + (1 if in_terminal else 3)
+class Progress(contextlib.AbstractContextManager["Progress"]):
+    """Once the work has taken a moment, a bar in a terminal, and a remark every ten seconds elsewhere."""
 
-    def show(name: str, done: int, size: int | None) -> None:
-        nonlocal bar, due
-        if time.monotonic() < due:
+    def __init__(self) -> None:
+        self._bar: ProgressBar | None = None
+        self._in_terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + (1 if self._in_terminal else 3)
+
+    def show(self, done: int, total: int | None, after_bar: str, sentence: str) -> None:
+        if time.monotonic() < self._due:
             return
-        due = time.monotonic() + (0.2 if in_terminal else 10)
-        shown = printable(os.path.basename(name))[:50]
-        if in_terminal:
-            bar = bar or ProgressBar()
-            bar.show(done // MIB, size // MIB if size else None, f"MiB of {shown}")
+        self._due = time.monotonic() + (0.2 if self._in_terminal else 10)
+        if self._in_terminal:
+            self._bar = self._bar or ProgressBar()
+            self._bar.show(done, total, after_bar)
         else:
-            remark(f"reading {shown}: {min(done / size, 1):.0%}" if size else f"reading {shown}: {done // MIB} MiB")
+            remark(sentence)
 
-    try:
-        yield show
-    finally:
-        if bar:
-            bar.hide()
+    def reading(self, name: str, done: int, size: int | None) -> None:
+        """`done` and `size` are bytes of the file."""
+        shown = printable(os.path.basename(name))[:50]
+        amount = f"{min(done / size, 1):.0%}" if size else f"{done // MIB} MiB"
+        self.show(done // MIB, size // MIB if size else None, f"MiB of {shown}", f"reading {shown}: {amount}")
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar:
+            self._bar.hide()

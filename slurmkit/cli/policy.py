@@ -11,6 +11,7 @@ import click
 
 from slurmkit.cli import site_options
 from slurmkit.cli.output import UNKNOWN, print_json, print_lines, print_table, remark
+from slurmkit.cli.replay import replay
 from slurmkit.notation.releases import Release
 from slurmkit.site import check as checker
 from slurmkit.site import install as installer
@@ -28,6 +29,9 @@ def policy() -> None:
     Example:
       sudo slurmkit policy install
     """
+
+
+policy.add_command(replay)
 
 
 @policy.command()

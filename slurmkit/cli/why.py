@@ -9,7 +9,7 @@ from datetime import datetime
 
 import click
 
-from slurmkit.cli.output import print_json, print_lines, print_table, reading_progress, remark
+from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
 from slurmkit.diagnose.requeue.explain import count_requeues, explain_job
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, RequeueCounts, Timeline
 from slurmkit.errors import BadValueError
@@ -112,11 +112,11 @@ def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_
       slurmkit why --since 7d
     """
     report: JobReport | RequeueCounts
-    with reading_progress() as progress:
+    with Progress() as progress:
         if job is None:
-            report = count_requeues(names, (since, until), progress)
+            report = count_requeues(names, (since, until), progress.reading)
         else:
-            report = explain_job(parse_job_id(job), names, (since, until), progress)
+            report = explain_job(parse_job_id(job), names, (since, until), progress.reading)
     if as_json:
         print_json(report)
     elif isinstance(report, JobReport):

@@ -36,3 +36,8 @@ def gpus_per_node(options: Mapping[str, str], nodes: int, tasks_per_node: int) -
     if max(counts) or "gres" in options:  # a list of GRES that names no GPU gets none
         return max(counts)
     return None
+
+
+def gpu_types(text: str) -> tuple[str, ...]:
+    """Those that a list of GRES or TRES names: `gpu:a100:2` or `gres/gpu:a100=2`."""
+    return tuple(dict.fromkeys(re.findall(r"(?:^|,)(?:gres[:/])?gpu:(?!\d+(?:,|$))([^:=,(]+)", text)))

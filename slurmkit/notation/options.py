@@ -111,3 +111,8 @@ def parse_command_line(
             if unknown_takes_value and "=" not in word and rest and not rest[0].startswith("-"):
                 rest.popleft()
     return components
+
+
+def as_word(name: str, value: str) -> str:
+    """The word that gives an option this value."""
+    return f"--{name}" if value == SET or name == value == "exclusive" else f"--{name}={value}"

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from slurmkit.notation.option_table import RESET_FOR_EACH_COMPONENT
 from slurmkit.notation.options import SET, CommandLine, options_of, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
@@ -41,10 +42,13 @@ def read_components(
     typed = parse_command_line(command, words, release)
     scripted = parse_command_line(command, directives, release, unknown_takes_value=True)
     components = []
+    # sbatch reads its whole command line once beforehand, so the first component starts with the others' options.
+    every_typed = {name: value for line in typed for name, value in line.options.items() if command == "sbatch"}
+    left_over = {name: value for name, value in every_typed.items() if name not in RESET_FOR_EACH_COMPONENT}
     for index in range(max(len(typed), len(scripted))):
         line = typed[min(index, len(typed) - 1)]  # the last part of the command line goes on applying
         from_script = scripted[index].options if index < len(scripted) else {}
-        options = from_script | _from_variables(line, environ, release) | line.options
+        options = ({} if index else left_over) | from_script | _from_variables(line, environ, release) | line.options
         argv = line.argv if command == "srun" else typed[-1].argv
         components.append(CommandLine(command, options, argv, line.not_understood))
     return components

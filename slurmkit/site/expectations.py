@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from slurmkit.escaping import quoted
 from slurmkit.notation.option_table import ALIASES
-from slurmkit.notation.options import COMMANDS, SET, all_option_names, parse_command_line
+from slurmkit.notation.options import COMMANDS, SET, all_option_names, as_word, parse_command_line
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.notation.submission import as_filter_sees
 from slurmkit.site import PolicyError
@@ -101,9 +101,7 @@ def _listed(names: Collection[str]) -> str:
 
 
 def _option(name: str, value: str | None) -> str:
-    if value is None:
-        return f"no --{name}"
-    return f"--{name}" if value in (SET, name) else f"--{name}={value}"
+    return f"no --{name}" if value is None else as_word(name, value)
 
 
 def _differences(test: Test, outcome: Outcome, release: Release) -> Iterator[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from slurmkit.errors import BadValueError
 from slurmkit.notation.directives import LARGEST_SCRIPT
-from slurmkit.notation.options import SET, CommandLine, parse_command_line
+from slurmkit.notation.options import CommandLine, as_word, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.site.expressions import FACTS
 from slurmkit.site.install import line_to_add
@@ -75,10 +75,6 @@ def script_name(words: Sequence[str], release: Release) -> str | None:
     return line.argv[0] if line.argv and "wrap" not in line.options else None
 
 
-def _flag(name: str, value: str) -> str:
-    return f"--{name}" if value == SET or name == value == "exclusive" else f"--{name}={value}"
-
-
 def _option_words(words: Sequence[str], lines: list[CommandLine]) -> list[list[str]]:
     """For each component, the words before its program."""
     groups: list[list[str]] = [[]]
@@ -98,9 +94,9 @@ def _with_options(words: Sequence[str], added: list[dict[str, str]], release: Re
         last = min(index, len(lines) - 1)  # a script may have more components than the command line
         line, own = lines[last], typed[last]
         end_of_options = ["--"] if own[-1:] == ["--"] else []
-        result += [_flag(name, value) for name, value in options.items() if name not in line.options]
+        result += [as_word(name, value) for name, value in options.items() if name not in line.options]
         result += own[: len(own) - len(end_of_options)]
-        result += [_flag(name, value) for name, value in options.items() if name in line.options]
+        result += [as_word(name, value) for name, value in options.items() if name in line.options]
         if line.command == "srun" or index == len(added) - 1:
             result += [*end_of_options, *line.argv]
         result.append(":")

@@ -195,7 +195,8 @@ class Simulator:
         files = {"/proc/self/cmdline": "".join(f"{word}\0" for word in words), **submission.files}
         if command == "sbatch" and components[0].argv:
             files[components[0].argv[0]] = submission.script
-        self._submission, self.sandbox.environ, self.sandbox.files, self.jobs = submission, environ, files, []
+        self._submission, self.jobs = submission, []
+        self.sandbox.environ, self.sandbox.files = {**environ, "PWD": submission.directory}, files
 
         outcome = self._outcome
         earlier: dict[str, str] = {}
@@ -211,7 +212,7 @@ class Simulator:
             if outcome.refused:  # Slurm goes no further
                 outcome.added += [{} for _ in components[offset + 1 :]]
                 break
-        outcome.messages = [printable(line) for line in to_text(b"".join(self.sandbox.printed)).splitlines()]
+        outcome.messages = [printable(to_text(line)) for line in b"".join(self.sandbox.printed).splitlines()]
         self.sandbox.printed.clear()
         self._outcome = Outcome()
         return outcome

@@ -61,6 +61,12 @@ def new_mark() -> str:
     return f"@{os.urandom(6).hex()}"  # with the seconds before it, it must fit Slurm's 32 bytes for a time
 
 
+def parse_rows(printed: str, mark: str, width: int) -> list[list[str]]:
+    """`mark` follows each field, so a field may hold anything. No row's first field is a user's text."""
+    fields = printed.split(mark)[:-1]
+    return [[fields[at].strip(), *fields[at + 1 : at + width]] for at in range(0, len(fields) - width + 1, width)]
+
+
 def installed_release() -> Release:
     """That of the commands on PATH. Does not contact the controller."""
     # With no slurm.conf to read, srun retries for a minute even to print this. The daemons need none.

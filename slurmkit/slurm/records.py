@@ -97,6 +97,30 @@ class Node:
     memory_bytes: int
 
 
+class Request(NamedTuple):
+    """What Slurm recorded of a job's request, after it had filled in its own defaults. None is not recorded."""
+
+    job_id: str  # as in 12, 12_3, 12_[4-9%2] or 12+1
+    user: str
+    submitted: int
+    partition: str
+    account: str
+    qos: str
+    nodes: int
+    cpus: int
+    memory_bytes: int | None  # on all its nodes
+    gpus: int
+    gpu_types: tuple[str, ...]
+    time_limit: timedelta | None
+    constraint: str
+    reservation: str
+    name: str
+    directory: str
+    submit_line: str = ""
+    tasks: int | None = None
+    is_batch: bool | None = None
+
+
 class Identity(NamedTuple):
     """Enough of a job, from a source that no name can confuse, to tell where its record begins."""
 

@@ -56,6 +56,9 @@ class Partition(NamedTuple):
     name: str
     is_default: bool
     max_time: timedelta | None
+    default_time: timedelta | None = None
+    default_mib_per_cpu: int | None = None
+    default_mib_per_node: int | None = None
 
 
 def _ask_controller(slurm_conf: Path | None, *words: str) -> str:
@@ -72,10 +75,24 @@ def is_controller_up(slurm_conf: Path | None = None) -> bool:
         return False
 
 
+def parse_partitions(printed: str) -> list[Partition]:
+    rows = (dict(word.partition("=")[::2] for word in line.split()) for line in printed.splitlines())
+    return [
+        Partition(
+            name=row["PartitionName"],
+            is_default=row.get("Default") == "YES",
+            max_time=parse_duration(row.get("MaxTime", "")),
+            default_time=parse_duration(row.get("DefaultTime", "")),
+            default_mib_per_cpu=whole_number(row.get("DefMemPerCPU", "")),
+            default_mib_per_node=whole_number(row.get("DefMemPerNode", "")),
+        )
+        for row in rows
+        if "PartitionName" in row
+    ]
+
+
 def partitions(slurm_conf: Path | None = None) -> list[Partition]:
-    printed = _ask_controller(slurm_conf, "--all", "--oneliner", "show", "partition")
-    rows = re.findall(r"^PartitionName=(\S+) .* Default=(\w+) .* MaxTime=(\S+)", printed, re.M)
-    return [Partition(name, default == "YES", parse_duration(max_time)) for name, default, max_time in rows]
+    return parse_partitions(_ask_controller(slurm_conf, "--all", "--oneliner", "show", "partition"))
 
 
 def running_config(slurm_conf: Path | None = None) -> dict[str, str]:

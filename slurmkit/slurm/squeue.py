@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import NamedTuple
 
-from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, run
-from slurmkit.slurm.records import Identity
+from slurmkit.notation import whole_number
+from slurmkit.notation.gres import count_gres_gpus, gpu_types
+from slurmkit.notation.sizes import parse_slurm_memory
+from slurmkit.notation.times import parse_duration
+from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, parse_rows, run
+from slurmkit.slurm.records import Identity, Request
+
+_REQUEST_FIELDS = """JobArrayID HetJobID HetJobOffset UserName SubmitTime Partition Account QOS NumNodes NumTasks
+    cpus-per-task MinMemory TimeLimit BatchFlag tres-per-job tres-per-node tres-per-task tres-per-socket tres-alloc
+    Feature Reservation Name WorkDir""".split()
 
 
 class QueueEntry(NamedTuple):
@@ -16,12 +25,6 @@ class QueueEntry(NamedTuple):
     reason: str
     array_job_id: str = ""
     script: str = ""
-
-
-def parse_rows(printed: str, mark: str, width: int) -> list[list[str]]:
-    """`mark` follows each field, so a field may hold anything. No row's first field is a user's text."""
-    fields = printed.split(mark)[:-1]
-    return [[fields[at].strip(), *fields[at + 1 : at + width]] for at in range(0, len(fields) - width + 1, width)]
 
 
 def _rows(columns: list[str], *filters: str, timeout: float = TIMEOUT_SECONDS) -> list[list[str]]:
@@ -40,3 +43,48 @@ def own_jobs() -> dict[str, QueueEntry]:
     # By user, since squeue fails on an id that it has forgotten, and fetches every job when given several.
     rows = _rows(["%i", "%T", "%r", "%F", "%o"], "--array", f"--user={os.getuid()}")
     return {job_id: QueueEntry(*fields) for job_id, *fields in rows}
+
+
+def _memory_bytes(row: dict[str, str], nodes: int, cpus: int) -> int | None:
+    """MinMemory is for a node or for a CPU, and only the job's total tells which."""
+    each, total = parse_slurm_memory(row["MinMemory"]), re.search(r"(?:^|,)mem=([^,]+)", row["tres-alloc"])
+    if not each:
+        return None
+    return each * nodes if not total or parse_slurm_memory(total[1]) == each * nodes else each * cpus
+
+
+def parse_request(cells: list[str]) -> Request:
+    row = {key: "" if cell in ("(null)", "N/A") else cell for key, cell in zip(_REQUEST_FIELDS, cells)}
+    nodes = whole_number(row["NumNodes"].partition("-")[0]) or 1
+    tasks = whole_number(row["NumTasks"]) or nodes
+    cpus = tasks * (whole_number(row["cpus-per-task"]) or 1)
+    counts = {"tres-per-job": 1, "tres-per-node": nodes, "tres-per-task": tasks, "tres-per-socket": nodes}
+    return Request(
+        job_id=f"{row['HetJobID']}+{row['HetJobOffset']}" if whole_number(row["HetJobID"]) else row["JobArrayID"],
+        user=row["UserName"],
+        submitted=whole_number(row["SubmitTime"]) or 0,
+        partition=row["Partition"],
+        account=row["Account"],
+        qos=row["QOS"],
+        nodes=nodes,
+        cpus=cpus,
+        memory_bytes=_memory_bytes(row, nodes, cpus),
+        gpus=max(count_gres_gpus(row[key]) * count for key, count in counts.items()),
+        gpu_types=gpu_types(",".join(row[key] for key in counts)),
+        time_limit=parse_duration(row["TimeLimit"]),
+        constraint=row["Feature"],
+        reservation=row["Reservation"],
+        name=row["Name"],
+        directory=row["WorkDir"],
+        tasks=tasks,
+        is_batch=row["BatchFlag"] != "0",
+    )
+
+
+def requests() -> list[Request]:
+    """Of every job that the controller remembers."""
+    mark = new_mark()
+    columns = ",".join(f"{field}:{mark}" for field in _REQUEST_FIELDS)
+    argv = ["squeue", "--all", "--noheader", "--states=all", "--noconvert", "-O", columns]
+    printed = run(argv, variables={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"})
+    return [parse_request(cells) for cells in parse_rows(printed, mark, len(_REQUEST_FIELDS))]

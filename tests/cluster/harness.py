@@ -26,7 +26,9 @@ CHECKOUT = Path(__file__).parents[2]
 VERSIONS = ("20.11", "22.05", "24.11", "26.05")
 VM_KIND = {"20.11": "cgroup1", "22.05": "cgroup1", "24.11": "cgroup2", "26.05": "cgroup2"}
 SOURCES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", "slurmkit", "c_ext", "lua")
-DEBIAN_PACKAGES = ("git", "libpam-slurm-adopt", "mpich", "openmpi-bin", "openssh-client", "openssh-server", "strace")
+DEBIAN_PACKAGES = (
+    "git libpam-slurm-adopt mariadb-server mpich openmpi-bin openssh-client openssh-server slurmdbd strace".split()
+)
 WITH_ACCOUNTING = "24.11"
 PYTHON_PACKAGES = ["joblib"]
 
@@ -87,16 +89,15 @@ def run_without_cluster(version, folder, script, kind="install"):
 
 
 @functools.cache
-def prepare(version, accounting=False):
+def prepare(version):
     """Build that version's root if need be, and install in it what slurmkit and its tests depend on."""
     settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     requirements = settings["build-system"]["requires"] + settings["project"]["dependencies"]
     requirements += settings["project"]["optional-dependencies"].get("cluster", [])
     requirements += PYTHON_PACKAGES
-    database = ("mariadb-server", "slurmdbd") if accounting or version == WITH_ACCOUNTING else ()
     with tempfile.TemporaryDirectory() as name:
         Path(name, "requirements").write_text("\n".join(requirements))
-        Path(name, "packages").write_text("\n".join(DEBIAN_PACKAGES + database))
+        Path(name, "packages").write_text("\n".join(DEBIAN_PACKAGES))
         run_without_cluster(version, Path(name), "/lab/prepare", kind="prepare")
 
 

@@ -24,6 +24,8 @@ def lab():
     with harness.start("24.11", "wide") as cluster:
         shutil.copytree(STORED, cluster.folder / "stored")
         cluster.run("cp /etc/slurm/slurm.conf /job/slurm.conf", user="root")
+        for name in ("gpu", "gpu-long", "big", "debug"):  # as the stored settings name them
+            cluster.run(f"scontrol create PartitionName={name} Nodes=n4", user="root")
         yield cluster
 
 
@@ -71,7 +73,7 @@ def test_the_old_filter_works_and_can_be_upgraded(site):
 def test_the_plugin_takes_the_place_of_the_old_line_and_follows_the_old_settings(site):
     site.run("cp stored/plugstack.conf /etc/slurm && slurmkit spank install && slurmkit spank check", user="root")
     plugstack = site.run("cat /etc/slurm/plugstack.conf").stdout
-    assert plugstack.count("slurmkit") == 1 and "optional other.so verbose=1\n" in plugstack
+    assert plugstack.count("slurmkit-spank.so") == 1 and "optional other.so verbose=1\n" in plugstack
     names = "SLURMKIT_TASK_CPUS PYTHON_CPU_COUNT LOKY_MAX_CPU_COUNT JULIA_CPU_THREADS OMP_NUM_THREADS MKL_NUM_THREADS"
     assert site.run(f"SLURMKIT_CPUS=3 srun -n1 printenv {names}").stdout.split() == ["3"] * 6
 

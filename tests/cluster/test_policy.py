@@ -230,7 +230,7 @@ def test_the_sites_filter_is_chained_and_cannot_block_by_accident(cluster, sourc
 
 def test_a_rule_that_throws_blocks_nothing(cluster):
     cluster.run("sed -i 's/local cpus = job:get/local cpus = nothing:get/' /etc/slurm/cli_filter.lua", user="root")
-    done = cluster.run("srun hostname")
+    done = cluster.run("salloc hostname")
     assert done.stdout and "rule cpus_without_ntasks failed" in done.stderr
     assert "fails in Lua" in cluster.run("slurmkit policy check", check=False).stdout
 

@@ -27,8 +27,6 @@ until [[ $(squeue -h -t all -o %t | sort | xargs) == 'F PD PD PD R R R R R' ]]; 
 def test_what_slurm_prints_is_read_right(monkeypatch, request, version):
     recording = request.config.getoption("--record")
     has_accounting = recording or version == harness.WITH_ACCOUNTING
-    if recording:
-        harness.prepare(version, accounting=True)
     printed = {}
     first_id = 10 if version == "20.11" else 11  # 20.11 starts one later than it is told
     with harness.start(version, "wide", f"echo FirstJobId={first_id} >>/etc/slurm/slurm.conf") as cluster:

@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from slurmkit.site.settings import load_settings, parse_settings
 from tests.command import run_slurmkit
 from tests.compatibility.release import STORED, recorded, report_of
 
@@ -111,6 +112,28 @@ def test_install_upgrades_the_filter_and_keeps_the_sites_own(site):
 
     succeed("policy", "uninstall")
     assert (site / "cli_filter.lua").read_bytes() == SITES_FILTER
+
+
+@pytest.mark.parametrize("file_is", ["gone", "changed", "kept"])
+@pytest.mark.parametrize("version", FILTERS)
+def test_a_bare_install_keeps_what_config_gave_to_the_old_filter(site, version, file_is):
+    given, original = site / "given.toml", load_settings(site / "slurmkit.toml")
+    restore(FILTERS[version], site / "cli_filter.lua")
+    (site / "cli_filter.lua").write_bytes(
+        (site / "cli_filter.lua").read_bytes().replace(b"slurmkit.toml", b"given.toml")
+    )
+    (site / "slurmkit.toml").rename(given)
+    if file_is == "gone":
+        given.unlink()
+    elif file_is == "changed":
+        given.write_text('overlap = "off"')
+    succeed("policy", "install", f"--slurm-version={version}")
+    for case in RESULTS["preview with the filter"].values():
+        if case["slurm"] == version:
+            assert without_wording(preview(case)) == without_wording(case["result"])
+    carried = parse_settings(run_slurmkit("policy", "show").stdout)
+    assert (carried == original) is (file_is == "kept")
+    assert sorted(map(repr, carried.defaults)) == sorted(map(repr, original.defaults))
 
 
 def test_uninstall_restores_the_sites_filter_byte_for_byte(site):

@@ -13,7 +13,7 @@ from slurmkit.pool.placement import WorkerGroup
 from slurmkit.pool.process import OutputBuffer
 from slurmkit.pool.scaling import default_linger, shortfall, workers_per_node
 from slurmkit.pool.work import BATCH_BYTES, next_batch_size
-from slurmkit.slurm import squeue
+from slurmkit.slurm.commands import parse_rows
 
 
 def test_linger_follows_arrivals_within_its_range():
@@ -90,7 +90,7 @@ def test_a_silent_sbatch_has_not_refused():
 
 @given(st.text())
 def test_any_reply_from_squeue_can_be_read(noise):
-    assert squeue.parse_rows(f"7_0@mark@{noise}@mark@\n7_1@mark@a|b@mark@\r\n", "@mark@", 2) == [
+    assert parse_rows(f"7_0@mark@{noise}@mark@\n7_1@mark@a|b@mark@\r\n", "@mark@", 2) == [
         ["7_0", noise],
         ["7_1", "a|b"],
     ]

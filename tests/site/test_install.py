@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
 from slurmkit.site.render import render
-from slurmkit.site.settings import Settings
+from slurmkit.site.settings import Settings, parse_settings
 from slurmkit.site.simulate import simulate
 from slurmkit.site.trial import try_out
 from tests.command import run_slurmkit
@@ -25,7 +26,7 @@ function slurm_cli_post_submit() return slurm.SUCCESS end
 @pytest.fixture
 def policy(tmp_path):
     def run(action, *arguments, version="24.11"):
-        versioned = [] if action == "uninstall" else ["--slurm-version", version]
+        versioned = [] if action in ("uninstall", "show") else ["--slurm-version", version]
         return run_slurmkit("policy", action, "--conf-dir", tmp_path, *versioned, *arguments)
 
     (tmp_path / "slurm.conf").write_text("CliFilterPlugins=syslog # lua\n")
@@ -138,3 +139,146 @@ def test_uninstall_leaves_a_filter_wherever_lua_may_be_enabled(policy, tmp_path,
     (tmp_path / "slurm.conf").unlink()
     write_tree(f"{tmp_path}/", files)
     assert "does nothing" in policy("uninstall").stdout and (tmp_path / "cli_filter.lua").exists()
+
+
+REFUSING = """# Ours.
+[[rules]]
+lua = "closed.lua"
+[[tests]]
+command = "sbatch -A closed x"
+refused_by = "closed"
+"""
+CLOSED = 'return { name = "closed", level = "refuse", run = function(job) return job.account == "closed" and "no" end }'
+
+
+@pytest.fixture
+def elsewhere(tmp_path_factory):
+    """Settings that are not beside slurm.conf."""
+    folder = tmp_path_factory.mktemp("settings")
+    write_tree(f"{folder}/", {"site.toml": REFUSING, "closed.lua": CLOSED})
+    return folder / "site.toml"
+
+
+def contents(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_filter_keeps_its_settings_through_an_upgrade(policy, tmp_path, elsewhere):
+    enable(tmp_path)
+    policy("install", "--config", elsewhere)
+    shutil.rmtree(elsewhere.parent)
+    assert kinds(policy("check", "--json")) == (0, [])
+    assert kinds(policy("check", "--json", version="25.05")) == (1, ["wrong_version"])
+    assert policy("install", version="25.05").returncode == policy("check", version="25.05").returncode == 0
+    assert "[closed]" in policy("preview", "--", "sbatch", "-A", "closed", version="25.05").stderr
+    assert (policy("show").stdout, policy("show", "closed.lua").stdout) == (REFUSING, CLOSED)
+    policy("install", "--config", os.devnull)
+    assert policy("preview", "--", "sbatch", "-A", "closed").returncode == 0
+
+
+def test_an_edited_file_is_noticed_but_installed_only_when_named(policy, tmp_path, elsewhere):
+    enable(tmp_path)
+    policy("install", "--config", elsewhere)
+    elsewhere.write_text(f"# Only a comment.\n{REFUSING}")
+    assert kinds(policy("check", "--json")) == (0, [])
+    elsewhere.write_text('overlap = "off"')
+    assert f"install --config {elsewhere}" in policy("check").stdout
+    assert f"{elsewhere} differs" in policy("install").stderr and policy("show").stdout == REFUSING
+
+
+def test_a_configless_node_is_healthy_and_loses_nothing(policy, tmp_path, tmp_path_factory):
+    enable(tmp_path)
+    write_tree(f"{tmp_path}/", {"slurmkit.toml": REFUSING, "closed.lua": CLOSED})
+    (tmp_path / "cli_filter.lua").write_bytes(SITE)
+    policy("install")
+    cache = tmp_path_factory.mktemp("conf-cache")
+    for name in ("slurm.conf", "more.conf", "cli_filter.lua"):
+        shutil.copy(tmp_path / name, cache)
+    assert run_slurmkit("policy", "check", "--conf-dir", cache, "--slurm-version=24.11").returncode == 0
+    (tmp_path / "slurmkit.toml").unlink()
+    assert json.loads(policy("install", "--json").stdout)["changed"] is False
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (b"function (", "cli_filter.site.lua:1:"),
+        (SITE + b"return -1", "returns an error"),
+        (b"-- cut", "defines none"),
+        (None, "is missing"),
+    ],
+    ids=["syntax", "returns an error", "no hook", "absent"],
+)
+def test_a_broken_site_filter_is_refused_and_the_working_one_stays(policy, tmp_path, source, words):
+    enable(tmp_path)
+    (tmp_path / "cli_filter.lua").write_bytes(SITE)
+    policy("install")
+    aside = tmp_path / "cli_filter.site.lua"
+    aside.unlink()
+    if source:
+        aside.write_bytes(source)
+    before, done = contents(tmp_path), policy("install", version="25.05")
+    assert done.returncode == 2 and words in done.stderr and contents(tmp_path) == before
+    policy("uninstall")
+    assert simulate((tmp_path / "cli_filter.lua").read_bytes(), ["sbatch", "-A", "banned"], {}, NEWEST).refused
+
+
+def test_an_empty_site_filter_drops_it(policy, tmp_path):
+    enable(tmp_path)
+    (tmp_path / "cli_filter.lua").write_bytes(SITE)
+    policy("install")
+    (tmp_path / "cli_filter.site.lua").write_text("")
+    assert policy("install").returncode == policy("preview", "--", "sbatch", "-A", "banned").returncode == 0
+    assert "does nothing" in policy("uninstall").stdout
+
+
+def test_a_failing_test_stops_the_install(policy, tmp_path, elsewhere):
+    elsewhere.write_text(REFUSING.replace("-A closed", "-A open"))
+    done = policy("install", "--config", elsewhere, "--force", "--json")
+    assert kinds(done) == (1, ["test_failed"]) and not (tmp_path / "cli_filter.lua").exists()
+    assert (rendered := policy("render", "--config", elsewhere)).returncode == 1 and not rendered.stdout
+
+
+def test_check_runs_the_tests_too(policy, tmp_path):
+    enable(tmp_path)
+    (tmp_path / "cli_filter.lua").write_text(
+        render(parse_settings('tests = [{ command = "sbatch -c2 x", warned_by = [] }]'), NEWEST)
+    )
+    assert kinds(policy("check", "--json", version=NEWEST)) == (1, ["test_failed"])
+
+
+def test_install_says_whether_anything_changed_and_a_dry_run_changes_nothing(policy, tmp_path, elsewhere):
+    def changed(*options):
+        return json.loads(policy("install", "--json", "--config", elsewhere, *options).stdout)["changed"]
+
+    assert changed()
+    before = contents(tmp_path)
+    assert not changed() and not changed("--dry-run")
+    elsewhere.with_name("closed.lua").write_text(CLOSED.replace('"no"', '"never"'))
+    elsewhere.write_text(f'overlap = "all"\n{REFUSING}')
+    printed = policy("install", "--dry-run", "--config", elsewhere).stdout
+    assert '\n+overlap = "all"\n' in printed and "+++ closed.lua (new)" in printed and "would install" in printed
+    assert changed("--dry-run") and contents(tmp_path) == before
+
+
+def test_a_staging_root_does_not_leak(tmp_path):
+    conf = "Include /etc/slurm/more.conf"
+    write_tree(
+        f"{tmp_path}/",
+        {"etc/slurm/slurm.conf": conf, "etc/slurm/more.conf": "CliFilterPlugins=lua", "opt/site.toml": ""},
+    )
+    options = ("--root", tmp_path, "--slurm-version=24.11")
+    assert run_slurmkit("policy", "install", *options, "--config", tmp_path / "opt/site.toml").returncode == 0
+    lua = (tmp_path / "etc/slurm/cli_filter.lua").read_text()
+    assert str(tmp_path) not in lua and '"/opt/site.toml"' in lua
+    assert run_slurmkit("policy", "check", *options, "--conf-dir=/etc/slurm").returncode == 0
+
+
+def test_a_damaged_filter_does_not_lose_the_settings_in_silence(policy, tmp_path, elsewhere):
+    policy("install", "--config", elsewhere)
+    live = tmp_path / "cli_filter.lua"
+    live.write_bytes(live.read_bytes()[:-900])
+    assert policy("install").returncode == 0 and policy("show").stdout == REFUSING
+    live.write_bytes(live.read_bytes()[:-900])
+    elsewhere.unlink()
+    assert (done := policy("install")).returncode == 2 and "give them with --config" in done.stderr

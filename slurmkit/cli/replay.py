@@ -1,0 +1,83 @@
+"""slurmkit policy replay."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import click
+
+from slurmkit.cli import site_options
+from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
+from slurmkit.notation.times import parse_moment
+from slurmkit.site import replay as replays
+from slurmkit.site.installed import choose_settings
+from slurmkit.site.trial import failing_tests
+
+_MOST_USERS = 8
+
+
+def _about_rule(rule: replays.RuleReport) -> Iterator[str]:
+    yield from ("", rule.name)
+    if rule.users:
+        more = f" and {len(rule.users) - _MOST_USERS} more" if rule.users[_MOST_USERS:] else ""
+        yield f"  users: {', '.join(rule.users[:_MOST_USERS])}{more}"
+    if rule.unknown:
+        yield "  could not tell: " + ", ".join(f"{name} ({count})" for name, count in rule.unknown.most_common())
+    for example in rule.examples:
+        if example.outcome != replays.COULD_NOT_TELL:
+            yield f"  job {example.job_id} of {example.user}: {example.command}"
+            yield f"    {example.outcome}: {example.detail}"
+
+
+def _print_report(report: replays.ReplayReport) -> None:
+    totals = f"{report.changed} changed, {report.warned} warned and {report.refused} refused"
+    print_lines([f"Jobs since {report.since}: {report.jobs}, of which {totals}.", ""])
+    rows = ((r.name, r.changed, r.warned, r.refused, r.could_not_tell, len(r.users)) for r in report.rules)
+    print_table(("RULE", ">CHANGED", ">WARNED", ">REFUSED", ">COULD NOT TELL", ">USERS"), rows)
+    for rule in report.rules:
+        if rule.examples:
+            print_lines(_about_rule(rule))
+    if report.notes:
+        print_lines(["", *report.notes])
+
+
+@click.command()
+@site_options.config_option
+@site_options.conf_dir_option
+@site_options.version_option
+@click.option("--since", default="7d", metavar="T", help="Such as 2026-03-01, 12h or 30d. Default: 7d.")
+@click.option("--everyone", is_flag=True, help="Include the users that [rollout] leaves out.")
+@site_options.json_option
+def replay(
+    config: Path | None, conf_dir: Path | None, slurm_version: str | None, since: str, everyone: bool, as_json: bool
+) -> None:
+    """Say what each rule would have done to past submissions. Changes nothing.
+
+    \b
+    Example:
+      slurmkit policy replay --config site.toml --since 30d
+    """
+    start = datetime(1970, 1, 1) + timedelta(seconds=parse_moment(since, datetime.now()))
+    if start > datetime.now():
+        raise click.BadParameter(f"{start} has not come yet.", param_hint="--since")
+    conf = site_options.find_slurm_conf(conf_dir)
+    if conf and conf_dir:
+        os.environ["SLURM_CONF"] = str(conf.path)  # for Slurm's commands
+    settings, release = choose_settings(config, conf), site_options.release_or_installed(slurm_version)
+    for finding in failing_tests(settings, release):
+        remark(f"warning: {finding.message}")
+    with Progress() as progress:
+
+        def show(jobs: int, read_up_to: datetime) -> None:
+            day = read_up_to.date()
+            progress.show(jobs, None, f"jobs, up to {day}", f"replayed {jobs} jobs, up to {day}")
+
+        report = replays.replay(replace(settings, rollout=None) if everyone else settings, release, start, show)
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)

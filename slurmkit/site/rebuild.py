@@ -1,0 +1,166 @@
+"""A past job as it was submitted: from its submit line and script, or as far as its recorded request tells."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from slurmkit.notation import whole_number
+from slurmkit.notation.directives import as_command_line, read_directives
+from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
+from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, as_word, parse_command_line
+from slurmkit.notation.releases import Release
+from slurmkit.notation.sizes import MIB
+from slurmkit.notation.submission import read_components
+from slurmkit.site.history import PastJob
+from slurmkit.site.simulate import Submission
+from slurmkit.site.users import User
+from slurmkit.slurm.records import Request
+from slurmkit.slurm.scontrol import Partition
+
+_WRAPPED = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
+_WRAP = re.compile(r" --wra?p?[ =]")
+_FREE_TEXT = ("wrap", "comment", "job-name", "extra", "export", "bb", "chdir", "output", "error", "constraint")
+# What these come to depends on options that a lost script may have had, so the recorded totals replace them.
+_NEED_THE_REST = {*TASK_COUNT_OPTIONS, "gpus-per-task", "gpus-per-socket", "tres-per-task", "cpus-per-gpu"} - {"ntasks"}
+_EVERY_OPTION = frozenset(f"--{name}" for name in all_option_names())
+_NO_LIMIT = timedelta(days=365)  # as the backfill scheduler records it
+
+
+@dataclass
+class ClusterDefaults:
+    """What Slurm fills in. A record that has one of these values is taken for a job that gave none."""
+
+    partition: str | None = None
+    partitions: Mapping[str, Partition] = field(default_factory=dict)
+    mib_per_cpu: int | None = None
+    mib_per_node: int | None = None
+    node_sizes_bytes: frozenset[int] = frozenset()
+    records_gpus: bool = False
+
+    def is_time(self, request: Request) -> bool:
+        one = self.partitions.get(request.partition.partition(",")[0])
+        return request.time_limit in (None, _NO_LIMIT, one and (one.default_time or one.max_time))
+
+    def is_memory(self, request: Request) -> bool:
+        one = self.partitions.get(request.partition.partition(",")[0])
+        per_cpu, per_node = self.mib_per_cpu, self.mib_per_node
+        if one and (one.default_mib_per_cpu or one.default_mib_per_node):
+            per_cpu, per_node = one.default_mib_per_cpu, one.default_mib_per_node
+        return request.memory_bytes == ((per_cpu or 0) * request.cpus or (per_node or 0) * request.nodes) * MIB
+
+
+def _words(job: PastJob) -> list[str]:
+    """Slurm joins the words with spaces and no quotes, so first take out the texts that are known to have some."""
+    line, name = job.components[0].submit_line, job.components[0].name
+    if job.script and job.script.startswith(_WRAPPED) and (wrap := _WRAP.search(line)):
+        text = job.script.removeprefix(_WRAPPED).rstrip("\n")
+        line = line[: wrap.end()] + re.sub(rf"\A{re.escape(text)}\n*", "command", line[wrap.end() :])
+    if " " in name:
+        line = re.sub(
+            rf"( -J ?| --job[-a-z]*[ =]){re.escape(name)}(?= |$)", lambda found: found[1] + "\0", line, count=1
+        )
+    return [word.replace("\0", name) for word in line.split(" ")]
+
+
+def _is_read_right(line: CommandLine, job: PastJob, is_named: bool) -> bool:
+    """Whether the options really end where the parser stopped, and not inside a value with a space."""
+    if "wrap" in line.options:
+        is_last = list(line.options)[-1] == "wrap" and not any(word.startswith("-") for word in line.argv)
+        return is_last or (job.script is not None and not line.argv)
+    if line.argv and line.command != "salloc" and not is_named:
+        return os.path.basename(line.argv[0]) == job.components[0].name
+    return not line.options or list(line.options)[-1] not in _FREE_TEXT or not any(w[:1] == "-" for w in line.argv)
+
+
+def _shape(request: Request, known: Mapping[str, str], records_gpus: bool) -> tuple[dict[str, str], set[str]]:
+    """Options that come to the recorded nodes, CPUs and GPUs, and the facts that they would only guess."""
+    tasks = request.tasks or whole_number(known.get("ntasks", ""))
+    if not tasks and (each := whole_number(known.get("cpus-per-task", ""))):
+        tasks = max(request.cpus // each, 1)
+    unknown = set() if tasks or request.cpus == request.nodes else {"tasks", "cpus_per_task"}
+    tasks = tasks or request.cpus
+    options = {"nodes": str(request.nodes), "ntasks": str(tasks), "cpus-per-task": str(max(request.cpus // tasks, 1))}
+    if known.keys() & GPU_OPTIONS:
+        return options, unknown
+    if request.gpus:
+        options["gpus"] = ":".join([*request.gpu_types[:1], str(request.gpus)])
+        unknown |= {"gpu_type"} if len(request.gpu_types) != 1 else set()
+    elif not records_gpus:
+        unknown |= {"gpus", "gpus_per_node", "gpu_type"}
+    return options, unknown
+
+
+def _from_record(
+    job: PastJob, request: Request, typed: Mapping[str, str], defaults: ClusterDefaults
+) -> tuple[dict[str, str], set[str]]:
+    """The options, and what is unknown: facts, and the --options that may or may not have been given."""
+    known = {name: value for name, value in typed.items() if name not in _NEED_THE_REST}
+    guessed, unknown = _shape(request, known, defaults.records_gpus or job.is_from_queue)
+    guessed |= {"account": request.account, "qos": request.qos, "job-name": request.name}
+    certain = {
+        "partition": "" if request.partition == defaults.partition else request.partition,
+        "time": ""
+        if defaults.is_time(request)
+        else str(math.ceil((request.time_limit or _NO_LIMIT).total_seconds() / 60)),
+        "constraint": request.constraint,
+        "reservation": request.reservation,
+        "array": ",".join(sorted(job.array_tasks)),
+    }
+    if request.qos == "normal":
+        certain["qos"] = ""
+    if known.keys() & MEMORY_OPTIONS or defaults.is_memory(request):
+        certain |= dict.fromkeys(MEMORY_OPTIONS, "")
+    elif request.memory_bytes and request.memory_bytes // request.nodes not in defaults.node_sizes_bytes:
+        guessed["mem"] = str(math.ceil(request.memory_bytes / request.nodes / MIB))
+    if not request.gpus and "gpus" not in unknown:
+        certain |= dict.fromkeys(set(GPU_OPTIONS) - {"gres"}, "")
+    if job.array_tasks and job.is_from_queue:  # which forgets the tasks that have ended
+        unknown.add("array_size")
+    if "exclusive" not in known:
+        unknown.add("exclusive")
+    options = {name: value for name, value in (guessed | certain).items() if value} | known
+    return options, unknown | (_EVERY_OPTION - {f"--{name}" for name in (*certain, *known)})
+
+
+def _rebuilt(job: PastJob, command: str, typed: list[CommandLine], defaults: ClusterDefaults) -> Submission:
+    words, unknown = [command], set[str]()
+    for index, request in enumerate(job.components):
+        known = typed[index].options if index < len(typed) else {}
+        options, unknown_here = _from_record(job, request, known, defaults)
+        words += [*(as_word(name, value) for name, value in options.items() if name != "wrap"), ":"]
+        unknown |= unknown_here
+    if command == "srun" and "--pty" in unknown:
+        unknown.add("interactive")
+    first = job.components[0]
+    return Submission(words[:-1], user=User(first.user), directory=first.directory, unrecorded=frozenset(unknown))
+
+
+def _typed_before_doubt(words: list[str], job: PastJob) -> list[str]:
+    """Without its script, nothing tells where the text of --wrap ends."""
+    end = next((index for index, word in enumerate(words) if _WRAP.match(f" {word} ")), None)
+    return words if job.script or end is None else words[:end]
+
+
+def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) -> list[Submission]:
+    """One for each command that could have submitted it."""
+    first, words = job.components[0], _words(job)
+    if (command := os.path.basename(words[0])) not in COMMANDS:
+        is_batch = True if job.array_tasks else first.is_batch
+        commands = COMMANDS if is_batch is None else ["sbatch"] if is_batch else ["salloc", "srun"]
+        return [_rebuilt(job, command, [], defaults) for command in commands]
+    line = parse_command_line(command, words[1:], release, unknown_takes_value=True)[-1]
+    directives = as_command_line(read_directives(job.script or "").values())
+    typed = read_components(command, _typed_before_doubt(words[1:], job), directives, {}, release)
+    is_whole = command != "sbatch" or job.script is not None or "wrap" in line.options
+    if not is_whole or not _is_read_right(line, job, any("job-name" in one.options for one in typed)):
+        return [_rebuilt(job, command, typed, defaults)]
+    # The record has the directory that --chdir led to, and a relative one must not apply twice.
+    relative = any(not one.options.get("chdir", "/").startswith("/") for one in typed)
+    chdir = [as_word("chdir", first.directory)] if relative else []
+    end = len(words) - len(line.argv)
+    return [Submission([*words[:end], *chdir, *words[end:]], {}, job.script or "", User(first.user), first.directory)]
