@@ -1,19 +1,22 @@
 """What the cli_filter adds to a submission and to a step, on real Slurm. Needs the lab: python -m benchmarks.policy
 
 A whole sbatch varies by more than a millisecond from run to run, so this takes many, in turns. Exits 1 if the
-filter adds more than 1 ms to a submission over an empty one, starts a process or makes a connection.
+default policy adds more than 1 ms to a submission over an empty filter, if 20 site rules add more than 1 ms to that, or
+if either starts a process or makes a connection.
 """
 
 import json
 import sys
 
+from benchmarks.twenty_rules import TWENTY_RULES
 from tests.cluster import harness
 
 SETUP = """
-for name in none empty slurmkit; do cp -r /etc/slurm /etc/slurm-$name; done
-echo CliFilterPlugins=lua | tee -a /etc/slurm-{empty,slurmkit}/slurm.conf >/dev/null
+for name in none empty slurmkit rules; do cp -r /etc/slurm /etc/slurm-$name; done
+echo CliFilterPlugins=lua | tee -a /etc/slurm-{empty,slurmkit,rules}/slurm.conf >/dev/null
 printf 'function slurm_cli_%s() return 0 end\\n' setup_defaults pre_submit post_submit >/etc/slurm-empty/cli_filter.lua
 slurmkit policy install --conf-dir /etc/slurm-slurmkit
+slurmkit policy install --conf-dir /etc/slurm-rules --config /usr/local/bin/rules.toml
 """
 MEASURE = """
 import json, os, re, statistics, subprocess, sys, time
@@ -23,7 +26,7 @@ def submit(name, *before):
     done = subprocess.run(argv, env=variables, capture_output=True)
     assert done.returncode == 0, done.stderr
     return (time.perf_counter() - began) * 1e3, done.stderr.decode()
-names = ("none", "empty", "slurmkit")
+names = ("none", "empty", "slurmkit", "rules")
 rounds = [{name: submit(name)[0] for name in names} for _ in range(1000)]
 traced = {name: submit(name, "strace", "-f", "-e", "execve,connect")[1] for name in names}
 print(json.dumps({name: [
@@ -32,22 +35,27 @@ print(json.dumps({name: [
 ] for name in names}))
 """
 COMMANDS = {
-    "sbatch": "python measure.py sbatch --test-only -n1 -c2 --wrap true",
+    "sbatch": "python measure.py sbatch --test-only -n1 -c2 --gpus=1 -t5 --wrap true",
     "step": "salloc -Q -n1 -c2 python measure.py srun true",
 }
 
 
 def main():
     missed = False
-    print("Slurm         no filter, ms   empty filter adds   slurmkit adds to that   more processes or connections")
+    print(
+        "Slurm         no filter, ms   empty filter adds   slurmkit adds   20 rules add   more processes or connections"
+    )
     for version in ("22.05", "24.11", "26.05"):  # 20.11 reads the filter from one fixed path
-        with harness.start(version, "wide", SETUP) as cluster:
+        with harness.start(version, "wide", SETUP, {"rules.toml": TWENTY_RULES}) as cluster:
             cluster.write("measure.py", MEASURE)
             for name, command in COMMANDS.items():
                 results = json.loads(cluster.run(command, timeout=900).stdout)
-                (none, calls), (empty, _), (ours, our_calls) = results.values()
-                print(f"{version} {name:7}{none:14.2f}{empty - none:20.2f}{ours - empty:24.2f}{our_calls - calls:32}")
-                missed |= (name == "sbatch" and ours - empty > 1) or our_calls > calls
+                (none, calls), (empty, _), (ours, our_calls), (rules, rules_calls) = results.values()
+                more = max(our_calls, rules_calls) - calls
+                print(
+                    f"{version} {name:7}{none:14.2f}{empty - none:20.2f}{ours - empty:16.2f}{rules - ours:15.2f}{more:32}"
+                )
+                missed |= (name == "sbatch" and ours - empty > 1) or rules - ours > 1 or more > 0
     return missed
 
 

@@ -102,7 +102,7 @@ local function write(job, change, value)
   local old = facts.given(job, change.name) and facts.option(job, change.name)
   if old then
     -- Only Slurm can tell that 60 and 1:00:00 are one value.
-    job.options[change.name] = value == true and "set" or value
+    job:store(change.name, value)
     if facts.option(job, change.name) == old then return end
   end
   job:write(change.name, value, change.overrides and "the site's rule" or "the site's default")

@@ -37,9 +37,12 @@ function Job:any(...)
   end
 end
 
+-- A flag gets no text, since from 25.11 --requeue takes an optional value and complains of any other.
+function Job:store(name, value) self.options[name] = value == true and "" or value end
+
 -- Writes with no check. A value from the site goes through changes.lua.
 function Job:write(name, value, why)
-  self.options[name] = value == true and "set" or value
+  self:store(name, value)
   self.is_set[name], self.known = true, {}
   self.written[name] = { value = self.options[name], job = self }
   self.tell("on_change", name)

@@ -13,7 +13,7 @@ from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
 from slurmkit.notation.directives import as_command_line, read_directives
 from slurmkit.notation.option_table import ALIASES, RESET_FOR_EACH_COMPONENT
-from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names
+from slurmkit.notation.options import COMMANDS, SET, CommandLine, all_option_names
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import as_filter_sees, read_components
 from slurmkit.site import PolicyError
@@ -113,7 +113,7 @@ class _Options:
         return None if value is None else to_bytes(value)
 
     def set(self, name: bytes, value: bytes) -> None:
-        option, text = self._name(name), to_text(value)
+        option, text = self._name(name), to_text(value) or SET
         shown = as_filter_sees(option, text, self.release, self.directory)
         if self.values.get(option) != shown or option not in self.line.options:
             self.written[option] = text

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.cluster
 
 SETUP = """
 sed -i 's/Gres=gpu:2/& Feature=fast TmpDisk=9000/; s/MaxTime=INFINITE/& OverSubscribe=YES/' /etc/slurm/slurm.conf
-printf '%s\\n' 'PartitionName=other Nodes=ALL' Licenses=matlab:9 >>/etc/slurm/slurm.conf
+printf '%s\\n' 'PartitionName=other Nodes=ALL' Licenses=matlab:9 JobRequeue=1 >>/etc/slurm/slurm.conf
 slurmkit policy install | tail -1 >>/etc/slurm/slurm.conf
 """
 STARTED = """sacctmgr -i add qos long
@@ -39,7 +39,7 @@ IN_THE_RECORD = {
     "gres-flags": ("enforce-binding", "GresEnforceBind=Yes", GPU),
     "hint": ("nomultithread", "ReqB:S:C:T=0:0:.:1"),
     "job-name": ("named", "JobName=named"),
-    "kill-on-invalid-dep": ("yes", "KillOIn?valid"),
+    "kill-on-invalid-dep": ("yes", "InvalidDependent=Yes"),
     "licenses": ("matlab:2", "Licenses=matlab:2"),
     "mail-type": ("FAIL", r"MailType=\S*FAIL"),
     "mail-user": ("root", "MailUser=root", "--mail-type=END"),
@@ -123,7 +123,15 @@ def test_no_option_is_left_out():
     assert {*IN_THE_RECORD, *IN_THE_JOB} == set(defaults.OPTIONS)
 
 
+def set_job_requeue(cluster, value):
+    edit = f"sed -i 's/^JobRequeue=.*/JobRequeue={value}/' /etc/slurm/slurm.conf; scontrol reconfigure"
+    cluster.run(
+        f"{edit}; until scontrol show config | grep -q -E 'JobRequeue *= ({value}|{'Yes' if value else 'No'})'; do sleep 0.2; done", user="root"
+    )
+
+
 def test_each_shows_in_the_controllers_record(cluster):
+    set_job_requeue(cluster, 1)
     unseen = {}
     for name in install_rules(cluster, IN_THE_RECORD):
         _, pattern, *options = IN_THE_RECORD[name]
@@ -136,6 +144,7 @@ def test_each_shows_in_the_controllers_record(cluster):
 
 
 def test_each_shows_in_the_running_job(cluster):
+    set_job_requeue(cluster, 0)
     unseen = {}
     for name in install_rules(cluster, IN_THE_JOB):
         _, script, pattern = IN_THE_JOB[name]

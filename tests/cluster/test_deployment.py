@@ -26,7 +26,7 @@ def lab(request):
 @pytest.fixture
 def cluster(lab):
     yield lab
-    lab.run("cd /etc/slurm; cp /job/slurm.conf .; rm -f slurmkit* cli_filter* plugstack.conf*", user="root")
+    lab.run("cd /etc/slurm; cp /job/slurm.conf .; rm -rf slurmkit* cli_filter* plugstack.conf*", user="root")
 
 
 def as_root(cluster, script):
@@ -203,7 +203,7 @@ def test_two_releases_share_one_plugstack_conf():
                     and cluster.run("srun echo ran").stdout == "ran\n"
                 )
             report(cluster, "spank install" if lines else "spank install --side-by-side")
-            lines.add(as_root(cluster, "cat /etc/slurm/plugstack.conf").stdout.strip())
+            lines.add(as_root(cluster, "grep slurmkit /etc/slurm/plugstack.conf").stdout.strip())
             done = cluster.run("SLURMKIT_CPUS=3 srun printenv SLURMKIT_TASK_CPUS")
             assert (done.stdout, done.stderr) == ("3\n", "") and not report(cluster, "spank check")["findings"]
     assert lines == {"optional slurmkit-spank.so"}

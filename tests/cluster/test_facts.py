@@ -40,7 +40,8 @@ local function run(job)
   for name in ("user partition account job_name directory gpu_type exclusive interactive"):gmatch("%S+") do
     if job[name] ~= nil then said[#said + 1] = ('"%s": "%s"'):format(name, tostring(job[name])) end
   end
-  for name in ("nodes tasks cpus_per_task cpus_per_node gpus gpus_per_node memory_gb time_minutes array_size"):gmatch("%S+") do
+  local numbers = "nodes tasks cpus_per_task cpus_per_node gpus gpus_per_node memory_gb time_minutes array_size"
+  for name in numbers:gmatch("%S+") do
     local least, most = job:range(name)
     if least then said[#said + 1] = ('"%s": ["%.9g", "%.9g"]'):format(name, least, most) end
   end
