@@ -16,7 +16,7 @@ for name in none empty slurmkit rules; do cp -r /etc/slurm /etc/slurm-$name; don
 echo CliFilterPlugins=lua | tee -a /etc/slurm-{empty,slurmkit,rules}/slurm.conf >/dev/null
 printf 'function slurm_cli_%s() return 0 end\\n' setup_defaults pre_submit post_submit >/etc/slurm-empty/cli_filter.lua
 slurmkit policy install --conf-dir /etc/slurm-slurmkit
-slurmkit policy install --conf-dir /etc/slurm-rules --config /usr/local/bin/rules.toml
+slurmkit policy install --conf-dir /etc/slurm-rules --config /job/rules.toml
 """
 MEASURE = """
 import json, os, re, statistics, subprocess, sys, time
@@ -52,9 +52,8 @@ def main():
                 results = json.loads(cluster.run(command, timeout=900).stdout)
                 (none, calls), (empty, _), (ours, our_calls), (rules, rules_calls) = results.values()
                 more = max(our_calls, rules_calls) - calls
-                print(
-                    f"{version} {name:7}{none:14.2f}{empty - none:20.2f}{ours - empty:16.2f}{rules - ours:15.2f}{more:32}"
-                )
+                figures = f"{none:14.2f}{empty - none:20.2f}{ours - empty:16.2f}{rules - ours:15.2f}{more:32}"
+                print(f"{version} {name:7}{figures}")
                 missed |= (name == "sbatch" and ours - empty > 1) or rules - ours > 1 or more > 0
     return missed
 

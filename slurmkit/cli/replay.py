@@ -72,9 +72,9 @@ def replay(
         remark(f"warning: {finding.message}")
     with Progress() as progress:
 
-        def show(jobs: int, read_up_to: datetime) -> None:
-            day = read_up_to.date()
-            progress.show(jobs, None, f"jobs, up to {day}", f"replayed {jobs} jobs, up to {day}")
+        def show(jobs: int, read_back_to: datetime) -> None:
+            day = read_back_to.date()
+            progress.show(jobs, None, f"jobs, back to {day}", f"replayed {jobs} jobs, back to {day}")
 
         report = replays.replay(replace(settings, rollout=None) if everyone else settings, release, start, show)
     if as_json:

@@ -1,4 +1,4 @@
-"""The submissions since some moment: from slurmdbd, a day at a time, or else from the queue."""
+"""The submissions since some moment: from slurmdbd, a stretch of time at a time, or else from the queue."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from slurmkit.slurm import sacct, squeue
 from slurmkit.slurm.records import Request
 
 T = TypeVar("T")
-WINDOW = timedelta(days=1)  # which bounds the memory of sacct, of slurmdbd and our own
+# sacct needs about 6 kB for each record, so a window grows only while it finds few jobs that are new.
+FIRST_WINDOW = timedelta(minutes=10)
+FEW_RECORDS, MANY_RECORDS = 5_000, 20_000
 JOBS_IN_A_QUERY = 1000
 
 
@@ -49,15 +51,17 @@ class History:
         self.since, self.release = since, release
         self.controller_answers, self.stores_scripts = controller_answers, stores_scripts
         self.notes: list[str] = []
-        self.read_up_to = since
+        self.read_back_to = datetime.now() + timedelta(seconds=2)
+        self._new_records = 0  # in the last window
         self._seen: set[int] = set()
-        self._arrays: dict[int, PastJob] = {}  # kept to the end, since their tasks may start on later days
+        self._arrays: dict[int, PastJob] = {}  # kept to the end, since their tasks may lie in other windows
 
     def _new_jobs(self, requests: Iterable[Request], *, is_from_queue: bool = False) -> list[PastJob]:
         jobs, earliest = dict[int, PastJob](), self.since.timestamp()
         for request in requests:
             job_id = leading_id(request.job_id)
             if request.submitted >= earliest and job_id not in self._seen:
+                self._new_records += 1
                 known = self._arrays if "_" in request.job_id else jobs
                 known.setdefault(job_id, PastJob([request], is_from_queue=is_from_queue)).add(request)
         self._seen.update(jobs)
@@ -86,10 +90,15 @@ class History:
             yield from (replace(job, script=scripts.get(job.job_id)) for job in batch)
 
     def _windows(self) -> Iterator[list[str]]:
-        now = datetime.now()
-        while self.read_up_to <= now:
-            start, self.read_up_to = self.read_up_to, min(self.read_up_to + WINDOW, now + timedelta(seconds=2))
-            yield sacct.between(start, self.read_up_to)
+        """From now backwards."""
+        length = FIRST_WINDOW
+        while (end := self.read_back_to) > self.since:
+            self.read_back_to, self._new_records = end - min(length, end - self.since), 0
+            yield sacct.between(self.read_back_to, end)
+            if self._new_records < FEW_RECORDS:
+                length *= 2
+            elif self._new_records > MANY_RECORDS:
+                length = max(length / 2, FIRST_WINDOW)
 
     def _queue(self) -> list[Request]:
         with contextlib.suppress(SlurmCommandError):

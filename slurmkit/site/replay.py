@@ -193,7 +193,7 @@ def _notes(report: ReplayReport, defaults: ClusterDefaults, release: Release, st
 def replay(
     settings: Settings, release: Release, since: datetime, on_progress: Callable[[int, datetime], None]
 ) -> ReplayReport:
-    """`on_progress` gets the number of jobs so far, and how far the history has been read."""
+    """`on_progress` gets the number of jobs so far, and how far back the history has been read."""
     config, defaults = _read_cluster(settings)
     here = installed_release()
     stores_scripts = here.accounting_keeps_submit_line and "job_script" in config.get(
@@ -202,6 +202,6 @@ def replay(
     history = History(since, here, controller_answers=bool(config), stores_scripts=stores_scripts)
     report = ReplayReport(since.isoformat(timespec="seconds"))
     for count in replay_jobs(history.jobs(), settings, release, defaults, report):
-        on_progress(count, history.read_up_to)
+        on_progress(count, history.read_back_to)
     report.notes = [*history.notes, *_notes(report, defaults, here, stores_scripts)]
     return report
