@@ -11,9 +11,10 @@ import sys
 from benchmarks.twenty_rules import TWENTY_RULES
 from tests.cluster import harness
 
-SETUP = """
+SETUP = f"""
+cat >rules.toml <<'TOML'{TWENTY_RULES}TOML
 for name in none empty slurmkit rules; do cp -r /etc/slurm /etc/slurm-$name; done
-echo CliFilterPlugins=lua | tee -a /etc/slurm-{empty,slurmkit,rules}/slurm.conf >/dev/null
+echo CliFilterPlugins=lua | tee -a /etc/slurm-{{empty,slurmkit,rules}}/slurm.conf >/dev/null
 printf 'function slurm_cli_%s() return 0 end\\n' setup_defaults pre_submit post_submit >/etc/slurm-empty/cli_filter.lua
 slurmkit policy install --conf-dir /etc/slurm-slurmkit
 slurmkit policy install --conf-dir /etc/slurm-rules --config /job/rules.toml
@@ -27,7 +28,7 @@ def submit(name, *before):
     assert done.returncode == 0, done.stderr
     return (time.perf_counter() - began) * 1e3, done.stderr.decode()
 names = ("none", "empty", "slurmkit", "rules")
-rounds = [{name: submit(name)[0] for name in names} for _ in range(1000)]
+rounds = [{name: submit(name)[0] for name in names} for _ in range(500)]
 traced = {name: submit(name, "strace", "-f", "-e", "execve,connect")[1] for name in names}
 print(json.dumps({name: [
     statistics.quantiles(one[name] for one in rounds)[0],
@@ -46,7 +47,7 @@ def main():
         "Slurm         no filter, ms   empty filter adds   slurmkit adds   20 rules add   more processes or connections"
     )
     for version in ("22.05", "24.11", "26.05"):  # 20.11 reads the filter from one fixed path
-        with harness.start(version, "wide", SETUP, {"rules.toml": TWENTY_RULES}) as cluster:
+        with harness.start(version, "wide", SETUP) as cluster:
             cluster.write("measure.py", MEASURE)
             for name, command in COMMANDS.items():
                 results = json.loads(cluster.run(command, timeout=900).stdout)

@@ -12,6 +12,8 @@ _SEPARATORS = ("hetjob", "packjob")
 
 
 def split_words(text: str) -> list[str]:
+    if not re.search(r"""["'#\\]""", text):
+        return text.split()  # as shlex would, in a twentieth of the time
     try:
         return shlex.split(text, comments=True)
     except ValueError:
