@@ -35,36 +35,13 @@ local function checked(form, change)
   if changes.fits(form, value) then return value end
 end
 
--- The options of a heterogeneous job's later components, as one text. A script on standard input cannot be read.
-local function later_components(job)
-  local process = use("process")
-  local text = (table.concat(process.command_line(), " ") .. " "):match(" : (.*)") or ""
-  local script = job.command == "sbatch" and not job:any("wrap") and job.argv[1]
-  if script then
-    local directives = {}
-    for line in process.read(script):gmatch("\n#SBATCH([^\n]*)") do directives[#directives + 1] = line end
-    local all = table.concat(directives, " "):lower() .. " "
-    text = text .. (all:match("hetjob%s(.*)") or all:match("packjob%s(.*)") or "")
-  end
-  return text
-end
-
-local function later_rival(job, name, rivals)
-  job.known.later = job.known.later or later_components(job)
-  for typed in job.known.later:gmatch("%-%-([%w-]+)") do
-    for _, rival in ipairs(rivals) do
-      if typed ~= name and rival:sub(1, #typed) == typed then return rival end
-    end
-  end
-end
-
 local function least(job, fact) return (use("ranges").bounds(use("shape")(job)[fact])) or 0 end
 
 -- Why Slurm would refuse the job with this option, if it would.
 local function obstacle(job, name, value, form, will_get_gpus)
   local rival = job:any((unpack or table.unpack)(form.conflicts))
   if rival then return "it conflicts with --" .. rival end
-  rival = form.is_carried_over and later_rival(job, name, form.conflicts)
+  rival = form.is_carried_over and form.conflicts[1] and use("later_components")(job, name, form.conflicts)
   if rival then return "it would conflict with --" .. rival .. " in a later component" end
   if form.needs_gpus and not will_get_gpus and least(job, "gpus") == 0 then return "the job has no GPUs" end
   if name == "gpus-per-task" and not job:any("ntasks") then return "the job has no --ntasks" end
@@ -124,6 +101,18 @@ function changes.apply(job, wanted)
       job.tell("on_not_set", change.name, why_not)
     end
   end
+end
+
+-- One line for a user whose partition a rule chose, or whose option it overrode.
+function changes.announcement(made)
+  local parts = {}
+  for _, change in ipairs(made) do
+    if change.old or change.name == "partition" then
+      local option = "--" .. change.name .. (change.value == true and "" or "=" .. change.value)
+      parts[#parts + 1] = change.old and option .. " in place of " .. change.old or option
+    end
+  end
+  return #parts > 0 and "the site's policy set " .. table.concat(parts, ", and ")
 end
 
 return changes

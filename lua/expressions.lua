@@ -2,45 +2,8 @@
 -- nil is "unknown", and a number may be a range, so a condition is true, false or nil.
 local use = ...
 local ranges = use("ranges")
-local bounds, combine = ranges.bounds, ranges.combine
-local x = { multiply = ranges.times }
-
-local function add(a, b) return a + 0.0 + b end
-local function subtract(a, b) return (a + 0.0) - b end
-local function divide(a, b) return a / b end
-local function ceil(a) return math.ceil(a) + 0.0 end
-
--- As Python does it for floats. Lua's own % differs from one version to the next.
-local function modulo(a, b)
-  local rest = math.fmod(a + 0.0, b)
-  return (rest ~= 0 and (rest < 0) ~= (b < 0)) and rest + b or rest
-end
-
-local function floor_divide(a, b)
-  if math.abs(a) == math.huge then return a / b end
-  local quotient = (a - math.fmod(a + 0.0, b)) / b
-  if modulo(a, b) ~= math.fmod(a + 0.0, b) then quotient = quotient - 1 end
-  local whole = math.floor(quotient) + 0.0
-  return quotient - whole > 0.5 and whole + 1 or whole
-end
-
-local function divisor(value)
-  local least, most = bounds(value)
-  if value and (least > 0 or most < 0) then return value end
-end
-
-function x.add(a, b) return combine(add, a, b) end
-function x.subtract(a, b) return combine(subtract, a, b) end
-function x.divide(a, b) return combine(divide, a, divisor(b)) end
-function x.floor_divide(a, b) return combine(floor_divide, a, divisor(b)) end
-function x.min(a, b) return combine(math.min, a, b) end
-function x.max(a, b) return combine(math.max, a, b) end
-function x.ceil(a) return combine(ceil, a, 0) end
-
-function x.modulo(a, b)
-  if type(a) == "table" or type(b) == "table" then return nil end
-  return combine(modulo, a, divisor(b))
-end
+local bounds = ranges.bounds
+local x = setmetatable({ multiply = ranges.times }, { __index = function(_, name) return use("arithmetic")[name] end })
 
 function x.negate(a)
   if a == nil then return nil end
@@ -95,17 +58,6 @@ function x.matches(text, parts)
     _, stop = text:find(i == #parts and parts[i] .. "$" or parts[i], stop + 1)
   end
   return stop ~= nil
-end
-
--- A value or a message, from its pieces. Numbers get this many decimal places.
-function x.join(pieces, places)
-  local texts = {}
-  for i = 1, pieces.n do
-    local piece = pieces[i]
-    if piece == nil or type(piece) == "table" then return nil end
-    texts[i] = type(piece) == "number" and use("values").format_number(piece, places) or tostring(piece)
-  end
-  return table.concat(texts)
 end
 
 return x

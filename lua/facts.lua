@@ -5,7 +5,7 @@ local facts = {}
 
 -- In `replay`, a job that was rebuilt from Slurm's records lacks some facts and options.
 local listener = rawget(_G, "slurmkit_listener")
-local function is_unrecorded(name) return listener ~= nil and listener.is_unrecorded(name) end
+local function is_unrecorded(name) return listener and listener.is_rebuilt and listener.is_unrecorded(name) end
 
 local function of_the_job(job, option, variable)
   return job:get(option) or (job.is_step and use("process").variable(variable) or nil)
@@ -32,6 +32,11 @@ local function directory(job)
   return path and "/" .. table.concat(parts, "/")
 end
 
+local function array_size(job)
+  if not job:any("array") then return 1 end
+  return use("lists").count_numbers(job:get("array"):match("^[^%%]*"))
+end
+
 local READERS = {
   command = function(job) return job.command end,
   user = function(job) return not job:any("uid") and use("user").name() or nil end,
@@ -41,7 +46,7 @@ local READERS = {
   job_name = job_name,
   directory = directory,
   time_minutes = function(job) return values.minutes(job:get("time")) end,
-  array_size = function(job) return values.count_numbers((job:get("array") or "0"):match("^[^%%]*")) end,
+  array_size = array_size,
   interactive = function(job) return job.command == "salloc" or job:any("pty") ~= nil end,
 }
 

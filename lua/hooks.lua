@@ -61,14 +61,18 @@ local function sentence(text)
   return text:match("[.?!]$") and text or text .. "."
 end
 
+local function compiled(rule)
+  rule.run = rule.run or assert(compile(rule.source, "=" .. rule.name))(use).run
+  return rule.run
+end
+
 -- Returns whether the rule refuses the job, and its message.
 local function run_rule(rule, job)
-  rule.run = rule.run or assert(compile(rule.source, "=" .. rule.name))(use).run
   local message, fix
   if rule.is_sites then
-    message, fix = use("site_rules").run(rule, job, say, tell)
+    message, fix = use("site_rules").run(rule, job, compiled, say)
   else
-    message, fix = rule.run(job, use("process"), site)
+    message, fix = compiled(rule)(job, use("process"), site)
   end
   if not message then return false end
   if rule.level == "change" then
@@ -95,6 +99,10 @@ local function run_rules(options, offset)
     if debugging then say(current .. ": " .. text) end
   end
   function job.tell(event, ...) tell(event, current, ...) end
+  function job.undecided(fact)
+    tell("on_undecided", current, fact)
+    job.trace("cannot tell " .. fact)
+  end
   tell("on_job", job)
   for _, rule in ipairs(rules) do
     current, traced = rule.name, false

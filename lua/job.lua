@@ -2,28 +2,25 @@
 -- depending on the option and the release, so this goes by Slurm's own list of the options that were set.
 local use, site = ...
 local Job = {}
-
--- A site's rule reads a fact as job.gpus, and has the methods of site_rules.lua too.
-local function index(job, key)
-  if Job[key] or not job.is_sites then return Job[key] end
-  return use("site_rules").index(job, key)
-end
+Job.__index = Job
 
 local function base_name(path) return path:match("[^/]*$") end
 
 -- `written` is what the policy has set so far, in earlier components of a heterogeneous job too.
 function Job.new(options, written)
-  local self = { options = options, is_set = {}, written = written, argv = options.argv or {}, is_sites = false }
+  local self = { options = options, is_set = {}, written = written, argv = options.argv or {} }
   for name in slurm.json_cli_options(options):gmatch('"([%w_-]+)"%s*:') do self.is_set[name] = true end
   self.is_step = options.type == "srun" and self.is_set.jobid == true
   self.command = self.is_step and "step" or options.type
-  self.changes, self.unknown, self.known = {}, {}, {}
-  return setmetatable(self, { __index = index })
+  self.changes, self.unknown, self.known, self.texts = {}, {}, {}, {}
+  return setmetatable(self, Job)
 end
 
 -- The value, or nil if nothing set it. A step's options include those that srun takes from the job's variables.
 function Job:get(name)
-  if self.is_set[name] then return self.options[name] or "" end
+  if not self.is_set[name] then return nil end
+  self.texts[name] = self.texts[name] or self.options[name] or "" -- Slurm searches all its options for each read
+  return self.texts[name]
 end
 
 function Job:number(name)
@@ -38,7 +35,9 @@ function Job:any(...)
 end
 
 -- A flag gets no text, since from 25.11 --requeue takes an optional value and complains of any other.
-function Job:store(name, value) self.options[name] = value == true and "" or value end
+function Job:store(name, value)
+  self.options[name], self.texts = value == true and "" or value, {}
+end
 
 -- Writes with no check. A value from the site goes through changes.lua.
 function Job:write(name, value, why)
@@ -48,6 +47,12 @@ function Job:write(name, value, why)
   self.tell("on_change", name)
   self.trace("set --" .. name .. (value == true and "" or "=" .. value) .. ": " .. why)
 end
+
+-- What a site's rule may ask.
+function Job:fact(name) return use("facts").get(self, name) end
+function Job:given(name) return use("facts").given(self, name) end
+function Job:option(name) return use("facts").option(self, name) end
+function Job:in_group(name) return use("facts").in_group(self, name) end
 
 -- One name, or several with commas. nil if the job names none and the settings do not say where it then goes.
 function Job:partitions()

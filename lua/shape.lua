@@ -46,7 +46,7 @@ local function nodes(job, asked)
     least, most = tonumber(least), tonumber(most) or tonumber(least)
     if most == 0 then most = least end
   elseif job:any("nodefile", "nodelist") then
-    local hosts = not job:any("nodefile") and values.count_hosts(job:get("nodelist"))
+    local hosts = not job:any("nodefile") and use("lists").count_hosts(job:get("nodelist"))
     least, most = hosts or 1, asked.tasks or hosts or math.huge
   elseif asked.tasks and asked.tasks_per_node then
     return math.ceil(asked.tasks / asked.tasks_per_node)

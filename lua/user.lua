@@ -11,9 +11,7 @@ local function own(field)
 end
 
 local function name_in_passwd(uid)
-  for name, id in process.read("/etc/passwd"):gmatch("([^:\n]+):[^:\n]*:(%d+):[^\n]*") do
-    if id == uid then return name end
-  end
+  return uid and ("\n" .. process.read("/etc/passwd")):match("\n([^:\n]+):[^:\n]*:" .. uid .. ":")
 end
 
 function user.name()

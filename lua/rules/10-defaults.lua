@@ -20,7 +20,7 @@ local function run(job, _, site)
   if #wanted == 0 then return end
   job.unknown = {}
   use("changes").apply(job, wanted)
-  for name in pairs(job.unknown) do job.tell("on_undecided", name) end
+  for name in pairs(job.unknown) do job.undecided(name) end
 end
 
 return { name = "defaults", level = "change", commands = { "sbatch", "salloc", "srun", "step" }, run = run }

@@ -8,11 +8,13 @@ from collections.abc import Iterable
 
 LARGEST_SCRIPT = 4 << 20  # sbatch's own default limit
 _PREFIX = "#SBATCH"
+_DIRECTIVE = re.compile(rf"{_PREFIX}(\s|-|$)")
+_NEEDS_SHLEX = re.compile(r"""["'#\\]""")
 _SEPARATORS = ("hetjob", "packjob")
 
 
 def split_words(text: str) -> list[str]:
-    if not re.search(r"""["'#\\]""", text):
+    if not _NEEDS_SHLEX.search(text):
         return text.split()  # as shlex would, in a twentieth of the time
     try:
         return shlex.split(text, comments=True)
@@ -21,7 +23,7 @@ def split_words(text: str) -> list[str]:
 
 
 def is_directive(line: str) -> bool:
-    return bool(re.match(rf"{_PREFIX}(\s|-|$)", line))
+    return bool(_DIRECTIVE.match(line))
 
 
 def read_directives(text: str) -> dict[int, list[str]]:

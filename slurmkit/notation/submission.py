@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import re
@@ -83,6 +84,7 @@ def _shown_nodes(text: str) -> str:
     return str(counts[0]) if len(set(counts)) == 1 else f"{min(counts)}-{max(counts)}"
 
 
+@functools.lru_cache(maxsize=4096)
 def as_filter_sees(name: str, value: str, release: Release, directory: str) -> str:
     """An option's value as Slurm shows it to a cli_filter. One that Slurm would refuse stays as it is."""
     if name in _SIZES and (size := parse_slurm_memory(value)) is not None:

@@ -311,4 +311,4 @@ def compile_template(text: str, place: str, mentions: Mentions, decimal_places: 
         else:
             compiler, tree = _parse(piece[1], place, piece[0], mentions)
             codes.append(compiler.compile(tree).lua)
-    return f"x.join({_lua_list(codes)}, {decimal_places})"
+    return f"actions.join({_lua_list(codes)}, {decimal_places})"

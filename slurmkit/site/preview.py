@@ -117,7 +117,7 @@ def facts_of(submission: Submission, settings: Settings, release: Release) -> li
     settings = replace(settings, rules=parse_settings(_ANY_RULE).rules, rollout=None)
     simulator = Simulator(render(settings, release).encode(), release)
     simulator.submit(replace(submission, environ={**submission.environ, "SLURMKIT_POLICY_SKIP": "all"}))
-    ask = simulator.sandbox.run("return function(job, name) job.is_sites = true return job:fact(name) end")
+    ask = simulator.sandbox.run("return function(job, name) return job:fact(name) end")
     return [
         {name: _for_json(simulator.sandbox.to_python(ask(job, name.encode()))) for name in FACTS}
         for job in simulator.jobs

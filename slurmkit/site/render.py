@@ -80,7 +80,7 @@ def _site(settings: Settings, release: Release, site_filter: bytes | None) -> di
         "helpers": settings.helpers,
         "default_partition": default_partitions(settings),
         "defaults": entries,
-        "facts": dict.fromkeys(FACTS, True) if settings.rules else {},
+        "facts": dict.fromkeys(FACTS, True) if _has_lua_rule(settings) else {},
         "group_ids": {
             name: str(number) for name, number in ids_of(settings.groups(), group_id, settings.group_ids).items()
         },
@@ -93,6 +93,10 @@ def _site(settings: Settings, release: Release, site_filter: bytes | None) -> di
     return site
 
 
+def _has_lua_rule(settings: Settings) -> bool:
+    return any(not rule.condition for rule in settings.rules)
+
+
 def _option_forms(settings: Settings, release: Release) -> str:
     named = {f"rule {quoted(rule.name)}": rule.options for rule in settings.rules}
     named |= {f"defaults[{index}]": dict(entry.options) for index, entry in enumerate(settings.defaults, start=1)}
@@ -100,7 +104,7 @@ def _option_forms(settings: Settings, release: Release) -> str:
         if lacking := [name for name in options if not defaults.is_in_release(name, release)]:
             raise PolicyError(f"{place}: Slurm {release} has no --{lacking[0]}; take it out")
     wanted = {name for options in named.values() for name in options}
-    if any(rule.is_lua for rule in settings.rules):
+    if _has_lua_rule(settings):
         wanted = {name for name in defaults.OPTIONS if defaults.is_in_release(name, release)}
     return defaults.option_forms(sorted(wanted))
 
@@ -111,26 +115,33 @@ def _modules(settings: Settings, release: Release) -> dict[str, str]:
     if settings.overlap == "whole-job":
         names += ["smaller_than_job", "values"]
     if settings.defaults or settings.rules:
-        names += ["changes", "facts", "shape", "ranges", "values"]
+        names += ["facts", "shape", "ranges", "values", "lists"]
+    if settings.defaults or _has_lua_rule(settings) or any(rule.options for rule in settings.rules):
+        names += ["changes", "later_components"]
     if settings.rules:
-        names += ["site_rules", "expressions", "user"]
-    if settings.rollout:
+        names += ["site_rules", "expressions", "arithmetic", "actions"]
+    if _has_lua_rule(settings):
+        names.append("lua_rules")
+    if settings.rules or settings.rollout:
         names.append("user")
     modules = {name: lua_source(name) for name in names}
-    if "changes" in modules:
-        modules["option_forms"] = _option_forms(settings, release)
-    return modules
+    forms = _option_forms(settings, release)
+    return modules | {"option_forms": forms} if settings.defaults or settings.rules else modules
+
+
+def _compact(source: str) -> str:
+    """Our Lua without comment lines and indentation, which every submission would read. Lines keep their numbers."""
+    return re.sub(r"^ *(--.*)?", "", source, flags=re.M)
 
 
 def _rule(rule: Rule) -> str:
-    heading: dict[str, object] = {
-        "name": rule.name,
-        "level": rule.level,
-        "commands": dict.fromkeys(rule.commands, True),
-    }
-    heading |= {key: True for key in ("skippable", "is_sites", "is_lua") if getattr(rule, key)}
-    fields = ", ".join(f"{key} = {lua_value(value)}" for key, value in heading.items())
-    return f"rules[#rules + 1] = {{ {fields}, source = {lua_code(rule.source)} }}"
+    commands = "JOBS" if rule.commands == defaults.JOBS else lua_value(dict.fromkeys(rule.commands, True))
+    fields = [f"name = {lua_value(rule.name)}", f"level = {lua_value(rule.level)}", f"commands = {commands}"]
+    fields += [f"{key} = true" for key in ("skippable", "is_sites") if getattr(rule, key)]
+    if rule.condition:
+        fields.append(f"when = function(job, x) return {rule.condition} end")
+    fields.append(f"source = {lua_code(rule.source if rule.is_sites else _compact(rule.source))}")
+    return f"rules[#rules + 1] = {{ {', '.join(fields)} }}"
 
 
 def render(settings: Settings, release: Release, site_filter: bytes | None = None) -> str:
@@ -138,10 +149,10 @@ def render(settings: Settings, release: Release, site_filter: bytes | None = Non
     parts = [
         f"{STAMP}{json.dumps(stamp)}\n-- Written by `slurmkit policy`. Change the settings and install again.",
         f"local site = {lua_value(_site(settings, release, site_filter))}",
-        "local rules, sources = {}, {}",
-        *(f"sources.{name} = {lua_code(source)}" for name, source in _modules(settings, release).items()),
+        f"local rules, sources, JOBS = {{}}, {{}}, {lua_value(dict.fromkeys(defaults.JOBS, True))}",
+        *(f"sources.{name} = {lua_code(_compact(source))}" for name, source in _modules(settings, release).items()),
         *map(_rule, active_rules(settings, release)),
-        f"local function load_hooks(...)\n{lua_source('hooks')}end",
+        f"local function load_hooks(...)\n{_compact(lua_source('hooks'))}end",
         f"{LAST_LINE}site, rules, sources)",
     ]
     return "\n\n".join(parts) + "\n"

@@ -32,7 +32,8 @@ class Rule:
     """Lua that returns a table with the function `run`."""
     skippable: bool = True
     is_sites: bool = False
-    is_lua: bool = True
+    condition: str | None = None
+    """Of a [[rules]] table, as a Lua expression. `run` is called only if it holds."""
     quirk: str | None = None
     since: str = "00.00"
     before: str = "99.99"
@@ -148,13 +149,12 @@ def _rule_from_table(table: Table) -> Rule:
             changes.append({"name": option, "overrides": key == "set", "is_computed": options[option] is None})
             computed.append(lua)
     source = f"""local use = ...
-local x = use("expressions")
-local function when(job) return {condition} end
+local x, actions = use("expressions"), use("actions")
 local function compute(job) return {{ n = {len(computed)}, {", ".join(computed)} }} end
-return {{ run = use("site_rules").from_settings(when, {lua_value(changes)}, compute) }}
+return {{ run = function(job) return actions.take(job, {lua_value(changes)}, compute(job)) end }}
 """
     skippable = table.switch("skippable", False)
-    return Rule(name, level, commands, source, skippable, is_lua=False, options=options, mentions=mentions)
+    return Rule(name, level, commands, source, skippable, condition=condition, options=options, mentions=mentions)
 
 
 def read_site_rule(value: object, position: str, read_file: Callable[[str], str]) -> Rule:

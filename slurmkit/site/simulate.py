@@ -140,7 +140,8 @@ class Simulator:
         self.jobs: list[Any] = []  # the last submission's components, as lua/job.lua has them
         events = [name for name in dir(self) if name.startswith("on_")]
         listener = {name.encode(): getattr(self, name) for name in (*events, "user", "in_group", "is_unrecorded")}
-        arguments = (lua, self.sandbox.table(listener), self.sandbox.limit_time)
+        self._listener = self.sandbox.table(listener)
+        arguments = (lua, self._listener, self.sandbox.limit_time)
         self._hook = self._call(self.sandbox.compile(lua_source("stand_in")), *arguments)
 
     def _call(self, function: Any, *arguments: object) -> Any:
@@ -195,7 +196,7 @@ class Simulator:
         files = {"/proc/self/cmdline": "".join(f"{word}\0" for word in words), **submission.files}
         if command == "sbatch" and components[0].argv:
             files[components[0].argv[0]] = submission.script
-        self._submission, self.jobs = submission, []
+        self._submission, self.jobs, self._listener[b"is_rebuilt"] = submission, [], bool(submission.unrecorded)
         self.sandbox.environ, self.sandbox.files = {**environ, "PWD": submission.directory}, files
 
         outcome = self._outcome

@@ -125,9 +125,8 @@ def test_no_option_is_left_out():
 
 def set_job_requeue(cluster, value):
     edit = f"sed -i 's/^JobRequeue=.*/JobRequeue={value}/' /etc/slurm/slurm.conf; scontrol reconfigure"
-    cluster.run(
-        f"{edit}; until scontrol show config | grep -q -E 'JobRequeue *= ({value}|{'Yes' if value else 'No'})'; do sleep 0.2; done", user="root"
-    )
+    shown = f"JobRequeue *= ({value}|{'Yes' if value else 'No'})"
+    cluster.run(f"{edit}; until scontrol show config | grep -qE '{shown}'; do sleep 0.2; done", user="root")
 
 
 def test_each_shows_in_the_controllers_record(cluster):

@@ -62,7 +62,7 @@ facts = st.fixed_dictionaries(
 @functools.cache
 def lua_with_expressions(version):
     sandbox = Sandbox(version)
-    sources = lua_value({name: lua_source(name) for name in ("expressions", "ranges", "values")})
+    sources = lua_value({name: lua_source(name) for name in ("expressions", "arithmetic", "ranges")})
     sandbox.run(
         f'local s = {sources} function use(n) return (loadstring or load)(s[n])(use) end x = use("expressions")'
     )

@@ -1,0 +1,130 @@
+"""Rebuilding past jobs and counting, with no cluster. tests/cluster/test_replay.py does it on real slurmdbd."""
+
+from datetime import datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmkit.notation.releases import NEWEST
+from slurmkit.notation.sizes import MIB
+from slurmkit.site import history
+from slurmkit.site.history import History, PastJob
+from slurmkit.site.rebuild import ClusterDefaults, submissions_of
+from slurmkit.site.replay import ReplayReport, replay_jobs
+from slurmkit.site.settings import parse_settings
+from slurmkit.slurm import sacct, scontrol, squeue
+from slurmkit.slurm.records import Request
+from slurmkit.slurm.scontrol import Partition
+
+DEFAULTS = ClusterDefaults("batch", {"batch": Partition("batch", True, timedelta(days=1))}, 100, records_gpus=True)
+PLAIN = Request("7", "ann", 0, "batch", "", "normal", 1, 1, 100 * MIB, 0, (), timedelta(days=1), "", "", "job.sh", "/w")
+WRAPPED = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
+
+
+def verdict(when, script=None, keys="", **fields):
+    """What a rule with this condition makes of the job."""
+    settings = parse_settings(
+        f"default_partition = 'batch'\n[[rules]]\nname = 'r'\nwhen = '''{when} '''\nwarn = 'x'\n{keys}"
+    )
+    report = ReplayReport("")
+    list(replay_jobs([PastJob([PLAIN._replace(**fields)], script=script)], settings, NEWEST, DEFAULTS, report))
+    return sorted(report.rules[0].unknown) or bool(report.rules[0].warned)
+
+
+@pytest.mark.parametrize(
+    ("when", "fields", "expected"),
+    [
+        ('given("time") or given("mem") or given("partition")', {}, False),
+        (
+            "time_minutes == 5 and memory_gb == 2",
+            {"time_limit": timedelta(minutes=5), "memory_bytes": 2048 * MIB},
+            True,
+        ),
+        ('given("mem-per-cpu")', {"memory_bytes": 2048 * MIB}, ["--mem-per-cpu"]),
+        ("cpus_per_node == 8", {"cpus": 8}, True),
+        ("tasks == 8", {"cpus": 8}, ["tasks"]),
+        ("tasks == 2", {"cpus": 8, "submit_line": "sbatch -c4 job.sh"}, True),
+        ("gpus == 4 and gpus_per_node == 2", {"nodes": 2, "cpus": 2, "gpus": 4}, ["gpus_per_node"]),
+        ('gpu_type == "a100"', {"gpus": 1, "gpu_types": ("a100",)}, True),
+        ("interactive", {}, ["command", "interactive"]),
+        ("interactive", {"is_batch": True}, False),
+        ('given("reboot")', {"submit_line": "sbatch job.sh"}, ["--reboot"]),
+        ('given("reboot")', {"submit_line": "sbatch job.sh", "script": "#!/bin/sh"}, False),
+        ("nodes == 2", {"submit_line": "sbatch --wrap mpirun -N 2 a"}, False),
+        ("nodes == 2", {"submit_line": "sbatch --wrap a -t 1 -N 2", "script": f"{WRAPPED}a -t 1\n\n"}, True),
+        ('partition == "b"', {"submit_line": "srun -J x -p a -p b x", "name": "x -p a"}, True),
+        ('partition == "b"', {"submit_line": "srun --comment a job -p b job.sh", "partition": "b"}, True),
+    ],
+)
+def test_what_can_be_told_of_a_past_job(when, fields, expected):
+    assert verdict(when, **fields) == expected
+
+
+def test_a_rule_for_one_command_is_left_open_if_the_command_is_not_recorded():
+    assert verdict("true", keys="command = 'sbatch'") == ["command"]
+
+
+WORDS = [
+    "sbatch",
+    "srun",
+    "--wrap",
+    "--wrap=",
+    "-J",
+    "--comment",
+    "-D",
+    "x",
+    ":",
+    "--",
+    "",
+    "-n",
+    "0",
+    "--mem",
+    "\n",
+    "é",
+    "\\1",
+]
+lines = st.lists(st.sampled_from(WORDS), max_size=7).map(" ".join)
+
+
+@given(st.sampled_from(["sbatch ", "srun ", "salloc ", ""]), lines, lines, st.none() | lines.map(WRAPPED.__add__))
+def test_any_submit_line_gives_a_submission(command, line, name, script):
+    job = PastJob([PLAIN._replace(submit_line=command + line, name=name)], script=script)
+    assert all(one.user.name == "ann" for one in submissions_of(job, DEFAULTS, NEWEST))
+    assert verdict('user == "ann"', script, submit_line=command + line, name=name) is True
+
+
+cells = st.text("0123456789:,=-+_[]GMN/agpures(l) \n", max_size=12)
+
+
+@given(st.lists(cells, min_size=23, max_size=23))
+def test_any_cells_give_a_request(row):
+    for request in (sacct.parse_request(row), squeue.parse_request(row)):
+        assert request.nodes >= 1 and request.cpus >= 1 and request.gpus >= 0
+    assert all(one.name == "p" for one in scontrol.parse_partitions(f"PartitionName=p {' MaxTime='.join(row)}"))
+
+
+def heading(job_id):
+    return f"Batch Script for {job_id}\n{'-' * 80}\n"
+
+
+def test_stored_scripts_go_by_the_whole_jobs_id_and_cannot_be_faked():
+    printed = f"{heading('3_1')}#!a{heading('4+0')}#!b\n{heading('4+1')}#!rest\n{heading(5)}NONE\n"
+    printed += f"{heading(6)}#!c\n{heading(7)}#!fake\n{heading(7)}#!real"
+    assert sacct.parse_scripts(printed) == {3: "#!a", 4: "#!b\n", 6: "#!c\n"}
+
+
+def test_each_job_comes_once_and_a_long_history_takes_few_queries(monkeypatch):
+    now, asked = datetime.now(), []
+
+    # One that runs all the time, and an array with a task in each window.
+    def requests(selection, release):
+        asked.append(selection)
+        return [PLAIN._replace(job_id=name, submitted=int(now.timestamp())) for name in ("7", f"8_{len(asked)}")]
+
+    monkeypatch.setattr(history.sacct, "requests", requests)
+    jobs = list(History(now - timedelta(days=3650), NEWEST, controller_answers=False, stores_scripts=False).jobs())
+    assert [(job.job_id, len(job.array_tasks)) for job in jobs] == [(7, 0), (8, len(asked))] and len(asked) <= 20
+    assert [later[0].partition("=")[2] for later in asked[:-1]] == [
+        earlier[1].partition("=")[2] for earlier in asked[1:]
+    ]
