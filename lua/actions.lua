@@ -2,26 +2,39 @@
 local use = ...
 local actions = {}
 
--- A value or a message, from its pieces. Numbers get this many decimal places.
-function actions.join(pieces, places)
+-- An option's value, from its pieces. nil unless each is known exactly.
+function actions.value(pieces)
   local texts = {}
   for i = 1, pieces.n do
     local piece = pieces[i]
     if piece == nil or type(piece) == "table" then return nil end
-    texts[i] = type(piece) == "number" and use("values").format_number(piece, places) or tostring(piece)
+    texts[i] = type(piece) == "number" and use("values").format_number(piece, 6) or tostring(piece)
   end
   return table.concat(texts)
 end
 
--- `computed` has the message, the fix and each change's value, with nil for one that is unknown.
-function actions.take(job, changes, computed)
-  for i = 1, computed.n do
-    if computed[i] == nil then return end
+local function in_words(piece)
+  if type(piece) == "number" then return use("values").format_number(piece, 2) end
+  if type(piece) ~= "table" then return piece == nil and "?" or tostring(piece) end
+  return in_words(piece[1]) .. (piece[2] == math.huge and " or more" or " to " .. in_words(piece[2]))
+end
+
+-- A message's wording must not decide whether its rule fires, so it shows what is known.
+function actions.message(pieces)
+  local texts = {}
+  for i = 1, pieces.n do texts[i] = in_words(pieces[i]) end
+  return table.concat(texts)
+end
+
+-- Sets those of the changes whose value is known.
+function actions.change(job, changes, values)
+  local known = {}
+  for i, change in ipairs(changes) do
+    change.value = values[i]
+    if values[i] ~= nil then known[#known + 1] = change end
   end
-  job.unknown = {}
-  for i, change in ipairs(changes) do change.value = computed[i + 2] end
-  if #changes > 0 then use("changes").apply(job, changes) end
-  return computed[1], computed[2]
+  if #known == #changes then job.unknown = {} end
+  if #known > 0 then use("changes").apply(job, known) end
 end
 
 return actions

@@ -44,9 +44,21 @@ local function obstacle(job, name, value, form, will_get_gpus)
   rival = form.is_carried_over and form.conflicts[1] and use("later_components")(job, name, form.conflicts)
   if rival then return "it would conflict with --" .. rival .. " in a later component" end
   if form.needs_gpus and not will_get_gpus and least(job, "gpus") == 0 then return "the job has no GPUs" end
+  if name == "cpus-per-gpu" and least(job, "tasks") > tonumber(value) * math.max(least(job, "gpus"), 1) then
+    return "the job has more tasks than that gives it CPUs"
+  end
   if name == "gpus-per-task" and not job:any("ntasks") then return "the job has no --ntasks" end
   if name == "gpus" and use("values").typed_gpus(value) < least(job, "nodes") then
     return "the job has more nodes than that"
+  end
+end
+
+-- A job that is submitted from another keeps its variables, and each of its sruns would meet both options.
+-- [[defaults]] leaves this to the warning inherited_variables.
+local function inherited_rival(job, form)
+  if job.is_step or job:get("export") == "NONE" then return nil end
+  for _, variable in ipairs(form.rival_variables or {}) do
+    if use("process").variable(variable) then return "the job's steps would also inherit " .. variable end
   end
 end
 
@@ -70,6 +82,7 @@ local function value_to_write(job, change, will_get_gpus)
   local value = checked(form, change)
   if not value then return nil, "it cannot be " .. tostring(change.value) end
   local why_not = obstacle(job, change.name, value, form, will_get_gpus)
+    or (not change.is_from_defaults and inherited_rival(job, form))
   if why_not then return nil, why_not end
   return value
 end
@@ -86,7 +99,8 @@ local function write(job, change, value)
   job.changes[#job.changes + 1] = { name = change.name, value = value, old = old }
 end
 
--- Each change is { name, value, overrides, is_computed }. A default of --mem-per-gpu may come before that of --gpus.
+-- Each change is { name, value, overrides, is_computed, is_from_defaults }.
+-- A default of --mem-per-gpu may come before that of --gpus.
 function changes.apply(job, wanted)
   local will_get_gpus = false
   for _, change in ipairs(wanted) do

@@ -29,7 +29,10 @@ end
 return function(job)
   local function index(_, key)
     if site.facts[key] then return known_fact(job, key) end
-    return METHODS[key] and function(_, ...) return METHODS[key](job, ...) end
+    return METHODS[key] and function(self, ...)
+      if type(self) ~= "table" then error("write job:" .. key .. "(...), with a colon", 2) end
+      return METHODS[key](job, ...)
+    end
   end
   return setmetatable({}, { __index = index })
 end

@@ -1,6 +1,6 @@
 -- A job's nodes, tasks, CPUs, GPUs and memory, from whichever options it spelt them with. Each is a value of
 -- ranges.lua. tests/cluster/test_facts.py holds them to what the controller records.
-local use = ...
+local use, site = ...
 local values, ranges = use("values"), use("ranges")
 local new, bounds, times = ranges.new, ranges.bounds, ranges.times
 local MEMORY_VARIABLES = { mem = "_MEM_PER_NODE", ["mem-per-cpu"] = "_MEM_PER_CPU", ["mem-per-gpu"] = "_MEM_PER_GPU" }
@@ -52,6 +52,8 @@ local function nodes(job, asked)
     return math.ceil(asked.tasks / asked.tasks_per_node)
   elseif asked.gpus and asked.gpus_per_node then
     return math.ceil(asked.gpus / asked.gpus_per_node)
+  elseif (asked.gpus or 0) > (site.node_gpus or math.huge) then
+    least, most = math.ceil(asked.gpus / site.node_gpus), asked.gpus
   else
     least, most = 1, asked.tasks or 1
   end

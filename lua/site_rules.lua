@@ -33,13 +33,15 @@ function site_rules.run(rule, job, compiled, say)
   job.changes, job.unknown = {}, {}
   local ok, message, fix = pcall(run, rule, job, compiled)
   job.known.partition = nil
-  -- A rule in Lua throws when it compares an unknown fact, which is nil. That is no fault of the rule's.
-  if not ok and not next(job.unknown) then error(message, 0) end
+  -- A rule in Lua throws when it compares an unknown fact, which is nil. A misspelt name is its own fault.
+  if not ok and (not next(job.unknown) or tostring(message):find("global '", 1, true)) then error(message, 0) end
   local line = job.changes[1] and use("changes").announcement(job.changes)
   if line then say(line .. ". [" .. rule.name .. "]") end
-  if ok and message then return message, fix end
-  if job.changes[1] then return end
-  for name in pairs(job.unknown) do job.undecided(name) end
+  -- A rule in Lua that did something has coped with whatever it could not tell.
+  if rule.when or not (job.changes[1] or (ok and message)) then
+    for name in pairs(job.unknown) do job.undecided(name) end
+  end
+  if ok then return message, fix end
 end
 
 return site_rules

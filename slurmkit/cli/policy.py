@@ -18,7 +18,7 @@ from slurmkit.site import install as installer
 from slurmkit.site import preview as previews
 from slurmkit.site import trial
 from slurmkit.site.installed import carried_file, choose_settings
-from slurmkit.site.users import User, current_user
+from slurmkit.site.users import User, current_user, user_id
 
 
 @click.group()
@@ -46,7 +46,7 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
       slurmkit policy render --config site.toml --slurm-version 24.11 >cli_filter.lua
     """
     conf = site_options.find_slurm_conf(conf_dir)
-    settings, release = choose_settings(config, conf), site_options.release_or_installed(slurm_version)
+    settings, release = site_options.read_settings(config, conf), site_options.release_or_installed(slurm_version)
     candidate, failures = installer.make_candidate(settings, release, conf), trial.failing_tests(settings, release)
     for finding in (*candidate.warnings, *failures):
         remark(site_options.with_fix(finding))
@@ -80,7 +80,7 @@ def install(
       sudo slurmkit policy install --config site.toml
     """
     conf = site_options.read_slurm_conf(conf_dir, root)
-    settings, release = choose_settings(config, conf), site_options.release_or_installed(slurm_version)
+    settings, release = site_options.read_settings(config, conf), site_options.release_or_installed(slurm_version)
     report = installer.install(settings, release, conf, dry_run=dry_run, force=force)
     return site_options.report_install(report, as_json)
 
@@ -196,8 +196,10 @@ def preview(
     lua, _ = previews.choose_filter(config, conf, release)
     environ = _environment(command[0], job, no_job, release)
     submission = previews.read_submission(command, environ, User(user) if user else current_user(), release)
-    if (script := previews.script_name(command, release)) and not os.path.exists(script):
-        remark(f"there is no file {script}, so taking it for a script with no #SBATCH lines")
+    for doubt in submission.doubts(release):
+        remark(doubt)
+    if user and user_id(user) is None:
+        remark(f"this machine knows no user {user}, so their groups are unknown")
     result = previews.preview(lua, submission, release)
     if with_facts:
         result.facts = previews.facts_of(submission, choose_settings(config, conf), release)

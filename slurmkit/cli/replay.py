@@ -14,7 +14,6 @@ from slurmkit.cli import site_options
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
 from slurmkit.notation.times import parse_moment
 from slurmkit.site import replay as replays
-from slurmkit.site.installed import choose_settings
 from slurmkit.site.trial import failing_tests
 
 _MOST_USERS = 8
@@ -67,7 +66,7 @@ def replay(
     conf = site_options.find_slurm_conf(conf_dir)
     if conf and conf_dir:
         os.environ["SLURM_CONF"] = str(conf.path)  # for Slurm's commands
-    settings, release = choose_settings(config, conf), site_options.release_or_installed(slurm_version)
+    settings, release = site_options.read_settings(config, conf), site_options.release_or_installed(slurm_version)
     for finding in failing_tests(settings, release):
         remark(f"warning: {finding.message}")
     with Progress() as progress:

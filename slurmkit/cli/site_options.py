@@ -12,7 +12,10 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import NEWEST, Release, parse_release
 from slurmkit.site import PolicyError
+from slurmkit.site.cluster_fit import with_node_gpus
 from slurmkit.site.files import InstallReport
+from slurmkit.site.installed import choose_settings
+from slurmkit.site.settings import Settings
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import NO_ROOT, SlurmConf, find_conf_dir, under_root
 
@@ -58,6 +61,10 @@ def read_slurm_conf(conf_dir: Path | None, root: Path | None = None) -> SlurmCon
     if not (conf := find_slurm_conf(conf_dir, root)):
         raise PolicyError(f"found no slurm.conf{f' under {root}' if root else ''}; give its directory with --conf-dir")
     return conf
+
+
+def read_settings(config: Path | None, conf: SlurmConf | None) -> Settings:
+    return with_node_gpus(choose_settings(config, conf), conf)
 
 
 def release_or_installed(text: str | None, *, or_newest: bool = False) -> Release:

@@ -37,6 +37,11 @@ def read_directives(text: str) -> dict[int, list[str]]:
     return directives
 
 
+def has_foreign_directives(text: str) -> bool:
+    """sbatch translates those of PBS and LSF into options of its own, and we do not."""
+    return bool(re.search(r"^#(PBS|BSUB)\s", text, re.M))
+
+
 def as_command_line(directives: Iterable[list[str]]) -> list[str]:
     """The words that would say the same after `sbatch`."""
     return [":" if word.lower() in _SEPARATORS else word for words in directives for word in words]

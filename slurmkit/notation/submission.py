@@ -55,6 +55,13 @@ def read_components(
     return components
 
 
+def script_name(words: Sequence[str], release: Release) -> str | None:
+    if os.path.basename(words[0]) != "sbatch":
+        return None
+    line = parse_command_line("sbatch", words[1:], release)[-1]
+    return line.argv[0] if line.argv and "wrap" not in line.options else None
+
+
 def _shown_size(size: int) -> str:
     number = math.ceil(size / MIB)
     for unit in ("", "G", "T"):

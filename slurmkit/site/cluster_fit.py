@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
@@ -15,6 +19,7 @@ from slurmkit.notation.times import parse_duration
 from slurmkit.site import defaults
 from slurmkit.site.files import read_if_there
 from slurmkit.site.lua import LUA_VERSIONS
+from slurmkit.site.render import default_partitions
 from slurmkit.site.settings import Settings
 from slurmkit.site.simulate import Submission
 from slurmkit.site.tables import nearest
@@ -26,6 +31,7 @@ from slurmkit.slurm.scontrol import Partition
 
 # With these, jobs are rejected or never start. With any other kind, a rule merely does not apply.
 HARMFUL = ("no_lua_plugin", "no_json_serializer", "sets_unknown_partition", "time_over_limit")
+_DEFAULTS = "[[defaults]]"
 _LUA_PLUGIN = "cli_filter_lua.so"
 _SHAPES = ("", "--gpus=1", "--nodes=2", "--mem=1T", "--exclusive")
 
@@ -87,68 +93,94 @@ def _names(value: object) -> list[str]:
     return list(filter(None, value.split(","))) if isinstance(value, str) else []
 
 
-def _choices(settings: Settings, release: Release, partitions: Sequence[Partition]) -> Iterator[tuple[str, ...]]:
-    """For some jobs, what the policy chose: (option, who set it, the job's partitions, its time limit).
+class _Choice(NamedTuple):
+    """A time or a partition that the policy chose for a job."""
 
-    The jobs are the site's tests and a few shapes in each partition. A rule that sets both options counts too.
-    """
-    for rule in settings.rules:
-        time, partition = rule.options.get("time"), rule.options.get("partition")
-        if isinstance(time, str):
-            anywhere = ",".join(one.name for one in partitions)
-            yield "time", f"rule {rule.name}", partition if isinstance(partition, str) else anywhere, time
-    user = User("user", frozenset())
+    option: str
+    place: str
+    partitions: str
+    time: str
+
+
+def _choices(settings: Settings, release: Release, partitions: Sequence[Partition]) -> dict[_Choice, str]:
+    """Each with a job that shows it. The jobs are the site's tests, and a few shapes in each partition."""
     submissions = [test.submission_for(release) for test in settings.tests]
     submissions += [
-        Submission([command, *where, *shape.split(), "program"], user=user)
+        Submission([command, *where, *shape.split(), "program"], user=User("user", frozenset()))
         for command in defaults.JOBS
         for where in ([], *([f"--partition={one.name}"] for one in partitions))
         for shape in _SHAPES
     ]
     simulator, default = for_everyone(settings, release), next((one.name for one in partitions if one.is_default), "")
-    for outcome in map(simulator.submit, submissions):
-        for added, options in zip(outcome.added, outcome.options):
-            for option in ("time", "partition"):
-                if option in added and not outcome.refused:
-                    who = outcome.set_by[option]
-                    place = "[[defaults]]" if who == "defaults" else f"rule {who}"
-                    yield option, place, options.get("partition", default), added.get("time", "")
+    choices: dict[_Choice, str] = {}
+    for submission in submissions:
+        outcome = simulator.submit(submission)
+        for added, options in zip(() if outcome.refused else outcome.added, outcome.options):
+            for option in sorted(added.keys() & {"time", "partition"}):
+                place = _DEFAULTS if outcome.set_by[option] == "defaults" else f"rule {outcome.set_by[option]}"
+                choice = _Choice(option, place, options.get("partition", default), added.get("time", ""))
+                choices.setdefault(choice, f"`{shlex.join(submission.words)}`")
+    # A rule may apply to none of those jobs, and still set a time that its partition cannot have, or none can.
+    for rule in settings.rules:
+        if isinstance(time := rule.options.get("time"), str):
+            names = _names(rule.options.get("partition")) or [one.name for one in partitions]
+            choices.setdefault(_Choice("time", f"rule {rule.name}", ",".join(names), time), "such a job")
+    return choices
 
 
 def _unknown_partition(place: str, name: str, is_set: bool, known: list[str]) -> Finding:
     fix = f'correct it; the nearest name is "{nearest(name, known)}"'
     if is_set:
         return Finding("sets_unknown_partition", f"{place} sends jobs to {quoted(name)}, which is no partition", fix)
+    if "[*]" in name:
+        name, fix = name.replace("[*]", "*"), "use matches() for a pattern"
     return Finding("unknown_partition", f"{place} names {quoted(name)}, which matches no partition", fix)
 
 
-def _over_limit(place: str, names: list[str], time: str, limits: dict[str, timedelta | None]) -> Finding | None:
-    asked = parse_duration(time) or timedelta.max  # 0 is unlimited too
+def _over_limit(choice: _Choice, job: str, limits: dict[str, timedelta | None]) -> Finding | None:
+    names, asked = _names(choice.partitions), parse_duration(choice.time) or timedelta.max  # 0 is unlimited too
     allowed = [limits[name] or timedelta.max for name in names if name in limits]
     if not allowed or asked <= max(allowed):
         return None
-    minutes = int(max(allowed).total_seconds() // 60)
     where = f"partition {names[0]}" if len(names) == 1 else "each of its partitions"
-    message = f"{place} sets --time={time}, over the MaxTime of {where} ({minutes} minutes), so such jobs never start"
-    return Finding("time_over_limit", message, "lower it there, or raise MaxTime")
+    limit = f"the MaxTime of {where} ({max(allowed).total_seconds() // 60:.0f} minutes)"
+    if len(names) > 1:
+        fix = "lower it, or raise MaxTime"
+    elif choice.place == _DEFAULTS:
+        fix = f'lower it, or add a [[defaults]] entry with partition = "{names[0]}" and a time that fits'
+    else:
+        fix = f'lower it, or add `and partition != "{names[0]}"` to the rule\'s condition'
+    return Finding(
+        "time_over_limit", f"{choice.place} sets --time={choice.time}, over {limit}, so {job} never starts", fix
+    )
+
+
+def _wrong_default(settings: Settings, partitions: Sequence[Partition]) -> Finding | None:
+    if not (default := next((one.name for one in partitions if one.is_default), None)):
+        return None
+    fix = f'write default_partition = "{default}" at the top of the settings'
+    if settings.default_partition in {one.name for one in partitions} - {default}:
+        message = f"default_partition is {settings.default_partition}, but Slurm's default is {default}"
+        return Finding("wrong_default_partition", message, fix)
+    for place, name, is_set in () if default_partitions(settings) else _partitions_named(settings):
+        if not is_set and fnmatchcase(default, name):
+            message = f"{place} does not know that a job which names no partition goes to {default}"
+            return Finding("wrong_default_partition", message, fix)
+    return None
 
 
 def compare_with_partitions(settings: Settings, release: Release, partitions: Sequence[Partition]) -> list[Finding]:
     limits = {one.name: one.max_time for one in partitions}
     named, findings = list(_partitions_named(settings)), []
-    for option, place, partition, time in dict.fromkeys(_choices(settings, release, partitions)):
-        if option == "time":
-            findings.append(_over_limit(place, _names(partition), time, limits))
-        elif place != "[[defaults]]":  # whose names are all spelt out
-            named += [(place, name, True) for name in _names(partition)]
+    for choice, job in _choices(settings, release, partitions).items():
+        if choice.option == "time":
+            findings.append(_over_limit(choice, job, limits))
+        elif choice.place != _DEFAULTS:  # whose names are all spelt out
+            named += [(choice.place, name, True) for name in _names(choice.partitions)]
     for place, name, is_set in named:
         if not any(fnmatchcase(known, name) for known in limits):
             findings.append(_unknown_partition(place, name, is_set, list(limits)))
-    default = next((one.name for one in partitions if one.is_default), None)
-    if default and settings.default_partition in limits.keys() - {default}:
-        message = f"default_partition is {settings.default_partition}, but Slurm's default is {default}"
-        findings.append(Finding("wrong_default_partition", message, f'write default_partition = "{default}"'))
-    return list(dict.fromkeys(filter(None, findings)))
+    return list(dict.fromkeys(filter(None, [*findings, _wrong_default(settings, partitions)])))
 
 
 def read_partitions(conf: SlurmConf) -> list[Partition]:
@@ -164,3 +196,11 @@ def compare_with_cluster(settings: Settings, release: Release, conf: SlurmConf) 
     if names_none or not (partitions := read_partitions(conf)):
         return []
     return compare_with_partitions(settings, release, partitions)
+
+
+def with_node_gpus(settings: Settings, conf: SlurmConf | None) -> Settings:
+    """So that the rules know that `--gpus=8` needs several nodes. Without a controller, the installed count stays."""
+    with contextlib.suppress(SlurmCommandError):
+        if settings.rules and conf and conf.controller_answers:
+            return replace(settings, node_gpus=scontrol.most_gpus_on_a_node(conf.path))
+    return settings

@@ -8,9 +8,16 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from slurmkit.notation.option_table import CONFLICTS, GPU_OPTIONS, RESET_FOR_EACH_COMPONENT, TASK_COUNT_OPTIONS
+from slurmkit.notation.option_table import (
+    CONFLICTS,
+    GPU_OPTIONS,
+    MEMORY_OPTIONS,
+    RESET_FOR_EACH_COMPONENT,
+    TASK_COUNT_OPTIONS,
+)
 from slurmkit.notation.options import COMMANDS, options_of, spellings
 from slurmkit.notation.releases import Release
+from slurmkit.notation.srun_variables import variables_of
 from slurmkit.site.lua import Sandbox, lua_source, lua_value, to_bytes
 
 JOBS = COMMANDS
@@ -137,6 +144,7 @@ def _for_lua(name: str) -> dict[str, object]:
         "is_size": form.patterns == _SIZE.patterns,
         "is_carried_over": name not in RESET_FOR_EACH_COMPONENT,
         "needs_gpus": form.needs_gpus,
+        "rival_variables": [one for rival in sorted(rivals(name) & set(MEMORY_OPTIONS)) for one in variables_of(rival)],
     }
     return {
         "patterns": form.patterns,

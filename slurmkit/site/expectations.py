@@ -11,10 +11,10 @@ from slurmkit.escaping import quoted
 from slurmkit.notation.option_table import ALIASES
 from slurmkit.notation.options import COMMANDS, SET, all_option_names, as_word, parse_command_line
 from slurmkit.notation.releases import NEWEST, Release
-from slurmkit.notation.submission import as_filter_sees
+from slurmkit.notation.submission import as_filter_sees, script_name
 from slurmkit.site import PolicyError
 from slurmkit.site.simulate import Outcome, Submission
-from slurmkit.site.tables import ACCOUNT_NAME, Table, nearest
+from slurmkit.site.tables import ACCOUNT_NAME, TOP_KEYS, Table, nearest
 from slurmkit.site.users import User
 from slurmkit.slurm.batch_variables import predict_batch_variables
 
@@ -74,15 +74,15 @@ def _becomes(table: Table) -> dict[str, str | None]:
 
 def read_test(value: object, position: str, rule_names: Collection[str], read_script: Callable[[str], str]) -> Test:
     """`read_script` gives the script of that name beside the settings, or nothing."""
-    table = Table(value, f"{position}: ", _KEYS)
+    table = Table(value, f"{position}: ", _KEYS, TOP_KEYS)
     words = _words(table, "command") if "command" in table.values else []
-    if not words or (command := os.path.basename(words[0])) not in COMMANDS:
+    if not words or os.path.basename(words[0]) not in COMMANDS:
         raise table.wrong("command", table.values.get("command", ""), 'like "sbatch -p gpu --wrap true"')
-    argv = parse_command_line(command, words[1:], NEWEST)[-1].argv
+    script = script_name(words, NEWEST)
     name = table.text("user") or "user"
     submission = Submission(
         words,
-        script=read_script(argv[0]) if command == "sbatch" and argv else "",
+        script=read_script(script) if script else "",
         user=User(name, frozenset(table.names("groups", ACCOUNT_NAME, "a group's name"))),
         directory=table.text("directory") or f"/home/{name}",
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import glob
 import re
 import warnings
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from typing import NamedTuple
 
 from slurmkit.escaping import quoted
 from slurmkit.notation.option_table import ALIASES
-from slurmkit.notation.options import all_option_names
+from slurmkit.notation.options import all_option_names, options_of
+from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
 from slurmkit.site.defaults import EVERY_COMMAND
 from slurmkit.site.lua import lua_value
@@ -55,6 +57,7 @@ _COMPARISONS = {
     ast.In: "x.contains({b}, {a})",
     ast.NotIn: "x.negate(x.contains({b}, {a}))",
 }
+_SYNTAX = "== to compare, and the words and, or and not"
 _REST_OF_CHARACTER = "[\udc80-\udcbf]*"  # Lua sees the bytes of UTF-8
 _LONGEST_CODE = 40 * LONGEST_EXPRESSION
 
@@ -73,6 +76,12 @@ class Mentions:
     groups: set[str] = field(default_factory=set)
 
 
+def no_such_option(name: str) -> str:
+    by_letter = {option.letter: option.name for option in options_of("sbatch", NEWEST).values()}
+    right = by_letter.get(name.lstrip("-") or "?") or nearest(name.lstrip("-"), all_option_names())
+    return f'Slurm has no option {quoted(name)}; did you mean "{right}"?'
+
+
 def _fold(function: str, operands: list[str]) -> str:
     """As a balanced tree, since Lua limits how deeply calls nest."""
     if len(operands) == 1:
@@ -89,10 +98,10 @@ def _literally(text: str) -> str:
     return re.sub(r"[ -/:-@\[-`{-~]", r"%\g<0>", text)
 
 
-def _glob_to_lua(glob: str) -> list[str] | None:
+def _glob_to_lua(pattern: str) -> list[str] | None:
     """The Lua patterns between its stars. None if it has a [set] of other than letters, digits and their ranges."""
     parts = [""]
-    for token in re.findall(r"\[!?\]?[^\]]*\]|.", glob, re.S):
+    for token in re.findall(r"\[!?\]?[^\]]*\]|.", pattern, re.S):
         if token == "*":
             parts.append("")
         elif token == "?":
@@ -186,7 +195,7 @@ class _Compiler:
         if not (isinstance(fact, ast.Name) and isinstance(other, ast.Constant) and isinstance(other.value, str)):
             return
         if fact.id == "partition":
-            self.mentions.partitions.add(other.value)
+            self.mentions.partitions.add(glob.escape(other.value))
         elif fact.id == "command" and other.value in EVERY_COMMAND:
             self.mentions.commands.add(other.value)
         elif fact.id == "command":
@@ -208,6 +217,8 @@ class _Compiler:
             a, b = first.lua, _lua_list([self.typed(item, first.type) for item in right.elts])
             for item in right.elts:
                 self.note_compared(left, item)
+        elif isinstance(right, ast.Constant) and self.text.encode()[: right.col_offset].rstrip().endswith(b"("):
+            raise self.error(right, f"without a comma, this is text to search in; write [{self.shown(right)[1:-1]}]")
         else:
             a, b = self.typed(left, TEXT), self.typed(right, TEXT)
         return _COMPARISONS[type(operator)].format(a=a, b=b)
@@ -224,16 +235,15 @@ class _Compiler:
     def option_name(self, node: ast.expr, function: str) -> str:
         name = self.literal(node, function)
         if name not in all_option_names():
-            right = nearest(name.lstrip("-"), all_option_names())
-            raise self.error(node, f'Slurm has no option {quoted(name)}; did you mean "{right}"?')
+            raise self.error(node, no_such_option(name))
         return ALIASES.get(name, name)
 
     def matches(self, text: ast.expr, pattern: ast.expr) -> Code:
-        glob = self.literal(pattern, "matches")
-        if (parts := _glob_to_lua(glob)) is None:
+        wildcard = self.literal(pattern, "matches")
+        if (parts := _glob_to_lua(wildcard)) is None:
             raise self.error(pattern, "a [set] may hold only letters, digits and ranges, as in [a-c] or [!0-9]")
         if isinstance(text, ast.Name) and text.id == "partition":
-            self.mentions.partitions.add(glob)
+            self.mentions.partitions.add(wildcard)
         return Code(f"x.matches({self.typed(text, TEXT)}, {lua_value(parts)})", TRUTH)
 
     def _call(self, node: ast.Call) -> Code:
@@ -266,7 +276,7 @@ def _parse(text: str, place: str, first_column: int, mentions: Mentions) -> tupl
             warnings.simplefilter("ignore")
             tree = ast.parse(compiler.text, mode="eval").body
     except SyntaxError as error:
-        hint = "== to compare, and the words and, or and not"
+        hint = "numbers that have no unit" if "literal" in error.msg and "string" not in error.msg else _SYNTAX
         raise compiler.error_at(max((error.offset or 1) - 1, 0), f"{error.msg}; write Python, with {hint}") from None
     except (ValueError, RecursionError, MemoryError):
         raise compiler.error_at(0, "this cannot be read as an expression") from None
@@ -303,7 +313,8 @@ def split_template(text: str, place: str) -> list[str | tuple[int, str]]:
     return pieces
 
 
-def compile_template(text: str, place: str, mentions: Mentions, decimal_places: int) -> str:
+def compile_template(text: str, place: str, mentions: Mentions) -> str:
+    """A Lua list of its pieces, for lua/actions.lua to join."""
     codes = []
     for piece in split_template(text, place):
         if isinstance(piece, str):
@@ -311,4 +322,4 @@ def compile_template(text: str, place: str, mentions: Mentions, decimal_places: 
         else:
             compiler, tree = _parse(piece[1], place, piece[0], mentions)
             codes.append(compiler.compile(tree).lua)
-    return f"actions.join({_lua_list(codes)}, {decimal_places})"
+    return _lua_list(codes)

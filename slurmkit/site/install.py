@@ -130,6 +130,7 @@ def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: b
     found = cluster_fit.missing_plugins(release, conf) + cluster_fit.compare_with_cluster(settings, release, conf)
     harms = [] if force else _harms(found, installed.settings if installed else None, release, conf)
     warnings = [*candidate.warnings, *(finding for finding in found if finding not in harms)]
+    warnings += trial.doubtful_tests(settings, release)
     warnings += [*cluster_fit.unknown_people(settings), *filter(None, [changed_file(settings, conf)])]
     report = InstallReport(
         dry_run=dry_run,

@@ -65,7 +65,8 @@ def _unpacked(lua: bytes, release: Release, origin: str | None, conf: SlurmConf)
         settings = migration.recover_settings(site, rules, release, file_of(origin, conf) if origin else None)
     group_ids = {name: int(number) for name, number in dict(site.get("group_ids", {})).items()}
     site_filter = to_bytes(site["chained_source"]) if site.get("chained_source", "").strip() else None
-    return Installed(lua, release, origin, replace(settings, origin=origin, group_ids=group_ids), site_filter)
+    settings = replace(settings, origin=origin, group_ids=group_ids, node_gpus=int(site.get("node_gpus", 0)))
+    return Installed(lua, release, origin, settings, site_filter)
 
 
 def read_installed(conf: SlurmConf) -> Installed | None:
@@ -97,7 +98,8 @@ def choose_settings(config: Path | None, conf: SlurmConf | None) -> Settings:
         fix = "give them with --config, or put a backup of the filter in its place"
         raise PolicyError(f"cannot read the settings in {filter_path(conf)} ({installed.damage}); {fix}")
     assert config
-    return replace(load_settings(config, conf), group_ids=carried.group_ids if carried else {})
+    carried = carried or Settings()
+    return replace(load_settings(config, conf), group_ids=carried.group_ids, node_gpus=carried.node_gpus)
 
 
 def carried_file(conf: SlurmConf, name: str | None) -> bytes:

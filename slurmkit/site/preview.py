@@ -13,6 +13,7 @@ from slurmkit.errors import BadValueError
 from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.options import CommandLine, as_word, parse_command_line
 from slurmkit.notation.releases import Release
+from slurmkit.notation.submission import script_name
 from slurmkit.site.expressions import FACTS
 from slurmkit.site.install import line_to_add
 from slurmkit.site.installed import choose_settings, filter_path, read_stamp
@@ -66,13 +67,6 @@ def read_submission(words: Sequence[str], environ: Mapping[str, str], user: User
     if len(data) > LARGEST_SCRIPT:
         raise BadValueError(f"{name} is over sbatch's limit of 4 MiB; give the script that you would give to sbatch")
     return Submission(words, environ, decode(data), user, os.path.abspath("."))
-
-
-def script_name(words: Sequence[str], release: Release) -> str | None:
-    if os.path.basename(words[0]) != "sbatch":
-        return None
-    line = parse_command_line("sbatch", words[1:], release)[-1]
-    return line.argv[0] if line.argv and "wrap" not in line.options else None
 
 
 def _option_words(words: Sequence[str], lines: list[CommandLine]) -> list[list[str]]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from slurmkit.notation import whole_number
-from slurmkit.notation.directives import as_command_line, read_directives
+from slurmkit.notation.directives import as_command_line, has_foreign_directives, read_directives
 from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
 from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, as_word, parse_command_line
 from slurmkit.notation.releases import Release
@@ -27,6 +27,7 @@ _WRAP = re.compile(r" --wra?p?[ =]")
 _FREE_TEXT = ("wrap", "comment", "job-name", "extra", "export", "bb", "chdir", "output", "error", "constraint")
 # What these come to depends on options that a lost script may have had, so the recorded totals replace them.
 _NEED_THE_REST = {*TASK_COUNT_OPTIONS, "gpus-per-task", "gpus-per-socket", "tres-per-task", "cpus-per-gpu"} - {"ntasks"}
+_GIVE_GPUS = {*GPU_OPTIONS, "tres-per-task", "ntasks-per-gpu"}
 _EVERY_OPTION = frozenset(f"--{name}" for name in all_option_names())
 _NO_LIMIT = timedelta(days=365)  # as the backfill scheduler records it
 
@@ -146,6 +147,14 @@ def _typed_before_doubt(words: list[str], job: PastJob) -> list[str]:
     return words if job.script or end is None else words[:end]
 
 
+def _had_more_than_typed(job: PastJob, typed: list[CommandLine]) -> bool:
+    """As from SBATCH_GPUS, or from #PBS lines."""
+    asked_for_gpus = any(
+        "gpu" in name or "gpu" in value for one in typed for name, value in one.options.items() if name in _GIVE_GPUS
+    )
+    return (any(one.gpus for one in job.components) and not asked_for_gpus) or has_foreign_directives(job.script or "")
+
+
 def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) -> list[Submission]:
     """One for each command that could have submitted it."""
     first, words = job.components[0], _words(job)
@@ -157,7 +166,11 @@ def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) ->
     directives = as_command_line(read_directives(job.script or "").values())
     typed = read_components(command, _typed_before_doubt(words[1:], job), directives, {}, release)
     is_whole = command != "sbatch" or job.script is not None or "wrap" in line.options
-    if not is_whole or not _is_read_right(line, job, any("job-name" in one.options for one in typed)):
+    if (
+        not is_whole
+        or _had_more_than_typed(job, typed)
+        or not _is_read_right(line, job, any("job-name" in one.options for one in typed))
+    ):
         return [_rebuilt(job, command, typed, defaults)]
     # The record has the directory that --chdir led to, and a relative one must not apply twice.
     relative = any(not one.options.get("chdir", "/").startswith("/") for one in typed)

@@ -66,7 +66,9 @@ def _site(settings: Settings, release: Release, site_filter: bytes | None) -> di
         {
             "commands": dict.fromkeys(entry.commands, True),
             **({"partitions": dict.fromkeys(entry.partitions, True)} if entry.partitions else {}),
-            "options": [{"name": name, "value": value} for name, value in entry.options.items()],
+            "options": [
+                {"name": name, "value": value, "is_from_defaults": True} for name, value in entry.options.items()
+            ],
         }
         for entry in sorted(settings.defaults, key=lambda entry: not entry.partitions)
     ]
@@ -86,6 +88,8 @@ def _site(settings: Settings, release: Release, site_filter: bytes | None) -> di
         },
         "settings": {"text": settings.text, "files": settings.files},
     }
+    if settings.node_gpus:
+        site["node_gpus"] = settings.node_gpus
     if settings.rollout:
         site["rollout"] = {"users": dict.fromkeys(settings.rollout.users, True), "groups": settings.rollout.groups}
     if site_filter and loadable(site_filter).strip():

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from slurmkit.escaping import quoted
+from slurmkit.notation.options import all_option_names
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.site import SOURCES, PolicyError, defaults
-from slurmkit.site.expressions import Mentions, compile_condition, compile_template, split_template
+from slurmkit.site.expressions import Mentions, compile_condition, compile_template, no_such_option, split_template
 from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox, lua_value
-from slurmkit.site.tables import Table
+from slurmkit.site.tables import TOP_KEYS, Table, nearest
 
 WARN, REFUSE, CHANGE = "warn", "refuse", "change"
 _NAME = (r"(?!(all|spank)$)[A-Za-z][A-Za-z0-9_-]{0,63}", 'a word, such as "gpu_jobs", other than "all" and "spank"')
@@ -98,7 +99,7 @@ def _value(table: Table, name: str, mentions: Mentions) -> tuple[str | bool | No
         fixed = {name: "".join(map(str, pieces))} if pieces else {name: text}
         value = Table(fixed, table.prefix, fixed).option(name)
         return value, lua_value(value)
-    lua = compile_template(text, place, mentions, decimal_places=6)
+    lua = f"actions.value({compile_template(text, place, mentions)})"
     trials = ("".join(piece if isinstance(piece, str) else sample for piece in pieces) for sample in _SAMPLES)
     if len(pieces) > 1 and not any(defaults.fits(name, trial) for trial in trials):
         raise table.wrong(name, text, f"like {defaults.OPTIONS[name].example} once it is filled in")
@@ -130,10 +131,10 @@ def _rule_from_table(table: Table) -> Rule:
     when = str(table.values["when"]) if isinstance(table.values.get("when"), bool) else table.text("when")
     condition = compile_condition(when or "true", f"{table.prefix}when", mentions)
     level, commands = _level(table), _commands(table, mentions)
-    computed = []
+    messages, values = [], []
     for key in (REFUSE if level == REFUSE else WARN, "fix"):
         text = " ".join((table.text(key) or "").split())  # a message is one line
-        computed.append(compile_template(text, table.prefix + key, mentions, decimal_places=2) if text else "false")
+        messages.append(f"actions.message({compile_template(text, table.prefix + key, mentions)})" if text else "nil")
 
     options: dict[str, str | bool | None] = {}
     changes = []
@@ -147,24 +148,41 @@ def _rule_from_table(table: Table) -> Rule:
             wanted.refuse_rivals(option, options)
             options[option], lua = _value(wanted, option, mentions)
             changes.append({"name": option, "overrides": key == "set", "is_computed": options[option] is None})
-            computed.append(lua)
+            values.append(lua)
     source = f"""local use = ...
 local x, actions = use("expressions"), use("actions")
-local function compute(job) return {{ n = {len(computed)}, {", ".join(computed)} }} end
-return {{ run = function(job) return actions.take(job, {lua_value(changes)}, compute(job)) end }}
+local function run(job)
+  local message, fix = {", ".join(messages)}
+  job.unknown = {{}}
+  actions.change(job, {lua_value(changes)}, {{ {", ".join(values)} }})
+  return message, fix
+end
+return {{ run = run }}
 """
     skippable = table.switch("skippable", False)
     return Rule(name, level, commands, source, skippable, condition=condition, options=options, mentions=mentions)
 
 
+def _check_option_names(source: str, file_name: str) -> None:
+    """`not job:given("tiem")` would hold for every job."""
+    code = re.sub(r"^[ \t]*--.*", "", source, flags=re.M)
+    for found in re.finditer(r"""\bjob:(given|option|default|set)\s*\(\s*["']([^"'\n]*)["']\s*[,)]""", code):
+        place, name = f"{file_name}:{code.count(chr(10), 0, found.start()) + 1}", found[2]
+        if name not in all_option_names():
+            raise PolicyError(f"{place}: {no_such_option(name)}")
+        if found[1] in ("default", "set") and name not in defaults.OPTIONS:
+            raise PolicyError(f'{place}: a rule cannot set --{name}; did you mean "{nearest(name, defaults.OPTIONS)}"?')
+
+
 def read_site_rule(value: object, position: str, read_file: Callable[[str], str]) -> Rule:
     """One [[rules]] table. `read_file` gives a file that it names."""
     name = value.get("name") if isinstance(value, dict) else None
-    table = Table(value, f"rule {quoted(name)}: " if isinstance(name, str) else f"{position}: ", _KEYS)
+    table = Table(value, f"rule {quoted(name)}: " if isinstance(name, str) else f"{position}: ", _KEYS, TOP_KEYS)
     if not (file_name := table.text("lua")):
         return replace(_rule_from_table(table), is_sites=True)
     if others := sorted(set(table.values) - {"lua"}):
         raise PolicyError(f"{table.prefix}{others[0]} cannot go with lua; the file itself says all about its rule")
     source = read_file(file_name)
+    _check_option_names(source, file_name)
     rules = [read_lua_rule(source, file_name, Sandbox(version)) for version in LUA_VERSIONS]
     return replace(rules[0], is_sites=True)

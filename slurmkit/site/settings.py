@@ -15,7 +15,7 @@ from slurmkit.escaping import quoted
 from slurmkit.site import PolicyError, defaults
 from slurmkit.site.expectations import Test, read_test
 from slurmkit.site.rules import CHANGE, Rule, built_in_rules, read_site_rule
-from slurmkit.site.tables import ACCOUNT_NAME, Table
+from slurmkit.site.tables import ACCOUNT_NAME, TOP_KEYS, Table
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import decode, read_bytes
 
@@ -29,8 +29,10 @@ NAME = "slurmkit.toml"
 NO_FILE = os.devnull
 LARGEST_FILE = 1 << 20
 HELPERS = ("tensorboard", "visdom", "optuna-dashboard", "snakeviz", "http.server", "dask-scheduler", "htop", "top")
-_SIMPLE_KEYS = ("format", "overlap", "gres_none", "cpus_per_task", "helpers", "default_partition")
-_VARIABLE = (r"(?!SLURM)[A-Za-z_][A-Za-z0-9_]{0,63}", 'a variable\'s name, such as "JULIA_CPU_THREADS"')
+_VARIABLE = (
+    r"(?!SLURM)[A-Za-z_][A-Za-z0-9_]{0,63}",
+    'a variable\'s name that does not start with SLURM, such as "JULIA_CPU_THREADS"',
+)
 _PARTITION = (r"[^\s,]+", 'a partition\'s name, such as "gpu"')
 # The TOML parser takes quadratic time and memory over a.b.c...
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){0,255}"|'[^'\n]{0,255}')[ \t]*){32}""")
@@ -70,6 +72,7 @@ class Settings:
     # Where all that came from. The installed filter carries these.
     origin: str | None = field(default=None, compare=False)  # a path; a relative one starts at slurm.conf
     group_ids: dict[str, int] = field(default_factory=dict, compare=False)
+    node_gpus: int = field(default=0, compare=False)  # the most on one of the cluster's nodes; 0 if unknown
     text: str = field(default="", compare=False)
     files: dict[str, str] = field(default_factory=dict, compare=False)
 
@@ -80,7 +83,7 @@ class Settings:
 
 
 def _defaults(value: object, name: str) -> Defaults:
-    entry = Table(value, f"{name}.", ("command", "partition", "options"))
+    entry = Table(value, f"{name}.", ("command", "partition", "options"), TOP_KEYS)
     commands, options = entry.commands("command"), entry.table("options", defaults.OPTIONS)
     for option in options.values:
         if wrong := [command for command in commands if command not in defaults.OPTIONS[option].commands]:
@@ -104,17 +107,15 @@ def _rules(top: Table, read_file: Callable[[str], str]) -> tuple[Rule, ...]:
 def _rollout(top: Table) -> Rollout | None:
     if "rollout" not in top.values:
         return None
-    table = top.table("rollout", Rollout._fields, elsewhere=_SIMPLE_KEYS)
-    rollout = Rollout(
-        *(table.names(key, ACCOUNT_NAME, "a name with no space, comma or colon") for key in Rollout._fields)
-    )
+    table = top.table("rollout", Rollout._fields, elsewhere=TOP_KEYS)
+    rollout = Rollout(*(table.names(key, ACCOUNT_NAME, "a name with no comma or colon") for key in Rollout._fields))
     if not rollout.users and not rollout.groups:
         raise PolicyError("rollout names nobody; give it users or groups, or delete it to include everyone")
     return rollout
 
 
 def _plugin_settings(top: Table) -> PluginSettings:
-    table = top.table("spank", PluginSettings._fields, elsewhere=_SIMPLE_KEYS)
+    table = top.table("spank", PluginSettings._fields, elsewhere=TOP_KEYS)
     least = table.values.get("min_python_cpu_count", PluginSettings().min_python_cpu_count)
     if type(least) is not int or not 1 <= least <= 1024:
         raise table.wrong("min_python_cpu_count", least, "a whole number from 1 to 1024")
@@ -158,8 +159,8 @@ def _settings_from(text: str, path: Path | None, carried: Mapping[str, str] | No
     if type(version) is not int or version != FORMAT:
         raise PolicyError(f"format cannot be {quoted(version)}; this slurmkit reads format {FORMAT}")
     levels = {rule.name: rule.level for rule in built_in_rules() if rule.level != CHANGE}
-    top = Table(values, "", (*_SIMPLE_KEYS, "defaults", "warnings", "rules", "tests", "rollout", "spank"), levels)
-    warnings = top.table("warnings", levels, elsewhere=_SIMPLE_KEYS)
+    top = Table(values, "", (*TOP_KEYS, "defaults", "warnings", "rules", "tests", "rollout", "spank"), levels)
+    warnings = top.table("warnings", levels, elsewhere=TOP_KEYS)
     chosen = {name: warnings.choice(name, "warn", "refuse", "off") for name in warnings.values}
     if len(partition := top.names("default_partition", *_PARTITION)) > 1:
         raise top.wrong("default_partition", list(partition), "one name")

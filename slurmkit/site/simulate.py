@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
-from slurmkit.notation.directives import as_command_line, read_directives
+from slurmkit.notation.directives import as_command_line, has_foreign_directives, read_directives
 from slurmkit.notation.option_table import ALIASES, RESET_FOR_EACH_COMPONENT
-from slurmkit.notation.options import COMMANDS, SET, CommandLine, all_option_names
+from slurmkit.notation.options import COMMANDS, SET, CommandLine, all_option_names, parse_command_line
 from slurmkit.notation.releases import Release
-from slurmkit.notation.submission import as_filter_sees, read_components
+from slurmkit.notation.submission import as_filter_sees, read_components, script_name
 from slurmkit.site import PolicyError
 from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
 from slurmkit.site.users import User, current_user
@@ -36,6 +36,22 @@ class Submission:
     """They stand in for those of /proc."""
     unrecorded: frozenset[str] = frozenset()
     """For a job rebuilt from Slurm's records: the facts, and the --options, that those do not tell."""
+
+    def doubts(self, release: Release) -> list[str]:
+        """Why real Slurm may see it differently."""
+        command = os.path.basename(self.words[0])
+        directives = as_command_line(read_directives(self.script).values())
+        typed = parse_command_line(command, self.words[1:], release)
+        doubts = [
+            f"{command} has no option {word}, unless a plugin adds it"
+            for line in (*typed, *parse_command_line(command, directives, release))
+            for word in line.not_understood
+        ]
+        if (name := script_name(self.words, release)) and not self.script:
+            doubts.append(f"there is no script {name}, so it is taken to have no #SBATCH lines")
+        if has_foreign_directives(self.script):
+            doubts.append("sbatch also reads the script's #PBS and #BSUB lines, which are left out here")
+        return doubts
 
 
 class Failure(NamedTuple):
@@ -82,10 +98,10 @@ class Outcome:
 
     def explanations(self) -> list[str]:
         """Why rules did less than their author might expect. The user is not told this."""
-        lines = [
-            f"rule {rule} did not fire, since it cannot tell {', '.join(sorted(facts))}"
-            for rule, facts in self.undecided.items()
-        ]
+        lines = []
+        for rule, facts in self.undecided.items():
+            lack = "did not do all that it says" if rule in self.changed_by | self.warned_by else "did not fire"
+            lines.append(f"rule {rule} {lack}, since it cannot tell {', '.join(sorted(facts))}")
         lines += [f"rule {one.rule} did not set --{one.option}, since {one.reason}" for one in self.not_set]
         if self.left_alone:
             lines.append("the user is outside [rollout], so the policy leaves this command alone")

@@ -99,9 +99,12 @@ def install(
         report.messages.append(f"{'would build' if dry_run else 'built'} {path} for Slurm {release}")
     if stack is not None:
         report.messages += [] if dry_run else plugstack.rewrite(conf, stack)
+        if before and (old := _file_named(before.plugin, release, conf)) and old != path and old.exists():
+            report.messages.append(f"delete {old} once every node has the new plugstack.conf")
         report.messages.append(
             f"{'would register' if dry_run else 'registered'} the plugin in {plugstack.path_of(conf)}"
         )
+    report.warnings += filter(None, [] if dry_run else [_unreadable(path, conf)])
     return report
 
 

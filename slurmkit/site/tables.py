@@ -5,12 +5,14 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Mapping
+from datetime import date, time
 from typing import Any
 
 from slurmkit.escaping import quoted
 from slurmkit.site import PolicyError, defaults
 
-ACCOUNT_NAME = r"[^\s,:#\x00-\x1f]{1,256}"  # of a user or a group
+TOP_KEYS = ("format", "overlap", "gres_none", "cpus_per_task", "helpers", "default_partition")
+ACCOUNT_NAME = r"[^\s,:\x00-\x1f][^,:\x00-\x1f]{0,255}"  # of a user or a group, such as "domain users"
 _LONGEST_VALUE = 4096
 
 
@@ -34,12 +36,14 @@ class Table:
             raise PolicyError(f"{place}{colon}unknown key {quoted(f'{path}{key}')}; {hint}")
 
     def wrong(self, key: str, value: object, expected: str) -> PolicyError:
-        return PolicyError(f"{self.prefix}{key} cannot be {quoted(value)}; it must be {expected}")
+        shown = f"{value} with no quotes" if isinstance(value, (date, time)) else quoted(value)
+        return PolicyError(f"{self.prefix}{key} cannot be {shown}; it must be {expected}")
 
     def choice(self, key: str, *choices: str) -> str:
         value = self.values.get(key, choices[0])
         if value not in choices:
-            hint = f'; did you mean "{nearest(value, choices)}"?' if isinstance(value, str) else ""
+            close = difflib.get_close_matches(value[:100].lower(), choices, n=1) if isinstance(value, str) else []
+            hint = f'; did you mean "{close[0]}"?' if close else ""
             raise self.wrong(key, value, " or ".join(f'"{choice}"' for choice in choices) + hint)
         return str(value)
 

@@ -20,6 +20,8 @@ from slurmkit.site.users import User
 _IN_A_JOB = {"SLURM_JOB_ID": "1", "SLURM_JOB_CPUS_PER_NODE": "4"}
 _TRIALS: tuple[tuple[list[str], dict[str, str]], ...] = (
     (["sbatch", "-c2", "job.sh"], {}),
+    # Every fact is known here, so no error in a rule can pass for an unknown fact.
+    ("sbatch -A a -q q -p p -N1 -n1 --gres=gpu:a:1 --mem=1G -t5 job.sh".split(), {}),
     (["salloc", "--gres=none", "--gpus=1"], {"SLURM_JOB_ID": "1"}),
     (["srun", "python", "-m", "tensorboard"], _IN_A_JOB),
     (["srun", "-n1", "hostname"], _IN_A_JOB | {"SLURM_CPUS_PER_TASK": "2"}),
@@ -77,3 +79,12 @@ def failing_tests(settings: Settings, release: Release) -> list[Finding]:
     simulator = for_everyone(settings, release)
     causes = (why_it_fails(test, simulator.submit(test.submission_for(release)), release) for test in settings.tests)
     return [Finding("test_failed", cause, "correct the rule or the test") for cause in causes if cause]
+
+
+def doubtful_tests(settings: Settings, release: Release) -> list[Finding]:
+    """Those that may pass without trying what their author meant."""
+    return [
+        Finding("doubtful_test", f"{test.position}: {doubt}", "see that the command says what you meant")
+        for test in settings.tests
+        for doubt in test.submission.doubts(release)
+    ]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.cgroup_paths import without_component
 from slurmkit.notation import whole_number
+from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.times import parse_duration
 from slurmkit.slurm import squeue
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, run
@@ -93,6 +94,11 @@ def parse_partitions(printed: str) -> list[Partition]:
 
 def partitions(slurm_conf: Path | None = None) -> list[Partition]:
     return parse_partitions(_ask_controller(slurm_conf, "--all", "--oneliner", "show", "partition"))
+
+
+def most_gpus_on_a_node(slurm_conf: Path | None = None) -> int:
+    printed = _ask_controller(slurm_conf, "--all", "show", "node")
+    return max(map(count_gres_gpus, set(re.findall(r"^ +Gres=(\S+)", printed, re.M))), default=0)
 
 
 def running_config(slurm_conf: Path | None = None) -> dict[str, str]:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.cluster import harness
+from tests.shapes import NEST
 
 pytestmark = pytest.mark.cluster
 
@@ -85,6 +86,23 @@ def test_names_that_never_match_are_pointed_out(cluster):
     found = report(cluster, "policy install", settings)
     assert kinds(found, "warnings") == [*["unknown_partition"] * 2, "wrong_default_partition", "unknown_group"]
     assert found["changed"] and '"batch"' in found["warnings"][0]["fix"]
+    settings = """rules = [{ name = "r", when = 'partition == "batch" or partition == "deb*"', warn = "x" }]"""
+    assert kinds(report(cluster, "policy install", settings), "warnings") == [
+        "unknown_partition",
+        "wrong_default_partition",
+    ]
+
+
+def test_a_computed_value_breaks_no_job_that_works(cluster):
+    settings = (
+        'rules = [{ name = "r", when = "gpus > 0", default = { mem = "{gpus_per_node * 60}G", cpus-per-gpu = 4 } }]'
+    )
+    report(cluster, "policy install", settings)
+    as_root(cluster, ENABLE)
+    assert cluster.job("sbatch -G2", "echo $SLURM_MEM_PER_NODE") == f"{120 * 1024}\n"
+    assert cluster.job("sbatch -G8", "echo $SLURM_JOB_NUM_NODES") == "4\n"  # no node has 480 GB
+    assert cluster.job("sbatch -G1 -n8", "srun echo ok").count("ok") == 8
+    assert "ok" in cluster.job("sbatch -n1", f"{NEST} -G1 --wrap 'srun -n1 echo ok'").splitlines()
 
 
 @pytest.mark.parametrize(
@@ -154,6 +172,7 @@ def test_a_plugin_that_users_cannot_read_is_found(cluster):
                 "findings"
             ]
             assert finding["kind"] == "unreadable"
+        assert kinds(report(cluster, "spank install"), "warnings") == ["unreadable"] * (path == "/opt/plugins")
         as_root(cluster, finding["fix"])
         assert not report(cluster, "spank check")["findings"]
 

@@ -239,6 +239,12 @@ def test_a_failing_test_stops_the_install(policy, tmp_path, elsewhere):
     assert (rendered := policy("render", "--config", elsewhere)).returncode == 1 and not rendered.stdout
 
 
+def test_a_test_that_may_try_nothing_is_pointed_out(policy, elsewhere):
+    elsewhere.write_text('[[tests]]\ncommand = "sbatch --gpuz=1 gone.sh"')
+    done = policy("install", "--config", elsewhere)
+    assert done.returncode == 0 and "no option --gpuz=1" in done.stderr and "no script gone.sh" in done.stderr
+
+
 def test_check_runs_the_tests_too(policy, tmp_path):
     enable(tmp_path)
     (tmp_path / "cli_filter.lua").write_text(

@@ -51,6 +51,12 @@ def verdict(when, script=None, keys="", **fields):
         ("interactive", {"is_batch": True}, False),
         ('given("reboot")', {"submit_line": "sbatch job.sh"}, ["--reboot"]),
         ('given("reboot")', {"submit_line": "sbatch job.sh", "script": "#!/bin/sh"}, False),
+        ("gpus == 0", {"submit_line": "sbatch --wrap true", "gpus": 1}, False),
+        (
+            "nodes == 2",
+            {"submit_line": "sbatch job.sh", "script": "#!/bin/sh\n#PBS -l nodes=2", "nodes": 2, "cpus": 2},
+            True,
+        ),
         ("nodes == 2", {"submit_line": "sbatch --wrap mpirun -N 2 a"}, False),
         ("nodes == 2", {"submit_line": "sbatch --wrap a -t 1 -N 2", "script": f"{WRAPPED}a -t 1\n\n"}, True),
         ('partition == "b"', {"submit_line": "srun -J x -p a -p b x", "name": "x -p a"}, True),

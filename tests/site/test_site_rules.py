@@ -59,6 +59,10 @@ def test_the_examples_pass_their_tests_on_every_release(path):
         (rule(when='mathces(user, "a")', warn="x"), "did you mean matches?"),
         (rule(when="user.startswith('a')", warn="x"), "a rule cannot have"),
         (rule(warn="{nodse} nodes"), "warn, column 2: unknown name 'nodse'; did you mean nodes?"),
+        (rule(when='given("t")', warn="x"), 'did you mean "time"?'),
+        (rule(when='partition in ("gpu-long")', warn="x"), 'write ["gpu-long"]'),
+        (rule(when="memory_gb > 100G", warn="x"), "numbers that have no unit"),
+        (rule(warn="x", default_partition="a"), "it belongs above the first [table]"),
         (rule(warn="{nodes"), "has no partner"),
         (rule(default={"partitoin": "a"}), "did you mean default.partition?"),
         (rule(default={"mem": "{gpus} gigs"}), "once it is filled in"),
@@ -102,6 +106,7 @@ def test_rules_run_in_order_and_tell_the_user_of_a_route_or_an_override():
         ({"time": "{nodes - 2}"}, "", "it cannot be -1"),
         ({"account": "{job_name}"}, "-J 'a b'", "it cannot be a b"),
         ({"mem-per-gpu": "1G"}, "", "the job has no GPUs"),
+        ({"cpus-per-gpu": 4}, "-G1 -n8", "the job has more tasks than that gives it CPUs"),
     ],
 )
 def test_a_value_that_slurm_would_refuse_is_not_set(values, options, reason):
@@ -113,6 +118,14 @@ def test_a_rule_that_needs_an_unknown_fact_does_not_fire():
     settings = rule(when="not memory_gb < 4", refuse="x") + rule(name="some", when="gpus > 0", warn="x")
     outcome = submit(settings, "sbatch -n4 --gres=gpu:1 x")  # 1 to 4 GPUs
     assert (outcome.refused, outcome.warned_by, outcome.undecided) == (False, {"some"}, {"r": {"memory_gb"}})
+
+
+def test_an_unknown_value_cancels_neither_a_refusal_nor_the_other_options():
+    refusal = submit(rule(when="gpus > 0", refuse="{gpus} GPUs", fix="ask {account}"), "sbatch -n4 --gres=gpu:1 x")
+    assert refusal.messages == ["slurmkit: refused: 1 to 4 GPUs. Fix: ask ? [r]"] and not refusal.undecided
+    routed = submit(rule(when="gpus > 0", default={"partition": "gpu", "mem": "{gpus_per_node}G"}), "sbatch -n2 -G2 x")
+    assert routed.added == [{"partition": "gpu"}]
+    assert routed.explanations() == ["rule r did not do all that it says, since it cannot tell gpus_per_node"]
 
 
 def test_a_refusal_holds_only_if_it_holds_in_every_partition():
@@ -155,8 +168,9 @@ def test_a_rule_in_lua_has_the_same_facts_and_checks():
     assert (unknown.messages, unknown.undecided) == ([], {"mine": {"gpus"}})
 
 
-def test_a_rule_in_lua_that_throws_blocks_nothing():
-    settings, files = lua_rule('error("boom")')
+@pytest.mark.parametrize("body", ['error("boom")', "return job.qos or strng.len(1)", 'return job.given("time")'])
+def test_a_rule_in_lua_that_throws_blocks_nothing(body):
+    settings, files = lua_rule(body)
     outcome = submit(settings, "sbatch x", files)
     assert not outcome.refused and "rule mine failed" in outcome.messages[0]
 
@@ -166,6 +180,10 @@ def test_a_rule_in_lua_that_throws_blocks_nothing():
     [
         ("return {", "mine.lua:1:"),
         ("return 1", "must end with"),
+        (
+            '-- job:set("no")\nreturn job:given("tiem")',
+            "mine.lua:2: Slurm has no option 'tiem'; did you mean \"time\"?",
+        ),
         ("x = 1 // 2", "5.1 to 5.4"),
         ("while true do end", "too long"),
     ],
@@ -211,7 +229,7 @@ def test_preview_reads_the_script_and_says_what_it_could_not_tell(tmp_path):
         "facts"
     ]
     assert (facts["gpus"], facts["gpus_per_node"], facts["memory_gb"], facts["job_name"]) == ([2, 4], 2, None, "job.sh")
-    assert "no file gone.sh" in preview(tmp_path, settings, "--", "sbatch", "gone.sh").stderr
+    assert "no script gone.sh" in preview(tmp_path, settings, "--", "sbatch", "gone.sh").stderr
 
 
 def test_preview_of_a_heterogeneous_script(tmp_path):
