@@ -21,6 +21,7 @@ slurmkit policy install --conf-dir /etc/slurm-rules --config /job/rules.toml
 """
 MEASURE = """
 import json, os, re, statistics, subprocess, sys, time
+ROUNDS = 500 if sys.argv[1] == "sbatch" else 150
 def submit(name, *before):
     argv, variables = [*before, *sys.argv[1:]], {**os.environ, "SLURM_CONF": f"/etc/slurm-{name}/slurm.conf"}
     began = time.perf_counter()
@@ -28,7 +29,7 @@ def submit(name, *before):
     assert done.returncode == 0, done.stderr
     return (time.perf_counter() - began) * 1e3, done.stderr.decode()
 names = ("none", "empty", "slurmkit", "rules")
-rounds = [{name: submit(name)[0] for name in names} for _ in range(500)]
+rounds = [{name: submit(name)[0] for name in names} for _ in range(ROUNDS)]
 traced = {name: submit(name, "strace", "-f", "-e", "execve,connect")[1] for name in names}
 print(json.dumps({name: [
     statistics.quantiles(one[name] for one in rounds)[0],
@@ -36,7 +37,8 @@ print(json.dumps({name: [
 ] for name in names}))
 """
 COMMANDS = {
-    "sbatch": "python measure.py sbatch --test-only -n1 -c2 --gpus=1 -t5 --wrap true",
+    "sbatch": "python measure.py sbatch --test-only -n1 -c2 -t5 --wrap true",
+    "routed": "python measure.py sbatch --test-only -n1 -c2 -t5 --gpus=1 --wrap true",  # a rule sets two options
     "step": "salloc -Q -n1 -c2 python measure.py srun true",
 }
 
@@ -55,7 +57,7 @@ def main():
                 more = max(our_calls, rules_calls) - calls
                 figures = f"{none:14.2f}{empty - none:20.2f}{ours - empty:16.2f}{rules - ours:15.2f}{more:32}"
                 print(f"{version} {name:7}{figures}")
-                missed |= (name == "sbatch" and ours - empty > 1) or rules - ours > 1 or more > 0
+                missed |= (name != "step" and ours - empty > 1) or rules - ours > 1 or more > 0
     return missed
 
 

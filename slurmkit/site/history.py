@@ -113,9 +113,7 @@ class History:
                 if index:
                     raise
                 if not self.controller_answers:
-                    raise PolicyError(
-                        f"the controller does not answer, and {error}; run this on a login node"
-                    ) from None
+                    raise PolicyError(f"the controller does not answer, and {error}") from None
                 self.notes.append(f"Only the jobs in the queue were replayed, since {error}.")
                 yield from self._new_jobs(squeue.requests(), is_from_queue=True)
                 yield from self._arrays.values()

@@ -18,12 +18,11 @@ from slurmkit.site.render import STAMP, loadable, render
 from slurmkit.site.settings import Settings, file_of, load_settings
 from slurmkit.slurm.conf import SlurmConf
 
+_HOOKS = ("slurm_cli_setup_defaults", "slurm_cli_pre_submit", "slurm_cli_post_submit")
+_EMPTY_HOOKS = "".join(f"function {hook}() return 0 end\n" for hook in _HOOKS)
 _DOES_NOTHING = f"""{STAMP}{{"format": 1, "uninstalled": true}}
 -- Slurm fails every submission if this file is missing while slurm.conf has CliFilterPlugins=lua.
-function slurm_cli_setup_defaults() return 0 end
-function slurm_cli_pre_submit() return 0 end
-function slurm_cli_post_submit() return 0 end
-"""
+{_EMPTY_HOOKS}"""
 
 
 class Candidate(NamedTuple):
@@ -168,14 +167,16 @@ def uninstall(conf: SlurmConf) -> list[str]:
         return [f"slurmkit's filter is not installed at {live}; nothing changed"]
     files.require_writable(live.parent)
     done = [f"kept slurmkit's filter as {files.back_up(live)}"] if installed else []
-    source, carried = read_if_there(aside), installed and installed.site_filter
-    # As the live filter, a file that does not load would fail every submission.
-    if source and source.strip() and (not carried or loadable(source) == carried):
+    # As the live filter, a file that does not load or that lacks a hook would fail every submission.
+    source = read_if_there(aside) or b""
+    running = loadable(source) if installed and installed.damage else (installed and installed.site_filter) or b""
+    is_whole = all(hook.encode() in running for hook in _HOOKS)
+    if is_whole and loadable(source) == running:
         os.replace(aside, live)
         return [*done, f"put the site's own filter back at {live}"]
-    if carried:
-        files.replace(live, carried)
-        edited = f"; {aside} has changes that were never installed" if source else ""
+    if running.strip():
+        files.replace(live, running if is_whole else _EMPTY_HOOKS.encode() + running)
+        edited = f"; {aside} has changes that were never installed" if source and loadable(source) != running else ""
         return [*done, f"put the site's own filter back at {live}, from the copy that was running{edited}"]
     if not (first := _why_a_filter_must_stay(conf)):
         live.unlink()

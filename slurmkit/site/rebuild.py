@@ -59,23 +59,24 @@ def _words(job: PastJob) -> list[str]:
     """Slurm joins the words with spaces and no quotes, so first take out the texts that are known to have some."""
     line, name = job.components[0].submit_line, job.components[0].name
     if job.script and job.script.startswith(_WRAPPED) and (wrap := _WRAP.search(line)):
-        text = job.script.removeprefix(_WRAPPED).rstrip("\n")
-        line = line[: wrap.end()] + re.sub(rf"\A{re.escape(text)}\n*", "command", line[wrap.end() :])
+        text, rest = job.script.removeprefix(_WRAPPED).rstrip("\n"), line[wrap.end() :]
+        if rest.startswith(text):
+            line = line[: wrap.end()] + "command" + rest.removeprefix(text).lstrip("\n")
     if " " in name:
-        line = re.sub(
-            rf"( -J ?| --job[-a-z]*[ =]){re.escape(name)}(?= |$)", lambda found: found[1] + "\0", line, count=1
-        )
+        named = rf"( -J ?| --job[-a-z]*[ =]){re.escape(name)}(?= |$)"
+        line = re.sub(named, lambda found: found[1] + "\0", line, count=1)
     return [word.replace("\0", name) for word in line.split(" ")]
 
 
 def _is_read_right(line: CommandLine, job: PastJob, is_named: bool) -> bool:
     """Whether the options really end where the parser stopped, and not inside a value with a space."""
+    last_option = next(reversed(line.options), None)
+    may_have_more = any(word.startswith("-") for word in line.argv)
     if "wrap" in line.options:
-        is_last = list(line.options)[-1] == "wrap" and not any(word.startswith("-") for word in line.argv)
-        return is_last or (job.script is not None and not line.argv)
+        return (last_option == "wrap" and not may_have_more) or (job.script is not None and not line.argv)
     if line.argv and line.command != "salloc" and not is_named:
         return os.path.basename(line.argv[0]) == job.components[0].name
-    return not line.options or list(line.options)[-1] not in _FREE_TEXT or not any(w[:1] == "-" for w in line.argv)
+    return last_option not in _FREE_TEXT or not may_have_more
 
 
 def _shape(request: Request, known: Mapping[str, str], records_gpus: bool) -> tuple[dict[str, str], set[str]]:
@@ -103,11 +104,11 @@ def _from_record(
     known = {name: value for name, value in typed.items() if name not in _NEED_THE_REST}
     guessed, unknown = _shape(request, known, defaults.records_gpus or job.is_from_queue)
     guessed |= {"account": request.account, "qos": request.qos, "job-name": request.name}
+    minutes = math.ceil((request.time_limit or _NO_LIMIT).total_seconds() / 60)
+    # Whether these were given is known too. An empty one was not.
     certain = {
         "partition": "" if request.partition == defaults.partition else request.partition,
-        "time": ""
-        if defaults.is_time(request)
-        else str(math.ceil((request.time_limit or _NO_LIMIT).total_seconds() / 60)),
+        "time": "" if defaults.is_time(request) else str(minutes),
         "constraint": request.constraint,
         "reservation": request.reservation,
         "array": ",".join(sorted(job.array_tasks)),
@@ -166,11 +167,8 @@ def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) ->
     directives = as_command_line(read_directives(job.script or "").values())
     typed = read_components(command, _typed_before_doubt(words[1:], job), directives, {}, release)
     is_whole = command != "sbatch" or job.script is not None or "wrap" in line.options
-    if (
-        not is_whole
-        or _had_more_than_typed(job, typed)
-        or not _is_read_right(line, job, any("job-name" in one.options for one in typed))
-    ):
+    is_named = any("job-name" in one.options for one in typed)
+    if not is_whole or _had_more_than_typed(job, typed) or not _is_read_right(line, job, is_named):
         return [_rebuilt(job, command, typed, defaults)]
     # The record has the directory that --chdir led to, and a relative one must not apply twice.
     relative = any(not one.options.get("chdir", "/").startswith("/") for one in typed)

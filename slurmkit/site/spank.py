@@ -31,11 +31,12 @@ def choose_settings(config: Path | None, conf: SlurmConf) -> Settings:
         return load_settings(config, conf)
     if not line or not line.arguments:
         return installed.choose_settings(None, conf)
-    carried = line.settings()
-    if not follows_usual_file(carried.origin, conf):
+    carried, policy = line.settings(), installed.read_installed(conf)
+    # A line from slurmkit 0.1.0 does not say where it came from. Most likely that is where the policy did, and it is
+    # not a file that has no [spank].
+    if not follows_usual_file(carried.origin or (policy.origin if policy else None), conf):
         return carried
     usual = load_settings(conf.directory / SETTINGS_NAME, conf)
-    # A line from slurmkit 0.1.0 does not say where it came from, but not from a file that has no [spank].
     return usual if carried.origin or usual.spank != Settings().spank else carried
 
 

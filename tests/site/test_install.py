@@ -223,6 +223,20 @@ def test_a_broken_site_filter_is_refused_and_the_working_one_stays(policy, tmp_p
     assert simulate((tmp_path / "cli_filter.lua").read_bytes(), ["sbatch", "-A", "banned"], {}, NEWEST).refused
 
 
+@pytest.mark.parametrize(
+    ("source", "refuses"),
+    [("function (", False), ("function slurm_cli_pre_submit() return -1 end", True)],
+    ids=["syntax", "one hook"],
+)
+def test_uninstall_puts_no_filter_in_place_that_slurm_could_not_load(policy, tmp_path, source, refuses):
+    enable(tmp_path)
+    policy("install")
+    (tmp_path / "cli_filter.site.lua").write_text(source)
+    policy("install")
+    policy("uninstall")
+    assert simulate((tmp_path / "cli_filter.lua").read_bytes(), ["sbatch"], {}, NEWEST).refused is refuses
+
+
 def test_an_empty_site_filter_drops_it(policy, tmp_path):
     enable(tmp_path)
     (tmp_path / "cli_filter.lua").write_bytes(SITE)
