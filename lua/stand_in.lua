@@ -28,15 +28,15 @@ local status = assert(compile(source, "@cli_filter.lua"))()
 assert((tonumber(status) or 0) == 0, "it returned an error")
 for _, hook in ipairs(HOOKS) do assert(type(rawget(_G, hook)) == "function", "it does not define " .. hook) end
 
-return function(hook, get, set, as_json, argv, offset)
+return function(hook, argv, offset)
   local options = setmetatable({}, {
-    __index = function(_, name) return name == "argv" and argv or get(name) end,
+    __index = function(_, name) return name == "argv" and argv or listener.get_option(offset, name) end,
     __newindex = function(_, name, value)
       assert(type(value) == "string" or type(value) == "number", "an option takes a string or a number")
-      set(name, tostring(value))
+      listener.set_option(offset, name, tostring(value))
     end,
   })
-  slurm.json_cli_options = function() return as_json() end
+  slurm.json_cli_options = function() return listener.options_as_json(offset) end
   limit_time()
   return tonumber(_G[hook](options, offset)) or 0
 end

@@ -115,7 +115,8 @@ class _Tally:
             for name, facts in outcome.undecided.items():
                 unknown.setdefault(name, set()).update(facts)
             for failure in outcome.failures:
-                unknown.setdefault(failure.rule or "", set()).add(failure.message)
+                for name in [failure.rule] if failure.rule else self.rules:
+                    unknown.setdefault(name, set()).add(failure.message)
         for other in others:
             for name in {*verdicts, *other}:
                 if verdicts.get(name) != other.get(name):

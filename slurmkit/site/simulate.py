@@ -20,6 +20,7 @@ from slurmkit.site import PolicyError
 from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
 from slurmkit.site.users import User, current_user
 
+_QUESTIONS = ("get_option", "set_option", "options_as_json", "user", "in_group", "is_unrecorded")
 # How Slurm shows unset options to a site's own filter. The rest read as nil.
 _UNSET = dict.fromkeys(("exact", "exclusive", "jobid", "overlap", "resv-ports", "hold", "interactive"), "unset")
 _UNSET |= {"cpus-per-task": "0", "cpus-per-gpu": "0", "ntasks": "1", "nodes": "1-0", "ntasks-per-node": "-2"}
@@ -145,7 +146,7 @@ class _Options:
 
 
 class Simulator:
-    """One filter, loaded once for any number of submissions. The methods that start with `on_` are called from Lua."""
+    """One filter, loaded once for any number of submissions. Lua calls the `on_` methods and `_QUESTIONS`."""
 
     def __init__(
         self, lua: bytes, release: Release, lua_version: str = LUA_VERSIONS[0], environ: Mapping[str, str] | None = None
@@ -154,8 +155,11 @@ class Simulator:
         self.sandbox.environ = environ or {}  # a site's own filter may read variables as it loads
         self._submission, self._outcome = Submission(()), Outcome()
         self.jobs: list[Any] = []  # the last submission's components, as lua/job.lua has them
+        self._components: list[_Options] = []
+        # Lua gets these functions once, and no other Python object. lupa knows an object by its address, and can
+        # mistake a short-lived one for an earlier one that Lua is still collecting.
         events = [name for name in dir(self) if name.startswith("on_")]
-        listener = {name.encode(): getattr(self, name) for name in (*events, "user", "in_group", "is_unrecorded")}
+        listener = {name.encode(): getattr(self, name) for name in (*events, *_QUESTIONS)}
         self._listener = self.sandbox.table(listener)
         arguments = (lua, self._listener, self.sandbox.limit_time)
         self._hook = self._call(self.sandbox.compile(lua_source("stand_in")), *arguments)
@@ -165,6 +169,15 @@ class Simulator:
             return self.sandbox.call(function, *arguments)
         except LuaError as error:
             raise PolicyError(f"the filter fails in Lua {self.sandbox.version}: {error}") from None
+
+    def get_option(self, offset: int, name: bytes) -> bytes | None:
+        return self._components[offset].get(name)
+
+    def set_option(self, offset: int, name: bytes, value: bytes) -> None:
+        self._components[offset].set(name, value)
+
+    def options_as_json(self, offset: int) -> bytes:
+        return self._components[offset].as_json()
 
     def user(self) -> bytes | None:
         return to_bytes(self._submission.user.name) if self._submission.user.name else None
@@ -219,7 +232,8 @@ class Simulator:
         earlier: dict[str, str] = {}
         for offset, line in enumerate(components):
             state = _Options(line, self.release, submission.directory, earlier)
-            arguments = (state.get, state.set, state.as_json, self.sandbox.table(map(to_bytes, line.argv)), offset)
+            self._components[offset:] = [state]
+            arguments = (self.sandbox.table(map(to_bytes, line.argv)), offset)
             if command != "srun" or not environ.get("SLURM_JOB_ID"):
                 outcome.refused |= bool(self._call(self._hook, b"slurm_cli_setup_defaults", *arguments))
             state.read_users_options()

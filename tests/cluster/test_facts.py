@@ -212,9 +212,11 @@ def allocated(nodes):
 
 
 def strays_from_the_request(record, nodes):
-    """On a busy cluster Slurm spreads --gpus over more nodes than it has GPUs. Old releases also pile GPUs on."""
-    is_spread = "TresPerJob" in record and len(nodes) > int(record["NumNodes"].rpartition("-")[2])
-    return is_spread or ("CpusPerTres" in record and "gpu" in record.get("TresPerTask", ""))
+    """On a busy cluster Slurm spreads --gpus over more nodes than it must. Old releases also miscount some GPUs."""
+    is_spread = "TresPerJob" in record and len(nodes) > int(record["NumNodes"].partition("-")[0])
+    return (
+        is_spread or "TresPerSocket" in record or ("CpusPerTres" in record and "gpu" in record.get("TresPerTask", ""))
+    )
 
 
 def disagreements(facts, record, nodes):
