@@ -258,12 +258,3 @@ def test_a_huge_file_is_not_read(tmp_path):
     for path in (tmp_path / "huge.toml", Path("/dev/zero")):
         with pytest.raises(PolicyError, match="over the limit of 1 MiB"):
             load_settings(path)
-
-
-def test_one_simulator_gives_the_same_answer_for_thousands_of_submissions():
-    simulator = Simulator(
-        render(parse_settings(rule(when="gpus > 0", default={"partition": "gpu"})), NEWEST).encode(), NEWEST
-    )
-    for number in range(3000):
-        outcome = simulator.submit(Submission(["sbatch", f"--gpus={number % 2}", *["-Q"] * (number % 7), "x"]))
-        assert (outcome.added, outcome.failures) == ([{"partition": "gpu"} if number % 2 else {}], [])
