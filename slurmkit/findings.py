@@ -14,10 +14,13 @@ class Finding:
     message: str
     fix: str | None = None
     line: int | None = None
-    """Only for a finding in a job script."""
+    """Only for a finding in a job script, as are `column` and `level`."""
+    column: int | None = None
+    level: str | None = None
+    """One of error, warning and note."""
 
     def to_dict(self) -> dict[str, str]:
-        """The keys of the JSON reports, which leave out a `fix` or `line` that there is not."""
+        """The keys of the JSON reports, which leave out those that have no value."""
         return {key: value for key, value in vars(self).items() if value is not None}
 
     def __str__(self) -> str:

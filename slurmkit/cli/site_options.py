@@ -19,6 +19,8 @@ from slurmkit.site.settings import Settings
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import NO_ROOT, SlurmConf, find_conf_dir, under_root
 
+ASSUMING_NEWEST = f"found no Slurm here, so assuming {NEWEST}; --slurm-version chooses another"
+
 config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),
@@ -73,7 +75,7 @@ def release_or_installed(text: str | None, *, or_newest: bool = False) -> Releas
     except SlurmCommandError as error:
         if not or_newest:
             raise PolicyError(f"cannot tell Slurm's version ({error}); give --slurm-version") from None
-        remark(f"found no Slurm here, so assuming {NEWEST}; --slurm-version chooses another")
+        remark(ASSUMING_NEWEST)
         return NEWEST
 
 

@@ -2,99 +2,171 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from slurmkit.errors import BadValueError
 from slurmkit.findings import Finding
-from slurmkit.lint import nodes, steps, text
-from slurmkit.lint.script import TYPOGRAPHIC_DASHES, Script, read_script
+from slurmkit.lint import counts, directives, launchers, refusals, repairs, request, shell_faults, variables
+from slurmkit.lint.blocking import blocked_steps
+from slurmkit.lint.controller import Controller
+from slurmkit.lint.disabling import Disabled
+from slurmkit.lint.header import read_header
+from slurmkit.lint.output_folder import missing_output_folders
+from slurmkit.lint.plugins import PluginOptions
+from slurmkit.lint.policy import Policy
+from slurmkit.lint.rules import ERROR, LEVELS, WARNING
+from slurmkit.lint.saved_text import SavedText, read_saved_text
+from slurmkit.lint.script import Script, read_body
+from slurmkit.lint.step_options import bad_step_options
+from slurmkit.lint.syntax import syntax_errors
 from slurmkit.notation.directives import LARGEST_SCRIPT
-from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
-from slurmkit.notation.options import CommandLine, parse_command_line
 from slurmkit.notation.releases import Release
-from slurmkit.site.simulate import simulate
-from slurmkit.slurm.batch_variables import predict_batch_variables
-from slurmkit.textfile import decode, read_bytes, read_text
+from slurmkit.textfile import read_text
 
-_BACKGROUND = {"/proc/self/status": "SigIgn:\t0000000000000006\n"}
-_TASK_COUNTS = {*TASK_COUNT_OPTIONS, "multi-prog"}
-# The directive that each of the filter's warnings is about.
-_ABOUT = {"cpus_without_ntasks": "cpus-per-task", "gres_none_with_gpus": "gres", "mem_per_gpu": "mem-per-gpu"}
-
-
-def _sruns(script: Script) -> dict[int, CommandLine]:
-    """By index in the script's commands. Left out are those whose options cannot be known from the text."""
-    found = {}
-    for index, command in enumerate(script.commands):
-        if command.program == "srun":
-            line, *others = parse_command_line("srun", command.words[1:], script.release)
-            # In `srun $OPTIONS prog` a variable stands where the program should; `srun $PROGRAM input` looks alike.
-            opaque = (
-                len(line.argv) > 1 and line.argv[0].startswith(("$", *TYPOGRAPHIC_DASHES)) and "/" not in line.argv[0]
-            )
-            # A plugin's option, such as `--container-name x`, may take the next word and have more options after it.
-            other_reading = parse_command_line("srun", command.words[1:], script.release, unknown_takes_value=True)
-            if line.argv and not others and not opaque and other_reading[0].options == line.options:
-                found[index] = line
-    return found
-
-
-def _check_job_and_steps(script: Script, lua: bytes, installed: bool) -> list[Finding]:
-    """The filter's warnings, and steps that block. The filter's changes count only where it is installed."""
-    sruns, components, release = _sruns(script), script.job(), script.release
-    job = components[0].options
-    submitted = simulate(lua, ["sbatch", *script.sbatch_words()], {}, release)
-    # The filter cannot see the script's body. Here, a script with no bare srun is known to be safe.
-    has_bare_srun = any(not _TASK_COUNTS & set(line.options) for line in sruns.values())
-    findings = [
-        replace(finding, line=script.line_of(_ABOUT.get(finding.kind, "")))
-        for finding in submitted.findings
-        if finding.kind != "cpus_without_ntasks" or has_bare_srun
-    ]
-    if installed:
-        job = job | submitted.added[0]
-    environ = predict_batch_variables(job)
-    environ |= {name: value for name, value in script.variables.items() if name.startswith(("SLURM", "SRUN"))}
-    step_options = {}
-    for index, line in sruns.items():
-        command = script.commands[index]
-        outcome = simulate(lua, command.words, environ, release, files=_BACKGROUND if command.in_background else {})
-        # check_steps knows which steps really meet, so its finding replaces the filter's guess.
-        findings += [replace(one, line=command.line) for one in outcome.findings if one.kind != "blocking_helper"]
-        step_options[index] = line.options | outcome.added[0] if installed else line.options
-    if len(components) == 1:
-        findings += steps.check_steps(script.commands, step_options, job, environ, release)
-    return findings
+_RULES_OF_THE_TEXT: list[Callable[[Script], Iterator[Finding]]] = [
+    directives.late_directives,
+    directives.ignored_directives,
+    directives.ignored_options,
+    directives.swallowed_options,
+    request.unexpanded_text,
+    request.placeholders,
+    request.array_one_output,
+    request.array_past_list,
+    request.gpu_not_requested,
+    request.memory_without_unit,
+    request.time_in_minutes,
+    request.fewer_tasks_than_nodes,
+    shell_faults.bad_interpreter,
+    shell_faults.broken_continuations,
+    shell_faults.script_folder,
+    shell_faults.no_wait,
+    shell_faults.loop_input_eaten,
+    syntax_errors,
+    bad_step_options,
+    counts.steps_larger_than_job,
+    counts.more_ranks_than_tasks,
+    counts.step_task_counts,
+    counts.tasks_for_threads,
+    counts.too_many_threads,
+    variables.unset_variables,
+    variables.environment_not_exported,
+    launchers.one_node_launchers,
+    launchers.launchers_per_task,
+]
 
 
-def check_script(
-    data: bytes, lua: bytes, release: Release, *, installed: bool, read_beside: Callable[[str], str | None]
-) -> list[Finding]:
-    script = read_script(decode(data), release)
-    findings = _check_job_and_steps(script, lua, installed)
-    findings += [*text.check_bytes(data), *text.check_directives(script), *nodes.check_nodes(script, read_beside)]
-    return sorted(set(findings), key=lambda finding: (finding.line, finding.kind, finding.message))
+def _as_warning(found: Finding) -> Finding:
+    return replace(found, level=WARNING) if found.level == ERROR else found
 
 
-def _why_not_a_script(data: bytes) -> str | None:
+def _read(data: bytes) -> SavedText:
     if len(data) > LARGEST_SCRIPT:
-        return "is over sbatch's limit of 4 MiB"
-    if not data.strip():
-        return "is empty"
-    return "is not text" if "\0" in decode(data) else None
+        cause = "is over sbatch's limit of 4 MiB"
+    elif not data.strip():
+        cause = "is empty"
+    elif "\0" in (saved := read_saved_text(data)).text:
+        cause = "is not text"
+    else:
+        return saved
+    raise BadValueError(f"{cause}; give the script that you would give to sbatch")
 
 
-def check_file(path: Path, lua: bytes, release: Release, *, installed: bool) -> list[Finding]:
-    def read_beside(name: str) -> str | None:
-        try:
-            beside = path.parent / name
-            return read_text(beside) if beside.is_file() and beside.stat().st_size < LARGEST_SCRIPT else None
-        except (OSError, ValueError):
-            return None
+def _read_beside(folder: Path, name: str) -> str | None:
+    try:
+        beside = folder / name
+        return read_text(beside) if beside.is_file() and beside.stat().st_size < LARGEST_SCRIPT else None
+    except (OSError, ValueError):
+        return None
 
-    data = read_bytes(path, LARGEST_SCRIPT + 1)
-    if cause := _why_not_a_script(data):
-        raise BadValueError(f"{path} {cause}; give the script that you would give to sbatch")
-    return check_script(data, lua, release, installed=installed, read_beside=read_beside)
+
+@dataclass
+class Linter:
+    release: Release
+    policy: Policy
+    knows_release: bool = True
+    """It was given or found, and not assumed."""
+    is_on_cluster: bool = False
+    """So an absolute path means here what it means to the job."""
+    plugin_options: PluginOptions = field(default_factory=PluginOptions)
+    rule_names: Collection[str] = tuple(LEVELS)
+    disabled: Collection[str] = ()
+    controller: Controller | None = None
+
+    def _refusals(self, text: str) -> list[Finding]:
+        return refusals.check_header(read_header(text, self.release, self.plugin_options.has), self.release)
+
+    def _repair_header(self, lines: list[str], is_on: Callable[[Finding], bool]) -> list[Finding]:
+        return repairs.repair_header(lines, self.release, lambda line: bool(self._refusals(line)), is_on)
+
+    def _form(self, saved: SavedText, script: Script, repaired: list[Finding]) -> list[Finding]:
+        """Errors are for what sbatch refuses as the script stands. What a repair uncovers may be only a warning."""
+        findings = [*refusals.check_shebang(script.text), *refusals.check_header(script.header, self.release)]
+        as_it_stands = findings
+        if repaired:
+            as_it_stands = [*refusals.check_shebang(saved.text), *self._refusals(saved.text)]
+        refused_lines = {found.line for found in as_it_stands}
+        findings = [one if one.line in refused_lines else _as_warning(one) for one in (*repaired, *findings)]
+        if not any(found.level == ERROR for found in findings):
+            findings += as_it_stands
+        misread = refusals.misread_long_options(script.header, self.release)
+        findings += [_as_warning(found) for found in misread if found.line not in refused_lines]
+        return findings + [one if saved.is_refused() else _as_warning(one) for one in saved.findings()]
+
+    def _is_missing(self, path: str, folder: Path) -> bool:
+        if os.path.isabs(path) and not self.is_on_cluster:
+            return False
+        return not os.path.exists(path) and not os.path.exists(folder / path)  # it may be submitted from either
+
+    def _on_disk(self, script: Script, folder: Path) -> Iterator[Finding]:
+        yield from launchers.unused_nodes(script, lambda name: _read_beside(folder, name))
+        yield from launchers.tasks_may_spread(script, lambda name: _read_beside(folder, name))
+        yield from missing_output_folders(
+            script, lambda path: self._is_missing(path, folder), knows_release=self.knows_release
+        )
+
+    def check(self, data: bytes, folder: Path = Path()) -> list[Finding]:
+        """`folder` is the script's. The rules see the script as `fix` would leave it, so one fault hides no other."""
+        saved = _read(data)
+        lines = list(saved.lines)
+        repaired = self._repair_header(lines, lambda found: True)
+        text = "\n".join(lines)
+        script = Script(text, self.release, read_header(text, self.release, self.plugin_options.has), read_body(text))
+
+        findings = self._form(saved, script, repaired)
+        is_refused = any(found.level == ERROR for found in findings)
+        unread_lines = {found.line for found in refusals.check_header(script.header, self.release)}
+        filtered = self.policy.apply(script, unread_lines)
+        warnings = [
+            _as_warning(one.finding) for one in repairs.repairs_of_commands(script.shell.commands, self.release)
+        ]
+        warnings += [found for rule in _RULES_OF_THE_TEXT for found in rule(script)]
+        warnings += self._on_disk(script, folder)
+        warnings += counts.cpus_per_task_not_inherited(script, filtered.steps)
+        if len(script.header.components) == 1:
+            commands = script.shell.commands
+            warnings += blocked_steps(commands, filtered.steps, filtered.job, filtered.environ, self.release)
+        findings += filtered.findings + [found for found in warnings if found.line not in unread_lines]
+        if self.controller and not is_refused and not filtered.is_refused:
+            findings += self.controller.verdict(data, script, filtered.job)
+
+        disabled = Disabled(saved.lines, self.disabled, self.rule_names)
+        kept = filter(disabled.allows, {*findings, *disabled.findings})
+        return sorted(kept, key=lambda found: (found.line, found.column, found.kind, found.message))
+
+    def fix(self, data: bytes) -> bytes:
+        """The script with every safe repair made."""
+        saved = _read(data)
+        lines, is_on = list(saved.lines), Disabled(saved.lines, self.disabled, self.rule_names).allows
+        self._repair_header(lines, is_on)
+        by_line = defaultdict(list)
+        for repair in repairs.repairs_of_commands(read_body("\n".join(lines)).commands, self.release):
+            if is_on(repair.finding):
+                by_line[repair.finding.line].append(repair)
+        for number, line in enumerate(lines, start=1):
+            if number in by_line:
+                lines[number - 1] = repairs.apply(line, by_line[number])
+        return saved.to_bytes(lines, is_on)

@@ -1,133 +1,102 @@
-"""A job script as sbatch and bash read it."""
+"""A job script as sbatch and the shell read it, which is what each rule is given."""
 
 from __future__ import annotations
 
-import os
+import functools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
-
-from slurmkit.notation.directives import as_command_line, is_directive, read_directives, split_words
-from slurmkit.notation.options import CommandLine, parse_command_line
+from slurmkit.lint.header import Given, Header, last_uses, values_of
+from slurmkit.lint.repairs import DASHES
+from slurmkit.lint.rules import HasPlace, Place
+from slurmkit.lint.shell import Command, Shell, read_shell, without_wrappers
+from slurmkit.notation.directives import Word, has_foreign_directives
+from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
 
-TYPOGRAPHIC_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
-_LOOPS = ("for_statement", "c_style_for_statement", "while_statement")
-_BRANCHES = ("if_statement", "elif_clause", "else_clause", "case_item")
-_WRAPPERS = ("time", "exec", "nohup", "env", "command", "nice", "timeout", "stdbuf", "sudo")
+MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun")
 _SHELLS = re.compile(r"(?!#!)|#!.*\b(ba|da|z|k)?sh\b")
+_OTHER_LANGUAGES = re.compile(r"#!.*\b(python|perl|Rscript|julia|t?csh)")
 
 
-@dataclass(frozen=True)
-class Command:
-    line: int
-    words: list[str]
-    """From the program on, without quotes. Expansions are left as written."""
-    in_background: bool
-    loops: frozenset[int]
-    """The loops around it, which for a command in the background start it again before it has ended."""
-    branches: dict[int, int]
-    """For each `if` or `case` around it, the branch that it is in."""
-    function: str | None
+class Step(NamedTuple):
+    """An srun whose options can be known from the text."""
 
-    @property
-    def program(self) -> str:
-        return os.path.basename(self.words[0])
+    command: Command
+    options: Mapping[str, str]
+    program: list[str]
+    """With its arguments."""
+
+
+def is_hidden(value: str) -> bool:
+    """Whether the shell decides it only as the script runs."""
+    return "$" in value or "`" in value
+
+
+def is_shell(text: str) -> bool:
+    return bool(_SHELLS.match(text)) and not _OTHER_LANGUAGES.match(text)
+
+
+def read_body(text: str) -> Shell:
+    """Of another language we know only the comments."""
+    if is_shell(text):
+        return read_shell(text)
+    lines = enumerate(text.split("\n"), start=1)
+    comments = [Word(line[line.index("#") :], number, line.index("#") + 1) for number, line in lines if "#" in line]
+    return Shell(comments=comments, code=text)
+
+
+def _read_step(command: Command, release: Release) -> Step | None:
+    line, *others = parse_command_line("srun", command.words[1:], release)
+    if others or not line.argv:
+        return None
+    # In `srun $OPTIONS prog` a variable stands where the program should; `srun $PROGRAM input` looks alike.
+    if len(line.argv) > 1 and line.argv[0].startswith(("$", "`", *DASHES)) and "/" not in line.argv[0]:
+        return None
+    if line.not_understood:
+        # A plugin's option, such as `--container-name x`, may take the next word and have more options after it.
+        other_reading = parse_command_line("srun", command.words[1:], release, unknown_takes_value=True)[0]
+        if other_reading.options != line.options:
+            return None
+    return Step(command, line.options, without_wrappers(line.argv))
 
 
 @dataclass
 class Script:
+    text: str
     release: Release
-    directives: dict[int, list[str]] = field(default_factory=dict)  # the words of each, by its line
-    late_directives: list[int] = field(default_factory=list)
-    commands: list[Command] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)
-    """The last value that the script gives each."""
-    code: str = ""
-    """The script without its comments."""
-    is_shell: bool = True
+    header: Header
+    shell: Shell
 
-    def sbatch_words(self) -> list[str]:
-        return as_command_line(self.directives.values())
+    @functools.cached_property
+    def given(self) -> dict[str, Given]:
+        """The options of the job's first component, which is where the script runs."""
+        return last_uses(self.header.components[0])
 
-    def job(self) -> list[CommandLine]:
-        words = [word for word in self.sbatch_words() if word[:1] not in TYPOGRAPHIC_DASHES]
-        return parse_command_line("sbatch", words, self.release)
+    @functools.cached_property
+    def job(self) -> dict[str, str]:
+        return values_of(self.header.components[0])
 
-    def line_of(self, option: str) -> int:
-        """The line of the last directive that gives this option, or else of the first directive."""
-        for line, words in reversed(self.directives.items()):
-            if option in parse_command_line("sbatch", words, self.release)[0].options:
-                return line
-        return min(self.directives, default=1)
+    @functools.cached_property
+    def knows_job(self) -> bool:
+        """Whether `job` says all that the job asks for. A script with no directives gets them from its caller."""
+        is_one_component = len(self.header.components) == 1
+        is_whole = not (self.header.faults or self.header.unreadable or has_foreign_directives(self.text))
+        return bool(self.job) and is_one_component and is_whole
 
+    @functools.cached_property
+    def steps(self) -> list[Step]:
+        sruns = (command for command in self.shell.commands if command.program == "srun")
+        return [step for command in sruns if (step := _read_step(command, self.release))]
 
-def _text(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")
+    @functools.cached_property
+    def variables(self) -> dict[str, str]:
+        """The last value that the script gives each."""
+        return {assignment.name: assignment.value for assignment in self.shell.assignments}
 
-
-def _unquoted(node: Node) -> str:
-    text = _text(node)
-    return text if "$(" in text or "`" in text else "".join(split_words(text.replace("#", r"\#")))
-
-
-def _walk(root: Node) -> Iterator[Node]:
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        yield node
-        stack += reversed(node.children)
-
-
-def _words(node: Node) -> list[str]:
-    parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-    words = [_unquoted(part) for part in parts]
-    while len(words) > 1 and os.path.basename(words[0]) in _WRAPPERS:
-        words.pop(0)
-        while len(words) > 1 and re.match(r"-|\d|\w+=", words[0]):
-            words.pop(0)
-    return words
-
-
-def _command(node: Node, words: list[str]) -> Command:
-    in_background, function = False, None
-    loops: set[int] = set()
-    branches: dict[int, int] = {}
-    inner: Node = node
-    while outer := inner.parent:
-        in_background |= inner.next_sibling is not None and inner.next_sibling.type == "&"
-        if outer.type in _LOOPS and (in_background or words[0] == "wait"):
-            loops.add(outer.start_byte)
-        elif outer.type in _BRANCHES:
-            owner = outer if outer.type == "if_statement" else outer.parent or outer
-            branches.setdefault(owner.start_byte, outer.start_byte)
-        elif outer.type == "function_definition":
-            function = _text(outer.children_by_field_name("name")[0])
-        inner = outer
-    return Command(node.start_point[0] + 1, words, in_background, frozenset(loops), branches, function)
-
-
-def read_script(text: str, release: Release) -> Script:
-    """`text` has Unix line ends."""
-    script = Script(release, read_directives(text), code=text, is_shell=bool(_SHELLS.match(text)))
-    marked = [number for number, line in enumerate(text.split("\n"), start=1) if is_directive(line)]
-    # In another language, such lines may be text in a string, unless the file is a job script too.
-    comments = set(marked) if script.directives else set()
-    if script.is_shell:
-        source = text.encode(errors="replace")
-        code, comments = bytearray(source), set()
-        for node in _walk(Parser(Language(tree_sitter_bash.language())).parse(source).root_node):
-            if node.type == "comment":  # as against a line in a here-document, which may be another job's script
-                comments.add(node.start_point[0] + 1)
-                code[node.start_byte : node.end_byte] = b" " * (node.end_byte - node.start_byte)
-            elif node.type == "command" and (words := _words(node)):
-                script.commands.append(_command(node, words))
-            elif node.type == "variable_assignment":
-                name, _, value = _text(node).partition("=")
-                script.variables[name] = value.strip("\"'")
-        script.code = code.decode(errors="replace")
-    script.late_directives = [number for number in marked if number not in script.directives and number in comments]
-    return script
+    def place_of(self, *options: str) -> HasPlace:
+        """That of the first of these options that the job has, or else of the first directive."""
+        places = (self.given[name] for name in options if name in self.given)
+        return next(places, Place(min(self.header.lines, default=1)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -22,6 +23,23 @@ class Option(NamedTuple):
     takes_value: bool
 
 
+class Fault(enum.Enum):
+    UNKNOWN = enum.auto()
+    AMBIGUOUS = enum.auto()
+    NEEDS_VALUE = enum.auto()
+    TAKES_NO_VALUE = enum.auto()
+
+
+class Use(NamedTuple):
+    """One option, as it was given."""
+
+    typed: str  # such as --cpus or -c
+    option: Option | None
+    value: str | None = None
+    takes_next_word: bool = False
+    fault: Fault | None = None
+
+
 @dataclass
 class CommandLine:
     """One component of a command line."""
@@ -39,7 +57,7 @@ def options_of(command: str, release: Release) -> Mapping[str, Option]:
     """By every long name that the command takes."""
     found = {}
     for commands, since, before, words in ROWS:
-        if command in commands.split() and (not since or since <= release) and (not before or release < before):
+        if command in commands.split() and release.is_within(since, before):
             for word in words.split():
                 letter, _, name = word.rstrip("[=]").rpartition("|")
                 found[name] = Option(ALIASES.get(name, name), letter, word.endswith("="), "=" in word)
@@ -57,33 +75,46 @@ def spellings(*names: str) -> list[str]:
     return [*names, *(alias for alias, name in ALIASES.items() if name in names)]
 
 
-def _read_long_option(line: CommandLine, word: str, rest: deque[str], known: Mapping[str, Option]) -> bool:
-    """Returns whether it was understood. Any beginning of a name will do, if no other name begins so."""
-    typed, equals, value = word[2:].partition("=")
-    matches = [known[typed]] if typed in known else [known[name] for name in known if name.startswith(typed)]
+def long_matches(typed: str, known: Mapping[str, Option]) -> list[str]:
+    """The names that `--typed` can mean. Any beginning of a name will do, if no other name begins so."""
+    return [typed] if typed in known else [name for name in known if name.startswith(typed)]
+
+
+def _with_next_word(typed: str, option: Option, following: str | None) -> Use:
+    if following is None:
+        return Use(typed, option, fault=Fault.NEEDS_VALUE)
+    return Use(typed, option, following, takes_next_word=True)
+
+
+def _read_long_option(word: str, following: str | None, known: Mapping[str, Option]) -> Use:
+    typed, equals, value = word.partition("=")
+    matches = long_matches(typed[2:], known)
     if len(matches) != 1:
-        return False
-    option = matches[0]
-    if equals and option.takes_value:
-        line.options[option.name] = value
-    elif equals or (option.needs_value and not rest):
-        return False
-    else:
-        line.options[option.name] = rest.popleft() if option.needs_value else SET
-    return True
+        return Use(typed, None, fault=Fault.AMBIGUOUS if matches else Fault.UNKNOWN)
+    option = known[matches[0]]
+    if equals:
+        return Use(typed, option, value, fault=None if option.takes_value else Fault.TAKES_NO_VALUE)
+    return _with_next_word(typed, option, following) if option.needs_value else Use(typed, option)
 
 
-def _read_letters(line: CommandLine, word: str, rest: deque[str], known: Mapping[str, Option]) -> bool:
-    """Returns whether all were understood. The first letter that takes a value takes the rest of the word."""
+def _read_letters(word: str, following: str | None, known: Mapping[str, Option]) -> list[Use]:
+    """The first letter that takes a value takes the rest of the word."""
+    uses: list[Use] = []
     for end, letter in enumerate(word[1:], start=2):
-        option = next((option for option in known.values() if option.letter == letter), None)
-        if not option or (option.needs_value and not word[end:] and not rest):
-            return False
-        if option.takes_value:
-            line.options[option.name] = word[end:] or (rest.popleft() if option.needs_value else SET)
-            break
-        line.options[option.name] = SET
-    return True
+        typed, option = f"-{letter}", next((option for option in known.values() if option.letter == letter), None)
+        if not option:
+            return [*uses, Use(typed, None, fault=Fault.UNKNOWN)]
+        if option.takes_value and end < len(word):
+            return [*uses, Use(typed, option, word[end:])]
+        uses.append(_with_next_word(typed, option, following) if option.needs_value else Use(typed, option))
+    return uses
+
+
+def read_option(word: str, following: str | None, known: Mapping[str, Option]) -> list[Use]:
+    """The options in one word that starts with a dash. Only the last can have a fault, or take the next word."""
+    if word.startswith("--"):
+        return [_read_long_option(word, following, known)]
+    return _read_letters(word, following, known)
 
 
 def parse_command_line(
@@ -103,12 +134,14 @@ def parse_command_line(
         elif word == "--":
             if rest:
                 line.argv.append(rest.popleft())
-        elif not word.startswith("--"):
-            if not _read_letters(line, word, rest, known):
+        else:
+            for use in read_option(word, rest[0] if rest else None, known):
+                if use.option and not use.fault:
+                    line.options[use.option.name] = SET if use.value is None else use.value
+            if use.fault:
                 line.not_understood.append(word)
-        elif not _read_long_option(line, word, rest, known):
-            line.not_understood.append(word)
-            if unknown_takes_value and "=" not in word and rest and not rest[0].startswith("-"):
+            may_have_value = use.fault and word.startswith("--") and "=" not in word
+            if use.takes_next_word or (unknown_takes_value and may_have_value and rest and rest[0][:1] != "-"):
                 rest.popleft()
     return components
 

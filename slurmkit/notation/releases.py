@@ -39,8 +39,15 @@ class Release(str):
     # Before this, a relative Include starts at the directory of the file that it stands in.
     include_starts_at_slurm_conf = _Quirk(since="23.02")
 
-    def is_within(self, since: str, before: str) -> bool:
-        return since <= self < before
+    directives_can_escape_spaces = _Quirk(since="24.05")
+    # Even a job's name or a comment on an #SBATCH line starts a new component.
+    hetjob_counts_anywhere_in_line = _Quirk(before="22.05")
+    makes_output_folder = _Quirk(since="23.02")
+    # srun inherits the job's total, also when the job gave only --ntasks-per-node and the step has fewer nodes.
+    step_keeps_implied_task_count = _Quirk(before="23.02")
+
+    def is_within(self, since: "str | None", before: "str | None") -> bool:
+        return (not since or since <= self) and (not before or self < before)
 
     def quirks(self) -> dict[str, bool]:
         """Each quirk by name, for the Lua rules and the plugin."""

@@ -7,13 +7,14 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 from slurmkit.notation.option_table import RESET_FOR_EACH_COMPONENT
 from slurmkit.notation.options import SET, CommandLine, options_of, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.srun_variables import inherited_options
-from slurmkit.notation.times import parse_duration
+from slurmkit.notation.times import format_duration, parse_duration
 
 # sbatch reads these with the prefix SBATCH_, and salloc with SALLOC_.
 _NAMED_AFTER_THEIR_OPTION = """account clusters constraint cpus-per-gpu exclusive gpu-bind gpus gpus-per-node
@@ -77,9 +78,7 @@ def _shown_time(text: str) -> str:
         return text
     if not duration:
         return "UNLIMITED"
-    hours, minutes = divmod(math.ceil(duration.total_seconds() / 60), 60)
-    days, hours = divmod(hours, 24)
-    return f"{days}-{hours:02}:{minutes:02}:00" if days else f"{hours:02}:{minutes:02}:00"
+    return format_duration(timedelta(minutes=math.ceil(duration.total_seconds() / 60))).zfill(len("00:00:00"))
 
 
 def _shown_nodes(text: str) -> str:

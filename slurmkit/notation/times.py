@@ -21,6 +21,21 @@ def parse_duration(text: str) -> timedelta | None:
     return timedelta(days=int(match[1] or 0), **dict(zip(units, numbers)))
 
 
+def parse_spoken_duration(text: str) -> timedelta | None:
+    """`2h`, `1h30m` or `1.5 days`, which Slurm does not take."""
+    part = r"(\d{1,5}(?:\.\d{1,5})?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?![a-z]) ?"
+    if not re.fullmatch(f"(?:{part}){{1,4}}", text := text.lower(), re.A):
+        return None
+    return timedelta(seconds=sum(float(number) * _UNIT_SECONDS[unit[0]] for number, unit in re.findall(part, text)))
+
+
+def format_duration(duration: timedelta) -> str:
+    """As Slurm takes it: 2:00:00 or 3-00:00:00."""
+    hours, minutes, seconds = duration.seconds // 3600, duration.seconds // 60 % 60, duration.seconds % 60
+    start = f"{duration.days}-{hours:02}" if duration.days else str(hours)
+    return f"{start}:{minutes:02}:{seconds:02}"
+
+
 def from_epoch(seconds: int | None) -> datetime | None:
     """Slurm writes 0 for a time that has not come."""
     return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None

@@ -7,13 +7,12 @@ import itertools
 import os
 import shutil
 import stat
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmkit.findings import Finding
 from slurmkit.site import PolicyError
-from slurmkit.textfile import read_bytes
+from slurmkit.textfile import read_bytes, write_atomically
 
 
 @dataclass
@@ -70,18 +69,9 @@ def back_up(path: Path) -> Path:
 
 
 def replace(path: Path, data: bytes) -> None:
-    """Readers see the old file or the new one, never a part. Every user's srun reads it, whatever root's umask is."""
+    """Every user's srun reads it, whatever root's umask is."""
     require_writable(path.parent)
     try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
-            try:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-                os.chmod(file.name, 0o644)
-                os.replace(file.name, path)
-            except BaseException:
-                os.unlink(file.name)
-                raise
+        write_atomically(path, data, 0o644)
     except OSError as error:
         raise PolicyError(f"cannot write {path}: {error.strerror}; it is unchanged") from None

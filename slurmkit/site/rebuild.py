@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from slurmkit.notation import whole_number
-from slurmkit.notation.directives import as_command_line, has_foreign_directives, read_directives
+from slurmkit.notation.directives import as_command_line, has_foreign_directives
 from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
 from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, as_word, parse_command_line
 from slurmkit.notation.releases import Release
@@ -164,7 +164,7 @@ def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) ->
         commands = COMMANDS if is_batch is None else ["sbatch"] if is_batch else ["salloc", "srun"]
         return [_rebuilt(job, command, [], defaults) for command in commands]
     line = parse_command_line(command, words[1:], release, unknown_takes_value=True)[-1]
-    directives = as_command_line(read_directives(job.script or "").values())
+    directives = as_command_line(job.script or "", release)
     typed = read_components(command, _typed_before_doubt(words[1:], job), directives, {}, release)
     is_whole = command != "sbatch" or job.script is not None or "wrap" in line.options
     is_named = any("job-name" in one.options for one in typed)

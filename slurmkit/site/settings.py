@@ -34,6 +34,7 @@ _VARIABLE = (
     'a variable\'s name that does not start with SLURM, such as "JULIA_CPU_THREADS"',
 )
 _PARTITION = (r"[^\s,]+", 'a partition\'s name, such as "gpu"')
+_OPTION = (r"\w[\w.-]{0,63}", 'an option\'s name without its dashes, such as "container-image"')
 # The TOML parser takes quadratic time and memory over a.b.c...
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){0,255}"|'[^'\n]{0,255}')[ \t]*){32}""")
 
@@ -69,6 +70,7 @@ class Settings:
     tests: tuple[Test, ...] = ()
     rollout: Rollout | None = None
     spank: PluginSettings = field(default_factory=PluginSettings)
+    plugin_options: tuple[str, ...] = ()  # those that the site's SPANK plugins add to sbatch, for lint
     # Where all that came from. The installed filter carries these.
     origin: str | None = field(default=None, compare=False)  # a path; a relative one starts at slurm.conf
     group_ids: dict[str, int] = field(default_factory=dict, compare=False)
@@ -159,7 +161,7 @@ def _settings_from(text: str, path: Path | None, carried: Mapping[str, str] | No
     if type(version) is not int or version != FORMAT:
         raise PolicyError(f"format cannot be {quoted(version)}; this slurmkit reads format {FORMAT}")
     levels = {rule.name: rule.level for rule in built_in_rules() if rule.level != CHANGE}
-    top = Table(values, "", (*TOP_KEYS, "defaults", "warnings", "rules", "tests", "rollout", "spank"), levels)
+    top = Table(values, "", (*TOP_KEYS, "defaults", "warnings", "rules", "tests", "rollout", "spank", "lint"), levels)
     warnings = top.table("warnings", levels, elsewhere=TOP_KEYS)
     chosen = {name: warnings.choice(name, "warn", "refuse", "off") for name in warnings.values}
     if len(partition := top.names("default_partition", *_PARTITION)) > 1:
@@ -178,6 +180,7 @@ def _settings_from(text: str, path: Path | None, carried: Mapping[str, str] | No
         tests=tuple(read_test(entry, position, names, read_script) for position, entry in top.entries("tests")),
         rollout=_rollout(top),
         spank=_plugin_settings(top),
+        plugin_options=top.table("lint", ["plugin_options"], elsewhere=TOP_KEYS).names("plugin_options", *_OPTION),
         text=text,
         files=files,
     )

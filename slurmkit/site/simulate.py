@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
-from slurmkit.notation.directives import as_command_line, has_foreign_directives, read_directives
+from slurmkit.notation.directives import as_command_line, has_foreign_directives
 from slurmkit.notation.option_table import ALIASES, RESET_FOR_EACH_COMPONENT
 from slurmkit.notation.options import COMMANDS, SET, CommandLine, all_option_names, parse_command_line
 from slurmkit.notation.releases import Release
@@ -41,7 +41,7 @@ class Submission:
     def doubts(self, release: Release) -> list[str]:
         """Why real Slurm may see it differently."""
         command = os.path.basename(self.words[0])
-        directives = as_command_line(read_directives(self.script).values())
+        directives = as_command_line(self.script, release)
         typed = parse_command_line(command, self.words[1:], release)
         doubts = [
             f"{command} has no option {word}, unless a plugin adds it"
@@ -220,7 +220,7 @@ class Simulator:
         words, environ = submission.words, submission.environ
         if not words or (command := os.path.basename(words[0])) not in COMMANDS:
             raise BadValueError(f"give a command that starts with {', '.join(COMMANDS)}, such as: -- srun --pty bash")
-        directives = as_command_line(read_directives(submission.script).values())
+        directives = as_command_line(submission.script, self.release)
         components = read_components(command, words[1:], directives, environ, self.release)
         files = {"/proc/self/cmdline": "".join(f"{word}\0" for word in words), **submission.files}
         if command == "sbatch" and components[0].argv:

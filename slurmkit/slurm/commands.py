@@ -33,14 +33,9 @@ def failed(program: str, returncode: int, stdout: bytes, stderr: bytes) -> Slurm
     return SlurmCommandError(f"{program} failed: {cause}", stderr=said, returncode=returncode)
 
 
-def run(
-    argv: Sequence[str],
-    *,
-    timeout: float = TIMEOUT_SECONDS,
-    stdin: str = "",
-    variables: Mapping[str, str] | None = None,
-) -> str:
-    """What the command printed. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone."""
+def _run(
+    argv: Sequence[str], timeout: float, stdin: str, variables: Mapping[str, str] | None
+) -> subprocess.CompletedProcess[bytes]:
     env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
     env.update(variables or {})
     try:
@@ -53,7 +48,29 @@ def run(
         raise not_started(argv[0], error) from None
     if done.returncode:
         raise failed(argv[0], done.returncode, done.stdout, done.stderr)
-    return done.stdout.decode(errors="surrogateescape")
+    return done
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    timeout: float = TIMEOUT_SECONDS,
+    stdin: str = "",
+    variables: Mapping[str, str] | None = None,
+) -> str:
+    """What the command printed. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone."""
+    return _run(argv, timeout, stdin, variables).stdout.decode(errors="surrogateescape")
+
+
+def run_for_stderr(
+    argv: Sequence[str],
+    *,
+    timeout: float = TIMEOUT_SECONDS,
+    stdin: str = "",
+    variables: Mapping[str, str] | None = None,
+) -> str:
+    """As `run`, for a command that answers on stderr."""
+    return _run(argv, timeout, stdin, variables).stderr.decode(errors="replace")
 
 
 def new_mark() -> str:

@@ -60,6 +60,10 @@ class Partition(NamedTuple):
     default_time: timedelta | None = None
     default_mib_per_cpu: int | None = None
     default_mib_per_node: int | None = None
+    state: str = "UP"
+    min_nodes: int | None = None
+    max_nodes: int | None = None
+    max_mib_per_node: int | None = None
 
 
 def _ask_controller(slurm_conf: Path | None, *words: str) -> str:
@@ -86,6 +90,10 @@ def parse_partitions(printed: str) -> list[Partition]:
             default_time=parse_duration(row.get("DefaultTime", "")),
             default_mib_per_cpu=whole_number(row.get("DefMemPerCPU", "")),
             default_mib_per_node=whole_number(row.get("DefMemPerNode", "")),
+            state=row.get("State", "UP"),
+            min_nodes=whole_number(row.get("MinNodes", "")),
+            max_nodes=whole_number(row.get("MaxNodes", "")),
+            max_mib_per_node=whole_number(row.get("MaxMemPerNode", "")),
         )
         for row in rows
         if "PartitionName" in row

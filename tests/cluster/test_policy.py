@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from tests.cluster import harness
-from tests.lint.test_lint import findings_of, lint, script
+from tests.lint.linting import findings_of, lint, script
 from tests.shapes import NEST
 
 pytestmark = pytest.mark.cluster

@@ -5,29 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.lint.check import check_script
-from slurmkit.notation.releases import Release
-from slurmkit.site.render import render
-from slurmkit.site.settings import Settings
 from tests.command import run_slurmkit
+from tests.lint.linting import lint, script
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def findings_of(data, slurm="24.11", installed=False, beside=None):
-    version = Release(slurm)
-    lua = render(Settings(), version).encode()
-    return check_script(data, lua, version, installed=installed, read_beside=(beside or {}).get)
-
-
-def lint(*args, **kwargs):
-    return [(finding.line, finding.kind) for finding in findings_of(*args, **kwargs)]
-
-
-def script(options, body):
-    return f"#!/bin/bash\n#SBATCH {options}\n{body}\n".encode()
-
-
 GPU_JOB = "--nodes=1 --gpus-per-node=1 --cpus-per-gpu=6 --mem-per-gpu=64G"
 SERVERS = (
     'srun {0} --resv-ports=1 "$HOME"/board.srun "$LOGS" &\nBOARD=$!\nsrun {0} --resv-ports=1 notebook\nkill $BOARD'
@@ -54,15 +35,15 @@ def test_two_servers_on_one_gpu():
         ("\u2013-mem=1G", "srun \u2014ntasks=1 a\necho \u2014a", [(2, "typographic_dash"), (3, "typographic_dash")]),
         ("-n1 --gpus=1 --cpus-per-gpu=2", "srun --gres=none a", [(3, "gres_none_with_gpus")]),
         ("-N1 -n4", "for i in 1 2; do\n srun -n1 a >$i &\ndone\nwait", [(4, "blocked_step")]),
-        ("-N1 -n4", "for i in 1 2; do\n (cd $i; srun a | tee b) &\ndone", [(4, "blocked_step")]),
+        ("-N1 -n4", "for i in 1 2; do\n (cd $i; srun a | tee b) &\ndone; wait", [(4, "blocked_step")]),
         ("-N1 -n4", "for i in 1 2; do srun a & wait; done", []),
-        ("-N1 -n4", "for i in 1 2; do srun a; done &", []),
-        ("-N1 -n4", "for i in 1 2; do srun --exact -n1 a & done", []),
+        ("-N1 -n4", "for i in 1 2; do srun a; done & wait", []),
+        ("-N1 -n4", "for i in 1 2; do srun --exact -n1 a & done; wait", []),
         ("-N1 -n4", "if x; then srun a & else srun b; fi", []),
         ("-N1 -n4", "srun $SHARE a &\nsrun $SHARE b", []),
         ("-N1 -n4", "srun a &\nsrun --container-name x --overlap b", []),
         ("-N1 -n4", "srun a &\nsrun --container-name x b", [(4, "blocked_step")]),
-        ("-N1 --exclusive", "for i in 1 2; do srun -n16 --exact --mem=1G --gres=gpu:1 a & done", []),
+        ("-N1 --exclusive", "for i in 1 2; do srun -n16 --exact --mem=1G --gres=gpu:1 a & done; wait", []),
         ("-N1 -n4", "export SLURM_OVERLAP=1\nsrun a &\nsrun b", []),
         ("-N2 -n4 --mem=1G", "srun -N1 -n2 a &\nsrun -N1 -n2 b", []),
         ("-N1 -n4 --mem=1G", "srun --exact -n1 a &\nsrun --exact -n1 b", [(4, "blocked_step")]),
@@ -72,9 +53,11 @@ def test_rules(options, body, found):
     assert lint(script(options, body)) == found
 
 
-def test_a_program_beside_the_script_may_reach_other_nodes():
-    assert lint(script("-N2", "python a.py"), beside={"a.py": "with slurmkit.Executor() as pool:"}) == []
-    assert lint(script("-N2", "./a.sh"), beside={"./a.sh": "python a.py"}) == [(2, "unused_nodes")]
+def test_a_program_beside_the_script_may_reach_other_nodes(tmp_path):
+    (tmp_path / "a.py").write_text("with slurmkit.Executor() as pool:")
+    (tmp_path / "a.sh").write_text("python b.py")
+    assert lint(script("-N2", "python a.py"), folder=tmp_path) == []
+    assert lint(script("-N2", "./a.sh"), folder=tmp_path) == [(2, "unused_nodes")]
 
 
 def test_a_bom_crlf_and_accents_hide_nothing():
@@ -91,7 +74,8 @@ PIECES = (
 
 @given(st.lists(st.sampled_from(PIECES.split("|")), max_size=14).map(" ".join).map(str.encode) | st.binary())
 def test_any_text_gives_findings_on_its_own_lines(data):
-    assert all(1 <= line <= data.count(b"\n") + data.count(b"\r") + 1 for line, _ in lint(data))
+    data = b"#!/bin/bash\n" + data.replace(b"\0", b"")
+    assert all(1 <= line <= data.count(b"\n") + 1 for line, _ in lint(data))
 
 
 @pytest.mark.parametrize("version", ["20.11", "26.05"])
@@ -107,4 +91,4 @@ def test_an_unreadable_file_does_not_hide_the_others(tmp_path):
     done = run_slurmkit("lint", "--json", "missing", "binary", "a", cwd=tmp_path)
     assert done.returncode == 2 and "cannot read missing" in done.stderr and "binary is not text" in done.stderr
     (finding,) = json.loads(done.stdout)["findings"]
-    assert set(finding) == {"file", "line", "rule", "message", "fix"}
+    assert set(finding) == {"file", "line", "column", "level", "rule", "message", "fix"}

@@ -11,7 +11,7 @@ from slurmkit.diagnose.steps import explain_steps
 from slurmkit.notation.releases import Release
 from slurmkit.slurm.scontrol_text import parse_jobs, parse_steps
 from slurmkit.usage.sruns import Srun
-from tests.lint.test_lint import lint, script
+from tests.lint.linting import lint, script
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/slurm"
 MARK = "@0123456789ab"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from slurmkit.findings import Finding
-from slurmkit.lint.script import Command
+from slurmkit.lint.rules import finding
+from slurmkit.lint.script import Step, is_hidden
+from slurmkit.lint.shell import Command
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.option_table import MEMORY_OPTIONS
@@ -19,19 +20,14 @@ from slurmkit.slurm.step_request import StepRequest, count, read_request, tasks_
 
 Options = Mapping[str, str]
 _CPUS_OF_A_LARGE_NODE = 4096
-
-
-@dataclass(frozen=True)
-class ScriptStep:
-    command: Command
-    options: Options
+_MOST_STEPS_COMPARED = 8  # each new step is compared with the first few that still run
 
 
 def _at_least(options: Options) -> dict[str, str]:
     """Where a variable hides a value, assume the one that blocks least."""
     known = dict(options)
     for name, value in options.items():
-        if "$" in value or "`" in value:
+        if is_hidden(value):
             known[name] = "0" if name in MEMORY_OPTIONS or "MEM_PER" in name else "1"
     return known
 
@@ -55,7 +51,7 @@ def _granted(job: Options, nodes: int, first: StepRequest) -> Amounts:
     return {CPUS: cpus, MEMORY: max(sizes[0], sizes[1] * cpus, sizes[2] * gpus), GPUS: gpus}
 
 
-def _blocked(first: ScriptStep, second: ScriptStep, job: Options, environ: Options, release: Release) -> Finding | None:
+def _blocked(first: Step, second: Step, job: Options, environ: Options, release: Release) -> Finding | None:
     """Only if `second` waits on however many nodes the job gets."""
     names_a_job = "jobid" in first.options or "jobid" in second.options
     if names_a_job or first.options.get("het-group") != second.options.get("het-group"):
@@ -84,36 +80,34 @@ def _blocked(first: ScriptStep, second: ScriptStep, job: Options, environ: Optio
     who_holds = f"on Slurm {release} this step {'fails beside' if is_refused else 'waits for'} {which}, which holds"
     found = step_model.explain_wait(short_of, flags, request, release, who_holds)
     fix = f"{found.fix}. If one of the two is a helper, start that with `slurmkit side -- COMMAND` instead"
-    return dataclasses.replace(found, fix=fix, line=second.command.line)
+    return finding("blocked_step", second.command, found.message, fix)
 
 
-def _exclusive_branches(one: Command, other: Command) -> bool:
-    return any(other.branches.get(owner, branch) != branch for owner, branch in one.branches.items())
+def _can_meet(one: Command, other: Command) -> bool:
+    branches = one.scope.branches.items()
+    in_rival_branches = any(other.scope.branches.get(owner, branch) != branch for owner, branch in branches)
+    return one.scope.function == other.scope.function and not in_rival_branches
 
 
-def check_steps(
-    commands: Sequence[Command], steps: Mapping[int, Options], job: Options, environ: Options, release: Release
+def blocked_steps(
+    commands: Sequence[Command], steps: Sequence[Step], job: Options, environ: Options, release: Release
 ) -> Iterator[Finding]:
-    """`steps` has the options of each srun, by its index in `commands`. `environ` is what they inherit."""
+    """`environ` is what the steps inherit."""
     environ = _at_least(environ)
-    waiting_loops = {loop for command in commands if command.program == "wait" for loop in command.loops}
-    running: list[ScriptStep] = []
-    for index, command in enumerate(commands):
+    step_of_command = {id(step.command): step for step in steps}
+    waiting_loops = {loop for command in commands if command.program == "wait" for loop in command.scope.loops}
+    running: list[Step] = []
+    for command in commands:
         if command.program in ("wait", "kill", "scancel"):
             running.clear()
-        if index not in steps:
+        if not (step := step_of_command.get(id(command))):
             continue
-        step = ScriptStep(command, steps[index])
-        earlier = [s for s in running if s.command.function == command.function]
-        earlier = [s for s in earlier if not _exclusive_branches(s.command, command)]
+        earlier = [one for one in running if _can_meet(one.command, command)]
         # The innermost loop starts it again first, unless that loop waits.
-        if command.loops and max(command.loops) not in waiting_loops:
+        if command.scope.restarted_by and max(command.scope.restarted_by) not in waiting_loops:
             earlier.append(step)
-        for first in earlier:
-            if finding := _blocked(first, step, job, environ, release):
-                yield finding
-                break
-        if command.in_background and all(
-            (s.options, s.command.branches) != (step.options, command.branches) for s in running
-        ):
+        if found := next(filter(None, (_blocked(first, step, job, environ, release) for first in earlier)), None):
+            yield found
+        is_new = all((one.options, one.command.scope) != (step.options, command.scope) for one in running)
+        if command.scope.in_background and is_new and len(running) < _MOST_STEPS_COMPARED:
             running.append(step)

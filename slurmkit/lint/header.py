@@ -1,0 +1,126 @@
+"""The options in a script's #SBATCH lines, each with its place, and what sbatch cannot read among them."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from slurmkit.lint.rules import brief
+from slurmkit.notation.directives import Word, read_directives
+from slurmkit.notation.options import SET, Fault, Use, options_of, read_option
+from slurmkit.notation.releases import Release
+
+IsPluginOption = Callable[[str], bool]
+
+
+class Given(NamedTuple):
+    """One use of an option."""
+
+    name: str
+    typed: str
+    value: str | None
+    word: Word
+    next_word: Word | None = None
+    """The word after it, if that is its value."""
+
+    @property
+    def line(self) -> int:
+        return self.word.line
+
+    @property
+    def column(self) -> int:
+        return self.word.column
+
+    def with_value(self, value: str) -> str:
+        """As it should be typed."""
+        shown = shlex.quote(value) if set(value) & set(" \t#'\"") else value
+        return brief(f"{self.typed}={shown}" if self.typed.startswith("--") else f"{self.typed} {shown}")
+
+    def __str__(self) -> str:
+        return self.typed if self.value is None else self.with_value(self.value)
+
+
+class Stray(NamedTuple):
+    """Words that are neither options nor their values."""
+
+    words: list[Word]
+    after: Given | None
+    """The option before them on their line."""
+
+
+@dataclass
+class Header:
+    components: list[list[Given]] = field(default_factory=lambda: [[]])
+    """There is more than one for a heterogeneous job."""
+    faults: list[tuple[Word, Use]] = field(default_factory=list)
+    strays: list[Stray] = field(default_factory=list)
+    unreadable: list[Word] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+
+    def all_given(self) -> list[Given]:
+        return [given for component in self.components for given in component]
+
+
+def last_uses(component: list[Given]) -> dict[str, Given]:
+    return {given.name: given for given in component}
+
+
+def values_of(component: list[Given]) -> dict[str, str]:
+    return {given.name: SET if given.value is None else given.value for given in component}
+
+
+def _is_option(word: Word) -> bool:
+    return word.text.startswith("-") and word.text not in ("-", "--")
+
+
+def _add_stray(header: Header, word: Word) -> None:
+    component = header.components[-1]
+    if header.strays and header.strays[-1].words[0].line == word.line:
+        header.strays[-1].words.append(word)
+    else:
+        header.strays.append(Stray([word], component[-1] if component and component[-1].line == word.line else None))
+
+
+def _read_component(header: Header, words: list[Word], release: Release, is_plugin_option: IsPluginOption) -> None:
+    known, is_taken = options_of("sbatch", release), False
+    for word, following in zip(words, [*words[1:], None]):
+        if is_taken or (word.text == "--" and not following):
+            is_taken = False
+            continue
+        if not _is_option(word):
+            _add_stray(header, word)
+            continue
+        uses = read_option(word.text, following.text if following else None, known)
+        for use in uses:
+            if use.option and not use.fault:
+                next_word = following if use.takes_next_word else None
+                header.components[-1].append(Given(use.option.name, use.typed, use.value, word, next_word))
+        last = uses[-1]
+        is_taken = last.takes_next_word
+        if last.fault in (Fault.UNKNOWN, Fault.AMBIGUOUS):
+            # We cannot know whether it takes a value, and must not blame one that follows it.
+            is_beside = following is not None and following.line == word.line and not _is_option(following)
+            is_taken = is_beside and "=" not in word.text
+            if word.text.startswith("--") and is_plugin_option(last.typed[2:]):
+                continue
+        if last.fault:
+            header.faults.append((word, last))
+
+
+def read_header(text: str, release: Release, is_plugin_option: IsPluginOption) -> Header:
+    """Unlike sbatch, this reads on after a fault."""
+    header = Header()
+    words: list[Word] = []
+    for directive in read_directives(text, release):
+        if directive.starts_component:
+            _read_component(header, words, release, is_plugin_option)
+            header.components.append([])
+            words.clear()
+        words += directive.words
+        header.lines.append(directive.line)
+        if directive.unreadable:
+            header.unreadable.append(directive.unreadable)
+    _read_component(header, words, release, is_plugin_option)
+    return header

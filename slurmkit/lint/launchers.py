@@ -1,0 +1,121 @@
+"""How work gets to a job's other nodes. A batch script runs on the first node alone."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+
+from slurmkit.findings import Finding
+from slurmkit.lint.counts import TASK_COUNT_VARIABLE, exact_nodes, job_tasks, most_nodes, plain_steps, thread_counts
+from slurmkit.lint.rules import finding
+from slurmkit.lint.script import MPI_LAUNCHERS, Script, is_hidden
+from slurmkit.slurm.step_request import count
+
+ReadBeside = Callable[[str], "str | None"]
+# Anything that hints at reaching another node: launchers, libraries, solvers with their own MPI, and node lists.
+_REACHES_OUT = re.compile(
+    r"srun|mpirun|mpiexec|mpprun|\b(ibrun|aprun|jsrun|orterun|prun|charmrun|upcrun|oshrun|ssh|pdsh|clush|mympirun)\b"
+    r"|torchrun|torch\.distributed\.(run|launch)|deepspeed|horovodrun|accelerate|\bray\b|dask|parsl|spark|launcher"
+    r"|disbatch|pexpect|slurmkit\W+(run|Executor)|import.*\bExecutor|ClusterManagers|SlurmClusterManager|makeCluster"
+    r"|\b(fluent|starccm|abaqus|orca|g09|g16|cfx5solve|comsol|ansys\w*|mapdl|molpro|qchem|rungms|foamJob|runParallel)\b"
+    r"|node_?list|node_?file|host_?file|machine_?file|hostnames|availableWorkers|(?<![a-z])mpi(?![a-z])",
+    re.I,
+)
+_HARMLESS = re.compile(
+    r"[.:\[]|cd|cp|cat|conda|date|echo|exit|hostname|ls|mkdir|ml|module|mv|printf|pwd|rm|set|sleep|source|ulimit|wait"
+)
+_SHELL_SCRIPT = re.compile(r"\.(sh|bash|slurm|sbatch|csh)$")
+_SETS_UP = re.compile(r"activate|conda|env|profile|bashrc|module|setup|init|vars", re.I)
+_TORCH_LAUNCHER = re.compile(r"(\S*/)?(torchrun|python[\d.]* (-u )?-m torch\.distributed\.(run|launch))( |$)")
+_STARTS_IT_ELSEWHERE = re.compile(r"srun|mpirun|mpiexec|ssh|pdsh|clush")
+_NOTEBOOK = re.compile(r"jupyter|papermill|marimo|rserver|rstudio|\.ipynb|python[\d.]* +(-\w +)*-m ")
+_CPUS_OF_A_COMMON_NODE = 64
+
+
+def _may_launch(script: Script, read_beside: ReadBeside) -> bool:
+    if _REACHES_OUT.search(script.shell.code) or _NOTEBOOK.search(script.shell.code):
+        return True
+    texts: dict[str, str | None] = {}
+    for command in script.shell.commands:
+        program, *arguments = command.words
+        if is_hidden(command.program) or program in ("eval", "make"):
+            return True
+        if program in ("source", ".") and arguments and _SETS_UP.search(arguments[0]):
+            continue
+        runs_script = command.program in ("bash", "sh", "source", ".") or _SHELL_SCRIPT.search(program)
+        if runs_script or not _HARMLESS.fullmatch(program):
+            new = {word: read_beside(word) for word in command.words if word not in texts}
+            texts |= new
+            if any(_REACHES_OUT.search(text) for text in new.values() if text):
+                return True
+            if runs_script and all(texts[word] is None for word in command.words):
+                return True
+    return False
+
+
+def _does_work(script: Script) -> bool:
+    return any(not _HARMLESS.fullmatch(command.words[0]) for command in script.shell.commands)
+
+
+def unused_nodes(script: Script, read_beside: ReadBeside) -> Iterator[Finding]:
+    """`read_beside` gives the text of a file that the script names, if it can be found."""
+    nodes = count(script.job, "nodes") or 1
+    nodes = min(nodes, count(script.job, "ntasks") or nodes)
+    if nodes > 1 and script.shell.commands and not _may_launch(script, read_beside):
+        message = f"the job asks for {nodes} nodes, but nothing here starts work on any but the first"
+        fix = "ask for --nodes=1. To use every node, a Python pool needs slurmkit.Executor, and an MPI program srun"
+        yield finding("unused_nodes", script.given["nodes"], message, fix)
+
+
+def tasks_may_spread(script: Script, read_beside: ReadBeside) -> Iterator[Finding]:
+    tasks = count(script.job, "ntasks") or 1
+    if tasks == 1 or not script.knows_job or {"nodes", "ntasks-per-node", "nodelist"} & set(script.job):
+        return
+    if _does_work(script) and not _may_launch(script, read_beside):
+        cpus = tasks * (count(script.job, "cpus-per-task") or 1)
+        are_threads = any(
+            text == str(tasks) or TASK_COUNT_VARIABLE.fullmatch(text) for _, text in thread_counts(script)
+        )
+        message = (
+            f"Slurm may put these {tasks} tasks on several nodes, but nothing here starts work on any but the first"
+        )
+        fix = f"ask for --nodes=1 --ntasks=1 --cpus-per-task={cpus}, or use slurmkit.Executor for a Python pool"
+        is_sure = are_threads or cpus > _CPUS_OF_A_COMMON_NODE
+        yield finding("tasks_may_spread", script.given["ntasks"], message, fix, is_sure=is_sure)
+
+
+def _is_torch_launcher(words: list[str]) -> bool:
+    return bool(_TORCH_LAUNCHER.match(" ".join(words[:4])))
+
+
+def one_node_launchers(script: Script) -> Iterator[Finding]:
+    nodes = count(script.job, "nodes") or 1
+    if nodes == 1 or _STARTS_IT_ELSEWHERE.search(script.shell.code):
+        return
+    for command in script.shell.commands:
+        if _is_torch_launcher(command.words):
+            message = f"this launcher starts workers on its own node only, and the job has {nodes}"
+            fix = f"start it on each with `srun --ntasks={nodes} --ntasks-per-node=1`, or ask for --nodes=1"
+            yield finding("one_node_launcher", command, message, fix)
+
+
+def _starts_several_workers(words: list[str]) -> bool:
+    found = re.search(r"--nproc[-_]per[-_]node[= ](\S+)", " ".join(words))
+    return bool(found and found[1] != "1") and not re.search(r"--nnodes[= ]\S*(TASKS|NPROCS)", " ".join(words))
+
+
+def launchers_per_task(script: Script) -> Iterator[Finding]:
+    for step in plain_steps(script):
+        if any(is_hidden(step.options.get(name, "")) for name in ("ntasks", "ntasks-per-node", "nodes")):
+            continue
+        nodes = count(step.options, "nodes") or exact_nodes(script.job) or most_nodes(script.job) or 1
+        per_node = count(step.options, "ntasks-per-node")
+        tasks = count(step.options, "ntasks") or (per_node * nodes if per_node else job_tasks(script.job)) or nodes
+        if os.path.basename(step.program[0]) in MPI_LAUNCHERS and tasks > 1:
+            message = f"srun starts {tasks} copies of {step.program[0]}, and each starts the whole program"
+            yield finding("launcher_per_task", step.command, message, "use srun or the MPI launcher, and not both")
+        elif tasks > nodes and _is_torch_launcher(step.program) and _starts_several_workers(step.program):
+            message = f"srun starts {tasks // nodes} launchers on each node, and each starts all of its workers"
+            fix = f"add --ntasks={nodes} --ntasks-per-node=1 to this srun"
+            yield finding("launcher_per_task", step.command, message, fix)

@@ -1,0 +1,125 @@
+"""Requests that sbatch takes, and that are not what their author meant."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from slurmkit.findings import Finding
+from slurmkit.lint.header import Given
+from slurmkit.lint.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
+from slurmkit.lint.rules import finding
+from slurmkit.lint.script import Script
+from slurmkit.notation import whole_number
+from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS
+from slurmkit.notation.values import is_valid
+from slurmkit.slurm.step_request import count
+
+_PATHS = ("output", "error", "input", "chdir")
+_READ_BY_OTHERS = ("comment", "wrap", "bb", "extra")  # a site's own scripts may expand these
+_PATTERN_OF_VARIABLE = {
+    "SLURM_JOB_ID": "%j",
+    "SLURM_JOBID": "%j",
+    "SLURM_ARRAY_JOB_ID": "%A",
+    "SLURM_ARRAY_TASK_ID": "%a",
+    "SLURM_JOB_NAME": "%x",
+    "USER": "%u",
+}
+_PLAIN_LIST = re.compile(r"""\([\w\s./,:+"'-]*\)""")
+_USES_A_GPU = re.compile(r"^(srun .*)?nvidia-smi\b| --(device|accelerator)[= ](cuda|gpu)\b")
+_TOO_FEW_MIB = 100  # for even a shell and a small program
+_ROUND_HOURS = ("12", "24", "36", "48", "72", "96", "168")
+
+
+def _unexpanded_variable(given: Given, value: str) -> Finding:
+    message = f"sbatch expands no variable or command in an #SBATCH line, so it takes {given} as it stands"
+    with_patterns = re.sub(r"\$\{?(\w+)\}?", lambda match: _PATTERN_OF_VARIABLE.get(match[1], match[0]), value)
+    if given.name in ("output", "error", "input") and not SHELL_EXPANSION.search(with_patterns):
+        fix = f"write {given.with_value(with_patterns)}"
+    else:
+        fix = "write the value out, or give this option on sbatch's command line"
+    # Some sites hand the address to a shell.
+    return finding("unexpanded_text", given, message, fix, is_sure=given.name != "mail-user")
+
+
+def unexpanded_text(script: Script) -> Iterator[Finding]:
+    for given in script.header.all_given():
+        value = given.value or ""
+        if given.name in _READ_BY_OTHERS or not is_valid(given.name, value, script.release):
+            continue
+        if SHELL_EXPANSION.search(value):
+            yield _unexpanded_variable(given, value)
+        elif given.name in _PATHS and value.startswith("~"):
+            message = f"sbatch does not expand ~, so {given} names a folder called ~"
+            yield finding("unexpanded_text", given, message, "write your home folder's path out")
+        elif given.name in ("chdir", "job-name") and (pattern := re.search("%[jJAaxuN]", value)):
+            message = f"sbatch expands {pattern[0]} only in --output, --error and --input, so it stays in {given}"
+            yield finding("unexpanded_text", given, message, "take it out", is_sure=given.name == "chdir")
+
+
+def placeholders(script: Script) -> Iterator[Finding]:
+    for given in script.header.all_given():
+        if given.name not in _READ_BY_OTHERS and PLACEHOLDER.match(given.value or ""):
+            yield finding("placeholder", given, f"{given} still has a template's placeholder", PLACEHOLDER_FIX)
+
+
+def array_one_output(script: Script) -> Iterator[Finding]:
+    indexes = script.job.get("array", "").partition("%")[0]
+    if len(set(re.findall(r"\d+", indexes))) < 2 or script.job.get("open-mode", "").lower().startswith("a"):
+        return
+    for given in filter(None, map(script.given.get, ("output", "error"))):
+        name = given.value or "none"
+        if not re.search(r"%\d*[ajJb]|^/dev/|^(?i:none)$", name) and not SHELL_EXPANSION.search(name):
+            better = re.sub(r"(\.\w+)?$", r"_%a\1", name, count=1)
+            message = f"every task of the array writes over the same file, {given}"
+            yield finding("array_one_output", given, message, f"write {given.with_value(better)}")
+
+
+def memory_without_unit(script: Script) -> Iterator[Finding]:
+    for given in script.header.all_given():
+        if given.name in MEMORY_OPTIONS and 0 < (mib := whole_number(given.value or "") or 0) < _TOO_FEW_MIB:
+            fix = f"write {given.with_value(f'{mib}G')}, or {mib}M if that is what you mean"
+            yield finding("memory_without_unit", given, f"{given} has no unit, so it asks for {mib} MiB", fix)
+
+
+def time_in_minutes(script: Script) -> Iterator[Finding]:
+    if given := script.given.get("time"):
+        number, _, rest = (given.value or "").partition(":")
+        if number in _ROUND_HOURS and rest == "00":
+            fix = f"write {given.with_value(f'{number}:00:00')} for hours, or 0:{number}:00 for minutes"
+            yield finding("time_in_minutes", given, f"{given} is {number} minutes", fix)
+
+
+def fewer_tasks_than_nodes(script: Script) -> Iterator[Finding]:
+    nodes, tasks = count(script.job, "nodes"), count(script.job, "ntasks")
+    if nodes and tasks and tasks < nodes:
+        message = f"{script.given['ntasks']} counts the tasks on all nodes, so the job gets {tasks} of {nodes} nodes"
+        fix = f"write --ntasks-per-node={tasks} in its place, or --nodes={tasks}"
+        yield finding("fewer_tasks_than_nodes", script.given["ntasks"], message, fix)
+
+
+def array_past_list(script: Script) -> Iterator[Finding]:
+    """Only for a list that the script writes out once, in plain words."""
+    indexes = re.fullmatch(r"\d{1,9}-(\d{1,9})(%\d+)?", script.job.get("array", ""))
+    names = set(re.findall(r"\$\{(\w+)\[\$?\{?SLURM_ARRAY_TASK_ID\}?\]\}", script.shell.code))
+    if not indexes or "SLURM_ARRAY_TASK_ID" in script.variables:
+        return
+    times_set = Counter(re.split(r"\W", one.name)[0] for one in script.shell.assignments)
+    for one in script.shell.assignments:
+        if one.name in names and times_set[one.name] == 1 and _PLAIN_LIST.fullmatch(one.value):
+            length = len(one.value[1:-1].split())
+            if 0 < length <= int(indexes[1]):
+                message = f"{one.name} has items 0 to {length - 1}, so task {indexes[1]} of the array finds none"
+                yield finding("array_past_list", script.given["array"], message, f"write --array=0-{length - 1}")
+
+
+def gpu_not_requested(script: Script) -> Iterator[Finding]:
+    may_get_one = (*GPU_OPTIONS, "tres-per-task", "exclusive")
+    if not script.knows_job or any(option in script.job for option in may_get_one):
+        return
+    for command in script.shell.commands:
+        if not command.only_prints and _USES_A_GPU.search(" ".join(command.words)):
+            message = "this uses a GPU, but the job asks for none, and most sites then give none"
+            yield finding("gpu_not_requested", command, message, "add #SBATCH --gpus-per-node=1")
+            return

@@ -1,0 +1,248 @@
+"""The commands, variables and comments of a shell script, found in one pass over its syntax tree."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from slurmkit.errors import BadValueError
+from slurmkit.notation.directives import Word
+
+DEEPEST_NESTING = 100
+_LONG_LINE = 1000
+_LOOPS = ("for_statement", "c_style_for_statement", "while_statement")
+_BRANCHES = ("if_statement", "elif_clause", "else_clause", "case_item")
+_SUBSTITUTIONS = ("command_substitution", "process_substitution")
+_NESTING = {*_LOOPS, *_SUBSTITUTIONS, "if_statement", "case_statement", "subshell", "compound_statement", "expansion"}
+_LITERAL_TEXT = ("raw_string", "string_content", "ansi_c_string", "heredoc_body")
+_WRAPPERS = ("time", "exec", "nohup", "env", "command", "nice", "timeout", "stdbuf", "sudo")
+_PRINTERS = ("echo", "printf")
+_QUOTING = re.compile(r"""\\(.)|"((?:[^"\\]|\\.)*)"|'([^']*)'""", re.S)
+_VARIABLE = re.compile(r"\$\{?(\w+)(:?[-=+?])?")
+
+
+class Scope(NamedTuple):
+    """What stands around a command. A loop, an `if` or a branch is known by the offset at which it starts."""
+
+    depth: int = 0
+    in_background: bool = False
+    loops: frozenset[int] = frozenset()
+    restarted_by: frozenset[int] = frozenset()
+    """The loops that start it again in the background, before it has ended."""
+    branches: Mapping[int, int] = {}
+    """For each `if` or `case`, the branch that it is in."""
+    function: str | None = None
+    shares_loop_input: bool = False
+    """Its input is that of a `while read` loop."""
+    is_test: bool = False
+    is_printed: bool = False
+
+
+@dataclass(frozen=True)
+class Command:
+    typed: list[Word]
+    """From the program on, as written."""
+    words: list[str]
+    """The same without quotes. Expansions are left as written."""
+    scope: Scope
+
+    @property
+    def line(self) -> int:
+        return self.typed[0].line
+
+    @property
+    def column(self) -> int:
+        return self.typed[0].column
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.words[0])
+
+    @property
+    def only_prints(self) -> bool:
+        return self.program in _PRINTERS
+
+
+class Assignment(NamedTuple):
+    name: str
+    value: str
+    line: int
+    column: int
+
+
+class Expansion(NamedTuple):
+    name: str
+    line: int
+    column: int
+    is_checked: bool
+    """It has a default, or stands in a test."""
+    is_printed: bool
+
+
+@dataclass
+class Shell:
+    commands: list[Command] = field(default_factory=list)
+    assignments: list[Assignment] = field(default_factory=list)
+    expansions: list[Expansion] = field(default_factory=list)
+    comments: list[Word] = field(default_factory=list)
+    code: str = ""
+    """The script with spaces in place of its comments."""
+    bare_code: str = ""
+    """The same, with underscores in place of quoted text and here-documents."""
+    is_understood: bool = True
+    """The parser met nothing that it could not read."""
+
+
+@functools.cache
+def _parser() -> Parser:
+    return Parser(Language(tree_sitter_bash.language()))
+
+
+def _for_parser(text: str) -> bytes:
+    """A byte for each character, so that offsets are the same. tree-sitter-bash can crash on others than ASCII."""
+
+    def calm(long_line: re.Match[str]) -> str:
+        # At each $ and <<, the parser counts the columns from the start of the line again.
+        return long_line[1] + long_line[2].replace("<<", "< ").replace("$(", "<(").replace("$", "_")
+
+    return re.sub(rf"(?m)^(.{{{_LONG_LINE}}})(.+)", calm, re.sub(r"[^\t\n -~]", "_", text)).encode()
+
+
+def _unquote(text: str) -> str:
+    if "$(" in text or "`" in text:
+        return text
+    return _QUOTING.sub(lambda match: match[1] or match[2] or match[3] or "", text)
+
+
+def without_wrappers(words: list[str]) -> list[str]:
+    """`time env A=1 program` runs `program`."""
+    start = 0
+    while start + 1 < len(words) and os.path.basename(words[start]) in _WRAPPERS:
+        start += 1
+        while start + 1 < len(words) and re.match(r"-|\d|\w+=", words[start]):
+            start += 1
+    return words[start:]
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.text, self.shell = text, Shell()
+        self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self.comment_spans: list[tuple[int, int]] = []
+        self.literal_spans: list[tuple[int, int]] = []
+
+    def source(self, node: Node) -> str:
+        return self.text[node.start_byte : node.end_byte]
+
+    def word(self, node: Node) -> Word:
+        line = bisect.bisect(self.line_starts, node.start_byte)
+        return Word(self.source(node), line, node.start_byte - self.line_starts[line - 1] + 1)
+
+    def replaces_input(self, nodes: list[Node]) -> bool:
+        redirects = (node for node in nodes if node.type.endswith("_redirect"))
+        return any(self.text.startswith(("<", "0<"), node.start_byte) for node in redirects)
+
+    def reads_lines(self, loop: Node) -> bool:
+        condition = " ".join(map(self.source, loop.children_by_field_name("condition")))
+        return bool(re.match(r"(IFS=\S* +)?read\b", condition)) and not re.search(r"<| -\w*u", condition)
+
+    def add_command(self, node: Node, scope: Scope) -> Scope:
+        parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        typed = [self.word(part) for part in parts]
+        if not (words := without_wrappers([_unquote(word.text) for word in typed])):
+            return scope
+        if self.replaces_input(node.children):
+            scope = scope._replace(shares_loop_input=False)
+        command = Command(typed[-len(words) :], words, scope)
+        self.shell.commands.append(command)
+        return scope._replace(is_printed=command.only_prints, is_test=command.program in ("test", "["))
+
+    def record(self, node: Node, scope: Scope) -> Scope:
+        """Returns the scope of what is inside the node."""
+        if node.type == "command":
+            return self.add_command(node, scope)
+        if node.type == "comment":
+            self.shell.comments.append(self.word(node))
+            self.comment_spans.append((node.start_byte, node.end_byte))
+        elif node.type in _LITERAL_TEXT:
+            self.literal_spans.append((node.start_byte, node.end_byte))
+        elif node.type == "variable_assignment":
+            text, line, column = self.word(node)
+            name, _, value = text.partition("=")
+            self.shell.assignments.append(Assignment(name, value.strip("\"'"), line, column))
+        elif node.type in ("simple_expansion", "expansion"):
+            text, line, column = self.word(node)
+            if match := _VARIABLE.search(text):
+                is_checked = scope.is_test or bool(match[2])
+                self.shell.expansions.append(Expansion(match[1], line, column, is_checked, scope.is_printed))
+        return scope
+
+    def inside(self, node: Node, scope: Scope, parent_start: int) -> Scope:
+        if node.type in _NESTING:
+            scope = scope._replace(depth=scope.depth + 1)
+            if scope.depth > DEEPEST_NESTING:
+                raise too_deep(self.word(node).line)
+        if node.type in _LOOPS:
+            reads_lines = node.type == "while_statement" and self.reads_lines(node)
+            shares_input = scope.shares_loop_input or reads_lines
+            return scope._replace(loops=scope.loops | {node.start_byte}, shares_loop_input=shares_input)
+        if node.type in _BRANCHES:
+            owner = node.start_byte if node.type == "if_statement" else parent_start
+            return scope._replace(branches={**scope.branches, owner: node.start_byte})
+        if node.type == "function_definition" and (name := node.child_by_field_name("name")):
+            return Scope(scope.depth, function=self.source(name))
+        if node.type == "test_command":
+            return scope._replace(is_test=True)
+        if node.type == "redirected_statement" and self.replaces_input(node.children):
+            return scope._replace(shares_loop_input=False)
+        return scope
+
+    def children(self, node: Node, scope: Scope) -> Iterator[tuple[Node, Scope, int]]:
+        children = node.children
+        for child, following in zip(children, [*children[1:], None]):
+            if child.is_named:
+                if following is not None and following.type == "&" and node.type != "binary_expression":
+                    yield child, scope._replace(in_background=True, restarted_by=scope.loops), node.start_byte
+                else:
+                    yield child, scope, node.start_byte
+            elif node.type == "pipeline":
+                scope = scope._replace(shares_loop_input=False)
+
+    def read(self) -> Shell:
+        root = _parser().parse(_for_parser(self.text)).root_node
+        stack = [(root, Scope(), 0)]  # recursion would not do, since each && of a chain is one level deeper
+        while stack:
+            node, scope, parent_start = stack.pop()
+            scope = self.inside(node, self.record(node, scope), parent_start)
+            if node.child_count:
+                stack += reversed(list(self.children(node, scope)))
+        self.shell.code = _blank_out(self.text, self.comment_spans, " ")
+        self.shell.bare_code = _blank_out(self.shell.code, self.literal_spans, "_")
+        self.shell.is_understood = not root.has_error
+        return self.shell
+
+
+def too_deep(line: int) -> BadValueError:
+    limit = f"the limit of {DEEPEST_NESTING} levels of nesting"
+    return BadValueError(f"is past {limit} on line {line}; move the inner commands into functions")
+
+
+def _blank_out(text: str, spans: list[tuple[int, int]], filler: str) -> str:
+    pieces, position = [], 0
+    for start, end in spans:
+        if start >= position:
+            pieces += [text[position:start], re.sub(".", filler, text[start:end])]
+            position = end
+    return "".join([*pieces, text[position:]])
+
+
+def read_shell(text: str) -> Shell:
+    return _Reader(text).read()

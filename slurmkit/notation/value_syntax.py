@@ -1,0 +1,217 @@
+"""The little grammars of sbatch's values. They take all that Slurm takes, which is more than its manual shows."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Collection
+
+Test = Callable[[str], bool]
+
+
+def _match(pattern: str, text: str) -> re.Match[str] | None:
+    return re.fullmatch(pattern, text, re.A | re.I | re.S)
+
+
+def matching(pattern: str) -> Test:
+    return lambda text: bool(_match(pattern, text))
+
+
+def each(test: Test, separator: str = ",") -> Test:
+    """Slurm skips the empty items of a list."""
+    return lambda text: all(test(item) for item in text.split(separator) if item)
+
+
+def _number(text: str) -> int | None:
+    """As C's strtol reads it, if nothing is left over."""
+    match = _match(r"\s*([-+]?\d{1,30})", text)
+    return int(match[1]) if match else None
+
+
+def integer(least: float, most: float = math.inf, *, may_be_empty: bool = False) -> Test:
+    def test(text: str) -> bool:
+        number = _number(text)
+        return (may_be_empty and not text) if number is None else least <= number <= most
+
+    return test
+
+
+def _leading_integer(text: str) -> int:
+    """As C's atoi reads it."""
+    match = _match(r"\s*([-+]?\d{1,30}).*", text)
+    return int(match[1]) if match else 0
+
+
+def is_nice(text: str) -> bool:
+    return abs(_leading_integer(text)) <= 2147483645
+
+
+def is_priority(text: str) -> bool:
+    return text.upper() == "TOP" or 0 <= _leading_integer(text) < 0xFFFFFFFE
+
+
+def is_switches(text: str) -> bool:
+    return integer(1)(text.partition("@")[0])
+
+
+def has_any(text: str, words: Collection[str]) -> bool:
+    return any(item.upper() in words for item in text.split(","))
+
+
+def is_duration(text: str) -> bool:
+    if text.upper() in ("-1", "INFINITE", "UNLIMITED"):
+        return True
+    if not _match(r"(\d*-)?\d*(:\d*){0,2}", text):
+        return False
+    colons, numbers = text.count(":"), len(re.findall(r"\d+", text))
+    return numbers >= colons + (2 if colons and "-" in text else 1)
+
+
+_MINUTES = r":[0-5]\d(:[0-5]\d)?"
+_MONTH, _DAY = r"(1[0-2]|0[1-9]|[1-9](?!\d))", r"(0[1-9]|[12]\d|3[01]|[1-9](?!\d))"
+_PART_OF_MOMENT = re.compile(
+    rf"""(?-i:[-\ \tT])|today|tomorrow|midnight|noon|elevenses|fika|teatime
+    |now\s*($|[-+]\s*\d[\d\s]*($|(second|minute|hour|day|week)s?))
+    |(1[0-2]|0?\d){_MINUTES}\s*[ap]m|(2[0-3]|[01]?\d){_MINUTES}
+    |\d{{4}}-(1[0-2]|0[1-9])-{_DAY}
+    |(?!\d\d?:|\d{{4}}-..-){_MONTH}[./]?{_DAY}[./]?(\d\d|(?!\d))""",
+    re.A | re.I | re.X,
+)
+
+
+def is_moment(text: str) -> bool:
+    if _match(r"uts\d{7,18}", text):
+        return True
+    position = 0
+    while position < len(text) and (part := _PART_OF_MOMENT.match(text, position)):
+        position = part.end()
+    return position == len(text) and bool(text.strip("- \tT"))
+
+
+def _node_count(text: str) -> int | None:
+    if not (match := _match(r"(\s*\+?\d{1,18})(k?)(m?)\s*|\s*", text)):
+        return None
+    return int(match[1] or 0) * (1024 if match[2] else 1) * (1024**2 if match[3] else 1)
+
+
+def is_node_range(text: str) -> bool:
+    first, _, last = text.partition("-")
+    least, most = _node_count(first), _node_count(last)
+    return least is not None and most is not None and (not most or least <= most)
+
+
+def _is_range(text: str) -> bool:
+    """Of a Slurm bitmap: 3, 1-8 or 1-8:2."""
+    match = _match(r"\s*\+?(\d{1,18})(?:-\s*\+?(\d{1,18})(?::\s*\+?0*[1-9]\d*)?)?", text)
+    return bool(match and int(match[1]) <= int(match[2] or match[1]))
+
+
+def is_node_range_or_list(text: str) -> bool:
+    return each(_is_range)(text) if "," in text or ":" in text else is_node_range(text)
+
+
+def is_sockets_cores_threads(text: str) -> bool:
+    return all(_match(r"\*.*|(\s*\+?\d+)?[km]?(-\s*\+?0*[1-9]\d*[km]?(-.*)?)?", one) for one in text.split(":")[:3])
+
+
+def is_array(text: str) -> bool:
+    def is_item(item: str) -> bool:
+        return _is_range(item.partition("%")[0].removeprefix("[").removesuffix("]"))
+
+    return each(is_item)(text) and (not text or bool(text.strip(",")))
+
+
+def is_dependency(text: str) -> bool:
+    job = r"\s*\+?\d+(_(\d+|\*))?(\+\d+)?(\(\w+\))?"
+    kinds = "after|afterany|afterok|afternotok|aftercorr|afterburstbuffer|expand"
+    is_item = matching(rf"singleton(\(\w+\))?|({kinds})(:{job})+|{job}|")
+    return all(is_item(item) for item in re.split("[,?]", text))
+
+
+_GRES_COUNT = r"\s*\+?\d+([KMGTP](i?B)?)?"
+_GRES_TYPE = r"(?!-\d+$|\d*\.\d+$)[\w.+-]+"  # no site calls a kind of GPU -1 or 0.5
+
+
+def is_gres(text: str) -> bool:
+    return bool(_match(rf"(gres:)?[\w./+-]+(:{_GRES_TYPE})?([:=]{_GRES_COUNT})?", text))
+
+
+def is_gpu_count(text: str) -> bool:
+    return each(matching(rf"{_GRES_COUNT}|{_GRES_TYPE}([:=]{_GRES_COUNT})?"))(text)
+
+
+def is_tres_of_a_task(text: str) -> bool:
+    return not _match("(mem|energy|node|billing|fs|vmem|pages|bb).*", text)
+
+
+def is_node_list(text: str) -> bool:
+    """With a slash it names a file, and with a brace a feature."""
+    if "/" in text or "{" in text:
+        return True
+    ranges = [item for group in re.findall(r"\[([^][]*)\]", text) for item in group.split(",")]
+    is_closed = "[" not in re.sub(r"\[[^][]*\]", "", text)
+    return is_closed and all(":" not in item and _is_range(item) for item in ranges)
+
+
+def is_signal(text: str, names: Collection[str]) -> bool:
+    match = _match(r"R?B?R?:?([^@]*)(?:@(.*))?", text)
+    if not match or not integer(0, 65535, may_be_empty=True)(match[2] or ""):
+        return False
+    return bool(_number(match[1].rstrip())) or match[1].strip().upper().removeprefix("SIG") in names
+
+
+_LEVELS = r"(block|cyclic|\*)(:+(block|f?cyclic|\*)){0,2}"
+
+
+def is_distribution(text: str) -> bool:
+    if text.lower().startswith("plane"):
+        return integer(1)(text.partition("=")[2])
+    return bool(_match(rf":*({_LEVELS}|arbitrary|hostfile|(no)?pack):*(,((no)?pack)?)?", text))
+
+
+def is_loose_distribution(text: str) -> bool:
+    """One item that makes sense is enough, and so is the beginning of a word."""
+    items = [item for item in text.lower().split(",") if item]
+    words = ("block", "cyclic", "arbitrary", "hostfile", "pack", "nopack")
+    is_word = any(word.startswith(item) for item in items for word in words)
+    return is_word or is_distribution(text) or any(_match(f"{_LEVELS}(:.*)?", item) for item in items[:1])
+
+
+def memory_binding(more_words: str) -> Test:
+    times = r"(\*0*[1-9]\d*)?"
+    word = rf"p|prefer|q|quiet|v|verbose|no|none|rank|local{more_words}"
+    lists = rf"map_?mem[^:=]*[:=](?=.)\d*{times}(,\d*{times})*|mask_?mem[^:=]*[:=](?=.)[\da-fx,*]*"
+    is_item = matching(rf"{word}|({lists})([:=].*)?")
+    return lambda text: all(map(is_item, re.split(r";|,(?!\d|[\da-fA-F]*(?:,|$))", text)))
+
+
+def hints(words: Collection[str]) -> Test:
+    return lambda text: all(item.lower() in words for item in re.split("[,;]", text))
+
+
+def is_memory_update(text: str) -> bool:
+    margin, _, delay = text.partition("@")
+    return integer(1, 65535)(margin) and is_duration(delay) and bool(re.search("[1-9]", delay))
+
+
+def is_cpu_frequency(text: str) -> bool:
+    frequency, governor = r"((lo|hi|med)[^-:]*|\s*\+?0*[1-9]\d*)", r"(co|perf|pow|user|onde|sche)[^:]*"
+    return bool(_match(rf"{governor}|{frequency}(:user.*|-{frequency}(:{governor}.*)?)?", text))
+
+
+def is_gpu_frequency(text: str) -> bool:
+    return bool(text) and each(matching(r"(?-i:verbose|(memory=)?(\d+|low|medium|high|highm1))"))(text)
+
+
+def gpu_binding(words: str) -> Test:
+    return matching(rf"(verbose,)?({words}|single:(?!-\d).*|map(_gpu)?:[\d,*]*|mask(_gpu)?:[\da-fx,*]*)")
+
+
+is_gres_binding = gpu_binding(r"(closest|none).*|per_task:(?!-\d).*")
+
+
+def is_tres_binding(text: str) -> bool:
+    def is_item(item: str) -> bool:
+        return item.startswith("gres/") and is_gres_binding(item.partition(":")[2])
+
+    return each(is_item, "+")(text)

@@ -1,0 +1,68 @@
+"""lint gives an error exactly when real sbatch refuses a script for its form."""
+
+import json
+import os
+import re
+
+import pytest
+
+from tests.cluster import harness
+from tests.lint import generated
+from tests.lint.linting import findings_of
+
+pytestmark = pytest.mark.cluster
+
+CASES = 1000
+SEED = int(os.environ.get("LINT_SEED", "1"))
+SUBMIT_EACH = """
+import json, subprocess, sys
+answers = []
+for script in json.load(open(sys.argv[1])):
+    try:
+        done = subprocess.run(["sbatch", "--hold"], input=script.encode(), capture_output=True, timeout=5, cwd="/tmp")
+        answers.append([done.returncode == 0, done.stderr.decode(errors="replace")])
+    except subprocess.TimeoutExpired as waiting:  # --wait
+        answers.append([b"Submitted" in (waiting.stdout or b""), "timed out"])
+subprocess.run(["scancel", "--user=user1"], check=True)
+json.dump(answers, sys.stdout)
+"""
+# What another site, with other hardware, names, files or plugins, would accept.
+OF_THIS_SITE = re.compile(
+    """node configuration is not available|invalid partition|Invalid (feature|license|node name|burst buffer|qos|user id)
+    |Node count specification invalid|More processors requested|(Memory|Temporary disk) specification can not be
+    |CPU count per node can not|reservation is invalid|Core specialization is not|No cluster|can't be reached now
+    |Access/permission denied|Burst Buffer request|[Uu]nable to open file|Invalid --[ug]id|only permitted by root
+    |Requested operation not supported|mcs_label|--nodefile|burst buffer file""".replace("\n    ", "")
+)
+
+
+def is_of_this_site(script, said):
+    if "Invalid generic resource" in said:  # the lab has only GPUs, of no type
+        return bool(
+            re.search(r"--gres[= ]+(?!gpu(:[-\d.]*)?\s)[\w.+-]+(:[\w.+-]+)?(:\d+)?\s|[= G][a-z]\w*(:\d)?\s", script)
+        )
+    return bool(OF_THIS_SITE.search(said))
+
+
+def compare(cluster, scripts):
+    """The scripts with a false error, and those on which lint and sbatch differ otherwise."""
+    cases = cluster.write("cases.json", json.dumps(scripts))
+    printed = cluster.run(f"python3 {cluster.write('submit.py', SUBMIT_EACH)} {cases}", timeout=500).stdout
+    false_errors, others, refused = [], [], 0
+    for script, (is_accepted, said) in zip(scripts, json.loads(printed)):
+        errors = [found.message for found in findings_of(script.encode(), cluster.version) if found.level == "error"]
+        is_refused_for_form = not is_accepted and not is_of_this_site(script, said)
+        refused += is_refused_for_form
+        if bool(errors) != is_refused_for_form:
+            (false_errors if is_accepted else others).append((script[12:-6], said, errors))
+    return false_errors, others, refused
+
+
+@pytest.mark.parametrize("version", harness.VERSIONS)
+def test_errors_are_sbatchs_refusals(version):
+    with harness.start(version) as cluster:
+        false_errors, others, refused = compare(cluster, list(generated.scripts(CASES, SEED)))
+    print(f"{version}: {refused} of {CASES} refused for form, {len(false_errors)} false errors, {len(others)} differ")
+    assert CASES * 0.25 < refused < CASES * 0.75
+    assert false_errors == []
+    assert len(others) <= CASES * 0.01, others
