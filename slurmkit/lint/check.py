@@ -38,6 +38,7 @@ _RULES_OF_THE_TEXT: list[Callable[[Script], Iterator[Finding]]] = [
     request.array_past_list,
     request.gpu_not_requested,
     request.memory_without_unit,
+    request.fractional_gpus,
     request.time_in_minutes,
     request.fewer_tasks_than_nodes,
     shell_faults.bad_interpreter,

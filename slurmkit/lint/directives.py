@@ -74,6 +74,9 @@ def ignored_options(script: Script) -> Iterator[Finding]:
                 message = f"sbatch ignores --{given.name} in a script"
                 fix = "give it on the command line, or take it out"
                 yield finding("ignored_option", given, message, fix, is_sure=given.name == "wrap")
+            elif given.name == "autocomplete":
+                message = "sbatch ignores the script, since --autocomplete is for a shell's completion"
+                yield finding("ignored_option", given, message, "take it out")
             elif given.name == "mail-type":
                 yield from _unknown_mail_types(given, script)
             elif given.value != winner.value and given.name not in _ADDING_UP:

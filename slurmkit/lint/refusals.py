@@ -160,6 +160,8 @@ def _check_component(component: list[Given], release: Release) -> Iterator[Findi
 def check_header(header: Header, release: Release) -> list[Finding]:
     """After one fault, the rest of a line may be misread. So each line gets only its first."""
     findings = [_unreadable(word) for word in header.unreadable]
+    if not findings and any(given.name == "autocomplete" for given in header.all_given()):
+        return []  # sbatch answers that and ends, with no error
     findings += [_fault(word, use, release) for word, use in header.faults]
     for component in header.components:
         findings += _check_component(component, release)

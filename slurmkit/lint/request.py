@@ -83,6 +83,13 @@ def memory_without_unit(script: Script) -> Iterator[Finding]:
             yield finding("memory_without_unit", given, f"{given} has no unit, so it asks for {mib} MiB", fix)
 
 
+def fractional_gpus(script: Script) -> Iterator[Finding]:
+    for given in script.header.all_given():
+        if given.name in GPU_OPTIONS and (match := re.fullmatch(r"(?:gpu:)?(-\d+|\d*\.\d+)", given.value or "")):
+            message = f"Slurm takes {match[1]} for the name of a kind of GPU, which no node has"
+            yield finding("never_starts", given, message, "ask for a whole number of GPUs")
+
+
 def time_in_minutes(script: Script) -> Iterator[Finding]:
     if given := script.given.get("time"):
         number, _, rest = (given.value or "").partition(":")

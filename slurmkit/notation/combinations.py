@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 
-from slurmkit.notation.gres import count_gres_gpus, count_typed_gpus
+from slurmkit.notation.gpu_counts import Clash, gpu_clashes
+from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.option_table import MEMORY_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.values import leading_number
 
 Options = Mapping[str, str]
-
-
-class Clash(NamedTuple):
-    options: tuple[str, ...]
-    reason: str
-    fix: str
 
 
 def _always(options: Options) -> bool:
@@ -43,7 +37,7 @@ _PAIRS: list[tuple[str, str, str | None, Callable[[Options], bool]]] = [
     *(("ntasks-per-tres", other, None, _always) for other in ("gpus-per-task", "gpus-per-socket", "ntasks-per-node")),
     ("bb", "bbf", None, _always),
     ("core-spec", "thread-spec", "21.08", _always),
-    ("cpus-per-task", "cpus-per-gpu", None, _always),
+    ("cpus-per-task", "cpus-per-gpu", "21.08", _always),
     ("exclusive", "oversubscribe", "23.02", _always),
     ("ntasks-per-gpu", "tres-per-task", "23.02", _always),
     ("ntasks-per-tres", "tres-per-task", "23.02", _always),
@@ -56,28 +50,9 @@ _PAIRS: list[tuple[str, str, str | None, Callable[[Options], bool]]] = [
 # Each row is: an option, one whose number it may not pass, and the first release that minds.
 _AT_MOST = [
     ("ntasks-per-core", "threads-per-core", "23.02"),
-    ("nodes", "gpus", None),
-    ("gpus-per-node", "gpus", None),
-    ("gpus-per-task", "gpus", None),
-    ("gpus-per-task", "gpus-per-node", None),
-    ("gpus-per-socket", "gpus", None),
-    ("gpus-per-socket", "gpus-per-node", None),
     ("ntasks-per-gpu", "ntasks-per-tres", None),
     ("ntasks-per-tres", "ntasks-per-gpu", None),
 ]
-
-
-def _number(options: Options, name: str) -> int:
-    value = options.get(name, "")
-    number = count_typed_gpus(value) if name.startswith("gpus") else leading_number(value) or 0
-    if name == "nodes":  # sbatch drops the nodes that would get no task
-        return min(number, _number(options, "ntasks") or number)
-    return number
-
-
-def _missing_partners(options: Options) -> Iterator[Clash]:
-    if _number(options, "gpus-per-socket") and not {"sockets-per-node", "extra-node-info"} & set(options):
-        yield Clash(("gpus-per-socket",), "--gpus-per-socket needs --sockets-per-node", "add --sockets-per-node=1")
 
 
 def clashes(options: Options, release: Release) -> Iterator[Clash]:
@@ -86,7 +61,10 @@ def clashes(options: Options, release: Release) -> Iterator[Clash]:
         if one in options and other in options and release.is_within(since, None) and applies(options):
             yield Clash((one, other), f"--{one} and --{other} cannot go together", "keep one of them")
     for part, whole, since in _AT_MOST:
-        if 0 < _number(options, whole) < _number(options, part) and release.is_within(since, None):
-            reason = f"--{part}={_number(options, part)} is more than --{whole}={_number(options, whole)}"
+        least, most = (leading_number(options.get(name, "")) or 0 for name in (part, whole))
+        if 0 < most < least and release.is_within(since, None):
+            reason = f"--{part}={least} is more than --{whole}={most}"
             yield Clash((part, whole), reason, f"lower --{part}, or raise --{whole}")
-    yield from _missing_partners(options)
+    if "batch" in options and "constraint" not in options:
+        yield Clash(("batch",), "--batch chooses among the features of --constraint", "add --constraint")
+    yield from gpu_clashes(options, release)

@@ -42,6 +42,9 @@ class Release(str):
     directives_can_escape_spaces = _Quirk(since="24.05")
     # Even a job's name or a comment on an #SBATCH line starts a new component.
     hetjob_counts_anywhere_in_line = _Quirk(before="22.05")
+    mem_per_gpu_needs_gpus = _Quirk(since="21.08")
+    cpus_per_gpu_needs_gpus = _Quirk(since="23.02")
+    tasks_per_node_implies_one_node = _Quirk(before="23.02")
     makes_output_folder = _Quirk(since="23.02")
     # srun inherits the job's total, also when the job gave only --ntasks-per-node and the step has fewer nodes.
     step_keeps_implied_task_count = _Quirk(before="23.02")

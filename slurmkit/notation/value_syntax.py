@@ -96,6 +96,8 @@ def _node_count(text: str) -> int | None:
 
 def is_node_range(text: str) -> bool:
     first, _, last = text.partition("-")
+    if first and text == f"{first}-":
+        return False
     least, most = _node_count(first), _node_count(last)
     return least is not None and most is not None and (not most or least <= most)
 
@@ -118,7 +120,7 @@ def is_array(text: str) -> bool:
     def is_item(item: str) -> bool:
         return _is_range(item.partition("%")[0].removeprefix("[").removesuffix("]"))
 
-    return each(is_item)(text) and (not text or bool(text.strip(",")))
+    return text == "-" or (each(is_item)(text) and (not text or bool(text.strip(","))))
 
 
 def is_dependency(text: str) -> bool:
@@ -129,19 +131,23 @@ def is_dependency(text: str) -> bool:
 
 
 _GRES_COUNT = r"\s*\+?\d+([KMGTP](i?B)?)?"
-_GRES_TYPE = r"(?!-\d+$|\d*\.\d+$)[\w.+-]+"  # no site calls a kind of GPU -1 or 0.5
 
 
-def is_gres(text: str) -> bool:
-    return bool(_match(rf"(gres:)?[\w./+-]+(:{_GRES_TYPE})?([:=]{_GRES_COUNT})?", text))
+def gres(before_count: str) -> Test:
+    """What is not a number may be the name of a kind of GPU. Slurm drops an item with a count of 0 unread."""
+    return each(matching(rf"(gres:)?[\w./+-]+(:[^{before_count}]+)?([{before_count}]{_GRES_COUNT})?|.*:0"))
 
 
-def is_gpu_count(text: str) -> bool:
-    return each(matching(rf"{_GRES_COUNT}|{_GRES_TYPE}([:=]{_GRES_COUNT})?"))(text)
+def gpu_count(before_count: str) -> Test:
+    return each(matching(rf".*[:=]0|[^{before_count}]*([{before_count}]{_GRES_COUNT})?"))
+
+
+def without_fraction(test: Test) -> Test:
+    return lambda text: test(text) and not _match(r"(gpu:)?\d+\.\d+", text)
 
 
 def is_tres_of_a_task(text: str) -> bool:
-    return not _match("(mem|energy|node|billing|fs|vmem|pages|bb).*", text)
+    return bool(_match(rf"cpu([:=]{_GRES_COUNT})?|(gres|license).*|.*[:=]0", text))
 
 
 def is_node_list(text: str) -> bool:
@@ -174,7 +180,7 @@ def is_loose_distribution(text: str) -> bool:
     items = [item for item in text.lower().split(",") if item]
     words = ("block", "cyclic", "arbitrary", "hostfile", "pack", "nopack")
     is_word = any(word.startswith(item) for item in items for word in words)
-    return is_word or is_distribution(text) or any(_match(f"{_LEVELS}(:.*)?", item) for item in items[:1])
+    return is_word or is_distribution(text) or any(_match(f"{_LEVELS}:*|.*:.*:.*", item) for item in items[:1])
 
 
 def memory_binding(more_words: str) -> Test:
@@ -194,9 +200,10 @@ def is_memory_update(text: str) -> bool:
     return integer(1, 65535)(margin) and is_duration(delay) and bool(re.search("[1-9]", delay))
 
 
-def is_cpu_frequency(text: str) -> bool:
-    frequency, governor = r"((lo|hi|med)[^-:]*|\s*\+?0*[1-9]\d*)", r"(co|perf|pow|user|onde|sche)[^:]*"
-    return bool(_match(rf"{governor}|{frequency}(:user.*|-{frequency}(:{governor}.*)?)?", text))
+def is_cpu_frequency(text: str, after_number: str = "") -> bool:
+    frequency, governor = rf"((lo|hi|med)[^-:]*|\s*\+?0*[1-9]\d*{after_number})", r"(co|perf|pow|user|onde|sche)[^:]*"
+    is_upside_down = _match(r"hi[^-:]*-(lo|med).*|med[^-:]*-lo.*", text)
+    return bool(_match(rf"{governor}|{frequency}(:user.*|-{frequency}(:{governor}.*)?)?", text)) and not is_upside_down
 
 
 def is_gpu_frequency(text: str) -> bool:

@@ -31,6 +31,10 @@ def _list_of(words: str) -> Form:
     return one._replace(fits=each(one.fits))
 
 
+def _or_empty(form: Form) -> Form:
+    return form._replace(fits=lambda text: not text or form.fits(text))
+
+
 def _signal(names: str) -> Form:
     return Form(functools.partial(syntax.is_signal, names=names.split()), "B:USR1@60", tuple(names.split()))
 
@@ -52,6 +56,8 @@ _PROFILES = ("task", "energy", "lustre", "network", "all", "none")
 _DEPENDENCIES = ("afterok", "afterany", "afternotok", "after", "aftercorr", "afterburstbuffer", "singleton")
 _DISTRIBUTIONS = ("block", "cyclic", "fcyclic", "plane", "arbitrary", "pack", "nopack")
 _MEMORY_BINDINGS = "local none rank prefer quiet verbose"
+_LIMITS = "ALL|NONE|STACK|MEMLOCK|(RLIMIT_)?(AS|CORE|CPU|DATA|FSIZE|MEMLOCK|NOFILE|NPROC|RSS|STACK)"
+_SPEEDS = ("low", "medium", "high", "performance")
 _INT_MAX = 2**31 - 1
 
 # Each row is: options, the first release that it is for, the first that it is not for, and the form.
@@ -73,8 +79,13 @@ _ROWS: list[tuple[str, str | None, str | None, Form]] = [
     ("extra-node-info", None, None, Form(syntax.is_sockets_cores_threads, "2:8:1")),
     ("array", None, None, Form(syntax.is_array, "1-10%4")),
     ("dependency", None, None, Form(syntax.is_dependency, "afterok:1234", _DEPENDENCIES)),
-    ("gres", None, None, Form(each(syntax.is_gres), "gpu:2")),
-    (_GPU_COUNTS, None, None, Form(syntax.is_gpu_count, "2")),
+    ("gres", "22.05", "23.02", Form(syntax.without_fraction(syntax.gres(":")), "gpu:2")),
+    (_GPU_COUNTS, "22.05", "23.02", Form(syntax.without_fraction(syntax.gpu_count(":")), "2")),
+    ("gres", None, "23.02", Form(syntax.gres(":"), "gpu:2")),
+    ("gres", None, None, Form(syntax.gres(":="), "gpu:2")),
+    ("gpus-per-task", "23.11", None, Form(matching(".*"), "1")),
+    (_GPU_COUNTS, None, "23.02", Form(syntax.gpu_count(":"), "2")),
+    (_GPU_COUNTS, None, None, Form(syntax.gpu_count(":="), "2")),
     ("tres-per-task", None, None, Form(each(syntax.is_tres_of_a_task), "cpu=4")),
     ("nodelist exclude", None, None, Form(syntax.is_node_list, "node[01-04]")),
     ("mail-type", None, None, Form(functools.partial(syntax.has_any, words=MAIL_TYPES), "END,FAIL", MAIL_TYPES)),
@@ -88,7 +99,13 @@ _ROWS: list[tuple[str, str | None, str | None, Form]] = [
     ("mem-bind", None, None, Form(syntax.memory_binding(""), "local", tuple(_MEMORY_BINDINGS.split()))),
     ("mem-update", None, None, Form(syntax.is_memory_update, "10@5")),
     ("hint", None, None, Form(syntax.hints(_HINTS), "nomultithread", _HINTS)),
-    ("cpu-freq", None, None, Form(syntax.is_cpu_frequency, "high", ("low", "medium", "high", "performance"))),
+    (
+        "cpu-freq",
+        None,
+        "23.11",
+        Form(functools.partial(syntax.is_cpu_frequency, after_number="[^-:]*"), "high", _SPEEDS),
+    ),
+    ("cpu-freq", None, None, Form(syntax.is_cpu_frequency, "high", _SPEEDS)),
     ("gpu-freq", None, None, Form(syntax.is_gpu_frequency, "high", ("low", "medium", "high", "highm1", "memory"))),
     ("gpu-bind", None, "21.08", Form(syntax.gpu_binding("closest"), "closest", ("closest",))),
     ("gpu-bind", None, "23.02", Form(syntax.gpu_binding("[cn].*|per_task:.*"), "closest", ("closest", "none"))),
@@ -96,9 +113,10 @@ _ROWS: list[tuple[str, str | None, str | None, Form]] = [
     ("tres-bind", None, None, Form(syntax.is_tres_binding, "gres/gpu:closest")),
     ("gres-flags", None, "23.11", _one_of(_BINDING)),
     ("gres-flags", None, None, _list_of(f"{_BINDING} multiple-tasks-per-sharing one-task-per-sharing")),
-    ("exclusive", None, "24.05", _one_of(_SHARING)),
-    ("exclusive", None, "26.05", _one_of(f"{_SHARING} topo")),
-    ("exclusive", None, None, _one_of(f"{_SHARING} topo allocation")),
+    ("exclusive", None, "24.05", _or_empty(_one_of(_SHARING))),
+    ("exclusive", None, "26.05", _or_empty(_one_of(f"{_SHARING} topo"))),
+    ("exclusive", None, None, _or_empty(_one_of(f"{_SHARING} topo allocation"))),
+    ("propagate", None, None, Form(each(matching(_LIMITS)), "STACK", tuple(_LIMITS.split("|")[:4]))),
     ("requeue", None, None, Form(matching("(expedite)?"), "expedite")),
     ("open-mode", None, None, Form(matching("[at].*"), "append", ("append", "truncate"))),
     ("no-kill", None, None, _one_of("off no set")),
@@ -108,7 +126,7 @@ _ROWS: list[tuple[str, str | None, str | None, Form]] = [
 
 # These are judged once all options are read, so a later value hides a bad one.
 JUDGED_LAST = frozenset(
-    f"array dependency gres {_GPU_COUNTS} tres-per-task nodelist exclude hint acctg-freq tres-bind".split()
+    f"array dependency gres {_GPU_COUNTS} tres-per-task nodelist exclude hint acctg-freq tres-bind propagate".split()
 )
 
 

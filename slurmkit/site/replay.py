@@ -102,10 +102,16 @@ class _Tally:
 
     def count(self, name: str, verdict: str, job: PastJob, submission: Submission, detail: Callable[[], str]) -> None:
         rule, first = self.rules[name], job.components[0]
-        setattr(rule, verdict, count := getattr(rule, verdict) + 1)
-        if count <= EXAMPLES_OF_EACH_OUTCOME:
-            command = first.submit_line or shlex.join(submission.words)
-            rule.examples.append(Example(job.job_id, first.user, verdict, command[:_LONGEST_EXAMPLE], detail()))
+        setattr(rule, verdict, getattr(rule, verdict) + 1)
+        # sacct's order changes from call to call, so the examples are the jobs with the lowest ids.
+        alike = [example for example in rule.examples if example.outcome == verdict]
+        if len(alike) == EXAMPLES_OF_EACH_OUTCOME:
+            if alike[-1].job_id <= job.job_id:
+                return
+            rule.examples.remove(alike[-1])
+        command = first.submit_line or shlex.join(submission.words)
+        rule.examples.append(Example(job.job_id, first.user, verdict, command[:_LONGEST_EXAMPLE], detail()))
+        rule.examples.sort(key=lambda example: example.job_id)
 
     def add(self, job: PastJob, submission: Submission, outcomes: list[Outcome]) -> None:
         """`outcomes` has one for each command that could have submitted the job."""

@@ -166,6 +166,8 @@ def run_all(cluster, jobs):
     printed = cluster.run("scancel -u user1; cat /tmp/given/*").stdout
     given = {}
     for text in re.split(r"\n(?=JobId=)", printed):
+        if "JobState=RUNNING" not in text:
+            continue  # it was cancelled as it looked, and had given its GPUs back
         rows = re.findall(r" Nodes=(\S+) CPU_IDs=(\S+) Mem=(\d+) GRES=(.*)", text)
         given[parse_record(text).get("ArrayJobId") or parse_record(text)["JobId"]] = [
             (len(parse_cpu_list(cpus)), int(mib), count_gres_gpus(gres))
@@ -219,8 +221,15 @@ def strays_from_the_request(record, nodes):
     )
 
 
+def cannot_hold_its_tasks(record, nodes):
+    """Slurm refuses -N1 -n6 --ntasks-per-node=1 unless it is held. 24.11 may then run it with one task."""
+    per_node = int(record["NtasksPerN:B:S:C"].partition(":")[0])
+    return record["NumTasks"].isdigit() and 0 < per_node * len(nodes) < int(record["NumTasks"])
+
+
 def disagreements(facts, record, nodes):
-    nodes = None if nodes and strays_from_the_request(record, nodes) else nodes
+    if nodes and (strays_from_the_request(record, nodes) or cannot_hold_its_tasks(record, nodes)):
+        nodes = None
     truth = requested(record)
     truth |= allocated(nodes) if nodes else {}
     if nodes and record["NumTasks"].isdigit() and record["NumTasks"] != "0":

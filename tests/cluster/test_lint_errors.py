@@ -27,21 +27,23 @@ subprocess.run(["scancel", "--user=user1"], check=True)
 json.dump(answers, sys.stdout)
 """
 # What another site, with other hardware, names, files or plugins, would accept.
-OF_THIS_SITE = re.compile(
-    """node configuration is not available|invalid partition|Invalid (feature|license|node name|burst buffer|qos|user id)
-    |Node count specification invalid|More processors requested|(Memory|Temporary disk) specification can not be
-    |CPU count per node can not|reservation is invalid|Core specialization is not|No cluster|can't be reached now
-    |Access/permission denied|Burst Buffer request|[Uu]nable to open file|Invalid --[ug]id|only permitted by root
-    |Requested operation not supported|mcs_label|--nodefile|burst buffer file""".replace("\n    ", "")
-)
+OF_THIS_SITE = """node configuration is not available|invalid partition|Invalid feature|Invalid preferred feature
+    |Invalid license|Invalid qos|Node count specification invalid|More processors requested
+    |specification can not be satisfied|CPU count per node can not|reservation is invalid|Core specialization is not
+    |No cluster|can't be reached now|permission denied|[Bb]urst [Bb]uffer|Unable to open file|Invalid --[ug]id
+    |only permitted by root|Invalid user id|not supported|mcs_label|Invalid --nodefile|Invalid --bbf
+    |user environment file|must be enabled|in your slurm.conf|is disabled on this system|Invalid time-min
+    |Invalid --nice value|for external job|Invalid accounting frequency|choose a governor""".replace("\n    ", "")
+# The lab's only GRES is gpu.
+ANOTHER_GRES = r"--gres[= ]+['\"]?(?!gpu[^\w.+/-])[\w.+/-]+(:[\w.+-]+)?(:\d+)?['\",\s]|GPU:|gres/(?!gpu)"
 
 
 def is_of_this_site(script, said):
-    if "Invalid generic resource" in said:  # the lab has only GPUs, of no type
-        return bool(
-            re.search(r"--gres[= ]+(?!gpu(:[-\d.]*)?\s)[\w.+-]+(:[\w.+-]+)?(:\d+)?\s|[= G][a-z]\w*(:\d)?\s", script)
-        )
-    return bool(OF_THIS_SITE.search(said))
+    if "Invalid node name" in said:
+        return not re.search(r"\[(?!(1[-,])?\d+\])", script)  # with no sound range, no site has such nodes
+    if re.search("Invalid (generic resource|Trackable)", said):
+        return bool(re.search(ANOTHER_GRES, script))
+    return bool(re.search(OF_THIS_SITE, said)) and "is ambiguous" not in said
 
 
 def compare(cluster, scripts):

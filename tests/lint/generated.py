@@ -56,7 +56,8 @@ VALUES_OF = {name: values.split() for names, values in VALUES.items() for name i
 OPTIONS = {name: option for release in RELEASES for name, option in options_of("sbatch", release).items()}
 # Those that people use together, and that can clash.
 COMMON = """nodes ntasks ntasks-per-node cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task gres mem
-    mem-per-cpu mem-per-gpu exclusive oversubscribe ntasks-per-gpu time hint threads-per-core""".split()
+    mem-per-cpu mem-per-gpu exclusive oversubscribe ntasks-per-gpu time hint threads-per-core gpus-per-socket
+    sockets-per-node""".split()
 
 
 def mutated(text, rng):

@@ -1,0 +1,116 @@
+"""GPU options whose numbers do not add up, which sbatch refuses as an invalid GRES specification."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from slurmkit.notation.option_table import GPU_OPTIONS
+from slurmkit.notation.releases import Release
+from slurmkit.notation.values import leading_number
+
+Options = Mapping[str, str]
+# Each row is an option, and one whose number must be a multiple of its number.
+_MULTIPLES = [
+    ("gpus-per-node", "gpus"),
+    ("gpus-per-task", "gpus"),
+    ("gpus-per-task", "gpus-per-node"),
+    ("gpus-per-socket", "gpus-per-node"),
+    ("gpus-per-task", "gpus-per-socket"),
+]
+# Each row is a whole, its part, and the option that must say how many parts the whole has.
+_QUOTIENTS = [
+    ("gpus", "gpus-per-task", "ntasks"),
+    ("gpus-per-node", "gpus-per-task", "ntasks-per-node"),
+    ("gpus-per-node", "gpus-per-socket", "sockets-per-node"),
+]
+
+
+class Clash(NamedTuple):
+    options: tuple[str, ...]
+    reason: str
+    fix: str
+
+
+def _gpu_counts(options: Options) -> dict[str, int]:
+    """With --gres as --gpus-per-node. Slurm counts each kind of GPU apart, so several kinds give nothing."""
+    counts, kinds = {}, set()
+    for name in filter(options.__contains__, GPU_OPTIONS):
+        prefix = "gpu:" if name == "gres" else ""
+        if match := re.fullmatch(rf"{prefix}(\w+:)?([1-9]\d{{0,8}})", options[name], re.A):
+            counts["gpus-per-node" if name == "gres" else name] = int(match[2])
+            kinds.add(match[1])
+    return counts if len(kinds) == 1 and not {"gres", "gpus-per-node"} <= set(options) else {}
+
+
+def _number(options: Options, name: str) -> int:
+    return leading_number(options.get(name, "")) or 0
+
+
+def _has_task_count(options: Options, release: Release) -> bool:
+    """sbatch works one out from others, if it can."""
+    if {"ntasks", "nodelist", "nodefile", "extra-node-info"} & set(options):
+        return True
+    if "nodes" not in options:
+        return "ntasks-per-node" in options and release.tasks_per_node_implies_one_node
+    multiplying = {"ntasks-per-node", "ntasks-per-gpu", "sockets-per-node", "cores-per-socket", "threads-per-core"}
+    return bool(multiplying & set(options)) or "cpus-per-task" not in options
+
+
+def _is_asked_for(options: Options, name: str) -> bool:
+    return name in options and not re.search(r"(^|[:=])\s*([-+]?0+[A-Za-z]*)?$", options[name].strip(","))
+
+
+def _missing_partners(options: Options, release: Release) -> Iterator[Clash]:
+    has_tasks = _has_task_count(options, release)
+    per_gpu = next((name for name in ("ntasks-per-gpu", "ntasks-per-tres") if name in options), None)
+    if _is_asked_for(options, "gpus-per-socket") and not {"sockets-per-node", "extra-node-info"} & set(options):
+        yield Clash(("gpus-per-socket",), "--gpus-per-socket needs --sockets-per-node", "add --sockets-per-node=1")
+    per_task = options.get("gpus-per-task", "")
+    is_counted = _is_asked_for(options, "gpus-per-task") and re.fullmatch(r"(\w+:)?[-.\d,]+", per_task)
+    if is_counted and "gpus" not in options and not has_tasks:
+        yield Clash(("gpus-per-task",), "--gpus-per-task needs a number of tasks", "add --ntasks=1")
+    if re.match("gres/gpu", options.get("tres-per-task", "")) and "gpus" not in options and not has_tasks:
+        yield Clash(("tres-per-task",), "--tres-per-task needs a number of tasks", "add --ntasks=1")
+    if not release.mem_per_gpu_needs_gpus or any(name in options for name in (*GPU_OPTIONS, "tres-per-task")):
+        return
+    if per_gpu and not has_tasks and "nodes" not in options:
+        yield Clash((per_gpu,), f"--{per_gpu} needs a number of GPUs or of tasks", "add --gpus=1")
+    if per_gpu and _number(options, "ntasks") % (_number(options, per_gpu) or 1):
+        yield Clash(("ntasks", per_gpu), f"--ntasks is not a multiple of --{per_gpu}", "change one of them")
+    for name in ("cpus-per-gpu", "mem-per-gpu") if release.cpus_per_gpu_needs_gpus else ("mem-per-gpu",):
+        if _is_asked_for(options, name) and not per_gpu:
+            yield Clash((name,), f"--{name} needs a job that asks for GPUs", "add --gpus-per-node=1")
+
+
+def _wrong_numbers(options: Options, counts: Mapping[str, int]) -> Iterator[Clash]:
+    def typed(name: str) -> str:
+        return "gres" if name == "gpus-per-node" and name not in options else name
+
+    def shown(name: str) -> str:
+        return f"--{typed(name)}={options[typed(name)]}"
+
+    for part, whole in _MULTIPLES:
+        if part in counts and whole in counts and counts[whole] % counts[part]:
+            reason = f"{shown(whole)} is not a multiple of {shown(part)}"
+            yield Clash((typed(part), typed(whole)), reason, "keep one of them")
+            return
+    for whole, part, quotient in _QUOTIENTS:
+        if whole in counts and part in counts and _number(options, quotient) not in (0, counts[whole] // counts[part]):
+            reason = f"{shown(whole)} and {shown(part)} do not fit {shown(quotient)}"
+            yield Clash((typed(whole), part, quotient), reason, f"write --{quotient}={counts[whole] // counts[part]}")
+    nodes = _number(options, "nodes")
+    nodes = min(nodes, _number(options, "ntasks") or nodes)  # sbatch drops the nodes that would get no task
+    has_both = "gpus" in counts and "gpus-per-node" in counts
+    if nodes > counts.get("gpus", nodes):
+        reason = f"{shown('gpus')} counts the GPUs of all nodes, and is too few for {shown('nodes')}"
+        yield Clash(("gpus", "nodes"), reason, f"write --gpus-per-node={options['gpus']}")
+    elif has_both and options.get("nodes", "").isdigit() and nodes != counts["gpus"] // counts["gpus-per-node"]:
+        reason = f"{shown('gpus')} and {shown('gpus-per-node')} do not fit {shown('nodes')}"
+        yield Clash(("gpus", typed("gpus-per-node"), "nodes"), reason, "keep one of the two GPU options")
+
+
+def gpu_clashes(options: Options, release: Release) -> Iterator[Clash]:
+    yield from _missing_partners(options, release)
+    yield from _wrong_numbers(options, _gpu_counts(options))
