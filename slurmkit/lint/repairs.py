@@ -73,7 +73,8 @@ def _dashes(word: Word, release: Release, command: str | None = "sbatch") -> Ite
             continue
         name, message = re.sub(f"[{DASHES}]", "-", match[2]), f"{brief(match[0])} has a typographic dash"
         if dashes := _dashes_meant(match[1], name, command, release):
-            new, fix = dashes + name, f"write {brief(dashes + name)}, with plain hyphens"
+            value = re.split(r"\s", word.text[match.end() : match.end() + 80])[0]
+            new, fix = dashes + name, f"write {brief(dashes + name + value)}, with plain hyphens"
         else:
             new, fix = match[0], f"type it again with plain hyphens, as -{brief(name)} or --{brief(name)}"
         yield Repair(finding("typographic_dash", place, f"{message}, so it is not an option", fix), match[0], new)
@@ -142,5 +143,5 @@ def repairs_of_commands(commands: Iterable[Command], release: Release) -> Iterat
 
 
 def _is_slurm_option(word: Word, command: str, release: Release) -> bool:
-    name = re.sub(f"[{DASHES}]", "-", word.text).lstrip("-").partition("=")[0]
+    name = re.split(r"[^\w-]", re.sub(f"[{DASHES}]", "-", word.text).lstrip("-"))[0]
     return name in options_of(command, release) or bool(re.fullmatch(r"[A-Za-z]\d*", name))

@@ -14,8 +14,9 @@ from tests.lint.linting import findings_of, lint, script
 pytestmark = pytest.mark.cluster
 
 RUN = """#!/bin/bash
+echo started
 sleep 1
-echo "ran on=$SLURMD_NODENAME task=$SLURM_ARRAY_TASK_ID cpus=$(slurmkit cpus) gpus=$CUDA_VISIBLE_DEVICES" \
+echo "ran on=$SLURMD_NODENAME task=$SLURM_ARRAY_TASK_ID cpus=$SLURM_CPUS_ON_NODE gpus=$CUDA_VISIBLE_DEVICES" \
   "threads=$OMP_NUM_THREADS mode=$MODE args=$*."
 """
 # Like the real one, it starts its workers on the node where it runs.
@@ -86,7 +87,7 @@ HAPPENS = {
     "tasks_may_spread": (lambda result: result.job["NumNodes"] != "1" and len(result.nodes_used) == 1, ""),
     "one_node_launcher": (lambda result: result.job["NumNodes"] == "2" and len(result.nodes_used) == 1, ""),
     "launcher_per_task": (lambda result: len(result.runs) == 4, ""),
-    "blocked_step": (lambda result: re.search("temporarily disabled|pending|queued", result.output), "wait"),
+    "blocked_step": (lambda result: re.search("^ran .*^started", result.output, re.M | re.S), "wait"),
     "step_larger_than_job": (lambda result: "Unable to create step" in result.output and not result.runs, ""),
     "step_task_count": (lambda result: len(result.runs) == 4, ""),
     "cpus_per_task_not_inherited": (lambda result: " cpus=4 " not in result.runs[0], ""),
@@ -165,6 +166,7 @@ def test_test_only_asks_once_for_each_script_and_once_for_the_partitions(cluster
 
 
 PLUGIN = r"""
+#include <stddef.h>
 #include <slurm/spank.h>
 SPANK_PLUGIN(colour, 1)
 struct spank_option spank_options[] = {{"colour", "NAME", "A colour.", 1, 0, 0}, SPANK_OPTIONS_TABLE_END};
