@@ -57,10 +57,7 @@ def growth(folder):
             results.append(min(measure([*LINT, folder / "job"]) for _ in range(ROUNDS)))
         (seconds, mib), (more_seconds, more_mib) = results
         print(f"{name:30} {seconds:5.2f} s {mib:4.0f} MiB, then {more_seconds:5.2f} s {more_mib:4.0f} MiB")
-        yield (
-            f"{name}: ten times the size, at most ten times the cost",
-            max(more_seconds / seconds, more_mib / mib) <= 10,
-        )
+        yield f"times the cost for ten times the size: {name}", max(more_seconds / seconds, more_mib / mib), 10
 
 
 def sample_scripts(folder):
@@ -75,15 +72,15 @@ def beside_shellcheck(paths):
     shellcheck = [Path(sys.executable).with_name("shellcheck"), "--shell=bash"]
     rounds = [[measure([*argv, *paths])[0] for argv in (LINT, shellcheck)] for _ in range(ROUNDS)]
     ours, theirs = map(min, zip(*rounds))
-    print(f"{len(paths)} scripts: lint {ours:.2f} s, shellcheck {theirs:.2f} s, ratio {ours / theirs:.2f}")
-    return "no slower than shellcheck", ours <= theirs
+    print(f"{len(paths)} scripts: lint {ours:.2f} s, shellcheck {theirs:.2f} s")
+    return "times as long as shellcheck", ours / theirs, 1
 
 
 def main():
     with tempfile.TemporaryDirectory() as name:
         listed = Path(sys.argv[1]).read_text().splitlines()[:500] if sys.argv[1:] else None
         goals = [*growth(Path(name)), beside_shellcheck(listed or list(sample_scripts(Path(name))))]
-    return report(dict(goals))
+    return report(*goals)
 
 
 if __name__ == "__main__":
