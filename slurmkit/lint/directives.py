@@ -13,7 +13,7 @@ from slurmkit.lint.spelling import closest, value_meant
 from slurmkit.notation.directives import PREFIXES, header_lines
 from slurmkit.notation.values import MAIL_TYPES
 
-_LIKE_A_DIRECTIVE = re.compile(r"([ \t]*)([#$!%@]*[ \t]*)([A-Za-z]{4,8})([:;,]?)[ \t]+(--?[A-Za-z].*)")
+_LIKE_A_DIRECTIVE = re.compile(r"([ \t]*)([#$!%@]+[ \t]*|)([A-Za-z]{4,8})([:;,]?)[ \t]+(--?[A-Za-z].*)")
 _ONLY_ON_THE_COMMAND_LINE = ("help", "usage", "version", "quiet", "verbose", "wrap")
 _ADDING_UP = ("mail-type", "profile", "gres-flags", "mem-bind", "signal", "verbose")
 _RIVALS_OF_HINT = ("threads-per-core", "ntasks-per-core", "extra-node-info")

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import bisect
-import functools
 import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from slurmkit.errors import BadValueError
+from slurmkit.lint.bash_parser import parse
 from slurmkit.notation.directives import Word
 
 DEEPEST_NESTING = 100
-_LONG_LINE = 1000
 _LOOPS = ("for_statement", "c_style_for_statement", "while_statement")
 _BRANCHES = ("if_statement", "elif_clause", "else_clause", "case_item")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
@@ -99,21 +97,6 @@ class Shell:
     """The same, with underscores in place of quoted text and here-documents."""
     is_understood: bool = True
     """The parser met nothing that it could not read."""
-
-
-@functools.cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_bash.language()))
-
-
-def _for_parser(text: str) -> bytes:
-    """A byte for each character, so that offsets are the same. tree-sitter-bash can crash on others than ASCII."""
-
-    def calm(long_line: re.Match[str]) -> str:
-        # At each $ and <<, the parser counts the columns from the start of the line again.
-        return long_line[1] + long_line[2].replace("<<", "< ").replace("$(", "<(").replace("$", "_")
-
-    return re.sub(rf"(?m)^(.{{{_LONG_LINE}}})(.+)", calm, re.sub(r"[^\t\n -~]", "_", text)).encode()
 
 
 def _unquote(text: str) -> str:
@@ -217,7 +200,7 @@ class _Reader:
                 scope = scope._replace(shares_loop_input=False)
 
     def read(self) -> Shell:
-        root = _parser().parse(_for_parser(self.text)).root_node
+        root = parse(self.text)
         stack = [(root, Scope(), 0)]  # recursion would not do, since each && of a chain is one level deeper
         while stack:
             node, scope, parent_start = stack.pop()

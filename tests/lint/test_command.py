@@ -1,5 +1,6 @@
 import json
 import re
+import resource
 import shlex
 from pathlib import Path
 
@@ -87,3 +88,18 @@ def test_nesting_is_refused_past_its_limit(start, end):
 def test_a_long_chain_and_odd_characters_crash_nothing(body):
     done = run_slurmkit("lint", "--slurm-version=24.11", "-", input=script("-n1", body).decode())
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("piece", ["<<E\n", "<<<a ", "f() ", "a[1]"])
+def test_text_that_the_parser_would_read_thousands_of_times_is_refused(piece):
+    done = run_slurmkit("lint", "-", input=script("-n1", piece * 50_000).decode())
+    assert done.returncode == 2 and "too tangled to read" in done.stderr
+
+
+@pytest.mark.parametrize("pipe", ["|", "|&"])
+def test_a_syntax_error_in_a_long_pipeline_takes_little_memory(pipe):
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+    done = run_slurmkit("lint", "-", input=script("-n1", f"a {pipe}\n" * 20_000).decode(), preexec_fn=limit_memory)
+    assert done.returncode == 1 and "[shell_syntax]" in done.stdout
