@@ -30,6 +30,7 @@ from slurmkit.textfile import read_text
 _RULES_OF_THE_TEXT: list[Callable[[Script], Iterator[Finding]]] = [
     directives.late_directives,
     directives.ignored_directives,
+    directives.directives_on_one_line,
     directives.ignored_options,
     directives.swallowed_options,
     request.unexpanded_text,
@@ -39,10 +40,14 @@ _RULES_OF_THE_TEXT: list[Callable[[Script], Iterator[Finding]]] = [
     request.gpu_not_requested,
     request.memory_without_unit,
     request.fractional_gpus,
+    request.too_few_nodes,
+    request.output_is_folder,
     request.time_in_minutes,
     request.fewer_tasks_than_nodes,
     shell_faults.bad_interpreter,
     shell_faults.broken_continuations,
+    shell_faults.comments_inside_commands,
+    shell_faults.typographic_quotes,
     shell_faults.script_folder,
     shell_faults.no_wait,
     shell_faults.loop_input_eaten,
@@ -70,7 +75,7 @@ def _read(data: bytes) -> SavedText:
     elif not data.strip():
         cause = "is empty"
     elif "\0" in (saved := read_saved_text(data)).text:
-        cause = "is not text"
+        cause = "is not text, or is UTF-16 with no byte-order mark"
     else:
         return saved
     raise BadValueError(f"{cause}; give the script that you would give to sbatch")

@@ -56,6 +56,14 @@ def ignored_directives(script: Script) -> Iterator[Finding]:
         yield finding("ignored_directive", Place(number, len(indent) + 1), message, fix, is_sure=not may_be_meant)
 
 
+def directives_on_one_line(script: Script) -> Iterator[Finding]:
+    lines = script.text.split("\n")
+    for number in script.header.lines:
+        if second := re.match(r"#SBATCH[^#'\"]*[^#'\"\s][ \t]+(#SBATCH +-)", lines[number - 1]):
+            message, fix = "sbatch takes a second #SBATCH on a line for a comment", "put it on a line of its own"
+            yield finding("ignored_directive", Place(number, second.start(1) + 1), message, fix)
+
+
 def _unknown_mail_types(given: Given, script: Script) -> Iterator[Finding]:
     items = [item for item in (given.value or "").split(",") if item]
     unknown = [item for item in items if item.upper() not in MAIL_TYPES]

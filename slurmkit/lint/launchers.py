@@ -28,6 +28,7 @@ _HARMLESS = re.compile(
 _SHELL_SCRIPT = re.compile(r"\.(sh|bash|slurm|sbatch|csh)$")
 _SETS_UP = re.compile(r"activate|conda|env|profile|bashrc|module|setup|init|vars", re.I)
 _TORCH_LAUNCHER = re.compile(r"(\S*/)?(torchrun|python[\d.]* (-u )?-m torch\.distributed\.(run|launch))( |$)")
+_RUNS_IN_AN_ENVIRONMENT = ("uv", "poetry", "pixi", "conda", "apptainer", "singularity")
 _STARTS_IT_ELSEWHERE = re.compile(r"srun|mpirun|mpiexec|ssh|pdsh|clush")
 _NOTEBOOK = re.compile(r"jupyter|papermill|marimo|rserver|rstudio|\.ipynb|python[\d.]* +(-\w +)*-m ")
 _CPUS_OF_A_COMMON_NODE = 64
@@ -86,7 +87,8 @@ def tasks_may_spread(script: Script, read_beside: ReadBeside) -> Iterator[Findin
 
 
 def _is_torch_launcher(words: list[str]) -> bool:
-    return bool(_TORCH_LAUNCHER.match(" ".join(words[:4])))
+    starts = range(len(words)) if os.path.basename(words[0]) in _RUNS_IN_AN_ENVIRONMENT else [0]
+    return any(_TORCH_LAUNCHER.match(" ".join(words[start : start + 4])) for start in starts)
 
 
 def one_node_launchers(script: Script) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from slurmkit.findings import Finding
 from slurmkit.lint.header import Given, Header, Stray, last_uses, values_of
 from slurmkit.lint.rules import Place, brief, finding
 from slurmkit.lint.spelling import CURLY_QUOTES, option_meant, value_meant
-from slurmkit.notation.combinations import clashes
+from slurmkit.notation.combinations import clashes, clashes_across
 from slurmkit.notation.directives import Word
 from slurmkit.notation.options import Fault, Use, long_matches, options_of
 from slurmkit.notation.releases import RELEASES, Release
@@ -18,6 +18,10 @@ from slurmkit.notation.values import JUDGED_LAST, form_of, is_valid
 SHELL_EXPANSION = re.compile(r"\$[{(A-Za-z_\d]|`")
 PLACEHOLDER = re.compile(r"<[A-Za-z]|\{\{")
 PLACEHOLDER_FIX = "put your own value in its place"
+_INSTEAD_OF_PBS = {
+    "-l": "write --time, --mem, --nodes or --cpus-per-task, each with its own value",
+    "-j": "take it out; without --error, both streams go to one file",
+}
 
 
 def _with_rest(name: str, word: Word) -> str:
@@ -47,6 +51,10 @@ def _unknown_option(word: Word, use: Use, release: Release) -> Finding:
     message, name = f"sbatch has no option {brief(use.typed)}", word.text.lstrip("-").partition("=")[0]
     if reason := why_unknown(name, "sbatch", release):
         return finding("unknown_option", word, f"{message} on Slurm {release}: {reason}", "take it out")
+    if (start := name.partition(":")[0]) != name and start in options_of("sbatch", release):
+        return finding("unknown_option", word, message, f"write {brief(word.text.replace(':', '=', 1))}")
+    if use.typed in _INSTEAD_OF_PBS:
+        return finding("unknown_option", word, f"{message}: it is PBS's", _INSTEAD_OF_PBS[use.typed])
     if len(name) > 1 and (meant := option_meant(name, "sbatch", release)):
         return finding("unknown_option", word, message, f"write {_with_rest(meant, word)}")
     fix = "take it out"
@@ -163,8 +171,14 @@ def check_header(header: Header, release: Release) -> list[Finding]:
     if not findings and any(given.name == "autocomplete" for given in header.all_given()):
         return []  # sbatch answers that and ends, with no error
     findings += [_fault(word, use, release) for word, use in header.faults]
+    # In `--gres=gpu: 2` the space is at fault, and not the value before it.
+    split_values = (stray for stray in header.strays if stray.after and (stray.after.value or "").endswith(":"))
+    findings += [_stray_word(stray, release) for stray in split_values]
     for component in header.components:
         findings += _check_component(component, release)
+    for index, clash in clashes_across([values_of(component) for component in header.components]):
+        given = last_uses(header.components[index])[clash.options[0]]
+        findings.append(finding("conflicting_options", given, clash.reason, clash.fix))
     findings += [_stray_word(stray, release) for stray in header.strays]
     return list({found.line: found for found in reversed(findings)}.values())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from slurmkit.findings import Finding
@@ -58,6 +59,25 @@ def _invisible(place: Place, characters: str, new: str) -> Repair:
 def _invisible_characters(word: Word, release: Release) -> Iterator[Repair]:
     for place, match in _unquoted_matches(_INVISIBLE, word):
         yield _invisible(place, match[0], " " if re.search(f"[{_SPACES}]", match[0]) else "")
+
+
+def _invisible_in_command(word: Word, is_program: bool) -> Iterator[Repair]:
+    """A space in the middle of an argument may be part of a file's name, and half of that name may be another file."""
+    for place, match in _unquoted_matches(_INVISIBLE, word):
+        repair = _invisible(place, match[0], " " if re.search(f"[{_SPACES}]", match[0]) else "")
+        before, after = word.text[: match.start()][-80:], word.text[match.end() : match.end() + 1]
+        is_beside_option = after in f"-{DASHES}" or re.fullmatch(rf"[-{DASHES}][\w{DASHES}-]+", before)
+        if is_program or not repair.new or not before or is_beside_option:
+            yield repair
+        else:
+            fix = "type a plain space in its place, or put the word in quotes if it is one name"
+            yield Repair(replace(repair.finding, fix=fix), match[0], match[0])
+
+
+def _minus_sign(word: Word) -> Iterator[Repair]:
+    if re.match(rf"[{DASHES}]\.?\d", word.text):
+        found = finding("typographic_dash", word, "this is a typographic dash", "type a plain hyphen in its place")
+        yield Repair(found, word.text[0], "-")
 
 
 def _dashes_meant(dashes: str, name: str, command: str | None, release: Release) -> str | None:
@@ -132,6 +152,8 @@ def repair_header(
 
 def repairs_of_commands(commands: Iterable[Command], release: Release) -> Iterator[Repair]:
     for command in commands:
+        if command.program == "exit" and command.column == 1 and not command.scope.depth:
+            return  # what follows may be data
         if command.only_prints:
             continue
         for word in command.typed:
@@ -139,7 +161,8 @@ def repairs_of_commands(commands: Iterable[Command], release: Release) -> Iterat
                 # After srun's options come those of the program that it starts.
                 is_slurms = command.program in _SLURM_COMMANDS and _is_slurm_option(word, command.program, release)
                 yield from _dashes(word, release, command.program if is_slurms else None)
-                yield from _invisible_characters(word, release)
+                yield from _minus_sign(word)
+                yield from _invisible_in_command(word, is_program=word is command.typed[0])
 
 
 def _is_slurm_option(word: Word, command: str, release: Release) -> bool:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
+from slurmkit.lint.counts import most_nodes
 from slurmkit.lint.header import Given
 from slurmkit.lint.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import Script
 from slurmkit.notation import whole_number
+from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS
 from slurmkit.notation.values import is_valid
 from slurmkit.slurm.step_request import count
@@ -28,6 +31,7 @@ _PATTERN_OF_VARIABLE = {
 }
 _PLAIN_LIST = re.compile(r"""\([\w\s./,:+"'-]*\)""")
 _USES_A_GPU = re.compile(r"^(srun .*)?nvidia-smi\b| --(device|accelerator)[= ](cuda|gpu)\b")
+_YOURS = re.compile(r"your[-_]?(account|project|allocation|partition|queue)", re.I)
 _TOO_FEW_MIB = 100  # for even a shell and a small program
 _ROUND_HOURS = ("12", "24", "36", "48", "72", "96", "168")
 
@@ -60,7 +64,8 @@ def unexpanded_text(script: Script) -> Iterator[Finding]:
 
 def placeholders(script: Script) -> Iterator[Finding]:
     for given in script.header.all_given():
-        if given.name not in _READ_BY_OTHERS and PLACEHOLDER.match(given.value or ""):
+        value = given.value or ""
+        if given.name not in _READ_BY_OTHERS and (PLACEHOLDER.match(value) or _YOURS.match(value)):
             yield finding("placeholder", given, f"{given} still has a template's placeholder", PLACEHOLDER_FIX)
 
 
@@ -90,6 +95,26 @@ def fractional_gpus(script: Script) -> Iterator[Finding]:
             yield finding("never_starts", given, message, "ask for a whole number of GPUs")
 
 
+def too_few_nodes(script: Script) -> Iterator[Finding]:
+    """The controller refuses these, unless the job is submitted held."""
+    nodes, tasks, per_node = most_nodes(script.job), count(script.job, "ntasks"), count(script.job, "ntasks-per-node")
+    if not (given := script.given.get("nodes")):
+        return
+    if given.value == "0" and not re.search("^#(BB|DW)", script.text, re.M) and not {"bb", "bbf"} & set(script.job):
+        yield finding("never_starts", given, "Slurm runs no job on 0 nodes", "write --nodes=1")
+    elif nodes and tasks and per_node and tasks > nodes * per_node:
+        message = f"{tasks} tasks do not fit {given} with {per_node} on each, so Slurm will not run the job"
+        fix = f"write --ntasks={nodes * per_node}, or --nodes={math.ceil(tasks / per_node)}"
+        yield finding("never_starts", script.given["ntasks"], message, fix)
+
+
+def output_is_folder(script: Script) -> Iterator[Finding]:
+    for given in filter(None, map(script.given.get, ("output", "error"))):
+        if given.value == "" or (given.value or "").endswith("/"):
+            fix = f"write {given.with_value(f'{given.value}%j.out')}"
+            yield finding("output_is_folder", given, f"{given} names no file, so the job fails with no output", fix)
+
+
 def time_in_minutes(script: Script) -> Iterator[Finding]:
     if given := script.given.get("time"):
         number, _, rest = (given.value or "").partition(":")
@@ -110,7 +135,8 @@ def array_past_list(script: Script) -> Iterator[Finding]:
     """Only for a list that the script writes out once, in plain words."""
     indexes = re.fullmatch(r"\d{1,9}-(\d{1,9})(%\d+)?", script.job.get("array", ""))
     names = set(re.findall(r"\$\{(\w+)\[\$?\{?SLURM_ARRAY_TASK_ID\}?\]\}", script.shell.code))
-    if not indexes or "SLURM_ARRAY_TASK_ID" in script.variables:
+    counts_from_one = re.match(r"#!.*\bzsh", script.text)
+    if not indexes or counts_from_one or "SLURM_ARRAY_TASK_ID" in script.variables:
         return
     times_set = Counter(re.split(r"\W", one.name)[0] for one in script.shell.assignments)
     for one in script.shell.assignments:
@@ -125,8 +151,9 @@ def gpu_not_requested(script: Script) -> Iterator[Finding]:
     may_get_one = (*GPU_OPTIONS, "tres-per-task", "exclusive")
     if not script.knows_job or any(option in script.job for option in may_get_one):
         return
+    asking = {step.command.line for step in script.steps if gpus_per_node(step.options, 1, 1)}
     for command in script.shell.commands:
-        if not command.only_prints and _USES_A_GPU.search(" ".join(command.words)):
+        if command.line in asking or (not command.only_prints and _USES_A_GPU.search(" ".join(command.words))):
             message = "this uses a GPU, but the job asks for none, and most sites then give none"
             yield finding("gpu_not_requested", command, message, "add #SBATCH --gpus-per-node=1")
             return

@@ -16,7 +16,8 @@ _WARNINGS = """late_directive ignored_directive ignored_option swallowed_option 
     output_folder_missing memory_without_unit time_in_minutes fewer_tasks_than_nodes bad_interpreter shell_syntax
     broken_continuation script_folder no_wait loop_input_eaten blocked_step bad_step_option step_larger_than_job
     step_task_count cpus_per_task_not_inherited tasks_for_threads too_many_threads unset_variable unused_nodes
-    tasks_may_spread one_node_launcher launcher_per_task placeholder array_past_list never_starts"""
+    tasks_may_spread one_node_launcher launcher_per_task placeholder array_past_list never_starts
+    output_is_folder typographic_quote"""
 _NOTES = "environment_not_exported gpu_not_requested controller_accepts unknown_rule"
 LEVELS = {
     rule: level for level, rules in ((ERROR, _ERRORS), (WARNING, _WARNINGS), (NOTE, _NOTES)) for rule in rules.split()

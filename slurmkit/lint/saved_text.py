@@ -27,7 +27,10 @@ class SavedText:
 
     def _bom(self) -> Finding | None:
         message = "sbatch refuses a script that starts with a byte-order mark"
-        return finding("bom", Place(), message, "save it as UTF-8 with no BOM") if self.has_bom else None
+        if self.encoding in WIDE_ENCODINGS:
+            message += f", and this one is saved as {self.encoding.upper().replace('_', '-')}"
+        fix = "save it as UTF-8 with no BOM, as `slurmkit lint --fix` does"
+        return finding("bom", Place(), message, fix) if self.has_bom else None
 
     def _crlf(self) -> Finding | None:
         for index, end in enumerate(self.line_ends):

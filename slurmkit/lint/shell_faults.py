@@ -10,7 +10,9 @@ from slurmkit.findings import Finding
 from slurmkit.lint.rules import Place, brief, finding
 from slurmkit.lint.script import MPI_LAUNCHERS, Script
 from slurmkit.lint.shell import Command
+from slurmkit.lint.spelling import CURLY_QUOTES
 from slurmkit.notation import whole_number
+from slurmkit.notation.directives import Word
 
 _QUICK = frozenset(
     ". : [ test cd pushd popd date echo printf exit export set hostname pwd ls mkdir module ml conda source deactivate"
@@ -18,6 +20,7 @@ _QUICK = frozenset(
 )
 _LONGEST_QUICK_SLEEP = 10
 _OWN_FOLDER = re.compile(r"""dirname\b[^\n;|&]{0,60}?\$\{?(0\b|BASH_SOURCE)|\$\{(0|BASH_SOURCE(\[0\])?)%/\*\}""")
+_OPENING_QUOTE = re.compile(rf"([\w-]+=)?[{CURLY_QUOTES}]")
 _KNOWS_OF_THE_COPY = re.compile(r"SLURM_SUBMIT_DIR|scontrol|\bsbatch\b|\[.{0,20}SLURM_JOB_?ID")
 
 
@@ -44,19 +47,45 @@ def broken_continuations(script: Script) -> Iterator[Finding]:
     if not script.shell.is_understood:
         return
     lines = script.shell.bare_code.split("\n")
-    for command in script.shell.commands:
-        above = lines[command.line - 2] if command.line > 1 else ""
-        starts_line = command.column <= 200 and not lines[command.line - 1][: command.column - 1].strip()
-        if starts_line and re.match("--?[A-Za-z]", command.typed[0].text) and not above.endswith("\\"):
-            message = f"the command above has ended, so the shell runs {brief(command.words[0])} as a program"
+    programs = [command.typed[0] for command in script.shell.commands]
+    # The parser takes --name=value for an assignment, and bash does not.
+    programs += [Word(one.name, one.line, one.column) for one in script.shell.assignments]
+    for word in programs:
+        if word.column > 200 or not re.match("--?[A-Za-z]", word.text):
+            continue
+        above = lines[word.line - 2] if word.line > 1 else ""
+        if not lines[word.line - 1][: word.column - 1].strip() and not above.rstrip().endswith("\\"):
+            message = f"the command above has ended, so the shell runs {brief(word.text)} as a program"
             fix = "end each line of the command with a backslash, and leave no comment or blank line between them"
-            if not above.rstrip().endswith("\\"):
-                yield finding("broken_continuation", command, message, fix)
+            yield finding("broken_continuation", word, message, fix)
     for number, (line, below) in enumerate(zip(lines, lines[1:]), start=1):
         code = line.rstrip(" \t")
         if code != line and code.endswith("\\") and not code.endswith("\\\\") and below.strip():
             message = "there is a space after this backslash, so the command ends here"
             yield finding("broken_continuation", Place(number, len(code)), message, "delete all that follows it")
+
+
+def comments_inside_commands(script: Script) -> Iterator[Finding]:
+    """Where an option follows the comment, `broken_continuations` finds it."""
+    code = script.shell.bare_code.split("\n")
+    for comment in script.shell.comments:
+        if not 1 < comment.line < len(code) or not comment.text.endswith("\\"):
+            continue
+        above, here, below = code[comment.line - 2 : comment.line + 1]
+        if above.endswith("\\") and not here.strip() and re.match(r"\s+[^\s-]", below):
+            message = "this comment ends the command above, so the shell runs the next line by itself"
+            yield finding("broken_continuation", comment, message, "move it above the command")
+
+
+def typographic_quotes(script: Script) -> Iterator[Finding]:
+    words = [word for command in script.shell.commands if not command.only_prints for word in command.typed]
+    words += [Word(one.value, one.line, one.column) for one in script.shell.assignments]
+    words += [Word(given.value or "", given.line, given.column) for given in script.header.all_given()]
+    code = script.shell.bare_code.split("\n")
+    for word in {word.line: word for word in reversed(words) if _OPENING_QUOTE.match(word.text)}.values():
+        if word.line in script.header.lines or set(code[word.line - 1]) & set(CURLY_QUOTES):
+            message = f"{brief(word.text)} has a typographic quote, which quotes nothing and stays in the text"
+            yield finding("typographic_quote", word, message, "type plain quotes in their place")
 
 
 def script_folder(script: Script) -> Iterator[Finding]:

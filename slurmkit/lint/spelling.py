@@ -35,7 +35,9 @@ _OPTION_MEANT = {
     "cpu": "cpus-per-task",
     "cpus": "cpus-per-task",
     "ncpus": "cpus-per-task",
-    "cpus-per-node": "cpus-per-task",
+    "cpus-per-node": "mincpus",
+    "mem-per-task": "mem-per-cpu",
+    "mem-per-core": "mem-per-cpu",
     "gpu": "gpus",
     "node": "nodes",
     "ntask": "ntasks",
@@ -57,7 +59,8 @@ def option_meant(name: str, command: str, release: Release, likeness: float = 0.
 
 
 def _size_meant(value: str) -> str | None:
-    size = parse_slurm_memory(re.sub(r"(?i)(?<=[KMGT])[a-z]+$", "", value.replace(",", ".")))
+    number = re.sub(r"(?<=\d)[, ](?=\d{3}(?!\d))", "", value).replace(",", ".")  # 16,000 but also 1,5
+    size = parse_slurm_memory(re.sub(r"(?i)(?<=[KMGT])[a-z]+$", "", number))
     if not size:
         return None
     mib = math.ceil(size / MIB)
@@ -74,11 +77,15 @@ def _with_right_words(value: str, words: Collection[str]) -> str:
 def _guesses(option: str, value: str, words: Collection[str]) -> Iterator[str | None]:
     yield (value := value.strip(f"=,;.:<>[](){{}} {CURLY_QUOTES}"))
     if option in DURATIONS.split():
-        yield re.sub(r"^(\d+):(?=\d+:\d+:\d+$)", r"\1-", value)
+        yield re.sub(r"^(\d+)[: ](?=\d+:\d+:\d+$)", r"\1-", value)
         if duration := parse_spoken_duration(value):
             yield format_duration(duration)
     if option in SIZES.split():
         yield _size_meant(value)
+    if option == "gres":
+        yield f"gpu:{value}" if value.isdigit() else re.sub("[ :]+", ":", value)
+    if option == "signal":
+        yield re.sub(r"[:@](\d+)s?$", r"@\1", value)
     yield re.sub(r"\.\.+|(?<=\d):(?=\d+$)", "-", value) if option in ("array", "nodes") else None
     yield re.sub(r"\.0*$", "", value)
     yield _with_right_words(re.sub("[;|+ ]+", ",", value), words)

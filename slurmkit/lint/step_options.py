@@ -34,7 +34,9 @@ def bad_step_options(script: Script) -> Iterator[Finding]:
     for step in script.steps:
         yield from _unknown_options(step, script.release)
         for name, value in step.options.items():
-            if name in _SAME_AS_IN_SBATCH and not is_hidden(value) and not is_valid(name, value, script.release):
+            if name == "ntasks" and "-np" in step.command.words and value == "p":
+                yield finding("bad_step_option", step.command, "-np is an option of mpirun, not of srun", "write -n")
+            elif name in _SAME_AS_IN_SBATCH and not is_hidden(value) and not is_valid(name, value, script.release):
                 given = Given(name, f"--{name}", value, step.command.typed[0])
                 message = f"srun refuses the value in {given}"
                 yield finding("bad_step_option", step.command, message, value_fix(given, script.release))

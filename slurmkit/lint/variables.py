@@ -45,6 +45,7 @@ def _skeleton(name: str) -> str:
 
 _NAMES = [*_OTHERS_THAT_SLURM_SETS, *_SET_ONLY_BY]
 _NAME_OF_SKELETON = {_skeleton(name): name for name in reversed(_NAMES)}
+_NAME_OF_SKELETON |= {_skeleton(name): "SLURM_ARRAY_TASK_ID" for name in ("SLURM_TASK_ID", "SLURM_ARRAY_ID")}
 
 
 def _relied_on(script: Script) -> list[Expansion]:

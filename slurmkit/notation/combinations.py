@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from slurmkit.errors import BadValueError
 from slurmkit.notation.gpu_counts import Clash, gpu_clashes
 from slurmkit.notation.gres import count_gres_gpus
+from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.option_table import MEMORY_OPTIONS
 from slurmkit.notation.releases import Release
+from slurmkit.notation.times import parse_duration
 from slurmkit.notation.values import leading_number
 
 Options = Mapping[str, str]
@@ -55,6 +60,49 @@ _AT_MOST = [
 ]
 
 
+def _minutes(text: str) -> int:
+    """0 for no limit."""
+    duration = parse_duration(text)
+    return math.ceil(duration.total_seconds() / 60) if duration else 0
+
+
+def _time_clashes(options: Options) -> Iterator[Clash]:
+    most, least = _minutes(options.get("time", "")), _minutes(options.get("time-min", ""))
+    if 0 < most < least:
+        yield Clash(("time-min", "time"), "--time-min is longer than --time", "lower --time-min, or raise --time")
+
+
+def _node_names(text: str) -> set[str]:
+    """None of them if the text names a file or a feature."""
+    try:
+        return set() if re.search("[/{]", text) else set(expand_hostlist(text))
+    except BadValueError:
+        return set()
+
+
+def _node_list_clashes(options: Options, release: Release) -> Iterator[Clash]:
+    wanted = _node_names(options.get("nodelist", ""))
+    if wanted and (both := wanted & _node_names(options.get("exclude", ""))):
+        yield Clash(("nodelist", "exclude"), f"{min(both)} is in both --nodelist and --exclude", "keep it in one")
+    most = re.fullmatch(r"(?:\d+-)?([1-9]\d{0,8})", options.get("nodes", ""))
+    if most and len(wanted) > int(most[1]) and not release.nodelist_may_be_longer_than_job:
+        reason = f"--nodelist names {len(wanted)} nodes, and on Slurm {release} the job must have them all"
+        yield Clash(("nodelist", "nodes"), reason, f"write --nodes={len(wanted)}, or --exclude the unwanted nodes")
+
+
+def clashes_across(components: Sequence[Options]) -> Iterator[tuple[int, Clash]]:
+    """In a heterogeneous job, each with the index of the component at fault."""
+    has_mem = False
+    for index, options in enumerate(components):
+        if "array" in options and len(components) > 1:
+            yield index, Clash(("array",), "a heterogeneous job cannot be an array", "submit it once for each task")
+        for name in ("mem-per-cpu", "mem-per-gpu"):
+            if has_mem and name in options:
+                reason = f"sbatch carries an earlier component's --mem over, and it cannot go with --{name}"
+                yield index, Clash((name,), reason, "write --mem here too")
+        has_mem = has_mem or "mem" in options
+
+
 def clashes(options: Options, release: Release) -> Iterator[Clash]:
     """Among the options of one component, whose values are valid."""
     for one, other, since, applies in _PAIRS:
@@ -67,4 +115,6 @@ def clashes(options: Options, release: Release) -> Iterator[Clash]:
             yield Clash((part, whole), reason, f"lower --{part}, or raise --{whole}")
     if "batch" in options and "constraint" not in options:
         yield Clash(("batch",), "--batch chooses among the features of --constraint", "add --constraint")
+    yield from _time_clashes(options)
+    yield from _node_list_clashes(options, release)
     yield from gpu_clashes(options, release)

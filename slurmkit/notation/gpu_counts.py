@@ -69,10 +69,11 @@ def _missing_partners(options: Options, release: Release) -> Iterator[Clash]:
         yield Clash(("gpus-per-socket",), "--gpus-per-socket needs --sockets-per-node", "add --sockets-per-node=1")
     per_task = options.get("gpus-per-task", "")
     is_counted = _is_asked_for(options, "gpus-per-task") and re.fullmatch(r"(\w+:)?[-.\d,]+", per_task)
+    add_tasks = "add --nodes=1" if "ntasks-per-node" in options else "add --ntasks=1"
     if is_counted and "gpus" not in options and not has_tasks:
-        yield Clash(("gpus-per-task",), "--gpus-per-task needs a number of tasks", "add --ntasks=1")
+        yield Clash(("gpus-per-task",), "--gpus-per-task needs a number of tasks", add_tasks)
     if re.match("gres/gpu", options.get("tres-per-task", "")) and "gpus" not in options and not has_tasks:
-        yield Clash(("tres-per-task",), "--tres-per-task needs a number of tasks", "add --ntasks=1")
+        yield Clash(("tres-per-task",), "--tres-per-task needs a number of tasks", add_tasks)
     if not release.mem_per_gpu_needs_gpus or any(name in options for name in (*GPU_OPTIONS, "tres-per-task")):
         return
     if per_gpu and not has_tasks and "nodes" not in options:
@@ -111,6 +112,22 @@ def _wrong_numbers(options: Options, counts: Mapping[str, int]) -> Iterator[Clas
         yield Clash(("gpus", typed("gpus-per-node"), "nodes"), reason, "keep one of the two GPU options")
 
 
+def _with_and_without_kind(options: Options) -> Iterator[Clash]:
+    with_kind, without_kind = [], []
+    for name in filter(options.__contains__, GPU_OPTIONS):
+        for item in options[name].split(","):
+            gpus = item if name == "gres" else f"gpu:{item}"
+            if re.fullmatch(r"gpu(:[1-9]\d*)?", gpus):
+                without_kind.append(name)
+            elif match := re.fullmatch(r"gpu:([A-Za-z][\w.-]*)(:[1-9]\d*)?", gpus):
+                with_kind.append((name, match[1]))
+    if with_kind and without_kind:
+        (one, kind), other = with_kind[0], without_kind[0]
+        reason = f"--{one} names a kind of GPU, and --{other} asks for GPUs of any kind"
+        yield Clash((one, other), reason, f"name {kind} in both, or in neither")
+
+
 def gpu_clashes(options: Options, release: Release) -> Iterator[Clash]:
+    yield from _with_and_without_kind(options)
     yield from _missing_partners(options, release)
     yield from _wrong_numbers(options, _gpu_counts(options))

@@ -45,6 +45,7 @@ class Release(str):
     mem_per_gpu_needs_gpus = _Quirk(since="21.08")
     cpus_per_gpu_needs_gpus = _Quirk(since="23.02")
     tasks_per_node_implies_one_node = _Quirk(before="23.02")
+    nodelist_may_be_longer_than_job = _Quirk(since="23.02")
     makes_output_folder = _Quirk(since="23.02")
     # srun inherits the job's total, also when the job gave only --ntasks-per-node and the step has fewer nodes.
     step_keeps_implied_task_count = _Quirk(before="23.02")

@@ -135,7 +135,8 @@ _GRES_COUNT = r"\s*\+?\d+([KMGTP](i?B)?)?"
 
 def gres(before_count: str) -> Test:
     """What is not a number may be the name of a kind of GPU. Slurm drops an item with a count of 0 unread."""
-    return each(matching(rf"(gres:)?[\w./+-]+(:[^{before_count}]+)?([{before_count}]{_GRES_COUNT})?|.*:0"))
+    name = r"(?![1-9]\d*$)[\w./+-]+"
+    return each(matching(rf"(gres:)?{name}(:[^{before_count}]+)?([{before_count}]{_GRES_COUNT})?|.*:0"))
 
 
 def gpu_count(before_count: str) -> Test:
@@ -147,7 +148,8 @@ def without_fraction(test: Test) -> Test:
 
 
 def is_tres_of_a_task(text: str) -> bool:
-    return bool(_match(rf"cpu([:=]{_GRES_COUNT})?|(gres|license).*|.*[:=]0", text))
+    """sbatch passes over a word that has no count."""
+    return bool(_match(rf"cpu[:=]{_GRES_COUNT}|(gres|license).*|.*[:=]0|[^:=]+", text))
 
 
 def is_node_list(text: str) -> bool:

@@ -74,6 +74,8 @@ HAPPENS = {
     "array_one_output": (lambda result: result.files == ["all.out"] and len(result.runs) == 1, "./run"),
     "array_past_list": (lambda result: sorted(run.split()[-1] for run in result.runs) == ["args=.", "args=b.dat."], ""),
     "output_folder_missing": (lambda result: result.job["JobState"] == "FAILED" and not result.output, "./run"),
+    "output_is_folder": (lambda result: result.job["JobState"] == "FAILED" and not result.output, "./run"),
+    "typographic_quote": (lambda result: result.runs[0].endswith("args=\u201ca.dat\u201d."), ""),
     "bad_interpreter": (lambda result: result.job["JobState"] == "FAILED" and not result.runs, "./run"),
     "shell_syntax": (lambda result: "syntax error" in result.output and not result.runs, ""),
     "broken_continuation": (lambda result: "--output: command not found" in result.output, ""),

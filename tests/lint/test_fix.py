@@ -35,6 +35,8 @@ def test_an_old_windows_encoding_is_kept():
         "java \u2013jar a",  # one dash or two: only its author knows
         "#SBATCH --mem = 2G # slurmkit: disable=misplaced_equals",
         "tr -d '\r'",
+        "rm -r run\u00a0old --log=a\u202fb",
+        "exit\ndata\u00a0data",
     ],
 )
 def test_what_may_be_meant_is_left_alone(text):

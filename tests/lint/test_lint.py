@@ -92,3 +92,28 @@ def test_an_unreadable_file_does_not_hide_the_others(tmp_path):
     assert done.returncode == 2 and "cannot read missing" in done.stderr and "binary is not text" in done.stderr
     (finding,) = json.loads(done.stdout)["findings"]
     assert set(finding) == {"file", "line", "column", "level", "rule", "message", "fix"}
+
+
+@pytest.mark.parametrize(
+    ("options", "body", "found"),
+    [
+        ("-J a #SBATCH --time=5", "a", [(2, "ignored_directive")]),
+        ("-J a ##SBATCH --time=5", "a", []),
+        ("-p \u201cgpu\u201d", "a", [(2, "typographic_quote")]),
+        ("-n1", "A=\u201cb\u201d\na '\u201cb\u201d'; B='\u201cb'", [(3, "typographic_quote")]),
+        ("-n1", "a --rate \u22120.5", [(3, "typographic_dash")]),
+        ("-n1", "rm run\u00a0old", [(3, "invisible_character")]),
+        ("-n1", "a \\\n  #--fast \\\n  b.dat", [(4, "broken_continuation")]),
+        ("-n1 \\", "  --mem=1G", [(3, "broken_continuation")]),
+        ("-n1", "srun --gpus=1 a", [(3, "gpu_not_requested")]),
+        ("-N2", "apptainer exec --nv a.sif torchrun --nnodes 2 a.py", [(3, "one_node_launcher")]),
+        ("--array=1-2", "a $SLURM_TASK_ID", [(3, "unset_variable")]),
+        ("-A YOUR_ACCOUNT", "a", [(2, "placeholder")]),
+    ],
+)
+def test_slips_of_pasting_and_editing(options, body, found):
+    assert lint(script(options, body)) == found
+
+
+def test_zsh_counts_the_items_of_a_list_from_one():
+    assert lint(b"#!/bin/zsh\n#SBATCH --array=1-2\nfiles=(a b)\nrun ${files[$SLURM_ARRAY_TASK_ID]}\n") == []
