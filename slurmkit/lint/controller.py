@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -95,7 +94,7 @@ class Controller:
 
     def verdict(self, data: bytes, script: Script, job: Mapping[str, str]) -> Iterator[Finding]:
         try:
-            said = run_for_stderr(["sbatch", "--test-only"], stdin=os.fsdecode(data))
+            said = run_for_stderr(["sbatch", "--test-only"], stdin=data)
         except SlurmCommandError as error:
             if error.returncode is None or _NO_ANSWER.search(error.stderr):
                 raise

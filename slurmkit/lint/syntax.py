@@ -29,7 +29,7 @@ def _has_modern_bash() -> bool:
 def _ask_bash(text: str) -> str:
     """With -n, bash runs nothing."""
     try:
-        return run_for_stderr(["bash", "-O", "extglob", "-n"], stdin=text, variables=_PLAIN_BASH, timeout=10)
+        return run_for_stderr(["bash", "-O", "extglob", "-n"], stdin=text.encode(), variables=_PLAIN_BASH, timeout=10)
     except SlurmCommandError as error:
         return error.stderr
 

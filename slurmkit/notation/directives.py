@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -42,6 +43,7 @@ def _unquote(quoting: re.Match[str]) -> str:
     return re.sub(r"\\(.)", r"\1", quoting[2] or quoting[3] or "")
 
 
+@functools.lru_cache(maxsize=256)  # `replay` meets the same lines in script after script
 def _read_directive(line: str, number: int, release: Release) -> Directive:
     pattern = _WORD_BY_ESCAPED_SPACE[release.directives_can_escape_spaces]
     position = next(len(prefix) for prefix in PREFIXES if line.startswith(prefix))

@@ -34,14 +34,12 @@ def failed(program: str, returncode: int, stdout: bytes, stderr: bytes) -> Slurm
 
 
 def _run(
-    argv: Sequence[str], timeout: float, stdin: str, variables: Mapping[str, str] | None
+    argv: Sequence[str], timeout: float, stdin: bytes, variables: Mapping[str, str] | None
 ) -> subprocess.CompletedProcess[bytes]:
     env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
     env.update(variables or {})
     try:
-        done = subprocess.run(
-            argv, input=os.fsencode(stdin), capture_output=True, timeout=timeout, env=env, check=False
-        )
+        done = subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, env=env, check=False)
     except subprocess.TimeoutExpired:
         raise timed_out(argv[0], timeout) from None
     except OSError as error:
@@ -55,7 +53,7 @@ def run(
     argv: Sequence[str],
     *,
     timeout: float = TIMEOUT_SECONDS,
-    stdin: str = "",
+    stdin: bytes = b"",
     variables: Mapping[str, str] | None = None,
 ) -> str:
     """What the command printed. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone."""
@@ -66,7 +64,7 @@ def run_for_stderr(
     argv: Sequence[str],
     *,
     timeout: float = TIMEOUT_SECONDS,
-    stdin: str = "",
+    stdin: bytes = b"",
     variables: Mapping[str, str] | None = None,
 ) -> str:
     """As `run`, for a command that answers on stderr."""

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import resource
 import shlex
@@ -103,3 +104,13 @@ def test_a_syntax_error_in_a_long_pipeline_takes_little_memory(pipe):
 
     done = run_slurmkit("lint", "-", input=script("-n1", f"a {pipe}\n" * 20_000).decode(), preexec_fn=limit_memory)
     assert done.returncode == 1 and "[shell_syntax]" in done.stdout
+
+
+def test_accents_in_an_ascii_locale(tmp_path):
+    (tmp_path / "job.sh").write_bytes(script("-J café --time=2é", "python é.py\nif é"))
+    environ = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = run_slurmkit("lint", "--slurm-version=24.11", tmp_path / "job.sh", env=environ)
+    assert (
+        (done.returncode, done.stderr) == (1, "")
+    assert "[bad_value]" in done.stdout and "[shell_syntax]" in done.stdout
+    )

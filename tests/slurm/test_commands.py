@@ -8,7 +8,7 @@ from slurmkit.slurm.commands import run
 
 def test_output_comes_back_whole_and_preferences_stay_out():
     os.environ["SQUEUE_USERS"] = "someone"
-    assert run(["sh", "-c", r'printf "a\r\n\377$SQUEUE_USERS"; cat'], stdin="!") == "a\r\n\udcff!"
+    assert run(["sh", "-c", r'printf "a\r\n\377$SQUEUE_USERS"; cat'], stdin=b"!") == "a\r\n\udcff!"
 
 
 @pytest.mark.parametrize(
