@@ -17,7 +17,7 @@ ReadBeside = Callable[[str], "str | None"]
 _REACHES_OUT = re.compile(
     r"srun|mpirun|mpiexec|mpprun|\b(ibrun|aprun|jsrun|orterun|prun|charmrun|upcrun|oshrun|ssh|pdsh|clush|mympirun)\b"
     r"|torchrun|torch\.distributed\.(run|launch)|deepspeed|horovodrun|accelerate|\bray\b|dask|parsl|spark|launcher"
-    r"|disbatch|pexpect|slurmkit\W+(run|Executor)|import.{0,200}\bExecutor|ClusterManagers|SlurmClusterManager|makeCluster"
+    r"|disbatch|pexpect|slurmkit\W+(run|Executor)|import.{0,200}\bExecutor|ClusterManager|makeCluster"
     r"|\b(fluent|starccm|abaqus|orca|g09|g16|cfx5solve|comsol|ansys\w*|mapdl|molpro|qchem|rungms|foamJob|runParallel)\b"
     r"|node_?list|node_?file|host_?file|machine_?file|hostnames|availableWorkers|(?<![a-z])mpi(?![a-z])",
     re.I,

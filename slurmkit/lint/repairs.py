@@ -152,8 +152,8 @@ def repair_header(
 
 def repairs_of_commands(commands: Iterable[Command], release: Release) -> Iterator[Repair]:
     for command in commands:
-        if command.program == "exit" and command.column == 1 and not command.scope.depth:
-            return  # what follows may be data
+        if command.is_plain_exit:
+            return
         if command.only_prints:
             continue
         for word in command.typed:

@@ -68,6 +68,11 @@ class Command:
     def only_prints(self) -> bool:
         return self.program in _PRINTERS
 
+    @property
+    def is_plain_exit(self) -> bool:
+        """bash never reads what follows one, and people keep notes and data there."""
+        return self.program == "exit" and self.column == 1 and not self.scope.depth
+
 
 class Assignment(NamedTuple):
     name: str

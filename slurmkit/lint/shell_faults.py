@@ -81,9 +81,9 @@ def typographic_quotes(script: Script) -> Iterator[Finding]:
     words = [word for command in script.shell.commands if not command.only_prints for word in command.typed]
     words += [Word(one.value, one.line, one.column) for one in script.shell.assignments]
     words += [Word(given.value or "", given.line, given.column) for given in script.header.all_given()]
-    code = script.shell.bare_code.split("\n")
+    code, directive_lines = script.shell.bare_code.split("\n"), set(script.header.lines)
     for word in {word.line: word for word in reversed(words) if _OPENING_QUOTE.match(word.text)}.values():
-        if word.line in script.header.lines or set(code[word.line - 1]) & set(CURLY_QUOTES):
+        if word.line in directive_lines or set(code[word.line - 1]) & set(CURLY_QUOTES):
             message = f"{brief(word.text)} has a typographic quote, which quotes nothing and stays in the text"
             yield finding("typographic_quote", word, message, "type plain quotes in their place")
 

@@ -35,11 +35,9 @@ def _ask_bash(text: str) -> str:
 
 
 def _last_line_read(script: Script) -> int | None:
-    """bash never reads what follows a plain `exit`, and people keep notes there."""
     lines = script.text.split("\n")
-    exits = (command for command in script.shell.commands if command.program == "exit" and command.column == 1)
-    plain = (one for one in exits if not one.scope.depth and not lines[one.line - 2].endswith(("&&", "||", "\\")))
-    return next((command.line for command in plain), None)
+    exits = (command.line for command in script.shell.commands if command.is_plain_exit)
+    return next((line for line in exits if not lines[line - 2].endswith(("&&", "||", "\\"))), None)
 
 
 def syntax_errors(script: Script) -> Iterator[Finding]:

@@ -110,7 +110,5 @@ def test_accents_in_an_ascii_locale(tmp_path):
     (tmp_path / "job.sh").write_bytes(script("-J café --time=2é", "python é.py\nif é"))
     environ = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = run_slurmkit("lint", "--slurm-version=24.11", tmp_path / "job.sh", env=environ)
-    assert (
-        (done.returncode, done.stderr) == (1, "")
+    assert (done.returncode, done.stderr) == (1, "")
     assert "[bad_value]" in done.stdout and "[shell_syntax]" in done.stdout
-    )
