@@ -68,7 +68,7 @@ def _missing_partners(options: Options, release: Release) -> Iterator[Clash]:
     if _is_asked_for(options, "gpus-per-socket") and not {"sockets-per-node", "extra-node-info"} & set(options):
         yield Clash(("gpus-per-socket",), "--gpus-per-socket needs --sockets-per-node", "add --sockets-per-node=1")
     per_task = options.get("gpus-per-task", "")
-    is_counted = _is_asked_for(options, "gpus-per-task") and re.fullmatch(r"(\w+:)?[-.\d,]+", per_task)
+    is_counted = _is_asked_for(options, "gpus-per-task") and re.fullmatch(r"(\w+:)?-?\d[.\d,]*", per_task)
     add_tasks = "add --nodes=1" if "ntasks-per-node" in options else "add --ntasks=1"
     if is_counted and "gpus" not in options and not has_tasks:
         yield Clash(("gpus-per-task",), "--gpus-per-task needs a number of tasks", add_tasks)
@@ -78,7 +78,8 @@ def _missing_partners(options: Options, release: Release) -> Iterator[Clash]:
         return
     if per_gpu and not has_tasks and "nodes" not in options:
         yield Clash((per_gpu,), f"--{per_gpu} needs a number of GPUs or of tasks", "add --gpus=1")
-    if per_gpu and _number(options, "ntasks") % (_number(options, per_gpu) or 1):
+    tasks, tasks_per_gpu = _number(options, "ntasks"), _number(options, per_gpu or "")
+    if per_gpu and 0 < tasks_per_gpu < tasks and tasks % tasks_per_gpu:  # with fewer tasks, the job gets no GPU
         yield Clash(("ntasks", per_gpu), f"--ntasks is not a multiple of --{per_gpu}", "change one of them")
     for name in ("cpus-per-gpu", "mem-per-gpu") if release.cpus_per_gpu_needs_gpus else ("mem-per-gpu",):
         if _is_asked_for(options, name) and not per_gpu:
