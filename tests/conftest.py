@@ -1,5 +1,6 @@
 import os
 import re
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,7 +9,7 @@ from slurmkit.context import here
 from slurmkit.context.clean_env import job_variables
 from slurmkit.context.thread_variables import THREAD_VARIABLES
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
-from tests.cluster.harness import why_no_lab
+from tests.cluster.harness import VERSIONS, why_no_lab
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200, suppress_health_check=list(HealthCheck)
@@ -19,19 +20,38 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--pyslurm-wheel", metavar="FILE", help="a pyslurm wheel built for the lab's Slurm 24.11")
     parser.addoption("--full-vm", action="store_true", help="run every VM test on every Slurm version")
+    parser.addoption("--two-releases", action="store_true", help="run a test on one older and one newer Slurm")
     parser.addoption("--record", action="store_true", help="rewrite tests/fixtures from real jobs")
+
+
+def release_of(item):
+    found = re.search(r"\d\d\.\d\d", item.name) if item.get_closest_marker("cluster") else None
+    return found[0] if found else ""
+
+
+def spare_releases(items):
+    """Of two neighbouring releases, a test's name picks one. So the suite still meets them all."""
+    names = {item.nodeid for item in items}
+    for item in items:
+        if (release := release_of(item)) not in VERSIONS or item.get_closest_marker("vm"):
+            continue
+        index = VERSIONS.index(release)
+        pair = VERSIONS[index - index % 2 :][:2]
+        chosen = pair[zlib.crc32(item.nodeid.replace(release, pair[0]).encode()) % len(pair)]
+        if chosen != release and item.nodeid.replace(release, chosen) in names:
+            yield item
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
+    left_out = set(spare_releases(items)) if config.getoption("--two-releases") else set()
     for item in items:
         # Tests that share a cluster stay in one process.
-        version = re.search(r"\d\d\.\d\d", item.name) if item.get_closest_marker("cluster") else None
-        item.add_marker(pytest.mark.xdist_group(item.module.__name__ + (f"-{version[0]}" if version else "")))
-    slow = [item for item in items if any(not mark.kwargs.get("quick") for mark in item.iter_markers("vm"))]
-    if not config.getoption("--full-vm"):
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
+        item.add_marker(pytest.mark.xdist_group(f"{item.module.__name__}-{release_of(item)}"))
+        if not config.getoption("--full-vm") and any(not mark.kwargs.get("quick") for mark in item.iter_markers("vm")):
+            left_out.add(item)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_runtest_setup(item):
