@@ -56,15 +56,19 @@ def _invisible(place: Place, characters: str, new: str) -> Repair:
     return Repair(finding("invisible_character", place, message, fix), characters, new)
 
 
+def _space_or_nothing(place: Place, characters: str) -> Repair:
+    return _invisible(place, characters, " " if re.search(f"[{_SPACES}]", characters) else "")
+
+
 def _invisible_characters(word: Word, release: Release) -> Iterator[Repair]:
     for place, match in _unquoted_matches(_INVISIBLE, word):
-        yield _invisible(place, match[0], " " if re.search(f"[{_SPACES}]", match[0]) else "")
+        yield _space_or_nothing(place, match[0])
 
 
 def _invisible_in_command(word: Word, is_program: bool) -> Iterator[Repair]:
     """A space in the middle of an argument may be part of a file's name, and half of that name may be another file."""
     for place, match in _unquoted_matches(_INVISIBLE, word):
-        repair = _invisible(place, match[0], " " if re.search(f"[{_SPACES}]", match[0]) else "")
+        repair = _space_or_nothing(place, match[0])
         before, after = word.text[: match.start()][-80:], word.text[match.end() : match.end() + 1]
         is_beside_option = after in f"-{DASHES}" or re.fullmatch(rf"[-{DASHES}][\w{DASHES}-]+", before)
         if is_program or not repair.new or not before or is_beside_option:
@@ -74,10 +78,14 @@ def _invisible_in_command(word: Word, is_program: bool) -> Iterator[Repair]:
             yield Repair(replace(repair.finding, fix=fix), match[0], match[0])
 
 
+def _plain_hyphen(place: Place, dash: str) -> Repair:
+    found = finding("typographic_dash", place, "this is a typographic dash", "type a plain hyphen in its place")
+    return Repair(found, dash, "-")
+
+
 def _minus_sign(word: Word) -> Iterator[Repair]:
     if re.match(rf"[{DASHES}]\.?\d", word.text):
-        found = finding("typographic_dash", word, "this is a typographic dash", "type a plain hyphen in its place")
-        yield Repair(found, word.text[0], "-")
+        yield _plain_hyphen(Place(word.line, word.column), word.text[0])
 
 
 def _dashes_meant(dashes: str, name: str, command: str | None, release: Release) -> str | None:
@@ -102,8 +110,7 @@ def _dashes(word: Word, release: Release, command: str | None = "sbatch") -> Ite
 
 def _dashes_in_numbers(word: Word, release: Release) -> Iterator[Repair]:
     for place, match in _unquoted_matches(_DASH_IN_NUMBERS, word):
-        found = finding("typographic_dash", place, "this is a typographic dash", "type a plain hyphen in its place")
-        yield Repair(found, match[0], "-")
+        yield _plain_hyphen(place, match[0])
 
 
 def _equals_signs(word: Word, release: Release) -> Iterator[Repair]:

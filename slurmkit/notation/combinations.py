@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -13,7 +12,8 @@ from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.option_table import MEMORY_OPTIONS
 from slurmkit.notation.releases import Release
-from slurmkit.notation.times import parse_duration
+from slurmkit.notation.times import parse_duration, whole_minutes
+from slurmkit.notation.value_syntax import names_file_or_feature
 from slurmkit.notation.values import leading_number
 
 Options = Mapping[str, str]
@@ -63,7 +63,7 @@ _AT_MOST = [
 def _minutes(text: str) -> int:
     """0 for no limit."""
     duration = parse_duration(text)
-    return math.ceil(duration.total_seconds() / 60) if duration else 0
+    return whole_minutes(duration) if duration else 0
 
 
 def _time_clashes(options: Options) -> Iterator[Clash]:
@@ -73,9 +73,8 @@ def _time_clashes(options: Options) -> Iterator[Clash]:
 
 
 def _node_names(text: str) -> set[str]:
-    """None of them if the text names a file or a feature."""
     try:
-        return set() if re.search("[/{]", text) else set(expand_hostlist(text))
+        return set() if names_file_or_feature(text) else set(expand_hostlist(text))
     except BadValueError:
         return set()
 

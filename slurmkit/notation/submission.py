@@ -14,7 +14,7 @@ from slurmkit.notation.options import SET, CommandLine, options_of, parse_comman
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.srun_variables import inherited_options
-from slurmkit.notation.times import format_duration, parse_duration
+from slurmkit.notation.times import format_duration, parse_duration, whole_minutes
 
 # sbatch reads these with the prefix SBATCH_, and salloc with SALLOC_.
 _NAMED_AFTER_THEIR_OPTION = """account clusters constraint cpus-per-gpu exclusive gpu-bind gpus gpus-per-node
@@ -78,7 +78,7 @@ def _shown_time(text: str) -> str:
         return text
     if not duration:
         return "UNLIMITED"
-    return format_duration(timedelta(minutes=math.ceil(duration.total_seconds() / 60))).zfill(len("00:00:00"))
+    return format_duration(timedelta(minutes=whole_minutes(duration))).zfill(len("00:00:00"))
 
 
 def _shown_nodes(text: str) -> str:

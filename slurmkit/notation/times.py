@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import calendar
+import math
 import re
 from datetime import datetime, timedelta, timezone
 
@@ -27,6 +28,11 @@ def parse_spoken_duration(text: str) -> timedelta | None:
     if not re.fullmatch(f"(?:{part}){{1,4}}", text := text.lower(), re.A):
         return None
     return timedelta(seconds=sum(float(number) * _UNIT_SECONDS[unit[0]] for number, unit in re.findall(part, text)))
+
+
+def whole_minutes(duration: timedelta) -> int:
+    """Slurm keeps a time limit in minutes, rounded up."""
+    return math.ceil(duration.total_seconds() / 60)
 
 
 def format_duration(duration: timedelta) -> str:

@@ -152,9 +152,13 @@ def is_tres_of_a_task(text: str) -> bool:
     return bool(_match(rf"cpu[:=]{_GRES_COUNT}|(gres|license).*|.*[:=]0|[^:=]+", text))
 
 
-def is_node_list(text: str) -> bool:
+def names_file_or_feature(node_list: str) -> bool:
     """With a slash it names a file, and with a brace a feature."""
-    if "/" in text or "{" in text:
+    return "/" in node_list or "{" in node_list
+
+
+def is_node_list(text: str) -> bool:
+    if names_file_or_feature(text):
         return True
     ranges = [item for group in re.findall(r"\[([^][]*)\]", text) for item in group.split(",")]
     is_closed = "[" not in re.sub(r"\[[^][]*\]", "", text)

@@ -16,6 +16,7 @@ from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, a
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB
 from slurmkit.notation.submission import read_components
+from slurmkit.notation.times import whole_minutes
 from slurmkit.site.history import PastJob
 from slurmkit.site.simulate import Submission
 from slurmkit.site.users import User
@@ -104,7 +105,7 @@ def _from_record(
     known = {name: value for name, value in typed.items() if name not in _NEED_THE_REST}
     guessed, unknown = _shape(request, known, defaults.records_gpus or job.is_from_queue)
     guessed |= {"account": request.account, "qos": request.qos, "job-name": request.name}
-    minutes = math.ceil((request.time_limit or _NO_LIMIT).total_seconds() / 60)
+    minutes = whole_minutes(request.time_limit or _NO_LIMIT)
     # Whether these were given is known too. An empty one was not.
     certain = {
         "partition": "" if request.partition == defaults.partition else request.partition,

@@ -81,3 +81,8 @@ def test_a_suggested_value_is_one_that_lint_takes():
                 tried += 1
                 assert "bad_value" not in dict(map(reversed, lint(script(found.fix.removeprefix("write "), "a"))))
     assert tried > 30
+
+
+@pytest.mark.parametrize("options", ["--gpus-per-task=.", "--gpus-per-task=..5", "-n1 --ntasks-per-gpu=2"])
+def test_odd_gpu_requests_that_sbatch_accepts_get_no_error(options):
+    assert [found for found in findings_of(script(options, "true")) if found.level == "error"] == []
