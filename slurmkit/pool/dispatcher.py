@@ -19,7 +19,7 @@ from queue import Empty, SimpleQueue
 from slurmkit.pool.display import Display
 from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
 from slurmkit.pool.messages import BatchRequest, BatchResults, Death, FailedStart, Reply, Unreadable
-from slurmkit.pool.placement import OnReply, Placement, WorkerGroup
+from slurmkit.pool.placements.placement import OnReply, Placement, WorkerGroup
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.work import Batch, Work, load_exception, unpicklable
 

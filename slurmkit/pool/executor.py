@@ -18,7 +18,7 @@ from slurmkit.context.allocation import allocation
 from slurmkit.notation.arguments import checked_count
 from slurmkit.pool.dispatcher import Dispatcher
 from slurmkit.pool.options import Options, choose_placement
-from slurmkit.pool.placement import OnReply, Placement
+from slurmkit.pool.placements.placement import OnReply, Placement
 from slurmkit.pool.share import unpinned
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.work import Call, Map
@@ -30,14 +30,14 @@ def _place(where: str, options: Options, on_reply: OnReply) -> Placement:
     job = allocation()
     where = choose_placement(where, here(), job)
     if where == "jobs":
-        from slurmkit.pool.in_jobs import InJobs
+        from slurmkit.pool.placements.jobs import InJobs
 
         return InJobs(options, on_reply)
     if where == "allocation" and job:
-        from slurmkit.pool.in_steps import InSteps
+        from slurmkit.pool.placements.allocation import InSteps
 
         return InSteps(options, on_reply, job)
-    from slurmkit.pool.local import Local
+    from slurmkit.pool.placements.local import Local
 
     return Local(options, on_reply)
 

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from slurmkit.context import here
 from slurmkit.notation.srun_variables import variables_of
-from slurmkit.pool.cleanup import clean_up
 from slurmkit.pool.messages import Death
+from slurmkit.pool.placements.cleanup import clean_up
 from slurmkit.pool.process import DESCRIPTORS, WorkerProcess, allow_descriptors
 from slurmkit.pool.share import worker_environment
 from slurmkit.pool.spawn import PlainProcess

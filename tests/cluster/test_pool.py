@@ -202,7 +202,7 @@ def test_every_fault_ends_in_one_result_or_one_named_error(cluster):
 
 def test_a_step_that_cannot_start_gives_its_log(cluster):
     program = """os.environ["PYTHONHOME"] = "/nowhere"
-import slurmkit.pool.in_steps as steps
+import slurmkit.pool.placements.allocation as steps
 environment = slurmkit.clean_env()
 del os.environ["PYTHONHOME"]
 steps.clean_env = lambda: environment  # for the workers alone

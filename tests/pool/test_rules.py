@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
-from slurmkit.pool import sbatch_options, worker_jobs
-from slurmkit.pool.address import given_address
-from slurmkit.pool.placement import WorkerGroup
+from slurmkit.pool.placements import sbatch_options, worker_jobs
+from slurmkit.pool.placements.address import given_address
+from slurmkit.pool.placements.placement import WorkerGroup
+from slurmkit.pool.placements.scaling import default_linger, shortfall, workers_per_node
 from slurmkit.pool.process import OutputBuffer
-from slurmkit.pool.scaling import default_linger, shortfall, workers_per_node
 from slurmkit.pool.work import BATCH_BYTES, next_batch_size
 from slurmkit.slurm.commands import parse_rows
 

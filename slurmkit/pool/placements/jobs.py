@@ -16,13 +16,13 @@ from typing import Any
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
-from slurmkit.pool import sbatch_options, worker_jobs
-from slurmkit.pool.cleanup import SCRIPT, cancel_jobs
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
-from slurmkit.pool.placement import OnReply, WorkerGroup
-from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
-from slurmkit.pool.scaling import default_linger, shortfall
+from slurmkit.pool.placements import sbatch_options, worker_jobs
+from slurmkit.pool.placements.cleanup import SCRIPT, cancel_jobs
+from slurmkit.pool.placements.placement import OnReply, WorkerGroup
+from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
+from slurmkit.pool.placements.scaling import default_linger, shortfall
 from slurmkit.slurm import sbatch, squeue
 from slurmkit.slurm.squeue import QueueEntry
 

@@ -15,13 +15,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from slurmkit.escaping import printable
-from slurmkit.pool.address import default_address, given_address
-from slurmkit.pool.cleanup import CleanupProcess
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.messages import BatchRequest, Reply
 from slurmkit.pool.node import SETTINGS
 from slurmkit.pool.options import Options
-from slurmkit.pool.placement import OnReply, Placement, WorkerGroup
+from slurmkit.pool.placements.address import default_address, given_address
+from slurmkit.pool.placements.cleanup import CleanupProcess
+from slurmkit.pool.placements.placement import OnReply, Placement, WorkerGroup
 
 DIRECTORY_VARIABLE = "SLURMKIT_POOL_DIR"
 FAILED_STARTS = 2  # in a row, after which no more are tried

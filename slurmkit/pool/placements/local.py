@@ -14,7 +14,7 @@ from loky.backend.process import LokyProcess
 
 from slurmkit.pool.messages import BatchRequest, Reply
 from slurmkit.pool.options import Options
-from slurmkit.pool.placement import OnReply, Placement, WorkerGroup
+from slurmkit.pool.placements.placement import OnReply, Placement, WorkerGroup
 from slurmkit.pool.process import DESCRIPTORS, WorkerProcess, allow_descriptors
 from slurmkit.pool.share import worker_environment
 from slurmkit.pool.worker import serve

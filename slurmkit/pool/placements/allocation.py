@@ -12,13 +12,13 @@ from slurmkit.context.allocation import Allocation
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
-from slurmkit.pool import worker_steps
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
-from slurmkit.pool.placement import OnReply, WorkerGroup
+from slurmkit.pool.placements import worker_steps
+from slurmkit.pool.placements.placement import OnReply, WorkerGroup
+from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
+from slurmkit.pool.placements.scaling import workers_per_node
 from slurmkit.pool.process import describe_exit
-from slurmkit.pool.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
-from slurmkit.pool.scaling import workers_per_node
 from slurmkit.slurm.srun import stop
 
 STRAGGLER_SECONDS = 30  # how long the first nodes wait for the rest, or they would take every short task

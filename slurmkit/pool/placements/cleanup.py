@@ -15,7 +15,7 @@ from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
-from slurmkit.pool.worker_jobs import running_script
+from slurmkit.pool.placements.worker_jobs import running_script
 from slurmkit.slurm import sbatch
 
 SCRIPT = "worker.sh"
