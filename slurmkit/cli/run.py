@@ -59,7 +59,6 @@ def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bo
     if options["where"] != "jobs" and (options["sbatch"] or options["linger"] is not None):
         remark("--sbatch and --linger have no effect without --where jobs")
     logging.basicConfig(format="slurmkit: %(message)s")
-    logging.getLogger("parsl").propagate = False
     with closing(Runner(file, journal, resume)) as runner:
         report = runner.report
         if report.skipped:

@@ -1,69 +1,108 @@
-"""The thread that owns the queue: it gives each free worker one batch, and gives each task one outcome."""
+"""The thread that owns the queue: it tells the queue what has happened, and does what the queue answers."""
 
 from __future__ import annotations
 
 import atexit
 import dataclasses
 import functools
+import itertools
 import os
-import pickle
 import sys
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
+from typing import Any
 
+from slurmkit.pool import batching
 from slurmkit.pool.display import Display
-from slurmkit.pool.errors import TransferError, WorkerLostError, WorkerStartError
-from slurmkit.pool.messages import BatchRequest, BatchResults, Death, FailedStart, Reply, Unreadable
-from slurmkit.pool.placements.placement import OnReply, Placement, WorkerGroup
+from slurmkit.pool.errors import WorkerStartError
+from slurmkit.pool.futures import MapResults, TaskFuture
+from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
+from slurmkit.pool.protocol import log_records
+from slurmkit.pool.protocol.messages import (
+    Calls,
+    Continue,
+    Death,
+    FailedStart,
+    Items,
+    Outcome,
+    Reply,
+    Results,
+    Run,
+    Stop,
+    Unreadable,
+)
+from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Finished, Lost, Returned, TaskQueue
 from slurmkit.pool.summary import Summary
-from slurmkit.pool.work import Batch, Work, load_exception, unpicklable
+from slurmkit.pool.tasks import Call, Map, Tasks, kind_of, load_exception, unpicklable
 
 TICK_SECONDS = 0.1
+REST_SECONDS = 10.0  # before a worker that could not start is tried again
 
 
 class Dispatcher(threading.Thread):
     """Other threads call the public methods, which only post events. It is no daemon: work outlives the script."""
 
-    def __init__(self, place: Callable[[OnReply], Placement], retries: int, progress: bool) -> None:
+    def __init__(self, place: Callable[[Listener], Placement], retries: int, progress: bool) -> None:
         super().__init__(name="slurmkit-dispatcher", daemon=False)
         self.error: BaseException | None = None
-        self._retries = retries
-        self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._backlog: OrderedDict[Work, None] = OrderedDict()
+        self.display = Display(progress)
+        self._events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()  # each a function and its arguments
+        self._numbers = itertools.count()
         self._admitting = threading.RLock()
         self._accepts_work = True
-        self._closing = False
+        self._closing = self._cancels_what_waits = False
         self._closed = threading.Event()  # an interrupted join() takes the thread for dead, before Python 3.13
-        self._submitted = 0
+        self._next_tick = self._next_wake = 0.0
         self._summary = Summary()
-        self._display = Display(progress)
-        self._placement = place(lambda *reply: self._events.put(functools.partial(self._on_reply, *reply)))
+        self._queue, self._tasks = TaskQueue(retries), Tasks(self._summary)
+        self._post_cancel = functools.partial(self._post, self._on_cancel_call)
+        self._placement = place(Listener(self._post, self._on_join, self._on_reply, self._on_leave, self._post_error))
 
-    def add(self, work: Work) -> None:
+    def _post(self, *event: Any) -> None:
+        self._events.put(event)
+
+    def _post_error(self, error: BaseException) -> None:
+        self._post(self._on_error, error)
+
+    def _admit(self, *event: Any) -> None:
         with self._admitting:
             if isinstance(self.error, WorkerStartError):
                 raise WorkerStartError(*self.error.args)
             if not self._accepts_work:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            self._events.put(functools.partial(self._on_add, work))
+            self._events.put(event)
 
-    def abandon(self, work: Work) -> None:
-        self._events.put(functools.partial(self._on_abandon, work))
+    def add_call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> TaskFuture:
+        number = next(self._numbers)
+        future = TaskFuture(number, self._post_cancel)
+        self._admit(self._on_call, number, Call(function, args, kwargs, future))
+        return future
+
+    def add_map(
+        self,
+        function: Callable[..., Any],
+        items: list[Any] | range,
+        star: bool,
+        chunksize: int | None,
+        deadline: float | None,
+    ) -> Iterator[Any]:
+        number, results = next(self._numbers), MapResults(len(items))
+        self._admit(self._on_map, number, Map(function, items, star, chunksize, results))
+        return results.iterator(deadline, functools.partial(self._post, self._on_cancel_map, number))
 
     def close(self, cancel: bool = False) -> None:
         with self._admitting:
             self._accepts_work = False
-            self._events.put(functools.partial(self._on_close, cancel))
+            self._post(self._on_close, cancel)
 
     def abort(self) -> None:
         """Close without waiting for running tasks."""
         self.close(cancel=True)
-        self._events.put(self._on_abort)
+        self._post_error(CancelledError("the pool was stopped before this task ended"))
 
     def wait(self) -> None:
         """Until the pool has closed. Ctrl-C meanwhile stops it."""
@@ -77,7 +116,7 @@ class Dispatcher(threading.Thread):
             raise
 
     def summary(self) -> Summary:
-        return dataclasses.replace(self._summary)
+        return dataclasses.replace(self._summary, retries=self._queue.retries_made)
 
     def _at_exit(self, pid: int) -> None:
         """Python has waited for this thread already, unless Ctrl-C cut that short."""
@@ -97,27 +136,45 @@ class Dispatcher(threading.Thread):
             finally_.callback(self._closed.set)
             finally_.callback(atexit.unregister, self._at_exit)
             finally_.callback(self._end_workers)
-            self._display.hide()
-            if self.error:
+            self.display.hide()
+            if self.error is not None:
                 self._fail_all(self.error)
 
+    def _fail_all(self, error: BaseException) -> None:
+        # Of the events that are left, only new work still matters.
+        while not self._events.empty():
+            function, *arguments = self._events.get()
+            if function in (self._on_call, self._on_map):
+                function(*arguments)
+        self._tasks.fail_all(error)
+
     def _end_workers(self) -> None:
+        with ExitStack() as finally_:
+            finally_.callback(self._close_placement)
+            for group in self._placement.groups.values():
+                for worker in group.running:
+                    self._placement.send(group, Stop(worker))
+
+    def _close_placement(self) -> None:
         for reply in self._placement.close():
-            self._display.relay(reply)
+            self.display.relay(reply)
         self._summary.cpu_seconds_held = self._placement.cpu_seconds_held()
 
     def _serve(self) -> None:
-        next_tick = 0.0
-        while not self._closing or self._backlog or any(group.running for group in self._placement.groups.values()):
+        while not self._closing or self._queue.unfinished or any(node.running for node in self._queue.nodes):
             with suppress(Empty):
-                self._events.get(timeout=max(next_tick - time.monotonic(), 0))()
+                self._handle_event(max(self._next_tick - time.monotonic(), 0))
             # Take what has come meanwhile, so that a cancelled task is not started nor an array sized too small.
             for _ in range(self._events.qsize()):
-                self._events.get()()
+                self._handle_event(0)
             self._hand_out()
-            if time.monotonic() >= next_tick:
+            if time.monotonic() >= self._next_tick:
                 self._tick()
-                next_tick = time.monotonic() + TICK_SECONDS
+                self._next_tick = time.monotonic() + TICK_SECONDS
+
+    def _handle_event(self, timeout: float) -> None:
+        function, *arguments = self._events.get(timeout=timeout)
+        function(*arguments)
 
     def _tick(self) -> None:
         if self._accepts_work and not threading.main_thread().is_alive():
@@ -126,175 +183,154 @@ class Dispatcher(threading.Thread):
                 self.abort()
             else:
                 self.close()
-        for group, cause in self._placement.rescale(self._waiting(), self._closing):
-            while group.running:
-                _, batch = group.running.popitem()
-                self._retry(batch, batch.start, batch.stop, f"{group.label} {cause}")
+        self._placement.rescale(self._queue.waiting, self._closing)
+        if time.monotonic() >= self._next_wake:
+            self._next_wake = time.monotonic() + REST_SECONDS
+            for node in self._queue.nodes:
+                self._queue.wake(node)
         self._hand_out()
         summary = self._summary
         summary.cpu_seconds_held = self._placement.cpu_seconds_held()
-        self._display.show(summary.tasks, self._submitted, summary.failed, self._workers())
+        self.display.show(summary.tasks, summary.tasks + self._queue.unfinished, summary.failed, self._queue.workers)
 
-    def _workers(self) -> int:
-        return sum(group.workers for group in self._placement.groups.values())
+    def _on_call(self, number: int, call: Call) -> None:
+        self._tasks.calls[number] = call
+        self._queue.add_call(number, kind_of(call.function))
 
-    def _waiting(self) -> int:
-        """Tasks without a worker, counted only as far as any pool could grow."""
-        waiting = 0
-        for work in self._backlog:
-            if (waiting := waiting + work.waiting) > 10_000:
-                break
-        return waiting
+    def _on_map(self, number: int, work: Map) -> None:
+        if len(work.items):
+            self._tasks.maps[number] = work
+            self._queue.add_map(number, len(work.items), work.chunksize)
 
-    def _on_add(self, work: Work) -> None:
-        self._submitted += work.total
-        if work.waiting:
-            self._backlog[work] = None
+    def _on_cancel_call(self, number: int) -> None:
+        self._act(self._queue.cancel_call(number))
 
-    def _on_abandon(self, work: Work) -> None:
-        self._submitted -= work.waiting
-        work.cancel()
-        self._submitted += work.waiting
-        if not work.waiting:
-            self._backlog.pop(work, None)
+    def _on_cancel_map(self, number: int) -> None:
+        self._act(self._queue.cancel_map(number))
 
     def _on_close(self, cancel: bool) -> None:
         self._closing = True
-        for work in list(self._backlog) if cancel else ():
-            self._on_abandon(work)
+        if cancel:
+            self._cancels_what_waits = True
+            for call in list(self._tasks.calls.values()):
+                call.future.cancel()
+            for number in list(self._tasks.maps):
+                self._on_cancel_map(number)
 
-    def _on_abort(self) -> None:
-        raise CancelledError("the pool was stopped before this task ended")
+    def _on_error(self, error: BaseException) -> None:
+        raise error
 
-    def _fail_all(self, error: BaseException) -> None:
-        # Of the events that are left, only new work still matters.
-        while not self._events.empty():
-            if getattr(event := self._events.get(), "func", None) == self._on_add:
-                event()
-        running = [batch.work for group in self._placement.groups.values() for batch in group.running.values()]
-        for work in (*running, *self._backlog):
-            work.fail(error)
-        self._backlog.clear()
+    def _on_join(self, group: WorkerGroup) -> None:
+        self._queue.join(group)
+        self._next_tick = 0.0  # the placement may have been waiting for this one
+
+    def _on_leave(self, group: WorkerGroup, cause: str) -> None:
+        self._act(self._queue.leave(group, f"{group.label} {cause}"))
+
+    def _act(self, actions: list[Action], outcome: Results | BaseException | None = None) -> None:
+        """`outcome` is for the tasks that have finished."""
+        # Callbacks come last, so that they can cancel what was handed back.
+        for action in sorted(actions, key=lambda action: not isinstance(action, Returned)):
+            if isinstance(action, Returned):
+                self._tasks.on_returned(action)
+                for number in action.tasks if self._cancels_what_waits and action.map_id is None else ():
+                    self._tasks.calls[number].future.cancel()
+            elif isinstance(action, Lost):
+                self._tasks.on_lost(action)
+            elif isinstance(action, Cancelled):
+                self._tasks.on_cancelled(action)
+            elif isinstance(outcome, Results):
+                self._tasks.deliver(action.map_id, action.tasks, outcome)
+            elif outcome is not None:
+                self._tasks.fail(action.map_id, action.tasks, outcome)
 
     def _hand_out(self) -> None:
-        if not self._backlog or not self._placement.is_open():
-            return
-        groups = [
-            group for group in self._placement.groups.values() if group.free and group.usable and group.has_time()
-        ]
-        workers = self._workers()
-        while self._backlog and groups:
-            if not (prepared := self._next_batch(workers)):
-                continue
-            # The least loaded, so that nodes fill evenly; then the last used, so that spare jobs stay idle and go.
-            group = min(groups, key=lambda group: (len(group.running) / group.workers, -group.idle_since))
-            worker = group.free.pop()
-            group.running[worker], request = prepared
-            self._placement.send(group, worker, request)
-            if not group.free:
-                groups.remove(group)
+        loggers = None
+        while self._placement.is_open() and (assignment := self._queue.assign()):
+            group, worker, batch = assignment
+            tasks = self._pack_calls(assignment) if batch.map_id is None else self._pack_items(assignment, batch.map_id)
+            if tasks:
+                loggers = log_records.logger_settings() if loggers is None else loggers
+                self._placement.send(group, Run(worker, tasks, self._patience_seconds(batch), loggers))
 
-    def _next_batch(self, workers: int) -> tuple[Batch, BatchRequest] | None:
-        """None if the head of the backlog came to nothing."""
-        work = next(iter(self._backlog))
-        if not work.begin():
-            self._on_abandon(work)
-            return None
-        try:
-            work.pickled_function()
-        except Exception as why:
-            self._fail_work(work, work.waiting, unpicklable(why))
-            return None
-        batch = work.cut(workers)
-        if not work.waiting:
-            del self._backlog[work]
-        try:
-            return batch, work.request(batch)
-        except Exception as why:
-            self._narrow_down(batch, unpicklable(why))
-            return None
+    def _pack_calls(self, assignment: Assignment) -> Calls | None:
+        group, worker, batch = assignment
+        calls, batch.moved_bytes, cancelled, errors = self._tasks.pack_calls(batch.tasks)
+        if len(calls.calls) < len(batch.tasks):
+            actions = self._queue.on_trimmed(group, worker, [*cancelled, *errors], len(calls.calls))
+            self._act([action for action in actions if not isinstance(action, Finished)])
+            self._tasks.on_cancelled(Cancelled(None, cancelled))
+            for number, error in errors.items():
+                self._tasks.fail(None, [number], error)
+        return calls if calls.calls else None
 
-    def _on_reply(self, group: WorkerGroup, worker: int, reply: Reply | None) -> None:
-        if not (batch := group.running.get(worker)):
+    def _pack_items(self, assignment: Assignment, map_id: int) -> Items | None:
+        batch = assignment.batch
+        try:
+            items = self._tasks.pack_items(map_id, batch.tasks)
+        except Exception as why:
+            self._on_unsendable(assignment, map_id, unpicklable(why))
+            return None
+        batch.moved_bytes = len(items.items)
+        return items
+
+    def _on_unsendable(self, assignment: Assignment, map_id: int, error: BaseException) -> None:
+        if self._tasks.maps[map_id].error:  # it is the function's fault, so every item would fail
+            self._on_cancel_map(map_id)
+        self._act(self._queue.on_unsendable(assignment.node, assignment.worker), error)
+
+    def _target_seconds(self, batch: Batch) -> float:
+        work = None if batch.map_id is None else self._tasks.maps.get(batch.map_id)
+        return batching.target_seconds(self._queue.workers, len(work.pickled_function) if work else 0)
+
+    def _patience_seconds(self, batch: Batch) -> float | None:
+        is_fixed = batch.map_id is not None and self._tasks.maps[batch.map_id].chunksize
+        return None if is_fixed or len(batch.tasks) == 1 else batching.PATIENCE * self._target_seconds(batch)
+
+    def _on_reply(self, group: WorkerGroup, reply: Reply) -> None:
+        if reply.worker not in group.running:
             return  # the group was given up for lost, and its batches have gone elsewhere
-        if reply is None:
-            group.usable = False
-            if not batch.answered:
-                del group.running[worker]
-                self._put_back(batch.work, batch.start, batch.stop, batch.attempts)
-            return
-        batch.answered = True
-        self._display.relay(reply)
-        outcome = reply.outcome
-        if isinstance(outcome, FailedStart):
-            said = reply.stderr.decode(errors="replace").strip()[-2000:]
-            raise WorkerStartError(f"on {group.label}, {outcome.cause}\n{said}".strip())
-        if isinstance(outcome, BatchResults):
-            group.last_task_seconds = outcome.seconds
-            self._on_report(batch, outcome)
-        elif isinstance(outcome, Unreadable) and outcome.function_is_at_fault:
-            self._fail_work(batch.work, batch.stop - batch.start, load_exception(outcome.failure))
-        elif isinstance(outcome, Unreadable):
-            self._narrow_down(batch, load_exception(outcome.failure))
-        elif isinstance(outcome, Death) and batch.start < batch.stop:
-            # Only the item that was running is to blame. The others run again at no cost to their retries.
-            culprit = min(max(batch.first + outcome.position, batch.start), batch.stop - 1)
-            self._put_back(batch.work, batch.start, culprit, batch.attempts)
-            self._put_back(batch.work, culprit + 1, batch.stop, batch.attempts)
-            self._retry(batch, culprit, culprit + 1, f"on {group.label}, {outcome.cause}")
+        self.display.relay(reply)
+        for outcome in reply.outcomes:
+            self._on_outcome(group, reply, outcome)
         if reply.final:
-            del group.running[worker]
-            group.free.append(worker)
             group.idle_since = time.monotonic()
+            group.takes_tasks &= group.has_time()
         else:
-            self._placement.send(group, worker, None)
+            self._placement.send(group, Continue(reply.worker))
 
-    def _on_report(self, batch: Batch, report: BatchResults) -> None:
-        work, kept_until = batch.work, batch.first + report.kept
-        self._summary.cpu_seconds_used += report.cpu_seconds
-        work.learn(batch, report)
-        self._put_back(work, kept_until, batch.stop, batch.attempts)
-        start, batch.start, batch.stop = batch.start, batch.start + report.length, kept_until
-        errors = {position: load_exception(failure) for position, failure in report.failures.items()}
-        try:
-            values = pickle.loads(report.values)
-        except Exception as why:
-            error = TransferError(f"the driver cannot unpickle a task's result: {why!r}")
-            error.__cause__ = why
-            values, errors = [None] * report.length, dict.fromkeys(range(report.length), error) | errors
-        self._deliver(work, start, values, errors)
+    def _on_outcome(self, group: WorkerGroup, reply: Reply, outcome: Outcome) -> None:
+        worker, batch = reply.worker, group.running[reply.worker]
+        if isinstance(outcome, Results):
+            self._summary.cpu_seconds_used += outcome.cpu_seconds
+            group.last_task_seconds = outcome.seconds
+            self._learn(batch, outcome)
+            self._act(self._queue.on_results(group, worker, outcome.length, outcome.kept, outcome.final), outcome)
+        elif isinstance(outcome, Death):
+            self._act(self._queue.on_death(group, worker, outcome.position, f"on {group.label}, {outcome.cause}"))
+        elif isinstance(outcome, FailedStart):
+            said = reply.stderr.decode(errors="replace").strip()[-2000:]
+            self._on_failed_start(group, worker, f"{outcome.cause}\n{said}".strip())
+        elif isinstance(outcome, Unreadable) and batch.map_id is not None:
+            error = load_exception(outcome.failure)
+            if outcome.function_is_at_fault:
+                self._tasks.maps[batch.map_id].error = error
+            self._on_unsendable(Assignment(group, worker, batch), batch.map_id, error)
 
-    def _deliver(self, work: Work, start: int, values: list[object], errors: dict[int, BaseException]) -> None:
-        self._summary.tasks += len(values)
-        self._summary.failed += len(errors)
-        if values:
-            work.deliver(start, values, errors)
+    def _learn(self, batch: Batch, results: Results) -> None:
+        batch.moved_bytes += results.size_bytes
+        target = self._target_seconds(batch)
+        if results.seconds > batching.PATIENCE * target:
+            self._queue.on_timed(batch, 1)
+        elif results.final:
+            ran = batch.answered + results.length
+            self._queue.on_timed(batch, batching.next_batch_size(ran, results.seconds, batch.moved_bytes, target))
 
-    def _fail_work(self, work: Work, tasks: int, error: BaseException) -> None:
-        self._summary.tasks += tasks
-        self._summary.failed += tasks
-        self._backlog.pop(work, None)
-        work.fail(error)
-
-    def _put_back(self, work: Work, start: int, stop: int, attempts: int, largest: int | None = None) -> None:
-        work.put_back(start, stop, attempts, largest)
-        if work.waiting and start < stop:
-            self._backlog[work] = None
-            self._backlog.move_to_end(work, last=False)
-
-    def _narrow_down(self, batch: Batch, error: BaseException) -> None:
-        """Some item of the batch cannot travel. Halve it until that item is alone."""
-        if (size := batch.stop - batch.start) > 1:
-            self._put_back(batch.work, batch.start, batch.stop, batch.attempts, largest=size // 2)
-        else:
-            self._deliver(batch.work, batch.start, [None], {0: error})
-
-    def _retry(self, batch: Batch, start: int, stop: int, cause: str) -> None:
-        attempts, tasks = batch.attempts + 1, stop - start
-        if attempts <= self._retries:
-            self._summary.retries += tasks
-            self._put_back(batch.work, start, stop, attempts)
-        else:
-            times = "its worker" if attempts == 1 else f"its worker {attempts} times; the last time"
-            error = WorkerLostError(f"the task lost {times}: {cause}")
-            self._deliver(batch.work, start, [None] * tasks, dict.fromkeys(range(tasks), error))
+    def _on_failed_start(self, group: WorkerGroup, worker: int, cause: str) -> None:
+        self._act(self._queue.on_failed_start(group, worker))
+        self._next_wake = time.monotonic() + REST_SECONDS
+        if len(group.resting) == group.workers:
+            self._placement.on_no_workers(group, cause)
+        elif not group.has_warned:
+            group.has_warned = True
+            logger.warning(f"going on with fewer workers on {group.label} for now, as {cause}")

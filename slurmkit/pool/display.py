@@ -1,36 +1,49 @@
-"""The driver's terminal: what tasks print, and the progress bar below it."""
+"""The driver's terminal: what tasks print and log, and the progress bar below it."""
 
 from __future__ import annotations
 
+import logging
 import sys
 from contextlib import suppress
 from typing import TextIO
 
-from slurmkit.pool.messages import Reply
+from slurmkit.pool.protocol import log_records
+from slurmkit.pool.protocol.messages import Reply
 from slurmkit.progress import ProgressBar
 
+logger = logging.getLogger("slurmkit")
 
-def _write(stream: TextIO | None, lines: bytes) -> None:
-    if not lines or stream is None:
-        return
-    with suppress(OSError, ValueError):  # a closed pipe is no reason to fail a task
-        if hasattr(stream, "buffer"):
-            stream.flush()
-            stream.buffer.write(lines)
-        else:  # a notebook, or a StringIO
-            stream.write(lines.decode(errors="replace"))
+
+def _write(stream: TextIO, lines: bytes) -> None:
+    if hasattr(stream, "buffer"):
         stream.flush()
+        stream.buffer.write(lines)
+    else:  # a notebook, or a StringIO
+        stream.write(lines.decode(errors="replace"))
+    stream.flush()
 
 
 class Display:
     def __init__(self, progress: bool) -> None:
         self._bar = ProgressBar() if progress and sys.stderr and sys.stderr.isatty() else None
+        self.write_error: OSError | None = None  # the first with which some output was lost
 
     def relay(self, reply: Reply) -> None:
-        if reply.stdout or reply.stderr:
+        if reply.stdout or reply.stderr or reply.records:
             self.hide()
-            _write(sys.stdout, reply.stdout)
-            _write(sys.stderr, reply.stderr)
+        for stream, lines in ((sys.stdout, reply.stdout), (sys.stderr, reply.stderr)):
+            try:
+                if lines and stream is not None:
+                    _write(stream, lines)
+            except (BrokenPipeError, ValueError):
+                pass  # whoever closed it wants no more
+            except OSError as error:
+                if not self.write_error:
+                    self.write_error = error
+                    logger.warning(f"what tasks print is being lost, as it cannot be written: {error.strerror}")
+        for record in reply.records:
+            with suppress(Exception):  # a user's handler or filter must not break the pool
+                log_records.handle(record)
 
     def show(self, done: int, total: int, failed: int, workers: int) -> None:
         if done == total:

@@ -15,31 +15,31 @@ from typing import Any, TypeVar
 
 from slurmkit.context import here
 from slurmkit.context.allocation import allocation
+from slurmkit.escaping import quoted
 from slurmkit.notation.arguments import checked_count
+from slurmkit.pool.agent.share import unpinned
 from slurmkit.pool.dispatcher import Dispatcher
 from slurmkit.pool.options import Options, choose_placement
-from slurmkit.pool.placements.placement import OnReply, Placement
-from slurmkit.pool.share import unpinned
+from slurmkit.pool.placements.placement import Listener, Placement
 from slurmkit.pool.summary import Summary
-from slurmkit.pool.work import Call, Map
 
 T = TypeVar("T")
 
 
-def _place(where: str, options: Options, on_reply: OnReply) -> Placement:
+def _place(where: str, options: Options, listener: Listener) -> Placement:
     job = allocation()
     where = choose_placement(where, here(), job)
     if where == "jobs":
         from slurmkit.pool.placements.jobs import InJobs
 
-        return InJobs(options, on_reply)
+        return InJobs(options, listener)
     if where == "allocation" and job:
         from slurmkit.pool.placements.allocation import InSteps
 
-        return InSteps(options, on_reply, job)
+        return InSteps(options, listener, job)
     from slurmkit.pool.placements.local import Local
 
-    return Local(options, on_reply)
+    return Local(options, listener)
 
 
 class Executor(concurrent.futures.Executor):
@@ -76,16 +76,9 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Schedule `fn(*args, **kwargs)`. They are pickled when a worker is free, so do not change them meanwhile."""
-        call, dispatcher = Call(functools.partial(fn, *args, **kwargs)), self._dispatcher
-        waiting = weakref.ref(call)
-
-        def on_done(future: Future[T]) -> None:
-            if future.cancelled() and (call := waiting()):
-                dispatcher.abandon(call)
-
-        call.future.add_done_callback(on_done)
-        dispatcher.add(call)
-        return call.future
+        if not callable(fn):
+            raise TypeError(f"the first argument must be callable, but it is {quoted(fn)}")
+        return self._dispatcher.add_call(fn, args, kwargs)
 
     def map(
         self,
@@ -97,7 +90,7 @@ class Executor(concurrent.futures.Executor):
     ) -> Iterator[T]:
         """Like the built-in `map`, in order. Short tasks travel in batches, whose size `chunksize` can fix.
 
-        The iterables are read at once. With `buffersize` they are read as results are taken, and tasks go one by one.
+        The iterables are read at once. With `buffersize` they are read as results are taken.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
         chunksize = None if chunksize is None else checked_count(chunksize, "chunksize", 1)
@@ -107,9 +100,8 @@ class Executor(concurrent.futures.Executor):
             return _in_order(ahead, futures, deadline)
         star = len(iterables) != 1
         items = zip(*iterables) if star else iterables[0]
-        work = Map(fn, items if isinstance(items, range) else list(items), star, chunksize)
-        self._dispatcher.add(work)
-        return work.results(deadline, self._dispatcher.abandon)
+        items = items if isinstance(items, range) else list(items)
+        return self._dispatcher.add_map(fn, items, star, chunksize, deadline)
 
     def summary(self) -> Summary:
         """Tasks, retries, and CPU time held against CPU time used, so far. Print it after the `with` block."""

@@ -13,6 +13,8 @@ from slurmkit.notation.times import parse_duration
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, parse_rows, run
 from slurmkit.slurm.records import Identity, Request
 
+SUSPENDED_STATES = ("SUSPENDED", "STOPPED")  # the second follows `scancel --signal=STOP`
+
 _REQUEST_FIELDS = """JobArrayID HetJobID HetJobOffset UserName SubmitTime Partition Account QOS NumNodes NumTasks
     cpus-per-task MinMemory TimeLimit BatchFlag tres-per-job tres-per-node tres-per-task tres-per-socket tres-alloc
     Feature Reservation Name WorkDir""".split()
@@ -43,6 +45,12 @@ def own_jobs() -> dict[str, QueueEntry]:
     # By user, since squeue fails on an id that it has forgotten, and fetches every job when given several.
     rows = _rows(["%i", "%T", "%r", "%F", "%o"], "--array", f"--user={os.getuid()}")
     return {job_id: QueueEntry(*fields) for job_id, *fields in rows}
+
+
+def state_of(job_id: int) -> str:
+    """Empty if the controller does not list the job."""
+    rows = _rows(["%A", "%T"], f"--jobs={job_id}")
+    return next((state for found, state in rows if found == str(job_id)), "")
 
 
 def _memory_bytes(row: dict[str, str], nodes: int, cpus: int) -> int | None:

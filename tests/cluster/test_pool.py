@@ -14,7 +14,6 @@ from tests.cluster import harness
 from tests.pool import behaviour
 
 pytestmark = pytest.mark.cluster
-VERSIONS = ("22.05", "24.11", "26.05")  # 20.11 comes with Python 3.9, which Parsl does not support
 DRIVERS = Path(__file__).parent / "pool_drivers"
 SETUP = """
 sed -i 's/^DefMemPerCPU=.*/DefMemPerCPU=400/' /etc/slurm/slurm.conf
@@ -42,7 +41,7 @@ for options in {options}:
         print(repr(pool.submit(int).exception()))"""
 
 
-@pytest.fixture(scope="module", params=VERSIONS)
+@pytest.fixture(scope="module", params=harness.VERSIONS)
 def cluster(request):
     with harness.start(request.param, "wide", SETUP) as cluster:
         for program in (*DRIVERS.glob("*.py"), behaviour.__file__):

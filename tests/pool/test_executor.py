@@ -252,7 +252,7 @@ def test_bad_arguments_are_named(arguments, message):
 
 
 def test_without_the_cluster_extra_local_works_and_jobs_say_how_to_install_it():
-    done = python("""import sys; sys.modules["parsl"] = None
+    done = python("""import sys; sys.modules["distributed"] = None
 import slurmkit
 print(slurmkit.Executor().submit(abs, -1).result())
 slurmkit.Executor(where="jobs")""")

@@ -12,13 +12,17 @@ from slurmkit.context.allocation import Allocation
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
+from slurmkit.pool.agent.process import describe_exit
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements import worker_steps
-from slurmkit.pool.placements.placement import OnReply, WorkerGroup
-from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
+from slurmkit.pool.placements.background import Poll
+from slurmkit.pool.placements.folder import end_of_log
+from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger
+from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote
 from slurmkit.pool.placements.scaling import workers_per_node
-from slurmkit.pool.process import describe_exit
+from slurmkit.pool.protocol.messages import Greeting
+from slurmkit.slurm import squeue
 from slurmkit.slurm.srun import stop
 
 STRAGGLER_SECONDS = 30  # how long the first nodes wait for the rest, or they would take every short task
@@ -30,11 +34,11 @@ STOP_SECONDS = 10
 class WorkerStep:
     name: str
     srun: subprocess.Popen[bytes]
-    deadline: float | None  # to connect, or after a disconnection to exit
+    deadline: float | None  # to connect, or after a disconnection to exit; by `awake_seconds`
 
 
 class InSteps(Remote):
-    def __init__(self, options: Options, on_reply: OnReply, job: Allocation) -> None:
+    def __init__(self, options: Options, listener: Listener, job: Allocation) -> None:
         threads = options.threads_per_worker
         self._plan = workers_per_node(job.nodes, threads, options.max_workers)
         if not self._plan:
@@ -50,7 +54,9 @@ class InSteps(Remote):
         self._failed_starts = dict.fromkeys(self._plan, 0)
         self._numbers = itertools.count()
         self._opens_at: float | None = None
-        super().__init__(options, on_reply, list(self._plan), threads, worker_steps.whole_job_variables(os.environ))
+        self._ending: list[subprocess.Popen[bytes]] = []
+        self._job_id, self._poll, self._was_in_doubt = job.job_id, Poll(), False
+        super().__init__(options, listener, list(self._plan), threads, worker_steps.whole_job_variables(os.environ))
 
     def label(self, name: str, node: str) -> str:
         return f"the step on {node}"
@@ -58,53 +64,79 @@ class InSteps(Remote):
     def is_open(self) -> bool:
         return self._opens_at is not None and time.monotonic() >= self._opens_at
 
-    def rescale(self, waiting: int, closing: bool) -> list[tuple[WorkerGroup, str]]:
-        if self.refresh_groups() and self._opens_at is None:
+    def on_connected(self, group: WorkerGroup, greeting: Greeting) -> None:
+        if self._opens_at is None:
             self._opens_at = time.monotonic() + STRAGGLER_SECONDS
-        lost = []
+
+    def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
+        node = next(node for node, step in self._steps.items() if step.name == group.name)
+        self._end_step(node, cause)  # its successor shows whether workers can start there at all
+
+    def rescale(self, waiting: int, closing: bool) -> None:
+        self._excuse_if_suspended(self.find_quiet())
         for node, step in list(self._steps.items()):
-            if not (cause := self._why_ended(step)):
-                continue
-            del self._steps[node]
-            group = self.groups.get(step.name)
-            self.disown(step.name)
-            if group:
-                self._failed_starts[node] = 0
-                lost.append((group, cause))
-            else:
-                self._on_failed_start(node, cause)
+            if cause := self._why_ended(step):
+                self._end_step(node, cause)
         for node in self._plan if waiting else ():
             if node not in self._steps:
                 self._start(node)
         if self.groups and all(step.name in self.groups for step in self._steps.values()):
             self._opens_at = 0.0
-        return lost
+
+    def _excuse_if_suspended(self, quiet: set[str]) -> None:
+        """Under salloc, the driver runs on while its steps are suspended."""
+        if (done := self._poll.collect()) and not done.exception() and done.result() in squeue.SUSPENDED_STATES:
+            for step in self._steps.values():
+                self.excuse(step.name)
+                if step.name not in self.groups:
+                    step.deadline = self.awake_seconds + START_SECONDS
+        late = self.awake_seconds + START_SECONDS - STRAGGLER_SECONDS
+        in_doubt = bool(quiet) or any(
+            step.name not in self.groups and (step.deadline or 0) < late for step in self._steps.values()
+        )
+        if in_doubt and not self._was_in_doubt:
+            self._poll.hurry()
+        self._was_in_doubt = in_doubt
+        if in_doubt and self._poll.is_due():
+            self._poll.start(lambda: squeue.state_of(self._job_id))
+
+    def _end_step(self, node: str, cause: str) -> None:
+        step = self._steps.pop(node)
+        step.srun.terminate()  # srun kills its step, which on a hung node takes long
+        self._ending = [srun for srun in (*self._ending, step.srun) if srun.poll() is None]
+        had_connected = step.name in self.groups
+        self.disown(step.name, cause)
+        if had_connected:
+            self._failed_starts[node] = 0
+        else:
+            self._on_failed_start(node, cause)
 
     def _start(self, node: str) -> None:
         name = f"{node}.{next(self._numbers)}"
-        command = python_command("slurmkit.pool.node", "run_group", str(self.folder), name, str(self._plan[node]))
+        command = python_command(
+            "slurmkit.pool.placements.node", "run_step", str(self.folder), name, str(self._plan[node])
+        )
         try:
             srun = worker_steps.start(
                 self._job_ids[node], node, command, self.log(name), self._environment, self._directory
             )
         except SlurmCommandError as error:
             raise WorkerStartError(str(error)) from None
-        self._steps[node] = WorkerStep(name, srun, time.monotonic() + START_SECONDS)
+        self._steps[node] = WorkerStep(name, srun, self.awake_seconds + START_SECONDS)
 
     def _why_ended(self, step: WorkerStep) -> str | None:
-        group, now = self.groups.get(step.name), time.monotonic()
-        if group and group.usable:
+        is_connected = step.name in self.groups and step.name not in self.disconnected
+        if is_connected:
             step.deadline = None
         elif step.deadline is None:
-            step.deadline = now + EXIT_SECONDS  # by then srun has written why
+            step.deadline = self.awake_seconds + EXIT_SECONDS  # by then srun has written why
         if step.srun.poll() is not None:
-            return f"ended: srun {describe_exit(step.srun.returncode)}{end_of_log(self.log(step.name))}"
-        if step.deadline is None or now < step.deadline:
+            cause = f"ended: srun {describe_exit(step.srun.returncode)}"
+        elif self.is_hung(step.name) if step.deadline is None else self.awake_seconds >= step.deadline:
+            cause = "stopped answering" if step.name in self.groups else f"did not connect in {START_SECONDS} s"
+        else:
             return None
-        cause = "stopped answering" if group else f"did not connect in {START_SECONDS} s"
-        cause += end_of_log(self.log(step.name))
-        stop([step.srun], STOP_SECONDS)
-        return cause
+        return cause + end_of_log(self.log(step.name))
 
     def _on_failed_start(self, node: str, cause: str) -> None:
         self._failed_starts[node] += 1
@@ -115,5 +147,5 @@ class InSteps(Remote):
             logger.warning(f"going on without {node}, where workers cannot start: its step {cause}")
 
     def end_workers(self) -> bool:
-        stop([step.srun for step in self._steps.values()], STOP_SECONDS)
+        stop([*self._ending, *(step.srun for step in self._steps.values())], STOP_SECONDS)
         return True

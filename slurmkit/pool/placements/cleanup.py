@@ -15,6 +15,7 @@ from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
+from slurmkit.pool.agent.signals import survive_warning_signals
 from slurmkit.pool.placements.worker_jobs import running_script
 from slurmkit.slurm import sbatch
 
@@ -71,6 +72,7 @@ def clean_up(folder: Path, pauses: Sequence[float] = RETRY_SECONDS) -> None:
 
 
 def clean_up_after_driver(folder: str, driver_pid: str) -> None:
+    survive_warning_signals(ignore=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Slurm is ending the driver's own job
     with suppress(KeyboardInterrupt):
         while os.getppid() == int(driver_pid) and not select.select([sys.stdin], [], [], 0.2)[0]:

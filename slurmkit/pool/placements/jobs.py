@@ -5,31 +5,31 @@ from __future__ import annotations
 import math
 import os
 import shlex
-import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from dataclasses import dataclass
-from typing import Any
 
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
+from slurmkit.pool.agent.signals import WARNING_SIGNALS
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements import sbatch_options, worker_jobs
+from slurmkit.pool.placements.background import POLL_RANGE_SECONDS, BackgroundCommand, Poll
 from slurmkit.pool.placements.cleanup import SCRIPT, cancel_jobs
-from slurmkit.pool.placements.placement import OnReply, WorkerGroup
-from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
+from slurmkit.pool.placements.folder import end_of_log
+from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger
+from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote
 from slurmkit.pool.placements.scaling import default_linger, shortfall
+from slurmkit.pool.protocol.messages import Greeting
 from slurmkit.slurm import sbatch, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
 DEFAULT_MAX_WORKERS = 16
 SURPLUS_SECONDS = 1.0  # so that a shrinking backlog costs one scancel a second, not one a task
 SUBMIT_SECONDS = 1.0
-POLL_RANGE_SECONDS = (2.0, 30.0)
 POLLS_FOR_A_CAUSE = 3  # a job that has ended is COMPLETING at first, which says nothing of why
 UNANSWERED_SUBMISSIONS = 5
 
@@ -43,36 +43,8 @@ class ComingJob:
     running_since: float | None = None
 
 
-class BackgroundCommand:
-    """One kind of Slurm command, run in a thread: a slow controller must not hold up tasks."""
-
-    def __init__(self) -> None:
-        self.future: Future[Any] | None = None
-        self.due = 0.0
-
-    def is_due(self) -> bool:
-        return not self.future and time.monotonic() >= self.due
-
-    def start(self, command: Callable[[], object]) -> None:
-        future = self.future = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(command())
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=run, name="slurmkit-slurm", daemon=True).start()
-
-    def collect(self) -> Future[Any] | None:
-        if not (self.future and self.future.done()):
-            return None
-        done, self.future = self.future, None
-        return done
-
-
 class InJobs(Remote):
-    def __init__(self, options: Options, on_reply: OnReply) -> None:
+    def __init__(self, options: Options, listener: Listener) -> None:
         threads = sbatch_options.check_options(list(options.sbatch)) or options.threads_per_worker
         self._sbatch = [*sbatch_options.resource_options(threads, options.memory_bytes), *options.sbatch]
         self._environment, self._directory = clean_env(), os.getcwd()
@@ -82,57 +54,60 @@ class InJobs(Remote):
         self._surplus_since: float | None = None
         self._to_cancel: set[str] = set()
         self._cancelled: set[str] = set()  # by the latest scancel
-        self._submitting, self._polling, self._cancelling = (
-            BackgroundCommand(),
-            BackgroundCommand(),
-            BackgroundCommand(),
-        )
+        self._submitting, self._cancelling, self._polling = BackgroundCommand(), BackgroundCommand(), Poll()
         self._asked = self._refusals = self._unanswered = 0
         self._largest_array = self._max_workers
-        self._poll_seconds = POLL_RANGE_SECONDS[0]
         self._polled: set[str] = set()
-        self._polls_while_silent: dict[str, int] = {}
+        self._polls_in_doubt: dict[str, int] = {}  # since each group was disconnected
         self._failed_arrays: set[str] = set()  # since a worker last connected
         self._problem = ""
-        super().__init__(options, on_reply, [], threads, {})
-        command = python_command("slurmkit.pool.node", "run_job", str(self.folder))
-        (self.folder / SCRIPT).write_bytes(os.fsencode(f"#!/bin/sh\nexec {shlex.join(command)}\n"))
+        super().__init__(options, listener, [], threads, {})
+        command = python_command("slurmkit.pool.placements.node", "run_job", str(self.folder))
+        shield = f"trap '' {' '.join(number.name[3:] for number in WARNING_SIGNALS)}"  # until the agent handles them
+        self.write(SCRIPT, os.fsencode(f"#!/bin/sh\n{shield}\nexec {shlex.join(command)}\n"))
 
     def label(self, name: str, node: str) -> str:
         return f"job {name} on {node}"
 
-    def rescale(self, waiting: int, closing: bool) -> list[tuple[WorkerGroup, str]]:
+    def on_connected(self, group: WorkerGroup, greeting: Greeting) -> None:
+        group.ends = time.monotonic() + (greeting.seconds_left or math.inf)
+        if job := self._coming.pop(group.name, None):
+            self._arrival_seconds.append(time.monotonic() - job.submitted)
+            self._failed_arrays.clear()
+
+    def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
+        logger.warning(f"replacing {group.label}, as {cause}")
+        self._release(group.name)
+
+    def rescale(self, waiting: int, closing: bool) -> None:
+        quiet = self.find_quiet()
         self._collect_sbatch()
-        for group, seconds_left in self.refresh_groups().items():
-            group.ends = time.monotonic() + (seconds_left or math.inf)
-            if job := self._coming.pop(group.name, None):
-                self._arrival_seconds.append(time.monotonic() - job.submitted)
-                self._failed_arrays.clear()
-        lost = self._collect_squeue()
+        self._collect_squeue()
+        for name in quiet:
+            if name in self.groups and self.is_hung(name):
+                self._release(name, "stopped answering" + end_of_log(self.log(name)))
         self._release_idle(waiting, closing)
         self._resize(waiting)
         self._cancel()
-        self._poll()
-        return lost
+        self._poll(quiet)
 
-    def _release(self, name: str) -> None:
+    def _release(self, name: str, cause: str = "was released") -> None:
         if name in self.groups:  # it worked, so a new one deserves a try whatever has failed since
             self._failed_arrays.clear()
             self._unanswered = 0
         self._to_cancel.add(name)
-        self.disown(name)
+        self.disown(name, cause)
         self._coming.pop(name, None)
 
     def _release_idle(self, waiting: int, closing: bool) -> None:
         linger = default_linger(self._arrival_seconds) if self._linger is None else self._linger
         for group in list(self.groups.values()):
             is_spare = not waiting and (closing or time.monotonic() - group.idle_since >= linger)
-            if not group.running and (is_spare or not group.has_time()):
+            if not group.running and (is_spare or not group.takes_tasks):
                 self._release(group.name)
 
     def _resize(self, waiting: int) -> None:
-        usable = [group for group in self.groups.values() if group.usable]
-        free, now = sum(len(group.free) for group in usable), time.monotonic()
+        free, now = sum(len(group.free) for group in self.groups.values()), time.monotonic()
         wanted = shortfall(waiting, free, len(self.groups), len(self._coming), self._max_workers)
         if wanted >= 0:
             self._surplus_since = None
@@ -173,7 +148,7 @@ class InJobs(Remote):
             names = (f"{array}_{index}" for index in range(self._asked))
             self._coming |= {name: ComingJob(self._submitted, array) for name in names if name not in self.known}
             self._refusals = self._unanswered = 0
-            self._poll_soon()
+            self._polling.hurry()
         self._submitting.due = time.monotonic() + pause
 
     def _on_refusal(self, error: SlurmCommandError) -> float:
@@ -201,44 +176,42 @@ class InJobs(Remote):
             self._to_cancel = set()
             self._cancelling.start(lambda: sbatch.cancel(sorted(names)))
 
-    def _poll_soon(self) -> None:
-        self._poll_seconds = POLL_RANGE_SECONDS[0]
-        self._polling.due = min(max(self._polling.due, time.monotonic() + 1), time.monotonic() + self._poll_seconds)
-
-    def _poll(self) -> None:
-        """Only about jobs that are not connected: the engine tells us of the others for nothing."""
-        silent = {name for name, group in self.groups.items() if not group.usable}
-        if silent - self._polls_while_silent.keys():
-            self._poll_soon()
-        self._polls_while_silent = {name: self._polls_while_silent.get(name, 0) for name in silent}
-        if (silent or self._coming) and self._polling.is_due():
-            self._polled = silent | self._coming.keys()
-            self._polling.due = math.inf
+    def _poll(self, quiet: set[str]) -> None:
+        """Only about jobs that we do not hear from."""
+        in_doubt = (quiet | self.disconnected) & self.groups.keys()
+        if in_doubt - self._polls_in_doubt.keys():
+            self._polling.hurry()
+        self._polls_in_doubt = {name: self._polls_in_doubt.get(name, 0) for name in in_doubt}
+        if (in_doubt or self._coming) and self._polling.is_due():
+            self._polled = in_doubt | self._coming.keys()
             self._polling.start(squeue.own_jobs)
 
-    def _collect_squeue(self) -> list[tuple[WorkerGroup, str]]:
+    def _collect_squeue(self) -> None:
         if not (done := self._polling.collect()):
-            return []
-        self._polling.due = time.monotonic() + self._poll_seconds
-        self._poll_seconds = min(self._poll_seconds * 2, POLL_RANGE_SECONDS[1])
+            return
         entries: dict[str, QueueEntry] | None = None if done.exception() else done.result()
-        lost = []
         for name in self._polled:
             entry = None if entries is None else entries.get(name, worker_jobs.FORGOTTEN)
             if entry and name in self._coming:
                 self._check_coming(name, entry)
-            elif name in self._polls_while_silent and (group := self.groups.get(name)):
-                self._polls_while_silent[name] += 1
-                has_ended = entry and worker_jobs.has_ended(entry)
-                if has_ended or self._polls_while_silent[name] >= POLLS_FOR_A_CAUSE:
-                    cause = worker_jobs.describe_end(entry) if entry and has_ended else "stopped answering"
-                    lost.append((group, cause + end_of_log(self.log(name))))
-                    self._release(name)
-        return lost
+            elif name in self._polls_in_doubt and name in self.groups:
+                self._check_silent(name, entry)
+
+    def _check_silent(self, name: str, entry: QueueEntry | None) -> None:
+        if entry and worker_jobs.has_ended(entry):
+            self._release(name, worker_jobs.describe_end(entry) + end_of_log(self.log(name)))
+        elif name in self.disconnected:
+            self._polls_in_doubt[name] += 1
+            if self._polls_in_doubt[name] >= POLLS_FOR_A_CAUSE:
+                self._release(name, "stopped answering" + end_of_log(self.log(name)))
+        elif entry and entry.state in squeue.SUSPENDED_STATES:
+            self.excuse(name)
 
     def _check_coming(self, name: str, entry: QueueEntry) -> None:
-        job, now = self._coming[name], time.monotonic()
-        if entry.state == "RUNNING" and job.running_since is None:
+        job, now = self._coming[name], self.awake_seconds
+        if entry.state in squeue.SUSPENDED_STATES:
+            job.running_since = None
+        elif entry.state == "RUNNING" and job.running_since is None:
             job.running_since = now
         if worker_jobs.has_ended(entry):
             cause = worker_jobs.describe_end(entry) + end_of_log(self.log(name))

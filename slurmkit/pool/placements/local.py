@@ -1,76 +1,62 @@
-"""`where="local"`: workers are children of the driver."""
+"""`where="local"`: the agent runs in the driver, so workers are its children."""
 
 from __future__ import annotations
 
+import functools
 import os
-import threading
-import time
-from multiprocessing.connection import Connection
-from queue import SimpleQueue
-from typing import Literal
+import sys
 
-# Not on first use: that may come after the script has ended, when importing loky fails.
-from loky.backend.process import LokyProcess
-
-from slurmkit.pool.messages import BatchRequest, Reply
+from slurmkit.context import here
+from slurmkit.pool.agent.agent import Agent
+from slurmkit.pool.agent.share import changed, worker_environment
+from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
-from slurmkit.pool.placements.placement import OnReply, Placement, WorkerGroup
-from slurmkit.pool.process import DESCRIPTORS, WorkerProcess, allow_descriptors
-from slurmkit.pool.share import worker_environment
-from slurmkit.pool.worker import serve
+from slurmkit.pool.placements.footprint import driver_bytes, fit_memory
+from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
+from slurmkit.pool.protocol.messages import Order, Reply, WorkerSettings
+from slurmkit.pool.queue import Node
+from slurmkit.sizing.memory import memory_share
 from slurmkit.sizing.workers import workers
+from slurmkit.slurm.signals import reaches_every_process
 
 
-def _with_loky(connection: Connection, outputs: list[Connection], *settings: object) -> object:
-    """Unlike multiprocessing, loky neither forks the driver's threads nor runs its __main__ again, on any system."""
-    process = LokyProcess(target=serve, args=(connection, outputs, *settings, os.getpid()))
-    process.start()
-    return process
-
-
-class WorkerThread(threading.Thread):
-    """Waits on one worker, so that the dispatcher waits on none."""
-
-    def __init__(self, group: WorkerGroup, worker: int, process: WorkerProcess, on_reply: OnReply) -> None:
-        super().__init__(name=f"slurmkit-worker-{worker}", daemon=True)
-        self.group, self.worker, self.process, self.on_reply = group, worker, process, on_reply
-        self.requests: SimpleQueue[BatchRequest | Literal["close"] | None] = SimpleQueue()
-        self.last_output = Reply(b"", b"", None)
-
-    def run(self) -> None:
-        while (request := self.requests.get()) != "close":
-            self.on_reply(self.group, self.worker, self.process.exchange(request))
-        self.last_output = self.process.close()
+def _count_workers(options: Options) -> int:
+    if options.max_workers:
+        return options.max_workers
+    count = workers(threads_per_worker=options.threads_per_worker, memory_per_worker=options.memory_per_worker)
+    if options.memory_per_worker:
+        return count
+    count, shortage = fit_memory(count, memory_share(here()), driver_bytes())
+    if shortage:
+        logger.warning(f"on this machine, {shortage}")
+    return count
 
 
 class Local(Placement):
-    def __init__(self, options: Options, on_reply: OnReply) -> None:
-        super().__init__(on_reply)
-        threads = options.threads_per_worker
-        count = options.max_workers or workers(threads_per_worker=threads, memory_per_worker=options.memory_per_worker)
-        allow_descriptors(count * DESCRIPTORS)
-        self._environment = worker_environment(count, threads, options.memory_bytes)
-        self._group = self.groups["local"] = WorkerGroup(
-            "local", "this machine", count, count * threads, time.monotonic()
+    def __init__(self, options: Options, listener: Listener) -> None:
+        super().__init__(listener)
+        count, threads = _count_workers(options), options.threads_per_worker
+        group = WorkerGroup("local", "this machine", count, cpus=count * threads)
+        changes = worker_environment(count, threads, options.memory_bytes)
+        self._agent = Agent(
+            count,
+            environment=lambda: changed(os.environ, changes),
+            settings=WorkerSettings(sys.argv, reaches_every_process(os.environ)),
+            on_reply=functools.partial(listener.post, listener.on_reply, group),
+            on_error=listener.post_error,
         )
-        self._threads: dict[int, WorkerThread] = {}
+        self.admit(group)
 
-    def send(self, group: WorkerGroup, worker: int, request: BatchRequest | None) -> None:
-        if worker not in self._threads:
-            thread = WorkerThread(group, worker, WorkerProcess(self._environment, _with_loky), self.on_reply)
-            thread.start()
-            self._threads[worker] = thread
-        self._threads[worker].requests.put(request)
+    def send(self, group: Node, order: Order) -> None:
+        self._agent.handle(order)
 
-    def rescale(self, waiting: int, closing: bool) -> list[tuple[WorkerGroup, str]]:
-        return []
+    def rescale(self, waiting: int, closing: bool) -> None:
+        pass
+
+    def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
+        raise WorkerStartError(f"on {group.label}, {cause}")
 
     def close(self) -> list[Reply]:
-        for worker, thread in self._threads.items():
-            if worker in self._group.running:
-                thread.process.kill()
-            thread.requests.put("close")
-        for thread in self._threads.values():
-            thread.join()
-        self.dismiss(self._group)
-        return [thread.last_output for thread in self._threads.values()]
+        last_output = self._agent.close()
+        self.stop_counting(self.groups["local"])
+        return last_output

@@ -1,121 +1,135 @@
-"""What placements on other nodes have in common: a private directory, the engine, and groups that come and go."""
+"""What placements on other nodes have in common: the engine, and agents that come, fall silent and go."""
 
 from __future__ import annotations
 
+import functools
 import json
-import logging
-import os
-import pickle
 import shutil
 import sys
-import tempfile
 import time
 from abc import abstractmethod
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
+from slurmkit.context import here
 from slurmkit.escaping import printable
-from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.messages import BatchRequest, Reply
-from slurmkit.pool.node import SETTINGS
+from slurmkit.pool.engine.engine import Engine, require_dask
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
-from slurmkit.pool.placements.placement import OnReply, Placement, WorkerGroup
+from slurmkit.pool.placements.folder import cannot_write, make_folder
+from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_bytes
+from slurmkit.pool.placements.node import SETTINGS, NodeSettings
+from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
+from slurmkit.pool.protocol.messages import Greeting, Order, Reply
+from slurmkit.pool.queue import Node
 
-DIRECTORY_VARIABLE = "SLURMKIT_POOL_DIR"
 FAILED_STARTS = 2  # in a row, after which no more are tried
 START_SECONDS = 300  # from running to connected; importing from a busy file system can take minutes
-LOG_LINES = 12
-
-logger = logging.getLogger("slurmkit")
-
-
-def _make_folder() -> Path:
-    """For keys and logs. It must be the same directory on every node, which /tmp is not and a home usually is."""
-    chosen = os.environ.get(DIRECTORY_VARIABLE)
-    for parent in [chosen] if chosen else ["~/.cache/slurmkit", "."]:
-        try:
-            path = Path(parent).expanduser().resolve()
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return Path(tempfile.mkdtemp(prefix="slurmkit-pool-", dir=path))
-        except (OSError, RuntimeError) as error:  # RuntimeError is for a user without a home
-            problem = printable(str(error))
-    raise WorkerStartError(
-        f"cannot keep the pool's keys in {printable(parent)}: {problem}. "
-        f"Set {DIRECTORY_VARIABLE} to a directory that the nodes share"
-    )
-
-
-def end_of_log(path: Path) -> str:
-    """To append to a message."""
-    try:
-        with path.open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
-            lines = file.read().decode(errors="replace").strip().splitlines()[-LOG_LINES:]
-    except OSError:
-        return f". It left no log: if its node cannot write to {path.parent.parent}, set {DIRECTORY_VARIABLE}"
-    return ". Its log ends:" + "".join(f"\n  {printable(line)}" for line in lines) if lines else ""
+LONGEST_TICK_SECONDS = 1.0
+QUIET_SHARE = 0.25  # of the silence that means a hang: from here an agent gets no new task, and Slurm is asked about it
 
 
 class Remote(Placement):
     def __init__(
-        self, options: Options, on_reply: OnReply, nodes: list[str], threads: int, variables: dict[str, str]
+        self, options: Options, listener: Listener, nodes: list[str], threads: int, variables: dict[str, str]
     ) -> None:
         """`nodes` are where workers will run, if that is known. `variables` are for their environment."""
-        super().__init__(on_reply)
-        try:
-            from slurmkit.pool.htex import Engine
-        except ImportError as error:
-            python = "" if sys.version_info >= (3, 10) else "Python 3.10 or later and "
-            raise WorkerStartError(
-                f"workers on other nodes need {python}the `cluster` extra ({error}). Install slurmkit-hpc[cluster], "
-                "as with `pip install '.[cluster]'` in its checkout, or use where='local'"
-            ) from None
+        super().__init__(listener)
+        require_dask()
         address = given_address(options.address) if options.address else default_address(nodes)
         self.known: set[str] = set()  # groups that have connected, or that must be ignored if they do
+        self.disconnected: set[str] = set()
+        self.awake_seconds = 0.0  # a clock that stands still while the driver is suspended
+        self._last_tick = time.monotonic()
+        self._heard: dict[str, float] = {}  # by that clock
+        self._seen_suspended: dict[str, float] = {}
+        self._has_told_of_memory = False
         self._all_ended = True
-        self.folder = _make_folder()
+        self.folder = make_folder()
         with ExitStack() as undo:
             undo.callback(self._tidy, CleanupProcess(self.folder))
-            self._engine = Engine(self.folder, address)
+            on_messages = functools.partial(listener.post, self._on_messages)
+            self._engine = Engine(self.folder, address, on_messages, listener.post_error)
             undo.callback(self._engine.close)
-            settings = {"contact": self._engine.contact, "threads": threads, "memory_bytes": options.memory_bytes}
-            (self.folder / SETTINGS).write_text(json.dumps({**settings, "variables": variables}))
+            place = here()
+            settings = NodeSettings(
+                contact=self._engine.contact,
+                threads=threads,
+                memory_bytes=options.memory_bytes,
+                fits_memory=not options.max_workers,
+                taken_bytes={place.own.text("SLURMD_NODENAME"): driver_bytes() + BESIDE_THE_DRIVER_BYTES},
+                variables=variables,
+                argv=[str(word) for word in sys.argv],
+            )
+            self.write(SETTINGS, json.dumps(settings._asdict()).encode())
             self._undo = undo.pop_all()
+
+    def write(self, name: str, data: bytes) -> None:
+        try:
+            (self.folder / name).write_bytes(data)
+        except OSError as error:
+            raise cannot_write(self.folder.parent, error) from None
 
     def _tidy(self, cleanup: CleanupProcess) -> None:
         if self._all_ended:
             shutil.rmtree(self.folder, ignore_errors=True)
         cleanup.dismiss(self._all_ended)
 
-    def send(self, group: WorkerGroup, worker: int, request: BatchRequest | None) -> None:
-        def on_answer(answer: bytes | None) -> None:
-            self.on_reply(group, worker, None if answer is None else pickle.loads(answer))
+    def send(self, group: Node, order: Order) -> None:
+        self._engine.send(group.name, order)
 
-        self._engine.send(group.name, pickle.dumps((worker, request)), on_answer)
+    def _on_messages(self, name: str, messages: list[Any] | None) -> None:
+        if name in self.groups:
+            self._heard[name] = self.awake_seconds
+            if messages is None:
+                self.disconnected.add(name)
+                self.groups[name].takes_tasks = False
+        for message in messages or ():
+            if isinstance(message, Greeting) and name not in self.known:
+                self._on_greeting(name, message)
+            elif isinstance(message, Reply) and name in self.groups:
+                self.listener.on_reply(self.groups[name], message)
 
-    def refresh_groups(self) -> dict[WorkerGroup, float | None]:
-        """Returns the new groups, each with the seconds left to its job, if known.
+    def _on_greeting(self, name: str, greeting: Greeting) -> None:
+        node, began = printable(greeting.node), time.monotonic() - greeting.age_seconds
+        group = WorkerGroup(name, self.label(name, node), greeting.workers, cpus=greeting.cpus, began=began)
+        if greeting.shortage and not self._has_told_of_memory:
+            self._has_told_of_memory = True
+            logger.warning(f"on {node}, {greeting.shortage}")
+        self.known.add(name)
+        self._heard[name] = self.awake_seconds
+        self.on_connected(group, greeting)
+        self.admit(group)
 
-        Groups that are no longer connected become unusable.
-        """
-        connected, now, new = self._engine.groups(), time.monotonic(), {}
-        for name in connected.keys() - self.known:
-            greeting = connected[name]
-            label = self.label(name, printable(greeting["node"]))
-            group = WorkerGroup(name, label, greeting["workers"], greeting["cpus"], now - greeting["age_seconds"])
-            self.groups[name], new[group] = group, greeting["seconds_left"]
-            self.known.add(name)
-        for name in self.groups.keys() - connected.keys():
-            self.groups[name].usable = False
-        return new
+    def find_quiet(self) -> set[str]:
+        """Call this at each tick. Returns the groups that are connected but have not been heard for a while."""
+        now = time.monotonic()
+        self.awake_seconds += min(now - self._last_tick, LONGEST_TICK_SECONDS)
+        self._last_tick = now
+        limit = self.awake_seconds - QUIET_SHARE * self._engine.contact.silence_seconds
+        quiet = {name for name in self.groups if self._heard[name] < limit} - self.disconnected
+        for name, group in self.groups.items():
+            group.takes_tasks = name not in quiet and name not in self.disconnected and group.has_time()
+        return quiet
 
-    def disown(self, name: str) -> None:
+    def excuse(self, name: str) -> None:
+        """Slurm has suspended this group, so its silence so far says nothing."""
+        self._seen_suspended[name] = self.awake_seconds
+
+    def is_hung(self, name: str) -> bool:
+        since = max(self._heard[name], self._seen_suspended.get(name, 0.0))
+        return self.awake_seconds - since > self._engine.contact.silence_seconds
+
+    def disown(self, name: str, cause: str = "was released") -> None:
         """Give this group nothing more, even if it has yet to connect."""
         self.known.add(name)
+        self.disconnected.discard(name)
+        self._heard.pop(name, None)
+        self._seen_suspended.pop(name, None)
         if name in self.groups:
-            self.dismiss(self.groups[name])
+            self.dismiss(self.groups[name], cause)
 
     def log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
@@ -125,11 +139,14 @@ class Remote(Placement):
             self._all_ended = False
             self._all_ended = self.end_workers()
             for group in list(self.groups.values()):
-                self.dismiss(group)
+                self.stop_counting(group)
         return []
 
     @abstractmethod
     def label(self, name: str, node: str) -> str: ...
+
+    @abstractmethod
+    def on_connected(self, group: WorkerGroup, greeting: Greeting) -> None: ...
 
     @abstractmethod
     def end_workers(self) -> bool:

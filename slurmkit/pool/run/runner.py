@@ -12,9 +12,9 @@ from typing import Any
 
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable
+from slurmkit.pool.agent.process import describe_exit
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.executor import Executor
-from slurmkit.pool.process import describe_exit
 from slurmkit.pool.run.commands import ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, still_to_run
 from slurmkit.pool.summary import Summary

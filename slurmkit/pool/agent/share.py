@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from slurmkit.context import OVERRIDE, WORKER_VARIABLE, here
@@ -20,6 +20,10 @@ def worker_environment(workers: int, threads: int, memory_bytes: int | None) -> 
     share = describe_worker(place, threads, memory_bytes or memory_share(place) // workers)
     # Under a binding, OpenMP would put every worker's first thread on the same CPU.
     return {**dict.fromkeys((OVERRIDE, *THREAD_BINDING)), **thread_variables(threads, {}), WORKER_VARIABLE: share}
+
+
+def changed(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
 
 
 def _openmp_places() -> set[int]:

@@ -1,0 +1,222 @@
+"""A worker's process as its agent sees it: started on demand, listened to, and replaced when it dies."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import IO, Any
+
+from slurmkit.escaping import printable
+from slurmkit.pool.agent.output import OutputBuffer
+from slurmkit.pool.agent.signals import WARNING_SIGNALS
+from slurmkit.pool.agent.spawn import Spawned, spawn_worker
+from slurmkit.pool.protocol.log_records import Record
+from slurmkit.pool.protocol.messages import (
+    NO_POSITION,
+    Death,
+    FailedStart,
+    Outcome,
+    Reply,
+    Results,
+    Run,
+    WorkerSettings,
+    is_final,
+)
+
+REPLY_DELAY_SECONDS = 0.25  # how long printed lines and early results wait for company, or for the batch's end
+REPLY_BYTES = 1 << 20
+EXIT_SECONDS = 5.0
+SIGNAL_SECONDS = 1.0  # Slurm signals a job's processes one after another
+
+
+def describe_exit(status: int | None) -> str:
+    """`status` is negative for a signal, as in subprocess, and None for a process that would not end."""
+    if status is None:
+        return "stopped answering"
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        name = f"signal {-status}"
+    return f"was killed by {name}" + (", as happens when out of memory" if name == "SIGKILL" else "")
+
+
+class WorkerProcess:
+    """One thread at a time may use this, but any may use `pid` and `kill`."""
+
+    def __init__(self, worker: int, environment: Callable[[], Mapping[str, str]], settings: WorkerSettings) -> None:
+        self._worker, self._environment, self._settings = worker, environment, settings
+        self._child: Spawned | None = None
+        self._stdout, self._stderr = OutputBuffer(), OutputBuffer()
+        self._pipes: dict[IO[bytes], OutputBuffer] = {}
+        self._records: list[Record] = []
+        self._outcomes: list[Outcome] = []
+        self._kept = 0
+        self.is_stopped = False  # its task must not go on, or begin
+
+    @property
+    def pid(self) -> int | None:
+        child = self._child
+        return child.process.pid if child else None
+
+    def start(self) -> FailedStart | None:
+        try:
+            child = self._child = spawn_worker(self._environment())
+        except Exception as error:
+            return FailedStart(f"a worker's process could not be started: {printable(str(error))}")
+        for pipe, buffer in ((child.process.stdout, self._stdout), (child.process.stderr, self._stderr)):
+            if pipe:
+                os.set_blocking(pipe.fileno(), False)
+                self._pipes[pipe] = buffer
+        try:
+            child.channel.send(self._settings)
+            while not self._wait_for_message(child, REPLY_DELAY_SECONDS):
+                pass
+            child.channel.receive()
+        except (EOFError, OSError):
+            status = self._reap(child)
+            if status and -status in WARNING_SIGNALS:  # it came before the worker could shield itself
+                return self.start()
+            return FailedStart(f"a worker's process {describe_exit(status)} as it started")
+        return None
+
+    def send(self, order: Run) -> None:
+        """Start a batch. `listen` then tells how it goes."""
+        if self._child and self._child.process.poll() is not None:
+            self._reap(self._child)  # it died while idle, which is no fault of this batch
+        if not self._child and (failed := self.start()):
+            self._outcomes.append(failed)
+        elif self._child:
+            if self.is_stopped:
+                self.kill()
+            self._child.position[0], self._kept = NO_POSITION, 0
+            with suppress(OSError):  # `listen` finds out why
+                self._child.channel.send(order)
+
+    def listen(self) -> Reply:
+        """Wait until there is something to tell."""
+        if child := self._child:
+            try:
+                self._gather(child)
+            except (EOFError, OSError):
+                status = self._reap(child)
+                if status == -signal.SIGTERM:
+                    time.sleep(
+                        SIGNAL_SECONDS
+                    )  # if Slurm is ending the job we are next, and the retry must not come here
+                self._outcomes.append(Death(f"process {child.process.pid} {describe_exit(status)}", child.position[0]))
+        elif not self._outcomes:
+            self._outcomes.append(Death("its task was stopped", NO_POSITION))
+        return self._reply()
+
+    def _gather(self, child: Spawned) -> None:
+        due, size = time.monotonic() + REPLY_DELAY_SECONDS, 0
+        while True:
+            if self._wait_for_message(child, REPLY_DELAY_SECONDS / 2):
+                message = child.channel.receive()
+                if isinstance(message, Record):
+                    self._records.append(message)
+                    size += len(message.fields["msg"]) + 500
+                else:
+                    self._outcomes.append(message)
+                    if is_final(message) or self._hands_back(message):
+                        self._read_output()
+                        return
+                    size += message.size_bytes + 1
+            waiting = size + self._stdout.ready_bytes + self._stderr.ready_bytes
+            if waiting > REPLY_BYTES or (waiting and time.monotonic() > due):
+                self._read_output()
+                return
+
+    def _hands_back(self, results: Results) -> bool:
+        """Other workers may be waiting for those tasks."""
+        kept, self._kept = self._kept, results.kept
+        return results.kept != kept
+
+    def _wait_for_message(self, child: Spawned, seconds: float) -> bool:
+        waitable: list[Any] = [child.channel.socket, *self._pipes]
+        ready = wait(waitable, seconds)
+        if child.channel.socket in ready:
+            return True
+        self._read_output()
+        # A fork that C code made can hold the socket open after the worker has died.
+        if child.process.poll() is not None and not wait([child.channel.socket], 0):
+            raise EOFError
+        return False
+
+    def _read_output(self) -> None:
+        """One read empties a pipe, so all that was printed before this call is taken."""
+        for pipe in list(self._pipes):
+            with suppress(BlockingIOError):
+                if data := os.read(pipe.fileno(), REPLY_BYTES):
+                    self._pipes[pipe].add(data)
+                else:
+                    del self._pipes[pipe]
+                    pipe.close()
+
+    def _reply(self, finished: bool = False) -> Reply:
+        records, outcomes, self._records, self._outcomes = self._records, self._outcomes, [], []
+        finished = finished or (bool(outcomes) and is_final(outcomes[-1]))
+        return Reply(self._worker, self._stdout.take(finished), self._stderr.take(finished), records, outcomes)
+
+    def give_up(self, error: BaseException) -> Reply:
+        """After an error in the agent itself, when what the worker has done is no longer known."""
+        self.kill()
+        if self._child:
+            self._reap(self._child)
+        self._outcomes = [Death(f"its agent failed with {error!r}", NO_POSITION)]
+        return self._reply()
+
+    def _wait_for_exit(self, process: subprocess.Popen[bytes]) -> None:
+        deadline = time.monotonic() + EXIT_SECONDS
+        while process.poll() is None and time.monotonic() < deadline:
+            self._read_output()
+            time.sleep(0.002)
+
+    def _reap(self, child: Spawned) -> int | None:
+        """Returns the exit status. Its children go too: they must not run beside the task's next attempt."""
+        self._wait_for_exit(child.process)
+        self.kill()
+        self._wait_for_exit(child.process)
+        self._forget(child)
+        return child.process.returncode
+
+    def _forget(self, child: Spawned) -> None:
+        self._read_output()
+        child.channel.close()
+        for pipe in self._pipes:
+            pipe.close()
+        self._child, self._pipes = None, {}
+
+    def kill(self) -> None:
+        if child := self._child:
+            with suppress(OSError):
+                if sys.platform == "win32":
+                    child.process.terminate()
+                else:
+                    os.killpg(child.process.pid, signal.SIGKILL)
+
+    def discard(self) -> None:
+        """Make sure that a process that was told to stop is gone."""
+        if self._child:
+            self.kill()
+            self._reap(self._child)
+
+    def close(self) -> Reply:
+        """Let the process end by itself, and return what it printed last."""
+        if child := self._child:
+            with suppress(OSError):
+                child.channel.send(None)
+            self._wait_for_exit(child.process)
+            if child.process.poll() is None:
+                self.discard()
+            else:
+                self._forget(child)
+        return self._reply(finished=True)

@@ -1,0 +1,44 @@
+"""The signals with which Slurm warns a job, as for `--signal=USR1@30`. They are for tasks, and must end nothing."""
+
+from __future__ import annotations
+
+import re
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+
+# TERM and INT are not here: they mean that the job is to end.
+WARNING_SIGNALS = [
+    getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGHUP", "SIGURG") if hasattr(signal, name)
+]
+
+
+def survive_warning_signals(ignore: bool) -> None:
+    """Programs that this process starts inherit `ignore`. It protects them too, but a shell cannot undo it."""
+    for number in WARNING_SIGNALS:
+        if ignore:
+            signal.signal(number, signal.SIG_IGN)
+        elif signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+            signal.siginterrupt(number, False)
+
+
+def handles(status: str, number: int) -> bool:
+    """From the text of /proc/PID/status."""
+    caught = re.search(r"^SigCgt:\s*([0-9a-f]+)$", status, re.M)
+    return bool(caught and int(caught[1], 16) >> (number - 1) & 1)
+
+
+def forward(number: int, worker_pids: Iterable[int]) -> None:
+    """To each worker, and each program below one, that has a handler for it."""
+    import psutil
+
+    processes = []
+    for pid in worker_pids:
+        with suppress(psutil.Error):
+            worker = psutil.Process(pid)
+            processes += [worker, *worker.children(recursive=True)]
+    for process in processes:
+        with suppress(OSError, psutil.Error), open(f"/proc/{process.pid}/status", errors="replace") as status:
+            if handles(status.read(), number):
+                process.send_signal(number)

@@ -1,0 +1,78 @@
+"""dask as the pool's own processes use it. The driver never imports it, so a user's own dask is left alone."""
+
+from __future__ import annotations
+
+import os
+import ssl
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from slurmkit.pool.engine.keys import KEY_FILE
+
+# An agent publishes on these two topics, and subscribes to the one that has its own name.
+JOINING, TO_DRIVER = "slurmkit-joining", "slurmkit-to-driver"
+
+_SETTINGS = {
+    "admin.low-level-log-length": 0,  # or the scheduler would keep the last 1000 messages of each topic
+    "admin.system-monitor.disk": False,
+    "admin.system-monitor.gil.enabled": False,
+    "admin.system-monitor.interval": "1h",
+    "admin.tick.cycle": "1h",
+    "admin.tick.interval": "1h",
+    "admin.tick.limit": "1000h",
+    "client.heartbeat": "1h",  # the driver keeps that time itself, as it knows when Slurm has suspended a job
+    "client.scheduler-info-interval": "1h",
+    "comm.require-encryption": True,
+    "diagnostics.nvml": False,
+    "scheduler.active-memory-manager.start": False,
+    "scheduler.http.routes": [],
+    "scheduler.work-stealing": False,
+    "scheduler.worker-ttl": None,
+    "worker.profile.enabled": False,
+}
+# dask imports these if it finds them, which takes time and a job's memory.
+_UNUSED = ("bokeh", "numpy", "pandas", "pyarrow", "scipy")
+
+
+class Contact(NamedTuple):
+    """How to reach the pool's scheduler."""
+
+    address: str
+    port: int
+    folder: str
+    connect_seconds: float
+    silence_seconds: float
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.address}]" if ":" in self.address else self.address
+        return f"tls://{host}:{self.port}"
+
+
+def load_dask(contact: Contact) -> Any:
+    """Import dask with none of the user's configuration, and return its `Security`. This changes the environment."""
+    for name in [name for name in os.environ if name.startswith("DASK_")]:
+        del os.environ[name]
+    nowhere = os.path.join(contact.folder, "no-configuration")
+    os.environ.update(HOME=nowhere, DASK_ROOT_CONFIG=nowhere)
+    sys.modules.update(dict.fromkeys(name for name in _UNUSED if name not in sys.modules))  # type: ignore[arg-type]
+
+    import dask
+
+    dask.config.refresh(paths=[], env={})
+    timeouts = {"comm.timeouts.connect": contact.connect_seconds, "comm.timeouts.tcp": contact.silence_seconds}
+    dask.config.set({f"distributed.{key}": value for key, value in (_SETTINGS | timeouts).items()})
+    dask.config.set({"logging": {"distributed": "critical"}})
+
+    from distributed import Security
+
+    key = str(Path(contact.folder, KEY_FILE))
+    return Security(
+        require_encryption=True,
+        tls_ca_file=key,
+        tls_client_cert=key,
+        tls_scheduler_cert=key,
+        tls_worker_cert=key,
+        tls_min_version=ssl.TLSVersion.TLSv1_3,
+    )

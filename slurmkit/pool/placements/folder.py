@@ -1,0 +1,71 @@
+"""The pool's private directory, which has its key, its agents' settings and their logs."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from slurmkit.escaping import printable
+from slurmkit.pool.engine.keys import write_key
+from slurmkit.pool.errors import WorkerStartError
+
+DIRECTORY_VARIABLE = "SLURMKIT_POOL_DIR"
+LOG_LINES = 12
+ROOM_BYTES = 64 << 10
+
+
+def _check_room(folder: Path) -> None:
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(os.urandom(ROOM_BYTES))
+        file.flush()
+        os.fsync(file.fileno())  # NFS reports a full quota no sooner
+
+
+def cannot_write(place: object, error: Exception) -> WorkerStartError:
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return WorkerStartError(
+        f"cannot keep the pool's key and logs in {printable(str(place))}: {printable(str(error))}. "
+        f"{'Make room there, or set' if is_full else 'Set'} {DIRECTORY_VARIABLE} to a directory that the nodes share"
+    )
+
+
+def make_folder() -> Path:
+    """It must be the same directory on every node, which /tmp is not and a home usually is."""
+    chosen, problems = os.environ.get(DIRECTORY_VARIABLE), []
+    for parent in [chosen] if chosen else ["~/.cache/slurmkit", "."]:
+        try:
+            path = Path(parent).expanduser().resolve()
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with ExitStack() as undo:
+                folder = Path(tempfile.mkdtemp(prefix="slurmkit-pool-", dir=path))
+                undo.callback(shutil.rmtree, folder, ignore_errors=True)
+                write_key(folder)
+                _check_room(folder)
+                undo.pop_all()
+            return folder
+        except (OSError, RuntimeError) as error:  # RuntimeError is for a user without a home
+            problems.append(cannot_write(parent, error))
+    raise problems[0]
+
+
+def end_of_log(path: Path) -> str:
+    """To append to a message."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
+            lines = file.read().decode(errors="replace").strip().splitlines()[-LOG_LINES:]
+    except OSError:
+        lines = None
+    if lines:
+        return ". Its log ends:" + "".join(f"\n  {printable(line)}" for line in lines)
+    try:
+        _check_room(path.parent)
+    except OSError as error:
+        return f". It left no log: {cannot_write(path.parent.parent, error)}"
+    if lines is None:
+        return f". It left no log: if its node cannot write to {path.parent.parent}, set {DIRECTORY_VARIABLE}"
+    return ""

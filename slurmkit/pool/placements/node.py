@@ -1,0 +1,155 @@
+"""The program of a worker job or step: it starts an agent and connects it to the driver."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from slurmkit.context import here
+from slurmkit.notation.srun_variables import variables_of
+from slurmkit.pool.agent.agent import Agent
+from slurmkit.pool.agent.process import SIGNAL_SECONDS, WorkerProcess
+from slurmkit.pool.agent.share import changed, worker_environment
+from slurmkit.pool.engine.client import DriverConnection, UnreachableError
+from slurmkit.pool.engine.dask_setup import Contact, load_dask
+from slurmkit.pool.placements.cleanup import clean_up
+from slurmkit.pool.placements.footprint import AGENT_BYTES, fit_memory
+from slurmkit.pool.placements.signal_relay import SignalRelay
+from slurmkit.pool.protocol.messages import Greeting, WorkerSettings
+from slurmkit.sizing.memory import memory_share
+from slurmkit.slurm.signals import reaches_every_process
+
+SETTINGS = "settings.json"
+# srun would apply these, which describe our step, to a step that a task starts.
+_OF_OUR_STEP = tuple(variables_of("cpu-bind", "distribution", "mpi", "tres-per-task"))
+
+
+class NodeSettings(NamedTuple):
+    """What the driver leaves in the pool's folder for every agent."""
+
+    contact: Contact
+    threads: int
+    memory_bytes: int | None  # of each worker
+    fits_memory: bool  # whether to start fewer workers than would fill the memory while idle
+    taken_bytes: dict[str, int]  # by node: what the driver uses of the job's memory
+    variables: dict[str, str]
+    argv: list[str]
+
+
+def _end(problem: str) -> NoReturn:
+    """The workers end by themselves once they are orphans."""
+    with suppress(OSError):
+        sys.stderr.write(f"{problem}\n")
+        sys.stderr.flush()
+    os._exit(1)
+
+
+def _read_settings(folder: str) -> NodeSettings:
+    try:
+        fields = json.loads(Path(folder, SETTINGS).read_text())
+    except OSError as error:
+        _end(f"{error}\nEither the driver has ended, or SLURMKIT_POOL_DIR must name a directory that nodes share.")
+    return NodeSettings(**fields | {"contact": Contact(*fields["contact"])})
+
+
+def _count_workers(most: int, settings: NodeSettings, node: str) -> tuple[int, str]:
+    memory_bytes = memory_share(here())
+    if settings.memory_bytes:
+        return max(min(most, memory_bytes // settings.memory_bytes), 1), ""
+    if settings.fits_memory:
+        return fit_memory(most, memory_bytes, AGENT_BYTES + settings.taken_bytes.get(node, 0))
+    return most, ""
+
+
+def _start(process: WorkerProcess) -> None:
+    if failed := process.start():
+        _end(process.close().stderr.decode(errors="replace") + failed.cause)
+
+
+def _clean_up_after_the_driver(contact: Contact) -> None:
+    """A driver that ran in a job takes its cleanup process with it when that job ends."""
+    time.sleep(SIGNAL_SECONDS)  # if this job is being cancelled, there is nothing to do
+    try:
+        socket.create_connection((contact.address, contact.port), timeout=SIGNAL_SECONDS).close()
+    except ConnectionRefusedError:
+        with suppress(OSError):
+            Path(contact.folder, SETTINGS).unlink()  # which only one agent can do
+            clean_up(Path(contact.folder), pauses=(0,))
+    except OSError:
+        pass  # the driver may be well, and only we cut off
+
+
+def run_job(folder: str) -> None:
+    name = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    asyncio.run(_serve(folder, name, 1, is_batch_script=True))
+
+
+def run_step(folder: str, name: str, most_workers: str) -> None:
+    asyncio.run(_serve(folder, name, int(most_workers), is_batch_script=False))
+
+
+async def _serve(folder: str, name: str, most_workers: int, is_batch_script: bool) -> NoReturn:
+    began = time.monotonic() - time.process_time()
+    relay = SignalRelay()
+    settings = _read_settings(folder)
+    contact, job = settings.contact, here().job
+    os.environ.update(settings.variables)
+    environ, node = dict(os.environ), os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    workers, shortage = _count_workers(most_workers, settings, node)
+    changes = worker_environment(workers, settings.threads, settings.memory_bytes)
+    changes |= {name: None for name in environ if name.startswith(_OF_OUR_STEP)}
+    changes["SLURM_CPUS_PER_TASK"] = str(settings.threads)
+    slurm_signals_workers = reaches_every_process(environ)
+
+    connection = DriverConnection(contact, name)
+    agent = Agent(
+        workers,
+        environment=lambda: changed(environ, changes),
+        settings=WorkerSettings(settings.argv, slurm_signals_workers),
+        on_reply=connection.send,
+        on_error=connection.fail,
+    )
+    if is_batch_script or not slurm_signals_workers:
+        relay.forward_to(agent.pids)
+    starters = [threading.Thread(target=_start, args=(process,)) for process in agent.processes]
+    if is_batch_script:
+        starters.append(threading.Thread(target=relay.listen_in_a_step, args=(environ,)))
+    for starter in starters:
+        starter.start()
+    security: Any = load_dask(contact)  # slow, so the workers start meanwhile
+    for starter in starters:
+        starter.join()
+
+    def greeting() -> Greeting:
+        end = job.number("SLURM_JOB_END_TIME")
+        return Greeting(
+            node=node,
+            workers=workers,
+            cpus=job.number("SLURM_CPUS_ON_NODE") or workers * settings.threads,
+            age_seconds=time.monotonic() - began,
+            seconds_left=end - time.time() if end else None,
+            shortage=shortage,
+        )
+
+    try:
+        await connection.serve(security, greeting, agent.handle)
+    except UnreachableError as error:
+        _end(
+            f"Cannot reach the driver at {contact.address}, port {contact.port}: {error}. "
+            "Pass address= with one of its addresses that this node can reach, and check for a firewall."
+        )
+    except BaseException as error:
+        _end(repr(error))
+    for process in agent.processes:
+        process.is_stopped = True
+        process.kill()
+    _clean_up_after_the_driver(contact)
+    _end("The connection to the driver was lost.")

@@ -1,0 +1,126 @@
+"""What the driver, an agent and a worker say to each other."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Union
+
+from slurmkit.pool.protocol.log_records import LoggerSettings, Record
+from slurmkit.pool.protocol.payload import Pickled
+
+NO_POSITION = -1  # a worker is not inside any task
+
+
+class WorkerSettings(NamedTuple):
+    """The first message to a worker."""
+
+    argv: list[str]
+    ignores_warning_signals: bool
+
+
+class Calls(NamedTuple):
+    """Submitted tasks. Each is pickled apart, so that none sees what another does to its arguments."""
+
+    calls: list[tuple[Pickled, Pickled | None]]  # a function and its arguments, unless it holds those itself
+
+
+class Items(NamedTuple):
+    """Part of a `map`: one function, to be called on each of some items."""
+
+    function: Pickled
+    items: Pickled
+    star: bool  # each item is a tuple of arguments
+
+
+class Run(NamedTuple):
+    """Start a batch."""
+
+    worker: int
+    tasks: Calls | Items
+    patience_seconds: float | None  # after this long, tasks that have not begun are handed back
+    loggers: dict[str, LoggerSettings]
+
+
+class Continue(NamedTuple):
+    """The driver has dealt with a reply that was not final. A task that prints faster than that has to wait."""
+
+    worker: int
+
+
+class Stop(NamedTuple):
+    """Kill the worker's task, and the programs that it started."""
+
+    worker: int
+
+
+Order = Union[Run, Continue, Stop]
+
+
+class Failure(NamedTuple):
+    exception: Pickled
+    traceback: str
+
+
+class Results(NamedTuple):
+    """The outcomes of a batch's next tasks."""
+
+    values: list[Pickled] | Pickled  # one for each of some Calls, or all of some Items as far as the first failure
+    length: int
+    failures: dict[int, Failure]  # by position among these
+    kept: int  # how many of the batch's tasks, from its first, this worker answers for
+    final: bool
+    seconds: float
+    cpu_seconds: float
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(map(len, self.values)) if isinstance(self.values, list) else len(self.values)
+
+
+class Unreadable(NamedTuple):
+    """The worker could not unpickle some Items, so none of them ran."""
+
+    failure: Failure
+    function_is_at_fault: bool
+
+
+class Death(NamedTuple):
+    cause: str
+    position: int  # in the batch, of the task that was running
+
+
+class FailedStart(NamedTuple):
+    """The worker's process ended before it could take a batch."""
+
+    cause: str
+
+
+Outcome = Union[Results, Unreadable, Death, FailedStart]
+
+
+def is_final(outcome: Outcome) -> bool:
+    return outcome.final if isinstance(outcome, Results) else True
+
+
+class Reply(NamedTuple):
+    """Each `Run` and `Continue` gets one reply. The output in it came before the outcomes."""
+
+    worker: int
+    stdout: bytes
+    stderr: bytes
+    records: list[Record]
+    outcomes: list[Outcome]
+
+    @property
+    def final(self) -> bool:
+        return bool(self.outcomes) and is_final(self.outcomes[-1])
+
+
+class Greeting(NamedTuple):
+    """An agent's first message."""
+
+    node: str
+    workers: int
+    cpus: int
+    age_seconds: float  # not a time, since clocks differ between nodes
+    seconds_left: float | None  # to its job
+    shortage: str  # why it has fewer workers than its CPUs allow, if the user should know

@@ -1,0 +1,224 @@
+"""What users have asked for and not yet got. Here their objects are pickled and loaded, and their futures are set."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from slurmkit.pool.batching import BATCH_BYTES
+from slurmkit.pool.errors import RemoteTraceback, TransferError, WorkerLostError
+from slurmkit.pool.futures import MapResults, TaskFuture
+from slurmkit.pool.protocol import payload
+from slurmkit.pool.protocol.messages import Calls, Failure, Items, Results
+from slurmkit.pool.protocol.payload import Pickled
+from slurmkit.pool.protocol.script_globals import TaskPickler
+from slurmkit.pool.queue import Cancelled, Lost, Returned
+from slurmkit.pool.summary import Summary
+
+
+@dataclass
+class Call:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    future: TaskFuture
+    may_have_run: bool = False
+
+
+@dataclass
+class Map:
+    function: Callable[..., Any]
+    items: list[Any] | range
+    star: bool
+    chunksize: int | None
+    results: MapResults
+    pickled_function: Pickled = b""
+    error: BaseException | None = None  # that its function is to blame for
+    ended: int = 0
+
+
+class PackedCalls(NamedTuple):
+    calls: Calls
+    size_bytes: int
+    cancelled: list[int]
+    unpicklable: dict[int, BaseException]
+
+
+def kind_of(function: object) -> Hashable:
+    """The same for calls that run the same code, however often a lambda, partial or bound method is made anew."""
+    while isinstance(function, (functools.partial, MethodType)):
+        function = function.func if isinstance(function, functools.partial) else function.__func__
+    if isinstance(function, FunctionType):
+        return id(function.__code__)
+    return id(function) if isinstance(function, type) or _is_built_in(function) else id(type(function))
+
+
+def _is_built_in(function: object) -> bool:
+    return type(function) is type(abs) and isinstance(function.__self__, ModuleType)  # type: ignore[attr-defined]
+
+
+def _transfer_error(message: str, why: BaseException) -> TransferError:
+    error = TransferError(message)
+    error.__cause__ = why
+    return error
+
+
+def unpicklable(why: BaseException) -> TransferError:
+    is_large = isinstance(why, (OverflowError, MemoryError))
+    fix = "Pass a file's name instead" if is_large else "Open files, locks and connections inside the task"
+    return _transfer_error(f"the task cannot be pickled: {str(why) or repr(why)}. {fix}", why)
+
+
+def _unloadable(why: BaseException) -> TransferError:
+    fix = ". Give the driver more memory, or return a file's name" if isinstance(why, MemoryError) else ""
+    return _transfer_error(f"the driver cannot unpickle a task's result: {why!r}{fix}", why)
+
+
+def load_exception(failure: Failure) -> BaseException:
+    error: BaseException
+    try:
+        error = payload.load(failure.exception)
+    except Exception as why:
+        last_line = failure.traceback.strip().rpartition("\n")[2]
+        error = TransferError(f"the task raised {last_line}, which the driver cannot unpickle: {why!r}")
+    # Not an assignment, which an exception that is a frozen dataclass would refuse.
+    BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"in the worker:\n{failure.traceback.rstrip()}"))
+    return error
+
+
+def _pickle_call(call: Call, functions: dict[int, Pickled]) -> tuple[Pickled, Pickled | None]:
+    """`functions` has the pickles that this batch's calls can share, by the function's id."""
+    function = call.function
+    if not (isinstance(function, FunctionType) or _is_built_in(function)):
+        # An object may be among its own method's arguments, and must still be one object there.
+        return payload.dump(functools.partial(function, *call.args, **call.kwargs), TaskPickler), None
+    if not (pickled := functions.get(id(function))):
+        pickled = payload.dump(function, TaskPickler)
+        if isinstance(pickled, bytes):  # pieces can be loaded only once
+            functions[id(function)] = pickled
+    return pickled, payload.dump((call.args, call.kwargs), TaskPickler)
+
+
+class Tasks:
+    """Used by the dispatcher's thread alone. Calls and maps have the numbers by which the queue knows them."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self.calls: dict[int, Call] = {}
+        self.maps: dict[int, Map] = {}
+
+    def pack_calls(self, numbers: Sequence[int]) -> PackedCalls:
+        """As many of them as fit one message. From now on they cannot be cancelled."""
+        packed: list[tuple[Pickled, Pickled | None]] = []
+        functions: dict[int, Pickled] = {}
+        cancelled, errors, size = [], {}, 0
+        for number in numbers:
+            call = self.calls[number]
+            if not call.future.claim():
+                cancelled.append(number)
+                continue
+            is_shared = id(call.function) in functions
+            try:
+                function, arguments = _pickle_call(call, functions)
+            except Exception as why:
+                errors[number] = unpicklable(why)
+                continue
+            packed.append((function, arguments))
+            size += len(arguments or b"") + (0 if is_shared else len(function))
+            if size > BATCH_BYTES:
+                break
+        return PackedCalls(Calls(packed), size, cancelled, dict(errors))
+
+    def pack_items(self, map_id: int, indexes: Sequence[int]) -> Items:
+        work = self.maps[map_id]
+        if not work.pickled_function:
+            try:
+                work.pickled_function = payload.dump(work.function, TaskPickler)
+            except Exception as why:
+                work.error = unpicklable(why)
+                raise
+        items = payload.dump(work.items[indexes[0] : indexes[-1] + 1], TaskPickler)
+        return Items(work.pickled_function, items, work.star)
+
+    def deliver(self, map_id: int | None, tasks: Sequence[int], results: Results) -> None:
+        if isinstance(results.values, list):
+            for position, (number, pickled) in enumerate(zip(tasks, results.values)):
+                self._deliver_call(number, pickled, results.failures.get(position))
+        elif map_id is not None:
+            self._deliver_items(map_id, tasks, results.values, results.failures)
+
+    def _deliver_call(self, number: int, pickled: Pickled, failure: Failure | None) -> None:
+        if failure:
+            self.fail(None, [number], load_exception(failure))
+            return
+        try:
+            value = payload.load(pickled)
+        except Exception as why:
+            self.fail(None, [number], _unloadable(why))
+            return
+        self._summary.tasks += 1
+        self.calls.pop(number).future.set_result(value)
+
+    def _deliver_items(self, map_id: int, tasks: Sequence[int], pickled: Pickled, failures: dict[int, Failure]) -> None:
+        good = min(failures, default=len(tasks))
+        values, why = payload.load_values(pickled, good)
+        error = _unloadable(why) if why else load_exception(failures[good]) if failures else None
+        self._summary.tasks += len(tasks)
+        self._summary.failed += len(failures) + (1 if why else 0)
+        self._end_items(map_id, tasks, values, error)
+
+    def _end_items(self, map_id: int, tasks: Sequence[int], values: list[Any], error: BaseException | None) -> None:
+        work = self.maps[map_id]
+        work.results.deliver(tasks[0], values, error)
+        work.ended += len(tasks)
+        if work.ended == len(work.items):
+            del self.maps[map_id]
+        elif isinstance(work.items, list):
+            work.items[tasks[0] : tasks[-1] + 1] = [None] * len(tasks)  # so that results can take their memory
+
+    def fail(self, map_id: int | None, tasks: Sequence[int], error: BaseException) -> None:
+        self._summary.tasks += len(tasks)
+        self._summary.failed += len(tasks)
+        if map_id is not None:
+            self._end_items(map_id, tasks, [], error)
+            return
+        for number in tasks:
+            self.calls.pop(number).future.set_exception(error)
+
+    def on_lost(self, lost: Lost) -> None:
+        times = "its worker" if lost.attempts == 1 else f"its worker {lost.attempts} times; the last time"
+        self.fail(lost.map_id, lost.tasks, WorkerLostError(f"the task lost {times}: {lost.cause}"))
+
+    def on_cancelled(self, cancelled: Cancelled) -> None:
+        map_id, tasks = cancelled
+        if map_id is None:
+            for number in tasks:
+                future = self.calls.pop(number).future
+                future.cancel()  # the thread that began this may not have finished
+                future.set_running_or_notify_cancel()  # `wait` and `as_completed` only hear of it now
+        elif error := self.maps[map_id].error:
+            self.fail(map_id, tasks, error)
+        else:
+            self._end_items(map_id, tasks, [], CancelledError())
+
+    def on_returned(self, returned: Returned) -> None:
+        for number in returned.tasks if returned.map_id is None else ():
+            call = self.calls[number]
+            call.may_have_run |= returned.may_have_run
+            if not call.may_have_run:
+                call.future.release()
+
+    def fail_all(self, error: BaseException) -> None:
+        for number, call in list(self.calls.items()):
+            if not call.future.claim():
+                self.on_cancelled(Cancelled(None, [number]))
+            elif not call.future.done():
+                call.future.set_exception(error)
+        for work in self.maps.values():
+            work.results.fail(error)
+        self.calls.clear()
+        self.maps.clear()

@@ -1,0 +1,23 @@
+"""Which of a step's processes get a signal that is sent to the step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from slurmkit.errors import SlurmkitError
+from slurmkit.slurm.conf import SlurmConf, find_conf_dir
+from slurmkit.textfile import read_text
+
+
+def reaches_every_process(environ: Mapping[str, str]) -> bool:
+    """Otherwise only a task's first process gets it. False outside a job, and if the configuration cannot be read."""
+    with suppress(OSError, SlurmkitError):
+        if "SLURMD_NODENAME" in environ and (directory := find_conf_dir()):
+            if SlurmConf(directory).value("ProctrackType").endswith("linuxproc"):
+                return True
+            return bool(
+                re.search(r"^\s*SignalChildrenProcesses\s*=\s*yes", read_text(directory / "cgroup.conf"), re.I | re.M)
+            )
+    return False
