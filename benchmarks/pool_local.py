@@ -1,67 +1,65 @@
-"""`map` of tiny tasks on this machine, beside multiprocessing: python benchmarks/pool_local.py"""
+"""Tiny tasks on this machine, beside the standard library: python -m benchmarks.pool_local"""
 
+import concurrent.futures
 import multiprocessing
-import statistics
-import subprocess
-import sys
 import time
 
 import slurmkit
+from benchmarks.spread import spread
 
-TASKS, ROUNDS = 100_000, 41
-# Prints by how many KiB the driver's peak grew, on Linux.
-MEMORY = """import resource, slurmkit
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-with slurmkit.Executor(where="local") as pool:
-    list(pool.map(abs, range(100)))
-    before = peak()
-    results = list({map}(lambda x: x * x, iter(range({tasks}))))
-    print(peak() - before)"""
+MAPPED, SUBMITTED, ROUNDS = 100_000, 10_000, 41
 
 
 def square(x):
     return x * x
 
 
-def seconds(pool, items):
+def by_map(pool, items):
+    return list(pool.map(square, items))
+
+
+def by_submit(pool, items):
+    return [future.result() for future in [pool.submit(square, item) for item in items]]
+
+
+def rate(work, pool, items):
     began = time.perf_counter()
-    results = list(pool.map(square, items))
+    results = work(pool, items)
     elapsed = time.perf_counter() - began
-    assert results == list(map(square, range(TASKS)))
-    return elapsed
+    assert results == list(map(square, items))
+    return len(items) / elapsed
+
+
+def compare(title, work, theirs, ours, items, rounds):
+    pairs = [(rate(work, theirs, items), rate(work, ours, items)) for _ in range(rounds + 1)][1:]
+    their_rates, our_rates = zip(*pairs)
+    print(f"{title}, tasks a second in {rounds} rounds")
+    print(f"  {type(theirs).__name__:20}{spread(their_rates, ',.0f')}\n  {'slurmkit':20}{spread(our_rates, ',.0f')}")
+    print(f"  {'ratio':20}{spread([our / their for their, our in pairs])}")
 
 
 def seconds_with_start(make):
     began = time.perf_counter()
     with make() as pool:
-        list(pool.map(square, range(TASKS)))
+        by_map(pool, range(MAPPED))
     return time.perf_counter() - began
-
-
-def grown_mib(map_name, tasks):
-    # Through a shell's fork, as a process inherits its parent's peak.
-    argv = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", MEMORY.format(map=map_name, tasks=tasks)]
-    return int(subprocess.check_output(argv, timeout=600)) / 1024
 
 
 def main():
     workers = slurmkit.workers()
+    print(f"{workers} workers; each figure is a median, with the quartiles")
     with multiprocessing.Pool(workers) as theirs, slurmkit.Executor(workers, where="local") as ours:
-        for items in (range(TASKS), list(range(TASKS))):
-            rounds = [(seconds(theirs, items), seconds(ours, items)) for _ in range(ROUNDS + 1)][1:]
-            for name, times in zip(("multiprocessing.Pool.map", "slurmkit"), zip(*rounds)):
-                print(f"{name:26}{TASKS / statistics.median(times):12,.0f} tasks/s on {workers} started workers")
-            ratio = statistics.median(their_seconds / our_seconds for their_seconds, our_seconds in rounds)
-            print(f"over a {type(items).__name__}, the median ratio of {ROUNDS} rounds is {ratio:.2f}")
-
+        compare("map over a range", by_map, theirs, ours, range(MAPPED), ROUNDS)
+        compare("map over a list", by_map, theirs, ours, list(range(MAPPED)), ROUNDS)
+    with concurrent.futures.ProcessPoolExecutor(workers) as theirs:
+        theirs.submit(int).result()  # it forks, so before the other has threads
+        for retries in (2, 0):
+            with slurmkit.Executor(workers, where="local", retries=retries) as ours:
+                compare(f"a future for each task, retries={retries}", by_submit, theirs, ours, range(SUBMITTED), 9)
+    print("seconds for one map, with starting and stopping the workers")
     pools = {method: multiprocessing.get_context(method).Pool for method in ("fork", "spawn")}
     for name, make in {**pools, "slurmkit": slurmkit.Executor}.items():
-        median = statistics.median(seconds_with_start(lambda make=make: make(workers)) for _ in range(5))
-        print(f"{name:26}{median:12.3f} s with starting and stopping the workers")
-
-    for tasks in (TASKS, 10 * TASKS):
-        ours, plain = grown_mib("pool.map", tasks), grown_mib("map", tasks)
-        print(f"{tasks:9,} tasks: the driver grew {ours:.1f} MiB; the results alone take {plain:.1f} MiB")
+        print(f"  {name:20}{spread([seconds_with_start(lambda make=make: make(workers)) for _ in range(9)], '.3f')}")
 
 
 if __name__ == "__main__":

@@ -120,7 +120,7 @@ with slurmkit.Executor(memory_per_worker="700M") as pool:
     wait_until(lambda: len(set(pool.map(look, range(9)))) == 3)
 print(pool.summary().retries)"""
     cpus = min(2, behaviour.slurmkit.cpus())
-    assert python(cluster, program, f"salloc -Q {UNEVEN} --mem-per-cpu=400").stdout.splitlines() == [
+    assert python(cluster, program, f"salloc -Q {UNEVEN} -w n1,n2 --mem-per-cpu=400").stdout.splitlines() == [
         "[('n1', 700), ('n1', 700), ('n2', 700)]",
         f"['n1', 'n2'] ['{cpus}']",
         "1",

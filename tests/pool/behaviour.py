@@ -6,7 +6,9 @@ pytest runs them locally. On a cluster, which has no pytest: python behaviour.py
 import asyncio
 import concurrent.futures
 import contextlib
+import hashlib
 import io
+import logging
 import os
 import signal
 import subprocess
@@ -209,6 +211,136 @@ def check_a_killed_worker_costs_only_its_own_task_a_retry(pool, folder):
     assert results == list(range(1500))
     assert (folder / "always").read_text() == (folder / "item").read_text() == "xxx"
     assert (pool.summary().retries - before, resolutions) == (6, [always])
+
+
+def script(text, name="__main__"):
+    """The globals of a script, whose functions travel by value."""
+    scope = {"__name__": name}
+    exec(text, scope)
+    return scope
+
+
+def check_a_result_that_cannot_be_loaded_fails_alone(pool, folder):
+    def result(item):
+        return Unloadable() if item == 1500 else Point(item) if item % 100 == 0 else item
+
+    before, results = pool.summary().failed, []
+    assert isinstance(raised(lambda: results.extend(pool.map(result, range(1600)))), slurmkit.TransferError)
+    assert [getattr(each, "x", each) for each in results] == list(range(1500))
+    futures = [pool.submit(result, item) for item in range(1400, 1600)]
+    assert [item for item, future in enumerate(futures, 1400) if future.exception()] == [1500]
+    assert pool.summary().failed - before == 2
+
+
+def check_short_submitted_tasks_are_batched_and_share_no_argument(pool, folder):
+    # Outside __main__, a function's globals are unpickled afresh for each batch.
+    scope = script("calls = []\ndef count(seen):\n calls.append(1); seen.append(1); return len(calls), seen", "other")
+    seen = []
+    results = [future.result() for future in [pool.submit(scope["count"], seen) for _ in range(5000)]]
+    assert sum(calls == 1 for calls, _ in results) < 1000
+    assert all(seen == [1] for _, seen in results)
+
+
+def check_submitted_tasks_behind_a_long_one_go_elsewhere_or_can_be_cancelled(pool, folder):
+    def step(item):
+        if item in (0, 1):
+            count_run(folder / str(item))
+            wait_until((folder / "go").exists)
+        elif item > 0:
+            count_run(folder / "ran")
+
+    concurrent.futures.wait([pool.submit(step, -1) for _ in range(200)])  # so it counts as short
+    busy = [pool.submit(wait_until, (folder / "queued").exists) for _ in range(2)]
+    wait_until(lambda: all(future.running() for future in busy))
+    futures = [pool.submit(step, item) for item in range(200)]
+    (folder / "queued").touch()
+    wait_until((folder / "1").exists)
+    wait_until(lambda: [future.running() for future in futures] == [True] * 2 + [False] * 198)
+    cancelled = sum(future.cancel() for future in futures)
+    (folder / "go").touch()
+    assert not concurrent.futures.wait(futures, timeout=60).not_done
+    assert (folder / "0").read_text() == (folder / "1").read_text() == "x"
+    assert count_run(folder / "ran") - 1 == 198 - cancelled
+
+
+def check_a_global_that_a_task_sets_stays_until_the_driver_changes_it(pool, folder):
+    scope = script("""
+import functools, os, xml.dom.minidom
+MODEL, CACHE, SCALE, MISSING = None, {}, 2, object()
+
+@functools.cache
+def cached():
+    return os.urandom(8)
+
+def load():
+    global MODEL
+    MODEL = MODEL or os.urandom(8)
+    return MODEL, CACHE.setdefault("model", os.urandom(8)), cached()
+
+def scaled(x, default=MISSING):
+    return x * SCALE, default is MISSING, xml.dom.minidom.__name__
+""")
+    exec("again = lambda _: load()", scope)
+    loaded = {pool.submit(scope["load"]).result() for _ in range(6)} | set(pool.map(scope["again"], range(6)))
+    assert len(loaded) <= 2 and scope["MODEL"] is None
+    for scope["SCALE"] in (2, 2, 2, 5, 2):
+        assert pool.submit(scope["scaled"], 10).result() == (10 * scope["SCALE"], True, "xml.dom.minidom")
+    scope["MODEL"], scope["CACHE"]["model"] = "the driver's", "its own"
+    assert {pool.submit(scope["load"]).result()[:2] for _ in range(4)} == {("the driver's", "its own")}
+
+
+def check_a_task_has_the_drivers_argv(pool, folder):
+    assert pool.submit(lambda: sys.argv).result() == sys.argv
+
+
+def check_log_records_reach_the_drivers_handlers(pool, folder):
+    def work():
+        logger = logging.getLogger("pipeline.stage")
+        logger.debug("too fine")
+        logger.info("read %d %s", 3, "é", extra={"sample": 7, "lock": threading.Lock()})
+        try:
+            raise KeyError("missing")
+        except KeyError:
+            logger.exception("gave up")
+
+    logger, records = logging.getLogger("pipeline"), []
+    handler = logging.Handler()
+    handler.emit = records.append
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        pool.submit(work).result()
+    finally:
+        logger.removeHandler(handler)
+    assert [(record.name, record.levelname) for record in records] == [
+        ("pipeline.stage", "INFO"),
+        ("pipeline.stage", "ERROR"),
+    ]
+    assert (records[0].getMessage(), records[0].sample, records[0].funcName) == ("read 3 é", 7, "work")
+    assert handler.format(records[1]).endswith("KeyError: 'missing'")
+
+
+def check_output_with_no_newline_is_not_held(pool, folder):
+    def draw(text, name):
+        sys.stderr.write(text)
+        sys.stderr.flush()
+        wait_until((folder / name).exists)
+
+    for name, text, shown in (("bar", "\r10%\r20%", 5), ("flood", "x" * (9 << 20), 8 << 20)):
+        with contextlib.redirect_stderr(io.StringIO(newline="")) as err:
+            future = pool.submit(draw, text, name)
+            wait_until(lambda: err.tell() >= shown)  # noqa: B023
+            (folder / name).touch()
+            future.result()
+        assert err.getvalue() == text + "\n"
+
+
+def check_large_arguments_and_results_arrive_whole(pool, folder):
+    data = os.urandom(1 << 20) * 23 + b"end"
+    digests = [pool.submit(lambda data: hashlib.sha256(data).digest(), each) for each in (data, bytearray(data))]
+    assert pool.submit(lambda: data[::-1]).result() == data[::-1]
+    assert list(pool.map(lambda size: "é" * size, [1, 5 << 20, 2])) == ["é", "é" * (5 << 20), "éé"]
+    assert {digest.result() for digest in digests} == {hashlib.sha256(data).digest()}
 
 
 CHECKS = [value for name, value in list(globals().items()) if name.startswith("check_")]

@@ -108,9 +108,8 @@ class WorkerProcess:
             except (EOFError, OSError):
                 status = self._reap(child)
                 if status == -signal.SIGTERM:
-                    time.sleep(
-                        SIGNAL_SECONDS
-                    )  # if Slurm is ending the job we are next, and the retry must not come here
+                    # If Slurm is ending the job we are next, and the retry must not come here.
+                    time.sleep(SIGNAL_SECONDS)
                 self._outcomes.append(Death(f"process {child.process.pid} {describe_exit(status)}", child.position[0]))
         elif not self._outcomes:
             self._outcomes.append(Death("its task was stopped", NO_POSITION))

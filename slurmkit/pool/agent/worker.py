@@ -26,9 +26,7 @@ from slurmkit.pool.protocol.messages import NO_POSITION, Calls, Failure, Items, 
 from slurmkit.pool.protocol.payload import Pickled
 
 TIMER_SECONDS = 0.05
-REPORT_SECONDS = (
-    0.001  # a submitted task that has ended and is not yet reported would run again if the next one crashed
-)
+REPORT_SECONDS = 0.001  # a call that has ended unreported runs again if a later one crashes
 POSITION_BYTES = 8
 
 
@@ -65,7 +63,7 @@ def _unpicklable(why: BaseException) -> Failure:
 def _has_no_state(function: object) -> bool:
     """Whether one copy of it can serve several calls."""
     if isinstance(function, FunctionType):
-        return not function.__closure__
+        return not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
     return isinstance(getattr(function, "__self__", None), ModuleType)
 
 
