@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from slurmkit.notation.releases import Release
 from tests.cluster import harness
 from tests.pool import behaviour
 
@@ -46,17 +47,18 @@ def cluster(request):
     with harness.start(request.param, "wide", SETUP) as cluster:
         for program in (*DRIVERS.glob("*.py"), behaviour.__file__):
             shutil.copy(program, cluster.folder)
-        # This takes a minute of doing nothing, so it runs beside the tests, as another user.
-        program = REFUSED.format(options=[{"address": "127.0.0.9", "sbatch": ["-w", "n2"]}])
+        # This is mostly waiting, so it runs beside the tests, as another user.
+        program = "import slurmkit.pool.engine.engine as engine; engine.CONNECT_SECONDS = 3\n"
+        program += REFUSED.format(options=[{"address": "127.0.0.9", "sbatch": ["-w", "n2"]}])
         cluster.run(f"python {cluster.write('unreachable.py', program)} &>unreachable.out &", user="user2")
         yield cluster
 
 
 @pytest.fixture(autouse=True)
 def nothing_is_left(cluster):
-    """However a driver ended, its jobs leave the queue, its processes end and its keys are deleted."""
+    """However a driver ended, its jobs leave the queue, its processes end and its files are deleted."""
     yield
-    left = "squeue -h --me; pgrep -a -u user1 'python|srun'; ls -A ~/.cache/slurmkit 2>/dev/null"
+    left = "squeue -h --me; pgrep -a -u user1 'python|srun'; find ~/.cache/slurmkit /tmp -mindepth 1 -user user1 2>&-"
     done = cluster.run(f"for _ in $(seq 300); do [[ $({left}) ]] || exit 0; sleep 0.2; done; {left}; scancel --me")
     assert not done.stdout
 
@@ -115,11 +117,12 @@ def lose_step(path):
 with slurmkit.Executor(memory_per_worker="700M") as pool:
     print(sorted((node, mib) for node, _, mib in set(pool.map(look, range(9)))))
     shell = lambda command: sorted(subprocess.check_output(command, shell=True, text=True).split())
-    print(*pool.map(shell, ["srun -N2 -n2 hostname", "srun -N1 -n1 -w n1 -c2 slurmkit cpus"]))
+    print(*pool.map(shell, [f"{SRUN} -N2 -n2 hostname", f"{SRUN} -N1 -n1 -w n1 -c2 slurmkit cpus"]))
     pool.submit(lose_step, "step-attempts").result()
     wait_until(lambda: len(set(pool.map(look, range(9)))) == 3)
 print(pool.summary().retries)"""
-    cpus = min(2, behaviour.slurmkit.cpus())
+    srun = "srun --overlap" if Release(cluster.version).overlap_shares_only_cpus else "srun"
+    program, cpus = f"SRUN = {srun!r}{program}", min(2, behaviour.slurmkit.cpus())
     assert python(cluster, program, f"salloc -Q {UNEVEN} -w n1,n2 --mem-per-cpu=400").stdout.splitlines() == [
         "[('n1', 700), ('n1', 700), ('n2', 700)]",
         f"['n1', 'n2'] ['{cpus}']",

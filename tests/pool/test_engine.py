@@ -1,5 +1,6 @@
 """The contract with dask: all that the engine relies on, over loopback and with no Slurm."""
 
+import datetime
 import json
 import os
 import queue
@@ -11,6 +12,7 @@ import sys
 
 import psutil
 import pytest
+from cryptography import x509
 
 from slurmkit.pool.engine.engine import PORTS, Engine
 from slurmkit.pool.engine.keys import KEY_FILE, write_key
@@ -28,6 +30,7 @@ async def serve(contact, name):
 
 asyncio.run(serve(Contact(*json.loads(sys.argv[1])), sys.argv[2]))"""
 
+TLS_ALERT = b"\x15\x03"
 # Each of these would weaken the pool, end it, or run the user's code in it.
 USERS_CONFIGURATION = """distributed:
   comm: {require-encryption: false, default-scheme: tcp}
@@ -109,7 +112,8 @@ def answer_to(contact, context):
         with socket.create_connection((contact.address, contact.port), timeout=60) as plain:
             if not context:
                 plain.sendall(b"GET /sitemap.json HTTP/1.0\r\n\r\n")
-                return plain.recv(100).lstrip(b"\x15")[7:]  # at most a TLS alert
+                answer = plain.recv(100)
+                return b"" if answer.startswith(TLS_ALERT) else answer
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
             with context.wrap_socket(plain) as secure:
                 return secure.recv(100)
@@ -145,10 +149,6 @@ def test_one_port_listens_and_it_answers_only_the_pools_key(rig, tmp_path):
 
 
 def test_a_node_whose_clock_is_slow_accepts_the_key(tmp_path):
-    import datetime
-
-    from cryptography import x509
-
     write_key(tmp_path)
     valid_from = x509.load_pem_x509_certificate((tmp_path / KEY_FILE).read_bytes()).not_valid_before_utc
     assert datetime.datetime.now(datetime.timezone.utc) - valid_from > datetime.timedelta(hours=23)

@@ -24,6 +24,7 @@ _SETTINGS = {
     "client.heartbeat": "1h",  # the driver keeps that time itself, as it knows when Slurm has suspended a job
     "client.scheduler-info-interval": "1h",
     "comm.require-encryption": True,
+    "comm.timeouts.tcp": "120s",  # the kernel answers for a suspended process, but not for a machine that is down
     "diagnostics.nvml": False,
     "scheduler.active-memory-manager.start": False,
     "scheduler.http.routes": [],
@@ -61,8 +62,8 @@ def load_dask(contact: Contact) -> Any:
     import dask
 
     dask.config.refresh(paths=[], env={})
-    timeouts = {"comm.timeouts.connect": contact.connect_seconds, "comm.timeouts.tcp": contact.silence_seconds}
-    dask.config.set({f"distributed.{key}": value for key, value in (_SETTINGS | timeouts).items()})
+    dask.config.set({f"distributed.{key}": value for key, value in _SETTINGS.items()})
+    dask.config.set({"distributed.comm.timeouts.connect": contact.connect_seconds})
     dask.config.set({"logging": {"distributed": "critical"}})
 
     from distributed import Security

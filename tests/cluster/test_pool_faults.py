@@ -1,0 +1,139 @@
+"""What Slurm and a site do to a running pool: signals, suspension, hangs, little memory and a full home."""
+
+import re
+import shutil
+import signal
+import time
+
+import pytest
+
+from slurmkit.notation.releases import Release
+from tests.cluster import harness
+from tests.cluster.test_pool import DRIVERS, TIMEOUT, nothing_is_left, python, together  # noqa: F401
+from tests.pool import behaviour
+
+pytestmark = pytest.mark.cluster
+UNHARMED = "[1, 0, 0] 0 1\n"
+
+
+def copy_drivers(cluster):
+    for program in (*DRIVERS.glob("*.py"), behaviour.__file__):
+        shutil.copy(program, cluster.folder)
+
+
+@pytest.fixture(scope="module", params=harness.VERSIONS)
+def cluster(request):
+    with harness.start(request.param) as cluster:
+        copy_drivers(cluster)
+        yield cluster
+
+
+def in_batch_job(cluster, options, command):
+    """Unlike `cluster.job`, this waits for its own job alone."""
+    return cluster.run(
+        f"out=$(mktemp -p /job); sbatch -Q --wait -o $out {options} --wrap '{command}'; cat $out", timeout=TIMEOUT
+    ).stdout
+
+
+def signal_every_way(cluster, timed):
+    def in_steps(how, options=""):
+        return lambda: in_batch_job(cluster, f"-N2 -n4 {options}", f"exec python signalled.py allocation {how}")
+
+    def in_jobs(how):
+        return lambda: cluster.run(f"python signalled.py jobs '{how}'", timeout=TIMEOUT).stdout
+
+    ways = [in_steps("--signal=USR1"), in_jobs("--signal=USR1 --batch")]
+    if not Release(cluster.version).overlap_shares_only_cpus:
+        ways.append(in_jobs("--signal=USR1"))
+    printed = together(*ways)
+    if timed:
+        # The controller looks twice a minute, so this is due no sooner than 15 s from the start.
+        warning = "--signal=USR1@555"
+        printed += together(in_steps(warning, f"{warning} --time=10"), in_jobs(warning))
+    assert printed == [UNHARMED] * len(printed)
+
+
+def test_a_warning_signal_reaches_the_task_that_handles_it_and_harms_nothing(cluster):
+    """The lab's proctrack/linuxproc signals every process of a step."""
+    signal_every_way(cluster, timed=True)
+
+
+def test_the_agent_passes_on_a_signal_that_only_it_gets(cluster):
+    """As with the usual proctrack/cgroup, which needs the VM."""
+    with harness.start(cluster.version, setup="sed -i s/linuxproc/pgid/ /etc/slurm/slurm.conf") as other:
+        copy_drivers(other)
+        signal_every_way(other, timed=False)
+
+
+def test_a_long_suspension_restarts_nothing_but_a_hang_is_noticed(cluster):
+    def run(submission, where, fault, retries):
+        name = f"{submission or where}-{fault}-{retries}"
+        command = f"python silent.py {where} {fault} {retries} {name}"
+        if submission == "sbatch":
+            return lambda: in_batch_job(cluster, "-N1", command)
+        return lambda: cluster.run(f"{'salloc -Q' if submission else ''} {command}", timeout=TIMEOUT).stdout
+
+    def suspend():
+        files = [cluster.folder / f"{name}-suspended-0" for name in ("sbatch", "salloc", "jobs")]
+        jobs = ",".join(behaviour.wait_until(lambda file=file: file.exists() and file.read_text()) for file in files)
+        cluster.run(f"scontrol suspend {jobs}; sleep 15; scontrol resume {jobs}", user="root")
+        time.sleep(3)
+        for file in files:
+            file.with_name(f"{file.name}.resumed").touch()
+
+    places = [("sbatch", "allocation"), ("salloc", "allocation"), ("", "jobs")]
+    assert together(*(run(*place, "suspended", 0) for place in places), suspend)[:3] == ["1 done\n"] * 3
+    hung = together(*(run(*place, "hung", retries) for retries in (0, 1) for place in places[1:]))
+    assert all(re.match(r"1 the task lost its worker: .* stopped answering", each) for each in hung[:2]), hung
+    assert hung[2:] == ["2 done\n"] * 2
+
+
+def test_an_item_that_takes_its_step_down_fails_alone(cluster):
+    program = f"""def work(item):
+    if item == 5000:
+        os.kill(os.getppid(), {signal.SIGKILL:d})
+        time.sleep(300)
+    return item
+results = []
+with slurmkit.Executor(retries=1) as pool:
+    error = raised(lambda: results.extend(pool.map(work, range(6000))))
+print(type(error).__name__, results == list(range(5000)), pool.summary().failed)"""
+    assert python(cluster, program, "salloc -Q -N2 -n4 --mem=400").stdout == "WorkerLostError True 1\n"
+
+
+def test_no_more_workers_start_than_memory_holds(cluster):
+    program = cluster.write(
+        "memory.py",
+        """import collections, os, time, psutil, slurmkit
+with slurmkit.Executor() as pool:
+    list(pool.map(time.sleep, [0.2] * 64))
+    used = collections.Counter()
+    for process in psutil.process_iter(["username"]):
+        if process.info["username"] == "user1" and (node := process.environ().get("SLURMD_NODENAME")):
+            used[node] += process.memory_full_info().pss >> 20
+print(*used.values())""",
+    )
+    warning, used = cluster.job("sbatch -N2 -n64 --mem 250", f"python {program}", timeout=TIMEOUT).splitlines()
+    print(warning, used)
+    assert re.search(r"memory limits the workers to \d+ of \d+: there are 250 MiB.*--mem", warning)
+    assert len(used.split()) == 2 and 150 < max(map(int, used.split())) <= 250
+
+
+def test_a_full_home_is_named_or_avoided(cluster):
+    fill = "mount -t tmpfs -o size=4k,mode=777 tmpfs ~user2 && head -c 4096 /dev/zero >~user2/filler"
+    cluster.run(fill, user="root")
+    command = "echo 'echo ran' | slurmkit run --where jobs -"
+    refused = cluster.run(f"cd; {command}", user="user2", check=False)
+    assert refused.returncode == 2 and "No space left on device. Make room there" in refused.stderr
+    assert cluster.run(command, user="user2", timeout=TIMEOUT).stdout == "ran\n"
+
+
+def test_the_driver_loads_no_dask_and_a_users_own_is_left_alone(cluster):
+    program = """import logging, sys
+with slurmkit.Executor(1) as pool:
+    print(pool.submit(lambda: (os.environ["HOME"], os.environ["DASK_ANY"])).result())
+    print([name for name in ("dask", "distributed", "tornado") if name in sys.modules], logging.root.handlers)
+    import dask
+    print(dask.config.get("any"), pool.submit(lambda: dask.config.get("any")).result())"""
+    printed = python(cluster, program, "DASK_ANY=mine salloc -Q").stdout
+    assert printed.splitlines() == ["('/home/user1', 'mine')", "[] []", "mine mine"]
