@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,6 +15,17 @@ from slurmkit.errors import BadValueError
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0
+
+_LONE_AMPERSAND = re.compile(r"(?<![&|<>;])&(?![&>])")
+_FINAL_AMPERSAND = re.compile(r"&[ \t]*(#|$)")
+# Shell for a line that ends in &. Each process is noted as it starts, since `jobs` forgets those that have ended.
+# A plain `wait` returns 0 whatever happened, and a line that calls it has dealt with its processes so far.
+_BEFORE = '_slurmkit_pids= _slurmkit_status=0; wait() { _slurmkit_pids=; command wait "$@"; }; '
+_NOTE = ' _slurmkit_pids="$_slurmkit_pids $!";'
+_AFTER = (
+    " unset IFS; for _slurmkit_pid in $_slurmkit_pids; do command wait $_slurmkit_pid || _slurmkit_status=$?; done;"
+    " command wait; exit $_slurmkit_status"
+)
 
 
 class ShellCommand(NamedTuple):
@@ -46,9 +58,30 @@ def parse_commands(data: bytes, name: str) -> list[ShellCommand]:
     return lines
 
 
+def _parses(shell: str, line: str) -> bool:
+    quiet = subprocess.DEVNULL
+    return subprocess.call([shell, "-n", "-c", "--", line], stdin=quiet, stderr=quiet) == 0
+
+
+def _ends_a_command(shell: str, line: str, at: int) -> bool:
+    """Whether the & before `at` does, and is not quoted or in a comment. If so a command can follow it, but no pipe."""
+    return not _parses(shell, f"{line[:at]} | : {line[at:]}") and _parses(shell, f"{line[:at]} :; {line[at:]}")
+
+
+def _waiting_for_background(shell: str, line: str) -> str:
+    """A line that ends in &, made to wait for all that it starts and to fail if any of that fails. Others stay."""
+    if not _FINAL_AMPERSAND.search(line):
+        return line
+    ends = [found.end() for found in _LONE_AMPERSAND.finditer(line) if _ends_a_command(shell, line, found.end())]
+    if not ends or not _FINAL_AMPERSAND.match(line, ends[-1] - 1):
+        return line
+    return _BEFORE + "".join(line[start:end] + _NOTE for start, end in zip([0, *ends], ends)) + _AFTER
+
+
 def run_command(command: bytes) -> int:
     """In a worker. Returns the exit status, which is negative for a signal."""
-    status = subprocess.call([shutil.which("bash") or "sh", "-c", "--", os.fsdecode(command)])
+    shell = shutil.which("bash") or "sh"
+    status = subprocess.call([shell, "-c", "--", _waiting_for_background(shell, os.fsdecode(command))])
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
     return status

@@ -2,6 +2,7 @@ import codecs
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError
-from slurmkit.pool.run.commands import ShellCommand, parse_commands
+from slurmkit.pool.run.commands import ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, parse_journal, still_to_run
 from tests.command import run_slurmkit
 from tests.pool.behaviour import wait_until
@@ -134,3 +135,57 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
     (tmp_path / "resumed").touch()
     done = run_slurmkit("run", "--resume", "todo")
     assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.fixture(params=["bash", "sh"])
+def shell(request, monkeypatch):
+    if request.param == "sh":
+        monkeypatch.setattr(shutil, "which", lambda _: None)
+
+
+@pytest.mark.usefixtures("shell")
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("WORK &", 0),
+        ("WORK&\t ", 0),
+        ("WORK 2>&1 & # it's 'a' & b", 0),
+        ("WORK &# note &", 0),
+        ("WORK && exit 3 &", 3),
+        ("WORK & true &", 0),
+        ("WORK & no-such-command &", 127),
+        ("(exit 3) & WORK &", 3),
+        ("(exit 3) & sleep 0.1; WORK &", 3),
+        ("sh -c 'kill -9 $$' & sleep 0.1; WORK &", 137),
+        ("for n in 4 0; do (exit $n) & done; WORK &", 4),
+        ("true & true & wait; WORK &", 0),
+        ("WORK & false & wait $! || true; true &", 0),
+        ("set -eu; IFS=,; false & WORK &", 1),
+        (r"""test 'a & # b'\&$((6 & 3)) = "a & # b&2" && WORK &""", 0),
+    ],
+)
+def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path, line, status):
+    assert run_command(line.replace("WORK", "sleep 0.2 && touch done").encode()) == status
+    assert (tmp_path / "done").exists()
+
+
+@pytest.mark.usefixtures("shell")
+@pytest.mark.parametrize("client", ["true", "true # &", r"echo \&", "echo '& #'", 'echo "$(echo a &) & # b"'])
+def test_a_server_in_the_background_is_not_waited_for(tmp_path, client):
+    assert run_command(f"sleep 100 & echo $! >pid; {client}".encode()) == 0
+    os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)  # which fails if it has ended
+
+
+def test_other_lines_reach_one_shell_as_they_are(monkeypatch):
+    calls = []
+    monkeypatch.setattr(subprocess, "call", lambda argv: calls.append(argv[-1]))
+    run_command(b"a 2>&1 && b & c")
+    assert calls == ["a 2>&1 && b & c"]
+
+
+def test_background_work_that_fails_is_run_again_by_resume(tmp_path):
+    (tmp_path / "todo").write_text("sleep 0.2 && echo ran && test -e fixed &\n")
+    assert run_slurmkit("run", "todo").returncode == 1
+    (tmp_path / "fixed").touch()
+    done = run_slurmkit("run", "--resume", "todo")
+    assert (done.returncode, done.stdout) == (0, "ran\n")
