@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
+import logging
+import os
+import shlex
 import sys
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -16,6 +20,8 @@ from slurmkit.pool.run.commands import ShellCommand
 
 VERSION_KEY, VERSION = "slurmkit_journal", 1
 HEADER = json.dumps({VERSION_KEY: VERSION}).encode()
+
+logger = logging.getLogger("slurmkit")
 
 
 def _digest(line: ShellCommand) -> str:
@@ -30,10 +36,14 @@ def _record(row: bytes) -> dict[str, Any]:
     return {}
 
 
+def _rows(data: bytes) -> list[bytes]:
+    # After a crash, a file system can leave NULs where a write should have gone.
+    return [row for row in data.replace(b"\0", b"\n").splitlines() if row.strip()]
+
+
 def parse_journal(data: bytes, name: str) -> Counter[str]:
     """How often each command succeeded, by its digest."""
-    # After a crash, a file system can leave NULs where a write should have gone.
-    rows = [row for row in data.replace(b"\0", b"\n").splitlines() if row.strip()]
+    rows = _rows(data)
     if not rows or (len(rows) == 1 and HEADER.startswith(rows[0])):
         return Counter()
     version = _record(rows[0]).get(VERSION_KEY)
@@ -56,8 +66,35 @@ def still_to_run(lines: list[ShellCommand], succeeded: Counter[str]) -> list[She
     return left
 
 
+def _keep_copy(path: Path, data: bytes) -> Path:
+    """As PATH.1, PATH.2 and so on. A rename would leave the lock with the old file."""
+    mode = path.stat().st_mode & 0o777
+    numbers = itertools.count(1)
+    while True:
+        copy = path.with_name(f"{path.name}.{next(numbers)}")
+        try:
+            descriptor = os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            break
+        except FileExistsError:
+            with suppress(OSError):
+                if copy.stat().st_size == len(data) and copy.read_bytes() == data:
+                    return copy
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)  # NFS tells of a full disk only now
+    except BaseException:
+        copy.unlink()
+        raise
+    return copy
+
+
 class Journal:
-    """Without `resume` it starts afresh, but not before a line has ended: a run that cannot start loses nothing."""
+    """Without `resume` it keeps a copy of what is there, and starts afresh once a line has ended.
+
+    If the copy cannot be made, it raises OSError and leaves the file as it was.
+    """
 
     def __init__(self, path: Path, resume: bool) -> None:
         name = printable(str(path))
@@ -67,6 +104,12 @@ class Journal:
             self._file.seek(0)
             data = self._file.read()
             succeeded = parse_journal(data, name)
+            if not resume and len(_rows(data)) > 1:
+                kept = printable(shlex.quote(str(_keep_copy(path, data))))
+                logger.warning(
+                    f"without --resume every line runs again. The earlier journal is kept as {kept}; "
+                    f"to go on from it instead, stop this run and give --resume --journal {kept}"
+                )
             self._undo = undo.pop_all()
         self.succeeded = succeeded if resume else Counter()
         self._is_fresh = not self.succeeded

@@ -2,6 +2,7 @@ import codecs
 import json
 import os
 import pty
+import resource
 import shutil
 import signal
 import subprocess
@@ -189,3 +190,40 @@ def test_background_work_that_fails_is_run_again_by_resume(tmp_path):
     (tmp_path / "fixed").touch()
     done = run_slurmkit("run", "--resume", "todo")
     assert (done.returncode, done.stdout) == (0, "ran\n")
+
+
+def test_a_run_without_resume_keeps_each_earlier_journal_and_says_how_to_use_it(tmp_path):
+    journals = []
+    for number in range(3):
+        (tmp_path / "todo").write_text(f"echo {number}\n")
+        done = run_slurmkit("run", "todo")
+        assert (f"--resume --journal todo.journal.{number}" in done.stderr) == (number > 0)
+        journals.append((tmp_path / "todo.journal").read_text())
+    assert [path.read_text() for path in sorted(tmp_path.glob("todo.journal.*"))] == journals[:2]
+    (tmp_path / "todo").write_text("echo 0\necho 1\n")
+    assert run_slurmkit("run", "--resume", "--journal", "todo.journal.1", "todo").stdout == "1\n"
+
+
+def test_runs_that_end_no_line_keep_one_copy_which_is_as_private_as_the_journal(tmp_path):
+    path = tmp_path / "journal"
+    path.touch(mode=0o600)
+    with closing(Journal(path, resume=False)) as journal:
+        journal.add(ShellCommand(1, b"true"), 0)
+    for _ in range(2):
+        Journal(path, resume=False).close()
+    (copy,) = tmp_path.glob("journal.*")
+    assert (copy.read_bytes(), copy.stat().st_mode) == (path.read_bytes(), path.stat().st_mode)
+
+
+def test_a_journal_stays_as_it_is_if_there_is_no_room_for_its_copy(tmp_path):
+    path = tmp_path / "journal"
+    with closing(Journal(path, resume=False)) as journal:
+        journal.add(ShellCommand(1, b"true"), 0)
+    whole, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            Journal(path, resume=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, whole)]
