@@ -15,6 +15,8 @@ from slurmkit.notation.releases import Release
 TIMEOUT_SECONDS = 30.0
 # A user's own filters and formats would change what we parse.
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SCANCEL_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
+# As `variables`, for a command about the cluster that this machine belongs to, whichever the user's commands go to.
+OWN_CLUSTER: Mapping[str, None] = {"SLURM_CLUSTERS": None}
 
 
 def not_started(program: str, error: OSError) -> SlurmCommandError:
@@ -34,10 +36,14 @@ def failed(program: str, returncode: int, stdout: bytes, stderr: bytes) -> Slurm
 
 
 def _run(
-    argv: Sequence[str], timeout: float, stdin: bytes, variables: Mapping[str, str] | None
+    argv: Sequence[str], timeout: float, stdin: bytes, variables: Mapping[str, str | None] | None
 ) -> subprocess.CompletedProcess[bytes]:
     env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
-    env.update(variables or {})
+    for name, value in (variables or {}).items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
     try:
         done = subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, env=env, check=False)
     except subprocess.TimeoutExpired:
@@ -54,9 +60,12 @@ def run(
     *,
     timeout: float = TIMEOUT_SECONDS,
     stdin: bytes = b"",
-    variables: Mapping[str, str] | None = None,
+    variables: Mapping[str, str | None] | None = None,
 ) -> str:
-    """What the command printed. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone."""
+    """What the command printed. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone.
+
+    None in `variables` unsets one.
+    """
     return _run(argv, timeout, stdin, variables).stdout.decode(errors="surrogateescape")
 
 
@@ -65,7 +74,7 @@ def run_for_stderr(
     *,
     timeout: float = TIMEOUT_SECONDS,
     stdin: bytes = b"",
-    variables: Mapping[str, str] | None = None,
+    variables: Mapping[str, str | None] | None = None,
 ) -> str:
     """As `run`, for a command that answers on stderr."""
     return _run(argv, timeout, stdin, variables).stderr.decode(errors="replace")

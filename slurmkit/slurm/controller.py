@@ -27,6 +27,11 @@ def ask(question: Callable[[CommandBackEnd], T], timeout: float = TIMEOUT_SECOND
     return question(CommandBackEnd(timeout))
 
 
+def ask_own_cluster(question: Callable[[CommandBackEnd], T]) -> T:
+    """As `ask`, whatever SLURM_CLUSTERS names: about the jobs and steps that slurmkit itself starts."""
+    return question(CommandBackEnd(own_cluster=True))
+
+
 def _main_part(parts: list[Job], job_id: str) -> Job | None:
     """The id of an array or of a heterogeneous job lists all its parts, of which one has that id as its own."""
     return next((job for job in parts if str(job.job_id) == job_id), parts[0] if parts else None)

@@ -1,4 +1,4 @@
-"""Submitting jobs with sbatch, and cancelling them."""
+"""Submitting jobs with sbatch, and cancelling them, on this machine's own cluster."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
-from slurmkit.slurm.commands import TIMEOUT_SECONDS, failed, not_started, run, timed_out
+from slurmkit.slurm.commands import OWN_CLUSTER, TIMEOUT_SECONDS, failed, not_started, run, timed_out
 
 
 def _run_sbatch(arguments: Sequence[str], env: Mapping[str, str]) -> str:
@@ -46,7 +46,8 @@ def _run_sbatch(arguments: Sequence[str], env: Mapping[str, str]) -> str:
 
 def submit(arguments: Sequence[str], env: Mapping[str, str]) -> str:
     """Returns the job's id."""
-    printed = _run_sbatch(["--parsable", *arguments], env)
+    kept = {name: value for name, value in env.items() if name not in (*OWN_CLUSTER, "SBATCH_CLUSTERS")}
+    printed = _run_sbatch(["--parsable", *arguments], kept)
     # A site's wrapper or filter may print lines of its own.
     if not (found := re.findall(r"^(\d+)(?:;.*)?$", printed, re.M)):
         raise SlurmCommandError(f"sbatch printed no job id, but {quoted(printed)}")
@@ -55,4 +56,4 @@ def submit(arguments: Sequence[str], env: Mapping[str, str]) -> str:
 
 def cancel(job_ids: Sequence[str]) -> None:
     if job_ids:
-        run(["scancel", "--quiet", *job_ids])
+        run(["scancel", "--quiet", *job_ids], variables=OWN_CLUSTER)

@@ -14,7 +14,7 @@ from slurmkit.notation import whole_number
 from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.times import parse_duration
 from slurmkit.slurm import squeue
-from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, run
+from slurmkit.slurm.commands import OWN_CLUSTER, TIMEOUT_SECONDS, new_mark, run
 from slurmkit.slurm.records import Job, Node, Step
 from slurmkit.slurm.scontrol_text import parse_jobs, parse_nodes, parse_steps
 
@@ -24,13 +24,14 @@ BRIEF_TIMEOUT_SECONDS = 10.0
 class CommandBackEnd:
     """The questions that every back end answers. Each has a time limit, and raises only SlurmkitError."""
 
-    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS, *, own_cluster: bool = False) -> None:
         self._timeout = timeout
+        self._cluster = OWN_CLUSTER if own_cluster else {}
 
     def _show(self, mark: str, *what: str) -> str:
         argv = ["scontrol", "--all", "--details", "show", *what]
         try:
-            return run(argv, timeout=self._timeout, variables={"SLURM_TIME_FORMAT": f"%s{mark}"})
+            return run(argv, timeout=self._timeout, variables={**self._cluster, "SLURM_TIME_FORMAT": f"%s{mark}"})
         except SlurmCommandError as error:
             if "Invalid job id" in error.stderr or error.stderr.endswith(" not found"):
                 return ""
@@ -41,7 +42,7 @@ class CommandBackEnd:
         mark = new_mark()
         # Not every release takes "12+1" here, but each answers "12" with all the components.
         asked = [job_id.partition("+")[0]] if job_id else []
-        identify = functools.cache(lambda: squeue.identities(self._timeout))
+        identify = functools.cache(lambda: squeue.identities(self._timeout, self._cluster))
         jobs = parse_jobs(self._show(mark, "job", *asked), mark, identify)
         return [job for job in jobs if not job_id or job.answers_to(job_id)]
 

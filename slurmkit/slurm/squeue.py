@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import count_gres_gpus, gpu_types
 from slurmkit.notation.sizes import parse_slurm_memory
 from slurmkit.notation.times import parse_duration
-from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, parse_rows, run
+from slurmkit.slurm.commands import OWN_CLUSTER, TIMEOUT_SECONDS, new_mark, parse_rows, run
 from slurmkit.slurm.records import Identity, Request
 
 _REQUEST_FIELDS = """JobArrayID HetJobID HetJobOffset UserName SubmitTime Partition Account QOS NumNodes NumTasks
@@ -27,21 +28,23 @@ class QueueEntry(NamedTuple):
     script: str = ""
 
 
-def _rows(columns: list[str], *filters: str, timeout: float = TIMEOUT_SECONDS) -> list[list[str]]:
+def _rows(
+    columns: list[str], *filters: str, cluster: Mapping[str, None], timeout: float = TIMEOUT_SECONDS
+) -> list[list[str]]:
     mark = new_mark()
     argv = ["squeue", "--all", "--noheader", "--states=all", *filters, "-o", "".join(f"{c}{mark}" for c in columns)]
-    return parse_rows(run(argv, timeout=timeout, variables={"SLURM_TIME_FORMAT": "%s"}), mark, len(columns))
+    return parse_rows(run(argv, timeout=timeout, variables={**cluster, "SLURM_TIME_FORMAT": "%s"}), mark, len(columns))
 
 
-def identities(timeout: float = TIMEOUT_SECONDS) -> dict[int, Identity]:
-    rows = _rows(["%A", "%U", "%V", "%j"], timeout=timeout)
+def identities(timeout: float = TIMEOUT_SECONDS, cluster: Mapping[str, None] | None = None) -> dict[int, Identity]:
+    rows = _rows(["%A", "%U", "%V", "%j"], cluster=cluster or {}, timeout=timeout)
     return {int(job_id): Identity(name, int(uid), int(submitted)) for job_id, uid, submitted, name in rows}
 
 
 def own_jobs() -> dict[str, QueueEntry]:
-    """Each of this user's jobs that the controller remembers, by an id such as 12_3, in one call."""
+    """Each of this user's jobs that our own cluster remembers, by an id such as 12_3, in one call."""
     # By user, since squeue fails on an id that it has forgotten, and fetches every job when given several.
-    rows = _rows(["%i", "%T", "%r", "%F", "%o"], "--array", f"--user={os.getuid()}")
+    rows = _rows(["%i", "%T", "%r", "%F", "%o"], "--array", f"--user={os.getuid()}", cluster=OWN_CLUSTER)
     return {job_id: QueueEntry(*fields) for job_id, *fields in rows}
 
 

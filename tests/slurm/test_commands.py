@@ -3,7 +3,7 @@ import os
 import pytest
 
 from slurmkit import SlurmkitError
-from slurmkit.slurm.commands import run
+from slurmkit.slurm.commands import OWN_CLUSTER, run
 
 
 def test_output_comes_back_whole_and_preferences_stay_out():
@@ -22,3 +22,9 @@ def test_output_comes_back_whole_and_preferences_stay_out():
 def test_errors_name_the_cause(argv, message):
     with pytest.raises(SlurmkitError, match=message):
         run(argv, timeout=1)
+
+
+def test_a_variable_can_be_unset():
+    os.environ["SLURM_CLUSTERS"] = "other"
+    argv = ["sh", "-c", "printf ${SLURM_CLUSTERS-unset}"]
+    assert (run(argv), run(argv, variables=OWN_CLUSTER)) == ("other", "unset")

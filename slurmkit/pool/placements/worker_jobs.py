@@ -18,7 +18,7 @@ _LIMIT = re.compile(r"SubmitJob|MaxJobCount|sleeping and retrying|temporarily un
 _POLICY, _PER_JOB = "job submit limit", re.compile(r"PerJob|PerNode|(QOS|Assoc)(Min|Grp|Max)")
 _UNANSWERED = re.compile(r"Unable to contact|timed out|Zero Bytes|backup.*standby", re.I)
 
-_RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_REQUEUE", "SBATCH_WAIT", "SLURM_CLUSTERS")
+_RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_REQUEUE", "SBATCH_WAIT")
 
 _ENDINGS = {
     "BOOT_FAIL": "could not boot its node",
