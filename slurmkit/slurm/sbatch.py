@@ -11,6 +11,45 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
 from slurmkit.slurm.commands import OWN_CLUSTER, TIMEOUT_SECONDS, failed, not_started, run, timed_out
 
+# sbatch says one of these, and tries again for two minutes.
+_RETRYING = re.compile(r"sleeping and retrying|temporarily disabled, retrying")
+_NO_ROOM = re.compile(
+    r"MaxJobCount|Unable to create job record|Resource temporarily unavailable|nodes are busy|ports are in use"
+)
+# Slurm's catch-all for accounting limits. A line before it names the limit, as a pending job's reason would.
+_POLICY = "job submit limit"
+_POLICY_LIMIT = re.compile(r"\b(?:(?:QOS|Assoc)(?:Min|Grp|Max)\w+|Max\w+Per(?:Account|User))\b")
+_UNANSWERED = re.compile(
+    # The way to the controller.
+    r"Unable to contact|timed out|Zero Bytes|socket error|Communication \w+ failure|Message \w+ failure"
+    r"|Unexpected message|Insane message|zero length message|message length < 0|Failed to send entire|Header lengths"
+    r"|Connection (refused|reset|rejected|forced)|Broken pipe|not connected|No route to host|Network is unreachable"
+    # A controller that takes no requests for now.
+    r"|standby mode|Rate limit exceeded|is shutting down|submissions disabled|Unable to connect to database"
+    # munged, sackd or the source of slurm.conf is away.
+    r"|authentication (error|credential|agent)|Munge \w+ failed|sack sockets|DNS SRV|configuration source",
+    re.I,
+)
+
+
+def _verdict(stderr: str) -> str:
+    """Without the warnings before it, and whatever the site's filters printed."""
+    return stderr.rpartition("submission failed: ")[2]
+
+
+def is_unanswered(stderr: str) -> bool:
+    """Whether sbatch failed without the controller having judged the job."""
+    return bool(_UNANSWERED.search(_verdict(stderr)))
+
+
+def lacks_room(stderr: str) -> bool:
+    """Whether sbatch was refused because of other jobs, and not for what this one asks."""
+    verdict = _verdict(stderr)
+    if _POLICY in verdict:
+        # At submission only the limits on submitted jobs count what is in use. The rest look at this job alone.
+        return all("Submit" in name for name in _POLICY_LIMIT.findall(stderr))
+    return bool(_RETRYING.search(verdict) or _NO_ROOM.search(verdict))
+
 
 def _run_sbatch(arguments: Sequence[str], env: Mapping[str, str]) -> str:
     """Not by `run`: at MaxJobCount sbatch retries for two minutes, and only its stderr tells that from a hang."""
@@ -33,7 +72,7 @@ def _run_sbatch(arguments: Sequence[str], env: Mapping[str, str]) -> str:
                 break
             except subprocess.TimeoutExpired as waiting:
                 stdout, stderr = b"", waiting.stderr or b""
-            if b"sleeping and retrying" in stderr:
+            if _RETRYING.search(stderr.decode(errors="replace")):
                 process.kill()
                 break
             if time.monotonic() > deadline:

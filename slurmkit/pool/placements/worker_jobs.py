@@ -13,10 +13,6 @@ from slurmkit.slurm.squeue import QueueEntry
 
 # Why sbatch refused: there is no room now, the controller did not say, or it never will accept this job.
 LIMIT, UNANSWERED, WRONG = "limit", "unanswered", "wrong"
-_LIMIT = re.compile(r"SubmitJob|MaxJobCount|sleeping and retrying|temporarily unavailable", re.I)
-# Slurm's catch-all for accounting limits. It is a lasting refusal only if a line before it names a limit on one job.
-_POLICY, _PER_JOB = "job submit limit", re.compile(r"PerJob|PerNode|(QOS|Assoc)(Min|Grp|Max)")
-_UNANSWERED = re.compile(r"Unable to contact|timed out|Zero Bytes|backup.*standby", re.I)
 
 _RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_REQUEUE", "SBATCH_WAIT")
 
@@ -67,11 +63,11 @@ def submit(script: Path, count: int, logs: Path, options: Sequence[str], env: Ma
 def classify_refusal(error: SlurmCommandError, count: int) -> str:
     """`count` is the size of the array that was refused."""
     said = error.stderr
-    if _LIMIT.search(said) or (_POLICY in said and not _PER_JOB.search(said)):
+    if sbatch.lacks_room(said):
         return LIMIT
     if count > 1 and "Invalid job array specification" in said:  # it exceeds MaxArraySize
         return LIMIT
-    return UNANSWERED if isinstance(error, SlurmTimeoutError) or _UNANSWERED.search(said) else WRONG
+    return UNANSWERED if isinstance(error, SlurmTimeoutError) or sbatch.is_unanswered(said) else WRONG
 
 
 def running_script(script: Path) -> list[str]:
