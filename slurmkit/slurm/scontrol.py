@@ -81,8 +81,12 @@ def is_controller_up(slurm_conf: Path | None = None) -> bool:
         return False
 
 
+def _fields(line: str) -> dict[str, str]:
+    return dict(word.partition("=")[::2] for word in line.split())
+
+
 def parse_partitions(printed: str) -> list[Partition]:
-    rows = (dict(word.partition("=")[::2] for word in line.split()) for line in printed.splitlines())
+    rows = map(_fields, printed.splitlines())
     return [
         Partition(
             name=row["PartitionName"],
@@ -103,6 +107,20 @@ def parse_partitions(printed: str) -> list[Partition]:
 
 def partitions(slurm_conf: Path | None = None) -> list[Partition]:
     return parse_partitions(_ask_controller(slurm_conf, "--all", "--oneliner", "show", "partition"))
+
+
+def own_partitions() -> list[Partition]:
+    """Those of this machine's own cluster."""
+    return parse_partitions(run(["scontrol", "--all", "--oneliner", "show", "partition"], variables=OWN_CLUSTER))
+
+
+def own_job_fields(job_id: str) -> dict[str, str]:
+    """The one-word fields that are set, by scontrol's names. Only for our user's jobs: a name can pass for a field."""
+    printed = run(["scontrol", "--all", "--oneliner", "show", "job", job_id], variables=OWN_CLUSTER)
+    # The id of an array or a heterogeneous job lists all its parts.
+    rows = [_fields(line) for line in printed.splitlines()] or [{}]
+    fields = next((row for row in rows if row.get("JobId") == job_id), rows[0])
+    return {name: value for name, value in fields.items() if value not in ("(null)", "N/A")}
 
 
 def most_gpus_on_a_node(slurm_conf: Path | None = None) -> int:

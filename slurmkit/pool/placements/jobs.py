@@ -23,7 +23,7 @@ from slurmkit.pool.placements.cleanup import SCRIPT, cancel_jobs
 from slurmkit.pool.placements.placement import OnReply, WorkerGroup
 from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote, end_of_log, logger
 from slurmkit.pool.placements.scaling import default_linger, shortfall
-from slurmkit.slurm import sbatch, squeue
+from slurmkit.slurm import sbatch
 from slurmkit.slurm.squeue import QueueEntry
 
 DEFAULT_MAX_WORKERS = 16
@@ -214,7 +214,7 @@ class InJobs(Remote):
         if (silent or self._coming) and self._polling.is_due():
             self._polled = silent | self._coming.keys()
             self._polling.due = math.inf
-            self._polling.start(squeue.own_jobs)
+            self._polling.start(lambda: worker_jobs.read_queue(self._polled))
 
     def _collect_squeue(self) -> list[tuple[WorkerGroup, str]]:
         if not (done := self._polling.collect()):

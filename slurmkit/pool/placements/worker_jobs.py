@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
 from slurmkit.escaping import printable
-from slurmkit.slurm import sbatch, squeue
+from slurmkit.slurm import pending, sbatch, scontrol, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
 # Why sbatch refused: there is no room now, the controller did not say, or it never will accept this job.
@@ -28,11 +27,6 @@ _ENDINGS = {
     "TIMEOUT": "reached its time limit",
     "": "has left the queue",
 }
-_STUCK = re.compile(
-    r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)"
-    r"|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|launch.failed.requeued.held"
-)
-
 
 FORGOTTEN = QueueEntry("", "")
 
@@ -42,8 +36,28 @@ def has_ended(job: QueueEntry) -> bool:
 
 
 def is_stuck(job: QueueEntry) -> bool:
-    """Whether it is pending for a reason that waiting will not cure."""
-    return job.state == "PENDING" and bool(_STUCK.fullmatch(job.reason))
+    """Whether it is pending for a reason that waiting will not cure. `job` must come from `read_queue`."""
+    return job.state == "PENDING" and pending.is_lasting(job.reason)
+
+
+def read_queue(names: Collection[str]) -> dict[str, QueueEntry]:
+    """Those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason."""
+    entries = {name: job for name, job in squeue.own_jobs().items() if name in names}
+    doubtful = {
+        name: job for name, job in entries.items() if is_stuck(job) and pending.may_be_of_one_choice(job.reason)
+    }
+    if not doubtful:
+        return entries
+    # All of a pool's jobs ask for the same, so one stands for them all.
+    try:
+        fields = scontrol.own_job_fields(next(iter(doubtful)))
+        partitions = scontrol.own_partitions() if "," in fields.get("Partition", "") else []
+    except SlurmCommandError:
+        fields, partitions = {}, []
+    for name, job in doubtful.items():
+        if not (fields and pending.has_no_other_choice(fields, job.reason, partitions)):
+            entries[name] = job._replace(reason="")
+    return entries
 
 
 def describe_end(job: QueueEntry) -> str:
