@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from slurmkit.pool import worker_jobs
+from slurmkit.pool.placements import worker_jobs
 from slurmkit.slurm import sacct, scontrol, squeue
 from slurmkit.slurm.records import Node
 from tests.cluster.harness import VERSIONS
