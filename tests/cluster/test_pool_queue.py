@@ -126,7 +126,7 @@ os.kill(os.getpid(), 9)"""
     emptied.run("while [[ $(squeue -h --me) ]]; do sleep 0.2; done", timeout=30)
 
 
-@pytest.mark.parametrize("version", harness.VERSIONS)
+@pytest.mark.parametrize("version", ["20.11", "24.11"])  # which word a denied account's reason differently
 def test_an_accounts_limits(version):
     with start(version) as cluster:
         cluster.run(harness.ACCOUNTING, user="root")
