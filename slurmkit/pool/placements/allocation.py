@@ -36,21 +36,22 @@ class WorkerStep:
 class InSteps(Remote):
     def __init__(self, options: Options, on_reply: OnReply, job: Allocation) -> None:
         threads = options.threads_per_worker
-        self._plan = workers_per_node(job.nodes, threads, options.max_workers)
+        self._parts = worker_steps.parts_of(job, os.environ)
+        cpus = {name: part.cpus for name, part in self._parts.items()}
+        self._plan = workers_per_node(cpus, threads, options.max_workers)
         if not self._plan:
-            largest = max(job.nodes, key=job.nodes.__getitem__)
+            largest = max(cpus, key=cpus.__getitem__)
             logger.warning(
                 f"no worker fits, so using 1: a worker needs {threads} CPUs, but the job has at most "
-                f"{job.nodes[largest]} on a node. Ask Slurm for more with -c"
+                f"{cpus[largest]} on a node. Ask Slurm for more with -c"
             )
-            self._plan, threads = {largest: 1}, job.nodes[largest]
-        self._job_ids = worker_steps.job_of_each_node(job, os.environ)
+            self._plan, threads = {largest: 1}, cpus[largest]
         self._environment, self._directory = clean_env(), os.getcwd()
         self._steps: dict[str, WorkerStep] = {}  # by node
         self._failed_starts = dict.fromkeys(self._plan, 0)
         self._numbers = itertools.count()
         self._opens_at: float | None = None
-        super().__init__(options, on_reply, list(self._plan), threads, worker_steps.whole_job_variables(os.environ))
+        super().__init__(options, on_reply, list(job.nodes), threads, worker_steps.whole_job_variables(os.environ))
 
     def label(self, name: str, node: str) -> str:
         return f"the step on {node}"
@@ -84,9 +85,7 @@ class InSteps(Remote):
         name = f"{node}.{next(self._numbers)}"
         command = python_command("slurmkit.pool.node", "run_group", str(self.folder), name, str(self._plan[node]))
         try:
-            srun = worker_steps.start(
-                self._job_ids[node], node, command, self.log(name), self._environment, self._directory
-            )
+            srun = worker_steps.start(self._parts[node], command, self.log(name), self._environment, self._directory)
         except SlurmCommandError as error:
             raise WorkerStartError(str(error)) from None
         self._steps[node] = WorkerStep(name, srun, time.monotonic() + START_SECONDS)

@@ -2,29 +2,69 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from slurmkit.context import Variables, het_suffixes
-from slurmkit.context.allocation import Allocation
+from slurmkit.context.allocation import Allocation, read_allocation
 from slurmkit.errors import SlurmCommandError
-from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.slurm import srun
+from slurmkit.slurm import srun, step_gres
+from slurmkit.slurm.controller import ask_own_cluster
+from slurmkit.slurm.records import Job
 
 _OF_THE_WHOLE_JOB = re.compile(
     r"SLURM_(JOB_(NAME|NODELIST|NUM_NODES|CPUS_PER_NODE|ACCOUNT|QOS)|ARRAY_\w+|SUBMIT_\w+|RESTART_COUNT)"
 )
 
+logger = logging.getLogger("slurmkit")
 
-def job_of_each_node(job: Allocation, environ: Mapping[str, str]) -> dict[str, list[str]]:
-    """srun's options that name the job, or the component of a heterogeneous one, that has each node."""
-    variables, found = Variables(environ), {node: srun.job_options(job.job_id) for node in job.nodes}
-    for group, suffix in reversed(list(enumerate(het_suffixes(variables)))):
-        for node in expand_hostlist(variables.text(f"SLURM_JOB_NODELIST{suffix}")):
-            found[node] = srun.job_options(job.job_id, group)
-    return found
+
+class JobPart(NamedTuple):
+    """What a job, or one component of a heterogeneous job, has on one node. One step can have all of it."""
+
+    node: str
+    cpus: int
+    options: list[str]  # srun's, which name the job and ask for its GPUs
+
+
+def _components(job: Allocation, environ: Mapping[str, str]) -> Sequence[tuple[int | None, Allocation]]:
+    """Each with its --het-group."""
+    found = []
+    for group, suffix in enumerate(het_suffixes(Variables(environ))):
+        own = {name.removesuffix(suffix): value for name, value in environ.items() if name.endswith(suffix)}
+        if component := read_allocation(Variables(own)):
+            found.append((group, component))
+    return found or [(None, job)]
+
+
+def _ask_for_layouts(job_ids: Sequence[int]) -> dict[int, tuple[Job, dict[str, list[str]]]]:
+    """Each component's record, and its GPU options by node. Only the controller knows how the GPUs are spread."""
+    try:
+        records = ask_own_cluster(lambda controller: controller.jobs(str(job_ids[0])))
+        return {job.job_id: (job, step_gres.options_by_node(job)) for job in records if job.job_id in job_ids}
+    except SlurmCommandError as error:
+        logger.warning(f"if the job has GPUs, the workers may not get them all: {error}")
+        return {}
+
+
+def parts_of(job: Allocation, environ: Mapping[str, str]) -> dict[str, JobPart]:
+    """By a name for each: its node's, and NODE+GROUP for a further component on the same node."""
+    components, parts = _components(job, environ), {}
+    known = _ask_for_layouts([component.job_id for _, component in components])
+    for group, component in components:
+        record, gpu_options = known.get(component.job_id, (None, {}))
+        nodes = component.nodes
+        # The variables are stale in a job that has shrunk, and can be in one that srun made from inside another.
+        if record and record.layout and record.layout.keys() != nodes.keys():
+            nodes = {node: len(layout.slurm_cpu_ids) or 1 for node, layout in record.layout.items()}
+        for node, cpus in nodes.items():
+            options = [*srun.job_options(job.job_id, group), *gpu_options.get(node, ())]
+            parts[f"{node}+{group}" if node in parts else node] = JobPart(node, cpus, options)
+    return parts
 
 
 def whole_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -36,12 +76,13 @@ def whole_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def start(
-    job: Sequence[str], node: str, command: Sequence[str], log: Path, env: Mapping[str, str], directory: str
+    part: JobPart, command: Sequence[str], log: Path, env: Mapping[str, str], directory: str
 ) -> subprocess.Popen[bytes]:
-    """One task that has all of the job's part of `node`. `env` must name no job."""
-    options = [*job, *srun.OWN_PROGRAM, "--job-name=slurmkit-workers", "--whole", f"--chdir={directory}"]
+    """One task that has all of `part`. `env` must name no job."""
+    options = [*part.options, *srun.OWN_PROGRAM, "--job-name=slurmkit-workers", "--whole", f"--chdir={directory}"]
     try:
         with log.open("wb") as file:
-            return srun.start(srun.overlapping([node], options, command), env, stdin=subprocess.DEVNULL, output=file)
+            argv = srun.overlapping([part.node], options, command)
+            return srun.start(argv, env, stdin=subprocess.DEVNULL, output=file)
     except OSError as error:
         raise SlurmCommandError(f"cannot write the step's log: {error}") from None

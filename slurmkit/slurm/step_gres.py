@@ -1,0 +1,56 @@
+"""srun's options for a step on one node that has all of its job's GPUs there.
+
+A step that names no GPUs inherits the job's request, such as --gpus=4 or --gpus-per-task=1. For one task on one node
+that is too many or too few.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+
+from slurmkit.slurm import scontrol
+from slurmkit.slurm.records import Job
+
+_GRANTED = re.compile(r"(?:^|,)(\w+)(?::([^,()]+?))??(?::(\d+)\(IDX:|\(CNT:(\d+)\))", re.A)
+_PARTS_OF_GPUS = ("mps", "shard")  # a step cannot ask for both these and whole GPUs
+
+
+def parse_granted(text: str) -> dict[str, Counter[str]]:
+    """Counts by name and type, from a layout's `gpu:a100:2(IDX:0,3),bandwidth(CNT:5)`. No type is an empty one."""
+    granted: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, kind, devices, units in _GRANTED.findall(text):
+        if (count := int(devices or units)) and name not in _PARTS_OF_GPUS:
+            granted[name][kind] += count
+    return dict(granted)
+
+
+def gres_option(granted: dict[str, Counter[str]], request: str) -> str:
+    """`request` is the job's, as a list of TRES. Before 23.02, a step must name types as its job did."""
+    items = []
+    for name, counts in granted.items():
+        asked_for_any = re.search(rf"(?:^|,)(?:gres[:/])?{name}(?:[:=]\d+[KMGTP]?)?(?:,|$)", request, re.I)
+        if len(counts) == 1 or asked_for_any or "" in counts:
+            items.append(f"{name}:{sum(counts.values())}")
+        else:
+            items += [f"{name}:{kind}:{count}" for kind, count in counts.items()]
+    return f"--gres={','.join(items) or 'none'}"
+
+
+def options_by_node(job: Job) -> dict[str, list[str]]:
+    """Empty for a job without GPUs. `job` is our user's, and may be one component of a heterogeneous job."""
+    granted = {node: parse_granted(layout.gres) for node, layout in job.layout.items()}
+    if not any("gpu" in gres for gres in granted.values()):
+        return {}
+    request = ""
+    if any(len(counts) > 1 for gres in granted.values() for counts in gres.values()):
+        fields = scontrol.own_job_fields(str(job.job_id))
+        request = ",".join(value for name, value in fields.items() if name.startswith("TresPer"))
+    wanted = {node: gres_option(gres, request) for node, gres in granted.items()}
+    options: dict[str, list[str]] = {}
+    for option in set(wanted.values()):
+        # 22.05 refuses a step if any node of the job has too little for it, unless that node is excluded.
+        others = [node for node in wanted if wanted[node] != option]
+        words = [option, f"--exclude={','.join(others)}"] if others else [option]
+        options |= {node: words for node in wanted if wanted[node] == option}
+    return options
