@@ -5,20 +5,16 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import Script
-from slurmkit.notation.sizes import MIB, parse_slurm_memory
-from slurmkit.notation.times import format_duration, parse_duration
-from slurmkit.slurm import scontrol
+from slurmkit.slurm import sbatch, scontrol
 from slurmkit.slurm.commands import run_for_stderr
+from slurmkit.slurm.pending import obstacle
 from slurmkit.slurm.scontrol import Partition
-from slurmkit.slurm.step_request import count
 
-_NO_ANSWER = re.compile("Unable to contact slurm controller|Socket timed out|Zero Bytes were|DNS SRV|configuration sou")
 # Real sbatch accepts some of the jobs that get this from --test-only. They wait for nodes that are down or absent.
 _NO_SUCH_NODES = "Requested node configuration is not available"
 _ACCEPTED = re.compile(r"Job \d+ to start at (\S+) (?:a )?using (\d+) processors on nodes (\S+) in partition (\S+)")
@@ -40,28 +36,6 @@ _OPTIONS_BY_WORDS = {
     "processors": ("ntasks", "cpus-per-task"),
     "partition": ("partition",),
 }
-
-
-class Obstacle(NamedTuple):
-    option: str
-    reason: str
-
-
-def obstacle(job: Mapping[str, str], partition: Partition) -> Obstacle | None:
-    """What keeps a job waiting in a partition until an admin changes something."""
-    time = parse_duration(job.get("time-min") or job.get("time", ""))
-    nodes, mib = count(job, "nodes") or 0, (parse_slurm_memory(job.get("mem", "")) or 0) // MIB
-    if partition.state != "UP":
-        return Obstacle("partition", f"is {partition.state}")
-    if time and partition.max_time and time > partition.max_time:
-        return Obstacle("time", f"allows a time of at most {format_duration(partition.max_time)}")
-    if partition.max_nodes and nodes > partition.max_nodes:
-        return Obstacle("nodes", f"allows at most --nodes={partition.max_nodes}")
-    if partition.min_nodes and job.get("nodes", "").isdigit() and nodes < partition.min_nodes:
-        return Obstacle("nodes", f"needs at least --nodes={partition.min_nodes}")
-    if partition.max_mib_per_node and mib > partition.max_mib_per_node:
-        return Obstacle("mem", f"allows at most --mem={partition.max_mib_per_node}M")
-    return None
 
 
 def _refusal(stderr: str, script: Script) -> Finding:
@@ -96,7 +70,7 @@ class Controller:
         try:
             said = run_for_stderr(["sbatch", "--test-only"], stdin=data)
         except SlurmCommandError as error:
-            if error.returncode is None or _NO_ANSWER.search(error.stderr):
+            if error.returncode is None or sbatch.is_unanswered(error.stderr):
                 raise
             yield _refusal(error.stderr, script)
             return

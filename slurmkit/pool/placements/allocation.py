@@ -19,7 +19,7 @@ from slurmkit.pool.placements import worker_steps
 from slurmkit.pool.placements.background import Poll
 from slurmkit.pool.placements.folder import end_of_log
 from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger
-from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote
+from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, START_SECONDS, Remote
 from slurmkit.pool.placements.scaling import workers_per_node
 from slurmkit.pool.protocol.messages import Greeting
 from slurmkit.slurm import squeue
@@ -40,15 +40,16 @@ class WorkerStep:
 class InSteps(Remote):
     def __init__(self, options: Options, listener: Listener, job: Allocation) -> None:
         threads = options.threads_per_worker
-        self._plan = workers_per_node(job.nodes, threads, options.max_workers)
+        self._parts = worker_steps.parts_of(job, os.environ)
+        cpus = {name: part.cpus for name, part in self._parts.items()}
+        self._plan = workers_per_node(cpus, threads, options.max_workers)
         if not self._plan:
-            largest = max(job.nodes, key=job.nodes.__getitem__)
+            largest = max(cpus, key=cpus.__getitem__)
             logger.warning(
                 f"no worker fits, so using 1: a worker needs {threads} CPUs, but the job has at most "
-                f"{job.nodes[largest]} on a node. Ask Slurm for more with -c"
+                f"{cpus[largest]} on a node. Ask Slurm for more with -c"
             )
-            self._plan, threads = {largest: 1}, job.nodes[largest]
-        self._job_ids = worker_steps.job_of_each_node(job, os.environ)
+            self._plan, threads = {largest: 1}, cpus[largest]
         self._environment, self._directory = clean_env(), os.getcwd()
         self._steps: dict[str, WorkerStep] = {}  # by node
         self._failed_starts = dict.fromkeys(self._plan, 0)
@@ -56,7 +57,7 @@ class InSteps(Remote):
         self._opens_at: float | None = None
         self._ending: list[subprocess.Popen[bytes]] = []
         self._job_id, self._poll, self._was_in_doubt = job.job_id, Poll(), False
-        super().__init__(options, listener, list(self._plan), threads, worker_steps.whole_job_variables(os.environ))
+        super().__init__(options, listener, list(job.nodes), threads, worker_steps.whole_job_variables(os.environ))
 
     def label(self, name: str, node: str) -> str:
         return f"the step on {node}"
@@ -113,13 +114,9 @@ class InSteps(Remote):
 
     def _start(self, node: str) -> None:
         name = f"{node}.{next(self._numbers)}"
-        command = python_command(
-            "slurmkit.pool.placements.node", "run_step", str(self.folder), name, str(self._plan[node])
-        )
+        command = python_command(NODE_PROGRAM, "run_step", str(self.folder), name, str(self._plan[node]))
         try:
-            srun = worker_steps.start(
-                self._job_ids[node], node, command, self.log(name), self._environment, self._directory
-            )
+            srun = worker_steps.start(self._parts[node], command, self.log(name), self._environment, self._directory)
         except SlurmCommandError as error:
             raise WorkerStartError(str(error)) from None
         self._steps[node] = WorkerStep(name, srun, self.awake_seconds + START_SECONDS)

@@ -21,7 +21,7 @@ from slurmkit.pool.placements.background import POLL_RANGE_SECONDS, BackgroundCo
 from slurmkit.pool.placements.cleanup import SCRIPT, cancel_jobs
 from slurmkit.pool.placements.folder import end_of_log
 from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger
-from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS, Remote
+from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, START_SECONDS, Remote
 from slurmkit.pool.placements.scaling import default_linger, shortfall
 from slurmkit.pool.protocol.messages import Greeting
 from slurmkit.slurm import sbatch, squeue
@@ -62,7 +62,7 @@ class InJobs(Remote):
         self._failed_arrays: set[str] = set()  # since a worker last connected
         self._problem = ""
         super().__init__(options, listener, [], threads, {})
-        command = python_command("slurmkit.pool.placements.node", "run_job", str(self.folder))
+        command = python_command(NODE_PROGRAM, "run_job", str(self.folder))
         shield = f"trap '' {' '.join(number.name[3:] for number in WARNING_SIGNALS)}"  # until the agent handles them
         self.write(SCRIPT, os.fsencode(f"#!/bin/sh\n{shield}\nexec {shlex.join(command)}\n"))
 
@@ -184,7 +184,7 @@ class InJobs(Remote):
         self._polls_in_doubt = {name: self._polls_in_doubt.get(name, 0) for name in in_doubt}
         if (in_doubt or self._coming) and self._polling.is_due():
             self._polled = in_doubt | self._coming.keys()
-            self._polling.start(squeue.own_jobs)
+            self._polling.start(lambda: worker_jobs.read_queue(self._polled))
 
     def _collect_squeue(self) -> None:
         if not (done := self._polling.collect()):

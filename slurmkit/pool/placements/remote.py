@@ -25,6 +25,7 @@ from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup,
 from slurmkit.pool.protocol.messages import Greeting, Order, Reply
 from slurmkit.pool.queue import Node
 
+NODE_PROGRAM = "slurmkit.pool.placements.node"
 FAILED_STARTS = 2  # in a row, after which no more are tried
 START_SECONDS = 300  # from running to connected; importing from a busy file system can take minutes
 LONGEST_TICK_SECONDS = 1.0

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
 from slurmkit.escaping import printable
-from slurmkit.slurm import sbatch, squeue
+from slurmkit.slurm import pending, sbatch, scontrol, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
 # Why sbatch refused: there is no room now, the controller did not say, or it never will accept this job.
 LIMIT, UNANSWERED, WRONG = "limit", "unanswered", "wrong"
-_LIMIT = re.compile(r"SubmitJob|MaxJobCount|sleeping and retrying|temporarily unavailable", re.I)
-# Slurm's catch-all for accounting limits. It is a lasting refusal only if a line before it names a limit on one job.
-_POLICY, _PER_JOB = "job submit limit", re.compile(r"PerJob|PerNode|(QOS|Assoc)(Min|Grp|Max)")
-_UNANSWERED = re.compile(r"Unable to contact|timed out|Zero Bytes|backup.*standby", re.I)
 
-_RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_REQUEUE", "SBATCH_WAIT", "SLURM_CLUSTERS")
+_RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_REQUEUE", "SBATCH_WAIT")
 
 _ENDINGS = {
     "BOOT_FAIL": "could not boot its node",
@@ -32,11 +27,6 @@ _ENDINGS = {
     "TIMEOUT": "reached its time limit",
     "": "has left the queue",
 }
-_STUCK = re.compile(
-    r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)"
-    r"|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|launch.failed.requeued.held"
-)
-
 
 FORGOTTEN = QueueEntry("", "")
 
@@ -46,8 +36,28 @@ def has_ended(job: QueueEntry) -> bool:
 
 
 def is_stuck(job: QueueEntry) -> bool:
-    """Whether it is pending for a reason that waiting will not cure."""
-    return job.state == "PENDING" and bool(_STUCK.fullmatch(job.reason))
+    """Whether it is pending for a reason that waiting will not cure. `job` must come from `read_queue`."""
+    return job.state == "PENDING" and pending.is_lasting(job.reason)
+
+
+def read_queue(names: Collection[str]) -> dict[str, QueueEntry]:
+    """Those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason."""
+    entries = {name: job for name, job in squeue.own_jobs().items() if name in names}
+    doubtful = {
+        name: job for name, job in entries.items() if is_stuck(job) and pending.may_be_of_one_choice(job.reason)
+    }
+    if not doubtful:
+        return entries
+    # All of a pool's jobs ask for the same, so one stands for them all.
+    try:
+        fields = scontrol.own_job_fields(next(iter(doubtful)))
+        partitions = scontrol.own_partitions() if "," in fields.get("Partition", "") else []
+    except SlurmCommandError:
+        fields, partitions = {}, []
+    for name, job in doubtful.items():
+        if not (fields and pending.has_no_other_choice(fields, job.reason, partitions)):
+            entries[name] = job._replace(reason="")
+    return entries
 
 
 def describe_end(job: QueueEntry) -> str:
@@ -67,11 +77,11 @@ def submit(script: Path, count: int, logs: Path, options: Sequence[str], env: Ma
 def classify_refusal(error: SlurmCommandError, count: int) -> str:
     """`count` is the size of the array that was refused."""
     said = error.stderr
-    if _LIMIT.search(said) or (_POLICY in said and not _PER_JOB.search(said)):
+    if sbatch.lacks_room(said):
         return LIMIT
     if count > 1 and "Invalid job array specification" in said:  # it exceeds MaxArraySize
         return LIMIT
-    return UNANSWERED if isinstance(error, SlurmTimeoutError) or _UNANSWERED.search(said) else WRONG
+    return UNANSWERED if isinstance(error, SlurmTimeoutError) or sbatch.is_unanswered(said) else WRONG
 
 
 def running_script(script: Path) -> list[str]:
