@@ -53,8 +53,8 @@ def run(arguments: list[str]) -> int:
     except click.Abort:
         return 130
     except (slurmkit.SlurmkitError, OSError) as error:
-        remark(str(error))
         try:
+            remark(str(error))
             sys.stdout.flush()
         except OSError:
             os._exit(2)  # a normal exit would flush again, and print a traceback

@@ -59,7 +59,7 @@ def nothing_is_left(cluster):
     """However a driver ended, its jobs leave the queue, its processes end and its files are deleted."""
     yield
     left = "squeue -h --me; pgrep -a -u user1 'python|srun'; find ~/.cache/slurmkit /tmp -mindepth 1 -user user1 2>&-"
-    done = cluster.run(f"for _ in $(seq 300); do [[ $({left}) ]] || exit 0; sleep 0.2; done; {left}; scancel --me")
+    done = cluster.run(f"for _ in $(seq 300); do [[ $({left}) ]] || exit 0; sleep 0.2; done; {left}; scancel -u user1")
     assert not done.stdout
 
 

@@ -58,6 +58,13 @@ def test_a_warning_signal_reaches_the_task_that_handles_it_and_harms_nothing(clu
     signal_every_way(cluster, timed=True)
 
 
+def test_a_line_of_run_can_trap_the_warning(cluster):
+    wait = "for _ in $(seq 100); do [ -e caught ] || sleep 0.2; done"
+    warn = "until [ -e ready ]; do sleep 0.2; done; scancel --signal=USR1 --full $SLURM_JOB_ID"
+    cluster.write("lines", f"trap 'touch caught' USR1; touch ready; {wait}; ls caught\n{warn}; {wait}\n")
+    assert cluster.run("salloc -Q -n2 slurmkit run --retries=0 lines", timeout=TIMEOUT).stdout == "caught\n"
+
+
 def test_the_agent_passes_on_a_signal_that_only_it_gets(cluster):
     """As with the usual proctrack/cgroup, which needs the VM."""
     with harness.start(cluster.version, setup="sed -i s/linuxproc/pgid/ /etc/slurm/slurm.conf") as other:

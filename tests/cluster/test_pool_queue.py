@@ -7,7 +7,6 @@ import pytest
 
 from tests.cluster import harness
 from tests.cluster.test_pool import TIMEOUT
-from tests.cluster.test_pool import VERSIONS as POOL_VERSIONS
 
 pytestmark = pytest.mark.cluster
 SETUP = """cat >>/etc/slurm/slurm.conf <<CONF
@@ -102,8 +101,6 @@ print(len(controller.ask_own_cluster(lambda back_end: back_end.nodes())))"""
 
 
 def test_pools_wait_for_the_partition_that_fits_and_leave_nothing_behind(emptied):
-    if emptied.version not in POOL_VERSIONS:
-        pytest.skip("the pool does not run on this release's Python")
     waits = """with slurmkit.Executor(1, where="jobs", sbatch=["--partition=long,short", "--time=30"]) as pool:
     future = pool.submit(os.getenv, "SLURM_JOB_PARTITION")
     time.sleep(10)

@@ -17,7 +17,6 @@ from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.notation.releases import Release
 from tests.cluster import harness
 from tests.cluster.test_pool import DRIVERS, TIMEOUT
-from tests.cluster.test_pool import VERSIONS as POOL_VERSIONS
 from tests.pool.behaviour import wait_until
 from tests.shapes import SHAPES, shape
 
@@ -65,7 +64,7 @@ def run_shape(cluster, case, always_pool):
     """The report of each `probe` in its body."""
     if case.name in HOLDS_GPUS and Release(cluster.version).overlap_shares_only_cpus:
         pytest.skip("the pool's step would wait for the driver's")
-    versions = POOL_VERSIONS if always_pool else [POOL_VERSIONS[CASES.index(case) % len(POOL_VERSIONS)]]
+    versions = harness.VERSIONS if always_pool else [harness.VERSIONS[CASES.index(case) % len(harness.VERSIONS)]]
     way = "pool" if cluster.version in versions else "steps"
     numbers, names = itertools.count(), []
 

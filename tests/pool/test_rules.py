@@ -1,5 +1,6 @@
 """The pool's decisions, which are pure functions."""
 
+import signal
 import time
 
 import pytest
@@ -139,6 +140,21 @@ def test_no_spelling_of_an_option_that_the_pool_sets_gets_through(word):
 
 def test_a_value_that_looks_like_such_an_option_is_a_value():
     assert sbatch_options.check_options(["--comment", "--wait", "--wait-all-nodes=1", "--no-requeue"]) is None
+
+
+@pytest.mark.parametrize(
+    ("words", "variable", "added"),
+    [
+        (["--signal=USR1@30"], "", ["--signal=B:USR1@30"]),
+        (["--sig", "R:sigusr2"], "HUP", ["--signal=BR:SIGUSR2"]),
+        ([], f"{signal.SIGHUP:d}@5", [f"--signal=B:{signal.SIGHUP:d}@5"]),
+        (["--signal=B:USR1"], "USR2", []),
+        (["--signal=TERM@60"], "", []),
+        ([], "", []),
+    ],
+)
+def test_a_worker_jobs_warning_signal_goes_to_its_agent(words, variable, added):
+    assert sbatch_options.signal_options(words, {"SBATCH_SIGNAL": variable}) == added
 
 
 def test_an_address_must_be_one_of_this_machines():

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 # TERM and INT are not here: they mean that the job is to end.
 WARNING_SIGNALS = [
@@ -21,6 +21,23 @@ def survive_warning_signals(ignore: bool) -> None:
         elif signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
             signal.siginterrupt(number, False)
+
+
+@contextmanager
+def trappable() -> Iterator[str]:
+    """A shell that starts meanwhile can trap these signals. Yields the command that ignores them again."""
+    ignored = [number for number in WARNING_SIGNALS if signal.getsignal(number) == signal.SIG_IGN]
+    for number in ignored:
+        signal.signal(number, lambda *_: None)
+    try:
+        yield ignoring_in_shell(ignored) if ignored else ""
+    finally:
+        for number in ignored:
+            signal.signal(number, signal.SIG_IGN)
+
+
+def ignoring_in_shell(numbers: Iterable[signal.Signals]) -> str:
+    return f"trap '' {' '.join(number.name[3:] for number in numbers)}; "
 
 
 def handles(status: str, number: int) -> bool:

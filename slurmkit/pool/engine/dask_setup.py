@@ -31,6 +31,7 @@ _SETTINGS = {
     "scheduler.work-stealing": False,
     "scheduler.worker-ttl": None,
     "worker.profile.enabled": False,
+    "worker.use-file-locking": False,  # of its scratch directory, which is ours alone and may be on Lustre
 }
 # dask imports these if it finds them, which takes time and a job's memory.
 _UNUSED = ("bokeh", "numpy", "pandas", "pyarrow", "scipy")
@@ -64,7 +65,7 @@ def load_dask(contact: Contact) -> Any:
     dask.config.refresh(paths=[], env={})
     dask.config.set({f"distributed.{key}": value for key, value in _SETTINGS.items()})
     dask.config.set({"distributed.comm.timeouts.connect": contact.connect_seconds})
-    dask.config.set({"logging": {"distributed": "critical"}})
+    dask.config.set({"logging": {"distributed": "critical"}, "temporary-directory": contact.folder})
 
     from distributed import Security
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
-from slurmkit.pool.agent.signals import WARNING_SIGNALS
+from slurmkit.pool.agent.signals import WARNING_SIGNALS, ignoring_in_shell
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements import sbatch_options, worker_jobs
@@ -45,9 +45,10 @@ class ComingJob:
 
 class InJobs(Remote):
     def __init__(self, options: Options, listener: Listener) -> None:
+        self._environment, self._directory = clean_env(), os.getcwd()
         threads = sbatch_options.check_options(list(options.sbatch)) or options.threads_per_worker
         self._sbatch = [*sbatch_options.resource_options(threads, options.memory_bytes), *options.sbatch]
-        self._environment, self._directory = clean_env(), os.getcwd()
+        self._sbatch += sbatch_options.signal_options(self._sbatch, self._environment)
         self._linger, self._max_workers = options.linger, options.max_workers or DEFAULT_MAX_WORKERS
         self._coming: dict[str, ComingJob] = {}
         self._arrival_seconds: deque[float] = deque(maxlen=20)
@@ -63,8 +64,8 @@ class InJobs(Remote):
         self._problem = ""
         super().__init__(options, listener, [], threads, {})
         command = python_command(NODE_PROGRAM, "run_job", str(self.folder))
-        shield = f"trap '' {' '.join(number.name[3:] for number in WARNING_SIGNALS)}"  # until the agent handles them
-        self.write(SCRIPT, os.fsencode(f"#!/bin/sh\n{shield}\nexec {shlex.join(command)}\n"))
+        shield = ignoring_in_shell(WARNING_SIGNALS)  # until the agent handles them
+        self.write(SCRIPT, os.fsencode(f"#!/bin/sh\n{shield}exec {shlex.join(command)}\n"))
 
     def label(self, name: str, node: str) -> str:
         return f"job {name} on {node}"

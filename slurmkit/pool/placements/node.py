@@ -120,8 +120,8 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
     if is_batch_script or not slurm_signals_workers:
         relay.forward_to(agent.pids)
     starters = [threading.Thread(target=_start, args=(process,)) for process in agent.processes]
-    if is_batch_script:
-        starters.append(threading.Thread(target=relay.listen_in_a_step, args=(environ,)))
+    if is_batch_script and (job_id := job.number("SLURM_JOB_ID")):
+        starters.append(threading.Thread(target=relay.listen_in_a_step, args=(job_id, environ)))
     for starter in starters:
         starter.start()
     security: Any = load_dask(contact)  # slow, so the workers start meanwhile

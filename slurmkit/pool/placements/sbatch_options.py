@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
@@ -12,6 +12,7 @@ from slurmkit.notation import whole_number
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import RELEASES
 from slurmkit.notation.sizes import MIB
+from slurmkit.pool.agent.signals import WARNING_SIGNALS
 
 _RESERVED = {
     "array": "give max_workers instead",
@@ -45,3 +46,12 @@ def check_options(words: Sequence[str]) -> int | None:
 def resource_options(cpus: int, memory_bytes: int | None) -> list[str]:
     memory = [f"--mem={math.ceil(memory_bytes / MIB)}M"] if memory_bytes else []
     return ["--job-name=slurmkit-worker", "--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}", *memory]
+
+
+def signal_options(words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    """To follow a user's options. Without B:, Slurm warns only a job's steps, and the agent is its batch script."""
+    given = parse_command_line("sbatch", words, RELEASES[-1], unknown_takes_value=True)[0].options
+    flags, _, warning = given.get("signal", environ.get("SBATCH_SIGNAL", "")).upper().rpartition(":")
+    name = warning.partition("@")[0].removeprefix("SIG")
+    is_warning = any(name in (number.name[3:], f"{number:d}") for number in WARNING_SIGNALS)
+    return [f"--signal=B{flags}:{warning}"] if is_warning and "B" not in flags else []

@@ -35,7 +35,7 @@ class SignalRelay:
             self._last[number] = time.monotonic()
             start_thread("signal", lambda: forward(number, self._worker_pids()), lambda error: None)
 
-    def listen_in_a_step(self, environ: Mapping[str, str]) -> None:
+    def listen_in_a_step(self, job_id: int, environ: Mapping[str, str]) -> None:
         """For a batch script, which `scancel --signal` passes over. The step ends with the job."""
         traps = "".join(f"trap 'echo {number:d}' {number.name[3:]}; " for number in WARNING_SIGNALS)
         script = f"{traps}while :; do sleep 86400 & wait; done"
@@ -43,7 +43,7 @@ class SignalRelay:
             if installed_release().overlap_shares_only_cpus:
                 return  # the step would keep the tasks' own sruns waiting
             argv, kept = side.as_step(["sh", "-c", script], environ)
-            options = [*srun.OWN_PROGRAM, "--job-name=slurmkit-signals", "--quiet"]
+            options = [*srun.job_options(job_id), *srun.OWN_PROGRAM, "--job-name=slurmkit-signals", "--quiet"]
             step = srun.start([argv[0], *options, *argv[1:]], kept, stdin=subprocess.DEVNULL, output=subprocess.PIPE)
 
             def listen() -> None:

@@ -9,9 +9,11 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from slurmkit.errors import BadValueError
+from slurmkit.pool.agent.signals import trappable
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0
@@ -81,7 +83,9 @@ def _waiting_for_background(shell: str, line: str) -> str:
 def run_command(command: bytes) -> int:
     """In a worker. Returns the exit status, which is negative for a signal."""
     shell = shutil.which("bash") or "sh"
-    status = subprocess.call([shell, "-c", "--", _waiting_for_background(shell, os.fsdecode(command))])
+    line = _waiting_for_background(shell, os.fsdecode(command))
+    with trappable() if "trap" in line else nullcontext("") as prefix:
+        status = subprocess.call([shell, "-c", "--", prefix + line])
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
     return status

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from slurmkit.errors import BadValueError
+from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.agent.process import describe_exit
 from slurmkit.pool.errors import WorkerStartError
@@ -58,6 +58,12 @@ def _open_journal(file: str, chosen: str | None, resume: bool) -> Journal | None
     return None
 
 
+class _CommandPool(Executor):
+    def write_error(self) -> OSError | None:
+        """The first with which some of the commands' output was lost."""
+        return self._dispatcher.display.write_error
+
+
 class Runner:
     """`file` may be - for standard input. Close it to release the journal."""
 
@@ -68,25 +74,37 @@ class Runner:
         self._left = still_to_run(commands, self.journal.succeeded) if self.journal else commands
         self.report = RunReport(lines=len(commands), skipped=len(commands) - len(self._left))
         self._pool_error: WorkerStartError | None = None
+        self._futures: list[Future[int]] = []
 
     def run(self, **pool_options: Any) -> None:
         if not self._left:
             return
-        with Executor(**pool_options) as pool:
+        with _CommandPool(**pool_options) as pool:
             for command in self._left:
-                pool.submit(run_command, command.command).add_done_callback(functools.partial(self._on_done, command))
+                future = pool.submit(run_command, command.command)
+                self._futures.append(future)
+                future.add_done_callback(functools.partial(self._on_done, pool, command))
+                if pool.write_error():
+                    break
+        if error := pool.write_error():
+            fix = "; --resume runs the lines that lost theirs, and those after them" if self.journal else ""
+            raise SlurmkitError(f"stopped, as the commands' output cannot be written: {error.strerror}{fix}")
         if self._pool_error:
             raise self._pool_error
         self.report.failures.sort(key=lambda failure: failure.line)
         self.report.summary = pool.summary()
         self.report.summary.failed = len(self.report.failures)
 
-    def _on_done(self, command: ShellCommand, future: Future[int]) -> None:
+    def _on_done(self, pool: _CommandPool, command: ShellCommand, future: Future[int]) -> None:
         """Called as each command ends, so that the journal is up to date whenever the run is stopped."""
         if future.cancelled() or isinstance(error := future.exception(), CancelledError):
             return
         if isinstance(error, WorkerStartError):
             self._pool_error = error
+            return
+        if pool.write_error():  # the output that was lost may be this command's
+            while self._futures:
+                self._futures.pop().cancel()
             return
         status = None if error else future.result()
         if status == 0:

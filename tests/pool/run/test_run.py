@@ -227,3 +227,16 @@ def test_a_journal_stays_as_it_is_if_there_is_no_room_for_its_copy(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, whole)]
+
+
+@pytest.mark.parametrize(("option", "stream"), [("--no-progress", "stdout"), ("--json", "stderr")])
+def test_a_line_whose_output_is_lost_has_not_succeeded(tmp_path, option, stream):
+    (tmp_path / "todo").write_text("echo 0 >>ran\n" + "".join(f"sleep 0.4; echo {n} | tee -a ran\n" for n in "12345"))
+    with open("/dev/full", "w") as full:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: full}
+        argv = [sys.executable, "-m", "slurmkit", "run", "-j1", option, "todo"]
+        done = subprocess.run(argv, **streams, text=True, timeout=60, check=False)
+    assert done.returncode == 2
+    assert stream == "stderr" or (done.stderr.endswith("those after them\n") and "No space left" in done.stderr)
+    assert (tmp_path / "ran").read_text().split() == ["0", "1"]
+    assert run_slurmkit("run", "-j1", "--resume", "todo").stdout.split() == list("12345")
