@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import statistics
 import sys
 import time
 
@@ -10,9 +11,9 @@ ADDRESS = "127.0.0.1"
 PHASES = {
     "tail": [[90] + [10] * 13],
     "phases": [[10] * 8, [45] + [10] * 7],
-    "even-phases": [[10] * 8, [10] * 8],
 }
 GAP_SECONDS, QUEUE_WAIT = 5, "--begin=now+20"
+FUTURES, MAPPED, CHUNKS = 4_000, 100_000, 8  # multiprocessing cuts a map into four chunks for each worker
 
 
 @contextlib.contextmanager
@@ -86,24 +87,48 @@ def run_phases(pool, phases):
     return {"wall": time.time() - began, "last_task": last_task}
 
 
-def run_tiny(pool, tasks):
+def squares(chunk):
+    return [x * x for x in chunk]
+
+
+def by_submit(pool, count):
+    return [future.result() for future in [pool.submit(square, x) for x in range(count)]]
+
+
+def by_map(pool, count):
+    return list(pool.map(square, range(count)))
+
+
+def by_chunks(pool, count):
+    """For a peer whose `map` makes a task of each item."""
+    chunks = [range(start, start + count // CHUNKS) for start in range(0, count, count // CHUNKS)]
+    return [result for chunk in pool.map(squares, chunks) for result in chunk]
+
+
+def rate(work, pool, count):
+    began = time.perf_counter()
+    results = work(pool, count)
+    seconds = time.perf_counter() - began
+    assert results == squares(range(count))
+    return count / seconds
+
+
+def run_tiny(pool, mapping):
     while len({job for job, _ in pool.map(nap, [0.5] * 4)}) < 2:
         pass
-    began = time.perf_counter()
-    results = list(pool.map(square, range(tasks)))
-    rate = tasks / (time.perf_counter() - began)
-    assert results == list(map(square, range(tasks)))
-    return {"tasks": tasks, "rate": rate}
+    maps = [rate(mapping, pool, MAPPED) for _ in range(9)]
+    return {"map": statistics.median(maps), "futures": rate(by_submit, pool, FUTURES)}
 
 
 if __name__ == "__main__":
     workload, name = sys.argv[1:]
     peer, _, tuned = name.partition("-")
-    start = {"slurmkit": ours, "dask": dask, "parsl": parsl}[peer]
-    options = [f"--comment={workload}/{name}", *[QUEUE_WAIT] * ("phases" in workload)]
+    start = {"slurmkit": ours, "released": ours, "dask": dask, "parsl": parsl}[peer]
+    options = [f"--comment={workload}/{name}"]
+    options += {"phases": [QUEUE_WAIT], "tiny": ["--exclusive"]}.get(workload, [])  # so two workers are on two nodes
     with start(bool(tuned), 2 if workload == "tiny" else 8, options, fixed=workload == "tiny") as pool:
         if workload == "tiny":
-            report = run_tiny(pool, 100_000 if peer == "slurmkit" else 2_000)
+            report = run_tiny(pool, by_map if start is ours else by_chunks)
         else:
             report = run_phases(pool, PHASES[workload])
     print(json.dumps(report))

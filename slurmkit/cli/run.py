@@ -13,7 +13,7 @@ from slurmkit.cli.output import print_json, remark
 from slurmkit.escaping import printable
 from slurmkit.notation.sizes import parse_bytes
 from slurmkit.pool.options import PLACEMENTS
-from slurmkit.pool.run.runner import Runner, RunReport
+from slurmkit.pool.run.runner import Runner, RunReport, pass_on_warning_signals
 
 FAILURES_SHOWN = 20
 
@@ -59,6 +59,7 @@ def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bo
     if options["where"] != "jobs" and (options["sbatch"] or options["linger"] is not None):
         remark("--sbatch and --linger have no effect without --where jobs")
     logging.basicConfig(format="slurmkit: %(message)s")
+    pass_on_warning_signals()
     with closing(Runner(file, journal, resume)) as runner:
         report = runner.report
         if report.skipped:

@@ -53,16 +53,25 @@ def signal_every_way(cluster, timed):
     assert printed == [UNHARMED] * len(printed)
 
 
+def trap_in_run(cluster):
+    """One line traps the warning, and the other sends it and must survive it."""
+
+    def way(where, how):
+        name = f"{where}{how}"
+        wait = f"for _ in $(seq 100); do [ -e {name}.caught ] || sleep 0.2; done"
+        warn = f"until [ -e {name}.ready ]; do sleep 0.2; done; scancel --signal=USR1 {how} $SLURM_JOB_ID"
+        trap = f"trap 'touch {name}.caught' USR1; touch {name}.ready; {wait}; [ -e {name}.caught ] && echo caught"
+        cluster.write(name, f"{trap}\n{warn}; {wait}\n")
+        return lambda: in_batch_job(cluster, "-n2", f"exec slurmkit run -j2 --retries=0 --where {where} {name}")
+
+    ways = [way("allocation", ""), way("allocation", "--batch"), way("local", "--batch"), way("local", "--full")]
+    assert together(*ways) == ["caught\n"] * len(ways)
+
+
 def test_a_warning_signal_reaches_the_task_that_handles_it_and_harms_nothing(cluster):
     """The lab's proctrack/linuxproc signals every process of a step."""
     signal_every_way(cluster, timed=True)
-
-
-def test_a_line_of_run_can_trap_the_warning(cluster):
-    wait = "for _ in $(seq 100); do [ -e caught ] || sleep 0.2; done"
-    warn = "until [ -e ready ]; do sleep 0.2; done; scancel --signal=USR1 --full $SLURM_JOB_ID"
-    cluster.write("lines", f"trap 'touch caught' USR1; touch ready; {wait}; ls caught\n{warn}; {wait}\n")
-    assert cluster.run("salloc -Q -n2 slurmkit run --retries=0 lines", timeout=TIMEOUT).stdout == "caught\n"
+    trap_in_run(cluster)
 
 
 def test_the_agent_passes_on_a_signal_that_only_it_gets(cluster):
@@ -70,6 +79,7 @@ def test_the_agent_passes_on_a_signal_that_only_it_gets(cluster):
     with harness.start(cluster.version, setup="sed -i s/linuxproc/pgid/ /etc/slurm/slurm.conf") as other:
         copy_drivers(other)
         signal_every_way(other, timed=False)
+        trap_in_run(other)
 
 
 def test_a_long_suspension_restarts_nothing_but_a_hang_is_noticed(cluster):

@@ -6,7 +6,7 @@ import math
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from slurmkit.errors import SlurmCommandError
@@ -21,10 +21,10 @@ ECHO_SECONDS = 0.5  # `scancel --full` reaches a worker job by both of its ways
 class SignalRelay:
     """Make it in the main thread, and early: from then on these signals do not end this process."""
 
-    def __init__(self) -> None:
+    def __init__(self, numbers: Iterable[int] = WARNING_SIGNALS) -> None:
         self._worker_pids: Callable[[], list[int]] = list
         self._last: dict[int, float] = {}
-        for number in WARNING_SIGNALS:
+        for number in numbers:
             signal.signal(number, self._on_signal)
 
     def forward_to(self, worker_pids: Callable[[], list[int]]) -> None:

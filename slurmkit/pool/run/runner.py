@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 import sys
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.agent.process import describe_exit
+from slurmkit.pool.agent.signals import WARNING_SIGNALS
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.executor import Executor
+from slurmkit.pool.placements.signal_relay import SignalRelay
 from slurmkit.pool.run.commands import ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, still_to_run
 from slurmkit.pool.summary import Summary
+from slurmkit.slurm.signals import reaches_every_process
 from slurmkit.textfile import read_bytes
 
 logger = logging.getLogger("slurmkit")
@@ -56,6 +62,13 @@ def _open_journal(file: str, chosen: str | None, resume: bool) -> Journal | None
         raise BadValueError(problem)
     logger.warning(problem)
     return None
+
+
+def pass_on_warning_signals() -> None:
+    """When this process is the one that Slurm warns. HUP is left alone, as it also says that the terminal has gone."""
+    relay = SignalRelay(number for number in WARNING_SIGNALS if number.name != "SIGHUP")
+    if not ("SLURM_STEP_ID" in os.environ and reaches_every_process(os.environ)):
+        relay.forward_to(lambda: [child.pid for child in psutil.Process().children()])  # workers, or their sruns
 
 
 class _CommandPool(Executor):
