@@ -58,7 +58,7 @@ def trap_in_run(cluster):
 
     def way(where, how):
         name = f"{where}{how}"
-        wait = f"for _ in $(seq 100); do [ -e {name}.caught ] || sleep 0.2; done"
+        wait = f"for _ in $(seq 100); do [ -e {name}.caught ] || sleep 0.2; done 2>/dev/null"
         warn = f"until [ -e {name}.ready ]; do sleep 0.2; done; scancel --signal=USR1 {how} $SLURM_JOB_ID"
         trap = f"trap 'touch {name}.caught' USR1; touch {name}.ready; {wait}; [ -e {name}.caught ] && echo caught"
         cluster.write(name, f"{trap}\n{warn}; {wait}\n")

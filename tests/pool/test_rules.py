@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
 from slurmkit.pool.agent.output import OutputBuffer
+from slurmkit.pool.agent.signals import handles
 from slurmkit.pool.batching import BATCH_BYTES, next_batch_size
 from slurmkit.pool.placements import sbatch_options, worker_jobs
 from slurmkit.pool.placements.address import given_address
@@ -162,3 +163,18 @@ def test_an_address_must_be_one_of_this_machines():
     for address in ("192.0.2.1", "0.0.0.0"):
         with pytest.raises(BadValueError, match="not an address of this machine"):
             given_address(address)
+
+
+@pytest.mark.parametrize(
+    ("caught", "blocked", "is_sent"),
+    [
+        ([], [], False),
+        (["USR1"], [], True),
+        (["USR2"], ["USR2"], False),
+        ([], ["USR1"], True),
+        ([], ["USR1", "SEGV"], False),
+    ],
+)
+def test_a_warning_goes_to_a_program_that_catches_it_or_waits_for_it(caught, blocked, is_sent):
+    masks = [sum(1 << signal.Signals[f"SIG{name}"] - 1 for name in names) for names in (blocked, caught)]
+    assert handles("SigBlk:\t{:016x}\nSigIgn:\tffff\nSigCgt:\t{:016x}\n".format(*masks), signal.SIGUSR1) == is_sent

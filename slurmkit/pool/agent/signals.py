@@ -42,8 +42,13 @@ def ignoring_in_shell(numbers: Iterable[signal.Signals]) -> str:
 
 def handles(status: str, number: int) -> bool:
     """From the text of /proc/PID/status."""
-    caught = re.search(r"^SigCgt:\s*([0-9a-f]+)$", status, re.M)
-    return bool(caught and int(caught[1], 16) >> (number - 1) & 1)
+    masks = dict(re.findall(r"^Sig(Cgt|Blk):\s*([0-9a-f]+)$", status, re.M))
+
+    def has(mask: str, member: int) -> bool:
+        return bool(int(masks.get(mask, "0"), 16) >> (member - 1) & 1)
+
+    # srun blocks a signal in order to wait for it. Any program may block them all, SEGV too, while it forks.
+    return has("Cgt", number) or (has("Blk", number) and not has("Blk", signal.SIGSEGV))
 
 
 def forward(number: int, worker_pids: Iterable[int]) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from slurmkit.context import BATCH, here
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.agent.process import describe_exit
@@ -67,7 +68,7 @@ def _open_journal(file: str, chosen: str | None, resume: bool) -> Journal | None
 def pass_on_warning_signals() -> None:
     """When this process is the one that Slurm warns. HUP is left alone, as it also says that the terminal has gone."""
     relay = SignalRelay(number for number in WARNING_SIGNALS if number.name != "SIGHUP")
-    if not ("SLURM_STEP_ID" in os.environ and reaches_every_process(os.environ)):
+    if here().context == BATCH or not reaches_every_process(os.environ):
         relay.forward_to(lambda: [child.pid for child in psutil.Process().children()])  # workers, or their sruns
 
 
