@@ -122,6 +122,7 @@ class CallsRun(BatchRun):
                 outcome = b""
             self.values.append(outcome)
             is_large = isinstance(outcome, payload.Pieces)
+            del outcome  # it must not outlast its report
             if (is_large or time.perf_counter() >= due) and position + 1 < self.kept:
                 self.report(final=False)
                 due = time.perf_counter() + REPORT_SECONDS
@@ -141,7 +142,7 @@ class CallsRun(BatchRun):
             return _failure(error)
         del function, args, kwargs  # their memory may be needed for the result
         try:
-            return payload.dump(value)
+            return payload.dump(value, is_sent_at_once=True)  # as any large result is
         except Exception as why:
             return _unpicklable(why)
 

@@ -33,7 +33,8 @@ Pickled = Union[bytes, Pieces]
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, is_sent_at_once: bool) -> None:
+        self._is_sent_at_once = is_sent_at_once  # if not, an array may change meanwhile, and must be copied
         self.size = 0
         self.pieces: list[Any] = []
 
@@ -48,7 +49,7 @@ class _Writer:
         view = memoryview(view)
         for start in range(0, len(view), PIECE_BYTES):
             piece = view[start : start + PIECE_BYTES]
-            self.pieces.append(piece if type(data) is bytes else bytes(piece))  # an array may change meanwhile
+            self.pieces.append(piece if type(data) is bytes or self._is_sent_at_once else bytes(piece))
 
     def pickled(self) -> Pickled:
         size = sum(map(len, self.pieces))
@@ -81,8 +82,8 @@ def _open(pickled: Pickled) -> io.BufferedIOBase:
     return io.BufferedReader(_Reader(pickled.pieces))
 
 
-def dump(value: object, pickler: Callable[[Any], Any] = cloudpickle.Pickler) -> Pickled:
-    writer = _Writer()
+def dump(value: object, pickler: Callable[[Any], Any] = cloudpickle.Pickler, is_sent_at_once: bool = False) -> Pickled:
+    writer = _Writer(is_sent_at_once)
     pickler(writer).dump(value)
     return writer.pickled()
 
@@ -105,9 +106,9 @@ class _PlainPickler(pickle.Pickler):
 def dump_values(values: Sequence[Any]) -> tuple[Pickled, int, Exception | None]:
     """Returns a pickle of the values before the first that has none, how many those are, and what stopped it."""
     with suppress(Exception):
-        return dump(values, _PlainPickler), len(values), None
+        return dump(values, _PlainPickler, is_sent_at_once=True), len(values), None
     # One after another, so that a value that cannot be loaded does not take the earlier ones with it.
-    writer = _Writer()
+    writer = _Writer(is_sent_at_once=True)
     pickler = cloudpickle.Pickler(writer)
     for count, value in enumerate(values):
         whole = len(writer.pieces)
