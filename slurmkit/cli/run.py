@@ -66,8 +66,13 @@ def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bo
             remark(f"skipping {report.skipped} of {report.lines} lines, which have succeeded before")
         if not report.lines:
             remark(f"{printable(file)} has no commands")
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            runner.run(**options)
+        try:
+            with redirect_stdout(sys.stderr if as_json else sys.stdout):
+                runner.run(**options)
+        except KeyboardInterrupt:
+            if runner.journal:
+                remark("interrupted; --resume runs the lines that are left")
+            raise
     if as_json:
         print_json(report)
     elif report.failures:

@@ -52,6 +52,7 @@ class Dispatcher(threading.Thread):
         self.display = Display(progress)
         self._events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()  # each a function and its arguments
         self._numbers = itertools.count()
+        self._pid = os.getpid()
         self._admitting = threading.RLock()
         self._accepts_work = True
         self._closing = self._cancels_what_waits = False
@@ -60,7 +61,9 @@ class Dispatcher(threading.Thread):
         self._summary = Summary()
         self._queue, self._tasks = TaskQueue(retries), Tasks(self._summary)
         self._post_cancel = functools.partial(self._post, self._on_cancel_call)
-        self._placement = place(Listener(self._post, self._on_join, self._on_reply, self._on_leave, self._post_error))
+        self._placement = place(
+            Listener(self._post, self._on_join, self._on_reply, self.display.relay, self._on_leave, self._post_error)
+        )
 
     def _post(self, *event: Any) -> None:
         self._events.put(event)
@@ -106,8 +109,8 @@ class Dispatcher(threading.Thread):
 
     def wait(self) -> None:
         """Until the pool has closed. Ctrl-C meanwhile stops it."""
-        if threading.current_thread() is self:
-            return  # called from a future's callback
+        if threading.current_thread() is self or os.getpid() != self._pid:
+            return  # called from a future's callback, or in a fork, which does not have this thread
         try:
             self._closed.wait()
         except BaseException:
@@ -118,15 +121,15 @@ class Dispatcher(threading.Thread):
     def summary(self) -> Summary:
         return dataclasses.replace(self._summary, retries=self._queue.retries_made)
 
-    def _at_exit(self, pid: int) -> None:
+    def _at_exit(self) -> None:
         """Python has waited for this thread already, unless Ctrl-C cut that short."""
-        if os.getpid() == pid:
+        if os.getpid() == self._pid:
             self.abort()
             self.wait()
 
     def run(self) -> None:
         try:
-            atexit.register(self._at_exit, os.getpid())
+            atexit.register(self._at_exit)
             self._serve()
         except BaseException as error:  # whatever it is, no future may be left waiting
             self.error = error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
@@ -23,10 +24,16 @@ def _write(stream: TextIO, lines: bytes) -> None:
     stream.flush()
 
 
+def _warn_of_loss(error: OSError) -> None:
+    if not isinstance(error, BrokenPipeError):  # whoever closed it wants no more
+        logger.warning(f"what tasks print is being lost, as it cannot be written: {error.strerror}")
+
+
 class Display:
     def __init__(self, progress: bool) -> None:
         self._bar = ProgressBar() if progress and sys.stderr and sys.stderr.isatty() else None
         self.write_error: OSError | None = None  # the first with which some output was lost
+        self.on_write_error: Callable[[OSError], None] = _warn_of_loss
 
     def relay(self, reply: Reply) -> None:
         if reply.stdout or reply.stderr or reply.records:
@@ -35,12 +42,12 @@ class Display:
             try:
                 if lines and stream is not None:
                     _write(stream, lines)
-            except (BrokenPipeError, ValueError):
-                pass  # whoever closed it wants no more
+            except ValueError:
+                pass  # the driver has closed it
             except OSError as error:
                 if not self.write_error:
                     self.write_error = error
-                    logger.warning(f"what tasks print is being lost, as it cannot be written: {error.strerror}")
+                    self.on_write_error(error)
         for record in reply.records:
             with suppress(Exception):  # a user's handler or filter must not break the pool
                 log_records.handle(record)

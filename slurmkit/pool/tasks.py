@@ -69,8 +69,9 @@ def _transfer_error(message: str, why: BaseException) -> TransferError:
 
 def unpicklable(why: BaseException) -> TransferError:
     is_large = isinstance(why, (OverflowError, MemoryError))
-    fix = "Pass a file's name instead" if is_large else "Open files, locks and connections inside the task"
-    return _transfer_error(f"the task cannot be pickled: {str(why) or repr(why)}. {fix}", why)
+    inside = "Make any open file, lock or connection inside the task, not in an argument or a global"
+    fix = "Pass a file's name instead" if is_large else inside
+    return _transfer_error(f"the task cannot be pickled: {str(why).rstrip('.') or repr(why)}. {fix}", why)
 
 
 def _unloadable(why: BaseException) -> TransferError:

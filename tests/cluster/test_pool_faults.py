@@ -118,6 +118,24 @@ print(type(error).__name__, results == list(range(5000)), pool.summary().failed)
     assert python(cluster, program, "salloc -Q -N2 -n4 --mem=400").stdout == "WorkerLostError True 1\n"
 
 
+def test_workers_end_as_programs_do_when_they_are_released_and_when_the_pool_closes(cluster):
+    program = """import atexit
+def work(name):
+    global file
+    file = open(name, "w")
+    file.write("flushed")
+    atexit.register(print, "ended")
+with slurmkit.Executor(1, where=where, linger=linger) as pool:
+    name = f"{where}-{linger}"
+    pool.submit(work, name).result()
+    if linger == 0:
+        wait_until(Path(name).read_text, 30)
+print(Path(name).read_text())"""
+    ways = [("allocation", 600, "salloc -Q"), ("jobs", 600, ""), ("jobs", 0, "")]
+    runs = [lambda way=way: python(cluster, f"where, linger = {way[:2]}\n{program}", way[2]).stdout for way in ways]
+    assert together(*runs) == ["ended\nflushed\n"] * len(ways)
+
+
 def test_no_more_workers_start_than_memory_holds(cluster):
     program = cluster.write(
         "memory.py",

@@ -1,6 +1,7 @@
 """What goes wrong around a local pool's tasks. The agent and the queue are those of every placement."""
 
 import concurrent.futures
+import ctypes
 import logging
 import os
 import pty
@@ -164,3 +165,51 @@ def test_a_warning_signal_is_forwarded_to_the_programs_that_handle_it_and_to_no_
         wait_until((tmp_path / "ready").exists)
         signals.forward(signal.SIGUSR1, [pid])
         assert future.result(60) == (0, True)
+
+
+def test_a_scripts_tasks_have_its_source_lines_and_can_pickle_its_classes(tmp_path):
+    (tmp_path / "script.py").write_text("""import multiprocessing, pickle, slurmkit
+class State:
+    step = 3
+def double(x):
+    return 2 * x
+def work():
+    with multiprocessing.get_context("fork").Pool(1) as inner:
+        return pickle.loads(pickle.dumps(State())).step, inner.map(double, [4])
+def fail():
+    return 1 / 0  # here
+with slurmkit.Executor(1) as pool:
+    print(pool.submit(work).result(), pool.submit(work).result(), pool.submit(fail).exception().__cause__)""")
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True, timeout=60)
+    assert printed.startswith("(3, [8]) (3, [8])")
+    assert 'script.py", line 10, in fail' in printed and "# here" in printed
+
+
+def test_a_fork_of_the_driver_can_leave_the_block():
+    program = """import os, sys, slurmkit
+with slurmkit.Executor(1) as pool:
+    pool.submit(int).result()
+    if not os.fork():
+        sys.exit(7)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), pool.submit(abs, -1).result())"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60) == "7 1\n"
+
+
+def test_a_tasks_signal_handler_ends_with_it_and_a_modules_stays(tmp_path):
+    (tmp_path / "warned.py").write_text("""import signal
+def handler(*_): pass
+def is_handled(): return [signal.getsignal(number) is handler for number in (signal.SIGUSR1, signal.SIGUSR2)]
+def handle(): signal.signal(signal.SIGUSR1, handler); return is_handled()
+signal.signal(signal.SIGUSR2, handler)""")
+    program = """import slurmkit, warned
+with slurmkit.Executor(1) as pool:
+    print(pool.submit(warned.handle).result(), pool.submit(warned.is_handled).result())"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60, cwd=tmp_path)
+    assert printed == "[True, True] [False, True]\n"
+
+
+def test_what_c_code_prints_arrives_before_the_result(monkeypatch, capfd):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with slurmkit.Executor(1) as pool:
+        pool.submit(lambda: ctypes.CDLL(None).puts(b"from C")).result()
+        assert capfd.readouterr().out == "from C\n"

@@ -6,11 +6,26 @@ import re
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 # TERM and INT are not here: they mean that the job is to end.
 WARNING_SIGNALS = [
     getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGHUP", "SIGURG") if hasattr(signal, name)
 ]
+_kept_handlers: dict[int, Any] = {}
+
+
+def keep_handlers() -> None:
+    """In a worker: those that it has now are to outlast any task."""
+    _kept_handlers.update({number: signal.getsignal(number) for number in WARNING_SIGNALS})
+
+
+def restore_handlers() -> None:
+    """The handler of a task that has ended must not run inside another."""
+    for number, handler in _kept_handlers.items():
+        if handler is not None and signal.getsignal(number) != handler:
+            signal.signal(number, handler)
+            signal.siginterrupt(number, False)
 
 
 def survive_warning_signals(ignore: bool) -> None:

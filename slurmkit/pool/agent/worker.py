@@ -16,7 +16,7 @@ from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from slurmkit.pool.agent.signals import survive_warning_signals
+from slurmkit.pool.agent.signals import keep_handlers, restore_handlers, survive_warning_signals
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.orphans import when_orphaned
 from slurmkit.pool.protocol import payload
@@ -24,6 +24,7 @@ from slurmkit.pool.protocol.channel import Channel, start_thread
 from slurmkit.pool.protocol.log_records import LogForwarding
 from slurmkit.pool.protocol.messages import NO_POSITION, Calls, Failure, Items, Results, Run, Unreadable
 from slurmkit.pool.protocol.payload import Pickled
+from slurmkit.pool.protocol.script_globals import offer_main_module
 
 TIMER_SECONDS = 0.05
 REPORT_SECONDS = 0.001  # a call that has ended unreported runs again if a later one crashes
@@ -56,8 +57,26 @@ def _unreadable(why: BaseException) -> Failure:
 
 
 def _unpicklable(why: BaseException) -> Failure:
-    cause = str(why) or repr(why)
+    cause = str(why).rstrip(".") or repr(why)
     return _transfer_failure(f"the task's result cannot be pickled: {cause}. Return plain data, or a file's name", why)
+
+
+def _load_pickle(pickled: Pickled) -> Any:
+    modules = len(sys.modules)
+    value = payload.load(pickled)
+    if len(sys.modules) != modules:
+        keep_handlers()  # a module sets its own only once, as it is imported
+    return value
+
+
+def _flush_c_output_by_line() -> None:
+    """Into a pipe, an extension's printf would be held until the worker ends."""
+    with suppress(Exception):
+        import ctypes
+
+        library, by_line = ctypes.CDLL(None), 1
+        stdout = ctypes.c_void_p.in_dll(library, "__stdoutp" if sys.platform == "darwin" else "stdout")
+        library.setvbuf(stdout, None, by_line, ctypes.c_size_t(0))
 
 
 def _has_no_state(function: object) -> bool:
@@ -130,10 +149,10 @@ class CallsRun(BatchRun):
     def _call(self, pickled: Pickled, arguments: Pickled | None, functions: dict[int, Any]) -> Pickled | Failure:
         try:
             if (function := functions.get(id(pickled))) is None:
-                function = payload.load(pickled)
+                function = _load_pickle(pickled)
                 if _has_no_state(function):
                     functions[id(pickled)] = function
-            args, kwargs = ((), {}) if arguments is None else payload.load(arguments)
+            args, kwargs = ((), {}) if arguments is None else _load_pickle(arguments)
         except BaseException as why:
             return _unreadable(why)
         try:
@@ -223,6 +242,7 @@ def _run_batch(channel: Channel, order: Run, position: memoryview, timer: BatchT
         batch.run(loaded[0], order.tasks.star)
         loaded.clear()  # their memory may be needed for the results
     timer.watch(None)
+    restore_handlers()
     batch.report(final=True)
 
 
@@ -231,7 +251,7 @@ def _load(tasks: Items) -> list[Any] | Unreadable:
     loaded = []
     try:
         for pickled in (tasks.function, tasks.items):
-            loaded.append(payload.load(pickled))
+            loaded.append(_load_pickle(pickled))
     except BaseException as why:
         return Unreadable(_unreadable(why), function_is_at_fault=not loaded)
     return loaded
@@ -249,11 +269,14 @@ def serve(connection: str, shared_memory: str, agent_pid: str) -> None:
         when_orphaned(int(agent_pid), lambda: os.killpg(0, signal.SIGKILL))
         os.register_at_fork(after_in_child=channel.close)  # or a task's fork would hide our death from the agent
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    _flush_c_output_by_line()
+    offer_main_module()
     position, timer, logs = memoryview(memory).cast("q"), BatchTimer(), LogForwarding(channel.send)
     with suppress(EOFError, ConnectionError):
         settings = channel.receive()
         sys.argv = settings.argv
         survive_warning_signals(ignore=settings.ignores_warning_signals)
+        keep_handlers()
         channel.send(None)
         while order := channel.receive():
             logs.follow(order.loggers)

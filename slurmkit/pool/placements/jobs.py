@@ -89,8 +89,12 @@ class InJobs(Remote):
                 self._release(name, "stopped answering" + end_of_log(self.log(name)))
         self._release_idle(waiting, closing)
         self._resize(waiting)
-        self._cancel()
+        self.on_farewell()  # also for those that are overdue
         self._poll(quiet)
+
+    def on_farewell(self) -> None:
+        super().on_farewell()
+        self._cancel()
 
     def _release(self, name: str, cause: str = "was released") -> None:
         if name in self.groups:  # it worked, so a new one deserves a try whatever has failed since
@@ -105,6 +109,7 @@ class InJobs(Remote):
         for group in list(self.groups.values()):
             is_spare = not waiting and (closing or time.monotonic() - group.idle_since >= linger)
             if not group.running and (is_spare or not group.takes_tasks):
+                self.ask_to_close(group.name)
                 self._release(group.name)
 
     def _resize(self, waiting: int) -> None:
@@ -172,9 +177,9 @@ class InJobs(Remote):
         if (done := self._cancelling.collect()) and done.exception():
             self._to_cancel |= self._cancelled
             self._cancelling.due = time.monotonic() + 5 * SUBMIT_SECONDS
-        if self._to_cancel and self._cancelling.is_due():
-            names = self._cancelled = self._to_cancel
-            self._to_cancel = set()
+        if (names := self._to_cancel - self.farewells.awaited) and self._cancelling.is_due():
+            self._cancelled = names
+            self._to_cancel -= names
             self._cancelling.start(lambda: sbatch.cancel(sorted(names)))
 
     def _poll(self, quiet: set[str]) -> None:

@@ -23,7 +23,8 @@ from slurmkit.pool.engine.dask_setup import Contact, load_dask
 from slurmkit.pool.placements.cleanup import clean_up
 from slurmkit.pool.placements.footprint import AGENT_BYTES, fit_memory
 from slurmkit.pool.placements.signal_relay import SignalRelay
-from slurmkit.pool.protocol.messages import Greeting, WorkerSettings
+from slurmkit.pool.protocol.channel import start_thread
+from slurmkit.pool.protocol.messages import Close, Farewell, Greeting, Order, WorkerSettings
 from slurmkit.sizing.memory import memory_share
 from slurmkit.slurm.signals import reaches_every_process
 
@@ -139,8 +140,14 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
             shortage=shortage,
         )
 
+    def on_message(message: Order | Close) -> None:
+        if isinstance(message, Close):
+            start_thread("close", lambda: connection.send(Farewell(agent.close())), connection.fail)
+        else:
+            agent.handle(message)
+
     try:
-        await connection.serve(security, greeting, agent.handle)
+        await connection.serve(security, greeting, on_message)
     except UnreachableError as error:
         _end(
             f"Cannot reach the driver at {contact.address}, port {contact.port}: {error}. "

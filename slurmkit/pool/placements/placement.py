@@ -38,6 +38,7 @@ class Listener(NamedTuple):
     post: Callable[..., None]  # takes a function and its arguments, to be called in the dispatcher's thread
     on_join: Callable[[WorkerGroup], None]
     on_reply: Callable[[WorkerGroup, Reply], None]
+    on_output: Callable[[Reply], None]  # what a worker printed as it ended
     on_leave: Callable[[WorkerGroup, str], None]  # with the cause
     post_error: Callable[[BaseException], None]  # which breaks the pool
 

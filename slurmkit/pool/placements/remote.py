@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import shutil
 import sys
@@ -18,11 +17,12 @@ from slurmkit.pool.engine.engine import Engine, require_dask
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
+from slurmkit.pool.placements.farewells import Farewells
 from slurmkit.pool.placements.folder import cannot_write, make_folder
 from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_bytes
 from slurmkit.pool.placements.node import SETTINGS, NodeSettings
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
-from slurmkit.pool.protocol.messages import Greeting, Order, Reply
+from slurmkit.pool.protocol.messages import Close, Farewell, Greeting, Order, Reply
 from slurmkit.pool.queue import Node
 
 NODE_PROGRAM = "slurmkit.pool.placements.node"
@@ -48,11 +48,11 @@ class Remote(Placement):
         self._seen_suspended: dict[str, float] = {}
         self._has_told_of_memory = False
         self._all_ended = True
+        self.farewells = Farewells()
         self.folder = make_folder()
         with ExitStack() as undo:
             undo.callback(self._tidy, CleanupProcess(self.folder))
-            on_messages = functools.partial(listener.post, self._on_messages)
-            self._engine = Engine(self.folder, address, on_messages, listener.post_error)
+            self._engine = Engine(self.folder, address, self._post_messages, listener.post_error)
             undo.callback(self._engine.close)
             place = here()
             settings = NodeSettings(
@@ -81,6 +81,10 @@ class Remote(Placement):
     def send(self, group: Node, order: Order) -> None:
         self._engine.send(group.name, order)
 
+    def _post_messages(self, name: str, messages: list[Any] | None) -> None:
+        self.farewells.notice(name, messages)
+        self.listener.post(self._on_messages, name, messages)
+
     def _on_messages(self, name: str, messages: list[Any] | None) -> None:
         if name in self.groups:
             self._heard[name] = self.awake_seconds
@@ -92,6 +96,21 @@ class Remote(Placement):
                 self._on_greeting(name, message)
             elif isinstance(message, Reply) and name in self.groups:
                 self.listener.on_reply(self.groups[name], message)
+            elif isinstance(message, Farewell):
+                self.on_farewell()
+
+    def ask_to_close(self, name: str) -> None:
+        """For a group whose workers are idle, or have been stopped. One that cannot answer is not asked."""
+        if name not in self.disconnected and not self._is_quiet(name) and self._engine.process.poll() is None:
+            self.farewells.expect(name)
+            self._engine.send(name, Close())
+
+    def on_farewell(self) -> None:
+        for reply in self.farewells.collect():
+            self.listener.on_output(reply)
+
+    def _is_quiet(self, name: str) -> bool:
+        return self.awake_seconds - self._heard[name] > QUIET_SHARE * self._engine.contact.silence_seconds
 
     def _on_greeting(self, name: str, greeting: Greeting) -> None:
         node, began = printable(greeting.node), time.monotonic() - greeting.age_seconds
@@ -109,8 +128,7 @@ class Remote(Placement):
         now = time.monotonic()
         self.awake_seconds += min(now - self._last_tick, LONGEST_TICK_SECONDS)
         self._last_tick = now
-        limit = self.awake_seconds - QUIET_SHARE * self._engine.contact.silence_seconds
-        quiet = {name for name in self.groups if self._heard[name] < limit} - self.disconnected
+        quiet = set(filter(self._is_quiet, self.groups)) - self.disconnected
         for name, group in self.groups.items():
             group.takes_tasks = name not in quiet and name not in self.disconnected and group.has_time()
         return quiet
@@ -138,10 +156,15 @@ class Remote(Placement):
     def close(self) -> list[Reply]:
         with self._undo:
             self._all_ended = False
-            self._all_ended = self.end_workers()
+            try:
+                for name in self.groups:
+                    self.ask_to_close(name)
+                last_output = self.farewells.collect(wait=True)
+            finally:
+                self._all_ended = self.end_workers()
             for group in list(self.groups.values()):
                 self.stop_counting(group)
-        return []
+        return last_output
 
     @abstractmethod
     def label(self, name: str, node: str) -> str: ...

@@ -19,6 +19,7 @@ _RESERVED = {
     "clusters": "workers must run on the driver's cluster",
     "error": "what tasks print goes to the driver",
     "output": "what tasks print goes to the driver",
+    "quiet": "the pool needs the job id that sbatch prints",
     "requeue": "the pool runs lost tasks again by itself, up to `retries` times",
     "test-only": "no worker would start",
     "wait": "the pool waits by itself",

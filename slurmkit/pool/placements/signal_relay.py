@@ -37,14 +37,15 @@ class SignalRelay:
 
     def listen_in_a_step(self, job_id: int, environ: Mapping[str, str]) -> None:
         """For a batch script, which `scancel --signal` passes over. The step ends with the job."""
-        traps = "".join(f"trap 'echo {number:d}' {number.name[3:]}; " for number in WARNING_SIGNALS)
-        script = f"{traps}while :; do sleep 86400 & wait; done"
+        traps = "".join(f"trap 'echo {number:d}; woken=1' {number.name[3:]}; " for number in WARNING_SIGNALS)
+        # A signal cuts `read` short. A `sleep` could outlive the job, where Slurm loses track of orphans.
+        script = f'{traps}while woken=; read -r _ || [ "$woken" ]; do :; done'
         with suppress(SlurmCommandError):
             if installed_release().overlap_shares_only_cpus:
                 return  # the step would keep the tasks' own sruns waiting
             argv, kept = side.as_step(["sh", "-c", script], environ)
             options = [*srun.job_options(job_id), *srun.OWN_PROGRAM, "--job-name=slurmkit-signals", "--quiet"]
-            step = srun.start([argv[0], *options, *argv[1:]], kept, stdin=subprocess.DEVNULL, output=subprocess.PIPE)
+            step = srun.start([argv[0], *options, *argv[1:]], kept, stdin=subprocess.PIPE, output=subprocess.PIPE)
 
             def listen() -> None:
                 for line in step.stdout or ():

@@ -115,6 +115,14 @@ class Reply(NamedTuple):
         return bool(self.outcomes) and is_final(self.outcomes[-1])
 
 
+class Close(NamedTuple):
+    """Let the workers end as programs do, with their files flushed. The agent answers with a `Farewell`."""
+
+
+class Farewell(NamedTuple):
+    last_output: list[Reply]
+
+
 class Greeting(NamedTuple):
     """An agent's first message."""
 

@@ -6,9 +6,11 @@ Here a global that a task has changed stays, until the driver changes it too.
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import dis
 import functools
+import marshal
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -97,6 +99,8 @@ class TaskPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _make_function, arguments, self._state_of(value), None, None, _fill_function
         if isinstance(value, _CachedFunction) and value.__module__ == "__main__":
             return _make_cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which a traceback needs
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
     def _state_of(self, function: FunctionType) -> tuple[Any, ...]:
@@ -132,11 +136,28 @@ class _Received:
 # In a worker, by the id that they have in the driver. IPython's %run makes several.
 _scopes: dict[int, dict[str, Any]] = {}
 _received: dict[tuple[int, str], _Received] = {}
+_unused_scopes: list[dict[str, Any]] = []
+
+
+def offer_main_module() -> None:
+    """In a worker: its `__main__` is to hold the script's globals, where pickle looks for the script's classes."""
+    sys.modules["__main__"] = ModuleType("__main__")
+    _unused_scopes.append(vars(sys.modules["__main__"]))
+    atexit.register(_forget_globals)  # before any task's, so it runs last
+
+
+def _forget_globals() -> None:
+    """The cycle collector could close a file that a task left open before it had flushed the file's buffer."""
+    for scope in _scopes.values():
+        while scope:
+            scope.popitem()
 
 
 def _make_function(code: CodeType, scope_id: int, package: str | None) -> FunctionType:
-    scope = _scopes.setdefault(scope_id, {"__name__": "__main__", "__builtins__": builtins})
-    scope["__package__"] = package
+    if scope_id not in _scopes:
+        _scopes[scope_id] = _unused_scopes.pop() if _unused_scopes else {}
+    scope = _scopes[scope_id]
+    scope.update(__name__="__main__", __builtins__=builtins, __package__=package)
     return FunctionType(code, scope, closure=tuple(CellType() for _ in code.co_freevars))
 
 

@@ -19,7 +19,8 @@ from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 SIGNAL_SECONDS = 1.0
 
 _LONE_AMPERSAND = re.compile(r"(?<![&|<>;])&(?![&>])")
-_FINAL_AMPERSAND = re.compile(r"&[ \t]*(#|$)")
+# After it, only the ends of loops and conditions may come, as in `while read name; do gzip $name & done <list`.
+_FINAL_AMPERSAND = re.compile(r"&((?:[ \t;]*(?:done(?:[ \t]*<[ \t]*[^\s;&|<(]+)?|fi\b))*)[ \t;]*(?:#|$)")
 # Shell for a line that ends in &. Each process is noted as it starts, since `jobs` forgets those that have ended.
 # A plain `wait` returns 0 whatever happened, and a line that calls it has dealt with its processes so far.
 _BEFORE = '_slurmkit_pids= _slurmkit_status=0; wait() { _slurmkit_pids=; command wait "$@"; }; '
@@ -75,9 +76,10 @@ def _waiting_for_background(shell: str, line: str) -> str:
     if not _FINAL_AMPERSAND.search(line):
         return line
     ends = [found.end() for found in _LONE_AMPERSAND.finditer(line) if _ends_a_command(shell, line, found.end())]
-    if not ends or not _FINAL_AMPERSAND.match(line, ends[-1] - 1):
+    if not ends or not (final := _FINAL_AMPERSAND.match(line, ends[-1] - 1)):
         return line
-    return _BEFORE + "".join(line[start:end] + _NOTE for start, end in zip([0, *ends], ends)) + _AFTER
+    noted = "".join(line[start:end] + _NOTE for start, end in zip([0, *ends], ends))
+    return _BEFORE + noted + (f" {final[1]};" if final[1] else "") + _AFTER
 
 
 def run_command(command: bytes) -> int:

@@ -73,6 +73,13 @@ def pass_on_warning_signals() -> None:
 
 
 class _CommandPool(Executor):
+    """It stops once the commands' output cannot be written."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        dispatcher = self._dispatcher
+        dispatcher.display.on_write_error = lambda error: dispatcher.abort()
+
     def write_error(self) -> OSError | None:
         """The first with which some of the commands' output was lost."""
         return self._dispatcher.display.write_error
@@ -88,20 +95,20 @@ class Runner:
         self._left = still_to_run(commands, self.journal.succeeded) if self.journal else commands
         self.report = RunReport(lines=len(commands), skipped=len(commands) - len(self._left))
         self._pool_error: WorkerStartError | None = None
-        self._futures: list[Future[int]] = []
 
     def run(self, **pool_options: Any) -> None:
         if not self._left:
             return
         with _CommandPool(**pool_options) as pool:
-            for command in self._left:
-                future = pool.submit(run_command, command.command)
-                self._futures.append(future)
-                future.add_done_callback(functools.partial(self._on_done, pool, command))
-                if pool.write_error():
-                    break
+            try:
+                for command in self._left:
+                    on_done = functools.partial(self._on_done, pool, command)
+                    pool.submit(run_command, command.command).add_done_callback(on_done)
+            except RuntimeError:
+                if not pool.write_error():
+                    raise
         if error := pool.write_error():
-            fix = "; --resume runs the lines that lost theirs, and those after them" if self.journal else ""
+            fix = "; --resume runs the lines that are left" if self.journal else ""
             raise SlurmkitError(f"stopped, as the commands' output cannot be written: {error.strerror}{fix}")
         if self._pool_error:
             raise self._pool_error
@@ -117,8 +124,6 @@ class Runner:
             self._pool_error = error
             return
         if pool.write_error():  # the output that was lost may be this command's
-            while self._futures:
-                self._futures.pop().cancel()
             return
         status = None if error else future.result()
         if status == 0:

@@ -159,6 +159,9 @@ def shell(request, monkeypatch):
         ("(exit 3) & sleep 0.1; WORK &", 3),
         ("sh -c 'kill -9 $$' & sleep 0.1; WORK &", 137),
         ("for n in 4 0; do (exit $n) & done; WORK &", 4),
+        ("for n in 4 0; do (WORK; exit $n) & done", 4),
+        ("echo 5 >list; while read n; do { WORK; exit $n; } & done < list # note", 5),
+        ("if true; then for n in 1; do WORK & done; fi;", 0),
         ("true & true & wait; WORK &", 0),
         ("WORK & false & wait $! || true; true &", 0),
         ("set -eu; IFS=,; false & WORK &", 1),
@@ -237,6 +240,16 @@ def test_a_line_whose_output_is_lost_has_not_succeeded(tmp_path, option, stream)
         argv = [sys.executable, "-m", "slurmkit", "run", "-j1", option, "todo"]
         done = subprocess.run(argv, **streams, text=True, timeout=60, check=False)
     assert done.returncode == 2
-    assert stream == "stderr" or (done.stderr.endswith("those after them\n") and "No space left" in done.stderr)
+    assert stream == "stderr" or (done.stderr.endswith("that are left\n") and "No space left" in done.stderr)
     assert (tmp_path / "ran").read_text().split() == ["0", "1"]
     assert run_slurmkit("run", "-j1", "--resume", "todo").stdout.split() == list("12345")
+
+
+def test_a_closed_pipe_stops_the_run(tmp_path):
+    (tmp_path / "todo").write_text("yes\ntouch ran\n")
+    argv = [sys.executable, "-m", "slurmkit", "run", "-j1", "todo"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "y\n"
+        process.stdout.close()
+        assert process.wait(60) == 2 and "Broken pipe" in process.stderr.read()
+    assert not (tmp_path / "ran").exists()
