@@ -22,6 +22,7 @@ from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.futures import MapResults, TaskFuture
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
 from slurmkit.pool.protocol import log_records
+from slurmkit.pool.protocol.channel import take_one
 from slurmkit.pool.protocol.messages import (
     Calls,
     Continue,
@@ -166,7 +167,7 @@ class Dispatcher(threading.Thread):
     def _serve(self) -> None:
         while not self._closing or self._queue.unfinished or any(node.running for node in self._queue.nodes):
             with suppress(Empty):
-                self._handle_event(max(self._next_tick - time.monotonic(), 0))
+                self._handle_event(self._next_tick - time.monotonic())
             # Take what has come meanwhile, so that a cancelled task is not started nor an array sized too small.
             for _ in range(self._events.qsize()):
                 self._handle_event(0)
@@ -175,8 +176,8 @@ class Dispatcher(threading.Thread):
                 self._tick()
                 self._next_tick = time.monotonic() + TICK_SECONDS
 
-    def _handle_event(self, timeout: float) -> None:
-        function, *arguments = self._events.get(timeout=timeout)
+    def _handle_event(self, seconds: float) -> None:
+        function, *arguments = take_one(self._events, seconds)
         function(*arguments)
 
     def _tick(self) -> None:

@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from slurmkit.pool.agent.process import EXIT_SECONDS
+from slurmkit.pool.protocol.channel import take_one
 from slurmkit.pool.protocol.messages import Farewell, Reply
 
 FAREWELL_SECONDS = EXIT_SECONDS + 1
@@ -40,7 +41,7 @@ class Farewells:
         with suppress(Empty):
             while True:
                 seconds = max(self._deadlines.values(), default=0.0) - time.monotonic() if wait else 0.0
-                name, replies = self._heard.get(timeout=max(seconds, 0.0))
+                name, replies = take_one(self._heard, seconds)
                 self._deadlines.pop(name, None)
                 output += replies
         self._deadlines = {name: due for name, due in self._deadlines.items() if due > time.monotonic()}

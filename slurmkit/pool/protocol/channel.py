@@ -6,7 +6,7 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from slurmkit.pool.protocol.frames import Assembler, to_frames
@@ -50,6 +50,14 @@ class Channel:
 
     def close(self) -> None:
         self.socket.close()
+
+
+def take_one(queue: SimpleQueue[Any], seconds: float) -> Any:
+    """Raises Empty. In early Python 3.9, a short timeout can last for ever unless the queue was just found empty."""
+    try:
+        return queue.get_nowait()
+    except Empty:
+        return queue.get(timeout=max(seconds, 0))
 
 
 def take_all(queue: SimpleQueue[Any]) -> list[Any]:
