@@ -26,7 +26,7 @@ from slurmkit.pool.protocol import payload
 from slurmkit.pool.protocol.messages import Greeting, Reply, Results, Run
 
 # Agents, the workers of each, and the seconds of a task. A worker job is an agent with one worker.
-CASES = [(1000, 1, 1.0), (20, 50, 1.0), (1000, 1, 0.1), (100, 100, 1.0), (200, 128, 1.0)]
+CASES = [(1000, 1, 1.0), (20, 50, 1.0), (1000, 1, 0.1), (4000, 1, 1.0), (100, 100, 1.0), (200, 128, 1.0)]
 WORK_SECONDS, ROUNDS, PROCESSES = 30, 3, 2
 CONNECTIONS_A_SECOND = 25
 
