@@ -160,8 +160,7 @@ class Dispatcher(threading.Thread):
                     self._placement.send(group, Stop(worker))
 
     def _close_placement(self) -> None:
-        for reply in self._placement.close():
-            self.display.relay(reply)
+        self._placement.close()
         self._summary.cpu_seconds_held = self._placement.cpu_seconds_held()
 
     def _serve(self) -> None:

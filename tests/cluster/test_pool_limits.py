@@ -25,7 +25,7 @@ def run_driver(version, before=""):
         return cluster.run(f"{before}\npython {cluster.write('driver.py', DRIVER)}", timeout=TIMEOUT).stdout
 
 
-@pytest.mark.parametrize("version", ["20.11", "26.05"])
+@pytest.mark.parametrize("version", ["20.11", "22.05", "26.05"])
 def test_the_pool_makes_do_with_fewer_workers(version):
     assert run_driver(version) == "4950\n"
 

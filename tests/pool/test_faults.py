@@ -192,7 +192,8 @@ with slurmkit.Executor(1) as pool:
     if not os.fork():
         sys.exit(7)
     print(os.waitstatus_to_exitcode(os.wait()[1]), pool.submit(abs, -1).result())"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60) == "7 1\n"
+    done = python(program)
+    assert (done.returncode, done.stdout) == (0, "7 1\n")
 
 
 def test_a_tasks_signal_handler_ends_with_it_and_a_modules_stays(tmp_path):
@@ -204,8 +205,8 @@ signal.signal(signal.SIGUSR2, handler)""")
     program = """import slurmkit, warned
 with slurmkit.Executor(1) as pool:
     print(pool.submit(warned.handle).result(), pool.submit(warned.is_handled).result())"""
-    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60, cwd=tmp_path)
-    assert printed == "[True, True] [False, True]\n"
+    done = python(program, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "[True, True] [False, True]\n")
 
 
 def test_what_c_code_prints_arrives_before_the_result(monkeypatch, capfd):

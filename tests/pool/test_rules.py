@@ -134,7 +134,7 @@ def test_cpus_among_sbatch_options_are_the_workers_threads(options):
 
 
 @pytest.mark.parametrize(
-    "word", ["--wra=x", "--test", "-HW", "-Q", "--cluster=x", "-Ha1-9", "--req", "--out=x", "-Mother"]
+    "word", ["--wra=x", "--test", "-QW", "-HW", "-Q", "--cluster=x", "-Ha1-9", "--req", "--out=x", "-Mother"]
 )
 def test_no_spelling_of_an_option_that_the_pool_sets_gets_through(word):
     with pytest.raises(BadValueError, match="cannot be used"):

@@ -35,7 +35,7 @@ class Farewells:
             if isinstance(message, Farewell):
                 self._heard.put((name, message.last_output))
 
-    def collect(self, wait: bool = False) -> list[Reply]:
+    def collect(self, wait: bool) -> list[Reply]:
         """Returns what the workers that have ended printed last."""
         output: list[Reply] = []
         with suppress(Empty):

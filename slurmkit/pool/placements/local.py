@@ -13,7 +13,7 @@ from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.footprint import driver_bytes, fit_memory
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
-from slurmkit.pool.protocol.messages import Order, Reply, WorkerSettings
+from slurmkit.pool.protocol.messages import Order, WorkerSettings
 from slurmkit.pool.queue import Node
 from slurmkit.sizing.memory import memory_share
 from slurmkit.sizing.workers import workers
@@ -56,7 +56,7 @@ class Local(Placement):
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
         raise WorkerStartError(f"on {group.label}, {cause}")
 
-    def close(self) -> list[Reply]:
-        last_output = self._agent.close()
+    def close(self) -> None:
+        for reply in self._agent.close():
+            self.listener.on_output(reply)
         self.stop_counting(self.groups["local"])
-        return last_output

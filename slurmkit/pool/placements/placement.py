@@ -87,5 +87,5 @@ class Placement(ABC):
         """None of this group's workers can be started."""
 
     @abstractmethod
-    def close(self) -> list[Reply]:
-        """End every worker. Returns what they printed last."""
+    def close(self) -> None:
+        """End every worker."""

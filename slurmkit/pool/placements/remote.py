@@ -106,7 +106,10 @@ class Remote(Placement):
             self._engine.send(name, Close())
 
     def on_farewell(self) -> None:
-        for reply in self.farewells.collect():
+        self._relay_last_output(wait=False)
+
+    def _relay_last_output(self, wait: bool) -> None:
+        for reply in self.farewells.collect(wait):
             self.listener.on_output(reply)
 
     def _is_quiet(self, name: str) -> bool:
@@ -153,18 +156,17 @@ class Remote(Placement):
     def log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
 
-    def close(self) -> list[Reply]:
+    def close(self) -> None:
         with self._undo:
             self._all_ended = False
             try:
                 for name in self.groups:
                     self.ask_to_close(name)
-                last_output = self.farewells.collect(wait=True)
+                self._relay_last_output(wait=True)
             finally:
                 self._all_ended = self.end_workers()
             for group in list(self.groups.values()):
                 self.stop_counting(group)
-        return last_output
 
     @abstractmethod
     def label(self, name: str, node: str) -> str: ...
