@@ -41,7 +41,7 @@ async def simulate_agent(contact, security, name, workers, task_seconds):
             reply = Reply(order.worker, b"", b"", [], [results])
             asyncio.get_running_loop().call_later(results.seconds, connection.send, reply)
 
-    await connection.serve(security, lambda: Greeting(name, workers, workers, 0.0, None, ""), on_order)
+    await connection.serve(security, lambda: Greeting(name, workers, workers, 0.0, None, "", 0), on_order)
 
 
 def simulate_agents(settings):
@@ -62,7 +62,7 @@ def simulate_agents(settings):
 
 class Simulated(Remote):
     def __init__(self, case, listener):
-        super().__init__(Options(None, 1, None, None, 2, (), "127.0.0.1"), listener, [], 1, {})
+        super().__init__(Options(address="127.0.0.1"), listener, case[0] * case[1], [], 1, {})
         names = [f"agent{number}" for number in range(case[0])]
         settings = [json.dumps([self._engine.contact, names[n::PROCESSES], *case[1:]]) for n in range(PROCESSES)]
         self.processes = [
@@ -101,7 +101,7 @@ def measure(dispatcher, scheduler, workers, task_seconds):
 
 def run(case):
     agents, workers, task_seconds = case
-    dispatcher = Dispatcher(functools.partial(Simulated, case), retries=2, progress=False)
+    dispatcher = Dispatcher(functools.partial(Simulated, case), Options(), progress=False)
     placement = dispatcher._placement
     dispatcher.start()
     try:

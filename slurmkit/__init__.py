@@ -15,12 +15,14 @@ _HOMES = {
     "SlurmkitError": "errors",
     "Source": "sizing.explain",
     "Summary": "pool.summary",
+    "TaskTimeoutError": "pool.errors",
     "TransferError": "pool.errors",
     "WorkerLostError": "pool.errors",
     "WorkerStartError": "pool.errors",
     "allocation": "context.allocation",
     "clean_env": "context.clean_env",
     "cpus": "sizing.cpus",
+    "dask_client": "pool.dask_cluster.launch",
     "expand_hostlist": "notation.hostlist",
     "explain": "sizing.explain",
     "gpus": "sizing.gpus",
@@ -43,6 +45,8 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.findings import Finding as Finding
     from slurmkit.notation.counts import parse_cpus_per_node as parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist as expand_hostlist
+    from slurmkit.pool.dask_cluster.launch import dask_client as dask_client
+    from slurmkit.pool.errors import TaskTimeoutError as TaskTimeoutError
     from slurmkit.pool.errors import TransferError as TransferError
     from slurmkit.pool.errors import WorkerLostError as WorkerLostError
     from slurmkit.pool.errors import WorkerStartError as WorkerStartError

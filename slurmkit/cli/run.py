@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import sys
 from contextlib import closing, redirect_stdout
@@ -12,21 +13,41 @@ import click
 from slurmkit.cli.output import print_json, remark
 from slurmkit.escaping import printable
 from slurmkit.notation.sizes import parse_bytes
-from slurmkit.pool.options import PLACEMENTS
-from slurmkit.pool.run.runner import Runner, RunReport, pass_on_warning_signals
+from slurmkit.pool.options import PLACEMENTS, checked_gpus, checked_timeout
+from slurmkit.pool.run.runner import Runner, RunSettings, pass_on_warning_signals
 
 FAILURES_SHOWN = 20
 
 
-def _print_failures(report: RunReport, has_journal: bool) -> None:
+def _print_failures(runner: Runner) -> None:
+    report = runner.report
     count = f"{len(report.failures)} of {report.lines} lines failed"
-    remark(f"{count}; --resume runs them again" if has_journal else count)
+    if report.not_run:
+        count += f", and --halt-after kept {report.not_run} from starting"
+    remark(f"{count}; --resume runs them again" if runner.journal else count)
     for failure in report.failures[:FAILURES_SHOWN]:
         command = failure.command if len(failure.command) <= 200 else f"{failure.command[:200]}..."
         cause = "\n    ".join(map(printable, failure.cause.splitlines()))
+        if log := runner.log_of(failure.line):
+            cause += f"; its output is in {printable(str(log))}"
         click.echo(f"  line {failure.line}: {printable(command)}\n    {cause}", err=True)
     if len(report.failures) > FAILURES_SHOWN:
         click.echo(f"  and {len(report.failures) - FAILURES_SHOWN} more; --json lists them all", err=True)
+
+
+def _check(settings: RunSettings, options: dict[str, Any]) -> None:
+    """Before the journal is touched, and so that an error names the flag."""
+    if options["memory_per_worker"] is not None:
+        parse_bytes(options["memory_per_worker"], "--memory-per-worker")
+    checked_gpus(options["gpus_per_worker"], "--gpus-per-worker")
+    checked_timeout(options["task_timeout"], "--timeout")
+    lingers_in_vain = options["linger"] is not None and not options["release_nodes"]
+    if options["where"] != "jobs" and (options["sbatch"] or lingers_in_vain):
+        remark("--sbatch and --linger have no effect without --where jobs")
+    if options["where"] in ("local", "jobs") and options["release_nodes"]:
+        remark(f"--release-nodes has no effect with --where {options['where']}")
+    if settings.tag and settings.logs is not None:
+        remark("--tag has no effect with --logs")
 
 
 @click.command()
@@ -35,16 +56,23 @@ def _print_failures(report: RunReport, has_journal: bool) -> None:
 @click.option("-j", "--max-workers", type=click.IntRange(1), metavar="N", help="The most lines to run at once.")
 @click.option("--threads-per-worker", type=click.IntRange(1), default=1, metavar="N", help="CPUs for each line.")
 @click.option("--memory-per-worker", metavar="SIZE", help="Memory for each line, with a unit: 500M, 1.5G.")
+@click.option("--gpus-per-worker", type=float, metavar="N", help="GPUs for each line; 0.5 puts two on one.")
+@click.option("--timeout", "task_timeout", type=float, metavar="SECONDS", help="End a line that runs for this long.")
+@click.option("--halt-after", type=click.IntRange(1), metavar="N", help="Start no more lines once N have failed.")
 @click.option("--retries", type=click.IntRange(0), default=2, metavar="N", help="Reruns after losing a worker (2).")
-@click.option("--linger", type=click.FloatRange(0), metavar="SECONDS", help="How long to keep an idle worker's job.")
+@click.option("--linger", type=click.FloatRange(0), metavar="SECONDS", help="How long to keep an idle job or node.")
+@click.option("--release-nodes", is_flag=True, help="Give this job's idle nodes back to the cluster.")
 @click.option("--sbatch", multiple=True, metavar="OPTION", help="An option for the workers' jobs. Repeat it for more.")
 @click.option("--address", metavar="HOST", help="Where workers reach this machine: a name, address or interface.")
 @click.option("--resume", is_flag=True, help="Skip the lines that have succeeded before.")
 @click.option("--journal", metavar="PATH", help="Where to record each line's end. Default: FILE.journal.")
+@click.option("--dry-run", is_flag=True, help="Print the lines that would run, and run nothing.")
+@click.option("--logs", metavar="DIR", help="Write each line's output to DIR/NUMBER.log.")
+@click.option("--tag", is_flag=True, help="Start each line of output with the number of its command's line.")
 @click.option("--progress/--no-progress", default=True, help="Draw a bar if stderr is a terminal. Default: yes.")
 @click.option("--summary", is_flag=True, help="End with the retries, and the CPU time held and used.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON report. What the commands print goes to stderr.")
-def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bool, **options: Any) -> int:
+def run(file: str, summary: bool, as_json: bool, **options: Any) -> int:
     """Run each line of FILE as a shell command, on a pool of workers.
 
     Blank lines and comments are skipped. FILE may be - for standard input. Exits 1 if any line fails.
@@ -53,14 +81,13 @@ def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bo
     Examples:
       slurmkit run commands.txt
       slurmkit run --where jobs -j 50 --sbatch=--time=30 --resume commands.txt
+      seq -f './simulate --seed %.0f' 100 | slurmkit run --timeout 600 --logs logs -
     """
-    if options["memory_per_worker"] is not None:
-        parse_bytes(options["memory_per_worker"], "--memory-per-worker")  # so that the error names the flag
-    if options["where"] != "jobs" and (options["sbatch"] or options["linger"] is not None):
-        remark("--sbatch and --linger have no effect without --where jobs")
+    settings = RunSettings(**{field.name: options.pop(field.name) for field in dataclasses.fields(RunSettings)})
+    _check(settings, options)
     logging.basicConfig(format="slurmkit: %(message)s")
     pass_on_warning_signals()
-    with closing(Runner(file, journal, resume)) as runner:
+    with closing(Runner(file, settings)) as runner:
         report = runner.report
         if report.skipped:
             remark(f"skipping {report.skipped} of {report.lines} lines, which have succeeded before")
@@ -68,7 +95,11 @@ def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bo
             remark(f"{printable(file)} has no commands")
         try:
             with redirect_stdout(sys.stderr if as_json else sys.stdout):
-                runner.run(**options)
+                if settings.dry_run:
+                    for command in runner.left:
+                        click.echo(printable(command.text))
+                else:
+                    runner.run(**options)
         except KeyboardInterrupt:
             if runner.journal:
                 remark("interrupted; --resume runs the lines that are left")
@@ -76,7 +107,7 @@ def run(file: str, resume: bool, journal: str | None, summary: bool, as_json: bo
     if as_json:
         print_json(report)
     elif report.failures:
-        _print_failures(report, has_journal=runner.journal is not None)
+        _print_failures(runner)
     if summary:
         remark(str(report.summary))
     return 1 if report.failures else 0

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -66,6 +68,27 @@ def read_allocation(variables: Variables) -> Allocation | None:
         for name, cpus in component:
             nodes[name] = nodes.get(name, 0) + cpus
     return Allocation(job_id, nodes, _end_time(variables))
+
+
+def variables_after_shrinking(environ: Mapping[str, str], kept: Collection[str]) -> dict[str, str | None]:
+    """The changes that make a job's variables true of the nodes that it has kept. None unsets one."""
+    variables = Variables(environ)
+    before = _cpus_by_node(variables, "")
+    stays = [node in kept for node, _ in before]
+    if all(stays):
+        return {}
+    nodes = dict(itertools.compress(before, stays))
+    tasks = [count for count, repeats in variables.runs("SLURM_TASKS_PER_NODE") for _ in range(repeats)]
+    tasks = list(itertools.compress(tasks, stays)) if len(tasks) == len(stays) else []
+    changes = {
+        **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(nodes)),
+        **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(len(nodes))),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(sum(tasks)) if tasks else None),
+        "SLURM_JOB_CPUS_PER_NODE": ",".join(map(str, nodes.values())),
+        "SLURM_TASKS_PER_NODE": ",".join(map(str, tasks)) or None,
+        "SLURM_GPUS": None,
+    }
+    return {name: value for name, value in changes.items() if name in environ}
 
 
 def allocation() -> Allocation | None:

@@ -21,11 +21,15 @@ def device_lists(environ: Mapping[str, str]) -> dict[str, str]:
     return lists
 
 
-def count_devices(text: str) -> int:
+def device_ids(text: str) -> list[str]:
     """Ids may be numbers, UUIDs or MIG names. As in CUDA, the list ends at one that is none, like -1 or NoDevFiles."""
-    devices = set()
+    devices = []
     for item in map(str.strip, text.split(",")):
         if not (item[:1].isdigit() or item.startswith(("GPU-", "MIG-"))):
             break
-        devices.add(item)
-    return len(devices)
+        devices.append(item)
+    return list(dict.fromkeys(devices))
+
+
+def count_devices(text: str) -> int:
+    return len(device_ids(text))

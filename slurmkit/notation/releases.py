@@ -53,6 +53,10 @@ class Release(str):
     def is_within(self, since: "str | None", before: "str | None") -> bool:
         return (not since or since <= self) and (not before or self < before)
 
+    def shrinks_safely(self, patch: int) -> bool:
+        """Earlier controllers can crash after a job has given up nodes."""
+        return patch >= 8 if self == "23.11" else (self, patch) >= ("24.05", 1)
+
     def quirks(self) -> dict[str, bool]:
         """Each quirk by name, for the Lua rules and the plugin."""
         return {name: getattr(self, name) for name, value in vars(Release).items() if isinstance(value, _Quirk)}

@@ -18,27 +18,42 @@ from typing import Any
 
 from slurmkit.pool import batching
 from slurmkit.pool.display import Display
-from slurmkit.pool.errors import WorkerStartError
+from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.futures import MapResults, TaskFuture
+from slurmkit.pool.initializer import Initializer
+from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
 from slurmkit.pool.protocol import log_records
 from slurmkit.pool.protocol.channel import take_one
 from slurmkit.pool.protocol.messages import (
-    Calls,
+    INITIALIZING,
     Continue,
     Death,
+    FailedInitializer,
     FailedStart,
-    Items,
     Outcome,
     Reply,
     Results,
     Run,
+    Setup,
     Stop,
+    TimedOut,
     Unreadable,
 )
-from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Finished, Lost, Returned, TaskQueue
+from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Finished, Lost, Node, Returned, TaskQueue
+from slurmkit.pool.sharing.supplier import Supplier
 from slurmkit.pool.summary import Summary
-from slurmkit.pool.tasks import Call, Map, Tasks, kind_of, load_exception, unpicklable
+from slurmkit.pool.tasks import (
+    Call,
+    Map,
+    PackedCalls,
+    PackedItems,
+    Tasks,
+    kind_of,
+    load_exception,
+    size_of,
+    unpicklable,
+)
 
 TICK_SECONDS = 0.1
 REST_SECONDS = 10.0  # before a worker that could not start is tried again
@@ -47,7 +62,7 @@ REST_SECONDS = 10.0  # before a worker that could not start is tried again
 class Dispatcher(threading.Thread):
     """Other threads call the public methods, which only post events. It is no daemon: work outlives the script."""
 
-    def __init__(self, place: Callable[[Listener], Placement], retries: int, progress: bool) -> None:
+    def __init__(self, place: Callable[[Listener], Placement], options: Options, progress: bool) -> None:
         super().__init__(name="slurmkit-dispatcher", daemon=False)
         self.error: BaseException | None = None
         self.display = Display(progress)
@@ -60,11 +75,18 @@ class Dispatcher(threading.Thread):
         self._closed = threading.Event()  # an interrupted join() takes the thread for dead, before Python 3.13
         self._next_tick = self._next_wake = 0.0
         self._summary = Summary()
-        self._queue, self._tasks = TaskQueue(retries), Tasks(self._summary)
+        self._queue, self._tasks = TaskQueue(options.retries), Tasks(self._summary)
+        self._options, self._initializer = options, Initializer(options, self._tasks.packer)
+        self.largest_batch = options.max_tasks_per_child
+        self._suppliers: dict[Node, Supplier] = {}
         self._post_cancel = functools.partial(self._post, self._on_cancel_call)
         self._placement = place(
             Listener(self._post, self._on_join, self._on_reply, self.display.relay, self._on_leave, self._post_error)
         )
+
+    @property
+    def max_workers(self) -> int:
+        return self._placement.max_workers
 
     def _post(self, *event: Any) -> None:
         self._events.put(event)
@@ -75,7 +97,7 @@ class Dispatcher(threading.Thread):
     def _admit(self, *event: Any) -> None:
         with self._admitting:
             if isinstance(self.error, WorkerStartError):
-                raise WorkerStartError(*self.error.args)
+                raise WorkerStartError(*self.error.args) from self.error.__cause__
             if not self._accepts_work:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             self._events.put(event)
@@ -160,6 +182,7 @@ class Dispatcher(threading.Thread):
                     self._placement.send(group, Stop(worker))
 
     def _close_placement(self) -> None:
+        self._initializer.blocks.clear()
         self._placement.close()
         self._summary.cpu_seconds_held = self._placement.cpu_seconds_held()
 
@@ -191,6 +214,8 @@ class Dispatcher(threading.Thread):
             self._next_wake = time.monotonic() + REST_SECONDS
             for node in self._queue.nodes:
                 self._queue.wake(node)
+            for supplier in self._suppliers.values():
+                supplier.trim()
         self._hand_out()
         summary = self._summary
         summary.cpu_seconds_held = self._placement.cpu_seconds_held()
@@ -198,11 +223,13 @@ class Dispatcher(threading.Thread):
 
     def _on_call(self, number: int, call: Call) -> None:
         self._tasks.calls[number] = call
+        self._tasks.packer.submissions.last = number
         self._queue.add_call(number, kind_of(call.function))
 
     def _on_map(self, number: int, work: Map) -> None:
         if len(work.items):
             self._tasks.maps[number] = work
+            self._tasks.packer.submissions.last = number
             self._queue.add_map(number, len(work.items), work.chunksize)
 
     def _on_cancel_call(self, number: int) -> None:
@@ -228,6 +255,7 @@ class Dispatcher(threading.Thread):
         self._next_tick = 0.0  # the placement may have been waiting for this one
 
     def _on_leave(self, group: WorkerGroup, cause: str) -> None:
+        self._suppliers.pop(group, None)
         self._act(self._queue.leave(group, f"{group.label} {cause}"))
 
     def _act(self, actions: list[Action], outcome: Results | BaseException | None = None) -> None:
@@ -251,31 +279,42 @@ class Dispatcher(threading.Thread):
         loggers = None
         while self._placement.is_open() and (assignment := self._queue.assign()):
             group, worker, batch = assignment
-            tasks = self._pack_calls(assignment) if batch.map_id is None else self._pack_items(assignment, batch.map_id)
-            if tasks:
+            supplier = self._suppliers.get(group) or self._set_up(self._placement.groups[group.name])
+            if packed := self._pack(assignment, supplier):
+                tasks, blocks, batch.moved_bytes = packed[:3]
                 loggers = log_records.logger_settings() if loggers is None else loggers
-                self._placement.send(group, Run(worker, tasks, self._patience_seconds(batch), loggers))
+                numbers = supplier.supply(worker, blocks)
+                self._placement.send(group, Run(worker, tasks, self._patience_seconds(batch), loggers, numbers))
 
-    def _pack_calls(self, assignment: Assignment) -> Calls | None:
-        group, worker, batch = assignment
-        calls, batch.moved_bytes, cancelled, errors = self._tasks.pack_calls(batch.tasks)
-        if len(calls.calls) < len(batch.tasks):
-            actions = self._queue.on_trimmed(group, worker, [*cancelled, *errors], len(calls.calls))
-            self._act([action for action in actions if not isinstance(action, Finished)])
-            self._tasks.on_cancelled(Cancelled(None, cancelled))
-            for number, error in errors.items():
-                self._tasks.fail(None, [number], error)
-        return calls if calls.calls else None
+    def _set_up(self, group: WorkerGroup) -> Supplier:
+        """Before a group's first batch."""
+        send, options = functools.partial(self._placement.send, group), self._options
+        supplier = self._suppliers[group] = Supplier(send, group.memory_bytes, self._placement.is_remote)
+        pickled, blocks = self._initializer.pickled, supplier.supply("initializer", self._initializer.blocks)
+        send(Setup(group.first_index, pickled, blocks, options.max_tasks_per_child, options.task_timeout))
+        return supplier
 
-    def _pack_items(self, assignment: Assignment, map_id: int) -> Items | None:
+    def _pack(self, assignment: Assignment, supplier: Supplier) -> PackedCalls | PackedItems | None:
         batch = assignment.batch
+        if batch.map_id is None:
+            return self._pack_calls(assignment, supplier)
         try:
-            items = self._tasks.pack_items(map_id, batch.tasks)
+            return self._tasks.pack_items(batch.map_id, batch.tasks, supplier.holdings)
         except Exception as why:
-            self._on_unsendable(assignment, map_id, unpicklable(why))
+            self._on_unsendable(assignment, batch.map_id, unpicklable(why))
             return None
-        batch.moved_bytes = len(items.items)
-        return items
+
+    def _pack_calls(self, assignment: Assignment, supplier: Supplier) -> PackedCalls | None:
+        group, worker, batch = assignment
+        packed = self._tasks.pack_calls(batch.tasks, supplier.holdings)
+        count = len(packed.calls.calls)
+        if count < len(batch.tasks):
+            actions = self._queue.on_trimmed(group, worker, [*packed.cancelled, *packed.unpicklable], count)
+            self._act([action for action in actions if not isinstance(action, Finished)])
+            self._tasks.on_cancelled(Cancelled(None, packed.cancelled))
+            for number, error in packed.unpicklable.items():
+                self._tasks.fail(None, [number], error)
+        return packed if count else None
 
     def _on_unsendable(self, assignment: Assignment, map_id: int, error: BaseException) -> None:
         if self._tasks.maps[map_id].error:  # it is the function's fault, so every item would fail
@@ -284,7 +323,7 @@ class Dispatcher(threading.Thread):
 
     def _target_seconds(self, batch: Batch) -> float:
         work = None if batch.map_id is None else self._tasks.maps.get(batch.map_id)
-        return batching.target_seconds(self._queue.workers, len(work.pickled_function) if work else 0)
+        return batching.target_seconds(self._queue.workers, size_of(work.pickled_function) if work else 0)
 
     def _patience_seconds(self, batch: Batch) -> float | None:
         is_fixed = batch.map_id is not None and self._tasks.maps[batch.map_id].chunksize
@@ -297,6 +336,8 @@ class Dispatcher(threading.Thread):
         for outcome in reply.outcomes:
             self._on_outcome(group, reply, outcome)
         if reply.final:
+            if supplier := self._suppliers.get(group):
+                supplier.release(reply.worker)
             group.idle_since = time.monotonic()
             group.takes_tasks &= group.has_time()
         else:
@@ -307,8 +348,16 @@ class Dispatcher(threading.Thread):
         if isinstance(outcome, Results):
             self._summary.cpu_seconds_used += outcome.cpu_seconds
             group.last_task_seconds = outcome.seconds
+            self._initializer.on_success()
             self._learn(batch, outcome)
             self._act(self._queue.on_results(group, worker, outcome.length, outcome.kept, outcome.final), outcome)
+        elif isinstance(outcome, TimedOut):
+            self._act(self._queue.on_timeout(group, worker, outcome.position), self._timeout_error(group))
+        elif isinstance(outcome, FailedInitializer):
+            raise self._initializer.error(group.label, outcome.traceback)
+        elif isinstance(outcome, Death) and outcome.position == INITIALIZING:
+            self._initializer.on_death(f"on {group.label}, {outcome.cause}")
+            self._act(self._queue.on_results(group, worker, length=0, kept=0, final=True))
         elif isinstance(outcome, Death):
             self._act(self._queue.on_death(group, worker, outcome.position, f"on {group.label}, {outcome.cause}"))
         elif isinstance(outcome, FailedStart):
@@ -320,6 +369,11 @@ class Dispatcher(threading.Thread):
                 self._tasks.maps[batch.map_id].error = error
             self._on_unsendable(Assignment(group, worker, batch), batch.map_id, error)
 
+    def _timeout_error(self, group: WorkerGroup) -> TaskTimeoutError:
+        error = TaskTimeoutError(f"timed out after {self._options.task_timeout:g} s, and was ended on {group.label}")
+        error.host = group.host
+        return error
+
     def _learn(self, batch: Batch, results: Results) -> None:
         batch.moved_bytes += results.size_bytes
         target = self._target_seconds(batch)
@@ -327,7 +381,8 @@ class Dispatcher(threading.Thread):
             self._queue.on_timed(batch, 1)
         elif results.final:
             ran = batch.answered + results.length
-            self._queue.on_timed(batch, batching.next_batch_size(ran, results.seconds, batch.moved_bytes, target))
+            size = batching.next_batch_size(ran, results.seconds, batch.moved_bytes, target)
+            self._queue.on_timed(batch, min(size, self.largest_batch or size))
 
     def _on_failed_start(self, group: WorkerGroup, worker: int, cause: str) -> None:
         self._act(self._queue.on_failed_start(group, worker))

@@ -10,6 +10,12 @@ class WorkerLostError(SlurmkitError):
     """A task lost its worker on every attempt. The message has the last cause."""
 
 
+class TaskTimeoutError(SlurmkitError, TimeoutError):
+    """A task ran for longer than `task_timeout`. It was ended with the programs that it started, and is not retried."""
+
+    host = ""  # for the journal of `slurmkit run`
+
+
 class WorkerStartError(SlurmkitError, BrokenExecutor):
     """The pool cannot get workers. Every unfinished task fails with this, and so does every later `submit`."""
 

@@ -10,6 +10,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -51,6 +52,10 @@ class Executor(concurrent.futures.Executor):
     lists further options for its job. `address` is where workers reach this process. `progress` draws a bar if
     stderr is a terminal.
 
+    `initializer`, `initargs` and `max_tasks_per_child` are as in the standard library. `gpus_per_worker` gives each
+    worker GPUs of its own, or with 0.5 half of one. A task that runs for `task_timeout` seconds is ended. With
+    `release_nodes`, a node of the current job that has had no work for `linger` seconds is given back to the cluster.
+
     An exception that leaves the `with` block stops the workers without waiting for their tasks.
     """
 
@@ -66,13 +71,45 @@ class Executor(concurrent.futures.Executor):
         sbatch: Iterable[str] | None = None,
         address: str | None = None,
         progress: bool = False,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        max_tasks_per_child: int | None = None,
+        gpus_per_worker: float | None = None,
+        task_timeout: float | None = None,
+        release_nodes: bool = False,
     ) -> None:
-        sbatch = () if sbatch is None else sbatch
-        options = Options(max_workers, threads_per_worker, memory_per_worker, linger, retries, sbatch, address)
+        options = Options(
+            max_workers=max_workers,
+            threads_per_worker=threads_per_worker,
+            memory_per_worker=memory_per_worker,
+            gpus_per_worker=gpus_per_worker,
+            linger=linger,
+            retries=retries,
+            sbatch=() if sbatch is None else sbatch,
+            address=address,
+            initializer=initializer,
+            initargs=initargs,
+            max_tasks_per_child=max_tasks_per_child,
+            task_timeout=task_timeout,
+            release_nodes=release_nodes,
+        )
         with unpinned():
-            self._dispatcher = Dispatcher(functools.partial(_place, where, options), options.retries, progress)
+            self._dispatcher = Dispatcher(functools.partial(_place, where, options), options, progress)
             self._dispatcher.start()
         weakref.finalize(self, self._dispatcher.close)
+
+    @property
+    def max_workers(self) -> int:
+        """How many tasks can run at once, when all the workers have started."""
+        return self._dispatcher.max_workers
+
+    _max_workers = max_workers  # where dask and others look for an executor's size
+
+    def as_joblib_backend(self) -> AbstractContextManager[object]:
+        """Inside `with pool.as_joblib_backend():`, joblib and scikit-learn run their parallel work on this pool."""
+        from slurmkit.pool.joblib_backend import using
+
+        return using(self, self.max_workers)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Schedule `fn(*args, **kwargs)`. They are pickled when a worker is free, so do not change them meanwhile."""

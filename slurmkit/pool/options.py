@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from slurmkit.context import BATCH, INTERACTIVE, JOB, SALLOC, Place, het_suffixes
 from slurmkit.context.allocation import Allocation
@@ -16,21 +18,32 @@ from slurmkit.notation.arguments import checked_count
 from slurmkit.notation.sizes import parse_bytes
 
 PLACEMENTS = ("auto", "local", "allocation", "jobs")
+SMALLEST_GPU_SHARE = 0.01
 
 
 @dataclass(frozen=True)
 class Options:
-    max_workers: int | None
-    threads_per_worker: int
-    memory_per_worker: str | None
-    linger: float | None
-    retries: int
-    sbatch: Iterable[str]
-    address: str | None
+    max_workers: int | None = None
+    threads_per_worker: int = 1
+    memory_per_worker: str | None = None
+    gpus_per_worker: float | None = None
+    linger: float | None = None
+    retries: int = 2
+    sbatch: Iterable[str] = ()
+    address: str | None = None
+    initializer: Callable[..., object] | None = None
+    initargs: Iterable[Any] = ()
+    max_tasks_per_child: int | None = None
+    task_timeout: float | None = None
+    release_nodes: bool = False
 
     def __post_init__(self) -> None:
         checked = {
-            "max_workers": None if self.max_workers is None else checked_count(self.max_workers, "max_workers", 1),
+            "max_workers": _count_or_none(self.max_workers, "max_workers"),
+            "max_tasks_per_child": _count_or_none(self.max_tasks_per_child, "max_tasks_per_child"),
+            "gpus_per_worker": checked_gpus(self.gpus_per_worker, "gpus_per_worker"),
+            "task_timeout": checked_timeout(self.task_timeout, "task_timeout"),
+            "initargs": _initargs(self.initializer, self.initargs),
             "threads_per_worker": checked_count(self.threads_per_worker, "threads_per_worker", 1),
             "retries": checked_count(self.retries, "retries", 0),
             "sbatch": _words(self.sbatch),
@@ -41,12 +54,47 @@ class Options:
             parse_bytes(self.memory_per_worker, "memory_per_worker")
         if self.linger is not None and not (isinstance(self.linger, numbers.Real) and self.linger >= 0):
             raise BadValueError(f"linger={quoted(self.linger)} must be a number of seconds, 0 or more")
+        if self.release_nodes not in (True, False):
+            raise BadValueError(f"release_nodes={quoted(self.release_nodes)} must be True or False")
         if self.address is not None and not (isinstance(self.address, str) and self.address):
             raise BadValueError(f"address={quoted(self.address)} must be a host name, an IP address or an interface")
 
     @property
     def memory_bytes(self) -> int | None:
         return None if self.memory_per_worker is None else parse_bytes(self.memory_per_worker, "memory_per_worker")
+
+
+def _count_or_none(value: object, name: str) -> int | None:
+    return None if value is None else checked_count(value, name, 1)
+
+
+def _as_number(value: object) -> float:
+    """NaN, which fails every comparison, for what is no number."""
+    return float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
+
+
+def checked_timeout(value: object, name: str) -> float | None:
+    if value is not None and not _as_number(value) > 0:
+        raise BadValueError(f"{name}={quoted(value)} must be a number of seconds, more than 0")
+    return None if value is None else _as_number(value)
+
+
+def checked_gpus(value: object, name: str) -> float | None:
+    count = _as_number(value)
+    if value is not None and not (SMALLEST_GPU_SHARE <= count < 1 or (count >= 0 and count.is_integer())):
+        raise BadValueError(
+            f"{name}={quoted(value)} must be a whole number of 0 or more, or a share of one GPU "
+            f"from {SMALLEST_GPU_SHARE} up, such as 0.5"
+        )
+    return None if value is None else count
+
+
+def _initargs(initializer: object, initargs: object) -> tuple[Any, ...]:
+    if initializer is not None and not callable(initializer):
+        raise TypeError(f"initializer={quoted(initializer)} must be callable")  # the standard library's type
+    if not isinstance(initargs, Iterable) or isinstance(initargs, (str, bytes)):
+        raise BadValueError(f"initargs={quoted(initargs)} must be a tuple of arguments; write one as (value,)")
+    return tuple(initargs)
 
 
 def _words(sbatch: object) -> tuple[str, ...]:

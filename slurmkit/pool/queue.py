@@ -35,6 +35,7 @@ class Node:
     label: str  # for messages, such as "job 12_3 on n1"
     workers: int
     takes_tasks: bool = True
+    rank: int = 0  # a node gets work only while those of a lower rank are full
     running: dict[int, Batch] = field(default_factory=dict, init=False)  # by worker
     free: list[int] = field(init=False)
     resting: list[int] = field(default_factory=list, init=False)  # their processes could not be started
@@ -166,7 +167,7 @@ class TaskQueue:
             found = batch, nodes
         batch, nodes = found
         # The least loaded, so that nodes fill evenly; then the last used, so that spare jobs stay idle and go.
-        node = min(nodes, key=lambda node: (len(node.running) / node.workers, -node.last_used))
+        node = min(nodes, key=lambda node: (node.rank, len(node.running) / node.workers, -node.last_used))
         worker = node.free.pop()
         if not node.free:
             del self._with_free_workers[node]
@@ -210,10 +211,17 @@ class TaskQueue:
         if not 0 <= at < len(batch.tasks):
             return self._after_loss(batch, cause)
         return [
-            *self._put_back(batch, batch.tasks[at + 1 :], may_have_run=False),
-            *self._put_back(batch, batch.tasks[:at], may_have_run=True),
+            *self._put_back_neighbours(batch, at),
             *self._after_loss(replace(batch, tasks=batch.tasks[at : at + 1]), cause),
         ]
+
+    def on_timeout(self, node: Node, worker: int, position: int) -> list[Action]:
+        """The task at `position` of the whole batch is `Finished`, and its process is gone."""
+        batch = self._free(node, worker)
+        at = position - batch.answered
+        if not 0 <= at < len(batch.tasks):  # it ended at the last moment
+            return self._put_back(batch, batch.tasks, may_have_run=True)
+        return [*self._put_back_neighbours(batch, at), self._end(Finished(batch.map_id, batch.tasks[at : at + 1]))]
 
     def on_unsendable(self, node: Node, worker: int) -> list[Action]:
         """Some task of a map's batch cannot travel. It is `Finished` once it is alone."""
@@ -316,6 +324,12 @@ class TaskQueue:
             heapq.heappush(self._maps[batch.map_id].spans, (tasks[0], tasks[-1] + 1))
             heapq.heappush(self._order, batch.map_id)
         return [Returned(batch.map_id, tasks, may_have_run)]
+
+    def _put_back_neighbours(self, batch: Batch, at: int) -> list[Action]:
+        return [
+            *self._put_back(batch, batch.tasks[at + 1 :], may_have_run=False),
+            *self._put_back(batch, batch.tasks[:at], may_have_run=True),
+        ]
 
     def _narrow_down(self, batch: Batch, may_have_run: bool) -> list[Action]:
         """Have a batch's tasks wait again in much smaller batches, ahead of all others."""

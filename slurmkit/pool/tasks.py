@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -13,10 +13,12 @@ from slurmkit.pool.batching import BATCH_BYTES
 from slurmkit.pool.errors import RemoteTraceback, TransferError, WorkerLostError
 from slurmkit.pool.futures import MapResults, TaskFuture
 from slurmkit.pool.protocol import payload
+from slurmkit.pool.protocol.blocks import Split, TaskPickle
 from slurmkit.pool.protocol.messages import Calls, Failure, Items, Results
 from slurmkit.pool.protocol.payload import Pickled
-from slurmkit.pool.protocol.script_globals import TaskPickler
 from slurmkit.pool.queue import Cancelled, Lost, Returned
+from slurmkit.pool.sharing.contents import Block, Content
+from slurmkit.pool.sharing.packer import Packer
 from slurmkit.pool.summary import Summary
 
 
@@ -36,16 +38,29 @@ class Map:
     star: bool
     chunksize: int | None
     results: MapResults
-    pickled_function: Pickled = b""
+    pickled_function: TaskPickle = b""
+    blocks: list[Block] = field(default_factory=list)  # the function's
     error: BaseException | None = None  # that its function is to blame for
     ended: int = 0
 
 
 class PackedCalls(NamedTuple):
     calls: Calls
+    blocks: list[Block]
     size_bytes: int
     cancelled: list[int]
     unpicklable: dict[int, BaseException]
+
+
+class PackedItems(NamedTuple):
+    items: Items
+    blocks: list[Block]
+    size_bytes: int
+
+
+def size_of(pickled: TaskPickle | None) -> int:
+    """What a worker must read to load it, which leaves out its arrays."""
+    return pickled.size if isinstance(pickled, Split) else len(pickled or b"")
 
 
 def kind_of(function: object) -> Hashable:
@@ -67,11 +82,11 @@ def _transfer_error(message: str, why: BaseException) -> TransferError:
     return error
 
 
-def unpicklable(why: BaseException) -> TransferError:
+def unpicklable(why: BaseException, what: str = "the task") -> TransferError:
     is_large = isinstance(why, (OverflowError, MemoryError))
     inside = "Make any open file, lock or connection inside the task, not in an argument or a global"
     fix = "Pass a file's name instead" if is_large else inside
-    return _transfer_error(f"the task cannot be pickled: {str(why).rstrip('.') or repr(why)}. {fix}", why)
+    return _transfer_error(f"{what} cannot be pickled: {str(why).rstrip('.') or repr(why)}. {fix}", why)
 
 
 def _unloadable(why: BaseException) -> TransferError:
@@ -79,29 +94,37 @@ def _unloadable(why: BaseException) -> TransferError:
     return _transfer_error(f"the driver cannot unpickle a task's result: {why!r}{fix}", why)
 
 
+def remote_traceback(text: str) -> RemoteTraceback:
+    return RemoteTraceback(f"in the worker:\n{text.rstrip()}")
+
+
+def last_line(traceback: str) -> str:
+    return traceback.strip().rpartition("\n")[2]
+
+
 def load_exception(failure: Failure) -> BaseException:
     error: BaseException
     try:
         error = payload.load(failure.exception)
     except Exception as why:
-        last_line = failure.traceback.strip().rpartition("\n")[2]
-        error = TransferError(f"the task raised {last_line}, which the driver cannot unpickle: {why!r}")
+        raised = last_line(failure.traceback)
+        error = TransferError(f"the task raised {raised}, which the driver cannot unpickle: {why!r}")
     # Not an assignment, which an exception that is a frozen dataclass would refuse.
-    BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"in the worker:\n{failure.traceback.rstrip()}"))
+    BaseException.__setattr__(error, "__cause__", remote_traceback(failure.traceback))
     return error
 
 
-def _pickle_call(call: Call, functions: dict[int, Pickled]) -> tuple[Pickled, Pickled | None]:
+def _pickle_call(
+    call: Call, functions: dict[int, TaskPickle], dump: Callable[[object], TaskPickle]
+) -> tuple[TaskPickle, TaskPickle | None]:
     """`functions` has the pickles that this batch's calls can share, by the function's id."""
     function = call.function
     if not (isinstance(function, FunctionType) or _is_built_in(function)):
         # An object may be among its own method's arguments, and must still be one object there.
-        return payload.dump(functools.partial(function, *call.args, **call.kwargs), TaskPickler), None
+        return dump(functools.partial(function, *call.args, **call.kwargs)), None
     if not (pickled := functions.get(id(function))):
-        pickled = payload.dump(function, TaskPickler)
-        if isinstance(pickled, bytes):  # pieces can be loaded only once
-            functions[id(function)] = pickled
-    return pickled, payload.dump((call.args, call.kwargs), TaskPickler)
+        pickled = functions[id(function)] = dump(function)
+    return pickled, dump((call.args, call.kwargs))
 
 
 class Tasks:
@@ -111,39 +134,48 @@ class Tasks:
         self._summary = summary
         self.calls: dict[int, Call] = {}
         self.maps: dict[int, Map] = {}
+        self.packer = Packer()
 
-    def pack_calls(self, numbers: Sequence[int]) -> PackedCalls:
-        """As many of them as fit one message. From now on they cannot be cancelled."""
-        packed: list[tuple[Pickled, Pickled | None]] = []
-        functions: dict[int, Pickled] = {}
+    def pack_calls(self, numbers: Sequence[int], held: Container[Content]) -> PackedCalls:
+        """As many of them as fit one message to a node that has `held`. From now on they cannot be cancelled."""
+        packed: list[tuple[TaskPickle, TaskPickle | None]] = []
+        functions: dict[int, TaskPickle] = {}
+        blocks: list[Block] = []
+        dump = functools.partial(self.packer.dump, blocks=blocks, held=held)
         cancelled, errors, size = [], {}, 0
         for number in numbers:
             call = self.calls[number]
             if not call.future.claim():
                 cancelled.append(number)
                 continue
-            is_shared = id(call.function) in functions
+            is_shared, copied_before = id(call.function) in functions, self.packer.contents.copied_bytes
+            self.packer.submissions.current = number
             try:
-                function, arguments = _pickle_call(call, functions)
+                function, arguments = _pickle_call(call, functions, dump)
             except Exception as why:
                 errors[number] = unpicklable(why)
                 continue
             packed.append((function, arguments))
-            size += len(arguments or b"") + (0 if is_shared else len(function))
+            size += size_of(arguments) + (0 if is_shared else size_of(function))
+            size += self.packer.contents.copied_bytes - copied_before
             if size > BATCH_BYTES:
                 break
-        return PackedCalls(Calls(packed), size, cancelled, dict(errors))
+        return PackedCalls(Calls(packed), blocks, size, cancelled, dict(errors))
 
-    def pack_items(self, map_id: int, indexes: Sequence[int]) -> Items:
+    def pack_items(self, map_id: int, indexes: Sequence[int], held: Container[Content]) -> PackedItems:
         work = self.maps[map_id]
+        self.packer.submissions.current = map_id
         if not work.pickled_function:
             try:
-                work.pickled_function = payload.dump(work.function, TaskPickler)
+                work.pickled_function = self.packer.dump(work.function, work.blocks)  # for any node
             except Exception as why:
                 work.error = unpicklable(why)
                 raise
-        items = payload.dump(work.items[indexes[0] : indexes[-1] + 1], TaskPickler)
-        return Items(work.pickled_function, items, work.star)
+        blocks = list(work.blocks)
+        items = self.packer.dump(work.items[indexes[0] : indexes[-1] + 1], blocks, held)
+        # An item that has a large array fills a batch, so that it has that array to itself.
+        size = size_of(items) + (len(items.buffers) * BATCH_BYTES if isinstance(items, Split) else 0)
+        return PackedItems(Items(work.pickled_function, items, work.star, bool(work.chunksize)), blocks, size)
 
     def deliver(self, map_id: int | None, tasks: Sequence[int], results: Results) -> None:
         if isinstance(results.values, list):

@@ -92,7 +92,11 @@ def parse_rows(printed: str, mark: str, width: int) -> list[list[str]]:
 
 
 def installed_release() -> Release:
-    """That of the commands on PATH. Does not contact the controller."""
+    return installed_version()[0]
+
+
+def installed_version() -> tuple[Release, int]:
+    """The release and patch level of the commands on PATH. Does not contact the controller."""
     # With no slurm.conf to read, srun retries for a minute even to print this. The daemons need none.
     try:
         printed = run(["srun", "--version"], timeout=10)
@@ -100,6 +104,6 @@ def installed_release() -> Release:
         if not (daemon := shutil.which("slurmd") or shutil.which("slurmctld")):
             raise
         printed = run([daemon, "-V"], timeout=10)
-    if not (match := re.search(r"\d\d\.\d\d", printed)):
+    if not (match := re.search(r"(\d\d\.\d\d)(?:\.(\d{1,3}))?", printed)):
         raise SlurmCommandError(f"`srun --version` printed no version: {printable(printed.strip())}")
-    return Release(match[0])
+    return Release(match[1]), int(match[2] or 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -123,9 +124,27 @@ def own_job_fields(job_id: str) -> dict[str, str]:
     return {name: value for name, value in fields.items() if value not in ("(null)", "N/A")}
 
 
+def shrink(job: Job, kept: Sequence[str]) -> None:
+    """Give back all of a running job's other nodes."""
+    # The id of an array's last task is also that of the whole array.
+    name = str(job.job_id) if job.array_task_id is None else f"{job.array_job_id}_{job.array_task_id}"
+    # Inside a job, scontrol would leave two scripts in the working directory.
+    variables = {**OWN_CLUSTER, "SLURM_JOBID": None, "SLURM_JOB_ID": None}
+    run(["scontrol", "update", f"JobId={name}", f"NodeList={','.join(kept)}"], variables=variables)
+
+
+def _gpu_counts(printed_nodes: str) -> list[int]:
+    return [count_gres_gpus(gres) for gres in set(re.findall(r"^ +Gres=(\S+)", printed_nodes, re.M))]
+
+
 def most_gpus_on_a_node(slurm_conf: Path | None = None) -> int:
-    printed = _ask_controller(slurm_conf, "--all", "show", "node")
-    return max(map(count_gres_gpus, set(re.findall(r"^ +Gres=(\S+)", printed, re.M))), default=0)
+    return max(_gpu_counts(_ask_controller(slurm_conf, "--all", "show", "node")), default=0)
+
+
+def most_gpus_on_an_own_node() -> int | None:
+    """In this machine's own cluster. None if its nodes are hidden."""
+    printed = run(["scontrol", "--all", "show", "node"], timeout=BRIEF_TIMEOUT_SECONDS, variables=OWN_CLUSTER)
+    return max(_gpu_counts(printed), default=None)
 
 
 def running_config(slurm_conf: Path | None = None) -> dict[str, str]:

@@ -28,21 +28,20 @@ def overlapping(nodes: Sequence[str], options: Sequence[str], command: Sequence[
 
 
 def start(
-    argv: Sequence[str], environ: Mapping[str, str], *, stdin: int, output: int | IO[bytes]
+    argv: Sequence[str], environ: Mapping[str, str], *, stdin: int, output: int | IO[bytes] | None
 ) -> subprocess.Popen[bytes]:
     """`environ` must name no job. The caller keeps the time, and calls `stop`."""
     # A user's preferences, such as SLURM_WAIT or a task prolog, are for their own steps.
     kept = {name: value for name, value in environ.items() if name not in OPTION_OF_VARIABLE}
     try:
         # In a session of its own, since Ctrl-C is for the caller to handle.
-        return subprocess.Popen(
-            argv, env=kept, stdin=stdin, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
-        )
+        stderr = None if output is None else subprocess.STDOUT
+        return subprocess.Popen(argv, env=kept, stdin=stdin, stdout=output, stderr=stderr, start_new_session=True)
     except OSError as error:
         raise not_started("srun", error) from None
 
 
-def _still_running(sruns: Sequence[subprocess.Popen[bytes]], seconds: float) -> list[subprocess.Popen[bytes]]:
+def still_running(sruns: Sequence[subprocess.Popen[bytes]], seconds: float) -> list[subprocess.Popen[bytes]]:
     deadline = time.monotonic() + seconds
     for srun in sruns:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -55,9 +54,9 @@ def stop(sruns: Sequence[subprocess.Popen[bytes]], seconds: float) -> None:
     for srun in sruns:
         if srun.stdin:
             srun.stdin.close()
-    _still_running([srun for srun in sruns if srun.stdin], seconds)
+    still_running([srun for srun in sruns if srun.stdin], seconds)
     for srun in sruns:
         srun.terminate()  # srun kills its step
-    for srun in _still_running(sruns, seconds):
+    for srun in still_running(sruns, seconds):
         srun.kill()
         srun.wait()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Mapping
 from queue import SimpleQueue
 
 from slurmkit.pool.agent.process import WorkerProcess
 from slurmkit.pool.agent.spawn import allow_descriptors
-from slurmkit.pool.protocol.messages import Order, Reply, Run, Stop, WorkerSettings
+from slurmkit.pool.protocol import blocks
+from slurmkit.pool.protocol.messages import Drop, Keep, Order, Reply, Run, Setup, Stop, WorkerOrder, WorkerSettings
+from slurmkit.pool.protocol.payload import Pieces
 
 DESCRIPTORS = 6  # that an agent holds for each worker
 
@@ -19,7 +22,7 @@ class WorkerThread(threading.Thread):
     def __init__(self, process: WorkerProcess, agent: Agent) -> None:
         super().__init__(name="slurmkit-worker", daemon=True)
         self.process, self._agent = process, agent
-        self.orders: SimpleQueue[Order | None] = SimpleQueue()
+        self.orders: SimpleQueue[WorkerOrder | None] = SimpleQueue()
         self.last_output: list[Reply] = []
 
     def run(self) -> None:
@@ -40,7 +43,7 @@ class WorkerThread(threading.Thread):
             return True
         try:
             if isinstance(order, Run):
-                self.process.send(order)
+                self.process.send(order, self._agent.setup, self._agent.copies)
             del order  # a large argument must not stay in memory while its task runs
             reply = self.process.listen()
         except Exception as error:
@@ -55,18 +58,34 @@ class Agent:
     def __init__(
         self,
         workers: int,
-        environment: Callable[[], Mapping[str, str]],
+        environment: Callable[[int], Mapping[str, str]],
         settings: WorkerSettings,
         on_reply: Callable[[Reply], None],
         on_error: Callable[[BaseException], None],
     ) -> None:
-        allow_descriptors(workers * DESCRIPTORS)
+        allow_descriptors(workers * DESCRIPTORS + 2 * blocks.MOST_MAPPINGS)
         self.on_reply, self.on_error = on_reply, on_error
-        self.processes = [WorkerProcess(worker, environment, settings) for worker in range(workers)]
+        self.processes = [
+            WorkerProcess(worker, functools.partial(environment, worker), settings) for worker in range(workers)
+        ]
+        self.setup: Setup  # the driver's first order
+        self.copies: dict[int, blocks.Copy | Pieces] = {}  # the driver drops none that a batch still needs
         self._threads: dict[int, WorkerThread] = {}
 
     def handle(self, order: Order) -> None:
-        """Never waits. A worker's process is started by its first batch, unless it is there already."""
+        """Never waits for a worker."""
+        if isinstance(order, Setup):
+            self.setup = order
+        elif isinstance(order, Keep):
+            self.copies[order.number] = blocks.store(order.data) if isinstance(order.data, Pieces) else order.data
+        elif isinstance(order, Drop):
+            for number in order.numbers:
+                del self.copies[number]
+        else:
+            self._pass_on(order)
+
+    def _pass_on(self, order: WorkerOrder) -> None:
+        """A worker's process is started by its first batch, unless it is there already."""
         process = self.processes[order.worker]
         if order.worker not in self._threads:
             thread = WorkerThread(process, self)
@@ -86,4 +105,5 @@ class Agent:
             thread.orders.put(None)
         for thread in self._threads.values():
             thread.join()
+        self.copies.clear()
         return [reply for thread in self._threads.values() for reply in thread.last_output]

@@ -16,18 +16,26 @@ from slurmkit.escaping import printable
 from slurmkit.pool.agent.output import OutputBuffer
 from slurmkit.pool.agent.signals import WARNING_SIGNALS
 from slurmkit.pool.agent.spawn import Spawned, spawn_worker
+from slurmkit.pool.agent.timeout import MARK_VARIABLE, TaskClock, end_programs
+from slurmkit.pool.agent.worker import RUNNING_TASK
+from slurmkit.pool.protocol import blocks
 from slurmkit.pool.protocol.log_records import Record
 from slurmkit.pool.protocol.messages import (
     NO_POSITION,
     Death,
     FailedStart,
+    Items,
     Outcome,
     Reply,
     Results,
     Run,
+    Setup,
+    TimedOut,
+    Work,
     WorkerSettings,
     is_final,
 )
+from slurmkit.pool.protocol.payload import Pieces
 
 REPLY_DELAY_SECONDS = 0.25  # how long printed lines and early results wait for company, or for the batch's end
 REPLY_BYTES = 1 << 20
@@ -59,6 +67,10 @@ class WorkerProcess:
         self._records: list[Record] = []
         self._outcomes: list[Outcome] = []
         self._kept = 0
+        self._mark = ""
+        self._is_set_up = self._runs_a_chunk = False
+        self._tasks_left: int | None = None  # until its process is replaced
+        self._clock: TaskClock | None = None
         self.is_stopped = False  # its task must not go on, or begin
 
     @property
@@ -67,8 +79,9 @@ class WorkerProcess:
         return child.process.pid if child else None
 
     def start(self) -> FailedStart | None:
+        self._mark, self._is_set_up = os.urandom(8).hex(), False
         try:
-            child = self._child = spawn_worker(self._environment())
+            child = self._child = spawn_worker({**self._environment(), MARK_VARIABLE: self._mark})
         except Exception as error:
             return FailedStart(f"a worker's process could not be started: {printable(str(error))}")
         for pipe, buffer in ((child.process.stdout, self._stdout), (child.process.stderr, self._stderr)):
@@ -87,7 +100,7 @@ class WorkerProcess:
             return FailedStart(f"a worker's process {describe_exit(status)} as it started")
         return None
 
-    def send(self, order: Run) -> None:
+    def send(self, order: Run, setup: Setup, copies: Mapping[int, blocks.Copy | Pieces]) -> None:
         """Start a batch. `listen` then tells how it goes."""
         if self._child and self._child.process.poll() is not None:
             self._reap(self._child)  # it died while idle, which is no fault of this batch
@@ -98,7 +111,19 @@ class WorkerProcess:
                 self.kill()
             self._child.position[0], self._kept = NO_POSITION, 0
             with suppress(OSError):  # `listen` finds out why
-                self._child.channel.send(order)
+                self._send(self._child, order, None if self._is_set_up else setup, copies)
+
+    def _send(
+        self, child: Spawned, order: Run, setup: Setup | None, copies: Mapping[int, blocks.Copy | Pieces]
+    ) -> None:
+        if setup:
+            self._is_set_up, self._tasks_left = True, setup.max_tasks
+            self._clock = TaskClock(setup.timeout_seconds) if setup.timeout_seconds else None
+        self._runs_a_chunk = isinstance(order.tasks, Items) and order.tasks.is_chunk
+        needed = {number: copies[number] for number in (*order.blocks, *(setup.blocks if setup else ()))}
+        listed, descriptors = blocks.for_a_worker(needed)
+        child.channel.send(Work(order, listed, None if self._runs_a_chunk else self._tasks_left, setup))
+        blocks.send_descriptors(child.channel.socket, descriptors)
 
     def listen(self) -> Reply:
         """Wait until there is something to tell."""
@@ -113,26 +138,50 @@ class WorkerProcess:
                 self._outcomes.append(Death(f"process {child.process.pid} {describe_exit(status)}", child.position[0]))
         elif not self._outcomes:
             self._outcomes.append(Death("its task was stopped", NO_POSITION))
+        if self._tasks_left == 0 and self._has_ended_its_batch():
+            return self.close()
         return self._reply()
 
     def _gather(self, child: Spawned) -> None:
         due, size = time.monotonic() + REPLY_DELAY_SECONDS, 0
         while True:
             if self._wait_for_message(child, REPLY_DELAY_SECONDS / 2):
-                message = child.channel.receive()
+                message = self._receive(child)
                 if isinstance(message, Record):
-                    self._records.append(message)
                     size += len(message.fields["msg"]) + 500
+                elif is_final(message) or self._hands_back(message):
+                    self._read_output()
+                    return
                 else:
-                    self._outcomes.append(message)
-                    if is_final(message) or self._hands_back(message):
-                        self._read_output()
-                        return
                     size += message.size_bytes + 1
+            if self._clock and self._clock.is_overdue(child.position[RUNNING_TASK], time.monotonic()):
+                self._time_out(child)
+                return
             waiting = size + self._stdout.ready_bytes + self._stderr.ready_bytes
             if waiting > REPLY_BYTES or (waiting and time.monotonic() > due):
                 self._read_output()
                 return
+
+    def _receive(self, child: Spawned) -> Any:
+        message = child.channel.receive()
+        (self._records if isinstance(message, Record) else self._outcomes).append(message)
+        if self._tasks_left and isinstance(message, Results):
+            self._tasks_left -= message.final if self._runs_a_chunk else message.length
+        return message
+
+    def _time_out(self, child: Spawned) -> None:
+        position = child.position[0]
+        end_programs(child.process.pid, self._mark)
+        self.kill()
+        with suppress(EOFError, OSError):
+            while wait([child.channel.socket], 0):
+                self._receive(child)
+        self._reap(child)
+        if not self._has_ended_its_batch():  # as it may have, at the last moment
+            self._outcomes.append(TimedOut(position))
+
+    def _has_ended_its_batch(self) -> bool:
+        return bool(self._outcomes) and is_final(self._outcomes[-1])
 
     def _hands_back(self, results: Results) -> bool:
         """Other workers may be waiting for those tasks."""
@@ -161,8 +210,8 @@ class WorkerProcess:
                     pipe.close()
 
     def _reply(self, finished: bool = False) -> Reply:
+        finished = finished or self._has_ended_its_batch()
         records, outcomes, self._records, self._outcomes = self._records, self._outcomes, [], []
-        finished = finished or (bool(outcomes) and is_final(outcomes[-1]))
         return Reply(self._worker, self._stdout.take(finished), self._stderr.take(finished), records, outcomes)
 
     def give_up(self, error: BaseException) -> Reply:

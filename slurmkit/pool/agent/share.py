@@ -4,22 +4,44 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Iterator, Mapping
+import socket
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from slurmkit.context import OVERRIDE, WORKER_VARIABLE, here
 from slurmkit.context.ranks import describe_worker
+from slurmkit.notation.srun_variables import variables_of
+from slurmkit.pool.agent.gpus import find_devices, own_devices
 from slurmkit.sizing.advice import THREAD_BINDING
+from slurmkit.sizing.gpus import gpus
 from slurmkit.sizing.memory import memory_share
 from slurmkit.sizing.threads import thread_variables
 
+# srun would apply these, which describe our step, to a step that a task starts.
+_OF_OUR_STEP = tuple(variables_of("cpu-bind", "distribution", "mpi", "tres-per-task"))
 
-def worker_environment(workers: int, threads: int, memory_bytes: int | None) -> dict[str, str | None]:
-    """The changes to this process's environment for each of its `workers`. None unsets a variable."""
+
+def node_name() -> str:
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+
+
+def worker_environment(
+    workers: int, threads: int, memory_bytes: int | None, gpus_per_worker: float | None
+) -> Callable[[int], Mapping[str, str | None]]:
+    """The changes to this process's environment for each of its `workers`, by number. None unsets a variable."""
     place = here()
     share = describe_worker(place, threads, memory_bytes or memory_share(place) // workers)
     # Under a binding, OpenMP would put every worker's first thread on the same CPU.
-    return {**dict.fromkeys((OVERRIDE, *THREAD_BINDING)), **thread_variables(threads, {}), WORKER_VARIABLE: share}
+    changes = {**dict.fromkeys((OVERRIDE, *THREAD_BINDING)), **thread_variables(threads, {}), WORKER_VARIABLE: share}
+    if gpus_per_worker is None:
+        return lambda worker: changes
+    ids, is_amd = find_devices(place, gpus())
+    return lambda worker: {**changes, **own_devices(ids, is_amd, gpus_per_worker, worker)}
+
+
+def task_variables(environ: Mapping[str, str], threads: int) -> dict[str, str | None]:
+    """The changes for a worker in one of our own steps or jobs, so that its tasks can call srun."""
+    return {**{name: None for name in environ if name.startswith(_OF_OUR_STEP)}, "SLURM_CPUS_PER_TASK": str(threads)}
 
 
 def changed(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import mmap
 import os
 import pickle
@@ -12,7 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -20,15 +21,31 @@ from slurmkit.pool.agent.signals import keep_handlers, restore_handlers, survive
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.orphans import when_orphaned
 from slurmkit.pool.protocol import payload
+from slurmkit.pool.protocol.blocks import ReceivedBlocks, TaskPickle
 from slurmkit.pool.protocol.channel import Channel, start_thread
 from slurmkit.pool.protocol.log_records import LogForwarding
-from slurmkit.pool.protocol.messages import NO_POSITION, Calls, Failure, Items, Results, Run, Unreadable
+from slurmkit.pool.protocol.messages import (
+    INITIALIZING,
+    NO_POSITION,
+    Calls,
+    FailedInitializer,
+    Failure,
+    Items,
+    Results,
+    Setup,
+    Unreadable,
+    Work,
+)
 from slurmkit.pool.protocol.payload import Pickled
 from slurmkit.pool.protocol.script_globals import offer_main_module
 
 TIMER_SECONDS = 0.05
 REPORT_SECONDS = 0.001  # a call that has ended unreported runs again if a later one crashes
-POSITION_BYTES = 8
+INDEX_VARIABLE = "SLURMKIT_WORKER_INDEX"
+# A worker shares two numbers with its agent: its position in the batch, and at this index what `TaskClock` reads.
+RUNNING_TASK = 1
+POSITION_BYTES = 16
+_task_numbers = itertools.count(1)
 
 
 def _cpu_seconds() -> float:
@@ -36,9 +53,15 @@ def _cpu_seconds() -> float:
     return time.process_time() + times.children_user + times.children_system
 
 
+def _traceback(error: BaseException) -> str:
+    below_us = error.__traceback__
+    while below_us and below_us.tb_frame.f_globals is globals():
+        below_us = below_us.tb_next
+    return "".join(traceback.format_exception(type(error), error, below_us))
+
+
 def _failure(error: BaseException) -> Failure:
-    below_us = error.__traceback__ and error.__traceback__.tb_next
-    text = "".join(traceback.format_exception(type(error), error, below_us))
+    text = _traceback(error)
     try:
         return Failure(payload.dump(error), text)
     except Exception as why:
@@ -61,9 +84,9 @@ def _unpicklable(why: BaseException) -> Failure:
     return _transfer_failure(f"the task's result cannot be pickled: {cause}. Return plain data, or a file's name", why)
 
 
-def _load_pickle(pickled: Pickled) -> Any:
+def _load_pickle(pickled: TaskPickle, blocks: ReceivedBlocks) -> Any:
     modules = len(sys.modules)
-    value = payload.load(pickled)
+    value = blocks.load(pickled)
     if len(sys.modules) != modules:
         keep_handlers()  # a module sets its own only once, as it is imported
     return value
@@ -102,6 +125,21 @@ class BatchRun:
     def pack(self, values: list[Any], failures: dict[int, Failure]) -> list[Pickled] | Pickled:
         return values
 
+    def timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Earlier results leave before it starts, so that they are not lost if it is killed for taking too long."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self.end_if_forked()
+            if self.values:
+                self.report(final=False)
+            self.position[RUNNING_TASK] = next(_task_numbers)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self.position[RUNNING_TASK] = 0
+
+        return call
+
     def hand_back(self) -> None:
         """For the timer's thread, when a long task holds up the rest."""
         with self.reporting:
@@ -129,7 +167,8 @@ class BatchRun:
 
 
 class CallsRun(BatchRun):
-    def run(self) -> None:
+    def run(self, blocks: ReceivedBlocks, is_timed: bool) -> None:
+        self._blocks, self._is_timed = blocks, is_timed
         functions: dict[int, Callable[..., Any]] = {}  # by the id of their pickles
         due = self.began + REPORT_SECONDS
         for position, (function, arguments) in enumerate(self.tasks):
@@ -146,17 +185,17 @@ class CallsRun(BatchRun):
                 self.report(final=False)
                 due = time.perf_counter() + REPORT_SECONDS
 
-    def _call(self, pickled: Pickled, arguments: Pickled | None, functions: dict[int, Any]) -> Pickled | Failure:
+    def _call(self, pickled: TaskPickle, arguments: TaskPickle | None, functions: dict[int, Any]) -> Pickled | Failure:
         try:
             if (function := functions.get(id(pickled))) is None:
-                function = _load_pickle(pickled)
+                function = _load_pickle(pickled, self._blocks)
                 if _has_no_state(function):
                     functions[id(pickled)] = function
-            args, kwargs = ((), {}) if arguments is None else _load_pickle(arguments)
+            args, kwargs = ((), {}) if arguments is None else _load_pickle(arguments, self._blocks)
         except BaseException as why:
             return _unreadable(why)
         try:
-            value = function(*args, **kwargs)
+            value = (self.timed(function) if self._is_timed else function)(*args, **kwargs)
         except BaseException as error:
             return _failure(error)
         del function, args, kwargs  # their memory may be needed for the result
@@ -226,32 +265,62 @@ def _crash(error: BaseException) -> None:
     os._exit(1)
 
 
-def _run_batch(channel: Channel, order: Run, position: memoryview, timer: BatchTimer) -> None:
-    batch: BatchRun
-    if isinstance(order.tasks, Calls):
-        batch = CallsRun(channel, order.tasks.calls, position)
-        timer.watch(batch, order.patience_seconds)
-        batch.run()
-    else:
-        loaded = _load(order.tasks)
-        if isinstance(loaded, Unreadable):
-            channel.send(loaded)
-            return
-        batch = ItemsRun(channel, loaded[1], position)
-        timer.watch(batch, order.patience_seconds)
-        batch.run(loaded[0], order.tasks.star)
-        loaded.clear()  # their memory may be needed for the results
-    timer.watch(None)
-    restore_handlers()
-    batch.report(final=True)
+class Worker:
+    def __init__(self, channel: Channel, position: memoryview) -> None:
+        self._channel, self._position = channel, position
+        self._timer, self._logs = BatchTimer(), LogForwarding(channel.send)
+        self._is_timed = False
+
+    def do(self, work: Work) -> None:
+        with closing(ReceivedBlocks(work.blocks, self._channel.socket)) as blocks:
+            self._logs.follow(work.run.loggers)
+            if failed := work.setup and self._set_up(work.setup, work.run.worker, blocks):
+                self._channel.send(failed)
+            else:
+                self._run_batch(work, blocks)
+
+    def _set_up(self, setup: Setup, worker: int, blocks: ReceivedBlocks) -> FailedInitializer | None:
+        os.environ[INDEX_VARIABLE] = str(setup.first_index + worker)
+        self._is_timed = bool(setup.timeout_seconds)
+        if setup.initializer:
+            self._position[0] = INITIALIZING
+            try:
+                blocks.load(setup.initializer)()
+            except BaseException as error:
+                return FailedInitializer(_traceback(error))
+            self._position[0] = NO_POSITION
+            keep_handlers()
+        return None
+
+    def _run_batch(self, work: Work, blocks: ReceivedBlocks) -> None:
+        tasks = work.run.tasks
+        batch: BatchRun
+        if isinstance(tasks, Calls):
+            batch = CallsRun(self._channel, tasks.calls[: work.most_tasks], self._position)
+            self._timer.watch(batch, work.run.patience_seconds)
+            batch.run(blocks, self._is_timed)
+        else:
+            loaded = _load(tasks, blocks)
+            if isinstance(loaded, Unreadable):
+                self._channel.send(loaded)
+                return
+            if work.most_tasks:
+                loaded[1] = loaded[1][: work.most_tasks]
+            batch = ItemsRun(self._channel, loaded[1], self._position)
+            self._timer.watch(batch, work.run.patience_seconds)
+            batch.run(batch.timed(loaded[0]) if self._is_timed else loaded[0], tasks.star)
+            loaded.clear()  # their memory may be needed for the results
+        self._timer.watch(None)
+        restore_handlers()
+        batch.report(final=True)
 
 
-def _load(tasks: Items) -> list[Any] | Unreadable:
+def _load(tasks: Items, blocks: ReceivedBlocks) -> list[Any] | Unreadable:
     """The function and its items."""
     loaded = []
     try:
         for pickled in (tasks.function, tasks.items):
-            loaded.append(_load_pickle(pickled))
+            loaded.append(_load_pickle(pickled, blocks))
     except BaseException as why:
         return Unreadable(_unreadable(why), function_is_at_fault=not loaded)
     return loaded
@@ -271,14 +340,13 @@ def serve(connection: str, shared_memory: str, agent_pid: str) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _flush_c_output_by_line()
     offer_main_module()
-    position, timer, logs = memoryview(memory).cast("q"), BatchTimer(), LogForwarding(channel.send)
+    worker = Worker(channel, memoryview(memory).cast("q"))
     with suppress(EOFError, ConnectionError):
         settings = channel.receive()
         sys.argv = settings.argv
         survive_warning_signals(ignore=settings.ignores_warning_signals)
         keep_handlers()
         channel.send(None)
-        while order := channel.receive():
-            logs.follow(order.loggers)
-            _run_batch(channel, order, position, timer)
-            del order
+        while work := channel.receive():
+            worker.do(work)
+            del work

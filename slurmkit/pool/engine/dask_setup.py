@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import ssl
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from slurmkit.pool.engine.keys import KEY_FILE
 
 # An agent publishes on these two topics, and subscribes to the one that has its own name.
 JOINING, TO_DRIVER = "slurmkit-joining", "slurmkit-to-driver"
+NOWHERE = "127.0.0.1:0"  # for an HTTP server, in the moment before it is closed
 
 _SETTINGS = {
     "admin.low-level-log-length": 0,  # or the scheduler would keep the last 1000 messages of each topic
@@ -66,7 +68,10 @@ def load_dask(contact: Contact) -> Any:
     dask.config.set({f"distributed.{key}": value for key, value in _SETTINGS.items()})
     dask.config.set({"distributed.comm.timeouts.connect": contact.connect_seconds})
     dask.config.set({"logging": {"distributed": "critical"}, "temporary-directory": contact.folder})
+    return security_of(contact)
 
+
+def security_of(contact: Contact) -> Any:
     from distributed import Security
 
     key = str(Path(contact.folder, KEY_FILE))
@@ -78,3 +83,19 @@ def load_dask(contact: Contact) -> Any:
         tls_worker_cert=key,
         tls_min_version=ssl.TLSVersion.TLSv1_3,
     )
+
+
+def close_http_server(server: Any) -> None:
+    """A scheduler's or worker's. It listens even when the dashboard is turned off, and would answer any user."""
+    server.services.pop("dashboard").stop()
+
+
+def make_scheduler(contact: Contact, security: Any, plugins: Sequence[Any] = ()) -> Any:
+    """It starts when it is awaited."""
+    from distributed import Scheduler
+
+    scheduler = Scheduler(
+        host=contact.url, security=security, dashboard=False, dashboard_address=NOWHERE, plugins=plugins
+    )
+    close_http_server(scheduler)
+    return scheduler

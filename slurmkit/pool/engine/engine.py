@@ -10,8 +10,8 @@ import random
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -29,12 +29,12 @@ CONNECT_SECONDS = 20.0
 SILENCE_SECONDS = 120.0  # only for a peer that hangs: one that dies closes its connection, which is seen at once
 
 
-def require_dask() -> None:
+def require_dask(who_needs: str, alternative: str = "") -> None:
     for package in ("distributed", "cryptography"):
         if not importlib.util.find_spec(package):
             raise WorkerStartError(
-                f"workers on other nodes need the `cluster` extra, and {package} is missing. Install "
-                "slurmkit-hpc[cluster], as with `pip install '.[cluster]'` in its checkout, or use where='local'"
+                f"{who_needs} the `cluster` extra, and {package} is missing. Install "
+                f"slurmkit-hpc[cluster], as with `pip install '.[cluster]'` in its checkout{alternative}"
             )
 
 
@@ -57,6 +57,12 @@ def _reserve_port(address: str) -> socket.socket:
     raise WorkerStartError(f"cannot listen on {address} at a port from {PORTS[0]} to {PORTS[-1]}: {problem}")
 
 
+@contextmanager
+def reserve_contact(folder: Path, address: str) -> Iterator[Contact]:
+    with _reserve_port(address) as reservation:
+        yield Contact(address, reservation.getsockname()[1], str(folder), CONNECT_SECONDS, SILENCE_SECONDS)
+
+
 class Engine:
     """`folder` must have the key.
 
@@ -76,8 +82,7 @@ class Engine:
         self._to_flush: SimpleQueue[str | None] = SimpleQueue()
         self._is_closed = False
         with ExitStack() as undo:
-            port = undo.enter_context(_reserve_port(address)).getsockname()[1]
-            self.contact = Contact(address, port, str(folder), CONNECT_SECONDS, SILENCE_SECONDS)
+            self.contact = undo.enter_context(reserve_contact(folder, address))
             self._log = undo.enter_context(tempfile.TemporaryFile(dir=folder))
             ours, theirs = socket.socketpair()
             self._channel = Channel(undo.enter_context(ours))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from slurmkit.pool.agent.signals import survive_warning_signals
 from slurmkit.pool.agent.spawn import allow_descriptors
-from slurmkit.pool.engine.dask_setup import JOINING, TO_DRIVER, Contact, load_dask
+from slurmkit.pool.engine.dask_setup import JOINING, TO_DRIVER, Contact, load_dask, make_scheduler
 from slurmkit.pool.orphans import when_orphaned
 from slurmkit.pool.protocol.channel import Channel, start_thread, take_all
 from slurmkit.pool.protocol.frames import Frame
@@ -32,7 +32,7 @@ def _end(error: BaseException | None = None) -> NoReturn:
 
 
 async def _serve(channel: Channel, contact: Contact, security: Any) -> None:
-    from distributed import Scheduler, SchedulerPlugin
+    from distributed import SchedulerPlugin
 
     to_driver: SimpleQueue[Delivery] = SimpleQueue()
     agents: dict[str, str] = {}  # by the id of their client
@@ -49,11 +49,7 @@ async def _serve(channel: Channel, contact: Contact, security: Any) -> None:
             if client in agents:
                 to_driver.put((agents.pop(client), None))
 
-    scheduler = Scheduler(
-        host=contact.url, security=security, dashboard=False, dashboard_address="127.0.0.1:0", plugins=[Relay()]
-    )
-    scheduler.services.pop("dashboard").stop()  # it listens even when it is turned off, and would answer any user
-    await scheduler
+    scheduler = await make_scheduler(contact, security, [Relay()])
     loop = asyncio.get_running_loop()
 
     def publish(deliveries: list[Delivery]) -> None:

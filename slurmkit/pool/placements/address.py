@@ -35,7 +35,7 @@ def _is_ours(address: str) -> bool:
     return False
 
 
-def _source_towards(address: str) -> str | None:
+def source_towards(address: str) -> str | None:
     with suppress(OSError), _socket_for(address) as probe:
         probe.connect((address, 1))  # for UDP this only looks up the route
         return str(probe.getsockname()[0])
@@ -62,7 +62,7 @@ def default_address(nodes: list[str]) -> str:
         known = ask_own_cluster(lambda controller: controller.nodes())
         for node in [node for node in known if not wanted or node.name in wanted][:NODES_TRIED]:
             for address in _resolve(node.address):
-                if not ipaddress.ip_address(address).is_loopback and (source := _source_towards(address)):
+                if not ipaddress.ip_address(address).is_loopback and (source := source_towards(address)):
                     return source
     ours = filter(_is_ours, _resolve(socket.gethostname()))
     return min(ours, key=lambda address: ipaddress.ip_address(address).is_loopback, default="127.0.0.1")

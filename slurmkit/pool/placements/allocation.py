@@ -6,8 +6,10 @@ import itertools
 import os
 import subprocess
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from slurmkit.context import here
 from slurmkit.context.allocation import Allocation
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
@@ -18,9 +20,10 @@ from slurmkit.pool.options import Options
 from slurmkit.pool.placements import worker_steps
 from slurmkit.pool.placements.background import Poll
 from slurmkit.pool.placements.folder import end_of_log
-from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger
+from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger, warn_of_few_cpus
+from slurmkit.pool.placements.release import NodeRelease, warn_of_refusal, why_unsafe
 from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, START_SECONDS, Remote
-from slurmkit.pool.placements.scaling import workers_per_node
+from slurmkit.pool.placements.step_plan import plan_workers
 from slurmkit.pool.protocol.messages import Greeting
 from slurmkit.slurm import squeue
 from slurmkit.slurm.srun import stop
@@ -37,19 +40,26 @@ class WorkerStep:
     deadline: float | None  # to connect, or after a disconnection to exit; by `awake_seconds`
 
 
+def _node_release(
+    options: Options, parts: Mapping[str, worker_steps.JobPart], plan: Mapping[str, int]
+) -> NodeRelease | None:
+    if not options.release_nodes or len(parts) == 1:
+        return None
+    record = next(iter(parts.values())).record
+    if (cause := why_unsafe(os.environ, record)) or not record:
+        warn_of_refusal(cause)
+        return None
+    return NodeRelease(record, here().node(), plan, options.linger)
+
+
 class InSteps(Remote):
     def __init__(self, options: Options, listener: Listener, job: Allocation) -> None:
-        threads = options.threads_per_worker
         self._parts = worker_steps.parts_of(job, os.environ)
-        cpus = {name: part.cpus for name, part in self._parts.items()}
-        self._plan = workers_per_node(cpus, threads, options.max_workers)
-        if not self._plan:
-            largest = max(cpus, key=cpus.__getitem__)
-            logger.warning(
-                f"no worker fits, so using 1: a worker needs {threads} CPUs, but the job has at most "
-                f"{cpus[largest]} on a node. Ask Slurm for more with -c"
-            )
-            self._plan, threads = {largest: 1}, cpus[largest]
+        self._plan, threads = plan_workers(self._parts, options)
+        for node, count in self._plan.items():
+            if warn_of_few_cpus(node, count, threads, self._parts[node].cpus):
+                break
+        self._release = _node_release(options, self._parts, self._plan)
         self._environment, self._directory = clean_env(), os.getcwd()
         self._steps: dict[str, WorkerStep] = {}  # by node
         self._failed_starts = dict.fromkeys(self._plan, 0)
@@ -57,7 +67,10 @@ class InSteps(Remote):
         self._opens_at: float | None = None
         self._ending: list[subprocess.Popen[bytes]] = []
         self._job_id, self._poll, self._was_in_doubt = job.job_id, Poll(), False
-        super().__init__(options, listener, list(job.nodes), threads, worker_steps.whole_job_variables(os.environ))
+        self._closing: list[WorkerStep] = []  # on nodes that are leaving the job
+        self._srun_pids: set[int] = set()
+        variables = worker_steps.whole_job_variables(os.environ)
+        super().__init__(options, listener, sum(self._plan.values()), list(job.nodes), threads, variables)
 
     def label(self, name: str, node: str) -> str:
         return f"the step on {node}"
@@ -68,21 +81,61 @@ class InSteps(Remote):
     def on_connected(self, group: WorkerGroup, greeting: Greeting) -> None:
         if self._opens_at is None:
             self._opens_at = time.monotonic() + STRAGGLER_SECONDS
+        node = self._node_of(group)
+        self._plan[node] = group.workers  # its memory may hold fewer than were planned
+        self.max_workers = sum(self._plan.values())
+        group.rank = self._release.order.index(node) if self._release else 0
+
+    def _node_of(self, group: WorkerGroup) -> str:
+        return next(node for node, step in self._steps.items() if step.name == group.name)
 
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
-        node = next(node for node, step in self._steps.items() if step.name == group.name)
-        self._end_step(node, cause)  # its successor shows whether workers can start there at all
+        self._end_step(self._node_of(group), cause)  # its successor shows whether workers can start there at all
 
     def rescale(self, waiting: int, closing: bool) -> None:
         self._excuse_if_suspended(self.find_quiet())
         for node, step in list(self._steps.items()):
             if cause := self._why_ended(step):
                 self._end_step(node, cause)
+        if self._release and self.is_open():
+            self._release_idle(self._release, waiting)
         for node in self._plan if waiting else ():
-            if node not in self._steps:
+            if node not in self._steps and not (self._release and node in self._release.leaving):
                 self._start(node)
         if self.groups and all(step.name in self.groups for step in self._steps.values()):
             self._opens_at = 0.0
+
+    def _release_idle(self, release: NodeRelease, waiting: int) -> None:
+        for node in release.collect():
+            self._drop(node, "the job has given back the other nodes")
+        now = time.monotonic()
+        busy_until = dict.fromkeys(self._plan, now) if waiting else {}
+        for node, step in self._steps.items():
+            group = self.groups.get(step.name)
+            busy_until[node] = group.idle_since if group and not group.running and not waiting else now
+        for node in release.take_idle(busy_until):
+            if node in self._steps:
+                self._closing.append(step := self._steps.pop(node))
+                self.ask_to_close(step.name)
+                self.disown(step.name)
+        self.on_farewell()  # also for those that are overdue
+        for step in self._closing:
+            if step.name not in self.farewells.awaited:
+                self._stop(step)
+        self._closing = [step for step in self._closing if step.name in self.farewells.awaited]
+        if not self._closing:
+            release.ask(self._srun_pids)
+
+    def _drop(self, node: str, problem: str) -> None:
+        """`problem` is why the pool fails, if that was its last node."""
+        self._plan.pop(node, None)
+        if not self._plan:
+            raise WorkerStartError(f"workers cannot start: {problem}")
+        self.max_workers = sum(self._plan.values())
+
+    def _stop(self, step: WorkerStep) -> None:
+        step.srun.terminate()  # srun kills its step, which on a hung node takes long
+        self._ending = [srun for srun in (*self._ending, step.srun) if srun.poll() is None]
 
     def _excuse_if_suspended(self, quiet: set[str]) -> None:
         """Under salloc, the driver runs on while its steps are suspended."""
@@ -102,9 +155,7 @@ class InSteps(Remote):
             self._poll.start(lambda: squeue.state_of(self._job_id))
 
     def _end_step(self, node: str, cause: str) -> None:
-        step = self._steps.pop(node)
-        step.srun.terminate()  # srun kills its step, which on a hung node takes long
-        self._ending = [srun for srun in (*self._ending, step.srun) if srun.poll() is None]
+        self._stop(step := self._steps.pop(node))
         had_connected = step.name in self.groups
         self.disown(step.name, cause)
         if had_connected:
@@ -119,6 +170,7 @@ class InSteps(Remote):
             srun = worker_steps.start(self._parts[node], command, self.log(name), self._environment, self._directory)
         except SlurmCommandError as error:
             raise WorkerStartError(str(error)) from None
+        self._srun_pids.add(srun.pid)
         self._steps[node] = WorkerStep(name, srun, self.awake_seconds + START_SECONDS)
 
     def _why_ended(self, step: WorkerStep) -> str | None:
@@ -138,11 +190,11 @@ class InSteps(Remote):
     def _on_failed_start(self, node: str, cause: str) -> None:
         self._failed_starts[node] += 1
         if self._failed_starts[node] >= FAILED_STARTS:
-            del self._plan[node]
-            if not self._plan:
-                raise WorkerStartError(f"workers cannot start: the step on {node} {cause}")
+            self._drop(node, f"the step on {node} {cause}")
             logger.warning(f"going on without {node}, where workers cannot start: its step {cause}")
 
     def end_workers(self) -> bool:
-        stop([*self._ending, *(step.srun for step in self._steps.values())], STOP_SECONDS)
+        stop([*self._ending, *(step.srun for step in (*self._steps.values(), *self._closing))], STOP_SECONDS)
+        if self._release:
+            self._release.finish()
         return True

@@ -1,4 +1,4 @@
-"""`where="jobs"`: one job for each worker, submitted when tasks wait and cancelled when none does."""
+"""`where="jobs"`: one job for each worker or shared GPU, submitted when tasks wait and cancelled when none does."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ import shlex
 import time
 from collections import deque
 from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import dataclass
 
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
+from slurmkit.pool.agent.gpus import too_many_gpus, workers_per_gpu
 from slurmkit.pool.agent.signals import WARNING_SIGNALS, ignoring_in_shell
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
@@ -24,7 +26,7 @@ from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger
 from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, START_SECONDS, Remote
 from slurmkit.pool.placements.scaling import default_linger, shortfall
 from slurmkit.pool.protocol.messages import Greeting
-from slurmkit.slurm import sbatch, squeue
+from slurmkit.slurm import sbatch, scontrol, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
 DEFAULT_MAX_WORKERS = 16
@@ -43,13 +45,25 @@ class ComingJob:
     running_since: float | None = None
 
 
+def _check_gpus(per_worker: float | None) -> None:
+    """If the controller does not tell, sbatch will."""
+    with suppress(SlurmCommandError):
+        if per_worker and (most := scontrol.most_gpus_on_an_own_node()) is not None and most < per_worker:
+            raise too_many_gpus(per_worker, "the cluster's largest node", most, "Lower it")
+
+
 class InJobs(Remote):
     def __init__(self, options: Options, listener: Listener) -> None:
         self._environment, self._directory = clean_env(), os.getcwd()
-        threads = sbatch_options.check_options(list(options.sbatch)) or options.threads_per_worker
-        self._sbatch = [*sbatch_options.resource_options(threads, options.memory_bytes), *options.sbatch]
+        most = options.max_workers or DEFAULT_MAX_WORKERS
+        each = self._workers_per_job = min(workers_per_gpu(options.gpus_per_worker), most)
+        cpus = sbatch_options.check_options(list(options.sbatch)) or options.threads_per_worker * each
+        memory_bytes = options.memory_bytes and options.memory_bytes * each
+        self._sbatch = [*sbatch_options.resource_options(cpus, memory_bytes), *options.sbatch]
+        self._sbatch += sbatch_options.gpu_options(self._sbatch, options.gpus_per_worker)
         self._sbatch += sbatch_options.signal_options(self._sbatch, self._environment)
-        self._linger, self._max_workers = options.linger, options.max_workers or DEFAULT_MAX_WORKERS
+        _check_gpus(options.gpus_per_worker)
+        self._linger, self._max_jobs = options.linger, most // each
         self._coming: dict[str, ComingJob] = {}
         self._arrival_seconds: deque[float] = deque(maxlen=20)
         self._surplus_since: float | None = None
@@ -57,13 +71,13 @@ class InJobs(Remote):
         self._cancelled: set[str] = set()  # by the latest scancel
         self._submitting, self._cancelling, self._polling = BackgroundCommand(), BackgroundCommand(), Poll()
         self._asked = self._refusals = self._unanswered = 0
-        self._largest_array = self._max_workers
+        self._largest_array = self._max_jobs
         self._polled: set[str] = set()
         self._polls_in_doubt: dict[str, int] = {}  # since each group was disconnected
         self._failed_arrays: set[str] = set()  # since a worker last connected
         self._problem = ""
-        super().__init__(options, listener, [], threads, {})
-        command = python_command(NODE_PROGRAM, "run_job", str(self.folder))
+        super().__init__(options, listener, self._max_jobs * each, [], max(cpus // each, 1), {})
+        command = python_command(NODE_PROGRAM, "run_job", str(self.folder), str(each))
         shield = ignoring_in_shell(WARNING_SIGNALS)  # until the agent handles them
         self.write(SCRIPT, os.fsencode(f"#!/bin/sh\n{shield}exec {shlex.join(command)}\n"))
 
@@ -114,7 +128,7 @@ class InJobs(Remote):
 
     def _resize(self, waiting: int) -> None:
         free, now = sum(len(group.free) for group in self.groups.values()), time.monotonic()
-        wanted = shortfall(waiting, free, len(self.groups), len(self._coming), self._max_workers)
+        wanted = shortfall(waiting, free, len(self.groups), len(self._coming), self.max_workers, self._workers_per_job)
         if wanted >= 0:
             self._surplus_since = None
         elif self._surplus_since is None:
@@ -168,7 +182,7 @@ class InJobs(Remote):
             raise WorkerStartError(message)
         self._refusals += 1
         self._unanswered += kind == worker_jobs.UNANSWERED
-        self._largest_array = self._max_workers  # by the next try there may be room again
+        self._largest_array = self._max_jobs  # by the next try there may be room again
         if self._refusals == 1 and not self.groups and not self._coming:
             logger.warning(f"waiting until Slurm accepts a worker's job: {message}")
         return min(POLL_RANGE_SECONDS[0] * 2 ** min(self._refusals - 1, 10), POLL_RANGE_SECONDS[1])

@@ -8,19 +8,40 @@ import sys
 
 from slurmkit.context import here
 from slurmkit.pool.agent.agent import Agent
-from slurmkit.pool.agent.share import changed, worker_environment
+from slurmkit.pool.agent.gpus import gpu_seats, too_many_gpus
+from slurmkit.pool.agent.share import changed, node_name, worker_environment
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.footprint import driver_bytes, fit_memory
-from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
+from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger, warn_of_few_cpus
 from slurmkit.pool.protocol.messages import Order, WorkerSettings
 from slurmkit.pool.queue import Node
+from slurmkit.sizing.cpus import cpus
+from slurmkit.sizing.gpus import gpus
 from slurmkit.sizing.memory import memory_share
 from slurmkit.sizing.workers import workers
 from slurmkit.slurm.signals import reaches_every_process
 
 
-def _count_workers(options: Options) -> int:
+def count_gpu_seats(per_worker: float) -> int:
+    """How many workers this process's GPUs serve. None is an error."""
+    if not (count := gpu_seats(found := gpus(), per_worker)):
+        raise too_many_gpus(per_worker, "this process", found)
+    return count
+
+
+def _count_by_gpus(options: Options, per_worker: float) -> int:
+    count = count_gpu_seats(per_worker)
+    count = min(count, options.max_workers or count)
+    if options.memory_bytes and not options.max_workers:
+        count = min(count, max(memory_share(here()) // options.memory_bytes, 1))
+    warn_of_few_cpus(node_name(), count, options.threads_per_worker, cpus())
+    return count
+
+
+def count_workers(options: Options) -> int:
+    if options.gpus_per_worker:
+        return _count_by_gpus(options, options.gpus_per_worker)
     if options.max_workers:
         return options.max_workers
     count = workers(threads_per_worker=options.threads_per_worker, memory_per_worker=options.memory_per_worker)
@@ -33,14 +54,17 @@ def _count_workers(options: Options) -> int:
 
 
 class Local(Placement):
+    is_remote = False
+
     def __init__(self, options: Options, listener: Listener) -> None:
-        super().__init__(listener)
-        count, threads = _count_workers(options), options.threads_per_worker
-        group = WorkerGroup("local", "this machine", count, cpus=count * threads)
-        changes = worker_environment(count, threads, options.memory_bytes)
+        count, threads = count_workers(options), options.threads_per_worker
+        super().__init__(listener, count)
+        group = WorkerGroup("local", "this machine", count, cpus=count * threads, memory_bytes=memory_share(here()))
+        group.host = node_name()
+        changes = worker_environment(count, threads, options.memory_bytes, options.gpus_per_worker)
         self._agent = Agent(
             count,
-            environment=lambda: changed(os.environ, changes),
+            environment=lambda worker: changed(os.environ, changes(worker)),
             settings=WorkerSettings(sys.argv, reaches_every_process(os.environ)),
             on_reply=functools.partial(listener.post, listener.on_reply, group),
             on_error=listener.post_error,

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from slurmkit.context import here
-from slurmkit.notation.srun_variables import variables_of
 from slurmkit.pool.agent.agent import Agent
+from slurmkit.pool.agent.gpus import gpu_seats, too_many_gpus
 from slurmkit.pool.agent.process import SIGNAL_SECONDS, WorkerProcess
-from slurmkit.pool.agent.share import changed, worker_environment
+from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
 from slurmkit.pool.engine.client import DriverConnection, UnreachableError
 from slurmkit.pool.engine.dask_setup import Contact, load_dask
 from slurmkit.pool.placements.cleanup import clean_up
@@ -25,12 +25,11 @@ from slurmkit.pool.placements.footprint import AGENT_BYTES, fit_memory
 from slurmkit.pool.placements.signal_relay import SignalRelay
 from slurmkit.pool.protocol.channel import start_thread
 from slurmkit.pool.protocol.messages import Close, Farewell, Greeting, Order, WorkerSettings
+from slurmkit.sizing.gpus import gpus
 from slurmkit.sizing.memory import memory_share
 from slurmkit.slurm.signals import reaches_every_process
 
 SETTINGS = "settings.json"
-# srun would apply these, which describe our step, to a step that a task starts.
-_OF_OUR_STEP = tuple(variables_of("cpu-bind", "distribution", "mpi", "tres-per-task"))
 
 
 class NodeSettings(NamedTuple):
@@ -39,6 +38,7 @@ class NodeSettings(NamedTuple):
     contact: Contact
     threads: int
     memory_bytes: int | None  # of each worker
+    gpus: float | None  # of each worker
     fits_memory: bool  # whether to start fewer workers than would fill the memory while idle
     taken_bytes: dict[str, int]  # by node: what the driver uses of the job's memory
     variables: dict[str, str]
@@ -61,8 +61,9 @@ def _read_settings(folder: str) -> NodeSettings:
     return NodeSettings(**fields | {"contact": Contact(*fields["contact"])})
 
 
-def _count_workers(most: int, settings: NodeSettings, node: str) -> tuple[int, str]:
-    memory_bytes = memory_share(here())
+def _count_workers(most: int, settings: NodeSettings, node: str, memory_bytes: int) -> tuple[int, str]:
+    if settings.gpus and not (most := min(most, gpu_seats(gpus(), settings.gpus))):
+        _end(str(too_many_gpus(settings.gpus, f"the workers' step or job on {node}", gpus())))
     if settings.memory_bytes:
         return max(min(most, memory_bytes // settings.memory_bytes), 1), ""
     if settings.fits_memory:
@@ -88,9 +89,9 @@ def _clean_up_after_the_driver(contact: Contact) -> None:
         pass  # the driver may be well, and only we cut off
 
 
-def run_job(folder: str) -> None:
+def run_job(folder: str, workers: str) -> None:
     name = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    asyncio.run(_serve(folder, name, 1, is_batch_script=True))
+    asyncio.run(_serve(folder, name, int(workers), is_batch_script=True))
 
 
 def run_step(folder: str, name: str, most_workers: str) -> None:
@@ -103,17 +104,17 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
     settings = _read_settings(folder)
     contact, job = settings.contact, here().job
     os.environ.update(settings.variables)
-    environ, node = dict(os.environ), os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-    workers, shortage = _count_workers(most_workers, settings, node)
-    changes = worker_environment(workers, settings.threads, settings.memory_bytes)
-    changes |= {name: None for name in environ if name.startswith(_OF_OUR_STEP)}
-    changes["SLURM_CPUS_PER_TASK"] = str(settings.threads)
+    environ, node = dict(os.environ), node_name()
+    memory_bytes = memory_share(here())
+    workers, shortage = _count_workers(most_workers, settings, node, memory_bytes)
+    changes = worker_environment(workers, settings.threads, settings.memory_bytes, settings.gpus)
+    of_a_task = changed(environ, task_variables(environ, settings.threads))
     slurm_signals_workers = reaches_every_process(environ)
 
     connection = DriverConnection(contact, name)
     agent = Agent(
         workers,
-        environment=lambda: changed(environ, changes),
+        environment=lambda worker: changed(of_a_task, changes(worker)),
         settings=WorkerSettings(settings.argv, slurm_signals_workers),
         on_reply=connection.send,
         on_error=connection.fail,
@@ -138,6 +139,7 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
             age_seconds=time.monotonic() - began,
             seconds_left=end - time.time() if end else None,
             shortage=shortage,
+            memory_bytes=memory_bytes,
         )
 
     def on_message(message: Order | Close) -> None:

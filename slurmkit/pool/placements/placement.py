@@ -10,10 +10,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from slurmkit.pool.placements.scaling import first_free_index
 from slurmkit.pool.protocol.messages import Order, Reply
 from slurmkit.pool.queue import Node
 
 logger = logging.getLogger("slurmkit")
+
+
+def warn_of_few_cpus(place: str, workers: int, threads: int, cpus: int) -> bool:
+    """Where GPUs decide the number of workers, as an idle GPU costs more than a shared CPU. True if it warned."""
+    if is_short := workers * threads > cpus:
+        logger.warning(
+            f"on {place}, {workers} workers with GPUs want {workers * threads} CPUs and must share {cpus}. "
+            "Ask Slurm for more with --cpus-per-gpu or -c"
+        )
+    return is_short
 
 
 @dataclass(eq=False)
@@ -21,6 +32,9 @@ class WorkerGroup(Node):
     """One agent's workers, with what they cost. Times are by `time.monotonic`."""
 
     cpus: int = 1
+    memory_bytes: int = 0
+    host: str = ""
+    first_index: int = 0  # of its workers, among all of the pool's on that host
     began: float = field(default_factory=time.monotonic)
     idle_since: float = field(default_factory=time.monotonic)
     ends: float = math.inf  # its job's time limit, if a new job could take over
@@ -44,10 +58,12 @@ class Listener(NamedTuple):
 
 
 class Placement(ABC):
-    """Used by the dispatcher's thread alone."""
+    """Used by the dispatcher's thread alone, though any may read `max_workers`."""
 
-    def __init__(self, listener: Listener) -> None:
-        self.listener = listener
+    is_remote = True
+
+    def __init__(self, listener: Listener, max_workers: int) -> None:
+        self.listener, self.max_workers = listener, max_workers
         self.groups: dict[str, WorkerGroup] = {}
         self._returned_cpu_seconds = 0.0
 
@@ -56,6 +72,10 @@ class Placement(ABC):
         return self._returned_cpu_seconds + sum(group.cpus * (now - group.began) for group in self.groups.values())
 
     def admit(self, group: WorkerGroup) -> None:
+        neighbours = [other for other in self.groups.values() if other.host == group.host]
+        group.first_index = first_free_index(
+            [(other.first_index, other.workers) for other in neighbours], group.workers
+        )
         self.groups[group.name] = group
         self.listener.on_join(group)
 

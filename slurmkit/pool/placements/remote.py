@@ -34,11 +34,17 @@ QUIET_SHARE = 0.25  # of the silence that means a hang: from here an agent gets 
 
 class Remote(Placement):
     def __init__(
-        self, options: Options, listener: Listener, nodes: list[str], threads: int, variables: dict[str, str]
+        self,
+        options: Options,
+        listener: Listener,
+        workers: int,
+        nodes: list[str],
+        threads: int,
+        variables: dict[str, str],
     ) -> None:
         """`nodes` are where workers will run, if that is known. `variables` are for their environment."""
-        super().__init__(listener)
-        require_dask()
+        super().__init__(listener, workers)
+        require_dask("workers on other nodes need", ", or use where='local'")
         address = given_address(options.address) if options.address else default_address(nodes)
         self.known: set[str] = set()  # groups that have connected, or that must be ignored if they do
         self.disconnected: set[str] = set()
@@ -59,6 +65,7 @@ class Remote(Placement):
                 contact=self._engine.contact,
                 threads=threads,
                 memory_bytes=options.memory_bytes,
+                gpus=options.gpus_per_worker,
                 fits_memory=not options.max_workers,
                 taken_bytes={place.own.text("SLURMD_NODENAME"): driver_bytes() + BESIDE_THE_DRIVER_BYTES},
                 variables=variables,
@@ -118,6 +125,7 @@ class Remote(Placement):
     def _on_greeting(self, name: str, greeting: Greeting) -> None:
         node, began = printable(greeting.node), time.monotonic() - greeting.age_seconds
         group = WorkerGroup(name, self.label(name, node), greeting.workers, cpus=greeting.cpus, began=began)
+        group.host, group.memory_bytes = node, greeting.memory_bytes
         if greeting.shortage and not self._has_told_of_memory:
             self._has_told_of_memory = True
             logger.warning(f"on {node}, {greeting.shortage}")

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
 from slurmkit.notation import whole_number
+from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import RELEASES
 from slurmkit.notation.sizes import MIB
@@ -49,10 +50,22 @@ def resource_options(cpus: int, memory_bytes: int | None) -> list[str]:
     return ["--job-name=slurmkit-worker", "--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}", *memory]
 
 
+def gpu_options(words: Sequence[str], gpus_per_worker: float | None) -> list[str]:
+    """To follow a user's options, unless those ask for GPUs, as they must to choose a type."""
+    given = _given(words)
+    if not gpus_per_worker or gpus_per_node(given, nodes=1, tasks_per_node=1):
+        return []
+    others = [given["gres"]] if given.get("gres", "none") != "none" else []
+    return [f"--gres={','.join([*others, f'gpu:{math.ceil(gpus_per_worker)}'])}"]
+
+
+def _given(words: Sequence[str]) -> Mapping[str, str]:
+    return parse_command_line("sbatch", words, RELEASES[-1], unknown_takes_value=True)[0].options
+
+
 def signal_options(words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
     """To follow a user's options. Without B:, Slurm warns only a job's steps, and the agent is its batch script."""
-    given = parse_command_line("sbatch", words, RELEASES[-1], unknown_takes_value=True)[0].options
-    flags, _, warning = given.get("signal", environ.get("SBATCH_SIGNAL", "")).upper().rpartition(":")
+    flags, _, warning = _given(words).get("signal", environ.get("SBATCH_SIGNAL", "")).upper().rpartition(":")
     name = warning.partition("@")[0].removeprefix("SIG")
     is_warning = any(name in (number.name[3:], f"{number:d}") for number in WARNING_SIGNALS)
     return [f"--signal=B{flags}:{warning}"] if is_warning and "B" not in flags else []

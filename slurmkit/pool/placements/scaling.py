@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 
@@ -15,9 +16,9 @@ def default_linger(arrival_seconds: Sequence[float]) -> float:
     return min(max(statistics.median(arrival_seconds or [0]), shortest), longest)
 
 
-def shortfall(waiting_tasks: int, free: int, connected: int, coming: int, max_workers: int) -> int:
+def shortfall(waiting_tasks: int, free: int, connected: int, coming: int, max_workers: int, per_job: int = 1) -> int:
     """The worker jobs to submit; if negative, how many of those that are `coming` have no task to come to."""
-    return max(min(waiting_tasks - free, max_workers - connected), 0) - coming
+    return max(min(math.ceil((waiting_tasks - free) / per_job), max_workers // per_job - connected), 0) - coming
 
 
 def workers_per_node(cpus: Mapping[str, int], threads: int, max_workers: int | None) -> dict[str, int]:
@@ -28,3 +29,13 @@ def workers_per_node(cpus: Mapping[str, int], threads: int, max_workers: int | N
     seats = ((-count / (2 * seat + 1), node) for node, count in fit.items() for seat in range(count))
     chosen = [node for _, node in heapq.nsmallest(max_workers, seats)]
     return {node: chosen.count(node) for node in fit if node in chosen}
+
+
+def first_free_index(taken: Sequence[tuple[int, int]], count: int) -> int:
+    """The lowest start of `count` indexes in a row. `taken` has the starts and counts that are in use."""
+    index = 0
+    for start, length in sorted(taken):
+        if start - index >= count:
+            break
+        index = start + length
+    return index

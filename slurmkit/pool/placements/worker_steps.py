@@ -6,12 +6,14 @@ import logging
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 from slurmkit.context import Variables, het_suffixes
 from slurmkit.context.allocation import Allocation, read_allocation
 from slurmkit.errors import SlurmCommandError
+from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.slurm import srun, step_gres
 from slurmkit.slurm.controller import ask_own_cluster
 from slurmkit.slurm.records import Job
@@ -29,6 +31,8 @@ class JobPart(NamedTuple):
     node: str
     cpus: int
     options: list[str]  # srun's, which name the job and ask for its GPUs
+    gpus: int
+    record: Job | None  # None if the controller did not answer
 
 
 def _components(job: Allocation, environ: Mapping[str, str]) -> Sequence[tuple[int | None, Allocation]]:
@@ -63,7 +67,8 @@ def parts_of(job: Allocation, environ: Mapping[str, str]) -> dict[str, JobPart]:
             nodes = {node: len(layout.slurm_cpu_ids) or 1 for node, layout in record.layout.items()}
         for node, cpus in nodes.items():
             options = [*srun.job_options(job.job_id, group), *gpu_options.get(node, ())]
-            parts[f"{node}+{group}" if node in parts else node] = JobPart(node, cpus, options)
+            gpus = count_gres_gpus(record.layout[node].gres) if record and record.layout else 0
+            parts[f"{node}+{group}" if node in parts else node] = JobPart(node, cpus, options, gpus, record)
     return parts
 
 
@@ -76,12 +81,12 @@ def whole_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def start(
-    part: JobPart, command: Sequence[str], log: Path, env: Mapping[str, str], directory: str
+    part: JobPart, command: Sequence[str], log: Path | None, env: Mapping[str, str], directory: str
 ) -> subprocess.Popen[bytes]:
-    """One task that has all of `part`. `env` must name no job."""
+    """One task that has all of `part`. `env` must name no job. With no `log`, it prints where the driver does."""
     options = [*part.options, *srun.OWN_PROGRAM, "--job-name=slurmkit-workers", "--whole", f"--chdir={directory}"]
     try:
-        with log.open("wb") as file:
+        with log.open("wb") if log else nullcontext() as file:
             argv = srun.overlapping([part.node], options, command)
             return srun.start(argv, env, stdin=subprocess.DEVNULL, output=file)
     except OSError as error:

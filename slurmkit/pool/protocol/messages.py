@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple, Union
 
+from slurmkit.pool.protocol.blocks import Copy, TaskPickle
 from slurmkit.pool.protocol.log_records import LoggerSettings, Record
-from slurmkit.pool.protocol.payload import Pickled
+from slurmkit.pool.protocol.payload import Pickled, Pieces
 
 NO_POSITION = -1  # a worker is not inside any task
+INITIALIZING = -2
 
 
 class WorkerSettings(NamedTuple):
@@ -20,15 +22,37 @@ class WorkerSettings(NamedTuple):
 class Calls(NamedTuple):
     """Submitted tasks. Each is pickled apart, so that none sees what another does to its arguments."""
 
-    calls: list[tuple[Pickled, Pickled | None]]  # a function and its arguments, unless it holds those itself
+    calls: list[tuple[TaskPickle, TaskPickle | None]]  # a function and its arguments, unless it holds those itself
 
 
 class Items(NamedTuple):
     """Part of a `map`: one function, to be called on each of some items."""
 
-    function: Pickled
-    items: Pickled
+    function: TaskPickle
+    items: TaskPickle
     star: bool  # each item is a tuple of arguments
+    is_chunk: bool  # the user chose its size, and it counts as one task in the life of a process
+
+
+class Setup(NamedTuple):
+    """For all of an agent's workers, before the first batch."""
+
+    first_index: int  # among the workers on its node, which may have other agents
+    initializer: TaskPickle | None
+    blocks: list[int]  # the initializer's
+    max_tasks: int | None  # for each process
+    timeout_seconds: float | None
+
+
+class Keep(NamedTuple):
+    """A block, for the agent to keep until it is dropped."""
+
+    number: int
+    data: Copy | Pieces
+
+
+class Drop(NamedTuple):
+    numbers: list[int]
 
 
 class Run(NamedTuple):
@@ -38,6 +62,16 @@ class Run(NamedTuple):
     tasks: Calls | Items
     patience_seconds: float | None  # after this long, tasks that have not begun are handed back
     loggers: dict[str, LoggerSettings]
+    blocks: list[int]
+
+
+class Work(NamedTuple):
+    """A batch, as an agent gives it to a worker."""
+
+    run: Run
+    blocks: dict[int, Pieces | None]  # a descriptor follows the message for each None
+    most_tasks: int | None  # the rest are handed back
+    setup: Setup | None  # with a process's first batch
 
 
 class Continue(NamedTuple):
@@ -52,7 +86,8 @@ class Stop(NamedTuple):
     worker: int
 
 
-Order = Union[Run, Continue, Stop]
+WorkerOrder = Union[Run, Continue, Stop]
+Order = Union[WorkerOrder, Setup, Keep, Drop]
 
 
 class Failure(NamedTuple):
@@ -94,7 +129,17 @@ class FailedStart(NamedTuple):
     cause: str
 
 
-Outcome = Union[Results, Unreadable, Death, FailedStart]
+class TimedOut(NamedTuple):
+    """The task at this position was killed with its process. Those before it have been reported."""
+
+    position: int
+
+
+class FailedInitializer(NamedTuple):
+    traceback: str
+
+
+Outcome = Union[Results, Unreadable, Death, FailedStart, TimedOut, FailedInitializer]
 
 
 def is_final(outcome: Outcome) -> bool:
@@ -132,3 +177,4 @@ class Greeting(NamedTuple):
     age_seconds: float  # not a time, since clocks differ between nodes
     seconds_left: float | None  # to its job
     shortage: str  # why it has fewer workers than its CPUs allow, if the user should know
+    memory_bytes: int

@@ -16,6 +16,16 @@ PIECE_BYTES = 1 << 20
 SMALL_BYTES = 1 << 18  # up to here, a pickle is plain bytes
 
 
+def no_room(size: int) -> MemoryError:
+    return MemoryError(f"there was no room for its {size >> 20} MiB")
+
+
+def checked_size(size: int) -> int:
+    if size > LIMIT_BYTES:
+        raise OverflowError(f"it takes more than the limit of {LIMIT_BYTES / 2**30:g} GiB")
+    return size
+
+
 class Pieces:
     """A large pickle. Its pieces travel beside the message that holds it, and are freed as they are loaded."""
 
@@ -24,6 +34,10 @@ class Pieces:
 
     def __len__(self) -> int:
         return self.size
+
+    def check_whole(self) -> None:
+        if sum(map(len, self.pieces)) < self.size:
+            raise no_room(self.size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pieces, (self.size, [pickle.PickleBuffer(piece) for piece in self.pieces])
@@ -40,9 +54,7 @@ class _Writer:
 
     def write(self, data: Any) -> None:
         view = data.raw() if isinstance(data, pickle.PickleBuffer) else data
-        self.size += len(view)
-        if self.size > LIMIT_BYTES:
-            raise OverflowError(f"it takes more than the limit of {LIMIT_BYTES / 2**30:g} GiB")
+        self.size = checked_size(self.size + len(view))
         if type(data) is bytes and len(data) <= PIECE_BYTES:
             self.pieces.append(data)
             return
@@ -77,8 +89,7 @@ class _Reader(io.RawIOBase):
 def _open(pickled: Pickled) -> io.BufferedIOBase:
     if isinstance(pickled, bytes):
         return io.BytesIO(pickled)
-    if sum(map(len, pickled.pieces)) < pickled.size:
-        raise MemoryError(f"there was no room for its {pickled.size >> 20} MiB")
+    pickled.check_whole()
     return io.BufferedReader(_Reader(pickled.pieces))
 
 
@@ -91,6 +102,10 @@ def dump(value: object, pickler: Callable[[Any], Any] = cloudpickle.Pickler, is_
 def load(pickled: Pickled) -> Any:
     """This empties `Pieces`."""
     return pickle.loads(pickled) if isinstance(pickled, bytes) else pickle.load(_open(pickled))
+
+
+def load_parts(parts: Iterable[Any], buffers: Iterable[Any]) -> Any:
+    return pickle.load(io.BufferedReader(_Reader(deque(parts))), buffers=buffers)
 
 
 class _PlainPickler(pickle.Pickler):

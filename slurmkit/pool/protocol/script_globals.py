@@ -11,6 +11,7 @@ import builtins
 import dis
 import functools
 import marshal
+import pickle
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,6 +22,8 @@ from typing import Any
 
 import cloudpickle
 
+from slurmkit.pool.protocol.blocks import BLOCK_BYTES
+
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 _ATTRIBUTES = """__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __annotations__
     __dict__""".split()
@@ -30,15 +33,27 @@ _CachedFunction = type(functools.cache(abs))
 class _Checksum:
     """A file that keeps only the length and the CRC of what is written to it."""
 
-    def __init__(self, most_bytes: int) -> None:
+    def __init__(self, most_bytes: int, crc_of_array: Callable[[memoryview], int]) -> None:
         self.most_bytes, self.size, self.crc = most_bytes, 0, 0
+        self._crc_of_array = crc_of_array
+
+    def is_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if len(view) < BLOCK_BYTES:
+            return True
+        self._count(len(view))
+        self.crc = zlib.crc32(b"%d" % self._crc_of_array(view), self.crc)
+        return False
 
     def write(self, data: Any) -> None:
         view = data.raw() if hasattr(data, "raw") else data
-        self.size += len(view)
+        self._count(len(view))
+        self.crc = zlib.crc32(view, self.crc)
+
+    def _count(self, size: int) -> None:
+        self.size += size
         if self.size > self.most_bytes:
             raise OverflowError
-        self.crc = zlib.crc32(view, self.crc)
 
 
 class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -54,11 +69,13 @@ class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _fingerprint(value: object, most_bytes: int = sys.maxsize) -> tuple[int, int]:
+def _fingerprint(
+    value: object, most_bytes: int = sys.maxsize, crc_of_array: Callable[[memoryview], int] = zlib.crc32
+) -> tuple[int, int]:
     """The size and CRC of a value's pickle, which are both 0 if it has none within `most_bytes`."""
-    checksum = _Checksum(most_bytes)
+    checksum = _Checksum(most_bytes, crc_of_array)
     try:
-        _DataPickler(checksum).dump(value)
+        _DataPickler(checksum, buffer_callback=checksum.is_in_band).dump(value)
     except Exception:
         return 0, 0
     return checksum.size, checksum.crc
@@ -88,8 +105,14 @@ def _submodules(package: str, names: frozenset[str]) -> Iterator[ModuleType]:
 class TaskPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """For what goes from the driver to a worker."""
 
-    def __init__(self, file: Any) -> None:
-        super().__init__(file)
+    def __init__(
+        self,
+        file: Any,
+        buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None,
+        crc_of_array: Callable[[memoryview], int] = zlib.crc32,
+    ) -> None:
+        super().__init__(file, buffer_callback=buffer_callback)
+        self._crc_of_array = crc_of_array
         self._fingerprints: dict[int, tuple[int, int]] = {}  # by id
 
     def reducer_override(self, value: Any) -> Any:
@@ -109,7 +132,7 @@ class TaskPickler(cloudpickle.Pickler):  # type: ignore[misc]
         variables = {name: scope[name] for name in used if name in scope}
         for value in variables.values():
             if id(value) not in self._fingerprints:
-                self._fingerprints[id(value)] = _fingerprint(value)
+                self._fingerprints[id(value)] = _fingerprint(value, crc_of_array=self._crc_of_array)
         fingerprints = {name: self._fingerprints[id(value)] for name, value in variables.items()}
         cells, attributes = {}, {}
         for index, cell in enumerate(function.__closure__ or ()):
@@ -177,10 +200,13 @@ def _fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
 
 
 def _receive(scope: dict[str, Any], name: str, value: object, in_driver: tuple[int, int]) -> None:
-    """A global that no task has changed is replaced, so that it shares its parts with the others that came with it."""
-    last = _received.get((id(scope), name))
+    """A global that no task has changed is replaced, so that it shares its parts with the others that came with it.
+
+    A large one stays, as reading it all for each batch would cost too much.
+    """
+    last, is_large = _received.get((id(scope), name)), in_driver[0] >= BLOCK_BYTES
     if last and last.in_driver == in_driver and name in scope:
-        if last.value is value:
+        if is_large or last.value is value:
             return
         if not last.is_changed:
             now = scope[name]
@@ -188,4 +214,4 @@ def _receive(scope: dict[str, Any], name: str, value: object, in_driver: tuple[i
         if last.is_changed:
             return
     scope[name] = value
-    _received[id(scope), name] = _Received(value, in_driver, _fingerprint(value))
+    _received[id(scope), name] = _Received(value, in_driver, in_driver if is_large else _fingerprint(value))

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import os
 import re
 import shutil
 import signal
 import subprocess
 import time
-from contextlib import nullcontext
-from typing import NamedTuple
+from contextlib import nullcontext, suppress
+from typing import IO, NamedTuple
 
 from slurmkit.errors import BadValueError
+from slurmkit.pool.agent.share import node_name
 from slurmkit.pool.agent.signals import trappable
+from slurmkit.pool.run.plain import plain_words
+from slurmkit.pool.run.tagging import relay_tagged
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0
@@ -82,12 +86,46 @@ def _waiting_for_background(shell: str, line: str) -> str:
     return _BEFORE + noted + (f" {final[1]};" if final[1] else "") + _AFTER
 
 
-def run_command(command: bytes) -> int:
-    """In a worker. Returns the exit status, which is negative for a signal."""
-    shell = shutil.which("bash") or "sh"
-    line = _waiting_for_background(shell, os.fsdecode(command))
+class Ending(NamedTuple):
+    status: int | None  # negative for a signal; None if the command timed out or lost its worker
+    node: str | None = None
+    seconds: float | None = None
+
+
+class Output(NamedTuple):
+    """Where a command's output goes, if not to its worker's."""
+
+    tag: bytes = b""
+    log: str = ""
+    appends: bool = False
+
+
+@functools.cache
+def _shell() -> str:
+    return shutil.which("bash") or "sh"
+
+
+def _start(line: str, stream: IO[bytes] | int | None) -> subprocess.Popen[bytes]:
+    if words := plain_words(_shell(), line):
+        with suppress(OSError):  # the shell says why, or runs it as a script
+            return subprocess.Popen(words, stdout=stream, stderr=stream)
+    line = _waiting_for_background(_shell(), line)
     with trappable() if "trap" in line else nullcontext("") as prefix:
-        status = subprocess.call([shell, "-c", "--", prefix + line])
+        return subprocess.Popen([_shell(), "-c", "--", prefix + line], stdout=stream, stderr=stream)
+
+
+def _run_line(line: str, output: Output) -> int:
+    if output.log:
+        with open(output.log, "ab" if output.appends else "wb") as log:
+            return _start(line, log).wait()
+    return relay_tagged(_start(line, subprocess.PIPE), output.tag) if output.tag else _start(line, None).wait()
+
+
+def run_command(command: bytes, output: Output | None = None) -> Ending:
+    """In a worker."""
+    began = time.monotonic()
+    status = _run_line(os.fsdecode(command), output or Output())
+    seconds = time.monotonic() - began
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
-    return status
+    return Ending(status, node_name(), seconds)

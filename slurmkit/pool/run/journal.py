@@ -16,7 +16,7 @@ from typing import Any
 
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable, quoted
-from slurmkit.pool.run.commands import ShellCommand
+from slurmkit.pool.run.commands import Ending, ShellCommand
 
 VERSION_KEY, VERSION = "slurmkit_journal", 1
 HEADER = json.dumps({VERSION_KEY: VERSION}).encode()
@@ -126,9 +126,10 @@ class Journal:
             except OSError:
                 pass  # Lustre may be mounted without locks
 
-    def add(self, line: ShellCommand, status: int | None) -> None:
-        """`status` is None for a command that lost its worker."""
-        row = json.dumps({"line": line.number, "sha256": _digest(line), "status": status}).encode() + b"\n"
+    def add(self, line: ShellCommand, ending: Ending) -> None:
+        seconds = None if ending.seconds is None else round(ending.seconds, 3)
+        record = {"line": line.number, "sha256": _digest(line), "status": ending.status}
+        row = json.dumps(record | {"command": line.text, "node": ending.node, "seconds": seconds}).encode() + b"\n"
         if self._is_fresh:
             self._file.truncate(0)
             row = HEADER + b"\n" + row

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError
-from slurmkit.pool.run.commands import ShellCommand, parse_commands, run_command
+from slurmkit.pool.run.commands import Ending, ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, parse_journal, still_to_run
 from tests.command import run_slurmkit
 from tests.pool.behaviour import wait_until
@@ -46,15 +46,15 @@ def test_any_file_gives_commands_or_a_named_error(data):
 def test_a_journal_torn_at_any_byte_keeps_its_whole_rows_and_can_be_added_to(tmp_path):
     path, lines = tmp_path / "journal", [ShellCommand(number, b"echo %d" % number) for number in range(3)]
     with closing(Journal(path, resume=False)) as journal:
-        journal.add(lines[0], 0)
-        journal.add(lines[1], 0)
+        journal.add(lines[0], Ending(0))
+        journal.add(lines[1], Ending(0))
     whole = path.read_bytes()
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size] + b"\0" * (size % 2))
         kept = max(whole[:size].count(b"}") - 1, 0)
         with closing(Journal(path, resume=True)) as journal:
             assert still_to_run(lines, journal.succeeded) == lines[kept:]
-            journal.add(lines[2], 0)
+            journal.add(lines[2], Ending(0))
         assert still_to_run(lines, parse_journal(path.read_bytes(), "f")) == lines[kept:2]
 
 
@@ -169,20 +169,21 @@ def shell(request, monkeypatch):
     ],
 )
 def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path, line, status):
-    assert run_command(line.replace("WORK", "sleep 0.2 && touch done").encode()) == status
+    assert run_command(line.replace("WORK", "sleep 0.2 && touch done").encode()).status == status
     assert (tmp_path / "done").exists()
 
 
 @pytest.mark.usefixtures("shell")
 @pytest.mark.parametrize("client", ["true", "true # &", r"echo \&", "echo '& #'", 'echo "$(echo a &) & # b"'])
 def test_a_server_in_the_background_is_not_waited_for(tmp_path, client):
-    assert run_command(f"sleep 100 & echo $! >pid; {client}".encode()) == 0
+    assert run_command(f"sleep 100 & echo $! >pid; {client}".encode()).status == 0
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)  # which fails if it has ended
 
 
 def test_other_lines_reach_one_shell_as_they_are(monkeypatch):
     calls = []
-    monkeypatch.setattr(subprocess, "call", lambda argv: calls.append(argv[-1]))
+    start = subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda argv, **_: calls.append(argv[-1]) or start(["true"]))
     run_command(b"a 2>&1 && b & c")
     assert calls == ["a 2>&1 && b & c"]
 
@@ -211,7 +212,7 @@ def test_runs_that_end_no_line_keep_one_copy_which_is_as_private_as_the_journal(
     path = tmp_path / "journal"
     path.touch(mode=0o600)
     with closing(Journal(path, resume=False)) as journal:
-        journal.add(ShellCommand(1, b"true"), 0)
+        journal.add(ShellCommand(1, b"true"), Ending(0))
     for _ in range(2):
         Journal(path, resume=False).close()
     (copy,) = tmp_path.glob("journal.*")
@@ -221,7 +222,7 @@ def test_runs_that_end_no_line_keep_one_copy_which_is_as_private_as_the_journal(
 def test_a_journal_stays_as_it_is_if_there_is_no_room_for_its_copy(tmp_path):
     path = tmp_path / "journal"
     with closing(Journal(path, resume=False)) as journal:
-        journal.add(ShellCommand(1, b"true"), 0)
+        journal.add(ShellCommand(1, b"true"), Ending(0))
     whole, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2, limits[1]))
     try:

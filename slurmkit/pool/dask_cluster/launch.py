@@ -1,0 +1,133 @@
+"""Starting the cluster's processes, and ending them."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from slurmkit.context import here
+from slurmkit.context.allocation import allocation
+from slurmkit.context.clean_env import clean_env
+from slurmkit.host.interpreter import python_command
+from slurmkit.pool.agent.process import describe_exit
+from slurmkit.pool.agent.share import node_name, unpinned
+from slurmkit.pool.engine.dask_setup import Contact, security_of
+from slurmkit.pool.engine.engine import require_dask, reserve_contact
+from slurmkit.pool.errors import WorkerStartError
+from slurmkit.pool.options import Options, choose_placement
+from slurmkit.pool.placements import worker_steps
+from slurmkit.pool.placements.address import default_address, given_address
+from slurmkit.pool.placements.cleanup import CleanupProcess
+from slurmkit.pool.placements.folder import make_folder
+from slurmkit.pool.placements.local import count_gpu_seats
+from slurmkit.pool.placements.step_plan import plan_workers
+from slurmkit.pool.placements.worker_steps import JobPart
+from slurmkit.slurm import srun
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+STOP_SECONDS = 10
+# As in a LocalCluster. A level under `distributed.logging` in the user's configuration comes first.
+_QUIET = {"DASK_LOGGING__DISTRIBUTED": "warning"}
+
+
+def _start_here(command: list[str], pass_fds: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+    """In a session of its own, since Ctrl-C is for the driver to handle."""
+    env = {**_QUIET, **os.environ}
+    return subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, pass_fds=pass_fds, start_new_session=True)
+
+
+def _start_scheduler(contact: Contact, undo: ExitStack) -> subprocess.Popen[bytes]:
+    ours, theirs = os.pipe()
+    with open(ours, "rb") as ready:
+        with open(theirs, "wb"):
+            arguments = json.dumps(contact), str(theirs), str(os.getpid())
+            command = python_command("slurmkit.pool.dask_cluster.scheduler", "run_scheduler", *arguments)
+            process = _start_here(command, [theirs])
+        undo.callback(srun.stop, [process], STOP_SECONDS)
+        if not ready.readline():
+            raise WorkerStartError(f"dask's scheduler {describe_exit(process.wait())}, and said why on stderr")
+    return process
+
+
+def _node_command(contact: Contact, name: str, options: Options, gpus: float | None, variables: object) -> list[str]:
+    sizes = {"threads_per_worker": options.threads_per_worker, "memory_per_worker": options.memory_per_worker}
+    arguments = json.dumps(contact), name, json.dumps({**sizes, "gpus_per_worker": gpus}), json.dumps(variables)
+    return python_command("slurmkit.pool.dask_cluster.node", "run_workers", *arguments)
+
+
+def _gpus_by_part(parts: Mapping[str, JobPart], options: Options) -> dict[str, float | None]:
+    """Each worker's, on the parts that get workers. Where GPUs are asked for, a node without enough gets plain ones."""
+    plan, _ = plan_workers(parts, options)
+    return {
+        name: options.gpus_per_worker if name in plan else 0
+        for name in parts
+        if name in plan or options.gpus_per_worker
+    }
+
+
+def _end(scheduler: subprocess.Popen[bytes], nodes: Mapping[str, subprocess.Popen[bytes]]) -> None:
+    scheduler.terminate()  # it closes the workers, so that their steps end well
+    srun.stop(srun.still_running(list(nodes.values()), STOP_SECONDS), STOP_SECONDS)
+
+
+def _close_in(pid: int, cluster: ExitStack) -> None:
+    if os.getpid() == pid:  # and not in a fork that exits
+        cluster.close()
+
+
+def dask_client(
+    threads_per_worker: int = 1,
+    memory_per_worker: str | None = None,
+    gpus_per_worker: float | None = None,
+    *,
+    address: str | None = None,
+) -> Client:
+    """A `distributed.Client`, with workers on every node of the current job or else on this machine.
+
+    It returns when they have all started. They end when it is closed, as by a `with` block, or when the program ends.
+    """
+    options = Options(
+        threads_per_worker=threads_per_worker,
+        memory_per_worker=memory_per_worker,
+        gpus_per_worker=gpus_per_worker,
+        address=address,
+    )
+    require_dask("dask_client() needs")
+    from slurmkit.pool.dask_cluster.client import ClusterClient, wait_for_nodes
+
+    job = allocation()
+    parts = worker_steps.parts_of(job, os.environ) if job and choose_placement("auto", here(), job) != "local" else {}
+    gpus = _gpus_by_part(parts, options) if parts else {}
+    if not parts and options.gpus_per_worker:
+        count_gpu_seats(options.gpus_per_worker)
+    host = given_address(address) if address else default_address(list(job.nodes)) if job and parts else "127.0.0.1"
+    with ExitStack() as undo, unpinned():
+        folder = make_folder()
+        undo.callback(CleanupProcess(folder).dismiss, True)
+        undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        with reserve_contact(folder, host) as contact:
+            scheduler = _start_scheduler(contact, undo)
+        nodes: dict[str, subprocess.Popen[bytes]] = {}
+        undo.callback(_end, scheduler, nodes)
+        for name, each in gpus.items():
+            command = _node_command(contact, name, options, each, worker_steps.whole_job_variables(os.environ))
+            nodes[name] = worker_steps.start(parts[name], command, None, _QUIET | clean_env(), os.getcwd())
+        if not parts:
+            command = _node_command(contact, node_name(), options, options.gpus_per_worker, {})
+            nodes[node_name()] = _start_here(command)
+        client = ClusterClient(contact.url, security=security_of(contact))  # type: ignore[no-untyped-call]
+        try:
+            wait_for_nodes(client, nodes)
+        except BaseException:
+            client.close()
+            raise
+        client.end_cluster = weakref.finalize(client, _close_in, os.getpid(), undo.pop_all())
+    return client

@@ -1,0 +1,44 @@
+"""The process that holds the cluster's scheduler. Unlike the pool's, it follows the user's dask configuration."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import signal
+import time
+from typing import Any
+
+from slurmkit.pool.agent.signals import survive_warning_signals
+from slurmkit.pool.engine.dask_setup import Contact, make_scheduler, security_of
+from slurmkit.pool.orphans import when_orphaned
+
+CLOSING = "slurmkit-closing"  # the topic on which the nodes hear that they are to close their workers
+CLOSE_SECONDS = 8.0
+
+
+async def _close(scheduler: Any) -> None:
+    """Workers that lose their scheduler end too, but slowly and with complaints."""
+    scheduler.log_event(CLOSING, None)
+    deadline = time.monotonic() + CLOSE_SECONDS
+    while scheduler.identity()["workers"] and time.monotonic() < deadline:
+        await asyncio.sleep(0.05)
+    await scheduler.close()
+
+
+async def _serve(contact: Contact, ready: int, driver_pid: int) -> None:
+    import dask
+
+    dask.config.set({"temporary-directory": contact.folder})
+    scheduler = await make_scheduler(contact, security_of(contact))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: asyncio.ensure_future(_close(scheduler)))
+    when_orphaned(driver_pid, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    with open(ready, "wb") as pipe:
+        pipe.write(b"\n")
+    await scheduler.finished()
+
+
+def run_scheduler(contact_text: str, ready: str, driver_pid: str) -> None:
+    """`ready` is a descriptor, to which it writes once it listens."""
+    survive_warning_signals(ignore=True)
+    asyncio.run(_serve(Contact(*json.loads(contact_text)), int(ready), int(driver_pid)))

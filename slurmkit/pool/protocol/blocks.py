@@ -1,0 +1,151 @@
+"""Blocks are the large parts of tasks' pickles. A node keeps one copy of each, which its workers map into memory."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+import socket
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, Union
+
+from slurmkit.pool.protocol import payload
+from slurmkit.pool.protocol.payload import Pickled, Pieces
+
+BLOCK_BYTES = 1 << 20  # the smallest
+MOST_MAPPINGS = 128  # of files, in one process: each holds a descriptor or two
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+
+class Split(NamedTuple):
+    """A pickle that has blocks. Each number names one."""
+
+    stream: list[bytes | int]
+    buffers: list[int]  # arrays, which are used where they lie
+    size: int
+
+
+TaskPickle = Union[bytes, Split]
+
+
+class Copy(mmap.mmap):
+    """A block's bytes. Its file has no name, so it needs no room in /dev/shm and cannot be left behind."""
+
+    descriptor: int | None = None  # None if it is in private memory, and so must be sent to each worker
+
+    def pieces(self) -> Pieces:
+        view, step = memoryview(self), payload.PIECE_BYTES
+        return Pieces(len(view), (view[start : start + step] for start in range(0, len(view), step)))
+
+
+@contextmanager
+def _as_memory_error(size: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise payload.no_room(size) from None
+        raise
+
+
+def _copy_in_a_file(size: int) -> Copy:
+    descriptor = os.memfd_create("slurmkit-block")
+    try:
+        os.ftruncate(descriptor, size)
+        copy = Copy(descriptor, size)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    copy.descriptor = descriptor
+    weakref.finalize(copy, os.close, descriptor).atexit = False
+    _mappings.add(copy)
+    return copy
+
+
+def _empty_copy(size: int) -> Copy:
+    if hasattr(os, "memfd_create") and len(_mappings) < MOST_MAPPINGS:
+        with suppress(OSError):  # as under a limit on the size of files
+            return _copy_in_a_file(size)
+    return Copy(-1, size)
+
+
+def make_copy(size: int, parts: Iterable[Any]) -> Copy:
+    with _as_memory_error(size):
+        copy = _empty_copy(size)
+        for part in parts:
+            if copy.descriptor is None:
+                copy.write(part)
+            else:
+                # Twice as fast as through the mapping, and running out of memory is an error and not a signal.
+                with open(copy.descriptor, "wb", closefd=False) as file:
+                    file.write(part)
+    return copy
+
+
+def store(pieces: Pieces) -> Copy | Pieces:
+    """In an agent. If there is no room, the pieces come back empty, which fails only the tasks that need them."""
+    with suppress(MemoryError):
+        pieces.check_whole()
+        return make_copy(pieces.size, (pieces.pieces.popleft() for _ in range(len(pieces.pieces))))
+    return Pieces(pieces.size, ())
+
+
+def for_a_worker(copies: Mapping[int, Copy | Pieces]) -> tuple[dict[int, Pieces | None], list[int]]:
+    """What goes into a batch's message, and the descriptors that follow it: one for each None."""
+    listed: dict[int, Pieces | None] = {}
+    descriptors = []
+    for number, copy in copies.items():
+        if isinstance(copy, Pieces):
+            listed[number] = copy
+        elif copy.descriptor is None:
+            listed[number] = copy.pieces()
+        else:
+            listed[number] = None
+            descriptors.append(copy.descriptor)
+    return listed, descriptors
+
+
+def send_descriptors(connection: socket.socket, descriptors: Iterable[int]) -> None:
+    for descriptor in descriptors:
+        socket.send_fds(connection, [b"."], [descriptor])
+
+
+class ReceivedBlocks:
+    """In a worker: those of one batch."""
+
+    def __init__(self, listed: Mapping[int, Pieces | None], connection: socket.socket) -> None:
+        self._pieces = {number: pieces for number, pieces in listed.items() if pieces is not None}
+        self._descriptors: dict[int, int] = {}
+        for number in listed:
+            if number not in self._pieces:
+                for descriptor in socket.recv_fds(connection, 1, 1)[1]:
+                    os.set_inheritable(descriptor, False)
+                    self._descriptors[number] = descriptor
+
+    def _open(self, number: int) -> mmap.mmap | bytearray:
+        """Memory of the caller's own. A mapped page is copied only when it is written to."""
+        if number in self._pieces:
+            self._pieces[number].check_whole()
+            return bytearray().join(self._pieces[number].pieces)
+        if (descriptor := self._descriptors.get(number)) is None:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        size = os.fstat(descriptor).st_size
+        with _as_memory_error(size):
+            mapping = mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY)
+        if len(_mappings) >= MOST_MAPPINGS:
+            return bytearray(mapping)
+        _mappings.add(mapping)
+        return mapping
+
+    def load(self, pickled: Pickled | Split) -> Any:
+        if not isinstance(pickled, Split):
+            return payload.load(pickled)
+        stream = [self._open(part) if isinstance(part, int) else part for part in pickled.stream]
+        return payload.load_parts(stream, map(self._open, pickled.buffers))
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
+        self._pieces.clear()

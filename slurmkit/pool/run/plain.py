@@ -1,0 +1,34 @@
+"""Lines that are only a program and its arguments. As in make, these start without a shell."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import subprocess
+import sys
+
+_PLAIN = re.compile(r"[ \t]*[\w./+-]+(?:[ \t]+[\w./+:=,@%-]+)*[ \t]*", re.A)
+_SAME_AS_PROGRAMS = {"true", "false"}
+# With these, bash does more than start the program.
+_BASH_SETTINGS = ("BASH_ENV", "SHELLOPTS", "BASHOPTS", "EXECIGNORE")
+
+
+@functools.cache
+def _words_of(shell: str) -> frozenset[str] | None:
+    """Its builtins, keywords and inherited functions. None if every line needs it."""
+    if sys.platform == "win32" or any(name in os.environ for name in _BASH_SETTINGS):
+        return None
+    asked = subprocess.run([shell, "-c", "pwd; compgen -b -k -A function"], capture_output=True, check=False)
+    directory, _, words = os.fsdecode(asked.stdout).partition("\n")
+    if asked.returncode or directory != os.environ.get("PWD"):  # bash would correct that variable
+        return None
+    return frozenset(words.split())
+
+
+def plain_words(shell: str, line: str) -> list[str] | None:
+    """What `shell` would start for this line. None if it would do anything else."""
+    if not _PLAIN.fullmatch(line) or (own := _words_of(shell)) is None:
+        return None
+    words = line.split()
+    return words if words[0] not in own or line.strip() in _SAME_AS_PROGRAMS else None
