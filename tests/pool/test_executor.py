@@ -18,16 +18,9 @@ from slurmkit.context import WORKER_VARIABLE, here
 from slurmkit.context.allocation import allocation
 from slurmkit.context.ranks import describe_worker
 from slurmkit.pool.options import choose_placement
-from tests.pool.behaviour import CHECKS, count_run, wait_until
+from tests.pool.behaviour import CHECKS, count_run, is_gone, wait_until
 
 two_cpus = pytest.mark.skipif(slurmkit.cpus() < 2, reason="needs two CPUs")
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def python(program, **options):

@@ -110,6 +110,15 @@ class Pool(RuleBasedStateMachine):
             self.faults[held[position]] += 1
             self.act(self.queue.on_death(*place, reported + position, "cause"))
 
+    @precondition(lambda self: self.sent)
+    @rule(which=INDEX)
+    def task_times_out(self, which):
+        place = pick(list(self.sent), which)
+        held, (_, reported, _) = self.held(place), self.sent.pop(place)
+        self.runs.update(held[:1])
+        self.act(self.queue.on_timeout(*place, reported))
+        assert [task for task in held if self.endings.get(task) is Finished] == held[:1]
+
     @precondition(lambda self: self.queue.nodes)
     @rule(which=INDEX)
     def node_is_lost(self, which):

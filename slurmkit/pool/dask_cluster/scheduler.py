@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import logging
 import os
 import signal
 import time
@@ -30,6 +31,8 @@ async def _serve(contact: Contact, ready: int, driver_pid: int) -> None:
     import dask
 
     dask.config.set({"temporary-directory": contact.folder})
+    # If the driver is killed, the clean-up process deletes that directory first.
+    logging.getLogger("distributed.diskutils").disabled = True
     scheduler = await make_scheduler(contact, security_of(contact))
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: asyncio.ensure_future(_close(scheduler)))
     when_orphaned(driver_pid, lambda: os.kill(os.getpid(), signal.SIGTERM))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import ssl
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,17 +71,9 @@ def load_dask(contact: Contact) -> Any:
 
 
 def security_of(contact: Contact) -> Any:
-    from distributed import Security
+    from slurmkit.pool.engine.security import make_security
 
-    key = str(Path(contact.folder, KEY_FILE))
-    return Security(
-        require_encryption=True,
-        tls_ca_file=key,
-        tls_client_cert=key,
-        tls_scheduler_cert=key,
-        tls_worker_cert=key,
-        tls_min_version=ssl.TLSVersion.TLSv1_3,
-    )
+    return make_security(str(Path(contact.folder, KEY_FILE)))
 
 
 def close_http_server(server: Any) -> None:

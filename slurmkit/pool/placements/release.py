@@ -18,7 +18,7 @@ from slurmkit.slurm.controller import ask_own_cluster
 from slurmkit.slurm.records import Job
 
 DEFAULT_LINGER_SECONDS = 60.0
-PAUSE_SECONDS = 10.0  # between two requests: each closes the job's record in the accounts, and opens another
+PAUSE_SECONDS = 5.0  # between two requests: each closes the job's record in the accounts, and opens another
 IN_USE_SECONDS = 30.0  # before a node that had another step is looked at again
 
 

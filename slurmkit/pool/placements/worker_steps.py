@@ -85,6 +85,8 @@ def start(
 ) -> subprocess.Popen[bytes]:
     """One task that has all of `part`. `env` must name no job. With no `log`, it prints where the driver does."""
     options = [*part.options, *srun.OWN_PROGRAM, "--job-name=slurmkit-workers", "--whole", f"--chdir={directory}"]
+    if not log:
+        options.append("--quiet")  # which leaves errors
     try:
         with log.open("wb") if log else nullcontext() as file:
             argv = srun.overlapping([part.node], options, command)

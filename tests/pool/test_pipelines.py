@@ -1,0 +1,99 @@
+"""Initializers, timeouts, joblib and dask on a local pool, and the arguments that a pool refuses."""
+
+import functools
+import os
+import signal
+import threading
+import time
+
+import joblib
+import pytest
+
+import slurmkit
+from slurmkit.pool.agent.timeout import TaskClock
+from tests.pool.behaviour import count_run
+from tests.pool.pipelines import CHECKS
+from tests.pool.test_executor import python
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+def test_options(check, tmp_path):
+    check(functools.partial(slurmkit.Executor, where="local"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("task_timeout", [-1, 0, float("nan"), "5", True]),
+        ("gpus_per_worker", [-1, 1.5, float("inf"), float("nan"), "1", True, 1e-9, 999]),
+        ("max_tasks_per_child", [0, -1, 1.5, "2"]),
+        ("initargs", ["model.pt", 3]),
+        ("initializer", [3]),
+        ("release_nodes", ["no", None]),
+    ],
+)
+def test_bad_arguments_are_refused_at_once_by_name(name, values):
+    for value in values:
+        with pytest.raises(TypeError if name == "initializer" else ValueError, match=f"^{name}="):
+            slurmkit.Executor(where="local", **{name: value})
+
+
+def test_initargs_that_cannot_be_pickled_are_refused_at_once():
+    with pytest.raises(slurmkit.TransferError, match="initializer or initargs cannot be pickled"):
+        slurmkit.Executor(where="local", initializer=print, initargs=(threading.Lock(),))
+
+
+def test_an_initializer_that_keeps_crashing_breaks_the_pool_but_one_crash_charges_no_task(tmp_path):
+    def crash_at_first(times):
+        if count_run(tmp_path / str(times)) <= times:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with slurmkit.Executor(1, where="local", initializer=crash_at_first, initargs=(2,)) as pool:
+        assert pool.submit(abs, -1).result() == 1
+    assert pool.summary().retries == 0
+    with slurmkit.Executor(1, where="local", initializer=crash_at_first, initargs=(3,)) as pool:
+        assert "workers die in the initializer" in str(pool.submit(abs, -1).exception())
+
+
+def test_a_scripts_initializer_sets_its_globals():
+    program = """import slurmkit
+model = None
+def load(name):
+    global model, extra
+    model, extra = name, 1
+with slurmkit.Executor(2, initializer=load, initargs=("big",), max_tasks_per_child=2) as pool:
+    print({*pool.map(lambda _: (model, extra), range(9))}, model)"""
+    assert python(program).stdout == "{('big', 1)} None\n"
+
+
+def test_a_process_that_has_done_its_tasks_ends_as_a_program_does(capfd):
+    def say_goodbye_later():
+        import atexit
+
+        atexit.register(print, "goodbye")
+
+    with slurmkit.Executor(1, where="local", max_tasks_per_child=1) as pool:
+        pool.submit(say_goodbye_later).result()
+        assert capfd.readouterr().out == "goodbye\n"
+
+
+def test_only_the_task_itself_is_timed():
+    class SlowToLoad:
+        def __reduce__(self):
+            return time.sleep, (1,)
+
+    with slurmkit.Executor(1, where="local", task_timeout=0.4, initializer=time.sleep, initargs=(1,)) as pool:
+        assert pool.submit(str, SlowToLoad()).result() == "None"
+
+
+def test_the_clock_restarts_for_each_task_and_stands_still_in_a_suspended_job():
+    clock = TaskClock(3)
+    assert not any(clock.is_overdue(task, now) for now, task in enumerate([0, 0, 0, 0, 0, 1, 1, 1, 2, 2]))
+    assert [clock.is_overdue(2, now) for now in (5000, 5001)] == [False, True]
+
+
+def test_joblib_uses_a_pool_of_one_worker_and_hears_that_a_pool_has_closed():
+    with slurmkit.Executor(1, where="local") as pool, pool.as_joblib_backend():
+        assert joblib.Parallel(n_jobs=-1)([joblib.delayed(os.getpid)()]) != [os.getpid()]
+    with pool.as_joblib_backend(), pytest.raises(RuntimeError, match="after shutdown"):
+        joblib.Parallel(n_jobs=-1)([joblib.delayed(os.getpid)()])
