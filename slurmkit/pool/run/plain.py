@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 _PLAIN = re.compile(r"[ \t]*[\w./+-]+(?:[ \t]+[\w./+:=,@%-]+)*[ \t]*", re.A)
+_QUESTION = r'printf "%s\0" "$PWD"; compgen -b -k -A function'
 _SAME_AS_PROGRAMS = {"true", "false"}
 # With these, bash does more than start the program.
 _BASH_SETTINGS = ("BASH_ENV", "SHELLOPTS", "BASHOPTS", "EXECIGNORE")
@@ -16,13 +17,14 @@ _BASH_SETTINGS = ("BASH_ENV", "SHELLOPTS", "BASHOPTS", "EXECIGNORE")
 
 @functools.cache
 def _words_of(shell: str) -> frozenset[str] | None:
-    """Its builtins, keywords and inherited functions. None if every line needs it."""
+    """In a worker: its builtins, keywords and inherited functions. None if every line needs it."""
     if sys.platform == "win32" or any(name in os.environ for name in _BASH_SETTINGS):
         return None
-    asked = subprocess.run([shell, "-c", "pwd; compgen -b -k -A function"], capture_output=True, check=False)
-    directory, _, words = os.fsdecode(asked.stdout).partition("\n")
-    if asked.returncode or directory != os.environ.get("PWD"):  # bash would correct that variable
+    asked = subprocess.run([shell, "-c", _QUESTION], capture_output=True, check=False)
+    directory, _, words = os.fsdecode(asked.stdout).partition("\0")
+    if asked.returncode:
         return None
+    os.environ["PWD"] = directory  # as bash would set it for each program
     return frozenset(words.split())
 
 
