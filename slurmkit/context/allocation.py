@@ -70,8 +70,8 @@ def read_allocation(variables: Variables) -> Allocation | None:
     return Allocation(job_id, nodes, _end_time(variables))
 
 
-def variables_after_shrinking(environ: Mapping[str, str], kept: Collection[str]) -> dict[str, str | None]:
-    """The changes that make a job's variables true of the nodes that it has kept. None unsets one."""
+def variables_after_shrinking(environ: Mapping[str, str], kept: Collection[str], gpus: int) -> dict[str, str | None]:
+    """The changes that make a job's variables true of the nodes and GPUs that it has kept. None unsets one."""
     variables = Variables(environ)
     before = _cpus_by_node(variables, "")
     stays = [node in kept for node, _ in before]
@@ -86,7 +86,7 @@ def variables_after_shrinking(environ: Mapping[str, str], kept: Collection[str])
         **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(sum(tasks)) if tasks else None),
         "SLURM_JOB_CPUS_PER_NODE": ",".join(map(str, nodes.values())),
         "SLURM_TASKS_PER_NODE": ",".join(map(str, tasks)) or None,
-        "SLURM_GPUS": None,
+        "SLURM_GPUS": str(gpus) if gpus else None,  # without it, a step asks for all that the job had
     }
     return {name: value for name, value in changes.items() if name in environ}
 

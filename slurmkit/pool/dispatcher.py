@@ -16,14 +16,12 @@ from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from slurmkit.pool import batching
 from slurmkit.pool.display import Display
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.futures import MapResults, TaskFuture
 from slurmkit.pool.initializer import Initializer
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
-from slurmkit.pool.protocol import log_records
 from slurmkit.pool.protocol.channel import take_one
 from slurmkit.pool.protocol.messages import (
     INITIALIZING,
@@ -34,25 +32,19 @@ from slurmkit.pool.protocol.messages import (
     Outcome,
     Reply,
     Results,
-    Run,
-    Setup,
     Stop,
     TimedOut,
     Unreadable,
 )
-from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Finished, Lost, Node, Returned, TaskQueue
-from slurmkit.pool.sharing.supplier import Supplier
+from slurmkit.pool.queue import Action, Assignment, Cancelled, Lost, Returned, TaskQueue
+from slurmkit.pool.sender import Sender
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.tasks import (
     Call,
     Map,
-    PackedCalls,
-    PackedItems,
     Tasks,
     kind_of,
     load_exception,
-    size_of,
-    unpicklable,
 )
 
 TICK_SECONDS = 0.1
@@ -77,8 +69,7 @@ class Dispatcher(threading.Thread):
         self._summary = Summary()
         self._queue, self._tasks = TaskQueue(options.retries), Tasks(self._summary)
         self._options, self._initializer = options, Initializer(options, self._tasks.packer)
-        self.largest_batch = options.max_tasks_per_child
-        self._suppliers: dict[Node, Supplier] = {}
+        self.sender = Sender(options, self._queue, self._tasks, self._initializer, self._act, self._on_unsendable)
         self._post_cancel = functools.partial(self._post, self._on_cancel_call)
         self._placement = place(
             Listener(self._post, self._on_join, self._on_reply, self.display.relay, self._on_leave, self._post_error)
@@ -193,7 +184,7 @@ class Dispatcher(threading.Thread):
             # Take what has come meanwhile, so that a cancelled task is not started nor an array sized too small.
             for _ in range(self._events.qsize()):
                 self._handle_event(0)
-            self._hand_out()
+            self.sender.hand_out(self._placement)
             if time.monotonic() >= self._next_tick:
                 self._tick()
                 self._next_tick = time.monotonic() + TICK_SECONDS
@@ -214,9 +205,8 @@ class Dispatcher(threading.Thread):
             self._next_wake = time.monotonic() + REST_SECONDS
             for node in self._queue.nodes:
                 self._queue.wake(node)
-            for supplier in self._suppliers.values():
-                supplier.trim()
-        self._hand_out()
+            self.sender.drop_spare_blocks()
+        self.sender.hand_out(self._placement)
         summary = self._summary
         summary.cpu_seconds_held = self._placement.cpu_seconds_held()
         self.display.show(summary.tasks, summary.tasks + self._queue.unfinished, summary.failed, self._queue.workers)
@@ -255,7 +245,7 @@ class Dispatcher(threading.Thread):
         self._next_tick = 0.0  # the placement may have been waiting for this one
 
     def _on_leave(self, group: WorkerGroup, cause: str) -> None:
-        self._suppliers.pop(group, None)
+        self.sender.on_leave(group)
         self._act(self._queue.leave(group, f"{group.label} {cause}"))
 
     def _act(self, actions: list[Action], outcome: Results | BaseException | None = None) -> None:
@@ -275,59 +265,10 @@ class Dispatcher(threading.Thread):
             elif outcome is not None:
                 self._tasks.fail(action.map_id, action.tasks, outcome)
 
-    def _hand_out(self) -> None:
-        loggers = None
-        while self._placement.is_open() and (assignment := self._queue.assign()):
-            group, worker, batch = assignment
-            supplier = self._suppliers.get(group) or self._set_up(self._placement.groups[group.name])
-            if packed := self._pack(assignment, supplier):
-                tasks, blocks, batch.moved_bytes = packed[:3]
-                loggers = log_records.logger_settings() if loggers is None else loggers
-                numbers = supplier.supply(worker, blocks)
-                self._placement.send(group, Run(worker, tasks, self._patience_seconds(batch), loggers, numbers))
-
-    def _set_up(self, group: WorkerGroup) -> Supplier:
-        """Before a group's first batch."""
-        send, options = functools.partial(self._placement.send, group), self._options
-        supplier = self._suppliers[group] = Supplier(send, group.memory_bytes, self._placement.is_remote)
-        pickled, blocks = self._initializer.pickled, supplier.supply("initializer", self._initializer.blocks)
-        send(Setup(group.first_index, pickled, blocks, options.max_tasks_per_child, options.task_timeout))
-        return supplier
-
-    def _pack(self, assignment: Assignment, supplier: Supplier) -> PackedCalls | PackedItems | None:
-        batch = assignment.batch
-        if batch.map_id is None:
-            return self._pack_calls(assignment, supplier)
-        try:
-            return self._tasks.pack_items(batch.map_id, batch.tasks, supplier.holdings)
-        except Exception as why:
-            self._on_unsendable(assignment, batch.map_id, unpicklable(why))
-            return None
-
-    def _pack_calls(self, assignment: Assignment, supplier: Supplier) -> PackedCalls | None:
-        group, worker, batch = assignment
-        packed = self._tasks.pack_calls(batch.tasks, supplier.holdings)
-        count = len(packed.calls.calls)
-        if count < len(batch.tasks):
-            actions = self._queue.on_trimmed(group, worker, [*packed.cancelled, *packed.unpicklable], count)
-            self._act([action for action in actions if not isinstance(action, Finished)])
-            self._tasks.on_cancelled(Cancelled(None, packed.cancelled))
-            for number, error in packed.unpicklable.items():
-                self._tasks.fail(None, [number], error)
-        return packed if count else None
-
     def _on_unsendable(self, assignment: Assignment, map_id: int, error: BaseException) -> None:
         if self._tasks.maps[map_id].error:  # it is the function's fault, so every item would fail
             self._on_cancel_map(map_id)
         self._act(self._queue.on_unsendable(assignment.node, assignment.worker), error)
-
-    def _target_seconds(self, batch: Batch) -> float:
-        work = None if batch.map_id is None else self._tasks.maps.get(batch.map_id)
-        return batching.target_seconds(self._queue.workers, size_of(work.pickled_function) if work else 0)
-
-    def _patience_seconds(self, batch: Batch) -> float | None:
-        is_fixed = batch.map_id is not None and self._tasks.maps[batch.map_id].chunksize
-        return None if is_fixed or len(batch.tasks) == 1 else batching.PATIENCE * self._target_seconds(batch)
 
     def _on_reply(self, group: WorkerGroup, reply: Reply) -> None:
         if reply.worker not in group.running:
@@ -336,8 +277,7 @@ class Dispatcher(threading.Thread):
         for outcome in reply.outcomes:
             self._on_outcome(group, reply, outcome)
         if reply.final:
-            if supplier := self._suppliers.get(group):
-                supplier.release(reply.worker)
+            self.sender.on_batch_end(group, reply.worker)
             group.idle_since = time.monotonic()
             group.takes_tasks &= group.has_time()
         else:
@@ -349,7 +289,7 @@ class Dispatcher(threading.Thread):
             self._summary.cpu_seconds_used += outcome.cpu_seconds
             group.last_task_seconds = outcome.seconds
             self._initializer.on_success()
-            self._learn(batch, outcome)
+            self.sender.learn(batch, outcome)
             self._act(self._queue.on_results(group, worker, outcome.length, outcome.kept, outcome.final), outcome)
         elif isinstance(outcome, TimedOut):
             self._act(self._queue.on_timeout(group, worker, outcome.position), self._timeout_error(group))
@@ -373,16 +313,6 @@ class Dispatcher(threading.Thread):
         error = TaskTimeoutError(f"timed out after {self._options.task_timeout:g} s, and was ended on {group.label}")
         error.host = group.host
         return error
-
-    def _learn(self, batch: Batch, results: Results) -> None:
-        batch.moved_bytes += results.size_bytes
-        target = self._target_seconds(batch)
-        if results.seconds > batching.PATIENCE * target:
-            self._queue.on_timed(batch, 1)
-        elif results.final:
-            ran = batch.answered + results.length
-            size = batching.next_batch_size(ran, results.seconds, batch.moved_bytes, target)
-            self._queue.on_timed(batch, min(size, self.largest_batch or size))
 
     def _on_failed_start(self, group: WorkerGroup, worker: int, cause: str) -> None:
         self._act(self._queue.on_failed_start(group, worker))

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from slurmkit.context.thread_variables import MARKER, NUMBA, OF_BLAS, OPENMP, THREAD_VARIABLES, set_by_slurmkit
+from slurmkit.host.environment import assign
 from slurmkit.notation import whole_number
 from slurmkit.notation.arguments import checked_count
 from slurmkit.sizing.cpus import cpus
@@ -26,13 +27,8 @@ def thread_variables(n: int | None, environ: Mapping[str, str]) -> dict[str, str
 
 
 def _assign(values: Mapping[str, str | None]) -> None:
-    for name, value in values.items():
-        if name == NUMBA and "numba" in sys.modules:
-            continue  # numba refuses to compile once this has changed under it
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+    # numba refuses to compile once its variable has changed under it.
+    assign({name: value for name, value in values.items() if name != NUMBA or "numba" not in sys.modules})
 
 
 def limit_threads(n: int | None = None) -> ExitStack:

@@ -93,9 +93,10 @@ with slurmkit.Executor(gpus_per_worker=1, release_nodes=True, linger=1) as pool:
     Path("end").touch()
     print(*sorted(future.result() for future in futures), "|", *nodes(), own.wait())
 with slurmkit.Executor(gpus_per_worker=1) as pool:
-    print(*sorted(pool.map(node_after, [1] * 6)))"""
+    print(*sorted(pool.map(node_after, [1] * 6)))
+print(*srun())"""
     output = in_a_job("26.05", "-N4 -c2 --gpus=8", program)
-    assert output == "n1 n1 n2 | n1 n2 n3 0\nn1 n1 n2 n2 n3 n3\n"
+    assert output == "n1 n1 n2 | n1 n2 n3 0\nn1 n1 n2 n2 n3 n3\nn1 n2 n3\n"
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,11 @@ from multiprocessing.connection import wait
 from typing import IO, Any
 
 from slurmkit.escaping import printable
+from slurmkit.pool.agent.batch import RUNNING_TASK
 from slurmkit.pool.agent.output import OutputBuffer
 from slurmkit.pool.agent.signals import WARNING_SIGNALS
 from slurmkit.pool.agent.spawn import Spawned, spawn_worker
 from slurmkit.pool.agent.timeout import MARK_VARIABLE, TaskClock, end_programs
-from slurmkit.pool.agent.worker import RUNNING_TASK
 from slurmkit.pool.protocol import blocks
 from slurmkit.pool.protocol.log_records import Record
 from slurmkit.pool.protocol.messages import (

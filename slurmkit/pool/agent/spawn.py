@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.agent import worker
+from slurmkit.pool.agent.batch import POSITION_BYTES
 from slurmkit.pool.protocol.channel import Channel
 
 
@@ -52,13 +53,13 @@ def spawn_worker(environment: Mapping[str, str]) -> Spawned:
         if sys.platform == "win32":
             # Windows cannot wait on pipes, so there a worker writes to the driver's console by itself.
             name = f"slurmkit-{os.urandom(8).hex()}"
-            memory = mmap.mmap(-1, worker.POSITION_BYTES, name)
+            memory = mmap.mmap(-1, POSITION_BYTES, name)
             theirs.set_inheritable(True)
             options = {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [theirs.fileno()]})}
         else:
             file = only_for_the_child.enter_context(_nameless_file())
-            file.write(bytes(worker.POSITION_BYTES))
-            name, memory = str(file.fileno()), mmap.mmap(file.fileno(), worker.POSITION_BYTES)
+            file.write(bytes(POSITION_BYTES))
+            name, memory = str(file.fileno()), mmap.mmap(file.fileno(), POSITION_BYTES)
             # A session of its own keeps Ctrl-C for the driver, and lets a task's children be killed with it. It also
             # makes a read of the terminal fail, which in the background of the driver's session would stop the task.
             options = {"start_new_session": True, "pass_fds": [theirs.fileno(), file.fileno()]}

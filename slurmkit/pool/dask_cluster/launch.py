@@ -121,7 +121,7 @@ def dask_client(
             command = _node_command(contact, name, options, each, worker_steps.whole_job_variables(os.environ))
             nodes[name] = worker_steps.start(parts[name], command, None, _QUIET | clean_env(), os.getcwd())
         if not parts:
-            command = _node_command(contact, node_name(), options, options.gpus_per_worker, {})
+            command = _node_command(contact, node_name(), options, options.gpus_per_worker, None)
             nodes[node_name()] = _start_here(command)
         client = ClusterClient(contact.url, security=security_of(contact))  # type: ignore[no-untyped-call]
         try:

@@ -15,6 +15,7 @@ import dask
 from distributed import Client, Event, Nanny, WorkerPlugin
 
 from slurmkit.context import here
+from slurmkit.host.environment import assign
 from slurmkit.notation.sizes import MIB, format_bytes
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
 from slurmkit.pool.agent.signals import survive_warning_signals
@@ -51,29 +52,28 @@ def _size(options: Options) -> tuple[int, int]:
     return count, memory_bytes // count
 
 
-def _environments(
-    options: Options, count: int, memory_bytes: int, variables: Mapping[str, str]
-) -> list[dict[str, str]]:
-    """What each worker adds to this process's environment, from which this takes what they must not have."""
+def _environments(options: Options, count: int, memory_bytes: int) -> list[dict[str, str]]:
+    """What each worker adds to this process's environment. A nanny cannot unset a variable, so that is done here."""
     changes = worker_environment(count, options.threads_per_worker, memory_bytes, options.gpus_per_worker)
+    assign({name: None for name, value in changes(0).items() if value is None})
     # Each of a dask worker's threads runs a task, so a task's libraries get one.
-    common = {**variables, **changes(0), **thread_variables(1, {})}
-    if variables:
-        common |= task_variables(os.environ, options.threads_per_worker)
-    environ = changed(os.environ, common)
-    os.environ.clear()
-    os.environ.update(environ)
-    own = [changed({}, {**changes(index), **thread_variables(1, {})}) for index in range(count)]
-    return [environment | {INDEX_VARIABLE: str(index)} for index, environment in enumerate(own)]
+    return [
+        changed({}, {**changes(index), **thread_variables(1, {}), INDEX_VARIABLE: str(index)}) for index in range(count)
+    ]
 
 
-async def _serve(contact: Contact, name: str, options: Options, variables: Mapping[str, str], scratch: str) -> None:
+async def _serve(
+    contact: Contact, name: str, options: Options, variables: Mapping[str, str] | None, scratch: str
+) -> None:
     count, memory_bytes = _size(options)
     resources = {"CPU": options.threads_per_worker, "MEMORY": memory_bytes}
     if options.gpus_per_worker:
         resources["GPU"] = math.ceil(options.gpus_per_worker)
     # Without an address, dask would look for a route to the internet.
     security, address = security_of(contact), source_towards(contact.address)
+    environments = _environments(options, count, memory_bytes)
+    if variables is not None:
+        assign({**variables, **task_variables(os.environ, options.threads_per_worker)})
     nannies = [
         Nanny(
             contact.url,
@@ -90,7 +90,7 @@ async def _serve(contact: Contact, name: str, options: Options, variables: Mappi
             dashboard_address=NOWHERE,
             plugins=[_NoHttp()],
         )
-        for index, environment in enumerate(_environments(options, count, memory_bytes, variables))
+        for index, environment in enumerate(environments)
     ]
     closing = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, closing.set)
@@ -109,7 +109,7 @@ def ready_event(name: str) -> str:
 
 
 def run_workers(contact_text: str, name: str, options_text: str, variables_text: str) -> None:
-    """`variables_text` has those of the whole job, if this is a step."""
+    """`variables_text` has those of the whole job, or is null if this is no step."""
     survive_warning_signals(ignore=True)
     dask.config.set({"distributed.worker.http.routes": []})
     contact, options = Contact(*json.loads(contact_text)), Options(**json.loads(options_text))

@@ -10,6 +10,8 @@ from concurrent.futures import wait
 from slurmkit.context import Variables, het_suffixes
 from slurmkit.context.allocation import variables_after_shrinking
 from slurmkit.errors import SlurmCommandError
+from slurmkit.host.environment import assign
+from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.pool.placements.background import BackgroundCommand
 from slurmkit.pool.placements.placement import logger
 from slurmkit.slurm import scontrol
@@ -57,11 +59,8 @@ def _shrink(job_id: int, idle: Collection[str], own_sruns: Collection[int]) -> l
     kept = [node for node in job.nodes if node not in idle or node in in_use]
     if len(kept) < len(job.nodes):
         scontrol.shrink(job, kept)
-    for name, value in variables_after_shrinking(os.environ, kept).items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+    gpus = sum(count_gres_gpus(layout.gres) for node, layout in job.layout.items() if node in kept)
+    assign(variables_after_shrinking(os.environ, kept, gpus))
     return kept
 
 

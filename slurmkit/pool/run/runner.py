@@ -103,7 +103,7 @@ class _CommandPool(Executor):
         super().__init__(**options)
         dispatcher = self._dispatcher
         if one_at_a_time:  # the lines of a batch that has left cannot be cancelled
-            dispatcher.largest_batch = 1
+            dispatcher.sender.largest_batch = 1
         dispatcher.display.on_write_error = lambda error: dispatcher.abort()
 
     def write_error(self) -> OSError | None:
