@@ -55,7 +55,7 @@ class Release(str):
 
     def shrinks_safely(self, patch: int) -> bool:
         """Earlier controllers can crash after a job has given up nodes."""
-        return patch >= 8 if self == "23.11" else (self, patch) >= ("24.05", 1)
+        return (self, patch) >= ("23.11", 8)
 
     def quirks(self) -> dict[str, bool]:
         """Each quirk by name, for the Lua rules and the plugin."""

@@ -36,5 +36,5 @@ def test_every_quirk_that_lua_names_exists():
 
 
 def test_only_controllers_that_survive_it_shrink_jobs():
-    versions = [("23.02", 8), ("23.11", 7), ("23.11", 8), ("24.05", 0), ("24.05", 1), ("26.05", 0)]
-    assert [parse_release(name).shrinks_safely(patch) for name, patch in versions] == [0, 0, 1, 0, 1, 1]
+    versions = [("23.02", 8), ("23.11", 7), ("23.11", 8), ("24.05", 0), ("26.05", 0)]
+    assert [parse_release(name).shrinks_safely(patch) for name, patch in versions] == [0, 0, 1, 1, 1]

@@ -235,7 +235,8 @@ def test_a_journal_stays_as_it_is_if_there_is_no_room_for_its_copy(tmp_path):
 
 @pytest.mark.parametrize(("option", "stream"), [("--no-progress", "stdout"), ("--json", "stderr")])
 def test_a_line_whose_output_is_lost_has_not_succeeded(tmp_path, option, stream):
-    (tmp_path / "todo").write_text("echo 0 >>ran\n" + "".join(f"sleep 0.4; echo {n} | tee -a ran\n" for n in "12345"))
+    later = "".join(f"sleep 0.4; echo {n} >>ran; echo {n}\n" for n in "12345")
+    (tmp_path / "todo").write_text("echo 0 >>ran\n" + later)
     with open("/dev/full", "w") as full:
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: full}
         argv = [sys.executable, "-m", "slurmkit", "run", "-j1", option, "todo"]
