@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from slurmkit.cli.output import print_json, remark
-from slurmkit.escaping import printable
+from slurmkit.escaping import printable, quoted
 from slurmkit.notation.sizes import parse_bytes
 from slurmkit.pool.options import PLACEMENTS, checked_gpus, checked_timeout
 from slurmkit.pool.run.runner import Runner, RunSettings, pass_on_warning_signals
@@ -33,6 +33,13 @@ def _print_failures(runner: Runner) -> None:
         click.echo(f"  line {failure.line}: {printable(command)}\n    {cause}", err=True)
     if len(report.failures) > FAILURES_SHOWN:
         click.echo(f"  and {len(report.failures) - FAILURES_SHOWN} more; --json lists them all", err=True)
+
+
+def _seconds(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise click.BadParameter(f"{quoted(text)} is not a number of seconds; write ten minutes as 600") from None
 
 
 def _check(settings: RunSettings, options: dict[str, Any]) -> None:
@@ -57,7 +64,7 @@ def _check(settings: RunSettings, options: dict[str, Any]) -> None:
 @click.option("--threads-per-worker", type=click.IntRange(1), default=1, metavar="N", help="CPUs for each line.")
 @click.option("--memory-per-worker", metavar="SIZE", help="Memory for each line, with a unit: 500M, 1.5G.")
 @click.option("--gpus-per-worker", type=float, metavar="N", help="GPUs for each line; 0.5 puts two on one.")
-@click.option("--timeout", "task_timeout", type=float, metavar="SECONDS", help="End a line that runs for this long.")
+@click.option("--timeout", "task_timeout", type=_seconds, metavar="SECONDS", help="End a line that runs for this long.")
 @click.option("--halt-after", type=click.IntRange(1), metavar="N", help="Start no more lines once N have failed.")
 @click.option("--retries", type=click.IntRange(0), default=2, metavar="N", help="Reruns after losing a worker (2).")
 @click.option("--linger", type=click.FloatRange(0), metavar="SECONDS", help="How long to keep an idle job or node.")

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from slurmkit.pool.display import Display
+from slurmkit.pool.display import Display, tagged
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.futures import MapResults, TaskFuture
 from slurmkit.pool.initializer import Initializer
@@ -36,7 +36,7 @@ from slurmkit.pool.protocol.messages import (
     TimedOut,
     Unreadable,
 )
-from slurmkit.pool.queue import Action, Assignment, Cancelled, Lost, Returned, TaskQueue
+from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Lost, Returned, TaskQueue
 from slurmkit.pool.sender import Sender
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.tasks import (
@@ -58,6 +58,7 @@ class Dispatcher(threading.Thread):
         super().__init__(name="slurmkit-dispatcher", daemon=False)
         self.error: BaseException | None = None
         self.display = Display(progress)
+        self.tag_of: Callable[[Call], bytes] | None = None  # for the output of a call that travels alone
         self._events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()  # each a function and its arguments
         self._numbers = itertools.count()
         self._pid = os.getpid()
@@ -273,7 +274,7 @@ class Dispatcher(threading.Thread):
     def _on_reply(self, group: WorkerGroup, reply: Reply) -> None:
         if reply.worker not in group.running:
             return  # the group was given up for lost, and its batches have gone elsewhere
-        self.display.relay(reply)
+        self.display.relay(self._tagged(group.running[reply.worker], reply))
         for outcome in reply.outcomes:
             self._on_outcome(group, reply, outcome)
         if reply.final:
@@ -282,6 +283,11 @@ class Dispatcher(threading.Thread):
             group.takes_tasks &= group.has_time()
         else:
             self._placement.send(group, Continue(reply.worker))
+
+    def _tagged(self, batch: Batch, reply: Reply) -> Reply:
+        if self.tag_of and batch.map_id is None and len(batch.tasks) == 1:
+            return tagged(reply, self.tag_of(self._tasks.calls[batch.tasks[0]]))
+        return reply
 
     def _on_outcome(self, group: WorkerGroup, reply: Reply, outcome: Outcome) -> None:
         worker, batch = reply.worker, group.running[reply.worker]
@@ -310,7 +316,7 @@ class Dispatcher(threading.Thread):
             self._on_unsendable(Assignment(group, worker, batch), batch.map_id, error)
 
     def _timeout_error(self, group: WorkerGroup) -> TaskTimeoutError:
-        error = TaskTimeoutError(f"timed out after {self._options.task_timeout:g} s, and was ended on {group.label}")
+        error = TaskTimeoutError(f"timed out after {self._options.task_timeout:g} s, and was ended on {group.host}")
         error.host = group.host
         return error
 

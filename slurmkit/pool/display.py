@@ -24,6 +24,14 @@ def _write(stream: TextIO, lines: bytes) -> None:
     stream.flush()
 
 
+def tagged(reply: Reply, tag: bytes) -> Reply:
+    """With `tag` before each line that it printed."""
+    stdout, stderr = (
+        lines and tag + lines[:-1].replace(b"\n", b"\n" + tag) + lines[-1:] for lines in (reply.stdout, reply.stderr)
+    )
+    return reply._replace(stdout=stdout, stderr=stderr)
+
+
 def _warn_of_loss(error: OSError) -> None:
     if not isinstance(error, BrokenPipeError):  # whoever closed it wants no more
         logger.warning(f"what tasks print is being lost, as it cannot be written: {error.strerror}")

@@ -10,6 +10,7 @@ from typing import Any
 from joblib import parallel_config
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase, ThreadingBackend
 
+from slurmkit.pool.protocol.arrays import OpensMappedFiles
 from slurmkit.sizing.cpus import cpus
 
 
@@ -51,7 +52,7 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
         try:
-            future = self._pool.submit(func)
+            future = self._pool.submit(OpensMappedFiles(func))  # as joblib's own back ends do
         except RuntimeError as error:  # joblib also submits from callbacks, where an exception would be lost
             future = Future()
             future.set_exception(error)

@@ -30,6 +30,7 @@ def test_it_is_a_real_client_whose_workers_have_their_shares_and_answer_only_tls
     before = set(psutil.Process().children(recursive=True))
     with slurmkit.dask_client(memory_per_worker="500M", gpus_per_worker=1) as client:
         assert isinstance(client, distributed.Client)
+        assert client.dashboard_link is None and "Workers" in client._repr_html_()
         assert dask.array.ones((1000, 1000), chunks=250).sum().compute() == 1e6
         shares = [("GPU-a", 1, 1, 500 << 20), ("GPU-b", 1, 1, 500 << 20)]
         assert sorted(client.run(look).values()) == shares
@@ -64,7 +65,7 @@ def test_the_cluster_ends_with_its_program(ending, tmp_path):
     assert len(processes) >= 4
 
 
-@pytest.mark.parametrize("options", [{"gpus_per_worker": 3}, {"threads_per_worker": 0}, {"memory_per_worker": "2"}])
+@pytest.mark.parametrize("options", [{"gpus_per_worker": 3}, {"threads_per_worker": 0}, {"memory_per_worker": "10M"}])
 def test_bad_arguments_are_refused_by_name(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))}="):
         slurmkit.dask_client(**options)

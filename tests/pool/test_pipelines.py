@@ -7,6 +7,7 @@ import threading
 import time
 
 import joblib
+import numpy as np
 import pytest
 
 import slurmkit
@@ -97,3 +98,22 @@ def test_joblib_uses_a_pool_of_one_worker_and_hears_that_a_pool_has_closed():
         assert joblib.Parallel(n_jobs=-1)([joblib.delayed(os.getpid)()]) != [os.getpid()]
     with pool.as_joblib_backend(), pytest.raises(RuntimeError, match="after shutdown"):
         joblib.Parallel(n_jobs=-1)([joblib.delayed(os.getpid)()])
+
+
+def test_under_joblib_a_mapped_array_is_its_file_but_otherwise_a_task_has_a_copy(tmp_path):
+    def fill(part, value):
+        part[:] = value
+        getattr(part, "flush", int)()
+
+    np.save(tmp_path / "out.npy", np.zeros((4, 6)))
+    out, expected = np.load(tmp_path / "out.npy", mmap_mode="r+"), np.zeros((4, 6))
+    parts = [np.s_[0], np.s_[1:, ::-2], np.s_[3:, 2:3]]
+    with slurmkit.Executor(1, where="local") as pool:
+        pool.submit(fill, out, 9).result()
+        with pool.as_joblib_backend():
+            for value, part in enumerate(parts, 1):
+                joblib.Parallel()([joblib.delayed(fill)(out[part] if value < 3 else np.asarray(out)[part], value)])
+                expected[part] = value
+            with pytest.raises(ValueError, match="read-only"):
+                joblib.Parallel()([joblib.delayed(fill)(np.load(tmp_path / "out.npy", mmap_mode="r"), 9)])
+    assert np.array_equal(np.load(tmp_path / "out.npy"), expected)

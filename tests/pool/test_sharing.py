@@ -19,6 +19,7 @@ from slurmkit.pool.sharing import holdings
 from slurmkit.pool.sharing.packer import Packer
 from slurmkit.pool.sharing.supplier import Supplier
 from tests.pool.behaviour import is_gone, wait_until
+from tests.pool.pipelines import mapped_file
 from tests.pool.test_executor import python
 
 MIB = 1 << 20
@@ -130,3 +131,16 @@ slurmkit.Executor(1).submit(lambda array: (print(os.getpid()), time.sleep(600)),
         driver.send_signal(signal.SIGKILL)
     wait_until(lambda: is_gone(worker))
     assert not [name for name in set(os.listdir("/dev/shm")) - named if os.path.getsize(f"/dev/shm/{name}") > MIB]
+
+
+def test_mapped_masked_and_time_arrays_are_shared_too_and_arrive_as_they_were(tmp_path):
+    numbers = np.arange(300_000).reshape(600, 500)
+    np.save(tmp_path / "numbers.npy", numbers)
+    arrays = [np.load(tmp_path / "numbers.npy", mmap_mode="c"), numbers.view("M8[ns]"), numbers.T.astype(">m8[s]")]
+    arrays += [np.ma.array(numbers), np.ma.array(numbers, mask=numbers % 7 == 0, fill_value=5)]
+    with slurmkit.Executor(1, where="local") as pool:
+        for array in arrays:
+            is_shared, seen = pool.submit(
+                lambda array: (mapped_file(array), (repr(array), array.tobytes())), array
+            ).result()
+            assert is_shared and seen == (repr(array), array.tobytes())

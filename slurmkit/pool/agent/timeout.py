@@ -31,15 +31,16 @@ class TaskClock:
 
 def programs_of(worker_pid: int, mark: str) -> list[psutil.Process]:
     """A job that one of them submitted inherits the mark too, but is not among them."""
-    found = set()
+    found = []
     with suppress(psutil.Error):
-        found.update(psutil.Process(worker_pid).children(recursive=True))
+        # Parents come first, so a script's handler runs before the script can see its program end.
+        found += psutil.Process(worker_pid).children(recursive=True)
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             environ = process.environ()
             if environ.get(MARK_VARIABLE) == mark and environ.get("SLURM_JOB_ID") == os.environ.get("SLURM_JOB_ID"):
-                found.add(process)
-    return [process for process in found if process.pid != worker_pid]
+                found.append(process)
+    return [process for process in dict.fromkeys(found) if process.pid != worker_pid]
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -20,6 +20,10 @@ LOOK_SECONDS = 0.5
 class ClusterClient(Client):
     end_cluster: Callable[[], object] | None = None
 
+    @property
+    def dashboard_link(self) -> None:
+        """There is no dashboard. dask's own property would raise, also as a notebook shows the client."""
+
     def close(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().close(*args, **kwargs)  # type: ignore[no-untyped-call]

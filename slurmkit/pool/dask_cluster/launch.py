@@ -9,12 +9,16 @@ import subprocess
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from slurmkit.context import here
 from slurmkit.context.allocation import allocation
 from slurmkit.context.clean_env import clean_env
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import quoted
 from slurmkit.host.interpreter import python_command
+from slurmkit.notation.sizes import MIB, format_bytes
 from slurmkit.pool.agent.process import describe_exit
 from slurmkit.pool.agent.share import node_name, unpinned
 from slurmkit.pool.engine.dask_setup import Contact, security_of
@@ -34,6 +38,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 STOP_SECONDS = 10
+SMALLEST_LIMIT_BYTES = 100 * MIB
 # As in a LocalCluster. A level under `distributed.logging` in the user's configuration comes first.
 _QUIET = {"DASK_LOGGING__DISTRIBUTED": "warning"}
 
@@ -57,17 +62,18 @@ def _start_scheduler(contact: Contact, undo: ExitStack) -> subprocess.Popen[byte
     return process
 
 
-def _node_command(contact: Contact, name: str, options: Options, gpus: float | None, variables: object) -> list[str]:
-    sizes = {"threads_per_worker": options.threads_per_worker, "memory_per_worker": options.memory_per_worker}
-    arguments = json.dumps(contact), name, json.dumps({**sizes, "gpus_per_worker": gpus}), json.dumps(variables)
+def _node_command(contact: Contact, name: str, options: Options, variables: object) -> list[str]:
+    arguments = json.dumps(contact), name, json.dumps(asdict(options)), json.dumps(variables)
     return python_command("slurmkit.pool.dask_cluster.node", "run_workers", *arguments)
 
 
-def _gpus_by_part(parts: Mapping[str, JobPart], options: Options) -> dict[str, float | None]:
-    """Each worker's, on the parts that get workers. Where GPUs are asked for, a node without enough gets plain ones."""
-    plan, _ = plan_workers(parts, options)
+def _options_by_part(parts: Mapping[str, JobPart], options: Options) -> dict[str, Options]:
+    """For the parts that get workers. Where GPUs are asked for, a node without enough gets plain ones."""
+    plan, threads = plan_workers(parts, options)
     return {
-        name: options.gpus_per_worker if name in plan else 0
+        name: replace(
+            options, threads_per_worker=threads, gpus_per_worker=options.gpus_per_worker if name in plan else 0
+        )
         for name in parts
         if name in plan or options.gpus_per_worker
     }
@@ -100,12 +106,17 @@ def dask_client(
         gpus_per_worker=gpus_per_worker,
         address=address,
     )
+    if options.memory_bytes and options.memory_bytes < SMALLEST_LIMIT_BYTES:
+        raise BadValueError(
+            f"memory_per_worker={quoted(memory_per_worker)} must be {format_bytes(SMALLEST_LIMIT_BYTES)} or more, "
+            "since an idle dask worker takes nearly that"
+        )
     require_dask("dask_client() needs")
     from slurmkit.pool.dask_cluster.client import ClusterClient, wait_for_nodes
 
     job = allocation()
     parts = worker_steps.parts_of(job, os.environ) if job and choose_placement("auto", here(), job) != "local" else {}
-    gpus = _gpus_by_part(parts, options) if parts else {}
+    by_part = _options_by_part(parts, options) if parts else {}
     if not parts and options.gpus_per_worker:
         count_gpu_seats(options.gpus_per_worker)
     host = given_address(address) if address else default_address(list(job.nodes)) if job and parts else "127.0.0.1"
@@ -117,11 +128,11 @@ def dask_client(
             scheduler = _start_scheduler(contact, undo)
         nodes: dict[str, subprocess.Popen[bytes]] = {}
         undo.callback(_end, scheduler, nodes)
-        for name, each in gpus.items():
-            command = _node_command(contact, name, options, each, worker_steps.whole_job_variables(os.environ))
+        for name, each in by_part.items():
+            command = _node_command(contact, name, each, worker_steps.whole_job_variables(os.environ))
             nodes[name] = worker_steps.start(parts[name], command, None, _QUIET | clean_env(), os.getcwd())
         if not parts:
-            command = _node_command(contact, node_name(), options, options.gpus_per_worker, None)
+            command = _node_command(contact, node_name(), options, None)
             nodes[node_name()] = _start_here(command)
         client = ClusterClient(contact.url, security=security_of(contact))  # type: ignore[no-untyped-call]
         try:

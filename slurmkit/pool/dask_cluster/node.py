@@ -8,6 +8,7 @@ import math
 import os
 import signal
 import tempfile
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,7 +40,10 @@ class _NoHttp(WorkerPlugin):
 
 def _size(options: Options) -> tuple[int, int]:
     """The number of workers, and the memory limit of each."""
-    count, memory_bytes = count_workers(options), memory_share(here())
+    with warnings.catch_warnings(record=True) as caught:  # they would point at our code, and name no node
+        count, memory_bytes = count_workers(options), memory_share(here())
+    for warning in caught:
+        logger.warning(f"on {node_name()}, {warning.message}")
     if options.memory_bytes:
         return count, min(options.memory_bytes, memory_bytes)
     if (fit := max(memory_bytes // LEAST_WORKER_BYTES, 1)) < count:

@@ -22,6 +22,7 @@ from typing import Any
 
 import cloudpickle
 
+from slurmkit.pool.protocol.arrays import OpensMappedFiles, is_array, reduce_to_buffers, reduce_to_file
 from slurmkit.pool.protocol.blocks import BLOCK_BYTES
 
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
@@ -66,6 +67,8 @@ class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return str, (value.__wrapped__, value.cache_info().currsize)
         if isinstance(value, type) and value is not str:
             return str, (id(value),)
+        if is_array(value) and (reduced := reduce_to_buffers(value)):
+            return reduced
         return super().reducer_override(value)
 
 
@@ -113,6 +116,7 @@ class TaskPickler(cloudpickle.Pickler):  # type: ignore[misc]
     ) -> None:
         super().__init__(file, buffer_callback=buffer_callback)
         self._crc_of_array = crc_of_array
+        self._opens_files = False
         self._fingerprints: dict[int, tuple[int, int]] = {}  # by id
 
     def reducer_override(self, value: Any) -> Any:
@@ -124,6 +128,9 @@ class TaskPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _make_cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which a traceback needs
             return marshal.loads, (marshal.dumps(value),)
+        self._opens_files |= isinstance(value, OpensMappedFiles)
+        if is_array(value) and (reduced := (self._opens_files and reduce_to_file(value)) or reduce_to_buffers(value)):
+            return reduced
         return super().reducer_override(value)
 
     def _state_of(self, function: FunctionType) -> tuple[Any, ...]:

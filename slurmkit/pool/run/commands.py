@@ -10,14 +10,14 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import IO, NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.agent.share import node_name
 from slurmkit.pool.agent.signals import trappable
 from slurmkit.pool.run.plain import plain_words
-from slurmkit.pool.run.tagging import relay_tagged
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0
@@ -92,12 +92,9 @@ class Ending(NamedTuple):
     seconds: float | None = None
 
 
-class Output(NamedTuple):
-    """Where a command's output goes, if not to its worker's."""
-
-    tag: bytes = b""
-    log: str = ""
-    appends: bool = False
+class Log(NamedTuple):
+    path: str
+    appends: bool
 
 
 @functools.cache
@@ -105,7 +102,7 @@ def _shell() -> str:
     return shutil.which("bash") or "sh"
 
 
-def _start(line: str, stream: IO[bytes] | int | None) -> subprocess.Popen[bytes]:
+def _start(line: str, stream: IO[bytes] | None) -> subprocess.Popen[bytes]:
     if words := plain_words(_shell(), line):
         with suppress(OSError):  # the shell says why, or runs it as a script
             return subprocess.Popen(words, stdout=stream, stderr=stream)
@@ -114,18 +111,25 @@ def _start(line: str, stream: IO[bytes] | int | None) -> subprocess.Popen[bytes]
         return subprocess.Popen([_shell(), "-c", "--", prefix + line], stdout=stream, stderr=stream)
 
 
-def _run_line(line: str, output: Output) -> int:
-    if output.log:
-        with open(output.log, "ab" if output.appends else "wb") as log:
-            return _start(line, log).wait()
-    return relay_tagged(_start(line, subprocess.PIPE), output.tag) if output.tag else _start(line, None).wait()
+@contextmanager
+def _opened(log: Log, command: bytes) -> Iterator[IO[bytes]]:
+    with open(log.path, "ab" if log.appends else "wb", buffering=0) as file:
+        if file.tell():  # what is there may be another command's, if the lines have been edited
+            file.write(b"\n--- slurmkit run --resume: %s\n" % command)
+        yield file
 
 
-def run_command(command: bytes, output: Output | None = None) -> Ending:
+def run_command(command: bytes, log: Log | None = None) -> Ending:
     """In a worker."""
     began = time.monotonic()
-    status = _run_line(os.fsdecode(command), output or Output())
+    with _opened(log, command) if log else nullcontext() as stream:
+        status = _start(os.fsdecode(command), stream).wait()
     seconds = time.monotonic() - began
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
     return Ending(status, node_name(), seconds)
+
+
+def run_line(line: ShellCommand, log: Log | None) -> Ending:
+    """The task itself. Its line's number is for the driver, which tags the output."""
+    return run_command(line.command, log)

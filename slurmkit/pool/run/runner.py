@@ -24,7 +24,7 @@ from slurmkit.pool.agent.signals import WARNING_SIGNALS
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.executor import Executor
 from slurmkit.pool.placements.signal_relay import SignalRelay
-from slurmkit.pool.run.commands import Ending, Output, ShellCommand, parse_commands, run_command
+from slurmkit.pool.run.commands import Ending, Log, ShellCommand, parse_commands, run_line
 from slurmkit.pool.run.journal import Journal, parse_journal, still_to_run
 from slurmkit.pool.summary import Summary
 from slurmkit.slurm.signals import reaches_every_process
@@ -99,10 +99,13 @@ def pass_on_warning_signals() -> None:
 class _CommandPool(Executor):
     """It stops once the commands' output cannot be written."""
 
-    def __init__(self, one_at_a_time: bool, **options: Any) -> None:
+    def __init__(self, settings: RunSettings, **options: Any) -> None:
         super().__init__(**options)
         dispatcher = self._dispatcher
-        if one_at_a_time:  # the lines of a batch that has left cannot be cancelled
+        if settings.tag:
+            dispatcher.tag_of = lambda call: b"%d: " % call.args[0].number
+        # The lines of one batch can be neither cancelled nor told apart.
+        if settings.halt_after or settings.tag:
             dispatcher.sender.largest_batch = 1
         dispatcher.display.on_write_error = lambda error: dispatcher.abort()
 
@@ -143,11 +146,6 @@ class Runner:
     def log_of(self, line: int) -> Path | None:
         return self._logs and self._logs / f"{line}.log"
 
-    def _output(self, line: int) -> Output | None:
-        if log := self.log_of(line):
-            return Output(log=str(log), appends=self._settings.resume)
-        return Output(tag=b"%d: " % line) if self._settings.tag else None
-
     @property
     def has_halted(self) -> bool:
         return bool(self._settings.halt_after and len(self.report.failures) >= self._settings.halt_after)
@@ -156,7 +154,7 @@ class Runner:
         if not self.left:
             return
         self._timeout_seconds = pool_options.get("task_timeout")
-        with _CommandPool(one_at_a_time=bool(self._settings.halt_after), **pool_options) as pool:
+        with _CommandPool(self._settings, **pool_options) as pool:
             try:
                 self._submit_all(pool)
             except RuntimeError:
@@ -176,7 +174,8 @@ class Runner:
             with self._submitting:
                 if self.has_halted:
                     return
-                future = pool.submit(run_command, command.command, self._output(command.number))
+                log = self.log_of(command.number)
+                future = pool.submit(run_line, command, Log(str(log), appends=self._settings.resume) if log else None)
                 if self._settings.halt_after:
                     self._futures.append(future)
                 future.add_done_callback(functools.partial(self._on_done, pool, command))

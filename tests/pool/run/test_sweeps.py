@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.pool.run import plain
-from slurmkit.pool.run.tagging import Tagger
 from tests.command import run_slurmkit
 
 
@@ -31,8 +30,8 @@ def journal():
 
 
 def test_a_line_that_times_out_fails_alone_and_the_journal_has_its_node_and_time():
-    done = run(["echo begun; sleep 600", "sleep 0.3 # é"], "--timeout", "1.5", "--tag")
-    assert (done.returncode, done.stdout) == (1, "1: begun\n") and "timed out after 1.5 s" in done.stderr
+    done = run(["trap 'echo ending' TERM; echo begun; sleep 600 & wait", "sleep 0.3 # é"], "--timeout", "1.5", "--tag")
+    assert (done.returncode, done.stdout) == (1, "1: begun\n1: ending\n") and "timed out after 1.5 s" in done.stderr
     stuck, good = journal()
     assert (stuck["status"], stuck["seconds"], stuck["node"]) == (None, 1.5, good["node"]) and good["node"]
     assert (good["status"], good["command"]) == (0, "sleep 0.3 # é") and good["seconds"] >= 0.3
@@ -45,7 +44,7 @@ def test_logs_keep_each_lines_output_and_a_resumed_run_adds_to_them():
     Path("mended").touch()
     assert run(lines, "--logs", "a b/logs", "--resume").returncode == 0
     logs = {path.name: path.read_text() for path in Path("a b/logs").iterdir()}
-    assert logs == {"2.log": "out\nerr\n" * 2, "3.log": "fine\n"}
+    assert logs == {"2.log": f"out\nerr\n\n--- slurmkit run --resume: {lines[1]}\nout\nerr\n", "3.log": "fine\n"}
 
 
 def test_tags_mark_both_streams_and_wait_for_no_program_in_the_background():
@@ -54,10 +53,9 @@ def test_tags_mark_both_streams_and_wait_for_no_program_in_the_background():
     assert (done.stdout, done.stderr) == ("1: a\n1: \n1: b\n3: d\n", "1: c\n")
 
 
-@given(st.lists(st.text("a\n\r", min_size=1).map(str.encode), min_size=1))
-def test_tags_do_not_depend_on_how_output_arrives(reads):
-    tagger, lines = Tagger(b"7: "), b"".join(reads).removesuffix(b"\n").split(b"\n")
-    assert b"".join(map(tagger.add, reads)) + tagger.end_line() == b"".join(b"7: %s\n" % line for line in lines)
+def test_tags_are_right_for_many_short_lines():
+    done = run([f"echo {number}" for number in range(1, 301)], "--tag")
+    assert sorted(done.stdout.splitlines()) == sorted(f"{number}: {number}" for number in range(1, 301))
 
 
 def test_halting_starts_no_more_lines_however_short_they_are():
@@ -83,7 +81,8 @@ def test_a_dry_run_prints_what_is_left_and_changes_nothing():
 
 
 @pytest.mark.parametrize(
-    "option", ["--timeout=-1", "--timeout=nan", "--gpus-per-worker=1.5", "--halt-after=0", "--logs=lines"]
+    "option",
+    ["--timeout=-1", "--timeout=nan", "--timeout=10m", "--gpus-per-worker=1.5", "--halt-after=0", "--logs=lines"],
 )
 def test_bad_options_are_refused_by_name_before_the_journal_is_touched(option):
     done = run(["true"], option)
