@@ -88,7 +88,7 @@ def store(pieces: Pieces) -> Copy | Pieces:
     """In an agent. If there is no room, the pieces come back empty, which fails only the tasks that need them."""
     with suppress(MemoryError):
         pieces.check_whole()
-        return make_copy(pieces.size, (pieces.pieces.popleft() for _ in range(len(pieces.pieces))))
+        return make_copy(pieces.size, pieces.take())
     return Pieces(pieces.size, ())
 
 
@@ -124,14 +124,31 @@ class ReceivedBlocks:
                     os.set_inheritable(descriptor, False)
                     self._descriptors[number] = descriptor
 
+    def _file(self, number: int) -> tuple[int, int]:
+        """Its descriptor and size."""
+        if (descriptor := self._descriptors.get(number)) is None:  # the kernel had no room for it
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        return descriptor, os.fstat(descriptor).st_size
+
+    def _read(self, stream: Iterable[bytes | int]) -> Iterator[Any]:
+        """Not mapped, since a site that limits resident memory would count it again for each worker."""
+        for part in stream:
+            if isinstance(part, bytes):
+                yield part
+            elif part in self._pieces:
+                self._pieces[part].check_whole()
+                yield from self._pieces[part].pieces
+            else:
+                descriptor, size = self._file(part)
+                for start in range(0, size, payload.PIECE_BYTES):
+                    yield os.pread(descriptor, payload.PIECE_BYTES, start)
+
     def _open(self, number: int) -> mmap.mmap | bytearray:
         """Memory of the caller's own. A mapped page is copied only when it is written to."""
         if number in self._pieces:
             self._pieces[number].check_whole()
             return bytearray().join(self._pieces[number].pieces)
-        if (descriptor := self._descriptors.get(number)) is None:
-            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-        size = os.fstat(descriptor).st_size
+        descriptor, size = self._file(number)
         with _as_memory_error(size):
             mapping = mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY)
         if len(_mappings) >= MOST_MAPPINGS:
@@ -142,8 +159,7 @@ class ReceivedBlocks:
     def load(self, pickled: Pickled | Split) -> Any:
         if not isinstance(pickled, Split):
             return payload.load(pickled)
-        stream = [self._open(part) if isinstance(part, int) else part for part in pickled.stream]
-        return payload.load_parts(stream, map(self._open, pickled.buffers))
+        return payload.load_parts(self._read(pickled.stream), map(self._open, pickled.buffers))
 
     def close(self) -> None:
         while self._descriptors:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn, Union
 
@@ -34,6 +34,10 @@ class Pieces:
 
     def __len__(self) -> int:
         return self.size
+
+    def take(self) -> Iterator[Any]:
+        while self.pieces:
+            yield self.pieces.popleft()
 
     def check_whole(self) -> None:
         if sum(map(len, self.pieces)) < self.size:
@@ -69,20 +73,16 @@ class _Writer:
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, pieces: deque[Any]) -> None:
-        self._pieces = pieces
+    def __init__(self, pieces: Iterable[Any]) -> None:
+        self._pieces, self._rest = iter(pieces), memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not self._pieces:
-            return 0
-        piece = memoryview(self._pieces.popleft())
+        piece = self._rest or memoryview(next(self._pieces, b""))
         size = min(len(piece), len(buffer))
-        buffer[:size] = piece[:size]
-        if size < len(piece):
-            self._pieces.appendleft(piece[size:])
+        buffer[:size], self._rest = piece[:size], piece[size:]
         return size
 
 
@@ -90,7 +90,7 @@ def _open(pickled: Pickled) -> io.BufferedIOBase:
     if isinstance(pickled, bytes):
         return io.BytesIO(pickled)
     pickled.check_whole()
-    return io.BufferedReader(_Reader(pickled.pieces))
+    return io.BufferedReader(_Reader(pickled.take()))
 
 
 def dump(value: object, pickler: Callable[[Any], Any] = cloudpickle.Pickler, is_sent_at_once: bool = False) -> Pickled:
@@ -105,7 +105,7 @@ def load(pickled: Pickled) -> Any:
 
 
 def load_parts(parts: Iterable[Any], buffers: Iterable[Any]) -> Any:
-    return pickle.load(io.BufferedReader(_Reader(deque(parts))), buffers=buffers)
+    return pickle.load(io.BufferedReader(_Reader(parts)), buffers=buffers)
 
 
 class _PlainPickler(pickle.Pickler):
