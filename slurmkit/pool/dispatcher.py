@@ -39,13 +39,7 @@ from slurmkit.pool.protocol.messages import (
 from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Lost, Returned, TaskQueue
 from slurmkit.pool.sender import Sender
 from slurmkit.pool.summary import Summary
-from slurmkit.pool.tasks import (
-    Call,
-    Map,
-    Tasks,
-    kind_of,
-    load_exception,
-)
+from slurmkit.pool.tasks import Call, Map, Tasks, kind_of, load_exception
 
 TICK_SECONDS = 0.1
 REST_SECONDS = 10.0  # before a worker that could not start is tried again

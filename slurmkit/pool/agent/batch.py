@@ -19,13 +19,7 @@ from slurmkit.pool.errors import TransferError
 from slurmkit.pool.protocol import payload
 from slurmkit.pool.protocol.blocks import ReceivedBlocks, TaskPickle
 from slurmkit.pool.protocol.channel import Channel, start_thread
-from slurmkit.pool.protocol.messages import (
-    NO_POSITION,
-    Failure,
-    Items,
-    Results,
-    Unreadable,
-)
+from slurmkit.pool.protocol.messages import NO_POSITION, Failure, Items, Results, Unreadable
 from slurmkit.pool.protocol.payload import Pickled
 
 TIMER_SECONDS = 0.05

@@ -15,15 +15,7 @@ from slurmkit.pool.orphans import when_orphaned
 from slurmkit.pool.protocol.blocks import ReceivedBlocks
 from slurmkit.pool.protocol.channel import Channel
 from slurmkit.pool.protocol.log_records import LogForwarding
-from slurmkit.pool.protocol.messages import (
-    INITIALIZING,
-    NO_POSITION,
-    Calls,
-    FailedInitializer,
-    Setup,
-    Unreadable,
-    Work,
-)
+from slurmkit.pool.protocol.messages import INITIALIZING, NO_POSITION, Calls, FailedInitializer, Setup, Unreadable, Work
 from slurmkit.pool.protocol.script_globals import offer_main_module
 
 INDEX_VARIABLE = "SLURMKIT_WORKER_INDEX"
