@@ -11,6 +11,7 @@ from tests.pool import behaviour
 
 pytestmark = pytest.mark.cluster
 LINGER = 2
+NO_SHRINKING = "sed -i 's/^SchedulerParameters=/&disable_job_shrink,/' /etc/slurm/slurm.conf"
 PRELUDE = """import json, os, subprocess, time, slurmkit
 from pathlib import Path
 from behaviour import count_run, wait_until
@@ -100,20 +101,22 @@ print(*srun())"""
 
 
 @pytest.mark.parametrize(
-    ("version", "setup", "cause"),
+    ("version", "options", "setup", "cause"),
     [
-        ("20.11", "", "can crash the controller of Slurm 20.11"),
-        ("22.05", "", "can crash the controller of Slurm 22.05"),
-        ("24.11", "sed -i 's/^SchedulerParameters=/&disable_job_shrink,/' /etc/slurm/slurm.conf", "scontrol failed"),
+        ("20.11", "-N2", "", "can crash the controller of Slurm 20.11"),
+        ("22.05", "-N2", "", "can crash the controller of Slurm 22.05"),
+        ("24.11", "-N2", NO_SHRINKING, "scontrol failed"),
+        ("26.05", "-N2 --stepmgr", "echo PrologFlags=contain >>/etc/slurm/slurm.conf", "step manager"),
+        ("26.05", "-w n1 : -w n2", "", "heterogeneous"),
     ],
 )
-def test_a_refusal_is_one_warning_and_the_pool_keeps_its_nodes(version, setup, cause):
+def test_a_refusal_is_one_warning_and_the_pool_keeps_its_nodes(version, options, setup, cause):
     program = """
 with slurmkit.Executor(release_nodes=True, linger=0.5) as pool:
     pool.submit(time.sleep, 5).result()
     wait_until(lambda: set(pool.map(node_after, [0.5] * 8)) == {"n1", "n2"})
-print(*nodes(), *slurmkit.allocation().nodes)"""
-    warning, kept = in_a_job(version, "-N2", program, setup).splitlines()
+print(*sorted(subprocess.getoutput("sinfo -hN -p batch -t mixed,alloc -o %N").split()), *slurmkit.allocation().nodes)"""
+    warning, kept = in_a_job(version, options, program, setup).splitlines()
     assert warning.startswith("release_nodes is off") and cause in warning and kept == "n1 n2 n1 n2"
 
 

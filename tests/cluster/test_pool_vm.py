@@ -27,3 +27,25 @@ print(pool.summary().tasks, pool.summary().retries)"""
     printed = in_batch_job(cluster, "-N1 -n16 --mem=200", f"python {cluster.write('memory.py', program)}")
     warning, counts = printed.splitlines()
     assert "memory limits the workers" in warning and counts == "32 0"
+
+
+def test_the_workers_step_is_charged_for_one_copy_of_a_large_argument(cluster):
+    program = r"""import os, re, time, slurmkit
+from pathlib import Path
+def shared_mib():
+    cgroups = Path("/proc/self/cgroup").read_text()
+    v1 = re.search(r":memory:(.*/step_\d+)", cgroups)
+    step = "/memory" + v1[1] if v1 else re.search(r"::(.*/step_\d+)", cgroups)[1]
+    stat = Path(f"/sys/fs/cgroup{step}/memory.stat").read_text()
+    return int(re.search(r"^total_shmem (\d+)" if v1 else r"^shmem (\d+)", stat, re.M)[1]) >> 20
+def look(data):
+    assert data.count(1) == 64 << 20
+    time.sleep(2)
+    return os.getpid(), shared_mib()
+data = bytes([1]) * (64 << 20)  # NumPy does not run on the emulated CPU
+with slurmkit.Executor(3, where="allocation") as pool:
+    pids, sizes = zip(*[future.result() for future in [pool.submit(look, data) for _ in range(12)]])
+print(len(set(pids)), min(sizes), max(sizes))"""
+    printed = in_batch_job(cluster, "-N1 -n4 --mem=800", f"python {cluster.write('shared.py', program)}")
+    workers, least_mib, most_mib = map(int, printed.split())
+    assert workers == 3 and 60 <= least_mib <= most_mib <= 68
