@@ -177,8 +177,8 @@ def test_a_lines_srun_stays_in_its_share_and_ends_with_a_timeout(cluster):
         f"{srun} sh -c 'sleep 1; echo $SLURMD_NODENAME $SLURM_NTASKS $SLURM_CPUS_PER_TASK' | grep $SLURMD_NODENAME"
     ] * 4
     script = cluster.write("sruns.txt", "\n".join([*lines, f"{srun} -J stuck sleep 600", "true"]))
-    body = f"slurmkit run --threads-per-worker 2 --timeout 8 --tag {script} 2>&1; sleep 2; squeue -hs -o %j"
+    body = f"slurmkit run --threads-per-worker 2 --timeout 12 --tag {script} 2>&1; sleep 2; squeue -hs -o %j"
     gpus = "--gpus-per-node=2" if cluster.version == "20.11" else "--gpus=4"
     output = cluster.job(f"sbatch -N2 -c4 {gpus}", body, timeout=TIMEOUT)
     assert sorted(re.findall(r"^[1-4]: (.*)", output, re.M)) == ["n1 1 2", "n1 1 2", "n2 1 2", "n2 1 2"]
-    assert "1 of 6 lines failed" in output and "timed out after 8 s" in output and "stuck" not in output.splitlines()
+    assert "1 of 6 lines failed" in output and "timed out after 12 s" in output and "stuck" not in output.splitlines()

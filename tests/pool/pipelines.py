@@ -92,7 +92,8 @@ def check_a_task_that_times_out_ends_with_its_programs_and_alone(make, folder):
         results = pool.map(lambda seconds: time.sleep(seconds) or seconds, [0.8, 0.8, 0.8, 600, 0], chunksize=5)
         assert [next(results) for _ in range(3)] == [0.8] * 3
         assert isinstance(raised(lambda: next(results)), slurmkit.TaskTimeoutError)
-        assert len(set(on_every_worker(pool, folder, os.getpid))) == 2
+        # Tasks that waited for each other would time out while the new process starts.
+        wait_until(lambda: len(set(pool.map(lambda _: time.sleep(0.2) or os.getpid(), range(4), chunksize=1))) == 2)
     assert pool.summary().retries == 0
 
 

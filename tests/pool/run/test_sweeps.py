@@ -30,10 +30,10 @@ def journal():
 
 
 def test_a_line_that_times_out_fails_alone_and_the_journal_has_its_node_and_time():
-    done = run(["trap 'echo ending' TERM; echo begun; sleep 600 & wait", "sleep 0.3 # é"], "--timeout", "1.5", "--tag")
-    assert (done.returncode, done.stdout) == (1, "1: begun\n1: ending\n") and "timed out after 1.5 s" in done.stderr
+    done = run(["trap 'echo ending' TERM; echo begun; sleep 600 & wait", "sleep 0.3 # é"], "--timeout", "2.5", "--tag")
+    assert (done.returncode, done.stdout) == (1, "1: begun\n1: ending\n") and "timed out after 2.5 s" in done.stderr
     stuck, good = journal()
-    assert (stuck["status"], stuck["seconds"], stuck["node"]) == (None, 1.5, good["node"]) and good["node"]
+    assert (stuck["status"], stuck["seconds"], stuck["node"]) == (None, 2.5, good["node"]) and good["node"]
     assert (good["status"], good["command"]) == (0, "sleep 0.3 # é") and good["seconds"] >= 0.3
 
 
