@@ -4,6 +4,9 @@ import json
 import os
 import re
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -27,15 +30,38 @@ def both_sides(worker_pid, where):
     return {"driver's side": [driver, *below], "worker's side": [worker, *above]}
 
 
+def held_bytes(processes):
+    """What they hold now, with the node's copies of arguments. Those are files, which are in no process's peak."""
+    files = {}
+    for link in (link for process in processes for link in Path(f"/proc/{process.pid}/fd").iterdir()):
+        with suppress(OSError):
+            if "slurmkit-block" in os.readlink(link):
+                files[link.stat().st_ino] = link.stat().st_blocks * 512
+    return sum(status_bytes(process, "RssAnon") for process in processes) + sum(files.values())
+
+
+def held_growth(sides, work):
+    """The most that each side is seen to hold at once while it works, less what it had before."""
+    samples = {name: [held_bytes(side)] for name, side in sides.items()}
+    with ThreadPoolExecutor(1) as thread:
+        working = thread.submit(work)
+        while not working.done():
+            for name, side in sides.items():
+                samples[name].append(held_bytes(side))
+            time.sleep(0.005)
+    assert working.result() == SIZE
+    return {name: max(values) - values[0] for name, values in samples.items()}
+
+
 def growth(sides, work):
-    """The sum of each process's peak, less what it had before, in units of SIZE."""
+    """In units of SIZE: that, or the sum of each process's peak less what it had before, if this is more."""
     before = {}
     for process in (process for side in sides.values() for process in side):
         Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # resets the peak
         before[process] = status_bytes(process, "VmRSS")
-    assert work() == SIZE
+    held = held_growth(sides, work)
     return {
-        name: sum(status_bytes(process, "VmHWM") - before[process] for process in side) / SIZE
+        name: max(held[name], sum(status_bytes(process, "VmHWM") - before[process] for process in side)) / SIZE
         for name, side in sides.items()
     }
 
@@ -43,7 +69,9 @@ def growth(sides, work):
 def main(where):
     figures = {}
     works = {
-        "argument": lambda pool, kind: pool.submit(len, kind(b"x") * SIZE).result(),
+        "argument": lambda pool, kind: pool.submit(
+            lambda data: time.sleep(0.2) or len(data), kind(b"x") * SIZE
+        ).result(),
         "result": lambda pool, kind: len(pool.submit(lambda: kind(b"x") * SIZE).result()),
     }
     for what, work in works.items():

@@ -99,6 +99,17 @@ with slurmkit.Executor() as pool:
     assert example(cluster, "shared_array.py") == "the mean is 100, give or take 0.06\n"
 
 
+def test_an_agent_keeps_no_second_copy_of_an_argument(cluster):
+    program = """
+import psutil
+def agents_mib(data):
+    return psutil.Process().parent().memory_info().rss >> 20
+with slurmkit.Executor(1, where="allocation") as pool:
+    before, *after = (pool.submit(agents_mib, bytes(mib << 20)).result() for mib in (0, 100, 101, 102))
+print(max(after) - before)"""
+    assert int(python(cluster, program, "salloc -Q -N1 --mem=1G").stdout) < 25
+
+
 def test_a_search_runs_on_both_nodes(cluster):
     program = """
 import runpy, sklearn.svm

@@ -16,6 +16,7 @@ from slurmkit.pool.protocol.payload import Pickled, Pieces
 
 BLOCK_BYTES = 1 << 20  # the smallest
 MOST_MAPPINGS = 128  # of files, in one process: each holds a descriptor or two
+PIECES_IN_A_TRIM = 8
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
@@ -84,11 +85,22 @@ def make_copy(size: int, parts: Iterable[Any]) -> Copy:
     return copy
 
 
+def _take_and_free(pieces: Pieces) -> Iterator[Any]:
+    """glibc would keep the memory of those that were taken, and the job would be charged for the block twice."""
+    for count, piece in enumerate(pieces.take(), 1):
+        yield piece
+        if count % PIECES_IN_A_TRIM == 0:
+            import ctypes
+
+            with suppress(AttributeError):  # another C library
+                ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+
+
 def store(pieces: Pieces) -> Copy | Pieces:
     """In an agent. If there is no room, the pieces come back empty, which fails only the tasks that need them."""
     with suppress(MemoryError):
         pieces.check_whole()
-        return make_copy(pieces.size, pieces.take())
+        return make_copy(pieces.size, _take_and_free(pieces))
     return Pieces(pieces.size, ())
 
 
