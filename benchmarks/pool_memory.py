@@ -54,7 +54,7 @@ def held_growth(sides, work):
 
 
 def growth(sides, work):
-    """In units of SIZE: that, or the sum of each process's peak less what it had before, if this is more."""
+    """In units of SIZE, the larger of `held_growth` and the sum of what each process's peak has gained."""
     before = {}
     for process in (process for side in sides.values() for process in side):
         Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # resets the peak
@@ -66,12 +66,16 @@ def growth(sides, work):
     }
 
 
+def hold(data):
+    """For long enough that a sample sees it."""
+    time.sleep(0.2)
+    return len(data)
+
+
 def main(where):
     figures = {}
     works = {
-        "argument": lambda pool, kind: pool.submit(
-            lambda data: time.sleep(0.2) or len(data), kind(b"x") * SIZE
-        ).result(),
+        "argument": lambda pool, kind: pool.submit(hold, kind(b"x") * SIZE).result(),
         "result": lambda pool, kind: len(pool.submit(lambda: kind(b"x") * SIZE).result()),
     }
     for what, work in works.items():

@@ -29,7 +29,7 @@ print(pool.summary().tasks, pool.summary().retries)"""
     assert "memory limits the workers" in warning and counts == "32 0"
 
 
-def test_the_workers_step_is_charged_for_one_copy_of_a_large_argument(cluster):
+def test_three_workers_share_one_file_that_is_charged_to_their_step(cluster):
     program = r"""import os, re, time, slurmkit
 from pathlib import Path
 def shared_mib():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import mmap
 import os
@@ -90,8 +91,6 @@ def _take_and_free(pieces: Pieces) -> Iterator[Any]:
     for count, piece in enumerate(pieces.take(), 1):
         yield piece
         if count % PIECES_IN_A_TRIM == 0:
-            import ctypes
-
             with suppress(AttributeError):  # another C library
                 ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
