@@ -1,4 +1,4 @@
-/* Searching blocks of a log. The C library's vector code is several times as fast as Python's bytes.find and count. */
+/* Searching blocks of a log. Vector code is several times as fast as Python's bytes.find and count. */
 #define _GNU_SOURCE
 #include <string.h>
 
@@ -10,7 +10,13 @@ long long sk_find(const char *block, size_t length, const char *needle, size_t n
 }
 
 size_t sk_count_lines(const char *block, size_t length) {
-    size_t count = 0;
-    for (const char *at = block, *end = block + length; (at = memchr(at, '\n', (size_t)(end - at))); at++) count++;
+    enum { RUN = 128 }; /* fixed, and small enough to count in one byte, so that the compiler makes vector code of it */
+    size_t count = 0, at = 0;
+    for (; length - at >= RUN; at += RUN) {
+        unsigned char in_run = 0;
+        for (size_t index = 0; index < RUN; index++) in_run += block[at + index] == '\n';
+        count += in_run;
+    }
+    for (; at < length; at++) count += block[at] == '\n';
     return count;
 }

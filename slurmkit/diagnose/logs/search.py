@@ -110,8 +110,10 @@ def search(log: LogFile, find: Finder, *, with_nodes: bool = True) -> list[Event
 
     Looking for those everywhere would take a pass over the log for each wording. They matter only when they are close
     in time to a line about the job, so they are close to it in its file, or at the edge of the next or previous file.
+    The one exception is a login environment that failed to load: that node may have no other line about the job.
     """
     find_nearby = find_text(*events.NODE_NEEDLES, b"Requeuing ")
+    find_logins = find_text(events.LOGIN_NEEDLE)
     found: dict[int, Event] = {}
     recent: deque[tuple[bytes, int]] = deque(maxlen=NEARBY_BLOCKS + 1)
     line, ahead = 1, 1
@@ -126,6 +128,8 @@ def search(log: LogFile, find: Finder, *, with_nodes: bool = True) -> list[Event
         recent.append((block, line))
         for event in _events_in(log, block, line, find(block)):
             found[event.record.line], ahead = event, 2
+        if with_nodes:
+            found |= {event.record.line: event for event in _events_in(log, block, line, find_logins(block))}
         if ahead:
             look_nearby()
             ahead -= 1

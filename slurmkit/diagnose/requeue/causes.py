@@ -6,51 +6,18 @@ from collections.abc import Mapping, Sequence
 
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue import wording
-from slurmkit.diagnose.requeue.attempts import Attempt, node_of, nodes_of
+from slurmkit.diagnose.requeue.attempts import NEIGHBOURS, Attempt, node_of, nodes_of
 from slurmkit.diagnose.requeue.clocks import machine_of, seconds_between
+from slurmkit.diagnose.requeue.nearby import SAME_RPC, SLOWEST_PROLOG, Nearby, within
 from slurmkit.diagnose.requeue.report import LogLine, Requeue, show_time
 
-# All in seconds.
-SAME_RPC = 1.0  # between two lines that one message made the controller write
-PROMPT_CLEANUP = 5.0  # from the end of a script, or of a failed prolog, to "Requeuing"
-SLOW_CLEANUP = 60.0  # the same with a slow epilog
-SLOWEST_PROLOG = 600.0
+# Both in seconds.
+PROMPT_CLEANUP = 5.0  # from the end of a script to "Requeuing"
 PROMPT_KILL = 5.0  # from a requeue to the signal
+_BEFORE_THE_SCRIPT = ("prolog_failure", "boot_failure", "login_environment")
 
 
-def _within(earlier: Event | None, later: Event | None, least: float, most: float) -> bool:
-    if (gap := seconds_between(earlier, later)) is not None:
-        return least <= gap <= most
-    # With LogTimeFormat=clock, only neighbouring lines can be taken to belong together.
-    same_file = earlier and later and earlier.record.file == later.record.file
-    return bool(earlier and later and same_file and 0 < later.record.line - earlier.record.line <= 3)
-
-
-def _node_lines(kind: str, names: Sequence[str], requeue: Event, nearby: Sequence[Event]) -> list[Event]:
-    about = [event for event in nearby if event.kind == kind and set(names) & set(nodes_of(event))]
-    return [event for event in about if _within(event, requeue, -SAME_RPC, SLOW_CLEANUP)][-1:]
-
-
-def _prolog_line(attempt: Attempt, requeue: Event, nearby: Sequence[Event]) -> Event | None:
-    """The controller names only the node. Such a line is this job's if it is the nearest and no other job's."""
-    if attempt.launch or attempt.first("exited"):
-        return None
-    nodes = set(nodes_of(attempt.start))
-    for event in reversed([event for event in nearby if event.kind == "node_prolog_failed"]):
-        if nodes and not nodes & set(nodes_of(event)):
-            continue
-        if event.time is not None and not (-SAME_RPC <= event.time - attempt.began <= SLOWEST_PROLOG or not nodes):
-            continue
-        others = (other for other in nearby if other.kind == "requeuing" and other.job != requeue.job)
-        taken = any(
-            _within(event, other, 0, SLOW_CLEANUP) and _within(other, requeue, 0, SLOW_CLEANUP) for other in others
-        )
-        if _within(event, requeue, 0, SLOW_CLEANUP if nodes and not taken else SAME_RPC):
-            return event
-    return None
-
-
-def _cause(attempt: Attempt, requeue: Event, nearby: Sequence[Event]) -> tuple[str, list[Event]]:
+def _cause(attempt: Attempt, requeue: Event, nearby: Nearby) -> tuple[str, list[Event]]:
     def lines(*kinds: str) -> list[Event]:
         return [event for event in (*attempt.controller, *attempt.node) if event.kind in kinds]
 
@@ -59,13 +26,15 @@ def _cause(attempt: Attempt, requeue: Event, nearby: Sequence[Event]) -> tuple[s
     if found := lines("preempted"):
         return "preempted", found
     if found := lines("node_failure"):
-        nodes = nodes_of(found[0]) or nodes_of(attempt.start)
-        if booting := _node_lines("node_not_booted", nodes, requeue, nearby):
-            return "boot_failure", booting + found
-        return "node_failure", found + _node_lines("node_down", nodes, requeue, nearby)
-    on_node = _prolog_line(attempt, requeue, nearby)
+        about_node = nearby.node_failure(found[0].nodes or nodes_of(attempt.start), requeue)
+        never_booted = about_node and about_node[0].kind == "node_not_booted"
+        return "boot_failure" if never_booted else "node_failure", found + about_node
+    may_have_run = attempt.launch or attempt.first("exited")
+    on_node = None if may_have_run else nearby.failed_prolog(attempt, requeue)
     if found := lines("prolog_failed"):
         return "prolog_failure", ([on_node] if on_node else []) + found
+    if not may_have_run and (login := nearby.failed_login(attempt, requeue)):
+        return "login_environment", [login, *([on_node] if on_node else []), *lines("launch_failed")]
     if found := lines("launch_failed"):
         return "launch_failure", found
     if on_node:
@@ -73,7 +42,7 @@ def _cause(attempt: Attempt, requeue: Event, nearby: Sequence[Event]) -> tuple[s
     if found := lines("system_requeue"):
         return "launch_failure", found
     exited = attempt.first("exited")
-    prompt = _within(exited, requeue, 0, PROMPT_CLEANUP) or lines("slow_cleanup")
+    prompt = within(exited, requeue, 0, PROMPT_CLEANUP) or lines("slow_cleanup")
     if lines("requeue_exit") or (exited and int(exited.details["status"]) and prompt):
         return "exit_code", lines("exited", "requeue_exit")
     for stopped in lines("stopped"):
@@ -83,7 +52,7 @@ def _cause(attempt: Attempt, requeue: Event, nearby: Sequence[Event]) -> tuple[s
 
 
 def _script_ran(attempt: Attempt, cause: str) -> bool | None:
-    if attempt.never_launched or cause in ("prolog_failure", "boot_failure"):
+    if attempt.never_launched or cause in _BEFORE_THE_SCRIPT:
         return False
     if attempt.launch or attempt.first("stopped", "ended", on_node=True) or cause == "exit_code":
         return True
@@ -121,17 +90,17 @@ def _rounded(seconds: float | None) -> float | None:
 
 
 def batch_node(attempt: Attempt) -> str | None:
-    return next(iter(nodes_of(attempt.start)), None) or node_of(attempt.node, set())
+    return next(iter(nodes_of(attempt.start)), None) or node_of(attempt.node, ())
 
 
-def judge(
-    attempts: list[Attempt], index: int, nearby: Sequence[Event], skews: Mapping[str, float | None], job: str
-) -> Requeue:
-    attempt, later = attempts[index], attempts[index + 1 :]
+def judge(attempts: list[Attempt], index: int, nearby: Nearby, skews: Mapping[str, float | None], job: str) -> Requeue:
+    attempt, later = attempts[index], attempts[index + 1 : index + 1 + NEIGHBOURS]
     requeue = attempt.requeue
     assert requeue
     cause, shown = _cause(attempt, requeue, nearby)
     node = next((names[0] for event in shown if len(names := nodes_of(event)) == 1), batch_node(attempt))
+    if cause == "login_environment":
+        node = node or node_of(shown, ())
     verdict = Requeue(cause, node, show_time(requeue.time), index + 1, [])
     verdict.launch_lag_seconds = _rounded(seconds_between(attempt.start, attempt.launch))
     prolog = attempt.first("prolog_ran", on_node=True)
@@ -142,10 +111,10 @@ def judge(
     cited = [attempt.start, prolog, attempt.launch, *shown, requeue, attempt.first("requeuing"), *about_copy]
     unique = dict.fromkeys(event for event in cited if event)
     verdict.evidence = [LogLine.of(event) for event in sorted(unique, key=lambda event: event.time or 0)]
-    details = {name: value for event in shown for name, value in event.details.items()}
+    attempt.joined = [event for event in shown if not event.job]
     launched_after = seconds_between(requeue, attempt.launch) or 0
     late_seconds = _rounded(launched_after) if launched_after > SAME_RPC else None
-    wording.put_in_words(verdict, job, details, late_seconds)
+    wording.put_in_words(verdict, job, shown, late_seconds, launched_in_time=launched_after < -SAME_RPC)
     skew = skews.get(machine_of(attempt.node[0])) if attempt.node else 0
     verdict.cautions = wording.cautions(verdict, attempt, later, shown, bool(late_seconds), skew)
     return verdict

@@ -22,8 +22,8 @@ def _open_logs(names: Sequence[str], progress: OnProgress) -> Logs:
 def explain_job(job: str, log_names: Sequence[str], period: Period, progress: OnProgress) -> JobReport:
     """From the named logs. With none, from this machine's if the controller's has the job, or else from sacct."""
     logs = _open_logs(log_names, progress)
-    if logs.files and (report := from_logs.explain_job(logs, job, period, needs_controller=not log_names)):
-        return report
+    if logs.files and (logged := from_logs.explain_job(logs, job, period, needs_controller=not log_names)):
+        return logged.report
     if log_names:
         names = ", ".join(log.name for log in logs.files)
         raise LogError(f"job {job} is not in {names}; check the id, or add older, rotated logs.", *logs.notes)

@@ -69,7 +69,7 @@ def _requeue(
     elif run:
         node = None  # sacct does not say which of several failed
     verdict = Requeue(cause, node, run.end if run else None, number, evidence, script_ran=True if signal else None)
-    wording.put_in_words(verdict, job, details={}, late_seconds=None)
+    wording.put_in_words(verdict, job, shown=[], late_seconds=None)
     if cause == "not_logged":
         verdict.summary = "The job was requeued, and what can be read here does not say why."
     if run and run.state == "NODE_FAIL":

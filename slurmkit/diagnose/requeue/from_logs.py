@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import re
-from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from slurmkit.diagnose.logs import LogError, search
 from slurmkit.diagnose.logs.events import REQUEUE_NEEDLE, Event, jobs_in
 from slurmkit.diagnose.logs.logfile import LogFile
 from slurmkit.diagnose.requeue import clocks
 from slurmkit.diagnose.requeue.attempts import Attempt, build_attempts, in_order, split_reused
-from slurmkit.diagnose.requeue.causes import SLOW_CLEANUP, batch_node, judge
+from slurmkit.diagnose.requeue.causes import batch_node, judge
+from slurmkit.diagnose.requeue.nearby import Nearby
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, RequeueGroup, Timeline, show_time
 from slurmkit.notation.job_ids import leading_id
 
@@ -57,54 +58,44 @@ def _in(period: Period, time: float | None) -> bool:
 
 
 def _timeline(number: int, attempt: Attempt) -> Timeline:
-    events = in_order([*attempt.controller, *attempt.afterwards, *attempt.node, *attempt.doubtful])
     started = show_time(attempt.start.time) if attempt.start else None
-    return Timeline(number, batch_node(attempt), started, [LogLine.of(event) for event in events])
+    return Timeline(number, batch_node(attempt), started, [LogLine.of(event) for event in attempt.events])
 
 
-class _Nearby:
-    """Lines about nodes and other jobs' requeues, looked up by time."""
-
-    def __init__(self, events: Sequence[Event]) -> None:
-        wanted = [event for event in events if event.kind.startswith("node_") or event.kind == "requeuing"]
-        self.untimed = [event for event in wanted if event.time is None]
-        self.timed = sorted((event for event in wanted if event.time is not None), key=lambda event: event.time or 0)
-        self.times = [event.time or 0 for event in self.timed]
-
-    def around(self, requeue: Event) -> list[Event]:
-        if requeue.time is None:
-            return self.untimed
-        return self.timed[
-            bisect_left(self.times, requeue.time - SLOW_CLEANUP) : bisect_right(self.times, requeue.time + 1)
-        ]
+class LoggedJob(NamedTuple):
+    report: JobReport
+    last_attempt: Attempt
+    nearby: Nearby
 
 
-def _report(raw_id: int, events: list[Event], nearby: _Nearby) -> JobReport:
+def _report(raw_id: int, events: list[Event], nearby: Nearby) -> LoggedJob:
     names = [event.job.shown for event in events if event.job and event.job.raw == raw_id]
     shown = max(names, key=len, default=str(raw_id))
     skews = clocks.align(events)
     attempts = build_attempts(in_order([event for event in events if event.kind != "unknown"]))
-    return JobReport(
+    report = JobReport(
         job_id=raw_id,
         job=shown,
         source="logs",
-        requeues=[
-            judge(attempts, index, nearby.around(attempt.requeue), skews, shown)
-            for index, attempt in enumerate(attempts)
-            if attempt.requeue
-        ],
+        requeues=[judge(attempts, index, nearby, skews, shown) for index, one in enumerate(attempts) if one.requeue],
         attempts=[_timeline(number, attempt) for number, attempt in enumerate(attempts, start=1)],
         unrecognized=[LogLine.of(event) for event in events if event.kind == "unknown"],
     )
+    return LoggedJob(report, attempts[-1] if attempts else Attempt(), nearby)
 
 
 def _own_events(events: Sequence[Event], raw_id: int) -> list[Event]:
     """A line about another job that only mentions this one is kept, but says nothing of it."""
-    own = [event for event in events if any(job.raw == raw_id for job in jobs_in(event.record.message))]
-    return [e if e.job and e.job.raw == raw_id else replace(e, kind="unknown", on_node=False) for e in own]
+    own = []
+    for event in events:
+        if event.job and event.job.raw == raw_id:
+            own.append(event)
+        elif any(job.raw == raw_id for job in jobs_in(event.record.message)):
+            own.append(replace(event, kind="unknown", on_node=False))
+    return own
 
 
-def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controller: bool = False) -> JobReport | None:
+def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controller: bool = False) -> LoggedJob | None:
     """`job` is 12, 10_3 or 10+2. None if the logs do not have it, or with `needs_controller`, if only the nodes' do."""
     first = leading_id(job)
     events = logs.search(search.find_jobs([first]), again=not job.isdigit())
@@ -117,12 +108,16 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controll
             return None
         raw_id = latest.raw
         events = events if raw_id == first else logs.search(search.find_jobs([raw_id]))
+        # A request to cancel a task is logged under the name that was typed.
+        requests = [e for e in relatives if e.kind == "kill_request" and e.job and e.job.shown == job]
+        events = events + [replace(request, job=latest) for request in requests]
     jobs = [one for one in split_reused(in_order(_own_events(events, raw_id))) if any(_in(period, e.time) for e in one)]
     others = sorted({e.job.shown for e in relatives if e.job and e.requeues and e.job.raw != raw_id and job.isdigit()})
     in_controllers_log = others or any(e.kind != "unknown" and not e.on_node for one in jobs[-1:] for e in one)
     if not in_controllers_log and (needs_controller or not jobs):
         return None
-    report = _report(raw_id, jobs[-1] if jobs else [], _Nearby(events))
+    logged = _report(raw_id, jobs[-1] if jobs else [], Nearby(events))
+    report = logged.report
     report.notes += logs.notes
     if len(jobs) > 1:
         report.notes.append(
@@ -134,7 +129,7 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controll
         report.notes.append(f"Other parts of job {first} were requeued: {listed}. Ask about each by that name.")
     if not in_controllers_log:
         report.notes.append("No line of the controller's is here, and only it logs requeues. Add slurmctld.log.")
-    return report
+    return logged
 
 
 def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:
@@ -142,7 +137,7 @@ def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:
     requeues = logs.search(search.find_text(REQUEUE_NEEDLE), with_nodes=False, again=True)
     ids = {e.job.raw for e in requeues if e.requeues and e.job and e.job.raw and _in(period, e.time)}
     events = logs.search(search.find_jobs(ids)) if ids else []
-    by_job, nearby = defaultdict(list), _Nearby(events)
+    by_job, nearby = defaultdict(list), Nearby(events)
     for event in events:
         if event.job and event.job.raw in ids and event.kind != "unknown":
             by_job[event.job.raw].append(event)
@@ -150,7 +145,7 @@ def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:
     groups: dict[tuple[str | None, str], RequeueGroup] = {}
     on_node: Counter[str | None] = Counter()
     for raw_id, own in by_job.items():
-        for report in (_report(raw_id, one, nearby) for one in split_reused(in_order(own))):
+        for report in (_report(raw_id, one, nearby).report for one in split_reused(in_order(own))):
             for requeue in report.requeues:
                 if requeue.time and not (since or "") <= requeue.time <= (until or "~"):
                     continue

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.attempts import Attempt
@@ -13,24 +13,20 @@ CAUSE_BY_SIGNAL_REASON = {"PREEMPTION": "preempted", "NODE FAILURE": "node_failu
 
 _SUMMARIES = {
     "missing_from_node": "When {node} reported in, the script was not running there, so the controller gave it up.",
-    "node_failure": "The controller took {node} for failed, or an admin set it down.",
-    "boot_failure": "{node} did not boot within ResumeTimeout.",
     "prolog_failure": "A prolog failed. That is the site's script, not the job's.",
-    "launch_failure": "Slurm could not launch the batch script on {node}.",
+    "login_environment": "slurmd on {node} could not load the user's login environment.",
+    "launch_failure": "Slurm could not launch the batch script on {node}{why}.",
     "preempted": "The job was preempted{by}.",
     "exit_code": "The script exited with status {status} and was requeued at once, as RequeueExit does.",
     "not_logged": "No cause is on record. `scontrol requeue`, by a person or by the script itself, leaves none.",
 }
 _RELEASE = "If squeue shows the job as held: `scontrol release {job}`."
 _NEXT_STEPS = {
-    "missing_from_node": [
-        "Raise BatchStartTimeout in slurm.conf (default 10 s; the log calls it BatchStartTime){above}.",
-        "Check {node} for a slurmd restart, memory pressure and slow user look-ups: `time id USER` there.",
+    "login_environment": [
+        "Check the user's shell profile (~/.bash_profile, ~/.bashrc) and home directory on {node}: `su - USER -c env` "
+        "must work there. Slurm loads them for --get-user-env, and for --export without ALL.",
+        _RELEASE,
     ],
-    "node_failure": [
-        "`scontrol show node {name}` gives the reason. If it was only slow to answer, raise SlurmdTimeout."
-    ],
-    "boot_failure": ["Read the log of ResumeProgram. If {node} only boots slowly, raise ResumeTimeout."],
     "prolog_failure": [
         "Run the prolog by hand to see why. If it drained the node: `scontrol update nodename={name} state=resume`.",
         _RELEASE,
@@ -45,6 +41,34 @@ _NEXT_STEPS = {
         "Look for `scontrol requeue` in the job's script and in admins' tools. `sbatch --no-requeue` forbids it."
     ],
 }
+# By the kind of the line about the node: what happened, and what to do.
+_NODE_FAILURES = {
+    "node_not_booted": (
+        "{node} did not boot within ResumeTimeout.",
+        "Read the log of ResumeProgram. If {node} only boots slowly, raise ResumeTimeout.",
+    ),
+    "node_reason": (
+        '{node} was set down, with the reason "{why}".',
+        "Ask the admins about that reason: a person or a tool, such as a health check, gave it.",
+    ),
+    "node_rebooted": ("{node} rebooted unexpectedly.", "Read the kernel's log of the previous boot on {node}."),
+    "node_silent": (
+        "{node} stopped answering the controller.",
+        "Check whether {node} crashed or lost its network. If it was only slow to answer, raise SlurmdTimeout.",
+    ),
+    "node_epilog_failed": ("{node} was set down because an epilog failed.", "Read slurmd's log on {node}."),
+    "node_down": ("{node} was set down.", "`scontrol show node {name}` gives the reason while the node is down."),
+    "": (
+        "The controller took {node} for failed, or an admin set it down.",
+        "`scontrol show node {name}` gives the reason while the node is down, and `sacctmgr show event` afterwards.",
+    ),
+}
+_PROLOG_OR_LOGIN = (
+    "A prolog failed on {node}, or slurmd could not load the user's login environment. The controller's line is the "
+    "same for both."
+)
+_RAISE_TIMEOUT = "BatchStartTimeout in slurm.conf (default 10 s; the log calls it BatchStartTime)"
+_CHECK_STALLS = "Check {node} for a slurmd restart, memory pressure and slow user look-ups: `time id USER` there."
 _LATE_LAUNCH = [
     "Does Slurm cancel a job that it requeues? It tries: it signals the job's steps and revokes its credential. But a "
     "launch that is stuck on the way has no step to signal, and the revocation expires (after 120 s by default), so "
@@ -105,6 +129,9 @@ def cautions(
         "The line about the prolog names no job; it is joined to this one by node and time.": (
             [event.kind for event in shown] == ["node_prolog_failed"]
         ),
+        "slurmd's line about the environment names no job; it is joined to this one by node and time.": (
+            verdict.cause == "login_environment"
+        ),
         f"The node's clock seems {abs(skew or 0):.0f} s {'ahead' if (skew or 0) > 0 else 'behind'}; its times were "
         "corrected, so lags are estimates.": skew,
         "Nothing here shows that the node's clock agrees with the controller's.": skew is None,
@@ -117,20 +144,47 @@ def cautions(
     return [text for text, applies in texts.items() if applies]
 
 
-def put_in_words(verdict: Requeue, job: str, details: Mapping[str, str], late_seconds: float | None) -> None:
-    """`late_seconds` is the time from the requeue to the launch, if the launch came after it."""
-    lag = verdict.launch_lag_seconds
+def about_failed_node(node: str | None, lines: Sequence[Event], never_booted: bool) -> tuple[str, str]:
+    """What happened to it and what to do, by the first of these lines that is about a node."""
+    line = next((line for line in lines if line.kind in _NODE_FAILURES), None)
+    words = {"node": node or "a node", "name": node or "NODE", "why": line and line.details.get("why", "")}
+    kind = line.kind if line else ""
+    happened, advice = _NODE_FAILURES["node_not_booted" if never_booted else kind]
+    return happened.format(**words), advice.format(**words)
+
+
+def _when_missing(verdict: Requeue, launched_in_time: bool, late_seconds: float | None) -> list[str]:
+    """A longer timeout helps only a launch that came after the controller had looked for it."""
+    if launched_in_time:
+        return ["The launch was not late. Find out what killed slurmstepd on {node}, or emptied slurmd's spool there."]
+    if late_seconds:
+        above = f" above {verdict.launch_lag_seconds:g} s" if verdict.launch_lag_seconds else ""
+        return [f"Raise {_RAISE_TIMEOUT}{above}.", _CHECK_STALLS]
+    return ["Read slurmd's log on {node}, which shows whether the launch was late, lost or cut off.", _CHECK_STALLS]
+
+
+def put_in_words(verdict: Requeue, job: str, shown: Sequence[Event], late_seconds: float | None, *, launched_in_time: bool = False) -> None:
+    """`shown` are the lines that show the cause. `late_seconds` is the time from the requeue to a later launch."""
+    details = {name: value for event in shown for name, value in event.details.items()}
     words = {
         "node": verdict.node or "the node",
         "name": verdict.node or "NODE",
         "job": job,
         "status": details.get("status", "other than 0"),
         "by": f" by job {details['by']}" if "by" in details else "",
-        "above": f" above {lag:g} s" if lag and late_seconds else "",
+        "why": f": {details['why'].rstrip('.')}" if "why" in details else "",
     }
-    verdict.summary = _SUMMARIES[verdict.cause].format(**words)
+    if verdict.cause in ("node_failure", "boot_failure"):
+        never_booted = verdict.cause == "boot_failure"
+        verdict.summary, *verdict.next_steps = about_failed_node(verdict.node, shown, never_booted)
+    else:
+        summary, steps = _SUMMARIES[verdict.cause], _NEXT_STEPS.get(verdict.cause, [])
+        if verdict.cause == "missing_from_node":
+            steps = _when_missing(verdict, launched_in_time, late_seconds)
+        elif len(shown) == 1 and "or job env setup" in shown[0].record.message:
+            summary, steps = _PROLOG_OR_LOGIN, ["Add slurmd's log of {node} with --log: it tells which.", _RELEASE]
+        verdict.summary, verdict.next_steps = summary.format(**words), [step.format(**words) for step in steps]
     verdict.explanation = _explanation(verdict, late_seconds)
-    verdict.next_steps = [step.format(**words) for step in _NEXT_STEPS[verdict.cause]]
     if verdict.ran_after_requeue:
         verdict.next_steps.append(
             "Check the output for a second writer. `slurmkit guard || exit` stops such a copy early."

@@ -13,3 +13,4 @@ def test_both_paths_agree_with_bytes(monkeypatch, native, block, needle):
     monkeypatch.setenv("SLURMKIT_NATIVE", native)
     assert search.find_first(block, needle[:3]) == block.find(needle[:3])
     assert search.count_lines(block) == block.count(b"\n")
+    assert search.count_lines(block * 99) == 99 * block.count(b"\n")

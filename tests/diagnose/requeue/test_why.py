@@ -6,7 +6,6 @@ import json
 import lzma
 import os
 import re
-import sys
 import textwrap
 from datetime import datetime, timedelta, timezone
 
@@ -69,8 +68,8 @@ def explain(tmp_path):
         for index, content in enumerate(contents):
             (tmp_path / f"{'abcd'[index]}.log").write_bytes(content.encode() if isinstance(content, str) else content)
             files.append(LogFile(str(tmp_path / f"{'abcd'[index]}.log")))
-        report = explain_job(Logs(files), job, *period)
-        return report and dataclasses.asdict(report)
+        logged = explain_job(Logs(files), job, *period)
+        return logged and dataclasses.asdict(logged.report)
 
     return run
 
@@ -79,10 +78,10 @@ def explain(tmp_path):
 def test_the_logs_of_real_requeues(version):
     logs = sorted(map(str, (FIXTURES / version).glob("*.log")), reverse=True)
     jobs = json.loads((FIXTURES / version / "jobs.json").read_text())
-    reports = {scene: explain_job(Logs([*map(LogFile, logs)]), job) for scene, job in jobs.items()}
+    reports = {scene: explain_job(Logs([*map(LogFile, logs)]), job).report for scene, job in jobs.items()}
     assert {scene: verdict_of(dataclasses.asdict(report)) for scene, report in reports.items()} == VERDICTS
     for scene, job in jobs.items():
-        alone = dataclasses.asdict(explain_job(Logs([LogFile(str(FIXTURES / version / "slurmctld.log"))]), job))
+        alone = dataclasses.asdict(explain_job(Logs([LogFile(str(FIXTURES / version / "slurmctld.log"))]), job).report)
         assert verdict_of(alone)[0] in (VERDICTS[scene][0], "not_logged") and not verdict_of(alone)[3]
 
 
@@ -126,6 +125,11 @@ SAVED = {
     "invalid utf-8": lambda data: data.replace(b"long", b"l\xf6ng\xff"),
     "after a hole": lambda data: b"\0" * 3_000_000 + data,
     "after a long line": lambda data: b"x\n" + b"y" * 3_000_000 + b"\n" + data,
+    "no-break spaces": lambda data: data.replace(b" ", "\u00a0".encode()),
+    "no-break spaces in Latin-1": lambda data: data.replace(b" ", b"\xa0"),
+    "narrow no-break spaces in UTF-16": lambda data: data.decode().replace(" ", "\u202f").encode("utf-16"),
+    "coloured by grep": lambda data: re.sub(rb"412|queu", b"\x1b[01;31m\x1b[K\\g<0>\x1b[m\x1b[K", data),
+    "coloured by journalctl": lambda data: re.sub(rb"(?m)^.+$", b"\x1b[0;1;38:5:185m\\g<0>\x1b[0m", data),
     "twice": lambda data: data + data,
     "backwards": lambda data: b"".join(reversed(data.splitlines(keepends=True))),
 }
@@ -146,8 +150,6 @@ def test_an_archive_that_is_cut_short_is_read_up_to_near_the_cut(explain, compre
     data = compress(log(noise[:lines_before] + NODE + CONTROLLER + noise[lines_before:]).encode())
     report = explain(data[:-20])
     assert verdict_of(report) == LATE
-    if compress is zstandard.compress and sys.version_info < (3, 10):
-        pytest.xfail("the zstd library of Python 3.9 takes a cut for the end of the file")
     assert "cut short" in report["notes"][0]
 
 
@@ -300,10 +302,11 @@ def test_any_lines_give_a_report_that_drops_none(tmp_path_factory, drawn):
     path = tmp_path_factory.getbasetemp() / "fuzzed"
     path.write_text("".join(log([(at, text)], stamp=stamp) for stamp, at, text in drawn), encoding="utf-8")
     try:
-        report = explain_job(Logs([LogFile(os.fspath(path))]), "412")
+        logged = explain_job(Logs([LogFile(os.fspath(path))]), "412")
         all_requeues(Logs([LogFile(os.fspath(path))]))
     except LogError:
         return
+    report = logged and logged.report
     shown = report and [*report.unrecognized, *(line for attempt in report.attempts for line in attempt.lines)]
     is_one_job = not report or not any("jobs have had this id" in note for note in report.notes)
     if is_one_job and all(text in MESSAGES for _, _, text in drawn):
