@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
+import re
+import sys
 import textwrap
 from collections.abc import Collection
 from datetime import datetime
 
 import click
 
-from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
-from slurmkit.diagnose.requeue.explain import count_requeues, explain_job
+from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark, to_text
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, RequeueCounts, Timeline
+from slurmkit.diagnose.verdict import Verdict
+from slurmkit.diagnose.why import count_requeues, explain_from_logs, explain_on_cluster
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable
 from slurmkit.notation.job_ids import parse_job_id
 from slurmkit.notation.times import parse_moment
 
 JOBS_SHOWN = 5
+WIDTH = 100
 
 
 def _parse_limit(context: click.Context, option: click.Parameter, text: str | None) -> float:
@@ -30,11 +34,35 @@ def _parse_limit(context: click.Context, option: click.Parameter, text: str | No
         raise click.BadParameter(str(error)) from None
 
 
-def _paragraph(text: str, first: str = "  ") -> None:
-    lines = textwrap.wrap(
-        printable(text), 100, initial_indent=first, subsequent_indent=" " * len(first), break_on_hyphens=False
-    )
-    click.echo("\n".join(lines))
+def _paragraph(text: str, first: str = "  ", bold: bool = False) -> None:
+    # A command stays on one line, so that it can be copied. No NUL is left in printable text.
+    glued = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), to_text(text))
+    wrapper = textwrap.TextWrapper(WIDTH, first, " " * len(first), break_long_words=False, break_on_hyphens=False)
+    click.secho(wrapper.fill(glued).replace("\0", " "), bold=bold or None)
+
+
+def _print_verdict(verdict: Verdict) -> None:
+    _paragraph(verdict.summary, "", bold=True)
+    for step in verdict.next_steps:
+        _paragraph(step, "Next: ")
+    if len(verdict.tasks) > 1:
+        click.echo()
+        rows = [(textwrap.shorten(one.tasks.replace(",", ", "), 40, placeholder=" ..."), one) for one in verdict.tasks]
+        print_table(
+            ("TASKS", ">COUNT", "VERDICT", "THE FIRST OF THEM"),
+            [
+                (tasks, one.count, one.kind, textwrap.shorten(one.summary, 70, placeholder=" ..."))
+                for tasks, one in rows
+            ],
+        )
+    if verdict.evidence:
+        click.secho("\nEvidence", bold=True)
+        for text in verdict.evidence:
+            _paragraph(text, "  - ")
+    if verdict.output:
+        click.secho(f"\nThe end of {to_text(verdict.output.path)}", bold=True)
+        print_lines(f"  {line}" for line in verdict.output.last_lines)
+    click.echo()
 
 
 def _print_log_lines(lines: list[LogLine], marked: Collection[LogLine] = ()) -> None:
@@ -59,13 +87,14 @@ def _print_attempt(number: int, timeline: Timeline | None, requeue: Requeue | No
     _print_log_lines(lines, set(requeue.evidence) if requeue else ())
 
 
-def _print_job(report: JobReport) -> None:
+def _print_requeues(report: JobReport) -> None:
     count = len(report.requeues)
     times = {0: "shows no requeue", 1: "was requeued once"}.get(count, f"was requeued {count} times")
-    click.secho(f"Job {report.job} {times}.", bold=True)
+    click.secho(f"Job {report.job} {times}.", bold=bool(count) or None)
     timelines = {timeline.attempt: timeline for timeline in report.attempts}
     requeues = {requeue.attempt: requeue for requeue in report.requeues}
-    for number in sorted({*timelines, *requeues}):
+    # Accounting's one line adds nothing to the verdict on a job that ran once.
+    for number in sorted({*timelines, *requeues}) if count or report.source == "logs" else []:
         _print_attempt(number, timelines.get(number), requeues.get(number))
     if report.unrecognized:
         click.secho("\nOther lines about the job, not understood", bold=True)
@@ -100,26 +129,34 @@ def _print_counts(counts: RequeueCounts) -> None:
 )
 @click.option("--until", metavar="TIME", callback=_parse_limit, help="Leave out what is newer.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_json: bool) -> None:
-    """Explain why a job was requeued, and whether it ran twice.
+@click.option("--python", default=sys.executable, metavar="PATH", help="The Python that has slurmkit on the nodes.")
+def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_json: bool, python: str) -> None:
+    """Explain why a job waits, hangs, died or was requeued.
 
-    With no JOB, count all requeues by node and cause. With no --log, read the logs that Slurm's configuration names,
-    or else ask sacct.
+    It asks the controller and accounting, and reads the job's output and any of Slurm's logs that you may read. With
+    --log it reads only the logs that you name. With no JOB, it counts all requeues by node and cause.
 
     \b
     Examples:
+      slurmkit why 1234
       slurmkit why 1234 --log slurmctld.log --log slurmd.log
       slurmkit why --since 7d
     """
-    report: JobReport | RequeueCounts
-    with Progress() as progress:
-        if job is None:
-            report = count_requeues(names, (since, until), progress.reading)
+    if job is None:
+        with Progress() as progress:
+            counts = count_requeues(names, (since, until), progress.reading)
+        if as_json:
+            print_json(counts)
         else:
-            report = explain_job(parse_job_id(job), names, (since, until), progress.reading)
+            _print_counts(counts)
+        return
+    with Progress() as progress:
+        if names:
+            answer = explain_from_logs(parse_job_id(job), names, (since, until), progress.reading)
+        else:
+            answer = explain_on_cluster(parse_job_id(job), (since, until), progress.reading, python)
     if as_json:
-        print_json(report)
-    elif isinstance(report, JobReport):
-        _print_job(report)
+        print_json({"state": answer.state, "verdict": answer.verdict, **vars(answer.history)})
     else:
-        _print_counts(report)
+        _print_verdict(answer.verdict)
+        _print_requeues(answer.history)

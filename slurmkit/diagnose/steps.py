@@ -12,7 +12,8 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
 from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.releases import Release
-from slurmkit.notation.sizes import parse_slurm_memory
+from slurmkit.notation.sizes import MIB
+from slurmkit.notation.tres import parse_tres
 from slurmkit.slurm import step_model
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.records import Job, Step
@@ -69,7 +70,7 @@ def _read_on_node(job: Job, node: str, pids: list[int], settings: ProbeSettings)
     return {}
 
 
-def _read_sruns(job: Job, steps: list[Step], host: Host, settings: ProbeSettings) -> Sruns:
+def _read_sruns(job: Job, steps: list[Step], host: Host, settings: ProbeSettings, most_hosts: int) -> Sruns:
     """Here where possible. If an srun waits, its job's owner can also read them on the job's nodes."""
     here = host.short_hostname()
     nodes_of_job = set(job.nodes)
@@ -82,7 +83,7 @@ def _read_sruns(job: Job, steps: list[Step], host: Host, settings: ProbeSettings
             elif step.srun_host in nodes_of_job:
                 elsewhere.setdefault(step.srun_host, []).append(step.srun_pid)
     if job.user_id == os.geteuid() and any(step.step is None for step in steps):
-        for node in list(elsewhere)[:MOST_HOSTS]:
+        for node in list(elsewhere)[:most_hosts]:
             found |= _read_on_node(job, node, elsewhere[node], settings)
     return found
 
@@ -100,8 +101,7 @@ def _memory_bytes(step: Step) -> int | None:
     """Over all its nodes."""
     if "TRES" not in step.tres:
         return None
-    amounts = dict(item.partition("=")[::2] for item in step.tres["TRES"].split(","))
-    return parse_slurm_memory(amounts.get("mem", "")) or 0
+    return parse_tres(step.tres["TRES"]).get("mem", 0) * MIB
 
 
 def _gpus(step: Step, request: StepRequest | None, granted: dict[str, Amounts]) -> int | None:
@@ -186,8 +186,8 @@ def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: Release) -
     return report
 
 
-def inspect_steps(job: Job, steps: list[Step], python: str) -> StepsReport:
+def inspect_steps(job: Job, steps: list[Step], python: str, most_hosts: int = MOST_HOSTS) -> StepsReport:
     """`python` is the one that has slurmkit on the job's nodes."""
     steps = [step for step in steps if step.name != PROBE_STEP_NAME]
     settings = ProbeSettings(window_seconds=0, once=True, timeout_seconds=30, python=python)
-    return explain_steps(job, steps, _read_sruns(job, steps, Host(), settings), installed_release())
+    return explain_steps(job, steps, _read_sruns(job, steps, Host(), settings, most_hosts), installed_release())

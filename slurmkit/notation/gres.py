@@ -41,3 +41,18 @@ def gpus_per_node(options: Mapping[str, str], nodes: int, tasks_per_node: int) -
 def gpu_types(text: str) -> tuple[str, ...]:
     """Those that a list of GRES or TRES names: `gpu:a100:2` or `gres/gpu:a100=2`."""
     return tuple(dict.fromkeys(re.findall(r"(?:^|,)(?:gres[:/])?gpu:(?!\d+(?:,|$))([^:=,(]+)", text)))
+
+
+def parse_gres(text: str) -> dict[str, int]:
+    """The count of each GRES, and of each of its types: `gpu:a100:2(S:0),nic` gives gpu, gpu:a100 and nic."""
+    counts: dict[str, int] = {}
+    for item in re.sub(r"\([^()]*\)", "", text).split(","):
+        name, *rest = re.split(r"[:=]", re.sub(r"^gres[:/]", "", item))
+        count = 1
+        if rest and (amount := re.fullmatch(r"(\d{1,18})([KMGTP])?", rest[-1], re.A)):
+            count = int(amount[1]) * 1024 ** " KMGTP".index(amount[2] or " ")
+            rest.pop()
+        types = [f"{name}:{word}" for word in rest if word not in ("", "no_consume")]
+        for key in [name, *types[:1]] if name else []:
+            counts[key] = counts.get(key, 0) + count
+    return counts

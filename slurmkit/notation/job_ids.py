@@ -19,3 +19,16 @@ def parse_job_id(value: object) -> str:
 def leading_id(job_id: str) -> int:
     """The id of the whole array or heterogeneous job."""
     return int(re.split(r"[_+]", job_id)[0])
+
+
+def parse_task_ids(text: str) -> list[int]:
+    """Those of an array, as in `1,4-10:2%3`."""
+    ids: list[int] = []
+    for first, last, step in re.findall(r"(?:^|,)(\d{1,10})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", text, re.A):
+        ids += range(int(first), int(last or first) + 1, int(step or 1))
+    return ids
+
+
+def task_ids_of(name: str) -> list[int]:
+    """Of 12_3 or 12_[4-9%2]. Empty for a job that is not of an array."""
+    return parse_task_ids(name.partition("_")[2].lstrip("["))

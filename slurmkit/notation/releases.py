@@ -36,6 +36,12 @@ class Release(str):
     gres_has_slash_prefix = _Quirk(since="23.11")
     lua_filter_needs_json_serializer = _Quirk(since="21.08")
     accounting_keeps_submit_line = _Quirk(since="21.08")
+    accounting_keeps_failed_node = _Quirk(since="23.02")
+    accounting_keeps_output_paths = _Quirk(since="24.05")
+    # `scontrol show job` takes two of the controller's requests.
+    showing_a_job_loads_nodes = _Quirk(before="22.05")
+    # Later releases end such a job with what looks like signal 53.
+    unopened_output_is_exit_status_1 = _Quirk(before="22.05")
     # Before this, a relative Include starts at the directory of the file that it stands in.
     include_starts_at_slurm_conf = _Quirk(since="23.02")
 

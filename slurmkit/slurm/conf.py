@@ -134,10 +134,14 @@ class SlurmConf:
         """What the controller started with, which a configless cluster also gives its nodes. None if it is silent."""
         return self._running.get(key.lower())
 
+    def written_value(self, key: str) -> str:
+        """From the files alone."""
+        return self._values.get(key.lower(), "")
+
     def value(self, key: str) -> str:
         """From the files, or from the controller if they could not all be read. Empty if neither has the key."""
         if key.lower() in self._values or self.is_whole:
-            return self._values.get(key.lower(), "")
+            return self.written_value(key)
         return self.running_value(key) or ""
 
     def plugin_directories(self, release: Release) -> list[Path]:

@@ -9,9 +9,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from slurmkit.errors import SlurmkitError
+from slurmkit.notation import whole_number
 
 # A job in any other state holds no CPUs.
 ON_NODES = frozenset({"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "COMPLETING", "RESIZING", "SIGNALING"})
+WAITING = frozenset({"PENDING", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "REQUEUE_FED", "EXPEDITING"})
 
 
 class UnknownJobError(SlurmkitError, LookupError):
@@ -127,6 +129,23 @@ class Identity(NamedTuple):
     name: str
     user_id: int
     submitted: int
+
+
+class ExitCode(NamedTuple):
+    status: int = 0
+    signal: int = 0
+
+
+def exit_code_of(wait_status: int) -> ExitCode:
+    return ExitCode(wait_status >> 8 & 0xFF, 0) if not wait_status & 0x7F else ExitCode(0, wait_status & 0x7F)
+
+
+def parse_exit_code(text: str) -> ExitCode:
+    """`1:0`, or the wait status that older releases of squeue print."""
+    status, colon, signal = text.partition(":")
+    if not colon:
+        return exit_code_of(whole_number(text) or 0)
+    return ExitCode(whole_number(status) or 0, whole_number(signal) or 0)
 
 
 def node_states(text: str) -> frozenset[str]:

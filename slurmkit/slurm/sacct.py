@@ -1,28 +1,39 @@
-"""Reading sacct. Free text comes last, or between marks, so that it cannot pass for another field."""
+"""Reading sacct. Free text comes between marks, so that it cannot pass for another field."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import count_gres_gpus, gpu_types
 from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.notation.job_ids import leading_id
+from slurmkit.notation.job_ids import leading_id, task_ids_of
 from slurmkit.notation.releases import Release
-from slurmkit.notation.sizes import parse_slurm_memory
+from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import parse_duration
-from slurmkit.slurm.commands import new_mark, parse_rows, run
-from slurmkit.slurm.records import Request
+from slurmkit.notation.tres import parse_tres
+from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, parse_rows, run
+from slurmkit.slurm.records import ExitCode, Request, parse_exit_code
 
-_FIELDS = ("JobIDRaw", "JobID", "State", "ExitCode", "Start", "End", "NodeList", "WorkDir")
+_CITED_FIELDS = ("JobIDRaw", "JobID", "State", "ExitCode", "Start", "End", "NodeList")
+_OTHER_FIELDS = "JobName User UID Reason DerivedExitCode Elapsed Timelimit AllocTRES MaxRSS WorkDir".split()
 _REQUEST_FIELDS = """JobID User Submit Partition Account QOS ReqTRES Timelimit Constraints Reservation JobName WorkDir
     SubmitLine""".split()
 _SCRIPT_HEADING = re.compile(r"Batch Script for (\d\S*)\n-{80}\n")
 _SLOWEST_QUERY_SECONDS = 600
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
+
+
+class StepRecord(NamedTuple):
+    step: str  # a number, batch or extern
+    name: str
+    state: str
+    exit_code: ExitCode
+    tres: dict[str, int]
+    peak_task_bytes: int | None  # of its largest task, as far as Slurm's samples show
 
 
 @dataclass(frozen=True)
@@ -30,44 +41,103 @@ class AccountingRecord:
     """One run of a job. A job that was requeued has several."""
 
     job_id: int
+    name: str  # as in 12, 12_3, 12_[4-9] or 12+1
+    job_name: str
+    user: str
+    user_id: int | None
     state: str
+    cancelled_by: int | None
+    reason: str  # the last that it waited for, or why it ended
+    exit_code: ExitCode
+    steps_exit_code: ExitCode
     start: str | None
     end: str | None
+    elapsed: timedelta | None
+    time_limit: timedelta | None
     nodes: list[str]
+    failed_node: str
+    tres: dict[str, int]
     work_dir: str
+    output_patterns: tuple[str, str]  # of stdout and stderr; empty before 24.05
     line: int
     text: str
+    steps: list[StepRecord] = field(default_factory=list)
+
+    def answers_to(self, job: str) -> bool:
+        """As for Slurm's commands, the id of an array or a heterogeneous job stands for all its parts."""
+        if "_" in job:
+            return leading_id(job) == leading_id(self.name) and task_ids_of(job)[0] in task_ids_of(self.name)
+        return job in (str(self.job_id), self.name, str(leading_id(self.name)))
 
 
-def parse_records(printed: str, job: str) -> list[AccountingRecord]:
-    """Oldest first."""
-    records = []
-    for number, line in enumerate(printed.splitlines(), start=1):
-        cells = line.split("|", len(_FIELDS) - 1)
-        row = dict(zip(_FIELDS, cells))
-        if len(row) == len(_FIELDS) and row["JobIDRaw"].isdigit() and job in (row["JobIDRaw"], row["JobID"]):
-            record = AccountingRecord(
-                job_id=int(row["JobIDRaw"]),
+def _record(row: Mapping[str, str], line: int) -> AccountingRecord:
+    state, _, canceller = row["State"].partition(" by ")
+    start, end = (_local_time(row[name]) for name in ("Start", "End"))
+    shown = {**row, "Start": start or row["Start"], "End": end or row["End"]}
+    return AccountingRecord(
+        job_id=int(row["JobIDRaw"]),
+        name=row["JobID"],
+        job_name=row["JobName"],
+        user=row["User"],
+        user_id=whole_number(row["UID"]),
+        state=state,
+        cancelled_by=whole_number(canceller),
+        reason=row["Reason"],
+        exit_code=parse_exit_code(row["ExitCode"]),
+        steps_exit_code=parse_exit_code(row["DerivedExitCode"]),
+        start=start,
+        end=end,
+        elapsed=parse_duration(row["Elapsed"]),
+        time_limit=parse_duration(row["Timelimit"]),
+        nodes=[] if row["NodeList"].startswith("None") else expand_hostlist(row["NodeList"]),
+        failed_node=row.get("FailedNode", ""),
+        tres=parse_tres(row["AllocTRES"]),
+        work_dir=row["WorkDir"],
+        output_patterns=(row.get("StdOut", ""), row.get("StdErr", "")),
+        line=line,
+        text="|".join(shown[name] for name in _CITED_FIELDS),
+    )
+
+
+def _local_time(seconds: str) -> str | None:
+    return datetime.fromtimestamp(number).isoformat() if (number := whole_number(seconds)) else None
+
+
+def parse_records(rows: Iterable[Mapping[str, str]]) -> list[AccountingRecord]:
+    """Oldest first. sacct prints each run's steps after it."""
+    records: list[AccountingRecord] = []
+    for row in rows:
+        job_id, _, step = row["JobIDRaw"].partition(".")
+        if not step and whole_number(job_id):
+            records.append(_record(row, len(records) + 1))
+        elif records and job_id == str(records[-1].job_id):
+            found = StepRecord(
+                step=step,
+                name=row["JobName"],
                 state=row["State"].partition(" ")[0],
-                start=row["Start"] if _TIME.fullmatch(row["Start"]) else None,
-                end=row["End"] if _TIME.fullmatch(row["End"]) else None,
-                nodes=[] if row["NodeList"].startswith("None") else expand_hostlist(row["NodeList"]),
-                work_dir=row["WorkDir"],
-                line=number,
-                text="|".join(cells[:-1]),
+                exit_code=parse_exit_code(row["ExitCode"]),
+                tres=parse_tres(row["AllocTRES"]),
+                # A bare number is bytes here.
+                peak_task_bytes=whole_number(row["MaxRSS"]) or parse_slurm_memory(row["MaxRSS"]) or None,
             )
-            records.append(record)
+            records[-1].steps.append(found)
     return sorted(records, key=lambda record: (record.end or "~", record.start or "~"))
 
 
-def records_of(job: str) -> list[AccountingRecord]:
-    argv = ["sacct", "--duplicates", "--allocations", "--noheader", "--parsable2", f"--jobs={job}"]
-    return parse_records(run([*argv, f"--format={','.join(_FIELDS)}"]), job)
+def records_of(job: str, release: Release) -> list[AccountingRecord]:
+    """Of each run of each part of the job."""
+    fields = [*_CITED_FIELDS, *_OTHER_FIELDS]
+    if release.accounting_keeps_failed_node:
+        fields.append("FailedNode")
+    if release.accounting_keeps_output_paths:
+        fields += ["StdOut", "StdErr"]
+    rows = _rows(fields, "--duplicates", *with_ids([job]), timeout=TIMEOUT_SECONDS)
+    return [record for record in parse_records(dict(zip(fields, row)) for row in rows) if record.answers_to(job)]
 
 
 def parse_request(cells: list[str]) -> Request:
     row = dict(zip(_REQUEST_FIELDS, cells))
-    tres = dict(item.rpartition("=")[::2] for item in row["ReqTRES"].split(","))
+    tres = parse_tres(row["ReqTRES"])
     return Request(
         job_id=row["JobID"],
         user=row["User"],
@@ -75,11 +145,11 @@ def parse_request(cells: list[str]) -> Request:
         partition=row["Partition"],
         account=row["Account"],
         qos=row["QOS"],
-        nodes=whole_number(tres.get("node", "")) or 1,
-        cpus=whole_number(tres.get("cpu", "")) or 1,
-        memory_bytes=parse_slurm_memory(tres.get("mem", "")),
+        nodes=tres.get("node") or 1,
+        cpus=tres.get("cpu") or 1,
+        memory_bytes=tres["mem"] * MIB if "mem" in tres else None,
         # The count of each type is part of gres/gpu too.
-        gpus=whole_number(tres.get("gres/gpu", "")) or count_gres_gpus(row["ReqTRES"]),
+        gpus=tres.get("gres/gpu") or count_gres_gpus(row["ReqTRES"]),
         gpu_types=gpu_types(row["ReqTRES"]),
         time_limit=parse_duration(row["Timelimit"]),
         constraint=row["Constraints"],
@@ -90,10 +160,10 @@ def parse_request(cells: list[str]) -> Request:
     )
 
 
-def _rows(fields: list[str], *selection: str) -> list[list[str]]:
+def _rows(fields: list[str], *selection: str, timeout: float = _SLOWEST_QUERY_SECONDS) -> list[list[str]]:
     mark, variables = new_mark(), {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     argv = ["sacct", "--allusers", "--noheader", "--noconvert", "--parsable", f"--delimiter={mark}", *selection]
-    printed = run([*argv, f"--format={','.join(fields)}"], timeout=_SLOWEST_QUERY_SECONDS, variables=variables)
+    printed = run([*argv, f"--format={','.join(fields)}"], timeout=timeout, variables=variables)
     return parse_rows(printed, mark, len(fields))
 
 

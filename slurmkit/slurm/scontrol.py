@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -16,8 +16,9 @@ from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.times import parse_duration
 from slurmkit.slurm import squeue
 from slurmkit.slurm.commands import OWN_CLUSTER, TIMEOUT_SECONDS, new_mark, run
+from slurmkit.slurm.job_details import JobDetails
 from slurmkit.slurm.records import Job, Node, Step
-from slurmkit.slurm.scontrol_text import parse_jobs, parse_nodes, parse_steps
+from slurmkit.slurm.scontrol_text import names_in, parse_job_details, parse_jobs, parse_nodes, parse_steps, word_fields
 
 BRIEF_TIMEOUT_SECONDS = 10.0
 
@@ -25,14 +26,17 @@ BRIEF_TIMEOUT_SECONDS = 10.0
 class CommandBackEnd:
     """The questions that every back end answers. Each has a time limit, and raises only SlurmkitError."""
 
-    def __init__(self, timeout: float = TIMEOUT_SECONDS, *, own_cluster: bool = False) -> None:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS, *, own_cluster: bool = False, local: bool = False) -> None:
+        """`local` leaves out the other clusters of a federation, which saves a request each time."""
+        self._local = ["--local"] if local else []
         self._timeout = timeout
         self._cluster = OWN_CLUSTER if own_cluster else {}
 
-    def _show(self, mark: str, *what: str) -> str:
-        argv = ["scontrol", "--all", "--details", "show", *what]
+    def _show(self, mark: str, *what: str, options: Sequence[str] = ("--details",)) -> str:
+        argv = ["scontrol", "--all", *self._local, *options, "show", *what]
+        variables = {**self._cluster, "SLURM_TIME_FORMAT": f"%s{mark}", "SLURM_BITSTR_LEN": "0"}
         try:
-            return run(argv, timeout=self._timeout, variables={**self._cluster, "SLURM_TIME_FORMAT": f"%s{mark}"})
+            return run(argv, timeout=self._timeout, variables=variables)
         except SlurmCommandError as error:
             if "Invalid job id" in error.stderr or error.stderr.endswith(" not found"):
                 return ""
@@ -46,6 +50,13 @@ class CommandBackEnd:
         identify = functools.cache(lambda: squeue.identities(self._timeout, self._cluster))
         jobs = parse_jobs(self._show(mark, "job", *asked), mark, identify)
         return [job for job in jobs if not job_id or job.answers_to(job_id)]
+
+    def job_details(self, job_id: str) -> list[JobDetails]:
+        """Of those that answer to `job_id`. They have no layouts, which would take a request for the nodes."""
+        mark = new_mark()
+        identify = functools.cache(lambda: squeue.identities(self._timeout, self._cluster))
+        found = parse_job_details(self._show(mark, "job", job_id.partition("+")[0], options=()), mark, identify)
+        return [details for details in found if details.job.answers_to(job_id)]
 
     def steps(self, job: Job) -> list[Step]:
         mark = new_mark()
@@ -66,6 +77,16 @@ class Partition(NamedTuple):
     min_nodes: int | None = None
     max_nodes: int | None = None
     max_mib_per_node: int | None = None
+    max_mib_per_cpu: int | None = None
+    max_cpus_per_node: int | None = None
+    nodes: str = ""  # a hostlist
+    tier: int = 1
+    qos: str = ""
+    is_hidden: bool = False
+    is_root_only: bool = False
+    needs_reservation: bool = False
+    allowed: Mapping[str, frozenset[str]] = {}  # by Groups, Accounts and Qos, where not all are
+    denied: Mapping[str, frozenset[str]] = {}
 
 
 def _ask_controller(slurm_conf: Path | None, *words: str) -> str:
@@ -82,12 +103,13 @@ def is_controller_up(slurm_conf: Path | None = None) -> bool:
         return False
 
 
-def _fields(line: str) -> dict[str, str]:
-    return dict(word.partition("=")[::2] for word in line.split())
+def _access(row: Mapping[str, str], prefix: str) -> dict[str, frozenset[str]]:
+    lists = {kind: row.get(prefix + kind, "ALL") for kind in ("Groups", "Accounts", "Qos")}
+    return {kind: names_in(names) for kind, names in lists.items() if names != "ALL"}
 
 
 def parse_partitions(printed: str) -> list[Partition]:
-    rows = map(_fields, printed.splitlines())
+    rows = map(word_fields, printed.splitlines())
     return [
         Partition(
             name=row["PartitionName"],
@@ -100,6 +122,16 @@ def parse_partitions(printed: str) -> list[Partition]:
             min_nodes=whole_number(row.get("MinNodes", "")),
             max_nodes=whole_number(row.get("MaxNodes", "")),
             max_mib_per_node=whole_number(row.get("MaxMemPerNode", "")),
+            max_mib_per_cpu=whole_number(row.get("MaxMemPerCPU", "")),
+            max_cpus_per_node=whole_number(row.get("MaxCPUsPerNode", "")),
+            nodes=row.get("Nodes", ""),
+            tier=whole_number(row.get("PriorityTier", "")) or 0,
+            qos=row.get("QoS", ""),
+            is_hidden=row.get("Hidden") == "YES",
+            is_root_only=row.get("RootOnly") == "YES",
+            needs_reservation=row.get("ReqResv") == "YES",
+            allowed=_access(row, "Allow"),
+            denied=_access(row, "Deny"),
         )
         for row in rows
         if "PartitionName" in row
@@ -119,9 +151,8 @@ def own_job_fields(job_id: str) -> dict[str, str]:
     """The one-word fields that are set, by scontrol's names. Only for our user's jobs: a name can pass for a field."""
     printed = run(["scontrol", "--all", "--oneliner", "show", "job", job_id], variables=OWN_CLUSTER)
     # The id of an array or a heterogeneous job lists all its parts.
-    rows = [_fields(line) for line in printed.splitlines()] or [{}]
-    fields = next((row for row in rows if row.get("JobId") == job_id), rows[0])
-    return {name: value for name, value in fields.items() if value not in ("(null)", "N/A")}
+    rows = [word_fields(line) for line in printed.splitlines()] or [{}]
+    return next((row for row in rows if row.get("JobId") == job_id), rows[0])
 
 
 def shrink(job: Job, kept: Sequence[str]) -> None:

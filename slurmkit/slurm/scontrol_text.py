@@ -8,7 +8,7 @@ are the nearest lines of the right form on either side.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.notation import whole_number
@@ -16,6 +16,7 @@ from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.sizes import MIB
 from slurmkit.notation.times import from_epoch, parse_duration
+from slurmkit.slurm.job_details import JobDetails
 from slurmkit.slurm.records import ON_NODES, Identity, Job, Node, NodeLayout, Step, in_order, node_states
 
 CUT_AT = 127  # the longest CPU_IDs that scontrol's buffer holds
@@ -28,6 +29,8 @@ _OWNER = re.compile(
 )
 _STATE = re.compile(r"\n   JobState=(?P<state>\S+)(?:.*? Reason=(?P<reason>.*?)(?= [\w:]+=|$))?", re.M)
 _OUTPUT = re.compile(r"^   StdOut=(.+)$", re.M)
+# The fields that have a line each, among users' text. That text can fake one, but misleads only about their own job.
+_OWN_LINES = re.compile(r"^   (WorkDir|Std(?:In|Out|Err)|TresPer(?:Job|Node|Task)|MemPerTres)=(.+)$", re.M)
 _LAYOUT = re.compile(r"^     Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES=(.*)$", re.M | re.A)
 
 
@@ -38,6 +41,17 @@ def _unknown_form(kind: str) -> SlurmCommandError:
 def _value(text: str, key: str) -> str:
     match = re.search(rf"(?:^| ){key}=(\S*)", text, re.M)
     return match[1] if match and match[1] != "(null)" else ""
+
+
+def word_fields(text: str) -> dict[str, str]:
+    """The fields that are set, up to their first space. Of two with one name the first counts, as free text is last."""
+    pairs = [word.partition("=") for word in reversed(text.split())]
+    fields = {name: value for name, equals, value in pairs if equals}
+    return {name: value for name, value in fields.items() if value not in ("", "(null)", "N/A")}
+
+
+def names_in(text: str) -> frozenset[str]:
+    return frozenset(text.split(",")) - {""}
 
 
 def _leading_number(text: str, key: str) -> int | None:
@@ -71,12 +85,11 @@ def _layout(text: str) -> dict[str, NodeLayout]:
     }
 
 
-def parse_jobs(text: str, mark: str, identify: Callable[[], Mapping[int, Identity]]) -> list[Job]:
-    """`scontrol -d show job`. `identify` is called only if someone's text looks like the start of a job."""
+def _records(text: str, mark: str, identify: Callable[[], Mapping[int, Identity]]) -> Iterator[tuple[Job, str, str]]:
+    """Each job, with the part of its record that only Slurm writes, and the part that has its owner's text."""
     pieces = re.split(rf"\n   SubmitTime=(\d+){mark}", text)
     if len(pieces) == 1 and "JobId=" in text:
         raise SlurmCommandError("scontrol ignored SLURM_TIME_FORMAT; if it is a wrapper, let that variable through")
-    jobs = []
     heads = [_find_head(before, int(submitted), identify) for before, submitted in zip(pieces[::2], pieces[1::2])]
     for index, (found, following) in enumerate(zip(heads, [*heads[1:], None])):
         if not found:
@@ -114,8 +127,21 @@ def parse_jobs(text: str, mark: str, identify: Callable[[], Mapping[int, Identit
             restarts=_leading_number(before[status.end() :], "Restarts") or 0,
             output_path=outputs[-1] if outputs else None,
         )
-        jobs.append(job)
-    return sorted(jobs, key=lambda job: job.job_id)
+        yield job, f"{head[2]} {before[status.start() :]} {body} {before[owner.start() : status.start()]}", users_text
+
+
+def parse_jobs(text: str, mark: str, identify: Callable[[], Mapping[int, Identity]]) -> list[Job]:
+    """`scontrol -d show job`. `identify` is called only if someone's text looks like the start of a job."""
+    return sorted((job for job, _, _ in _records(text, mark, identify)), key=lambda job: job.job_id)
+
+
+def parse_job_details(text: str, mark: str, identify: Callable[[], Mapping[int, Identity]]) -> list[JobDetails]:
+    found = []
+    for job, slurms_text, users_text in _records(text, mark, identify):
+        request = "MinCPUsNode=" + users_text.partition("\n   Command=")[0]
+        fields = word_fields(f"{slurms_text} {request}") | dict(_OWN_LINES.findall(users_text))
+        found.append(JobDetails(job, fields))
+    return sorted(found, key=lambda details: details.job.job_id)
 
 
 def parse_steps(text: str, mark: str, job: Job) -> list[Step]:

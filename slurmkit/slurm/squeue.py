@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurmkit.notation import whole_number
@@ -28,6 +28,35 @@ class QueueEntry(NamedTuple):
     reason: str
     array_job_id: str = ""
     script: str = ""
+
+
+class QueuedJob(NamedTuple):
+    """Anyone's job, in squeue's own words."""
+
+    name: str  # as in 12, 12_3 or 12_[4-9%2]
+    job_id: str = ""
+    user: str = ""
+    state: str = ""
+    reason: str = ""
+    partition: str = ""
+    account: str = ""
+    qos: str = ""
+    priority: str = ""
+    tres: str = ""
+    licenses: str = ""
+    dependency: str = ""
+    exit_code: str = ""
+    end_time: str = ""
+    job_name: str = ""
+
+
+_QUEUE_COLUMNS = dict(
+    zip(
+        QueuedJob._fields,
+        """JobArrayID JobID UserName State Reason Partition Account QOS PriorityLong tres-alloc Licenses Dependency
+        exit_code EndTime Name""".split(),
+    )
+)
 
 
 def _rows(
@@ -92,10 +121,20 @@ def parse_request(cells: list[str]) -> Request:
     )
 
 
+def _named_rows(fields: Sequence[str], *options: str) -> list[list[str]]:
+    mark = new_mark()
+    columns = ",".join(f"{field}:{mark}" for field in fields)
+    argv = ["squeue", "--all", "--noheader", *options, "--noconvert", "-O", columns]
+    return parse_rows(run(argv, variables={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}), mark, len(fields))
+
+
 def requests() -> list[Request]:
     """Of every job that the controller remembers."""
-    mark = new_mark()
-    columns = ",".join(f"{field}:{mark}" for field in _REQUEST_FIELDS)
-    argv = ["squeue", "--all", "--noheader", "--states=all", "--noconvert", "-O", columns]
-    printed = run(argv, variables={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"})
-    return [parse_request(cells) for cells in parse_rows(printed, mark, len(_REQUEST_FIELDS))]
+    return [parse_request(cells) for cells in _named_rows(_REQUEST_FIELDS, "--states=all")]
+
+
+def queue(states: str, *fields: str) -> list[QueuedJob]:
+    """Everyone's jobs in those states. Only the named `fields` are filled in, since each takes squeue time to print."""
+    names = ("name", *fields)
+    rows = _named_rows([_QUEUE_COLUMNS[name] for name in names], "--local", "--sort=i", f"--states={states}")
+    return [QueuedJob(**dict(zip(names, cells))) for cells in rows]

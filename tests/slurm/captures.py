@@ -67,6 +67,6 @@ def answer_commands(monkeypatch, answer):
         return subprocess.CompletedProcess(argv, status, stdout.encode(), stderr.encode())
 
     monkeypatch.setattr("slurmkit.slurm.commands.subprocess", SimpleNamespace(**vars(subprocess) | {"run": run}))
-    for reader in ("scontrol", "squeue"):
+    for reader in ("scontrol", "squeue", "sacct"):
         monkeypatch.setattr(f"slurmkit.slurm.{reader}.new_mark", lambda: MARK)
     monkeypatch.setattr("slurmkit.slurm.squeue.os", SimpleNamespace(getuid=lambda: 1000))

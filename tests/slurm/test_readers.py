@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 
 from slurmkit.pool.placements import worker_jobs
-from slurmkit.slurm import sacct, scontrol, squeue
-from slurmkit.slurm.records import Node
+from slurmkit.slurm import capacity, sacct, scontrol, squeue
+from slurmkit.slurm.commands import installed_release
+from slurmkit.slurm.records import Node, parse_exit_code
 from tests.cluster.harness import VERSIONS
 from tests.slurm import captures
 
@@ -59,16 +60,47 @@ def check_squeue():
 
 
 def check_sacct():
-    first, *_ = sacct.records_of("14")
+    release = installed_release()
+    first, *_ = sacct.records_of("14", release)
     assert (first.job_id, first.state, first.nodes, first.work_dir) == (14, "REQUEUED", ["n3"], "/job")
     assert first.start <= first.end
-    assert [(record.state, record.nodes, record.end) for record in sacct.records_of("11")] == [
+    assert [(record.state, record.nodes, record.end) for record in sacct.records_of("11", release)] == [
         ("RUNNING", ["n1", "n2"], None)
     ]
-    assert [record.job_id for record in sacct.records_of("18_0")] == [19]
+    assert [record.job_id for record in sacct.records_of("18_0", release)] == [19]
+    (failed,) = sacct.records_of("13", release)
+    assert (failed.state, failed.exit_code, failed.user_id, failed.tres["cpu"]) == ("FAILED", (3, 0), 1000, 2)
+    assert [(step.step, step.exit_code) for step in failed.steps] == [("batch", (3, 0))]
+    assert sacct.records_of("15", release)[0].job_name.startswith("x")
 
 
-CHECKS = (check_scontrol, check_squeue, check_sacct)
+def check_details():
+    back_end = scontrol.CommandBackEnd(local=True)
+    (running,), (held,), (failed,), (forged,) = map(back_end.job_details, ("11", "12", "13", "15"))
+    assert (running.request.gres_per_node, running.request.mib_per_node, running.request.nodes) == ({"gpu": 1}, 1024, 2)
+    assert (held.reason, held.is_held, failed.exit_code("ExitCode"), failed.is_held) == (
+        "JobHeldUser",
+        True,
+        (3, 0),
+        False,
+    )
+    assert (forged.job.name, forged.job.user, forged.fields["WorkDir"]) == (FORGED, "user1", "/job")
+    assert [(part.name, part.task_ids) for part in back_end.job_details("18")] == [("18_[1-2]", [1, 2]), ("18_0", [0])]
+    assert [part.name for part in back_end.job_details("16")] == ["16+0", "16+1"]
+    queue = {job.job_id: job for job in squeue.queue("all", *squeue.QueuedJob._fields[1:])}
+    assert (queue["18"].name, queue["15"].job_name, queue["12"].priority) == ("18_[1-2%1]", FORGED, "0")
+    assert parse_exit_code(queue["13"].exit_code) == (3, 0)
+    node = capacity.nodes()["n1"]
+    assert (node.cpus, node.used_mib, node.gres, node.used_gres["gpu"], node.trouble) == (
+        64,
+        1024,
+        {"gpu": 2},
+        1,
+        set(),
+    )
+
+
+CHECKS = (check_scontrol, check_squeue, check_sacct, check_details)
 
 
 @pytest.mark.parametrize("check", CHECKS)

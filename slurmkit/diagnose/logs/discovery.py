@@ -16,21 +16,22 @@ MOST_NOTES = 3
 _KEYS = ("slurmctldlogfile", "slurmdlogfile")
 
 
-def _log_paths() -> list[str]:
+def _log_paths(may_ask_controller: bool) -> list[str]:
     """Rotated ones included."""
     conf_dir = find_conf_dir()
-    settings = list(map(SlurmConf(conf_dir).value, _KEYS)) if conf_dir else []
-    if not any(settings):
+    conf = SlurmConf(conf_dir) if conf_dir else None
+    settings = list(map(conf.written_value, _KEYS)) if conf else []
+    if may_ask_controller and not all(settings or [""]) and not (conf and conf.is_whole):
         with contextlib.suppress(SlurmCommandError):
             settings = [value for key, value in scontrol.running_config().items() if key in _KEYS]
     patterns = [re.sub("%[nh]", "*", glob.escape(setting)) for setting in settings if setting]
     return sorted({path for pattern in patterns for end in ("", "[.-]*") for path in glob.glob(pattern + end)})
 
 
-def find_logs(progress: OnProgress) -> tuple[list[LogFile], list[str]]:
+def find_logs(progress: OnProgress, *, may_ask_controller: bool = True) -> tuple[list[LogFile], list[str]]:
     """Those that Slurm's configuration names and that are not empty, and notes on those that cannot be read."""
     logs, notes = [], []
-    for path in _log_paths():
+    for path in _log_paths(may_ask_controller):
         try:
             logs.append(LogFile(path, progress))
         except LogError as error:

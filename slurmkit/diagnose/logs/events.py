@@ -40,6 +40,7 @@ _OF_CONTROLLER = {
     "cancelled": r"job_complete: .*cancelled by interactive user",
     "kill_request": r"(?<!violation, )REQUEST_KILL_JOB(?:.* uid (?P<uid>\d{1,10}))?",
     "killed_with_node": r"Killing (?!.*StepId=).* on (?:failed|DOWN) node (?P<nodes>\S+)",
+    "killed_with_partition": r"Killing .* on defunct partition",
     "killed_by_preemption": r"preempted .* (?:has been|had to be) killed(?: .* for JobId=(?P<by>[\d_+]+))?",
     "killed_for_dependency": r"dependency can't be satisfied, cancelling",
     "timed_out": r"Time limit exhausted|inactivity time limit reached| timed out, (?P<why>.*at or exceeds.*)",
@@ -99,7 +100,7 @@ REQUEUE_NEEDLE = b"equeu"
 # The controller's lines that end a run.
 END_KINDS = (
     *("exited", "signalled", "oom_failure", "timed_out", "missed_deadline", "kill_request"),
-    *("killed_with_node", "killed_by_preemption", "killed_for_dependency"),
+    *("killed_with_node", "killed_with_partition", "killed_by_preemption", "killed_for_dependency"),
 )
 REQUEUE_KINDS = ("node_failure", "preempted", "system_requeue", "requeuing")
 

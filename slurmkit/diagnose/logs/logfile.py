@@ -7,7 +7,6 @@ import importlib
 import io
 import itertools
 import os
-import re
 import shutil
 import stat
 import sys
@@ -16,18 +15,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Optional, cast
 
-from xopen import xopen
-
 from slurmkit.diagnose.logs import LogError
+from slurmkit.diagnose.logs.records import as_written
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 BLOCK_BYTES = 1 << 20
 LARGEST_COMPRESSED_READ = 1 << 15
 KEPT_OF_A_LONG_LINE = 4096
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_COLOUR = re.compile(rb"\x1b\[[0-9;:]{0,40}[mK]")
-# In UTF-8, and then in the one byte of Latin-1 and Windows-1252.
-_NO_BREAK_SPACE = re.compile(rb"\xc2\xa0|\xe2\x80[\x87\xaf]|\xa0(?<![\x80-\xff]\xa0)")
 OnProgress = Callable[[str, int, Optional[int]], None]  # a file's name, the bytes read of it, and its size
 
 
@@ -35,6 +30,8 @@ def _decompressed(file: io.BufferedReader) -> Any:
     # The last xopen for Python 3.9 takes a zstd file that is cut short for a whole one.
     if sys.version_info < (3, 10) and file.peek(4).startswith(_ZSTD_MAGIC):
         return importlib.import_module("backports.zstd").open(file)
+    from xopen import xopen  # slow to import, and most users can read no log
+
     return xopen(file, "rb", threads=0)
 
 
@@ -54,13 +51,6 @@ def _in_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
     if (encoding := encoding_of(first[:4])) in WIDE_ENCODINGS:
         return map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
     return pieces
-
-
-def _as_written(block: bytes) -> bytes:
-    """Without what a terminal, a web page or a mail client adds to pasted lines."""
-    if b"\x1b" in block:
-        block = _COLOUR.sub(b"", block)
-    return block if block.isascii() else _NO_BREAK_SPACE.sub(b" ", block)
 
 
 class LogFile:
@@ -120,7 +110,7 @@ class LogFile:
                 if len(text) > BLOCK_BYTES // 2 and b"\n" not in text:
                     raise LogError(f"{self.name} starts with a line of over 512 KiB, so it is not one of Slurm's logs")
             if end := text.rfind(b"\n") + 1:
-                yield _as_written(b"".join((carried, memoryview(text)[:end])))
+                yield as_written(b"".join((carried, memoryview(text)[:end])))
                 carried = text[end:]
             elif len(text) < BLOCK_BYTES:
                 carried += text
@@ -130,4 +120,4 @@ class LogFile:
         if not started:
             raise LogError(f"{self.name} is empty or blank; give the log that has the job")
         if carried:
-            yield _as_written(carried + b"\n")
+            yield as_written(carried + b"\n")

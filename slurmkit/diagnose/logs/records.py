@@ -21,6 +21,9 @@ _LEAD = re.compile(
 _SYSLOG = re.compile(r"(?:[A-Z]{2,5} )?(\S+) slurm\w+(?:-\S+?)?(?:\[\d+\]:|:| \d+ \S+ -) ", re.A)
 _TICKS = re.compile(r"\[ *[\d.]+\] (?!sending REQUEST|done with|error: \*\*\*)", re.A)
 _QUOTING = re.compile(r"[\ufeff\0>|\s]*")
+_COLOUR = re.compile(rb"\x1b\[[0-9;:]{0,40}[mK]")
+# In UTF-8, and then in the one byte of Latin-1 and Windows-1252.
+_NO_BREAK_SPACE = re.compile(rb"\xc2\xa0|\xe2\x80[\x87\xaf]|\xa0(?<![\x80-\xff]\xa0)")
 
 
 @dataclass
@@ -36,6 +39,13 @@ class Record:
     """Seconds east of UTC, if the log says."""
     has_year: bool = True
     host: str | None = None
+
+
+def as_written(block: bytes) -> bytes:
+    """Without what a terminal, a web page or a mail client adds to pasted lines."""
+    if b"\x1b" in block:
+        block = _COLOUR.sub(b"", block)
+    return block if block.isascii() else _NO_BREAK_SPACE.sub(b" ", block)
 
 
 def without_quoting(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from slurmkit.diagnose.logs import LogError, search
@@ -11,9 +12,8 @@ from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.logs.logfile import LogFile
 from slurmkit.diagnose.requeue import wording
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, Timeline
-from slurmkit.errors import SlurmCommandError
-from slurmkit.slurm import sacct
-from slurmkit.slurm.controller import find_job
+from slurmkit.notation.job_ids import leading_id
+from slurmkit.slurm.records import Job
 from slurmkit.slurm.sacct import AccountingRecord
 
 _CAUSE_BY_STATE = {
@@ -77,25 +77,18 @@ def _requeue(
     return verdict
 
 
-def explain_job(job: str) -> JobReport:
-    notes, runs, now = [], [], None
-    try:
-        runs = _latest_job(sacct.records_of(job))
-    except SlurmCommandError as error:
-        notes.append(f"Accounting is not available ({error}).")
-    try:
-        now = find_job(job, layouts=False)
-    except SlurmCommandError as error:
-        notes.append(f"The controller did not answer ({error}).")
-    if not now and not runs:
-        raise LogError(f"job {job} is not in sacct or in the queue.", *notes, "Check the id, or give --log.")
-
+def explain_job(job: str, now: Job | None, records: Sequence[AccountingRecord]) -> JobReport:
+    """`now` is the controller's record, and `records` are those of all the job's parts. One of them has the job."""
+    runs = _latest_job([run for run in records if job in (str(run.job_id), run.name)])
+    if not now and not runs:  # a task that never started, or an array whose own id went to none of its tasks
+        return JobReport(leading_id(job), job, "accounting")
+    notes: list[str] = []
     job_id = now.job_id if now else runs[-1].job_id
     output = now.output_path if now else os.path.join(runs[-1].work_dir, f"slurm-{job}.out")
-    signals = _signals_in(output, job_id)
     stopped = [run for run in runs if run.state in _CAUSE_BY_STATE]
     # A last run that failed with its node or was preempted may have ended the job instead.
     count = max(now.restarts if now else 0, sum(run is not runs[-1] or run.state == "REQUEUED" for run in stopped))
+    signals = _signals_in(output, job_id) if count else []
     counted = LogLine("squeue", 1, f"JobId={job_id} Restarts={now.restarts} State={now.state}") if now else None
     # Without sacct's times, signals can be paired with requeues only if every stop left one.
     stops = count + 1 if now and now.state in _ENDED_BY_SIGNAL else count
@@ -110,8 +103,6 @@ def explain_job(job: str) -> JobReport:
         Timeline(number, run.nodes[0] if run.nodes else None, run.start, [LogLine("sacct", run.line, run.text)])
         for number, run in enumerate(runs, start=1)
     ]
-    if now and now.state != "RUNNING" and "held" in (now.reason or "").lower():
-        notes.append(f"The job is held ({now.reason}) and will not start by itself: `scontrol release {job}`.")
     if count:
         notes.append(_MISSING.format(job=job))
     if count and not signals:

@@ -163,7 +163,9 @@ def _when_missing(verdict: Requeue, launched_in_time: bool, late_seconds: float 
     return ["Read slurmd's log on {node}, which shows whether the launch was late, lost or cut off.", _CHECK_STALLS]
 
 
-def put_in_words(verdict: Requeue, job: str, shown: Sequence[Event], late_seconds: float | None, *, launched_in_time: bool = False) -> None:
+def put_in_words(
+    verdict: Requeue, job: str, shown: Sequence[Event], late_seconds: float | None, *, launched_in_time: bool = False
+) -> None:
     """`shown` are the lines that show the cause. `late_seconds` is the time from the requeue to a later launch."""
     details = {name: value for event in shown for name, value in event.details.items()}
     words = {

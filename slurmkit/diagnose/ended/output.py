@@ -1,0 +1,96 @@
+"""What a job's own output says of its end, and why Slurm could not open it."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from slurmkit.diagnose.logs.events import Event, classify
+from slurmkit.diagnose.logs.records import as_written, parse_record
+
+MOST_BYTES = 4 << 20  # from the end of a file
+LINES_SHOWN = 10
+LONGEST_LINE = 300
+_OF_SLURM = re.compile(rb"\*\*\* (?:JOB|STEP) |oom.kill event|exceeded (?:virtual )?memory limit")
+_MOST_EVENTS = 100
+
+
+@dataclass
+class JobOutput:
+    path: str
+    last_lines: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    """The lines that slurmstepd wrote there."""
+    modified: float | None = None
+    """None if the file was not read."""
+    trouble: str = ""
+    """Why it was not read."""
+
+
+def _tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, float]:
+    # The job's owner chose the path. So it may be a FIFO, or lead to a secret that an admin would then paste.
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(0, "It is not a regular file")
+        if owner not in (status.st_uid, os.geteuid()):
+            raise OSError(0, "It does not belong to the job's user")
+        file.seek(max(status.st_size - most_bytes, 0))
+        return as_written(file.read(most_bytes)), status.st_mtime
+
+
+def _slurms_lines(path: str, text: bytes, job_id: int) -> list[Event]:
+    """Those of the job's last run. With --open-mode=append, the file has the earlier runs too."""
+    events: list[Event] = []
+    starts = sorted({text.rfind(b"\n", max(at - 200, 0), at) + 1 or max(at - 200, 0) for at in _hits(text)})
+    for start in starts[-_MOST_EVENTS:]:
+        line = text[start : start + 2 * LONGEST_LINE].partition(b"\n")[0].decode(errors="replace")
+        event = classify(parse_record(path, 0, line, 0))
+        if event.on_node and event.job and event.job.raw == job_id:
+            is_later_run = events and events[-1].kind == "stopped" and "reason" in events[-1].details
+            if is_later_run and events[-1].details["at"] != event.details.get("at"):
+                events.clear()
+            events.append(event)
+    return events
+
+
+def _hits(text: bytes) -> list[int]:
+    return [found.start() for found in _OF_SLURM.finditer(text)]
+
+
+def _read(path: str, job_id: int, owner: int | None, most_bytes: int) -> JobOutput:
+    try:
+        text, modified = _tail(path, owner, most_bytes)
+    except OSError as error:
+        return JobOutput(path, trouble=error.strerror or "")
+    # Of a line that a progress bar has drawn over, only the last version counts.
+    lines = [line.rstrip().rpartition(b"\r")[2] for line in text.rstrip().rsplit(b"\n", LINES_SHOWN)[-LINES_SHOWN:]]
+    shown = [line.decode(errors="replace").expandtabs()[:LONGEST_LINE] for line in lines if line]
+    return JobOutput(path, shown, _slurms_lines(path, text, job_id), modified)
+
+
+def read_output(paths: Sequence[str], job_id: int, owner: int | None, most_bytes: int = MOST_BYTES) -> JobOutput | None:
+    """`paths` has stderr first, where slurmstepd writes. It is the first file that has text, or else the first."""
+    outputs = [_read(path, job_id, owner, most_bytes) for path in paths if path != os.devnull]
+    return next((output for output in outputs if output.last_lines), outputs[0] if outputs else None)
+
+
+def why_not_writable(path: str, owner: int | None) -> str | None:
+    """As this machine sees it. Only the owner can test their permissions."""
+    folder = os.path.dirname(path.rstrip("/")) or "/"
+    is_owner = owner == os.geteuid()
+    if os.path.isdir(path):
+        return "it is a directory"
+    try:
+        os.stat(folder)
+    except PermissionError:
+        return f"you may not enter {folder}" if is_owner else None
+    except OSError:
+        return f"the directory {folder} does not exist"
+    if not os.path.isdir(folder):
+        return f"{folder} is not a directory"
+    target = path if os.path.exists(path) else folder
+    return f"you may not write to {target}" if is_owner and not os.access(target, os.W_OK) else None

@@ -1,0 +1,162 @@
+"""Which association, account or QOS holds the limit that a job has met, and which jobs use it up."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from slurmkit.diagnose.pending.limit_names import LimitName
+from slurmkit.notation.times import whole_minutes
+from slurmkit.notation.tres import parse_tres
+from slurmkit.slurm.assoc_mgr import Amounts, Association, Limits, Qos
+from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm.squeue import QueuedJob
+
+
+@dataclass(frozen=True)
+class Cap:
+    """One limit on one resource, and what the job asks of it."""
+
+    holder: Qos | Association
+    field: str
+    resource: str
+    allowed: int
+    used: int
+    requested: int | None  # None for a job with no time limit, where the limit counts time
+    promised: int = 0  # minutes that running jobs may yet use
+
+    @property
+    def is_per_job(self) -> bool:
+        return self.field.endswith(("PJ", "PN"))
+
+    @property
+    def is_budget(self) -> bool:
+        """Its use stays when the jobs have ended."""
+        return self.field in ("GrpTRESMins", "GrpWall")
+
+    @property
+    def is_too_small(self) -> bool:
+        """Whether the job breaks it even with no other job there."""
+        requested = math.inf if self.requested is None else self.requested
+        return requested < self.allowed if self.field == "MinTRESPJ" else requested > self.allowed
+
+    @property
+    def is_broken(self) -> bool:
+        if self.is_too_small or self.is_per_job:
+            return self.is_too_small
+        return self.used + self.promised + (self.requested or 0) > self.allowed
+
+
+def _requested(job: JobDetails, field: str, resource: str) -> int | None:
+    tres = job.requested_tres
+    minutes = whole_minutes(job.job.time_limit) if job.job.time_limit else None
+    if "Wall" in field:
+        return minutes
+    if "TRES" not in field:
+        return 0 if "Submit" in field else 1  # it is submitted already
+    count = tres.get(resource, 0)
+    if "Mins" in field and count:
+        return minutes and minutes * count
+    return count // (tres.get("node") or 1) if field.endswith("PN") else count
+
+
+def _caps(job: JobDetails, holder: Qos | Association, amounts: Amounts) -> list[Cap]:
+    caps = []
+    for (field, resource), (allowed, used) in amounts.items():
+        if allowed is not None and "Accrue" not in field:
+            running = amounts.get(("GrpTRESRunMins", resource)) if field == "GrpTRESMins" else None
+            promised = (running and running.used) or 0
+            caps.append(Cap(holder, field, resource, allowed, used or 0, _requested(job, field, resource), promised))
+    return caps
+
+
+def association_chain(job: JobDetails, limits: Limits) -> list[Association]:
+    """The job's own association, and then each account above it that is not hidden."""
+    name = job.fields.get("Account", "")
+    own = {one.partition: one for one in limits.associations if (one.account, one.user) == (name, job.job.user)}
+    chain = [own[partition] for partition in (*job.partitions, "") if partition in own][:1]
+    accounts = {one.account: one for one in limits.associations if not one.user}
+    while account := accounts.pop(name, None):
+        chain.append(account)
+        name = account.parent
+    return chain
+
+
+def caps_in_force(job: JobDetails, qos_in_order: Sequence[Qos], chain: Sequence[Association]) -> list[Cap]:
+    """In the order in which Slurm checks them. A QOS that sets a limit hides the same limit further on."""
+    caps: list[Cap] = []
+    hidden: set[tuple[str, str]] = set()
+    for qos in qos_in_order:
+        of_job = qos.by_account.get(job.fields.get("Account", ""), {}) | qos.by_user_id.get(job.job.user_id, {})
+        own = [cap for cap in _caps(job, qos, qos.amounts | of_job) if (cap.field, cap.resource) not in hidden]
+        caps += own
+        hidden |= {(cap.field, cap.resource) for cap in own}
+    if hidden & {("MaxJobsPU", ""), ("MaxJobsPA", "")}:
+        hidden.add(("MaxJobs", ""))
+    for association in chain:
+        for cap in _caps(job, association, association.amounts):
+            # A user's association shows the maximums that it inherits, and Slurm checks only those.
+            if (cap.field, cap.resource) not in hidden and (association.user or cap.field.startswith("Grp")):
+                caps.append(cap)
+    return caps
+
+
+def blocking_cap(caps: Sequence[Cap], name: LimitName | None) -> Cap | None:
+    """Slurm counts whole cores, which a pending job's record does not. So if none seems broken, it is the tightest."""
+    named = [
+        cap
+        for cap in caps
+        if name
+        and (cap.field, isinstance(cap.holder, Qos)) == (name.field, name.is_of_qos)
+        and re.fullmatch(name.resources, cap.resource)
+    ]
+    spent = [cap for cap in named if cap.is_budget and cap.used >= cap.allowed]
+    if broken := spent or [cap for cap in named or caps if cap.is_broken]:
+        return broken[0]
+    return max(named, key=lambda cap: (cap.used + (cap.requested or 0)) / (cap.allowed or 1), default=None)
+
+
+def set_on(cap: Cap, chain: Sequence[Association]) -> Qos | Association:
+    """An inherited maximum belongs to the highest account that has it."""
+    owner = cap.holder
+    if isinstance(owner, Association) and cap.field.startswith("Max"):
+        for account in chain[1:]:
+            amount = account.amounts.get((cap.field, cap.resource))
+            if not amount or amount.allowed != cap.allowed:
+                break
+            owner = account
+    return owner
+
+
+def _counts_against(
+    cap: Cap, job: JobDetails, limits: Limits, partition_qos: Mapping[str, str]
+) -> Callable[[QueuedJob], bool]:
+    holder = cap.holder
+    if isinstance(holder, Qos):
+        return lambda other: (
+            holder.name in (other.qos, partition_qos.get(other.partition))
+            and (not cap.field.endswith("PU") or other.user == job.job.user)
+            and (not cap.field.endswith("PA") or other.account == job.fields.get("Account"))
+        )
+    if holder.user:
+        same = (one for one in limits.associations if (one.account, one.user) == (holder.account, holder.user))
+        with_their_own = {one.partition for one in same}
+        return lambda other: (
+            (other.account, other.user) == (holder.account, holder.user)
+            and holder.partition == (other.partition if other.partition in with_their_own else "")
+        )
+    below = {holder.account}
+    while more := {one.account for one in limits.associations if one.parent in below and not one.user} - below:
+        below |= more
+    return lambda other: other.account in below
+
+
+def jobs_using(
+    cap: Cap, job: JobDetails, limits: Limits, partition_qos: Mapping[str, str], queue: Sequence[QueuedJob]
+) -> list[tuple[QueuedJob, int]]:
+    """Each with how much of the resource it holds, the largest first."""
+    counted = filter(_counts_against(cap, job, limits, partition_qos), queue)
+    held = [(other, parse_tres(other.tres).get(cap.resource, 0) if cap.resource else 1) for other in counted]
+    return sorted((pair for pair in held if pair[1]), key=lambda pair: -pair[1])

@@ -1,0 +1,195 @@
+"""A job that waits for a limit: whose it is, how much is allowed and used, and by which jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from slurmkit.diagnose import words
+from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.pending import limit_search
+from slurmkit.diagnose.pending.limit_names import LimitName, limit_named_by, sacctmgr_name
+from slurmkit.diagnose.pending.limit_search import Cap
+from slurmkit.diagnose.pending.wording import holds, shorten, update, waits
+from slurmkit.diagnose.verdict import Limit, Verdict
+from slurmkit.slurm.assoc_mgr import Association, Limits, Qos
+from slurmkit.slurm.job_details import JobDetails
+
+_HOLDING = "RUNNING,SUSPENDED,CONFIGURING,COMPLETING"
+_OPTIONS = {"cpu": "--ntasks or --cpus-per-task", "mem": "--mem", "node": "--nodes", "gres/gpu": "--gpus or --gres"}
+
+
+def _quantity(cap: Cap, count: int | None) -> str:
+    if count is None:
+        return "unlimited time"
+    if "Wall" in cap.field:
+        return words.span(timedelta(minutes=count))
+    if "Mins" in cap.field:
+        return words.counted(count, f"{'MiB' if cap.resource == 'mem' else words.resource_noun(cap.resource)}-minute")
+    if cap.resource:
+        return words.amount(count, cap.resource)
+    return words.counted(count, "submitted job" if "Submit" in cap.field else "running job")
+
+
+def _unit(cap: Cap) -> str | None:
+    units = ["MiB"] if cap.resource == "mem" else []
+    if "Wall" in cap.field or "Mins" in cap.field:
+        units.append("minutes")
+    return "-".join(units) or None
+
+
+def _name_and_kind(owner: Qos | Association) -> tuple[str, str]:
+    if isinstance(owner, Qos):
+        return owner.name, "qos"
+    return (owner.user, "user") if owner.user else (owner.account, "account")
+
+
+def _rule(cap: Cap, owner: Qos | Association) -> str:
+    """Such as "QOS gpu allows each user 2 GPUs at once (MaxTRESPerUser)"."""
+    whom = {"PJ": "a job ", "PN": "a job ", "PU": "each user ", "PA": "each account "}.get(cap.field[-2:], "")
+    if isinstance(owner, Qos):
+        subject, whom = f"QOS {owner.name} allows", whom or "all its jobs together "
+    elif owner.user:
+        place = f"account {owner.account}" + (f" and partition {owner.partition}" if owner.partition else "")
+        subject = f"in {place}, {owner.user} {'may give' if whom else 'is allowed'}"
+    elif cap.field.startswith("Grp"):
+        subject = f"account {owner.account} is allowed"
+    else:
+        subject, whom = f"account {owner.account} allows", whom or "each user "
+    if cap.field == "MinTRESPJ":
+        subject, whom = f"QOS {_name_and_kind(owner)[0]} requires", "a job to ask for at least "
+    extent = " in all" if cap.is_budget else " at once"
+    if cap.is_per_job:
+        extent = " on a node" if cap.field.endswith("PN") else ""
+    return f"{subject} {whom}{_quantity(cap, cap.allowed)}{extent} ({sacctmgr_name(cap.field)})"
+
+
+def _smaller_request(job: JobDetails, cap: Cap, room: int) -> list[str]:
+    """How to fit into `room` of the limit."""
+    count = job.requested_tres.get(cap.resource) or 1
+    if "Wall" in cap.field or "Mins" in cap.field:
+        minutes = room // count
+        return [f"If it can end sooner, shorten its time limit: {shorten(job, minutes)}."] if minutes > 0 else []
+    if not cap.resource or room <= 0:
+        return []
+    bound = "at least" if cap.field == "MinTRESPJ" else "at most"
+    option = _OPTIONS.get(cap.resource.partition(":")[0])
+    where = " on a node" if cap.field.endswith("PN") else ""
+    return [f"Submit it again with {bound} {_quantity(cap, room)}{where}" + (f" ({option})." if option else ".")]
+
+
+def _other_accounts(job: JobDetails) -> str:
+    return f"`sacctmgr show assoc user={job.job.user} format=account,partition,qos` lists other accounts and QOS."
+
+
+def _judge(job: JobDetails, cap: Cap, owner: Qos | Association) -> Verdict:
+    rule, asked, used = _rule(cap, owner), _quantity(cap, cap.requested), _quantity(cap, cap.used)
+    room = cap.allowed - cap.used - cap.promised
+    if cap.is_budget and cap.used >= cap.allowed:
+        outlook = "Waiting helps only if this site lets past usage decay, or resets it."
+        verdict = waits(job, "limit", f"{rule}, and has used {used}", None, outlook)
+        verdict.next_steps = ["Ask the admins or the account's coordinator for more."]
+    elif cap.is_too_small:
+        verdict = waits(job, "limit", f"{rule}, and it asks for {asked}", True)
+        verdict.next_steps = _smaller_request(job, cap, room if cap.is_budget else cap.allowed)
+    elif cap.is_budget:
+        outlook = "Waiting helps only if running jobs end early, or if this site lets past usage decay."
+        verdict = waits(job, "limit", f"{rule}, has used {used}, and this job may take {asked}", None, outlook)
+        verdict.next_steps = _smaller_request(job, cap, room)
+    elif cap.is_broken or (cap.used and not cap.is_per_job):
+        asks = f"; this job asks for {asked}" if cap.resource else ""
+        outlook = "It can start when enough of those jobs have ended."
+        verdict = waits(job, "limit", f"{rule}, and other jobs use {used}{asks}", False, outlook)
+        verdict.next_steps = _smaller_request(job, cap, room) if cap.is_broken else []
+    else:
+        whole = "nodes, as it has --exclusive" if job.request.exclusive else "cores"
+        outlook = "Waiting will not help, unless the limit was raised a moment ago."
+        verdict = waits(job, "limit", f"{rule}. It asks for {asked}, but Slurm counts whole {whole}", True, outlook)
+        change = "without --exclusive" if job.request.exclusive else "with less, so that it fits when rounded up"
+        verdict.next_steps = [f"Submit it again {change}."]
+    verdict.next_steps.append(_other_accounts(job))
+    return verdict
+
+
+def _out_of_sight(job: JobDetails, name: LimitName | None, chain: Sequence[Association], cluster: Cluster) -> Verdict:
+    limit = f"the limit {sacctmgr_name(name.field)}" if name else "a limit"
+    account = job.fields.get("Account", "its account")
+    if not (name and name.is_of_qos) and not any(not one.user for one in chain) and "limits" not in cluster.gaps:
+        because = f"of {limit} of account {account} or one above it, which this site's PrivateData hides from you"
+        steps = ["The account's coordinator or an admin can see it, with this same command."]
+    else:
+        because = f"of {limit} of its {'QOS' if name and name.is_of_qos else 'account or QOS'}, which is not in sight"
+        steps = ["If the limit has just been lifted, ask again in a minute."]
+    verdict = waits(job, "limit", because, True if name and name.field.endswith(("PJ", "PN")) else None)
+    verdict.limit = Limit(sacctmgr_name(name.field) if name else job.reason, None, None, None, None, None, None, None)
+    verdict.next_steps = [*steps, _other_accounts(job)]
+    return verdict
+
+
+def _find_cap(
+    job: JobDetails, qos_names: Sequence[str], limits: Limits, chain: Sequence[Association], cluster: Cluster
+) -> Cap | None:
+    """`qos_names` has the partitions' first."""
+    name, qos = limit_named_by(job.reason), [limits.qos[name] for name in qos_names if name in limits.qos]
+    cap = limit_search.blocking_cap(limit_search.caps_in_force(job, qos, chain), name)
+    if len(qos) > 1:
+        swapped = limit_search.blocking_cap(limit_search.caps_in_force(job, qos[::-1], chain), name)
+        if swapped != cap and (not cap or not cap.is_broken or cluster.overrides_partition_qos(qos[-1].name)):
+            return swapped if swapped and (swapped.is_broken or not cap) else cap
+    return cap
+
+
+def judge_limit(job: JobDetails, cluster: Cluster) -> Verdict:
+    named = limit_named_by(job.reason)
+    partitions = cluster.partitions if not named or named.is_of_qos else {}
+    partition_qos = {name: partition.qos for name, partition in partitions.items() if partition.qos}
+    own_qos = job.fields["QOS"].split(",") if "QOS" in job.fields else []
+    qos_names = list(dict.fromkeys([partition_qos[one] for one in job.partitions if one in partition_qos] + own_qos))
+    limits = cluster.limits(job.job.user, qos_names)
+    chain = limit_search.association_chain(job, limits)
+    if not (cap := _find_cap(job, qos_names, limits, chain, cluster)):
+        return _out_of_sight(job, named, chain, cluster)
+    if not cap.is_broken and isinstance(cap.holder, Association) and len(chain) == 1 and cap.field.startswith("Grp"):
+        return _out_of_sight(job, named, chain, cluster)  # a hidden account's may be tighter
+
+    owner = limit_search.set_on(cap, chain)
+    verdict = _judge(job, cap, owner)
+    if isinstance(owner, Qos) and owner.name not in own_qos:
+        having_it = [name for name in job.partitions if partition_qos.get(name) == owner.name]
+        verdict.evidence.append(f"QOS {owner.name} applies to every job in partition {words.listed(having_it)}.")
+    elif isinstance(owner, Association) and owner.account != job.fields.get("Account"):
+        verdict.evidence.append(f"Account {owner.account} is above the job's account, {job.fields.get('Account')}.")
+    users = []
+    if not cap.is_per_job:
+        states = f"{_HOLDING},PENDING" if "Submit" in cap.field else _HOLDING
+        queue = cluster.queue(states, "user", "state", "partition", "account", "qos", "tres", "end_time")
+        users = limit_search.jobs_using(cap, job, limits, partition_qos, queue)
+        verbs = (f"uses {words.amount(count, cap.resource)}" if cap.resource else "counts" for _, count in users)
+        sentences = [holds(other, verb, cluster.now) for (other, _), verb in zip(users, verbs)]
+        verdict.evidence += words.first_few(sentences, "job")
+        if cap.field.startswith("Grp") or cap.field.endswith("PA"):
+            verdict.evidence += cluster.say_if_hidden("jobs", "other users' jobs")
+    verdict.limit = Limit(
+        sacctmgr_name(cap.field),
+        *_name_and_kind(owner),
+        resource=cap.resource or None,
+        unit=_unit(cap),
+        allowed=cap.allowed,
+        used=None if cap.is_per_job else cap.used,
+        requested=cap.requested,
+        jobs=[other.name for other, _ in users],
+    )
+    return verdict
+
+
+def judge_array_limit(job: JobDetails, parts: Sequence[JobDetails]) -> Verdict:
+    """`parts` are the records of the job's array."""
+    allowed = job.number("ArrayTaskThrottle")
+    running = [part.name for part in parts if part.job.state in _HOLDING.split(",")]
+    because = f"its array may run only {words.counted(allowed or 0, 'task')} at once (the % in --array)"
+    verdict = waits(job, "limit", because, False, "Each task starts when an earlier one has ended.")
+    verdict.limit = Limit("ArrayTaskThrottle", job.job.user, "user", None, None, allowed, len(running), 1, running)
+    verdict.evidence = [f"Running now: {words.listed(running)}."] if running else []
+    command = update(str(job.job.array_job_id), f"ArrayTaskThrottle={2 * (allowed or 1)}")
+    verdict.next_steps = [f"To run more at once: {command}."]
+    return verdict

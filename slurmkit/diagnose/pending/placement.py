@@ -1,0 +1,237 @@
+"""A job that Slurm cannot place: is it the partition, the request, a node that is down, a reservation, or the load?
+
+Slurm's reason does not tell. It says ReqNodeNotAvail of a node that is only busy, and names nodes that the job does
+not need. So the request is tried against fewer and fewer nodes, and the first set that fails gives the verdict.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from slurmkit.diagnose import words
+from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.pending import fit, partitions, reservations
+from slurmkit.diagnose.pending.wording import BY_HOPE, estimate, update, waits
+from slurmkit.diagnose.verdict import Verdict
+from slurmkit.notation.hostlist import expand_hostlist
+from slurmkit.slurm.capacity import NodeCapacity, Reservation
+from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm.scontrol import Partition
+
+_UNTIL_ADMINS_ACT = "It can start when the admins bring {} back."
+
+
+def _asks(short: fit.Shortfall, where: str, is_free: bool) -> str:
+    if is_free:
+        most = f"the most that is free in {where} is {short.best}" if short.best else f"that is not free in {where}"
+    else:
+        most = f"the most that {where} can give is {short.best}" if short.best else f"{where} cannot give that"
+    return f"it asks for {short.wanted}, and {most}"
+
+
+def _troubles(nodes: Sequence[NodeCapacity]) -> list[str]:
+    """One sentence for each state and reason."""
+    alike = defaultdict(list)
+    for node in nodes:
+        alike["+".join(sorted(node.trouble)), node.reason].append(node.name)
+    return [
+        f"{words.listed(names)} {'is' if len(names) == 1 else 'are'} {state}" + (f": {reason}" if reason else "")
+        for (state, reason), names in alike.items()
+    ]
+
+
+class _Nodes:
+    """One partition's nodes, as they are for one job."""
+
+    def __init__(self, job: JobDetails, partition: Partition, own: Reservation | None, cluster: Cluster) -> None:
+        names = [name for name in expand_hostlist(partition.nodes) if not own or name in own.nodes]
+        self.all = [cluster.nodes[name] for name in names if name in cluster.nodes]
+        self.are_all_in_sight = len(self.all) == len(names)  # older releases hide cloud nodes that are off
+        self.up = [node for node in self.all if not node.trouble]
+        self.in_the_way = [] if own else reservations.in_the_way(job, cluster.reservations, names, cluster.now)
+        self.upcoming = [one for one in self.in_the_way if one.start > cluster.now]
+        reserved = {name for reservation in self.in_the_way for name in reservation.nodes}
+        self.usable = [node for node in self.up if node.name not in reserved]
+        self._most_cpus = partition.max_cpus_per_node
+
+    def whole(self, nodes: Sequence[NodeCapacity]) -> list[fit.Room]:
+        return [fit.whole(node, self._most_cpus) for node in nodes]
+
+    def free(self, nodes: Sequence[NodeCapacity]) -> list[fit.Room]:
+        return [fit.free(node) for node in nodes]
+
+
+def _resubmit(job: JobDetails, rooms: Sequence[fit.Room], purpose: str) -> list[str]:
+    options = fit.changes_that_fit(job.request, rooms)
+    return [f"{purpose} submit it again {words.listed(options)}."] if options else []
+
+
+def _would_serve(job: JobDetails, nodes: Sequence[NodeCapacity]) -> list[NodeCapacity]:
+    """Those that could be one of the job's nodes."""
+    request = job.request
+    named = [node for node in nodes if node.name in request.required]
+    return named or [node for node in nodes if fit.could_be_one(request, fit.whole(node))]
+
+
+def _blocking_reservation(job: JobDetails, nodes: _Nodes) -> Reservation | None:
+    """One without which the job would fit, or would fit what is free."""
+    request = job.request
+    for rooms_of in (nodes.whole, nodes.free):
+        if fit.shortfall(request, rooms_of(nodes.usable)) and not fit.shortfall(request, rooms_of(nodes.up)):
+            # Busy nodes will come free. So there, only a reservation that a shorter job could beat is the cause.
+            candidates = nodes.in_the_way if rooms_of == nodes.whole else nodes.upcoming
+            wanted = {node.name for node in _would_serve(job, nodes.up)}
+            return next((one for one in candidates if not wanted.isdisjoint(one.nodes)), None)
+    return None
+
+
+def _judge_nodes(job: JobDetails, nodes: _Nodes, where: str, kind: str, cluster: Cluster) -> Verdict | None:
+    """None if the job fits what is free. `kind` is for a request that can never fit."""
+    request = job.request
+    down = _would_serve(job, [node for node in nodes.all if node.trouble])
+    if request.required and len(request.required) >= request.nodes:
+        down = [node for node in down if node.name in request.required]
+    if short := fit.shortfall(request, nodes.whole(nodes.all)):
+        verdict = waits(job, kind, _asks(short, where, is_free=False), True)
+        verdict.next_steps = _resubmit(job, nodes.whole(nodes.all), "If less will do,")
+        return verdict
+    if fit.shortfall(request, nodes.whole(nodes.up)) and down:
+        troubles = _troubles(down)
+        because = f"it needs nodes that are out of service. {troubles[0]}"
+        verdict = waits(job, "unavailable_nodes", because, None, _UNTIL_ADMINS_ACT.format("them"))
+        verdict.evidence = [f"{trouble}." for trouble in troubles[1 : words.MOST_LISTED]]
+        verdict.next_steps = _resubmit(job, nodes.whole(nodes.usable), "To run on the nodes that are up,")
+        return verdict
+    if reservation := _blocking_reservation(job, nodes):
+        return reservations.judge_blocked(job, reservation, cluster.now)
+    if short := fit.shortfall(request, nodes.free(nodes.usable)):
+        verdict = waits(job, "resources", _asks(short, where, is_free=True), False, estimate(job, cluster.now))
+        verdict.evidence = [f"{trouble}." for trouble in _troubles(down)[: words.MOST_LISTED]]
+        verdict.evidence += [
+            f"Some nodes are in {reservations.describe(one, cluster.now)}." for one in nodes.in_the_way[:2]
+        ]
+        verdict.next_steps = _resubmit(job, nodes.free(nodes.usable), "To fit what is free now,")
+        return verdict
+    return None
+
+
+def _judge_in(
+    job: JobDetails, partition: Partition, family: str | None, own: Reservation | None, cluster: Cluster
+) -> Verdict | None:
+    name = f"partition {partition.name}"
+    # Slurm's reason is about only one of several partitions.
+    groups = cluster.groups_of(job.job.user)
+    may_be_refused = family == "partition" or len(job.partitions) > 1 or partitions.shuts_out(partition, groups)
+    if may_be_refused and (refusal := partitions.refusal(job, partition, groups)):
+        refused = waits(job, "partition", f"{name} {refusal.rule}", True)
+        refused.next_steps = [refusal.fix] if refusal.fix else []
+        return refused
+    if partition.state in ("DOWN", "INACTIVE"):
+        return waits(job, "partition", f"{name} is {partition.state}", None, _UNTIL_ADMINS_ACT.format("it"))
+    nodes = _Nodes(job, partition, own, cluster)
+    if not nodes.are_all_in_sight:
+        return None
+    kind = "partition" if family == "partition" else "resources"
+    verdict = _judge_nodes(job, nodes, f"reservation {own.name}" if own else name, kind, cluster)
+    if verdict and own:
+        verdict.kind = "reservation" if verdict.kind == "resources" else verdict.kind
+        verdict.next_steps.append(reservations.leave(job))
+    if family == "partition" and len(job.partitions) == 1 and verdict and not verdict.never_starts:
+        return None  # a busy node does not explain why the partition refuses the job
+    return verdict
+
+
+def _other_partitions(job: JobDetails, must_be_free: bool, cluster: Cluster) -> list[str]:
+    groups = cluster.groups_of(job.job.user)
+    with_room: list[str] = []
+    others: list[str] = []
+    for partition in cluster.partitions.values():
+        if partition.name not in job.partitions and partitions.is_open_to(job, partition, groups):
+            nodes = _Nodes(job, partition, None, cluster)
+            if not fit.shortfall(job.request, nodes.whole(nodes.up)):
+                has_room = not fit.shortfall(job.request, nodes.free(nodes.usable))
+                (with_room if has_room else others).append(partition.name)
+    names = with_room or ([] if must_be_free else others)
+    if not names:
+        return []
+    verb, also = ("has enough free for it now", "has") if with_room else ("would take it", "would")
+    # With no accounting, newer controllers refuse to move a job: "Resource temporarily unavailable".
+    move = f"submit it again with --partition={names[0]}"
+    if "Account" in job.fields:
+        move = update(job.name, f"Partition={names[0]}")
+    return [f"Partition {names[0]} {verb}: {move}." + (f" So {also} {words.listed(names[1:])}." if names[1:] else "")]
+
+
+def _by_reason_alone(job: JobDetails, family: str | None, cluster: Cluster) -> Verdict | None:
+    """For when what can be read here shows no obstacle."""
+    partition = f"partition {job.job.partition}"
+    if family == "reservation":
+        return waits(job, "reservation", "the nodes that it needs are reserved or in use", None)
+    if family == "partition" and job.reason in ("PartitionDown", "PartitionInactive"):
+        return waits(job, "partition", f"{partition} is down", None, _UNTIL_ADMINS_ACT.format("it"))
+    if family == "partition":
+        verdict = waits(job, "partition", f"{partition} does not take this request ({job.reason})", True)
+        verdict.next_steps = [f"Compare `scontrol show job {job.job.job_id}` with `scontrol show partition`."]
+        return verdict
+    if "Constraints" in job.reason:
+        return waits(job, "resources", f"no set of nodes in {partition} can ever meet its request", True)
+    is_in_sight = bool(cluster.nodes) and "reservations" not in cluster.gaps
+    if family == "unavailable_nodes" and not (is_in_sight and cluster.hides("reservations") is False):
+        verdict = waits(job, "unavailable_nodes", "nodes that it needs are down, reserved or taken", None)
+        verdict.evidence = cluster.say_if_hidden("reservations", "the reservations of others")
+        return verdict
+    if family in ("resources", "unavailable_nodes"):
+        verdict = waits(job, "resources", "Slurm has found no room for it", False, estimate(job, cluster.now))
+        if is_in_sight:
+            verdict.evidence = [
+                "By the counts of CPUs, memory and GPUs it fits. Slurm may be keeping those nodes for jobs of higher "
+                "priority, or they may not suit its sockets, topology or switches."
+            ]
+        return verdict
+    return None
+
+
+def _partitions_of(job: JobDetails, cluster: Cluster) -> list[Partition]:
+    """If the partitions cannot be read, the nodes still say which they are in."""
+    if cluster.partitions:
+        return [cluster.partitions[name] for name in job.partitions if name in cluster.partitions]
+    members = {
+        name: [node.name for node in cluster.nodes.values() if name in node.partitions] for name in job.partitions
+    }
+    return [Partition(name, False, None, nodes=",".join(nodes)) for name, nodes in members.items() if nodes]
+
+
+def _most_hopeful(verdicts: Mapping[str, Verdict]) -> Verdict:
+    """Of a job's partitions, the one that will take it first decides whether waiting helps."""
+    best = min(verdicts.values(), key=lambda verdict: BY_HOPE.index(verdict.never_starts))
+    best.evidence += [
+        f"In partition {name}, {other.summary.partition(' waits because ')[2]}"
+        for name, other in verdicts.items()
+        if other is not best
+    ]
+    return best
+
+
+def judge_placement(job: JobDetails, family: str | None, cluster: Cluster) -> Verdict | None:
+    """`family` is that of Slurm's reason. None if nothing is in the job's way."""
+    if family == "reservation" and job.reason != "Reservation":
+        return reservations.judge_gone(job)
+    asked_for = job.fields.get("Reservation", "").split(",")
+    own = None
+    # The nodes are read first, and then the part that the reason is about, while there are requests left.
+    has_nodes = bool(cluster.nodes)
+    if family in ("reservation", "unavailable_nodes") or ("Reservation" in job.fields and family != "partition"):
+        own = next((one for one in cluster.reservations if one.name in asked_for), None)
+        if "Reservation" in job.fields and (early := reservations.judge_own(job, own, cluster.now)):
+            return early
+    found = {one.name: _judge_in(job, one, family, own, cluster) for one in _partitions_of(job, cluster)}
+    verdicts = {name: verdict for name, verdict in found.items() if verdict}
+    if len(verdicts) == len(job.partitions):
+        verdict: Verdict | None = _most_hopeful(verdicts)
+    else:
+        is_taken_by_one = len(job.partitions) > 1 and family == "partition" and found
+        verdict = _by_reason_alone(job, "resources" if is_taken_by_one else family, cluster)
+    if verdict and has_nodes and not own:
+        verdict.next_steps += _other_partitions(job, verdict.never_starts is False, cluster)
+    return verdict

@@ -1,0 +1,101 @@
+"""A job that waits for its turn, or for licenses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from slurmkit.diagnose import words
+from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.pending import reservations
+from slurmkit.diagnose.pending.reasons import family_of
+from slurmkit.diagnose.pending.wording import estimate, holds, short_name, waits
+from slurmkit.diagnose.verdict import Verdict
+from slurmkit.notation import whole_number
+from slurmkit.notation.hostlist import expand_hostlist
+from slurmkit.notation.job_ids import leading_id, task_ids_of
+from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm.squeue import QueuedJob
+
+
+def _tiers_of_rivals(job: JobDetails, nodes: set[str], cluster: Cluster) -> dict[str, int]:
+    """Of the partitions that share nodes with the job's."""
+    sharing = (one for one in cluster.partitions.values() if not nodes.isdisjoint(expand_hostlist(one.nodes)))
+    return dict.fromkeys(job.partitions, 0) | {partition.name: partition.tier for partition in sharing}
+
+
+def jobs_ahead(job: JobDetails, tiers: dict[str, int], queue: Sequence[QueuedJob]) -> list[QueuedJob]:
+    """Those that Slurm tries first, in its order: by their partitions' tiers, then by priority, and then by age."""
+    tier_of = {
+        names: max((tiers[name] for name in names.split(",") if name in tiers), default=None)
+        for names in {job.job.partition, *(other.partition for other in queue)}
+    }
+    competes = {
+        reason: reason == "None" or family_of(reason) in ("priority", "resources", "unavailable_nodes")
+        for reason in {other.reason for other in queue}
+    }
+    own_rank = (-(tier_of[job.job.partition] or 0), -(job.number("Priority") or 0), leading_id(job.name))
+    ranked = [
+        ((-tier, -(whole_number(other.priority) or 0), leading_id(other.name)), other)
+        for other in queue
+        if (tier := tier_of[other.partition]) is not None and competes[other.reason]
+    ]
+    return [other for rank, other in sorted(ranked) if rank < own_rank]
+
+
+def _task_count(job: QueuedJob) -> int:
+    return len(task_ids_of(job.name)) or 1
+
+
+def judge_priority(job: JobDetails, cluster: Cluster) -> Verdict:
+    queue = cluster.queue("PENDING", "user", "reason", "partition", "priority")
+    known = [cluster.partitions[name] for name in job.partitions if name in cluster.partitions]
+    nodes = {name for partition in known for name in expand_hostlist(partition.nodes)}
+    ahead = jobs_ahead(job, _tiers_of_rivals(job, nodes, cluster), queue)
+    count, hidden = sum(map(_task_count, ahead)), cluster.say_if_hidden("jobs", "other users' jobs")
+    many = "other jobs are"
+    if count:
+        at_least = "at least " if cluster.hides("jobs") else ""
+        many = f"{at_least}{words.counted(count, 'job')} {'is' if count == 1 else 'are'}"
+    because = f"{many} ahead of it for the nodes of partition {words.listed(job.partitions)}"
+    verdict = waits(job, "priority", because, False, estimate(job, cluster.now))
+    verdict.evidence = [f"Its priority is {job.number('Priority')}.", *hidden]
+    verdict.evidence += words.first_few(
+        [f"Job {short_name(one)} of {one.user} comes first, with priority {one.priority}." for one in ahead], "job"
+    )
+    needed = set(job.request.required) or nodes
+    in_the_way = reservations.in_the_way(job, cluster.reservations, needed, cluster.now)
+    if blocking := next((one for one in in_the_way if one.nodes >= needed), None):
+        verdict.evidence.insert(0, f"It also runs into {reservations.describe(blocking, cluster.now)}.")
+        verdict.next_steps = reservations.ways_around(job, blocking, cluster.now)
+    else:
+        verdict.next_steps = ["A shorter --time lets Slurm fit it into a gap before those jobs (backfill)."]
+    verdict.next_steps.append(f"`sprio -j {job.job.job_id}` shows what makes up its priority.")
+    return verdict
+
+
+def _license_counts(text: str) -> dict[str, int]:
+    items = (item.replace("*", ":").partition(":") for item in text.replace("|", ",").replace(";", ",").split(","))
+    return {name: whole_number(count) or 1 for name, _, count in items if name}
+
+
+def judge_licenses(job: JobDetails, cluster: Cluster) -> Verdict:
+    wanted = _license_counts(job.fields.get("Licenses", ""))
+    known = {name: cluster.licenses[name] for name in wanted if name in cluster.licenses}
+    left = {name: one.total - one.used - one.reserved for name, one in known.items()}
+    if not (short := [name for name in known if left[name] < wanted[name]]):
+        because = f"it asks for the licenses {job.fields.get('Licenses')}, which are kept for other jobs"
+        return waits(job, "licenses", because, False, estimate(job, cluster.now))
+    impossible = [name for name in short if known[name].total < wanted[name]]
+    name = (impossible or short)[0]
+    asks, (total, used, reserved) = f"it asks for {words.amount(wanted[name], f'license/{name}')}", known[name]
+    if impossible and "|" not in job.fields["Licenses"]:
+        return waits(job, "licenses", f"{asks}, and the cluster has {total}", True)
+    because = f"{asks}, and {used} of the {total} are in use" + (f" and {reserved} reserved" if reserved else "")
+    verdict = waits(job, "licenses", because, False, "It can start when enough are free.")
+    queue = cluster.queue("RUNNING,SUSPENDED,CONFIGURING,COMPLETING", "user", "state", "licenses", "end_time")
+    held = ((other, _license_counts(other.licenses).get(name)) for other in queue if name in other.licenses)
+    sentences = [holds(other, f"uses {count}", cluster.now) for other, count in held if count]
+    verdict.evidence = words.first_few(sentences, "job") + cluster.say_if_hidden("jobs", "other users' jobs")
+    if left[name] > 0:
+        verdict.next_steps = [f"To fit what is free now, submit it again with --licenses={name}:{left[name]}."]
+    return verdict

@@ -1,0 +1,92 @@
+"""Reservations that keep a job off its nodes, and the one that it asks to run in."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+
+from slurmkit.diagnose import words
+from slurmkit.diagnose.pending.wording import is_foreseeable, shorten, update, waits
+from slurmkit.diagnose.verdict import Verdict
+from slurmkit.slurm.capacity import Reservation
+from slurmkit.slurm.job_details import JobDetails
+
+_TIME_TO_START = timedelta(minutes=2)  # left for the user to type the command, and for Slurm to act on it
+
+
+def in_the_way(
+    job: JobDetails, reservations: Sequence[Reservation], nodes: Collection[str], now: datetime
+) -> list[Reservation]:
+    """Those on `nodes` that the job would run into if it started now. Soonest first."""
+    return [
+        one
+        for one in reservations
+        if one.name not in job.fields.get("Reservation", "").split(",")
+        and one.has_whole_nodes
+        and one.end > now
+        and (not job.least_time or one.start < now + job.least_time)
+        and not one.nodes.isdisjoint(nodes)
+    ]
+
+
+def describe(reservation: Reservation, now: datetime) -> str:
+    title = "the maintenance" if "MAINT" in reservation.flags else "reservation"
+    if reservation.start > now:
+        return f"{title} {reservation.name}, which starts at {words.moment(reservation.start, now)}"
+    until = f"until {words.moment(reservation.end, now)}" if is_foreseeable(reservation.end, now) else "with no end"
+    return f"{title} {reservation.name}, {until}"
+
+
+def ways_around(job: JobDetails, reservation: Reservation, now: datetime) -> list[str]:
+    steps = []
+    if (minutes := (reservation.start - now - _TIME_TO_START) // timedelta(minutes=1)) > 0:
+        steps.append(f"If it can end before then, shorten its time limit: {shorten(job, minutes)}.")
+    if job.job.user in reservation.users or job.fields.get("Account") in reservation.accounts:
+        steps.append(f"You may use that reservation: {update(job.name, f'Reservation={reservation.name}')}.")
+    return steps
+
+
+def judge_blocked(job: JobDetails, reservation: Reservation, now: datetime) -> Verdict:
+    """For a job that would fit but for somebody else's reservation."""
+    if reservation.start > now:
+        limit = f"time limit of {words.span(job.least_time)}" if job.least_time else "unlimited time"
+        because = f"its {limit} runs into {describe(reservation, now)}"
+    else:
+        because = f"the nodes that it needs are in {describe(reservation, now)}"
+    kind = "unavailable_nodes" if "MAINT" in reservation.flags else "reservation"
+    if is_foreseeable(reservation.end, now):
+        verdict = waits(job, kind, because, False, "It can start when that is over.")
+        verdict.evidence.append(f"{reservation.name} ends at {words.moment(reservation.end, now)}.")
+    else:
+        verdict = waits(job, kind, because, None, "Waiting helps only if the admins end it.")
+    verdict.evidence.append(f"{reservation.name} holds {words.listed(sorted(reservation.nodes))}.")
+    verdict.next_steps = ways_around(job, reservation, now)
+    return verdict
+
+
+def leave(job: JobDetails) -> str:
+    return f"To run it outside the reservation: {update(job.name, 'Reservation=')}."
+
+
+def judge_gone(job: JobDetails) -> Verdict:
+    verdict = waits(job, "reservation", "the reservation that it asked for has ended or was deleted", True)
+    verdict.next_steps = [leave(job)]
+    return verdict
+
+
+def judge_own(job: JobDetails, reservation: Reservation | None, now: datetime) -> Verdict | None:
+    """For a job with --reservation. None if that reservation is there for it now."""
+    name = job.fields["Reservation"]
+    if not reservation:
+        verdict = waits(job, "reservation", f"of the reservation {name}, which is not in sight", None)
+    elif job.least_time and job.least_time > reservation.end - reservation.start and "FLEX" not in reservation.flags:
+        length = reservation.end - reservation.start
+        because = f"its time limit is longer than reservation {name}, which lasts {words.span(length)}"
+        verdict = waits(job, "reservation", because, None, "Slurm may never start it there, or end it early.")
+        verdict.next_steps = [f"Shorten its time limit: {shorten(job, length // timedelta(minutes=1))}."]
+    elif reservation.start > now:
+        verdict = waits(job, "reservation", f"it asked for {describe(reservation, now)}", False, "It can start then.")
+    else:
+        return None
+    verdict.next_steps.append(leave(job))
+    return verdict

@@ -1,0 +1,51 @@
+"""The answer that `slurmkit why` gives first. The fields are its JSON keys."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Limit:
+    name: str
+    """As sacctmgr has it, such as GrpTRES or MaxJobsPerUser."""
+    owner: str | None
+    owner_kind: str | None
+    resource: str | None
+    unit: str | None
+    allowed: int | None
+    used: int | None
+    requested: int | None
+    jobs: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Output:
+    path: str
+    last_lines: list[str]
+
+
+@dataclass
+class TaskGroup:
+    """The tasks of an array that have one verdict."""
+
+    tasks: str
+    count: int
+    state: str
+    kind: str
+    summary: str
+    """Of the group's first task."""
+
+
+@dataclass
+class Verdict:
+    kind: str
+    summary: str
+    evidence: list[str] = field(default_factory=list)
+    next_steps: list[str] = field(default_factory=list)
+    never_starts: bool | None = None
+    """True if only a change to the job or to the cluster's settings lets it start."""
+    limit: Limit | None = None
+    output: Output | None = None
+    tasks: list[TaskGroup] = field(default_factory=list)
+    rerun: str | None = None

@@ -1,0 +1,86 @@
+"""`slurmkit why` without the printing: choose the sources, and make the report."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from slurmkit.diagnose.logged import judge_logged
+from slurmkit.diagnose.logs import LogError
+from slurmkit.diagnose.logs.logfile import LogFile, OnProgress
+from slurmkit.diagnose.requeue import from_logs
+from slurmkit.diagnose.requeue.from_logs import Logs, Period
+from slurmkit.diagnose.requeue.report import JobReport, RequeueCounts
+from slurmkit.diagnose.verdict import Verdict
+
+
+class Answer(NamedTuple):
+    history: JobReport
+    state: str | None
+    verdict: Verdict
+
+
+def _named_logs(names: Sequence[str], progress: OnProgress) -> Logs:
+    return Logs([LogFile(name, progress) for name in dict.fromkeys(names)])
+
+
+def explain_from_logs(job: str, log_names: Sequence[str], period: Period, progress: OnProgress) -> Answer:
+    """Slurm is not asked, since the logs may be another cluster's."""
+    logs = _named_logs(log_names, progress)
+    if not (logged := from_logs.explain_job(logs, job, period)):
+        names = ", ".join(log.name for log in logs.files)
+        raise LogError(f"job {job} is not in {names}; check the id, or add older, rotated logs.", *logs.notes)
+    return Answer(logged.report, *judge_logged(logged))
+
+
+def explain_on_cluster(job: str, period: Period, progress: OnProgress, python: str) -> Answer:
+    """Requeues come from this machine's logs if the controller's has the job, and otherwise from accounting."""
+    # Slurm's readers take long to import.
+    from slurmkit.diagnose import on_cluster
+    from slurmkit.diagnose.cluster import Cluster
+    from slurmkit.diagnose.logs.discovery import find_logs
+    from slurmkit.diagnose.requeue import from_accounting
+    from slurmkit.slurm.records import WAITING
+
+    cluster = Cluster()
+    parts = cluster.job(job)
+    part = on_cluster.main_part(job, parts)
+    is_current = part is not None and part.job.state in WAITING | on_cluster.RUNNING
+    has_history = not is_current or any(one.job.restarts for one in parts)
+    logs = Logs(*find_logs(progress, may_ask_controller=has_history))
+    logged = from_logs.explain_job(logs, job, period, needs_controller=True) if logs.files else None
+    if logged and math.isfinite(period[1]):  # the question is about the past
+        return Answer(logged.report, *judge_logged(logged))
+    runs = [] if logged and is_current and not on_cluster.is_array(job, parts, []) else cluster.accounting(job)
+    if not parts and not runs:
+        if logged:
+            return Answer(logged.report, *judge_logged(logged))
+        raise LogError(
+            f"job {job} is not in sacct or in the queue.",
+            *cluster.gaps.values(),
+            *cluster.say_if_hidden("jobs", "other users' jobs"),
+            "Check the id, or give --log.",
+        )
+    if logged:
+        history = logged.report
+    else:
+        history = from_accounting.explain_job(job, part.job if part else None, runs)
+        if history.requeues:
+            history.notes[:0] = logs.notes or ["No log of the controller's on this machine has the job."]
+        if has_history:
+            history.notes += cluster.gaps.values()
+    return Answer(history, *on_cluster.judge_on_cluster(job, parts, runs, logged, cluster, python))
+
+
+def count_requeues(log_names: Sequence[str], period: Period, progress: OnProgress) -> RequeueCounts:
+    if log_names:
+        logs = _named_logs(log_names, progress)
+    else:
+        from slurmkit.diagnose.logs.discovery import find_logs  # Slurm's readers take long to import
+
+        logs = Logs(*find_logs(progress))
+    if not logs.files:
+        raise LogError("found no log to read; give one with --log, or pipe journalctl to --log -.", *logs.notes)
+    groups = from_logs.all_requeues(logs, period)
+    return RequeueCounts(groups, logs.notes)

@@ -1,0 +1,19 @@
+"""Slurm's lists of trackable resources (TRES): `cpu=2,mem=1.50G,node=1,gres/gpu=1`."""
+
+from __future__ import annotations
+
+from slurmkit.notation import whole_number
+from slurmkit.notation.sizes import MIB, parse_slurm_memory
+
+
+def parse_tres(text: str) -> dict[str, int]:
+    """Memory is in MiB, as in Slurm's limits. An item that cannot be read is left out."""
+    amounts = {}
+    for item in text.split(","):
+        name, _, amount = item.rpartition("=")
+        count = whole_number(amount)
+        if count is None and (size := parse_slurm_memory(amount)) is not None:
+            count = size // MIB
+        if name and count is not None:
+            amounts[name] = count
+    return amounts

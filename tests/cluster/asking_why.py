@@ -1,0 +1,58 @@
+"""Put jobs in a situation on a real cluster, and ask `slurmkit why` about them as their user."""
+
+import json
+import re
+import shlex
+
+from tests.cluster import monitoring
+
+MOST_REQUESTS = 5
+SLEEP = "sleep 900"
+
+
+class Scenes:
+    def __init__(self, cluster):
+        self.cluster, self.ids, self._verdicts = cluster, {}, {}
+
+    def submit(self, name, options, body="true", user="user1"):
+        """`options` may name an earlier scene's job, as in afterok:{failed}."""
+        line = f"sbatch --parsable -J {name} {options.format(**self.ids)} --wrap {shlex.quote(body)}"
+        self.ids[name] = self.cluster.run(line, user=user).stdout.strip()
+
+    def as_root(self, script):
+        return self.cluster.run("set -e\n" + script.format(**self.ids), user="root").stdout
+
+    def wait_until(self, name, pattern, seconds=60):
+        """Until squeue's state and reason for the job match."""
+        line = f"squeue -a -h -t all -j {self.ids[name]} -o '%T %r'"
+        monitoring.until(lambda: re.search(pattern, self.cluster.run(line, user="root").stdout), seconds)
+
+    def ask(self, name, user="user1"):
+        """The JSON report. Each question must keep within its share of the controller's requests."""
+        count = (
+            f'sdiag | awk \'$1 == "{user}" {{sub(/.*count:/, ""); print $1; found = 1}} END {{if (!found) print 0}}\''
+        )
+        why = f"runuser -u {user} -- slurmkit why --json {self.ids.get(name, name)}"
+        before, *printed, after = self.cluster.run(f"set -e; {count}; {why}; {count}", user="root").stdout.splitlines()
+        assert 1 <= int(after) - int(before) <= MOST_REQUESTS, name
+        return json.loads("\n".join(printed))
+
+    def verdict(self, name):
+        """As it was when first asked for."""
+        if name not in self._verdicts:
+            self._verdicts[name] = self.ask(name)["verdict"]
+        return self._verdicts[name]
+
+    def check(self, name, kind, never_starts, *phrases):
+        """Each phrase is a pattern, and may name a scene's job."""
+        verdict = self.verdict(name)
+        text = "\n".join([verdict["summary"], *verdict["next_steps"], *verdict["evidence"]])
+        text += "\n".join(["", *verdict["output"]["last_lines"]]) if verdict["output"] else ""
+        assert (verdict["kind"], verdict["never_starts"]) == (kind, never_starts), text
+        for phrase in phrases:
+            assert re.search(phrase.format(**self.ids), text), text
+
+    def follow_advice(self, name, containing):
+        """Run the suggested command that has these words, as the user."""
+        commands = re.findall(r"`scontrol [^`]+`", " ".join(self.ask(name)["verdict"]["next_steps"]))
+        self.cluster.run(next(command for command in commands if containing in command).strip("`"))
