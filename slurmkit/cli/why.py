@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import re
 import sys
@@ -13,7 +14,7 @@ import click
 
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark, to_text
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, RequeueCounts, Timeline
-from slurmkit.diagnose.verdict import Verdict
+from slurmkit.diagnose.verdict import Citation, Verdict
 from slurmkit.diagnose.why import count_requeues, explain_from_logs, explain_on_cluster
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable
@@ -58,7 +59,10 @@ def _print_verdict(verdict: Verdict) -> None:
     if verdict.evidence:
         click.secho("\nEvidence", bold=True)
         for text in verdict.evidence:
-            _paragraph(text, "  - ")
+            if isinstance(text, Citation):
+                print_lines([f"  - {text}"])
+            else:
+                _paragraph(text, "  - ")
     if verdict.output:
         click.secho(f"\nThe end of {to_text(verdict.output.path)}", bold=True)
         print_lines(f"  {line}" for line in verdict.output.last_lines)
@@ -142,6 +146,7 @@ def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_
       slurmkit why 1234 --log slurmctld.log --log slurmd.log
       slurmkit why --since 7d
     """
+    gc.disable()  # a long history is millions of objects, none of them garbage, which it would walk again and again
     if job is None:
         with Progress() as progress:
             counts = count_requeues(names, (since, until), progress.reading)

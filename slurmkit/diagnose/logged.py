@@ -8,7 +8,7 @@ from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.attempts import nodes_of
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
 from slurmkit.diagnose.requeue.report import Requeue, show_time
-from slurmkit.diagnose.verdict import Verdict
+from slurmkit.diagnose.verdict import Citation, Verdict
 from slurmkit.slurm.records import ExitCode
 
 _KIND_OF_CAUSE = {
@@ -38,7 +38,7 @@ def add_logs(ending: Ending, logged: LoggedJob) -> None:
 
 def _after_requeue(job: str, requeue: Requeue) -> Verdict:
     summary = f"Job {job} was requeued, and these logs show no later start. {requeue.summary}"
-    evidence = [f"{line.file}:{line.line}: {line.text}" for line in requeue.evidence]
+    evidence: list[str] = [Citation.of(line.file, line.line, line.text) for line in requeue.evidence]
     return Verdict(_KIND_OF_CAUSE[requeue.cause], summary, evidence, list(requeue.next_steps))
 
 

@@ -5,6 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 
+class Citation(str):
+    """Evidence that is a line of a file, and so is shown unbroken."""
+
+    @classmethod
+    def of(cls, file: str, line: int, text: str) -> Citation:
+        """`line` is 0 if it is not known."""
+        return cls(f"{file}:{line}: {text}" if line else f"{file}: {text}")
+
+
 @dataclass
 class Limit:
     name: str

@@ -163,7 +163,8 @@ def test_the_advice_starts_the_job(scenes):
 
 def test_accounting_answers_for_jobs_that_the_controller_has_forgotten(scenes):
     scenes.check("cancelled", "cancelled", None, "by user1, its own user")
-    scenes.as_root("printf '%s\\n' MinJobAge=2 ReconfigFlags=KeepPartInfo PrivateData=usage >>/etc/slurm/slurm.conf; scontrol reconfigure")
+    settings = "MinJobAge=2 ReconfigFlags=KeepPartInfo PrivateData=usage"
+    scenes.as_root(f"printf '%s\\n' {settings} >>/etc/slurm/slurm.conf; scontrol reconfigure")
     monitoring.until(lambda: not scenes.as_root("squeue -h -t f,cd,ca || echo busy"), 120)
     verdicts = {name: scenes.ask(name)["verdict"] for name in ("array", "no_folder", "cancelled", "orphan")}
     assert [verdict["kind"] for verdict in verdicts.values()] == ["exit_code", "output_path", "cancelled", "dependency"]

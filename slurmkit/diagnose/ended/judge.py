@@ -15,7 +15,7 @@ from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, OUTPUT_NOT_OPENE
 from slurmkit.diagnose.ended.memory import find_memory_kill, judge_memory
 from slurmkit.diagnose.logs.events import END_KINDS, Event
 from slurmkit.diagnose.requeue.wording import about_failed_node
-from slurmkit.diagnose.verdict import Output, Verdict
+from slurmkit.diagnose.verdict import Citation, Output, Verdict
 from slurmkit.notation.times import format_duration
 from slurmkit.slurm.records import ExitCode
 
@@ -27,8 +27,7 @@ _SRUN_FAILED = re.compile(r"srun: error: \S+: tasks? [\d,-]+: ")
 
 
 def cite(event: Event) -> str:
-    record = event.record
-    return f"{record.file}:{record.line}: {record.text}" if record.line else f"{record.file}: {record.text}"
+    return Citation.of(event.record.file, event.record.line, event.record.text)
 
 
 def _after(ending: Ending) -> str:

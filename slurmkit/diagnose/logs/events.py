@@ -104,14 +104,24 @@ END_KINDS = (
 )
 REQUEUE_KINDS = ("node_failure", "preempted", "system_requeue", "requeuing")
 
-_PATTERNS = [
-    (kind, on_node, re.compile(pattern, re.A))
-    for on_node, table in ((False, _OF_CONTROLLER), (True, _OF_NODE))
-    for kind, pattern in table.items()
-]
-_NODE_PATTERNS = [
-    (kind, not kind.startswith("node_"), re.compile(pattern, re.A | re.I)) for kind, pattern in _ABOUT_NODES.items()
-]
+
+@functools.cache  # compiled on first use, since most users can read no log
+def _patterns(names_a_job: bool) -> list[tuple[str, bool, re.Pattern[str]]]:
+    """Each with its kind, and whether a node writes it."""
+    if not names_a_job:
+        return [
+            (kind, not kind.startswith("node_"), re.compile(one, re.A | re.I)) for kind, one in _ABOUT_NODES.items()
+        ]
+    tables = ((False, _OF_CONTROLLER), (True, _OF_NODE))
+    return [(kind, on_node, re.compile(one, re.A)) for on_node, table in tables for kind, one in table.items()]
+
+
+@functools.lru_cache(maxsize=4096)
+def _expanded(hostlist: str) -> list[str]:
+    try:
+        return expand_hostlist(hostlist)
+    except BadValueError:
+        return []
 
 
 @dataclass(frozen=True)
@@ -137,12 +147,9 @@ class Event:
     def sluid(self) -> str | None:
         return found[1] if (found := _SLUID.search(self.record.message)) else None
 
-    @functools.cached_property
+    @property
     def nodes(self) -> list[str]:
-        try:
-            return expand_hostlist(self.details.get("nodes", ""))
-        except BadValueError:
-            return []
+        return _expanded(self.details.get("nodes", ""))
 
     @property
     def requeues(self) -> bool:
@@ -164,7 +171,7 @@ def classify(record: Record) -> Event:
     # A node's reason is an admin's text, which may well name a job.
     if " reason set to: " in record.message:
         job = None
-    for kind, on_node, pattern in _PATTERNS if job else _NODE_PATTERNS:
+    for kind, on_node, pattern in _patterns(bool(job)):
         if found := pattern.search(record.message):
             details = {name: value for name, value in found.groupdict().items() if value}
             return Event(record, kind, on_node, job, details)

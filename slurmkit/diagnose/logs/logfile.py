@@ -19,7 +19,8 @@ from slurmkit.diagnose.logs import LogError
 from slurmkit.diagnose.logs.records import as_written
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 17  # small enough for each pass over it to find it in the CPU's cache
+LONGEST_LINE = 1 << 20
 LARGEST_COMPRESSED_READ = 1 << 15
 KEPT_OF_A_LONG_LINE = 4096
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -79,20 +80,20 @@ class LogFile:
             self._file, self.size = copy, copy.tell()
 
     def _chunks(self) -> Iterator[bytes]:
-        """All but the last have at least BLOCK_BYTES."""
+        """All but the last have at least BLOCK_BYTES. The first is larger, so that a pasted mail is in one piece."""
         # Opened by its descriptor, so that its content tells the compression and not the end of its name.
         with open(os.open(self._path, os.O_RDONLY) if self._path else os.dup(self._file.fileno()), "rb") as file:
             if self.size is not None:
                 file.seek(0)
-            pieces, size, done = [], 0, 0
+            pieces, size, done, wanted = [], 0, 0, 8 * BLOCK_BYTES
             try:
                 for piece in _in_utf8(_pieces(file)):
                     pieces.append(piece)
                     size, done = size + len(piece), done + len(piece)
-                    if size >= BLOCK_BYTES:
+                    if size >= wanted:
                         self._progress(self.name, done if self.size is None else file.tell(), self.size)
                         yield b"".join(pieces)
-                        pieces, size = [], 0
+                        pieces, size, wanted = [], 0, BLOCK_BYTES
             except Exception as error:  # each decompressor has errors of its own
                 if not done:
                     raise LogError(f"cannot read {self.name}: {error}") from None
@@ -107,12 +108,12 @@ class LogFile:
             if not started:
                 text = text.lstrip(b"\0")  # logrotate's copytruncate can leave a hole of NULs at the start
                 started, self.starts_like_binary = bool(text.strip()), b"\0" in text[:512]
-                if len(text) > BLOCK_BYTES // 2 and b"\n" not in text:
+                if len(text) > LONGEST_LINE // 2 and b"\n" not in text:
                     raise LogError(f"{self.name} starts with a line of over 512 KiB, so it is not one of Slurm's logs")
             if end := text.rfind(b"\n") + 1:
                 yield as_written(b"".join((carried, memoryview(text)[:end])))
                 carried = text[end:]
-            elif len(text) < BLOCK_BYTES:
+            elif len(carried) + len(text) < LONGEST_LINE:
                 carried += text
             else:
                 carried = (carried + text)[:KEPT_OF_A_LONG_LINE]

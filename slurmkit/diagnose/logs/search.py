@@ -17,7 +17,8 @@ Finder = Callable[[bytes], Iterable[int]]
 LONGEST_RECORD = 2000
 MOST_WRAPS = 4
 WIDEST_MAIL = 100
-NEARBY_BLOCKS = 2
+NEARBY_BLOCKS = 8
+_OF_CONTROLLER = b"_slurm_rpc_"
 _ANY_JOB = re.compile(rb"[= \[(\n](\d{1,10})(?![\d:-])")
 
 
@@ -110,9 +111,9 @@ def search(log: LogFile, find: Finder, *, with_nodes: bool = True) -> list[Event
 
     Looking for those everywhere would take a pass over the log for each wording. They matter only when they are close
     in time to a line about the job, so they are close to it in its file, or at the edge of the next or previous file.
-    The one exception is a login environment that failed to load: that node may have no other line about the job.
+    The one exception is a login environment that failed to load: that node's log may have no line about the job.
     """
-    find_nearby = find_text(*events.NODE_NEEDLES, b"Requeuing ")
+    find_nearby = find_text(*events.NODE_NEEDLES, events.LOGIN_NEEDLE, b"Requeuing ")
     find_logins = find_text(events.LOGIN_NEEDLE)
     found: dict[int, Event] = {}
     recent: deque[tuple[bytes, int]] = deque(maxlen=NEARBY_BLOCKS + 1)
@@ -127,8 +128,8 @@ def search(log: LogFile, find: Finder, *, with_nodes: bool = True) -> list[Event
     for block in log.blocks():
         recent.append((block, line))
         for event in _events_in(log, block, line, find(block)):
-            found[event.record.line], ahead = event, 2
-        if with_nodes:
+            found[event.record.line], ahead = event, NEARBY_BLOCKS + 1
+        if with_nodes and block.find(_OF_CONTROLLER, 0, 1 << 14) < 0:
             found |= {event.record.line: event for event in _events_in(log, block, line, find_logins(block))}
         if ahead:
             look_nearby()

@@ -44,7 +44,15 @@ class Shortfall(NamedTuple):
 
 
 def whole(node: NodeCapacity, most_cpus: int | None = None) -> Room:
-    return Room(node.name, node.features, min(node.cpus, most_cpus or node.cpus), node.mib, node.gres, is_idle=True, installed_gres=node.gres)
+    return Room(
+        node.name,
+        node.features,
+        min(node.cpus, most_cpus or node.cpus),
+        node.mib,
+        node.gres,
+        is_idle=True,
+        installed_gres=node.gres,
+    )
 
 
 def free(node: NodeCapacity) -> Room:
