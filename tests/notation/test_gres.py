@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.notation.gres import count_gres_gpus, count_typed_gpus, gpus_per_node
+from slurmkit.notation.gres import count_gres_gpus, count_typed_gpus, gpus_per_node, parse_gres
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,16 @@ def test_every_type_counts(items):
 )
 def test_gpus_on_a_node_of_two_with_four_tasks(options, count):
     assert gpus_per_node(options, nodes=2, tasks_per_node=4) == count
+
+
+def test_each_gres_and_type_is_counted():
+    text = "gpu:a100:2(S:0,1),gres/gpu:v100=1,gres:nic,bandwidth:no_consume:4K"
+    assert parse_gres(text) == {"gpu": 3, "gpu:a100": 2, "gpu:v100": 1, "nic": 1, "bandwidth": 4096}
+
+
+@given(
+    st.lists(st.sampled_from(["gpu", "gpu:2", "gres/gpu=3", "gres:gpu:a100:4", "gpu:1(IDX:0,3)", "mps:50"])), st.text()
+)
+def test_the_count_of_gpus_agrees(items, noise):
+    assert parse_gres(",".join(items)).get("gpu", 0) == count_gres_gpus(",".join(items))
+    assert all(count >= 0 for count in parse_gres(noise).values())

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import slurmkit
-from slurmkit.notation.job_ids import leading_id, parse_job_id
+from slurmkit.notation.cpulist import format_cpu_list
+from slurmkit.notation.job_ids import leading_id, parse_job_id, task_ids_of
 from tests.command import run_slurmkit
 
 
@@ -25,3 +26,12 @@ def test_why_reads_ids_as_the_other_commands_do():
     log = "[2026-01-01T00:00:00] Requeuing JobId=7\n"
     assert "Job 7 was requeued once" in run_slurmkit("why", "007", "--log=-", input=log).stdout
     assert "'0' is not a job id" in run_slurmkit("why", "0", "--log=-", input=log).stderr
+
+
+@given(st.sets(st.integers(0, 300), min_size=1))
+def test_the_tasks_of_an_array_are_read_back(tasks):
+    assert task_ids_of(f"12_[{format_cpu_list(tasks)}%3]") == sorted(tasks)
+
+
+def test_tasks_with_a_step_and_jobs_with_none():
+    assert [task_ids_of(name) for name in ("12_[1-7:3,9]", "12_5", "12", "12+1")] == [[1, 4, 7, 9], [5], [], []]

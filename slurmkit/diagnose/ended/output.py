@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ LINES_SHOWN = 10
 LONGEST_LINE = 300
 _OF_SLURM = re.compile(rb"\*\*\* (?:JOB|STEP) |oom.kill event|exceeded (?:virtual )?memory limit")
 _MOST_EVENTS = 100
+_BEFORE_A_REQUEUE = ("JOB REQUEUE", "NODE FAILURE", "PREEMPTION")
 
 
 @dataclass
@@ -45,20 +47,15 @@ def _tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, float]:
 def _slurms_lines(path: str, text: bytes, job_id: int) -> list[Event]:
     """Those of the job's last run. With --open-mode=append, the file has the earlier runs too."""
     events: list[Event] = []
-    starts = sorted({text.rfind(b"\n", max(at - 200, 0), at) + 1 or max(at - 200, 0) for at in _hits(text)})
-    for start in starts[-_MOST_EVENTS:]:
-        line = text[start : start + 2 * LONGEST_LINE].partition(b"\n")[0].decode(errors="replace")
-        event = classify(parse_record(path, 0, line, 0))
+    for found in deque(_OF_SLURM.finditer(text), maxlen=_MOST_EVENTS):
+        # Slurm's line can follow a progress bar that has no line end.
+        before = text[max(found.start() - LONGEST_LINE, 0) : found.start()].rpartition(b"\n")[2]
+        after = text[found.start() : found.start() + LONGEST_LINE].partition(b"\n")[0]
+        event = classify(parse_record(path, 0, (before + after).decode(errors="replace"), 0))
         if event.on_node and event.job and event.job.raw == job_id:
-            is_later_run = events and events[-1].kind == "stopped" and "reason" in events[-1].details
-            if is_later_run and events[-1].details["at"] != event.details.get("at"):
-                events.clear()
-            events.append(event)
+            ends_a_run = event.kind == "stopped" and event.details.get("reason") in _BEFORE_A_REQUEUE
+            events = [event] if ends_a_run else [*events, event]
     return events
-
-
-def _hits(text: bytes) -> list[int]:
-    return [found.start() for found in _OF_SLURM.finditer(text)]
 
 
 def _read(path: str, job_id: int, owner: int | None, most_bytes: int) -> JobOutput:
@@ -68,7 +65,7 @@ def _read(path: str, job_id: int, owner: int | None, most_bytes: int) -> JobOutp
         return JobOutput(path, trouble=error.strerror or "")
     # Of a line that a progress bar has drawn over, only the last version counts.
     lines = [line.rstrip().rpartition(b"\r")[2] for line in text.rstrip().rsplit(b"\n", LINES_SHOWN)[-LINES_SHOWN:]]
-    shown = [line.decode(errors="replace").expandtabs()[:LONGEST_LINE] for line in lines if line]
+    shown = [line.decode("utf-8-sig", "replace").expandtabs()[:LONGEST_LINE] for line in lines if line]
     return JobOutput(path, shown, _slurms_lines(path, text, job_id), modified)
 
 

@@ -10,7 +10,7 @@ from slurmkit.diagnose.pending.dependencies import judge_dependency
 from slurmkit.diagnose.pending.limits import judge_array_limit, judge_limit
 from slurmkit.diagnose.pending.placement import judge_placement
 from slurmkit.diagnose.pending.priority import judge_licenses, judge_priority
-from slurmkit.diagnose.pending.reasons import PLAIN, family_of
+from slurmkit.diagnose.pending.reasons import family_of, plain_entry
 from slurmkit.diagnose.pending.wording import NEVER, release, update, waits
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.slurm.job_details import JobDetails
@@ -58,8 +58,7 @@ def _judge_begin_time(job: JobDetails, cluster: Cluster) -> Verdict:
     return verdict
 
 
-def _judge_plainly(job: JobDetails) -> Verdict:
-    kind, because, never_starts, step = PLAIN[job.reason]
+def _judge_plainly(job: JobDetails, kind: str, because: str, never_starts: bool | None, step: str) -> Verdict:
     names = {
         "user": job.job.user,
         "account": job.fields.get("Account"),
@@ -74,8 +73,8 @@ def _judge_plainly(job: JobDetails) -> Verdict:
 
 def kind_of(reason: str) -> str:
     """By Slurm's word alone."""
-    if reason in PLAIN:
-        return PLAIN[reason][0]
+    if entry := plain_entry(reason):
+        return entry[0]
     return {None: "unknown", "array_limit": "limit"}.get(family := family_of(reason), family or "")
 
 
@@ -83,8 +82,8 @@ def _by_reason(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -
     family = family_of(job.reason)
     # With no accounting, some releases give this reason to any job for a moment.
     is_spurious = job.reason == "InvalidAccount" and "Account" not in job.fields
-    if job.reason in PLAIN and not is_spurious:
-        return _judge_plainly(job)
+    if (entry := plain_entry(job.reason)) and not is_spurious:
+        return _judge_plainly(job, *entry)
     if family == "held":
         return _judge_hold(job)
     if family == "begin_time":

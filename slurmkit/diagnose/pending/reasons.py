@@ -74,6 +74,12 @@ PLAIN: dict[str, tuple[str, str, bool | None, str]] = {
 }
 
 
+def plain_entry(reason: str) -> tuple[str, str, bool | None, str] | None:
+    """A burst buffer's plugin puts its own error in place of the reason."""
+    is_of_plugin = re.match(r"burst.buffer/|.*[Bb]urst buffer", reason)
+    return PLAIN.get("BurstBufferOperation" if is_of_plugin else reason)
+
+
 def family_of(reason: str) -> str | None:
     """None for a reason in PLAIN, for one that is about a run that has ended, and for one that we do not know."""
     if is_limit(reason):

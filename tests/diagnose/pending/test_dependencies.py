@@ -1,0 +1,40 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmkit.diagnose.pending.dependencies import parse_dependencies
+from slurmkit.diagnose.pending.judge import judge_pending
+from slurmkit.slurm.squeue import QueuedJob
+from tests.diagnose.stand_ins import ClusterThatShows, job_with
+
+
+def waiting(job_id, dependency, reason="Dependency"):
+    return QueuedJob(str(job_id), str(job_id), "ann", "PENDING", reason, "p", dependency=dependency)
+
+
+def verdict_on(job_id, *queue):
+    return judge_pending(job_with("Dependency", job_id=job_id), [], ClusterThatShows(queue=list(queue)))
+
+
+def test_a_chain_of_any_length_leads_to_the_job_that_failed():
+    failed = QueuedJob("1", "1", "ann", "TIMEOUT")
+    chain = [waiting(2, "afterok:1(failed)"), *(waiting(n, f"afterok:{n - 1}(unfulfilled)") for n in range(3, 5001))]
+    verdict = verdict_on(5000, failed, *chain)
+    assert verdict.never_starts and "Job 1 ran out of time" in verdict.summary
+    assert "JobId=2 Dependency=`" in verdict.next_steps[-1] and max(map(len, verdict.evidence)) < 200
+
+
+def test_a_circle_ends():
+    verdict = verdict_on(1, waiting(1, "afterok:2(unfulfilled)"), waiting(2, "afterok:1(unfulfilled)"))
+    assert (verdict.kind, verdict.never_starts) == ("dependency", None)
+
+
+def test_a_job_that_had_to_fail_and_did_not():
+    verdict = verdict_on(2, QueuedJob("1", "1", "ann", "COMPLETED"), waiting(2, "afternotok:1(failed)"))
+    assert verdict.never_starts and "needs job 1 to fail. Job 1 completed" in verdict.summary
+
+
+@given(st.lists(st.tuples(st.sampled_from(["after", "afterok"]), st.integers(1, 10**9), st.booleans())), st.text())
+def test_dependencies_are_read_back(items, noise):
+    text = "?".join(f"{kind}:{job}_*({'failed' if failed else 'unfulfilled'})" for kind, job, failed in items)
+    assert parse_dependencies(text) == [(kind, str(job), failed) for kind, job, failed in items]
+    assert len(parse_dependencies(noise)) <= len(noise)
