@@ -64,27 +64,23 @@ def judge_logged(logged: LoggedJob) -> tuple[str | None, Verdict]:
     deciding = [e for e in events if e.kind in ("kill_request", "killed_for_dependency")] if attempt.requeue else events
     stuck = list({e.kind: e for e in events if e.kind in ("never_runnable", "non_runnable")}.values())
     has_started = bool(attempt.start or attempt.node or attempt.first("configured", "exited", "signalled"))
-    if state := logged_state(deciding):
-        ending = Ending(report.job, report.job_id, state, logged_exit_code(events) or ExitCode())
+    if final := logged_state(deciding):
+        ending = Ending(report.job, report.job_id, final, logged_exit_code(events) or ExitCode())
         ending.nodes = nodes_of(attempt.start)
         add_logs(ending, logged)
-        return state, judge_ended(ending)
-    if attempt.requeue:
-        state, verdict = "REQUEUED", _after_requeue(report.job, report.requeues[-1])
-    elif has_started:
+        return final, judge_ended(ending)
+    if has_started and not attempt.requeue:
         started = f" at {show_time(attempt.start.time)}" if attempt.start and attempt.start.time else ""
         verdict = Verdict("running", f"Job {report.job} started{started}, and these logs do not show its end.")
         add_unkillable(verdict, events)
         return "RUNNING", verdict
-    elif events:
-        state, verdict = (
-            "PENDING",
-            Verdict("resources" if stuck else "unknown", f"These logs show no start of job {report.job}."),
-        )
-    else:
-        verdict = Verdict("unknown", f"These logs do not show what became of job {report.job}.")
+    if not attempt.requeue and not stuck:
+        step = f"On the cluster, `slurmkit why {report.job}` without --log asks the controller."
+        verdict = Verdict("unknown", f"These logs show neither a start nor an end of job {report.job}.", [], [step])
+        return "PENDING" if attempt.first("submit") else None, verdict
+    verdict = Verdict("resources", f"Job {report.job} has not started.")
+    if attempt.requeue:
+        verdict = _after_requeue(report.job, report.requeues[-1])
     if stuck:
         _add_never_runnable(verdict, report.job, stuck, again=bool(attempt.requeue))
-    if verdict.kind == "unknown" and not attempt.requeue:
-        verdict.next_steps = [f"On the cluster, `slurmkit why {report.job}` without --log asks the controller."]
-    return state, verdict
+    return "REQUEUED" if attempt.requeue else "PENDING", verdict

@@ -5,35 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.arrays import Tasks, judge_array
+from slurmkit.diagnose.arrays import judge_array
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.ended import records
-from slurmkit.diagnose.ended.ending import Ending
 from slurmkit.diagnose.ended.judge import judge_ended
-from slurmkit.diagnose.ended.output import MOST_BYTES
 from slurmkit.diagnose.logged import add_logs
-from slurmkit.diagnose.pending.judge import judge_pending, kind_of
+from slurmkit.diagnose.pending.judge import judge_pending
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
 from slurmkit.diagnose.running import judge_running
 from slurmkit.diagnose.verdict import Verdict
-from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.records import ON_NODES, WAITING
+from slurmkit.slurm.records import RUNNING, WAITING, main_part
 from slurmkit.slurm.sacct import AccountingRecord
 
-BYTES_OF_A_TASK = 1 << 16
-RUNNING = ON_NODES - {"COMPLETING"}
 
-
-def main_part(job: str, parts: Sequence[JobDetails]) -> JobDetails | None:
-    """The id of an array or of a heterogeneous job lists all its parts, of which one has that id as its own."""
-    return next((part for part in parts if str(part.job.job_id) == job), parts[0] if parts else None)
-
-
-def _judge_ending(ending: Ending, cluster: Cluster, most_bytes: int = MOST_BYTES) -> Verdict:
-    records.add_output(ending, most_bytes)
-    hides = bool(ending.not_writable and cluster.release and cluster.release.unopened_output_is_exit_status_1)
-    return judge_ended(ending, hides_in_status_1=hides)
+def main_record(job: str, parts: Sequence[JobDetails]) -> JobDetails | None:
+    main = main_part([part.job for part in parts], job)
+    return next((part for part in parts if part.job is main), None)
 
 
 def _judge_end(
@@ -42,7 +30,8 @@ def _judge_end(
     ending = records.ending_of(part, run)
     if logged:
         add_logs(ending, logged)
-    verdict = _judge_ending(ending, cluster)
+    records.add_output(ending, cluster.release)
+    verdict = judge_ended(ending)
     if verdict.kind == "node_failure" and part:  # of an older job, a node's present state says nothing
         nodes = [cluster.nodes[name] for name in ending.nodes if name in cluster.nodes]
         for node in [node for node in nodes if node.trouble][: words.MOST_LISTED]:
@@ -61,64 +50,6 @@ def _only_in_accounting(run: AccountingRecord, cluster: Cluster) -> Verdict:
     return Verdict("unknown", summary, [gap] if gap else cluster.say_if_hidden("jobs", "other users' jobs"))
 
 
-def _unfinished_tasks(parts: Sequence[JobDetails], cluster: Cluster, python: str) -> list[Tasks]:
-    """Only one group is looked into, since that takes all the requests that a question may make."""
-    alike: dict[tuple[str, str], list[JobDetails]] = {}
-    for part in sorted(parts, key=lambda part: (part.job.state in RUNNING, -len(part.task_ids), part.task_ids)):
-        if part.job.state in WAITING | RUNNING:
-            alike.setdefault((part.job.state, part.reason), []).append(part)
-    groups: list[Tasks] = []
-    for (state, reason), (first, *others) in alike.items():
-        if state in RUNNING:
-            verdict = Verdict("running", f"Job {first.name} is {state.lower()}.")
-            verdict = verdict if groups else judge_running(first, cluster, python)
-        else:
-            verdict = Verdict(kind_of(reason), f"Job {first.name} waits, for the reason {reason}.")
-            verdict = verdict if groups else judge_pending(first, parts, cluster)
-        ids = [task for part in (first, *others) for task in part.task_ids]
-        groups.append(Tasks("running" if state in RUNNING else "pending", state, verdict, ids))
-    return groups
-
-
-def _finished_tasks(parts: Sequence[JobDetails], runs: Sequence[AccountingRecord], cluster: Cluster) -> list[Tasks]:
-    last_runs = {run.name: run for run in runs}
-    in_queue = {task for part in parts for task in part.task_ids}
-    finished = [
-        (part.task_ids, records.ending_of(part, last_runs.get(part.name)))
-        for part in parts
-        if part.job.state not in WAITING | RUNNING
-    ]
-    run_of_task = {task: run.name for run in runs for task in task_ids_of(run.name) if task not in in_queue}
-    tasks_of_run: dict[str, list[int]] = {}
-    for task, name in run_of_task.items():
-        if last_runs[name].state not in WAITING | RUNNING:
-            tasks_of_run.setdefault(name, []).append(task)
-    finished += [(tasks, records.ending_of(None, last_runs[name])) for name, tasks in tasks_of_run.items()]
-    groups: dict[object, Tasks] = {}
-    for ids, ending in sorted(finished, key=lambda pair: pair[0]):
-        # Accounting has every step, so with it a task that completed has nothing more to say.
-        is_known = ending.state == "COMPLETED" and ending.steps and not any(any(s.exit_code) for s in ending.steps)
-        verdict = judge_ended(ending) if is_known else _judge_ending(ending, cluster, BYTES_OF_A_TASK)
-        code = ending.exit_code if verdict.kind in ("exit_code", "signal") else None
-        outcome = {"completed": "completed"}.get(verdict.kind, "running" if ending.state == "COMPLETING" else "failed")
-        key = verdict.kind, ending.state, code, verdict.kind == "completed" and bool(verdict.next_steps)
-        groups.setdefault(key, Tasks(outcome, ending.state, verdict)).ids += ids
-    return list(groups.values())
-
-
-def _judge_whole_array(
-    job: str, parts: Sequence[JobDetails], runs: Sequence[AccountingRecord], cluster: Cluster, python: str
-) -> tuple[str, Verdict]:
-    groups = _unfinished_tasks(parts, cluster, python) + _finished_tasks(parts, runs, cluster)
-    if not any(group.ids for group in groups):
-        return runs[-1].state, _only_in_accounting(runs[-1], cluster)
-    throttle = next(filter(None, (part.number("ArrayTaskThrottle") for part in parts)), None)
-    state, verdict = judge_array(job, [group for group in groups if group.ids], throttle)
-    if not runs:
-        verdict.evidence.append("With no accounting, tasks that ended over some minutes ago (MinJobAge) are left out.")
-    return state, verdict
-
-
 def is_array(job: str, parts: Sequence[JobDetails], runs: Sequence[AccountingRecord]) -> bool:
     """Whether `job` is the id of a whole array."""
     names = [part.name for part in parts] or [run.name for run in runs[-1:]]
@@ -134,9 +65,9 @@ def judge_on_cluster(
     python: str,
 ) -> tuple[str, Verdict]:
     """The state and the verdict. `parts` and `runs` are the controller's records and accounting's; one has the job."""
-    if is_array(job, parts, runs):
-        return _judge_whole_array(job, parts, runs, cluster, python)
-    part = main_part(job, parts)
+    if is_array(job, parts, runs) and (of_array := judge_array(job, parts, runs, cluster, python)):
+        return of_array
+    part = main_record(job, parts)
     if part and part.job.state in WAITING:
         # The components of a heterogeneous job start together, so any of them can be the one that holds it up.
         telling = (one for one in parts if one.reason not in ("None", "Priority", "Resources"))

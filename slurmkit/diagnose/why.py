@@ -41,12 +41,12 @@ def explain_on_cluster(job: str, period: Period, progress: OnProgress, python: s
     from slurmkit.diagnose.cluster import Cluster
     from slurmkit.diagnose.logs.discovery import find_logs
     from slurmkit.diagnose.requeue import from_accounting
-    from slurmkit.slurm.records import WAITING
+    from slurmkit.slurm.records import RUNNING, WAITING
 
     cluster = Cluster()
     parts = cluster.job(job)
-    part = on_cluster.main_part(job, parts)
-    is_current = part is not None and part.job.state in WAITING | on_cluster.RUNNING
+    part = on_cluster.main_record(job, parts)
+    is_current = part is not None and part.job.state in WAITING | RUNNING
     has_history = not is_current or any(one.job.restarts for one in parts)
     logs = Logs(*find_logs(progress, may_ask_controller=has_history))
     logged = from_logs.explain_job(logs, job, period, needs_controller=True) if logs.files else None

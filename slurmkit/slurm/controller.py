@@ -10,7 +10,7 @@ from slurmkit.notation.job_ids import parse_job_id
 from slurmkit.slurm import pyslurm_process
 from slurmkit.slurm.commands import TIMEOUT_SECONDS
 from slurmkit.slurm.pyslurm_back_end import PyslurmBackEnd
-from slurmkit.slurm.records import Job, Step, UnknownJobError
+from slurmkit.slurm.records import Job, Step, UnknownJobError, main_part
 from slurmkit.slurm.scontrol import CommandBackEnd
 
 T = TypeVar("T")
@@ -32,19 +32,14 @@ def ask_own_cluster(question: Callable[[CommandBackEnd], T]) -> T:
     return question(CommandBackEnd(own_cluster=True))
 
 
-def _main_part(parts: list[Job], job_id: str) -> Job | None:
-    """The id of an array or of a heterogeneous job lists all its parts, of which one has that id as its own."""
-    return next((job for job in parts if str(job.job_id) == job_id), parts[0] if parts else None)
-
-
 def _require_job(controller: CommandBackEnd, job_id: str) -> Job:
-    if not (found := _main_part(controller.jobs(job_id), job_id)):
+    if not (found := main_part(controller.jobs(job_id), job_id)):
         raise UnknownJobError(job_id)
     return found
 
 
 def find_job(job_id: str, *, layouts: bool = True, timeout: float = TIMEOUT_SECONDS) -> Job | None:
-    return _main_part(ask(lambda controller: controller.jobs(job_id, layouts=layouts), timeout), job_id)
+    return main_part(ask(lambda controller: controller.jobs(job_id, layouts=layouts), timeout), job_id)
 
 
 def job_and_steps(job_id: str) -> tuple[Job, list[Step]]:

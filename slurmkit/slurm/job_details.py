@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -104,7 +105,7 @@ class JobDetails:
     def granted_tres(self) -> dict[str, int]:
         return parse_tres(self.fields.get("AllocTRES") or self.fields.get("TRES", ""))
 
-    @property
+    @functools.cached_property
     def request(self) -> NodeRequest:
         """Of a pending job."""
         nodes = self.requested_tres.get("node") or 1  # NumNodes may be scontrol's own estimate

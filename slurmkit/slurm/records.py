@@ -13,6 +13,7 @@ from slurmkit.notation import whole_number
 
 # A job in any other state holds no CPUs.
 ON_NODES = frozenset({"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "COMPLETING", "RESIZING", "SIGNALING"})
+RUNNING = ON_NODES - {"COMPLETING"}
 WAITING = frozenset({"PENDING", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "REQUEUE_FED", "EXPEDITING"})
 
 
@@ -146,6 +147,11 @@ def parse_exit_code(text: str) -> ExitCode:
     if not colon:
         return exit_code_of(whole_number(text) or 0)
     return ExitCode(whole_number(status) or 0, whole_number(signal) or 0)
+
+
+def main_part(parts: list[Job], job_id: str) -> Job | None:
+    """The id of an array or of a heterogeneous job lists all its parts, of which one has that id as its own."""
+    return next((job for job in parts if str(job.job_id) == job_id), parts[0] if parts else None)
 
 
 def node_states(text: str) -> frozenset[str]:

@@ -14,7 +14,7 @@ from slurmkit.escaping import printable, quoted
 from slurmkit.host import Host
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.controller import ask
-from slurmkit.slurm.records import ON_NODES, Job, UnknownJobError
+from slurmkit.slurm.records import ON_NODES, RUNNING, Job, UnknownJobError
 from slurmkit.usage.records import NodeUsage
 from slurmkit.usage.report import TopReport, build_report
 from slurmkit.usage.snapshot import take_snapshot
@@ -177,7 +177,7 @@ class Collector:
     def _have_ended(self) -> bool:
         if not self.job_ids or self._jobs is None:
             return False
-        running = (job for job in self._jobs if job.state in ON_NODES - {"COMPLETING"})
+        running = (job for job in self._jobs if job.state in RUNNING)
         return not any(job.answers_to(job_id) for job in running for job_id in self.job_ids)
 
     def report(self) -> TopReport:

@@ -243,4 +243,4 @@ def test_the_kernel_kills_for_memory(version):
         for name in scenes.ids:
             scenes.wait_until(name, "OUT_OF_MEMORY|FAILED|COMPLETED", 300)
         scenes.check("script", "out_of_memory", None, "batch script: it used up the 60 MiB", "--mem=120M")
-        scenes.check("step", "out_of_memory", None, r"in step {step}\.0")
+        scenes.check("step", "out_of_memory", None, r"in step {step}\.0\. The whole job had 200 MiB", "raise that too")

@@ -65,6 +65,8 @@ class Ending:
     output: JobOutput | None = None
     not_writable: tuple[str, str] | None = None
     """One of its files that cannot be opened from here, and why."""
+    may_hide_unopened_output: bool = False
+    """Whether the release ends a job with status 1 if it cannot open that file."""
     events: list[Event] = field(default_factory=list)
     node_lines: list[Event] = field(default_factory=list)
     """What the controller logged of the node that failed."""

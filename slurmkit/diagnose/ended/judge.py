@@ -106,10 +106,10 @@ def _cancelled(ending: Ending) -> Verdict:
     )
 
 
-def _output_path(ending: Ending, hides_in_status_1: bool) -> Verdict | None:
+def _output_path(ending: Ending) -> Verdict | None:
     logged, problem = ending.lines("cannot_open"), ending.not_writable
     wrote_nothing = not (ending.output and ending.output.last_lines) and (ending.elapsed or timedelta()) <= AT_ONCE
-    is_hidden = hides_in_status_1 and ending.exit_code == ExitCode(status=1) and problem and wrote_nothing
+    is_hidden = ending.may_hide_unopened_output and ending.exit_code == ExitCode(status=1) and problem and wrote_nothing
     if not (logged or ending.exit_code == OUTPUT_NOT_OPENED or is_hidden):
         return None
     summary = f"Job {ending.name} never ran its script, because Slurm could not open "
@@ -174,7 +174,7 @@ def _not_launched(ending: Ending) -> Verdict | None:
     return None
 
 
-def _by_state(ending: Ending, hides_in_status_1: bool) -> Verdict:
+def _by_state(ending: Ending) -> Verdict:
     by_slurm = {"NODE_FAIL": _node_failure, "BOOT_FAIL": _node_failure, "PREEMPTED": _preempted}
     by_slurm |= {"TIMEOUT": _time_limit, "DEADLINE": _time_limit}
     if ending.state in by_slurm:
@@ -189,7 +189,7 @@ def _by_state(ending: Ending, hides_in_status_1: bool) -> Verdict:
         return _cancelled(ending)
     if ending.state == "COMPLETED":
         return _completed(ending)
-    if verdict := _output_path(ending, hides_in_status_1):
+    if verdict := _output_path(ending):
         return verdict
     # Before 23.02 the reason for any signal is JobLaunchFailure.
     is_scripts_end = ending.exit_code.signal or ending.reason not in ("JobLaunchFailure", "SystemFailure")
@@ -229,9 +229,8 @@ def _add_output(verdict: Verdict, ending: Ending) -> None:
         verdict.output = Output(output.path, output.last_lines)
 
 
-def judge_ended(ending: Ending, *, hides_in_status_1: bool = False) -> Verdict:
-    """`hides_in_status_1` is for the releases that end a job with that status if they cannot open its output."""
-    verdict = _by_state(ending, hides_in_status_1)
+def judge_ended(ending: Ending) -> Verdict:
+    verdict = _by_state(ending)
     if verdict.kind != "out_of_memory" and (kill := find_memory_kill(ending)):
         verdict.evidence.append(f"Before that, step {kill.step or 'one'} had run out of memory.")
     failed = [step for step in ending.steps if step.step.isdigit() and step.state in ("FAILED", "OUT_OF_MEMORY")]

@@ -55,6 +55,7 @@ def judge_memory(ending: Ending, kill: MemoryKill) -> Verdict:
     record = next((step for step in ending.steps if step.step == kill.step), None)
     mib = record.tres.get("mem", 0) // (record.tres.get("node") or 1) if record else None
     limit_bytes = kill.limit_bytes or (mib or ending.mib_per_node or 0) * MIB or None
+    has_unknown_share = not (kill.limit_bytes or mib) and (kill.step or "").isdigit()
     summary = f"Job {ending.name} ran out of memory"
     if kill.step == "batch":
         summary += " in its batch script"
@@ -63,12 +64,16 @@ def judge_memory(ending: Ending, kill: MemoryKill) -> Verdict:
     granted = f"{format_bytes(limit_bytes or 0)} that it was granted" + (" on a node" if len(ending.nodes) > 1 else "")
     if limit_bytes and kill.used_bytes:
         summary += f": it used {format_bytes(kill.used_bytes)}, against the {granted}"
+    elif limit_bytes and has_unknown_share:
+        summary += f". The whole job had {format_bytes(limit_bytes)}" + (" on a node" if len(ending.nodes) > 1 else "")
     elif limit_bytes:
         summary += f": it used up the {granted}"
     summary += "."
     if ending.state == "COMPLETED":
         summary += " The script went on and exited with 0, so Slurm shows the job as COMPLETED."
     verdict = Verdict("out_of_memory", summary, next_steps=[_more_memory(ending, kill, limit_bytes)])
+    if has_unknown_share:
+        verdict.next_steps.append("If that srun has a --mem of its own, raise that too.")
     if record and record.peak_task_bytes and not kill.used_bytes:
         peak = format_bytes(record.peak_task_bytes)
         verdict.evidence.append(f"Accounting saw {peak} in its largest task. It samples, so it can miss the peak.")

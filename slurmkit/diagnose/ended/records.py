@@ -7,9 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from slurmkit.diagnose.ended.ending import Ending, logged_state
-from slurmkit.diagnose.ended.output import read_output, why_not_writable
+from slurmkit.diagnose.ended.output import MOST_BYTES, read_output, why_not_writable
 from slurmkit.notation.file_patterns import expand_file_pattern
 from slurmkit.notation.job_ids import leading_id
+from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.slurm.job_details import JobDetails
 from slurmkit.slurm.sacct import AccountingRecord
@@ -111,7 +112,8 @@ def ending_of(details: JobDetails | None, run: AccountingRecord | None) -> Endin
     return _from_accounting(run)
 
 
-def add_output(ending: Ending, most_bytes: int) -> None:
+def add_output(ending: Ending, release: Release | None, most_bytes: int = MOST_BYTES) -> None:
+    ending.may_hide_unopened_output = bool(release and release.unopened_output_is_exit_status_1)
     ending.output = read_output(ending.paths, ending.job_id, ending.user_id, most_bytes)
     if ending.output:
         logged = {event.record.message.partition("error: ")[2] for event in ending.events}

@@ -17,7 +17,7 @@ _FAMILIES = {
     "reservation": r"Reservation(Deleted|Invalid| .* (was deleted|is invalid))?",
     "partition": r"Partition\w+|MaxMemPerLimit|(Account|QOS)NotAllowed|.* use this partition .*",
     "unavailable_nodes": r"ReqNodeNotAvail.*|NodeDown|Nodes required for job are DOWN.*",
-    "resources": r"Resources|(Bad)?Constraints|.*([Tt]opolog|[Ss]egment|block size|switch).*",
+    "resources": r"Resources|(Bad)?Constraints|.*topology.*|Required nodes lack available resources",
 }
 
 # No record that a user can read adds to these. Each has its kind, its cause, never_starts, and what to do.

@@ -55,7 +55,8 @@ PENDING = {
         *"Resources BadConstraints Constraints MpiPortsBusy NvidiaImexChannels PowerNotAvail Prolog Cleaning".split(),
         *_each("BurstBuffer", "Operation Resources StageIn"),
         "burst_buffer/lua: slurm_bb_data_in: no space",
-        "Requested topology configuration is not available",
+        "No suitable topology unit found for segment",
+        "Required nodes lack available resources",
     ],
     "priority": ["Priority", "SchedDefer", "FedJobLock"],
     "unavailable_nodes": [
