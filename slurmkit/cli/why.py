@@ -66,7 +66,6 @@ def _print_verdict(verdict: Verdict) -> None:
     if verdict.output:
         click.secho(f"\nThe end of {to_text(verdict.output.path)}", bold=True)
         print_lines(f"  {line}" for line in verdict.output.last_lines)
-    click.echo()
 
 
 def _print_log_lines(lines: list[LogLine], marked: Collection[LogLine] = ()) -> None:
@@ -94,17 +93,14 @@ def _print_attempt(number: int, timeline: Timeline | None, requeue: Requeue | No
 def _print_requeues(report: JobReport) -> None:
     count = len(report.requeues)
     times = {0: "shows no requeue", 1: "was requeued once"}.get(count, f"was requeued {count} times")
-    click.secho(f"Job {report.job} {times}.", bold=bool(count) or None)
+    click.secho(f"\nJob {report.job} {times}.", bold=True)
     timelines = {timeline.attempt: timeline for timeline in report.attempts}
     requeues = {requeue.attempt: requeue for requeue in report.requeues}
-    # Accounting's one line adds nothing to the verdict on a job that ran once.
-    for number in sorted({*timelines, *requeues}) if count or report.source == "logs" else []:
+    for number in sorted({*timelines, *requeues}):
         _print_attempt(number, timelines.get(number), requeues.get(number))
     if report.unrecognized:
         click.secho("\nOther lines about the job, not understood", bold=True)
         _print_log_lines(report.unrecognized)
-    for note in report.notes:
-        _paragraph(note, "Note: ")
 
 
 def _print_counts(counts: RequeueCounts) -> None:
@@ -155,13 +151,18 @@ def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_
         else:
             _print_counts(counts)
         return
+    job = parse_job_id(re.sub(r"(?<=\d)(_\[[\d,:%-]+]|\.(\d+|batch|extern))$", "", job))  # as squeue and sacct print it
     with Progress() as progress:
         if names:
-            answer = explain_from_logs(parse_job_id(job), names, (since, until), progress.reading)
+            answer = explain_from_logs(job, names, (since, until), progress.reading)
         else:
-            answer = explain_on_cluster(parse_job_id(job), (since, until), progress.reading, python)
+            answer = explain_on_cluster(job, (since, until), progress.reading, python)
     if as_json:
         print_json({"state": answer.state, "verdict": answer.verdict, **vars(answer.history)})
     else:
         _print_verdict(answer.verdict)
-        _print_requeues(answer.history)
+        # Accounting's one line adds nothing to the verdict on a job that ran once.
+        if answer.history.requeues or answer.history.source == "logs":
+            _print_requeues(answer.history)
+        for note in answer.history.notes:
+            _paragraph(note, "Note: ")

@@ -71,6 +71,11 @@ class Cluster:
             return [f"If this site sets PrivateData={part}, it hides {what} from you."]
         return [f"This site's PrivateData hides {what} from you."] if hidden else []
 
+    @property
+    def keeps_accounts(self) -> bool:
+        """False once sacct has said that the site has no accounting."""
+        return "storage is disabled" not in self.gaps.get("accounting records", "")
+
     def groups_of(self, user: str) -> set[str]:
         try:
             return {grp.getgrgid(group).gr_name for group in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)}
@@ -78,8 +83,11 @@ class Cluster:
             return set()
 
     def job(self, job_id: str) -> list[JobDetails]:
+        """For a component of a heterogeneous job, the other components too."""
         requests = 2 if self.release and self.release.showing_a_job_loads_nodes else 1
-        return self._read("controller's record", lambda: self.controller.job_details(job_id), requests) or []
+        whole = job_id.partition("+")[0]
+        parts = self._read("controller's record", lambda: self.controller.job_details(whole), requests) or []
+        return parts if any(part.job.answers_to(job_id) for part in parts) else []
 
     def accounting(self, job_id: str) -> list[sacct.AccountingRecord]:
         """From slurmdbd, which is not the controller."""

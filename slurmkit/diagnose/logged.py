@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from slurmkit.diagnose.ended.ending import Ending, logged_exit_code, logged_state
-from slurmkit.diagnose.ended.judge import add_unkillable, cite, judge_ended
+from slurmkit.diagnose.ended.ending import Ending, cite, logged_exit_code, logged_state
+from slurmkit.diagnose.ended.judge import add_unkillable, judge_ended
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.attempts import nodes_of
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
 from slurmkit.diagnose.requeue.report import Requeue, show_time
+from slurmkit.diagnose.task_groups import Tasks, judge_tasks
 from slurmkit.diagnose.verdict import Citation, Verdict
+from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.slurm.records import ExitCode
 
 _KIND_OF_CAUSE = {
@@ -32,6 +34,8 @@ def last_run(logged: LoggedJob) -> list[Event]:
 
 def add_logs(ending: Ending, logged: LoggedJob) -> None:
     ending.events += last_run(logged)
+    if ending.status_may_lack_128 and (code := logged_exit_code(ending.events)):
+        ending.exit_code, ending.status_may_lack_128 = code, False
     for line in ending.lines("killed_with_node")[:1]:
         ending.node_lines = logged.nearby.node_failure(line.nodes, line)
 
@@ -57,7 +61,7 @@ def _add_never_runnable(verdict: Verdict, job: str, lines: list[Event], again: b
     )
 
 
-def judge_logged(logged: LoggedJob) -> tuple[str | None, Verdict]:
+def _judge_one(logged: LoggedJob) -> tuple[str | None, Verdict]:
     """The job's last state in the logs, and the verdict."""
     report, attempt, events = logged.report, logged.last_attempt, last_run(logged)
     # After a requeue, the end of a script is that of an abandoned copy.
@@ -84,3 +88,17 @@ def judge_logged(logged: LoggedJob) -> tuple[str | None, Verdict]:
     if stuck:
         _add_never_runnable(verdict, report.job, stuck, again=bool(attempt.requeue))
     return "REQUEUED" if attempt.requeue else "PENDING", verdict
+
+
+def judge_logged(job: str, logged: LoggedJob) -> tuple[str | None, Verdict]:
+    """`job` is the id that was asked about."""
+    tasks = []
+    for one in (logged, *logged.other_tasks) if logged.other_tasks else ():
+        state, verdict = _judge_one(one)
+        if state:
+            tasks.append(Tasks(task_ids_of(one.report.job), state, verdict, logged_exit_code(last_run(one))))
+    if not any(one.ids for one in tasks):
+        return _judge_one(logged)
+    state, verdict = judge_tasks(job, tasks)
+    verdict.evidence.append("Tasks that have no line in these logs are left out.")
+    return state, verdict

@@ -10,7 +10,7 @@ from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.ended import records
 from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.logged import add_logs
-from slurmkit.diagnose.pending.judge import judge_pending
+from slurmkit.diagnose.pending.judge import judge_heterogeneous, judge_pending
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
 from slurmkit.diagnose.running import judge_running
 from slurmkit.diagnose.verdict import Verdict
@@ -20,7 +20,7 @@ from slurmkit.slurm.sacct import AccountingRecord
 
 
 def main_record(job: str, parts: Sequence[JobDetails]) -> JobDetails | None:
-    main = main_part([part.job for part in parts], job)
+    main = main_part([part.job for part in parts if part.job.answers_to(job)], job)
     return next((part for part in parts if part.job is main), None)
 
 
@@ -31,11 +31,11 @@ def _judge_end(
     if logged:
         add_logs(ending, logged)
     records.add_output(ending, cluster.release)
+    # Of a job that the controller has forgotten, a node's present state says nothing.
+    if part and ending.state in ("NODE_FAIL", "BOOT_FAIL", "CANCELLED") and ending.nodes:
+        nodes = (cluster.nodes[name] for name in ending.nodes if name in cluster.nodes)
+        ending.node_reasons = {node.name: node.reason for node in nodes if node.trouble}
     verdict = judge_ended(ending)
-    if verdict.kind == "node_failure" and part:  # of an older job, a node's present state says nothing
-        nodes = [cluster.nodes[name] for name in ending.nodes if name in cluster.nodes]
-        for node in [node for node in nodes if node.trouble][: words.MOST_LISTED]:
-            verdict.evidence.append(f"{node.name} is now {'+'.join(sorted(node.trouble))}: {node.reason}.")
     code = ":".join(map(str, ending.exit_code))
     place = f" on {words.listed(ending.nodes)}" if ending.nodes else ""
     verdict.evidence.append(
@@ -69,9 +69,8 @@ def judge_on_cluster(
         return of_array
     part = main_record(job, parts)
     if part and part.job.state in WAITING:
-        # The components of a heterogeneous job start together, so any of them can be the one that holds it up.
-        telling = (one for one in parts if one.reason not in ("None", "Priority", "Resources"))
-        return part.job.state, judge_pending(next(telling, part), parts, cluster)
+        judge = judge_heterogeneous if part.job.het_job_id else judge_pending
+        return part.job.state, judge(part, parts, cluster)
     if part and part.job.state in RUNNING:
         return part.job.state, judge_running(part, cluster, python)
     job_id = str(part.job.job_id) if part else job

@@ -6,6 +6,7 @@ import shlex
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.pending.wording import is_foreseeable
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.errors import SlurmCommandError
 from slurmkit.slurm.job_details import JobDetails
@@ -30,6 +31,7 @@ def _blocked_step(details: JobDetails, cluster: Cluster, python: str) -> Verdict
         return None
     first = next((srun for srun in waiting if srun.short_of), waiting[0])
     sruns = "an srun in it waits" if len(waiting) == 1 else f"{len(waiting):,} sruns in it wait"
+    cause = f"The likely cause is that {first.cause}" if first.short_of else f"The cause is {first.cause}"
     commands = [
         f"The srun with PID {srun.srun_pid} on {srun.srun_host} waits"
         + (f": {shlex.join(srun.command)}" if srun.command else ".")
@@ -37,7 +39,7 @@ def _blocked_step(details: JobDetails, cluster: Cluster, python: str) -> Verdict
     ]
     return Verdict(
         "blocked_step",
-        f"Job {details.name} is running, but {sruns} for its step to start. The likely cause: {first.cause}.",
+        f"Job {details.name} is running, but {sruns} for its step to start. {cause}.",
         evidence=words.first_few(commands, "srun"),
         next_steps=[
             *([f"{first.fix[0].upper()}{first.fix[1:]}."] if first.fix else []),
@@ -50,7 +52,7 @@ def judge_running(details: JobDetails, cluster: Cluster, python: str) -> Verdict
     """`python` is the one that has slurmkit on the job's nodes."""
     job, nodes = details.job, words.listed(details.job.nodes)
     evidence = [f"It started at {words.moment(job.start_time, cluster.now)}."] if job.start_time else []
-    if job.end_time and job.time_limit and job.state == "RUNNING":
+    if job.end_time and is_foreseeable(job.end_time, cluster.now) and job.state == "RUNNING":
         evidence.append(f"Its time limit ends at {words.moment(job.end_time, cluster.now)}.")
     if job.state in _PAUSED:
         steps = [f"`scancel --signal=CONT {details.name}` lets it go on."] if job.state == "STOPPED" else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.diagnose.logged import judge_logged
 from slurmkit.diagnose.logs import LogError
@@ -13,6 +13,9 @@ from slurmkit.diagnose.requeue import from_logs
 from slurmkit.diagnose.requeue.from_logs import Logs, Period
 from slurmkit.diagnose.requeue.report import JobReport, RequeueCounts
 from slurmkit.diagnose.verdict import Verdict
+
+if TYPE_CHECKING:
+    from slurmkit.diagnose.cluster import Cluster
 
 
 class Answer(NamedTuple):
@@ -31,7 +34,17 @@ def explain_from_logs(job: str, log_names: Sequence[str], period: Period, progre
     if not (logged := from_logs.explain_job(logs, job, period)):
         names = ", ".join(log.name for log in logs.files)
         raise LogError(f"job {job} is not in {names}; check the id, or add older, rotated logs.", *logs.notes)
-    return Answer(logged.report, *judge_logged(logged))
+    return Answer(logged.report, *judge_logged(job, logged))
+
+
+def _not_found(job: str, cluster: Cluster) -> LogError:
+    if gap := cluster.gaps.get("controller's record"):
+        return LogError("the controller does not answer, so try again later.", gap)
+    if cluster.keeps_accounts and (gap := cluster.gaps.get("accounting records")):
+        return LogError(f"job {job} is not in the queue, and accounting does not answer, so try again later.", gap)
+    forgotten = [] if cluster.keeps_accounts else ["With no accounting, Slurm forgets a job minutes after its end."]
+    hidden = cluster.say_if_hidden("jobs", "other users' jobs")
+    return LogError(f"job {job} is not in sacct or in the queue.", *forgotten, *hidden, "Check the id, or give --log.")
 
 
 def explain_on_cluster(job: str, period: Period, progress: OnProgress, python: str) -> Answer:
@@ -51,24 +64,19 @@ def explain_on_cluster(job: str, period: Period, progress: OnProgress, python: s
     logs = Logs(*find_logs(progress, may_ask_controller=has_history))
     logged = from_logs.explain_job(logs, job, period, needs_controller=True) if logs.files else None
     if logged and math.isfinite(period[1]):  # the question is about the past
-        return Answer(logged.report, *judge_logged(logged))
+        return Answer(logged.report, *judge_logged(job, logged))
     runs = [] if logged and is_current and not on_cluster.is_array(job, parts, []) else cluster.accounting(job)
     if not parts and not runs:
         if logged:
-            return Answer(logged.report, *judge_logged(logged))
-        raise LogError(
-            f"job {job} is not in sacct or in the queue.",
-            *cluster.gaps.values(),
-            *cluster.say_if_hidden("jobs", "other users' jobs"),
-            "Check the id, or give --log.",
-        )
+            return Answer(logged.report, *judge_logged(job, logged))
+        raise _not_found(job, cluster)
     if logged:
         history = logged.report
     else:
         history = from_accounting.explain_job(job, part.job if part else None, runs)
         if history.requeues:
             history.notes[:0] = logs.notes or ["No log of the controller's on this machine has the job."]
-        if has_history:
+        if history.requeues or (has_history and cluster.keeps_accounts):
             history.notes += cluster.gaps.values()
     return Answer(history, *on_cluster.judge_on_cluster(job, parts, runs, logged, cluster, python))
 

@@ -25,3 +25,10 @@ def may_serve(constraint: str, features: Collection[str]) -> bool:
                 holds, operator = outer.pop()
             holds = (holds or operand) if operator == "|" else (holds and operand)
     return holds
+
+
+def node_counts(constraint: str) -> dict[str, int]:
+    """How many nodes must serve each part of `[a*2&(b|c)*1]`."""
+    return {
+        part: int(count) for part, count in re.findall(r"(\([^()*]*\)|[^&|,()\[\]*]+)\*(\d{1,9})", constraint, re.A)
+    }

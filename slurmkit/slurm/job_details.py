@@ -35,6 +35,7 @@ class NodeRequest:
     required: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     exclusive: bool = False
+    wants_all_memory: bool = False
 
     @property
     def mib_on_a_node(self) -> int:
@@ -130,6 +131,7 @@ class JobDetails:
             constraint=self.fields.get("Features", ""),
             required=tuple(expand_hostlist(self.fields.get("ReqNodeList", ""))),
             excluded=tuple(expand_hostlist(self.fields.get("ExcNodeList", ""))),
+            wants_all_memory=self.fields.get("MinMemoryNode") == "0" and self.requested_tres.get("mem", 0) > 0,
             # From 26.05, OverSubscribe=NO no longer means --exclusive.
             exclusive=self.fields.get("Exclusive") == "NODE"
             if "Exclusive" in self.fields

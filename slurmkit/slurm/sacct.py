@@ -132,6 +132,8 @@ def records_of(job: str, release: Release) -> list[AccountingRecord]:
     if release.accounting_keeps_output_paths:
         fields += ["StdOut", "StdErr"]
     rows = _rows(fields, "--duplicates", *with_ids([job]), timeout=TIMEOUT_SECONDS)
+    if not rows and "_" in job:  # tasks that never started share a record, which only the array's id selects
+        rows = _rows(fields, "--duplicates", "--allocations", *with_ids([leading_id(job)]), timeout=TIMEOUT_SECONDS)
     return [record for record in parse_records(dict(zip(fields, row)) for row in rows) if record.answers_to(job)]
 
 

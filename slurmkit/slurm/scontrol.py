@@ -52,10 +52,10 @@ class CommandBackEnd:
         return [job for job in jobs if not job_id or job.answers_to(job_id)]
 
     def job_details(self, job_id: str) -> list[JobDetails]:
-        """Of those that answer to `job_id`. They have no layouts, which would take a request for the nodes."""
+        """Of a job, an array or its task. They have no layouts, which would take a request for the nodes."""
         mark = new_mark()
         identify = functools.cache(lambda: squeue.identities(self._timeout, self._cluster))
-        found = parse_job_details(self._show(mark, "job", job_id.partition("+")[0], options=()), mark, identify)
+        found = parse_job_details(self._show(mark, "job", job_id, options=()), mark, identify)
         return [details for details in found if details.job.answers_to(job_id)]
 
     def steps(self, job: Job) -> list[Step]:

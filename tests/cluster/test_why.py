@@ -136,4 +136,6 @@ def test_a_user_who_cannot_read_the_logs_gets_accountings_answer():
         cluster.run("pkill slurmdbd; while pgrep slurmdbd; do sleep 0.2; done", user="root")
         assert [one["cause"] for one in why(cluster, job, user="user1")["requeues"]] == [cause for cause, *_ in found]
         missing = cluster.run("slurmkit why 999", check=False)
-        assert missing.returncode == 2 and "job 999 is not in sacct or in the queue" in missing.stderr
+        assert (
+            missing.returncode == 2 and "job 999 is not in the queue, and accounting does not answer" in missing.stderr
+        )

@@ -31,7 +31,7 @@ OTHERS = {
     "minimum": ({"partition_qos": "MinTRESPerJob=gres/gpu=1"}, ""),
     "whole_cores": ({"job_qos": "MaxTRESPerJob=cpu=3"}, "-c3"),
     "too_large_alone": ({"parent": "GrpTRES=cpu=4"}, "-c8"),
-    "run_minutes": ({"parent": "GrpTRESRunMins=cpu=50"}, "-c2"),
+    "run_minutes": ({"parent": "GrpTRESRunMins=cpu=50"}, "-c1"),
     "budget": ({"parent": "GrpTRESMins=cpu=0"}, ""),
 }
 
@@ -95,6 +95,7 @@ def stage(scenes):
     scenes.submit("no_folder", "-A plain -o /no/folder/out")
     scenes.submit("cancelled", "-A plain", SLEEP)
     scenes.submit("orphan", "-A plain -d afterok:{array}")
+    scenes.submit("never_ran", "-A plain -a 1-9%2 --hold")
     filling = [
         (f"{measure}_{holder}", MEASURES[measure][1]) for measure in MEASURES if measure != "wall" for holder in HOLDERS
     ]
@@ -105,7 +106,7 @@ def stage(scenes):
     waiting += [(scene, options) for scene, (_, options) in OTHERS.items()]
     for scene, options in waiting + [(f"drawn{seed}", "-c2 -a 1-5") for seed in range(10)]:
         submit(scene, scene, options)
-    scenes.cluster.run(f"scancel {scenes.ids['cancelled']}")
+    scenes.cluster.run(f"scancel {scenes.ids['cancelled']} {scenes.ids['never_ran']}")
     unsettled = "squeue -h -t pd -o %r | grep -vE 'Assoc|QOS|Max|Dependency' || true"
     monitoring.until(lambda: not scenes.as_root(unsettled), 60)
 
@@ -161,6 +162,15 @@ def test_the_advice_starts_the_job(scenes):
     scenes.wait_until("too_long", "COMPLETED")
 
 
+def test_the_components_of_a_heterogeneous_job_count_together(scenes):
+    component = "-t 20 -A per_job -q per_job_job_qos -n4"
+    scenes.as_root("sacctmgr -i modify qos per_job_job_qos set MaxTRESPerUser=cpu=6")
+    scenes.submit("two_parts", f"{component} --wrap true : {component}")
+    scenes.wait_until("two_parts", "QOSMax")
+    scenes.check("two_parts", "limit", True, "6 CPUs at once.*asks for 8")
+    scenes.as_root("scancel {two_parts}")  # while it waits, Slurm gives other jobs a reason about nodes
+
+
 def test_accounting_answers_for_jobs_that_the_controller_has_forgotten(scenes):
     scenes.check("cancelled", "cancelled", None, "by user1, its own user")
     settings = "MinJobAge=2 ReconfigFlags=KeepPartInfo PrivateData=usage"
@@ -171,6 +181,9 @@ def test_accounting_answers_for_jobs_that_the_controller_has_forgotten(scenes):
     assert (verdicts["array"]["rerun"], verdicts["array"]["output"]["last_lines"]) == ("--array=1,3", ["task 1"])
     assert f"Job {scenes.ids['array']}_1 exited with status 1" in verdicts["orphan"]["summary"].replace("_3", "_1")
     assert "/no/folder" in verdicts["no_folder"]["summary"]
+
+    assert scenes.ask(f"{scenes.ids['never_ran']}_4")["verdict"]["kind"] == "cancelled"
+    assert scenes.ask("never_ran")["verdict"]["rerun"] == "--array=1-9%2"
 
     hidden = scenes.ask("cpus_parent")["verdict"]
     assert "PrivateData hides" in hidden["summary"] and (hidden["kind"], hidden["limit"]["allowed"]) == ("limit", None)

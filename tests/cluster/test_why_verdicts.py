@@ -33,6 +33,8 @@ ARRAY = "case $SLURM_ARRAY_TASK_ID in 2|3|7) exit 4;; 5) kill -SEGV $$;; esac"
 
 def stage_ends(scenes):
     scenes.submit("slow", "-w n2 -t 1", f"echo still working; {SLEEP}")
+    scenes.submit("slow_step", "-w n2 -t 5", f"srun -t 1 {SLEEP}")
+    scenes.submit("no_input", "-w n2 -t 5 -i /no/such/input")
     scenes.submit("sound", "-w n2 -t 5")
     scenes.submit("failed", "-w n2 -t 5 -e 'err %x-%4j'", r"printf '1%%\r99%%\nbad \033[2J input\n' >&2; exit 3")
     scenes.submit("not_found", "-w n2 -t 5", "no-such-program")
@@ -59,7 +61,10 @@ def stage_ends(scenes):
 def stage_waits(scenes):
     scenes.submit("full", "-w n1 -t 30 --exclusive -L matlab:2", SLEEP, user="user2")
     scenes.submit("throttled", "-w n2 -t 20 -a 1-3%1", SLEEP)
+    scenes.submit("half_failed", "-w n2 -t 20 -a 1-2", f"[ $SLURM_ARRAY_TASK_ID = 2 ] && {SLEEP}")
+    scenes.wait_until("half_failed", "FAILED")
     scenes.wait_until("full", "RUNNING")
+    scenes.as_root("scontrol update nodename=n3 AvailableFeatures=rare ActiveFeatures=rare")
     scenes.as_root("""create() {{ scontrol create reservation duration=60 "$@"; }}
         create reservationname=repair starttime=now+60minutes nodes=n4 users=root flags=maint
         create reservationname=course starttime=now+300minutes nodes=n2 users=user1""")
@@ -72,6 +77,14 @@ def stage_waits(scenes):
     scenes.submit("either", "-t 5 -d 'afterok:{doomed}?afterok:{full}'")
     scenes.submit("after_array", "-t 5 -d afterok:{array}")
     scenes.submit("behind_held", "-t 5 -d afterok:{held_by_admin}")
+    scenes.submit("held_or_failed", "-t 5 -d 'afterok:{failed}?afterok:{held}'")
+    scenes.submit("one_of_two", "-t 5 -d afterok:{full}:{failed}")
+    scenes.submit("after_half", "-t 5 -d afterok:{half_failed}")
+    scenes.submit("delayed", "-t 5 -d after:{full}+90")
+    scenes.submit("then_too_long", "-p short -t 20 -d afterok:{full}")
+    scenes.submit("dropped", "-t 5 -d afterok:{failed} --kill-on-invalid-dep=yes")
+    scenes.submit("counted", "-t 5 -N2 -C '[rare*1]'")
+    scenes.submit("in_neither", "-p short,closed -t 20")
     scenes.submit("too_long", "-p short -t 20")
     scenes.submit("too_wide", "-p short -t 5 -N2")
     scenes.submit("too_much_memory", "-p short -t 5 --mem=2100")
@@ -82,6 +95,7 @@ def stage_waits(scenes):
     scenes.submit("maintenance", "-w n4 -t 120")
     scenes.submit("reserved", "-w n2 -t 600")
     scenes.submit("in_reservation", "-t 5 --reservation=course")
+    scenes.submit("two_parts", "-t 5 -w n2 --wrap true : -t 5 -w n3")
     scenes.submit("first", "-p busy -t 5 -c4", user="user2")
     scenes.submit("second", "-p busy -t 5 -c4")
     scenes.submit("shut_out", "-p staff -t 5 --begin=now+3")
@@ -127,20 +141,35 @@ VERDICTS = {
     "either": ("dependency", False, "Job {full} is running"),
     "after_array": ("dependency", True, "Job {array}_[2357] (exited|was killed)"),
     "behind_held": ("dependency", True, "Job {held_by_admin} is held"),
+    "held_or_failed": ("dependency", True, "Job {held} is held"),
+    "one_of_two": ("dependency", True, "Job {failed} exited"),
+    "after_half": ("dependency", True, "every task of array {half_failed} to succeed. Job {half_failed}_1 exited"),
+    "delayed": ("dependency", False, "to have started 1 h 30 min before it"),
+    "then_too_long": ("dependency", True, "But partition short allows a job 10 min"),
+    "counted": ("unavailable_nodes", None, "bad DIMM"),
+    "in_neither": ("partition", None, "closed is DOWN", "Also, partition short allows a job 10 min"),
+    "two_parts": ("unavailable_nodes", None, r"Job {two_parts}\+1 waits.*bad DIMM", "start together"),
+    "dropped": ("cancelled", None, "depended on"),
+    "no_input": ("output_path", None, "Give --input"),
     "throttled": ("limit", False, "only 1 task at once", "{throttled}_1"),
-    "too_long": ("partition", True, "allows a job 10 min, and it asks for 20 min", "--partition=batch"),
+    "too_long": (
+        "partition",
+        True,
+        "allows a job 10 min, and it asks for 20 min",
+        "batch has enough free.*--partition=batch",
+    ),
     "too_wide": ("partition", True, "--nodes=1"),
     "too_much_memory": ("partition", True, "2000 MiB"),
     "too_many_cpus": ("partition", True, "500 CPUs", "is 64 CPUs"),
     "closed": ("partition", None, "closed is DOWN"),
     "shut_out": ("partition", True, "only for group user2"),
-    "license": ("licenses", False, "2 of the 2 are in use", "Job {full} of user2 uses 2"),
+    "license": ("licenses", False, "has 2, with 2 in use", "Job {full} of user2 uses 2"),
     "dead_node": ("unavailable_nodes", None, "n3 is DOWN: bad DIMM", "without --nodelist"),
-    "maintenance": ("unavailable_nodes", False, "time limit of 2 h runs into the maintenance repair"),
+    "maintenance": ("unavailable_nodes", False, "time limit of 2 h runs into the maintenance reservation repair"),
     "reserved": ("reservation", False, "runs into reservation course"),
     "in_reservation": ("reservation", False, "asked for reservation course, which starts"),
-    "first": ("resources", False, "4 CPUs on a node", "Partition batch has enough free"),
-    "second": ("priority", False, "Job {first} of user2 comes first"),
+    "first": ("resources", False, "4 CPUs on a node"),
+    "second": ("priority", False, "Job {first} of user2 is ahead"),
 }
 
 
@@ -177,15 +206,18 @@ def test_the_logs_say_more(scenes):
 def test_time_limit(scenes):
     scenes.wait_until("slow", "TIMEOUT", 120)
     scenes.check("slow", "time_limit", None, "time limit of 1 min", "--time=0:02:00", "still working")
+    scenes.wait_until("slow_step", "FAILED", 60)
+    scenes.check("slow_step", "time_limit", None, r"step {slow_step}\.0 had reached its own time limit")
 
 
 @pytest.mark.parametrize(
-    "name", "sound failed crashed no_folder too_big step_too_big cancelled lost preempted slow full".split()
+    "name",
+    "sound failed crashed no_folder too_big step_too_big cancelled lost preempted slow full array dropped".split(),
 )
 def test_the_logs_alone_give_the_same_kind(scenes, name):
     logs = "$(printf ' --log %s' /var/log/slurm/*.log)"
     printed = scenes.cluster.run(f"slurmkit why --json {scenes.ids[name]} {logs}", user="root").stdout
-    assert f'"kind": "{scenes.verdict(name)["kind"]}"' in printed
+    assert json.loads(printed)["verdict"]["kind"] == scenes.verdict(name)["kind"]
 
 
 @pytest.mark.parametrize(
@@ -202,8 +234,14 @@ def test_the_logs_alone_give_the_same_kind(scenes, name):
     ],
 )
 def test_the_advice_starts_the_job(scenes, name, advice):
+    scenes.as_root("scancel -Q {two_parts} {counted}")  # for which backfill keeps nodes free
     scenes.follow_advice(name, advice)
     scenes.wait_until(name, "COMPLETED")
+
+
+def test_going_on_without_one_dependency_keeps_the_others(scenes):
+    scenes.follow_advice("one_of_two", f"afterok:{scenes.ids['full']}`")
+    assert scenes.as_root("squeue -h -j {one_of_two} -o %E").strip() == f"afterok:{scenes.ids['full']}(unfulfilled)"
 
 
 def test_what_private_data_hides_is_said_to_be_hidden(scenes):
@@ -229,6 +267,15 @@ def test_a_login_environment_that_does_not_load(version):
         scenes.check("job", "held", True, "login environment", "scontrol release")
         printed = cluster.run(f"slurmkit why --json {scenes.ids['job']}", user="root").stdout
         assert [(one["cause"], one["node"]) for one in json.loads(printed)["requeues"]] == [("login_environment", "n3")]
+
+
+@pytest.mark.parametrize("version", ("20.11", "26.05"))
+def test_a_prolog_that_fails_a_job_that_may_not_be_requeued(version):
+    with harness.start(version, "wide", "echo Prolog=/bin/false >>/etc/slurm/slurm.conf") as cluster:
+        scenes = Scenes(cluster)
+        scenes.submit("job", "--no-requeue")
+        scenes.wait_until("job", "COMPLETED|CANCELLED|FAILED")
+        scenes.check("job", "node_failure", None, "never ran, because the site's prolog failed")
 
 
 @pytest.mark.vm(quick=False)

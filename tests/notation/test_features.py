@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.notation.features import may_serve
+from slurmkit.notation.features import may_serve, node_counts
 
 FEATURES = st.sets(st.sampled_from("abc"))
 EXPRESSIONS = st.recursive(
@@ -28,3 +28,7 @@ def test_without_brackets_it_goes_from_left_to_right():
 @given(st.text("ab&|()[],*"), FEATURES)
 def test_any_text_gives_an_answer(text, features):
     assert may_serve(text, features) in (True, False)
+
+
+def test_counts():
+    assert node_counts("[a*2&(b|c)*1&d]") == {"a": 2, "(b|c)": 1}

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
 from slurmkit.diagnose.ended.output import JobOutput
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, seconds_between
+from slurmkit.diagnose.verdict import Citation
 from slurmkit.slurm.records import ExitCode, exit_code_of
 
 if TYPE_CHECKING:
     from slurmkit.slurm.sacct import StepRecord
 
+AT_ONCE = timedelta(seconds=10)
 # The first of these lines that is there gives the state.
 _STATE_OF_LINE = {
     "timed_out": "TIMEOUT",
@@ -45,6 +48,8 @@ class Ending:
     exit_code: ExitCode = field(default_factory=ExitCode)
     steps_exit_code: ExitCode = field(default_factory=ExitCode)
     """The worst of its sruns'."""
+    status_may_lack_128: bool = False
+    """Older releases of sacct take 128 from a status that is larger."""
     reason: str = ""
     user: str = ""
     user_id: int | None = None
@@ -70,9 +75,26 @@ class Ending:
     events: list[Event] = field(default_factory=list)
     node_lines: list[Event] = field(default_factory=list)
     """What the controller logged of the node that failed."""
+    node_reasons: Mapping[str, str] = field(default_factory=dict)
+    """Of those of its nodes that are now out of service."""
+
+    @property
+    def last_lines(self) -> list[str]:
+        return self.output.last_lines if self.output else []
+
+    @property
+    def after(self) -> str:
+        """When it ended, to follow a verb."""
+        if not self.has_started:
+            return " before it started"
+        return f" after {words.span(self.elapsed)}" if self.elapsed else ""
 
     def lines(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
+
+
+def cite(event: Event) -> str:
+    return Citation.of(event.record.file, event.record.line, event.record.text)
 
 
 def logged_exit_code(events: Sequence[Event]) -> ExitCode | None:

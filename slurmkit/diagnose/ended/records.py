@@ -55,6 +55,7 @@ def _from_accounting(run: AccountingRecord) -> Ending:
         state=run.state,
         exit_code=run.exit_code,
         steps_exit_code=run.steps_exit_code,
+        status_may_lack_128=True,
         reason=run.reason if run.reason == "DependencyNeverSatisfied" and not run.nodes else "",
         user=run.user,
         user_id=run.user_id,
@@ -83,6 +84,7 @@ def _from_controller(details: JobDetails, run: AccountingRecord | None) -> Endin
         name=details.name,
         state=job.state,
         exit_code=details.exit_code("ExitCode"),
+        status_may_lack_128=False,
         reason=details.reason,
         user=job.user,
         user_id=job.user_id,
@@ -114,6 +116,7 @@ def ending_of(details: JobDetails | None, run: AccountingRecord | None) -> Endin
 
 def add_output(ending: Ending, release: Release | None, most_bytes: int = MOST_BYTES) -> None:
     ending.may_hide_unopened_output = bool(release and release.unopened_output_is_exit_status_1)
+    ending.status_may_lack_128 &= bool(release and release.sacct_drops_128_from_status)
     ending.output = read_output(ending.paths, ending.job_id, ending.user_id, most_bytes)
     if ending.output:
         logged = {event.record.message.partition("error: ")[2] for event in ending.events}

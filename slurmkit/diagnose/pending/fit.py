@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slurmkit.diagnose import words
-from slurmkit.notation.features import may_serve
+from slurmkit.notation.features import may_serve, node_counts
 from slurmkit.slurm.capacity import NodeCapacity
 from slurmkit.slurm.job_details import NodeRequest
 
@@ -157,28 +157,44 @@ def shortfall(request: NodeRequest, rooms: Iterable[Room]) -> Shortfall | None:
             change = Change("without --constraint", replace(request, constraint=""))
             return Shortfall(f"the features {request.constraint} on {where}", "", change)
         pool = [room for room in pool if serves[room.features]]
+        where += f" with the features {request.constraint}"
     if request.exclusive:
         if not _binding(request, pool, lambda room: room.is_idle):
             change = Change("without --exclusive", replace(request, exclusive=False))
             return Shortfall(f"all of {where} (--exclusive)", "", change)
         pool = [room for room in pool if room.is_idle]
+    if request.wants_all_memory and not _binding(request, pool, lambda room: room.is_idle):
+        return Shortfall(f"all the memory of {where} (--mem=0)", "", None)
     for need in _needs(request):
         if (best := _binding(request, pool, need.measure)) < need.wanted:
             most = words.amount(best, need.resource) if best else ""
             return Shortfall(f"{words.amount(need.wanted, need.resource)} on {where}", most, need.lower(best))
-        pool = [room for room in pool if need.measure(room) >= need.wanted]
+        having = [room for room in pool if need.measure(room) >= need.wanted]
+        if len(having) < len(pool) and need.resource not in ("cpu", "mem") and "beside" not in where:
+            where += f", beside {words.amount(need.wanted, need.resource)}"
+        pool = having
+    for features, count in node_counts(request.constraint).items():
+        if (best := sum(may_serve(features, room.features) for room in pool)) < count:
+            wanted = f"{words.counted(count, 'node')} with the features {features}"
+            return Shortfall(wanted, words.counted(best, "node") if best else "", None)
     return _short_in_all(request, pool)
 
 
 def could_be_one(request: NodeRequest, room: Room) -> bool:
     """Whether the node could be one of the job's."""
-    return not shortfall(replace(request, nodes=1, cpus=request.cpus_per_node, gres={}, required=()), [room])
+    constraint = "|".join(node_counts(request.constraint)) or request.constraint
+    alone = replace(request, nodes=1, cpus=request.cpus_per_node, gres={}, required=(), constraint=constraint)
+    return not shortfall(alone, [room])
 
 
 def changes_that_fit(request: NodeRequest, rooms: Sequence[Room]) -> list[str]:
     """Options that together make the request fit. Empty if no few do."""
+    if not shortfall(request, rooms):
+        return []
     if request.required and not shortfall(replace(request, required=()), rooms):
         return ["without --nodelist"]
+    if request.constraint and not shortfall(replace(request, constraint=""), rooms):
+        return ["without --constraint"]
     options: list[str] = []
     while short := shortfall(request, rooms):
         if not short.change or len(options) == MOST_CHANGES:

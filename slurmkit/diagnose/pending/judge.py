@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.pending.dependencies import judge_dependency
 from slurmkit.diagnose.pending.limits import judge_array_limit, judge_limit
+from slurmkit.diagnose.pending.partitions import refusal
 from slurmkit.diagnose.pending.placement import judge_placement
 from slurmkit.diagnose.pending.priority import judge_licenses, judge_priority
 from slurmkit.diagnose.pending.reasons import family_of, plain_entry
-from slurmkit.diagnose.pending.wording import NEVER, release, update, waits
+from slurmkit.diagnose.pending.wording import BY_HOPE, NEVER, release, update, waits
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.slurm.job_details import JobDetails
 
 # The first whose words are in the reason counts.
 _HOLDS = {
     "JobHeldUser": "it was submitted with --hold, or held with `scontrol hold` or `uhold`",
-    "JobHeldAdmin": "an admin, or a rule of the site's, has held it",
+    "JobHeldAdmin": "an admin, a rule of the site's or Slurm itself has held it",
     "user env retrieval": "Slurm held it when a node could not load its user's login environment",
     "JobHoldMaxRequeue": "Slurm held it after too many launches had failed (MaxBatchRequeue)",
     "launch failure limit": "Slurm held it after too many launches had failed (MaxBatchRequeue)",
@@ -26,6 +28,7 @@ _HOLDS = {
     "special exit": "it was requeued and held for its exit status (RequeueExitHold), or by `scontrol requeuehold`",
     "held state": "it was requeued and held, as `scontrol requeuehold` does",
 }
+_ABOUT_NODES = ("resources", "unavailable_nodes", "partition")
 _STATES_OF_HOLDS = {"SPECIAL_EXIT": "special exit", "REQUEUE_HOLD": "held state"}
 
 
@@ -54,6 +57,9 @@ def _judge_begin_time(job: JobDetails, cluster: Cluster) -> Verdict:
     at = f"before {words.moment(begin, cluster.now)}" if begin else "yet"
     cause = "as it has just been requeued" if job.job.restarts else "as its --begin or scrontab entry says"
     verdict = waits(job, "begin_time", f"it may not start {at}, {cause}", False, "It joins the queue then.")
+    name = job.fields.get("Reservation")
+    if begin and name and any(one.name == name and one.end <= begin for one in cluster.reservations):
+        verdict = waits(job, "begin_time", f"it may not start {at}, when its reservation {name} will be over", True)
     verdict.next_steps = [f"To let it start now: {update(job.name, 'StartTime=now')}."]
     return verdict
 
@@ -90,8 +96,9 @@ def _by_reason(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -
         return _judge_begin_time(job, cluster)
     if family == "array_limit":
         return judge_array_limit(job, parts)
+    if family == "limit":
+        return judge_limit(job, [part for part in parts if job.job.het_job_id and part is not job], cluster)
     judges = {
-        "limit": judge_limit,
         "dependency": judge_dependency,
         "priority": judge_priority,
         "licenses": judge_licenses,
@@ -99,6 +106,19 @@ def _by_reason(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -
     if family in judges:
         return judges[family](job, cluster)
     return judge_placement(job, family, cluster) if family or is_spurious or job.reason == "None" else None
+
+
+def _add_next_obstacle(job: JobDetails, verdict: Verdict, cluster: Cluster) -> None:
+    """Slurm looks at a job's partition only once its dependencies are met and its time has come."""
+    groups = cluster.groups_of(job.job.user)
+    known = [cluster.partitions[name] for name in job.partitions if name in cluster.partitions]
+    refusals = [found for partition in known if (found := refusal(job, partition, groups))]
+    if len(refusals) < len(job.partitions):
+        return
+    verdict.summary += f" But partition {known[0].name} {refusals[0].rule}, so it will then wait for that."
+    verdict.next_steps += [refusals[0].fix] if refusals[0].fix else []
+    if not verdict.never_starts:
+        verdict.never_starts = None if "QOS" in job.fields or "Reservation" in job.fields else True  # these may lift it
 
 
 def judge_pending(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -> Verdict:
@@ -109,6 +129,8 @@ def judge_pending(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster
         if job.reason == "None":
             summary = f"Job {job.name} is pending, and Slurm's scheduler has not yet given a reason."
         verdict = Verdict("unknown", summary, next_steps=["Ask again in a minute, when the scheduler has run."])
+    if verdict.kind in ("dependency", "begin_time", "held"):
+        _add_next_obstacle(job, verdict, cluster)
     has_choices = len(job.partitions) > 1 or "," in job.fields.get("QOS", "")
     if verdict.kind == "limit" and verdict.never_starts and has_choices:
         verdict.never_starts = None
@@ -120,4 +142,22 @@ def judge_pending(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster
         verdict.next_steps.append(f"After a change, release it: {release(job.name)}.")
     verdict.evidence += [text for part, text in cluster.gaps.items() if part not in known_gaps | {"accounting records"}]
     verdict.evidence.append(f"Slurm's reason is {job.reason}.")
+    return verdict
+
+
+def judge_heterogeneous(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -> Verdict:
+    """Its components start together, so the verdict is on the one that holds up the rest."""
+    telling = next(
+        (one for one in (job, *parts) if family_of(one.reason) not in (None, "priority", *_ABOUT_NODES)), None
+    )
+    if not telling and any(family_of(one.reason) in _ABOUT_NODES for one in parts):
+        seen = [(judge_placement(one, family_of(one.reason), cluster, only_if_seen=True), one) for one in parts]
+        hopes = [(BY_HOPE.index(verdict.never_starts), one) for verdict, one in seen if verdict]
+        with_reason = next(one for one in parts if family_of(one.reason) in _ABOUT_NODES)
+        telling = max(hopes, key=lambda pair: pair[0])[1] if hopes else with_reason
+        # Slurm's reason for this component may only echo another's.
+        if family_of(telling.reason) not in _ABOUT_NODES:
+            telling = replace(telling, job=replace(telling.job, reason="None"))
+    verdict = judge_pending(telling or job, parts, cluster)
+    verdict.evidence.insert(0, f"The components of job {job.job.het_job_id} start together.")
     return verdict

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slurmkit.diagnose.pending.limit_names import LimitName
 from slurmkit.notation.times import whole_minutes
@@ -26,6 +26,7 @@ class Cap:
     used: int
     requested: int | None  # None for a job with no time limit, where the limit counts time
     promised: int = 0  # minutes that running jobs may yet use
+    rounding: float = 1.0  # how much more it may be charged, where a core has two threads
 
     @property
     def is_per_job(self) -> bool:
@@ -41,6 +42,11 @@ class Cap:
         """Whether the job breaks it even with no other job there."""
         requested = math.inf if self.requested is None else self.requested
         return requested < self.allowed if self.field == "MinTRESPJ" else requested > self.allowed
+
+    @property
+    def on_whole_cores(self) -> Cap:
+        """Slurm charges a job for all the threads of its cores, which a pending job's record does not show."""
+        return replace(self, requested=self.requested and round(self.requested * self.rounding), rounding=1.0)
 
     @property
     def is_broken(self) -> bool:
@@ -62,13 +68,23 @@ def _requested(job: JobDetails, field: str, resource: str) -> int | None:
     return count // (tres.get("node") or 1) if field.endswith("PN") else count
 
 
-def _caps(job: JobDetails, holder: Qos | Association, amounts: Amounts) -> list[Cap]:
+def _rounding(job: JobDetails, resource: str) -> float:
+    cpus = job.requested_tres.get("cpu") or 1
+    follows_cpus = resource in ("cpu", "billing") or (resource == "mem" and "MinMemoryCPU" in job.fields)
+    return (cpus + cpus % 2) / cpus if follows_cpus else 1.0
+
+
+def _caps(job: JobDetails, siblings: Sequence[JobDetails], holder: Qos | Association, amounts: Amounts) -> list[Cap]:
     caps = []
     for (field, resource), (allowed, used) in amounts.items():
-        if allowed is not None and "Accrue" not in field:
-            running = amounts.get(("GrpTRESRunMins", resource)) if field == "GrpTRESMins" else None
-            promised = (running and running.used) or 0
-            caps.append(Cap(holder, field, resource, allowed, used or 0, _requested(job, field, resource), promised))
+        if allowed is None or "Accrue" in field:
+            continue
+        running = amounts.get(("GrpTRESRunMins", resource)) if field == "GrpTRESMins" else None
+        promised = (running and running.used) or 0
+        requested = _requested(job, field, resource)
+        if requested is not None and not field.endswith(("PJ", "PN")):
+            requested += sum(_requested(sibling, field, resource) or 0 for sibling in siblings)
+        caps.append(Cap(holder, field, resource, allowed, used or 0, requested, promised, _rounding(job, resource)))
     return caps
 
 
@@ -84,19 +100,33 @@ def association_chain(job: JobDetails, limits: Limits) -> list[Association]:
     return chain
 
 
-def caps_in_force(job: JobDetails, qos_in_order: Sequence[Qos], chain: Sequence[Association]) -> list[Cap]:
-    """In the order in which Slurm checks them. A QOS that sets a limit hides the same limit further on."""
+def caps_in_force(
+    job: JobDetails, siblings: Sequence[JobDetails], qos_in_order: Sequence[Qos], chain: Sequence[Association]
+) -> list[Cap]:
+    """In the order in which Slurm checks them. A QOS that sets a limit hides the same limit further on.
+
+    `siblings` are the other components of a heterogeneous job, which must fit beside it.
+    """
     caps: list[Cap] = []
     hidden: set[tuple[str, str]] = set()
+    same_account = [one for one in siblings if one.fields.get("Account") == job.fields.get("Account")]
     for qos in qos_in_order:
+        same_qos = [
+            one
+            for one in siblings
+            if qos.name == one.fields.get("QOS")
+            or (qos.name != job.fields.get("QOS") and one.partitions == job.partitions)
+        ]
         of_job = qos.by_account.get(job.fields.get("Account", ""), {}) | qos.by_user_id.get(job.job.user_id, {})
-        own = [cap for cap in _caps(job, qos, qos.amounts | of_job) if (cap.field, cap.resource) not in hidden]
+        own = [
+            cap for cap in _caps(job, same_qos, qos, qos.amounts | of_job) if (cap.field, cap.resource) not in hidden
+        ]
         caps += own
         hidden |= {(cap.field, cap.resource) for cap in own}
     if hidden & {("MaxJobsPU", ""), ("MaxJobsPA", "")}:
         hidden.add(("MaxJobs", ""))
     for association in chain:
-        for cap in _caps(job, association, association.amounts):
+        for cap in _caps(job, same_account, association, association.amounts):
             # A user's association shows the maximums that it inherits, and Slurm checks only those.
             if (cap.field, cap.resource) not in hidden and (association.user or cap.field.startswith("Grp")):
                 caps.append(cap)
@@ -104,7 +134,7 @@ def caps_in_force(job: JobDetails, qos_in_order: Sequence[Qos], chain: Sequence[
 
 
 def blocking_cap(caps: Sequence[Cap], name: LimitName | None) -> Cap | None:
-    """Slurm counts whole cores, which a pending job's record does not. So if none seems broken, it is the tightest."""
+    """Slurm may charge the job more than it asks for. So if none seems broken, it is the tightest."""
     named = [
         cap
         for cap in caps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -16,7 +17,7 @@ from slurmkit.slurm.assoc_mgr import Association, Limits, Qos
 from slurmkit.slurm.job_details import JobDetails
 
 _HOLDING = "RUNNING,SUSPENDED,CONFIGURING,COMPLETING"
-_OPTIONS = {"cpu": "--ntasks or --cpus-per-task", "mem": "--mem", "node": "--nodes", "gres/gpu": "--gpus or --gres"}
+_OPTIONS = {"cpu": "--ntasks or --cpus-per-task", "mem": "--mem", "node": "--nodes", "gres/gpu": "--gres or --gpus"}
 
 
 def _quantity(cap: Cap, count: int | None) -> str:
@@ -66,7 +67,7 @@ def _rule(cap: Cap, owner: Qos | Association) -> str:
 
 def _smaller_request(job: JobDetails, cap: Cap, room: int) -> list[str]:
     """How to fit into `room` of the limit."""
-    count = job.requested_tres.get(cap.resource) or 1
+    count = math.ceil((job.requested_tres.get(cap.resource) or 1) * cap.rounding)
     if "Wall" in cap.field or "Mins" in cap.field:
         minutes = room // count
         return [f"If it can end sooner, shorten its time limit: {shorten(job, minutes)}."] if minutes > 0 else []
@@ -74,6 +75,8 @@ def _smaller_request(job: JobDetails, cap: Cap, room: int) -> list[str]:
         return []
     bound = "at least" if cap.field == "MinTRESPJ" else "at most"
     option = _OPTIONS.get(cap.resource.partition(":")[0])
+    if cap.resource == "cpu" and room > 1 and cap.field != "MinTRESPJ":
+        room -= room % 2  # so that it fits on whole cores too
     where = " on a node" if cap.field.endswith("PN") else ""
     return [f"Submit it again with {bound} {_quantity(cap, room)}{where}" + (f" ({option})." if option else ".")]
 
@@ -96,17 +99,29 @@ def _judge(job: JobDetails, cap: Cap, owner: Qos | Association) -> Verdict:
         outlook = "Waiting helps only if running jobs end early, or if this site lets past usage decay."
         verdict = waits(job, "limit", f"{rule}, has used {used}, and this job may take {asked}", None, outlook)
         verdict.next_steps = _smaller_request(job, cap, room)
+    elif cap.on_whole_cores.is_too_small:
+        rounded = _quantity(cap, cap.on_whole_cores.requested)
+        because = f"{rule}. It asks for {asked}, but Slurm counts whole cores, which makes {rounded} on most nodes"
+        # With other jobs there, they may be the whole cause.
+        is_sure = not cap.is_broken and (cap.is_per_job or not cap.used)
+        verdict = waits(job, "limit", because, is_sure or None, "" if is_sure else "If so, waiting will not help.")
+        verdict.next_steps = _smaller_request(job, cap, cap.allowed)
     elif cap.is_broken or (cap.used and not cap.is_per_job):
-        asks = f"; this job asks for {asked}" if cap.resource else ""
+        use = f"other jobs use {used}; this job asks for {asked}"
+        if not cap.resource:
+            use = f"there {'is' if cap.used == 1 else 'are'} {cap.used} already"
         outlook = "It can start when enough of those jobs have ended."
-        verdict = waits(job, "limit", f"{rule}, and other jobs use {used}{asks}", False, outlook)
-        verdict.next_steps = _smaller_request(job, cap, room) if cap.is_broken else []
+        verdict = waits(job, "limit", f"{rule}, and {use}", False, outlook)
+        if not cap.is_broken:
+            verdict.evidence.append("Slurm counts whole cores, or whole nodes, so it charges more than a job asks for.")
+        if cap.on_whole_cores.is_broken:
+            verdict.next_steps = _smaller_request(job, cap, room)
+    elif job.request.exclusive:
+        verdict = waits(job, "limit", f"{rule}, and with --exclusive it is charged for whole nodes", True)
+        verdict.next_steps = ["Submit it again without --exclusive."]
     else:
-        whole = "nodes, as it has --exclusive" if job.request.exclusive else "cores"
-        outlook = "Waiting will not help, unless the limit was raised a moment ago."
-        verdict = waits(job, "limit", f"{rule}. It asks for {asked}, but Slurm counts whole {whole}", True, outlook)
-        change = "without --exclusive" if job.request.exclusive else "with less, so that it fits when rounded up"
-        verdict.next_steps = [f"Submit it again {change}."]
+        outlook = "Either the limit has just been raised, or Slurm charges it more, as for whole cores or nodes."
+        verdict = waits(job, "limit", f"{rule}, although it asks for only {asked}", None, outlook)
     verdict.next_steps.append(_other_accounts(job))
     return verdict
 
@@ -127,19 +142,25 @@ def _out_of_sight(job: JobDetails, name: LimitName | None, chain: Sequence[Assoc
 
 
 def _find_cap(
-    job: JobDetails, qos_names: Sequence[str], limits: Limits, chain: Sequence[Association], cluster: Cluster
+    job: JobDetails,
+    siblings: Sequence[JobDetails],
+    qos_names: Sequence[str],
+    limits: Limits,
+    chain: Sequence[Association],
+    cluster: Cluster,
 ) -> Cap | None:
     """`qos_names` has the partitions' first."""
     name, qos = limit_named_by(job.reason), [limits.qos[name] for name in qos_names if name in limits.qos]
-    cap = limit_search.blocking_cap(limit_search.caps_in_force(job, qos, chain), name)
+    cap = limit_search.blocking_cap(limit_search.caps_in_force(job, siblings, qos, chain), name)
     if len(qos) > 1:
-        swapped = limit_search.blocking_cap(limit_search.caps_in_force(job, qos[::-1], chain), name)
+        swapped = limit_search.blocking_cap(limit_search.caps_in_force(job, siblings, qos[::-1], chain), name)
         if swapped != cap and (not cap or not cap.is_broken or cluster.overrides_partition_qos(qos[-1].name)):
             return swapped if swapped and (swapped.is_broken or not cap) else cap
     return cap
 
 
-def judge_limit(job: JobDetails, cluster: Cluster) -> Verdict:
+def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluster) -> Verdict:
+    """`siblings` are the other components of a heterogeneous job."""
     named = limit_named_by(job.reason)
     partitions = cluster.partitions if not named or named.is_of_qos else {}
     partition_qos = {name: partition.qos for name, partition in partitions.items() if partition.qos}
@@ -147,9 +168,14 @@ def judge_limit(job: JobDetails, cluster: Cluster) -> Verdict:
     qos_names = list(dict.fromkeys([partition_qos[one] for one in job.partitions if one in partition_qos] + own_qos))
     limits = cluster.limits(job.job.user, qos_names)
     chain = limit_search.association_chain(job, limits)
-    if not (cap := _find_cap(job, qos_names, limits, chain, cluster)):
+    if not (cap := _find_cap(job, siblings, qos_names, limits, chain, cluster)):
         return _out_of_sight(job, named, chain, cluster)
-    if not cap.is_broken and isinstance(cap.holder, Association) and len(chain) == 1 and cap.field.startswith("Grp"):
+    if (
+        not cap.on_whole_cores.is_broken
+        and isinstance(cap.holder, Association)
+        and len(chain) == 1
+        and cap.field.startswith("Grp")
+    ):
         return _out_of_sight(job, named, chain, cluster)  # a hidden account's may be tighter
 
     owner = limit_search.set_on(cap, chain)
@@ -164,7 +190,10 @@ def judge_limit(job: JobDetails, cluster: Cluster) -> Verdict:
         states = f"{_HOLDING},PENDING" if "Submit" in cap.field else _HOLDING
         queue = cluster.queue(states, "user", "state", "partition", "account", "qos", "tres", "end_time")
         users = limit_search.jobs_using(cap, job, limits, partition_qos, queue)
-        verbs = (f"uses {words.amount(count, cap.resource)}" if cap.resource else "counts" for _, count in users)
+        verbs = (
+            f"uses {words.amount(count, cap.resource)}" if cap.resource else f"is {other.state.lower()}"
+            for other, count in users
+        )
         sentences = [holds(other, verb, cluster.now) for (other, _), verb in zip(users, verbs)]
         verdict.evidence += words.first_few(sentences, "job")
         if cap.field.startswith("Grp") or cap.field.endswith("PA"):

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.pending import fit, partitions, reservations
-from slurmkit.diagnose.pending.wording import BY_HOPE, estimate, update, waits
+from slurmkit.diagnose.pending.wording import BY_HOPE, NEVER, estimate, update, waits
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.slurm.capacity import NodeCapacity, Reservation
@@ -120,8 +120,8 @@ def _judge_in(
     job: JobDetails, partition: Partition, family: str | None, own: Reservation | None, cluster: Cluster
 ) -> Verdict | None:
     name = f"partition {partition.name}"
-    # Slurm's reason is about only one of several partitions.
     groups = cluster.groups_of(job.job.user)
+    # Slurm's reason is about only one of several partitions.
     may_be_refused = family == "partition" or len(job.partitions) > 1 or partitions.shuts_out(partition, groups)
     if may_be_refused and (refusal := partitions.refusal(job, partition, groups)):
         refused = waits(job, "partition", f"{name} {refusal.rule}", True)
@@ -142,25 +142,26 @@ def _judge_in(
     return verdict
 
 
-def _other_partitions(job: JobDetails, must_be_free: bool, cluster: Cluster) -> list[str]:
+def _other_partitions(job: JobDetails, never_starts: bool | None, cluster: Cluster) -> list[str]:
     groups = cluster.groups_of(job.job.user)
     with_room: list[str] = []
     others: list[str] = []
     for partition in cluster.partitions.values():
         if partition.name not in job.partitions and partitions.is_open_to(job, partition, groups):
             nodes = _Nodes(job, partition, None, cluster)
-            if not fit.shortfall(job.request, nodes.whole(nodes.up)):
+            if not fit.shortfall(job.request, nodes.whole(nodes.up if never_starts else nodes.usable)):
                 has_room = not fit.shortfall(job.request, nodes.free(nodes.usable))
                 (with_room if has_room else others).append(partition.name)
-    names = with_room or ([] if must_be_free else others)
+    names = with_room or ([] if never_starts is False else others)
     if not names:
         return []
-    verb, also = ("has enough free for it now", "has") if with_room else ("would take it", "would")
+    verb = "has enough free for it now" if with_room else "would take it"
     # With no accounting, newer controllers refuse to move a job: "Resource temporarily unavailable".
     move = f"submit it again with --partition={names[0]}"
     if "Account" in job.fields:
         move = update(job.name, f"Partition={names[0]}")
-    return [f"Partition {names[0]} {verb}: {move}." + (f" So {also} {words.listed(names[1:])}." if names[1:] else "")]
+    also = f" The same goes for {words.listed(names[1:])}." if names[1:] else ""
+    return [f"Partition {names[0]} {verb}: {move}.{also}"]
 
 
 def _by_reason_alone(job: JobDetails, family: str | None, cluster: Cluster) -> Verdict | None:
@@ -205,16 +206,19 @@ def _partitions_of(job: JobDetails, cluster: Cluster) -> list[Partition]:
 def _most_hopeful(verdicts: Mapping[str, Verdict]) -> Verdict:
     """Of a job's partitions, the one that will take it first decides whether waiting helps."""
     best = min(verdicts.values(), key=lambda verdict: BY_HOPE.index(verdict.never_starts))
-    best.evidence += [
-        f"In partition {name}, {other.summary.partition(' waits because ')[2]}"
-        for name, other in verdicts.items()
-        if other is not best
-    ]
+    for name, other in verdicts.items():
+        if other is not best:
+            cause = other.summary.partition(" waits because ")[2].removesuffix(f" {NEVER}")
+            best.evidence.append(f"Also, {cause}" if name in cause else f"In partition {name}, {cause}")
+            if best.never_starts:
+                best.next_steps += [f"For partition {name}: {step}" for step in other.next_steps]
     return best
 
 
-def judge_placement(job: JobDetails, family: str | None, cluster: Cluster) -> Verdict | None:
-    """`family` is that of Slurm's reason. None if nothing is in the job's way."""
+def judge_placement(
+    job: JobDetails, family: str | None, cluster: Cluster, *, only_if_seen: bool = False
+) -> Verdict | None:
+    """`family` is that of Slurm's reason. With `only_if_seen`, that reason alone gives no verdict."""
     if family == "reservation" and job.reason != "Reservation":
         return reservations.judge_gone(job)
     asked_for = job.fields.get("Reservation", "").split(",")
@@ -229,9 +233,11 @@ def judge_placement(job: JobDetails, family: str | None, cluster: Cluster) -> Ve
     verdicts = {name: verdict for name, verdict in found.items() if verdict}
     if len(verdicts) == len(job.partitions):
         verdict: Verdict | None = _most_hopeful(verdicts)
+    elif only_if_seen:
+        return None
     else:
         is_taken_by_one = len(job.partitions) > 1 and family == "partition" and found
         verdict = _by_reason_alone(job, "resources" if is_taken_by_one else family, cluster)
-    if verdict and has_nodes and not own:
-        verdict.next_steps += _other_partitions(job, verdict.never_starts is False, cluster)
+    if verdict and has_nodes and not own and not job.job.het_job_id:
+        verdict.next_steps += _other_partitions(job, verdict.never_starts, cluster)
     return verdict

@@ -59,9 +59,9 @@ def judge_priority(job: JobDetails, cluster: Cluster) -> Verdict:
     because = f"{many} ahead of it for the nodes of partition {words.listed(job.partitions)}"
     verdict = waits(job, "priority", because, False, estimate(job, cluster.now))
     verdict.evidence = [f"Its priority is {job.number('Priority')}.", *hidden]
-    verdict.evidence += words.first_few(
-        [f"Job {short_name(one)} of {one.user} comes first, with priority {one.priority}." for one in ahead], "job"
-    )
+    nearest = sorted(ahead, key=lambda one: one.partition != job.job.partition)
+    sentences = [f"Job {short_name(one)} of {one.user} is ahead, with priority {one.priority}." for one in nearest]
+    verdict.evidence += words.first_few(sentences, "job")
     needed = set(job.request.required) or nodes
     in_the_way = reservations.in_the_way(job, cluster.reservations, needed, cluster.now)
     if blocking := next((one for one in in_the_way if one.nodes >= needed), None):
@@ -90,7 +90,8 @@ def judge_licenses(job: JobDetails, cluster: Cluster) -> Verdict:
     asks, (total, used, reserved) = f"it asks for {words.amount(wanted[name], f'license/{name}')}", known[name]
     if impossible and "|" not in job.fields["Licenses"]:
         return waits(job, "licenses", f"{asks}, and the cluster has {total}", True)
-    because = f"{asks}, and {used} of the {total} are in use" + (f" and {reserved} reserved" if reserved else "")
+    taken = [f"{count} {how}" for count, how in ((used, "in use"), (reserved, "reserved")) if count]
+    because = f"{asks}, and the cluster has {total}, with {words.listed(taken) or 'none free'}"
     verdict = waits(job, "licenses", because, False, "It can start when enough are free.")
     queue = cluster.queue("RUNNING,SUSPENDED,CONFIGURING,COMPLETING", "user", "state", "licenses", "end_time")
     held = ((other, _license_counts(other.licenses).get(name)) for other in queue if name in other.licenses)

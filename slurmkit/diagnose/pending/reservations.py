@@ -30,7 +30,7 @@ def in_the_way(
 
 
 def describe(reservation: Reservation, now: datetime) -> str:
-    title = "the maintenance" if "MAINT" in reservation.flags else "reservation"
+    title = "the maintenance reservation" if "MAINT" in reservation.flags else "reservation"
     if reservation.start > now:
         return f"{title} {reservation.name}, which starts at {words.moment(reservation.start, now)}"
     until = f"until {words.moment(reservation.end, now)}" if is_foreseeable(reservation.end, now) else "with no end"
@@ -41,7 +41,8 @@ def ways_around(job: JobDetails, reservation: Reservation, now: datetime) -> lis
     steps = []
     if (minutes := (reservation.start - now - _TIME_TO_START) // timedelta(minutes=1)) > 0:
         steps.append(f"If it can end before then, shorten its time limit: {shorten(job, minutes)}.")
-    if job.job.user in reservation.users or job.fields.get("Account") in reservation.accounts:
+    is_long_enough = job.least_time and job.least_time <= reservation.end - max(reservation.start, now)
+    if is_long_enough and (job.job.user in reservation.users or job.fields.get("Account") in reservation.accounts):
         steps.append(f"You may use that reservation: {update(job.name, f'Reservation={reservation.name}')}.")
     return steps
 
@@ -56,10 +57,10 @@ def judge_blocked(job: JobDetails, reservation: Reservation, now: datetime) -> V
     kind = "unavailable_nodes" if "MAINT" in reservation.flags else "reservation"
     if is_foreseeable(reservation.end, now):
         verdict = waits(job, kind, because, False, "It can start when that is over.")
-        verdict.evidence.append(f"{reservation.name} ends at {words.moment(reservation.end, now)}.")
+        verdict.evidence.append(f"Reservation {reservation.name} ends at {words.moment(reservation.end, now)}.")
     else:
         verdict = waits(job, kind, because, None, "Waiting helps only if the admins end it.")
-    verdict.evidence.append(f"{reservation.name} holds {words.listed(sorted(reservation.nodes))}.")
+    verdict.evidence.append(f"Reservation {reservation.name} holds {words.listed(sorted(reservation.nodes))}.")
     verdict.next_steps = ways_around(job, reservation, now)
     return verdict
 

@@ -31,7 +31,7 @@ def is_foreseeable(time: datetime, now: datetime) -> bool:
 
 def estimate(job: JobDetails, now: datetime) -> str:
     start = job.job.start_time
-    if start and start >= now - timedelta(minutes=1) and is_foreseeable(start, now):
+    if start and start > now and is_foreseeable(start, now):
         return f"Slurm expects it to start at {words.moment(start, now)}."
     return "It will start by itself, but Slurm has no estimate of when."
 

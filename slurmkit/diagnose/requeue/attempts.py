@@ -103,7 +103,9 @@ def split_reused(events: Sequence[Event]) -> list[list[Event]]:
             ran = running = ended = False
         jobs[-1].append(event)
         if not event.on_node:
-            ran |= event.kind in ("submit", "start", *END_KINDS) or event.requeues
+            # A job whose dependency has failed already is cancelled just before its submission is logged.
+            ran |= event.kind in ("submit", "start", *END_KINDS) and event.kind != "killed_for_dependency"
+            ran |= event.requeues
             if event.kind == "start" or event.requeues:
                 running, ended = event.kind == "start", False
             elif event.kind in END_KINDS:

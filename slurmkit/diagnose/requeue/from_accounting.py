@@ -22,6 +22,7 @@ _CAUSE_BY_STATE = {
     "PREEMPTED": "preempted",
     "REQUEUED": "not_logged",
 }
+_CAUSE_BY_HOLD = {"launch_fail": "launch_failure", "user_env_retrieval": "login_environment"}
 _ENDED_BY_SIGNAL = ("CANCELLED", "TIMEOUT", "DEADLINE", "NODE_FAIL", "PREEMPTED")
 _MISSING = (
     "Without the daemons' logs, the launch lag and whether a copy ran after a requeue are not known. "
@@ -53,9 +54,12 @@ def _signal_during(run: AccountingRecord, signals: list[Event]) -> Event | None:
 
 
 def _requeue(
-    number: int, job: str, run: AccountingRecord | None, signal: Event | None, counted: LogLine | None
+    number: int, job: str, run: AccountingRecord | None, signal: Event | None, counted: LogLine | None, reason: str
 ) -> Requeue:
+    """`reason` is the one that the job has now, if this is its last requeue."""
     cause = _CAUSE_BY_STATE[run.state] if run else "not_logged"
+    if cause == "not_logged":
+        cause = next((cause for start, cause in _CAUSE_BY_HOLD.items() if reason.startswith(start)), cause)
     if signal and cause == "not_logged":
         cause = wording.CAUSE_BY_SIGNAL_REASON.get(signal.details.get("reason", ""), cause)
     evidence = [LogLine("sacct", run.line, run.text)] if run else []
@@ -98,7 +102,8 @@ def explain_job(job: str, now: Job | None, records: Sequence[AccountingRecord]) 
             run, signal = stopped[index], _signal_during(stopped[index], signals)
         else:
             run, signal = None, signals[index] if len(signals) == stops else None
-        report.requeues.append(_requeue(index + 1, job, run, signal, counted))
+        reason = (now.reason or "") if now and index == count - 1 else ""
+        report.requeues.append(_requeue(index + 1, job, run, signal, counted, reason))
     report.attempts = [
         Timeline(number, run.nodes[0] if run.nodes else None, run.start, [LogLine("sacct", run.line, run.text)])
         for number, run in enumerate(runs, start=1)

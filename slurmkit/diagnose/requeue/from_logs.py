@@ -66,6 +66,8 @@ class LoggedJob(NamedTuple):
     report: JobReport
     last_attempt: Attempt
     nearby: Nearby
+    other_tasks: Sequence[LoggedJob] = ()
+    """For the id of a whole array. Only the controller's lines about them are read."""
 
 
 def _report(raw_id: int, events: list[Event], nearby: Nearby) -> LoggedJob:
@@ -95,6 +97,17 @@ def _own_events(events: Sequence[Event], raw_id: int) -> list[Event]:
     return own
 
 
+def _other_tasks(relatives: Sequence[Event], nearby: Nearby) -> list[LoggedJob]:
+    """Of the last array that had the id."""
+    by_id: dict[int, list[Event]] = defaultdict(list)
+    for event in in_order(relatives):
+        if event.kind == "submit":
+            by_id.clear()
+        elif event.job and event.job.raw and event.job.raw != event.job.first and "_" in event.job.shown:
+            by_id[event.job.raw].append(event)
+    return [_report(raw_id, events, nearby) for raw_id, events in by_id.items()]
+
+
 def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controller: bool = False) -> LoggedJob | None:
     """`job` is 12, 10_3 or 10+2. None if the logs do not have it, or with `needs_controller`, if only the nodes' do."""
     first = leading_id(job)
@@ -113,7 +126,10 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controll
         events = events + [replace(request, job=latest) for request in requests]
     jobs = [one for one in split_reused(in_order(_own_events(events, raw_id))) if any(_in(period, e.time) for e in one)]
     others = sorted({e.job.shown for e in relatives if e.job and e.requeues and e.job.raw != raw_id and job.isdigit()})
-    in_controllers_log = others or any(e.kind != "unknown" and not e.on_node for one in jobs[-1:] for e in one)
+    is_array = job.isdigit() and any(e.job and e.job.raw and "_" in e.job.shown for e in relatives)
+    in_controllers_log = (
+        others or is_array or any(e.kind != "unknown" and not e.on_node for one in jobs[-1:] for e in one)
+    )
     if not in_controllers_log and (needs_controller or not jobs):
         return None
     logged = _report(raw_id, jobs[-1] if jobs else [], Nearby(events))
@@ -129,7 +145,7 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controll
         report.notes.append(f"Other parts of job {first} were requeued: {listed}. Ask about each by that name.")
     if not in_controllers_log:
         report.notes.append("No line of the controller's is here, and only it logs requeues. Add slurmctld.log.")
-    return logged
+    return logged._replace(other_tasks=_other_tasks(relatives, logged.nearby) if job.isdigit() else ())
 
 
 def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.diagnose.pending.dependencies import parse_dependencies
+from slurmkit.diagnose.pending.dependency_chain import parse_dependencies
 from slurmkit.diagnose.pending.judge import judge_pending
 from slurmkit.slurm.squeue import QueuedJob
 from tests.diagnose.stand_ins import ClusterThatShows, job_with
@@ -36,5 +36,5 @@ def test_a_job_that_had_to_fail_and_did_not():
 @given(st.lists(st.tuples(st.sampled_from(["after", "afterok"]), st.integers(1, 10**9), st.booleans())), st.text())
 def test_dependencies_are_read_back(items, noise):
     text = "?".join(f"{kind}:{job}_*({'failed' if failed else 'unfulfilled'})" for kind, job, failed in items)
-    assert parse_dependencies(text) == [(kind, str(job), failed) for kind, job, failed in items]
+    assert parse_dependencies(text) == [(kind, str(job), failed, True, 0) for kind, job, failed in items]
     assert len(parse_dependencies(noise)) <= len(noise)

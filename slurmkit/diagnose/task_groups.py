@@ -1,0 +1,72 @@
+"""The verdict on a whole array: its tasks, grouped by their own verdicts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from slurmkit.diagnose import words
+from slurmkit.diagnose.verdict import TaskGroup, Verdict
+from slurmkit.notation.cpulist import format_cpu_list
+from slurmkit.slurm.records import ON_NODES, WAITING
+
+OUTCOMES = ("waiting", "failed", "running", "completed")  # in the order in which they give the array its verdict
+
+
+@dataclass
+class Tasks:
+    """Some tasks of an array that have one verdict."""
+
+    ids: list[int]
+    state: str
+    verdict: Verdict
+    detail: Hashable
+    """What tells apart the tasks of one state and kind: their reason, or their exit code."""
+
+    @property
+    def outcome(self) -> str:
+        if self.state in WAITING | {"REQUEUED"}:
+            return "waiting"
+        if self.state in ON_NODES:
+            return "running"
+        return "completed" if self.verdict.kind == "completed" else "failed"
+
+
+def _merged(tasks: Sequence[Tasks]) -> list[Tasks]:
+    """Each group has the verdict of its first task."""
+    groups: dict[Hashable, Tasks] = {}
+    for one in sorted((one for one in tasks if one.ids), key=lambda one: one.ids[0]):
+        kind = one.verdict.kind
+        detail = one.detail if one.outcome == "waiting" or kind in ("exit_code", "signal") else None
+        had_a_failed_step = kind == "completed" and bool(one.verdict.next_steps)
+        groups.setdefault((kind, one.state, detail, had_a_failed_step), replace(one, ids=[])).ids += one.ids
+    return sorted(groups.values(), key=lambda one: (OUTCOMES.index(one.outcome), -len(one.ids)))
+
+
+def _count_in_words(outcome: str, count: int) -> str:
+    if outcome in ("failed", "completed"):
+        return f"{count:,} {outcome}"
+    return f"{count:,} {'is' if count == 1 else 'are'} {outcome}"
+
+
+def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None) -> tuple[str, Verdict]:
+    """The state and verdict are those of the first waiting tasks, or else of the group that matters most."""
+    groups = _merged(tasks)
+    lead = next((one for one in tasks if one.ids and one.outcome == "waiting"), groups[0])
+    counts: Counter[str] = Counter()
+    for group in groups:
+        counts[group.outcome] += len(group.ids)
+    in_words = words.listed([_count_in_words(outcome, count) for outcome, count in counts.items()])
+    summary = f"Of {words.counted(sum(counts.values()), 'task')} in array {array}, {in_words}."
+    verdict = replace(lead.verdict, summary=f"{summary} {lead.verdict.summary}", next_steps=[*lead.verdict.next_steps])
+    if lead.verdict.kind == "completed" and not lead.verdict.next_steps:
+        verdict = Verdict("completed", summary)
+    verdict.tasks = [
+        TaskGroup(format_cpu_list(one.ids), len(one.ids), one.state, one.verdict.kind, one.verdict.summary)
+        for one in groups
+    ]
+    if failed := [task for group in groups if group.outcome == "failed" for task in group.ids]:
+        verdict.rerun = f"--array={format_cpu_list(failed)}" + (f"%{throttle}" if throttle else "")
+        verdict.next_steps.append(f"To run the failed tasks again, submit the script with {verdict.rerun}.")
+    return lead.state, verdict
