@@ -88,14 +88,13 @@ def stage_waits(scenes):
     scenes.submit("too_long", "-p short -t 20")
     scenes.submit("too_wide", "-p short -t 5 -N2")
     scenes.submit("too_much_memory", "-p short -t 5 --mem=2100")
-    scenes.submit("too_many_cpus", "-t 5 -n 500")
+    scenes.submit("too_many_nodes", "-t 5 -N5")
     scenes.submit("closed", "-p closed -t 5")
     scenes.submit("license", "-t 5 -L matlab")
     scenes.submit("dead_node", "-w n3 -t 5")
     scenes.submit("maintenance", "-w n4 -t 120")
     scenes.submit("reserved", "-w n2 -t 600")
     scenes.submit("in_reservation", "-t 5 --reservation=course")
-    scenes.submit("two_parts", "-t 5 -w n2 --wrap true : -t 5 -w n3")
     scenes.submit("first", "-p busy -t 5 -c4", user="user2")
     scenes.submit("second", "-p busy -t 5 -c4")
     scenes.submit("shut_out", "-p staff -t 5 --begin=now+3")
@@ -148,7 +147,6 @@ VERDICTS = {
     "then_too_long": ("dependency", True, "But partition short allows a job 10 min"),
     "counted": ("unavailable_nodes", None, "bad DIMM"),
     "in_neither": ("partition", None, "closed is DOWN", "Also, partition short allows a job 10 min"),
-    "two_parts": ("unavailable_nodes", None, r"Job {two_parts}\+1 waits.*bad DIMM", "start together"),
     "dropped": ("cancelled", None, "depended on"),
     "no_input": ("output_path", None, "Give --input"),
     "throttled": ("limit", False, "only 1 task at once", "{throttled}_1"),
@@ -160,7 +158,7 @@ VERDICTS = {
     ),
     "too_wide": ("partition", True, "--nodes=1"),
     "too_much_memory": ("partition", True, "2000 MiB"),
-    "too_many_cpus": ("partition", True, "500 CPUs", "is 64 CPUs"),
+    "too_many_nodes": ("partition", True, "5 nodes", "is 4 nodes", "--nodes=4"),
     "closed": ("partition", None, "closed is DOWN"),
     "shut_out": ("partition", True, "only for group user2"),
     "license": ("licenses", False, "has 2, with 2 in use", "Job {full} of user2 uses 2"),
@@ -185,6 +183,13 @@ def test_an_array_is_grouped_by_verdict(scenes):
     assert (verdict["kind"], verdict["rerun"]) == ("exit_code", "--array=2-3,5,7%4")
     scenes.check(f"{scenes.ids['array']}_5", "signal", None, r"{array}_005\.txt, is empty")
     scenes.check(f"{scenes.ids['throttled']}_3", "limit", False)
+
+
+def test_a_heterogeneous_job_waits_for_its_worst_component(scenes):
+    scenes.submit("two_parts", "-t 5 -w n2 --wrap true : -t 5 -w n3")
+    scenes.wait_until("two_parts", "Avail|Resources|DOWN")
+    scenes.check("two_parts", "unavailable_nodes", None, r"Job {two_parts}\+1 waits.*bad DIMM", "start together")
+    scenes.as_root("scancel {two_parts}")  # backfill keeps nodes free for it
 
 
 def test_the_text_leads_with_the_verdict_and_obeys_no_escape_code(scenes):
@@ -234,7 +239,6 @@ def test_the_logs_alone_give_the_same_kind(scenes, name):
     ],
 )
 def test_the_advice_starts_the_job(scenes, name, advice):
-    scenes.as_root("scancel -Q {two_parts} {counted}")  # for which backfill keeps nodes free
     scenes.follow_advice(name, advice)
     scenes.wait_until(name, "COMPLETED")
 

@@ -1,9 +1,12 @@
 """Verdicts and advice from logs alone."""
 
+import itertools
 import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from slurmkit.diagnose.logs.events import classify
 from slurmkit.diagnose.logs.records import parse_record
@@ -203,3 +206,20 @@ WORDINGS = {
 def test_each_wording_is_understood(kind):
     events = [classify(parse_record("log", 1, f"[2026-01-01T00:00:00] {text}", 0)) for text in WORDINGS[kind]]
     assert [(event.kind, event.job.first) for event in events] == [(kind, 5)] * len(events)
+
+
+OTHER_LINES = ["Requeuing JobId=5", "Requeuing JobId=5_1(6)", "_job_complete: JobId=5_2(5) WEXITSTATUS 1", NO_LOGIN]
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 200), st.sampled_from([*OTHER_LINES, *itertools.chain(*WORDINGS.values())])),
+        min_size=1,
+        max_size=8,
+    )
+)
+def test_any_lines_give_a_verdict(tmp_path_factory, lines):
+    path = tmp_path_factory.getbasetemp() / "drawn.log"
+    path.write_text(log([(0, "Launching batch job 5 for UID 1"), *lines]))
+    verdict = explain_from_logs("5", [str(path)], ALWAYS, lambda *_: None).verdict
+    assert verdict.summary.endswith(".") and "None" not in verdict.summary
