@@ -84,7 +84,9 @@ def _caps(job: JobDetails, siblings: Sequence[JobDetails], holder: Qos | Associa
         requested = _requested(job, field, resource)
         if requested is not None and not field.endswith(("PJ", "PN")):
             requested += sum(_requested(sibling, field, resource) or 0 for sibling in siblings)
-        caps.append(Cap(holder, field, resource, allowed, used or 0, requested, promised, _rounding(job, resource)))
+        has_one_thread = resource == "cpu" and "Mins" not in field and (used or 0) % 2  # or its use would be even
+        rounding = 1.0 if has_one_thread else _rounding(job, resource)
+        caps.append(Cap(holder, field, resource, allowed, used or 0, requested, promised, rounding))
     return caps
 
 

@@ -101,7 +101,9 @@ def _judge(job: JobDetails, cap: Cap, owner: Qos | Association) -> Verdict:
         verdict.next_steps = _smaller_request(job, cap, room)
     elif cap.on_whole_cores.is_too_small:
         rounded = _quantity(cap, cap.on_whole_cores.requested)
-        because = f"{rule}. It asks for {asked}, but Slurm counts whole cores, which makes {rounded} on most nodes"
+        because = (
+            f"{rule}. It asks for {asked}, but Slurm counts whole cores, which makes {rounded} with two threads each"
+        )
         # With other jobs there, they may be the whole cause.
         is_sure = not cap.is_broken and (cap.is_per_job or not cap.used)
         verdict = waits(job, "limit", because, is_sure or None, "" if is_sure else "If so, waiting will not help.")
@@ -112,7 +114,7 @@ def _judge(job: JobDetails, cap: Cap, owner: Qos | Association) -> Verdict:
             use = f"there {'is' if cap.used == 1 else 'are'} {cap.used} already"
         outlook = "It can start when enough of those jobs have ended."
         verdict = waits(job, "limit", f"{rule}, and {use}", False, outlook)
-        if not cap.is_broken:
+        if cap.resource and not cap.is_broken:
             verdict.evidence.append("Slurm counts whole cores, or whole nodes, so it charges more than a job asks for.")
         if cap.on_whole_cores.is_broken:
             verdict.next_steps = _smaller_request(job, cap, room)

@@ -71,3 +71,10 @@ def test_a_limit_on_one_of_several_qos_is_not_final():
         for qos in ("q", "q,long")
     ]
     assert outlooks == [True, None]
+
+
+@pytest.mark.parametrize(("used", "never_starts"), [(0, True), (2, None), (3, False)])
+def test_whole_cores_are_blamed_only_where_they_may_have_two_threads(used, never_starts):
+    limits = parse_limits(f"QOS=q(1) GrpTRES=cpu=3({used}) Account Limits=No Accounts User Limits=No Users")
+    verdict = judge_pending(job_with("QOSGrpCpuLimit", ReqTRES="cpu=3"), [], ClusterThatShows(limits=limits))
+    assert verdict.never_starts is never_starts
