@@ -26,6 +26,13 @@ T = TypeVar("T")
 MOST_REQUESTS = 5
 
 
+def _groups_of(user: str) -> set[str]:
+    try:
+        return {grp.getgrgid(group).gr_name for group in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)}
+    except KeyError:
+        return set()
+
+
 class Cluster:
     """A part that cannot be read is None or empty, and `gaps` says why."""
 
@@ -34,6 +41,7 @@ class Cluster:
         self.gaps: dict[str, str] = {}
         self.controller = scontrol.CommandBackEnd(local=True)
         self._requests = 0
+        self.groups_of = functools.cache(_groups_of)  # each look-up may go to a directory server
 
     def _read(self, part: str, reader: Callable[[], T], requests: int = 0) -> T | None:
         self._requests += requests
@@ -71,16 +79,13 @@ class Cluster:
             return [f"If this site sets PrivateData={part}, it hides {what} from you."]
         return [f"This site's PrivateData hides {what} from you."] if hidden else []
 
+    def say_if_jobs_are_hidden(self) -> list[str]:
+        return self.say_if_hidden("jobs", "other users' jobs")
+
     @property
     def keeps_accounts(self) -> bool:
         """False once sacct has said that the site has no accounting."""
         return "storage is disabled" not in self.gaps.get("accounting records", "")
-
-    def groups_of(self, user: str) -> set[str]:
-        try:
-            return {grp.getgrgid(group).gr_name for group in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)}
-        except KeyError:
-            return set()
 
     def job(self, job_id: str) -> list[JobDetails]:
         """For a component of a heterogeneous job, the other components too."""
@@ -108,6 +113,9 @@ class Cluster:
     @functools.cached_property
     def partitions(self) -> dict[str, scontrol.Partition]:
         return {partition.name: partition for partition in self._read_if_spare("partitions", scontrol.partitions) or []}
+
+    def partitions_of(self, job: JobDetails) -> list[scontrol.Partition]:
+        return [self.partitions[name] for name in job.partitions if name in self.partitions]
 
     @functools.cached_property
     def nodes(self) -> dict[str, capacity.NodeCapacity]:

@@ -32,7 +32,8 @@ def _judge_end(
         add_logs(ending, logged)
     records.add_output(ending, cluster.release)
     # Of a job that the controller has forgotten, a node's present state says nothing.
-    if part and ending.state in ("NODE_FAIL", "BOOT_FAIL", "CANCELLED") and ending.nodes:
+    may_be_a_prolog = ending.state == "CANCELLED" and ending.left_no_output
+    if part and ending.nodes and (ending.state in ("NODE_FAIL", "BOOT_FAIL") or may_be_a_prolog):
         nodes = (cluster.nodes[name] for name in ending.nodes if name in cluster.nodes)
         ending.node_reasons = {node.name: node.reason for node in nodes if node.trouble}
     verdict = judge_ended(ending)
@@ -47,7 +48,7 @@ def _judge_end(
 def _only_in_accounting(run: AccountingRecord, cluster: Cluster) -> Verdict:
     summary = f"Accounting shows job {run.name} as {run.state}, but the controller does not show it."
     gap = cluster.gaps.get("controller's record")
-    return Verdict("unknown", summary, [gap] if gap else cluster.say_if_hidden("jobs", "other users' jobs"))
+    return Verdict("unknown", summary, [gap] if gap else cluster.say_if_jobs_are_hidden())
 
 
 def is_array(job: str, parts: Sequence[JobDetails], runs: Sequence[AccountingRecord]) -> bool:

@@ -43,7 +43,7 @@ def _not_found(job: str, cluster: Cluster) -> LogError:
     if cluster.keeps_accounts and (gap := cluster.gaps.get("accounting records")):
         return LogError(f"job {job} is not in the queue, and accounting does not answer, so try again later.", gap)
     forgotten = [] if cluster.keeps_accounts else ["With no accounting, Slurm forgets a job minutes after its end."]
-    hidden = cluster.say_if_hidden("jobs", "other users' jobs")
+    hidden = cluster.say_if_jobs_are_hidden()
     return LogError(f"job {job} is not in sacct or in the queue.", *forgotten, *hidden, "Check the id, or give --log.")
 
 

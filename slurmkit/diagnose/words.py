@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import pwd
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+
+from slurmkit.host.users import login_name
 
 MOST_LISTED = 5
 _NOUNS = {"cpu": "CPU", "node": "node", "gres/gpu": "GPU", "gpu": "GPU", "billing": "billing unit"}
@@ -62,7 +63,4 @@ def moment(time: datetime, now: datetime) -> str:
 
 
 def user_name(user_id: int) -> str:
-    try:
-        return pwd.getpwuid(user_id).pw_name
-    except (KeyError, OverflowError):
-        return f"the user with UID {user_id}"
+    return login_name(user_id) or f"the user with UID {user_id}"

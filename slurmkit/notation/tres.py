@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from slurmkit.notation import whole_number
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 
@@ -17,3 +19,7 @@ def parse_tres(text: str) -> dict[str, int]:
         if name and count is not None:
             amounts[name] = count
     return amounts
+
+
+def mib_per_node(tres: Mapping[str, int]) -> int | None:
+    return tres.get("mem", 0) // (tres.get("node") or 1) or None

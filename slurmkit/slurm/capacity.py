@@ -12,7 +12,7 @@ from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.times import from_epoch
 from slurmkit.slurm.commands import run
 from slurmkit.slurm.records import node_states
-from slurmkit.slurm.scontrol_text import names_in, word_fields
+from slurmkit.slurm.scontrol_text import names_in, node_records, word_fields
 
 _OUT_OF_SERVICE = frozenset(
     "DOWN DRAIN DRAINED DRAINING FAIL FAILING FUTURE INVAL INVALID_REG UNKNOWN REBOOT REBOOT_REQUESTED REBOOT_ISSUED "
@@ -81,7 +81,7 @@ def _capacity(record: str) -> NodeCapacity:
 
 
 def parse_capacities(printed: str) -> dict[str, NodeCapacity]:
-    records = (record for record in re.split(r"\n\n(?=NodeName=)", printed) if re.match(r"NodeName=[^\s(]", record))
+    records = (record for record in node_records(printed) if re.match(r"NodeName=[^\s(]", record))
     return {node.name: node for node in map(_capacity, records)}
 
 

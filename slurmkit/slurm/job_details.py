@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -15,7 +14,7 @@ from slurmkit.notation.job_ids import parse_task_ids
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import from_epoch, parse_duration
 from slurmkit.notation.tres import parse_tres
-from slurmkit.slurm.records import ExitCode, Job, parse_exit_code
+from slurmkit.slurm.records import ExitCode, Job, leading_number, parse_exit_code
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,7 @@ class JobDetails:
 
     def number(self, name: str) -> int | None:
         """The first of a range, and a time in seconds since 1970."""
-        found = re.match(r"\d{1,18}", self.fields.get(name, ""), re.A)
-        return int(found[0]) if found else None
+        return leading_number(self.fields.get(name, ""))
 
     def moment(self, name: str) -> datetime | None:
         return from_epoch(self.number(name))
@@ -62,7 +60,7 @@ class JobDetails:
     def exit_code(self, name: str) -> ExitCode:
         return parse_exit_code(self.fields.get(name, ""))
 
-    def _mib(self, name: str) -> int:
+    def mib(self, name: str) -> int:
         return (parse_slurm_memory(self.fields.get(name, "")) or 0) // MIB
 
     @property
@@ -98,7 +96,7 @@ class JobDetails:
         """How long it needs its nodes, if that is limited."""
         return self.duration("TimeMin") or self.job.time_limit
 
-    @property
+    @functools.cached_property
     def requested_tres(self) -> dict[str, int]:
         return parse_tres(self.fields.get("ReqTRES") or self.fields.get("TRES", ""))
 
@@ -124,8 +122,8 @@ class JobDetails:
             cpus=self.number("NumCPUs") or 1,
             cpus_per_task=self.number("CPUs/Task") or 1,
             cpus_per_node=self.number("MinCPUsNode") or 1,
-            mib_per_node=self._mib("MinMemoryNode") or mib_per_gpu * per_node.get("gpu", 0),
-            mib_per_cpu=self._mib("MinMemoryCPU"),
+            mib_per_node=self.mib("MinMemoryNode") or mib_per_gpu * per_node.get("gpu", 0),
+            mib_per_cpu=self.mib("MinMemoryCPU"),
             gres=in_all,
             gres_per_node=per_node,
             constraint=self.fields.get("Features", ""),

@@ -137,6 +137,11 @@ class ExitCode(NamedTuple):
     signal: int = 0
 
 
+def leading_number(text: str) -> int | None:
+    found = re.match(r"\d{1,18}", text, re.A)
+    return int(found[0]) if found else None
+
+
 def exit_code_of(wait_status: int) -> ExitCode:
     return ExitCode(wait_status >> 8 & 0xFF, 0) if not wait_status & 0x7F else ExitCode(0, wait_status & 0x7F)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from slurmkit.notation.times import parse_duration
 from slurmkit.slurm import squeue
 from slurmkit.slurm.commands import OWN_CLUSTER, TIMEOUT_SECONDS, new_mark, run
 from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.records import Job, Node, Step
+from slurmkit.slurm.records import Identity, Job, Node, Step
 from slurmkit.slurm.scontrol_text import names_in, parse_job_details, parse_jobs, parse_nodes, parse_steps, word_fields
 
 BRIEF_TIMEOUT_SECONDS = 10.0
@@ -42,20 +42,21 @@ class CommandBackEnd:
                 return ""
             raise
 
+    def _identify_once(self) -> Callable[[], Mapping[int, Identity]]:
+        return functools.cache(lambda: squeue.identities(self._timeout, self._cluster))
+
     def jobs(self, job_id: str | None = None, *, layouts: bool = True) -> list[Job]:
         """Every job, or those that answer to `job_id`, by id. Without `layouts`, theirs may be empty."""
         mark = new_mark()
         # Not every release takes "12+1" here, but each answers "12" with all the components.
         asked = [job_id.partition("+")[0]] if job_id else []
-        identify = functools.cache(lambda: squeue.identities(self._timeout, self._cluster))
-        jobs = parse_jobs(self._show(mark, "job", *asked), mark, identify)
+        jobs = parse_jobs(self._show(mark, "job", *asked), mark, self._identify_once())
         return [job for job in jobs if not job_id or job.answers_to(job_id)]
 
     def job_details(self, job_id: str) -> list[JobDetails]:
         """Of a job, an array or its task. They have no layouts, which would take a request for the nodes."""
         mark = new_mark()
-        identify = functools.cache(lambda: squeue.identities(self._timeout, self._cluster))
-        found = parse_job_details(self._show(mark, "job", job_id, options=()), mark, identify)
+        found = parse_job_details(self._show(mark, "job", job_id, options=()), mark, self._identify_once())
         return [details for details in found if details.job.answers_to(job_id)]
 
     def steps(self, job: Job) -> list[Step]:

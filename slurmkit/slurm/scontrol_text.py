@@ -17,7 +17,17 @@ from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.sizes import MIB
 from slurmkit.notation.times import from_epoch, parse_duration
 from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.records import ON_NODES, Identity, Job, Node, NodeLayout, Step, in_order, node_states
+from slurmkit.slurm.records import (
+    ON_NODES,
+    Identity,
+    Job,
+    Node,
+    NodeLayout,
+    Step,
+    in_order,
+    leading_number,
+    node_states,
+)
 
 CUT_AT = 127  # the longest CPU_IDs that scontrol's buffer holds
 
@@ -55,8 +65,7 @@ def names_in(text: str) -> frozenset[str]:
 
 
 def _leading_number(text: str, key: str) -> int | None:
-    match = re.match(r"\d{1,18}", _value(text, key), re.A)
-    return int(match[0]) if match else None
+    return leading_number(_value(text, key))
 
 
 def _find_head(
@@ -171,6 +180,10 @@ def parse_steps(text: str, mark: str, job: Job) -> list[Step]:
     return in_order(steps)
 
 
+def node_records(text: str) -> list[str]:
+    return re.split(r"\n\n(?=NodeName=)", text)
+
+
 def parse_nodes(text: str) -> list[Node]:
     """`scontrol show node`. Only admins write text here, and it comes after all that we read."""
     return [
@@ -183,6 +196,6 @@ def parse_nodes(text: str) -> list[Node]:
             threads_per_core=_leading_number(record, "ThreadsPerCore") or 1,
             memory_bytes=(_leading_number(record, "RealMemory") or 0) * MIB,
         )
-        for record in re.split(r"\n\n(?=NodeName=)", text)
+        for record in node_records(text)
         if (name := _value(record, "NodeName")) and " CPUTot=" in record
     ]

@@ -15,6 +15,7 @@ from slurmkit.slurm.commands import OWN_CLUSTER, TIMEOUT_SECONDS, new_mark, pars
 from slurmkit.slurm.records import Identity, Request
 
 SUSPENDED_STATES = ("SUSPENDED", "STOPPED")  # the second follows `scancel --signal=STOP`
+HOLDING_STATES = "RUNNING,SUSPENDED,CONFIGURING,COMPLETING"  # in which a job uses up limits and licenses
 
 _REQUEST_FIELDS = """JobArrayID HetJobID HetJobOffset UserName SubmitTime Partition Account QOS NumNodes NumTasks
     cpus-per-task MinMemory TimeLimit BatchFlag tres-per-job tres-per-node tres-per-task tres-per-socket tres-alloc

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from slurmkit.findings import Finding
 from slurmkit.host.topology import Sockets, in_slurm_order
+from slurmkit.host.users import login_name
 from slurmkit.slurm.records import ON_NODES, Job, step_order
 from slurmkit.usage import findings
 from slurmkit.usage.records import JobUsage, NodeUsage, ProcessUsage
@@ -69,14 +69,8 @@ class TopReport:
             self.notes.append(note)
 
 
-@functools.lru_cache(maxsize=4096)  # a look-up may go to a directory server
 def user_name(user_id: int) -> str:
-    import pwd
-
-    try:
-        return pwd.getpwuid(user_id).pw_name
-    except (KeyError, OverflowError):
-        return str(user_id)
+    return login_name(user_id) or str(user_id)
 
 
 def linux_cpus(used: JobUsage, slurm_ids: Sequence[int], order: Sequence[int]) -> tuple[list[int], str | None]:

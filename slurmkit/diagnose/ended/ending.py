@@ -83,6 +83,11 @@ class Ending:
         return self.output.last_lines if self.output else []
 
     @property
+    def left_no_output(self) -> bool:
+        """Whether it ended at once, with no output file to read."""
+        return bool(self.output and self.output.modified is None and (self.elapsed or timedelta()) <= AT_ONCE)
+
+    @property
     def after(self) -> str:
         """When it ended, to follow a verb."""
         if not self.has_started:

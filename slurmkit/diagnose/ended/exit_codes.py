@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import signal
-
+from slurmkit.notation.signal_names import signal_name
 from slurmkit.slurm.records import ExitCode
 
 # Two of Slurm's own error numbers, which its commands show as signals.
@@ -44,13 +43,6 @@ _STATES = {
     "BOOT_FAIL": "had a node that did not boot",
     "PREEMPTED": "was preempted",
 }
-
-
-def signal_name(number: int) -> str | None:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return None
 
 
 def describe_signal(number: int) -> str:

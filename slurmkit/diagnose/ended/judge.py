@@ -9,7 +9,7 @@ from slurmkit.diagnose import words
 from slurmkit.diagnose.ended import exit_codes
 from slurmkit.diagnose.ended.ending import AT_ONCE, Ending, cite
 from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, SIGNALS, STATUSES
-from slurmkit.diagnose.ended.memory import find_memory_kill, judge_memory
+from slurmkit.diagnose.ended.memory import MemoryKill, find_memory_kill, judge_memory
 from slurmkit.diagnose.ended.never_ran import judge_not_launched, judge_output_path
 from slurmkit.diagnose.ended.stopped import (
     judge_cancelled,
@@ -20,6 +20,7 @@ from slurmkit.diagnose.ended.stopped import (
 )
 from slurmkit.diagnose.logs.events import END_KINDS, Event
 from slurmkit.diagnose.verdict import Output, Verdict
+from slurmkit.notation.signal_names import signal_name
 
 _LATE_WRITE_SECONDS = 300  # a killed job has KillWait to write, and clocks differ
 _CITED = (*END_KINDS, "cancelled", "stopped", "step_stopped", "unkillable", "oom_kill", "over_memory", "cannot_open")
@@ -35,10 +36,10 @@ def _failed(ending: Ending) -> Verdict:
     if status in STATUSES:
         summary += f": {STATUSES[status][0]}"
         steps = [STATUSES[status][1]]
-    elif status > KILLED_IN_SHELL and exit_codes.signal_name(status - KILLED_IN_SHELL):
+    elif status > KILLED_IN_SHELL and signal_name(status - KILLED_IN_SHELL):
         signal = status - KILLED_IN_SHELL
         summary += f", which is how a shell reports a command killed by {exit_codes.describe_signal(signal)}"
-    if advice := SIGNALS.get(exit_codes.signal_name(signal) or "", ("", ""))[1]:
+    if advice := SIGNALS.get(signal_name(signal) or "", ("", ""))[1]:
         steps = [advice]
     if not steps and ending.last_lines:
         steps = ["Look for the program's own error in the end of its output, below."]
@@ -47,7 +48,7 @@ def _failed(ending: Ending) -> Verdict:
     if any("couldn't chdir to" in line for line in ending.last_lines):
         steps.insert(0, "Its working directory does not exist on the node, so it ran in /tmp. Check --chdir.")
     evidence = []
-    if ending.status_may_lack_128 and (exit_codes.signal_name(status) or "") in _OFTEN_FATAL:
+    if ending.status_may_lack_128 and (signal_name(status) or "") in _OFTEN_FATAL:
         evidence.append(
             f"Accounting drops 128 from a status, so it may have been {KILLED_IN_SHELL + status}, which is how a shell "
             f"reports a command killed by {exit_codes.describe_signal(status)}."
@@ -68,12 +69,11 @@ def _completed(ending: Ending) -> Verdict:
     return Verdict("completed", summary, next_steps=["With `set -e`, a script stops at a command that fails."])
 
 
-def _by_state(ending: Ending) -> Verdict:
+def _by_state(ending: Ending, kill: MemoryKill | None) -> Verdict:
     by_slurm = {"NODE_FAIL": judge_node_failure, "BOOT_FAIL": judge_node_failure, "PREEMPTED": judge_preempted}
     by_slurm |= {"TIMEOUT": judge_time_limit, "DEADLINE": judge_time_limit}
     if ending.state in by_slurm:
         return by_slurm[ending.state](ending)
-    kill = find_memory_kill(ending)
     # Where no cgroup enforces the limit, Slurm cancels the job for it.
     if kill and (ending.state != "CANCELLED" or (kill.used_bytes and kill.step in (None, "batch"))):
         return judge_memory(ending, kill)
@@ -85,7 +85,7 @@ def _by_state(ending: Ending) -> Verdict:
         return _completed(ending)
     if verdict := judge_output_path(ending) or judge_step_out_of_time(ending):
         return verdict
-    # Before 23.02 the reason for any signal is JobLaunchFailure.
+    # In older releases the reason for any signal is JobLaunchFailure.
     is_scripts_end = ending.exit_code.signal or ending.reason not in ("JobLaunchFailure", "SystemFailure")
     if ending.state == "FAILED" and any(ending.exit_code) and is_scripts_end and ending.has_started:
         return _failed(ending)
@@ -126,8 +126,9 @@ def _add_output(verdict: Verdict, ending: Ending) -> None:
 
 
 def judge_ended(ending: Ending) -> Verdict:
-    verdict = _by_state(ending)
-    if verdict.kind != "out_of_memory" and (kill := find_memory_kill(ending)):
+    kill = find_memory_kill(ending)
+    verdict = _by_state(ending, kill)
+    if kill and verdict.kind != "out_of_memory":
         verdict.evidence.append(f"Before that, step {kill.step or 'one'} had run out of memory.")
     failed = [step for step in ending.steps if step.step.isdigit() and step.state in ("FAILED", "OUT_OF_MEMORY")]
     verdict.evidence += words.first_few(

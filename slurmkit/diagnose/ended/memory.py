@@ -10,6 +10,7 @@ from slurmkit.diagnose.ended.ending import Ending
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.notation.sizes import MIB, format_bytes
+from slurmkit.notation.tres import mib_per_node
 
 HEADROOM = 1.25  # over what it was seen to use
 
@@ -53,7 +54,7 @@ def _more_memory(ending: Ending, kill: MemoryKill, limit_bytes: int | None) -> s
 
 def judge_memory(ending: Ending, kill: MemoryKill) -> Verdict:
     record = next((step for step in ending.steps if step.step == kill.step), None)
-    mib = record.tres.get("mem", 0) // (record.tres.get("node") or 1) if record else None
+    mib = mib_per_node(record.tres) if record else None
     limit_bytes = kill.limit_bytes or (mib or ending.mib_per_node or 0) * MIB or None
     has_unknown_share = not (kill.limit_bytes or mib) and (kill.step or "").isdigit()
     summary = f"Job {ending.name} ran out of memory"

@@ -49,8 +49,7 @@ def judge_not_launched(ending: Ending) -> Verdict | None:
     failed = ending.lines("prolog_failed", "launch_failed")
     # Older releases put this line in place of the script, and newer ones cancel the job and drain the node.
     is_replaced = len(ending.last_lines) == 1 and ending.last_lines[0].startswith("Error running slurm prolog")
-    never_wrote = ending.output and ending.output.modified is None and (ending.elapsed or timedelta()) <= AT_ONCE
-    is_drained = never_wrote and any(reason.startswith("Prolog") for reason in ending.node_reasons.values())
+    is_drained = ending.left_no_output and any(reason.startswith("Prolog") for reason in ending.node_reasons.values())
     if failed or is_replaced or (is_drained and ending.cancelled_by != ending.user_id):
         is_launch = failed and failed[0].kind == "launch_failed"
         what = "its node could not launch it" if is_launch else "the site's prolog failed"

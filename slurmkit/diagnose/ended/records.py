@@ -11,7 +11,7 @@ from slurmkit.diagnose.ended.output import MOST_BYTES, read_output, why_not_writ
 from slurmkit.notation.file_patterns import expand_file_pattern
 from slurmkit.notation.job_ids import leading_id
 from slurmkit.notation.releases import Release
-from slurmkit.notation.sizes import MIB, parse_slurm_memory
+from slurmkit.notation.tres import mib_per_node
 from slurmkit.slurm.job_details import JobDetails
 from slurmkit.slurm.sacct import AccountingRecord
 
@@ -44,10 +44,6 @@ def _paths(ending: Ending, job_name: str, work_dir: str, patterns: tuple[str, st
     return list(dict.fromkeys(paths))
 
 
-def _mib_per_node(tres: dict[str, int]) -> int | None:
-    return tres.get("mem", 0) // (tres.get("node") or 1) or None
-
-
 def _from_accounting(run: AccountingRecord) -> Ending:
     ending = Ending(
         name=run.name,
@@ -66,7 +62,7 @@ def _from_accounting(run: AccountingRecord) -> Ending:
         time_limit=run.time_limit,
         nodes=run.nodes,
         failed_node=run.failed_node,
-        mib_per_node=_mib_per_node(run.tres),
+        mib_per_node=mib_per_node(run.tres),
         steps=run.steps,
     )
     if any(step.step == "batch" for step in run.steps):
@@ -93,8 +89,8 @@ def _from_controller(details: JobDetails, run: AccountingRecord | None) -> Endin
         end=job.end_time.timestamp() if job.end_time else None,
         time_limit=job.time_limit,
         nodes=job.nodes or ([job.batch_host] if job.batch_host else []),
-        mib_per_node=_mib_per_node(details.granted_tres),
-        mib_per_cpu=(parse_slurm_memory(fields.get("MinMemoryCPU", "")) or 0) // MIB or None,
+        mib_per_node=mib_per_node(details.granted_tres),
+        mib_per_cpu=details.mib("MinMemoryCPU") or None,
         input_path=fields.get("StdIn", os.devnull),
     )
     ending.steps_exit_code = max(details.exit_code("DerivedExitCode"), ending.steps_exit_code)

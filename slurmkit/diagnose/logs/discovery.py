@@ -21,7 +21,8 @@ def _log_paths(may_ask_controller: bool) -> list[str]:
     conf_dir = find_conf_dir()
     conf = SlurmConf(conf_dir) if conf_dir else None
     settings = list(map(conf.written_value, _KEYS)) if conf else []
-    if may_ask_controller and not all(settings or [""]) and not (conf and conf.is_whole):
+    is_settled = conf and (conf.is_whole or all(settings))
+    if may_ask_controller and not is_settled:
         with contextlib.suppress(SlurmCommandError):
             settings = [value for key, value in scontrol.running_config().items() if key in _KEYS]
     patterns = [re.sub("%[nh]", "*", glob.escape(setting)) for setting in settings if setting]

@@ -114,7 +114,7 @@ def judge_dependency(job: JobDetails, cluster: Cluster) -> Verdict:
         shown = names if len(names) <= 12 else [*names[:6], "...", *names[-5:]]
         verdict.evidence.append(f"The chain is {' -> '.join(shown)}.")
     if not last.job:
-        verdict.evidence += ["That job is not in sight.", *cluster.say_if_hidden("jobs", "other users' jobs")]
+        verdict.evidence += ["That job is not in sight.", *cluster.say_if_jobs_are_hidden()]
     elif never is not False or last.job.state == "PENDING":
         verdict.next_steps.append(f"`slurmkit why {_name_of(last).partition('_[')[0]}` says more about that job.")
     if never and last.dependency.has_failed:

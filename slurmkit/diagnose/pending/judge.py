@@ -81,7 +81,8 @@ def kind_of(reason: str) -> str:
     """By Slurm's word alone."""
     if entry := plain_entry(reason):
         return entry[0]
-    return {None: "unknown", "array_limit": "limit"}.get(family := family_of(reason), family or "")
+    family = family_of(reason)
+    return "limit" if family == "array_limit" else family or "unknown"
 
 
 def _by_reason(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -> Verdict | None:
@@ -111,7 +112,7 @@ def _by_reason(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -
 def _add_next_obstacle(job: JobDetails, verdict: Verdict, cluster: Cluster) -> None:
     """Slurm looks at a job's partition only once its dependencies are met and its time has come."""
     groups = cluster.groups_of(job.job.user)
-    known = [cluster.partitions[name] for name in job.partitions if name in cluster.partitions]
+    known = cluster.partitions_of(job)
     refusals = [found for partition in known if (found := refusal(job, partition, groups))]
     if len(refusals) < len(job.partitions):
         return

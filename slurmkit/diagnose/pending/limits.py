@@ -15,8 +15,8 @@ from slurmkit.diagnose.pending.wording import holds, shorten, update, waits
 from slurmkit.diagnose.verdict import Limit, Verdict
 from slurmkit.slurm.assoc_mgr import Association, Limits, Qos
 from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm.squeue import HOLDING_STATES
 
-_HOLDING = "RUNNING,SUSPENDED,CONFIGURING,COMPLETING"
 _OPTIONS = {"cpu": "--ntasks or --cpus-per-task", "mem": "--mem", "node": "--nodes", "gres/gpu": "--gres or --gpus"}
 
 
@@ -189,7 +189,7 @@ def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluste
         verdict.evidence.append(f"Account {owner.account} is above the job's account, {job.fields.get('Account')}.")
     users = []
     if not cap.is_per_job:
-        states = f"{_HOLDING},PENDING" if "Submit" in cap.field else _HOLDING
+        states = f"{HOLDING_STATES},PENDING" if "Submit" in cap.field else HOLDING_STATES
         queue = cluster.queue(states, "user", "state", "partition", "account", "qos", "tres", "end_time")
         users = limit_search.jobs_using(cap, job, limits, partition_qos, queue)
         verbs = (
@@ -199,7 +199,7 @@ def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluste
         sentences = [holds(other, verb, cluster.now) for (other, _), verb in zip(users, verbs)]
         verdict.evidence += words.first_few(sentences, "job")
         if cap.field.startswith("Grp") or cap.field.endswith("PA"):
-            verdict.evidence += cluster.say_if_hidden("jobs", "other users' jobs")
+            verdict.evidence += cluster.say_if_jobs_are_hidden()
     verdict.limit = Limit(
         sacctmgr_name(cap.field),
         *_name_and_kind(owner),
@@ -216,7 +216,7 @@ def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluste
 def judge_array_limit(job: JobDetails, parts: Sequence[JobDetails]) -> Verdict:
     """`parts` are the records of the job's array."""
     allowed = job.number("ArrayTaskThrottle")
-    running = [part.name for part in parts if part.job.state in _HOLDING.split(",")]
+    running = [part.name for part in parts if part.job.state in HOLDING_STATES.split(",")]
     because = f"its array may run only {words.counted(allowed or 0, 'task')} at once (the % in --array)"
     verdict = waits(job, "limit", because, False, "Each task starts when an earlier one has ended.")
     verdict.limit = Limit("ArrayTaskThrottle", job.job.user, "user", None, None, allowed, len(running), 1, running)

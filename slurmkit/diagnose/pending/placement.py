@@ -196,7 +196,7 @@ def _by_reason_alone(job: JobDetails, family: str | None, cluster: Cluster) -> V
 def _partitions_of(job: JobDetails, cluster: Cluster) -> list[Partition]:
     """If the partitions cannot be read, the nodes still say which they are in."""
     if cluster.partitions:
-        return [cluster.partitions[name] for name in job.partitions if name in cluster.partitions]
+        return cluster.partitions_of(job)
     members = {
         name: [node.name for node in cluster.nodes.values() if name in node.partitions] for name in job.partitions
     }

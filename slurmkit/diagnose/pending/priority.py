@@ -14,7 +14,7 @@ from slurmkit.notation import whole_number
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.job_ids import leading_id, task_ids_of
 from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.squeue import QueuedJob
+from slurmkit.slurm.squeue import HOLDING_STATES, QueuedJob
 
 
 def _tiers_of_rivals(job: JobDetails, nodes: set[str], cluster: Cluster) -> dict[str, int]:
@@ -48,10 +48,10 @@ def _task_count(job: QueuedJob) -> int:
 
 def judge_priority(job: JobDetails, cluster: Cluster) -> Verdict:
     queue = cluster.queue("PENDING", "user", "reason", "partition", "priority")
-    known = [cluster.partitions[name] for name in job.partitions if name in cluster.partitions]
+    known = cluster.partitions_of(job)
     nodes = {name for partition in known for name in expand_hostlist(partition.nodes)}
     ahead = jobs_ahead(job, _tiers_of_rivals(job, nodes, cluster), queue)
-    count, hidden = sum(map(_task_count, ahead)), cluster.say_if_hidden("jobs", "other users' jobs")
+    count, hidden = sum(map(_task_count, ahead)), cluster.say_if_jobs_are_hidden()
     many = "other jobs are"
     if count:
         at_least = "at least " if cluster.hides("jobs") else ""
@@ -93,10 +93,10 @@ def judge_licenses(job: JobDetails, cluster: Cluster) -> Verdict:
     taken = [f"{count} {how}" for count, how in ((used, "in use"), (reserved, "reserved")) if count]
     because = f"{asks}, and the cluster has {total}, with {words.listed(taken) or 'none free'}"
     verdict = waits(job, "licenses", because, False, "It can start when enough are free.")
-    queue = cluster.queue("RUNNING,SUSPENDED,CONFIGURING,COMPLETING", "user", "state", "licenses", "end_time")
+    queue = cluster.queue(HOLDING_STATES, "user", "state", "licenses", "end_time")
     held = ((other, _license_counts(other.licenses).get(name)) for other in queue if name in other.licenses)
     sentences = [holds(other, f"uses {count}", cluster.now) for other, count in held if count]
-    verdict.evidence = words.first_few(sentences, "job") + cluster.say_if_hidden("jobs", "other users' jobs")
+    verdict.evidence = words.first_few(sentences, "job") + cluster.say_if_jobs_are_hidden()
     if left[name] > 0:
         verdict.next_steps = [f"To fit what is free now, submit it again with --licenses={name}:{left[name]}."]
     return verdict

@@ -13,6 +13,7 @@ from multiprocessing.connection import wait
 from typing import IO, Any
 
 from slurmkit.escaping import printable
+from slurmkit.notation.signal_names import signal_name
 from slurmkit.pool.agent.batch import RUNNING_TASK
 from slurmkit.pool.agent.output import OutputBuffer
 from slurmkit.pool.agent.signals import WARNING_SIGNALS
@@ -49,10 +50,7 @@ def describe_exit(status: int | None) -> str:
         return "stopped answering"
     if status >= 0:
         return f"exited with status {status}"
-    try:
-        name = signal.Signals(-status).name
-    except ValueError:
-        name = f"signal {-status}"
+    name = signal_name(-status) or f"signal {-status}"
     return f"was killed by {name}" + (", as happens when out of memory" if name == "SIGKILL" else "")
 
 
