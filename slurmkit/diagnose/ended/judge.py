@@ -129,7 +129,8 @@ def judge_ended(ending: Ending) -> Verdict:
     kill = find_memory_kill(ending)
     verdict = _by_state(ending, kill)
     if kill and verdict.kind != "out_of_memory":
-        verdict.evidence.append(f"Before that, step {kill.step or 'one'} had run out of memory.")
+        which = f"step {kill.step}" if kill.step else "one of its steps"
+        verdict.evidence.append(f"Before that, {which} had run out of memory.")
     failed = [step for step in ending.steps if step.step.isdigit() and step.state in ("FAILED", "OUT_OF_MEMORY")]
     verdict.evidence += words.first_few(
         [f"Step {ending.name}.{s.step} ({s.name}) {exit_codes.describe_end(s.state, s.exit_code)}." for s in failed],
