@@ -4,13 +4,16 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "counters.h"
 #include "scan.h"
 
 #define DEEPEST 24
 
 /* Followed by the path, the CPU list, and the PIDs as long long. -1 is unknown. */
 struct sk_cgroup {
-    long long cpu_microseconds, anonymous_bytes, shared_bytes, file_bytes;
+    long long cpu_microseconds;
+    struct sk_memory memory;
+    long long oom_kills;
     long long path_length, cpuset_length, pid_count;
 };
 
@@ -24,28 +27,6 @@ static bool starts(const char *name, const char *prefix) { return !strncmp(name,
 
 static text contents(walk *w, int directory, const char *name) {
     return text_trim_end(sk_read_at(directory, name, &w->storage), '\n');
-}
-
-/* The number on the first line that reads "key number". */
-static long long keyed(text lines, const char *key) {
-    while (lines.start) {
-        text line = text_take(&lines, '\n');
-        if (text_is(text_take(&line, ' '), key)) return text_number(line);
-    }
-    return -1;
-}
-
-static void read_usage(walk *w, int directory, struct sk_cgroup *group) {
-    group->cpu_microseconds = keyed(contents(w, directory, "cpu.stat"), "usage_usec");
-    if (group->cpu_microseconds < 0) {
-        long long nanoseconds = text_number(contents(w, directory, "cpuacct.usage"));
-        if (nanoseconds >= 0) group->cpu_microseconds = nanoseconds / 1000;
-    }
-    text memory = contents(w, directory, "memory.stat");
-    bool v1 = keyed(memory, "total_rss") >= 0;
-    group->anonymous_bytes = keyed(memory, v1 ? "total_rss" : "anon");
-    group->shared_bytes = keyed(memory, v1 ? "total_shmem" : "shmem");
-    group->file_bytes = keyed(memory, v1 ? "total_cache" : "file");
 }
 
 static void append_cpuset(walk *w, int directory, struct sk_cgroup *group) {
@@ -71,14 +52,18 @@ static void append_pids(walk *w, int directory, struct sk_cgroup *group) {
 
 /* `directory` is NULL for a cgroup that may not be listed. */
 static void record(walk *w, DIR *directory, const char *name) {
-    struct sk_cgroup group = {-1, -1, -1, -1, (long long)strlen(w->path), 0, -1};
+    struct sk_cgroup group = {-1, {-1, -1, -1, -1}, -1, (long long)strlen(w->path), 0, -1};
     size_t at = w->into->length;
     sk_append(w->into, &group, sizeof group);
     sk_append(w->into, w->path, strlen(w->path));
     if (!directory) return;
     /* Limits are set on jobs and steps, and a job's counters take in all that is below it. */
     bool leaf = starts(name, "task_") || !strcmp(name, "slurm");
-    if (!leaf && !starts(name, "step_") && strcmp(name, "user")) read_usage(w, dirfd(directory), &group);
+    if (!leaf && !starts(name, "step_") && strcmp(name, "user")) {
+        group.cpu_microseconds = sk_cpu_microseconds(dirfd(directory), &w->storage);
+        group.memory = sk_memory(dirfd(directory), &w->storage);
+    }
+    group.oom_kills = sk_oom_kills(dirfd(directory), &w->storage);
     if (!leaf) append_cpuset(w, dirfd(directory), &group);
     append_pids(w, dirfd(directory), &group);
     if (!w->into->out_of_memory) memcpy(w->into->bytes + at, &group, sizeof group);

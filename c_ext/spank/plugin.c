@@ -1,7 +1,8 @@
-/* Tells each task its share of CPUs, in variables that unmodified programs read. It never fails a task.
+/* Tells each task its share of CPUs, in variables that unmodified programs read, and can end a batch job's output with
+ * what the job used. It never fails a task.
  *
  * plugstack.conf:  optional slurmkit-spank.so [variables=A,B] [thread_variables=C,D] [min_python_cpu_count=N]
- *                                             [users=NAME:UID,...] [groups=NAME:GID,...]
+ *                                             [report=yes] [users=NAME:UID,...] [groups=NAME:GID,...]
  * slurmkit/site/spank_build.py defines SLURMKIT_STAMP, RANK_LAUNCHERS, EXACT_STEP_SHARES_CORES and
  * MIN_PYTHON_CPU_COUNT. */
 #include <stdint.h>
@@ -10,6 +11,7 @@
 
 #include "share.h"
 #include "text.h"
+#include "watcher.h"
 
 SPANK_PLUGIN(slurmkit, 1)
 
@@ -22,6 +24,7 @@ const char slurmkit_stamp[] = SLURMKIT_STAMP;
 #define LONGEST_LIST 4096
 #define LONGEST_NAME 128
 #define FIRST_NAMED_STEP 0xfffffff0 /* batch, extern and interactive */
+#define BATCH_STEP 0xfffffffb
 
 static bool next_name(text *list, char name[LONGEST_NAME]) {
     while (list->start) {
@@ -54,11 +57,11 @@ static void forget_inherited(spank_t spank) {
     spank_unsetenv(spank, SHARE);
 }
 
-static bool skipped(spank_t spank) {
+static bool skipped(spank_t spank, const char *part) {
     char skip[LONGEST_LIST];
     if (spank_getenv(spank, "SLURMKIT_POLICY_SKIP", skip, sizeof skip)) return false;
     for (char *at = skip; (at = strchr(at, ' '));) *at = ',';
-    return text_lists(text_of(skip), ',', "spank") || text_lists(text_of(skip), ',', "all");
+    return text_lists(text_of(skip), ',', part) || text_lists(text_of(skip), ',', "all");
 }
 
 /* mpirun's daemon is one task with the whole node, and its ranks inherit its variables. */
@@ -118,6 +121,11 @@ static bool is_in_rollout(spank_t spank, const char *users, const char *groups) 
     return false;
 }
 
+static bool applies(spank_t spank, int count, char **arguments) {
+    const char *users = argument(count, arguments, "users="), *groups = argument(count, arguments, "groups=");
+    return is_in_rollout(spank, users, groups) && !skipped(spank, "spank");
+}
+
 /* Programs write Pool(os.cpu_count() - 1), which raises if the count is 1. */
 static long python_cpu_count(long share, const char *setting) {
     long least = *setting ? (long)text_number(text_of(setting)) : MIN_PYTHON_CPU_COUNT;
@@ -130,8 +138,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
     if (spank_get_item(spank, S_JOB_STEPID, &step)) return ESPANK_SUCCESS;
     forget_inherited(spank);
     bool is_task = step < FIRST_NAMED_STEP;
-    bool applies = is_in_rollout(spank, argument(count, arguments, "users="), argument(count, arguments, "groups="));
-    long share = applies && !skipped(spank) ? sk_share(spank, is_task) : 0;
+    long share = applies(spank, count, arguments) ? sk_share(spank, is_task) : 0;
     if (!share) return ESPANK_SUCCESS;
 
     char value[32], ours[LONGEST_LIST] = "";
@@ -146,5 +153,26 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
     offer(spank, argument(count, arguments, "variables="), share, share, ours);
     spank_setenv(spank, SHARE, value, 1);
     spank_setenv(spank, MARKER, ours, 1);
+    return ESPANK_SUCCESS;
+}
+
+int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments) {
+    uint32_t step = 0;
+    if (strcmp(argument(count, arguments, "report="), "yes") || spank_context() != S_CTX_REMOTE) return ESPANK_SUCCESS;
+    if (spank_get_item(spank, S_JOB_STEPID, &step) || step != BATCH_STEP) return ESPANK_SUCCESS;
+    if (applies(spank, count, arguments) && !skipped(spank, "report")) sk_watcher_create();
+    return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_post_fork(spank_t spank, int count, char **arguments) {
+    (void)count, (void)arguments;
+    sk_watcher_begin(spank);
+    return ESPANK_SUCCESS;
+}
+
+/* The last hook in which the job's cgroup is whole. */
+int slurm_spank_task_exit(spank_t spank, int count, char **arguments) {
+    (void)count, (void)arguments;
+    sk_watcher_end(spank);
     return ESPANK_SUCCESS;
 }

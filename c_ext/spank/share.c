@@ -39,8 +39,7 @@ static int node_position(spank_t spank) {
     return position;
 }
 
-/* This node's entry in SLURM_JOB_CPUS_PER_NODE, such as 72(x2),36, or 0. */
-static long job_cpus_here(spank_t spank) {
+long sk_job_cpus_here(spank_t spank) {
     static char counts[LONGEST_LIST];
     if (spank_getenv(spank, "SLURM_JOB_CPUS_PER_NODE", counts, sizeof counts)) return 0;
     long position = strchr(counts, ',') ? node_position(spank) : 0;
@@ -75,8 +74,8 @@ static long task_share(spank_t spank, long held, int first_cpu) {
     if (threads) {
         /* A step counts every thread of its cores, even those that --hint=nomultithread leaves out. */
         long usable = held * threads / threads_per_core(first_cpu);
-        held = least(least(held, usable > asked ? usable : asked), job_cpus_here(spank));
-    } else if (EXACT_STEP_SHARES_CORES && held < job_cpus_here(spank) && !sk_variable(spank, "SLURM_HET_SIZE") &&
+        held = least(least(held, usable > asked ? usable : asked), sk_job_cpus_here(spank));
+    } else if (EXACT_STEP_SHARES_CORES && held < sk_job_cpus_here(spank) && !sk_variable(spank, "SLURM_HET_SIZE") &&
                !sk_variable(spank, "SLURM_CPUS_PER_GPU")) {
         /* An --exact step reports whole cores, but other steps get the threads that it did not ask for. */
         held = least(held, asked);
@@ -102,7 +101,7 @@ long sk_share(spank_t spank, bool is_task) {
     while (allowed && !CPU_ISSET_S(first_cpu, sizeof mask, mask)) first_cpu++;
 
     /* In a batch script SLURM_CPUS_ON_NODE repeats the first node's count, even if --batch chose another node. */
-    long share = is_task ? task_share(spank, held, first_cpu) : job_cpus_here(spank);
+    long share = is_task ? task_share(spank, held, first_cpu) : sk_job_cpus_here(spank);
     if (!share && !is_task) share = held;
     return share ? within_quota(least(share, allowed)) : 0;
 }

@@ -14,7 +14,7 @@ from slurmkit.cli.output import remark
 
 # Each command's module, imported only when that command runs.
 COMMANDS = dict.fromkeys(("explain", "cpus", "memory", "gpus", "workers", "env"), "sizing")
-COMMANDS |= {name: name for name in ("top", "pid", "steps", "run", "lint", "side", "why", "guard", "policy", "spank")}
+COMMANDS |= {name: name for name in "exec usage top pid steps run lint side why guard policy spank".split()}
 
 
 class LazyGroup(click.Group):

@@ -20,6 +20,8 @@ from slurmkit.progress import ProgressBar
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from slurmkit.usage.gpus import GpuRow
+
 UNKNOWN = "?"
 _WIDE_ENOUGH = 1000  # columns, so that nothing is cut to fit
 
@@ -28,14 +30,14 @@ def remark(text: str) -> None:
     print("slurmkit:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
 
 
-def _without_surrogates(text: str) -> str:
+def without_surrogates(text: str) -> str:
     """A name need not be UTF-8, and strict parsers refuse the lone surrogates that stand for its bytes."""
     return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _for_json(value: Any) -> Any:
     if isinstance(value, str):
-        return _without_surrogates(value)
+        return without_surrogates(value)
     if isinstance(value, Finding):
         value = value.to_dict()
     elif dataclasses.is_dataclass(value):
@@ -57,7 +59,7 @@ def to_text(name: str) -> str:
     if name.isascii():
         return printable(name)
     encoding = sys.stdout.encoding or "ascii"
-    return printable(_without_surrogates(name)).encode(encoding, "backslashreplace").decode(encoding)
+    return printable(without_surrogates(name)).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -67,6 +69,14 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def size_cell(size: int | None) -> str:
     return UNKNOWN if size is None else format_bytes_briefly(size)
+
+
+def describe_gpu(gpu: GpuRow) -> str:
+    name = " ".join(str(part) for part in ("GPU", gpu.index, gpu.name) if part is not None)
+    if gpu.utilization_percent is None and gpu.memory_used_bytes is None:
+        return f"{name}: use unknown"
+    percent = UNKNOWN if gpu.utilization_percent is None else f"{gpu.utilization_percent:.0f}%"
+    return f"{name}: {percent} busy, {size_cell(gpu.memory_used_bytes)} of {size_cell(gpu.memory_bytes)}"
 
 
 def new_console() -> Console:
@@ -79,19 +89,23 @@ def new_console() -> Console:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that starts with ">" is for a column of numbers. A cell of None is unknown."""
-    from rich.table import Table
+    """A heading that starts with ">" is for a column of numbers. A cell of None is unknown.
 
-    table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
-    for heading in headings:
-        table.add_column(heading.lstrip(">"), justify="right" if heading[0] == ">" else "left", no_wrap=True)
-    for row in rows:
-        table.add_row(*(UNKNOWN if cell is None else to_text(str(cell)) for cell in row))
-    console = new_console()
-    console.width = _WIDE_ENOUGH
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    It is laid out here, because rich's Table takes a millisecond for each row.
+    """
+    import click
+    from rich.cells import cell_len
+
+    table = [[heading.lstrip(">") for heading in headings]]
+    table += [[UNKNOWN if cell is None else to_text(str(cell)) for cell in row] for row in rows]
+    columns = []
+    for heading, cells in zip(headings, zip(*table)):
+        lengths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+        width, is_number = max(lengths), heading.startswith(">")
+        gaps = (" " * (width - length) for length in lengths)
+        columns.append([gap + cell if is_number else cell + gap for cell, gap in zip(cells, gaps)])
+    first, *rest = ("  ".join(cells).rstrip() for cells in zip(*columns))
+    click.echo("\n".join([click.style(first, bold=True), *rest]))
 
 
 class Progress(contextlib.AbstractContextManager["Progress"]):

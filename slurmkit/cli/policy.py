@@ -12,13 +12,14 @@ import click
 from slurmkit.cli import site_options
 from slurmkit.cli.output import UNKNOWN, print_json, print_lines, print_table, remark
 from slurmkit.cli.replay import replay
+from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
 from slurmkit.site import check as checker
 from slurmkit.site import install as installer
 from slurmkit.site import preview as previews
 from slurmkit.site import trial
 from slurmkit.site.installed import carried_file, choose_settings
-from slurmkit.site.users import User, current_user, user_id
+from slurmkit.site.users import User, current_user
 
 
 @click.group()

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 import click
 
 from slurmkit.cli import site_options
+from slurmkit.cli.options import parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
-from slurmkit.notation.times import parse_moment
 from slurmkit.site import replay as replays
 from slurmkit.site.trial import failing_tests
 
@@ -60,9 +60,7 @@ def replay(
     Example:
       slurmkit policy replay --config site.toml --since 30d
     """
-    start = datetime(1970, 1, 1) + timedelta(seconds=parse_moment(since, datetime.now()))
-    if start > datetime.now():
-        raise click.BadParameter(f"{start} has not come yet.", param_hint="--since")
+    start = parse_since(since)
     conf = site_options.find_slurm_conf(conf_dir)
     if conf and conf_dir:
         os.environ["SLURM_CONF"] = str(conf.path)  # for Slurm's commands

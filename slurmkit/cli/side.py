@@ -8,8 +8,9 @@ import click
 
 from slurmkit.cli.output import remark
 from slurmkit.context import SALLOC, here, job_id_in
+from slurmkit.host.become import become
 from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.side import as_step, become, without_gpus
+from slurmkit.slurm.side import as_step, without_gpus
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

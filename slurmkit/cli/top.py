@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import sys
 
 import click
 
+from slurmkit.cli.options import parse_users, python_option
 from slurmkit.cli.output import new_console, print_json, remark, to_text
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.job_ids import parse_job_id
@@ -43,24 +45,34 @@ def _show(collector: Collector, report: TopReport | None) -> None:
 @click.argument("job_ids", metavar="[JOB]...", nargs=-1)
 @click.option("--once", is_flag=True, help="Print one report and exit, as in a pipe.")
 @click.option("--json", "as_json", is_flag=True, help="Print one report as JSON.")
+@click.option(
+    "--prometheus",
+    is_flag=False,
+    flag_value="-",
+    metavar="[FILE]",
+    help="Print one report as Prometheus metrics, or replace FILE with them.",
+)
+@click.option("--user", "users", multiple=True, callback=parse_users, metavar="NAME", help="Only this user's jobs.")
 @click.option("--node", "nodes", multiple=True, metavar="NAME", help="Only this node or hostlist; ssh reaches others.")
 @click.option("--cluster", is_flag=True, help="Reach every node, or every node of JOB, over ssh.")
 @click.option(
     "--window", type=float, callback=_seconds, metavar="SECONDS", help="Measure over this long: 10, or 2 once."
 )
 @click.option("--timeout", type=float, callback=_seconds, default=20, metavar="SECONDS", help="Wait for a node: 20.")
-@click.option("--python", default=sys.executable, metavar="PATH", help="The Python that has slurmkit on other nodes.")
+@python_option
 def top(
     job_ids: tuple[str, ...],
     once: bool,
     as_json: bool,
+    prometheus: str | None,
+    users: list[str],
     nodes: tuple[str, ...],
     cluster: bool,
     window: float | None,
     timeout: float,
     python: str,
 ) -> int:
-    """Show which CPUs and processes each job uses.
+    """Show which CPUs, memory and GPUs each job uses, and what it wastes.
 
     With no JOB, shows this node. With JOB, shows all the nodes of that job of yours. A single report exits with 1 if
     it has findings or a node did not answer.
@@ -69,17 +81,28 @@ def top(
     Examples:
       slurmkit top 1234
       slurmkit top --cluster --json | jq '.jobs[] | select(.findings != [])'
+      slurmkit top --prometheus /var/lib/node_exporter/slurmkit.prom
     """
     if sys.platform != "linux":
         raise click.UsageError("slurmkit top needs Linux; run it on one of the cluster's machines.")
     only = list(dict.fromkeys(name for hostlist in nodes for name in expand_hostlist(hostlist)))
     if nodes and not only:
         raise click.UsageError("--node names no node; give a name or a hostlist, such as 'n[1-4]'.")
-    once = once or as_json or not sys.stdout.isatty() or os.environ.get("TERM") in ("dumb", "unknown")
+    if prometheus is not None and as_json:
+        raise click.UsageError("--json and --prometheus are two forms of one report; give one of them.")
+    if prometheus and re.fullmatch(r"[\d_+]+", prometheus):  # as in `top --prometheus 1234`
+        job_ids, prometheus = (*job_ids, prometheus), "-"
+    once = (
+        once
+        or as_json
+        or prometheus is not None
+        or not sys.stdout.isatty()
+        or os.environ.get("TERM") in ("dumb", "unknown")
+    )
     settings = ProbeSettings(window or (ONCE_SECONDS if once else LIVE_SECONDS), once, timeout, python)
     for ending in (signal.SIGTERM, signal.SIGHUP):  # leave as on Ctrl-C: the step ended, the terminal restored
         signal.signal(ending, signal.default_int_handler)
-    with Collector(settings, [parse_job_id(job_id) for job_id in job_ids]) as collector:
+    with Collector(settings, [parse_job_id(job_id) for job_id in job_ids], users) as collector:
         collector.start(only, cluster)
         if not collector.settings.once:
             _show(collector, None)
@@ -88,8 +111,14 @@ def top(
         report = collector.report()
     if as_json:
         print_json(report)
+    elif prometheus is not None:
+        from slurmkit.cli.top_metrics import write_metrics
+
+        write_metrics(report, prometheus)
     else:
         _show(collector, report)
     for note in report.notes:
         remark(to_text(note))
-    return int(bool(report.unreachable) or any(row.findings for row in report.jobs))
+    # To a timer that collects metrics, a finding is data and no failure.
+    has_findings = prometheus is None and any(row.findings for row in report.jobs)
+    return int(bool(report.unreachable) or has_findings)

@@ -9,14 +9,15 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from slurmkit.cli.cpu_map import PLAIN_SHADES, SHADES, Badge, badge, draw_map
-from slurmkit.cli.output import UNKNOWN, size_cell, to_text
+from slurmkit.cli.output import UNKNOWN, describe_gpu, size_cell, to_text
 from slurmkit.notation.cpulist import format_cpu_list
 from slurmkit.usage.records import ProcessUsage
 from slurmkit.usage.report import JobRow, NodeRow, TopReport, user_name
 
 JOBS, STEPS, PROCESSES = range(3)  # how much the table shows
 _HEADINGS = ("JOB/STEP/PID", "NODE", "USER", "NAME", "LINUX CPUS", "SLURM IDS", "BUSY", "THR", "RSS")
-_NODE, _NAME, _FIRST_NUMBER = 1, 3, 6
+_JOB_HEADINGS = ("PEAK", "MEM", "PARTITION", "ACCOUNT")  # of jobs alone, and left out from the right for lack of room
+_NODE, _NAME, _NUMBERS = 1, 3, range(6, 11)
 _NARROWEST = {2: 8, 3: 8, 4: 11, 5: 9, 1: 8}  # the columns that may be cut
 
 
@@ -47,13 +48,16 @@ def _job_lines(row: JobRow, mark: Badge, detail: int, most: int | None) -> Itera
     names = f"{mark.letter} {row.job_id or row.sluid}", row.node, row.user or UNKNOWN, row.name or UNKNOWN
     threads = UNKNOWN if hidden else str(sum(process.threads for process in row.processes))
     numbers = _busy(row.busy_cpus), threads, size_cell(row.rss_bytes)
-    yield Row([*names, cpus, format_cpu_list(row.slurm_cpu_ids) or UNKNOWN, *numbers], "", mark)
+    more = size_cell(row.peak_memory_bytes), size_cell(row.memory_bytes), row.partition or UNKNOWN, row.account or ""
+    yield Row([*names, cpus, format_cpu_list(row.slurm_cpu_ids) or UNKNOWN, *numbers, *more], "", mark)
     for finding in row.findings:
         yield Row([f"  ! {finding.kind}: {finding.message}"], "bold yellow")
     if row.state not in ("RUNNING", None):
         yield Row([f"  the job is {row.state}"], "italic")
     if hidden:
         yield Row(["  its processes are hidden from you"], "italic")
+    for gpu in row.gpus:
+        yield Row([f"    {describe_gpu(gpu)}"])
     for step in row.steps if detail >= STEPS else ():
         processes = [process for process in row.processes if process.step == step.step]
         totals = [UNKNOWN] * 3
@@ -68,7 +72,9 @@ def _job_lines(row: JobRow, mark: Badge, detail: int, most: int | None) -> Itera
 def _fit(lines: list[Row], width: int, columns: list[int]) -> Iterator[Text]:
     """Laid out here, because rich's Table is too slow for thousands of rows on each refresh."""
     lines = [line._replace(cells=[to_text(cell) for cell in line.cells]) for line in lines]
-    widths = {c: max(cell_len(line.cells[c]) for line in lines if len(line.cells) > 1) for c in columns}
+    widths = {c: max(cell_len(line.cells[c]) for line in lines if len(line.cells) > max(c, 1)) for c in columns}
+    while columns[-1] >= len(_HEADINGS) and sum(widths.values()) + len(columns) - 1 > width:
+        del widths[columns.pop()]
     gap = 2 if sum(widths.values()) + 2 * len(columns) <= width else 1
     while sum(widths.values()) + gap * (len(columns) - 1) > width:
         spare, column = max((widths[c] - least, c) for c, least in _NARROWEST.items() if c in widths)
@@ -77,10 +83,10 @@ def _fit(lines: list[Row], width: int, columns: list[int]) -> Iterator[Text]:
         widths[column] -= 1
     for cells, style, mark in lines:
         text = Text(cells[0] if len(cells) == 1 else "", style)
-        for column in columns if len(cells) > 1 else ():
+        for column in (c for c in columns if max(c, 1) < len(cells)):
             cell = Text(cells[column], f"bold {mark.style}" if mark and column in (0, _NAME) else "")
             cell.truncate(widths[column], overflow="ellipsis")
-            cell.align("right" if column >= _FIRST_NUMBER else "left", widths[column])
+            cell.align("right" if column in _NUMBERS else "left", widths[column])
             if column:
                 text.append(" " * gap)
             text.append(cell)
@@ -131,5 +137,6 @@ class View:
         if not jobs and report.nodes:
             yield Text("No jobs here." if report.complete else "No job can be seen from here.")
         if table:
-            columns = [c for c in range(len(_HEADINGS)) if c != _NODE or len(report.nodes) > 1]
-            yield from _fit([Row(_HEADINGS, "bold reverse"), *table], width, columns)
+            headings = (*_HEADINGS, *_JOB_HEADINGS)
+            columns = [c for c in range(len(headings)) if c != _NODE or len(report.nodes) > 1]
+            yield from _fit([Row(headings, "bold reverse"), *table], width, columns)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import gc
 import math
 import re
-import sys
 import textwrap
 from collections.abc import Collection
 from datetime import datetime
 
 import click
 
+from slurmkit.cli.options import python_option
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark, to_text
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, RequeueCounts, Timeline
 from slurmkit.diagnose.verdict import Citation, Verdict
 from slurmkit.diagnose.why import count_requeues, explain_from_logs, explain_on_cluster
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable
-from slurmkit.notation.job_ids import parse_job_id
+from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.notation.times import parse_moment
 
 JOBS_SHOWN = 5
@@ -129,7 +129,7 @@ def _print_counts(counts: RequeueCounts) -> None:
 )
 @click.option("--until", metavar="TIME", callback=_parse_limit, help="Leave out what is newer.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--python", default=sys.executable, metavar="PATH", help="The Python that has slurmkit on the nodes.")
+@python_option
 def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_json: bool, python: str) -> None:
     """Explain why a job waits, hangs, died or was requeued.
 
@@ -151,7 +151,7 @@ def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_
         else:
             _print_counts(counts)
         return
-    job = parse_job_id(re.sub(r"(?<=\d)(_\[[\d,:%-]+]|\.(\d+|batch|extern))$", "", job))  # as squeue and sacct print it
+    job = parse_pasted_job_id(job)
     with Progress() as progress:
         if names:
             answer = explain_from_logs(job, names, (since, until), progress.reading)

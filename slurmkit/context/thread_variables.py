@@ -1,6 +1,8 @@
 """The variables that limit numerical libraries' threads, and which of them slurmkit set."""
 
-from collections.abc import Mapping
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 OPENMP = "OMP_NUM_THREADS"
 NUMBA = "NUMBA_NUM_THREADS"
@@ -18,14 +20,20 @@ THREAD_VARIABLES = (
 )
 # The count that slurmkit last set. It tells our values, which must not bind another job or step, from the user's.
 MARKER = "SLURMKIT_THREADS_SET"
+TASK_CPUS = "SLURMKIT_TASK_CPUS"
+# Lists NAME for a variable that was set to the task's share, and otherwise NAME=VALUE.
+TASK_MARKER = "SLURMKIT_TASK_VARIABLES"
 
 
-def set_by_slurmkit(environ: Mapping[str, str]) -> list[str]:
-    """The variables that `limit_threads` or the SPANK plugin set, and that the user has not changed since."""
+def set_for_task(environ: "Mapping[str, str]") -> list[str]:
+    """The variables that the SPANK plugin or `slurmkit exec` set, and that the user has not changed since."""
+    if not (share := environ.get(TASK_CPUS)):
+        return []
+    items = (item.partition("=") for item in environ.get(TASK_MARKER, "").split(","))
+    return [name for name, _, value in items if environ.get(name) == (value or share)]
+
+
+def set_by_slurmkit(environ: "Mapping[str, str]") -> list[str]:
+    """The same, with those that `limit_threads` set."""
     ours = dict.fromkeys(THREAD_VARIABLES, environ[MARKER]) if MARKER in environ else {}
-    names = [name for name, value in ours.items() if environ.get(name) == value]
-    if share := environ.get("SLURMKIT_TASK_CPUS"):
-        # The plugin lists NAME for a variable that it set to the share, and otherwise NAME=VALUE.
-        items = (item.partition("=") for item in environ.get("SLURMKIT_TASK_VARIABLES", "").split(","))
-        names += [name for name, _, value in items if environ.get(name) == (value or share)]
-    return names
+    return [name for name, value in ours.items() if environ.get(name) == value] + set_for_task(environ)

@@ -85,7 +85,7 @@ class Cluster:
     @property
     def keeps_accounts(self) -> bool:
         """False once sacct has said that the site has no accounting."""
-        return "storage is disabled" not in self.gaps.get("accounting records", "")
+        return sacct.DISABLED not in self.gaps.get("accounting records", "")
 
     def job(self, job_id: str) -> list[JobDetails]:
         """For a component of a heterogeneous job, the other components too."""

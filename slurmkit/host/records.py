@@ -33,3 +33,5 @@ class Cgroup(NamedTuple):
     anonymous_bytes: int = -1
     shared_bytes: int = -1
     file_bytes: int = -1  # the page cache, which includes shared memory
+    peak_bytes: int = -1  # the most that it has ever held, with the page cache
+    oom_kills: int = -1  # in v1, only of its own processes

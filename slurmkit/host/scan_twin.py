@@ -1,4 +1,4 @@
-"""c_ext/reader/scan_*.c in Python. Change both together: a property test holds them equal."""
+"""c_ext/reader/scan_*.c and counters.c in Python. Change both together: a property test holds them equal."""
 
 from __future__ import annotations
 
@@ -64,19 +64,29 @@ def _read_cgroup(mount: bytes, path: bytes, name: bytes) -> Cgroup:
     procs = mount + path + b"/cgroup.procs"
     if not pids and not os.access(procs, os.R_OK) and os.access(procs, os.F_OK):
         pids = None
+    kills = _keyed(contents(b"memory.events"), b"oom_kill")
+    if kills < 0:
+        kills = _keyed(contents(b"memory.oom_control"), b"oom_kill")
     if name.startswith(b"task_") or name == b"slurm":
-        return Cgroup(path, b"", pids)
+        return Cgroup(path, b"", pids, oom_kills=kills)
     cpuset = contents(b"cpuset.cpus")
     cpuset = cpuset and (contents(b"cpuset.cpus.effective") or cpuset)
     if name.startswith(b"step_") or name == b"user":
-        return Cgroup(path, cpuset, pids)
+        return Cgroup(path, cpuset, pids, oom_kills=kills)
     microseconds = _keyed(contents(b"cpu.stat"), b"usage_usec")
     if microseconds < 0:
         microseconds = parse_number(contents(b"cpuacct.usage")) // 1000
+    peak = parse_number(contents(b"memory.peak"))
+    if peak < 0:
+        peak = parse_number(contents(b"memory.max_usage_in_bytes"))
     memory = contents(b"memory.stat")
     v1 = _keyed(memory, b"total_rss") >= 0
     keys = (b"total_rss", b"total_shmem", b"total_cache") if v1 else (b"anon", b"shmem", b"file")
-    return Cgroup(path, cpuset, pids, microseconds, *(_keyed(memory, key) for key in keys))
+    anonymous, shared, files = (_keyed(memory, key) for key in keys)
+    active, inactive = _keyed(memory, b"total_active_file"), _keyed(memory, b"total_inactive_file")
+    if shared < 0 and active >= 0 and inactive >= 0:
+        shared = max(files - active - inactive, 0)
+    return Cgroup(path, cpuset, pids, microseconds, anonymous, shared, files, peak, kills)
 
 
 def cgroups(mount: bytes, path: bytes = b"") -> Iterator[Cgroup]:

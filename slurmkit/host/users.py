@@ -13,3 +13,13 @@ def login_name(user_id: int) -> str | None:
         return pwd.getpwuid(user_id).pw_name
     except (KeyError, OverflowError):
         return None
+
+
+@functools.cache
+def user_id(name: str) -> int | None:
+    import pwd
+
+    try:
+        return pwd.getpwnam(name).pw_uid
+    except (KeyError, ValueError):
+        return None

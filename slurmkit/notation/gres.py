@@ -6,6 +6,8 @@ import math
 import re
 from collections.abc import Mapping
 
+from slurmkit.notation.cpulist import parse_cpu_list
+
 
 def count_typed_gpus(text: str) -> int:
     """In the value of --gpus or its kin: `2`, `a100:2` or `a100:2,v100:1`."""
@@ -56,3 +58,9 @@ def parse_gres(text: str) -> dict[str, int]:
         for key in [name, *types[:1]] if name else []:
             counts[key] = counts.get(key, 0) + count
     return counts
+
+
+def gpu_indices(text: str) -> list[int]:
+    """Slurm's numbers for the GPUs that a job holds on a node: `gpu:a100:2(IDX:0,3),gpu:v100:1(IDX:4)`."""
+    lists = re.findall(r"(?:^|,)gpu(?::[^,()]*)?\(IDX:([\d,-]+)\)", text, re.A)
+    return sorted({index for listed in lists for index in parse_cpu_list(listed)})

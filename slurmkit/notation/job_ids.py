@@ -16,6 +16,11 @@ def parse_job_id(value: object) -> str:
     return f"{int(match[1])}{match[2]}{int(match[3])}" if match[2] else str(int(match[1]))
 
 
+def parse_pasted_job_id(text: str) -> str:
+    """Also as squeue and sacct print one: `12_[3-9]` stands for its whole array, and `12.0` for its job."""
+    return parse_job_id(re.sub(r"(?<=\d)(_\[[\d,:%-]+]|\.(\d+|batch|extern))$", "", text))
+
+
 def leading_id(job_id: str) -> int:
     """The id of the whole array or heterogeneous job."""
     return int(re.split(r"[_+]", job_id)[0])

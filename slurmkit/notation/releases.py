@@ -38,6 +38,8 @@ class Release(str):
     accounting_keeps_submit_line = _Quirk(since="21.08")
     accounting_keeps_failed_node = _Quirk(since="23.02")
     accounting_keeps_output_paths = _Quirk(since="24.05")
+    # MaxRSS from jobacct_gather/cgroup is the kernel's own peak, and not the greatest sample.
+    accounting_keeps_cgroup_peak = _Quirk(since="24.11")
     sacct_drops_128_from_status = _Quirk(before="25.11")
     # `scontrol show job` takes two of the controller's requests.
     showing_a_job_loads_nodes = _Quirk(before="22.05")

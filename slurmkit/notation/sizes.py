@@ -55,3 +55,8 @@ def format_bytes_briefly(size: int) -> str:
     """For a table, in at most five characters: "1.5G"."""
     number, prefix = _in_largest_unit(size, least_power=1)
     return f"{number:.{1 if number < 9.95 else 0}f}{prefix}" if size else "0"
+
+
+def format_slurm_memory(mib: int) -> str:
+    """For an option such as --mem: "300M" or "4G"."""
+    return f"{mib}M" if mib % 1024 else f"{mib // 1024}G"

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta, timezone
 
 from slurmkit.notation import bad_value
 
+NO_LIMIT_SECONDS = 365 * 86400  # after its start, where Slurm puts the end of a job that has no time limit
 _DURATION = r"(?:(\d{1,5})-)?(\d{1,6}(?::\d\d?){0,2})"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 

@@ -23,3 +23,8 @@ def parse_tres(text: str) -> dict[str, int]:
 
 def mib_per_node(tres: Mapping[str, int]) -> int | None:
     return tres.get("mem", 0) // (tres.get("node") or 1) or None
+
+
+def gpus_in(tres: Mapping[str, int]) -> int:
+    """The count of each type is part of gres/gpu too, where the site tracks both."""
+    return tres.get("gres/gpu") or sum(count for name, count in tres.items() if name.startswith("gres/gpu:"))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
 from slurmkit.findings import Finding
+from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
 from slurmkit.site import defaults
@@ -24,7 +25,7 @@ from slurmkit.site.settings import Settings
 from slurmkit.site.simulate import Submission
 from slurmkit.site.tables import nearest
 from slurmkit.site.trial import for_everyone
-from slurmkit.site.users import User, group_id, user_id
+from slurmkit.site.users import User, group_id
 from slurmkit.slurm import scontrol
 from slurmkit.slurm.conf import SlurmConf, has_slurms_plugins
 from slurmkit.slurm.scontrol import Partition

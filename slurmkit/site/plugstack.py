@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from slurmkit.host.users import user_id
 from slurmkit.notation import whole_number
 from slurmkit.site import PolicyError, files
 from slurmkit.site.settings import PluginSettings, Rollout, Settings
 from slurmkit.site.spank_build import NAME
-from slurmkit.site.users import group_id, ids_of, user_id
+from slurmkit.site.users import group_id, ids_of
 from slurmkit.slurm.conf import SlurmConf, plugstack_lines
 
 _LONGEST_LINE = 4000  # Slurm reads at most 4096 bytes of one
@@ -38,8 +39,9 @@ class Line:
     def settings(self) -> Settings:
         least = whole_number(self.arguments.get("min_python_cpu_count", "")) or PluginSettings().min_python_cpu_count
         names = [tuple(_unquoted(item.partition(":")[0]) for item in self._items(key)) for key in Rollout._fields]
+        variables, thread_variables = (tuple(self._items(key)) for key in ("variables", "thread_variables"))
         return Settings(
-            spank=PluginSettings(tuple(self._items("variables")), tuple(self._items("thread_variables")), least),
+            spank=PluginSettings(variables, thread_variables, least, self.arguments.get("report") == "yes"),
             rollout=Rollout(*names) if any(names) else None,
             origin=_unquoted(self.arguments.get("config", "")) or None,
         )
@@ -60,6 +62,7 @@ def line_for(plugin: str, settings: Settings, before: Line | None) -> str:
         "variables": ",".join(settings.spank.variables),
         "thread_variables": ",".join(settings.spank.thread_variables),
         "min_python_cpu_count": "" if least == PluginSettings().min_python_cpu_count else str(least),
+        "report": "yes" if settings.spank.report else "",
     }
     for key, names, look_up in zip(Rollout._fields, settings.rollout or (), (user_id, group_id)):
         ids = ids_of(names, look_up, before.ids(key) if before else {})

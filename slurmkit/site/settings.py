@@ -16,6 +16,7 @@ from slurmkit.site import PolicyError, defaults
 from slurmkit.site.expectations import Test, read_test
 from slurmkit.site.rules import CHANGE, Rule, built_in_rules, read_site_rule
 from slurmkit.site.tables import ACCOUNT_NAME, TOP_KEYS, Table
+from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import decode, read_bytes
 
@@ -54,7 +55,8 @@ class Rollout(NamedTuple):
 class PluginSettings(NamedTuple):
     variables: tuple[str, ...] = ()
     thread_variables: tuple[str, ...] = ()
-    min_python_cpu_count: int = 2
+    min_python_cpu_count: int = MIN_PYTHON_CPU_COUNT
+    report: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ def _plugin_settings(top: Table) -> PluginSettings:
     least = table.values.get("min_python_cpu_count", PluginSettings().min_python_cpu_count)
     if type(least) is not int or not 1 <= least <= 1024:
         raise table.wrong("min_python_cpu_count", least, "a whole number from 1 to 1024")
-    return PluginSettings(table.names("variables", *_VARIABLE), table.names("thread_variables", *_VARIABLE), least)
+    variables, thread_variables = (table.names(key, *_VARIABLE) for key in ("variables", "thread_variables"))
+    return PluginSettings(variables, thread_variables, least, table.switch("report", False))
 
 
 def _parse_toml(text: str) -> dict[str, Any]:

@@ -15,28 +15,35 @@ from slurmkit.escaping import printable
 from slurmkit.notation.launchers import RANK_LAUNCHERS
 from slurmkit.notation.releases import Release
 from slurmkit.site import SOURCES, PolicyError
-from slurmkit.site.settings import PluginSettings
+from slurmkit.sizing import suggestion
+from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 
 NAME = "slurmkit-spank.so"
 STAMP = re.compile(rb"slurmkit-spank slurm=(\d\d\.\d\d) source=(\w+)")
-_READER = ("limits.c", "mounts.c", "text.c", "mounts.h", "reader.h", "text.h")
+_READER = ("counters.c", "limits.c", "mounts.c", "text.c", "counters.h", "mounts.h", "reader.h", "text.h")
+_RULE_NUMBERS = """SHORTEST_RUN_SECONDS MEMORY_PERCENT SPARE_MIB CPU_PERCENT TIME_PERCENT WORST_TIME_PERCENT
+    TIGHT_PERCENT FULL_PERCENT""".split()
+# The report's thread may outlive Slurm's use of the plugin, so its code must stay loaded.
+_LINKING = ("-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic", "-Wl,-z,nodelete")
 
 
 def _sources() -> list[Path]:
     return [*sorted((SOURCES / "c_ext/spank").glob("*.[ch]")), *(SOURCES / "c_ext/reader" / name for name in _READER)]
 
 
-def _definitions(release: Release) -> list[str]:
+def definitions(release: Release) -> list[str]:
     """What the C code would otherwise repeat."""
     return [
         f'-DRANK_LAUNCHERS="{",".join(RANK_LAUNCHERS)}"',
         f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",
-        f"-DMIN_PYTHON_CPU_COUNT={PluginSettings().min_python_cpu_count}",
+        f"-DMIN_PYTHON_CPU_COUNT={MIN_PYTHON_CPU_COUNT}",
+        *(f"-D{name}={getattr(suggestion, name)}" for name in _RULE_NUMBERS),
+        *(f'-DREMARK_{name.upper()}="{sentence}"' for name, sentence in suggestion.REMARKS.items()),
     ]
 
 
 def digest(release: Release) -> str:
-    parts = [*(path.read_bytes() for path in _sources()), *map(str.encode, _definitions(release))]
+    parts = [*(path.read_bytes() for path in _sources()), *map(str.encode, definitions(release))]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
 
@@ -66,9 +73,9 @@ def build(release: Release) -> bytes:
         raise PolicyError(f"Slurm is {release} but its headers are {headers}; install the matching ones, or set CFLAGS")
     with tempfile.TemporaryDirectory() as folder:
         _compile(
-            *("-std=gnu11", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{SOURCES / 'c_ext/reader'}"),
+            *("-std=gnu11", "-O2", *_LINKING, f"-I{SOURCES / 'c_ext/reader'}"),
             f'-DSLURMKIT_STAMP="slurmkit-spank slurm={release} source={digest(release)}"',
-            *_definitions(release),
+            *definitions(release),
             *(str(path) for path in _sources() if path.suffix == ".c"),
             *("-o", f"{folder}/{NAME}"),
         )

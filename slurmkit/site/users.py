@@ -9,19 +9,13 @@ import pwd
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from slurmkit.host.users import user_id
+
 
 @functools.cache
 def group_id(name: str) -> int | None:
     try:
         return grp.getgrnam(name).gr_gid
-    except (KeyError, ValueError):
-        return None
-
-
-@functools.cache
-def user_id(name: str) -> int | None:
-    try:
-        return pwd.getpwnam(name).pw_uid
     except (KeyError, ValueError):
         return None
 

@@ -40,6 +40,7 @@ def _job(row: dict[str, Any]) -> Job:
         het_job_offset=(row["heterogeneous_offset"] or 0) if row["heterogeneous_id"] else None,
         restarts=row["requeue_count"] or 0,
         output_path=row["standard_output"] if row["is_batch_job"] else None,
+        account=row["account"],
     )
 
 

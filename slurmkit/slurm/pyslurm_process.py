@@ -26,7 +26,7 @@ IDLE_SECONDS = 60  # after which it gives its memory back; the next question sta
 FIELDS = {
     "jobs": "id name user_name user_id state state_reason partition allocated_nodes cpus batch_host submit_time "
     "start_time end_time time_limit array_id array_task_id array_tasks_waiting heterogeneous_id "
-    "heterogeneous_offset requeue_count is_batch_job standard_output",
+    "heterogeneous_offset requeue_count is_batch_job standard_output account",
     "steps": "id name allocated_nodes cpus ntasks srun_host srun_process_id",
     "nodes": "name hostname address state total_cpus threads_per_core real_memory",
 }

@@ -62,6 +62,7 @@ class Job:
     layout: Mapping[str, NodeLayout] = field(default_factory=dict, hash=False)  # while it holds its nodes
     restarts: int = 0
     output_path: str | None = None  # of a batch job
+    account: str | None = None
 
     def answers_to(self, job_id: str) -> bool:
         """As for Slurm's commands, the id of an array or a heterogeneous job stands for all its parts."""

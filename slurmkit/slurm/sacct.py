@@ -9,16 +9,17 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from slurmkit.notation import whole_number
-from slurmkit.notation.gres import count_gres_gpus, gpu_types
+from slurmkit.notation.gres import gpu_types
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.job_ids import leading_id, task_ids_of
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import parse_duration
-from slurmkit.notation.tres import parse_tres
+from slurmkit.notation.tres import gpus_in, parse_tres
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, parse_rows, run
 from slurmkit.slurm.records import ExitCode, Request, parse_exit_code
 
+DISABLED = "storage is disabled"  # in what sacct says at a site with no accounting
 _CITED_FIELDS = ("JobIDRaw", "JobID", "State", "ExitCode", "Start", "End", "NodeList")
 _OTHER_FIELDS = "JobName User UID Reason DerivedExitCode Elapsed Timelimit AllocTRES MaxRSS WorkDir".split()
 _REQUEST_FIELDS = """JobID User Submit Partition Account QOS ReqTRES Timelimit Constraints Reservation JobName WorkDir
@@ -131,9 +132,9 @@ def records_of(job: str, release: Release) -> list[AccountingRecord]:
         fields.append("FailedNode")
     if release.accounting_keeps_output_paths:
         fields += ["StdOut", "StdErr"]
-    rows = _rows(fields, "--duplicates", *with_ids([job]), timeout=TIMEOUT_SECONDS)
+    rows = read_rows(fields, "--duplicates", *with_ids([job]), timeout=TIMEOUT_SECONDS)
     if not rows and "_" in job:  # tasks that never started share a record, which only the array's id selects
-        rows = _rows(fields, "--duplicates", "--allocations", *with_ids([leading_id(job)]), timeout=TIMEOUT_SECONDS)
+        rows = read_rows(fields, "--duplicates", "--allocations", *with_ids([leading_id(job)]), timeout=TIMEOUT_SECONDS)
     return [record for record in parse_records(dict(zip(fields, row)) for row in rows) if record.answers_to(job)]
 
 
@@ -150,8 +151,7 @@ def parse_request(cells: list[str]) -> Request:
         nodes=tres.get("node") or 1,
         cpus=tres.get("cpu") or 1,
         memory_bytes=tres["mem"] * MIB if "mem" in tres else None,
-        # The count of each type is part of gres/gpu too.
-        gpus=tres.get("gres/gpu") or count_gres_gpus(row["ReqTRES"]),
+        gpus=gpus_in(tres),
         gpu_types=gpu_types(row["ReqTRES"]),
         time_limit=parse_duration(row["Timelimit"]),
         constraint=row["Constraints"],
@@ -162,7 +162,7 @@ def parse_request(cells: list[str]) -> Request:
     )
 
 
-def _rows(fields: list[str], *selection: str, timeout: float = _SLOWEST_QUERY_SECONDS) -> list[list[str]]:
+def read_rows(fields: list[str], *selection: str, timeout: float = _SLOWEST_QUERY_SECONDS) -> list[list[str]]:
     mark, variables = new_mark(), {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     argv = ["sacct", "--allusers", "--noheader", "--noconvert", "--parsable", f"--delimiter={mark}", *selection]
     printed = run([*argv, f"--format={','.join(fields)}"], timeout=timeout, variables=variables)
@@ -180,12 +180,12 @@ def with_ids(job_ids: Iterable[object]) -> list[str]:
 
 def requests(selection: list[str], release: Release) -> list[Request]:
     fields = _REQUEST_FIELDS if release.accounting_keeps_submit_line else _REQUEST_FIELDS[:-1]
-    return [parse_request(cells) for cells in _rows(fields, "--allocations", *selection)]
+    return [parse_request(cells) for cells in read_rows(fields, "--allocations", *selection)]
 
 
 def batch_flags(selection: list[str]) -> dict[int, bool]:
     """For each job that has started, whether it ran a batch script."""
-    rows = _rows(["JobID", "Start"], *selection)
+    rows = read_rows(["JobID", "Start"], *selection)
     flags = {leading_id(job_id): False for job_id, start in rows if "." not in job_id and whole_number(start)}
     return flags | {leading_id(job_id.removesuffix(".batch")): True for job_id, _ in rows if job_id.endswith(".batch")}
 

@@ -53,10 +53,11 @@ class CommandBackEnd:
         jobs = parse_jobs(self._show(mark, "job", *asked), mark, self._identify_once())
         return [job for job in jobs if not job_id or job.answers_to(job_id)]
 
-    def job_details(self, job_id: str) -> list[JobDetails]:
-        """Of a job, an array or its task. They have no layouts, which would take a request for the nodes."""
+    def job_details(self, job_id: str, *, layouts: bool = False) -> list[JobDetails]:
+        """Of a job, an array or its task. `layouts` take a request for the nodes."""
         mark = new_mark()
-        found = parse_job_details(self._show(mark, "job", job_id, options=()), mark, self._identify_once())
+        shown = self._show(mark, "job", job_id) if layouts else self._show(mark, "job", job_id, options=())
+        found = parse_job_details(shown, mark, self._identify_once())
         return [details for details in found if details.job.answers_to(job_id)]
 
     def steps(self, job: Job) -> list[Step]:

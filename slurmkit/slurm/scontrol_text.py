@@ -135,6 +135,7 @@ def _records(text: str, mark: str, identify: Callable[[], Mapping[int, Identity]
             layout=_layout(body) if status["state"] in ON_NODES else {},
             restarts=_leading_number(before[status.end() :], "Restarts") or 0,
             output_path=outputs[-1] if outputs else None,
+            account=_value(before[owner.end() : status.start()], "Account") or None,
         )
         yield job, f"{head[2]} {before[status.start() :]} {body} {before[owner.start() : status.start()]}", users_text
 

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import signal
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
 
-from slurmkit.errors import BadValueError
-from slurmkit.escaping import quoted
 from slurmkit.notation.devices import NO_DEVICES
 from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
 from slurmkit.notation.srun_variables import variables_of
@@ -37,14 +32,3 @@ def as_step(command: Sequence[str], environ: Mapping[str, str]) -> tuple[list[st
     words = ["" if word == ":" else word for word in command]
     program = [*hide_gpus, "sh", "-c", f"exec {quoted_words}", "slurmkit side", *words]
     return srun.overlapping([node] if node else [], ["--gres=none"], program), kept
-
-
-def become(argv: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
-    """Replace this process, so that `kill $!` reaches the helper and its exit status is ours."""
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(argv[0], list(argv), environ)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise BadValueError(f"cannot run {quoted(argv[0])}: {cause}; check its name and PATH") from None

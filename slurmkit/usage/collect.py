@@ -44,8 +44,8 @@ def _local_nodes(host: Host) -> list[str]:
 class Collector:
     """Use it as a context manager, so that no step and no ssh outlives it."""
 
-    def __init__(self, settings: ProbeSettings, job_ids: Sequence[str]) -> None:
-        self.settings, self.job_ids, self.host = settings, job_ids, Host()
+    def __init__(self, settings: ProbeSettings, job_ids: Sequence[str], users: Sequence[str] = ()) -> None:
+        self.settings, self.job_ids, self.users, self.host = settings, job_ids, users, Host()
         self.results = NodeResults()
         self.notes: list[str] = []
         self._threads: list[threading.Thread] = []
@@ -89,6 +89,12 @@ class Collector:
                 raise SlurmkitError(f"job {job_id} is {parts[0].state}, and only a job that runs has CPUs to show")
             running |= {job.job_id: job for job in parts if job.state in ON_NODES}
         return list(running.values())
+
+    def _users_jobs(self) -> list[Job]:
+        jobs = [job for job in self._fetch_jobs(layouts=False) if job.user in self.users and job.state in ON_NODES]
+        if not jobs:
+            self.notes.append(f"{' or '.join(self.users)} has no running job that you can see")
+        return jobs
 
     def _start_ssh(self, only: Sequence[str]) -> None:
         nodes = {node.name: node for node in ask(lambda controller: controller.nodes())}
@@ -138,6 +144,9 @@ class Collector:
         elif self.job_ids:
             nodes = list(dict.fromkeys(n for job in self._running_jobs() for n in job.nodes if not only or n in only))
             self._start_ssh(nodes or only)
+        elif cluster and self.users and not only:
+            if nodes := list(dict.fromkeys(node for job in self._users_jobs() for node in job.nodes)):
+                self._start_ssh(nodes)
         elif cluster:
             self._start_ssh(only)
         elif only:
@@ -147,10 +156,13 @@ class Collector:
             self._launch(from_this_machine, [node for node in only if node in here], self.host)
         elif nodes := _local_nodes(self.host):
             self._launch(from_this_machine, nodes, self.host)
+        elif self.users:
+            if jobs := self._users_jobs():
+                self._start_steps(jobs, only)
         else:
             raise SlurmkitError(
                 f"{printable(self.host.hostname())} is not one of Slurm's nodes; "
-                "give the id of one of your jobs, or use --node or --cluster"
+                "give the id of one of your jobs, or use --user, --node or --cluster"
             )
 
     def finish(self) -> None:
@@ -184,7 +196,7 @@ class Collector:
         latest = dict(self.results.latest)
         usages = {node: usage for node, usage in latest.items() if isinstance(usage, NodeUsage)}
         fresh = any(latest.values()) and self._keep_jobs_fresh(usages)
-        report = build_report(usages, self._jobs, self.job_ids, fresh=fresh)
+        report = build_report(usages, self._jobs, self.job_ids, users=self.users, fresh=fresh)
         report.notes[:0] = self.notes
         if self._trouble:
             report.lacks(self._trouble)

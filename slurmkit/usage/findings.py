@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from slurmkit.findings import Finding
 from slurmkit.notation.cpulist import format_cpu_list
+from slurmkit.notation.sizes import format_bytes
 from slurmkit.slurm.records import Job
+from slurmkit.usage.gpus import GpuRow
 from slurmkit.usage.records import JobUsage
 
 IDLE_BELOW_CPUS = 0.05
 CROWDED = 1.5  # runnable threads for each CPU
+UNDERUSED = 0.25  # of what was granted
+LEAST_UNUSED_CPUS, LEAST_UNUSED_BYTES = 4, 8 << 30
+MEMORY_SETTLES_SECONDS = 600  # a younger job may still be loading its data
+IDLE_GPU_PERCENT = 1
 # The names of programs that start work on other nodes begin like this.
 _LAUNCHERS = ("srun", "ssh", "rsh", "mpi", "orte", "prte", "hydra", "pdsh", "clush", "charmrun")
 
@@ -35,6 +41,41 @@ def idle(usage: JobUsage, seconds: float) -> Finding | None:
     if not _has_processes(usage):
         return Finding("idle", "holds CPUs on this node, but has no process here")
     return Finding("idle", f"used under {IDLE_BELOW_CPUS:.0%} of one CPU in the last {seconds:.0f} s")
+
+
+def _unused_cpus(usage: JobUsage, granted: int) -> str | None:
+    """An idle job has a finding of its own."""
+    if not usage.steady or usage.has_hidden or usage.busy_cpus is None or not is_working(usage):
+        return None
+    wanted = max(usage.busy_cpus, usage.runnable_threads or 0)
+    if wanted >= UNDERUSED * granted or granted - wanted < LEAST_UNUSED_CPUS:
+        return None
+    return f"keeps {usage.busy_cpus:.1f} of its {granted} CPUs busy"
+
+
+def _unused_memory(usage: JobUsage, granted: int | None) -> str | None:
+    """The peak counts with its page cache, which may hide need."""
+    peak = usage.memory.peak_with_cache_bytes if usage.memory else None
+    if peak is None or not granted or (usage.age_seconds or 0) < MEMORY_SETTLES_SECONDS:
+        return None
+    if peak >= UNDERUSED * granted or granted - peak < LEAST_UNUSED_BYTES:
+        return None
+    return f"has never used more than {format_bytes(peak)} of its {format_bytes(granted)}"
+
+
+def underused(usage: JobUsage, cpus: int, memory_bytes: int | None) -> Finding | None:
+    """`cpus` and `memory_bytes` are what it was granted on this node."""
+    parts = [part for part in (_unused_cpus(usage, cpus), _unused_memory(usage, memory_bytes)) if part]
+    return Finding("underused", f"{', and '.join(parts)}; see `slurmkit usage`") if parts else None
+
+
+def idle_gpu(usage: JobUsage, gpus: Sequence[GpuRow], seconds: float) -> Finding | None:
+    percents = [gpu.utilization_percent for gpu in gpus if gpu.utilization_percent is not None]
+    count = sum(percent < IDLE_GPU_PERCENT for percent in percents)
+    if not usage.steady or not count:
+        return None
+    which = "its GPU" if len(gpus) == 1 else f"{count} of its {len(gpus)} GPUs"
+    return Finding("idle_gpu", f"left {which} idle in the last {seconds:.0f} s")
 
 
 def oversubscribed(usage: JobUsage, granted: int, machine: int) -> Finding | None:

@@ -30,6 +30,7 @@ class JobOnNode:
     step_cpusets: dict[str, tuple[int, ...]] = field(default_factory=dict)
     cpu_microseconds: int | None = None
     memory: Cgroup | None = None
+    oom_kills: int = 0
 
     @property
     def key(self) -> tuple[str | None, int | str | None]:
@@ -45,6 +46,7 @@ def nodes_named(hierarchies: Iterable[list[Cgroup]]) -> set[str]:
 
 def _add_limits(job: JobOnNode, place: JobCgroup, group: Cgroup) -> None:
     cpuset = parse_cpu_list(group.cpuset.decode("ascii", "replace")) if group.cpuset else ()
+    job.oom_kills = max(job.oom_kills, group.oom_kills)
     if place.step:
         if cpuset and place.below in ([], ["user"]):  # v1, and v2
             job.step_cpusets[place.step] = cpuset

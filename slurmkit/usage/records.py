@@ -6,9 +6,11 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from slurmkit.host.nvml import GpuUse
 from slurmkit.host.topology import Sockets
+from slurmkit.usage.memory import Memory
 
-FORMAT = 1  # of `encode`; a node's slurmkit may be another release than the viewer's
+FORMAT = 2  # of `encode`; a node's slurmkit may be another release than the viewer's
 
 
 class ProcessUsage(NamedTuple):
@@ -45,10 +47,15 @@ class JobUsage(NamedTuple):
     task_affinities: Sequence[list[int]] = ()
     busy_cpus: float | None = 0.0
     runnable_threads: int | None = 0
-    memory: tuple[int | None, int | None, int | None] = (None, None, None)  # anonymous, shared and cache bytes
+    memory: Memory | None = None
     has_hidden: bool = False  # `processes` lacks some
     has_unlisted: bool = False  # so does `pids`
     steady: bool = True  # it was measured for the whole window, and no CPU time can have been missed
+    cpu_seconds: float | None = None  # by its cgroup, since that was made
+    process_cpu_seconds: float | None = None  # of its processes, and the children that they waited for
+    age_seconds: float | None = None  # of its oldest process
+    oom_kills: int = 0
+    has_observer: bool = False  # the measuring was done from inside it
 
 
 class NodeUsage(NamedTuple):
@@ -63,6 +70,8 @@ class NodeUsage(NamedTuple):
     sees_slurm: bool
     sees_all_jobs: bool
     strange_cgroups: list[str]
+    gpus: Sequence[GpuUse] = ()  # those that NVML shows the observer, in its order
+    gpu_device_files: int = 0
 
 
 def encode(usage: NodeUsage) -> str:
@@ -78,10 +87,13 @@ def decode(text: str) -> NodeUsage:
         usage = NodeUsage(*fields)
         jobs = [
             job._replace(
-                processes=[ProcessUsage(*p) for p in job.processes], active=[ActiveThread(*t) for t in job.active]
+                processes=[ProcessUsage(*p) for p in job.processes],
+                active=[ActiveThread(*t) for t in job.active],
+                memory=job.memory and Memory(*job.memory),
             )
             for job in map(JobUsage._make, usage.jobs)
         ]
-        return usage._replace(jobs=jobs, outside=[ProcessUsage(*p) for p in usage.outside])
+        outside = [ProcessUsage(*process) for process in usage.outside]
+        return usage._replace(jobs=jobs, outside=outside, gpus=[GpuUse(*gpu) for gpu in usage.gpus])
     except (TypeError, json.JSONDecodeError):
         raise ValueError("its answer was damaged") from None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from slurmkit.findings import Finding
 from slurmkit.host.topology import Sockets, in_slurm_order
 from slurmkit.host.users import login_name
 from slurmkit.slurm.records import ON_NODES, Job, step_order
 from slurmkit.usage import findings
+from slurmkit.usage.gpus import GpuRow, gpus_of_job
 from slurmkit.usage.records import JobUsage, NodeUsage, ProcessUsage
 
 
@@ -43,6 +45,11 @@ class JobRow:
     steps: list[StepRow]
     processes: list[ProcessUsage]
     unknown: list[str]  # the lists above that are empty or short only because we could not see
+    account: str | None
+    partition: str | None
+    memory_bytes: int | None  # granted
+    peak_memory_bytes: int | None
+    gpus: list[GpuRow]
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -57,16 +64,20 @@ class NodeRow:
 
 @dataclass
 class TopReport:
+    timestamp: str = field(default_factory=lambda: datetime.now().astimezone().isoformat(timespec="seconds"))
     complete: bool = True
     unreachable: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     nodes: list[NodeRow] = field(default_factory=list)
     jobs: list[JobRow] = field(default_factory=list)
 
-    def lacks(self, note: str) -> None:
-        self.complete = False
+    def remark(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
+
+    def lacks(self, note: str) -> None:
+        self.complete = False
+        self.remark(note)
 
 
 def user_name(user_id: int) -> str:
@@ -90,7 +101,7 @@ def _steps(used: JobUsage) -> list[StepRow]:
     return [StepRow(step, list(cpusets.get(step or "", ())), pids[step]) for step in sorted(pids, key=step_order)]
 
 
-def _row(node: str, job: Job | None, used: JobUsage, order: Sequence[int]) -> JobRow:
+def _row(node: str, job: Job | None, used: JobUsage, usage: NodeUsage, order: Sequence[int]) -> JobRow:
     layout = job.layout.get(node) if job else None
     slurm_ids = list(layout.slurm_cpu_ids) if layout else []
     cpus, source = linux_cpus(used, slurm_ids, order)
@@ -101,7 +112,7 @@ def _row(node: str, job: Job | None, used: JobUsage, order: Sequence[int]) -> Jo
         "processes": used.has_hidden,
     }
     owner = None if job or used.user_id is None else user_name(used.user_id)
-    anonymous_bytes, shared_bytes, cache_bytes = used.memory
+    memory = used.memory
     return JobRow(
         job_id=job.job_id if job else used.job_id,
         sluid=used.sluid or (job.sluid if job else None),
@@ -116,12 +127,17 @@ def _row(node: str, job: Job | None, used: JobUsage, order: Sequence[int]) -> Jo
         busy_cpus=used.busy_cpus,
         runnable_threads=used.runnable_threads,
         rss_bytes=None if used.has_hidden else sum(process.rss_bytes for process in used.processes),
-        anonymous_bytes=anonymous_bytes,
-        shared_bytes=shared_bytes,
-        cache_bytes=cache_bytes,
+        anonymous_bytes=memory.anonymous_bytes if memory else None,
+        shared_bytes=memory.shared_bytes if memory else None,
+        cache_bytes=memory.cache_bytes if memory else None,
         steps=_steps(used),
         processes=list(used.processes),
         unknown=[key for key, is_unknown in unknown.items() if is_unknown],
+        account=job.account if job else None,
+        partition=job.partition if job else None,
+        memory_bytes=layout.memory_bytes or None if layout else None,
+        peak_memory_bytes=memory.peak_bytes if memory else None,
+        gpus=gpus_of_job(layout.gres, used, usage) if layout else [],
     )
 
 
@@ -159,8 +175,11 @@ def _pair(
 
 def _judge(row: JobRow, used: JobUsage, usage: NodeUsage) -> list[Finding]:
     granted = len(row.slurm_cpu_ids or used.cpuset)
+    is_running = row.state in ("RUNNING", None)
     found = (
-        findings.idle(used, usage.seconds) if row.state in ("RUNNING", None) else None,
+        findings.idle(used, usage.seconds) if is_running else None,
+        findings.underused(used, granted, row.memory_bytes) if is_running else None,
+        findings.idle_gpu(used, row.gpus, usage.seconds) if is_running else None,
         findings.oversubscribed(used, granted, len(in_slurm_order(usage.sockets))),
         findings.stray(used, row.cpus) if row.cpus_from != "affinity" else None,
     )
@@ -172,14 +191,22 @@ def _note_gaps(report: TopReport, rows: list[JobRow], usage: NodeUsage, node: st
         report.lacks(f"{node}: unknown cgroup layout, so jobs may be missing: {usage.strange_cgroups[0]}")
     if any("processes" in row.unknown for row in rows):
         report.lacks("some processes are hidden from you, as by hidepid; root sees them all")
+    if any(gpu.utilization_percent is None for row in rows for gpu in row.gpus):
+        why = "NVML does not show them to you" if usage.gpus else "it needs the `gpu` extra and NVIDIA's driver"
+        report.remark(f"the use of some GPUs is unknown: {why}")
     if asked and any(row.state is None for row in rows):
         report.lacks("the controller does not show you some jobs, as under PrivateData; their Slurm ids are unknown")
 
 
 def build_report(
-    usages: Mapping[str, NodeUsage], jobs: Sequence[Job] | None, wanted: Sequence[str] = (), *, fresh: bool = True
+    usages: Mapping[str, NodeUsage],
+    jobs: Sequence[Job] | None,
+    wanted: Sequence[str] = (),
+    *,
+    users: Sequence[str] = (),
+    fresh: bool = True,
 ) -> TopReport:
-    """`usages` is by node. `jobs` is None if the controller did not answer. `wanted` limits the rows to some jobs.
+    """`usages` is by node. `jobs` is None if the controller did not answer. `wanted` and `users` limit the rows.
 
     Unless `jobs` is `fresh`, a job that it lacks may only be new.
     """
@@ -197,7 +224,10 @@ def build_report(
         for job, used in _pair(node, usage, known, here):
             if wanted and not any(job.answers_to(name) if job else name == str(used.job_id) for name in wanted):
                 continue
-            rows.append(row := _row(node, job, used, order))
+            row = _row(node, job, used, usage, order)
+            if users and row.user not in users:
+                continue
+            rows.append(row)
             row.findings = _judge(row, used, usage)
             if job and job.state == "RUNNING" and node in job.nodes:
                 measured.setdefault(job.job_id, {})[node] = used

@@ -9,6 +9,7 @@ from operator import attrgetter
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
 from slurmkit.host.cgroup_paths import step_of_slurmstepd
+from slurmkit.host.nvml import GpuUse
 from slurmkit.host.records import Process
 from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_processes
 from slurmkit.host.topology import cpu_ticks
@@ -30,6 +31,7 @@ class Snapshot:
     nodes: set[str] = field(default_factory=set)  # the Slurm nodes that are seen to be this machine
     sees_slurm: bool = False  # false under hidepid, in a container, and on a machine that is no node
     sees_all_jobs: bool = False  # whether a job that is not in `jobs` can be said to have no process
+    gpus: list[GpuUse] = field(default_factory=list)  # only where a window is measured
 
     def job(self, node: str | None, job_id: int) -> JobOnNode:
         found = next((j for j in self.jobs if j.job_id == job_id and j.node in (node, None)), None)

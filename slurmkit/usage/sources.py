@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import shlex
+import shutil
 import subprocess
 import threading
 import time
@@ -13,9 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from slurmkit.context.clean_env import clean_env
-from slurmkit.errors import SlurmCommandError
-from slurmkit.host import Host
+from slurmkit.errors import SlurmCommandError, SlurmkitError
+from slurmkit.host import Host, nvml
 from slurmkit.slurm import srun
+from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.records import Job
 from slurmkit.usage.framing import Unframer
 from slurmkit.usage.records import NodeUsage, decode
@@ -63,19 +65,27 @@ def from_this_machine(results: NodeResults, nodes: Sequence[str], settings: Prob
             results.post(node, usage)
 
 
-def _start_probe(job: Job, nodes: Sequence[str], command: Sequence[str]) -> subprocess.Popen[bytes]:
+def _start_probe(job: Job, nodes: Sequence[str], command: Sequence[str], with_gpus: bool) -> subprocess.Popen[bytes]:
     options = [*srun.job_options(job.het_job_id or job.job_id, job.het_job_offset), *srun.OWN_PROGRAM]
-    options += [f"--job-name={PROBE_STEP_NAME}", "--ntasks-per-node=1", "--gres=none", "--chdir=/", "--quiet"]
+    options += [f"--job-name={PROBE_STEP_NAME}", "--ntasks-per-node=1", "--chdir=/", "--quiet"]
+    if not with_gpus:
+        options.append("--gres=none")
     options += ["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]  # one node's failure must not end the others' tasks
     argv = srun.overlapping(nodes, options, command)
     return srun.start(argv, clean_env(), stdin=subprocess.PIPE, output=subprocess.PIPE)
 
 
 def step_messages(
-    job: Job, nodes: Sequence[str], command: Sequence[str], patience: float, closing: Callable[[], bool]
+    job: Job,
+    nodes: Sequence[str],
+    command: Sequence[str],
+    patience: float,
+    closing: Callable[[], bool],
+    *,
+    with_gpus: bool = False,
 ) -> Generator[tuple[str, str], None, None]:
     """(node, message) from one overlapping step. Ends with a SlurmCommandError that says why no more will come."""
-    step, unframer, rest = _start_probe(job, nodes, command), Unframer(), b""
+    step, unframer, rest = _start_probe(job, nodes, command, with_gpus), Unframer(), b""
     assert step.stdout
     try:
         deadline = time.monotonic() + patience
@@ -98,8 +108,10 @@ def from_step(results: NodeResults, nodes: Sequence[str], settings: ProbeSetting
     command = settings.probe("-", "once" if settings.once else "follow", settings.window_seconds)
     patience = settings.timeout_seconds + settings.window_seconds
     heard = dict.fromkeys(nodes, time.monotonic())
+    # Where devices are confined, only a step that shares the job's GPUs can see them.
+    with_gpus = nvml.is_installed() and not installed_release().overlap_shares_only_cpus
     try:
-        for node, message in step_messages(job, nodes, command, patience, results.closing.is_set):
+        for node, message in step_messages(job, nodes, command, patience, results.closing.is_set, with_gpus=with_gpus):
             if node in heard:
                 results.post_message(node, message)
                 heard[node] = time.monotonic()
@@ -115,6 +127,8 @@ def from_step(results: NodeResults, nodes: Sequence[str], settings: ProbeSetting
 
 def from_ssh(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings, addresses: dict[str, str]) -> None:
     """Each node is asked again when its own ssh ends, so a slow one delays no other, and none is left running."""
+    if not shutil.which("ssh"):
+        raise SlurmkitError("ssh is not installed here, or not on PATH; `slurmkit top JOB` needs none for your jobs")
     from ClusterShell.Event import EventHandler
     from ClusterShell.Task import task_self
 

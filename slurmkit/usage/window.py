@@ -8,10 +8,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from slurmkit.host import Host
+from slurmkit.host.hardware import gpu_device_files
+from slurmkit.host.nvml import GpuUse, gpu_reader
 from slurmkit.host.records import Process
 from slurmkit.host.topology import read_sockets
 from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.usage.job_on_node import JobOnNode
+from slurmkit.usage.memory import split_memory
 from slurmkit.usage.records import ActiveThread, JobUsage, NodeUsage, ProcessUsage
 from slurmkit.usage.snapshot import Snapshot, take_snapshot
 
@@ -102,6 +105,19 @@ class Window:
         daemons = sum(last.processes[pid].ticks - first.processes[pid].ticks for pid in lasting) / self.ticks_per_second
         return max((new.cpu_microseconds - old.cpu_microseconds) / 1e6 - daemons, 0) / (last.clock - first.clock)
 
+    def _age(self, processes: list[Process]) -> float | None:
+        if not processes:
+            return None
+        began = min(process.start_ticks for process in processes) / self.ticks_per_second
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - began
+
+    def _gpus(self) -> Iterator[GpuUse]:
+        """NVML's utilization covers a second at most, so this is the mean of the snapshots'."""
+        for gpu in self.last.gpus:
+            seen = (old for snapshot in self.snapshots for old in snapshot.gpus if old.minor == gpu.minor)
+            percents = [old.utilization_percent for old in seen if old.utilization_percent is not None]
+            yield gpu._replace(utilization_percent=round(statistics.fmean(percents), 1) if percents else None)
+
     def _job(self, samples: list[Sample]) -> JobUsage:
         snapshot, job = samples[-1]
         names = job.node, job.job_id, job.sluid
@@ -118,8 +134,8 @@ class Window:
         same_steps = all({*j.steps.values()} == {*steps.values()} for _, j in samples)
         owners = (snapshot.processes[pid].uid for pid in seen)
         tasks = [pid for pid in seen if snapshot.processes[pid].parent not in steps and steps[pid] != "extern"]
-        memory = job.memory
-        shared = max(memory.shared_bytes, 0) if memory else 0
+        processes = [snapshot.processes[pid] for pid in seen]
+        ticks = sum(process.ticks + process.children_ticks for process in processes)
         return JobUsage(
             *names,
             user_id=max(owners, default=None) if job.user_id is None else job.user_id,
@@ -131,10 +147,15 @@ class Window:
             task_affinities=[] if job.cpuset else [read_affinity(self.host, pid) for pid in tasks],
             busy_cpus=None if busy is None else round(busy, 2),
             runnable_threads=None if hidden else statistics.median_low(self._runnable(*s) for s in samples),
-            memory=(memory.anonymous_bytes, shared, max(memory.file_bytes - shared, 0)) if memory else (None,) * 3,
+            memory=job.memory and split_memory(job.memory),
             has_hidden=hidden,
             has_unlisted=job.has_unlisted,
             steady=len(samples) == len(self.snapshots) and (counted is not None or same_steps),
+            cpu_seconds=None if job.cpu_microseconds is None else job.cpu_microseconds / 1e6,
+            process_cpu_seconds=None if hidden else ticks / self.ticks_per_second,
+            age_seconds=self._age(processes),
+            oom_kills=job.oom_kills,
+            has_observer=self.observer in job.daemons or self.observer in steps,
         )
 
     def _load(self) -> Iterator[tuple[int, float]]:
@@ -164,6 +185,8 @@ class Window:
             sees_slurm=last.sees_slurm,
             sees_all_jobs=last.sees_all_jobs,
             strange_cgroups=last.strange_cgroups,
+            gpus=list(self._gpus()),
+            gpu_device_files=len(gpu_device_files(self.host)),
         )
 
 
@@ -182,20 +205,22 @@ def watch(
 ) -> Iterator[NodeUsage]:
     """The usage over the last `seconds`, or over as many as have passed. `stopped` waits, and says whether to stop."""
     snapshots: list[Snapshot] = []
-    while True:
-        began = time.monotonic()
-        snapshots.append(take_snapshot(host))
-        if own_step:
-            _leave_out_step(snapshots[-1], os.getpid())
-        # Three at least, so that one odd moment does not decide how many threads want to run.
-        while len(snapshots) > 3 and snapshots[-1].clock - snapshots[1].clock >= seconds:
-            del snapshots[0]
-        if len(snapshots) >= 3:
-            yield Window(host, snapshots, os.getpid()).usage()
-            if once:
+    with gpu_reader() as read_gpus:
+        while True:
+            began = time.monotonic()
+            snapshots.append(take_snapshot(host))
+            snapshots[-1].gpus = read_gpus()
+            if own_step:
+                _leave_out_step(snapshots[-1], os.getpid())
+            # Three at least, so that one odd moment does not decide how many threads want to run.
+            while len(snapshots) > 3 and snapshots[-1].clock - snapshots[1].clock >= seconds:
+                del snapshots[0]
+            if len(snapshots) >= 3:
+                yield Window(host, snapshots, os.getpid()).usage()
+                if once:
+                    return
+            longest = REFRESH_SECONDS if len(snapshots) > 2 else REFRESH_SECONDS / 2
+            pause = seconds / 2 if once else min(seconds / 2, longest)
+            # However many processes there are, leave the node's jobs at least half of this CPU.
+            if stopped(max(pause, time.monotonic() - began)):
                 return
-        longest = REFRESH_SECONDS if len(snapshots) > 2 else REFRESH_SECONDS / 2
-        pause = seconds / 2 if once else min(seconds / 2, longest)
-        # However many processes there are, leave the node's jobs at least half of this CPU.
-        if stopped(max(pause, time.monotonic() - began)):
-            return

@@ -30,7 +30,7 @@ DEBIAN_PACKAGES = (
     "git libpam-slurm-adopt mariadb-server mpich openmpi-bin openssh-client openssh-server slurmdbd strace".split()
 )
 WITH_ACCOUNTING = "24.11"
-PYTHON_PACKAGES = ["joblib", "numpy", "scikit-learn"]
+PYTHON_PACKAGES = ["joblib", "numpy", "nvidia-ml-py", "scikit-learn"]
 
 # Bash that changes /etc/slurm before the daemons start.
 UNCONFINED = """

@@ -44,7 +44,15 @@ CONTENTS = {
     "cpuset.cpus.effective": [b"0-1\n", b""],
     "cpu.stat": [b"usage_usec 12\nuser_usec 1\n", b"nr_periods 0\n", b"usage_usec\n"],
     "cpuacct.usage": [b"123456\n", b"9" * 19],
-    "memory.stat": [b"anon 1\nfile 2\nshmem 3\n", b"rss 9\ntotal_cache 5\ntotal_rss 4\ntotal_shmem 1\n"],
+    "memory.stat": [
+        b"anon 1\nfile 2\nshmem 3\n",
+        b"rss 9\ntotal_cache 5\ntotal_rss 4\ntotal_shmem 1\n",
+        b"total_cache 9\ntotal_rss 4\ntotal_inactive_file 2\ntotal_active_file 3\n",
+    ],
+    "memory.peak": [b"4096\n", b"max\n"],
+    "memory.max_usage_in_bytes": [b"8192\n", b"9" * 19],
+    "memory.events": [b"oom 2\noom_kill 1\n", b"low 0\n"],
+    "memory.oom_control": [b"oom_kill_disable 0\nunder_oom 0\noom_kill 3\n"],
 }
 NAMES = ["slurm", "n1_slurmstepd.scope", "job_7", "step_0", "user", "task_0", "other", "\udcff\n", "x" * 255, "d/" * 25]
 

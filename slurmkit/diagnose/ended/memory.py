@@ -9,10 +9,9 @@ from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.ending import Ending
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
 from slurmkit.diagnose.verdict import Verdict
-from slurmkit.notation.sizes import MIB, format_bytes
+from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory
 from slurmkit.notation.tres import mib_per_node
-
-HEADROOM = 1.25  # over what it was seen to use
+from slurmkit.sizing.suggestion import mib_after_kill
 
 
 class MemoryKill(NamedTuple):
@@ -33,22 +32,17 @@ def find_memory_kill(ending: Ending) -> MemoryKill | None:
     return None
 
 
-def _memory_option(mib: float) -> str:
-    return f"{math.ceil(mib / 1024)}G" if mib >= 2048 else f"{math.ceil(mib)}M"
-
-
 def _more_memory(ending: Ending, kill: MemoryKill, limit_bytes: int | None) -> str:
     if not limit_bytes:
         return "Submit it again with more memory (--mem)."
-    # It was stopped as it grew, so what it needs is not known.
-    factor = max(2, HEADROOM * (kill.used_bytes or 0) / limit_bytes)
-    option = f"--mem={_memory_option(limit_bytes / MIB * factor)}"
+    mib = mib_after_kill(limit_bytes, kill.used_bytes or 0)
+    option = f"--mem={format_slurm_memory(mib)}"
     if ending.mib_per_node and limit_bytes < ending.mib_per_node * MIB and (kill.step or "").isdigit():
         return (
             f"The job had {words.amount(ending.mib_per_node, 'mem')}, so give that srun more of it, such as {option}."
         )
     if ending.mib_per_cpu:
-        option += f" or --mem-per-cpu={_memory_option(ending.mib_per_cpu * factor)}"
+        option += f" or --mem-per-cpu={format_slurm_memory(math.ceil(ending.mib_per_cpu * mib * MIB / limit_bytes))}"
     return f"Submit it again with more memory, such as {option}."
 
 

@@ -1,0 +1,89 @@
+#define _GNU_SOURCE
+#include "meter.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "counters.h"
+#include "suggestion.h"
+
+#define SHORTEST_WINDOW_MILLISECONDS 900 /* the kernel counts CPU time too coarsely for a shorter one */
+
+static void raise_to(long long *most, long long value) {
+    if (value > *most) *most = value;
+}
+
+/* In every layout, the job's cgroup is the parent of its batch step's. */
+static void find_paths(const char *root, text membership, const char *controller, char *of_job, char *of_task) {
+    mount_table mounts = {{NULL, 0}, {NULL, 0}};
+    cgroup_directory found;
+    if (sk_find_directory(root, membership, controller, &mounts, &found)) {
+        found.path[found.length] = '/';
+        found.path[found.length + 1] = '\0';
+        const char *step = strstr(found.path + found.mount_length, "/step_batch/");
+        if (step) memcpy(of_job, found.path, (size_t)(step - found.path));
+        if (step && of_task) strcpy(of_task, found.path);
+    }
+    free(mounts.storage.bytes);
+}
+
+void sk_meter_open(meter *job, const char *root, text membership) {
+    memset(job, 0, sizeof *job);
+    job->window_began_cpu_microseconds = job->cpu_microseconds = job->busiest_millicpus = UNKNOWN;
+    job->need_bytes = job->cache_bytes = job->peak_with_cache_bytes = UNKNOWN;
+    find_paths(root, membership, "cpuacct", job->cpu_path, NULL);
+    find_paths(root, membership, "memory", job->memory_path, job->task_memory_path);
+}
+
+static int open_directory(const char *path) { return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC); }
+
+static void sample_cpu(meter *job, int directory, long long now) {
+    long long used = sk_cpu_microseconds(directory, &job->storage), window = now - job->window_began_milliseconds;
+    if (used == UNKNOWN) return;
+    /* What the first sample shows is slurmstepd's work before the script. */
+    if (job->cpu_microseconds == UNKNOWN) job->first_cpu_microseconds = used;
+    raise_to(&job->cpu_microseconds, used - job->first_cpu_microseconds);
+    if (job->window_began_cpu_microseconds != UNKNOWN) {
+        if (window < SHORTEST_WINDOW_MILLISECONDS) return;
+        raise_to(&job->busiest_millicpus, (used - job->window_began_cpu_microseconds) / window);
+    }
+    job->window_began_milliseconds = now;
+    job->window_began_cpu_microseconds = used;
+}
+
+/* For one sample, this is split_memory in slurmkit/usage/memory.py. */
+static void sample_memory(meter *job, int directory) {
+    struct sk_memory now = sk_memory(directory, &job->storage);
+    if (now.anonymous_bytes == UNKNOWN) return;
+    long long shared = now.shared_bytes > 0 ? now.shared_bytes : 0;
+    raise_to(&job->cache_bytes, now.file_bytes > shared ? now.file_bytes - shared : 0);
+    raise_to(&job->need_bytes, now.anonymous_bytes + shared);
+    /* This catches a peak that fell between two samples. */
+    raise_to(&job->need_bytes, now.peak_bytes - job->cache_bytes);
+    raise_to(&job->peak_with_cache_bytes, now.peak_bytes);
+}
+
+void sk_meter_sample(meter *job, long long now_milliseconds) {
+    int cpu = open_directory(job->cpu_path), memory = open_directory(job->memory_path);
+    if (cpu >= 0) {
+        sample_cpu(job, cpu, now_milliseconds);
+        close(cpu);
+    }
+    if (memory >= 0) {
+        sample_memory(job, memory);
+        close(memory);
+    }
+}
+
+static bool saw_kill_in(const char *path, buffer *storage) {
+    int directory = open_directory(path);
+    if (directory < 0) return false;
+    long long kills = sk_oom_kills(directory, storage);
+    close(directory);
+    return kills > 0;
+}
+
+bool sk_meter_saw_memory_kill(meter *job) {
+    return saw_kill_in(job->memory_path, &job->storage) || saw_kill_in(job->task_memory_path, &job->storage);
+}

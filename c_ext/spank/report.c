@@ -1,0 +1,144 @@
+#include "report.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "suggestion.h"
+
+#define UNLIMITED_SECONDS (365 * 86400LL) /* how Slurm ends a job that has no limit */
+#define CLOCK_SLACK_SECONDS 5             /* the script starts a little after the job does */
+
+typedef struct {
+    char *bytes;
+    size_t length;
+} page;
+
+typedef struct {
+    char letters[48];
+} word;
+
+__attribute__((format(printf, 2, 3))) static void say(page *out, const char *format, ...) {
+    size_t room = LONGEST_REPORT - out->length;
+    va_list values;
+    va_start(values, format);
+    int length = vsnprintf(out->bytes + out->length, room, format, values);
+    va_end(values);
+    if (length > 0 && (size_t)length < room) out->length += (size_t)length;
+}
+
+static word size_of(long long bytes) {
+    word size;
+    if (bytes < 1024 * MIB) snprintf(size.letters, sizeof size.letters, "%lld MiB", (bytes + MIB / 2) / MIB);
+    else snprintf(size.letters, sizeof size.letters, "%.4g GiB", (double)bytes / (1024 * MIB));
+    return size;
+}
+
+static word duration_of(long long seconds) {
+    word time;
+    long long days = seconds / 86400;
+    int hours = (int)(seconds / 3600 % 24), minutes = (int)(seconds / 60 % 60), rest = (int)(seconds % 60);
+    if (days) snprintf(time.letters, sizeof time.letters, "%lld-%02d:%02d:%02d", days, hours, minutes, rest);
+    else snprintf(time.letters, sizeof time.letters, "%d:%02d:%02d", hours, minutes, rest);
+    return time;
+}
+
+static bool has_limit(const batch_job *job) { return job->limit_seconds > 0 && job->limit_seconds < UNLIMITED_SECONDS; }
+
+static void say_cpus(page *out, const batch_job *job, const meter *used) {
+    bool is_whole = used->cpu_microseconds != UNKNOWN;
+    double seconds = (double)(is_whole ? used->cpu_microseconds : job->script_cpu_microseconds) / 1e6;
+    double average = seconds * 1000 / (double)(job->elapsed_milliseconds > 0 ? job->elapsed_milliseconds : 1);
+    say(out, "slurmkit:   CPUs    %.2f", average);
+    if (job->cpus > 0) say(out, " of %lld (%.0f%%)", job->cpus, 100 * average / (double)job->cpus);
+    say(out, " on average, %.1f CPU seconds", seconds);
+    if (used->busiest_millicpus != UNKNOWN) say(out, ", %.1f in its busiest second", (double)used->busiest_millicpus / 1000);
+    say(out, "%s\n", is_whole ? "" : ", without its srun steps (no cgroup counts them)");
+}
+
+static void say_memory(page *out, const batch_job *job, const meter *used) {
+    bool is_known = used->need_bytes != UNKNOWN;
+    say(out, "slurmkit:   memory  %s", is_known ? size_of(used->need_bytes).letters : "unknown");
+    if (job->memory_bytes > 0) say(out, " of %s", size_of(job->memory_bytes).letters);
+    if (!is_known) {
+        say(out, " (no cgroup counts it); the script's largest process had %s\n", size_of(job->largest_process_bytes).letters);
+        return;
+    }
+    if (job->memory_bytes > 0) say(out, " (%.0f%%)", 100 * (double)used->need_bytes / (double)job->memory_bytes);
+    say(out, " at its peak");
+    if (used->cache_bytes > used->need_bytes / 10) say(out, ", not counting %s of page cache", size_of(used->cache_bytes).letters);
+    say(out, "\n");
+}
+
+static void say_time(page *out, const batch_job *job) {
+    long long seconds = (job->elapsed_milliseconds + 500) / 1000;
+    say(out, "slurmkit:   time    %s", duration_of(seconds).letters);
+    if (has_limit(job))
+        say(out, " of %s (%.0f%%)", duration_of(job->limit_seconds).letters, 100 * (double)seconds / (double)job->limit_seconds);
+    else say(out, job->limit_seconds > 0 ? ", with no limit" : " (this Slurm does not tell the plugin the limit)");
+    say(out, "\n");
+}
+
+/* A short peak can hide behind the page cache, but not from the kernel's record of the largest process. */
+static long long most_bytes(const batch_job *job, const meter *used) {
+    long long largest = job->largest_process_bytes;
+    if (used->peak_with_cache_bytes != UNKNOWN && largest > used->peak_with_cache_bytes) largest = used->peak_with_cache_bytes;
+    return used->need_bytes == UNKNOWN || used->need_bytes > largest ? used->need_bytes : largest;
+}
+
+static job_run run_of(const batch_job *job, const meter *used) {
+    long long elapsed = (job->elapsed_milliseconds + 500) / 1000;
+    long long slack = job->wait_status ? CLOCK_SLACK_SECONDS : 0;
+    bool out_of_time = has_limit(job) && elapsed + slack >= job->limit_seconds;
+    job_run run = {
+        .elapsed_seconds = elapsed,
+        .limit_seconds = has_limit(job) ? job->limit_seconds : UNKNOWN,
+        .memory_bytes = UNKNOWN, .peak_bytes = UNKNOWN, .most_bytes = UNKNOWN,
+        .tasks = UNKNOWN, .cpus_per_task = UNKNOWN, .cpu_milliseconds = UNKNOWN, .busiest_millicpus = UNKNOWN,
+        .out_of_memory = job->had_memory_kill,
+        .out_of_time = out_of_time,
+        .cut_short = job->wait_status && !out_of_time,
+        .restarted = job->restarted,
+        .memory_is_per_cpu = job->memory_is_per_cpu,
+    };
+    if (job->nodes != 1) return run;
+    run.memory_bytes = job->memory_bytes;
+    run.peak_bytes = used->need_bytes;
+    run.most_bytes = most_bytes(job, used);
+    /* If they do not fit its CPUs, the counts were inherited from the job that submitted it. */
+    if (used->cpu_microseconds != UNKNOWN && job->tasks * job->cpus_per_task <= job->cpus) {
+        run.tasks = job->tasks;
+        run.cpus_per_task = job->cpus_per_task;
+        run.cpu_milliseconds = used->cpu_microseconds / 1000;
+        run.busiest_millicpus = used->busiest_millicpus;
+    }
+    return run;
+}
+
+static void say_suggestion(page *out, const batch_job *job, const meter *used) {
+    job_run run = run_of(job, used);
+    suggestion next = sk_suggest(&run);
+    if (next.cpus_per_task || next.mib || next.minutes) say(out, "slurmkit: Next time, ask for:\n");
+    if (next.cpus_per_task) say(out, "slurmkit:   #SBATCH --cpus-per-task=%lld\n", next.cpus_per_task);
+    if (next.mib) {
+        bool is_gib = next.mib % 1024 == 0;
+        say(out, "slurmkit:   #SBATCH --mem=%lld%c\n", is_gib ? next.mib / 1024 : next.mib, is_gib ? 'G' : 'M');
+    }
+    if (next.minutes) say(out, "slurmkit:   #SBATCH --time=%s\n", duration_of(60 * next.minutes).letters);
+    for (size_t i = 0; i < next.remark_count; i++) say(out, "slurmkit: %s\n", next.remarks[i]);
+    if (next.minutes && job->limit_seconds == UNKNOWN) say(out, "slurmkit: If its --time is lower than that already, keep it.\n");
+}
+
+size_t sk_format_report(const batch_job *job, const meter *used, char into[LONGEST_REPORT]) {
+    page out = {into, 0};
+    /* The job's own last line may have no end. */
+    say(&out, "\nslurmkit: Job %lld used", job->id);
+    if (job->nodes > 1) say(&out, ", on the first of its %lld nodes", job->nodes);
+    say(&out, ":\n");
+    say_cpus(&out, job, used);
+    say_memory(&out, job, used);
+    say_time(&out, job);
+    if (job->nodes > 1)
+        say(&out, "slurmkit: The other nodes are not seen from here, so CPUs and memory get no advice. Try: slurmkit usage %lld\n", job->id);
+    say_suggestion(&out, job, used);
+    return out.length;
+}

@@ -1,0 +1,19 @@
+/* The lines that end a batch job's output. They hold numbers and our own words, and no text of the user's. */
+#pragma once
+#include "meter.h"
+
+#define LONGEST_REPORT 2048
+
+/* What Slurm and the kernel say of a batch job, beside its cgroup. A number may be UNKNOWN. */
+typedef struct {
+    long long id, nodes, cpus, tasks, cpus_per_task, memory_bytes, limit_seconds;
+    bool memory_is_per_cpu, restarted;
+    long long elapsed_milliseconds;
+    int wait_status;
+    bool had_memory_kill;
+    /* Of the script and the children that it waited for. An srun's tasks are not among them. */
+    long long script_cpu_microseconds, largest_process_bytes;
+} batch_job;
+
+/* Returns the length. */
+size_t sk_format_report(const batch_job *job, const meter *used, char into[LONGEST_REPORT]);

@@ -1,0 +1,94 @@
+/* slurmkit/site/spank_build.py defines the percentages and the remarks. */
+#include "suggestion.h"
+
+static long long greater(long long a, long long b) { return a > b ? a : b; }
+static long long lesser(long long a, long long b) { return a < b ? a : b; }
+static long long divide_up(long long number, long long divisor) { return (number + divisor - 1) / divisor; }
+static long long round_up(long long number, long long step) { return greater(divide_up(number, step), 1) * step; }
+static void remark(suggestion *next, const char *sentence) { next->remarks[next->remark_count++] = sentence; }
+
+static long long mib_for(long long peak_bytes) {
+    long long mib = divide_up(peak_bytes, MIB) * MEMORY_PERCENT / 100 + SPARE_MIB;
+    return round_up(mib, mib <= 2000 ? 100 : 1024);
+}
+
+static long long mib_after_kill(long long limit_bytes) {
+    long long mib = 2 * divide_up(limit_bytes, MIB);
+    return mib <= 2048 ? mib : round_up(mib, 1024);
+}
+
+static long long round_minutes(long long seconds) {
+    long long minutes = divide_up(seconds, 60);
+    return round_up(minutes, minutes <= 120 ? 5 : 60);
+}
+
+static long long minutes_for(const job_run *run, long long cpus_per_task) {
+    long long seconds = run->elapsed_seconds * TIME_PERCENT / 100;
+    if (cpus_per_task && run->cpu_milliseconds > 0) {
+        long long at_full_speed = lesser(divide_up(run->cpu_milliseconds, 1000 * run->cpus_per_task), run->elapsed_seconds);
+        long long delay = divide_up(at_full_speed * (run->cpus_per_task - cpus_per_task), cpus_per_task);
+        seconds = greater(seconds, (run->elapsed_seconds + delay) * WORST_TIME_PERCENT / 100);
+    }
+    return round_minutes(seconds);
+}
+
+static long long cpus_for(long long millicpus, long long tasks) {
+    return greater((millicpus * CPU_PERCENT / 100 / tasks + 500) / 1000, 1);
+}
+
+static void lower_cpus(const job_run *run, suggestion *next) {
+    if (run->tasks <= 0 || run->cpus_per_task <= 0 || run->cpu_milliseconds == UNKNOWN) return;
+    long long average = run->cpu_milliseconds / run->elapsed_seconds;
+    if (2 * cpus_for(average, run->tasks) > run->cpus_per_task) return;
+    long long cpus = cpus_for(greater(average, run->busiest_millicpus), run->tasks);
+    if (2 * cpus > run->cpus_per_task) {
+        remark(next, REMARK_BURSTY);
+        return;
+    }
+    if (run->limit_seconds > 0 && 60 * minutes_for(run, cpus) > run->limit_seconds) return;
+    next->cpus_per_task = cpus;
+    if (run->busiest_millicpus == UNKNOWN) remark(next, REMARK_MAY_BE_BURSTY);
+    remark(next, REMARK_COUNTS_IN_SCRIPT);
+}
+
+static bool has_used(long long used, long long granted, int percent) {
+    return used != UNKNOWN && granted != UNKNOWN && 100.0L * used >= (long double)percent * granted;
+}
+
+static void after_success(const job_run *run, suggestion *next) {
+    if (has_used(run->peak_bytes, run->memory_bytes, TIGHT_PERCENT)) remark(next, REMARK_TIGHT_MEMORY);
+    if (has_used(run->elapsed_seconds, run->limit_seconds, TIGHT_PERCENT)) remark(next, REMARK_TIGHT_TIME);
+    lower_cpus(run, next);
+    if (run->most_bytes != UNKNOWN && mib_for(run->most_bytes) * MIB < run->memory_bytes)
+        next->mib = mib_for(run->most_bytes);
+    else if (next->cpus_per_task && run->memory_is_per_cpu && run->memory_bytes > 0)
+        next->mib = divide_up(run->memory_bytes, MIB);
+    long long minutes = minutes_for(run, next->cpus_per_task);
+    if (run->limit_seconds <= 0 || 60 * minutes < run->limit_seconds) next->minutes = minutes;
+}
+
+static suggestion by_ending(const job_run *run) {
+    suggestion next = {0};
+    if (run->out_of_memory || (run->cut_short && has_used(run->peak_bytes, run->memory_bytes, FULL_PERCENT))) {
+        remark(&next, REMARK_OUT_OF_MEMORY);
+        if (run->memory_bytes > 0) next.mib = mib_after_kill(run->memory_bytes);
+    }
+    if (run->out_of_time) {
+        remark(&next, REMARK_OUT_OF_TIME);
+        next.minutes = round_minutes(2 * greater(run->limit_seconds, run->elapsed_seconds / 60 * 60));
+    }
+    if (next.remark_count) return next;
+
+    if (run->cut_short) remark(&next, REMARK_CUT_SHORT);
+    else if (run->restarted) remark(&next, REMARK_RESTARTED);
+    else if (run->elapsed_seconds < SHORTEST_RUN_SECONDS) remark(&next, REMARK_TOO_SHORT);
+    else after_success(run, &next);
+    return next;
+}
+
+suggestion sk_suggest(const job_run *run) {
+    suggestion next = by_ending(run);
+    if (next.mib && run->memory_is_per_cpu) remark(&next, REMARK_REPLACES_MEM_PER_CPU);
+    if (!next.cpus_per_task && !next.mib && !next.minutes && !next.remark_count) remark(&next, REMARK_NO_CHANGE);
+    return next;
+}

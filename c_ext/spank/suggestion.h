@@ -1,0 +1,23 @@
+/* What a job should ask for next time. slurmkit/sizing/suggestion.py has the same rule, and explains it. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+#define UNKNOWN (-1)
+#define MIB (1LL << 20)
+#define MOST_REMARKS 8
+
+typedef struct {
+    long long elapsed_seconds, limit_seconds;
+    long long memory_bytes, peak_bytes, most_bytes;
+    long long tasks, cpus_per_task, cpu_milliseconds, busiest_millicpus;
+    bool out_of_memory, out_of_time, cut_short, restarted, memory_is_per_cpu;
+} job_run;
+
+typedef struct {
+    long long cpus_per_task, mib, minutes; /* 0 leaves an option as it is */
+    const char *remarks[MOST_REMARKS];
+    size_t remark_count;
+} suggestion;
+
+suggestion sk_suggest(const job_run *run);

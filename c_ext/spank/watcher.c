@@ -1,0 +1,146 @@
+#define _GNU_SOURCE
+#include "watcher.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "report.h"
+#include "share.h"
+#include "suggestion.h"
+
+#define SAMPLE_MILLISECONDS 1000
+#define LONGEST_WAIT_MILLISECONDS 1000 /* for the report, after which the job ends without it */
+#define STACK_BYTES (1 << 20)
+
+static enum stage { OFF, CREATED, RUNNING, ENDED, REPORTED } stage;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed;
+/* The hooks fill these in before they advance the stage. */
+static batch_job job;
+static meter used;
+static long long began_milliseconds;
+
+static long long now_milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+}
+
+static void advance(enum stage next) {
+    pthread_mutex_lock(&lock);
+    stage = next;
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&lock);
+}
+
+static bool reaches(enum stage wanted, long long within_milliseconds) {
+    long long at = now_milliseconds() + within_milliseconds;
+    struct timespec deadline = {at / 1000, at % 1000 * 1000000};
+    pthread_mutex_lock(&lock);
+    while (stage < wanted && !pthread_cond_timedwait(&changed, &lock, &deadline)) continue;
+    bool has_reached = stage >= wanted;
+    pthread_mutex_unlock(&lock);
+    return has_reached;
+}
+
+static long long microseconds(struct timeval time) { return time.tv_sec * 1000000LL + time.tv_usec; }
+
+static void write_report(void) {
+    struct rusage script = {0};
+    char report[LONGEST_REPORT];
+    getrusage(RUSAGE_CHILDREN, &script);
+    job.script_cpu_microseconds = microseconds(script.ru_utime) + microseconds(script.ru_stime);
+    job.largest_process_bytes = script.ru_maxrss * 1024LL;
+    job.had_memory_kill = sk_meter_saw_memory_kill(&used);
+    /* slurmstepd's stderr is the job's, which it opened as the user. If the disk is full, nobody can be told. */
+    if (write(STDERR_FILENO, report, sk_format_report(&job, &used, report)) < 0) return;
+}
+
+static void *watch(void *nothing) {
+    while (!reaches(RUNNING, SAMPLE_MILLISECONDS)) continue;
+    do sk_meter_sample(&used, now_milliseconds());
+    while (!reaches(ENDED, SAMPLE_MILLISECONDS));
+    sk_meter_sample(&used, now_milliseconds());
+    write_report();
+    advance(REPORTED);
+    return nothing;
+}
+
+void sk_watcher_create(void) {
+    pthread_condattr_t clock;
+    pthread_attr_t options;
+    pthread_t thread;
+    sigset_t all, before;
+    pthread_condattr_init(&clock);
+    pthread_condattr_setclock(&clock, CLOCK_MONOTONIC);
+    pthread_cond_init(&changed, &clock);
+    pthread_attr_init(&options);
+    pthread_attr_setdetachstate(&options, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&options, STACK_BYTES);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (!pthread_create(&thread, &options, watch, NULL)) advance(CREATED);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&options);
+}
+
+static long long or_unknown(long long number) { return number > 0 ? number : UNKNOWN; }
+
+static long long moment(spank_t spank, const char *name) {
+    char value[16];
+    return spank_getenv(spank, name, value, sizeof value) ? UNKNOWN : text_number(text_of(value));
+}
+
+/* From Slurm 23.02. slurmstepd's own copy of the environment has these only once the script has ended. */
+static long long limit_seconds(spank_t spank) {
+    long long start = moment(spank, "SLURM_JOB_START_TIME"), end = moment(spank, "SLURM_JOB_END_TIME");
+    return start > 0 ? or_unknown(end - start) : UNKNOWN;
+}
+
+static batch_job describe(spank_t spank) {
+    uint32_t id = 0, restarts = 0;
+    uint64_t mib = 0;
+    spank_get_item(spank, S_JOB_ID, &id);
+    spank_get_item(spank, S_SLURM_RESTART_COUNT, &restarts);
+    spank_get_item(spank, S_JOB_ALLOC_MEM, &mib);
+    long cpus_per_task = sk_variable(spank, "SLURM_CPUS_PER_TASK");
+    return (batch_job){
+        .id = id,
+        .nodes = or_unknown(sk_variable(spank, "SLURM_JOB_NUM_NODES")),
+        .cpus = or_unknown(sk_job_cpus_here(spank)),
+        .tasks = or_unknown(sk_variable(spank, "SLURM_TASKS_PER_NODE")),
+        .cpus_per_task = cpus_per_task ? cpus_per_task : 1,
+        .memory_bytes = mib && mib < UINT32_MAX ? (long long)mib * MIB : UNKNOWN,
+        .memory_is_per_cpu = sk_variable(spank, "SLURM_MEM_PER_CPU") || sk_variable(spank, "SLURM_MEM_PER_GPU"),
+        .restarted = restarts > 0,
+    };
+}
+
+/* The script is still held before its exec, so its cgroup is the one that Slurm chose. */
+void sk_watcher_begin(spank_t spank) {
+    pid_t pid = 0;
+    char path[32];
+    buffer storage = {NULL, 0};
+    if (stage != CREATED || spank_get_item(spank, S_TASK_PID, &pid)) return;
+    snprintf(path, sizeof path, "/proc/%d/cgroup", (int)pid);
+    sk_meter_open(&used, "", sk_read_file(path, &storage));
+    free(storage.bytes);
+    job = describe(spank);
+    began_milliseconds = now_milliseconds();
+    advance(RUNNING);
+}
+
+void sk_watcher_end(spank_t spank) {
+    if (stage != RUNNING) return;
+    job.elapsed_milliseconds = now_milliseconds() - began_milliseconds;
+    job.limit_seconds = limit_seconds(spank);
+    spank_get_item(spank, S_TASK_EXIT_STATUS, &job.wait_status);
+    advance(ENDED);
+    reaches(REPORTED, LONGEST_WAIT_MILLISECONDS);
+}

@@ -1,0 +1,98 @@
+"""A report of top as Prometheus metrics. What is unknown has no sample."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_to_textfile
+
+from slurmkit.cli.output import without_surrogates
+from slurmkit.errors import BadValueError
+from slurmkit.escaping import quoted
+from slurmkit.usage.report import JobRow, TopReport
+
+Sample = tuple[str, "dict[str, object]", "float | None"]  # a metric, its labels and its value
+
+METRICS = {
+    "top_timestamp_seconds": "When this report was made.",
+    "top_complete": "0 if anything was hidden, unknown or unreachable.",
+    "node_up": "0 if the node did not answer.",
+    "node_cpus": "The node's Linux CPUs.",
+    "node_busy_cpus": "The mean number of them that were busy.",
+    "job_cpus": "The CPUs that the job holds on this node.",
+    "job_busy_cpus": "The mean number of CPUs that it kept busy.",
+    "job_memory_granted_bytes": "The memory that it was granted on this node.",
+    "job_memory_used_bytes": "The memory in its cgroup, without page cache.",
+    "job_memory_peak_bytes": "The peak of its cgroup, less the page cache that it has now.",
+    "job_memory_cache_bytes": "The page cache in its cgroup.",
+    "job_memory_rss_bytes": "The sum of its processes' resident memory.",
+    "job_gpus": "The GPUs that it holds on this node.",
+    "job_gpu_utilization_ratio": "The part of the time in which this GPU ran a kernel.",
+    "job_gpu_memory_used_bytes": "The memory that is in use on this GPU.",
+    "job_gpu_memory_total_bytes": "The memory of this GPU.",
+    "job_finding": "1 for each kind of finding that the job has.",
+}
+
+
+def _job_samples(row: JobRow) -> Iterator[Sample]:
+    job: dict[str, object] = {"job_id": row.job_id or row.sluid, "job_name": row.name, "node": row.node}
+    job |= {"user": row.user, "account": row.account, "partition": row.partition}
+    yield "job_cpus", job, len(row.slurm_cpu_ids or row.cpus) or None
+    yield "job_busy_cpus", job, row.busy_cpus
+    yield "job_memory_granted_bytes", job, row.memory_bytes
+    if row.anonymous_bytes is not None:
+        yield "job_memory_used_bytes", job, row.anonymous_bytes + (row.shared_bytes or 0)
+    yield "job_memory_peak_bytes", job, row.peak_memory_bytes
+    yield "job_memory_cache_bytes", job, row.cache_bytes
+    yield "job_memory_rss_bytes", job, row.rss_bytes
+    yield "job_gpus", job, len(row.gpus) if row.state else None
+    for gpu in row.gpus:
+        labels = job | {"gpu": gpu.index, "uuid": gpu.uuid}
+        if gpu.utilization_percent is not None:
+            yield "job_gpu_utilization_ratio", labels, gpu.utilization_percent / 100
+        yield "job_gpu_memory_used_bytes", labels, gpu.memory_used_bytes
+        yield "job_gpu_memory_total_bytes", labels, gpu.memory_bytes
+    for finding in row.findings:
+        yield "job_finding", job | {"kind": finding.kind}, 1
+
+
+def _samples(report: TopReport) -> Iterator[Sample]:
+    yield "top_timestamp_seconds", {}, datetime.fromisoformat(report.timestamp).timestamp()
+    yield "top_complete", {}, int(report.complete)
+    for name in report.unreachable:
+        yield "node_up", {"node": name}, 0
+    for node in report.nodes:
+        yield "node_up", {"node": node.node}, 1
+        yield "node_cpus", {"node": node.node}, sum(len(core) for socket in node.sockets for core in socket)
+        yield "node_busy_cpus", {"node": node.node}, round(sum(node.load.values()), 2) if node.load else None
+    for row in report.jobs:
+        yield from _job_samples(row)
+
+
+def registry_of(report: TopReport) -> CollectorRegistry:
+    registry, gauges = CollectorRegistry(), {}
+    for name, labels, value in _samples(report):
+        if value is None:
+            continue
+        if name not in gauges:
+            gauges[name] = Gauge(f"slurmkit_{name}", METRICS[name], list(labels), registry=registry)
+        texts = ["" if label is None else without_surrogates(str(label)) for label in labels.values()]
+        (gauges[name].labels(*texts) if labels else gauges[name]).set(value)
+    return registry
+
+
+def write_metrics(report: TopReport, path: str) -> None:
+    """To stdout if `path` is "-". A file is replaced in one step, so node_exporter never reads half of it."""
+    if path == "-":
+        sys.stdout.buffer.write(generate_latest(registry_of(report)))
+        sys.stdout.buffer.flush()
+    elif os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path)):
+        raise BadValueError(f"will not replace {quoted(path)}, which is no plain file; give one, or no FILE for stdout")
+    else:
+        try:
+            write_to_textfile(path, registry_of(report))
+        except OSError as error:
+            raise BadValueError(f"cannot write {quoted(path)}: {error.strerror}; check its directory") from None

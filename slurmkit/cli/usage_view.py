@@ -1,0 +1,127 @@
+"""What `slurmkit usage` prints: bars for one job, and a table for many."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+
+from slurmkit.cli.output import UNKNOWN, describe_gpu, print_lines, print_table, size_cell
+from slurmkit.notation.sizes import format_bytes
+from slurmkit.notation.times import format_duration
+from slurmkit.usage.totals.group import Group
+from slurmkit.usage.totals.record import Totals
+
+BAR_WIDTH = 20
+MOST_ROWS = 20
+WIDEST_TEXT = 100
+
+
+def _duration(seconds: float | None) -> str:
+    return UNKNOWN if seconds is None else format_duration(timedelta(seconds=seconds))
+
+
+def _cpus(count: float | None) -> str:
+    return UNKNOWN if count is None else f"{count:.2f}"
+
+
+def _wrapped(sentences: Sequence[str]) -> Iterator[str]:
+    width = min(shutil.get_terminal_size().columns, WIDEST_TEXT) if sys.stdout.isatty() else sys.maxsize
+    for sentence in sentences:
+        yield from textwrap.wrap(sentence, width, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _bar(label: str, used: float | None, granted: float | None, words: str) -> str:
+    if used is None or not granted:
+        return f"{label:<7} {'':<{BAR_WIDTH}} {UNKNOWN:>4}  {words}"
+    full, empty = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
+    cells = min(round(BAR_WIDTH * used / granted), BAR_WIDTH)
+    return f"{label:<7} {full * cells}{empty * (BAR_WIDTH - cells)} {used / granted:>4.0%}  {words}"
+
+
+def _of(used: float | None, granted: float | None, form: Callable[..., str], granted_form: Callable[..., str]) -> str:
+    return ("unknown" if used is None else form(used)) + (f" of {granted_form(granted)}" if granted else "")
+
+
+def _bars(job: Totals) -> Iterator[str]:
+    cpus = _of(job.busy_cpus, job.cpus, _cpus, str) + ("" if job.busy_cpus is None else " on average")
+    yield _bar("CPUs", job.busy_cpus, job.cpus, cpus)
+    memory = _of(job.peak_memory_bytes, job.memory_bytes, format_bytes, format_bytes)
+    if job.peak_memory_bytes is not None:
+        memory += " at its peak" + (", on the fullest node" if job.nodes > 1 else "")
+    yield _bar("memory", job.peak_memory_bytes, job.memory_bytes, memory)
+    time = _of(job.elapsed_seconds, job.time_limit_seconds, _duration, _duration)
+    yield _bar("time", job.elapsed_seconds, job.time_limit_seconds, time)
+    for gpu in job.gpu_use[:MOST_ROWS]:
+        yield _bar("GPU now", gpu.utilization_percent, 100, describe_gpu(gpu))
+    if job.gpus and not job.gpu_use:
+        yield _bar("GPUs", None, None, f"unknown of {job.gpus}")
+
+
+def _request(heading: str, options: Mapping[str, str]) -> list[str]:
+    return ["", heading, *(f"  #SBATCH --{name}={value}" for name, value in options.items())] if options else []
+
+
+def print_job(job: Totals) -> None:
+    facts = [f"Job {job.display_id}" + (f" ({job.name})" if job.name else ""), *filter(None, [job.state])]
+    if not job.nodes:
+        print_lines([f"{', '.join(facts)}, has not run. `slurmkit why {job.job_id}` says why."])
+        return
+    print_lines([", ".join(facts) + (f", on {job.nodes} nodes" if job.nodes > 1 else ""), *_bars(job)])
+    if len(job.by_node) > 1:
+        fullest = sorted(job.by_node, key=lambda node: -(node.peak_memory_bytes or 0))[:MOST_ROWS]
+        rows = [
+            (n.node, _duration(n.cpu_seconds), n.cpus, size_cell(n.peak_memory_bytes), size_cell(n.memory_bytes))
+            for n in fullest
+        ]
+        print()
+        print_table(("NODE", ">CPU TIME", ">CPUS", ">PEAK", ">MEMORY"), rows)
+    labels = {"cpu": "CPU time", "memory": "Memory"}
+    methods = [f"{labels[part]}: {how}" for part, how in job.measured.items()]
+    print_lines([*_request("Next time, ask for:", job.suggest), "", *_wrapped([*job.notes, *methods])])
+
+
+def _notable(jobs: Sequence[Totals]) -> list[Totals]:
+    """Some that did not complete, and those that used the most memory and time, in their own order."""
+    chosen = [job for job in jobs if job.state != "COMPLETED" and job.nodes][: MOST_ROWS // 2]
+    by_memory = sorted(jobs, key=lambda job: -(job.peak_memory_bytes or 0))
+    by_time = sorted(jobs, key=lambda job: -(job.elapsed_seconds or 0))
+    chosen += [job for pair in zip(by_memory[:MOST_ROWS], by_time) for job in pair]
+    ids = list(dict.fromkeys(job.job_id for job in chosen))[:MOST_ROWS]
+    return [job for job in jobs if job.job_id in ids]
+
+
+def _job_row(job: Totals) -> tuple[object, ...]:
+    memory = size_cell(job.peak_memory_bytes), size_cell(job.memory_bytes)
+    time = _duration(job.elapsed_seconds), _duration(job.time_limit_seconds) if job.time_limit_seconds else "none"
+    return job.display_id, job.state, _cpus(job.busy_cpus), job.cpus, *memory, *time, job.gpus, job.name
+
+
+def _spread_rows(group: Group) -> Iterator[tuple[object, ...]]:
+    forms: dict[str, tuple[str, Callable[..., str]]] = {
+        "busy_cpus": ("busy CPUs", _cpus),
+        "peak_memory_bytes": ("peak memory", size_cell),
+        "elapsed_seconds": ("time", _duration),
+    }
+    for key, (label, form) in forms.items():
+        count, *values = group.spread[key] or (0, None, None, None)
+        yield label, *map(form, values), f"{count:,}"
+
+
+def print_group(group: Group, show_all: bool) -> None:
+    shown = group.jobs if show_all or len(group.jobs) <= 2 * MOST_ROWS else _notable(group.jobs)
+    headings = "JOB STATE >BUSY >CPUS >PEAK >MEMORY >TIME >LIMIT >GPUS NAME".split()
+    print_table(headings, map(_job_row, shown))
+    if len(shown) < len(group.jobs):
+        print(f"These are the {len(shown)} that stand out. --all lists all {len(group.jobs):,}.")
+    print_lines(["", ", ".join(f"{count:,} {state}" for state, count in group.states.items())])
+    print_table(("", ">LEAST", ">MEDIAN", ">MOST", ">KNOWN FOR"), _spread_rows(group))
+    has_failures = any(job.state != "COMPLETED" for job in group.jobs)
+    lines = _request("One request for them all:" if has_failures else "This would have fitted them all:", group.suggest)
+    if group.suggest_for_completed != group.suggest:
+        lines += _request("This would have fitted those that completed:", group.suggest_for_completed)
+    known = (job.measured["memory"] for job in group.jobs if job.peak_memory_bytes is not None)
+    how = next(known, None) or next((job.measured["memory"] for job in group.jobs if job.measured), None)
+    print_lines([*lines, "", *_wrapped([*group.notes, *([f"Memory: {how}"] if how else [])])])

@@ -1,0 +1,75 @@
+"""What NVIDIA's GPUs are doing, through NVML. Without the `gpu` extra or the driver there are none."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+
+class GpuUse(NamedTuple):
+    minor: int  # the N of /dev/nvidiaN
+    uuid: str | None
+    name: str | None
+    utilization_percent: float | None
+    memory_used_bytes: int | None
+    memory_bytes: int | None
+    pids: list[int]
+    is_split: bool = False  # into MIG instances
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("pynvml") is not None
+
+
+def _answer(question: Callable[..., Any], *arguments: object) -> Any:
+    """None where this GPU or driver does not support the question."""
+    import pynvml
+
+    try:
+        return question(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def _read_gpus() -> list[GpuUse]:
+    import pynvml
+
+    gpus = []
+    for index in range(_answer(pynvml.nvmlDeviceGetCount) or 0):
+        if (device := _answer(pynvml.nvmlDeviceGetHandleByIndex, index)) is None:
+            continue
+        minor = _answer(pynvml.nvmlDeviceGetMinorNumber, device)
+        uuid, name = (_answer(question, device) for question in (pynvml.nvmlDeviceGetUUID, pynvml.nvmlDeviceGetName))
+        rates = _answer(pynvml.nvmlDeviceGetUtilizationRates, device)
+        memory = _answer(pynvml.nvmlDeviceGetMemoryInfo, device)
+        mig_modes = _answer(pynvml.nvmlDeviceGetMigMode, device)  # now, and after a reset
+        use = GpuUse(
+            minor=index if minor is None else minor,
+            uuid=uuid and os.fsdecode(uuid),  # older releases of the binding give bytes
+            name=name and os.fsdecode(name),
+            utilization_percent=rates.gpu if rates else None,
+            memory_used_bytes=memory.used if memory else None,
+            memory_bytes=memory.total if memory else None,
+            pids=[process.pid for process in _answer(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()],
+            is_split=bool(mig_modes and mig_modes[0]),
+        )
+        gpus.append(use)
+    return gpus
+
+
+@contextlib.contextmanager
+def gpu_reader() -> Iterator[Callable[[], list[GpuUse]]]:
+    """A function that reads the GPUs that this process may open, in NVML's order."""
+    if not is_installed():
+        yield list
+        return
+    import pynvml
+
+    _answer(pynvml.nvmlInit)  # if this fails, so does each question
+    try:
+        yield _read_gpus
+    finally:
+        _answer(pynvml.nvmlShutdown)

@@ -1,0 +1,178 @@
+"""What a job should ask for next time. c_ext/spank/suggestion.c repeats the rule, and a test holds the two equal.
+
+All arithmetic is on whole numbers, so that they agree exactly.
+"""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from slurmkit.notation.sizes import MIB, format_slurm_memory
+from slurmkit.notation.times import format_duration
+
+SHORTEST_RUN_SECONDS = 30
+MEMORY_PERCENT = 125  # of the peak
+SPARE_MIB = 32  # for slurmstepd, which counts against the job's limit
+CPU_PERCENT = 125
+TIME_PERCENT = 150
+WORST_TIME_PERCENT = 110  # of the longest that it could take on fewer CPUs
+TIGHT_PERCENT = 90
+FULL_PERCENT = 95
+
+# The remarks that go with a suggestion, in the order in which they are shown.
+REMARKS = {
+    "out_of_memory": "It ran out of memory, so its need is not known. If an srun has its own --mem, raise that too.",
+    "out_of_time": "It ran out of time, so its need is not known.",
+    "cut_short": "It failed or was stopped, so it may need more than it used. Nothing is lowered.",
+    "restarted": "It was requeued or resized, so this run may be only a part of its work. Nothing is lowered.",
+    "too_short": f"It ran for under {SHORTEST_RUN_SECONDS} s, which is too short to tell what it needs.",
+    "tight_memory": "It came close to its memory limit, or passed it. Ask for more if its input may grow.",
+    "tight_time": "It came close to its time limit. Ask for more if its input may grow.",
+    "bursty": "It used its CPUs in bursts, which fewer CPUs would slow down.",
+    "may_be_bursty": "Fewer CPUs are advised from its average. If it works in bursts, it will take longer.",
+    "counts_in_script": "If the script or an srun in it names a number of CPUs or threads, lower that too.",
+    "replaces_mem_per_cpu": "If the script has --mem-per-cpu or --mem-per-gpu, --mem takes its place.",
+    "no_change": "Nothing that was measured calls for another request.",
+}
+
+
+class Run(NamedTuple):
+    """What is known of one run of a job. None is unknown, or was seen only in part."""
+
+    elapsed_seconds: int
+    limit_seconds: int | None = None
+    memory_bytes: int | None = None  # granted, on the fullest node
+    peak_bytes: int | None = None  # the best estimate
+    most_bytes: int | None = None  # the most that the peak can have been
+    tasks: int | None = None
+    cpus_per_task: int | None = None
+    cpu_milliseconds: int | None = None
+    busiest_millicpus: int | None = None  # in any one second
+    out_of_memory: bool = False
+    out_of_time: bool = False
+    cut_short: bool = False  # for any other reason
+    restarted: bool = False
+    memory_is_per_cpu: bool = False  # or may be; a grant by the GPU counts too
+
+
+class Suggestion(NamedTuple):
+    """None leaves an option as it is."""
+
+    cpus_per_task: int | None = None
+    mib: int | None = None
+    minutes: int | None = None
+    remarks: tuple[str, ...] = ()  # keys of REMARKS
+
+    def options(self) -> dict[str, str]:
+        """By sbatch's long names."""
+        values = {
+            "cpus-per-task": self.cpus_per_task and str(self.cpus_per_task),
+            "mem": self.mib and format_slurm_memory(self.mib),
+            "time": self.minutes and format_duration(timedelta(minutes=self.minutes)),
+        }
+        return {name: value for name, value in values.items() if value}
+
+
+def _divide_up(number: int, divisor: int) -> int:
+    return (number + divisor - 1) // divisor
+
+
+def _round_up(number: int, step: int) -> int:
+    return max(_divide_up(number, step), 1) * step
+
+
+def mib_for(peak_bytes: int) -> int:
+    mib = _divide_up(peak_bytes, MIB) * MEMORY_PERCENT // 100 + SPARE_MIB
+    return _round_up(mib, 100 if mib <= 2000 else 1024)
+
+
+def mib_after_kill(limit_bytes: int, used_bytes: int = 0) -> int:
+    """It was stopped as it grew, so what it needs is not known."""
+    mib = max(2 * _divide_up(limit_bytes, MIB), _divide_up(used_bytes, MIB) * MEMORY_PERCENT // 100)
+    return mib if mib <= 2048 else _round_up(mib, 1024)
+
+
+def _round_minutes(seconds: int) -> int:
+    minutes = _divide_up(seconds, 60)
+    return _round_up(minutes, 5 if minutes <= 120 else 60)
+
+
+def minutes_for(run: Run, cpus_per_task: int | None = None) -> int:
+    """With fewer `cpus_per_task`, it allows for the worst case: one task did all the work, on all its CPUs."""
+    seconds = run.elapsed_seconds * TIME_PERCENT // 100
+    if cpus_per_task and run.cpus_per_task and run.cpu_milliseconds:
+        at_full_speed = min(_divide_up(run.cpu_milliseconds, 1000 * run.cpus_per_task), run.elapsed_seconds)
+        delay = _divide_up(at_full_speed * (run.cpus_per_task - cpus_per_task), cpus_per_task)
+        seconds = max(seconds, (run.elapsed_seconds + delay) * WORST_TIME_PERCENT // 100)
+    return _round_minutes(seconds)
+
+
+def cpus_for(millicpus: int, tasks: int) -> int:
+    """For each task. It rounds to the nearest, so that a program with one thread gets one CPU."""
+    return max((millicpus * CPU_PERCENT // 100 // tasks + 500) // 1000, 1)
+
+
+def _fewer_cpus(run: Run) -> tuple[int | None, list[str]]:
+    if not run.tasks or not run.cpus_per_task or run.cpu_milliseconds is None:
+        return None, []
+    average = run.cpu_milliseconds // run.elapsed_seconds
+    if 2 * cpus_for(average, run.tasks) > run.cpus_per_task:
+        return None, []
+    cpus = cpus_for(max(average, run.busiest_millicpus or 0), run.tasks)
+    if 2 * cpus > run.cpus_per_task:
+        return None, ["bursty"]
+    if run.limit_seconds and 60 * minutes_for(run, cpus) > run.limit_seconds:
+        return None, []
+    return cpus, ["may_be_bursty", "counts_in_script"] if run.busiest_millicpus is None else ["counts_in_script"]
+
+
+def _has_used(used: int | None, granted: int | None, percent: int) -> bool:
+    return used is not None and granted is not None and 100 * used >= percent * granted
+
+
+def _after_success(run: Run) -> Suggestion:
+    """Never more than it had, which the partition might refuse."""
+    cpus, cpu_remarks = _fewer_cpus(run)
+    mib = None
+    if run.most_bytes is not None and run.memory_bytes and mib_for(run.most_bytes) * MIB < run.memory_bytes:
+        mib = mib_for(run.most_bytes)
+    elif cpus and run.memory_is_per_cpu and run.memory_bytes:
+        mib = _divide_up(run.memory_bytes, MIB)  # or it would shrink along with the CPUs
+    minutes = minutes_for(run, cpus)
+    is_shorter = not run.limit_seconds or 60 * minutes < run.limit_seconds
+    remarks = []
+    if _has_used(run.peak_bytes, run.memory_bytes, TIGHT_PERCENT):
+        remarks.append("tight_memory")
+    if _has_used(run.elapsed_seconds, run.limit_seconds, TIGHT_PERCENT):
+        remarks.append("tight_time")
+    return Suggestion(cpus, mib, minutes if is_shorter else None, (*remarks, *cpu_remarks))
+
+
+def _by_ending(run: Run) -> Suggestion:
+    # cgroup v1 forgets a step's memory kill along with the step, so a failure at the limit counts as one.
+    out_of_memory = run.out_of_memory or (run.cut_short and _has_used(run.peak_bytes, run.memory_bytes, FULL_PERCENT))
+    if out_of_memory or run.out_of_time:
+        mib = minutes = None
+        remarks = []
+        if out_of_memory:
+            remarks.append("out_of_memory")
+            mib = mib_after_kill(run.memory_bytes) if run.memory_bytes else None
+        if run.out_of_time:
+            remarks.append("out_of_time")
+            minutes = _round_minutes(2 * max(run.limit_seconds or 0, run.elapsed_seconds // 60 * 60))
+        return Suggestion(None, mib, minutes, tuple(remarks))
+    if run.cut_short:
+        return Suggestion(remarks=("cut_short",))
+    if run.restarted:
+        return Suggestion(remarks=("restarted",))
+    if run.elapsed_seconds < SHORTEST_RUN_SECONDS:
+        return Suggestion(remarks=("too_short",))
+    return _after_success(run)
+
+
+def suggest(run: Run) -> Suggestion:
+    found = _by_ending(run)
+    if found.mib and run.memory_is_per_cpu:
+        return found._replace(remarks=(*found.remarks, "replaces_mem_per_cpu"))
+    return found if any(found) else Suggestion(remarks=("no_change",))

@@ -1,0 +1,159 @@
+"""A finished job's totals, from what accounting recorded of its steps."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from slurmkit.notation.releases import Release
+from slurmkit.notation.sizes import MIB, format_slurm_memory
+from slurmkit.notation.tres import gpus_in, mib_per_node
+from slurmkit.sizing.suggestion import Run, cpus_for, mib_for
+from slurmkit.slurm.records import ON_NODES, WAITING
+from slurmkit.slurm.sacct_usage import JobUse, StepUse
+from slurmkit.usage.sources import PROBE_STEP_NAME
+from slurmkit.usage.totals.record import ACCOUNTING, Measured, Totals
+from slurmkit.usage.totals.steps import fullest_node_bytes, tasks_at_most, tasks_if_even
+
+DEFAULT_INTERVAL_SECONDS = 30
+_RUNS_AGAIN = ("REQUEUED", "RESIZING", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
+# Not CANCELLED, which is how a helper in the background ends.
+_STEP_CUT_SHORT = ("FAILED", "TIMEOUT", "NODE_FAIL")
+_LEAST_WORK_SECONDS = 1  # of CPU time; a step that used less cannot have filled much memory
+
+
+class Gathering(NamedTuple):
+    """How the site measures its tasks' memory."""
+
+    interval_seconds: int | None  # None where it keeps the kernel's own peak; 0 samples only at a task's end
+    may_count_cache: bool
+
+    def describe(self) -> str:
+        if self.interval_seconds is None:
+            how = "the kernel's peak for each task"
+        elif self.interval_seconds:
+            how = f"each task's peak in samples {self.interval_seconds} s apart"
+        else:
+            how = "each task's one sample, at its end"
+        cache = ", and may include page cache" if self.may_count_cache else ""
+        return f"It adds up {how}, for the tasks that ran together on a node{cache}."
+
+
+def gathering_of(plugin: str, parameters: str, frequency: str, release: Release) -> Gathering:
+    """From slurm.conf's JobAcctGatherType, JobAcctGatherParams and JobAcctGatherFrequency. Empty is unknown."""
+    counts_cache = not plugin.endswith("linux") and "no_file_cache" not in parameters.lower()
+    if plugin.endswith("cgroup") and counts_cache and release.accounting_keeps_cgroup_peak:
+        return Gathering(None, may_count_cache=True)
+    given = re.search(r"(?:^|task=)(\d{1,9})", frequency, re.I | re.A)
+    return Gathering(int(given[1]) if given else DEFAULT_INTERVAL_SECONDS, counts_cache)
+
+
+def _was_sampled(step: StepUse, gathering: Gathering) -> bool:
+    if (step.cpu_seconds or 0) < _LEAST_WORK_SECONDS and step.end is not None and step.start is not None:
+        return step.largest_peak_bytes is not None or step.end - step.start < DEFAULT_INTERVAL_SECONDS
+    if step.largest_peak_bytes is None or step.start is None or step.end is None:
+        return False
+    return gathering.interval_seconds is None or 0 < gathering.interval_seconds < step.end - step.start
+
+
+def _add_memory(totals: Totals, steps: Sequence[StepUse], gathering: Gathering) -> None:
+    if not any(step.largest_peak_bytes for step in steps):
+        totals.measured["memory"] = "Accounting has no sample of it."
+        return
+    totals.measured["memory"] = gathering.describe()
+    totals.peak_memory_bytes = peak = fullest_node_bytes(steps, tasks_if_even)
+    if missed := [step for step in steps if step.step != "extern" and not _was_sampled(step, gathering)]:
+        totals.notes.append(f"Accounting took no good sample of step {missed[0].step}, so --mem gets no advice.")
+        if len(missed) == sum(step.step != "extern" for step in steps):
+            totals.peak_memory_bytes = None  # the sample that Slurm takes as a task starts says nothing
+            totals.measured["memory"] = "It ended before accounting could sample it."
+        return
+    uneven = [step for step in steps if tasks_at_most(step) > tasks_if_even(step)]
+    totals.peak_memory_at_most_bytes = fullest_node_bytes(steps, tasks_at_most) if uneven else peak
+    if uneven and totals.state == "COMPLETED":
+        each = max(map(tasks_if_even, uneven))
+        totals.notes.append(
+            f"Accounting does not record how tasks were spread, and the peak assumes {each} on a node. "
+            f"With --ntasks-per-node={each}, --mem={format_slurm_memory(mib_for(peak))} would do."
+        )
+
+
+def _tasks(use: JobUse, totals: Totals, numbered: Sequence[StepUse]) -> int | None:
+    """Accounting does not record --ntasks, but a step that had all the job's CPUs shows it."""
+    if whole := [step for step in numbered if step.cpus == totals.cpus]:
+        widest = max(whole, key=lambda step: step.tasks)
+        return widest.tasks if tasks_at_most(widest) == tasks_if_even(widest) else None
+    if totals.busy_cpus is None or totals.nodes > 1:
+        return None
+    enough = cpus_for(round(1000 * totals.busy_cpus), 1)
+    if enough > 1 and 2 * enough <= (use.requested_cpus or 0) and totals.state == "COMPLETED":
+        totals.notes.append(
+            f"About {enough} CPUs would do for its average. Accounting does not record whether it asked with -c or -n."
+        )
+    return 1 if enough == 1 else None  # -c1 enlarges no job, whatever its tasks
+
+
+def _granted(use: JobUse) -> Totals:
+    mib = mib_per_node(use.tres)
+    return Totals(
+        job_id=use.job_id,
+        display_id=use.display_id,
+        name=use.name,
+        user=use.user,
+        state=use.state,
+        source=ACCOUNTING,
+        nodes=len(use.nodes),
+        cpus=use.tres.get("cpu"),
+        gpus=gpus_in(use.tres) if use.tres else None,
+        elapsed_seconds=use.elapsed_seconds if use.nodes else None,
+        time_limit_seconds=use.limit_minutes and 60 * use.limit_minutes,
+        memory_bytes=mib and mib * MIB,
+    )
+
+
+def measure(use: JobUse, gathering: Gathering, *, restarted: bool = False) -> Measured:
+    totals = _granted(use)
+    if not use.nodes or use.state in ON_NODES or use.state in WAITING or use.state == "REQUEUED":
+        return Measured(totals, None)
+    steps = [step for step in use.steps if step.name != PROBE_STEP_NAME]
+    numbered = [step for step in steps if step.step[0].isdigit()]
+    seconds = [step.cpu_seconds for step in steps if step.cpu_seconds is not None]
+    totals.cpu_seconds = round(sum(seconds), 3) if seconds else None
+    totals.measured["cpu"] = "It adds up its steps' CPU time." if seconds else "Accounting has no record of it."
+    _add_memory(totals, steps, gathering)
+
+    tracked = {node for step in steps if step.step != "extern" for node in step.nodes}
+    if untracked := len(set(use.nodes) - tracked):
+        totals.peak_memory_at_most_bytes = None
+        totals.notes.append(
+            f"No step ran on {untracked} of its {totals.nodes} nodes. Either they were idle, or the work reached them "
+            "without srun and accounting missed it. So CPUs and memory get no advice."
+        )
+    tasks = None if untracked else _tasks(use, totals, numbered)
+    step_states = {step.state for step in steps}
+    run = Run(
+        elapsed_seconds=use.elapsed_seconds,
+        limit_seconds=totals.time_limit_seconds,
+        memory_bytes=totals.memory_bytes,
+        peak_bytes=None if gathering.may_count_cache else totals.peak_memory_bytes,
+        most_bytes=totals.peak_memory_at_most_bytes,
+        tasks=tasks,
+        cpus_per_task=(tasks and (use.requested_cpus or 0) // tasks) or None,
+        cpu_milliseconds=None if totals.cpu_seconds is None else round(1000 * totals.cpu_seconds),
+        out_of_memory=use.state == "OUT_OF_MEMORY" or "OUT_OF_MEMORY" in step_states,
+        out_of_time=use.state == "TIMEOUT",
+        cut_short=use.state not in ("COMPLETED", "TIMEOUT") or not step_states.isdisjoint(_STEP_CUT_SHORT),
+        restarted=restarted,
+        memory_is_per_cpu=True,  # accounting does not say
+    )
+    return Measured(totals, run)
+
+
+def measure_last_runs(uses: Iterable[JobUse], gathering: Gathering) -> Iterator[Measured]:
+    runs: dict[int, list[JobUse]] = {}
+    for use in uses:
+        runs.setdefault(use.job_id, []).append(use)
+    for *earlier, last in runs.values():
+        # Any other earlier record is of another job, from before the ids wrapped around.
+        yield measure(last, gathering, restarted=bool(earlier) and earlier[-1].state in _RUNS_AGAIN)

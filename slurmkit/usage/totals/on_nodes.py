@@ -1,0 +1,115 @@
+"""A running job's totals, from what its nodes show."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from slurmkit.notation.sizes import format_bytes
+from slurmkit.sizing.suggestion import Run
+from slurmkit.usage.gpus import gpus_of_job
+from slurmkit.usage.records import JobUsage, NodeUsage
+from slurmkit.usage.totals.grant import Grant
+from slurmkit.usage.totals.record import NodeTotals, Totals
+
+NOTABLE = 1.1  # the upper bound on the peak is worth a remark from this much above the estimate
+_LASTING_STEPS = {"batch", "extern", "interactive"}  # a node forgets a job's counters with the job's last step there
+
+
+def job_on(node: str, job_id: int, usage: NodeUsage) -> JobUsage | None:
+    return next((job for job in usage.jobs if job.job_id == job_id and job.node in (node, None) and job.pids), None)
+
+
+def _cpu_seconds(used: JobUsage) -> float | None:
+    return used.process_cpu_seconds if used.cpu_seconds is None else used.cpu_seconds
+
+
+def _add_cpus(totals: Totals, seen: Mapping[str, JobUsage]) -> None:
+    seconds = [seconds for used in seen.values() if (seconds := _cpu_seconds(used)) is not None]
+    if len(seconds) < totals.nodes:
+        totals.measured["cpu"] = f"It could be read on {len(seconds)} of {totals.nodes} nodes."
+        return
+    totals.cpu_seconds = round(sum(seconds), 3)
+    if all(used.cpu_seconds is not None for used in seen.values()):
+        totals.measured["cpu"] = "The job's cgroup counted it."
+    else:
+        totals.measured["cpu"] = "No cgroup counts it, so it is that of today's processes, and lacks steps that ended."
+
+
+def _add_memory(totals: Totals, grant: Grant, seen: Mapping[str, JobUsage]) -> None:
+    memories = {node: used.memory for node, used in seen.items() if used.memory}
+    if not memories:
+        resident = max((sum(p.rss_bytes for p in used.processes) for used in seen.values()), default=0)
+        now = f" Its processes have {format_bytes(resident)} now." if resident else ""
+        totals.measured["memory"] = f"No cgroup keeps its peak.{now}" if seen else "No node could be read."
+        return
+    node, memory = max(memories.items(), key=lambda item: item[1].peak_bytes or item[1].held_bytes)
+    totals.memory_bytes, totals.cache_bytes = grant.by_node[node].memory_bytes, memory.cache_bytes
+    if memory.peak_bytes is None:
+        totals.measured["memory"] = f"This kernel keeps no peak. The job has {format_bytes(memory.held_bytes)} now."
+        return
+    most = max(max(other.peak_with_cache_bytes or 0, other.held_bytes) for other in memories.values())
+    totals.peak_memory_bytes, totals.peak_memory_at_most_bytes = memory.peak_bytes, most
+    totals.measured["memory"] = f"It is the cgroup's peak, less {format_bytes(memory.cache_bytes)} of page cache."
+    if most > NOTABLE * memory.peak_bytes:
+        totals.notes.append(f"If the cache grew after the peak, the job needed up to {format_bytes(most)}.")
+
+
+def _is_whole(used: JobUsage) -> bool:
+    return any(step in _LASTING_STEPS for _, step in used.pids)
+
+
+def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple[Totals, bool]:
+    """With whether the counters cover every node since the job began."""
+    found = {node: job_on(node, grant.totals.job_id, usage) for node, usage in usages.items() if node in grant.by_node}
+    seen = {node: used for node, used in found.items() if used}
+    totals = replace(grant.totals, source=source, notes=list(grant.totals.notes))
+    if totals.elapsed_seconds is None:
+        totals.elapsed_seconds = round(max((used.age_seconds or 0 for used in seen.values()), default=0)) or None
+    _add_cpus(totals, seen)
+    _add_memory(totals, grant, seen)
+    for node, granted in grant.by_node.items():
+        used = seen.get(node)
+        peak = used.memory.peak_bytes if used and used.memory else None
+        totals.by_node.append(NodeTotals(node, granted.cpus, used and _cpu_seconds(used), granted.memory_bytes, peak))
+        if used:
+            totals.gpu_use += gpus_of_job(granted.gres, used, usages[node])
+    totals.gpus = len(totals.gpu_use) if len(totals.gpu_use) > (totals.gpus or 0) else totals.gpus
+    if 0 < len(seen) < totals.nodes:
+        totals.notes.append(f"Only {len(seen)} of its {totals.nodes} nodes could be measured.")
+    if partial := [node for node, used in seen.items() if not _is_whole(used)]:
+        others = f" and {len(partial) - 1} more" if partial[1:] else ""
+        totals.notes.append(f"On {partial[0]}{others}, the figures start when the steps that run there now did.")
+    has_counters = all(used.cpu_seconds is not None or used.memory for used in seen.values())
+    return totals, len(seen) == totals.nodes and not partial and has_counters
+
+
+def run_so_far(totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole: bool, failed: bool) -> Run | None:
+    """As if the job ended now, as it does after an EXIT trap. Only the controller can say that it was not stopped."""
+    if not grant.details or totals.elapsed_seconds is None:
+        return None
+    details, limit = grant.details, totals.time_limit_seconds
+    out_of_time = details.job.reason == "TimeLimit" or bool(limit and totals.elapsed_seconds >= limit)
+    run = Run(
+        elapsed_seconds=totals.elapsed_seconds,
+        limit_seconds=limit,
+        out_of_memory=bool(here and here.oom_kills),
+        out_of_time=out_of_time,
+        cut_short=not out_of_time and (failed or totals.state != "RUNNING"),
+        restarted=details.job.restarts > 0,
+        memory_is_per_cpu=not details.mib("MinMemoryNode"),
+    )
+    if not is_whole:
+        return run
+    run = run._replace(
+        memory_bytes=totals.memory_bytes,
+        peak_bytes=totals.peak_memory_bytes,
+        most_bytes=totals.peak_memory_at_most_bytes,
+    )
+    if not here or here.cpu_seconds is None or totals.cpu_seconds is None:
+        return run
+    return run._replace(
+        tasks=details.number("NumTasks"),
+        cpus_per_task=details.number("CPUs/Task"),
+        cpu_milliseconds=round(1000 * totals.cpu_seconds),
+    )
