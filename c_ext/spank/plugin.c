@@ -3,8 +3,7 @@
  *
  * plugstack.conf:  optional slurmkit-spank.so [variables=A,B] [thread_variables=C,D] [min_python_cpu_count=N]
  *                                             [report=yes] [users=NAME:UID,...] [groups=NAME:GID,...]
- * slurmkit/site/spank_build.py defines SLURMKIT_STAMP, RANK_LAUNCHERS, EXACT_STEP_SHARES_CORES and
- * MIN_PYTHON_CPU_COUNT. */
+ * slurmkit/site/spank_build.py defines the macros that these files use and do not define. */
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/types.h>

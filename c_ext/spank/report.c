@@ -5,8 +5,7 @@
 
 #include "suggestion.h"
 
-#define UNLIMITED_SECONDS (365 * 86400LL) /* how Slurm ends a job that has no limit */
-#define CLOCK_SLACK_SECONDS 5             /* the script starts a little after the job does */
+#define CLOCK_SLACK_SECONDS 5 /* this node's clock may be behind the controller's */
 
 typedef struct {
     char *bytes;
@@ -42,7 +41,7 @@ static word duration_of(long long seconds) {
     return time;
 }
 
-static bool has_limit(const batch_job *job) { return job->limit_seconds > 0 && job->limit_seconds < UNLIMITED_SECONDS; }
+static bool has_limit(const batch_job *job) { return job->limit_seconds > 0 && job->limit_seconds < NO_LIMIT_SECONDS; }
 
 static void say_cpus(page *out, const batch_job *job, const meter *used) {
     bool is_whole = used->cpu_microseconds != UNKNOWN;
@@ -51,7 +50,8 @@ static void say_cpus(page *out, const batch_job *job, const meter *used) {
     say(out, "slurmkit:   CPUs    %.2f", average);
     if (job->cpus > 0) say(out, " of %lld (%.0f%%)", job->cpus, 100 * average / (double)job->cpus);
     say(out, " on average, %.1f CPU seconds", seconds);
-    if (used->busiest_millicpus != UNKNOWN) say(out, ", %.1f in its busiest second", (double)used->busiest_millicpus / 1000);
+    if (used->busiest_millicpus != UNKNOWN)
+        say(out, ", %.1f in its busiest second", (double)used->busiest_millicpus / 1000);
     say(out, "%s\n", is_whole ? "" : ", without its srun steps (no cgroup counts them)");
 }
 
@@ -60,28 +60,33 @@ static void say_memory(page *out, const batch_job *job, const meter *used) {
     say(out, "slurmkit:   memory  %s", is_known ? size_of(used->need_bytes).letters : "unknown");
     if (job->memory_bytes > 0) say(out, " of %s", size_of(job->memory_bytes).letters);
     if (!is_known) {
-        say(out, " (no cgroup counts it); the script's largest process had %s\n", size_of(job->largest_process_bytes).letters);
+        word largest = size_of(job->largest_process_bytes);
+        say(out, " (no cgroup counts it); the script's largest process had %s\n", largest.letters);
         return;
     }
     if (job->memory_bytes > 0) say(out, " (%.0f%%)", 100 * (double)used->need_bytes / (double)job->memory_bytes);
     say(out, " at its peak");
-    if (used->cache_bytes > used->need_bytes / 10) say(out, ", not counting %s of page cache", size_of(used->cache_bytes).letters);
+    if (used->cache_bytes > used->need_bytes / 10)
+        say(out, ", not counting %s of page cache", size_of(used->cache_bytes).letters);
     say(out, "\n");
 }
 
 static void say_time(page *out, const batch_job *job) {
     long long seconds = (job->elapsed_milliseconds + 500) / 1000;
     say(out, "slurmkit:   time    %s", duration_of(seconds).letters);
-    if (has_limit(job))
-        say(out, " of %s (%.0f%%)", duration_of(job->limit_seconds).letters, 100 * (double)seconds / (double)job->limit_seconds);
-    else say(out, job->limit_seconds > 0 ? ", with no limit" : " (this Slurm does not tell the plugin the limit)");
+    if (has_limit(job)) {
+        double percent = 100 * (double)seconds / (double)job->limit_seconds;
+        say(out, " of %s (%.0f%%)", duration_of(job->limit_seconds).letters, percent);
+    } else {
+        say(out, job->limit_seconds > 0 ? ", with no limit" : " (this Slurm does not tell the plugin the limit)");
+    }
     say(out, "\n");
 }
 
 /* A short peak can hide behind the page cache, but not from the kernel's record of the largest process. */
 static long long most_bytes(const batch_job *job, const meter *used) {
-    long long largest = job->largest_process_bytes;
-    if (used->peak_with_cache_bytes != UNKNOWN && largest > used->peak_with_cache_bytes) largest = used->peak_with_cache_bytes;
+    long long largest = job->largest_process_bytes, with_cache = used->peak_with_cache_bytes;
+    if (with_cache != UNKNOWN && largest > with_cache) largest = with_cache;
     return used->need_bytes == UNKNOWN || used->need_bytes > largest ? used->need_bytes : largest;
 }
 
@@ -125,7 +130,8 @@ static void say_suggestion(page *out, const batch_job *job, const meter *used) {
     }
     if (next.minutes) say(out, "slurmkit:   #SBATCH --time=%s\n", duration_of(60 * next.minutes).letters);
     for (size_t i = 0; i < next.remark_count; i++) say(out, "slurmkit: %s\n", next.remarks[i]);
-    if (next.minutes && job->limit_seconds == UNKNOWN) say(out, "slurmkit: If its --time is lower than that already, keep it.\n");
+    if (next.minutes && job->limit_seconds == UNKNOWN)
+        say(out, "slurmkit: If its --time is lower than that already, keep it.\n");
 }
 
 size_t sk_format_report(const batch_job *job, const meter *used, char into[LONGEST_REPORT]) {
@@ -137,8 +143,10 @@ size_t sk_format_report(const batch_job *job, const meter *used, char into[LONGE
     say_cpus(&out, job, used);
     say_memory(&out, job, used);
     say_time(&out, job);
-    if (job->nodes > 1)
-        say(&out, "slurmkit: The other nodes are not seen from here, so CPUs and memory get no advice. Try: slurmkit usage %lld\n", job->id);
+    if (job->nodes > 1) {
+        say(&out, "slurmkit: The other nodes are not seen from here, so CPUs and memory get no advice.\n");
+        say(&out, "slurmkit: With accounting, `slurmkit usage %lld` has them all.\n", job->id);
+    }
     say_suggestion(&out, job, used);
     return out.length;
 }

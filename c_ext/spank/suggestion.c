@@ -25,7 +25,8 @@ static long long round_minutes(long long seconds) {
 static long long minutes_for(const job_run *run, long long cpus_per_task) {
     long long seconds = run->elapsed_seconds * TIME_PERCENT / 100;
     if (cpus_per_task && run->cpu_milliseconds > 0) {
-        long long at_full_speed = lesser(divide_up(run->cpu_milliseconds, 1000 * run->cpus_per_task), run->elapsed_seconds);
+        long long at_full_speed = divide_up(run->cpu_milliseconds, 1000 * run->cpus_per_task);
+        at_full_speed = lesser(at_full_speed, run->elapsed_seconds);
         long long delay = divide_up(at_full_speed * (run->cpus_per_task - cpus_per_task), cpus_per_task);
         seconds = greater(seconds, (run->elapsed_seconds + delay) * WORST_TIME_PERCENT / 100);
     }

@@ -97,10 +97,14 @@ static long long moment(spank_t spank, const char *name) {
     return spank_getenv(spank, name, value, sizeof value) ? UNKNOWN : text_number(text_of(value));
 }
 
-/* From Slurm 23.02. slurmstepd's own copy of the environment has these only once the script has ended. */
-static long long limit_seconds(spank_t spank) {
+/* Slurm's variables are there from 23.02, and in slurmstepd's own environment only once the script has ended. */
+static void note_times(spank_t spank) {
     long long start = moment(spank, "SLURM_JOB_START_TIME"), end = moment(spank, "SLURM_JOB_END_TIME");
-    return start > 0 ? or_unknown(end - start) : UNKNOWN;
+    job.limit_seconds = start > 0 ? or_unknown(end - start) : UNKNOWN;
+    job.elapsed_milliseconds = now_milliseconds() - began_milliseconds;
+    /* The limit counts from the job's start, which a prolog puts before the script's. */
+    long long since_start = start > 0 ? 1000 * (time(NULL) - start) : 0;
+    if (since_start > job.elapsed_milliseconds) job.elapsed_milliseconds = since_start;
 }
 
 static batch_job describe(spank_t spank) {
@@ -138,8 +142,7 @@ void sk_watcher_begin(spank_t spank) {
 
 void sk_watcher_end(spank_t spank) {
     if (stage != RUNNING) return;
-    job.elapsed_milliseconds = now_milliseconds() - began_milliseconds;
-    job.limit_seconds = limit_seconds(spank);
+    note_times(spank);
     spank_get_item(spank, S_TASK_EXIT_STATUS, &job.wait_status);
     advance(ENDED);
     reaches(REPORTED, LONGEST_WAIT_MILLISECONDS);

@@ -55,12 +55,13 @@ def usage(
         raise click.UsageError("--user and --name narrow --since; add it, as in --since 7d.")
     gc.disable()  # a large array is many objects, none of them garbage, which it would walk again and again
     wanted = list(dict.fromkeys(parse_pasted_job_id(word) for words in job_ids for word in words.split(",")))
+    place = here()
     if since is not None:
         jobs = find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name)
-    elif wanted:
-        jobs = find.named_jobs(wanted, python, here(), failed=exit_status != 0)
+    elif wanted and not find.is_own_job(wanted, place):
+        jobs = find.named_jobs(wanted, python, place)
     else:
-        jobs = [find.own_job(here(), python, failed=exit_status != 0)]
+        jobs = [find.own_job(place, python, failed=exit_status != 0)]
 
     if since is None and len(jobs) == 1 and len(wanted) <= 1:
         advise(jobs[0])

@@ -31,6 +31,11 @@ def parse_spoken_duration(text: str) -> timedelta | None:
     return timedelta(seconds=sum(float(number) * _UNIT_SECONDS[unit[0]] for number, unit in re.findall(part, text)))
 
 
+def real_limit(seconds: float | None) -> int | None:
+    """None if a time limit only stands for having none."""
+    return int(seconds) if seconds and seconds > 0 and seconds != NO_LIMIT_SECONDS else None
+
+
 def whole_minutes(duration: timedelta) -> int:
     """Slurm keeps a time limit in minutes, rounded up."""
     return math.ceil(duration.total_seconds() / 60)

@@ -14,6 +14,7 @@ from pathlib import Path
 from slurmkit.escaping import printable
 from slurmkit.notation.launchers import RANK_LAUNCHERS
 from slurmkit.notation.releases import Release
+from slurmkit.notation.times import NO_LIMIT_SECONDS
 from slurmkit.site import SOURCES, PolicyError
 from slurmkit.sizing import suggestion
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
@@ -37,6 +38,7 @@ def definitions(release: Release) -> list[str]:
         f'-DRANK_LAUNCHERS="{",".join(RANK_LAUNCHERS)}"',
         f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",
         f"-DMIN_PYTHON_CPU_COUNT={MIN_PYTHON_CPU_COUNT}",
+        f"-DNO_LIMIT_SECONDS={NO_LIMIT_SECONDS}",
         *(f"-D{name}={getattr(suggestion, name)}" for name in _RULE_NUMBERS),
         *(f'-DREMARK_{name.upper()}="{sentence}"' for name, sentence in suggestion.REMARKS.items()),
     ]

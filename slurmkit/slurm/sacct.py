@@ -164,7 +164,9 @@ def parse_request(cells: list[str]) -> Request:
 
 def read_rows(fields: list[str], *selection: str, timeout: float = _SLOWEST_QUERY_SECONDS) -> list[list[str]]:
     mark, variables = new_mark(), {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-    argv = ["sacct", "--allusers", "--noheader", "--noconvert", "--parsable", f"--delimiter={mark}", *selection]
+    argv = ["sacct", "--noheader", "--noconvert", "--parsable", f"--delimiter={mark}", *selection]
+    if not any(option.startswith("--user=") for option in selection):
+        argv.append("--allusers")  # which would undo --user
     printed = run([*argv, f"--format={','.join(fields)}"], timeout=timeout, variables=variables)
     return parse_rows(printed, mark, len(fields))
 

@@ -70,6 +70,12 @@ def _seconds(text: str) -> float:
     return (duration.total_seconds() if duration else 0) + (whole_number(milliseconds[:3]) or 0) / 1000
 
 
+def _count(text: str) -> int | None:
+    """Slurm's counts have 32 bits, and the highest values stand for none."""
+    number = whole_number(text)
+    return number if number and number < 1 << 31 else None
+
+
 def _memory(usage: str) -> int | None:
     """A bare number is bytes here. No task needs no memory, so 0 is one that was not measured."""
     found = _MEMORY.search(usage)
@@ -97,8 +103,8 @@ def parse_uses(rows: Iterable[Sequence[str]]) -> list[JobUse]:
                 name=name,
                 user=user,
                 state=state.partition(" ")[0],
-                elapsed_seconds=whole_number(elapsed) or 0,
-                limit_minutes=whole_number(limit) or None,
+                elapsed_seconds=_count(elapsed) or 0,
+                limit_minutes=_count(limit),
                 nodes=_nodes(nodes),
                 requested_cpus=whole_number(requested),
                 tres=_tres(tres),

@@ -19,7 +19,7 @@ class Memory(NamedTuple):
 
     @property
     def peak_bytes(self) -> int | None:
-        """The kernel's peak, less today's cache. It is too low if the cache grew after the peak."""
+        """The kernel's peak, less the cache that it has now. It is too low if the cache grew after the peak."""
         if self.peak_with_cache_bytes is None:
             return None
         return max(self.peak_with_cache_bytes - self.cache_bytes, self.held_bytes)

@@ -135,7 +135,9 @@ class Window:
         owners = (snapshot.processes[pid].uid for pid in seen)
         tasks = [pid for pid in seen if snapshot.processes[pid].parent not in steps and steps[pid] != "extern"]
         processes = [snapshot.processes[pid] for pid in seen]
-        ticks = sum(process.ticks + process.children_ticks for process in processes)
+        ticks = sum(p.ticks + p.children_ticks for p in processes if p.pid != self.observer)
+        has_observer = self.observer in job.daemons or self.observer in steps
+        own_seconds = time.process_time() if has_observer else 0
         return JobUsage(
             *names,
             user_id=max(owners, default=None) if job.user_id is None else job.user_id,
@@ -151,11 +153,11 @@ class Window:
             has_hidden=hidden,
             has_unlisted=job.has_unlisted,
             steady=len(samples) == len(self.snapshots) and (counted is not None or same_steps),
-            cpu_seconds=None if job.cpu_microseconds is None else job.cpu_microseconds / 1e6,
+            cpu_seconds=None if job.cpu_microseconds is None else max(job.cpu_microseconds / 1e6 - own_seconds, 0),
             process_cpu_seconds=None if hidden else ticks / self.ticks_per_second,
             age_seconds=self._age(processes),
             oom_kills=job.oom_kills,
-            has_observer=self.observer in job.daemons or self.observer in steps,
+            has_observer=has_observer,
         )
 
     def _load(self) -> Iterator[tuple[int, float]]:

@@ -55,7 +55,7 @@ scontrol shutdown slurmctld
 while pgrep -x slurmctld >/dev/null; do sleep 0.2; done
 rm -f /var/spool/slurm/clustername
 slurmctld
-until [[ $(sinfo -h -p batch -o '%t %D') == 'idle 4' ]]; do sleep 0.5; done
+until [[ $(sinfo -h -p batch -o %t) == idle ]]; do sleep 0.5; done
 """
 
 

@@ -1,4 +1,4 @@
-/* known_size MIB CPU_SECONDS SECONDS: holds that much memory, works for that long, and ends after SECONDS. */
+/* known_size MIB CPU_SECONDS SECONDS: holds that much memory for SECONDS, and works for the last CPU_SECONDS. */
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -10,8 +10,9 @@ int main(int count, char **words) {
     size_t bytes = (size_t)atoi(words[1]) << 20;
     volatile char *memory = mmap(NULL, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (size_t at = 0; at < bytes; at += 4096) memory[at] = 1;
+    while (time(NULL) < end - atoi(words[2])) sleep(1);
     while (clock() < atof(words[2]) * CLOCKS_PER_SEC)
         for (int i = 0; i < 1000000; i++) memory[0]++;
-    while (time(NULL) < end) sleep(1);
+    while (time(NULL) < end) usleep(100000);
     return 0;
 }

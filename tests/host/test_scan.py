@@ -1,7 +1,6 @@
 """The whole-node scan: C against its twin, both against psutil, and C under AddressSanitizer."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,10 +16,10 @@ from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_processes, unpa
 from slurmkit.host.topology import in_slurm_order, read_sockets
 from tests.host.test_readers import both, needs_c
 from tests.replay import write_tree
+from tests.sanitizer import build_sanitized
 from tests.usage.machines import topology_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="/proc is Linux's")
-READER = Path(__file__).parents[2] / "c_ext/reader"
 
 noise = st.binary(max_size=40) | st.text("01 ()-\n\0R", max_size=60).map(str.encode)
 number = st.sampled_from([b"0", b"-1", b"", b"9" * 18, b"9" * 19, b"1x", b"7" * 2100])
@@ -68,13 +67,7 @@ def cgroup_trees(draw):
 
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
-    """The C scan as a program of its own, which any bad access, overflow or leak ends."""
-    if not shutil.which("cc"):
-        pytest.skip("no C compiler")
-    program = tmp_path_factory.mktemp("asan") / "scan"
-    flags = ["-g", "-O1", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    sources = [Path(__file__).with_name("scan_driver.c"), *READER.glob("*.c")]
-    subprocess.run(["cc", *flags, f"-I{READER}", *sources, "-o", program], check=True, timeout=300)
+    program = build_sanitized(tmp_path_factory.mktemp("asan") / "scan", Path(__file__).with_name("scan_driver.c"))
     with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as driver:
 
         def scan(kind, path):

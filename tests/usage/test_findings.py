@@ -1,9 +1,13 @@
 """The edges of each finding. tests/cluster has them fire on real jobs."""
 
+from dataclasses import replace
 from datetime import datetime, timezone
 
 import pytest
 
+from slurmkit.host.nvml import GpuUse
+from slurmkit.slurm.records import NodeLayout
+from slurmkit.usage.memory import Memory
 from slurmkit.usage.records import ActiveThread
 from slurmkit.usage.report import build_report
 from tests.usage.machines import job, process, usage, working
@@ -58,3 +62,26 @@ def test_jobs_that_began_or_ended_during_the_window():
 def test_slurms_ids_are_not_translated_for_hardware_that_is_not_there():
     (row,) = build_report({"n1": usage(working(task_affinities=[ALL]))}, [job(slurm_ids=[0, 1, 62, 63])]).jobs
     assert (row.cpus, row.cpus_from) == (ALL, "affinity")
+
+
+GIB = 1 << 30
+WASTE = {
+    "a tenth of a CPU": ({"busy_cpus": 0.1}, [50, 50], ["underused"]),
+    "a quarter of its CPUs": ({"busy_cpus": 4.0}, [50, 50], []),
+    "waiting for CPUs": ({"busy_cpus": 0.1, "runnable_threads": 16}, [50, 50], []),
+    "asleep": ({"busy_cpus": 0.0, "runnable_threads": 0}, [0, 0], ["idle", "idle_gpu"]),
+    "just begun": ({"busy_cpus": 0.1, "steady": False}, [0, 0], []),
+    "one GPU of two": ({}, [90, 0], ["idle_gpu"]),
+    "GPUs that NVML cannot measure": ({}, [None, None], []),
+    "little memory": ({"memory": Memory(GIB, 0, 0, GIB), "age_seconds": 700}, [50, 50], ["underused"]),
+    "little memory so far": ({"memory": Memory(GIB, 0, 0, GIB), "age_seconds": 60}, [50, 50], []),
+    "a peak behind the cache": ({"memory": Memory(GIB, 0, 99 * GIB, 100 * GIB), "age_seconds": 700}, [50, 50], []),
+}
+
+
+@pytest.mark.parametrize(("facts", "percents", "expected"), WASTE.values(), ids=WASTE)
+def test_waste_in_a_large_job(facts, percents, expected):
+    large = replace(job(), layout={"n1": NodeLayout(tuple(ALL), 200 * GIB, "gpu:2(IDX:0-1)")})
+    gpus = [GpuUse(minor, None, None, percent, 0, GIB, []) for minor, percent in enumerate(percents)]
+    (row,) = build_report({"n1": usage(working(**{"busy_cpus": 15.0} | facts))._replace(gpus=gpus)}, [large]).jobs
+    assert [finding.kind for finding in row.findings] == expected

@@ -17,6 +17,12 @@ LINES_SHOWN = 10
 LONGEST_LINE = 300
 _OF_SLURM = re.compile(rb"\*\*\* (?:JOB|STEP) |oom.kill event|exceeded (?:virtual )?memory limit")
 _MOST_EVENTS = 100
+# The plugin's report and that of `slurmkit usage` in a trap, either of which would crowd out the program's last words.
+_OF_USAGE = re.compile(
+    rb"\nslurmkit: Job \d+ used.*\n(?:slurmkit: .*\n){3,20}"
+    rb"|Job \d.{0,300}\nCPUs {4}.*\nmemory  .*\n(?:.*\n){1,80}?Memory: .*\n"
+)
+_USAGE_BYTES = 16384  # from the end
 _BEFORE_A_REQUEUE = ("JOB REQUEUE", "NODE FAILURE", "PREEMPTION")
 
 
@@ -63,8 +69,9 @@ def _read(path: str, job_id: int, owner: int | None, most_bytes: int) -> JobOutp
         text, modified = _tail(path, owner, most_bytes)
     except OSError as error:
         return JobOutput(path, trouble=error.strerror or "")
+    own = text[:-_USAGE_BYTES] + _OF_USAGE.sub(b"", text[-_USAGE_BYTES:])
     # Of a line that a progress bar has drawn over, only the last version counts.
-    lines = [line.rstrip().rpartition(b"\r")[2] for line in text.rstrip().rsplit(b"\n", LINES_SHOWN)[-LINES_SHOWN:]]
+    lines = [line.rstrip().rpartition(b"\r")[2] for line in own.rstrip().rsplit(b"\n", LINES_SHOWN)[-LINES_SHOWN:]]
     shown = [line.decode("utf-8-sig", "replace").expandtabs()[:LONGEST_LINE] for line in lines if line]
     return JobOutput(path, shown, _slurms_lines(path, text, job_id), modified)
 

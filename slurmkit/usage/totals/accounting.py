@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, format_slurm_memory
+from slurmkit.notation.times import real_limit
 from slurmkit.notation.tres import gpus_in, mib_per_node
 from slurmkit.sizing.suggestion import Run, cpus_for, mib_for
 from slurmkit.slurm.records import ON_NODES, WAITING
@@ -24,10 +25,11 @@ _LEAST_WORK_SECONDS = 1  # of CPU time; a step that used less cannot have filled
 
 
 class Gathering(NamedTuple):
-    """How the site measures its tasks' memory."""
+    """How the site measures its jobs."""
 
     interval_seconds: int | None  # None where it keeps the kernel's own peak; 0 samples only at a task's end
     may_count_cache: bool
+    records_gpus: bool = True  # or has none to record
 
     def describe(self) -> str:
         if self.interval_seconds is None:
@@ -36,17 +38,22 @@ class Gathering(NamedTuple):
             how = f"each task's peak in samples {self.interval_seconds} s apart"
         else:
             how = "each task's one sample, at its end"
-        cache = ", and may include page cache" if self.may_count_cache else ""
-        return f"It adds up {how}, for the tasks that ran together on a node{cache}."
+        sentence = f"It adds up {how}, over the tasks that ran together on a node."
+        if self.may_count_cache:
+            sentence += " Accounting may count page cache, so a job that reads or writes much may need less."
+        return sentence
 
 
-def gathering_of(plugin: str, parameters: str, frequency: str, release: Release) -> Gathering:
-    """From slurm.conf's JobAcctGatherType, JobAcctGatherParams and JobAcctGatherFrequency. Empty is unknown."""
-    counts_cache = not plugin.endswith("linux") and "no_file_cache" not in parameters.lower()
+def gathering_of(setting: Callable[[str], str], release: Release) -> Gathering:
+    """`setting` reads slurm.conf. It gives nothing for a key that is unset, or for any where there is no file."""
+    plugin = setting("JobAcctGatherType")
+    counts_cache = not plugin.endswith("linux") and "no_file_cache" not in setting("JobAcctGatherParams").lower()
+    has_no_gpus = bool(plugin) and "gpu" not in setting("GresTypes")
+    records_gpus = has_no_gpus or "gres/gpu" in setting("AccountingStorageTRES").lower()
     if plugin.endswith("cgroup") and counts_cache and release.accounting_keeps_cgroup_peak:
-        return Gathering(None, may_count_cache=True)
-    given = re.search(r"(?:^|task=)(\d{1,9})", frequency, re.I | re.A)
-    return Gathering(int(given[1]) if given else DEFAULT_INTERVAL_SECONDS, counts_cache)
+        return Gathering(None, counts_cache, records_gpus)
+    given = re.search(r"(?:^|task=)(\d{1,9})", setting("JobAcctGatherFrequency"), re.I | re.A)
+    return Gathering(int(given[1]) if given else DEFAULT_INTERVAL_SECONDS, counts_cache, records_gpus)
 
 
 def _was_sampled(step: StepUse, gathering: Gathering) -> bool:
@@ -64,7 +71,7 @@ def _add_memory(totals: Totals, steps: Sequence[StepUse], gathering: Gathering) 
     totals.measured["memory"] = gathering.describe()
     totals.peak_memory_bytes = peak = fullest_node_bytes(steps, tasks_if_even)
     if missed := [step for step in steps if step.step != "extern" and not _was_sampled(step, gathering)]:
-        totals.notes.append(f"Accounting took no good sample of step {missed[0].step}, so --mem gets no advice.")
+        totals.notes.append(f"Accounting took no good sample of step {missed[0].step}, so --mem is not lowered.")
         if len(missed) == sum(step.step != "extern" for step in steps):
             totals.peak_memory_bytes = None  # the sample that Slurm takes as a task starts says nothing
             totals.measured["memory"] = "It ended before accounting could sample it."
@@ -94,7 +101,7 @@ def _tasks(use: JobUse, totals: Totals, numbered: Sequence[StepUse]) -> int | No
     return 1 if enough == 1 else None  # -c1 enlarges no job, whatever its tasks
 
 
-def _granted(use: JobUse) -> Totals:
+def _granted(use: JobUse, gathering: Gathering) -> Totals:
     mib = mib_per_node(use.tres)
     return Totals(
         job_id=use.job_id,
@@ -105,16 +112,20 @@ def _granted(use: JobUse) -> Totals:
         source=ACCOUNTING,
         nodes=len(use.nodes),
         cpus=use.tres.get("cpu"),
-        gpus=gpus_in(use.tres) if use.tres else None,
+        gpus=gpus_in(use.tres) or (0 if use.tres and gathering.records_gpus else None),
         elapsed_seconds=use.elapsed_seconds if use.nodes else None,
-        time_limit_seconds=use.limit_minutes and 60 * use.limit_minutes,
+        time_limit_seconds=real_limit(60 * (use.limit_minutes or 0)),
         memory_bytes=mib and mib * MIB,
     )
 
 
+def has_ended(state: str | None) -> bool:
+    return state not in ON_NODES and state not in WAITING and state != "REQUEUED"
+
+
 def measure(use: JobUse, gathering: Gathering, *, restarted: bool = False) -> Measured:
-    totals = _granted(use)
-    if not use.nodes or use.state in ON_NODES or use.state in WAITING or use.state == "REQUEUED":
+    totals = _granted(use, gathering)
+    if not use.nodes or not has_ended(use.state):
         return Measured(totals, None)
     steps = [step for step in use.steps if step.name != PROBE_STEP_NAME]
     numbered = [step for step in steps if step.step[0].isdigit()]
@@ -128,7 +139,7 @@ def measure(use: JobUse, gathering: Gathering, *, restarted: bool = False) -> Me
         totals.peak_memory_at_most_bytes = None
         totals.notes.append(
             f"No step ran on {untracked} of its {totals.nodes} nodes. Either they were idle, or the work reached them "
-            "without srun and accounting missed it. So CPUs and memory get no advice."
+            "without srun and accounting missed it. So CPUs and memory are not lowered."
         )
     tasks = None if untracked else _tasks(use, totals, numbered)
     step_states = {step.state for step in steps}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
-from slurmkit.context import NONE, SALLOC, Place, job_id_in
+from slurmkit.context import SALLOC, Place, job_id_in
 from slurmkit.errors import SlurmCommandError, SlurmkitError
 from slurmkit.host import Host
 from slurmkit.notation.job_ids import leading_id
@@ -14,7 +14,7 @@ from slurmkit.slurm import sacct, sacct_usage
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import SlurmConf, find_conf_dir
 from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.records import ON_NODES, WAITING
+from slurmkit.slurm.records import ON_NODES
 from slurmkit.slurm.scontrol import CommandBackEnd
 from slurmkit.usage.records import NodeUsage
 from slurmkit.usage.sources import NodeResults, ProbeSettings, from_step, from_this_machine
@@ -25,14 +25,12 @@ WINDOW_SECONDS = 0.2  # totals need no window, but a probe takes one
 NODE_SECONDS = 60.0
 CONTROLLER_SECONDS = 10.0  # in an EXIT trap after the time limit, the job has only KillWait left
 MOST_QUESTIONS = 32  # to the controller
-_GATHER_KEYS = ("JobAcctGatherType", "JobAcctGatherParams", "JobAcctGatherFrequency")
 _WITHOUT_ACCOUNTING = "put `trap 'slurmkit usage --exit-status $?' EXIT` in the script, or ask for the plugin's report"
 
 
 def _gathering() -> accounting.Gathering:
     conf = SlurmConf(directory) if (directory := find_conf_dir()) else None
-    plugin, parameters, frequency = (conf.written_value(key) if conf else "" for key in _GATHER_KEYS)
-    return accounting.gathering_of(plugin, parameters, frequency, installed_release())
+    return accounting.gathering_of(lambda key: conf.written_value(key) if conf else "", installed_release())
 
 
 def _from_accounting(selection: Sequence[str]) -> list[Measured]:
@@ -65,39 +63,42 @@ def _details(job_id: str) -> list[JobDetails]:
     return CommandBackEnd(CONTROLLER_SECONDS, local=True).job_details(job_id, layouts=True)
 
 
+def _own_grant(job_id: int, place: Place) -> grant.Grant:
+    try:
+        # One task of each array has the array's id, and is listed with its siblings.
+        if own := [details for details in _details(str(job_id)) if details.job.job_id == job_id]:
+            return grant.from_controller(own[0])
+        trouble = "it does not show this job"
+    except SlurmCommandError as error:
+        trouble = str(error)
+    granted = grant.from_variables(job_id, place, datetime.now(timezone.utc))
+    granted.totals.notes.append(f"There is no advice, as only the controller can say how the job ends, and {trouble}.")
+    return granted
+
+
+def is_own_job(job_ids: Sequence[str], place: Place) -> bool:
+    """As in `slurmkit usage $SLURM_JOB_ID`."""
+    return list(job_ids) == [str(job_id_in(place.job))]
+
+
 def own_job(place: Place, python: str, *, failed: bool) -> Measured:
     """The job that this process is in."""
-    job_id = job_id_in(place.job)
-    if place.context == NONE or not job_id:
+    usage = _look_here(place.host, python)  # first, as the controller may be slow
+    # The kernel knows better than the variables in an ssh session, and in a heterogeneous job.
+    here = next((job for job in usage.jobs if job.has_observer), None)
+    if not (job_id := (here and here.job_id) or job_id_in(place.job)):
         raise SlurmkitError("this is not inside a job; give a job's id, or --since 7d for your recent jobs")
-    if place.context == SALLOC:
+    if not here and place.context == SALLOC:
         return named_jobs([str(job_id)], python, place)[0]
-    usage, node = _look_here(place.host, python), place.node()  # first, as the controller may be slow
-    try:
-        details = next(
-            (found for found in _details(str(job_id)) if node in found.job.nodes and _is_part(found, job_id)), None
-        )
-    except SlurmCommandError as error:
-        details, trouble = None, str(error)
-    else:
-        trouble = "the controller does not have the job on this node"
-    granted = grant.from_controller(details) if details else grant.from_variables(place, datetime.now(timezone.utc))
-    if not details:
-        granted.totals.notes.append(f"There is no advice, as only the controller can say how it ends: {trouble}.")
-    here = on_nodes.job_on(node, granted.totals.job_id, usage)
+    granted, node = _own_grant(job_id, place), (here and here.node) or place.node()
     usages = {node: usage}
-    # With no step but the script here, the other nodes have none either, and so have no counters.
+    # With no step but the script here, the other nodes most likely have none either, and so have no counters.
     if here and {step for _, step in here.pids} != {"batch"}:
         usages |= _look_through_step(granted, [other for other in granted.by_node if other != node], python)
     totals, is_whole = on_nodes.measure(granted, usages, CGROUP)
-    if details and not is_whole and totals.nodes > 1:
-        totals.notes.append(f"CPUs and memory get no advice. Once it has ended, try `slurmkit usage {totals.job_id}`.")
+    if granted.details and not is_whole and totals.nodes > 1:
+        totals.notes.append(f"CPUs and memory get no advice. Once it has ended, try `slurmkit usage {job_id}`.")
     return Measured(totals, on_nodes.run_so_far(totals, granted, here, is_whole=is_whole, failed=failed))
-
-
-def _is_part(details: JobDetails, job_id: int) -> bool:
-    """Not another task of its array. Every component of a heterogeneous job is told the first one's id."""
-    return job_id in (details.job.job_id, details.job.het_job_id)
 
 
 def _running_job(details: JobDetails, python: str, place: Place) -> Measured:
@@ -120,45 +121,36 @@ def _from_controller(details: JobDetails, why: str) -> Measured:
     return Measured(totals, None)
 
 
-def named_jobs(job_ids: Sequence[str], python: str, place: Place, *, failed: bool = False) -> list[Measured]:
-    """Accounting is asked first, and the controller only for a lone job that is running or a job that is not there."""
-    if (
-        place.context != SALLOC
-        and list(job_ids) == [str(job_id_in(place.job))]
-        and not place.job.text("SLURM_ARRAY_JOB_ID")
-    ):
-        return [own_job(place, python, failed=failed)]
-    why, trouble = "Accounting has no record of it yet.", None
+def _not_recorded(job_ids: Sequence[str], found: Sequence[Measured]) -> list[str]:
+    """With a lone job that has not ended, of which accounting has no figures yet."""
+    if len(found) == len(job_ids) == 1 and not accounting.has_ended(found[0].totals.state):
+        return list(job_ids)
+    recorded = {str(job.totals.job_id) for job in found}
+    for job in found:
+        recorded.update((job.totals.display_id, str(leading_id(job.totals.display_id))))
+    return [job_id for job_id in job_ids if job_id not in recorded]
+
+
+def named_jobs(job_ids: Sequence[str], python: str, place: Place) -> list[Measured]:
+    """The controller is asked only about those that accounting cannot answer for."""
+    trouble, why = None, "Accounting has no record of it yet."
     try:
         found = _from_accounting(sacct.with_ids(job_ids))
     except SlurmCommandError as error:
         found, trouble = [], error
         why = "This site keeps no accounting." if _is_without_accounting(error) else "Accounting did not answer."
-    recorded = {
-        key
-        for job in found
-        for key in (job.totals.display_id, str(job.totals.job_id), str(leading_id(job.totals.display_id)))
-    }
-    missing = [job_id for job_id in job_ids if job_id not in recorded]
-    if (
-        len(found) == 1
-        and not missing
-        and not found[0].run
-        and found[0].totals.state in ON_NODES | WAITING | {"REQUEUED"}
-    ):
-        found, missing = [], list(job_ids[:1])
+    missing = _not_recorded(job_ids, found)
+    if len(missing) > MOST_QUESTIONS:
+        raise SlurmkitError(f"accounting lacks {len(missing)} of these jobs; name up to {MOST_QUESTIONS} such jobs")
     known: list[JobDetails] = []
-    for job_id in missing[:MOST_QUESTIONS]:
-        if not (parts := _details(job_id)):
+    for job_id in missing:
+        if not (parts := _details(job_id)) and not (found and len(job_ids) == 1):
             raise _not_found(job_id, trouble)
         known += parts
-    if missing[MOST_QUESTIONS:]:
-        raise SlurmkitError(
-            f"accounting lacks {len(missing)} of these jobs; name up to {MOST_QUESTIONS} such at a time"
-        )
-    if not found and len(known) == 1 and known[0].job.state in ON_NODES:
+    if len(known) == len(job_ids) == 1 and known[0].job.state in ON_NODES:
         return [_running_job(known[0], python, place)]
-    return found + [_from_controller(details, why) for details in known]
+    latest = [*found, *(_from_controller(details, why) for details in known)]
+    return list({job.totals.job_id: job for job in latest}.values())
 
 
 def _not_found(job_id: str, trouble: SlurmCommandError | None) -> SlurmkitError:

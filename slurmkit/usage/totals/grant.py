@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from slurmkit.context import Place, job_id_in
+from slurmkit.context import Place
+from slurmkit.notation.gres import gpu_indices
 from slurmkit.notation.sizes import MIB
-from slurmkit.notation.times import NO_LIMIT_SECONDS
+from slurmkit.notation.times import real_limit
 from slurmkit.notation.tres import gpus_in, mib_per_node
 from slurmkit.sizing.gpus import granted_gpus
 from slurmkit.sizing.memory import memory_bounds
@@ -28,6 +29,13 @@ class Grant(NamedTuple):
     details: JobDetails | None
 
 
+def _gpus(details: JobDetails) -> int:
+    """Only a site with accounting lists them as a TRES, and only a job on its nodes has a layout."""
+    held = sum(len(gpu_indices(layout.gres)) for layout in details.job.layout.values())
+    asked = details.request.gres.get("gpu") or details.request.gres_per_node.get("gpu", 0) * len(details.job.nodes)
+    return gpus_in(details.granted_tres) or held or asked
+
+
 def from_controller(details: JobDetails) -> Grant:
     job, tres = details.job, details.granted_tres
     elapsed, mib = details.duration("RunTime"), mib_per_node(tres)
@@ -40,11 +48,9 @@ def from_controller(details: JobDetails) -> Grant:
         source=CONTROLLER,
         nodes=len(job.nodes),
         cpus=job.total_cpus or None,
-        gpus=gpus_in(tres)
-        or details.request.gres.get("gpu", 0)
-        or details.request.gres_per_node.get("gpu", 0) * len(job.nodes),
+        gpus=_gpus(details),
         elapsed_seconds=int(elapsed.total_seconds()) if elapsed is not None and job.nodes else None,
-        time_limit_seconds=int(job.time_limit.total_seconds()) if job.time_limit else None,
+        time_limit_seconds=real_limit(job.time_limit.total_seconds()) if job.time_limit else None,
         memory_bytes=mib and mib * MIB,
     )
     even = NodeGrant(job.total_cpus // max(len(job.nodes), 1), totals.memory_bytes)
@@ -56,9 +62,9 @@ def from_controller(details: JobDetails) -> Grant:
     return Grant(totals, by_node, details)
 
 
-def from_variables(place: Place, now: datetime) -> Grant:
+def from_variables(job_id: int, place: Place, now: datetime) -> Grant:
     """For when the controller does not answer."""
-    job, job_id = place.job, job_id_in(place.job) or 0
+    job = place.job
     start, end = job.number("SLURM_JOB_START_TIME"), job.number("SLURM_JOB_END_TIME")
     nodes, gpus = job.number("SLURM_JOB_NUM_NODES") or 1, granted_gpus(place)
     memory_bytes = next((value for source, value, _ in memory_bounds(place) if source == "slurm"), None)
@@ -73,7 +79,7 @@ def from_variables(place: Place, now: datetime) -> Grant:
         cpus=sum(count * repeats for count, repeats in job.runs("SLURM_JOB_CPUS_PER_NODE")) or None,
         gpus=gpus[1] if gpus and nodes == 1 else None,
         elapsed_seconds=start and max(int(now.timestamp()) - start, 0),
-        time_limit_seconds=end - start if start and end and 0 < end - start < NO_LIMIT_SECONDS else None,
+        time_limit_seconds=real_limit(end - start) if start and end else None,
         memory_bytes=memory_bytes,
     )
     return Grant(totals, {place.node(): NodeGrant(place.job_cpus_here(), memory_bytes)}, None)

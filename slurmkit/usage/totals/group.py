@@ -12,8 +12,6 @@ from slurmkit.notation.sizes import MIB
 from slurmkit.sizing.suggestion import REMARKS, Run, Suggestion, mib_for, suggest
 from slurmkit.usage.totals.record import Measured, Totals
 
-_WORTH_REPEATING = ("may_be_bursty", "counts_in_script", "replaces_mem_per_cpu")
-
 
 class Spread(NamedTuple):
     jobs: int  # those for which it is known
@@ -100,9 +98,9 @@ def summarize(jobs: Sequence[Measured]) -> Group:
     if len({job.name for job in ran}) > 1:
         notes.append("These jobs have several names, so they may do different work. With --since, --name picks one.")
     if for_all.cpus_per_task or for_completed.cpus_per_task:
-        notes += [REMARKS[remark] for remark in _WORTH_REPEATING[:2] if remark in remarks]
-    if (for_all.mib or for_completed.mib) and _WORTH_REPEATING[2] in remarks:
-        notes.append(REMARKS[_WORTH_REPEATING[2]])
+        notes += [REMARKS[remark] for remark in ("may_be_bursty", "counts_in_script") if remark in remarks]
+    if (for_all.mib or for_completed.mib) and "replaces_mem_per_cpu" in remarks:
+        notes.append(REMARKS["replaces_mem_per_cpu"])
     states = Counter(job.totals.state or "UNKNOWN" for job in jobs)
     totals = [job.totals for job in jobs]
     return Group(totals, dict(states.most_common()), spread, for_all.options(), for_completed.options(), notes)

@@ -33,7 +33,7 @@ def _add_cpus(totals: Totals, seen: Mapping[str, JobUsage]) -> None:
     if all(used.cpu_seconds is not None for used in seen.values()):
         totals.measured["cpu"] = "The job's cgroup counted it."
     else:
-        totals.measured["cpu"] = "No cgroup counts it, so it is that of today's processes, and lacks steps that ended."
+        totals.measured["cpu"] = "No cgroup counts it, so it is that of its processes, and lacks steps that ended."
 
 
 def _add_memory(totals: Totals, grant: Grant, seen: Mapping[str, JobUsage]) -> None:
@@ -74,7 +74,6 @@ def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple
         totals.by_node.append(NodeTotals(node, granted.cpus, used and _cpu_seconds(used), granted.memory_bytes, peak))
         if used:
             totals.gpu_use += gpus_of_job(granted.gres, used, usages[node])
-    totals.gpus = len(totals.gpu_use) if len(totals.gpu_use) > (totals.gpus or 0) else totals.gpus
     if 0 < len(seen) < totals.nodes:
         totals.notes.append(f"Only {len(seen)} of its {totals.nodes} nodes could be measured.")
     if partial := [node for node, used in seen.items() if not _is_whole(used)]:

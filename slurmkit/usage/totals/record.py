@@ -47,9 +47,9 @@ class Totals:
     @property
     def busy_cpus(self) -> float | None:
         """On average."""
-        return (
-            self.cpu_seconds / self.elapsed_seconds if self.cpu_seconds is not None and self.elapsed_seconds else None
-        )
+        if self.cpu_seconds is None or not self.elapsed_seconds:
+            return None
+        return self.cpu_seconds / self.elapsed_seconds
 
 
 class Measured(NamedTuple):

@@ -1,0 +1,57 @@
+/* The plugin's meter, rule and report without Slurm. It answers each line of input, and ends each answer with a NUL.
+ *
+ *   o ROOT          opens the meter on ROOT/proc/self/cgroup
+ *   m MILLISECONDS  takes a sample, and prints the meter
+ *   s NUMBERS       prints the suggestion for a job_run
+ *   r NUMBERS       prints the report for a batch_job */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "report.h"
+#include "suggestion.h"
+
+static meter used;
+
+static void open_meter(const char *root) {
+    char path[8192];
+    buffer storage = {NULL, 0};
+    snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
+    free(used.storage.bytes);
+    sk_meter_open(&used, root, sk_read_file(path, &storage));
+    free(storage.bytes);
+}
+
+static void sample(long long now) {
+    sk_meter_sample(&used, now);
+    printf("%lld %lld %lld %lld %d", used.cpu_microseconds, used.busiest_millicpus, used.need_bytes, used.cache_bytes,
+           sk_meter_saw_memory_kill(&used));
+}
+
+static void suggest(const long long *n) {
+    job_run run = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], n[10], n[11], n[12], n[13]};
+    suggestion next = sk_suggest(&run);
+    printf("%lld %lld %lld", next.cpus_per_task, next.mib, next.minutes);
+    for (size_t i = 0; i < next.remark_count; i++) printf("\n%s", next.remarks[i]);
+}
+
+static void report(const long long *n) {
+    char lines[LONGEST_REPORT];
+    batch_job job = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], (int)n[10], n[11], n[12], n[13]};
+    fwrite(lines, 1, sk_format_report(&job, &used, lines), stdout);
+}
+
+int main(void) {
+    char line[4096];
+    while (fgets(line, sizeof line, stdin)) {
+        long long numbers[14];
+        char *rest = line + 2;
+        line[strcspn(line, "\n")] = '\0';
+        if (line[0] == 'o') open_meter(rest);
+        for (int i = 0; i < 14; i++) numbers[i] = strtoll(rest, &rest, 10);
+        if (line[0] == 'm') sample(numbers[0]);
+        if (line[0] == 's') suggest(numbers);
+        if (line[0] == 'r') report(numbers);
+        putchar('\0');
+        fflush(stdout);
+    }
+}

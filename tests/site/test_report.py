@@ -1,0 +1,187 @@
+"""The plugin's report under AddressSanitizer: its rule against Python's, and its meter on made-up cgroups."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurmkit.host import Host
+from slurmkit.host.scan import scan_cgroups
+from slurmkit.notation.releases import NEWEST
+from slurmkit.site.spank_build import definitions
+from slurmkit.sizing.suggestion import REMARKS, suggest
+from slurmkit.usage.memory import split_memory
+from tests.host.trees import cgroup_trees
+from tests.replay import write_tree
+from tests.sanitizer import C_CODE, build_sanitized
+from tests.sizing.runs import runs
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cgroups are Linux's")
+MIB = 1 << 20
+JOB = "/sys/fs/cgroup/slurmstepd.scope/job_7"
+V2 = {"/proc/self/cgroup": "0::/slurmstepd.scope/job_7/step_batch/user/task_0\n"}
+# The fields of batch_job, in order.
+BATCH_JOB = {"id": 7, "nodes": 1, "cpus": 8, "tasks": 1, "cpus_per_task": 8, "memory": 4096 * MIB, "limit": 3600}
+BATCH_JOB |= {
+    "per_cpu": 0,
+    "restarted": 0,
+    "milliseconds": 60_000,
+    "status": 0,
+    "kill": 0,
+    "script_cpu": 0,
+    "largest": 0,
+}
+
+
+@pytest.fixture(scope="module")
+def ask(tmp_path_factory):
+    spank = C_CODE / "spank"
+    sources = [
+        Path(__file__).with_name("report_driver.c"),
+        *(spank / f"{n}.c" for n in ("meter", "report", "suggestion")),
+    ]
+    program = build_sanitized(tmp_path_factory.mktemp("asan") / "report", f"-I{spank}", *definitions(NEWEST), *sources)
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as driver:
+
+        def ask(command, *values):
+            words = (str(-1 if value is None else value + 0) if command != "o" else str(value) for value in values)
+            driver.stdin.write(f"{command} {' '.join(words)}\n".encode())
+            answer = b""
+            while not answer.endswith(b"\0"):
+                answer += (more := os.read(driver.stdout.fileno(), 65536))
+                assert more, "the sanitizer stopped the plugin's code"
+            return answer[:-1].decode("ascii")
+
+        yield ask
+    assert driver.returncode == 0
+
+
+@settings(max_examples=2000)
+@given(runs())
+def test_c_suggests_what_python_does(ask, run):
+    numbers, *remarks = ask("s", *run).split("\n")
+    expected = suggest(run)
+    assert [int(number) or None for number in numbers.split()] == list(expected[:3])
+    assert remarks == [REMARKS[remark] for remark in expected.remarks]
+
+
+number = st.integers(0, 1 << 40) | st.sampled_from([0, 10**18 - 1, 10**19, -1, "", "max", "1x"])
+
+
+def keyed(*keys):
+    lines = st.lists(st.tuples(st.sampled_from(keys), number), max_size=8)
+    whole = st.tuples(*(st.tuples(st.just(key), st.integers(0, 1 << 40)) for key in keys))
+    return (lines | whole).map(lambda pairs: "".join(f"{key} {value}\n" for key, value in pairs)) | st.binary(
+        max_size=30
+    )
+
+
+COUNTERS = st.fixed_dictionaries(
+    {},
+    optional={
+        "cpu.stat": keyed("usage_usec", "user_usec"),
+        "cpuacct.usage": number.map("{}\n".format),
+        "memory.peak": number.map("{}\n".format),
+        "memory.max_usage_in_bytes": number.map("{}\n".format),
+        "memory.events": keyed("oom", "oom_kill"),
+        "memory.oom_control": keyed("oom_kill_disable", "oom_kill"),
+        "memory.stat": keyed("anon", "file", "shmem")
+        | keyed("total_rss", "total_cache", "total_shmem")
+        | keyed("total_rss", "total_cache", "total_active_file", "total_inactive_file"),
+    },
+)
+count = st.sampled_from([-1, 1, 2, 8, 2**31 - 1])
+BATCH_JOBS = st.fixed_dictionaries(
+    {
+        **dict.fromkeys(("nodes", "cpus", "tasks"), count),
+        "cpus_per_task": st.sampled_from([1, 8, 2**31 - 1]),
+        "memory": st.sampled_from([-1, MIB, 4096 * MIB, (2**32 - 2) * MIB]),
+        "limit": st.sampled_from([-1, 1, 3600, 365 * 86400, 10**15]),
+        "milliseconds": st.sampled_from([0, 1, 30_000, 10**11]),
+        **dict.fromkeys(("per_cpu", "restarted", "status", "kill"), st.sampled_from([0, 0, 0, 1])),
+        **dict.fromkeys(("script_cpu", "largest"), st.integers(0, 1 << 50)),
+    }
+)
+
+
+def assert_is_a_report(text):
+    assert re.fullmatch(r"\nslurmkit: Job 7 used.*\n(slurmkit: .*\n){4,14}", text) and "nan" not in text, text
+
+
+@given(st.lists(COUNTERS, min_size=1, max_size=3), BATCH_JOBS)
+def test_any_counters_give_a_report_and_the_first_reads_as_in_python(ask, samples, job):
+    with tempfile.TemporaryDirectory() as root:
+        write_tree(root, V2 | {f"{JOB}/step_batch/user/task_0/cgroup.procs": ""})
+        ask("o", root)
+        for second, files in enumerate(samples):
+            write_tree(root, {f"{JOB}/{name}": content for name, content in files.items()})
+            _, _, need, cache, kill = map(int, ask("m", 1000 * second).split())
+            if second == 0:
+                group = scan_cgroups(Host(root, native=False), "/sys/fs/cgroup")[1]
+                memory = split_memory(group)
+                expected = (memory.peak_bytes or memory.held_bytes, memory.cache_bytes)
+                assert (need, cache) == (expected if group.anonymous_bytes >= 0 else (-1, -1))
+                assert kill == (group.oom_kills > 0)
+        assert_is_a_report(ask("r", *(BATCH_JOB | job).values()))
+
+
+@given(cgroup_trees())
+def test_any_layout_gives_a_report(ask, files):
+    def as_batch(text):
+        return text.replace("step_0", "step_batch")
+
+    with tempfile.TemporaryDirectory() as root:
+        write_tree(root, {as_batch(path): as_batch(os.fsdecode(content)) for path, content in files.items()})
+        ask("o", root)
+        ask("m", 0)
+        assert_is_a_report(ask("r", *BATCH_JOB.values()))
+
+
+def report_after(ask, root, samples, **job):
+    """Each sample is a second's CPUs, and the MiB of anonymous memory, of cache and of the kernel's peak."""
+    write_tree(root, V2 | {f"{JOB}/step_batch/user/task_0/cgroup.procs": ""})
+    ask("o", root)
+    used = 5_000_000  # by slurmstepd, before the script
+    for second, (cpus, anonymous, cache, peak) in enumerate([(0, 0, 0, 0), *samples]):
+        used += cpus * 1_000_000
+        stat = f"anon {anonymous * MIB}\nfile {cache * MIB}\nshmem 0\n"
+        files = {"cpu.stat": f"usage_usec {used}\n", "memory.stat": stat, "memory.peak": str(peak * MIB)}
+        write_tree(root, {f"{JOB}/{name}": content for name, content in files.items()})
+        ask("m", 1000 * second)
+    return ask("r", *(BATCH_JOB | job).values())
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        [(1, 700, 0, 700), (1, 0, 2000, 2000), (1, 0, 4096, 4096)],
+        [(1, 0, 4096, 4096), (1, 700, 3396, 4096), (1, 0, 3396, 4096)],
+        [(1, 5, 0, 700), (1, 5, 3000, 3005)],
+        [(1, 700, 3000, 3700), (1, 0, 0, 3700)],
+    ],
+    ids=["works, then writes", "reads, then works", "peaks between samples", "deletes its file"],
+)
+def test_page_cache_is_not_need(ask, tmp_path, samples):
+    report = report_after(ask, tmp_path, samples)
+    assert "memory  700 MiB of 4 GiB (17%) at its peak, not counting" in report and "#SBATCH --mem=1000M\n" in report
+
+
+def test_the_largest_process_bounds_a_peak_that_the_cache_hid(ask, tmp_path):
+    assert "--mem=3G\n" in report_after(ask, tmp_path, [(1, 5, 4000, 4096)], largest=2000 * MIB)
+
+
+def test_one_burst_keeps_the_cpus(ask, tmp_path):
+    steady, bursty = (report_after(ask, tmp_path, [(cpus, 1, 0, 1), *[(1, 1, 0, 1)] * 59]) for cpus in (1, 8))
+    assert "1.00 of 8 (12%) on average, 60.0 CPU seconds" in steady and "#SBATCH --cpus-per-task=1\n" in steady
+    assert "8.0 in its busiest second" in bursty and "--cpus-per-task" not in bursty and "in bursts" in bursty
+
+
+def test_on_several_nodes_only_time_gets_advice(ask, tmp_path):
+    report = report_after(ask, tmp_path, [(1, 100, 0, 100)], nodes=2)
+    assert re.findall(r"#SBATCH (\S+)", report) == ["--time=0:05:00"] and "first of its 2 nodes" in report

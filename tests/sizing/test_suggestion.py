@@ -1,0 +1,56 @@
+"""What makes a suggestion safe. tests/cluster/test_usage_vm.py submits real jobs again with theirs."""
+
+import pytest
+from hypothesis import given, settings
+
+from slurmkit.sizing.suggestion import REMARKS, Run, suggest
+from tests.sizing.runs import runs
+
+GIB, HOUR = 1 << 30, 3600
+SERIAL = Run(HOUR, 24 * HOUR, 64 * GIB, 2 * GIB, 2 * GIB, 1, 16, 1000 * HOUR)
+
+CASES = {
+    "one thread on 16 CPUs": ({}, {"cpus-per-task": "1", "mem": "3G", "time": "3:00:00"}, "may_be_bursty"),
+    "busy": ({"cpu_milliseconds": 14_000 * HOUR}, {"mem": "3G", "time": "1:30:00"}, None),
+    "seen to burst": ({"busiest_millicpus": 15_000}, {"mem": "3G", "time": "1:30:00"}, "bursty"),
+    "no time to spare for fewer CPUs": ({"limit_seconds": 2 * HOUR}, {"mem": "3G", "time": "1:30:00"}, None),
+    "tasks of one CPU": ({"tasks": 16, "cpus_per_task": 1}, {"mem": "3G", "time": "1:30:00"}, None),
+    "small": ({"tasks": None, "most_bytes": 300 << 20}, {"mem": "500M", "time": "1:30:00"}, None),
+    "a peak behind the cache": ({"tasks": None, "most_bytes": 64 * GIB}, {"time": "1:30:00"}, None),
+    "a good fit": ({"tasks": None, "memory_bytes": 3 * GIB, "limit_seconds": 5400}, {}, "no_change"),
+    "a close shave": ({"limit_seconds": HOUR + 60, "most_bytes": None}, {}, "tight_time"),
+    "29 seconds": ({"elapsed_seconds": 29}, {}, "too_short"),
+    "killed at once for memory": ({"elapsed_seconds": 1, "out_of_memory": True}, {"mem": "128G"}, "out_of_memory"),
+    "failed at its limit": ({"cut_short": True, "peak_bytes": 63 * GIB}, {"mem": "128G"}, "out_of_memory"),
+    "out of time": ({"limit_seconds": HOUR, "out_of_time": True}, {"time": "2:00:00"}, "out_of_time"),
+    "cancelled": ({"cut_short": True}, {}, "cut_short"),
+    "resumed from a checkpoint": ({"restarted": True}, {}, "restarted"),
+}
+
+
+@pytest.mark.parametrize(("facts", "options", "remark"), CASES.values(), ids=CASES)
+def test_examples(facts, options, remark):
+    found = suggest(SERIAL._replace(**facts))
+    assert (found.options(), found.remarks[:1]) == (options, (remark,) if remark else ())
+
+
+@settings(max_examples=1000)
+@given(runs())
+def test_a_suggestion_is_safe(run):
+    found = suggest(run)
+    assert set(found.remarks) <= set(REMARKS) and any(found)
+    if run.out_of_memory or run.out_of_time or run.cut_short or run.restarted or run.elapsed_seconds < 30:
+        assert not found.cpus_per_task
+        assert not found.mib or found.mib << 20 >= 2 * run.memory_bytes
+        assert not found.minutes or 60 * found.minutes >= 2 * (run.limit_seconds or 0)
+        return
+    if found.mib:
+        assert found.mib << 20 == run.memory_bytes or 1.25 * run.most_bytes <= found.mib << 20 < run.memory_bytes
+    seconds = 60 * found.minutes if found.minutes else run.limit_seconds
+    assert not found.minutes or 1.5 * run.elapsed_seconds - 1 <= seconds < (run.limit_seconds or float("inf"))
+    if found.cpus_per_task:
+        assert run.busiest_millicpus is not None or "may_be_bursty" in found.remarks
+        assert found.mib or not (run.memory_is_per_cpu and run.memory_bytes)
+        # The burstiest job that has this average: it runs flat out on all its CPUs, and otherwise waits.
+        flat_out = min(run.cpu_milliseconds / 1000 / run.cpus_per_task, run.elapsed_seconds)
+        assert seconds >= run.elapsed_seconds - flat_out + flat_out * run.cpus_per_task / found.cpus_per_task
