@@ -22,11 +22,14 @@ import slurmkit
 ROUNDS = 60
 TWIN = {"SLURMKIT_NATIVE": "0"}
 PYTHON = [sys.executable, "-c"]
+SLURMKIT = os.path.join(sysconfig.get_path("scripts"), "slurmkit")
 STARTS = {
     "bare": ([*PYTHON, "pass"], {}),
     "slurmkit": ([*PYTHON, "import slurmkit; slurmkit.cpus()"], {}),
     "slurmkit, twin": ([*PYTHON, "import slurmkit; slurmkit.cpus()"], TWIN),
-    "slurmkit cpus": ([os.path.join(sysconfig.get_path("scripts"), "slurmkit"), "cpus"], {}),
+    "slurmkit cpus": ([SLURMKIT, "cpus"], {}),
+    "slurmkit exec": ([SLURMKIT, "exec", "--", "true"], {}),
+    "exec --threads": ([SLURMKIT, "exec", "--threads", "1", "--", "true"], {}),
     "psutil": ([*PYTHON, "import psutil; psutil.cpu_count()"], {}),
     "loky": ([*PYTHON, "import loky; loky.cpu_count()"], {}),
     "dask": ([*PYTHON, "import dask.system; dask.system.cpu_count()"], {}),
@@ -74,6 +77,8 @@ def main():
         ("of what loky adds", added["slurmkit"] / added["loky"], 0.1),
         ("of loky's time for a repeated call", calls["slurmkit"] / calls["loky"], 1),
         ("bare interpreters for the command", starts["slurmkit cpus"] / starts["bare"], 2),
+        ("bare interpreters for exec", starts["slurmkit exec"] / starts["bare"], 2),
+        ("bare interpreters for exec with an option", starts["exec --threads"] / starts["bare"], 2),
     ]
     return report(*goals)
 

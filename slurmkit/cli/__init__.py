@@ -12,10 +12,10 @@ def main() -> None:
 
         # The output is flushed, and tearing the interpreter down would take longer than the count did.
         os._exit(print_cpus(physical="--physical" in arguments, job="--job" in arguments))
-    if arguments[:2] == ["exec", "--"] and arguments[2:]:
-        from slurmkit.cli.exec_body import run_sized
+    if arguments[:1] == ["exec"]:
+        from slurmkit.cli.exec_body import run_usual_form
 
-        sys.exit(run_sized(arguments[2:]))
+        run_usual_form(arguments[1:])
     if arguments[:1] == ["top"]:  # the other commands that ask the controller ask once, so pyslurm would not pay
         from slurmkit.slurm import pyslurm_process
 

@@ -9,23 +9,24 @@ from typing import NamedTuple
 
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import parse_duration
-from tests.cluster import harness
+from tests.cluster import harness, monitoring
 from tests.usage.test_gpus import STAND_IN
 
 GPU_STATE = "/job/gpus"
-BUILD = f"""set -e
-printf '[spank]\\nreport = true\\n' >/etc/slurm/slurmkit.toml
+KNOWN_SIZE = f"""cc -O1 -o /usr/local/bin/known_size -xc - <<'C'
+{Path(__file__).with_name("known_size.c").read_text()}C"""
+NVML = f"""cc -shared -fPIC -DSTATE='"{GPU_STATE}"' -o /usr/lib/libnvidia-ml.so.1 -xc - <<'C'
+{STAND_IN.read_text()}C"""
+BUILD = f"""printf '[spank]\\nreport = true\\n' >/etc/slurm/slurmkit.toml
 CFLAGS='-Wall -Wextra -Werror' slurmkit spank install
-cc -O1 -o /usr/local/bin/known_size -xc - <<'C'
-{Path(__file__).with_name("known_size.c").read_text()}C
-cc -shared -fPIC -DSTATE='"{GPU_STATE}"' -o /usr/lib/libnvidia-ml.so.1 -xc - <<'C'
-{STAND_IN.read_text()}C
-"""
+{KNOWN_SIZE}
+{NVML}"""
 BUILT = "etc/slurm/plugstack.conf etc/slurm/slurmkit-spank.so usr/local/bin/known_size usr/lib/libnvidia-ml.so.1"
 TRAP = "trap 'slurmkit usage --exit-status $? --json >$SLURM_JOB_ID.json' EXIT"
 # The VM's own files are in memory, and only those of its root have a page cache.
 READ_FILES = "cat $(</job/large_files) | head -c 400M >/dev/null"
 BURN = 25
+SAMPLING = "echo JobAcctGatherFrequency=5 >>/etc/slurm/slurm.conf"
 
 
 class SizedJob(NamedTuple):
@@ -34,12 +35,15 @@ class SizedJob(NamedTuple):
     mib: int  # on its fullest node
     cpu_seconds: int | None = None
     state: str = "COMPLETED"
+    nodes: int = 1
 
 
 JOBS = {
     "one task": SizedJob("-c4 --mem=1500 -t30", f"known_size 400 {BURN} 45", 400, BURN),
     "many tasks": SizedJob("-N1 -n4 --mem=1500 -t30", f"srun known_size 100 {BURN} 45", 400, 4 * BURN),
-    "two nodes": SizedJob("-N2 --ntasks-per-node=2 --mem=1000 -t30", f"srun known_size 200 {BURN} 45", 400, 4 * BURN),
+    "two nodes": SizedJob(
+        "-N2 --ntasks-per-node=2 --mem=1000 -t30", f"srun known_size 200 {BURN} 45", 400, 4 * BURN, nodes=2
+    ),
     "a large file read": SizedJob("--mem=1500 -t30", f"{READ_FILES}\nknown_size 400 0 10\nknown_size 0 0 20", 400),
     "killed for memory": SizedJob("--mem=200 -t30", "known_size 400 0 45", 200, state="OUT_OF_MEMORY"),
     "out of time": SizedJob("--mem=500 -t1", f"known_size 300 {BURN} 45\nsleep 900", 300, BURN, "TIMEOUT"),
@@ -47,14 +51,16 @@ JOBS = {
 
 
 @contextlib.contextmanager
-def start_vm(version, kind, setup=""):
+def start_vm(version, kind, *, accounting=False):
     """The emulator would take minutes to compile, so a cluster in namespaces does."""
     with harness.start(version, "wide", BUILD) as builder:
         builder.run(f"tar -C / -czf /job/built {BUILT}", user="root")
         large = builder.run("find /usr/lib /usr/libexec /opt/venv -size +4M -type f -perm -o=r", user="root").stdout
         built = base64.b64encode((builder.folder / "built").read_bytes()).decode()
-    with harness.start(version, kind, f"base64 -d <<<{built} | tar -C / -xzf -\n{setup}") as cluster:
+    with monitoring.start(version, kind, f"base64 -d <<<{built} | tar -C / -xzf -\n{SAMPLING}") as cluster:
         cluster.write("large_files", large)
+        if accounting:
+            cluster.run(harness.ACCOUNTING, user="root", timeout=900)
         yield cluster
 
 
@@ -62,7 +68,9 @@ def submit(cluster, jobs, first_line="", more_options=None):
     """{name: job id}. Each job writes ID.out."""
     lines = []
     for name, job in jobs.items():
-        script = cluster.write(f"{name.replace(' ', '_')}.{len(first_line)}.sh", f"#!/bin/bash\n{first_line}\n{job.body}\n")
+        script = cluster.write(
+            f"{name.replace(' ', '_')}.{len(first_line)}.sh", f"#!/bin/bash\n{first_line}\n{job.body}\n"
+        )
         more = " ".join(f"--{option}={value}" for option, value in (more_options or {}).get(name, {}).items())
         lines.append(f"sbatch --parsable -o %j.out {job.options} {more} {script}")
     return dict(zip(jobs, map(int, cluster.run("\n".join(lines), timeout=300).stdout.split())))
@@ -73,7 +81,10 @@ def wait_for_ends(cluster):
     pause = 0.5 if cluster.kind == "wide" else 4
     script = f"while [[ $(squeue -h -t R,CG,CF) || $(squeue -h -t PD -o %r | grep -v Held) ]]; do sleep {pause}; done"
     listed = cluster.run(f"{script}; squeue -h -t all -o '%A %T %M'", timeout=900).stdout
-    return {int(job): (state, parse_duration(time).total_seconds()) for job, state, time in map(str.split, listed.splitlines())}
+    return {
+        int(job): (state, parse_duration(time).total_seconds())
+        for job, state, time in map(str.split, listed.splitlines())
+    }
 
 
 def output_of(cluster, job_id):

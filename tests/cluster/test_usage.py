@@ -1,0 +1,118 @@
+"""`slurmkit usage` at sites with no cgroups, with slurmdbd and without."""
+
+import json
+
+import pytest
+
+from slurmkit.notation.sizes import MIB
+from tests.cluster import harness, monitoring, sized_jobs
+from tests.cluster.asking_why import Scenes
+from tests.cluster.sized_jobs import output_of, peak_mib, usage_of, wait_for_ends
+
+pytestmark = pytest.mark.cluster
+SAMPLING = "printf '%s\\n' JobAcctGatherType=jobacct_gather/linux JobAcctGatherFrequency=2 >>/etc/slurm/slurm.conf"
+HOLD = "known_size 100 0 32"
+STEP = "srun -n1 -c2 --mem=300 known_size 100 0"
+AWKWARD_NAME = "a|b\n\x1b[31m%s"
+JOBS = {
+    "tasks": ("-N1 -n4", f"srun {HOLD}"),
+    "nodes": ("-N2 --ntasks-per-node=3", f"srun {HOLD}"),
+    "in_turn": ("-N1 -n2 -c2", f"{STEP} 16; {STEP} 16"),
+    "side_by_side": ("-N1 -n2 -c2", f"{STEP} 32 & {STEP} 32; wait"),
+    "first_node_only": ("-N2", HOLD),
+    "array": ("--array=1-3", "known_size $((100 * SLURM_ARRAY_TASK_ID)) 1 32"),
+    "brief": ("", "true"),
+    "failed": ("", f"trap 'slurmkit usage --exit-status $?' EXIT; {HOLD}; echo last words; exit 3"),
+    "held": ("--hold", "true"),
+}
+
+
+@pytest.fixture(scope="module", params=harness.VERSIONS)
+def cluster(request):
+    with harness.start(request.param, "wide", f"{sized_jobs.KNOWN_SIZE}\n{SAMPLING}") as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def unrecorded(cluster):
+    """What usage says before the site has accounting."""
+    ended = cluster.run("sbatch -W --parsable -o /dev/null --mem=100 -t5 --wrap true").stdout.strip()
+    return [cluster.run(f"slurmkit usage {words}", check=False) for words in (ended, "999", "--since 1d", "")]
+
+
+@pytest.fixture(scope="module")
+def scenes(cluster, unrecorded):
+    cluster.run(harness.ACCOUNTING, user="root")
+    scenes = Scenes(cluster)
+    for name, (options, body) in JOBS.items():
+        scenes.submit(name, f"-o %j.out -t60 --mem=4G {options}", body)
+    scenes.submit("theirs", f"-o /dev/null -J '{AWKWARD_NAME}'", user="user2")
+    wait_for_ends(cluster)
+    monitoring.until(lambda: "RUNNING" not in cluster.run("sacct -a -n -o State", user="root").stdout)
+    return scenes
+
+
+def test_a_site_without_accounting_is_told_what_works_there(unrecorded):
+    ended, forgotten, since, outside = unrecorded
+    assert ended.returncode == 0 and "unknown of 100 MiB" in ended.stdout and "keeps no accounting" in ended.stdout
+    assert all(done.returncode == 2 and "--exit-status" in done.stderr for done in (forgotten, since))
+    assert outside.returncode == 2 and "not inside a job" in outside.stderr
+
+
+@pytest.mark.parametrize(("name", "mib"), [("tasks", 400), ("nodes", 300), ("in_turn", 100), ("side_by_side", 200)])
+def test_memory_is_that_of_the_fullest_node(cluster, scenes, name, mib):
+    report = usage_of(cluster, scenes.ids[name])
+    # The script's shell and its sruns take a few MiB each.
+    assert mib <= peak_mib(report) <= mib + 40 and report["memory_bytes"] == 4096 * MIB
+    assert (report["source"], report["time_limit_seconds"], report["gpus"]) == ("accounting", 3600, None)
+    assert report["suggest"]["time"] == "0:05:00" and 1.25 * mib <= int(report["suggest"]["mem"][:-1]) <= 3 * mib
+
+
+def test_what_was_not_measured_is_unknown_and_lowers_nothing(cluster, scenes):
+    brief, partial, held = (usage_of(cluster, scenes.ids[name]) for name in ("brief", "first_node_only", "held"))
+    assert brief["suggest"] == {} and brief["peak_memory_bytes"] != 0
+    assert list(partial["suggest"]) == ["time"] and "No step ran on 1 of its 2 nodes" in partial["notes"][0]
+    assert [held[key] for key in ("cpu_seconds", "elapsed_seconds", "peak_memory_bytes")] == [None] * 3
+    assert usage_of(cluster, scenes.ids["failed"])["suggest"] == {}
+
+
+def test_an_array_gets_one_request_that_fits_every_task(cluster, scenes):
+    report = usage_of(cluster, scenes.ids["array"])
+    assert sorted(map(peak_mib, report["jobs"])) == pytest.approx([100, 200, 300], rel=0.1)
+    assert report["suggest"] == {"mem": "500M", "time": "0:05:00"} and report["states"] == {"COMPLETED": 3}
+    assert "fitted them all:\n  #SBATCH --mem=500M" in cluster.run(f"slurmkit usage {scenes.ids['array']}").stdout
+    task = usage_of(cluster, f"{scenes.ids['array']}_2")
+    assert peak_mib(task) == pytest.approx(200, rel=0.1) and task["cpu_seconds"] == pytest.approx(1, rel=0.2)
+
+
+def test_since_picks_by_user_and_name(cluster, scenes):
+    def names(*words, user="user1"):
+        return {job["name"] for job in usage_of(cluster, "--since 1h", *words, user=user)["jobs"]}
+
+    assert names() - {"wrap"} == set(JOBS) - {"held"}
+    assert names("--name array") == {"array"}
+    assert names("--user user2", user="root") == {AWKWARD_NAME} == names(user="user2")
+    assert "\x1b" not in cluster.run("slurmkit usage --since 1h", user="user2").stdout
+
+
+def test_a_trap_keeps_the_scripts_status_and_why_looks_past_it(cluster, scenes):
+    assert "Nothing is lowered" in output_of(cluster, scenes.ids["failed"])
+    verdict = scenes.verdict("failed")
+    assert "3" in verdict["summary"] and verdict["output"]["last_lines"] == ["last words"]
+
+
+def test_a_running_job_is_read_on_its_nodes(cluster, scenes):
+    job_id = monitoring.submit(cluster, "-N2 --mem=500", "srun sh -c 'known_size 0 1 1; exec sleep 900'")
+    monitoring.until(lambda: cluster.run("pgrep -cf '^sleep 900'", check=False).stdout == "2\n")
+    report = usage_of(cluster, job_id)
+    cluster.run(f"scancel {job_id}")
+    assert (report["source"], report["peak_memory_bytes"], report["suggest"]) == ("nodes", None, {})
+    assert [node["cpu_seconds"] for node in report["by_node"]] == pytest.approx([1, 1], rel=0.25)
+
+
+def test_a_job_whose_controller_is_silent_still_gets_its_figures(cluster, scenes):
+    silent = "sed 's/^MessageTimeout.*/MessageTimeout=1/; $aSlurmctldPort=1' /etc/slurm/slurm.conf >silent.conf"
+    body = f"{silent}; known_size 0 1 1; SLURM_CONF=$PWD/silent.conf slurmkit usage --json"
+    report = json.loads(cluster.job("sbatch -c2 --mem=300", body))
+    assert (report["cpus"], report["memory_bytes"], report["suggest"]) == (2, 300 * MIB, {})
+    assert report["cpu_seconds"] >= 1 and "only the controller can say" in report["notes"][0]
