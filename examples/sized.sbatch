@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --nodes=1 --ntasks=1 --cpus-per-task=4 --mem=2G --time=1:00:00
+# End the job's output with what it used, and what to ask for next time.
+trap 'slurmkit usage --exit-status $?' EXIT
+# An unmodified program sees this job's CPUs, and not the node's.
+slurmkit exec -- python3 -c 'import os; print(os.cpu_count(), "CPUs")'
