@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
@@ -25,6 +26,8 @@ static pthread_cond_t changed;
 static batch_job job;
 static meter used;
 static long long began_milliseconds;
+/* Shared with the forked script until its exec, since Slurm gives these times to that process alone. */
+static struct { long long start, end; } *schedule;
 
 static long long now_milliseconds(void) {
     struct timespec now;
@@ -77,6 +80,9 @@ void sk_watcher_create(void) {
     pthread_attr_t options;
     pthread_t thread;
     sigset_t all, before;
+    void *page = mmap(NULL, sizeof *schedule, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED) return;
+    schedule = page;
     pthread_condattr_init(&clock);
     pthread_condattr_setclock(&clock, CLOCK_MONOTONIC);
     pthread_cond_init(&changed, &clock);
@@ -97,9 +103,15 @@ static long long moment(spank_t spank, const char *name) {
     return spank_getenv(spank, name, value, sizeof value) ? UNKNOWN : text_number(text_of(value));
 }
 
-/* Slurm's variables are there from 23.02, and in slurmstepd's own environment only once the script has ended. */
-static void note_times(spank_t spank) {
-    long long start = moment(spank, "SLURM_JOB_START_TIME"), end = moment(spank, "SLURM_JOB_END_TIME");
+/* Slurm sets these variables from 23.02. */
+void sk_watcher_note_schedule(spank_t spank) {
+    if (!schedule) return;
+    schedule->start = moment(spank, "SLURM_JOB_START_TIME");
+    schedule->end = moment(spank, "SLURM_JOB_END_TIME");
+}
+
+static void note_times(void) {
+    long long start = schedule->start, end = schedule->end;
     job.limit_seconds = start > 0 ? or_unknown(end - start) : UNKNOWN;
     job.elapsed_milliseconds = now_milliseconds() - began_milliseconds;
     /* The limit counts from the job's start, which a prolog puts before the script's. */
@@ -142,7 +154,7 @@ void sk_watcher_begin(spank_t spank) {
 
 void sk_watcher_end(spank_t spank) {
     if (stage != RUNNING) return;
-    note_times(spank);
+    note_times();
     spank_get_item(spank, S_TASK_EXIT_STATUS, &job.wait_status);
     advance(ENDED);
     reaches(REPORTED, LONGEST_WAIT_MILLISECONDS);

@@ -8,6 +8,7 @@
 /* Not from a task's hook, which under SlurmdParameters=contain_spank runs in a clone that soon exits. */
 void sk_watcher_create(void);
 
-/* These two do nothing unless the thread was created. */
+/* These do nothing unless the thread was created. The first runs in the script's process, before its exec. */
+void sk_watcher_note_schedule(spank_t spank);
 void sk_watcher_begin(spank_t spank);
 void sk_watcher_end(spank_t spank);

@@ -22,6 +22,8 @@ _RIVALS_OF_HINT = ("threads-per-core", "ntasks-per-core", "extra-node-info")
 def late_directives(script: Script) -> Iterator[Finding]:
     if not is_shell(script.text) and not script.header.lines:
         return  # a program that writes job scripts
+    if script.text.startswith(("!/", "!#/")):
+        return  # the first command is a mistyped #! line, which no_shebang reports
     end_of_header = max((number for number, _ in header_lines(script.text)), default=0)
     for comment in script.shell.comments:
         if comment.line > end_of_header and comment.column == 1 and re.match(r"#SBATCH\s*-", comment.text):

@@ -12,6 +12,7 @@ HEADING = "\nslurmkit: Job {} used"
 JOBS = {
     "completed": ("-t60 --mem=1G", "printf 'no end'; known_size 100 2 32"),
     "short": ("-t60", "srun true"),
+    "nested": ("-t20 --export=ALL,SLURM_JOB_START_TIME=1000,SLURM_JOB_END_TIME=1060", "true"),
     "failed": ("-t60", "seq 100; echo last words; exit 3"),
     "cancelled": ("-t60", "sleep 900"),
     "out_of_time": ("-t60", "sleep 900"),
@@ -78,6 +79,10 @@ def test_every_end_gets_one_report_and_no_unsafe_advice(scenes, name, state, wor
 def test_a_limit_that_was_shortened_is_never_lowered(cluster, scenes):
     assert scenes.states["out_of_time"] == "TIMEOUT" and "DUE TO TIME LIMIT" in text_of(scenes, "out_of_time")
     assert plugins_report(cluster, scenes.ids["out_of_time"])["suggest"] in ({}, {"time": "0:05:00"})
+
+
+def test_the_limit_is_not_that_of_the_job_that_submitted_it(cluster, scenes):
+    assert cluster.version < "23.02" or " of 0:20:00" in text_of(scenes, "nested")
 
 
 def test_it_goes_where_slurms_own_messages_go(cluster, scenes):

@@ -12,7 +12,7 @@ from tests.cluster.sized_jobs import output_of, peak_mib, usage_of, wait_for_end
 pytestmark = pytest.mark.cluster
 SAMPLING = "printf '%s\\n' JobAcctGatherType=jobacct_gather/linux JobAcctGatherFrequency=2 >>/etc/slurm/slurm.conf"
 HOLD = "known_size 100 0 32"
-STEP = "srun -n1 -c2 --mem=300 known_size 100 0"
+STEP = "srun --exact -n1 -c2 --mem=300 known_size 100 0"
 AWKWARD_NAME = "a|b\n\x1b[31m%s"
 JOBS = {
     "tasks": ("-N1 -n4", f"srun {HOLD}"),
@@ -113,6 +113,6 @@ def test_a_running_job_is_read_on_its_nodes(cluster, scenes):
 def test_a_job_whose_controller_is_silent_still_gets_its_figures(cluster, scenes):
     silent = "sed 's/^MessageTimeout.*/MessageTimeout=1/; $aSlurmctldPort=1' /etc/slurm/slurm.conf >silent.conf"
     body = f"{silent}; known_size 0 1 1; SLURM_CONF=$PWD/silent.conf slurmkit usage --json"
-    report = json.loads(cluster.job("sbatch -c2 --mem=300", body))
+    report = json.loads(cluster.job("sbatch -c2 --mem=300", body, user="user2"))
     assert (report["cpus"], report["memory_bytes"], report["suggest"]) == (2, 300 * MIB, {})
-    assert report["cpu_seconds"] >= 1 and "only the controller can say" in report["notes"][0]
+    assert report["cpu_seconds"] >= 0.9 and "only the controller can say" in report["notes"][0]

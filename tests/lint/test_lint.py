@@ -117,3 +117,7 @@ def test_slips_of_pasting_and_editing(options, body, found):
 
 def test_zsh_counts_the_items_of_a_list_from_one():
     assert lint(b"#!/bin/zsh\n#SBATCH --array=1-2\nfiles=(a b)\nrun ${files[$SLURM_ARRAY_TASK_ID]}\n") == []
+
+
+def test_a_mistyped_first_line_is_one_finding():
+    assert lint(b"!/bin/bash\n#SBATCH -t5\n#SBATCH -n1\nrun\n") == [(1, "no_shebang")]
