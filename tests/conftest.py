@@ -30,14 +30,14 @@ def release_of(item):
 
 
 def spare_releases(items):
-    """Of two neighbouring releases, a file's name picks one. So it starts two clusters, and the suite meets all four."""
+    """Of two neighbouring releases, a file's name picks one. So a file starts two clusters, not four."""
     names = {item.nodeid for item in items}
     for item in items:
         if (release := release_of(item)) not in VERSIONS or item.get_closest_marker("vm"):
             continue
         index = VERSIONS.index(release)
         pair = VERSIONS[index - index % 2 :][:2]
-        chosen = pair[zlib.crc32(f"{item.path.name} {pair[0]}".encode()) // 256 % len(pair)]
+        chosen = pair[zlib.crc32(item.path.name.encode()) // (index // 2 + 1) % len(pair)]
         if chosen != release and item.nodeid.replace(release, chosen) in names:
             yield item
 

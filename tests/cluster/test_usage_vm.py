@@ -28,7 +28,7 @@ SITES = [
     pytest.param(("20.11", "cgroup1", False), marks=slow, id="20.11"),
 ]
 COMPLETED = {name: job for name, job in JOBS.items() if job.state == "COMPLETED"}
-# What the emulator takes to launch a job and to end it, which a real node does in milliseconds.
+# What the emulator takes to launch and end a job or an srun, which a real node does in milliseconds.
 LAUNCH_SECONDS = 10
 
 
@@ -62,8 +62,8 @@ def assert_is_right(report, name, ran, *, nodes_seen=None):
     assert peak_mib(report) == pytest.approx(job.mib, rel=0.1)
     assert report["elapsed_seconds"] == pytest.approx(ran.seconds, rel=0.1, abs=LAUNCH_SECONDS)
     if job.cpu_seconds:
-        share = nodes_seen / job.nodes if nodes_seen else 1
-        assert report["cpu_seconds"] == pytest.approx(share * job.cpu_seconds, rel=0.1)
+        burnt = job.cpu_seconds * (nodes_seen / job.nodes if nodes_seen else 1)
+        assert 0.9 * burnt <= report["cpu_seconds"] <= 1.1 * burnt + LAUNCH_SECONDS * ("srun" in job.body)
 
 
 def assert_is_safe(suggest, name):

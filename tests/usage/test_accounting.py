@@ -161,7 +161,7 @@ def test_one_request_for_an_array():
     done = [(1000, 600, "COMPLETED"), (3000, 300, "COMPLETED"), (5, 2, "COMPLETED"), (0, 5, "RUNNING")]
     fitting = {"cpus-per-task": "1", "mem": "4G", "time": "0:15:00"}
     group = summarize(measured(*array(*done)))
-    assert group.suggest == fitting and group.spread["peak_memory_bytes"] == (2, 1000 * MIB, 3000 * MIB, 3000 * MIB)
+    assert group.suggest == fitting and group.spread["peak_memory_bytes"] == (2, 1000 * MIB, 2000 * MIB, 3000 * MIB)
     group = summarize(measured(*array(*done, (16000, 100, "OUT_OF_MEMORY"))))
     assert (group.suggest, group.suggest_for_completed) == ({"mem": "32G", "time": "10:00:00"}, fitting)
     assert summarize(measured(*array((5, 2, "COMPLETED"), (5, 3, "COMPLETED")))).suggest == {}

@@ -46,7 +46,7 @@ def advise(measured: Measured) -> Suggestion:
 
 def _spread(values: Iterable[float | None]) -> Spread | None:
     known = [value for value in values if value is not None]
-    return Spread(len(known), min(known), statistics.median_high(known), max(known)) if known else None
+    return Spread(len(known), min(known), statistics.median(known), max(known)) if known else None
 
 
 def _needed(job: _Advised) -> tuple[int | None, int | None, int | None]:
