@@ -102,7 +102,7 @@ def _job_row(job: Totals) -> tuple[object, ...]:
 def _spread_rows(group: Group) -> Iterator[tuple[object, ...]]:
     forms: dict[str, tuple[str, Callable[..., str]]] = {
         "busy_cpus": ("busy CPUs", _cpus),
-        "peak_memory_bytes": ("peak memory", size_cell),
+        "peak_memory_bytes": ("peak memory", lambda size: size_cell(size and round(size))),
         "elapsed_seconds": ("time", _duration),
     }
     for key, (label, form) in forms.items():
