@@ -77,6 +77,7 @@ def test_a_shortfall_is_sure_and_the_advice_fits(monkeypatch, version):
                 (waiting if short else unexplained).append(options)
             if changes := fit.changes_that_fit(request, free):
                 (advised if starts_now(cluster, changed(options, changes)) else wrong_advice).append((options, changes))
+        print(f"explained {len(waiting)}, not {len(unexplained)}; advice right {len(advised)}, not {len(wrong_advice)}")
         # Slurm has rules beyond the counts, so a few requests that fit by them still wait.
         assert len(waiting) >= 15 and len(unexplained) <= len(waiting) / 10, unexplained
         assert len(advised) >= 15 and len(wrong_advice) <= len(advised) / 10, wrong_advice

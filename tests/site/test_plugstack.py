@@ -13,7 +13,7 @@ variables = st.lists(st.sampled_from(["A", "B_1"]), unique=True).map(tuple)
 
 
 @given(
-    st.builds(PluginSettings, variables, variables, st.integers(1, 9)),
+    st.builds(PluginSettings, variables, variables, st.integers(1, 9), st.booleans()),
     st.none() | st.builds(Rollout, names, names | st.just(())),
     st.none() | st.text("/a #é%\n\udcff", min_size=1),
 )

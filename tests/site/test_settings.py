@@ -34,6 +34,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/slurmkit.toml"
         ('[[defaults]]\noptions = { mem = "1G", mem-per-cpu = "1G" }', "cannot go with"),
         ("[[defaults]]\noptions.label = true", "not for sbatch"),
         ('spank.variables = ["A B"]', "spank.variables cannot be 'A B'"),
+        ('spank.report = "yes"', "spank.report cannot be 'yes'"),
         ("format = 2", "reads format 1"),
         ("overlap = all", "not TOML"),
     ],
