@@ -1,6 +1,6 @@
 """dask.array on every node of the job.
 
-sbatch --nodes=2 --cpus-per-task=2 --mem=1G --wrap 'python dask_array.py'
+sbatch --nodes=2 --ntasks-per-node=1 --cpus-per-task=2 --mem=1G --wrap 'python examples/dask_array.py'
 """
 
 import dask.array as da

@@ -1,6 +1,6 @@
 """One worker for each GPU of the job. Each loads its model once, and a task that gets stuck is ended.
 
-sbatch --nodes=2 --gpus-per-node=2 --cpus-per-task=2 --wrap 'python gpu_workers.py'
+sbatch --nodes=2 --ntasks-per-node=1 --gpus-per-node=2 --cpus-per-task=2 --wrap 'python examples/gpu_workers.py'
 """
 
 import os

@@ -1,6 +1,6 @@
 """An unchanged scikit-learn search, on every node of the job.
 
-sbatch --nodes=2 --cpus-per-task=2 --mem=1G --wrap 'python grid_search.py'
+sbatch --nodes=2 --ntasks-per-node=1 --cpus-per-task=2 --mem=1G --wrap 'python examples/grid_search.py'
 """
 
 from sklearn.datasets import load_digits

@@ -1,6 +1,6 @@
 """One task is much longer than the rest. While it runs, the job's other nodes go back to the cluster.
 
-sbatch --nodes=4 --wrap 'python long_tail.py'
+sbatch --nodes=4 --wrap 'python examples/long_tail.py'
 """
 
 import time

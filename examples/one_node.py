@@ -1,4 +1,4 @@
-"""A local pool of the right size. Runs on a laptop, or in a job: sbatch one_node.sbatch"""
+"""A local pool of the right size. Runs on a laptop, or in a job: sbatch examples/one_node.sbatch"""
 
 from concurrent.futures import ProcessPoolExecutor
 

@@ -1,6 +1,7 @@
 """Two phases and a combining step. The same code runs on a laptop, in a job, or in jobs that it submits.
 
-python pipeline.py [auto | local | allocation | jobs]
+python examples/pipeline.py [auto | local | allocation | jobs]
+sbatch --nodes=2 --ntasks-per-node=2 --wrap 'python examples/pipeline.py'
 """
 
 import random

@@ -1,6 +1,6 @@
 """A bootstrap over one large array, which travels to each node once and is in memory there once.
 
-sbatch --nodes=2 --cpus-per-task=2 --mem=1G --wrap 'python shared_array.py'
+sbatch --nodes=2 --ntasks-per-node=1 --cpus-per-task=2 --mem=1G --wrap 'python examples/shared_array.py'
 """
 
 import numpy as np

@@ -4,3 +4,4 @@
 trap 'slurmkit usage --exit-status $?' EXIT
 # An unmodified program sees this job's CPUs, and not the node's.
 slurmkit exec -- python3 -c 'import os; print(os.cpu_count(), "CPUs")'
+sleep "${1:-30}" # stands for the work; a run of under 30 s gets no advice

@@ -114,7 +114,9 @@ def show(conf_dir: Path | None, root: Path | None, name: str | None) -> None:
     Example:
       slurmkit policy show >site.toml
     """
-    sys.stdout.buffer.write(carried_file(site_options.read_slurm_conf(conf_dir, root), name))
+    if not (carried := carried_file(site_options.read_slurm_conf(conf_dir, root), name)):
+        remark(f"the filter's copy of {name} is empty" if name else "the filter has no settings but the defaults")
+    sys.stdout.buffer.write(carried)
 
 
 @policy.command()

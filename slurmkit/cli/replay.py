@@ -15,6 +15,7 @@ from slurmkit.cli.options import parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
 from slurmkit.site import replay as replays
 from slurmkit.site.trial import failing_tests
+from slurmkit.slurm.commands import installed_release
 
 _MOST_USERS = 8
 
@@ -34,7 +35,10 @@ def _about_rule(rule: replays.RuleReport) -> Iterator[str]:
 
 def _print_report(report: replays.ReplayReport) -> None:
     totals = f"{report.changed} changed, {report.warned} warned and {report.refused} refused"
-    print_lines([f"Jobs since {report.since}: {report.jobs}, of which {totals}.", ""])
+    lines = [f"Jobs since {report.since}: {report.jobs}, of which {totals}."]
+    if any(rule.could_not_tell for rule in report.rules):
+        lines.append("These counts may be too low, as some rules could not judge every job. The reasons are below.")
+    print_lines([*lines, ""])
     rows = ((r.name, r.changed, r.warned, r.refused, r.could_not_tell, len(r.users)) for r in report.rules)
     print_table(("RULE", ">CHANGED", ">WARNED", ">REFUSED", ">COULD NOT TELL", ">USERS"), rows)
     for rule in report.rules:
@@ -64,7 +68,9 @@ def replay(
     conf = site_options.find_slurm_conf(conf_dir)
     if conf and conf_dir:
         os.environ["SLURM_CONF"] = str(conf.path)  # for Slurm's commands
-    settings, release = site_options.read_settings(config, conf), site_options.release_or_installed(slurm_version)
+    settings = site_options.read_settings(config, conf)
+    # Without Slurm there is no history either, so --slurm-version is no way out.
+    release = site_options.release_or_installed(slurm_version) if slurm_version else installed_release()
     for finding in failing_tests(settings, release):
         remark(f"warning: {finding.message}")
     with Progress() as progress:

@@ -12,7 +12,7 @@ from slurmkit.cli.output import UNKNOWN, describe_gpu, print_lines, print_table,
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.notation.times import format_duration
 from slurmkit.usage.totals.group import Group
-from slurmkit.usage.totals.record import Totals
+from slurmkit.usage.totals.record import CGROUP, Totals
 
 BAR_WIDTH = 20
 MOST_ROWS = 20
@@ -65,7 +65,8 @@ def _request(heading: str, options: Mapping[str, str]) -> list[str]:
 
 
 def print_job(job: Totals) -> None:
-    facts = [f"Job {job.display_id}" + (f" ({job.name})" if job.name else ""), *filter(None, [job.state])]
+    state = None if job.source == CGROUP else job.state  # a job that reports on its own end is still RUNNING
+    facts = [f"Job {job.display_id}" + (f" ({job.name})" if job.name else ""), *filter(None, [state])]
     if not job.nodes:
         print_lines([f"{', '.join(facts)}, has not run. `slurmkit why {job.job_id}` says why."])
         return

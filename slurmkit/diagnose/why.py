@@ -39,7 +39,8 @@ def explain_from_logs(job: str, log_names: Sequence[str], period: Period, progre
 
 def _not_found(job: str, cluster: Cluster) -> LogError:
     if gap := cluster.gaps.get("controller's record"):
-        return LogError("the controller does not answer, so try again later.", gap)
+        advice = "try again later" if cluster.release else "give its logs with --log, or run this on the cluster"
+        return LogError(f"the controller does not answer, so {advice}.", gap)
     if cluster.keeps_accounts and (gap := cluster.gaps.get("accounting records")):
         return LogError(f"job {job} is not in the queue, and accounting does not answer, so try again later.", gap)
     forgotten = [] if cluster.keeps_accounts else ["With no accounting, Slurm forgets a job minutes after its end."]
@@ -89,6 +90,7 @@ def count_requeues(log_names: Sequence[str], period: Period, progress: OnProgres
 
         logs = Logs(*find_logs(progress))
     if not logs.files:
-        raise LogError("found no log to read; give one with --log, or pipe journalctl to --log -.", *logs.notes)
+        advice = "run this as root on the controller's machine, give a log with --log, or pipe journalctl to --log -"
+        raise LogError(f"found no log to read; {advice}.", *logs.notes[:1])
     groups = from_logs.all_requeues(logs, period)
     return RequeueCounts(groups, logs.notes)

@@ -90,12 +90,12 @@ def test_hostlists_expand_as_scontrol_expands_them(cluster, hostlist):
 
 
 def test_the_one_node_example_prints_every_line(cluster):
-    printed = cluster.job("sbatch -D /job/examples -N1 -c4 --mem=1000", "bash one_node.sbatch")
+    printed = cluster.job("sbatch -N1 -c4 --mem=1000", "bash examples/one_node.sbatch")
     assert sorted(printed.splitlines()) == sorted(f"item {item}: {item * item}" for item in range(256))
 
 
 def test_the_every_node_example_uses_both_nodes_and_prints_every_line(cluster):
-    printed = cluster.job("sbatch -D /job/examples -w n[1-2] -n20 -m block:block", "bash every_node.sbatch")
+    printed = cluster.job("sbatch -w n[1-2] -n20 -m block:block", "bash examples/every_node.sbatch")
     nodes, lines = zip(*(line.split(" ", 1) for line in printed.splitlines() if "cpu binding" not in line))
     assert sorted(lines) == sorted(f"item {item}: {item * item}" for item in range(256))
     # 16 CPUs to 4, except that 20.11 grants 10 and 10.
