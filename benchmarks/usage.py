@@ -43,7 +43,7 @@ done = subprocess.run(sys.argv[1:], capture_output=True, check=True)
 seconds, most = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 print(json.dumps([seconds, most / 1024, done.stdout.count(b"COMPLETED")]))"""
 
-TIMED_JOBS = {"wide": 100, "cgroup1": 20, "cgroup2": 20}
+TIMED_JOBS = {"wide": 50, "cgroup1": 10, "cgroup2": 10}
 IN_TURNS = """for _ in $(seq {count}); do for skip in none report; do
   SLURMKIT_POLICY_SKIP=$skip sbatch --parsable -o %j.out --wrap true
   sleep 0.3
@@ -77,6 +77,16 @@ def reportseffs_figures(cluster, job_id):
     }
 
 
+def print_accuracy(cluster, plain, trapped):
+    """`plain` and `trapped` give each job's id, without the trap and with it."""
+    print(f"{cluster.kind}: MiB, CPU seconds | true | plugin | trap | accounting | reportseff")
+    for name, job in JOBS.items():
+        true = {"peak_memory_bytes": job.mib * MIB, "cpu_seconds": job.cpu_seconds}
+        ours = plugins_report(cluster, plain[name]), traps_report(cluster, trapped[name])
+        recorded = usage_of(cluster, plain[name]), reportseffs_figures(cluster, plain[name])
+        print(" | ".join([name, *map(cell, (true, *ours, *recorded))]), flush=True)
+
+
 def accuracy():
     for kind in ("cgroup1", "cgroup2"):
         with sized_jobs.start_vm(VERSION, kind, accounting=True) as cluster:
@@ -85,12 +95,7 @@ def accuracy():
             wait_for_ends(cluster)
             trapped = submit(cluster, JOBS, sized_jobs.TRAP)
             wait_for_ends(cluster)
-            print(f"{kind}: MiB, CPU seconds | true | plugin | trap | accounting | reportseff")
-            for name, job in JOBS.items():
-                true = {"peak_memory_bytes": job.mib * MIB, "cpu_seconds": job.cpu_seconds}
-                ours = plugins_report(cluster, plain[name]), traps_report(cluster, trapped[name])
-                recorded = usage_of(cluster, plain[name]), reportseffs_figures(cluster, plain[name])
-                print(" | ".join([name, *map(cell, (true, *ours, *recorded))]), flush=True)
+            print_accuracy(cluster, plain, trapped)
     return []
 
 

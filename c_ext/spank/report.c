@@ -104,6 +104,9 @@ static job_run run_of(const batch_job *job, const meter *used) {
         .cut_short = job->wait_status && !out_of_time,
         .restarted = job->restarted,
         .memory_is_per_cpu = job->memory_is_per_cpu,
+        .memory_is_divided = job->memory_is_per_cpu && (job->tasks != 1 || job->nodes != 1),
+        /* If it does not add up to the grant, it was inherited from the job that submitted this one. */
+        .mib_per_cpu = job->mib_per_cpu * job->cpus == job->memory_bytes / MIB ? job->mib_per_cpu : UNKNOWN,
     };
     if (job->nodes != 1) return run;
     run.memory_bytes = job->memory_bytes;
@@ -119,15 +122,18 @@ static job_run run_of(const batch_job *job, const meter *used) {
     return run;
 }
 
+static void ask_for_memory(page *out, const char *option, long long mib) {
+    bool is_gib = mib % 1024 == 0;
+    if (mib) say(out, "slurmkit:   #SBATCH --%s=%lld%c\n", option, is_gib ? mib / 1024 : mib, is_gib ? 'G' : 'M');
+}
+
 static void say_suggestion(page *out, const batch_job *job, const meter *used) {
     job_run run = run_of(job, used);
     suggestion next = sk_suggest(&run);
-    if (next.cpus_per_task || next.mib || next.minutes) say(out, "slurmkit: Next time, ask for:\n");
+    if (next.cpus_per_task || next.mib || next.mib_per_cpu || next.minutes) say(out, "slurmkit: Next time, ask for:\n");
     if (next.cpus_per_task) say(out, "slurmkit:   #SBATCH --cpus-per-task=%lld\n", next.cpus_per_task);
-    if (next.mib) {
-        bool is_gib = next.mib % 1024 == 0;
-        say(out, "slurmkit:   #SBATCH --mem=%lld%c\n", is_gib ? next.mib / 1024 : next.mib, is_gib ? 'G' : 'M');
-    }
+    ask_for_memory(out, "mem", next.mib);
+    ask_for_memory(out, "mem-per-cpu", next.mib_per_cpu);
     if (next.minutes) say(out, "slurmkit:   #SBATCH --time=%s\n", duration_of(60 * next.minutes).letters);
     for (size_t i = 0; i < next.remark_count; i++) say(out, "slurmkit: %s\n", next.remarks[i]);
     if (next.minutes && job->limit_seconds == UNKNOWN)

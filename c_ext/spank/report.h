@@ -13,6 +13,7 @@ typedef struct {
     bool had_memory_kill;
     /* Of the script and the children that it waited for. An srun's tasks are not among them. */
     long long script_cpu_microseconds, largest_process_bytes;
+    long long mib_per_cpu;
 } batch_job;
 
 /* Returns the length. */

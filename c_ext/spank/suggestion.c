@@ -39,6 +39,7 @@ static long long cpus_for(long long millicpus, long long tasks) {
 
 static void lower_cpus(const job_run *run, suggestion *next) {
     if (run->tasks <= 0 || run->cpus_per_task <= 0 || run->cpu_milliseconds == UNKNOWN) return;
+    if (run->memory_is_divided && run->memory_is_per_cpu && run->mib_per_cpu <= 0) return;
     long long average = run->cpu_milliseconds / run->elapsed_seconds;
     if (2 * cpus_for(average, run->tasks) > run->cpus_per_task) return;
     long long cpus = cpus_for(greater(average, run->busiest_millicpus), run->tasks);
@@ -49,7 +50,19 @@ static void lower_cpus(const job_run *run, suggestion *next) {
     if (run->limit_seconds > 0 && 60 * minutes_for(run, cpus) > run->limit_seconds) return;
     next->cpus_per_task = cpus;
     if (run->busiest_millicpus == UNKNOWN) remark(next, REMARK_MAY_BE_BURSTY);
-    remark(next, REMARK_COUNTS_IN_SCRIPT);
+}
+
+static void lower_memory(const job_run *run, suggestion *next) {
+    bool has_spare = run->most_bytes != UNKNOWN && mib_for(run->most_bytes) * MIB < run->memory_bytes;
+    if (run->memory_is_divided) {
+        if (next->cpus_per_task && run->mib_per_cpu > 0)
+            next->mib_per_cpu = divide_up(run->mib_per_cpu * run->cpus_per_task, next->cpus_per_task);
+        if (has_spare) remark(next, REMARK_DIVIDED_MEMORY);
+    } else if (has_spare) {
+        next->mib = mib_for(run->most_bytes);
+    } else if (next->cpus_per_task && run->memory_is_per_cpu && run->memory_bytes > 0) {
+        next->mib = divide_up(run->memory_bytes, MIB);
+    }
 }
 
 static bool has_used(long long used, long long granted, int percent) {
@@ -60,10 +73,8 @@ static void after_success(const job_run *run, suggestion *next) {
     if (has_used(run->peak_bytes, run->memory_bytes, TIGHT_PERCENT)) remark(next, REMARK_TIGHT_MEMORY);
     if (has_used(run->elapsed_seconds, run->limit_seconds, TIGHT_PERCENT)) remark(next, REMARK_TIGHT_TIME);
     lower_cpus(run, next);
-    if (run->most_bytes != UNKNOWN && mib_for(run->most_bytes) * MIB < run->memory_bytes)
-        next->mib = mib_for(run->most_bytes);
-    else if (next->cpus_per_task && run->memory_is_per_cpu && run->memory_bytes > 0)
-        next->mib = divide_up(run->memory_bytes, MIB);
+    lower_memory(run, next);
+    if (next->cpus_per_task || next->mib) remark(next, REMARK_COUNTS_IN_SCRIPT);
     long long minutes = minutes_for(run, next->cpus_per_task);
     if (run->limit_seconds <= 0 || 60 * minutes < run->limit_seconds) next->minutes = minutes;
 }
@@ -72,7 +83,8 @@ static suggestion by_ending(const job_run *run) {
     suggestion next = {0};
     if (run->out_of_memory || (run->cut_short && has_used(run->peak_bytes, run->memory_bytes, FULL_PERCENT))) {
         remark(&next, REMARK_OUT_OF_MEMORY);
-        if (run->memory_bytes > 0) next.mib = mib_after_kill(run->memory_bytes);
+        if (run->memory_is_divided && run->mib_per_cpu > 0) next.mib_per_cpu = mib_after_kill(run->mib_per_cpu * MIB);
+        else if (run->memory_bytes > 0) next.mib = mib_after_kill(run->memory_bytes);
     }
     if (run->out_of_time) {
         remark(&next, REMARK_OUT_OF_TIME);

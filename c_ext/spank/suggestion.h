@@ -11,11 +11,12 @@ typedef struct {
     long long elapsed_seconds, limit_seconds;
     long long memory_bytes, peak_bytes, most_bytes;
     long long tasks, cpus_per_task, cpu_milliseconds, busiest_millicpus;
-    bool out_of_memory, out_of_time, cut_short, restarted, memory_is_per_cpu;
+    bool out_of_memory, out_of_time, cut_short, restarted, memory_is_per_cpu, memory_is_divided;
+    long long mib_per_cpu;
 } job_run;
 
 typedef struct {
-    long long cpus_per_task, mib, minutes; /* 0 leaves an option as it is */
+    long long cpus_per_task, mib, minutes, mib_per_cpu; /* 0 leaves an option as it is */
     const char *remarks[MOST_REMARKS];
     size_t remark_count;
 } suggestion;

@@ -134,6 +134,7 @@ static batch_job describe(spank_t spank) {
         .cpus_per_task = cpus_per_task ? cpus_per_task : 1,
         .memory_bytes = mib && mib < UINT32_MAX ? (long long)mib * MIB : UNKNOWN,
         .memory_is_per_cpu = sk_variable(spank, "SLURM_MEM_PER_CPU") || sk_variable(spank, "SLURM_MEM_PER_GPU"),
+        .mib_per_cpu = or_unknown(sk_variable(spank, "SLURM_MEM_PER_CPU")),
         .restarted = restarts > 0,
     };
 }

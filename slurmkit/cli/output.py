@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import os
 import sys
@@ -89,7 +90,7 @@ def new_console() -> Console:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that starts with ">" is for a column of numbers. A cell of None is unknown.
+    """A heading that starts with ">" is for a column of numbers. A cell of None is unknown, and a row may be short.
 
     It is laid out here, because rich's Table takes a millisecond for each row.
     """
@@ -99,7 +100,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     table = [[heading.lstrip(">") for heading in headings]]
     table += [[UNKNOWN if cell is None else to_text(str(cell)) for cell in row] for row in rows]
     columns = []
-    for heading, cells in zip(headings, zip(*table)):
+    for heading, cells in zip(headings, itertools.zip_longest(*table, fillvalue="")):
         lengths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
         width, is_number = max(lengths), heading.startswith(">")
         gaps = (" " * (width - length) for length in lengths)

@@ -53,6 +53,8 @@ def _bars(job: Totals) -> Iterator[str]:
         memory += " at its peak" + (", on the fullest node" if job.nodes > 1 else "")
     yield _bar("memory", job.peak_memory_bytes, job.memory_bytes, memory)
     time = _of(job.elapsed_seconds, job.time_limit_seconds, _duration, _duration)
+    if job.state and job.elapsed_seconds is not None and not job.time_limit_seconds:
+        time += ", with no limit"
     yield _bar("time", job.elapsed_seconds, job.time_limit_seconds, time)
     for gpu in job.gpu_use[:MOST_ROWS]:
         yield _bar("GPU now", gpu.utilization_percent, 100, describe_gpu(gpu))

@@ -1,5 +1,6 @@
 """Replacing this process, so that `kill $!` reaches the new program and its exit status is ours."""
 
+import errno
 import os
 import signal
 
@@ -7,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import NoReturn
+
+_ADVICE = {errno.ENOEXEC: "a script needs a first line such as #!/bin/bash", errno.EACCES: "check its permissions"}
 
 
 def become(argv: "Sequence[str]", environ: "Mapping[str, str]") -> "NoReturn":
@@ -19,4 +22,5 @@ def become(argv: "Sequence[str]", environ: "Mapping[str, str]") -> "NoReturn":
         from slurmkit.escaping import quoted
 
         cause = getattr(error, "strerror", error)
-        raise BadValueError(f"cannot run {quoted(argv[0])}: {cause}; check its name and PATH") from error
+        advice = _ADVICE.get(getattr(error, "errno", 0), "check its name, PATH and #! line")
+        raise BadValueError(f"cannot run {quoted(argv[0])}: {cause}; {advice}") from error

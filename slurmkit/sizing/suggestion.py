@@ -24,15 +24,16 @@ FULL_PERCENT = 95
 REMARKS = {
     "out_of_memory": "It ran out of memory, so its need is not known. If an srun has its own --mem, raise that too.",
     "out_of_time": "It ran out of time, so its need is not known.",
-    "cut_short": "It failed or was stopped, so it may need more than it used. Nothing is lowered.",
+    "cut_short": "It or a step failed or was stopped, so it may need more than it used. Nothing is lowered.",
     "restarted": "It was requeued or resized, so this run may be only a part of its work. Nothing is lowered.",
     "too_short": f"It ran for under {SHORTEST_RUN_SECONDS} s, which is too short to tell what it needs.",
     "tight_memory": "It came close to its memory limit, or passed it. Ask for more if its input may grow.",
     "tight_time": "It came close to its time limit. Ask for more if its input may grow.",
     "bursty": "It used its CPUs in bursts, which fewer CPUs would slow down.",
     "may_be_bursty": "Fewer CPUs are advised from its average. If it works in bursts, it will take longer.",
-    "counts_in_script": "If the script or an srun in it names a number of CPUs or threads, lower that too.",
-    "replaces_mem_per_cpu": "If the script has --mem-per-cpu or --mem-per-gpu, --mem takes its place.",
+    "divided_memory": "Its memory is divided among tasks or steps. If they are alike, lower it along with the peak.",
+    "counts_in_script": "If the script or an srun in it names its own CPUs, threads or memory, lower those too.",
+    "replaces_mem_per_cpu": "If it has --mem-per-cpu or --mem-per-gpu, --mem takes its place. Each srun then gets all.",
     "no_change": "Nothing that was measured calls for another request.",
 }
 
@@ -54,6 +55,8 @@ class Run(NamedTuple):
     cut_short: bool = False  # for any other reason
     restarted: bool = False
     memory_is_per_cpu: bool = False  # or may be; a grant by the GPU counts too
+    memory_is_divided: bool = False  # or may be, among steps or among nodes that Slurm chose, so --mem would not do
+    mib_per_cpu: int | None = None
 
 
 class Suggestion(NamedTuple):
@@ -62,6 +65,7 @@ class Suggestion(NamedTuple):
     cpus_per_task: int | None = None
     mib: int | None = None
     minutes: int | None = None
+    mib_per_cpu: int | None = None
     remarks: tuple[str, ...] = ()  # keys of REMARKS
 
     def options(self) -> dict[str, str]:
@@ -69,6 +73,7 @@ class Suggestion(NamedTuple):
         values = {
             "cpus-per-task": self.cpus_per_task and str(self.cpus_per_task),
             "mem": self.mib and format_slurm_memory(self.mib),
+            "mem-per-cpu": self.mib_per_cpu and format_slurm_memory(self.mib_per_cpu),
             "time": self.minutes and format_duration(timedelta(minutes=self.minutes)),
         }
         return {name: value for name, value in values.items() if value}
@@ -116,6 +121,8 @@ def cpus_for(millicpus: int, tasks: int) -> int:
 def _fewer_cpus(run: Run) -> tuple[int | None, list[str]]:
     if not run.tasks or not run.cpus_per_task or run.cpu_milliseconds is None:
         return None, []
+    if run.memory_is_divided and run.memory_is_per_cpu and not run.mib_per_cpu:
+        return None, []  # its memory might shrink along with the CPUs
     average = run.cpu_milliseconds // run.elapsed_seconds
     if 2 * cpus_for(average, run.tasks) > run.cpus_per_task:
         return None, []
@@ -124,44 +131,60 @@ def _fewer_cpus(run: Run) -> tuple[int | None, list[str]]:
         return None, ["bursty"]
     if run.limit_seconds and 60 * minutes_for(run, cpus) > run.limit_seconds:
         return None, []
-    return cpus, ["may_be_bursty", "counts_in_script"] if run.busiest_millicpus is None else ["counts_in_script"]
+    return cpus, ["may_be_bursty"] if run.busiest_millicpus is None else []
 
 
 def _has_used(used: int | None, granted: int | None, percent: int) -> bool:
     return used is not None and granted is not None and 100 * used >= percent * granted
 
 
+def _less_memory(run: Run, cpus: int | None) -> Suggestion:
+    """With fewer `cpus`, memory that was granted by the CPU must not shrink along with them."""
+    enough = None if run.most_bytes is None else mib_for(run.most_bytes)
+    has_spare = enough is not None and enough * MIB < (run.memory_bytes or 0)
+    if run.memory_is_divided:
+        for_each_task = (run.mib_per_cpu or 0) * (run.cpus_per_task or 0)
+        per_cpu = _divide_up(for_each_task, cpus) if cpus and for_each_task else None
+        return Suggestion(mib_per_cpu=per_cpu, remarks=("divided_memory",) if has_spare else ())
+    if has_spare:
+        return Suggestion(mib=enough)
+    if cpus and run.memory_is_per_cpu and run.memory_bytes:
+        return Suggestion(mib=_divide_up(run.memory_bytes, MIB))
+    return Suggestion()
+
+
 def _after_success(run: Run) -> Suggestion:
     """Never more than it had, which the partition might refuse."""
     cpus, cpu_remarks = _fewer_cpus(run)
-    mib = None
-    if run.most_bytes is not None and run.memory_bytes and mib_for(run.most_bytes) * MIB < run.memory_bytes:
-        mib = mib_for(run.most_bytes)
-    elif cpus and run.memory_is_per_cpu and run.memory_bytes:
-        mib = _divide_up(run.memory_bytes, MIB)  # or it would shrink along with the CPUs
-    minutes = minutes_for(run, cpus)
+    memory, minutes = _less_memory(run, cpus), minutes_for(run, cpus)
     is_shorter = not run.limit_seconds or 60 * minutes < run.limit_seconds
     remarks = []
     if _has_used(run.peak_bytes, run.memory_bytes, TIGHT_PERCENT):
         remarks.append("tight_memory")
     if _has_used(run.elapsed_seconds, run.limit_seconds, TIGHT_PERCENT):
         remarks.append("tight_time")
-    return Suggestion(cpus, mib, minutes if is_shorter else None, (*remarks, *cpu_remarks))
+    remarks += [*cpu_remarks, *memory.remarks]
+    if cpus or memory.mib:
+        remarks.append("counts_in_script")
+    return Suggestion(cpus, memory.mib, minutes if is_shorter else None, memory.mib_per_cpu, tuple(remarks))
 
 
 def _by_ending(run: Run) -> Suggestion:
     # cgroup v1 forgets a step's memory kill along with the step, so a failure at the limit counts as one.
     out_of_memory = run.out_of_memory or (run.cut_short and _has_used(run.peak_bytes, run.memory_bytes, FULL_PERCENT))
     if out_of_memory or run.out_of_time:
-        mib = minutes = None
+        mib = minutes = mib_per_cpu = None
         remarks = []
         if out_of_memory:
             remarks.append("out_of_memory")
-            mib = mib_after_kill(run.memory_bytes) if run.memory_bytes else None
+            if run.memory_is_divided and run.mib_per_cpu:
+                mib_per_cpu = mib_after_kill(run.mib_per_cpu * MIB)
+            elif run.memory_bytes:
+                mib = mib_after_kill(run.memory_bytes)
         if run.out_of_time:
             remarks.append("out_of_time")
             minutes = _round_minutes(2 * max(run.limit_seconds or 0, run.elapsed_seconds // 60 * 60))
-        return Suggestion(None, mib, minutes, tuple(remarks))
+        return Suggestion(None, mib, minutes, mib_per_cpu, tuple(remarks))
     if run.cut_short:
         return Suggestion(remarks=("cut_short",))
     if run.restarted:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -164,6 +165,7 @@ def parse_request(cells: list[str]) -> Request:
 
 def read_rows(fields: list[str], *selection: str, timeout: float = _SLOWEST_QUERY_SECONDS) -> list[list[str]]:
     mark, variables = new_mark(), {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+    variables["TZ"] = os.environ.get("TZ", ":/etc/localtime")  # unset, glibc looks at that file for every time
     argv = ["sacct", "--noheader", "--noconvert", "--parsable", f"--delimiter={mark}", *selection]
     if not any(option.startswith("--user=") for option in selection):
         argv.append("--allusers")  # which would undo --user

@@ -14,8 +14,8 @@ from slurmkit.notation.times import parse_duration
 from slurmkit.notation.tres import parse_tres
 from slurmkit.slurm.sacct import read_rows
 
-FIELDS = """JobIDRaw JobID State Start End ElapsedRaw TimelimitRaw NodeList NTasks ReqCPUS AllocTRES TotalCPU
-    TRESUsageInMax TRESUsageInMin TRESUsageInTot User JobName""".split()
+FIELDS = """JobIDRaw JobID State Start End ElapsedRaw TimelimitRaw NodeList NTasks ReqCPUS ReqNodes AllocTRES
+    TotalCPU TRESUsageInMax TRESUsageInMin TRESUsageInTot User JobName""".split()
 _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
 _CPU = re.compile(r"(?:^|,)cpu=([^,]*)")
 
@@ -35,6 +35,8 @@ class StepUse(NamedTuple):
     largest_peak_bytes: int | None
     smallest_peak_bytes: int | None
     summed_peak_bytes: int | None
+    granted_mib: int = 0  # over all its nodes
+    was_cancelled_by_hand: bool = False
 
 
 class JobUse(NamedTuple):
@@ -49,6 +51,7 @@ class JobUse(NamedTuple):
     limit_minutes: int | None
     nodes: tuple[str, ...]  # empty if it never started
     requested_cpus: int | None
+    requested_nodes: int | None
     tres: Mapping[str, int]
     steps: list[StepUse]
 
@@ -93,8 +96,8 @@ def parse_uses(rows: Iterable[Sequence[str]]) -> list[JobUse]:
     """In sacct's order, which has each run's steps after it."""
     uses: list[JobUse] = []
     for row in rows:
-        raw_id, shown_id, state, start, end, elapsed, limit, nodes, tasks, requested, tres, cpu = row[:12]
-        largest, smallest, summed, user, name = row[12:]
+        raw_id, shown_id, state, start, end, elapsed, limit, nodes, tasks, asked_cpus, asked_nodes = row[:11]
+        tres, cpu, largest, smallest, summed, user, name = row[11:]
         job_id, _, step = raw_id.partition(".")
         if not step and (number := whole_number(job_id)):
             use = JobUse(
@@ -106,7 +109,8 @@ def parse_uses(rows: Iterable[Sequence[str]]) -> list[JobUse]:
                 elapsed_seconds=_count(elapsed) or 0,
                 limit_minutes=_count(limit),
                 nodes=_nodes(nodes),
-                requested_cpus=whole_number(requested),
+                requested_cpus=whole_number(asked_cpus),
+                requested_nodes=whole_number(asked_nodes),
                 tres=_tres(tres),
                 steps=[],
             )
@@ -125,6 +129,8 @@ def parse_uses(rows: Iterable[Sequence[str]]) -> list[JobUse]:
                 largest_peak_bytes=_memory(largest),
                 smallest_peak_bytes=_memory(smallest),
                 summed_peak_bytes=_memory(summed),
+                granted_mib=_tres(tres).get("mem", 0),
+                was_cancelled_by_hand=state.startswith("CANCELLED by"),
             )
             uses[-1].steps.append(found)
     return uses

@@ -59,6 +59,7 @@ def test_two_servers_in_a_job_of_one_gpu(cluster):
 
     printed = cluster.run(f"SLURM_JOB_ID={job_id} slurmkit steps", check=False).stdout
     assert f"{job_id}.0" in printed and "GPUs that it needs" in printed and f"PID {unknown['srun_pid']} on" in printed
+    assert printed.split("\n")[0].split() == "STEP NAME NODES TASKS CPUS MEMORY GPUS OVERLAP SRUN".split()
 
     (waiting,) = report(cluster, f"slurmkit steps {job_id}")["waiting"]
     unset = "env -u SLURM_GPUS_PER_NODE -u SLURM_CPUS_PER_GPU -u SLURM_MEM_PER_GPU" * ("variables" in waiting["fix"])

@@ -23,6 +23,9 @@ JOBS = {
     "array": ("--array=1-3", "known_size $((100 * SLURM_ARRAY_TASK_ID)) 1 32"),
     "brief": ("", "true"),
     "failed": ("", f"trap 'slurmkit usage --exit-status $?' EXIT; {HOLD}; echo last words; exit 3"),
+    "any_nodes": ("-N1-2 -n2", f"srun {HOLD}"),
+    "killed_step": ("", f"srun bash -c 'kill -9 $$'; {HOLD}"),
+    "helper": ("", f"srun sleep 900 & sleep 5; kill $!; {HOLD}"),
     "held": ("--hold", "true"),
 }
 
@@ -65,7 +68,21 @@ def test_memory_is_that_of_the_fullest_node(cluster, scenes, name, mib):
     # The script's shell and its sruns take a few MiB each.
     assert mib <= peak_mib(report) <= mib + 40 and report["memory_bytes"] == 4096 * MIB
     assert (report["source"], report["time_limit_seconds"], report["gpus"]) == ("accounting", 3600, None)
-    assert report["suggest"]["time"] == "0:05:00" and 1.25 * mib <= int(report["suggest"]["mem"][:-1]) <= 3 * mib
+    if STEP in JOBS[name][1]:  # its sruns would no longer fit
+        assert report["suggest"] == {"time": "0:05:00"} and "divided among" in report["notes"][-1]
+    else:
+        assert report["suggest"]["time"] == "0:05:00" and 1.25 * mib <= int(report["suggest"]["mem"][:-1]) <= 3 * mib
+
+
+def test_memory_is_not_lowered_for_tasks_that_may_share_a_node_next_time(cluster, scenes):
+    report = usage_of(cluster, scenes.ids["any_nodes"])
+    assert (report["nodes"], list(report["suggest"])) == (2, ["time"]) and "--nodes" in report["notes"][0]
+
+
+def test_a_step_that_was_killed_is_a_failure_and_a_helper_that_was_stopped_is_none(cluster, scenes):
+    killed, helper = (usage_of(cluster, scenes.ids[name]) for name in ("killed_step", "helper"))
+    assert not killed["suggest"] and "Its step 0 ended as" in killed["notes"][0]
+    assert "mem" in helper["suggest"]
 
 
 def test_what_was_not_measured_is_unknown_and_lowers_nothing(cluster, scenes):

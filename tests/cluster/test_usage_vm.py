@@ -9,6 +9,7 @@ from tests.cluster import monitoring, sized_jobs
 from tests.cluster.sized_jobs import (
     JOBS,
     TRAP,
+    SizedJob,
     output_of,
     peak_mib,
     plugins_report,
@@ -132,6 +133,17 @@ def test_what_completed_completes_as_it_was_advised(cluster, plain, trapped):
     for suggestions in advice:
         assert sum("mem" in suggestion for suggestion in suggestions.values()) >= 2
         run_round(cluster, COMPLETED, suggestions=suggestions)
+
+
+@slow
+def test_steps_that_divide_memory_by_the_cpu_keep_their_shares(cluster):
+    body = "for _ in 1 2; do srun --exact -n1 -c$SLURM_CPUS_PER_TASK known_size 250 0 40 & done; wait -n && wait -n"
+    jobs = {"halves": SizedJob("-N1 -n2 -c4 --mem-per-cpu=100 -t30", f"{TRAP}\n{body}", 500)}
+    job_id = run_round(cluster, jobs)["halves"].id
+    suggest = traps_report(cluster, job_id)["suggest"]
+    assert suggest == {"cpus-per-task": "1", "mem-per-cpu": "400M", "time": "0:05:00"}
+    assert plugins_report(cluster, job_id)["suggest"] in (suggest, {"time": "0:05:00"})  # launching may be a burst
+    run_round(cluster, jobs, suggestions={"halves": suggest})
 
 
 @slow

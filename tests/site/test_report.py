@@ -36,6 +36,7 @@ BATCH_JOB |= {
     "kill": 0,
     "script_cpu": 0,
     "largest": 0,
+    "mib_per_cpu": -1,
 }
 
 
@@ -67,7 +68,7 @@ def ask(tmp_path_factory):
 def test_c_suggests_what_python_does(ask, run):
     numbers, *remarks = ask("s", *run).split("\n")
     expected = suggest(run)
-    assert [int(number) or None for number in numbers.split()] == list(expected[:3])
+    assert [int(number) or None for number in numbers.split()] == list(expected[:-1])
     assert remarks == [REMARKS[remark] for remark in expected.remarks]
 
 
@@ -99,7 +100,7 @@ COUNTERS = st.fixed_dictionaries(
 count = st.sampled_from([-1, 1, 2, 8, 2**31 - 1])
 BATCH_JOBS = st.fixed_dictionaries(
     {
-        **dict.fromkeys(("nodes", "cpus", "tasks"), count),
+        **dict.fromkeys(("nodes", "cpus", "tasks", "mib_per_cpu"), count),
         "cpus_per_task": st.sampled_from([1, 8, 2**31 - 1]),
         "memory": st.sampled_from([-1, MIB, 4096 * MIB, (2**32 - 2) * MIB]),
         "limit": st.sampled_from([-1, 1, 3600, 365 * 86400, 10**15]),

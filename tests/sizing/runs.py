@@ -32,4 +32,6 @@ def runs(draw):
         cut_short=draw(seldom),
         restarted=draw(seldom),
         memory_is_per_cpu=draw(st.booleans()),
+        memory_is_divided=draw(st.sampled_from([False, False, True])),
+        mib_per_cpu=draw(st.none() | st.just(max((memory >> 20) // (tasks * each), 1))),
     )

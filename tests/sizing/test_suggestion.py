@@ -8,14 +8,19 @@ from tests.sizing.runs import runs
 
 GIB, HOUR = 1 << 30, 3600
 SERIAL = Run(HOUR, 24 * HOUR, 64 * GIB, 2 * GIB, 2 * GIB, 1, 16, 1000 * HOUR)
+LOWER = "counts_in_script"
+BY_CPU = {"tasks": 4, "cpus_per_task": 4, "memory_is_per_cpu": True, "memory_is_divided": True, "mib_per_cpu": 4096}
 
 CASES = {
+    "by the CPU": (BY_CPU, {"cpus-per-task": "1", "mem-per-cpu": "16G", "time": "2:00:00"}, "may_be_bursty"),
+    "perhaps by the CPU": (BY_CPU | {"mib_per_cpu": None}, {"time": "1:30:00"}, "divided_memory"),
+    "killed by the CPU": (BY_CPU | {"out_of_memory": True}, {"mem-per-cpu": "8G"}, "out_of_memory"),
     "one thread on 16 CPUs": ({}, {"cpus-per-task": "1", "mem": "3G", "time": "3:00:00"}, "may_be_bursty"),
-    "busy": ({"cpu_milliseconds": 14_000 * HOUR}, {"mem": "3G", "time": "1:30:00"}, None),
+    "busy": ({"cpu_milliseconds": 14_000 * HOUR}, {"mem": "3G", "time": "1:30:00"}, LOWER),
     "seen to burst": ({"busiest_millicpus": 15_000}, {"mem": "3G", "time": "1:30:00"}, "bursty"),
-    "no time to spare for fewer CPUs": ({"limit_seconds": 2 * HOUR}, {"mem": "3G", "time": "1:30:00"}, None),
-    "tasks of one CPU": ({"tasks": 16, "cpus_per_task": 1}, {"mem": "3G", "time": "1:30:00"}, None),
-    "small": ({"tasks": None, "most_bytes": 300 << 20}, {"mem": "500M", "time": "1:30:00"}, None),
+    "no time to spare for fewer CPUs": ({"limit_seconds": 2 * HOUR}, {"mem": "3G", "time": "1:30:00"}, LOWER),
+    "tasks of one CPU": ({"tasks": 16, "cpus_per_task": 1}, {"mem": "3G", "time": "1:30:00"}, LOWER),
+    "small": ({"tasks": None, "most_bytes": 300 << 20}, {"mem": "500M", "time": "1:30:00"}, LOWER),
     "a peak behind the cache": ({"tasks": None, "most_bytes": 64 * GIB}, {"time": "1:30:00"}, None),
     "a good fit": ({"tasks": None, "memory_bytes": 3 * GIB, "limit_seconds": 5400}, {}, "no_change"),
     "a close shave": ({"limit_seconds": HOUR + 60, "most_bytes": None}, {}, "tight_time"),
@@ -45,12 +50,14 @@ def test_a_suggestion_is_safe(run):
         assert not found.minutes or 60 * found.minutes >= 2 * (run.limit_seconds or 0)
         return
     if found.mib:
+        assert not run.memory_is_divided and LOWER in found.remarks
         assert found.mib << 20 == run.memory_bytes or 1.25 * run.most_bytes <= found.mib << 20 < run.memory_bytes
     seconds = 60 * found.minutes if found.minutes else run.limit_seconds
     assert not found.minutes or 1.5 * run.elapsed_seconds - 1 <= seconds < (run.limit_seconds or float("inf"))
     if found.cpus_per_task:
         assert run.busiest_millicpus is not None or "may_be_bursty" in found.remarks
-        assert found.mib or not (run.memory_is_per_cpu and run.memory_bytes)
+        keeps_share = (found.mib_per_cpu or 0) * found.cpus_per_task >= (run.mib_per_cpu or 1) * run.cpus_per_task
+        assert found.mib or keeps_share or not (run.memory_is_per_cpu and run.memory_bytes)
         # The burstiest job that has this average: it runs flat out on all its CPUs, and otherwise waits.
         flat_out = min(run.cpu_milliseconds / 1000 / run.cpus_per_task, run.elapsed_seconds)
         assert seconds >= run.elapsed_seconds - flat_out + flat_out * run.cpus_per_task / found.cpus_per_task

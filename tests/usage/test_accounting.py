@@ -121,6 +121,9 @@ def test_a_cache_that_filled_the_limit_is_no_memory_kill():
         ([job(State="REQUEUED"), job(), step("batch", [100])], {}),
         ([job(State="RESIZING"), job(), step("batch", [100])], {}),
         ([job(State="RUNNING")], {}),
+        ([job(), step("batch", [100]), step("0", [100], end=300, State="CANCELLED")], {}),
+        ([job(), step("batch", [100]), step("0", [100], AllocTRES="cpu=8,mem=1G")], {"time": "0:15:00"}),
+        ([job(**TWO, ReqNodes=1), step("0", [100] * 2, **TWO)], {"time": "0:15:00"}),
     ],
 )
 def test_nothing_is_lowered_unless_all_the_work_was_seen(rows, suggest):
@@ -167,6 +170,13 @@ def test_one_request_for_an_array():
     assert summarize(measured(*array((5, 2, "COMPLETED"), (5, 3, "COMPLETED")))).suggest == {}
 
 
+def test_a_heterogeneous_job_and_waiting_tasks_leave_the_others_their_request():
+    others = job(3, JobID="3+0"), job(4, JobID="9_[20-25%2]", State="PENDING", NodeList="None assigned")
+    group = summarize(measured(*array((1000, 600, "COMPLETED")), *others))
+    assert group.suggest["mem"] == "1300M" and "such as 3+0" in group.notes[0]
+    assert group.states == {"PENDING": 6, "COMPLETED": 2}
+
+
 @given(st.lists(st.tuples(st.integers(1, 16000), st.integers(1, 36000), st.sampled_from(["COMPLETED", "FAILED"]))))
 def test_the_request_fits_every_task(tasks):
     suggest = summarize(measured(*array(*tasks), gathering=Gathering(None, may_count_cache=True))).suggest
@@ -177,7 +187,7 @@ def test_the_request_fits_every_task(tasks):
 cell = st.text(max_size=6) | st.sampled_from(["7", "7.0", "7.batch", "0", "9" * 18, "n[1-2]", "mem=5K", "1-02:03:04"])
 
 
-@given(st.lists(st.tuples(st.sampled_from([job(), step("0", [5, 6])]), st.dictionaries(st.integers(0, 16), cell))))
+@given(st.lists(st.tuples(st.sampled_from([job(), step("0", [5, 6])]), st.dictionaries(st.integers(0, 17), cell))))
 def test_damaged_rows_are_shown_as_text(capsys, damaged):
     rows = [[changes.get(at, value) if at != 7 else value for at, value in enumerate(row)] for row, changes in damaged]
     jobs = measured(*rows)

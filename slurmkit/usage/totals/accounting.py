@@ -19,7 +19,6 @@ from slurmkit.usage.totals.steps import fullest_node_bytes, tasks_at_most, tasks
 
 DEFAULT_INTERVAL_SECONDS = 30
 _RUNS_AGAIN = ("REQUEUED", "RESIZING", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
-# Not CANCELLED, which is how a helper in the background ends.
 _STEP_CUT_SHORT = ("FAILED", "TIMEOUT", "NODE_FAIL")
 _LEAST_WORK_SECONDS = 1  # of CPU time; a step that used less cannot have filled much memory
 
@@ -101,6 +100,27 @@ def _tasks(use: JobUse, totals: Totals, numbered: Sequence[StepUse]) -> int | No
     return 1 if enough == 1 else None  # -c1 enlarges no job, whatever its tasks
 
 
+def _is_memory_divided(use: JobUse, totals: Totals, numbered: Sequence[StepUse]) -> bool:
+    """Among steps that each had a part of it, or among nodes whose number Slurm chose."""
+    if (use.requested_nodes or totals.nodes) < totals.nodes:
+        totals.notes.append(
+            f"Slurm chose its {totals.nodes} nodes. For advice on --mem, ask for a number with --nodes."
+        )
+        return True
+    mib = use.tres.get("mem", 0)
+    return any(0 < step.granted_mib * totals.nodes < mib * len(step.nodes) for step in numbered)
+
+
+def _failed_step(steps: Sequence[StepUse]) -> StepUse | None:
+    """A helper in the background is CANCELLED too, but by its user or by the job's end."""
+    script_end = next((step.end or 0 for step in steps if step.step == "batch"), 0)
+    for step in steps:
+        was_killed = step.state == "CANCELLED" and not step.was_cancelled_by_hand and (step.end or 0) < script_end
+        if was_killed or step.state in _STEP_CUT_SHORT:
+            return step
+    return None
+
+
 def _granted(use: JobUse, gathering: Gathering) -> Totals:
     mib = mib_per_node(use.tres)
     return Totals(
@@ -142,7 +162,8 @@ def measure(use: JobUse, gathering: Gathering, *, restarted: bool = False) -> Me
             "without srun and accounting missed it. So CPUs and memory are not lowered."
         )
     tasks = None if untracked else _tasks(use, totals, numbered)
-    step_states = {step.state for step in steps}
+    if (failed := _failed_step(steps)) and use.state == "COMPLETED":
+        totals.notes.append(f"Its step {failed.step} ended as {failed.state}.")
     run = Run(
         elapsed_seconds=use.elapsed_seconds,
         limit_seconds=totals.time_limit_seconds,
@@ -152,11 +173,12 @@ def measure(use: JobUse, gathering: Gathering, *, restarted: bool = False) -> Me
         tasks=tasks,
         cpus_per_task=(tasks and (use.requested_cpus or 0) // tasks) or None,
         cpu_milliseconds=None if totals.cpu_seconds is None else round(1000 * totals.cpu_seconds),
-        out_of_memory=use.state == "OUT_OF_MEMORY" or "OUT_OF_MEMORY" in step_states,
+        out_of_memory=use.state == "OUT_OF_MEMORY" or any(step.state == "OUT_OF_MEMORY" for step in steps),
         out_of_time=use.state == "TIMEOUT",
-        cut_short=use.state not in ("COMPLETED", "TIMEOUT") or not step_states.isdisjoint(_STEP_CUT_SHORT),
+        cut_short=use.state not in ("COMPLETED", "TIMEOUT") or failed is not None,
         restarted=restarted,
         memory_is_per_cpu=True,  # accounting does not say
+        memory_is_divided=_is_memory_divided(use, totals, numbered),
     )
     return Measured(totals, run)
 

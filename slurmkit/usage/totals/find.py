@@ -25,6 +25,7 @@ WINDOW_SECONDS = 0.2  # totals need no window, but a probe takes one
 NODE_SECONDS = 60.0
 CONTROLLER_SECONDS = 10.0  # in an EXIT trap after the time limit, the job has only KillWait left
 MOST_QUESTIONS = 32  # to the controller
+_UNRECORDED = "PrivateData may hide a job, and a task that was cancelled before it started has no record."
 _WITHOUT_ACCOUNTING = "put `trap 'slurmkit usage --exit-status $?' EXIT` in the script, or ask for the plugin's report"
 
 
@@ -160,7 +161,7 @@ def _not_found(job_id: str, trouble: SlurmCommandError | None) -> SlurmkitError:
         )
     if trouble:
         return SlurmkitError(f"job {job_id} is not in the queue, and {trouble}")
-    return SlurmkitError(f"job {job_id} is not in sacct or in the queue; check the id, or whether PrivateData hides it")
+    return SlurmkitError(f"job {job_id} is not in sacct or in the queue; check the id. {_UNRECORDED}")
 
 
 def recent_jobs(since: datetime, users: Sequence[str], name: str | None) -> list[Measured]:

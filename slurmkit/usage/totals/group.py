@@ -8,9 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.notation.sizes import MIB
 from slurmkit.sizing.suggestion import REMARKS, Run, Suggestion, mib_for, suggest
-from slurmkit.usage.totals.record import Measured, Totals
+from slurmkit.usage.totals.record import ACCOUNTING, Measured, Totals
+
+_REPLACES_CPUS_PER_GPU = "If it has --cpus-per-gpu, --cpus-per-task takes its place."
 
 
 class Spread(NamedTuple):
@@ -41,6 +44,8 @@ def advise(measured: Measured) -> Suggestion:
     suggestion = suggest(measured.run) if measured.run else Suggestion()
     measured.totals.suggest = suggestion.options()
     measured.totals.notes += [REMARKS[remark] for remark in suggestion.remarks]
+    if suggestion.cpus_per_task and measured.totals.source == ACCOUNTING and measured.totals.gpus != 0:
+        measured.totals.notes.append(_REPLACES_CPUS_PER_GPU)
     return suggestion
 
 
@@ -53,7 +58,7 @@ def _needed(job: _Advised) -> tuple[int | None, int | None, int | None]:
     """CPUs for each task, MiB and minutes: what it is advised, or else what it had. None if that is not known."""
     run, suggestion = job.run, job.suggestion
     # Of several nodes only the mean grant is known, and the fullest may have had more.
-    had_mib = run.memory_bytes // MIB if run.memory_bytes and job.nodes == 1 else None
+    had_mib = run.memory_bytes // MIB if run.memory_bytes and job.nodes == 1 and not run.memory_is_divided else None
     had_minutes = run.limit_seconds and run.limit_seconds // 60
     return suggestion.cpus_per_task or run.cpus_per_task, suggestion.mib or had_mib, suggestion.minutes or had_minutes
 
@@ -73,34 +78,48 @@ def _fits_all(jobs: Sequence[_Advised]) -> Suggestion:
     return Suggestion(cpus if is_advised and is_alike else None, mib, minutes)
 
 
+def _remarks_on_request(requests: Sequence[Suggestion], jobs: Sequence[Totals]) -> list[str]:
+    """Those of the jobs' own notes that still hold for a common request."""
+    has_cpus, has_memory = any(one.cpus_per_task for one in requests), any(one.mib for one in requests)
+    holds = {
+        REMARKS["may_be_bursty"]: has_cpus,
+        REMARKS["divided_memory"]: True,
+        REMARKS["counts_in_script"]: has_cpus or has_memory,
+        REMARKS["replaces_mem_per_cpu"]: has_memory,
+        _REPLACES_CPUS_PER_GPU: has_cpus,
+    }
+    given = {note for job in jobs for note in job.notes}
+    return [note for note, does_hold in holds.items() if does_hold and note in given]
+
+
 def summarize(jobs: Sequence[Measured]) -> Group:
     suggestions = [advise(job) for job in jobs]
-    ended = [_Advised(job.run, found, job.totals.nodes) for job, found in zip(jobs, suggestions) if job.run]
+    totals, ran = [job.totals for job in jobs], [job.totals for job in jobs if job.run]
+    ended = [
+        _Advised(job.run, found, job.totals.nodes)
+        for job, found in zip(jobs, suggestions)
+        if job.run and "+" not in job.totals.display_id
+    ]
     completed = [job for job in ended if not (job.run.cut_short or job.run.out_of_memory or job.run.out_of_time)]
-    ran = [job.totals for job in jobs if job.run]
     spread = {
         "busy_cpus": _spread(None if job.busy_cpus is None else round(job.busy_cpus, 2) for job in ran),
         "peak_memory_bytes": _spread(job.peak_memory_bytes for job in ran),
         "elapsed_seconds": _spread(job.elapsed_seconds for job in ran),
     }
-    is_heterogeneous = any("+" in job.totals.display_id for job in jobs)
-    for_all, for_completed = (Suggestion() if is_heterogeneous else _fits_all(some) for some in (ended, completed))
-    remarks = {remark for job in ended for remark in job.suggestion.remarks}
+    for_all, for_completed = _fits_all(ended), _fits_all(completed)
     notes = []
-    if is_heterogeneous:
-        notes.append("A heterogeneous job's components share no request. Name one, such as 1234+1, for its advice.")
-    elif ended and remarks == {"too_short"}:
+    if component := next((job.display_id for job in totals if "+" in job.display_id), None):
+        notes.append(f"No request covers a heterogeneous job. Name a component, such as {component}, for its advice.")
+    if ended and all(job.suggestion.remarks == ("too_short",) for job in ended):
         notes.append("Each ran too briefly to tell what it needs.")
-    if len(completed) < len(ended):
-        notes.append(f"{len(ended) - len(completed):,} failed or were stopped, so what those need is not known.")
-    if len(ended) < len(jobs):
+    if unfinished := len(ended) - len(completed):
+        notes.append(f"In {unfinished:,} of them, the job or a step failed or was stopped, so the need is not known.")
+    if len(ran) < len(jobs):
         notes.append("Jobs that are running or never started are left out of the spread and the request.")
     if len({job.name for job in ran}) > 1:
         notes.append("These jobs have several names, so they may do different work. With --since, --name picks one.")
-    if for_all.cpus_per_task or for_completed.cpus_per_task:
-        notes += [REMARKS[remark] for remark in ("may_be_bursty", "counts_in_script") if remark in remarks]
-    if (for_all.mib or for_completed.mib) and "replaces_mem_per_cpu" in remarks:
-        notes.append(REMARKS["replaces_mem_per_cpu"])
-    states = Counter(job.totals.state or "UNKNOWN" for job in jobs)
-    totals = [job.totals for job in jobs]
+    notes += _remarks_on_request((for_all, for_completed), totals)
+    states = Counter[str]()
+    for job in totals:  # the tasks of an array that have not started share one row
+        states[job.state or "UNKNOWN"] += len(task_ids_of(job.display_id)) if "[" in job.display_id else 1
     return Group(totals, dict(states.most_common()), spread, for_all.options(), for_completed.options(), notes)

@@ -33,7 +33,7 @@ def _add_cpus(totals: Totals, seen: Mapping[str, JobUsage]) -> None:
     if all(used.cpu_seconds is not None for used in seen.values()):
         totals.measured["cpu"] = "The job's cgroup counted it."
     else:
-        totals.measured["cpu"] = "No cgroup counts it, so it is that of its processes, and lacks steps that ended."
+        totals.measured["cpu"] = "No cgroup counts it, so it is a lower bound: it lacks the steps that have ended."
 
 
 def _add_memory(totals: Totals, grant: Grant, seen: Mapping[str, JobUsage]) -> None:
@@ -76,6 +76,10 @@ def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple
             totals.gpu_use += gpus_of_job(granted.gres, used, usages[node])
     if 0 < len(seen) < totals.nodes:
         totals.notes.append(f"Only {len(seen)} of its {totals.nodes} nodes could be measured.")
+    if usages and not seen:
+        totals.notes.append(
+            "A node has figures only while a step runs there. Ask during one, or once the job has ended."
+        )
     if partial := [node for node, used in seen.items() if not _is_whole(used)]:
         others = f" and {len(partial) - 1} more" if partial[1:] else ""
         totals.notes.append(f"On {partial[0]}{others}, the figures start when the steps that run there now did.")
@@ -89,6 +93,9 @@ def run_so_far(totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole:
         return None
     details, limit = grant.details, totals.time_limit_seconds
     out_of_time = details.job.reason == "TimeLimit" or bool(limit and totals.elapsed_seconds >= limit)
+    is_per_cpu, tasks = not details.mib("MinMemoryNode"), details.number("NumTasks")
+    # Next time, Slurm may put more of its tasks on one node.
+    may_be_repacked = totals.nodes > 1 and not details.number("NtasksPerN:B:S:C")
     run = Run(
         elapsed_seconds=totals.elapsed_seconds,
         limit_seconds=limit,
@@ -96,7 +103,9 @@ def run_so_far(totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole:
         out_of_time=out_of_time,
         cut_short=not out_of_time and (failed or totals.state != "RUNNING"),
         restarted=details.job.restarts > 0,
-        memory_is_per_cpu=not details.mib("MinMemoryNode"),
+        memory_is_per_cpu=is_per_cpu,
+        memory_is_divided=tasks != 1 and (is_per_cpu or may_be_repacked),
+        mib_per_cpu=details.mib("MinMemoryCPU") or None,
     )
     if not is_whole:
         return run
@@ -108,7 +117,7 @@ def run_so_far(totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole:
     if not here or here.cpu_seconds is None or totals.cpu_seconds is None:
         return run
     return run._replace(
-        tasks=details.number("NumTasks"),
+        tasks=tasks,
         cpus_per_task=details.number("CPUs/Task"),
         cpu_milliseconds=round(1000 * totals.cpu_seconds),
     )
