@@ -31,6 +31,8 @@ SITES = [
 COMPLETED = {name: job for name, job in JOBS.items() if job.state == "COMPLETED"}
 # What the emulator takes to launch and end a job or an srun, which a real node does in milliseconds.
 LAUNCH_SECONDS = 10
+# The CPU time that it takes to start slurmkit in a trap, which the job's cgroup counts.
+TRAP_SECONDS = 5
 
 
 def run_round(cluster, jobs, first_line="", suggestions=None):
@@ -64,7 +66,8 @@ def assert_is_right(report, name, ran, *, nodes_seen=None):
     assert report["elapsed_seconds"] == pytest.approx(ran.seconds, rel=0.1, abs=LAUNCH_SECONDS)
     if job.cpu_seconds:
         burnt = job.cpu_seconds * (nodes_seen / job.nodes if nodes_seen else 1)
-        assert 0.9 * burnt <= report["cpu_seconds"] <= 1.1 * burnt + LAUNCH_SECONDS * ("srun" in job.body)
+        overhead = LAUNCH_SECONDS * ("srun" in job.body) + TRAP_SECONDS * (report.get("source") == "cgroup")
+        assert 0.9 * burnt <= report["cpu_seconds"] <= 1.1 * burnt + overhead
 
 
 def assert_is_safe(suggest, name):
@@ -140,10 +143,12 @@ def test_steps_that_divide_memory_by_the_cpu_keep_their_shares(cluster):
     body = "for _ in 1 2; do srun --exact -n1 -c$SLURM_CPUS_PER_TASK known_size 250 0 40 & done; wait -n && wait -n"
     jobs = {"halves": SizedJob("-N1 -n2 -c4 --mem-per-cpu=100 -t30", f"{TRAP}\n{body}", 500)}
     job_id = run_round(cluster, jobs)["halves"].id
-    suggest = traps_report(cluster, job_id)["suggest"]
-    assert suggest == {"cpus-per-task": "1", "mem-per-cpu": "400M", "time": "0:05:00"}
-    assert plugins_report(cluster, job_id)["suggest"] in (suggest, {"time": "0:05:00"})  # launching may be a burst
-    run_round(cluster, jobs, suggestions={"halves": suggest})
+    trap, plugin = traps_report(cluster, job_id)["suggest"], plugins_report(cluster, job_id)["suggest"]
+    assert trap == {"cpus-per-task": "1", "mem-per-cpu": "400M", "time": "0:05:00"}
+    # The plugin sees the launch as a burst, so it may keep more of the CPUs.
+    assert plugin in (trap, {"cpus-per-task": "2", "mem-per-cpu": "200M", "time": "0:05:00"}, {"time": "0:05:00"})
+    for suggest in (trap, plugin):
+        run_round(cluster, jobs, suggestions={"halves": suggest})
 
 
 @slow
