@@ -79,7 +79,7 @@ def submit(cluster, jobs, first_line="", more_options=None):
 def wait_for_ends(cluster):
     """{job id: (state, seconds)}, by the controller."""
     pause = 0.5 if cluster.kind == "wide" else 4
-    script = f"while [[ $(squeue -h -t R,CG,CF) || $(squeue -h -t PD -o %r | grep -v Held) ]]; do sleep {pause}; done"
+    script = f"while [[ $(squeue -h -t PD,CF,R,CG -o %r | grep -v Held) ]]; do sleep {pause}; done"
     listed = cluster.run(f"{script}; squeue -h -t all -o '%A %T %M'", timeout=900).stdout
     return {
         int(job): (state, parse_duration(time).total_seconds())
