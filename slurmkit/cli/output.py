@@ -37,6 +37,8 @@ def without_surrogates(text: str) -> str:
 
 
 def _for_json(value: Any) -> Any:
+    if value is None or isinstance(value, (int, float)):
+        return value
     if isinstance(value, str):
         return without_surrogates(value)
     if isinstance(value, Finding):

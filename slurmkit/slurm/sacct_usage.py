@@ -58,6 +58,7 @@ class JobUse(NamedTuple):
 
 # An array's tasks repeat these.
 _tres = functools.lru_cache(maxsize=256)(parse_tres)
+_duration = functools.lru_cache(maxsize=4096)(parse_duration)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -65,11 +66,10 @@ def _nodes(text: str) -> tuple[str, ...]:
     return () if text.startswith("None") else tuple(expand_hostlist(text))
 
 
-@functools.lru_cache(maxsize=4096)
 def _seconds(text: str) -> float:
     """`01:02.345`, `01:02:03` or `1-02:03:04`."""
     whole, _, milliseconds = text.partition(".")
-    duration = parse_duration(whole)
+    duration = _duration(whole)
     return (duration.total_seconds() if duration else 0) + (whole_number(milliseconds[:3]) or 0) / 1000
 
 
@@ -79,6 +79,7 @@ def _count(text: str) -> int | None:
     return number if number and number < 1 << 31 else None
 
 
+@functools.lru_cache(maxsize=16)  # a step of one task has the same largest, smallest and sum
 def _memory(usage: str) -> int | None:
     """A bare number is bytes here. No task needs no memory, so 0 is one that was not measured."""
     found = _MEMORY.search(usage)
