@@ -234,6 +234,8 @@ def build_report(
         _note_gaps(report, rows, usage, node, fresh and jobs is not None)
         report.jobs += rows
         report.nodes.append(NodeRow(node, usage.seconds, usage.sockets, dict(usage.load), usage.outside))
+    if users and usages and not report.jobs:
+        report.remark(f"{' or '.join(users)} has no job here that you can see")
     lonely = {job_id: findings.single_node(known[job_id], by_node) for job_id, by_node in measured.items()}
     for row in report.jobs:
         if finding := lonely.get(row.job_id or 0):

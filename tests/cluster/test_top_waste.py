@@ -40,6 +40,8 @@ def test_a_job_that_holds_much_and_uses_little(cluster):
 
 def test_one_users_jobs(cluster):
     assert list(rows(report(cluster, f"{TOP} --user user2"))) == [(cluster.named, "n2")]
+    nobodys = report(cluster, f"{TOP} --user root")
+    assert not nobodys["jobs"] and "root has no job here that you can see" in nobodys["notes"]
 
 
 def test_metrics_keep_a_name_whole(cluster):
