@@ -19,7 +19,7 @@ VERSION = "24.11"
 INSTALL_PEER = "/opt/venv/bin/pip install -q --target /job/peers reportseff && tar -czf peers.tar peers"
 REPORTSEFF = "env PYTHONPATH=/tmp/peers /tmp/peers/bin/reportseff --no-color --parsable"
 
-TASKS, ARRAY_ROUNDS = 10_000, 11
+TASKS, ARRAY_ROUNDS = 10_000, 31
 SAMPLING = "printf '%s\\n' JobAcctGatherType=jobacct_gather/linux JobAcctGatherFrequency=1 >>/etc/slurm/slurm.conf"
 FIRST_TASK = """sbatch -W -o /dev/null --array=0 --mem=4G -t60 --wrap 'srun sleep 3'
 until [[ $(sacct -n -o State | grep -c COMPLETED) == 3 ]]; do sleep 0.5; done"""

@@ -55,11 +55,11 @@ def usage(
         raise click.UsageError("--user and --name narrow --since; add it, as in --since 7d.")
     gc.disable()  # a large array is many objects, none of them garbage, which it would walk again and again
     wanted = list(dict.fromkeys(parse_pasted_job_id(word) for words in job_ids for word in words.split(",")))
-    place = here()
+    place, not_found = here(), None
     if since is not None:
         jobs = find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name)
     elif wanted and not find.is_own_job(wanted, place):
-        jobs = find.named_jobs(wanted, python, place)
+        jobs, not_found = find.named_jobs(wanted, python, place)
     else:
         jobs = [find.own_job(place, python, failed=exit_status != 0)]
 
@@ -75,3 +75,5 @@ def usage(
         print_group(summarize(jobs), show_all)
     else:
         remark("accounting shows you no such job that ran in that time")
+    if not_found:
+        raise not_found

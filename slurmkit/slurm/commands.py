@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
+import selectors
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
 from slurmkit.escaping import printable
 from slurmkit.notation.releases import Release
 
 TIMEOUT_SECONDS = 30.0
+_PIPE_BYTES = 1 << 16
 # A user's own filters and formats would change what we parse.
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SCANCEL_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
 # As `variables`, for a command about the cluster that this machine belongs to, whichever the user's commands go to.
@@ -35,15 +39,20 @@ def failed(program: str, returncode: int, stdout: bytes, stderr: bytes) -> Slurm
     return SlurmCommandError(f"{program} failed: {cause}", stderr=said, returncode=returncode)
 
 
-def _run(
-    argv: Sequence[str], timeout: float, stdin: bytes, variables: Mapping[str, str | None] | None
-) -> subprocess.CompletedProcess[bytes]:
+def _environment(variables: Mapping[str, str | None] | None) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
     for name, value in (variables or {}).items():
         if value is None:
             env.pop(name, None)
         else:
             env[name] = value
+    return env
+
+
+def _run(
+    argv: Sequence[str], timeout: float, stdin: bytes, variables: Mapping[str, str | None] | None
+) -> subprocess.CompletedProcess[bytes]:
+    env = _environment(variables)
     try:
         done = subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, env=env, check=False)
     except subprocess.TimeoutExpired:
@@ -80,15 +89,63 @@ def run_for_stderr(
     return _run(argv, timeout, stdin, variables).stderr.decode(errors="replace")
 
 
+def _read_stdout(process: subprocess.Popen[bytes], program: str, timeout: float) -> Iterator[bytes]:
+    assert process.stdout and process.stderr
+    deadline, stderr = time.monotonic() + timeout, b""
+    with selectors.DefaultSelector() as pipes:
+        pipes.register(process.stdout, selectors.EVENT_READ)
+        pipes.register(process.stderr, selectors.EVENT_READ)
+        while pipes.get_map():
+            if (seconds_left := deadline - time.monotonic()) <= 0:
+                raise timed_out(program, timeout)
+            for pipe, _ in pipes.select(seconds_left):
+                if not (piece := os.read(pipe.fd, _PIPE_BYTES)):
+                    pipes.unregister(pipe.fileobj)
+                elif pipe.fileobj is process.stdout:
+                    yield piece
+                else:
+                    stderr += piece
+    try:
+        returncode = process.wait(deadline - time.monotonic())
+    except subprocess.TimeoutExpired:
+        raise timed_out(program, timeout) from None
+    if returncode:
+        raise failed(program, returncode, b"", stderr)
+
+
+def stream(argv: Sequence[str], *, timeout: float, variables: Mapping[str, str | None] | None = None) -> Iterator[str]:
+    """As `run`, in pieces, so that a long answer is parsed while the command prints the rest."""
+    env, pipe = _environment(variables), subprocess.PIPE
+    try:
+        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env)
+    except OSError as error:
+        raise not_started(argv[0], error) from None
+    with process:
+        try:
+            yield from codecs.iterdecode(_read_stdout(process, argv[0], timeout), "utf-8", "surrogateescape")
+        finally:
+            process.kill()
+
+
 def new_mark() -> str:
     """Text for Slurm to print, which no user can guess and so none can put in a job's name."""
     return f"@{os.urandom(6).hex()}"  # with the seconds before it, it must fit Slurm's 32 bytes for a time
 
 
-def parse_rows(printed: str, mark: str, width: int) -> list[list[str]]:
+def iter_rows(pieces: Iterable[str], mark: str, width: int) -> Iterator[list[str]]:
     """`mark` follows each field, so a field may hold anything. No row's first field is a user's text."""
-    fields = printed.split(mark)[:-1]
-    return [[fields[at].strip(), *fields[at + 1 : at + width]] for at in range(0, len(fields) - width + 1, width)]
+    rest = ""
+    for piece in pieces:
+        fields = (rest + piece).split(mark)
+        in_whole_rows = (len(fields) - 1) // width * width
+        for at in range(0, in_whole_rows, width):
+            fields[at] = fields[at].strip()
+            yield fields[at : at + width]
+        rest = mark.join(fields[in_whole_rows:])
+
+
+def parse_rows(printed: str, mark: str, width: int) -> list[list[str]]:
+    return list(iter_rows([printed], mark, width))
 
 
 def installed_release() -> Release:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import parse_duration
 from slurmkit.notation.tres import gpus_in, parse_tres
-from slurmkit.slurm.commands import TIMEOUT_SECONDS, new_mark, parse_rows, run
+from slurmkit.slurm.commands import TIMEOUT_SECONDS, iter_rows, new_mark, run, stream
 from slurmkit.slurm.records import ExitCode, Request, parse_exit_code
 
 DISABLED = "storage is disabled"  # in what sacct says at a site with no accounting
@@ -133,9 +133,10 @@ def records_of(job: str, release: Release) -> list[AccountingRecord]:
         fields.append("FailedNode")
     if release.accounting_keeps_output_paths:
         fields += ["StdOut", "StdErr"]
-    rows = read_rows(fields, "--duplicates", *with_ids([job]), timeout=TIMEOUT_SECONDS)
+    rows = list(read_rows(fields, "--duplicates", *with_ids([job]), timeout=TIMEOUT_SECONDS))
     if not rows and "_" in job:  # tasks that never started share a record, which only the array's id selects
-        rows = read_rows(fields, "--duplicates", "--allocations", *with_ids([leading_id(job)]), timeout=TIMEOUT_SECONDS)
+        whole_array = ["--duplicates", "--allocations", *with_ids([leading_id(job)])]
+        rows = list(read_rows(fields, *whole_array, timeout=TIMEOUT_SECONDS))
     return [record for record in parse_records(dict(zip(fields, row)) for row in rows) if record.answers_to(job)]
 
 
@@ -163,14 +164,14 @@ def parse_request(cells: list[str]) -> Request:
     )
 
 
-def read_rows(fields: list[str], *selection: str, timeout: float = _SLOWEST_QUERY_SECONDS) -> list[list[str]]:
+def read_rows(fields: list[str], *selection: str, timeout: float = _SLOWEST_QUERY_SECONDS) -> Iterator[list[str]]:
     mark, variables = new_mark(), {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     variables["TZ"] = os.environ.get("TZ", ":/etc/localtime")  # unset, glibc looks at that file for every time
     argv = ["sacct", "--noheader", "--noconvert", "--parsable", f"--delimiter={mark}", *selection]
     if not any(option.startswith("--user=") for option in selection):
         argv.append("--allusers")  # which would undo --user
-    printed = run([*argv, f"--format={','.join(fields)}"], timeout=timeout, variables=variables)
-    return parse_rows(printed, mark, len(fields))
+    printed = stream([*argv, f"--format={','.join(fields)}"], timeout=timeout, variables=variables)
+    return iter_rows(printed, mark, len(fields))
 
 
 def between(start: datetime, end: datetime) -> list[str]:
@@ -189,7 +190,7 @@ def requests(selection: list[str], release: Release) -> list[Request]:
 
 def batch_flags(selection: list[str]) -> dict[int, bool]:
     """For each job that has started, whether it ran a batch script."""
-    rows = read_rows(["JobID", "Start"], *selection)
+    rows = list(read_rows(["JobID", "Start"], *selection))
     flags = {leading_id(job_id): False for job_id, start in rows if "." not in job_id and whole_number(start)}
     return flags | {leading_id(job_id.removesuffix(".batch")): True for job_id, _ in rows if job_id.endswith(".batch")}
 

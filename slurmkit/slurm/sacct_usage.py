@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurmkit.notation import whole_number
@@ -93,14 +93,16 @@ def _cpu_seconds(total: str, usage: str) -> float | None:
     return seconds if seconds or sampled else None
 
 
-def parse_uses(rows: Iterable[Sequence[str]]) -> list[JobUse]:
+def parse_uses(rows: Iterable[Sequence[str]]) -> Iterator[JobUse]:
     """In sacct's order, which has each run's steps after it."""
-    uses: list[JobUse] = []
+    use = None
     for row in rows:
         raw_id, shown_id, state, start, end, elapsed, limit, nodes, tasks, asked_cpus, asked_nodes = row[:11]
         tres, cpu, largest, smallest, summed, user, name = row[11:]
         job_id, _, step = raw_id.partition(".")
         if not step and (number := whole_number(job_id)):
+            if use:
+                yield use
             use = JobUse(
                 job_id=number,
                 display_id=shown_id,
@@ -115,8 +117,7 @@ def parse_uses(rows: Iterable[Sequence[str]]) -> list[JobUse]:
                 tres=_tres(tres),
                 steps=[],
             )
-            uses.append(use)
-        elif step and uses and job_id == str(uses[-1].job_id):
+        elif step and use and job_id == str(use.job_id):
             found = StepUse(
                 step=step,
                 name=name,
@@ -133,10 +134,11 @@ def parse_uses(rows: Iterable[Sequence[str]]) -> list[JobUse]:
                 granted_mib=_tres(tres).get("mem", 0),
                 was_cancelled_by_hand=state.startswith("CANCELLED by"),
             )
-            uses[-1].steps.append(found)
-    return uses
+            use.steps.append(found)
+    if use:
+        yield use
 
 
-def uses(selection: Sequence[str]) -> list[JobUse]:
+def uses(selection: Sequence[str]) -> Iterator[JobUse]:
     """Every run of the jobs that `selection`, a list of sacct's options, picks."""
     return parse_uses(read_rows(FIELDS, "--duplicates", *selection))

@@ -102,6 +102,14 @@ def test_an_array_gets_one_request_that_fits_every_task(cluster, scenes):
     assert peak_mib(task) == pytest.approx(200, rel=0.1) and task["cpu_seconds"] == pytest.approx(1, rel=0.2)
 
 
+def test_unknown_ids_do_not_hide_the_other_jobs(cluster, scenes):
+    done = cluster.run(f"slurmkit usage --json 998 {scenes.ids['tasks']} 999 {scenes.ids['held']}", check=False)
+    assert [job["name"] for job in json.loads(done.stdout)["jobs"]] == ["tasks", "held"]
+    assert done.returncode == 2 and "jobs 998, 999 are not in sacct or in the queue" in done.stderr
+    done = cluster.run("slurmkit usage 998 999", check=False)
+    assert (done.returncode, done.stdout) == (2, "") and "jobs 998, 999 are not" in done.stderr
+
+
 def test_since_picks_by_user_and_name(cluster, scenes):
     def names(*words, user="user1"):
         return {job["name"] for job in usage_of(cluster, "--since 1h", *words, user=user)["jobs"]}

@@ -66,7 +66,14 @@ def answer_commands(monkeypatch, answer):
         status, stdout, stderr = answer(shlex.join(["env", *variables, *argv]))
         return subprocess.CompletedProcess(argv, status, stdout.encode(), stderr.encode())
 
-    monkeypatch.setattr("slurmkit.slurm.commands.subprocess", SimpleNamespace(**vars(subprocess) | {"run": run}))
+    def start(argv, env, **pipes):
+        done, replay = run(argv, env), 'printf %s "$1"; printf %s "$2" >&2; exit $3'
+        return subprocess.Popen(
+            ["/bin/sh", "-c", replay, "sh", done.stdout, done.stderr, str(done.returncode)], **pipes
+        )
+
+    answering = SimpleNamespace(**vars(subprocess) | {"run": run, "Popen": start})
+    monkeypatch.setattr("slurmkit.slurm.commands.subprocess", answering)
     for reader in ("scontrol", "squeue", "sacct"):
         monkeypatch.setattr(f"slurmkit.slurm.{reader}.new_mark", lambda: MARK)
     monkeypatch.setattr("slurmkit.slurm.squeue.os", SimpleNamespace(getuid=lambda: 1000))

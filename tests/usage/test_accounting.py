@@ -32,7 +32,7 @@ def step(name, mibs, start=0, end=600, job_id=7, **more):
 
 
 def measured(*rows, gathering=SAMPLES):
-    return list(measure_last_runs(parse_uses(rows), gathering))
+    return measure_last_runs(parse_uses(rows), gathering)
 
 
 def totals(*rows, gathering=SAMPLES):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from slurmkit.notation.releases import Release
@@ -183,10 +183,10 @@ def measure(use: JobUse, gathering: Gathering, *, restarted: bool = False) -> Me
     return Measured(totals, run)
 
 
-def measure_last_runs(uses: Iterable[JobUse], gathering: Gathering) -> Iterator[Measured]:
-    runs: dict[int, list[JobUse]] = {}
+def measure_last_runs(uses: Iterable[JobUse], gathering: Gathering) -> list[Measured]:
+    latest: dict[int, Measured] = {}
     for use in uses:
-        runs.setdefault(use.job_id, []).append(use)
-    for *earlier, last in runs.values():
         # Any other earlier record is of another job, from before the ids wrapped around.
-        yield measure(last, gathering, restarted=bool(earlier) and earlier[-1].state in _RUNS_AGAIN)
+        restarted = use.job_id in latest and latest[use.job_id].totals.state in _RUNS_AGAIN
+        latest[use.job_id] = measure(use, gathering, restarted=restarted)
+    return list(latest.values())

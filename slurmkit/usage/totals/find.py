@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 from slurmkit.context import SALLOC, Place, job_id_in
 from slurmkit.errors import SlurmCommandError, SlurmkitError
@@ -29,13 +30,18 @@ _UNRECORDED = "PrivateData may hide a job, and a task that was cancelled before 
 _WITHOUT_ACCOUNTING = "put `trap 'slurmkit usage --exit-status $?' EXIT` in the script, or ask for the plugin's report"
 
 
+class NamedJobs(NamedTuple):
+    jobs: list[Measured]
+    not_found: SlurmkitError | None = None  # if Slurm knows only some of the ids
+
+
 def _gathering() -> accounting.Gathering:
     conf = SlurmConf(directory) if (directory := find_conf_dir()) else None
     return accounting.gathering_of(lambda key: conf.written_value(key) if conf else "", installed_release())
 
 
 def _from_accounting(selection: Sequence[str]) -> list[Measured]:
-    return list(accounting.measure_last_runs(sacct_usage.uses(selection), _gathering()))
+    return accounting.measure_last_runs(sacct_usage.uses(selection), _gathering())
 
 
 def _is_without_accounting(error: SlurmCommandError) -> bool:
@@ -90,7 +96,7 @@ def own_job(place: Place, python: str, *, failed: bool) -> Measured:
     if not (job_id := (here and here.job_id) or job_id_in(place.job)):
         raise SlurmkitError("this is not inside a job; give a job's id, or --since 7d for your recent jobs")
     if not here and place.context == SALLOC:
-        return named_jobs([str(job_id)], python, place)[0]
+        return named_jobs([str(job_id)], python, place).jobs[0]
     granted, node = _own_grant(job_id, place), (here and here.node) or place.node()
     usages = {node: usage}
     # With no step but the script here, the other nodes most likely have none either, and so have no counters.
@@ -132,7 +138,7 @@ def _not_recorded(job_ids: Sequence[str], found: Sequence[Measured]) -> list[str
     return [job_id for job_id in job_ids if job_id not in recorded]
 
 
-def named_jobs(job_ids: Sequence[str], python: str, place: Place) -> list[Measured]:
+def named_jobs(job_ids: Sequence[str], python: str, place: Place) -> NamedJobs:
     """The controller is asked only about those that accounting cannot answer for."""
     trouble, why = None, "Accounting has no record of it yet."
     try:
@@ -144,24 +150,29 @@ def named_jobs(job_ids: Sequence[str], python: str, place: Place) -> list[Measur
     if len(missing) > MOST_QUESTIONS:
         raise SlurmkitError(f"accounting lacks {len(missing)} of these jobs; name up to {MOST_QUESTIONS} such jobs")
     known: list[JobDetails] = []
+    unknown = []
     for job_id in missing:
         if not (parts := _details(job_id)) and not (found and len(job_ids) == 1):
-            raise _not_found(job_id, trouble)
+            unknown.append(job_id)
         known += parts
+    if not found and not known:
+        raise _not_found(unknown, trouble)
     if len(known) == len(job_ids) == 1 and known[0].job.state in ON_NODES:
-        return [_running_job(known[0], python, place)]
+        return NamedJobs([_running_job(known[0], python, place)])
     latest = [*found, *(_from_controller(details, why) for details in known)]
-    return list({job.totals.job_id: job for job in latest}.values())
+    jobs = list({job.totals.job_id: job for job in latest}.values())
+    return NamedJobs(jobs, _not_found(unknown, trouble) if unknown else None)
 
 
-def _not_found(job_id: str, trouble: SlurmCommandError | None) -> SlurmkitError:
+def _not_found(job_ids: Sequence[str], trouble: SlurmCommandError | None) -> SlurmkitError:
+    subject = f"job {job_ids[0]} is" if len(job_ids) == 1 else f"jobs {', '.join(job_ids)} are"
     if trouble and _is_without_accounting(trouble):
         return SlurmkitError(
-            f"job {job_id} is not in the queue, and this site keeps no accounting; next time, {_WITHOUT_ACCOUNTING}"
+            f"{subject} not in the queue, and this site keeps no accounting; next time, {_WITHOUT_ACCOUNTING}"
         )
     if trouble:
-        return SlurmkitError(f"job {job_id} is not in the queue, and {trouble}")
-    return SlurmkitError(f"job {job_id} is not in sacct or in the queue; check the id. {_UNRECORDED}")
+        return SlurmkitError(f"{subject} not in the queue, and {trouble}")
+    return SlurmkitError(f"{subject} not in sacct or in the queue; check the id. {_UNRECORDED}")
 
 
 def recent_jobs(since: datetime, users: Sequence[str], name: str | None) -> list[Measured]:
