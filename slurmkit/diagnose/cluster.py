@@ -54,14 +54,22 @@ class Cluster:
                 self.gaps[part] = f"The {part} could not be read ({error})."
             return None
 
+    @property
+    def has_a_spare_request(self) -> bool:
+        return self._requests < MOST_REQUESTS
+
     def _read_if_spare(self, part: str, reader: Callable[[], T]) -> T | None:
-        return self._read(part, reader, requests=1) if self._requests < MOST_REQUESTS else None
+        return self._read(part, reader, requests=1) if self.has_a_spare_request else None
 
     @functools.cached_property
     def conf(self) -> SlurmConf | None:
         """None unless all of it can be read here."""
         conf = SlurmConf(directory) if (directory := find_conf_dir()) else None
         return conf if conf and conf.is_whole else None
+
+    def setting(self, key: str) -> str:
+        """Of slurm.conf. Empty if it is not set there, or if the file cannot be read."""
+        return self.conf.value(key) if self.conf else ""
 
     @functools.cached_property
     def release(self) -> Release | None:

@@ -33,6 +33,8 @@ class NodeCapacity(NamedTuple):
     used_mib: int
     gres: dict[str, int]
     used_gres: dict[str, int]
+    cpus_per_core: int
+    owner: str  # the user whose job has it with --exclusive=user
 
     @property
     def trouble(self) -> frozenset[str]:
@@ -65,6 +67,7 @@ def _capacity(record: str) -> NodeCapacity:
     def number(name: str) -> int:
         return whole_number(fields.get(name, "")) or 0
 
+    cores = number("Sockets") * number("CoresPerSocket")
     return NodeCapacity(
         name=fields["NodeName"],
         states=node_states(fields.get("State", "")),
@@ -77,6 +80,8 @@ def _capacity(record: str) -> NodeCapacity:
         used_mib=number("AllocMem"),
         gres=parse_gres(fields.get("Gres", "")),
         used_gres=parse_gres(fields.get("GresUsed", "")),
+        cpus_per_core=max(number("CPUTot") // cores, 1) if cores else 1,  # a site may count a core as one CPU
+        owner=fields.get("Owner", "").partition("(")[0],
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -35,10 +36,16 @@ class NodeRequest:
     excluded: tuple[str, ...] = ()
     exclusive: bool = False
     wants_all_memory: bool = False
+    cpus_per_core: int = 1  # where it is granted whole cores
+
+    @property
+    def cpus_on_whole_cores(self) -> int:
+        """On a node."""
+        return math.ceil(self.cpus_per_node / self.cpus_per_core) * self.cpus_per_core
 
     @property
     def mib_on_a_node(self) -> int:
-        return self.mib_per_node or self.mib_per_cpu * self.cpus_per_node
+        return self.mib_per_node or self.mib_per_cpu * self.cpus_on_whole_cores
 
 
 @dataclass(frozen=True)
@@ -88,8 +95,27 @@ class JobDetails:
         return self.job.partition.split(",")
 
     @property
+    def qos_names(self) -> list[str]:
+        return self.fields["QOS"].split(",") if "QOS" in self.fields else []
+
+    @property
+    def has_choices(self) -> bool:
+        """Of partition or QOS."""
+        return len(self.partitions) > 1 or len(self.qos_names) > 1
+
+    @property
     def is_held(self) -> bool:
         return self.number("Priority") == 0
+
+    @property
+    def limits_its_threads(self) -> bool:
+        """As with --threads-per-core, --ntasks-per-core or --hint=nomultithread."""
+        return not all(self.fields.get(name, "*").endswith("*") for name in ("ReqB:S:C:T", "NtasksPerN:B:S:C"))
+
+    @property
+    def shuns_other_users(self) -> bool:
+        """As with --exclusive=user."""
+        return "USER" in (self.fields.get("Exclusive"), self.fields.get("OverSubscribe"))
 
     @property
     def least_time(self) -> timedelta | None:

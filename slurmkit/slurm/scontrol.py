@@ -87,6 +87,7 @@ class Partition(NamedTuple):
     is_hidden: bool = False
     is_root_only: bool = False
     needs_reservation: bool = False
+    gives_whole_nodes: bool = False
     allowed: Mapping[str, frozenset[str]] = {}  # by Groups, Accounts and Qos, where not all are
     denied: Mapping[str, frozenset[str]] = {}
 
@@ -132,6 +133,7 @@ def parse_partitions(printed: str) -> list[Partition]:
             is_hidden=row.get("Hidden") == "YES",
             is_root_only=row.get("RootOnly") == "YES",
             needs_reservation=row.get("ReqResv") == "YES",
+            gives_whole_nodes=row.get("OverSubscribe") == "EXCLUSIVE" or row.get("Exclusive") == "NODE",
             allowed=_access(row, "Allow"),
             denied=_access(row, "Deny"),
         )

@@ -26,6 +26,7 @@ JOBS = {
     "any_nodes": ("-N1-2 -n2", f"srun {HOLD}"),
     "killed_step": ("", f"srun bash -c 'kill -9 $$'; {HOLD}"),
     "helper": ("", f"srun sleep 900 & sleep 5; kill $!; {HOLD}"),
+    "idle_tasks": ("-N1 -n8", HOLD),
     "held": ("--hold", "true"),
 }
 
@@ -93,6 +94,10 @@ def test_what_was_not_measured_is_unknown_and_lowers_nothing(cluster, scenes):
     assert usage_of(cluster, scenes.ids["failed"])["suggest"] == {}
 
 
+def test_cpus_that_were_asked_for_as_tasks_get_a_note(cluster, scenes):
+    assert "If it was -n, then one task would do" in usage_of(cluster, scenes.ids["idle_tasks"])["notes"][0]
+
+
 def test_an_array_gets_one_request_that_fits_every_task(cluster, scenes):
     report = usage_of(cluster, scenes.ids["array"])
     assert sorted(map(peak_mib, report["jobs"])) == pytest.approx([100, 200, 300], rel=0.1)
@@ -141,3 +146,19 @@ def test_a_job_whose_controller_is_silent_still_gets_its_figures(cluster, scenes
     report = json.loads(cluster.job("sbatch -c2 --mem=300", body, user="user2"))
     assert (report["cpus"], report["memory_bytes"], report["suggest"]) == (2, 300 * MIB, {})
     assert report["cpu_seconds"] >= 0.9 and "only the controller can say" in report["notes"][0]
+
+
+def test_a_whole_node_that_is_idle_gets_a_note(cluster, scenes):
+    job_id = monitoring.submit(cluster, "--exclusive", "known_size 0 1 2", user="user2")
+    monitoring.until(lambda: usage_of(cluster, job_id, user="user2")["cpu_seconds"])
+    monitoring.until(lambda: usage_of(cluster, job_id, user="user2")["source"] == "accounting")
+    assert "given 64 CPUs and asked for 1" in " ".join(usage_of(cluster, job_id, user="user2")["notes"])
+
+
+def test_under_sh_a_second_trap_keeps_the_report_after_scancel(cluster, scenes):
+    traps = "trap 'slurmkit usage --exit-status $?' EXIT; trap 'exit 143' TERM"
+    scenes.submit("under_sh", "-o %j.out", f"{traps}; echo ready; sleep 900")
+    monitoring.until(lambda: cluster.run(f"grep -s ready {scenes.ids['under_sh']}.out", check=False).stdout)
+    cluster.run(f"scancel {scenes.ids['under_sh']}")
+    wait_for_ends(cluster)
+    assert "Nothing is lowered" in output_of(cluster, scenes.ids["under_sh"])

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from slurmkit.diagnose.pending import fit
+from slurmkit.diagnose.pending.partition_nodes import request_on
 from slurmkit.slurm import capacity, scontrol
 from tests.cluster import harness, monitoring
 from tests.slurm import captures
@@ -22,7 +23,7 @@ CHOICES = (
     ("", "", "-N1", "-N2", "-N3"),
     ("", "", "--ntasks-per-node=2", "-n3", "-n12"),
     ("", "-c2", "-c6", "-c10"),
-    ("", "--mem=400", "--mem=2200", "--mem=2800", "--mem-per-cpu=300"),
+    ("", "--mem=400", "--mem=2200", "--mem=2800", "--mem-per-cpu=300", "--mem-per-cpu=1100"),
     ("", "", "--gres=gpu:1", "--gres=gpu:big:2", "--gpus=3"),
     ("", "", "-C a", "-C 'b&x'", "-C 'y|b'", "-C 'x&(a|b)'", "-C 'a|b&x'"),
     ("", "", "", "-w n1", "-w n3", "-x n4", "--exclusive"),
@@ -69,7 +70,7 @@ def test_a_shortfall_is_sure_and_the_advice_fits(monkeypatch, version):
             if (starts := starts_now(cluster, options)) is None:
                 continue
             job_id = monitoring.submit(cluster, f"--hold -t 5 {options}", "true")
-            request = scontrol.CommandBackEnd().job_details(str(job_id))[0].request
+            request = request_on(scontrol.CommandBackEnd().job_details(str(job_id))[0], nodes, "CR_Core_Memory")
             assert not fit.shortfall(request, whole), options
             short = fit.shortfall(request, free)
             assert not (starts and short), (options, short)

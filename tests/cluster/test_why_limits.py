@@ -31,6 +31,7 @@ OTHERS = {
     "minimum": ({"partition_qos": "MinTRESPerJob=gres/gpu=1"}, ""),
     "whole_cores": ({"job_qos": "MaxTRESPerJob=cpu=3"}, "-c3"),
     "too_large_alone": ({"parent": "GrpTRES=cpu=4"}, "-c8"),
+    "over_two_nodes": ({"parent": "GrpTRES=mem=1G"}, "-N2 --mem=1G"),
     "run_minutes": ({"parent": "GrpTRESRunMins=cpu=50"}, "-c1"),
     "budget": ({"parent": "GrpTRESMins=cpu=0"}, ""),
 }
@@ -143,12 +144,36 @@ def test_of_several_limits_it_names_the_one_that_slurm_enforces(scenes, seed):
         ("minimum", True, "at least 1 GPU"),
         ("whole_cores", True, "Slurm counts whole cores"),
         ("too_large_alone", True, "4 CPUs at once.*asks for 8"),
+        ("over_two_nodes", True, "1 GiB of memory in all, which is 512 MiB of memory on each of its 2 nodes"),
         ("run_minutes", False, "50 CPU-minutes at once(?s:.*)TimeLimit=0:0[5-9]:00"),
         ("budget", None, "0 CPU-minutes in all"),
     ],
 )
 def test_other_limits(scenes, scene, never_starts, phrase):
     scenes.check(scene, "limit", never_starts, phrase)
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_limit_behind_a_dependency_or_a_begin_time_is_foreseen(scenes, holder):
+    place = f"-o /dev/null -A wall_{holder} -q wall_{holder}_job_qos -p wall_{holder}"
+    scenes.submit(f"later_{holder}", f"{place} -t 20 --begin=now+1hour")
+    later = scenes.verdict(f"later_{holder}")  # Slurm's reason is now the time, and now the limit
+    assert later["never_starts"] and "10 min (MaxWall), and it asks for 20 min" in later["summary"]
+    for name, time, never_starts in (("long", "-t 20", True), ("short", "-t 5", False), ("open", "", False)):
+        scenes.submit(f"{name}_{holder}", f"{place} {time} -d afterany:{{jobs_user_first}}")
+        scenes.wait_until(f"{name}_{holder}", "Dependency")
+        scenes.check(f"{name}_{holder}", "dependency", never_starts)
+        scenes.cluster.run(f"scontrol update jobid={scenes.ids[f'{name}_{holder}']} dependency=")
+        scenes.wait_until(f"{name}_{holder}", "MaxWall" if never_starts else "COMPLETED")
+
+
+def test_a_partition_is_offered_with_a_warning_about_its_qos(scenes):
+    scenes.as_root("scontrol create partition=brief nodes=ALL maxtime=5; scontrol update partition=batch state=down")
+    scenes.submit("not_brief", "-A plain -p brief -t 20")
+    scenes.wait_until("not_brief", "PartitionTimeLimit")
+    steps = " ".join(scenes.verdict("not_brief")["next_steps"])
+    scenes.as_root("scancel {not_brief}; scontrol update partition=batch state=up")
+    assert "if the limits of its QOS allow the job" in steps and "The same goes" not in steps
 
 
 def test_the_advice_starts_the_job(scenes):

@@ -34,6 +34,9 @@ ARRAY = "case $SLURM_ARRAY_TASK_ID in 2|3|7) exit 4;; 5) kill -SEGV $$;; esac"
 def stage_ends(scenes):
     scenes.submit("slow", "-w n2 -t 1", f"echo still working; {SLEEP}")
     scenes.submit("slow_step", "-w n2 -t 5", f"srun -t 1 {SLEEP}")
+    scenes.submit("slow_step_then_more", "-w n2 -t 5", f"srun -t 1 {SLEEP}; true")
+    scenes.cluster.write("misspelt", "#!/bin/bashh\ntrue\n")
+    scenes.ids["no_interpreter"] = scenes.cluster.run("sbatch --parsable -w n2 -t 5 misspelt").stdout.strip()
     scenes.submit("no_input", "-w n2 -t 5 -i /no/such/input")
     scenes.submit("sound", "-w n2 -t 5")
     scenes.submit("failed", "-w n2 -t 5 -e 'err %x-%4j'", r"printf '1%%\r99%%\nbad \033[2J input\n' >&2; exit 3")
@@ -122,6 +125,7 @@ VERDICTS = {
     "failed": ("exit_code", None, "status 3", "\n99%\nbad .\\[2J input$"),
     "not_found": ("exit_code", None, "127.*command was not found", "no-such-program"),
     "not_executable": ("exit_code", None, "126.*could not be run", "chmod"),
+    "no_interpreter": ("exit_code", None, "never ran. Check that its #! line"),
     "crashed": ("signal", None, "SIGSEGV, a segmentation fault"),
     "no_folder": ("output_path", None, "/no/such/folder/{no_folder}.out", "mkdir -p /no/such/folder`"),
     "not_mine": ("output_path", None, "may not write to /etc"),
@@ -213,6 +217,8 @@ def test_time_limit(scenes):
     scenes.check("slow", "time_limit", None, "time limit of 1 min", "--time=0:02:00", "still working")
     scenes.wait_until("slow_step", "FAILED", 60)
     scenes.check("slow_step", "time_limit", None, r"step {slow_step}\.0 had reached its own time limit")
+    scenes.wait_until("slow_step_then_more", "COMPLETED", 60)
+    scenes.check("slow_step_then_more", "time_limit", None, r"\.0 reached its own time limit", "exited with 0")
 
 
 @pytest.mark.parametrize(
@@ -246,6 +252,11 @@ def test_the_advice_starts_the_job(scenes, name, advice):
 def test_going_on_without_one_dependency_keeps_the_others(scenes):
     scenes.follow_advice("one_of_two", f"afterok:{scenes.ids['full']}`")
     assert scenes.as_root("squeue -h -j {one_of_two} -o %E").strip() == f"afterok:{scenes.ids['full']}(unfulfilled)"
+
+
+def test_going_on_without_a_failed_task_still_waits_for_the_other_tasks(scenes):
+    scenes.follow_advice("after_half", "Dependency=afterany")
+    assert scenes.as_root("squeue -h -j {after_half} -o %E").startswith(f"afterany:{scenes.ids['half_failed']}_*")
 
 
 def test_what_private_data_hides_is_said_to_be_hidden(scenes):

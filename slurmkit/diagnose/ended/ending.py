@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from slurmkit.slurm.sacct import StepRecord
 
 AT_ONCE = timedelta(seconds=10)
+WENT_ON = "The script went on and exited with 0, so Slurm shows the job as COMPLETED."
 # The first of these lines that is there gives the state.
 _STATE_OF_LINE = {
     "timed_out": "TIMEOUT",

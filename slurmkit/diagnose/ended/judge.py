@@ -26,6 +26,7 @@ _LATE_WRITE_SECONDS = 300  # a killed job has KillWait to write, and clocks diff
 _CITED = (*END_KINDS, "cancelled", "stopped", "step_stopped", "unkillable", "oom_kill", "over_memory", "cannot_open")
 _MOST_CITED = 6
 _OFTEN_FATAL = ("SIGABRT", "SIGBUS", "SIGKILL", "SIGSEGV", "SIGTERM")
+_NOT_EXECUTED = re.compile(r"execve\(\): .*(slurm_script: No such file|bad interpreter)")
 _SRUN_FAILED = re.compile(r"srun: error: \S+: tasks? [\d,-]+: ")
 
 
@@ -45,6 +46,8 @@ def _failed(ending: Ending) -> Verdict:
         steps = ["Look for the program's own error in the end of its output, below."]
     elif not steps and ending.output and ending.output.modified:
         steps = ["It printed nothing. With `set -x` at its top, the script shows each command that it runs."]
+    if any(_NOT_EXECUTED.search(line) for line in ending.last_lines):
+        steps = ["The script never ran. Check that its #! line names a program that the nodes have."]
     if any("couldn't chdir to" in line for line in ending.last_lines):
         steps.insert(0, "Its working directory does not exist on the node, so it ran in /tmp. Check --chdir.")
     evidence = []
@@ -82,7 +85,7 @@ def _by_state(ending: Ending, kill: MemoryKill | None) -> Verdict:
     if ending.state == "CANCELLED":
         return judge_cancelled(ending)
     if ending.state == "COMPLETED":
-        return _completed(ending)
+        return judge_step_out_of_time(ending) or _completed(ending)
     if verdict := judge_output_path(ending) or judge_step_out_of_time(ending):
         return verdict
     # In older releases the reason for any signal is JobLaunchFailure.

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.ended.ending import Ending
+from slurmkit.diagnose.ended.ending import WENT_ON, Ending
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory
@@ -65,7 +65,7 @@ def judge_memory(ending: Ending, kill: MemoryKill) -> Verdict:
         summary += f": it used up the {granted}"
     summary += "."
     if ending.state == "COMPLETED":
-        summary += " The script went on and exited with 0, so Slurm shows the job as COMPLETED."
+        summary += f" {WENT_ON}"
     verdict = Verdict("out_of_memory", summary, next_steps=[_more_memory(ending, kill, limit_bytes)])
     if has_unknown_share:
         verdict.next_steps.append("If that srun has a --mem of its own, raise that too.")

@@ -36,9 +36,12 @@ def judge_output_path(ending: Ending) -> Verdict | None:
     else:
         summary += f"its output file {words.listed(ending.paths, 'or')}".rstrip() + "."
         evidence.append("Check that the path exists on the node too, and that its disk and your quota have room.")
+        evidence.append("An --input file that cannot be read ends a job in the same way.")
     if not logged:
         shown = "exit status 1" if is_hidden else "signal 53"
         evidence.append(f"Slurm shows a file that it could not open as {shown}.")
+    if is_hidden and not logged:
+        evidence.append("If the path has changed since, as when its directory was moved, the script itself failed.")
     return Verdict("output_path", summary, evidence, steps)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.ended.ending import Ending, cite
+from slurmkit.diagnose.ended.ending import WENT_ON, Ending, cite
 from slurmkit.diagnose.requeue.wording import about_failed_node
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.notation.times import format_duration
@@ -35,8 +35,11 @@ def judge_node_failure(ending: Ending) -> Verdict:
 
 def judge_preempted(ending: Ending) -> Verdict:
     by = next((f" by job {line.details['by']}" for line in ending.events if "by" in line.details), "")
-    step = "Use a partition or QOS that is not preempted, or submit it with --requeue and have it save its work."
-    return Verdict("preempted", f"Job {ending.name} was preempted{by}{ending.after}.", next_steps=[step])
+    steps = [
+        "Use a partition or QOS that is not preempted, or have it save its work as it goes.",
+        "--requeue starts it again by itself only where the site's PreemptMode is REQUEUE.",
+    ]
+    return Verdict("preempted", f"Job {ending.name} was preempted{by}{ending.after}.", next_steps=steps)
 
 
 def judge_time_limit(ending: Ending) -> Verdict:
@@ -87,4 +90,6 @@ def judge_step_out_of_time(ending: Ending) -> Verdict | None:
     if not steps:
         return None
     summary = f"Job {ending.name} failed{ending.after}, when step {steps[-1]} had reached its own time limit."
+    if ending.state == "COMPLETED":
+        summary = f"Step {steps[-1]} reached its own time limit, and Slurm killed it. {WENT_ON}"
     return Verdict("time_limit", summary, next_steps=["Raise the --time of that srun, or leave it out."])

@@ -76,7 +76,10 @@ def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[str]:
     others = [str(one) for one in parse_dependencies(dependencies) if (one.kind, one.job) != failed[:2]]
     separator = "?" if "?" in dependencies else ","
     with_new = update(name, f"Dependency={separator.join([*others, f'{failed.kind}:NEW_ID'])}")
-    without = update(name, f"Dependency={'' if separator == '?' else ','.join(others)}")
+    kept = [] if separator == "?" else others
+    if failed.is_array and failed.kind == "afterok":  # its other tasks may still run
+        kept = [*kept, f"afterany:{failed.job}"]
+    without = update(name, f"Dependency={','.join(kept)}")
     return [
         f"Submit that job again, and point job {name} at the new one: {with_new}.",
         f"To go on without it: {without}.",

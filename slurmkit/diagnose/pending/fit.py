@@ -72,7 +72,7 @@ def _with_cpus_per_node(request: NodeRequest, cpus: int) -> Change | None:
 def _with_memory(request: NodeRequest, mib: int) -> Change | None:
     if request.mib_per_node:
         return Change(f"with --mem={mib}M", replace(request, mib_per_node=mib)) if mib else None
-    each = mib // request.cpus_per_node
+    each = mib // request.cpus_on_whole_cores
     return Change(f"with --mem-per-cpu={each}M", replace(request, mib_per_cpu=each)) if each else None
 
 
@@ -117,6 +117,13 @@ def _in_all(request: NodeRequest, amounts: Iterable[int]) -> int:
     return sum(sorted(amounts, reverse=True)[: request.most_nodes])
 
 
+def _cpus_with_memory(request: NodeRequest, room: Room) -> int:
+    if not request.mib_per_cpu:
+        return room.cpus
+    cores = room.mib // (request.mib_per_cpu * request.cpus_per_core)
+    return min(room.cpus, cores * request.cpus_per_core)
+
+
 def _short_in_all(request: NodeRequest, rooms: Sequence[Room]) -> Shortfall | None:
     for name, count in sorted(request.gres.items(), reverse=True):
         # Newer releases show one node for a job that gave no --nodes, and spread its GPUs over several all the same.
@@ -125,7 +132,7 @@ def _short_in_all(request: NodeRequest, rooms: Sequence[Room]) -> Shortfall | No
         if (best := _in_all(request, (room.gres.get(name, 0) for room in rooms))) < count:
             return Shortfall(f"{words.amount(count, name)} in all", words.amount(best, name), None)
     each = request.cpus_per_task
-    usable = (min(room.cpus, room.mib // request.mib_per_cpu) if request.mib_per_cpu else room.cpus for room in rooms)
+    usable = (_cpus_with_memory(request, room) for room in rooms)
     if (tasks := _in_all(request, (cpus // each for cpus in usable))) >= request.cpus // each:
         return None
     wanted = f"{words.amount(request.cpus, 'cpu')} in all"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.pending.dependencies import judge_dependency
-from slurmkit.diagnose.pending.limits import judge_array_limit, judge_limit
+from slurmkit.diagnose.pending.limits import judge_array_limit, judge_limit, limit_ahead
 from slurmkit.diagnose.pending.partitions import refusal
 from slurmkit.diagnose.pending.placement import judge_placement
 from slurmkit.diagnose.pending.priority import judge_licenses, judge_priority
@@ -110,16 +110,21 @@ def _by_reason(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -
 
 
 def _add_next_obstacle(job: JobDetails, verdict: Verdict, cluster: Cluster) -> None:
-    """Slurm looks at a job's partition only once its dependencies are met and its time has come."""
+    """Slurm looks at a job's partition and limits only once its dependencies are met and its time has come."""
     groups = cluster.groups_of(job.job.user)
     known = cluster.partitions_of(job)
     refusals = [found for partition in known if (found := refusal(job, partition, groups))]
-    if len(refusals) < len(job.partitions):
-        return
-    verdict.summary += f" But partition {known[0].name} {refusals[0].rule}, so it will then wait for that."
-    verdict.next_steps += [refusals[0].fix] if refusals[0].fix else []
-    if not verdict.never_starts:
-        verdict.never_starts = None if "QOS" in job.fields or "Reservation" in job.fields else True  # these may lift it
+    if len(refusals) == len(job.partitions):
+        verdict.summary += f" But partition {known[0].name} {refusals[0].rule}, so it will then wait for that."
+        verdict.next_steps += [refusals[0].fix] if refusals[0].fix else []
+        may_be_lifted = "QOS" in job.fields or "Reservation" in job.fields
+        if not verdict.never_starts:
+            verdict.never_starts = None if may_be_lifted else True
+    elif limit := limit_ahead(job, cluster):
+        rule, steps = limit
+        verdict.summary += f" But {rule}, so it will then wait for that."
+        verdict.next_steps += steps
+        verdict.never_starts = True
 
 
 def judge_pending(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster) -> Verdict:
@@ -132,8 +137,7 @@ def judge_pending(job: JobDetails, parts: Sequence[JobDetails], cluster: Cluster
         verdict = Verdict("unknown", summary, next_steps=["Ask again in a minute, when the scheduler has run."])
     if verdict.kind in ("dependency", "begin_time", "held"):
         _add_next_obstacle(job, verdict, cluster)
-    has_choices = len(job.partitions) > 1 or "," in job.fields.get("QOS", "")
-    if verdict.kind == "limit" and verdict.never_starts and has_choices:
+    if verdict.kind == "limit" and verdict.never_starts and job.has_choices:
         verdict.never_starts = None
         verdict.summary = verdict.summary.replace(NEVER, "It may still start in another of its partitions or QOS.")
     if job.is_held and not verdict.never_starts:

@@ -150,6 +150,11 @@ def blocking_cap(caps: Sequence[Cap], name: LimitName | None) -> Cap | None:
     return max(named, key=lambda cap: (cap.used + (cap.requested or 0)) / (cap.allowed or 1), default=None)
 
 
+def first_too_small(caps: Sequence[Cap]) -> Cap | None:
+    """Slurm gives a job with no time limit the longest that it may have, and only some sites check a budget ahead."""
+    return next((cap for cap in caps if cap.requested is not None and not cap.is_budget and cap.is_too_small), None)
+
+
 def set_on(cap: Cap, chain: Sequence[Association]) -> Qos | Association:
     """An inherited maximum belongs to the highest account that has it."""
     owner = cap.holder

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from slurmkit.diagnose import words
@@ -77,7 +78,13 @@ def _smaller_request(job: JobDetails, cap: Cap, room: int) -> list[str]:
     option = _OPTIONS.get(cap.resource.partition(":")[0])
     if cap.resource == "cpu" and room > 1 and cap.field != "MinTRESPJ":
         room -= room % 2  # so that it fits on whole cores too
-    where = " on a node" if cap.field.endswith("PN") else ""
+    where, nodes = "", job.request.nodes
+    if cap.field.endswith("PN"):
+        where = " on a node"
+    elif nodes > 1 and cap.resource != "node":
+        where = f" in all, over its {nodes} nodes"
+        if room >= nodes and bound == "at most":
+            where = f" in all, which is {_quantity(cap, room // nodes)} on each of its {nodes} nodes"
     return [f"Submit it again with {bound} {_quantity(cap, room)}{where}" + (f" ({option})." if option else ".")]
 
 
@@ -161,13 +168,35 @@ def _find_cap(
     return cap
 
 
+def _qos_names(job: JobDetails, partition_qos: Mapping[str, str]) -> list[str]:
+    """Those of its partitions first."""
+    return list(dict.fromkeys([partition_qos[one] for one in job.partitions if one in partition_qos] + job.qos_names))
+
+
+def limit_ahead(job: JobDetails, cluster: Cluster) -> tuple[str, list[str]] | None:
+    """A limit that the job breaks even with no other job there, which Slurm has yet to check, and how to meet it."""
+    is_enforced = re.search("limits|safe|all", cluster.setting("AccountingStorageEnforce"), re.I)
+    if not (is_enforced and cluster.partitions_of(job) and cluster.has_a_spare_request) or job.has_choices:
+        return None
+    qos_names = _qos_names(job, {one.name: one.qos for one in cluster.partitions_of(job) if one.qos})
+    limits = cluster.limits(job.job.user, qos_names)
+    chain, qos = limit_search.association_chain(job, limits), [limits.qos[n] for n in qos_names if n in limits.qos]
+    cap = limit_search.first_too_small(limit_search.caps_in_force(job, [], qos, chain))
+    swapped = limit_search.first_too_small(limit_search.caps_in_force(job, [], qos[::-1], chain))
+    if swapped != cap and cluster.overrides_partition_qos(qos[-1].name):
+        cap = swapped
+    if not cap:
+        return None
+    rule = f"{_rule(cap, limit_search.set_on(cap, chain))}, and it asks for {_quantity(cap, cap.requested)}"
+    return rule, _smaller_request(job, cap, cap.allowed)
+
+
 def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluster) -> Verdict:
     """`siblings` are the other components of a heterogeneous job."""
     named = limit_named_by(job.reason)
     partitions = cluster.partitions if not named or named.is_of_qos else {}
     partition_qos = {name: partition.qos for name, partition in partitions.items() if partition.qos}
-    own_qos = job.fields["QOS"].split(",") if "QOS" in job.fields else []
-    qos_names = list(dict.fromkeys([partition_qos[one] for one in job.partitions if one in partition_qos] + own_qos))
+    qos_names = _qos_names(job, partition_qos)
     limits = cluster.limits(job.job.user, qos_names)
     chain = limit_search.association_chain(job, limits)
     if not (cap := _find_cap(job, siblings, qos_names, limits, chain, cluster)):
@@ -182,7 +211,7 @@ def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluste
 
     owner = limit_search.set_on(cap, chain)
     verdict = _judge(job, cap, owner)
-    if isinstance(owner, Qos) and owner.name not in own_qos:
+    if isinstance(owner, Qos) and owner.name not in job.qos_names:
         having_it = [name for name in job.partitions if partition_qos.get(name) == owner.name]
         verdict.evidence.append(f"QOS {owner.name} applies to every job in partition {words.listed(having_it)}.")
     elif isinstance(owner, Association) and owner.account != job.fields.get("Account"):

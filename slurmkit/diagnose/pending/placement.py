@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.pending import fit, partitions, reservations
+from slurmkit.diagnose.pending.partition_nodes import PartitionNodes
 from slurmkit.diagnose.pending.wording import BY_HOPE, NEVER, estimate, update, waits
 from slurmkit.diagnose.verdict import Verdict
-from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.slurm.capacity import NodeCapacity, Reservation
-from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm.job_details import JobDetails, NodeRequest
 from slurmkit.slurm.scontrol import Partition
 
 _UNTIL_ADMINS_ACT = "It can start when the admins bring {} back."
@@ -41,77 +42,72 @@ def _troubles(nodes: Sequence[NodeCapacity]) -> list[str]:
     ]
 
 
-class _Nodes:
-    """One partition's nodes, as they are for one job."""
-
-    def __init__(self, job: JobDetails, partition: Partition, own: Reservation | None, cluster: Cluster) -> None:
-        names = [name for name in expand_hostlist(partition.nodes) if not own or name in own.nodes]
-        self.all = [cluster.nodes[name] for name in names if name in cluster.nodes]
-        self.are_all_in_sight = len(self.all) == len(names)  # older releases hide cloud nodes that are off
-        self.up = [node for node in self.all if not node.trouble]
-        self.in_the_way = [] if own else reservations.in_the_way(job, cluster.reservations, names, cluster.now)
-        self.upcoming = [one for one in self.in_the_way if one.start > cluster.now]
-        reserved = {name for reservation in self.in_the_way for name in reservation.nodes}
-        self.usable = [node for node in self.up if node.name not in reserved]
-        self._most_cpus = partition.max_cpus_per_node
-
-    def whole(self, nodes: Sequence[NodeCapacity]) -> list[fit.Room]:
-        return [fit.whole(node, self._most_cpus) for node in nodes]
-
-    def free(self, nodes: Sequence[NodeCapacity]) -> list[fit.Room]:
-        return [fit.free(node) for node in nodes]
-
-
-def _resubmit(job: JobDetails, rooms: Sequence[fit.Room], purpose: str) -> list[str]:
-    options = fit.changes_that_fit(job.request, rooms)
+def _resubmit(request: NodeRequest, rooms: Sequence[fit.Room], purpose: str) -> list[str]:
+    options = fit.changes_that_fit(request, rooms)
     return [f"{purpose} submit it again {words.listed(options)}."] if options else []
 
 
-def _would_serve(job: JobDetails, nodes: Sequence[NodeCapacity]) -> list[NodeCapacity]:
+def _would_serve(request: NodeRequest, nodes: Sequence[NodeCapacity]) -> list[NodeCapacity]:
     """Those that could be one of the job's nodes."""
-    request = job.request
     named = [node for node in nodes if node.name in request.required]
     return named or [node for node in nodes if fit.could_be_one(request, fit.whole(node))]
 
 
-def _blocking_reservation(job: JobDetails, nodes: _Nodes) -> Reservation | None:
+def _blocking_reservation(nodes: PartitionNodes) -> Reservation | None:
     """One without which the job would fit, or would fit what is free."""
-    request = job.request
+    request = nodes.request
     for rooms_of in (nodes.whole, nodes.free):
         if fit.shortfall(request, rooms_of(nodes.usable)) and not fit.shortfall(request, rooms_of(nodes.up)):
             # Busy nodes will come free. So there, only a reservation that a shorter job could beat is the cause.
             candidates = nodes.in_the_way if rooms_of == nodes.whole else nodes.upcoming
-            wanted = {node.name for node in _would_serve(job, nodes.up)}
+            wanted = {node.name for node in _would_serve(request, nodes.up)}
             return next((one for one in candidates if not wanted.isdisjoint(one.nodes)), None)
     return None
 
 
-def _judge_nodes(job: JobDetails, nodes: _Nodes, where: str, kind: str, cluster: Cluster) -> Verdict | None:
+def _why_less_is_free(nodes: PartitionNodes, short: fit.Shortfall) -> list[str]:
+    """The rules by which a node that seems to have room has none."""
+    request, sentences = nodes.request, []
+    if nodes.partition.gives_whole_nodes:
+        sentences.append(f"Partition {nodes.partition.name} gives only whole nodes, so it needs idle ones.")
+    if owned := [node.name for node in _would_serve(request, nodes.usable) if nodes.is_another_users(node)]:
+        sentences.append(f"Other users keep {words.listed(owned)} to themselves (--exclusive=user).")
+    by_threads = fit.shortfall(replace(request, cpus_per_core=1), nodes.free(nodes.usable))
+    if not by_threads or by_threads.wanted != short.wanted:
+        sentences.append("Slurm grants whole cores, and --mem-per-cpu counts for each of their threads.")
+    return sentences
+
+
+def _judge_nodes(job: JobDetails, nodes: PartitionNodes, where: str, kind: str, cluster: Cluster) -> Verdict | None:
     """None if the job fits what is free. `kind` is for a request that can never fit."""
-    request = job.request
-    down = _would_serve(job, [node for node in nodes.all if node.trouble])
+    request = nodes.request
+    down = _would_serve(request, [node for node in nodes.all if node.trouble])
     if request.required and len(request.required) >= request.nodes:
         down = [node for node in down if node.name in request.required]
     if short := fit.shortfall(request, nodes.whole(nodes.all)):
         verdict = waits(job, kind, _asks(short, where, is_free=False), True)
-        verdict.next_steps = _resubmit(job, nodes.whole(nodes.all), "If less will do,")
+        verdict.next_steps = _resubmit(request, nodes.whole(nodes.all), "If less will do,")
         return verdict
     if fit.shortfall(request, nodes.whole(nodes.up)) and down:
         troubles = _troubles(down)
         because = f"it needs nodes that are out of service. {troubles[0]}"
         verdict = waits(job, "unavailable_nodes", because, None, _UNTIL_ADMINS_ACT.format("them"))
         verdict.evidence = [f"{trouble}." for trouble in troubles[1 : words.MOST_LISTED]]
-        verdict.next_steps = _resubmit(job, nodes.whole(nodes.usable), "To run on the nodes that are up,")
+        verdict.next_steps = _resubmit(request, nodes.whole(nodes.usable), "To run on the nodes that are up,")
         return verdict
-    if reservation := _blocking_reservation(job, nodes):
-        return reservations.judge_blocked(job, reservation, cluster.now)
+    if reservation := _blocking_reservation(nodes):
+        outside = nodes.whole([node for node in nodes.all if node.name not in reservation.nodes])
+        return reservations.judge_blocked(
+            job, reservation, cluster.now, fits_outside=not fit.shortfall(request, outside)
+        )
     if short := fit.shortfall(request, nodes.free(nodes.usable)):
         verdict = waits(job, "resources", _asks(short, where, is_free=True), False, estimate(job, cluster.now))
         verdict.evidence = [f"{trouble}." for trouble in _troubles(down)[: words.MOST_LISTED]]
         verdict.evidence += [
             f"Some nodes are in {reservations.describe(one, cluster.now)}." for one in nodes.in_the_way[:2]
         ]
-        verdict.next_steps = _resubmit(job, nodes.free(nodes.usable), "To fit what is free now,")
+        verdict.evidence += _why_less_is_free(nodes, short)
+        verdict.next_steps = _resubmit(request, nodes.free(nodes.usable), "To fit what is free now,")
         return verdict
     return None
 
@@ -129,7 +125,7 @@ def _judge_in(
         return refused
     if partition.state in ("DOWN", "INACTIVE"):
         return waits(job, "partition", f"{name} is {partition.state}", None, _UNTIL_ADMINS_ACT.format("it"))
-    nodes = _Nodes(job, partition, own, cluster)
+    nodes = PartitionNodes(job, partition, own, cluster)
     if not nodes.are_all_in_sight:
         return None
     kind = "partition" if family == "partition" else "resources"
@@ -144,24 +140,27 @@ def _judge_in(
 
 def _other_partitions(job: JobDetails, never_starts: bool | None, cluster: Cluster) -> list[str]:
     groups = cluster.groups_of(job.job.user)
-    with_room: list[str] = []
-    others: list[str] = []
+    with_room: list[Partition] = []
+    others: list[Partition] = []
     for partition in cluster.partitions.values():
         if partition.name not in job.partitions and partitions.is_open_to(job, partition, groups):
-            nodes = _Nodes(job, partition, None, cluster)
-            if not fit.shortfall(job.request, nodes.whole(nodes.up if never_starts else nodes.usable)):
-                has_room = not fit.shortfall(job.request, nodes.free(nodes.usable))
-                (with_room if has_room else others).append(partition.name)
-    names = with_room or ([] if never_starts is False else others)
-    if not names:
+            nodes = PartitionNodes(job, partition, None, cluster)
+            if not fit.shortfall(nodes.request, nodes.whole(nodes.up if never_starts else nodes.usable)):
+                has_room = not fit.shortfall(nodes.request, nodes.free(nodes.usable))
+                (with_room if has_room else others).append(partition)
+    if not (candidates := with_room or ([] if never_starts is False else others)):
         return []
+    # No request is left to read the limits of a partition's QOS, so one that has none comes first.
+    first, *rest = [one for one in candidates if not one.qos] or candidates[:1]
     verb = "has enough free for it now" if with_room else "would take it"
+    if first.qos:
+        verb += f", if the limits of its QOS allow the job (see `sacctmgr show qos {first.qos}`)"
     # With no accounting, newer controllers refuse to move a job: "Resource temporarily unavailable".
-    move = f"submit it again with --partition={names[0]}"
+    move = f"submit it again with --partition={first.name}"
     if "Account" in job.fields:
-        move = update(job.name, f"Partition={names[0]}")
-    also = f" The same goes for {words.listed(names[1:])}." if names[1:] else ""
-    return [f"Partition {names[0]} {verb}: {move}.{also}"]
+        move = update(job.name, f"Partition={first.name}")
+    also = f" The same goes for {words.listed([one.name for one in rest])}." if rest else ""
+    return [f"Partition {first.name} {verb}: {move}.{also}"]
 
 
 def _by_reason_alone(job: JobDetails, family: str | None, cluster: Cluster) -> Verdict | None:
@@ -181,10 +180,14 @@ def _by_reason_alone(job: JobDetails, family: str | None, cluster: Cluster) -> V
     if family == "unavailable_nodes" and not (is_in_sight and cluster.hides("reservations") is False):
         verdict = waits(job, "unavailable_nodes", "nodes that it needs are down, reserved or taken", None)
         verdict.evidence = cluster.say_if_hidden("reservations", "the reservations of others")
+        if "Reserved for maintenance" in job.reason:
+            verdict.next_steps = ["Slurm names a maintenance. With a shorter --time, the job may end before it begins."]
         return verdict
     if family in ("resources", "unavailable_nodes"):
         verdict = waits(job, "resources", "Slurm has found no room for it", False, estimate(job, cluster.now))
-        if is_in_sight:
+        if job.shuns_other_users:
+            verdict.evidence = ["With --exclusive=user, it needs nodes on which no other user has a job."]
+        elif is_in_sight:
             verdict.evidence = [
                 "By the counts of CPUs, memory and GPUs it fits. Slurm may be keeping those nodes for jobs of higher "
                 "priority, or they may not suit its sockets, topology or switches."
@@ -238,6 +241,8 @@ def judge_placement(
     else:
         is_taken_by_one = len(job.partitions) > 1 and family == "partition" and found
         verdict = _by_reason_alone(job, "resources" if is_taken_by_one else family, cluster)
+        if not verdict or verdict.kind != "partition":
+            return verdict  # what cannot be seen here may hold it up in any other partition too
     if verdict and has_nodes and not own and not job.job.het_job_id:
         verdict.next_steps += _other_partitions(job, verdict.never_starts, cluster)
     return verdict

@@ -69,7 +69,7 @@ def judge_priority(job: JobDetails, cluster: Cluster) -> Verdict:
         verdict.next_steps = reservations.ways_around(job, blocking, cluster.now)
     else:
         verdict.next_steps = ["A shorter --time lets Slurm fit it into a gap before those jobs (backfill)."]
-    verdict.next_steps.append(f"`sprio -j {job.job.job_id}` shows what makes up its priority.")
+    verdict.next_steps.append(f"With multifactor priority, `sprio -j {job.job.job_id}` shows what makes up its own.")
     return verdict
 
 

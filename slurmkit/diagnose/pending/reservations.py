@@ -12,6 +12,14 @@ from slurmkit.slurm.capacity import Reservation
 from slurmkit.slurm.job_details import JobDetails
 
 _TIME_TO_START = timedelta(minutes=2)  # left for the user to type the command, and for Slurm to act on it
+# The longest time from one start of a reservation to the next.
+_PERIODS = {
+    "HOURLY": timedelta(hours=1),
+    "DAILY": timedelta(days=1),
+    "WEEKDAY": timedelta(days=3),
+    "WEEKEND": timedelta(days=6),
+    "WEEKLY": timedelta(days=7),
+}
 
 
 def in_the_way(
@@ -47,21 +55,34 @@ def ways_around(job: JobDetails, reservation: Reservation, now: datetime) -> lis
     return steps
 
 
-def judge_blocked(job: JobDetails, reservation: Reservation, now: datetime) -> Verdict:
-    """For a job that would fit but for somebody else's reservation."""
+def _longest_gap(reservation: Reservation) -> timedelta | None:
+    """Between two times of a reservation that repeats."""
+    period = next((period for flag, period in _PERIODS.items() if flag in reservation.flags), None)
+    return period and max(period - (reservation.end - reservation.start), timedelta())
+
+
+def judge_blocked(job: JobDetails, reservation: Reservation, now: datetime, *, fits_outside: bool) -> Verdict:
+    """For a job that would fit but for somebody else's reservation. `fits_outside` is about nodes, busy or not."""
     if reservation.start > now:
         limit = f"time limit of {words.span(job.least_time)}" if job.least_time else "unlimited time"
         because = f"its {limit} runs into {describe(reservation, now)}"
     else:
         because = f"the nodes that it needs are in {describe(reservation, now)}"
     kind = "unavailable_nodes" if "MAINT" in reservation.flags else "reservation"
-    if is_foreseeable(reservation.end, now):
+    gap, steps = _longest_gap(reservation), ways_around(job, reservation, now)
+    if gap is not None and (job.least_time or timedelta.max) > gap:
+        because += f". That reservation repeats, with gaps of at most {words.span(gap)}"
+        outlook = "It can start when other nodes are free." if fits_outside else ""
+        verdict = waits(job, kind, because, not fits_outside, outlook)
+        if (minutes := (gap - _TIME_TO_START) // timedelta(minutes=1)) > 0:
+            steps.append(f"To fit into a gap, shorten its time limit: {shorten(job, minutes)}.")
+    elif is_foreseeable(reservation.end, now):
         verdict = waits(job, kind, because, False, "It can start when that is over.")
         verdict.evidence.append(f"Reservation {reservation.name} ends at {words.moment(reservation.end, now)}.")
     else:
         verdict = waits(job, kind, because, None, "Waiting helps only if the admins end it.")
     verdict.evidence.append(f"Reservation {reservation.name} holds {words.listed(sorted(reservation.nodes))}.")
-    verdict.next_steps = ways_around(job, reservation, now)
+    verdict.next_steps = steps
     return verdict
 
 

@@ -20,6 +20,8 @@ from slurmkit.usage.totals.steps import fullest_node_bytes, tasks_at_most, tasks
 DEFAULT_INTERVAL_SECONDS = 30
 _RUNS_AGAIN = ("REQUEUED", "RESIZING", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
 _STEP_CUT_SHORT = ("FAILED", "TIMEOUT", "NODE_FAIL")
+_IF_BY_TASKS = "If it was -n, then one task would do for its average."
+_MOST_THREADS = 8  # of a core; a job that got more CPUs than rounding to cores explains was given whole nodes
 _LEAST_WORK_SECONDS = 1  # of CPU time; a step that used less cannot have filled much memory
 
 
@@ -93,10 +95,9 @@ def _tasks(use: JobUse, totals: Totals, numbered: Sequence[StepUse]) -> int | No
     if totals.busy_cpus is None or totals.nodes > 1:
         return None
     enough = cpus_for(round(1000 * totals.busy_cpus), 1)
-    if enough > 1 and 2 * enough <= (use.requested_cpus or 0) and totals.state == "COMPLETED":
-        totals.notes.append(
-            f"About {enough} CPUs would do for its average. Accounting does not record whether it asked with -c or -n."
-        )
+    if 2 * enough <= (use.requested_cpus or 0) and totals.state == "COMPLETED":
+        fewer = _IF_BY_TASKS if enough == 1 else f"About {enough} CPUs would do for its average."
+        totals.notes.append(f"Accounting does not record whether it asked with -c or -n. {fewer}")
     return 1 if enough == 1 else None  # -c1 enlarges no job, whatever its tasks
 
 
@@ -109,6 +110,15 @@ def _is_memory_divided(use: JobUse, totals: Totals, numbered: Sequence[StepUse])
         return True
     mib = use.tres.get("mem", 0)
     return any(0 < step.granted_mib * totals.nodes < mib * len(step.nodes) for step in numbered)
+
+
+def _note_whole_nodes(use: JobUse, totals: Totals) -> None:
+    asked, given, busy = use.requested_cpus, totals.cpus or 0, totals.busy_cpus
+    if asked and given > _MOST_THREADS * asked and busy is not None and 2 * busy <= given:
+        totals.notes.append(
+            f"It was given {given} CPUs and asked for {asked}, as with --exclusive or in a partition of whole nodes. "
+            "If it can share a node, ask for only the CPUs that it uses."
+        )
 
 
 def _failed_step(steps: Sequence[StepUse]) -> StepUse | None:
@@ -161,6 +171,7 @@ def measure(use: JobUse, gathering: Gathering, *, restarted: bool = False) -> Me
             f"No step ran on {untracked} of its {totals.nodes} nodes. Either they were idle, or the work reached them "
             "without srun and accounting missed it. So CPUs and memory are not lowered."
         )
+    _note_whole_nodes(use, totals)
     tasks = None if untracked else _tasks(use, totals, numbered)
     if (failed := _failed_step(steps)) and use.state == "COMPLETED":
         totals.notes.append(f"Its step {failed.step} ended as {failed.state}.")

@@ -115,7 +115,7 @@ def summarize(jobs: Sequence[Measured]) -> Group:
     if unfinished := len(ended) - len(completed):
         notes.append(f"In {unfinished:,} of them, the job or a step failed or was stopped, so the need is not known.")
     if len(ran) < len(jobs):
-        notes.append("Jobs that are running or never started are left out of the spread and the request.")
+        notes.append("Jobs that still run, never started or were not measured are not in the spread or the request.")
     if len({job.name for job in ran}) > 1:
         notes.append("These jobs have several names, so they may do different work. With --since, --name picks one.")
     notes += _remarks_on_request((for_all, for_completed), totals)
