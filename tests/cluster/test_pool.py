@@ -34,7 +34,7 @@ ip rule add pref 9 table local
 ip rule del pref 0
 ip rule add pref 1 to 127.0.0.9 prohibit
 """
-UNEVEN = "-N2 -n3 -c2 -m plane=2"  # 4 CPUs on n1 and 2 on n2
+UNEVEN = "-w n1,n2 -N2 -n3 -c2 -m plane=2"  # 4 CPUs on n1 and 2 on n2
 TIMEOUT = 400
 REFUSED = """import slurmkit
 for options in {options}:
@@ -123,7 +123,7 @@ with slurmkit.Executor(memory_per_worker="700M") as pool:
 print(pool.summary().retries)"""
     srun = "srun --overlap" if Release(cluster.version).overlap_shares_only_cpus else "srun"
     program, cpus = f"SRUN = {srun!r}{program}", min(2, behaviour.slurmkit.cpus())
-    assert python(cluster, program, f"salloc -Q {UNEVEN} -w n1,n2 --mem-per-cpu=400").stdout.splitlines() == [
+    assert python(cluster, program, f"salloc -Q {UNEVEN} --mem-per-cpu=400").stdout.splitlines() == [
         "[('n1', 700), ('n1', 700), ('n2', 700)]",
         f"['n1', 'n2'] ['{cpus}']",
         "1",

@@ -132,6 +132,13 @@ def test_dask_sums_an_array_on_both_nodes(cluster):
     assert printed == "4 workers found a sum of 128000000\n"
 
 
+def test_a_dask_worker_that_is_slow_to_exit_is_ended_quietly(cluster):
+    program = """import threading
+with slurmkit.dask_client() as client:
+    client.run(lambda: threading.Thread(target=time.sleep, args=[900], daemon=False).start())"""
+    assert "distributed" not in python(cluster, program, "salloc -Q -c1 --mem=1G").stderr
+
+
 def test_dask_workers_are_sized_for_each_node_of_a_mixed_job(cluster):
     program = """
 import json

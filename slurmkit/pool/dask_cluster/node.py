@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import logging
 import math
 import os
 import signal
@@ -105,6 +106,8 @@ async def _serve(
         all_ended = asyncio.gather(*(nanny.finished() for nanny in nannies))
         all_ended.add_done_callback(lambda _: closing.set())
         await closing.wait()
+        # A nanny warns as it kills a worker that is slow to exit, although nothing is lost by now.
+        logging.getLogger("distributed.nanny").setLevel(logging.ERROR)
     await asyncio.gather(*(nanny.close() for nanny in nannies))
 
 
