@@ -150,8 +150,9 @@ def test_a_job_whose_controller_is_silent_still_gets_its_figures(cluster, scenes
 
 def test_a_whole_node_that_is_idle_gets_a_note(cluster, scenes):
     job_id = monitoring.submit(cluster, "--exclusive", "known_size 0 1 2", user="user2")
-    monitoring.until(lambda: usage_of(cluster, job_id, user="user2")["cpu_seconds"])
-    monitoring.until(lambda: usage_of(cluster, job_id, user="user2")["source"] == "accounting")
+    # On 20.11, a short job's end can reach accounting seconds before its start and its request do.
+    record = f"sacct -X -n -P -j {job_id} -o ReqCPUS,State"
+    monitoring.until(lambda: cluster.run(record, user="user2").stdout == "1|COMPLETED\n")
     assert "given 64 CPUs and asked for 1" in " ".join(usage_of(cluster, job_id, user="user2")["notes"])
 
 
