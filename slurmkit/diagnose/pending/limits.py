@@ -16,6 +16,7 @@ from slurmkit.diagnose.pending.wording import holds, shorten, update, waits
 from slurmkit.diagnose.verdict import Limit, Verdict
 from slurmkit.slurm.assoc_mgr import Association, Limits, Qos
 from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm.scontrol import Partition
 from slurmkit.slurm.squeue import HOLDING_STATES
 
 _OPTIONS = {"cpu": "--ntasks or --cpus-per-task", "mem": "--mem", "node": "--nodes", "gres/gpu": "--gres or --gpus"}
@@ -153,13 +154,12 @@ def _out_of_sight(job: JobDetails, name: LimitName | None, chain: Sequence[Assoc
 def _find_cap(
     job: JobDetails,
     siblings: Sequence[JobDetails],
-    qos_names: Sequence[str],
-    limits: Limits,
+    qos: Sequence[Qos],
     chain: Sequence[Association],
     cluster: Cluster,
 ) -> Cap | None:
-    """`qos_names` has the partitions' first."""
-    name, qos = limit_named_by(job.reason), [limits.qos[name] for name in qos_names if name in limits.qos]
+    """`qos` has the partitions' first."""
+    name = limit_named_by(job.reason)
     cap = limit_search.blocking_cap(limit_search.caps_in_force(job, siblings, qos, chain), name)
     if len(qos) > 1:
         swapped = limit_search.blocking_cap(limit_search.caps_in_force(job, siblings, qos[::-1], chain), name)
@@ -168,9 +168,15 @@ def _find_cap(
     return cap
 
 
-def _qos_names(job: JobDetails, partition_qos: Mapping[str, str]) -> list[str]:
-    """Those of its partitions first."""
-    return list(dict.fromkeys([partition_qos[one] for one in job.partitions if one in partition_qos] + job.qos_names))
+def _read_limits(
+    job: JobDetails, partitions: Mapping[str, Partition], cluster: Cluster
+) -> tuple[Limits, list[Qos], list[Association]]:
+    """With the job's QOS, those of its partitions first, and its chain of associations."""
+    of_partitions = [partitions[name].qos for name in job.partitions if name in partitions and partitions[name].qos]
+    names = list(dict.fromkeys(of_partitions + job.qos_names))
+    limits = cluster.limits(job.job.user, names)
+    qos = [limits.qos[name] for name in names if name in limits.qos]
+    return limits, qos, limit_search.association_chain(job, limits)
 
 
 def limit_ahead(job: JobDetails, cluster: Cluster) -> tuple[str, list[str]] | None:
@@ -178,9 +184,7 @@ def limit_ahead(job: JobDetails, cluster: Cluster) -> tuple[str, list[str]] | No
     is_enforced = re.search("limits|safe|all", cluster.setting("AccountingStorageEnforce"), re.I)
     if not (is_enforced and cluster.partitions_of(job) and cluster.has_a_spare_request) or job.has_choices:
         return None
-    qos_names = _qos_names(job, {one.name: one.qos for one in cluster.partitions_of(job) if one.qos})
-    limits = cluster.limits(job.job.user, qos_names)
-    chain, qos = limit_search.association_chain(job, limits), [limits.qos[n] for n in qos_names if n in limits.qos]
+    _, qos, chain = _read_limits(job, cluster.partitions, cluster)
     cap = limit_search.first_too_small(limit_search.caps_in_force(job, [], qos, chain))
     swapped = limit_search.first_too_small(limit_search.caps_in_force(job, [], qos[::-1], chain))
     if swapped != cap and cluster.overrides_partition_qos(qos[-1].name):
@@ -196,10 +200,8 @@ def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluste
     named = limit_named_by(job.reason)
     partitions = cluster.partitions if not named or named.is_of_qos else {}
     partition_qos = {name: partition.qos for name, partition in partitions.items() if partition.qos}
-    qos_names = _qos_names(job, partition_qos)
-    limits = cluster.limits(job.job.user, qos_names)
-    chain = limit_search.association_chain(job, limits)
-    if not (cap := _find_cap(job, siblings, qos_names, limits, chain, cluster)):
+    limits, qos, chain = _read_limits(job, partitions, cluster)
+    if not (cap := _find_cap(job, siblings, qos, chain, cluster)):
         return _out_of_sight(job, named, chain, cluster)
     if (
         not cap.on_whole_cores.is_broken

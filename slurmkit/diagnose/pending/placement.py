@@ -65,14 +65,14 @@ def _blocking_reservation(nodes: PartitionNodes) -> Reservation | None:
     return None
 
 
-def _why_less_is_free(nodes: PartitionNodes, short: fit.Shortfall) -> list[str]:
+def _why_less_is_free(nodes: PartitionNodes, free: Sequence[fit.Room], short: fit.Shortfall) -> list[str]:
     """The rules by which a node that seems to have room has none."""
     request, sentences = nodes.request, []
     if nodes.partition.gives_whole_nodes:
         sentences.append(f"Partition {nodes.partition.name} gives only whole nodes, so it needs idle ones.")
     if owned := [node.name for node in _would_serve(request, nodes.usable) if nodes.is_another_users(node)]:
         sentences.append(f"Other users keep {words.listed(owned)} to themselves (--exclusive=user).")
-    by_threads = fit.shortfall(replace(request, cpus_per_core=1), nodes.free(nodes.usable))
+    by_threads = fit.shortfall(replace(request, cpus_per_core=1), free)
     if not by_threads or by_threads.wanted != short.wanted:
         sentences.append("Slurm grants whole cores, and --mem-per-cpu counts for each of their threads.")
     return sentences
@@ -100,14 +100,15 @@ def _judge_nodes(job: JobDetails, nodes: PartitionNodes, where: str, kind: str, 
         return reservations.judge_blocked(
             job, reservation, cluster.now, fits_outside=not fit.shortfall(request, outside)
         )
-    if short := fit.shortfall(request, nodes.free(nodes.usable)):
+    free = nodes.free(nodes.usable)
+    if short := fit.shortfall(request, free):
         verdict = waits(job, "resources", _asks(short, where, is_free=True), False, estimate(job, cluster.now))
         verdict.evidence = [f"{trouble}." for trouble in _troubles(down)[: words.MOST_LISTED]]
         verdict.evidence += [
             f"Some nodes are in {reservations.describe(one, cluster.now)}." for one in nodes.in_the_way[:2]
         ]
-        verdict.evidence += _why_less_is_free(nodes, short)
-        verdict.next_steps = _resubmit(request, nodes.free(nodes.usable), "To fit what is free now,")
+        verdict.evidence += _why_less_is_free(nodes, free, short)
+        verdict.next_steps = _resubmit(request, free, "To fit what is free now,")
         return verdict
     return None
 
