@@ -17,13 +17,13 @@ import psutil
 from benchmarks.spread import spread
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.agent.spawn import allow_descriptors
-from slurmkit.pool.dispatcher import Dispatcher
-from slurmkit.pool.engine.client import DriverConnection
-from slurmkit.pool.engine.dask_setup import Contact, load_dask
+from slurmkit.pool.driver.dispatcher import Dispatcher
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.remote import Remote
-from slurmkit.pool.protocol import payload
-from slurmkit.pool.protocol.messages import Greeting, Reply, Results, Run
+from slurmkit.pool.transport.agent import DriverConnection
+from slurmkit.pool.transport.dask_setup import Contact, load_dask
+from slurmkit.pool.wire import payload
+from slurmkit.pool.wire.messages import Greeting, Reply, Results, Run
 
 # Agents, the workers of each, and the seconds of a task. A worker job is an agent with one worker.
 CASES = [(1000, 1, 1.0), (20, 50, 1.0), (1000, 1, 0.1), (4000, 1, 1.0), (100, 100, 1.0), (200, 128, 1.0)]
@@ -64,7 +64,7 @@ class Simulated(Remote):
     def __init__(self, case, listener):
         super().__init__(Options(address="127.0.0.1"), listener, case[0] * case[1], [], 1, {})
         names = [f"agent{number}" for number in range(case[0])]
-        settings = [json.dumps([self._engine.contact, names[n::PROCESSES], *case[1:]]) for n in range(PROCESSES)]
+        settings = [json.dumps([self._transport.contact, names[n::PROCESSES], *case[1:]]) for n in range(PROCESSES)]
         self.processes = [
             subprocess.Popen(python_command("benchmarks.pool_scale", "simulate_agents", each)) for each in settings
         ]
@@ -108,7 +108,7 @@ def run(case):
         while len(placement.groups) < agents:
             assert all(process.poll() is None for process in placement.processes) and not dispatcher.error
             time.sleep(0.1)
-        scheduler = psutil.Process(placement._engine.process.pid)
+        scheduler = psutil.Process(placement._transport.process.pid)
         rounds = [measure(dispatcher, scheduler, agents * workers, task_seconds) for _ in range(ROUNDS)]
     finally:
         dispatcher.abort()

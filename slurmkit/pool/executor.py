@@ -19,7 +19,7 @@ from slurmkit.context.allocation import allocation
 from slurmkit.escaping import quoted
 from slurmkit.notation.arguments import checked_count
 from slurmkit.pool.agent.share import unpinned
-from slurmkit.pool.dispatcher import Dispatcher
+from slurmkit.pool.driver.dispatcher import Dispatcher
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placements.placement import Listener, Placement
 from slurmkit.pool.summary import Summary

@@ -10,7 +10,7 @@ from typing import Any
 from joblib import parallel_config
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase, ThreadingBackend
 
-from slurmkit.pool.protocol.arrays import OpensMappedFiles
+from slurmkit.pool.wire.arrays import OpensMappedFiles
 from slurmkit.sizing.cpus import cpus
 
 

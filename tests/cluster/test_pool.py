@@ -48,7 +48,7 @@ def cluster(request):
         for program in (*DRIVERS.glob("*.py"), behaviour.__file__):
             shutil.copy(program, cluster.folder)
         # This is mostly waiting, so it runs beside the tests, as another user.
-        program = "import slurmkit.pool.engine.engine as engine; engine.CONNECT_SECONDS = 3\n"
+        program = "import slurmkit.pool.transport.driver as driver; driver.CONNECT_SECONDS = 3\n"
         program += REFUSED.format(options=[{"address": "127.0.0.9", "sbatch": ["-w", "n2"]}])
         cluster.run(f"python {cluster.write('unreachable.py', program)} &>unreachable.out &", user="user2")
         yield cluster

@@ -164,7 +164,7 @@ with slurmkit.dask_client(threads_per_worker=2, gpus_per_worker=1) as client:
 def test_one_broken_connection_does_not_break_the_others(cluster):
     program = """
 import socket, ssl, tempfile, threading
-from slurmkit.pool.engine import keys, security
+from slurmkit.pool.transport import keys, security
 def connect(settings):
     ours, theirs = socket.socketpair()
     server = settings.get_listen_args("scheduler")["ssl_context"].wrap_socket(ours, True, False)

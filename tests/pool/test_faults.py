@@ -12,9 +12,10 @@ import sys
 import pytest
 
 import slurmkit
-from slurmkit.pool import dispatcher
-from slurmkit.pool.agent import process, signals
-from slurmkit.pool.protocol import payload
+from slurmkit.pool import signals
+from slurmkit.pool.agent import process
+from slurmkit.pool.driver import dispatcher
+from slurmkit.pool.wire import payload
 from tests.pool.behaviour import count_run, wait_until
 from tests.pool.test_executor import python
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
 from slurmkit.pool.agent.output import OutputBuffer
-from slurmkit.pool.agent.signals import handles
 from slurmkit.pool.batching import BATCH_BYTES, next_batch_size
 from slurmkit.pool.placements import sbatch_options, worker_jobs
 from slurmkit.pool.placements.address import given_address
 from slurmkit.pool.placements.placement import WorkerGroup
 from slurmkit.pool.placements.scaling import default_linger, shortfall, workers_per_node
+from slurmkit.pool.signals import handles
 from slurmkit.slurm.commands import parse_rows
 
 

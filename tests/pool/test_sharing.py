@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import slurmkit
-from slurmkit.pool.protocol import blocks
-from slurmkit.pool.protocol.messages import Keep
-from slurmkit.pool.sharing import holdings
-from slurmkit.pool.sharing.packer import Packer
-from slurmkit.pool.sharing.supplier import Supplier
+from slurmkit.pool.driver import holdings
+from slurmkit.pool.driver.packer import Packer
+from slurmkit.pool.driver.supplier import Supplier
+from slurmkit.pool.wire import blocks
+from slurmkit.pool.wire.messages import Keep
 from tests.pool.behaviour import is_gone, wait_until
 from tests.pool.pipelines import mapped_file
 from tests.pool.test_executor import python

@@ -9,9 +9,9 @@ from queue import SimpleQueue
 
 from slurmkit.pool.agent.process import WorkerProcess
 from slurmkit.pool.agent.spawn import allow_descriptors
-from slurmkit.pool.protocol import blocks
-from slurmkit.pool.protocol.messages import Drop, Keep, Order, Reply, Run, Setup, Stop, WorkerOrder, WorkerSettings
-from slurmkit.pool.protocol.payload import Pieces
+from slurmkit.pool.wire import blocks
+from slurmkit.pool.wire.messages import Drop, Keep, Order, Reply, Run, Setup, Stop, WorkerOrder, WorkerSettings
+from slurmkit.pool.wire.payload import Pieces
 
 DESCRIPTORS = 6  # that an agent holds for each worker
 

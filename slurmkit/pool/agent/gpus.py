@@ -19,7 +19,7 @@ def workers_per_gpu(per_worker: float | None) -> int:
     return max(int(1 / per_worker + 1e-6), 1) if per_worker else 1
 
 
-def gpu_seats(gpus: int, per_worker: float) -> int:
+def workers_for_gpus(gpus: int, per_worker: float) -> int:
     """How many workers so many GPUs serve."""
     return gpus // math.ceil(per_worker) * workers_per_gpu(per_worker)
 

@@ -14,14 +14,13 @@ from typing import IO, Any
 
 from slurmkit.escaping import printable
 from slurmkit.notation.signal_names import signal_name
-from slurmkit.pool.agent.batch import RUNNING_TASK
 from slurmkit.pool.agent.output import OutputBuffer
-from slurmkit.pool.agent.signals import WARNING_SIGNALS
 from slurmkit.pool.agent.spawn import Spawned, spawn_worker
 from slurmkit.pool.agent.timeout import MARK_VARIABLE, TaskClock, end_programs
-from slurmkit.pool.protocol import blocks
-from slurmkit.pool.protocol.log_records import Record
-from slurmkit.pool.protocol.messages import (
+from slurmkit.pool.signals import WARNING_SIGNALS
+from slurmkit.pool.wire import blocks
+from slurmkit.pool.wire.log_records import Record
+from slurmkit.pool.wire.messages import (
     NO_POSITION,
     Death,
     FailedStart,
@@ -36,7 +35,8 @@ from slurmkit.pool.protocol.messages import (
     WorkerSettings,
     is_final,
 )
-from slurmkit.pool.protocol.payload import Pieces
+from slurmkit.pool.wire.payload import Pieces
+from slurmkit.pool.worker.batch import RUNNING_TASK
 
 REPLY_DELAY_SECONDS = 0.25  # how long printed lines and early results wait for company, or for the batch's end
 REPLY_BYTES = 1 << 20

@@ -13,9 +13,9 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any, NamedTuple
 
 from slurmkit.host.interpreter import python_command
-from slurmkit.pool.agent import worker
-from slurmkit.pool.agent.batch import POSITION_BYTES
-from slurmkit.pool.protocol.channel import Channel
+from slurmkit.pool.wire.channel import Channel
+from slurmkit.pool.worker import main
+from slurmkit.pool.worker.batch import POSITION_BYTES
 
 
 class Spawned(NamedTuple):
@@ -64,7 +64,7 @@ def spawn_worker(environment: Mapping[str, str]) -> Spawned:
             # makes a read of the terminal fail, which in the background of the driver's session would stop the task.
             options = {"start_new_session": True, "pass_fds": [theirs.fileno(), file.fileno()]}
             options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = python_command(worker.__name__, "serve", str(theirs.fileno()), name, str(os.getpid()))
+        command = python_command(main.__name__, "serve", str(theirs.fileno()), name, str(os.getpid()))
         process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, bufsize=0, **options)
         undo.pop_all()
     return Spawned(process, Channel(ours), memoryview(memory).cast("q"))

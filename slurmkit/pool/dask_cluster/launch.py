@@ -21,17 +21,17 @@ from slurmkit.host.interpreter import python_command
 from slurmkit.notation.sizes import MIB, format_bytes
 from slurmkit.pool.agent.process import describe_exit
 from slurmkit.pool.agent.share import node_name, unpinned
-from slurmkit.pool.engine.dask_setup import Contact, security_of
-from slurmkit.pool.engine.engine import require_dask, reserve_contact
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placements import worker_steps
 from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
 from slurmkit.pool.placements.folder import make_folder
-from slurmkit.pool.placements.local import count_gpu_seats
+from slurmkit.pool.placements.local import count_gpu_workers
 from slurmkit.pool.placements.step_plan import plan_workers
 from slurmkit.pool.placements.worker_steps import JobPart
+from slurmkit.pool.transport.dask_setup import Contact, security_of
+from slurmkit.pool.transport.driver import require_dask, reserve_contact
 from slurmkit.slurm import srun
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def dask_client(
     parts = worker_steps.parts_of(job, os.environ) if job and choose_placement("auto", here(), job) != "local" else {}
     by_part = _options_by_part(parts, options) if parts else {}
     if not parts and options.gpus_per_worker:
-        count_gpu_seats(options.gpus_per_worker)
+        count_gpu_workers(options.gpus_per_worker)
     host = given_address(address) if address else default_address(list(job.nodes)) if job and parts else "127.0.0.1"
     with ExitStack() as undo, unpinned():
         folder = make_folder()

@@ -20,14 +20,14 @@ from slurmkit.context import here
 from slurmkit.host.environment import assign
 from slurmkit.notation.sizes import MIB, format_bytes
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
-from slurmkit.pool.agent.signals import survive_warning_signals
-from slurmkit.pool.agent.worker import INDEX_VARIABLE
 from slurmkit.pool.dask_cluster.scheduler import CLOSING
-from slurmkit.pool.engine.dask_setup import NOWHERE, Contact, close_http_server, security_of
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import source_towards
 from slurmkit.pool.placements.local import count_workers
 from slurmkit.pool.placements.placement import logger
+from slurmkit.pool.signals import survive_warning_signals
+from slurmkit.pool.transport.dask_setup import NOWHERE, Contact, close_http_server, security_of
+from slurmkit.pool.worker.main import INDEX_VARIABLE
 from slurmkit.sizing.memory import memory_share
 from slurmkit.sizing.threads import thread_variables
 

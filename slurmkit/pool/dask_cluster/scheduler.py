@@ -10,9 +10,9 @@ import signal
 import time
 from typing import Any
 
-from slurmkit.pool.agent.signals import survive_warning_signals
-from slurmkit.pool.engine.dask_setup import Contact, make_scheduler, security_of
 from slurmkit.pool.orphans import when_orphaned
+from slurmkit.pool.signals import survive_warning_signals
+from slurmkit.pool.transport.dask_setup import Contact, make_scheduler, security_of
 
 CLOSING = "slurmkit-closing"  # the topic on which the nodes hear that they are to close their workers
 CLOSE_SECONDS = 8.0

@@ -24,7 +24,7 @@ from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger, wa
 from slurmkit.pool.placements.release import NodeRelease, warn_of_refusal, why_unsafe
 from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, START_SECONDS, Remote
 from slurmkit.pool.placements.step_plan import plan_workers
-from slurmkit.pool.protocol.messages import Greeting
+from slurmkit.pool.wire.messages import Greeting
 from slurmkit.slurm import squeue
 from slurmkit.slurm.srun import stop
 
@@ -118,11 +118,11 @@ class InSteps(Remote):
                 self._closing.append(step := self._steps.pop(node))
                 self.ask_to_close(step.name)
                 self.disown(step.name)
-        self.on_farewell()  # also for those that are overdue
+        self.on_agent_closed()  # also for those that are overdue
         for step in self._closing:
-            if step.name not in self.farewells.awaited:
+            if step.name not in self.closing_agents.awaited:
                 self._stop(step)
-        self._closing = [step for step in self._closing if step.name in self.farewells.awaited]
+        self._closing = [step for step in self._closing if step.name in self.closing_agents.awaited]
         if not self._closing:
             release.ask(self._srun_pids)
 

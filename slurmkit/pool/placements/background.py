@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from slurmkit.pool.protocol.channel import start_thread
+from slurmkit.pool.wire.channel import start_thread
 
 POLL_RANGE_SECONDS = (2.0, 30.0)
 

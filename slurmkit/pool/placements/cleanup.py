@@ -15,8 +15,8 @@ from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
-from slurmkit.pool.agent.signals import survive_warning_signals
 from slurmkit.pool.placements.worker_jobs import running_script
+from slurmkit.pool.signals import survive_warning_signals
 from slurmkit.slurm import sbatch
 
 SCRIPT = "worker.sh"

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from slurmkit.escaping import printable
-from slurmkit.pool.engine.keys import write_key
 from slurmkit.pool.errors import WorkerStartError
+from slurmkit.pool.transport.keys import write_key
 
 DIRECTORY_VARIABLE = "SLURMKIT_POOL_DIR"
 LOG_LINES = 12

@@ -15,7 +15,6 @@ from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.agent.gpus import too_many_gpus, workers_per_gpu
-from slurmkit.pool.agent.signals import WARNING_SIGNALS, ignoring_in_shell
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements import sbatch_options, worker_jobs
@@ -25,7 +24,8 @@ from slurmkit.pool.placements.folder import end_of_log
 from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger
 from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, START_SECONDS, Remote
 from slurmkit.pool.placements.scaling import default_linger, shortfall
-from slurmkit.pool.protocol.messages import Greeting
+from slurmkit.pool.signals import WARNING_SIGNALS, ignoring_in_shell
+from slurmkit.pool.wire.messages import Greeting
 from slurmkit.slurm import sbatch, scontrol, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
@@ -103,11 +103,11 @@ class InJobs(Remote):
                 self._release(name, "stopped answering" + end_of_log(self.log(name)))
         self._release_idle(waiting, closing)
         self._resize(waiting)
-        self.on_farewell()  # also for those that are overdue
+        self.on_agent_closed()  # also for those that are overdue
         self._poll(quiet)
 
-    def on_farewell(self) -> None:
-        super().on_farewell()
+    def on_agent_closed(self) -> None:
+        super().on_agent_closed()
         self._cancel()
 
     def _release(self, name: str, cause: str = "was released") -> None:
@@ -191,7 +191,7 @@ class InJobs(Remote):
         if (done := self._cancelling.collect()) and done.exception():
             self._to_cancel |= self._cancelled
             self._cancelling.due = time.monotonic() + 5 * SUBMIT_SECONDS
-        if (names := self._to_cancel - self.farewells.awaited) and self._cancelling.is_due():
+        if (names := self._to_cancel - self.closing_agents.awaited) and self._cancelling.is_due():
             self._cancelled = names
             self._to_cancel -= names
             self._cancelling.start(lambda: sbatch.cancel(sorted(names)))

@@ -8,14 +8,14 @@ import sys
 
 from slurmkit.context import here
 from slurmkit.pool.agent.agent import Agent
-from slurmkit.pool.agent.gpus import gpu_seats, too_many_gpus
+from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
 from slurmkit.pool.agent.share import changed, node_name, worker_environment
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.footprint import driver_bytes, fit_memory
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger, warn_of_few_cpus
-from slurmkit.pool.protocol.messages import Order, WorkerSettings
 from slurmkit.pool.queue import Node
+from slurmkit.pool.wire.messages import Order, WorkerSettings
 from slurmkit.sizing.cpus import cpus
 from slurmkit.sizing.gpus import gpus
 from slurmkit.sizing.memory import memory_share
@@ -23,15 +23,15 @@ from slurmkit.sizing.workers import workers
 from slurmkit.slurm.signals import reaches_every_process
 
 
-def count_gpu_seats(per_worker: float) -> int:
+def count_gpu_workers(per_worker: float) -> int:
     """How many workers this process's GPUs serve. None is an error."""
-    if not (count := gpu_seats(found := gpus(), per_worker)):
+    if not (count := workers_for_gpus(found := gpus(), per_worker)):
         raise too_many_gpus(per_worker, "this process", found)
     return count
 
 
 def _count_by_gpus(options: Options, per_worker: float) -> int:
-    count = count_gpu_seats(per_worker)
+    count = count_gpu_workers(per_worker)
     count = min(count, options.max_workers or count)
     if options.memory_bytes and not options.max_workers:
         count = min(count, max(memory_share(here()) // options.memory_bytes, 1))

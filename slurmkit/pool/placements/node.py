@@ -15,16 +15,16 @@ from typing import Any, NamedTuple, NoReturn
 
 from slurmkit.context import here
 from slurmkit.pool.agent.agent import Agent
-from slurmkit.pool.agent.gpus import gpu_seats, too_many_gpus
+from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
 from slurmkit.pool.agent.process import SIGNAL_SECONDS, WorkerProcess
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
-from slurmkit.pool.engine.client import DriverConnection, UnreachableError
-from slurmkit.pool.engine.dask_setup import Contact, load_dask
 from slurmkit.pool.placements.cleanup import clean_up
 from slurmkit.pool.placements.footprint import AGENT_BYTES, fit_memory
 from slurmkit.pool.placements.signal_relay import SignalRelay
-from slurmkit.pool.protocol.channel import start_thread
-from slurmkit.pool.protocol.messages import Close, Farewell, Greeting, Order, WorkerSettings
+from slurmkit.pool.transport.agent import DriverConnection, UnreachableError
+from slurmkit.pool.transport.dask_setup import Contact, load_dask
+from slurmkit.pool.wire.channel import start_thread
+from slurmkit.pool.wire.messages import Close, Closed, Greeting, Order, WorkerSettings
 from slurmkit.sizing.gpus import gpus
 from slurmkit.sizing.memory import memory_share
 from slurmkit.slurm.signals import reaches_every_process
@@ -62,7 +62,7 @@ def _read_settings(folder: str) -> NodeSettings:
 
 
 def _count_workers(most: int, settings: NodeSettings, node: str, memory_bytes: int) -> tuple[int, str]:
-    if settings.gpus and not (most := min(most, gpu_seats(gpus(), settings.gpus))):
+    if settings.gpus and not (most := min(most, workers_for_gpus(gpus(), settings.gpus))):
         _end(str(too_many_gpus(settings.gpus, f"the workers' step or job on {node}", gpus())))
     if settings.memory_bytes:
         return max(min(most, memory_bytes // settings.memory_bytes), 1), ""
@@ -144,7 +144,7 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
 
     def on_message(message: Order | Close) -> None:
         if isinstance(message, Close):
-            start_thread("close", lambda: connection.send(Farewell(agent.close())), connection.fail)
+            start_thread("close", lambda: connection.send(Closed(agent.close())), connection.fail)
         else:
             agent.handle(message)
 

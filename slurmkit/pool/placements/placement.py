@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurmkit.pool.placements.scaling import first_free_index
-from slurmkit.pool.protocol.messages import Order, Reply
 from slurmkit.pool.queue import Node
+from slurmkit.pool.wire.messages import Order, Reply
 
 logger = logging.getLogger("slurmkit")
 

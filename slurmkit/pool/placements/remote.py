@@ -1,4 +1,4 @@
-"""What placements on other nodes have in common: the engine, and agents that come, fall silent and go."""
+"""What placements on other nodes have in common: the transport, and agents that come, fall silent and go."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from typing import Any
 
 from slurmkit.context import here
 from slurmkit.escaping import printable
-from slurmkit.pool.engine.engine import Engine, require_dask
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
-from slurmkit.pool.placements.farewells import Farewells
+from slurmkit.pool.placements.closing import ClosingAgents
 from slurmkit.pool.placements.folder import cannot_write, make_folder
 from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_bytes
 from slurmkit.pool.placements.node import SETTINGS, NodeSettings
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
-from slurmkit.pool.protocol.messages import Close, Farewell, Greeting, Order, Reply
 from slurmkit.pool.queue import Node
+from slurmkit.pool.transport.driver import Transport, require_dask
+from slurmkit.pool.wire.messages import Close, Closed, Greeting, Order, Reply
 
 NODE_PROGRAM = "slurmkit.pool.placements.node"
 FAILED_STARTS = 2  # in a row, after which no more are tried
@@ -54,15 +54,15 @@ class Remote(Placement):
         self._seen_suspended: dict[str, float] = {}
         self._has_told_of_memory = False
         self._all_ended = True
-        self.farewells = Farewells()
+        self.closing_agents = ClosingAgents()
         self.folder = make_folder()
         with ExitStack() as undo:
             undo.callback(self._tidy, CleanupProcess(self.folder))
-            self._engine = Engine(self.folder, address, self._post_messages, listener.post_error)
-            undo.callback(self._engine.close)
+            self._transport = Transport(self.folder, address, self._post_messages, listener.post_error)
+            undo.callback(self._transport.close)
             place = here()
             settings = NodeSettings(
-                contact=self._engine.contact,
+                contact=self._transport.contact,
                 threads=threads,
                 memory_bytes=options.memory_bytes,
                 gpus=options.gpus_per_worker,
@@ -86,10 +86,10 @@ class Remote(Placement):
         cleanup.dismiss(self._all_ended)
 
     def send(self, group: Node, order: Order) -> None:
-        self._engine.send(group.name, order)
+        self._transport.send(group.name, order)
 
     def _post_messages(self, name: str, messages: list[Any] | None) -> None:
-        self.farewells.notice(name, messages)
+        self.closing_agents.notice(name, messages)
         self.listener.post(self._on_messages, name, messages)
 
     def _on_messages(self, name: str, messages: list[Any] | None) -> None:
@@ -103,24 +103,24 @@ class Remote(Placement):
                 self._on_greeting(name, message)
             elif isinstance(message, Reply) and name in self.groups:
                 self.listener.on_reply(self.groups[name], message)
-            elif isinstance(message, Farewell):
-                self.on_farewell()
+            elif isinstance(message, Closed):
+                self.on_agent_closed()
 
     def ask_to_close(self, name: str) -> None:
         """For a group whose workers are idle, or have been stopped. One that cannot answer is not asked."""
-        if name not in self.disconnected and not self._is_quiet(name) and self._engine.process.poll() is None:
-            self.farewells.expect(name)
-            self._engine.send(name, Close())
+        if name not in self.disconnected and not self._is_quiet(name) and self._transport.process.poll() is None:
+            self.closing_agents.expect(name)
+            self._transport.send(name, Close())
 
-    def on_farewell(self) -> None:
+    def on_agent_closed(self) -> None:
         self._relay_last_output(wait=False)
 
     def _relay_last_output(self, wait: bool) -> None:
-        for reply in self.farewells.collect(wait):
+        for reply in self.closing_agents.collect(wait):
             self.listener.on_output(reply)
 
     def _is_quiet(self, name: str) -> bool:
-        return self.awake_seconds - self._heard[name] > QUIET_SHARE * self._engine.contact.silence_seconds
+        return self.awake_seconds - self._heard[name] > QUIET_SHARE * self._transport.contact.silence_seconds
 
     def _on_greeting(self, name: str, greeting: Greeting) -> None:
         node, began = printable(greeting.node), time.monotonic() - greeting.age_seconds
@@ -150,7 +150,7 @@ class Remote(Placement):
 
     def is_hung(self, name: str) -> bool:
         since = max(self._heard[name], self._seen_suspended.get(name, 0.0))
-        return self.awake_seconds - since > self._engine.contact.silence_seconds
+        return self.awake_seconds - since > self._transport.contact.silence_seconds
 
     def disown(self, name: str, cause: str = "was released") -> None:
         """Give this group nothing more, even if it has yet to connect."""

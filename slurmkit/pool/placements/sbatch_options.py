@@ -13,7 +13,7 @@ from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import RELEASES
 from slurmkit.notation.sizes import MIB
-from slurmkit.pool.agent.signals import WARNING_SIGNALS
+from slurmkit.pool.signals import WARNING_SIGNALS
 
 _RESERVED = {
     "array": "give max_workers instead",

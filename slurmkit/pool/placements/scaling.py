@@ -26,8 +26,8 @@ def workers_per_node(cpus: Mapping[str, int], threads: int, max_workers: int | N
     fit = {node: count // threads for node, count in cpus.items() if count >= threads}
     if not max_workers or max_workers >= sum(fit.values()):
         return fit
-    seats = ((-count / (2 * seat + 1), node) for node, count in fit.items() for seat in range(count))
-    chosen = [node for _, node in heapq.nsmallest(max_workers, seats)]
+    shares = ((-count / (2 * index + 1), node) for node, count in fit.items() for index in range(count))
+    chosen = [node for _, node in heapq.nsmallest(max_workers, shares)]
     return {node: chosen.count(node) for node in fit if node in chosen}
 
 

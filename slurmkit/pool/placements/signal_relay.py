@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from slurmkit.errors import SlurmCommandError
-from slurmkit.pool.agent.signals import WARNING_SIGNALS, forward
-from slurmkit.pool.protocol.channel import start_thread
+from slurmkit.pool.signals import WARNING_SIGNALS, forward
+from slurmkit.pool.wire.channel import start_thread
 from slurmkit.slurm import side, srun
 from slurmkit.slurm.commands import installed_release
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from slurmkit.pool.agent.gpus import gpu_seats, too_many_gpus
+from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import logger
 from slurmkit.pool.placements.scaling import workers_per_node
@@ -12,14 +12,14 @@ from slurmkit.pool.placements.worker_steps import JobPart
 from slurmkit.sizing.gpus import gpus
 
 
-def _seats_by_gpus(parts: Mapping[str, JobPart], per_worker: float) -> dict[str, int]:
+def _workers_by_gpus(parts: Mapping[str, JobPart], per_worker: float) -> dict[str, int]:
     counts = {name: part.gpus for name, part in parts.items()}
     if not any(counts.values()):  # the job may have shards of GPUs, or the controller was silent
         counts = dict.fromkeys(parts, gpus())
-    seats = {name: gpu_seats(count, per_worker) for name, count in counts.items()}
-    if not any(seats.values()):
+    workers = {name: workers_for_gpus(count, per_worker) for name, count in counts.items()}
+    if not any(workers.values()):
         raise too_many_gpus(per_worker, "the job's largest node", max(counts.values()))
-    return seats
+    return workers
 
 
 def _most_by_memory(part: JobPart, worker_bytes: int | None) -> int | None:
@@ -32,13 +32,13 @@ def plan_workers(parts: Mapping[str, JobPart], options: Options) -> tuple[dict[s
     """The workers of each part that gets any, and the threads of each worker."""
     threads, per_worker = options.threads_per_worker, options.gpus_per_worker
     if per_worker:
-        seats = _seats_by_gpus(parts, per_worker)
+        workers = _workers_by_gpus(parts, per_worker)
     else:
-        seats = {name: part.cpus // threads for name, part in parts.items()}
-    seats = {
-        name: min(count, _most_by_memory(parts[name], options.memory_bytes) or count) for name, count in seats.items()
+        workers = {name: part.cpus // threads for name, part in parts.items()}
+    workers = {
+        name: min(count, _most_by_memory(parts[name], options.memory_bytes) or count) for name, count in workers.items()
     }
-    if plan := workers_per_node(seats, 1, options.max_workers):
+    if plan := workers_per_node(workers, 1, options.max_workers):
         return plan, threads
     largest = max(parts, key=lambda name: parts[name].cpus)
     logger.warning(

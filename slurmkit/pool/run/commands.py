@@ -16,8 +16,8 @@ from typing import IO, NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.agent.share import node_name
-from slurmkit.pool.agent.signals import trappable
 from slurmkit.pool.run.plain import plain_words
+from slurmkit.pool.signals import trappable
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0

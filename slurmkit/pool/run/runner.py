@@ -20,12 +20,12 @@ from slurmkit.context import BATCH, here
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.agent.process import describe_exit
-from slurmkit.pool.agent.signals import WARNING_SIGNALS
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.executor import Executor
 from slurmkit.pool.placements.signal_relay import SignalRelay
 from slurmkit.pool.run.commands import Ending, Log, ShellCommand, parse_commands, run_line
 from slurmkit.pool.run.journal import Journal, parse_journal, still_to_run
+from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.pool.summary import Summary
 from slurmkit.slurm.signals import reaches_every_process
 from slurmkit.textfile import read_bytes

@@ -11,10 +11,10 @@ from pathlib import Path
 from behaviour import count_run, wait_until
 
 import slurmkit
-from slurmkit.pool.engine import engine
 from slurmkit.pool.placements import background
+from slurmkit.pool.transport import driver
 
-engine.SILENCE_SECONDS = 8
+driver.SILENCE_SECONDS = 8
 background.POLL_RANGE_SECONDS = (0.5, 1)
 where, fault, retries, name = sys.argv[1:]
 

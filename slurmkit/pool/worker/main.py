@@ -9,14 +9,22 @@ import socket
 import sys
 from contextlib import closing, suppress
 
-from slurmkit.pool.agent.batch import POSITION_BYTES, BatchRun, BatchTimer, CallsRun, ItemsRun, load_items, traceback_of
-from slurmkit.pool.agent.signals import keep_handlers, restore_handlers, survive_warning_signals
 from slurmkit.pool.orphans import when_orphaned
-from slurmkit.pool.protocol.blocks import ReceivedBlocks
-from slurmkit.pool.protocol.channel import Channel
-from slurmkit.pool.protocol.log_records import LogForwarding
-from slurmkit.pool.protocol.messages import INITIALIZING, NO_POSITION, Calls, FailedInitializer, Setup, Unreadable, Work
-from slurmkit.pool.protocol.script_globals import offer_main_module
+from slurmkit.pool.signals import keep_handlers, restore_handlers, survive_warning_signals
+from slurmkit.pool.wire.blocks import ReceivedBlocks
+from slurmkit.pool.wire.channel import Channel
+from slurmkit.pool.wire.log_records import LogForwarding
+from slurmkit.pool.wire.messages import INITIALIZING, NO_POSITION, Calls, FailedInitializer, Setup, Unreadable, Work
+from slurmkit.pool.wire.script_globals import offer_main_module
+from slurmkit.pool.worker.batch import (
+    POSITION_BYTES,
+    BatchRun,
+    BatchTimer,
+    CallsRun,
+    ItemsRun,
+    load_items,
+    traceback_of,
+)
 
 INDEX_VARIABLE = "SLURMKIT_WORKER_INDEX"
 

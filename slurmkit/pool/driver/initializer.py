@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 
 from slurmkit.escaping import printable
+from slurmkit.pool.driver.contents import Block
+from slurmkit.pool.driver.packer import Packer
+from slurmkit.pool.driver.tasks import last_line, remote_traceback, unpicklable
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
-from slurmkit.pool.protocol.blocks import TaskPickle
-from slurmkit.pool.sharing.contents import Block
-from slurmkit.pool.sharing.packer import Packer
-from slurmkit.pool.tasks import last_line, remote_traceback, unpicklable
+from slurmkit.pool.wire.blocks import TaskPickle
 
 
 class Initializer:

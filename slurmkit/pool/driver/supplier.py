@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Sequence
 
-from slurmkit.pool.protocol.messages import Drop, Keep
-from slurmkit.pool.sharing.contents import Block
-from slurmkit.pool.sharing.holdings import Holdings
+from slurmkit.pool.driver.contents import Block
+from slurmkit.pool.driver.holdings import Holdings
+from slurmkit.pool.wire.messages import Drop, Keep
 
 
 class Supplier:

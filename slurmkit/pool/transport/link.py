@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from slurmkit.pool.protocol.frames import RECEIPT, Assembler, Frame, number_frame, to_frames
+from slurmkit.pool.wire.frames import RECEIPT, Assembler, Frame, number_frame, to_frames
 
 WINDOW_BYTES = 4 << 20
 

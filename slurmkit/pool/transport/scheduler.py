@@ -10,12 +10,12 @@ import sys
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
-from slurmkit.pool.agent.signals import survive_warning_signals
 from slurmkit.pool.agent.spawn import allow_descriptors
-from slurmkit.pool.engine.dask_setup import JOINING, TO_DRIVER, Contact, load_dask, make_scheduler
 from slurmkit.pool.orphans import when_orphaned
-from slurmkit.pool.protocol.channel import Channel, start_thread, take_all
-from slurmkit.pool.protocol.frames import Frame
+from slurmkit.pool.signals import survive_warning_signals
+from slurmkit.pool.transport.dask_setup import JOINING, TO_DRIVER, Contact, load_dask, make_scheduler
+from slurmkit.pool.wire.channel import Channel, start_thread, take_all
+from slurmkit.pool.wire.frames import Frame
 
 MOST_CONNECTIONS = 65_536
 

@@ -9,13 +9,13 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from slurmkit.pool.agent.process import EXIT_SECONDS
-from slurmkit.pool.protocol.channel import take_one
-from slurmkit.pool.protocol.messages import Farewell, Reply
+from slurmkit.pool.wire.channel import take_one
+from slurmkit.pool.wire.messages import Closed, Reply
 
-FAREWELL_SECONDS = EXIT_SECONDS + 1
+CLOSING_SECONDS = EXIT_SECONDS + 1
 
 
-class Farewells:
+class ClosingAgents:
     """They have a queue of their own, since the dispatcher handles no more events once it is closing the pool."""
 
     def __init__(self) -> None:
@@ -27,12 +27,12 @@ class Farewells:
         return self._deadlines.keys()
 
     def expect(self, name: str) -> None:
-        self._deadlines[name] = time.monotonic() + FAREWELL_SECONDS
+        self._deadlines[name] = time.monotonic() + CLOSING_SECONDS
 
     def notice(self, name: str, messages: list[Any] | None) -> None:
         """From any thread. None says that the agent has gone."""
-        for message in [Farewell([])] if messages is None else messages:
-            if isinstance(message, Farewell):
+        for message in [Closed([])] if messages is None else messages:
+            if isinstance(message, Closed):
                 self._heard.put((name, message.last_output))
 
     def collect(self, wait: bool) -> list[Reply]:

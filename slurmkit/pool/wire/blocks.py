@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Union
 
-from slurmkit.pool.protocol import payload
-from slurmkit.pool.protocol.payload import Pickled, Pieces
+from slurmkit.pool.wire import payload
+from slurmkit.pool.wire.payload import Pickled, Pieces
 
 BLOCK_BYTES = 1 << 20  # the smallest
 MOST_MAPPINGS = 128  # of files, in one process: each holds a descriptor or two

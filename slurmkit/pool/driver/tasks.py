@@ -10,16 +10,16 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.batching import BATCH_BYTES
+from slurmkit.pool.driver.contents import Block, Content
+from slurmkit.pool.driver.futures import MapResults, TaskFuture
+from slurmkit.pool.driver.packer import Packer
 from slurmkit.pool.errors import RemoteTraceback, TransferError, WorkerLostError
-from slurmkit.pool.futures import MapResults, TaskFuture
-from slurmkit.pool.protocol import payload
-from slurmkit.pool.protocol.blocks import Split, TaskPickle
-from slurmkit.pool.protocol.messages import Calls, Failure, Items, Results
-from slurmkit.pool.protocol.payload import Pickled
 from slurmkit.pool.queue import Cancelled, Lost, Returned
-from slurmkit.pool.sharing.contents import Block, Content
-from slurmkit.pool.sharing.packer import Packer
 from slurmkit.pool.summary import Summary
+from slurmkit.pool.wire import payload
+from slurmkit.pool.wire.blocks import Split, TaskPickle
+from slurmkit.pool.wire.messages import Calls, Failure, Items, Results
+from slurmkit.pool.wire.payload import Pickled
 
 
 @dataclass

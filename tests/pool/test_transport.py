@@ -1,4 +1,4 @@
-"""The contract with dask: all that the engine relies on, over loopback and with no Slurm."""
+"""The contract with dask: all that the transport relies on, over loopback and with no Slurm."""
 
 import datetime
 import json
@@ -14,14 +14,14 @@ import psutil
 import pytest
 from cryptography import x509
 
-from slurmkit.pool.engine.engine import PORTS, Engine
-from slurmkit.pool.engine.keys import KEY_FILE, write_key
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.protocol import payload
+from slurmkit.pool.transport.driver import PORTS, Transport
+from slurmkit.pool.transport.keys import KEY_FILE, write_key
+from slurmkit.pool.wire import payload
 
 AGENT = """import asyncio, json, os, sys
-from slurmkit.pool.engine.client import DriverConnection
-from slurmkit.pool.engine.dask_setup import Contact, load_dask
+from slurmkit.pool.transport.agent import DriverConnection
+from slurmkit.pool.transport.dask_setup import Contact, load_dask
 
 async def serve(contact, name):
     connection = DriverConnection(contact, name)
@@ -43,7 +43,7 @@ class Rig:
     def __init__(self, folder, address="127.0.0.1"):
         write_key(folder)
         self.events, self.agents = queue.SimpleQueue(), {}
-        self.engine = Engine(folder, address, self.on_messages, self.events.put)
+        self.transport = Transport(folder, address, self.on_messages, self.events.put)
 
     def on_messages(self, name, messages):
         for message in [None] if messages is None else messages:
@@ -53,7 +53,7 @@ class Rig:
         return self.events.get(timeout=120)
 
     def start(self, name, contact=None):
-        argv = [sys.executable, "-c", AGENT, json.dumps(contact or self.engine.contact), name]
+        argv = [sys.executable, "-c", AGENT, json.dumps(contact or self.transport.contact), name]
         self.agents[name] = subprocess.Popen(argv, stderr=subprocess.PIPE, text=True)
         return self.agents[name]
 
@@ -62,7 +62,7 @@ class Rig:
         assert self.next() == (name, "hello")
 
     def close(self):
-        self.engine.close()
+        self.transport.close()
         for agent in self.agents.values():
             agent.kill()
             agent.communicate()
@@ -86,24 +86,24 @@ def test_a_message_reaches_the_agent_that_it_names_until_that_one_dies(rig):
     for name in "ab":
         rig.connect(name)
     for number, name in enumerate("aaabab"):
-        rig.engine.send(name, number)
+        rig.transport.send(name, number)
         assert rig.next() == (name, (name, number))
     data = os.urandom(20 << 20)
-    rig.engine.send("b", payload.dump(data))
+    rig.transport.send("b", payload.dump(data))
     assert payload.load(rig.next()[1][1]) == data
     rig.agents["a"].kill()
     assert rig.next() == ("a", None)
     for name in "ab":
-        rig.engine.send(name, "!")
+        rig.transport.send(name, "!")
     assert rig.next() == ("b", ("b", "!"))
 
 
 def test_the_driver_and_the_agents_hear_at_once_when_the_scheduler_dies(rig):
     rig.connect("a")
-    rig.engine.process.kill()
+    rig.transport.process.kill()
     error = rig.next()
     assert isinstance(error, WorkerStartError) and "scheduler" in str(error) and "SIGKILL" in str(error)
-    assert rig.agents["a"].wait(rig.engine.contact.silence_seconds / 2) == 0
+    assert rig.agents["a"].wait(rig.transport.contact.silence_seconds / 2) == 0
 
 
 def answer_to(contact, context):
@@ -123,11 +123,11 @@ def answer_to(contact, context):
 
 def test_one_port_listens_and_it_answers_only_the_pools_key(rig, tmp_path):
     rig.connect("a")
-    contact = rig.engine.contact
+    contact = rig.transport.contact
     assert stat.S_IMODE((tmp_path / KEY_FILE).stat().st_mode) == 0o600 and contact.port in PORTS
     sockets = [
         each
-        for process in (rig.engine.process, rig.agents["a"])
+        for process in (rig.transport.process, rig.agents["a"])
         for each in psutil.Process(process.pid).net_connections()
     ]
     assert [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN] == [("127.0.0.1", contact.port)]

@@ -22,8 +22,8 @@ from typing import Any
 
 import cloudpickle
 
-from slurmkit.pool.protocol.arrays import OpensMappedFiles, is_array, reduce_to_buffers, reduce_to_file
-from slurmkit.pool.protocol.blocks import BLOCK_BYTES
+from slurmkit.pool.wire.arrays import OpensMappedFiles, is_array, reduce_to_buffers, reduce_to_file
+from slurmkit.pool.wire.blocks import BLOCK_BYTES
 
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 _ATTRIBUTES = """__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __annotations__

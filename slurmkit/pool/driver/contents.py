@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from slurmkit.pool.protocol.blocks import Copy, make_copy
+from slurmkit.pool.wire.blocks import Copy, make_copy
 
 SAMPLE_BYTES = 4096
 COMPARED_BYTES = 1 << 17  # at a time, so that they stay in the CPU's cache

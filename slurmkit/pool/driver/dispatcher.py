@@ -16,14 +16,18 @@ from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from slurmkit.pool.display import Display, tagged
+from slurmkit.pool.driver.display import Display, tagged
+from slurmkit.pool.driver.futures import MapResults, TaskFuture
+from slurmkit.pool.driver.initializer import Initializer
+from slurmkit.pool.driver.sender import Sender
+from slurmkit.pool.driver.tasks import Call, Map, Tasks, kind_of, load_exception
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
-from slurmkit.pool.futures import MapResults, TaskFuture
-from slurmkit.pool.initializer import Initializer
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
-from slurmkit.pool.protocol.channel import take_one
-from slurmkit.pool.protocol.messages import (
+from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Lost, Returned, TaskQueue
+from slurmkit.pool.summary import Summary
+from slurmkit.pool.wire.channel import take_one
+from slurmkit.pool.wire.messages import (
     INITIALIZING,
     Continue,
     Death,
@@ -36,10 +40,6 @@ from slurmkit.pool.protocol.messages import (
     TimedOut,
     Unreadable,
 )
-from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Lost, Returned, TaskQueue
-from slurmkit.pool.sender import Sender
-from slurmkit.pool.summary import Summary
-from slurmkit.pool.tasks import Call, Map, Tasks, kind_of, load_exception
 
 TICK_SECONDS = 0.1
 REST_SECONDS = 10.0  # before a worker that could not start is tried again

@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable
 
 from slurmkit.pool import batching
-from slurmkit.pool.initializer import Initializer
+from slurmkit.pool.driver.initializer import Initializer
+from slurmkit.pool.driver.supplier import Supplier
+from slurmkit.pool.driver.tasks import PackedCalls, PackedItems, Tasks, size_of, unpicklable
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import Placement, WorkerGroup
-from slurmkit.pool.protocol import log_records
-from slurmkit.pool.protocol.messages import Results, Run, Setup
 from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Finished, Node, TaskQueue
-from slurmkit.pool.sharing.supplier import Supplier
-from slurmkit.pool.tasks import PackedCalls, PackedItems, Tasks, size_of, unpicklable
+from slurmkit.pool.wire import log_records
+from slurmkit.pool.wire.messages import Results, Run, Setup
 
 
 class Sender:

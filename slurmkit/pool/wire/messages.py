@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple, Union
 
-from slurmkit.pool.protocol.blocks import Copy, TaskPickle
-from slurmkit.pool.protocol.log_records import LoggerSettings, Record
-from slurmkit.pool.protocol.payload import Pickled, Pieces
+from slurmkit.pool.wire.blocks import Copy, TaskPickle
+from slurmkit.pool.wire.log_records import LoggerSettings, Record
+from slurmkit.pool.wire.payload import Pickled, Pieces
 
 NO_POSITION = -1  # a worker is not inside any task
 INITIALIZING = -2
@@ -161,10 +161,10 @@ class Reply(NamedTuple):
 
 
 class Close(NamedTuple):
-    """Let the workers end as programs do, with their files flushed. The agent answers with a `Farewell`."""
+    """Let the workers end as programs do, with their files flushed. The agent answers with a `Closed`."""
 
 
-class Farewell(NamedTuple):
+class Closed(NamedTuple):
     last_output: list[Reply]
 
 

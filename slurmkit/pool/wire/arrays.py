@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from slurmkit.pool.protocol.blocks import BLOCK_BYTES
+from slurmkit.pool.wire.blocks import BLOCK_BYTES
 
 
 class OpensMappedFiles:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from slurmkit.pool.engine.dask_setup import JOINING, TO_DRIVER, Contact
-from slurmkit.pool.engine.link import Link
+from slurmkit.pool.transport.dask_setup import JOINING, TO_DRIVER, Contact
+from slurmkit.pool.transport.link import Link
 
 HEARTBEATS_IN_A_SILENCE = 12
 ECHO_SECONDS = 0.02

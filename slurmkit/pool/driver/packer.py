@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from slurmkit.pool.protocol import payload
-from slurmkit.pool.protocol.blocks import BLOCK_BYTES, Split, TaskPickle
-from slurmkit.pool.protocol.script_globals import TaskPickler
-from slurmkit.pool.sharing.contents import Block, Content, Contents, Looks, Submissions
+from slurmkit.pool.driver.contents import Block, Content, Contents, Looks, Submissions
+from slurmkit.pool.wire import payload
+from slurmkit.pool.wire.blocks import BLOCK_BYTES, Split, TaskPickle
+from slurmkit.pool.wire.script_globals import TaskPickler
 
 
 class _Recorder:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from slurmkit.pool.protocol.frames import Assembler, to_frames
+from slurmkit.pool.wire.frames import Assembler, to_frames
 
 _HEADER = struct.Struct("!BQ")
 _JOINED_BYTES = 1 << 16  # up to here, a copy costs less than a second system call

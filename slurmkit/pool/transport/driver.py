@@ -19,10 +19,10 @@ from typing import Any
 from slurmkit.escaping import printable
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.agent.process import describe_exit
-from slurmkit.pool.engine.dask_setup import Contact
-from slurmkit.pool.engine.link import Link
 from slurmkit.pool.errors import WorkerStartError
-from slurmkit.pool.protocol.channel import Channel, start_thread, take_all
+from slurmkit.pool.transport.dask_setup import Contact
+from slurmkit.pool.transport.link import Link
+from slurmkit.pool.wire.channel import Channel, start_thread, take_all
 
 PORTS = range(54000, 55001)
 CONNECT_SECONDS = 20.0
@@ -63,7 +63,7 @@ def reserve_contact(folder: Path, address: str) -> Iterator[Contact]:
         yield Contact(address, reservation.getsockname()[1], str(folder), CONNECT_SECONDS, SILENCE_SECONDS)
 
 
-class Engine:
+class Transport:
     """`folder` must have the key.
 
     `on_messages` gets an agent's name and its new messages. Those are none for a heartbeat, and None once the agent has
@@ -89,7 +89,7 @@ class Engine:
             with theirs:
                 arguments = str(theirs.fileno()), json.dumps(self.contact), str(os.getpid())
                 self.process = subprocess.Popen(
-                    python_command("slurmkit.pool.engine.scheduler", "run_scheduler", *arguments),
+                    python_command("slurmkit.pool.transport.scheduler", "run_scheduler", *arguments),
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
                     stdout=self._log,

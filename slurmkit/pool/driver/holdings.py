@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from slurmkit.pool.sharing.contents import Content
+from slurmkit.pool.driver.contents import Content
 
 # Limits on the blocks that no running task uses.
 SHARE_OF_MEMORY = 1 / 8

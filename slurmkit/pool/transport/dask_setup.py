@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurmkit.pool.engine.keys import KEY_FILE
+from slurmkit.pool.transport.keys import KEY_FILE
 
 # An agent publishes on these two topics, and subscribes to the one that has its own name.
 JOINING, TO_DRIVER = "slurmkit-joining", "slurmkit-to-driver"
@@ -71,7 +71,7 @@ def load_dask(contact: Contact) -> Any:
 
 
 def security_of(contact: Contact) -> Any:
-    from slurmkit.pool.engine.security import make_security
+    from slurmkit.pool.transport.security import make_security
 
     return make_security(str(Path(contact.folder, KEY_FILE)))
 

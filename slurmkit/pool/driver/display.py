@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
-from slurmkit.pool.protocol import log_records
-from slurmkit.pool.protocol.messages import Reply
+from slurmkit.pool.wire import log_records
+from slurmkit.pool.wire.messages import Reply
 from slurmkit.progress import ProgressBar
 
 logger = logging.getLogger("slurmkit")

@@ -14,13 +14,13 @@ from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from slurmkit.pool.agent.signals import keep_handlers
 from slurmkit.pool.errors import TransferError
-from slurmkit.pool.protocol import payload
-from slurmkit.pool.protocol.blocks import ReceivedBlocks, TaskPickle
-from slurmkit.pool.protocol.channel import Channel, start_thread
-from slurmkit.pool.protocol.messages import NO_POSITION, Failure, Items, Results, Unreadable
-from slurmkit.pool.protocol.payload import Pickled
+from slurmkit.pool.signals import keep_handlers
+from slurmkit.pool.wire import payload
+from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
+from slurmkit.pool.wire.channel import Channel, start_thread
+from slurmkit.pool.wire.messages import NO_POSITION, Failure, Items, Results, Unreadable
+from slurmkit.pool.wire.payload import Pickled
 
 TIMER_SECONDS = 0.05
 REPORT_SECONDS = 0.001  # a call that has ended unreported runs again if a later one crashes

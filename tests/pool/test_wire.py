@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmkit.pool.engine.link import WINDOW_BYTES, Link
-from slurmkit.pool.protocol import payload
-from slurmkit.pool.protocol.script_globals import TaskPickler
+from slurmkit.pool.transport.link import WINDOW_BYTES, Link
+from slurmkit.pool.wire import payload
+from slurmkit.pool.wire.script_globals import TaskPickler
 from tests.pool.behaviour import Point, Unloadable, script
 
 SIZES = st.sampled_from([0, 1, payload.SMALL_BYTES, payload.PIECE_BYTES + 1, 3 * WINDOW_BYTES])

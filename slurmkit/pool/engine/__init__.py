@@ -1,1 +1,0 @@
-"""dask.distributed, which carries messages between the driver and agents on other nodes."""
