@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import sys
 from contextlib import closing, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import click
@@ -25,12 +26,14 @@ def _print_failures(runner: Runner) -> None:
     if report.not_run:
         count += f", and --halt-after kept {report.not_run} from starting"
     remark(f"{count}; --resume runs them again" if runner.journal else count)
+    shows_commands = runner.readers.cover(Path("/dev/fd/2"))
     for failure in report.failures[:FAILURES_SHOWN]:
         command = failure.command if len(failure.command) <= 200 else f"{failure.command[:200]}..."
         cause = "\n    ".join(map(printable, failure.cause.splitlines()))
         if log := runner.log_of(failure.line):
             cause += f"; its output is in {printable(str(log))}"
-        click.echo(f"  line {failure.line}: {printable(command)}\n    {cause}", err=True)
+        text = f": {printable(command)}" if shows_commands else ""
+        click.echo(f"  line {failure.line}{text}\n    {cause}", err=True)
     if len(report.failures) > FAILURES_SHOWN:
         click.echo(f"  and {len(report.failures) - FAILURES_SHOWN} more; --json lists them all", err=True)
 
@@ -94,19 +97,18 @@ def run(file: str, summary: bool, as_json: bool, **options: Any) -> int:
     _check(settings, options)
     logging.basicConfig(format="slurmkit: %(message)s")
     pass_on_warning_signals()
-    with closing(Runner(file, settings)) as runner:
+    with redirect_stdout(sys.stderr if as_json else sys.stdout), closing(Runner(file, settings)) as runner:
         report = runner.report
         if report.skipped:
             remark(f"skipping {report.skipped} of {report.lines} lines, which have succeeded before")
         if not report.lines:
             remark(f"{printable(file)} has no commands")
         try:
-            with redirect_stdout(sys.stderr if as_json else sys.stdout):
-                if settings.dry_run:
-                    for command in runner.left:
-                        click.echo(printable(command.text))
-                else:
-                    runner.run(**options)
+            if settings.dry_run:
+                for command in runner.left:
+                    click.echo(printable(command.text))
+            else:
+                runner.run(**options)
         except KeyboardInterrupt:
             if runner.journal:
                 remark("interrupted; --resume runs the lines that are left")

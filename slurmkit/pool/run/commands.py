@@ -10,13 +10,16 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.agent.share import node_name
-from slurmkit.pool.run.plain import plain_words
+from slurmkit.pool.run.pipelines import PIPEFAIL, with_checked_pipelines
+from slurmkit.pool.run.plain import plain_words, shell_variables
+from slurmkit.pool.run.privacy import Readers
 from slurmkit.pool.signals import trappable
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
@@ -95,6 +98,7 @@ class Ending(NamedTuple):
 class Log(NamedTuple):
     path: str
     appends: bool
+    readers: Readers
 
 
 @functools.cache
@@ -102,34 +106,50 @@ def _shell() -> str:
     return shutil.which("bash") or "sh"
 
 
-def _start(line: str, stream: IO[bytes] | None) -> subprocess.Popen[bytes]:
-    if words := plain_words(_shell(), line):
+def _checking_pipelines(shell: str, line: str) -> str:
+    checked = with_checked_pipelines(line, is_bash=shell != "sh")
+    # The parser that finds the pipelines is not the shell's, so the shell has the last word.
+    return checked if checked == line or _parses(shell, checked) else PIPEFAIL + line
+
+
+def _start(line: str, stream: IO[bytes] | None, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    def start(argv: list[str], changes: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        is_inherited = all(os.environ.get(name) == value for name, value in changes.items())  # which is faster
+        return subprocess.Popen(
+            argv, stdout=stream, stderr=stream, env=None if is_inherited else {**os.environ, **changes}
+        )
+
+    shell = _shell()
+    if words := plain_words(shell, line):
         with suppress(OSError):  # the shell says why, or runs it as a script
-            return subprocess.Popen(words, stdout=stream, stderr=stream)
-    line = _waiting_for_background(_shell(), line)
-    with trappable() if "trap" in line else nullcontext("") as prefix:
-        return subprocess.Popen([_shell(), "-c", "--", prefix + line], stdout=stream, stderr=stream)
+            return start(words, {**variables, **shell_variables()})
+    traps = "trap" in line
+    line = _waiting_for_background(shell, _checking_pipelines(shell, line))
+    with trappable() if traps else nullcontext("") as prefix:
+        return start([shell, "-c", "--", prefix + line], variables)
 
 
 @contextmanager
 def _opened(log: Log, command: bytes) -> Iterator[IO[bytes]]:
     with open(log.path, "ab" if log.appends else "wb", buffering=0) as file:
         if file.tell():  # what is there may be another command's, if the lines have been edited
-            file.write(b"\n--- slurmkit run --resume: %s\n" % command)
+            file.write(
+                b"\n--- slurmkit run --resume%s\n" % (b": " + command if log.readers.cover(Path(log.path)) else b"")
+            )
         yield file
 
 
-def run_command(command: bytes, log: Log | None = None) -> Ending:
-    """In a worker."""
+def run_command(command: bytes, log: Log | None = None, variables: Mapping[str, str] | None = None) -> Ending:
+    """In a worker: run one line, with `variables` added to its environment."""
     began = time.monotonic()
     with _opened(log, command) if log else nullcontext() as stream:
-        status = _start(os.fsdecode(command), stream).wait()
+        status = _start(os.fsdecode(command), stream, variables or {}).wait()
     seconds = time.monotonic() - began
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
     return Ending(status, node_name(), seconds)
 
 
-def run_line(line: ShellCommand, log: Log | None) -> Ending:
+def run_line(line: ShellCommand, log: Log | None, variables: Mapping[str, str]) -> Ending:
     """The task itself. Its line's number is for the driver, which tags the output."""
-    return run_command(line.command, log)
+    return run_command(line.command, log, variables)

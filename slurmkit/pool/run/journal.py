@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import fcntl
+import glob
 import hashlib
 import itertools
 import json
 import logging
 import os
 import shlex
-import sys
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable, quoted
+from slurmkit.pool.run.array_task import TASK_VARIABLE, task_suffix
 from slurmkit.pool.run.commands import Ending, ShellCommand
+from slurmkit.pool.run.kept_output import write_all
+from slurmkit.pool.run.privacy import Readers, open_private
+from slurmkit.textfile import read_bytes
 
 VERSION_KEY, VERSION = "slurmkit_journal", 1
 HEADER = json.dumps({VERSION_KEY: VERSION}).encode()
+TASK_KEY = "array_task"  # rows from before release 0.2.0 lack it
 
 logger = logging.getLogger("slurmkit")
 
@@ -41,17 +47,66 @@ def _rows(data: bytes) -> list[bytes]:
     return [row for row in data.replace(b"\0", b"\n").splitlines() if row.strip()]
 
 
-def parse_journal(data: bytes, name: str) -> Counter[str]:
-    """How often each command succeeded, by its digest."""
+def _successes(data: bytes, name: str) -> list[dict[str, Any]]:
+    """The rows of the commands that succeeded. Raises BadValueError if `data` is no journal that we can read."""
     rows = _rows(data)
     if not rows or (len(rows) == 1 and HEADER.startswith(rows[0])):
-        return Counter()
+        return []
     version = _record(rows[0]).get(VERSION_KEY)
     if version is None:
         raise BadValueError(f"{name} is not a journal of slurmkit run; move it, or name another with --journal")
     if version != VERSION:
         raise BadValueError(f"{name} has format {quoted(version)}, and this slurmkit reads {VERSION}; upgrade slurmkit")
-    return Counter(str(record.get("sha256")) for record in map(_record, rows[1:]) if record.get("status") == 0)
+    return [record for record in map(_record, rows[1:]) if record.get("status") == 0]
+
+
+def _count(successes: list[dict[str, Any]]) -> Counter[str]:
+    return Counter(str(record.get("sha256")) for record in successes)
+
+
+def parse_journal(data: bytes, name: str) -> Counter[str]:
+    """How often each command succeeded, by its digest."""
+    return _count(_successes(data, name))
+
+
+def _read(path: Path) -> bytes:
+    return read_bytes(path) if path.exists() else b""
+
+
+class JournalPlace(NamedTuple):
+    """Which journal a run has, and which rows count for it."""
+
+    given: Path  # by --journal, or FILE.journal
+    task: int | None = None  # of a job array
+
+    @property
+    def path(self) -> Path:
+        return Path(f"{self.given}{task_suffix(self.given, self.task)}")
+
+    @property
+    def output_path(self) -> Path:
+        return Path(f"{self.path}.output")
+
+    def own_successes(self, data: bytes) -> list[dict[str, Any]]:
+        """From the bytes of `path`. What another task ran, or a run outside the array, does not count for a task."""
+        rows = _successes(data, printable(str(self.path)))
+        return [row for row in rows if self.task is None or row.get(TASK_KEY, self.task) == self.task]
+
+    def inherited_successes(self, lines: list[ShellCommand]) -> list[dict[str, Any]]:
+        """For a task that has no journal yet, from the given one. An old row does not say which task ran its line."""
+        if self.path == self.given or _read(self.path):
+            return []
+        by_task = {_digest(line) for line in lines if TASK_VARIABLE in line.text}
+        rows = _successes(_read(self.given), printable(str(self.given)))
+        return [
+            row
+            for row in rows
+            if (row[TASK_KEY] == self.task if TASK_KEY in row else str(row.get("sha256")) not in by_task)
+        ]
+
+    def read(self, lines: list[ShellCommand]) -> Counter[str]:
+        """How often each command succeeded, for a dry run, which changes nothing."""
+        return _count(self.own_successes(_read(self.path)) + self.inherited_successes(lines))
 
 
 def still_to_run(lines: list[ShellCommand], succeeded: Counter[str]) -> list[ShellCommand]:
@@ -68,12 +123,11 @@ def still_to_run(lines: list[ShellCommand], succeeded: Counter[str]) -> list[She
 
 def _keep_copy(path: Path, data: bytes) -> Path:
     """As PATH.1, PATH.2 and so on. A rename would leave the lock with the old file."""
-    mode = path.stat().st_mode & 0o777
     numbers = itertools.count(1)
     while True:
         copy = path.with_name(f"{path.name}.{next(numbers)}")
         try:
-            descriptor = os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            descriptor = open_private(copy, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
             break
         except FileExistsError:
             with suppress(OSError):
@@ -90,55 +144,75 @@ def _keep_copy(path: Path, data: bytes) -> Path:
     return copy
 
 
+def _restrict_older(path: Path, readers: Readers) -> None:
+    """Those of `path` and its kept copies that are journals."""
+    numbered = path.parent.glob(f"{glob.escape(path.name)}.[0-9]*")
+    for each in (path, *numbered):
+        try:
+            if each.is_file() and not readers.cover(each) and VERSION_KEY.encode() in read_bytes(each, len(HEADER)):
+                readers.restrict(each)
+        except (OSError, BadValueError):
+            logger.warning(f"{printable(str(each))} may show the commands to other users; ask its owner to delete it")
+
+
 class Journal:
-    """Without `resume` it keeps a copy of what is there, and starts afresh once a line has ended.
+    """An open, locked journal. Raises OSError if it cannot be written, or kept from others than `readers`."""
 
-    If the copy cannot be made, it raises OSError and leaves the file as it was.
-    """
-
-    def __init__(self, path: Path, resume: bool) -> None:
-        name = printable(str(path))
+    def __init__(self, place: JournalPlace, readers: Readers) -> None:
+        self.place = place
         with ExitStack() as undo:
-            self._file = undo.enter_context(path.open("a+b", buffering=0))
-            self._lock(name)
+            self._file = undo.enter_context(open(place.path, "a+b", buffering=0, opener=open_private))
+            self._lock()
             self._file.seek(0)
-            data = self._file.read()
-            succeeded = parse_journal(data, name)
-            if not resume and len(_rows(data)) > 1:
-                kept = printable(shlex.quote(str(_keep_copy(path, data))))
-                logger.warning(
-                    f"without --resume every line runs again. The earlier journal is kept as {kept}; "
-                    f"to go on from it instead, stop this run and give --resume --journal {kept}"
-                )
+            self._found = self._file.read()
+            self.succeeded = _count(place.own_successes(self._found))
+            readers.restrict(place.path)
+            for path in {place.path, place.given}:
+                _restrict_older(path, readers)
             self._undo = undo.pop_all()
-        self.succeeded = succeeded if resume else Counter()
-        self._is_fresh = not self.succeeded
-        self._is_torn = not data.endswith(b"\n")
+        self._is_torn = not self._found.endswith(b"\n")
 
-    def _lock(self, name: str) -> None:
-        if sys.platform != "win32":
-            import fcntl
+    def _lock(self) -> None:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            name = printable(str(self.place.path))
+            raise BadValueError(f"another slurmkit run is using {name}; wait for it, or give --journal") from None
+        except OSError:
+            pass  # Lustre may be mounted without locks
 
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise BadValueError(f"another slurmkit run is using {name}; wait for it, or give --journal") from None
-            except OSError:
-                pass  # Lustre may be mounted without locks
+    def resume(self, lines: list[ShellCommand]) -> None:
+        """Go on from the rows that are there."""
+        if len(_rows(self._found)) <= 1:
+            inherited = self.place.inherited_successes(lines)
+            self._replace_rows([row | {TASK_KEY: self.place.task} for row in inherited])
+
+    def start_afresh(self) -> str | None:
+        """Forget every row for good. Returns the name of the copy that has them, quoted for a shell, if any.
+
+        If the copy cannot be made, it raises OSError and leaves the journal as it was.
+        """
+        self._file.seek(0)
+        data = self._file.read()
+        kept = _keep_copy(self.place.path, data) if len(_rows(data)) > 1 else None
+        self._replace_rows([])
+        return printable(shlex.quote(str(kept))) if kept else None
+
+    def _replace_rows(self, successes: list[dict[str, Any]]) -> None:
+        self._file.truncate(0)
+        write_all(self._file, b"\n".join([HEADER, *(json.dumps(row).encode() for row in successes), b""]))
+        os.fsync(self._file.fileno())
+        self.place.output_path.unlink(missing_ok=True)
+        self.succeeded, self._is_torn = _count(successes), False
 
     def add(self, line: ShellCommand, ending: Ending) -> None:
+        """Record how a line ended. Call `resume` or `start_afresh` first."""
         seconds = None if ending.seconds is None else round(ending.seconds, 3)
-        record = {"line": line.number, "sha256": _digest(line), "status": ending.status}
-        row = json.dumps(record | {"command": line.text, "node": ending.node, "seconds": seconds}).encode() + b"\n"
-        if self._is_fresh:
-            self._file.truncate(0)
-            row = HEADER + b"\n" + row
-        elif self._is_torn:
-            row = b"\n" + row
-        self._is_torn = True
-        while row:
-            row = row[self._file.write(row) :]
-        self._is_fresh = self._is_torn = False
+        record = {"line": line.number, "sha256": _digest(line), "status": ending.status, "command": line.text}
+        row = json.dumps(record | {"node": ending.node, "seconds": seconds, TASK_KEY: self.place.task}).encode()
+        start, self._is_torn = b"\n" if self._is_torn else b"", True
+        write_all(self._file, start + row + b"\n")
+        self._is_torn = False
 
     def close(self) -> None:
         self._undo.close()

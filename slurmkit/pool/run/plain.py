@@ -6,10 +6,10 @@ import functools
 import os
 import re
 import subprocess
-import sys
+from contextlib import suppress
 
 _PLAIN = re.compile(r"[ \t]*[\w./+-]+(?:[ \t]+[\w./+:=,@%-]+)*[ \t]*", re.A)
-_QUESTION = r'printf "%s\0" "$PWD"; compgen -b -k -A function'
+_QUESTION = "compgen -b -k -A function"
 _SAME_AS_PROGRAMS = {"true", "false"}
 # With these, bash does more than start the program.
 _BASH_SETTINGS = ("BASH_ENV", "SHELLOPTS", "BASHOPTS", "EXECIGNORE")
@@ -18,14 +18,18 @@ _BASH_SETTINGS = ("BASH_ENV", "SHELLOPTS", "BASHOPTS", "EXECIGNORE")
 @functools.cache
 def _words_of(shell: str) -> frozenset[str] | None:
     """In a worker: its builtins, keywords and inherited functions. None if every line needs it."""
-    if sys.platform == "win32" or any(name in os.environ for name in _BASH_SETTINGS):
+    if any(name in os.environ for name in _BASH_SETTINGS):
         return None
     asked = subprocess.run([shell, "-c", _QUESTION], capture_output=True, check=False)
-    directory, _, words = os.fsdecode(asked.stdout).partition("\0")
-    if asked.returncode:
-        return None
-    os.environ["PWD"] = directory  # as bash would set it for each program
-    return frozenset(words.split())
+    return None if asked.returncode else frozenset(os.fsdecode(asked.stdout).split())
+
+
+def shell_variables() -> dict[str, str]:
+    """What bash would change in a program's environment: PWD, unless it names the working directory."""
+    with suppress(OSError):
+        if os.path.isabs(inherited := os.environ.get("PWD", "")) and os.path.samefile(inherited, "."):
+            return {}
+    return {"PWD": os.getcwd()}
 
 
 def plain_words(shell: str, line: str) -> list[str] | None:

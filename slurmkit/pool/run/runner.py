@@ -8,8 +8,9 @@ import os
 import sys
 import tempfile
 import threading
-from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,11 @@ from slurmkit.pool.agent.process import describe_exit
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.executor import Executor
 from slurmkit.pool.placements.signal_relay import SignalRelay
+from slurmkit.pool.run.array_task import array_task, array_variables, task_suffix
 from slurmkit.pool.run.commands import Ending, Log, ShellCommand, parse_commands, run_line
-from slurmkit.pool.run.journal import Journal, parse_journal, still_to_run
+from slurmkit.pool.run.journal import Journal, JournalPlace, still_to_run
+from slurmkit.pool.run.kept_output import KeptOutput
+from slurmkit.pool.run.privacy import Readers
 from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.pool.summary import Summary
 from slurmkit.slurm.signals import reaches_every_process
@@ -65,28 +69,39 @@ class RunSettings:
     dry_run: bool = False
 
 
-def _journal_path(file: str, settings: RunSettings) -> Path | None:
-    if not settings.journal and (file == "-" or not Path(file).is_file() or file.startswith("/dev/std")):
-        if settings.resume:
-            raise BadValueError("--resume needs --journal when the commands come from a pipe")
-        return None
-    return Path(settings.journal or f"{file}.journal")
+def _is_a_file(name: str) -> bool:
+    return name != "-" and Path(name).is_file() and not name.startswith(("/dev/std", "/dev/fd/"))
 
 
-def _open_journal(path: Path, settings: RunSettings) -> Journal | None:
-    try:
-        return Journal(path, settings.resume)
-    except OSError as error:
-        problem = f"cannot keep a journal in {printable(str(path))}: {error.strerror}; name another with --journal"
-    if settings.journal or settings.resume:
-        raise BadValueError(problem)
-    logger.warning(problem)
+def _journal_place(file: str, settings: RunSettings, task: int | None) -> JournalPlace | None:
+    if settings.journal:
+        return None if Path(settings.journal).is_char_device() else JournalPlace(Path(settings.journal), task)
+    if _is_a_file(file):
+        return JournalPlace(Path(f"{file}.journal"), task)
+    if settings.resume:
+        raise BadValueError("--resume needs --journal when the commands come from a pipe")
     return None
 
 
-def _read_journal(path: Path) -> Counter[str]:
-    """For a dry run, which changes nothing."""
-    return parse_journal(read_bytes(path), printable(str(path))) if path.exists() else Counter()
+@contextmanager
+def _journal_errors(place: JournalPlace) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        name = printable(str(place.path))
+        raise BadValueError(f"cannot keep a journal in {name}: {error.strerror}; name another with --journal") from None
+
+
+def _open_journal(place: JournalPlace, settings: RunSettings, readers: Readers) -> Journal | None:
+    """A run can do without one, unless an old one would be left to say that its lines are done."""
+    try:
+        with _journal_errors(place):
+            return Journal(place, readers)
+    except BadValueError as error:
+        if settings.journal or settings.resume or os.path.exists(place.path):
+            raise
+        logger.warning(str(error))
+        return None
 
 
 def pass_on_warning_signals() -> None:
@@ -124,27 +139,69 @@ def _make_log_folder(name: str) -> Path:
 
 
 class Runner:
-    """`file` may be - for standard input. Close it to release the journal."""
+    """`file` may be - for standard input. Close it to release the journal.
+
+    When it resumes in a job, making it prints the output that a requeue has lost.
+    """
 
     def __init__(self, file: str, settings: RunSettings) -> None:
         data = sys.stdin.buffer.read() if file == "-" else read_bytes(Path(file))
         commands = parse_commands(data, printable(file))
         self._settings = settings
+        self.readers = Readers.of(Path(file)) if _is_a_file(file) else Readers()
         self._logs = _make_log_folder(settings.logs) if settings.logs is not None and not settings.dry_run else None
-        path = _journal_path(file, settings)
-        self.journal = _open_journal(path, settings) if path and not settings.dry_run else None
-        succeeded = (
-            self.journal.succeeded if self.journal else _read_journal(path) if path and settings.resume else None
-        )
-        self.left = still_to_run(commands, succeeded) if succeeded else commands
+        self._task = array_task(os.environ)
+        self.journal: Journal | None = None
+        self._output: KeptOutput | None = None
+        self.left = commands
+        place = _journal_place(file, settings, self._task)
+        with ExitStack() as undo:
+            if place and settings.dry_run and settings.resume:
+                self.left = still_to_run(commands, place.read(commands))
+            elif place and not settings.dry_run and (journal := _open_journal(place, settings, self.readers)):
+                self.journal = undo.enter_context(closing(journal))
+                if "SLURM_JOB_ID" in os.environ:
+                    self._output = undo.enter_context(closing(KeptOutput(place.output_path, os.environ)))
+                if settings.resume:
+                    self._resume(journal, commands)
+            self._undo = undo.pop_all()
         self.report = RunReport(lines=len(commands), skipped=len(commands) - len(self.left), not_run=len(self.left))
         self._pool_error: WorkerStartError | None = None
         self._futures: list[Future[Ending]] = []  # to cancel at a halt
-        self._submitting = threading.RLock()
+        self._submitting, self._recording = threading.RLock(), threading.Lock()
         self._timeout_seconds: float | None = None
 
+    def _resume(self, journal: Journal, commands: list[ShellCommand]) -> None:
+        with _journal_errors(journal.place):
+            journal.resume(commands)
+            if self._output and not self._output.can_restore():
+                journal.start_afresh()
+                logger.warning(
+                    "every line runs again, as their output is lost and was too large to keep; "
+                    "give --logs, or append to the output, as with sbatch --open-mode=append"
+                )
+        try:
+            if self._output:
+                self._output.restore()
+        except OSError as error:
+            raise SlurmkitError(
+                f"cannot restore the output of the lines that have succeeded: {error.strerror}; "
+                "make room for the output and the journal, and give --resume again"
+            ) from None
+        self.left = still_to_run(commands, journal.succeeded)
+
+    def _forget_earlier_run(self, journal: Journal) -> None:
+        """A line that starts again may destroy what it made before."""
+        with _journal_errors(journal.place):
+            kept = journal.start_afresh()
+        if kept:
+            logger.warning(
+                f"without --resume every line runs again. The earlier journal is kept as {kept}; "
+                f"to go on from it instead, stop this run and give --resume --journal {kept}"
+            )
+
     def log_of(self, line: int) -> Path | None:
-        return self._logs and self._logs / f"{line}.log"
+        return self._logs and self._logs / f"{line}{task_suffix(self._settings.logs or '', self._task)}.log"
 
     @property
     def has_halted(self) -> bool:
@@ -154,7 +211,10 @@ class Runner:
         if not self.left:
             return
         self._timeout_seconds = pool_options.get("task_timeout")
-        with _CommandPool(self._settings, **pool_options) as pool:
+        recording = self._output.recording() if self._output else nullcontext()
+        with recording, _CommandPool(self._settings, **pool_options) as pool:
+            if self.journal and not self._settings.resume:  # only now, so that a bad option costs no journal
+                self._forget_earlier_run(self.journal)
             try:
                 self._submit_all(pool)
             except RuntimeError:
@@ -170,12 +230,14 @@ class Runner:
         self.report.summary.failed = len(self.report.failures)
 
     def _submit_all(self, pool: _CommandPool) -> None:
+        variables = array_variables(os.environ)
         for command in self.left:
             with self._submitting:
                 if self.has_halted:
                     return
-                log = self.log_of(command.number)
-                future = pool.submit(run_line, command, Log(str(log), appends=self._settings.resume) if log else None)
+                path = self.log_of(command.number)
+                log = Log(str(path), self._settings.resume, self.readers) if path else None
+                future = pool.submit(run_line, command, log, variables)
                 if self._settings.halt_after:
                     self._futures.append(future)
                 future.add_done_callback(functools.partial(self._on_done, pool, command))
@@ -198,25 +260,27 @@ class Runner:
             ending = Ending(None, error.host, self._timeout_seconds)
         else:
             ending = Ending(None) if error else future.result()
-        self.report.not_run -= 1
-        if ending.status == 0:
-            self.report.succeeded += 1
-        else:
-            cause = str(error) if error else describe_exit(ending.status)
-            self.report.failures.append(FailedCommand(command.number, command.text, ending.status, cause))
-            if self.has_halted:
-                self._halt()
-        self._record(command, ending)
+        with self._recording:  # a future that has ended already calls back in the thread that submits
+            self.report.not_run -= 1
+            if ending.status == 0:
+                self.report.succeeded += 1
+            else:
+                cause = str(error) if error else describe_exit(ending.status)
+                self.report.failures.append(FailedCommand(command.number, command.text, ending.status, cause))
+        if self.has_halted:
+            self._halt()
+        with self._recording:
+            self._record(command, ending)
 
     def _record(self, command: ShellCommand, ending: Ending) -> None:
         try:
             if self.journal:
+                if self._output:
+                    self._output.sync()  # no row may outlast the copy of what its line printed
                 self.journal.add(command, ending)
         except OSError as why:
             logger.warning(f"cannot write the journal, so --resume would run further lines again: {why.strerror}")
-            self.close()
             self.journal = None
 
     def close(self) -> None:
-        if self.journal:
-            self.journal.close()
+        self._undo.close()

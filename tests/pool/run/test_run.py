@@ -3,12 +3,11 @@ import json
 import os
 import pty
 import resource
-import shutil
 import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 from hypothesis import given
@@ -16,7 +15,8 @@ from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.run.commands import Ending, ShellCommand, parse_commands, run_command
-from slurmkit.pool.run.journal import Journal, parse_journal, still_to_run
+from slurmkit.pool.run.journal import Journal, JournalPlace, parse_journal, still_to_run
+from slurmkit.pool.run.privacy import Readers
 from tests.command import run_slurmkit
 from tests.pool.behaviour import wait_until
 
@@ -43,16 +43,23 @@ def test_any_file_gives_commands_or_a_named_error(data):
         assert not parse_journal(data, "f")
 
 
+@contextmanager
+def opened(path, resume):
+    with closing(Journal(JournalPlace(path), Readers())) as journal:
+        journal.resume([]) if resume else journal.start_afresh()
+        yield journal
+
+
 def test_a_journal_torn_at_any_byte_keeps_its_whole_rows_and_can_be_added_to(tmp_path):
     path, lines = tmp_path / "journal", [ShellCommand(number, b"echo %d" % number) for number in range(3)]
-    with closing(Journal(path, resume=False)) as journal:
+    with opened(path, resume=False) as journal:
         journal.add(lines[0], Ending(0))
         journal.add(lines[1], Ending(0))
     whole = path.read_bytes()
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size] + b"\0" * (size % 2))
         kept = max(whole[:size].count(b"}") - 1, 0)
-        with closing(Journal(path, resume=True)) as journal:
+        with opened(path, resume=True) as journal:
             assert still_to_run(lines, journal.succeeded) == lines[kept:]
             journal.add(lines[2], Ending(0))
         assert still_to_run(lines, parse_journal(path.read_bytes(), "f")) == lines[kept:2]
@@ -69,8 +76,8 @@ def test_a_journal_of_format_1_is_read():
 
 
 def test_a_journal_serves_one_run_at_a_time(tmp_path):
-    with closing(Journal(tmp_path / "journal", resume=False)), pytest.raises(BadValueError, match="another"):
-        Journal(tmp_path / "journal", resume=True)
+    with opened(tmp_path / "journal", resume=False), pytest.raises(BadValueError, match="another"):
+        Journal(JournalPlace(tmp_path / "journal"), Readers())
 
 
 def test_failed_lines_are_listed_and_resume_runs_only_what_has_not_succeeded(tmp_path):
@@ -138,12 +145,6 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
     assert (done.returncode, done.stdout) == (0, "")
 
 
-@pytest.fixture(params=["bash", "sh"])
-def shell(request, monkeypatch):
-    if request.param == "sh":
-        monkeypatch.setattr(shutil, "which", lambda _: None)
-
-
 @pytest.mark.usefixtures("shell")
 @pytest.mark.parametrize(
     ("line", "status"),
@@ -163,6 +164,10 @@ def shell(request, monkeypatch):
         ("echo 5 >list; while read n; do { WORK; exit $n; } & done < list # note", 5),
         ("if true; then for n in 1; do WORK & done; fi;", 0),
         ("true & true & wait; WORK &", 0),
+        ("(exit 3) | cat & sleep 0.1; WORK &", 3),
+        ("(exit 3) | cat & echo $! >pid; sleep 0.1; /bin/true; WORK &", 3),
+        ("yes | head -1 & WORK &", 0),
+        ("for n in 4 0; do (WORK; exit $n) | cat & done", 4),
         ("WORK & false & wait $! || true; true &", 0),
         ("set -eu; IFS=,; false & WORK &", 1),
         (r"""test 'a & # b'\&$((6 & 3)) = "a & # b&2" && WORK &""", 0),
@@ -208,26 +213,26 @@ def test_a_run_without_resume_keeps_each_earlier_journal_and_says_how_to_use_it(
     assert run_slurmkit("run", "--resume", "--journal", "todo.journal.1", "todo").stdout == "1\n"
 
 
-def test_runs_that_end_no_line_keep_one_copy_which_is_as_private_as_the_journal(tmp_path):
+def test_runs_that_end_no_line_keep_one_copy(tmp_path):
     path = tmp_path / "journal"
-    path.touch(mode=0o600)
-    with closing(Journal(path, resume=False)) as journal:
+    with opened(path, resume=False) as journal:
         journal.add(ShellCommand(1, b"true"), Ending(0))
+    whole = path.read_bytes()
     for _ in range(2):
-        Journal(path, resume=False).close()
-    (copy,) = tmp_path.glob("journal.*")
-    assert (copy.read_bytes(), copy.stat().st_mode) == (path.read_bytes(), path.stat().st_mode)
+        with opened(path, resume=False):
+            assert not parse_journal(path.read_bytes(), "f")
+    assert [copy.read_bytes() for copy in tmp_path.glob("journal.*")] == [whole]
 
 
 def test_a_journal_stays_as_it_is_if_there_is_no_room_for_its_copy(tmp_path):
     path = tmp_path / "journal"
-    with closing(Journal(path, resume=False)) as journal:
+    with opened(path, resume=False) as journal:
         journal.add(ShellCommand(1, b"true"), Ending(0))
     whole, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2, limits[1]))
     try:
-        with pytest.raises(OSError, match="too large"):
-            Journal(path, resume=False)
+        with pytest.raises(OSError, match="too large"), opened(path, resume=False):
+            pass
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, whole)]

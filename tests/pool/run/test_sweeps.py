@@ -66,7 +66,9 @@ def test_halting_starts_no_more_lines_however_short_they_are():
 
 
 def test_halting_lets_running_lines_finish():
-    done = run(["until [ -s lines.journal ]; do sleep 0.1; done", "false", "touch never"], "--halt-after=1", "-j2")
+    done = run(
+        ["until grep -q status lines.journal; do sleep 0.1; done", "false", "touch never"], "--halt-after=1", "-j2"
+    )
     assert [row["status"] for row in journal()] == [0, 1] and "--halt-after kept 1 from starting" in done.stderr
 
 
