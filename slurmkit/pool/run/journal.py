@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurmkit.errors import BadValueError
-from slurmkit.escaping import printable, quoted
+from slurmkit.escaping import printable
 from slurmkit.pool.run.array_task import TASK_VARIABLE, task_suffix
 from slurmkit.pool.run.commands import Ending, ShellCommand
 from slurmkit.pool.run.kept_output import write_all
@@ -53,10 +53,10 @@ def _successes(data: bytes, name: str) -> list[dict[str, Any]]:
     if not rows or (len(rows) == 1 and HEADER.startswith(rows[0])):
         return []
     version = _record(rows[0]).get(VERSION_KEY)
-    if version is None:
+    if not isinstance(version, int):
         raise BadValueError(f"{name} is not a journal of slurmkit run; move it, or name another with --journal")
     if version != VERSION:
-        raise BadValueError(f"{name} has format {quoted(version)}, and this slurmkit reads {VERSION}; upgrade slurmkit")
+        raise BadValueError(f"{name} has format {version}, and this slurmkit reads {VERSION}; upgrade slurmkit")
     return [record for record in map(_record, rows[1:]) if record.get("status") == 0]
 
 

@@ -19,6 +19,7 @@ _BROKEN_PIPE = 128 + signal.SIGPIPE
 _PIPE = re.compile(r"(?<![|>])\|(?!\|)")
 # The parser takes this keyword of bash for a program.
 _TIME = re.compile(r"((?:^|[;&({!`]|\b(?:if|then|elif|else|while|until|do))\s*)(time(?:\s+-p)?)(?=\s)")
+_MISREAD = re.compile(r"`\s*`|\\`")  # the parser takes neighbouring or nested backquotes for one command
 _JOINED = ("list", "pipeline", "redirected_statement", "negated_command")
 
 # sh has no PIPESTATUS, so each stage but the last writes its status to descriptor 8. The trap also fires under
@@ -107,7 +108,7 @@ def with_checked_pipelines(line: str, is_bash: bool) -> str:
     """
     if not (pipes := len(_PIPE.findall(line))):
         return line
-    if pipes > MOST_PIPES or (root := _parse(line, is_bash)).has_error:
+    if pipes > MOST_PIPES or _MISREAD.search(line) or (root := _parse(line, is_bash)).has_error:
         return PIPEFAIL + line
     pipelines, words = _read(root)
     if {"set", "pipefail"} <= words:

@@ -58,6 +58,8 @@ IN_BASH = [
     ("(exit 3) | (exit 4); echo ${PIPESTATUS[@]}", 0, "3 4\n"),
     ("eval 'false | cat'", 1, ""),
     ("false |& cat", 1, ""),
+    ("echo `echo a | cat` `echo b | cat` && false | cat", 1, "a b\n"),
+    ("n=07; (exit $((10#$n))) | cat", 7, ""),
     ("time yes | head -1", 0, "y\n"),
     ("time for n in 1; do yes | head -1; done", 0, "y\n"),
     ("f() { yes | head -1 && false | cat; }; export -f f; bash -c f", 1, "y\n"),

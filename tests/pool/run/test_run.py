@@ -116,6 +116,7 @@ def test_names_that_are_not_utf8_reach_the_shell_as_they_are(tmp_path):
         ("touch ran\n\0", "", [], "line 2, has a NUL"),
         ("touch ran", "my notes", [], "is not a journal"),
         ("touch ran", '{"slurmkit_journal": 2}\n', ["--resume"], "has format 2"),
+        ("touch ran", '{"slurmkit_journal": "1"}\n', ["--resume"], "is not a journal"),
         ("touch ran", "", ["--journal=no/where"], "cannot keep a journal"),
         ("touch ran", "", ["--memory-per-worker=2"], "--memory-per-worker="),
         ("touch ran", '{"slurmkit_journal": 1}\n{"status": 0}\n', ["--where=allocation"], "sbatch or salloc"),
