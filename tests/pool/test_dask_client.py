@@ -5,7 +5,10 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from concurrent.futures import CancelledError
 from contextlib import suppress
+from pathlib import Path
 
 import dask.array
 import distributed
@@ -13,6 +16,7 @@ import psutil
 import pytest
 
 import slurmkit
+from slurmkit.pool.dask_cluster import client as client_module
 from tests.pool.behaviour import is_gone, wait_until
 
 
@@ -63,6 +67,72 @@ def test_the_cluster_ends_with_its_program(ending, tmp_path):
         assert driver.communicate(b"\n", timeout=120) == (b"", b"")
     wait_until(lambda: all(is_gone(process.pid) for process in processes) and not os.listdir(tmp_path))
     assert len(processes) >= 4
+
+
+def program(name):
+    """The process of the cluster's scheduler, or of its workers."""
+    (found,) = (child for child in psutil.Process().children() if f"dask_cluster.{name} " in " ".join(child.cmdline()))
+    return found
+
+
+def kill_workers():
+    """With all their processes at once, as Slurm would. Returns the semaphores that they leave."""
+    process = program("workers")
+    semaphores = set(Path("/dev/shm").glob(f"sem.{process.cmdline()[4]}-*"))
+    os.killpg(process.pid, signal.SIGKILL)
+    return semaphores
+
+
+def test_workers_whose_program_is_killed_are_replaced_and_leave_no_files(tmp_path):
+    with slurmkit.dask_client(gpus_per_worker=2) as client:
+        first = client.submit(os.getpid, pure=False).result()
+        program("workers").kill()
+        wait_until(lambda: is_gone(first))
+        assert client.submit(os.getpid, pure=False).result(120) != first
+        client.retire_workers(list(client.nthreads()))
+        assert client.submit(abs, -3).result(120) == 3
+        semaphores = kill_workers()
+    assert semaphores and not any(map(Path.exists, semaphores)) and not os.listdir(tmp_path)
+
+
+def test_futures_fail_when_workers_cannot_start_again(tmp_path, monkeypatch):
+    folder = tmp_path / "gone"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    with slurmkit.dask_client(gpus_per_worker=2) as client:
+        waiting = client.submit(time.sleep, 600)
+        os.chdir(tmp_path)
+        folder.rmdir()
+        semaphores = kill_workers()
+        for wait in (waiting.result, dask.array.ones(4).sum().compute, lambda: client.wait_for_workers(1)):
+            with pytest.raises(slurmkit.WorkerStartError, match=r"lost its workers.*SIGKILL.*cannot be started again"):
+                wait()
+    assert semaphores and not any(map(Path.exists, semaphores)) and not os.listdir(tmp_path)
+
+
+def test_futures_fail_when_the_scheduler_is_killed(tmp_path):
+    with slurmkit.dask_client(gpus_per_worker=2) as client:
+        waiting = client.submit(time.sleep, 600)
+        program("scheduler").kill()
+        with pytest.raises((CancelledError, slurmkit.WorkerStartError)):
+            waiting.result(120)
+        with pytest.raises(slurmkit.WorkerStartError, match="scheduler was killed"):
+            client.submit(abs, -1).result(120)
+    assert not os.listdir(tmp_path)
+
+
+def test_futures_fail_when_a_program_lives_on_without_workers(monkeypatch):
+    monkeypatch.setattr(client_module, "START_SECONDS", 1)
+    with slurmkit.dask_client(gpus_per_worker=2) as client:
+        worker = client.submit(os.getpid).result()
+        (hung := program("workers")).suspend()
+        try:
+            os.kill(worker, signal.SIGKILL)
+            with pytest.raises(slurmkit.WorkerStartError, match="none has been connected for 1 s"):
+                client.submit(time.sleep, 600).result(120)
+        finally:
+            kill_workers()
+        wait_until(lambda: is_gone(hung.pid))
 
 
 @pytest.mark.parametrize("options", [{"gpus_per_worker": 3}, {"threads_per_worker": 0}, {"memory_per_worker": "10M"}])

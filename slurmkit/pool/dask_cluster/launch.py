@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import shutil
 import subprocess
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from slurmkit.context import here
 from slurmkit.context.allocation import allocation
@@ -21,6 +22,7 @@ from slurmkit.host.interpreter import python_command
 from slurmkit.notation.sizes import MIB, format_bytes
 from slurmkit.pool.agent.process import describe_exit
 from slurmkit.pool.agent.share import node_name, unpinned
+from slurmkit.pool.dask_cluster.nodes import STOP_SECONDS, NodeProgram, Nodes
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placements import worker_steps
@@ -37,16 +39,14 @@ from slurmkit.slurm import srun
 if TYPE_CHECKING:
     from distributed import Client
 
-STOP_SECONDS = 10
 SMALLEST_LIMIT_BYTES = 100 * MIB
 # As in a LocalCluster. A level under `distributed.logging` in the user's configuration comes first.
 _QUIET = {"DASK_LOGGING__DISTRIBUTED": "warning"}
 
 
-def _start_here(command: list[str], pass_fds: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+def _start_here(command: list[str], directory: str | None = None, **options: Any) -> subprocess.Popen[bytes]:
     """In a session of its own, since Ctrl-C is for the driver to handle."""
-    env = {**_QUIET, **os.environ}
-    return subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, pass_fds=pass_fds, start_new_session=True)
+    return subprocess.Popen(command, cwd=directory, stdin=subprocess.DEVNULL, start_new_session=True, **options)
 
 
 def _start_scheduler(contact: Contact, undo: ExitStack) -> subprocess.Popen[bytes]:
@@ -55,16 +55,11 @@ def _start_scheduler(contact: Contact, undo: ExitStack) -> subprocess.Popen[byte
         with open(theirs, "wb"):
             arguments = json.dumps(contact), str(theirs), str(os.getpid())
             command = python_command("slurmkit.pool.dask_cluster.scheduler", "run_scheduler", *arguments)
-            process = _start_here(command, [theirs])
+            process = _start_here(command, env={**_QUIET, **os.environ}, pass_fds=[theirs])
         undo.callback(srun.stop, [process], STOP_SECONDS)
         if not ready.readline():
             raise WorkerStartError(f"dask's scheduler {describe_exit(process.wait())}, and said why on stderr")
     return process
-
-
-def _node_command(contact: Contact, name: str, options: Options, variables: object) -> list[str]:
-    arguments = json.dumps(contact), name, json.dumps(asdict(options)), json.dumps(variables)
-    return python_command("slurmkit.pool.dask_cluster.node", "run_workers", *arguments)
 
 
 def _options_by_part(parts: Mapping[str, JobPart], options: Options) -> dict[str, Options]:
@@ -77,11 +72,6 @@ def _options_by_part(parts: Mapping[str, JobPart], options: Options) -> dict[str
         for name in parts
         if name in plan or options.gpus_per_worker
     }
-
-
-def _end(scheduler: subprocess.Popen[bytes], nodes: Mapping[str, subprocess.Popen[bytes]]) -> None:
-    scheduler.terminate()  # it closes the workers, so that their steps end well
-    srun.stop(srun.still_running(list(nodes.values()), STOP_SECONDS), STOP_SECONDS)
 
 
 def _close_in(pid: int, cluster: ExitStack) -> None:
@@ -112,7 +102,7 @@ def dask_client(
             "since an idle dask worker takes nearly that"
         )
     require_dask("dask_client() needs")
-    from slurmkit.pool.dask_cluster.client import ClusterClient, wait_for_nodes
+    from slurmkit.pool.dask_cluster.client import ClusterClient
 
     job = allocation()
     parts = worker_steps.parts_of(job, os.environ) if job and choose_placement("auto", here(), job) != "local" else {}
@@ -126,17 +116,17 @@ def dask_client(
         undo.callback(shutil.rmtree, folder, ignore_errors=True)
         with reserve_contact(folder, host) as contact:
             scheduler = _start_scheduler(contact, undo)
-        nodes: dict[str, subprocess.Popen[bytes]] = {}
-        undo.callback(_end, scheduler, nodes)
+        nodes = Nodes(contact, scheduler, job.job_id if job and parts else None)
+        undo.callback(nodes.close)
+        env = _QUIET | (clean_env() if parts else dict(os.environ))
         for name, each in by_part.items():
-            command = _node_command(contact, name, each, worker_steps.whole_job_variables(os.environ))
-            nodes[name] = worker_steps.start(parts[name], command, None, _QUIET | clean_env(), os.getcwd())
+            in_step = functools.partial(worker_steps.start, parts[name], log=None, env=env)
+            nodes.add(NodeProgram(name, each, in_step, variables=worker_steps.whole_job_variables(os.environ)))
         if not parts:
-            command = _node_command(contact, node_name(), options, None)
-            nodes[node_name()] = _start_here(command)
+            nodes.add(NodeProgram(node_name(), options, functools.partial(_start_here, env=env)))
         client = ClusterClient(contact.url, security=security_of(contact))  # type: ignore[no-untyped-call]
         try:
-            wait_for_nodes(client, nodes)
+            client.keep_workers(nodes)
         except BaseException:
             client.close()
             raise

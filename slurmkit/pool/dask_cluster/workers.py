@@ -8,7 +8,6 @@ import logging
 import math
 import os
 import signal
-import tempfile
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +20,7 @@ from slurmkit.host.environment import assign
 from slurmkit.notation.sizes import MIB, format_bytes
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
 from slurmkit.pool.dask_cluster.scheduler import CLOSING
+from slurmkit.pool.dask_cluster.scratch import scratch_folder
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import source_towards
 from slurmkit.pool.placements.local import count_workers
@@ -68,7 +68,7 @@ def _environments(options: Options, count: int, memory_bytes: int) -> list[dict[
 
 
 async def _serve(
-    contact: Contact, name: str, options: Options, variables: Mapping[str, str] | None, scratch: str
+    contact: Contact, name: str, ready_event: str, options: Options, variables: Mapping[str, str] | None, scratch: str
 ) -> None:
     count, memory_bytes = _size(options)
     resources = {"CPU": options.threads_per_worker, "MEMORY": memory_bytes}
@@ -102,7 +102,7 @@ async def _serve(
     async with Client(contact.url, security=security, asynchronous=True, set_as_default=False) as client:
         client.subscribe_topic(CLOSING, lambda _: closing.set())
         await asyncio.gather(*nannies)
-        await Event(ready_event(name), client).set()
+        await Event(ready_event, client).set()
         all_ended = asyncio.gather(*(nanny.finished() for nanny in nannies))
         all_ended.add_done_callback(lambda _: closing.set())
         await closing.wait()
@@ -111,17 +111,12 @@ async def _serve(
     await asyncio.gather(*(nanny.close() for nanny in nannies))
 
 
-def ready_event(name: str) -> str:
-    return f"slurmkit-ready-{name}"
-
-
-def run_workers(contact_text: str, name: str, options_text: str, variables_text: str) -> None:
+def run_workers(
+    name: str, tag: str, ready_event: str, contact_text: str, options_text: str, variables_text: str
+) -> None:
     """`variables_text` has those of the whole job, or is null if this is no step."""
     survive_warning_signals(ignore=True)
     dask.config.set({"distributed.worker.http.routes": []})
     contact, options = Contact(*json.loads(contact_text)), Options(**json.loads(options_text))
-    parent = dask.config.get("temporary-directory", None)
-    if parent:
-        os.makedirs(parent, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="slurmkit-dask-", dir=parent) as scratch:
-        asyncio.run(_serve(contact, name, options, json.loads(variables_text), scratch))
+    with scratch_folder(tag) as scratch:
+        asyncio.run(_serve(contact, name, ready_event, options, json.loads(variables_text), scratch))

@@ -1,0 +1,45 @@
+"""`dask_client()` when Slurm ends its workers' steps."""
+
+import pytest
+
+from tests.cluster import harness
+
+pytestmark = pytest.mark.cluster
+PROGRAM = """
+import os, subprocess, time, slurmkit
+def cancel_steps():
+    subprocess.run("scancel $(squeue -hs -o '%i %j' | awk '/slurmkit-workers/ {print $1}')", shell=True, check=True)
+def held(number):
+    while not os.path.exists("go"):
+        time.sleep(0.1)
+    return number
+with slurmkit.dask_client() as client:
+    futures, first = client.map(held, range(8)), set(client.nthreads())
+    cancel_steps()
+    while first & set(client.nthreads()):
+        time.sleep(0.1)
+    open("go", "w").close()
+    print(sum(client.gather(futures)))
+    client.wait_for_workers(len(first))
+    print(*sorted(set(client.run(lambda: os.environ["SLURMD_NODENAME"]).values())))
+    waiting = client.map(time.sleep, [600, 601, 602])
+    open("refuse", "w").close()
+    cancel_steps()
+    for wait in (lambda: client.gather(waiting), lambda: client.submit(abs, -1).result()):
+        try:
+            wait()
+        except slurmkit.WorkerStartError as error:
+            print(error)
+    os.remove("refuse")
+"""
+SRUN = '#!/bin/sh\n[ -e /job/refuse ] && exec /usr/bin/srun --nodelist=nowhere true\nexec /usr/bin/srun "$@"\n'
+
+
+@pytest.mark.parametrize("version", [harness.VERSIONS[0], harness.VERSIONS[-1]])
+def test_cancelled_steps_are_replaced_until_slurm_refuses_and_leave_no_files(version):
+    with harness.start(version, programs={"srun": SRUN}) as cluster:
+        done = cluster.run(f"salloc -Q -N2 -c1 --mem=1G python {cluster.write('driver.py', PROGRAM)}", timeout=300)
+        total, nodes, *errors = done.stdout.splitlines()
+        assert (total, nodes, len(errors)) == ("28", "n1 n2", 2)
+        assert all("has lost its workers" in error and "cannot be started again" in error for error in errors)
+        assert not cluster.run("find /tmp /dev/shm ~/.cache/slurmkit -mindepth 1 -user user1 2>&-", check=False).stdout
