@@ -14,7 +14,7 @@ import click
 from slurmkit.cli.output import print_json, remark
 from slurmkit.escaping import printable, quoted
 from slurmkit.notation.sizes import parse_bytes
-from slurmkit.pool.options import PLACEMENTS, checked_gpus, checked_timeout
+from slurmkit.pool.options import PLACEMENTS, Options, checked_gpus, checked_timeout
 from slurmkit.pool.run.runner import Runner, RunSettings, pass_on_warning_signals
 
 FAILURES_SHOWN = 20
@@ -45,17 +45,17 @@ def _seconds(text: str) -> float:
         raise click.BadParameter(f"{quoted(text)} is not a number of seconds; write ten minutes as 600") from None
 
 
-def _check(settings: RunSettings, options: dict[str, Any]) -> None:
+def _check(settings: RunSettings, where: str, options: dict[str, Any]) -> None:
     """Before the journal is touched, and so that an error names the flag."""
     if options["memory_per_worker"] is not None:
         parse_bytes(options["memory_per_worker"], "--memory-per-worker")
     checked_gpus(options["gpus_per_worker"], "--gpus-per-worker")
     checked_timeout(options["task_timeout"], "--timeout")
     lingers_in_vain = options["linger"] is not None and not options["release_nodes"]
-    if options["where"] != "jobs" and (options["sbatch"] or lingers_in_vain):
+    if where != "jobs" and (options["sbatch"] or lingers_in_vain):
         remark("--sbatch and --linger have no effect without --where jobs")
-    if options["where"] in ("local", "jobs") and options["release_nodes"]:
-        remark(f"--release-nodes has no effect with --where {options['where']}")
+    if where in ("local", "jobs") and options["release_nodes"]:
+        remark(f"--release-nodes has no effect with --where {where}")
     if settings.tag and settings.logs is not None:
         remark("--tag has no effect with --logs")
 
@@ -82,7 +82,7 @@ def _check(settings: RunSettings, options: dict[str, Any]) -> None:
 @click.option("--progress/--no-progress", default=True, help="Draw a bar if stderr is a terminal. Default: yes.")
 @click.option("--summary", is_flag=True, help="End with the retries, and the CPU time held and used.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON report. What the commands print goes to stderr.")
-def run(file: str, summary: bool, as_json: bool, **options: Any) -> int:
+def run(file: str, where: str, progress: bool, summary: bool, as_json: bool, **options: Any) -> int:
     """Run each line of FILE as a shell command, on a pool of workers.
 
     Blank lines and comments are skipped. FILE may be - for standard input. Exits 1 if any line fails.
@@ -94,7 +94,7 @@ def run(file: str, summary: bool, as_json: bool, **options: Any) -> int:
       seq -f './simulate --seed %.0f' 100 | slurmkit run --timeout 600 --logs logs -
     """
     settings = RunSettings(**{field.name: options.pop(field.name) for field in dataclasses.fields(RunSettings)})
-    _check(settings, options)
+    _check(settings, where, options)
     logging.basicConfig(format="slurmkit: %(message)s")
     pass_on_warning_signals()
     with redirect_stdout(sys.stderr if as_json else sys.stdout), closing(Runner(file, settings)) as runner:
@@ -108,7 +108,7 @@ def run(file: str, summary: bool, as_json: bool, **options: Any) -> int:
                 for command in runner.left:
                     click.echo(printable(command.text))
             else:
-                runner.run(**options)
+                runner.run(where, Options(**options), progress)
         except KeyboardInterrupt:
             if runner.journal:
                 remark("interrupted; --resume runs the lines that are left")

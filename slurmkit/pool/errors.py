@@ -1,13 +1,13 @@
 """What the pool itself can do to a task. A task's own exception comes back as it is."""
 
 import pickle
-from concurrent.futures import BrokenExecutor
+from concurrent.futures.process import BrokenProcessPool
 
 from slurmkit.errors import SlurmkitError
 
 
-class WorkerLostError(SlurmkitError):
-    """A task lost its worker on every attempt. The message has the last cause."""
+class WorkerLostError(SlurmkitError, BrokenProcessPool):
+    """A task lost its worker on every attempt. The message has the last cause. The pool itself goes on."""
 
 
 class TaskTimeoutError(SlurmkitError, TimeoutError):
@@ -16,12 +16,12 @@ class TaskTimeoutError(SlurmkitError, TimeoutError):
     host = ""  # for the journal of `slurmkit run`
 
 
-class WorkerStartError(SlurmkitError, BrokenExecutor):
+class WorkerStartError(SlurmkitError, BrokenProcessPool):
     """The pool cannot get workers. Every unfinished task fails with this, and so does every later `submit`."""
 
 
 class TransferError(SlurmkitError, pickle.PicklingError):
-    """A task, its result or its exception could not be pickled, or could not be unpickled at the other end."""
+    """A task could not be given to a worker as it was submitted, or its outcome could not be brought back."""
 
 
 class RemoteTraceback(Exception):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import concurrent.futures
-import functools
 import itertools
 import time
 import weakref
@@ -14,33 +13,13 @@ from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, TypeVar
 
-from slurmkit.context import here
-from slurmkit.context.allocation import allocation
 from slurmkit.escaping import quoted
 from slurmkit.notation.arguments import checked_count
-from slurmkit.pool.agent.share import unpinned
-from slurmkit.pool.driver.dispatcher import Dispatcher
-from slurmkit.pool.options import Options, choose_placement
-from slurmkit.pool.placements.placement import Listener, Placement
+from slurmkit.pool.driver.pool import Pool
+from slurmkit.pool.options import Options
 from slurmkit.pool.summary import Summary
 
 T = TypeVar("T")
-
-
-def _place(where: str, options: Options, listener: Listener) -> Placement:
-    job = allocation()
-    where = choose_placement(where, here(), job)
-    if where == "jobs":
-        from slurmkit.pool.placements.jobs import InJobs
-
-        return InJobs(options, listener)
-    if where == "allocation" and job:
-        from slurmkit.pool.placements.allocation import InSteps
-
-        return InSteps(options, listener, job)
-    from slurmkit.pool.placements.local import Local
-
-    return Local(options, listener)
 
 
 class Executor(concurrent.futures.Executor):
@@ -93,15 +72,13 @@ class Executor(concurrent.futures.Executor):
             task_timeout=task_timeout,
             release_nodes=release_nodes,
         )
-        with unpinned():
-            self._dispatcher = Dispatcher(functools.partial(_place, where, options), options, progress)
-            self._dispatcher.start()
-        weakref.finalize(self, self._dispatcher.close)
+        self._pool = Pool(where, options, progress)
+        weakref.finalize(self, self._pool.close)
 
     @property
     def max_workers(self) -> int:
         """How many tasks can run at once, when all the workers have started."""
-        return self._dispatcher.max_workers
+        return self._pool.max_workers
 
     _max_workers = max_workers  # where dask and others look for an executor's size
 
@@ -109,13 +86,12 @@ class Executor(concurrent.futures.Executor):
         """Inside `with pool.as_joblib_backend():`, joblib and scikit-learn run their parallel work on this pool."""
         from slurmkit.pool.joblib_backend import using
 
-        return using(self, self.max_workers)
+        return using(self._pool, keeps_open=self)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        """Schedule `fn(*args, **kwargs)`. They are pickled when a worker is free, so do not change them meanwhile."""
-        if not callable(fn):
-            raise TypeError(f"the first argument must be callable, but it is {quoted(fn)}")
-        return self._dispatcher.add_call(fn, args, kwargs)
+        """Schedule `fn(*args, **kwargs)`. The task sees all of them, and its globals, as they are now."""
+        _check_callable(fn)
+        return self._pool.submit(fn, args, kwargs)
 
     def map(
         self,
@@ -129,41 +105,42 @@ class Executor(concurrent.futures.Executor):
 
         The iterables are read at once. With `buffersize` they are read as results are taken.
         """
+        _check_callable(fn)
         deadline = None if timeout is None else time.monotonic() + timeout
         chunksize = None if chunksize is None else checked_count(chunksize, "chunksize", 1)
-        if buffersize is not None:
-            futures = (self.submit(fn, *arguments) for arguments in zip(*iterables))
-            ahead = deque(itertools.islice(futures, checked_count(buffersize, "buffersize", 1)))
-            return _in_order(ahead, futures, deadline)
-        star = len(iterables) != 1
-        items = zip(*iterables) if star else iterables[0]
-        items = items if isinstance(items, range) else list(items)
-        return self._dispatcher.add_map(fn, items, star, chunksize, deadline)
+        if buffersize is None:
+            return self._pool.map(fn, iterables, chunksize, deadline)
+        size, futures = checked_count(buffersize, "buffersize", 1), self._pool.submit_each(fn, iterables)
+        return _in_order(deque(itertools.islice(futures, size)), futures, deadline, keeps_open=self)
 
     def summary(self) -> Summary:
         """Tasks, retries, and CPU time held against CPU time used, so far. Print it after the `with` block."""
-        return self._dispatcher.summary()
+        return self._pool.summary()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._dispatcher.close(cancel_futures)
+        self._pool.close(cancel_futures)
         if wait:
-            self._dispatcher.wait()
+            self._pool.wait()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if error is not None and not (isinstance(error, SystemExit) and not error.code):
-            self._dispatcher.abort()
-        self.shutdown()
+        self._pool.__exit__(kind, error, traceback)
 
 
-def _in_order(ahead: deque[Future[T]], rest: Iterator[Future[T]], deadline: float | None) -> Iterator[T]:
+def _check_callable(function: object) -> None:
+    if not callable(function):
+        raise TypeError(f"the first argument must be callable, but it is {quoted(function)}")
+
+
+def _in_order(
+    ahead: deque[Future[T]], rest: Iterator[Future[T]], deadline: float | None, keeps_open: Executor
+) -> Iterator[T]:
     try:
         while ahead:
-            result = ahead[0].result(None if deadline is None else deadline - time.monotonic())
-            ahead.popleft()
+            ahead[0].result(None if deadline is None else deadline - time.monotonic())
             ahead.extend(itertools.islice(rest, 1))
-            yield result
+            yield ahead.popleft().result()
     finally:
         for future in ahead:
             future.cancel()

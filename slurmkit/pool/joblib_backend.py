@@ -3,56 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
 from joblib import parallel_config
-from joblib.parallel import AutoBatchingMixin, ParallelBackendBase, ThreadingBackend
+from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
-from slurmkit.pool.wire.arrays import OpensMappedFiles
-from slurmkit.sizing.cpus import cpus
-
-
-def _resolved(n_jobs: int | None, available: int) -> int:
-    """As in joblib, -1 means all, and -2 all but one."""
-    if n_jobs == 0:
-        raise ValueError("n_jobs == 0 in Parallel has no meaning")
-    if n_jobs is None:
-        return 1
-    return min(n_jobs, available) if n_jobs > 0 else max(available + 1 + n_jobs, 1)
-
-
-class _WorkersShare(ThreadingBackend):  # type: ignore[misc]
-    """For `Parallel` inside a task: threads, and no more of them than its worker has CPUs."""
-
-    def effective_n_jobs(self, n_jobs: int | None) -> int:
-        return _resolved(n_jobs, cpus())
+from slurmkit.pool.driver.pool import Pool
+from slurmkit.pool.driver.task import Initializer
+from slurmkit.pool.worker.joblib_tasks import WorkersShare, call, resolved
 
 
 class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     supports_retrieve_callback = True
     default_n_jobs = -1
 
-    def __init__(self, pool: Executor, workers: int) -> None:
+    def __init__(self, pool: Pool, keeps_open: object) -> None:
         super().__init__()
-        self._pool, self._workers = pool, workers
+        self._pool, self._keeps_open = pool, keeps_open
+        self._initializer: Initializer | None = None
         self._unfinished: set[Future[Any]] = set()
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         # Given 1, joblib runs the work in the driver, which may be on a login node or have no GPU.
-        return _resolved(n_jobs, max(self._workers, 2))
+        return resolved(self.default_n_jobs if n_jobs is None else n_jobs, max(self._pool.max_workers, 2))
 
-    def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
-        self.parallel = parallel
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **options: Any) -> int:
+        self.parallel, function = parallel, options.get("initializer")
+        self._initializer = function and self._pool.initializer(function, options.get("initargs") or ())
         return self.effective_n_jobs(n_jobs)
 
     def get_nested_backend(self) -> tuple[Any, None]:
-        return _WorkersShare(nesting_level=(self.nesting_level or 0) + 1), None
+        return WorkersShare(nesting_level=(self.nesting_level or 0) + 1), None
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
         try:
-            future = self._pool.submit(OpensMappedFiles(func))  # as joblib's own back ends do
+            # As with joblib's own back ends, even a read-only mapped array travels as its file's name.
+            future = self._pool.submit(call, (func,), {}, self._initializer, opens_files=True)
         except RuntimeError as error:  # joblib also submits from callbacks, where an exception would be lost
             future = Future()
             future.set_exception(error)
@@ -76,6 +64,6 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
 
 
 @contextmanager
-def using(pool: Executor, workers: int) -> Iterator[None]:
-    with parallel_config(backend=_PoolBackend(pool, workers)):
+def using(pool: Pool, keeps_open: object) -> Iterator[None]:
+    with parallel_config(backend=_PoolBackend(pool, keeps_open)):
         yield

@@ -6,8 +6,10 @@ pytest runs them locally. On a cluster, which has no pytest: python behaviour.py
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import hashlib
 import io
+import itertools
 import logging
 import os
 import signal
@@ -123,20 +125,21 @@ def check_what_cannot_travel_fails_alone(pool, folder):
         assert results == list(map(str, range(700)))
 
 
+def batch_of_this_task():
+    """A handler that a task sets lasts until its batch ends."""
+    if not hasattr(handler := signal.getsignal(signal.SIGURG), "batch"):
+        handler = functools.partial(print)
+        handler.batch = os.urandom(8)
+        signal.signal(signal.SIGURG, handler)
+    return handler.batch
+
+
 def check_short_tasks_are_batched(pool, folder):
-    class Counter:
-        """Unpickled afresh for each batch."""
-
-        calls = 0
-
-        def __call__(self, item):
-            self.calls += 1
-            return item, self.calls
-
-    results = list(pool.map(Counter(), range(50_000)))
+    results = list(pool.map(lambda item: (item, batch_of_this_task()), range(50_000)))
     assert [item for item, _ in results] == list(range(50_000))
-    assert sum(calls == 1 for _, calls in results) < 500
-    assert [calls for _, calls in pool.map(Counter(), range(7), chunksize=3)] == [1, 2, 3, 1, 2, 3, 1]
+    assert len({batch for _, batch in results}) < 500
+    batches = pool.map(lambda _: batch_of_this_task(), range(7), chunksize=3)
+    assert [len(list(chunk)) for _, chunk in itertools.groupby(batches)] == [3, 3, 1]
 
 
 def check_long_tasks_among_short_ones_are_kept_apart(pool, folder):
@@ -242,11 +245,13 @@ def check_a_result_that_cannot_be_loaded_fails_alone(pool, folder):
 
 
 def check_short_submitted_tasks_are_batched_and_share_no_argument(pool, folder):
-    # Outside __main__, a function's globals are unpickled afresh for each batch.
-    scope = script("calls = []\ndef count(seen):\n calls.append(1); seen.append(1); return len(calls), seen", "other")
+    def count(seen):
+        seen.append(1)
+        return batch_of_this_task(), seen
+
     seen = []
-    results = [future.result() for future in [pool.submit(scope["count"], seen) for _ in range(5000)]]
-    assert sum(calls == 1 for calls, _ in results) < 1000
+    results = [future.result() for future in [pool.submit(count, seen) for _ in range(5000)]]
+    assert len({batch for batch, _ in results}) < 2500
     assert all(seen == [1] for _, seen in results)
 
 

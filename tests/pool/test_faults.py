@@ -1,5 +1,6 @@
 """What goes wrong around a local pool's tasks. The agent and the queue are those of every placement."""
 
+import atexit
 import concurrent.futures
 import ctypes
 import logging
@@ -8,15 +9,19 @@ import pty
 import signal
 import subprocess
 import sys
+import time
+import types
+import weakref
+from concurrent.futures.process import BrokenProcessPool
 
 import pytest
 
 import slurmkit
 from slurmkit.pool import signals
-from slurmkit.pool.agent import process
+from slurmkit.pool.agent import process, spawn
 from slurmkit.pool.driver import dispatcher
 from slurmkit.pool.wire import payload
-from tests.pool.behaviour import count_run, wait_until
+from tests.pool.behaviour import Point, count_run, wait_until
 from tests.pool.test_executor import python
 
 
@@ -31,7 +36,7 @@ def test_a_worker_that_cannot_restart_is_done_without_and_tried_again(monkeypatc
         wait_until((tmp_path / "begun").exists)
         pool.submit(int).result()
         with monkeypatch.context() as broken:
-            broken.setattr(sys, "path", ["/nowhere"])
+            broken.setattr(spawn, "python_command", lambda *_: ["false"])
             dying = pool.submit(lambda: count_run(tmp_path / "runs") == 1 and os._exit(1))
             wait_until(lambda: "going on with fewer workers" in caplog.text)
             (tmp_path / "go").touch()
@@ -215,3 +220,72 @@ def test_what_c_code_prints_arrives_before_the_result(monkeypatch, capfd):
     with slurmkit.Executor(1) as pool:
         pool.submit(lambda: ctypes.CDLL(None).puts(b"from C")).result()
         assert capfd.readouterr().out == "from C\n"
+
+
+def test_a_fork_of_the_driver_cannot_submit():
+    program = """import os, slurmkit
+with slurmkit.Executor(1) as pool:
+    if not os.fork():
+        for give in (lambda: pool.submit(int), lambda: pool.map(abs, [1])):
+            try:
+                give()
+            except RuntimeError as error:
+                print("a pool of its own" in str(error), flush=True)
+        os._exit(0)
+    os.wait()"""
+    assert python(program).stdout == "True\nTrue\n"
+
+
+def test_exit_handlers_may_finish_and_one_that_is_killed_is_reported(monkeypatch, tmp_path, caplog):
+    def leave_until_exit(seconds):
+        atexit.register(lambda: (time.sleep(seconds), (tmp_path / str(seconds)).touch()))
+
+    monkeypatch.setattr(process, "DEATH_SECONDS", 0.2)
+    for seconds, limit in ((0.5, process.EXIT_SECONDS), (600, 0.3)):
+        monkeypatch.setattr(process, "EXIT_SECONDS", limit)
+        assert not caplog.text
+        with slurmkit.Executor(1) as pool:
+            pool.submit(leave_until_exit, seconds)
+    assert os.listdir(tmp_path) == ["0.5"] and "was killed, as it had not ended 0.3 s after" in caplog.text
+
+
+def test_a_lost_worker_is_a_broken_process_pool_to_ported_code():
+    with slurmkit.Executor(1, retries=0) as pool, pytest.raises(BrokenProcessPool):
+        pool.submit(os._exit, 1).result()
+
+
+@pytest.mark.parametrize("blocked", ["callback", "output"])
+def test_tasks_go_on_while_a_callback_or_the_output_is_blocked(blocked, tmp_path, monkeypatch):
+    def block(*_):
+        wait_until((tmp_path / "last").exists, 30)
+
+    with slurmkit.Executor(1, retries=0) as pool:
+        if blocked == "output":
+            monkeypatch.setattr(sys, "stdout", types.SimpleNamespace(write=block, flush=int))
+        first = pool.submit(lambda: wait_until((tmp_path / "go").exists) and print())
+        first.add_done_callback(block)
+        for name in ("second", "last"):
+            pool.submit((tmp_path / name).touch)
+        (tmp_path / "go").touch()
+        wait_until((tmp_path / "last").exists, 20)
+
+
+def test_no_task_starts_while_much_output_waits(tmp_path, monkeypatch):
+    monkeypatch.setattr(dispatcher, "UNPRINTED_BYTES", 1000)
+    runs_at_each_write = []
+
+    def write(_):
+        time.sleep(0.1)  # in which all the tasks could run
+        runs_at_each_write.append((tmp_path / "runs").stat().st_size)
+
+    monkeypatch.setattr(sys, "stdout", types.SimpleNamespace(write=write, flush=int))
+    with slurmkit.Executor(1) as pool:
+        list(pool.map(lambda _: print("x" * 2000, count_run(tmp_path / "runs")), range(4), chunksize=1))
+    assert runs_at_each_write == [1, 2, 3, 4]
+
+
+def test_a_map_lets_go_of_each_result_as_it_is_taken():
+    with slurmkit.Executor(1) as pool:
+        results = pool.map(Point, range(10), chunksize=10)
+        first = weakref.ref(next(results))
+        assert first() is None and next(results).x == 1

@@ -100,7 +100,7 @@ def test_joblib_uses_a_pool_of_one_worker_and_hears_that_a_pool_has_closed():
         joblib.Parallel(n_jobs=-1)([joblib.delayed(os.getpid)()])
 
 
-def test_under_joblib_a_mapped_array_is_its_file_but_otherwise_a_task_has_a_copy(tmp_path):
+def test_under_joblib_a_mapped_array_is_its_file(tmp_path):
     def fill(part, value):
         part[:] = value
         getattr(part, "flush", int)()
@@ -108,12 +108,20 @@ def test_under_joblib_a_mapped_array_is_its_file_but_otherwise_a_task_has_a_copy
     np.save(tmp_path / "out.npy", np.zeros((4, 6)))
     out, expected = np.load(tmp_path / "out.npy", mmap_mode="r+"), np.zeros((4, 6))
     parts = [np.s_[0], np.s_[1:, ::-2], np.s_[3:, 2:3]]
-    with slurmkit.Executor(1, where="local") as pool:
-        pool.submit(fill, out, 9).result()
-        with pool.as_joblib_backend():
-            for value, part in enumerate(parts, 1):
-                joblib.Parallel()([joblib.delayed(fill)(out[part] if value < 3 else np.asarray(out)[part], value)])
-                expected[part] = value
-            with pytest.raises(ValueError, match="read-only"):
-                joblib.Parallel()([joblib.delayed(fill)(np.load(tmp_path / "out.npy", mmap_mode="r"), 9)])
+    with slurmkit.Executor(1, where="local") as pool, pool.as_joblib_backend():
+        for value, part in enumerate(parts, 1):
+            joblib.Parallel()([joblib.delayed(fill)(out[part] if value < 3 else np.asarray(out)[part], value)])
+            expected[part] = value
+        with pytest.raises(ValueError, match="read-only"):
+            joblib.Parallel()([joblib.delayed(fill)(np.load(tmp_path / "out.npy", mmap_mode="r"), 9)])
     assert np.array_equal(np.load(tmp_path / "out.npy"), expected)
+
+
+def test_joblibs_initializer_runs_once_in_each_process_and_an_unset_n_jobs_is_the_whole_pool():
+    def initialize(name):
+        os.environ["PREPARED"] = os.environ.get("PREPARED", "") + name
+
+    with slurmkit.Executor(2, where="local") as pool, pool.as_joblib_backend():
+        parallel = joblib.Parallel(initializer=initialize, initargs=("x",), batch_size=1)
+        assert set(parallel(joblib.delayed(os.getenv)("PREPARED") for _ in range(20))) == {"x"}
+        assert joblib.effective_n_jobs(None) == 2

@@ -1,5 +1,6 @@
 """The queue against a model of its workers, with no process and no clock."""
 
+import itertools
 from collections import Counter
 
 import pytest
@@ -7,58 +8,71 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from slurmkit.pool.queue import Cancelled, Finished, Lost, Node, Returned, TaskQueue
+from slurmkit.pool.causes import RELEASED, Cause, Kind
+from slurmkit.pool.driver.batching import BATCH_BYTES
+from slurmkit.pool.driver.queue import Cancelled, Finished, Lost, Returned, TaskQueue
+from slurmkit.pool.driver.task import Task
+from slurmkit.pool.queue import Node
 
 INDEX = st.integers(0, 1000)
+NUMBERS = itertools.count()
 
 
 def pick(choices, index):
     return choices[index % len(choices)]
 
 
+def new_task(kind="f", length=1, **fields):
+    return Task(next(NUMBERS), length, kind, None, b"", None, **fields)
+
+
+def calls_of(spans):
+    return [(task, index) for task, start, stop in spans for index in range(start, stop)]
+
+
 class Pool(RuleBasedStateMachine):
-    """A task is a pair: its map's number or None, and its index or its own number."""
+    """A call is a pair: its task, and its index there."""
 
     @initialize(retries=st.integers(0, 2))
     def start(self, retries):
         self.queue, self.retries = TaskQueue(retries), retries
-        self.numbers, self.maps = 0, []
         self.tasks, self.endings = [], {}
         self.sent = {}  # by node and worker: the batch as it was sent, how many are reported, and how many are kept
         self.runs = Counter()  # that may have happened
-        self.faults = Counter()  # times that a task was the one running when its worker was lost
+        self.faults = Counter()  # times that a call was the one running when its worker was lost
         self.may_have_run = set()  # as the queue has said
-        self.cancelled_maps = set()
+        self.cancelled = set()
 
     def act(self, actions):
         for action in actions:
-            for task in [(action.map_id, index) for index in action.tasks]:
-                assert task not in self.endings, "a task has ended twice"
+            for call in calls_of(action.spans):
+                assert call not in self.endings, "a call has ended twice"
                 if isinstance(action, Returned):
-                    self.may_have_run.update([task] if action.may_have_run else [])
+                    self.may_have_run.update([call] if action.may_have_run else [])
                 else:
-                    self.endings[task] = type(action)
+                    self.endings[call] = type(action)
                 if isinstance(action, Lost):
-                    assert action.attempts == self.faults[task] == self.retries + 1
+                    assert action.attempts == self.faults[call] == self.retries + 1
                 if isinstance(action, Cancelled):
-                    assert task[0] in self.cancelled_maps or not self.runs[task]
+                    assert call[0] in self.cancelled and (call[0].map_length or not self.runs[call])
 
     def held(self, place):
         tasks, reported, kept = self.sent[place]
         return tasks[reported:kept]
 
-    @rule(count=st.integers(1, 40), kind=st.sampled_from("fg"))
-    def submit(self, count, kind):
-        for self.numbers in range(self.numbers + 1, self.numbers + 1 + count):  # noqa: B020
-            self.queue.add_call(self.numbers, kind)
-            self.tasks.append((None, self.numbers))
+    def add(self, task):
+        self.queue.add(task)
+        self.tasks += [(task, index) for index in range(task.length)]
 
-    @rule(total=st.integers(0, 200), chunksize=st.none() | st.integers(1, 50))
-    def map(self, total, chunksize):
-        self.numbers += 1
-        self.queue.add_map(self.numbers, total, chunksize)
-        self.maps.append(self.numbers)
-        self.tasks += [(self.numbers, index) for index in range(total)]
+    @rule(count=st.integers(1, 40), kind=st.sampled_from("fg"), size=st.sampled_from([0, BATCH_BYTES // 3]))
+    def submit(self, count, kind, size):
+        for _ in range(count):
+            self.add(new_task(kind, size_bytes=size))
+
+    @rule(pages=st.lists(st.integers(1, 70), max_size=3), chunksize=st.none() | st.integers(1, 50))
+    def map(self, pages, chunksize):
+        for length in pages:
+            self.add(new_task("f", length, map_length=sum(pages), chunksize=chunksize))
 
     @rule(workers=st.integers(1, 3))
     def join(self, workers):
@@ -69,10 +83,11 @@ class Pool(RuleBasedStateMachine):
     def hand_out(self):
         while assignment := self.queue.assign():
             node, worker, batch = assignment
-            tasks = [(batch.map_id, index) for index in batch.tasks]
-            assert tasks and (node, worker) not in self.sent and node.takes_tasks
-            assert not any(task in self.endings for task in tasks) and batch.map_id not in self.cancelled_maps
+            tasks = calls_of(batch.spans)
+            assert len(tasks) == batch.length > 0 and (node, worker) not in self.sent and node.takes_tasks
+            assert not any(call in self.endings or call[0] in self.cancelled for call in tasks)
             assert not set(tasks) & {task for place in self.sent for task in self.held(place)}
+            assert sum(span.task.size_bytes for span in batch.spans[1:]) <= BATCH_BYTES
             self.sent[node, worker] = tasks, 0, len(tasks)
 
     @precondition(lambda self: self.sent)
@@ -103,12 +118,12 @@ class Pool(RuleBasedStateMachine):
         if position is None or not held:
             self.runs.update(held)
             self.faults.update(held if len(held) == 1 else [])
-            self.act(self.queue.on_death(*place, -1, "cause"))
+            self.act(self.queue.on_death(*place, -1, RELEASED))
         else:
             position %= len(held)
             self.runs.update(held[: position + 1])
             self.faults[held[position]] += 1
-            self.act(self.queue.on_death(*place, reported + position, "cause"))
+            self.act(self.queue.on_death(*place, reported + position, RELEASED))
 
     @precondition(lambda self: self.sent)
     @rule(which=INDEX)
@@ -128,7 +143,7 @@ class Pool(RuleBasedStateMachine):
             self.runs.update(held)
             self.faults.update(held if len(held) == 1 else [])
             del self.sent[place]
-        self.act(self.queue.leave(node, "cause"))
+        self.act(self.queue.leave(node, RELEASED))
 
     @precondition(lambda self: self.sent)
     @rule(which=INDEX, part=INDEX, cannot_start=st.booleans())
@@ -140,13 +155,10 @@ class Pool(RuleBasedStateMachine):
         del self.sent[place]
         if cannot_start:
             self.act(self.queue.on_failed_start(*place))
-        elif tasks[0][0] is not None:
-            self.act(self.queue.on_unsendable(*place))
         else:
-            unpicklable = tasks.pop(part % len(tasks))
-            tasks = tasks[: part // 7 + 1]
-            self.act(self.queue.on_trimmed(*place, [unpicklable[1]], len(tasks)))
-            if tasks:
+            unsendable = pick(tasks, part)[0]
+            self.act(self.queue.on_unsendable(*place, [unsendable]))
+            if tasks := [call for call in tasks if call[0] is not unsendable]:
                 self.sent[place] = tasks, 0, len(tasks)
 
     @precondition(lambda self: self.queue.nodes)
@@ -159,13 +171,12 @@ class Pool(RuleBasedStateMachine):
     @precondition(lambda self: self.tasks)
     @rule(which=INDEX)
     def cancel(self, which):
-        map_id, number = task = pick(self.tasks, which)
-        if map_id is not None:
-            self.cancelled_maps.add(map_id)
-            self.act(self.queue.cancel_map(map_id))
-        elif task not in self.may_have_run | self.endings.keys() and not any(task in self.held(p) for p in self.sent):
-            self.act(self.queue.cancel_call(number))
-            assert self.endings[task] is Cancelled
+        task, _ = call = pick(self.tasks, which)
+        is_claimed = call in self.may_have_run | self.endings.keys() or any(call in self.held(p) for p in self.sent)
+        if task.map_length or not is_claimed:
+            self.cancelled.add(task)
+            self.act(self.queue.cancel(task))
+            assert task.map_length or self.endings[call] is Cancelled
 
     @invariant()
     def every_task_is_in_one_place(self):
@@ -180,7 +191,7 @@ class Pool(RuleBasedStateMachine):
 
     @invariant()
     def without_retries_a_call_runs_at_most_once(self):
-        assert self.retries or all(count == 1 for (map_id, _), count in self.runs.items() if map_id is None)
+        assert self.retries or all(count == 1 for (task, _), count in self.runs.items() if not task.map_length)
 
     def teardown(self):
         """One healthy worker is enough to end every task."""
@@ -188,15 +199,19 @@ class Pool(RuleBasedStateMachine):
             self.join(1)
             while self.sent:
                 self.results(0, 0, hands_back=False, final=True, size=50)
-            assert self.endings.keys() == set(self.tasks) and not self.queue.waiting
+            assert self.endings.keys() == set(self.tasks) and not self.queue.waiting and not self.queue.tasks
 
 
 TestPool = Pool.TestCase
 TestPool.settings = settings(max_examples=150, stateful_step_count=60)
 
 
+def indexes_of(spans):
+    return [task.first + index for task, index in calls_of(spans)]
+
+
 def run_with_a_poison(queue, poison, workers, duration):
-    """One node at a time, which is lost whenever the poison has run for its duration. Returns the lost tasks."""
+    """One node at a time, which is lost whenever the poison has run for its duration. Returns the lost calls."""
     lost, losses, node, due = [], 0, None, {}
     for now in range(1_000_000):
         if not queue.unfinished:
@@ -204,15 +219,16 @@ def run_with_a_poison(queue, poison, workers, duration):
         if not node:
             queue.join(node := Node("name", "label", workers))
         while assignment := queue.assign():
-            due[assignment.worker] = now + duration(assignment.batch.tasks[0])
+            due[assignment.worker] = now + duration(indexes_of(assignment.batch.spans)[0])
         ending = [(worker, batch) for worker, batch in node.running.items() if due[worker] <= now]
-        if any(poison in batch.tasks for _, batch in ending):
-            lost += [task for action in queue.leave(node, "") if isinstance(action, Lost) for task in action.tasks]
+        if any(poison in indexes_of(batch.spans) for _, batch in ending):
+            actions = queue.leave(node, RELEASED)
+            lost += [index for action in actions if isinstance(action, Lost) for index in indexes_of(action.spans)]
             losses, node = losses + 1, None
             continue
         for worker, batch in ending:
             queue.on_timed(batch, 5000)
-            queue.on_results(node, worker, len(batch.tasks), len(batch.tasks), final=True)
+            queue.on_results(node, worker, batch.length, batch.length, final=True)
     raise AssertionError("it never ended")
 
 
@@ -220,7 +236,8 @@ def run_with_a_poison(queue, poison, workers, duration):
 @pytest.mark.parametrize("retries", [1, 2])
 def test_an_item_that_takes_its_node_down_fails_alone_and_is_found_soon(workers, retries):
     queue = TaskQueue(retries)
-    queue.add_map(0, 100_000, None)
+    for first in range(0, 100_000, 1000):
+        queue.add(new_task(length=1000, first=first, map_length=100_000))
     lost, losses = run_with_a_poison(queue, 54_321, workers, lambda task: 1)
     assert lost == [54_321] and losses <= retries + 4
 
@@ -228,20 +245,29 @@ def test_an_item_that_takes_its_node_down_fails_alone_and_is_found_soon(workers,
 @pytest.mark.parametrize("retries", [1, 2, 3])
 def test_long_tasks_beside_one_that_takes_their_node_down_do_not_fail(retries):
     queue = TaskQueue(retries)
-    for call in range(4):
-        queue.add_call(call, "long")
+    for index in range(4):
+        queue.add(new_task("long", first=index))
     assert run_with_a_poison(queue, 2, 4, lambda task: 1 if task == 2 else 10) == ([2], retries + 1)
+
+
+@pytest.mark.parametrize(("kind", "action"), [(Kind.TOO_LONG, Lost), (Kind.TIME_LIMIT, Returned)])
+def test_a_task_that_is_longer_than_its_job_is_not_retried(kind, action):
+    queue = TaskQueue(retries=2)
+    queue.join(node := Node("name", "label", 1))
+    queue.add(new_task())
+    queue.assign()
+    assert [type(each) for each in queue.leave(node, Cause(kind, ""))] == [action]
 
 
 def test_calls_that_are_not_known_to_be_short_travel_alone():
     queue = TaskQueue(retries=2)
     queue.join(node := Node("name", "label", 1))
-    for call, kind in enumerate(["short"] * 11 + ["long", "long"] + ["short", "quick"] * 100):
-        queue.add_call(call, kind)
+    for index, kind in enumerate(["short"] * 11 + ["long", "long"] + ["short", "quick"] * 100):
+        queue.add(new_task(kind, first=index))
     sizes = []
     while len(sizes) < 8:
         batch = queue.assign().batch
-        sizes.append(len(batch.tasks))
-        queue.on_timed(batch, 1 if batch.tasks[0] in (11, 12) else 20)
-        queue.on_results(node, 0, len(batch.tasks), len(batch.tasks), final=True)
+        sizes.append(batch.length)
+        queue.on_timed(batch, 1 if batch.spans[0].task.kind == "long" else 20)
+        queue.on_results(node, 0, batch.length, batch.length, final=True)
     assert sizes == [1, 10, 1, 1, 1, 1, 20, 20]

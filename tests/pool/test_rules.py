@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
 from slurmkit.pool.agent.output import OutputBuffer
-from slurmkit.pool.batching import BATCH_BYTES, next_batch_size
+from slurmkit.pool.driver.batching import BATCH_BYTES, next_batch_size
 from slurmkit.pool.placements import sbatch_options, worker_jobs
 from slurmkit.pool.placements.address import given_address
 from slurmkit.pool.placements.placement import WorkerGroup

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import slurmkit
-from slurmkit.pool.driver import holdings
-from slurmkit.pool.driver.packer import Packer
-from slurmkit.pool.driver.supplier import Supplier
+from slurmkit.pool.driver import node_blocks, store, submission
+from slurmkit.pool.driver.inherited import Inheritance
+from slurmkit.pool.driver.pickler import Pickling
+from slurmkit.pool.driver.sender import Packer
 from slurmkit.pool.wire import blocks
 from slurmkit.pool.wire.messages import Keep
-from tests.pool.behaviour import is_gone, wait_until
+from tests.pool.behaviour import is_gone, script, wait_until
 from tests.pool.pipelines import mapped_file
 from tests.pool.test_executor import python
 
@@ -28,8 +31,8 @@ MIB = 1 << 20
 class RemoteNode:
     """An agent and its worker, with no process and no network."""
 
-    def __init__(self, packer, memory_bytes=1 << 40):
-        self.packer, self.supplier = packer, Supplier(self.receive, memory_bytes, is_remote=True)
+    def __init__(self, pickling, memory_bytes=1 << 40):
+        self.pickling, self.blocks = pickling, node_blocks.NodeBlocks(self.receive, memory_bytes, is_remote=True)
         self.kept, self.received_bytes = {}, 0
 
     def receive(self, order):
@@ -41,20 +44,23 @@ class RemoteNode:
                 del self.kept[number]
 
     def run(self, value):
-        self.packer.submissions.last = self.packer.submissions.current = self.packer.submissions.last + 1
-        needed = []
-        pickled = self.packer.dump(value, needed, self.supplier.holdings)
-        numbers = self.supplier.supply(0, needed)
+        packer = Packer(self.pickling.store, self.blocks)
+        pickled = packer.pickle(self.pickling.dump(value).data)
+        numbers = self.blocks.supply(0, packer.blocks)
         loaded = blocks.ReceivedBlocks({number: self.kept[number] for number in numbers}, None).load(pickled)
-        self.supplier.release(0)
+        self.blocks.release(0)
         return loaded
+
+
+def new_pickling():
+    return Pickling(store.Store(1 << 40), Inheritance(is_local=False))
 
 
 @settings(max_examples=40)
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2), st.sampled_from([0, 5000, -1]), st.integers(0, 1))))
 def test_a_task_gets_what_the_array_holds_now_whatever_was_sent_before(steps):
-    packer, arrays = Packer(), [np.zeros(MIB, "u1") for _ in range(3)]
-    nodes = [RemoteNode(packer), RemoteNode(packer, memory_bytes=8 * MIB)]
+    pickling, arrays = new_pickling(), [np.zeros(MIB, "u1") for _ in range(3)]
+    nodes = [RemoteNode(pickling), RemoteNode(pickling, memory_bytes=8 * MIB)]
     for node, array, place, value in steps:
         arrays[array][place] = value
         assert np.array_equal(nodes[node].run(arrays[array]), arrays[array])
@@ -64,7 +70,7 @@ def test_a_task_gets_what_the_array_holds_now_whatever_was_sent_before(steps):
 
 @pytest.mark.parametrize("make", [np.ones, bytes, bytearray, lambda size: "é" * size, lambda size: [0.5] * (size // 8)])
 def test_any_large_value_crosses_once_beside_small_ones_that_differ(make):
-    node, large = RemoteNode(Packer()), make(2 * MIB)
+    node, large = RemoteNode(new_pickling()), make(2 * MIB)
     assert len(node.run(((1, large, "a"), {}))[0][1]) == len(large)
     once = node.received_bytes
     for number in range(2, 6):
@@ -72,14 +78,70 @@ def test_any_large_value_crosses_once_beside_small_ones_that_differ(make):
     assert node.received_bytes == once >= 2 * MIB
 
 
-def test_an_array_is_read_once_for_the_tasks_that_were_submitted_together(monkeypatch):
-    packer, array, needed = Packer(), np.ones(MIB), []
-    packer.submissions.last = 5
-    packer.dump(array, needed)
-    monkeypatch.setattr(packer.contents, "_find", pytest.fail)
-    packer.submissions.current = 5
-    packer.dump(array, needed)
-    assert needed[0].content is needed[1].content
+WAITING = """import operator, os, time, numpy as np, psutil, slurmkit
+from slurmkit.pool.driver import store
+store.COPIES_BYTES = 16 << 20
+def in_use():
+    links = [f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd")]
+    files = {os.stat(link)[1:7:5] for link in links if os.path.exists(link) and "memfd" in os.readlink(link)}
+    return psutil.Process().memory_info().rss + sum(size for _, size in files)
+def wait():
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+data, table = np.arange(3e6), list(range(5000))
+with slurmkit.Executor(1) as pool:
+    pool.submit(wait)
+    before = in_use()
+    tasks = [(pool.submit(operator.getitem, value, 0), value[0]) for value in VALUES]
+    grown = in_use() - before
+    open("go", "w").close()
+    print(all(future.result() == expected for future, expected in tasks), grown < 64 << 20 or grown)"""
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "(data[start : start + 300_000] for start in range(1000))",
+        "(data[start : start + 50_000] for start in range(2000))",
+        "(data[start : start + 600_000 : 2] for start in range(300))",
+        "((number, table) for number in range(10_000))",
+        "(data[:300_000].__iadd__(1) for _ in range(100))",
+    ],
+    ids=["slices", "small slices", "slices with gaps", "one table", "one array filled anew"],
+)
+def test_waiting_tasks_take_little_memory_and_get_what_they_were_given(values, tmp_path):
+    done = python(WAITING.replace("VALUES", values), cwd=tmp_path)
+    assert (done.stdout, done.stderr) == ("True True\n", "")
+
+
+def test_an_array_that_there_was_no_room_to_copy_fails_its_task_if_it_changes(monkeypatch, tmp_path):
+    monkeypatch.setattr(store, "COPIES_BYTES", 3 * MIB)
+    rows = np.arange(8)[:, None].repeat(MIB // 8, axis=1)
+    with slurmkit.Executor(1, where="local") as pool:
+        pool.submit(wait_until, (tmp_path / "go").exists)
+        futures = [pool.submit(np.max, row) for row in rows]
+        rows[[0, 6]] = 99
+        (tmp_path / "go").touch()
+        assert "changed while this task waited" in str(futures.pop(6).exception())
+        assert [future.result() for future in futures] == [0, 1, 2, 3, 4, 5, 7]
+
+
+def test_a_driver_that_spends_long_on_reading_one_array_is_told_once_how_not_to(monkeypatch, caplog):
+    monkeypatch.setattr(submission, "REREADING_SECONDS", 1e-6)
+    array = np.ones(MIB)
+    with slurmkit.Executor(1, where="local") as pool:
+        assert set(pool.map(lambda row: array[row], range(50))) == {1} and not caplog.text
+        pool.submit(time.sleep, 0.2)
+        assert {future.result() for future in [pool.submit(np.min, array) for _ in range(20)]} == {1}
+    assert caplog.text.count("read only once in a map") == 1
+
+
+def test_an_idle_pool_lets_go_of_a_global_that_the_driver_has_deleted():
+    scope = script("import numpy\narray = numpy.ones(1 << 18)\ndef total(): return array.sum()")
+    with slurmkit.Executor(1, where="local") as pool:
+        assert pool.submit(scope["total"]).result() == 1 << 18
+        array = weakref.ref(scope.pop("array"))
+        wait_until(lambda: array() is None, 20)
 
 
 def files_in_memory(pid="self"):
@@ -88,7 +150,7 @@ def files_in_memory(pid="self"):
 
 
 def test_copies_are_bounded_and_gone_when_the_pool_closes(monkeypatch):
-    monkeypatch.setattr(holdings, "USED_ONCE_BYTES", 10 * MIB)
+    monkeypatch.setattr(node_blocks, "USED_ONCE_BYTES", 10 * MIB)
     before = files_in_memory()
     with slurmkit.Executor(1, where="local") as pool:
         for number in range(30):

@@ -89,7 +89,7 @@ def test_a_message_reaches_the_agent_that_it_names_until_that_one_dies(rig):
         rig.transport.send(name, number)
         assert rig.next() == (name, (name, number))
     data = os.urandom(20 << 20)
-    rig.transport.send("b", payload.dump(data))
+    rig.transport.send("b", payload.dump(data, payload.PlainPickler))
     assert payload.load(rig.next()[1][1]) == data
     rig.agents["a"].kill()
     assert rig.next() == ("a", None)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
+import select
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from multiprocessing.connection import wait
 from typing import IO, Any
 
 from slurmkit.escaping import printable
@@ -17,15 +16,16 @@ from slurmkit.notation.signal_names import signal_name
 from slurmkit.pool.agent.output import OutputBuffer
 from slurmkit.pool.agent.spawn import Spawned, spawn_worker
 from slurmkit.pool.agent.timeout import MARK_VARIABLE, TaskClock, end_programs
+from slurmkit.pool.causes import Cause, Kind
 from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.pool.wire import blocks
-from slurmkit.pool.wire.log_records import Record
 from slurmkit.pool.wire.messages import (
     NO_POSITION,
     Death,
     FailedStart,
-    Items,
+    KilledAtExit,
     Outcome,
+    Record,
     Reply,
     Results,
     Run,
@@ -40,7 +40,8 @@ from slurmkit.pool.worker.batch import RUNNING_TASK
 
 REPLY_DELAY_SECONDS = 0.25  # how long printed lines and early results wait for company, or for the batch's end
 REPLY_BYTES = 1 << 20
-EXIT_SECONDS = 5.0
+EXIT_SECONDS = 60.0  # for a worker's exit handlers, which may be writing to a busy file system
+DEATH_SECONDS = 5.0  # for a process that has closed its socket, or has been killed
 SIGNAL_SECONDS = 1.0  # Slurm signals a job's processes one after another
 
 
@@ -52,6 +53,14 @@ def describe_exit(status: int | None) -> str:
         return f"exited with status {status}"
     name = signal_name(-status) or f"signal {-status}"
     return f"was killed by {name}" + (", as happens when out of memory" if name == "SIGKILL" else "")
+
+
+def _readable(files: Iterable[Any], seconds: float) -> list[int]:
+    """The descriptors of those that can be read or have closed, as soon as there is one."""
+    poll = select.poll()
+    for file in files:
+        poll.register(file, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(seconds * 1000)]
 
 
 class WorkerProcess:
@@ -76,10 +85,10 @@ class WorkerProcess:
         child = self._child
         return child.process.pid if child else None
 
-    def start(self) -> FailedStart | None:
+    def start(self, inherited: Sequence[int] = ()) -> FailedStart | None:
         self._mark, self._is_set_up = os.urandom(8).hex(), False
         try:
-            child = self._child = spawn_worker({**self._environment(), MARK_VARIABLE: self._mark})
+            child = self._child = spawn_worker({**self._environment(), MARK_VARIABLE: self._mark}, inherited)
         except Exception as error:
             return FailedStart(f"a worker's process could not be started: {printable(str(error))}")
         for pipe, buffer in ((child.process.stdout, self._stdout), (child.process.stderr, self._stderr)):
@@ -94,7 +103,7 @@ class WorkerProcess:
         except (EOFError, OSError):
             status = self._reap(child)
             if status and -status in WARNING_SIGNALS:  # it came before the worker could shield itself
-                return self.start()
+                return self.start(inherited)
             return FailedStart(f"a worker's process {describe_exit(status)} as it started")
         return None
 
@@ -102,7 +111,8 @@ class WorkerProcess:
         """Start a batch. `listen` then tells how it goes."""
         if self._child and self._child.process.poll() is not None:
             self._reap(self._child)  # it died while idle, which is no fault of this batch
-        if not self._child and (failed := self.start()):
+        inherited = [setup.parent.resource_tracker, *setup.parent.descriptors] if setup.parent else []
+        if not self._child and (failed := self.start(inherited)):
             self._outcomes.append(failed)
         elif self._child:
             if self.is_stopped:
@@ -117,7 +127,7 @@ class WorkerProcess:
         if setup:
             self._is_set_up, self._tasks_left = True, setup.max_tasks
             self._clock = TaskClock(setup.timeout_seconds) if setup.timeout_seconds else None
-        self._runs_a_chunk = isinstance(order.tasks, Items) and order.tasks.is_chunk
+        self._runs_a_chunk = order.is_chunk
         needed = {number: copies[number] for number in (*order.blocks, *(setup.blocks if setup else ()))}
         listed, descriptors = blocks.for_a_worker(needed)
         child.channel.send(Work(order, listed, None if self._runs_a_chunk else self._tasks_left, setup))
@@ -133,9 +143,11 @@ class WorkerProcess:
                 if status == -signal.SIGTERM:
                     # If Slurm is ending the job we are next, and the retry must not come here.
                     time.sleep(SIGNAL_SECONDS)
-                self._outcomes.append(Death(f"process {child.process.pid} {describe_exit(status)}", child.position[0]))
+                kind = Kind.UNRESPONSIVE if status is None else Kind.EXITED if status >= 0 else Kind.KILLED
+                cause = Cause(kind, f"process {child.process.pid} {describe_exit(status)}")
+                self._outcomes.append(Death(cause, child.position[0]))
         elif not self._outcomes:
-            self._outcomes.append(Death("its task was stopped", NO_POSITION))
+            self._outcomes.append(Death(Cause(Kind.RELEASED, "its task was stopped"), NO_POSITION))
         if self._tasks_left == 0 and self._has_ended_its_batch():
             return self.close()
         return self._reply()
@@ -172,7 +184,7 @@ class WorkerProcess:
         end_programs(child.process.pid, self._mark)
         self.kill()
         with suppress(EOFError, OSError):
-            while wait([child.channel.socket], 0):
+            while _readable([child.channel.socket], 0):
                 self._receive(child)
         self._reap(child)
         if not self._has_ended_its_batch():  # as it may have, at the last moment
@@ -187,19 +199,18 @@ class WorkerProcess:
         return results.kept != kept
 
     def _wait_for_message(self, child: Spawned, seconds: float) -> bool:
-        waitable: list[Any] = [child.channel.socket, *self._pipes]
-        ready = wait(waitable, seconds)
-        if child.channel.socket in ready:
+        if child.channel.socket.fileno() in _readable([child.channel.socket, *self._pipes], seconds):
             return True
         self._read_output()
         # A fork that C code made can hold the socket open after the worker has died.
-        if child.process.poll() is not None and not wait([child.channel.socket], 0):
+        if child.process.poll() is not None and not _readable([child.channel.socket], 0):
             raise EOFError
         return False
 
     def _read_output(self) -> None:
         """One read empties a pipe, so all that was printed before this call is taken."""
-        for pipe in list(self._pipes):
+        ready = _readable(self._pipes, 0)
+        for pipe in [pipe for pipe in self._pipes if pipe.fileno() in ready]:
             with suppress(BlockingIOError):
                 if data := os.read(pipe.fileno(), REPLY_BYTES):
                     self._pipes[pipe].add(data)
@@ -217,14 +228,18 @@ class WorkerProcess:
         self.kill()
         if self._child:
             self._reap(self._child)
-        self._outcomes = [Death(f"its agent failed with {error!r}", NO_POSITION)]
+        self._outcomes = [Death(Cause(Kind.KILLED, f"its agent failed with {error!r}"), NO_POSITION)]
         return self._reply()
 
-    def _wait_for_exit(self, process: subprocess.Popen[bytes]) -> None:
-        deadline = time.monotonic() + EXIT_SECONDS
-        while process.poll() is None and time.monotonic() < deadline:
-            self._read_output()
-            time.sleep(0.002)
+    def _wait_for_exit(self, process: subprocess.Popen[bytes], seconds: float = DEATH_SECONDS) -> None:
+        """Time in which Slurm has suspended the job does not count."""
+        pause = 0.0002
+        while process.poll() is None and seconds > 0:
+            began = time.monotonic()
+            if _readable(self._pipes, pause):
+                self._read_output()
+            seconds -= min(time.monotonic() - began, 1.0)
+            pause = min(pause * 1.5, 0.05)
 
     def _reap(self, child: Spawned) -> int | None:
         """Returns the exit status. Its children go too: they must not run beside the task's next attempt."""
@@ -244,10 +259,7 @@ class WorkerProcess:
     def kill(self) -> None:
         if child := self._child:
             with suppress(OSError):
-                if sys.platform == "win32":
-                    child.process.terminate()
-                else:
-                    os.killpg(child.process.pid, signal.SIGKILL)
+                os.killpg(child.process.pid, signal.SIGKILL)
 
     def discard(self) -> None:
         """Make sure that a process that was told to stop is gone."""
@@ -257,12 +269,14 @@ class WorkerProcess:
 
     def close(self) -> Reply:
         """Let the process end by itself, and return what it printed last."""
+        killed = None
         if child := self._child:
             with suppress(OSError):
                 child.channel.send(None)
-            self._wait_for_exit(child.process)
+            self._wait_for_exit(child.process, EXIT_SECONDS)
             if child.process.poll() is None:
+                killed = KilledAtExit(child.process.pid, EXIT_SECONDS)
                 self.discard()
             else:
                 self._forget(child)
-        return self._reply(finished=True)
+        return self._reply(finished=True)._replace(killed=killed)

@@ -19,6 +19,8 @@ from slurmkit.sizing.threads import thread_variables
 
 # srun would apply these, which describe our step, to a step that a task starts.
 _OF_OUR_STEP = tuple(variables_of("cpu-bind", "distribution", "mpi", "tres-per-task"))
+# Those that `worker_environment` sets or unsets, besides the GPUs'.
+SHARE_VARIABLES = (OVERRIDE, WORKER_VARIABLE, *THREAD_BINDING, *thread_variables(1, {}))
 
 
 def node_name() -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import mmap
 import os
+import resource
 import socket
 import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.wire.channel import Channel
@@ -26,15 +26,10 @@ class Spawned(NamedTuple):
 
 def allow_descriptors(count: int) -> None:
     """Raise the limit on open files, whose usual 1024 is too few for a large node's workers, if `count` needs it."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < 2 * count:
-            with suppress(OSError, ValueError):
-                resource.setrlimit(
-                    resource.RLIMIT_NOFILE, (min(soft + count, hard) if hard > 0 else soft + count, hard)
-                )
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < 2 * count:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + count, hard) if hard > 0 else soft + count, hard))
 
 
 def _nameless_file() -> IO[bytes]:
@@ -44,27 +39,27 @@ def _nameless_file() -> IO[bytes]:
     return tempfile.TemporaryFile(buffering=0)
 
 
-def spawn_worker(environment: Mapping[str, str]) -> Spawned:
+def spawn_worker(environment: Mapping[str, str], inherited: Sequence[int]) -> Spawned:
+    """`inherited` are further descriptors for it to have."""
     with ExitStack() as only_for_the_child, ExitStack() as undo:
         ours, theirs = socket.socketpair()
         only_for_the_child.enter_context(theirs)
         undo.enter_context(ours)
-        options: dict[str, Any]
-        if sys.platform == "win32":
-            # Windows cannot wait on pipes, so there a worker writes to the driver's console by itself.
-            name = f"slurmkit-{os.urandom(8).hex()}"
-            memory = mmap.mmap(-1, POSITION_BYTES, name)
-            theirs.set_inheritable(True)
-            options = {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [theirs.fileno()]})}
-        else:
-            file = only_for_the_child.enter_context(_nameless_file())
-            file.write(bytes(POSITION_BYTES))
-            name, memory = str(file.fileno()), mmap.mmap(file.fileno(), POSITION_BYTES)
+        file = only_for_the_child.enter_context(_nameless_file())
+        file.write(bytes(POSITION_BYTES))
+        memory = mmap.mmap(file.fileno(), POSITION_BYTES)
+        descriptors = [theirs.fileno(), file.fileno()]
+        process = subprocess.Popen(
+            python_command(main.__name__, "serve", *map(str, (*descriptors, os.getpid()))),
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=[*descriptors, *inherited],
             # A session of its own keeps Ctrl-C for the driver, and lets a task's children be killed with it. It also
             # makes a read of the terminal fail, which in the background of the driver's session would stop the task.
-            options = {"start_new_session": True, "pass_fds": [theirs.fileno(), file.fileno()]}
-            options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = python_command(main.__name__, "serve", str(theirs.fileno()), name, str(os.getpid()))
-        process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, bufsize=0, **options)
+            start_new_session=True,
+        )
         undo.pop_all()
     return Spawned(process, Channel(ours), memoryview(memory).cast("q"))

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
-import functools
-import itertools
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from slurmkit.pool.driver.display import Display, tagged
-from slurmkit.pool.driver.futures import MapResults, TaskFuture
-from slurmkit.pool.driver.initializer import Initializer
+from slurmkit.escaping import printable
+from slurmkit.pool.causes import Cause
+from slurmkit.pool.driver.delivery import Delivery, last_line, lost_error, remote_traceback
+from slurmkit.pool.driver.display import Display, has_output, tagged
+from slurmkit.pool.driver.queue import Action, Cancelled, Finished, Lost, Returned, TaskQueue
 from slurmkit.pool.driver.sender import Sender
-from slurmkit.pool.driver.tasks import Call, Map, Tasks, kind_of, load_exception
+from slurmkit.pool.driver.submission import Submitter
+from slurmkit.pool.driver.task import Span, Task
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
-from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Lost, Returned, TaskQueue
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.wire.channel import take_one
 from slurmkit.pool.wire.messages import (
@@ -38,37 +38,57 @@ from slurmkit.pool.wire.messages import (
     Results,
     Stop,
     TimedOut,
-    Unreadable,
 )
 
 TICK_SECONDS = 0.1
 REST_SECONDS = 10.0  # before a worker that could not start is tried again
+IDLE_SECONDS = 1.0  # after which the pool lets go of its copies of the driver's globals
+UNPRINTED_BYTES = 16 << 20  # from here, no task starts until the driver's output has caught up
 
 
 class Dispatcher(threading.Thread):
-    """Other threads call the public methods, which only post events. It is no daemon: work outlives the script."""
+    """Other threads call the public methods, which only post events. It is no daemon: work outlives the script.
 
-    def __init__(self, place: Callable[[Listener], Placement], options: Options, progress: bool) -> None:
+    With `is_in_step`, tasks travel alone, and none starts until the callbacks of those that have ended have run.
+    """
+
+    def __init__(
+        self,
+        place: Callable[[Listener], Placement],
+        options: Options,
+        submitter: Submitter,
+        display: Display,
+        is_in_step: bool = False,
+    ) -> None:
         super().__init__(name="slurmkit-dispatcher", daemon=False)
         self.error: BaseException | None = None
-        self.display = Display(progress)
-        self.tag_of: Callable[[Call], bytes] | None = None  # for the output of a call that travels alone
+        self._options, self._submitter, self._display, self._is_in_step = options, submitter, display, is_in_step
         self._events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()  # each a function and its arguments
-        self._numbers = itertools.count()
         self._pid = os.getpid()
         self._admitting = threading.RLock()
         self._accepts_work = True
         self._closing = self._cancels_what_waits = False
         self._closed = threading.Event()  # an interrupted join() takes the thread for dead, before Python 3.13
         self._next_tick = self._next_wake = 0.0
+        self._forget_at: float | None = None
+        self._backlog = 0  # of the delivering thread: bytes to print, or in step, outcomes
+        self._initializer_deaths = 0  # in a row
         self._summary = Summary()
-        self._queue, self._tasks = TaskQueue(options.retries), Tasks(self._summary)
-        self._options, self._initializer = options, Initializer(options, self._tasks.packer)
-        self.sender = Sender(options, self._queue, self._tasks, self._initializer, self._act, self._on_unsendable)
-        self._post_cancel = functools.partial(self._post, self._on_cancel_call)
-        self._placement = place(
-            Listener(self._post, self._on_join, self._on_reply, self.display.relay, self._on_leave, self._post_error)
-        )
+        self._queue = TaskQueue(options.retries, 1 if is_in_step else options.max_tasks_per_child)
+        self._delivery = Delivery(self._summary, submitter.pickling.generators, self._post_error)
+        self._sender = Sender(options, self._queue, submitter.store, self._on_unsendable)
+        inheritance = submitter.pickling.inheritance
+        with ExitStack() as undo:
+            undo.callback(inheritance.close)
+            # At once, so that a worker that comes late gets the same as the first.
+            if options.initializer is not None:
+                self._sender.initializer = submitter.initializer(options.initializer, options.initargs)
+            self._sender.parent = inheritance.finish()
+            self._placement = place(
+                Listener(self._post, self._on_join, self._on_reply, self._print, self._on_leave, self._post_error)
+            )
+            undo.pop_all()
+        self._delivery.start()
 
     @property
     def max_workers(self) -> int:
@@ -80,36 +100,36 @@ class Dispatcher(threading.Thread):
     def _post_error(self, error: BaseException) -> None:
         self._post(self._on_error, error)
 
-    def _admit(self, *event: Any) -> None:
+    def check_open(self) -> None:
+        if os.getpid() != self._pid:
+            raise RuntimeError(
+                f"this pool belongs to process {self._pid}, and a fork of that process cannot use it. "
+                "Make a pool of its own in the fork"
+            )
+        if isinstance(self.error, WorkerStartError):
+            raise WorkerStartError(*self.error.args) from self.error.__cause__
+        if not self._accepts_work:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def add(self, task: Task) -> None:
+        task.receiver.numbers.append(task.number)
         with self._admitting:
-            if isinstance(self.error, WorkerStartError):
-                raise WorkerStartError(*self.error.args) from self.error.__cause__
             if not self._accepts_work:
-                raise RuntimeError("cannot schedule new futures after shutdown")
-            self._events.put(event)
+                self.check_open()
+            self._events.put((self._queue.add, task))
 
-    def add_call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> TaskFuture:
-        number = next(self._numbers)
-        future = TaskFuture(number, self._post_cancel)
-        self._admit(self._on_call, number, Call(function, args, kwargs, future))
-        return future
+    def count_failure(self) -> None:
+        """For a call that could not be pickled."""
+        self._delivery.post(self._delivery.count, 1, 1)
 
-    def add_map(
-        self,
-        function: Callable[..., Any],
-        items: list[Any] | range,
-        star: bool,
-        chunksize: int | None,
-        deadline: float | None,
-    ) -> Iterator[Any]:
-        number, results = next(self._numbers), MapResults(len(items))
-        self._admit(self._on_map, number, Map(function, items, star, chunksize, results))
-        return results.iterator(deadline, functools.partial(self._post, self._on_cancel_map, number))
+    def cancel(self, numbers: list[int]) -> None:
+        self._post(self._on_cancel, numbers)
 
     def close(self, cancel: bool = False) -> None:
-        with self._admitting:
-            self._accepts_work = False
-            self._post(self._on_close, cancel)
+        if os.getpid() == self._pid:  # in a fork, another thread may have held the lock
+            with self._admitting:
+                self._accepts_work = False
+                self._post(self._on_close, cancel)
 
     def abort(self) -> None:
         """Close without waiting for running tasks."""
@@ -118,7 +138,7 @@ class Dispatcher(threading.Thread):
 
     def wait(self) -> None:
         """Until the pool has closed. Ctrl-C meanwhile stops it."""
-        if threading.current_thread() is self or os.getpid() != self._pid:
+        if threading.current_thread() in (self, self._delivery) or os.getpid() != self._pid:
             return  # called from a future's callback, or in a fork, which does not have this thread
         try:
             self._closed.wait()
@@ -147,8 +167,10 @@ class Dispatcher(threading.Thread):
         with ExitStack() as finally_:
             finally_.callback(self._closed.set)
             finally_.callback(atexit.unregister, self._at_exit)
+            finally_.callback(self._submitter.close)
+            finally_.callback(self._delivery.finish)
             finally_.callback(self._end_workers)
-            self.display.hide()
+            self._delivery.post(self._display.hide)
             if self.error is not None:
                 self._fail_all(self.error)
 
@@ -156,9 +178,11 @@ class Dispatcher(threading.Thread):
         # Of the events that are left, only new work still matters.
         while not self._events.empty():
             function, *arguments = self._events.get()
-            if function in (self._on_call, self._on_map):
+            if function == self._queue.add:
                 function(*arguments)
-        self._tasks.fail_all(error)
+        for receiver in dict.fromkeys(task.receiver for task in self._queue.tasks.values()):
+            self._delivery.post(receiver.fail, error)
+        self._queue.tasks.clear()
 
     def _end_workers(self) -> None:
         with ExitStack() as finally_:
@@ -168,25 +192,28 @@ class Dispatcher(threading.Thread):
                     self._placement.send(group, Stop(worker))
 
     def _close_placement(self) -> None:
-        self._initializer.blocks.clear()
+        self._sender.initializer = None
         self._placement.close()
         self._summary.cpu_seconds_held = self._placement.cpu_seconds_held()
 
     def _serve(self) -> None:
         while not self._closing or self._queue.unfinished or any(node.running for node in self._queue.nodes):
             with suppress(Empty):
-                self._handle_event(self._next_tick - time.monotonic())
+                self._on_event(take_one(self._events, self._next_tick - time.monotonic()))
             # Take what has come meanwhile, so that a cancelled task is not started nor an array sized too small.
             for _ in range(self._events.qsize()):
-                self._handle_event(0)
-            self.sender.hand_out(self._placement)
+                self._on_event(self._events.get())
+            self._hand_out()
             if time.monotonic() >= self._next_tick:
                 self._tick()
                 self._next_tick = time.monotonic() + TICK_SECONDS
 
-    def _handle_event(self, seconds: float) -> None:
-        function, *arguments = take_one(self._events, seconds)
-        function(*arguments)
+    def _on_event(self, event: tuple[Any, ...]) -> None:
+        event[0](*event[1:])
+
+    def _hand_out(self) -> None:
+        if self._queue.waiting and self._backlog <= (0 if self._is_in_step else UNPRINTED_BYTES):
+            self._sender.hand_out(self._placement)
 
     def _tick(self) -> None:
         if self._accepts_work and not threading.main_thread().is_alive():
@@ -196,41 +223,35 @@ class Dispatcher(threading.Thread):
             else:
                 self.close()
         self._placement.rescale(self._queue.waiting, self._closing)
-        if time.monotonic() >= self._next_wake:
-            self._next_wake = time.monotonic() + REST_SECONDS
+        if (now := time.monotonic()) >= self._next_wake:
+            self._next_wake = now + REST_SECONDS
             for node in self._queue.nodes:
                 self._queue.wake(node)
-            self.sender.drop_spare_blocks()
-        self.sender.hand_out(self._placement)
+            self._sender.drop_spare_blocks()
+        self._hand_out()
+        if self._queue.unfinished or self._forget_at is None:
+            self._forget_at = now + IDLE_SECONDS
+        elif now >= self._forget_at:
+            self._submitter.forget()
+            self._forget_at = None
         summary = self._summary
         summary.cpu_seconds_held = self._placement.cpu_seconds_held()
-        self.display.show(summary.tasks, summary.tasks + self._queue.unfinished, summary.failed, self._queue.workers)
+        if self._display.has_bar:
+            self._delivery.post(self._show, self._queue.unfinished, self._queue.workers)
 
-    def _on_call(self, number: int, call: Call) -> None:
-        self._tasks.calls[number] = call
-        self._tasks.packer.submissions.last = number
-        self._queue.add_call(number, kind_of(call.function))
+    def _show(self, unfinished: int, workers: int) -> None:
+        self._display.show(self._summary.tasks, self._summary.tasks + unfinished, self._summary.failed, workers)
 
-    def _on_map(self, number: int, work: Map) -> None:
-        if len(work.items):
-            self._tasks.maps[number] = work
-            self._tasks.packer.submissions.last = number
-            self._queue.add_map(number, len(work.items), work.chunksize)
-
-    def _on_cancel_call(self, number: int) -> None:
-        self._act(self._queue.cancel_call(number))
-
-    def _on_cancel_map(self, number: int) -> None:
-        self._act(self._queue.cancel_map(number))
+    def _on_cancel(self, numbers: list[int]) -> None:
+        for number in numbers:
+            if (task := self._queue.tasks.get(number)) and task.receiver.may_be_cancelled():
+                self._act(self._queue.cancel(task))
 
     def _on_close(self, cancel: bool) -> None:
         self._closing = True
         if cancel:
             self._cancels_what_waits = True
-            for call in list(self._tasks.calls.values()):
-                call.future.cancel()
-            for number in list(self._tasks.maps):
-                self._on_cancel_map(number)
+            self._on_cancel(list(self._queue.tasks))
 
     def _on_error(self, error: BaseException) -> None:
         raise error
@@ -239,75 +260,94 @@ class Dispatcher(threading.Thread):
         self._queue.join(group)
         self._next_tick = 0.0  # the placement may have been waiting for this one
 
-    def _on_leave(self, group: WorkerGroup, cause: str) -> None:
-        self.sender.on_leave(group)
-        self._act(self._queue.leave(group, f"{group.label} {cause}"))
+    def _on_leave(self, group: WorkerGroup, cause: Cause) -> None:
+        self._sender.on_leave(group)
+        self._act(self._queue.leave(group, cause._replace(text=f"{group.label} {cause.text}")))
 
     def _act(self, actions: list[Action], outcome: Results | BaseException | None = None) -> None:
-        """`outcome` is for the tasks that have finished."""
-        # Callbacks come last, so that they can cancel what was handed back.
-        for action in sorted(actions, key=lambda action: not isinstance(action, Returned)):
+        """`outcome` is for the calls that have finished."""
+        delivery = self._delivery
+        for action in actions:
             if isinstance(action, Returned):
-                self._tasks.on_returned(action)
-                for number in action.tasks if self._cancels_what_waits and action.map_id is None else ():
-                    self._tasks.calls[number].future.cancel()
+                for span in action.spans:
+                    span.task.receiver.release(action.may_have_run)
+                if self._cancels_what_waits:
+                    self._on_cancel([span.task.number for span in action.spans])
             elif isinstance(action, Lost):
-                self._tasks.on_lost(action)
+                delivery.post(delivery.error, action.spans, lost_error(action.attempts, action.cause))
             elif isinstance(action, Cancelled):
-                self._tasks.on_cancelled(action)
-            elif isinstance(outcome, Results):
-                self._tasks.deliver(action.map_id, action.tasks, outcome)
-            elif outcome is not None:
-                self._tasks.fail(action.map_id, action.tasks, outcome)
+                delivery.post(delivery.cancelled, action.spans)
+            else:
+                delivery.post(
+                    delivery.results if isinstance(outcome, Results) else delivery.error, action.spans, outcome
+                )
+        if actions and self._is_in_step:
+            self._await_delivery(1)
 
-    def _on_unsendable(self, assignment: Assignment, map_id: int, error: BaseException) -> None:
-        if self._tasks.maps[map_id].error:  # it is the function's fault, so every item would fail
-            self._on_cancel_map(map_id)
-        self._act(self._queue.on_unsendable(assignment.node, assignment.worker), error)
+    def _await_delivery(self, backlog: int) -> None:
+        self._backlog += backlog
+        self._delivery.post(self._post, self._on_delivered, backlog)
+
+    def _on_delivered(self, backlog: int) -> None:
+        self._backlog -= backlog
+
+    def _on_unsendable(self, span: Span, error: BaseException | None) -> None:
+        self._act([Finished([span]) if error else Cancelled([span])], error)
+
+    def _print(self, reply: Reply) -> None:
+        if has_output(reply):
+            self._delivery.post(self._display.relay, reply._replace(outcomes=[]))
+            self._await_delivery(len(reply.stdout) + len(reply.stderr) + 1000 * len(reply.records))
 
     def _on_reply(self, group: WorkerGroup, reply: Reply) -> None:
-        if reply.worker not in group.running:
+        if not (batch := group.running.get(reply.worker)):
             return  # the group was given up for lost, and its batches have gone elsewhere
-        self.display.relay(self._tagged(group.running[reply.worker], reply))
+        tag = batch.spans[0].task.tag if batch.spans else b""
+        self._print(tagged(reply, tag) if tag else reply)
         for outcome in reply.outcomes:
             self._on_outcome(group, reply, outcome)
         if reply.final:
-            self.sender.on_batch_end(group, reply.worker)
+            self._sender.on_batch_end(group, reply.worker)
             group.idle_since = time.monotonic()
             group.takes_tasks &= group.has_time()
+        elif has_output(reply):  # a task that prints faster than the driver can has to wait
+            self._delivery.post(self._post, self._continue, group, reply.worker)
         else:
-            self._placement.send(group, Continue(reply.worker))
+            self._continue(group, reply.worker)
 
-    def _tagged(self, batch: Batch, reply: Reply) -> Reply:
-        if self.tag_of and batch.map_id is None and len(batch.tasks) == 1:
-            return tagged(reply, self.tag_of(self._tasks.calls[batch.tasks[0]]))
-        return reply
+    def _continue(self, group: WorkerGroup, worker: int) -> None:
+        if worker in group.running:
+            self._placement.send(group, Continue(worker))
 
     def _on_outcome(self, group: WorkerGroup, reply: Reply, outcome: Outcome) -> None:
-        worker, batch = reply.worker, group.running[reply.worker]
+        worker = reply.worker
         if isinstance(outcome, Results):
             self._summary.cpu_seconds_used += outcome.cpu_seconds
-            group.last_task_seconds = outcome.seconds
-            self._initializer.on_success()
-            self.sender.learn(batch, outcome)
+            group.last_task_seconds, self._initializer_deaths = outcome.seconds, 0
+            self._sender.learn(group.running[worker], outcome)
             self._act(self._queue.on_results(group, worker, outcome.length, outcome.kept, outcome.final), outcome)
         elif isinstance(outcome, TimedOut):
             self._act(self._queue.on_timeout(group, worker, outcome.position), self._timeout_error(group))
         elif isinstance(outcome, FailedInitializer):
-            raise self._initializer.error(group.label, outcome.traceback)
-        elif isinstance(outcome, Death) and outcome.position == INITIALIZING:
-            self._initializer.on_death(f"on {group.label}, {outcome.cause}")
-            self._act(self._queue.on_results(group, worker, length=0, kept=0, final=True))
+            failure = printable(last_line(outcome.traceback))
+            error = WorkerStartError(f"on {group.label}, the initializer failed with {failure}")
+            raise error from remote_traceback(outcome.traceback)
         elif isinstance(outcome, Death):
-            self._act(self._queue.on_death(group, worker, outcome.position, f"on {group.label}, {outcome.cause}"))
+            self._on_death(group, worker, outcome)
         elif isinstance(outcome, FailedStart):
             said = reply.stderr.decode(errors="replace").strip()[-2000:]
             self._on_failed_start(group, worker, f"{outcome.cause}\n{said}".strip())
-        elif isinstance(outcome, Unreadable) and batch.map_id is not None:
-            error = load_exception(outcome.failure)
-            if outcome.function_is_at_fault:
-                self._tasks.maps[batch.map_id].error = error
-            self._on_unsendable(Assignment(group, worker, batch), batch.map_id, error)
+
+    def _on_death(self, group: WorkerGroup, worker: int, death: Death) -> None:
+        cause = death.cause._replace(text=f"on {group.label}, {death.cause.text}")
+        if death.position != INITIALIZING:
+            self._act(self._queue.on_death(group, worker, death.position, cause))
+            return
+        # A process may be killed at any moment, so only a series of deaths breaks the pool.
+        self._initializer_deaths += 1
+        if self._initializer_deaths > self._options.retries:
+            raise WorkerStartError(f"workers die in the initializer: {cause.text}")
+        self._act(self._queue.on_results(group, worker, length=0, kept=0, final=True))
 
     def _timeout_error(self, group: WorkerGroup) -> TaskTimeoutError:
         error = TaskTimeoutError(f"timed out after {self._options.task_timeout:g} s, and was ended on {group.host}")

@@ -32,19 +32,25 @@ def tagged(reply: Reply, tag: bytes) -> Reply:
     return reply._replace(stdout=stdout, stderr=stderr)
 
 
+def has_output(reply: Reply) -> bool:
+    return bool(reply.stdout or reply.stderr or reply.records or reply.killed)
+
+
 def _warn_of_loss(error: OSError) -> None:
     if not isinstance(error, BrokenPipeError):  # whoever closed it wants no more
         logger.warning(f"what tasks print is being lost, as it cannot be written: {error.strerror}")
 
 
 class Display:
-    def __init__(self, progress: bool) -> None:
+    """`on_write_error` is told of the first error with which some output was lost."""
+
+    def __init__(self, progress: bool, on_write_error: Callable[[OSError], None] | None) -> None:
         self._bar = ProgressBar() if progress and sys.stderr and sys.stderr.isatty() else None
-        self.write_error: OSError | None = None  # the first with which some output was lost
-        self.on_write_error: Callable[[OSError], None] = _warn_of_loss
+        self.write_error: OSError | None = None
+        self._on_write_error = on_write_error or _warn_of_loss
 
     def relay(self, reply: Reply) -> None:
-        if reply.stdout or reply.stderr or reply.records:
+        if has_output(reply):
             self.hide()
         for stream, lines in ((sys.stdout, reply.stdout), (sys.stderr, reply.stderr)):
             try:
@@ -55,10 +61,20 @@ class Display:
             except OSError as error:
                 if not self.write_error:
                     self.write_error = error
-                    self.on_write_error(error)
+                    self._on_write_error(error)
         for record in reply.records:
             with suppress(Exception):  # a user's handler or filter must not break the pool
                 log_records.handle(record)
+        if reply.killed:
+            logger.warning(
+                f"the worker's process {reply.killed.pid} was killed, as it had not ended {reply.killed.seconds:g} s "
+                "after its last task. An exit handler or a thread of a task's was still running, and what it had yet "
+                "to write is lost. Do such work in a task"
+            )
+
+    @property
+    def has_bar(self) -> bool:
+        return self._bar is not None
 
     def show(self, done: int, total: int, failed: int, workers: int) -> None:
         if done == total:

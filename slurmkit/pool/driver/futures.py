@@ -5,30 +5,71 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, TimeoutError
-from typing import Any, cast
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, TimeoutError
+from typing import Any, Protocol, cast
 
 _SENT, _CANCELLED = "sent", "cancelled"
+
+
+class Receiver(Protocol):
+    """Where a task's outcomes go. The dispatcher's thread calls the first three, and the delivering thread the rest."""
+
+    numbers: list[int]  # of its tasks
+
+    def claim(self) -> bool:
+        """Before a task is sent. False if it was cancelled."""
+
+    def release(self, may_have_run: bool) -> None:
+        """A task that was sent waits again."""
+
+    def may_be_cancelled(self) -> bool: ...
+
+    def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
+        """The outcomes from index `start` on. `errors` are by their positions among `values`."""
+
+    def on_cancelled(self, start: int, count: int) -> None: ...
+
+    def fail(self, error: BaseException) -> None:
+        """For every call that has no outcome yet."""
 
 
 class TaskFuture(Future):  # type: ignore[type-arg]
     """A task that a worker hands back unstarted can be cancelled again, which a running `Future` never can."""
 
-    def __init__(self, number: int, on_cancel: Callable[[int], None]) -> None:
+    def __init__(self, on_cancel: Callable[[list[int]], None]) -> None:
         super().__init__()
-        self._number, self._on_cancel = number, on_cancel
+        self.numbers: list[int] = []
+        self._on_cancel, self._may_have_run = on_cancel, False
         # setdefault is atomic, and unlike a lock it is safe in a finalizer or a signal handler.
         self._fate: dict[None, str] = {}
 
     def claim(self) -> bool:
-        """For the dispatcher, before it sends the task. False if the task was cancelled."""
         return self._fate.setdefault(None, _SENT) == _SENT
 
-    def release(self) -> None:
-        """For the dispatcher, when the task has come back without having run."""
-        if self._fate.get(None) == _SENT:
+    def release(self, may_have_run: bool) -> None:
+        self._may_have_run |= may_have_run
+        if not self._may_have_run and self._fate.get(None) == _SENT:
             self._fate.clear()
+
+    def may_be_cancelled(self) -> bool:
+        return self._fate.get(None) != _SENT
+
+    def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
+        if errors:
+            self.set_exception(errors[0])
+        else:
+            self.set_result(values[0])
+
+    def on_cancelled(self, start: int, count: int) -> None:
+        self.cancel()  # a thread that began this may not have finished
+        self.set_running_or_notify_cancel()  # `wait` and `as_completed` only hear of it now
+
+    def fail(self, error: BaseException) -> None:
+        if not self.claim():
+            self.on_cancelled(0, 1)
+        elif not self.done():
+            self.set_exception(error)
 
     def cancel(self) -> bool:
         if self._fate.setdefault(None, _CANCELLED) != _CANCELLED:
@@ -36,7 +77,7 @@ class TaskFuture(Future):  # type: ignore[type-arg]
         try:
             return super().cancel()
         finally:
-            self._on_cancel(self._number)
+            self._on_cancel(self.numbers)
 
     def running(self) -> bool:
         return self._fate.get(None) == _SENT and not self.done()
@@ -48,26 +89,37 @@ class TaskFuture(Future):  # type: ignore[type-arg]
 class MapResults:
     """They are kept a batch at a time: a future for each item would cost more than a short task does."""
 
-    def __init__(self, total: int) -> None:
-        self._total = total
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
         self._changed = threading.Condition()
         self._done: dict[int, tuple[list[Any], BaseException | None]] = {}
         self._error: BaseException | None = None
 
-    def deliver(self, start: int, values: list[Any], error: BaseException | None) -> None:
-        """The results from item `start` on. `error` is that of the item after them."""
+    def claim(self) -> bool:
+        return True
+
+    def release(self, may_have_run: bool) -> None:
+        pass
+
+    def may_be_cancelled(self) -> bool:
+        return True
+
+    def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
+        """The iterator ends at the first error, so nobody sees what comes after that."""
         with self._changed:
-            self._done[start] = values, error
+            self._done[start] = (values[: min(errors)], errors[min(errors)]) if errors else (values, None)
             self._changed.notify()
 
+    def on_cancelled(self, start: int, count: int) -> None:
+        self.deliver(start, [], {0: CancelledError()})
+
     def fail(self, error: BaseException) -> None:
-        """For every item that has no outcome yet."""
         with self._changed:
             self._error = error
             self._changed.notify()
 
-    def iterator(self, deadline: float | None, abandon: Callable[[], None]) -> Iterator[Any]:
-        chunks = self._chunks(deadline, abandon)
+    def iterator(self, length: int, deadline: float | None, on_cancel: Callable[[list[int]], None]) -> Iterator[Any]:
+        chunks = self._chunks(length, deadline, on_cancel)
         results = cast(_Iterator, _Iterator.from_iterable(chunks))
         results.close = chunks.close
         return results
@@ -81,18 +133,24 @@ class MapResults:
                     raise TimeoutError
             return self._done.pop(index)
 
-    def _chunks(self, deadline: float | None, abandon: Callable[[], None]) -> Generator[list[Any], None, None]:
+    def _chunks(
+        self, length: int, deadline: float | None, on_cancel: Callable[[list[int]], None]
+    ) -> Generator[Iterable[Any], None, None]:
         index = 0
         try:
-            while index < self._total:
+            while index < length:
                 values, error = self._take(index, deadline)
-                yield values
+                index += len(values)
+                if not values or type(values[0]) in (int, float):
+                    yield values
+                else:  # each is let go as it is taken
+                    values.reverse()
+                    yield map(list.pop, itertools.repeat(values, len(values)))
                 if error is not None:
                     raise error
-                index += len(values)
         finally:
-            if index < self._total:
-                abandon()
+            if index < length:
+                on_cancel(self.numbers)
 
 
 class _Iterator(itertools.chain):  # type: ignore[type-arg]

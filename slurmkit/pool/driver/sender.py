@@ -5,100 +5,155 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from slurmkit.pool import batching
-from slurmkit.pool.driver.initializer import Initializer
-from slurmkit.pool.driver.supplier import Supplier
-from slurmkit.pool.driver.tasks import PackedCalls, PackedItems, Tasks, size_of, unpicklable
+from slurmkit.pool.driver import batching
+from slurmkit.pool.driver.node_blocks import Block, NodeBlocks
+from slurmkit.pool.driver.queue import Assignment, Batch, TaskQueue
+from slurmkit.pool.driver.store import Part, Store, StoredPickle, parts_of, stream_bytes
+from slurmkit.pool.driver.task import Initializer, Span, Task, Work
+from slurmkit.pool.errors import TransferError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import Placement, WorkerGroup
-from slurmkit.pool.queue import Action, Assignment, Batch, Cancelled, Finished, Node, TaskQueue
-from slurmkit.pool.wire import log_records
-from slurmkit.pool.wire.messages import Results, Run, Setup
+from slurmkit.pool.queue import Node
+from slurmkit.pool.wire import log_records, messages
+from slurmkit.pool.wire.blocks import BLOCK_BYTES, Copy, Split, TaskPickle
+from slurmkit.pool.wire.messages import Calls, Parent, Results, Run, Setup
+
+
+class Packer:
+    """Gives stored pickles the form in which they go to one node, and gathers the blocks that they name."""
+
+    def __init__(self, store: Store, node_blocks: NodeBlocks) -> None:
+        self._store, self._node_blocks = store, node_blocks
+        self.blocks: dict[Block, Copy | None] = {}
+
+    def _part(self, part: bytes | Part) -> bytes | int:
+        if isinstance(part, bytes):
+            return part
+        block = Block(part.digest, part.size)
+        copy = None if part.size >= BLOCK_BYTES and self._node_blocks.has(block) else self._store.copy_of(part)
+        if isinstance(copy, bytes):
+            return copy
+        self.blocks[block] = copy
+        return block.digest
+
+    def pickle(self, pickled: StoredPickle) -> TaskPickle:
+        if isinstance(pickled, bytes):
+            return pickled
+        stream, buffers = list(map(self._part, pickled.stream)), list(map(self._part, pickled.buffers))
+        return (
+            stream[0] if len(stream) == 1 and isinstance(stream[0], bytes) and not buffers else Split(stream, buffers)
+        )
+
+    def initializer(self, initializer: Initializer | None) -> messages.Initializer | None:
+        if not initializer:
+            return None
+        script, call = initializer.script.script(self.pickle), self.pickle(initializer.call)
+        return messages.Initializer(initializer.number, script, call)
+
+    def calls(self, work: Work) -> Calls:
+        script, function = work.script.pickled or work.script.script(self.pickle), self.pickle(work.function)
+        initializer = self.initializer(work.initializer)
+        return Calls(work.script.number, script, initializer, function, work.function_number, work.form, [])
+
+
+def _loading_seconds(batch: Batch) -> float:
+    """A guess at what it costs a worker to load and check what a map's items share."""
+    task = batch.spans[0].task
+    if not task.map_length:
+        return 0.0
+    shared = [task.work.function, *([task.arguments] if task.length > 1 else [])]
+    arrays = sum(part.size for pickled in shared for part in parts_of(pickled))
+    return batching.loading_seconds(sum(map(stream_bytes, shared)), arrays)
 
 
 class Sender:
-    """Used by the dispatcher's thread alone. The two callbacks end the tasks that cannot be sent."""
+    """Used by the dispatcher's thread alone. `on_unsendable` gets calls with their error, or None if cancelled."""
 
     def __init__(
         self,
         options: Options,
         queue: TaskQueue,
-        tasks: Tasks,
-        initializer: Initializer,
-        act: Callable[[list[Action]], None],
-        on_unsendable: Callable[[Assignment, int, BaseException], None],
+        store: Store,
+        on_unsendable: Callable[[Span, TransferError | None], None],
     ) -> None:
-        self._options, self._queue, self._tasks, self._initializer = options, queue, tasks, initializer
-        self._act, self._on_unsendable = act, on_unsendable
-        self._suppliers: dict[Node, Supplier] = {}
-        self.largest_batch = options.max_tasks_per_child
+        self._options, self._queue, self._store, self._on_unsendable = options, queue, store, on_unsendable
+        self._node_blocks: dict[Node, NodeBlocks] = {}
+        self.initializer: Initializer | None = None
+        self.parent: Parent | None = None
 
     def hand_out(self, placement: Placement) -> None:
         loggers = None
         while placement.is_open() and (assignment := self._queue.assign()):
             group, worker, batch = assignment
-            supplier = self._suppliers.get(group) or self._set_up(placement, placement.groups[group.name])
-            if packed := self._pack(assignment, supplier):
-                tasks, blocks, batch.moved_bytes = packed[:3]
+            blocks = self._node_blocks.get(group) or self._set_up(placement, placement.groups[group.name])
+            packer = Packer(self._store, blocks)
+            if calls := self._pack(assignment, packer):
                 loggers = log_records.logger_settings() if loggers is None else loggers
-                numbers = supplier.supply(worker, blocks)
-                placement.send(group, Run(worker, tasks, self._patience_seconds(batch), loggers, numbers))
+                is_chunk = bool(batch.spans[0].task.chunksize)
+                patience = None if is_chunk or batch.length == 1 else batching.PATIENCE * self._target_seconds(batch)
+                placement.send(
+                    group, Run(worker, calls, is_chunk, patience, loggers, blocks.supply(worker, packer.blocks))
+                )
 
-    def _set_up(self, placement: Placement, group: WorkerGroup) -> Supplier:
+    def _set_up(self, placement: Placement, group: WorkerGroup) -> NodeBlocks:
         """Before a group's first batch."""
         send, options = functools.partial(placement.send, group), self._options
-        supplier = self._suppliers[group] = Supplier(send, group.memory_bytes, placement.is_remote)
-        pickled, blocks = self._initializer.pickled, supplier.supply("initializer", self._initializer.blocks)
-        send(Setup(group.first_index, pickled, blocks, options.max_tasks_per_child, options.task_timeout))
-        return supplier
+        blocks = self._node_blocks[group] = NodeBlocks(send, group.memory_bytes, placement.is_remote)
+        packer = Packer(self._store, blocks)
+        initializer, digests = packer.initializer(self.initializer), blocks.supply("initializer", packer.blocks)
+        send(
+            Setup(
+                group.first_index, initializer, digests, options.max_tasks_per_child, options.task_timeout, self.parent
+            )
+        )
+        return blocks
 
-    def _pack(self, assignment: Assignment, supplier: Supplier) -> PackedCalls | PackedItems | None:
-        batch = assignment.batch
-        if batch.map_id is None:
-            return self._pack_calls(assignment, supplier)
-        try:
-            return self._tasks.pack_items(batch.map_id, batch.tasks, supplier.holdings)
-        except Exception as why:
-            self._on_unsendable(assignment, batch.map_id, unpicklable(why))
-            return None
-
-    def _pack_calls(self, assignment: Assignment, supplier: Supplier) -> PackedCalls | None:
+    def _pack(self, assignment: Assignment, packer: Packer) -> list[Calls]:
+        """From now on, these calls cannot be cancelled."""
         group, worker, batch = assignment
-        packed = self._tasks.pack_calls(batch.tasks, supplier.holdings)
-        count = len(packed.calls.calls)
-        if count < len(batch.tasks):
-            actions = self._queue.on_trimmed(group, worker, [*packed.cancelled, *packed.unpicklable], count)
-            self._act([action for action in actions if not isinstance(action, Finished)])
-            self._tasks.on_cancelled(Cancelled(None, packed.cancelled))
-            for number, error in packed.unpicklable.items():
-                self._tasks.fail(None, [number], error)
-        return packed if count else None
+        all_calls: list[Calls] = []
+        work = None
+        unsendable: dict[Task, TransferError | None] = {}
+        for task, start, stop in batch.spans:
+            if task in unsendable or not task.receiver.claim():
+                unsendable.setdefault(task)
+                continue
+            try:
+                page = packer.pickle(task.arguments), start, stop, task.is_list
+                if task.work != work:
+                    all_calls.append(packer.calls(task.work))
+                    work = task.work
+                all_calls[-1].pages.append(page)
+            except (TransferError, MemoryError, OSError) as why:
+                is_ours = isinstance(why, TransferError)
+                unsendable[task] = why if is_ours else TransferError(f"the driver cannot send the task: {why!r}")  # type: ignore[assignment]
+        if unsendable:
+            for action in self._queue.on_unsendable(group, worker, unsendable):
+                for span in action.spans:
+                    self._on_unsendable(span, unsendable[span.task])
+        return all_calls
 
     def _target_seconds(self, batch: Batch) -> float:
-        work = None if batch.map_id is None else self._tasks.maps.get(batch.map_id)
-        return batching.target_seconds(self._queue.workers, size_of(work.pickled_function) if work else 0)
-
-    def _patience_seconds(self, batch: Batch) -> float | None:
-        is_fixed = batch.map_id is not None and self._tasks.maps[batch.map_id].chunksize
-        return None if is_fixed or len(batch.tasks) == 1 else batching.PATIENCE * self._target_seconds(batch)
+        return batching.target_seconds(self._queue.workers) + _loading_seconds(batch)
 
     def learn(self, batch: Batch, results: Results) -> None:
-        batch.moved_bytes += results.size_bytes
+        batch.result_bytes += results.size_bytes
+        if not batch.spans:
+            return
         target = self._target_seconds(batch)
         if results.seconds > batching.PATIENCE * target:
             self._queue.on_timed(batch, 1)
         elif results.final:
             ran = batch.answered + results.length
-            size = batching.next_batch_size(ran, results.seconds, batch.moved_bytes, target)
-            self._queue.on_timed(batch, min(size, self.largest_batch or size))
+            self._queue.on_timed(batch, batching.next_batch_size(ran, results.seconds, batch.result_bytes, target))
 
     def on_batch_end(self, group: Node, worker: int) -> None:
-        if supplier := self._suppliers.get(group):
-            supplier.release(worker)
+        if blocks := self._node_blocks.get(group):
+            blocks.release(worker)
 
     def on_leave(self, group: Node) -> None:
-        self._suppliers.pop(group, None)
+        self._node_blocks.pop(group, None)
 
     def drop_spare_blocks(self) -> None:
-        for supplier in self._suppliers.values():
-            supplier.trim()
+        for blocks in self._node_blocks.values():
+            blocks.trim()

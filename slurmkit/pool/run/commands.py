@@ -148,8 +148,3 @@ def run_command(command: bytes, log: Log | None = None, variables: Mapping[str, 
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
     return Ending(status, node_name(), seconds)
-
-
-def run_line(line: ShellCommand, log: Log | None, variables: Mapping[str, str]) -> Ending:
-    """The task itself. Its line's number is for the driver, which tags the output."""
-    return run_command(line.command, log, variables)

@@ -8,12 +8,11 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -21,11 +20,12 @@ from slurmkit.context import BATCH, here
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.agent.process import describe_exit
+from slurmkit.pool.driver.pool import Pool
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
-from slurmkit.pool.executor import Executor
+from slurmkit.pool.options import Options
 from slurmkit.pool.placements.signal_relay import SignalRelay
 from slurmkit.pool.run.array_task import array_task, array_variables, task_suffix
-from slurmkit.pool.run.commands import Ending, Log, ShellCommand, parse_commands, run_line
+from slurmkit.pool.run.commands import Ending, Log, ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, JournalPlace, still_to_run
 from slurmkit.pool.run.kept_output import KeptOutput
 from slurmkit.pool.run.privacy import Readers
@@ -111,24 +111,6 @@ def pass_on_warning_signals() -> None:
         relay.forward_to(lambda: [child.pid for child in psutil.Process().children()])  # workers, or their sruns
 
 
-class _CommandPool(Executor):
-    """It stops once the commands' output cannot be written."""
-
-    def __init__(self, settings: RunSettings, **options: Any) -> None:
-        super().__init__(**options)
-        dispatcher = self._dispatcher
-        if settings.tag:
-            dispatcher.tag_of = lambda call: b"%d: " % call.args[0].number
-        # The lines of one batch can be neither cancelled nor told apart.
-        if settings.halt_after or settings.tag:
-            dispatcher.sender.largest_batch = 1
-        dispatcher.display.on_write_error = lambda error: dispatcher.abort()
-
-    def write_error(self) -> OSError | None:
-        """The first with which some of the commands' output was lost."""
-        return self._dispatcher.display.write_error
-
-
 def _make_log_folder(name: str) -> Path:
     try:
         os.makedirs(name, exist_ok=True)
@@ -167,8 +149,10 @@ class Runner:
             self._undo = undo.pop_all()
         self.report = RunReport(lines=len(commands), skipped=len(commands) - len(self.left), not_run=len(self.left))
         self._pool_error: WorkerStartError | None = None
+        self._write_error: OSError | None = None  # the first with which some of the commands' output was lost
+        self._stop: Callable[[], None]
         self._futures: list[Future[Ending]] = []  # to cancel at a halt
-        self._submitting, self._recording = threading.RLock(), threading.Lock()
+        self._submitting = threading.RLock()
         self._timeout_seconds: float | None = None
 
     def _resume(self, journal: Journal, commands: list[ShellCommand]) -> None:
@@ -207,20 +191,22 @@ class Runner:
     def has_halted(self) -> bool:
         return bool(self._settings.halt_after and len(self.report.failures) >= self._settings.halt_after)
 
-    def run(self, **pool_options: Any) -> None:
+    def run(self, where: str, options: Options, progress: bool) -> None:
         if not self.left:
             return
-        self._timeout_seconds = pool_options.get("task_timeout")
+        self._timeout_seconds = options.task_timeout
         recording = self._output.recording() if self._output else nullcontext()
-        with recording, _CommandPool(self._settings, **pool_options) as pool:
+        is_in_step = bool(self._settings.halt_after)  # so that a line is cancelled before it would start
+        with recording, Pool(where, options, progress, self._on_write_error, is_in_step) as pool:
+            self._stop = pool.abort
             if self.journal and not self._settings.resume:  # only now, so that a bad option costs no journal
                 self._forget_earlier_run(self.journal)
             try:
                 self._submit_all(pool)
             except RuntimeError:
-                if not pool.write_error():
+                if not self._write_error:
                     raise
-        if error := pool.write_error():
+        if error := self._write_error:
             fix = "; --resume runs the lines that are left" if self.journal else ""
             raise SlurmkitError(f"stopped, as the commands' output cannot be written: {error.strerror}{fix}")
         if self._pool_error:
@@ -229,7 +215,7 @@ class Runner:
         self.report.summary = pool.summary()
         self.report.summary.failed = len(self.report.failures)
 
-    def _submit_all(self, pool: _CommandPool) -> None:
+    def _submit_all(self, pool: Pool) -> None:
         variables = array_variables(os.environ)
         for command in self.left:
             with self._submitting:
@@ -237,40 +223,43 @@ class Runner:
                     return
                 path = self.log_of(command.number)
                 log = Log(str(path), self._settings.resume, self.readers) if path else None
-                future = pool.submit(run_line, command, log, variables)
+                tag = b"%d: " % command.number if self._settings.tag else b""
+                on_done = functools.partial(self._on_done, command)
+                future = pool.submit(run_command, (command.command, log, variables), {}, tag=tag, on_done=on_done)
                 if self._settings.halt_after:
                     self._futures.append(future)
-                future.add_done_callback(functools.partial(self._on_done, pool, command))
+
+    def _on_write_error(self, error: OSError) -> None:
+        self._write_error = error
+        self._stop()
 
     def _halt(self) -> None:
         with self._submitting:
             while self._futures:
                 self._futures.pop().cancel()
 
-    def _on_done(self, pool: _CommandPool, command: ShellCommand, future: Future[Ending]) -> None:
+    def _on_done(self, command: ShellCommand, future: Future[Ending]) -> None:
         """Called as each command ends, so that the journal is up to date whenever the run is stopped."""
         if future.cancelled() or isinstance(error := future.exception(), CancelledError):
             return
         if isinstance(error, WorkerStartError):
             self._pool_error = error
             return
-        if pool.write_error():  # the output that was lost may be this command's
+        if self._write_error:  # the output that was lost may be this command's
             return
         if isinstance(error, TaskTimeoutError):
             ending = Ending(None, error.host, self._timeout_seconds)
         else:
             ending = Ending(None) if error else future.result()
-        with self._recording:  # a future that has ended already calls back in the thread that submits
-            self.report.not_run -= 1
-            if ending.status == 0:
-                self.report.succeeded += 1
-            else:
-                cause = str(error) if error else describe_exit(ending.status)
-                self.report.failures.append(FailedCommand(command.number, command.text, ending.status, cause))
-        if self.has_halted:
-            self._halt()
-        with self._recording:
-            self._record(command, ending)
+        self.report.not_run -= 1
+        if ending.status == 0:
+            self.report.succeeded += 1
+        else:
+            cause = str(error) if error else describe_exit(ending.status)
+            self.report.failures.append(FailedCommand(command.number, command.text, ending.status, cause))
+            if self.has_halted:
+                self._halt()
+        self._record(command, ending)
 
     def _record(self, command: ShellCommand, ending: Ending) -> None:
         try:

@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 import mmap
+import os
 import sys
-from collections.abc import Callable
+import weakref
 from typing import Any
 
-from slurmkit.pool.wire.blocks import BLOCK_BYTES
-
-
-class OpensMappedFiles:
-    """A task whose memory-mapped arrays travel as their files' names, so that what it writes reaches those files."""
-
-    def __init__(self, function: Callable[[], Any]) -> None:
-        self._function = function
-
-    def __call__(self) -> Any:
-        return self._function()
+ARRAY_BYTES = 32 << 10  # from this size, an array's memory is kept apart from the pickle that holds it
+_written_files: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # in a worker
 
 
 def is_array(value: object) -> bool:
@@ -38,7 +30,7 @@ def reduce_to_buffers(array: Any) -> Any:
     """As plain arrays of numbers, which alone give pickle their memory. None to leave it to NumPy."""
     import numpy
 
-    if array.nbytes < BLOCK_BYTES:
+    if array.nbytes < ARRAY_BYTES:
         return None
     kind = type(array)
     if kind is numpy.memmap:
@@ -50,31 +42,58 @@ def reduce_to_buffers(array: Any) -> Any:
     return None
 
 
-def _reopen(file: tuple[str, str, int, int], kind: type, layout: tuple[Any, ...]) -> Any:
+def is_scattered(array: Any) -> bool:
+    """Whether it is an array of numbers whose memory has gaps, as a column's has."""
+    return type(array) is sys.modules["numpy"].ndarray and array.dtype.kind in "biufc" and not array.flags.forc
+
+
+def mapping_of(array: Any) -> Any:
+    """The whole `numpy.memmap` of which it is a part, or None. A copy-on-write mapping counts as plain memory."""
+    numpy, whole = sys.modules["numpy"], array
+    while isinstance(whole.base, numpy.ndarray):
+        whole = whole.base
+    is_mapped = isinstance(whole, numpy.memmap) and isinstance(whole.base, mmap.mmap)
+    return whole if is_mapped and whole.mode != "c" and array.size else None
+
+
+def _reopen(file: tuple[str, str, int, int], kind: type, layout: tuple[Any, ...], is_writable: bool) -> Any:
     import numpy
 
     name, mode, start, size = file
+    if os.path.getsize(name) < start + size:  # NumPy would extend it
+        raise OSError(f"{name} is shorter than the array that is mapped from it")
     whole = numpy.memmap(name, "u1", mode, start, size)  # type: ignore[call-overload]
     shape, dtype, offset, strides = layout
     array: Any = numpy.ndarray.__new__(kind, shape, dtype, whole, offset, strides)
+    array.flags.writeable = is_writable
     if kind is numpy.memmap:
         array.filename, array.mode, array.offset = name, mode, start
+    if is_writable:
+        _written_files.add(whole.base)
     return array
 
 
-def reduce_to_file(array: Any) -> Any:
-    """None unless it is all or part of a `numpy.memmap` that stands for its file."""
+def _read_only(array: Any) -> Any:
+    array.flags.writeable = False
+    return array
+
+
+def reduce_to_file(array: Any, whole: Any) -> Any:
+    """For a part of the mapping `whole`. If its file has no name, a task gets a copy that refuses to be written."""
     import numpy
 
-    whole = array
-    while isinstance(whole.base, numpy.ndarray):
-        whole = whole.base
-    is_mapped = isinstance(whole, numpy.memmap) and isinstance(whole.base, mmap.mmap) and whole.filename
-    if not is_mapped or whole.mode == "c" or type(array) not in (numpy.ndarray, numpy.memmap) or not array.size:
-        return None
+    if "numpy.ma" in sys.modules and type(array) is numpy.ma.MaskedArray:
+        return _masked, (array.data, numpy.ma.getmask(array), array.fill_value)
+    is_plain = type(array) in (numpy.ndarray, numpy.memmap, numpy.recarray, numpy.matrix)
+    if not (is_plain and whole.filename and os.path.exists(whole.filename)):
+        return _read_only, (array.copy(),)
     file = str(whole.filename), "r" if whole.mode == "r" else "r+", whole.offset, whole.nbytes
-    return _reopen, (
-        file,
-        type(array),
-        (array.shape, array.dtype, array.ctypes.data - whole.ctypes.data, array.strides),
-    )
+    layout = array.shape, array.dtype, array.ctypes.data - whole.ctypes.data, array.strides
+    return _reopen, (file, type(array), layout, array.flags.writeable)
+
+
+def flush_written_files() -> None:
+    """On a network file system, other nodes see no write before this."""
+    for mapping in list(_written_files):
+        if not mapping.closed:
+            mapping.flush()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
+import io
 import mmap
 import os
+import pickle
 import socket
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Union
 
 from slurmkit.pool.wire import payload
-from slurmkit.pool.wire.payload import Pickled, Pieces
+from slurmkit.pool.wire.payload import Pieces
 
 BLOCK_BYTES = 1 << 20  # the smallest
 MOST_MAPPINGS = 128  # of files, in one process: each holds a descriptor or two
@@ -22,11 +23,10 @@ _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 class Split(NamedTuple):
-    """A pickle that has blocks. Each number names one."""
+    """A pickle in parts. A number is the digest of a block."""
 
     stream: list[bytes | int]
-    buffers: list[int]  # arrays, which are used where they lie
-    size: int
+    buffers: list[bytes | int]  # arrays, which are used where they lie
 
 
 TaskPickle = Union[bytes, Split]
@@ -88,6 +88,8 @@ def make_copy(size: int, parts: Iterable[Any]) -> Copy:
 
 def _take_and_free(pieces: Pieces) -> Iterator[Any]:
     """glibc would keep the memory of those that were taken, and the job would be charged for the block twice."""
+    import ctypes
+
     for count, piece in enumerate(pieces.take(), 1):
         yield piece
         if count % PIECES_IN_A_TRIM == 0:
@@ -154,8 +156,10 @@ class ReceivedBlocks:
                 for start in range(0, size, payload.PIECE_BYTES):
                     yield os.pread(descriptor, payload.PIECE_BYTES, start)
 
-    def _open(self, number: int) -> mmap.mmap | bytearray:
+    def _open(self, number: bytes | int) -> mmap.mmap | bytearray:
         """Memory of the caller's own. A mapped page is copied only when it is written to."""
+        if isinstance(number, bytes):
+            return bytearray(number)
         if number in self._pieces:
             self._pieces[number].check_whole()
             return bytearray().join(self._pieces[number].pieces)
@@ -167,10 +171,14 @@ class ReceivedBlocks:
         _mappings.add(mapping)
         return mapping
 
-    def load(self, pickled: Pickled | Split) -> Any:
-        if not isinstance(pickled, Split):
-            return payload.load(pickled)
-        return payload.load_parts(self._read(pickled.stream), map(self._open, pickled.buffers))
+    def load(self, pickled: TaskPickle) -> Any:
+        return pickle.loads(pickled) if isinstance(pickled, bytes) else self.open(pickled).load()
+
+    def open(self, pickled: TaskPickle) -> pickle.Unpickler:
+        """For several values that were pickled one after another."""
+        if isinstance(pickled, bytes):
+            return pickle.Unpickler(io.BufferedReader(io.BytesIO(pickled), len(pickled)))
+        return payload.open_parts(self._read(pickled.stream), map(self._open, pickled.buffers))
 
     def close(self) -> None:
         while self._descriptors:

@@ -5,21 +5,10 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+
+from slurmkit.pool.wire.messages import LoggerSettings, Record
 
 _PLAIN = (str, int, float, bool, bytes, type(None))
-
-
-class LoggerSettings(NamedTuple):
-    level: int
-    propagate: bool
-    has_handlers: bool
-
-
-class Record(NamedTuple):
-    fields: dict[str, Any]
-    logger: str  # whose handlers it has reached
-    served: list[tuple[str, str]]  # the handlers that this logger has in the worker too
 
 
 def _describe(handler: logging.Handler) -> tuple[str, str]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
+from slurmkit.pool.causes import Cause
 from slurmkit.pool.wire.blocks import Copy, TaskPickle
-from slurmkit.pool.wire.log_records import LoggerSettings, Record
 from slurmkit.pool.wire.payload import Pickled, Pieces
 
 NO_POSITION = -1  # a worker is not inside any task
@@ -19,29 +19,92 @@ class WorkerSettings(NamedTuple):
     ignores_warning_signals: bool
 
 
+class LoggerSettings(NamedTuple):
+    level: int
+    propagate: bool
+    has_handlers: bool
+
+
+class Record(NamedTuple):
+    fields: dict[str, Any]
+    logger: str  # whose handlers it has reached
+    served: list[tuple[str, str]]  # the handlers that this logger has in the worker too
+
+
+class Surroundings(NamedTuple):
+    """The driver's, when a task was submitted."""
+
+    folder: str | None  # None if it has been deleted
+    variables: dict[str, str | None]  # those that have changed since the pool was made; None if it is unset
+    path: list[str]
+    argv: list[str]
+    reloads: dict[str, int]  # how often each module was reloaded, the latest last
+
+
+# Kinds of namespace. The first is a module of the user's, or a class or function of one, which a worker imports.
+IMPORTED, SCOPE, CLASS, ENUM = range(4)
+
+
+class Binding(NamedTuple):
+    """A global, or the attributes of a class. The two numbers are times on a clock that ticks at each change."""
+
+    namespace: int
+    name: str  # empty for all of a class's attributes
+    changed: int  # when the driver last changed it
+    version: int  # when the driver last changed anything that it is used with
+
+
+class Script(NamedTuple):
+    """All that a task reaches by name, as it was when the task was submitted."""
+
+    surroundings: Surroundings
+    modules: list[str]  # to import
+    namespaces: dict[int, tuple[int, bytes]]  # the kind of each, and a pickle of it with nothing in it yet
+    bundles: list[tuple[list[Binding], TaskPickle]]  # bindings are pickled together if they share an object
+    early: int  # how many of those can be loaded while the classes are still empty
+
+
+class Initializer(NamedTuple):
+    number: int
+    script: Script
+    call: TaskPickle  # the function, and then its arguments
+
+
+# How a function is called. Each page of a SUBMIT has one call's arguments, after its function if that can change.
+ITEM, STAR, SUBMIT = range(3)
+# Some arguments, the first and the end of those that are to be used, and whether they are pickled as one list.
+Page = tuple[TaskPickle, int, int, bool]
+
+
 class Calls(NamedTuple):
-    """Submitted tasks. Each is pickled apart, so that none sees what another does to its arguments."""
+    """The part of a batch that has one function and one script."""
 
-    calls: list[tuple[TaskPickle, TaskPickle | None]]  # a function and its arguments, unless it holds those itself
-
-
-class Items(NamedTuple):
-    """Part of a `map`: one function, to be called on each of some items."""
-
+    script_number: int
+    script: Script | bytes  # pickled, if it is small, since a worker mostly has it already
+    initializer: Initializer | None  # to run first, unless this process has done so
     function: TaskPickle
-    items: TaskPickle
-    star: bool  # each item is a tuple of arguments
-    is_chunk: bool  # the user chose its size, and it counts as one task in the life of a process
+    function_number: int  # 0 if the function holds nothing that can change
+    form: int
+    pages: list[Page]
+
+
+class Parent(NamedTuple):
+    """What multiprocessing would give a child of the driver."""
+
+    authkey: bytes
+    resource_tracker: int
+    descriptors: list[int]  # of the queues and shared values in initargs
 
 
 class Setup(NamedTuple):
     """For all of an agent's workers, before the first batch."""
 
     first_index: int  # among the workers on its node, which may have other agents
-    initializer: TaskPickle | None
+    initializer: Initializer | None
     blocks: list[int]  # the initializer's
     max_tasks: int | None  # for each process
     timeout_seconds: float | None
+    parent: Parent | None  # None on another node
 
 
 class Keep(NamedTuple):
@@ -59,7 +122,8 @@ class Run(NamedTuple):
     """Start a batch."""
 
     worker: int
-    tasks: Calls | Items
+    calls: list[Calls]
+    is_chunk: bool  # the user chose its size, and it counts as one task in the life of a process
     patience_seconds: float | None  # after this long, tasks that have not begun are handed back
     loggers: dict[str, LoggerSettings]
     blocks: list[int]
@@ -91,16 +155,18 @@ Order = Union[WorkerOrder, Setup, Keep, Drop]
 
 
 class Failure(NamedTuple):
-    exception: Pickled
+    exception: Pickled | str  # text is the message of a TransferError
     traceback: str
 
 
 class Results(NamedTuple):
-    """The outcomes of a batch's next tasks."""
+    """The outcomes of a batch's next tasks. Positions count from the first of these."""
 
-    values: list[Pickled] | Pickled  # one for each of some Calls, or all of some Items as far as the first failure
     length: int
-    failures: dict[int, Failure]  # by position among these
+    groups: list[tuple[list[int] | None, Pickled]]  # lists of values, with their positions unless they have them all
+    singles: dict[int, Pickled]  # values that were pickled as they were returned
+    failures: dict[int, Failure]
+    draws: list[tuple[int, int]]  # a position, and the random generator whose copy it was the first to draw from
     kept: int  # how many of the batch's tasks, from its first, this worker answers for
     final: bool
     seconds: float
@@ -108,18 +174,11 @@ class Results(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        return sum(map(len, self.values)) if isinstance(self.values, list) else len(self.values)
-
-
-class Unreadable(NamedTuple):
-    """The worker could not unpickle some Items, so none of them ran."""
-
-    failure: Failure
-    function_is_at_fault: bool
+        return sum(len(pickled) for _, pickled in self.groups) + sum(map(len, self.singles.values()))
 
 
 class Death(NamedTuple):
-    cause: str
+    cause: Cause
     position: int  # in the batch, of the task that was running
 
 
@@ -135,11 +194,18 @@ class TimedOut(NamedTuple):
     position: int
 
 
+class KilledAtExit(NamedTuple):
+    """The worker's process was told to end, and had not done so after this long."""
+
+    pid: int
+    seconds: float
+
+
 class FailedInitializer(NamedTuple):
     traceback: str
 
 
-Outcome = Union[Results, Unreadable, Death, FailedStart, TimedOut, FailedInitializer]
+Outcome = Union[Results, Death, FailedStart, TimedOut, FailedInitializer]
 
 
 def is_final(outcome: Outcome) -> bool:
@@ -154,6 +220,7 @@ class Reply(NamedTuple):
     stderr: bytes
     records: list[Record]
     outcomes: list[Outcome]
+    killed: KilledAtExit | None = None
 
     @property
     def final(self) -> bool:

@@ -5,11 +5,8 @@ from __future__ import annotations
 import io
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, Union
-
-import cloudpickle
 
 LIMIT_BYTES = 8 << 30
 PIECE_BYTES = 1 << 20
@@ -20,10 +17,8 @@ def no_room(size: int) -> MemoryError:
     return MemoryError(f"there was no room for its {size >> 20} MiB")
 
 
-def checked_size(size: int) -> int:
-    if size > LIMIT_BYTES:
-        raise OverflowError(f"it takes more than the limit of {LIMIT_BYTES / 2**30:g} GiB")
-    return size
+def too_large() -> OverflowError:
+    return OverflowError(f"it takes more than the limit of {LIMIT_BYTES / 2**30:g} GiB")
 
 
 class Pieces:
@@ -52,13 +47,15 @@ Pickled = Union[bytes, Pieces]
 
 class _Writer:
     def __init__(self, is_sent_at_once: bool) -> None:
-        self._is_sent_at_once = is_sent_at_once  # if not, an array may change meanwhile, and must be copied
+        self._is_sent_at_once = is_sent_at_once
         self.size = 0
         self.pieces: list[Any] = []
 
     def write(self, data: Any) -> None:
         view = data.raw() if isinstance(data, pickle.PickleBuffer) else data
-        self.size = checked_size(self.size + len(view))
+        self.size += len(view)
+        if self.size > LIMIT_BYTES:
+            raise too_large()
         if type(data) is bytes and len(data) <= PIECE_BYTES:
             self.pieces.append(data)
             return
@@ -68,8 +65,7 @@ class _Writer:
             self.pieces.append(piece if type(data) is bytes or self._is_sent_at_once else bytes(piece))
 
     def pickled(self) -> Pickled:
-        size = sum(map(len, self.pieces))
-        return b"".join(self.pieces) if size <= SMALL_BYTES else Pieces(size, self.pieces)
+        return b"".join(self.pieces) if self.size <= SMALL_BYTES else Pieces(self.size, self.pieces)
 
 
 class _Reader(io.RawIOBase):
@@ -86,14 +82,8 @@ class _Reader(io.RawIOBase):
         return size
 
 
-def _open(pickled: Pickled) -> io.BufferedIOBase:
-    if isinstance(pickled, bytes):
-        return io.BytesIO(pickled)
-    pickled.check_whole()
-    return io.BufferedReader(_Reader(pickled.take()))
-
-
-def dump(value: object, pickler: Callable[[Any], Any] = cloudpickle.Pickler, is_sent_at_once: bool = False) -> Pickled:
+def dump(value: object, pickler: Callable[[Any], Any], is_sent_at_once: bool = False) -> Pickled:
+    """Unless `is_sent_at_once`, a later change to an array in `value` does not reach the pickle."""
     writer = _Writer(is_sent_at_once)
     pickler(writer).dump(value)
     return writer.pickled()
@@ -101,49 +91,21 @@ def dump(value: object, pickler: Callable[[Any], Any] = cloudpickle.Pickler, is_
 
 def load(pickled: Pickled) -> Any:
     """This empties `Pieces`."""
-    return pickle.loads(pickled) if isinstance(pickled, bytes) else pickle.load(_open(pickled))
+    if isinstance(pickled, bytes):
+        return pickle.loads(pickled)
+    pickled.check_whole()
+    return open_parts(pickled.take(), ()).load()
 
 
-def load_parts(parts: Iterable[Any], buffers: Iterable[Any]) -> Any:
-    return pickle.load(io.BufferedReader(_Reader(parts)), buffers=buffers)
+def open_parts(parts: Iterable[Any], buffers: Iterable[Any]) -> pickle.Unpickler:
+    return pickle.Unpickler(io.BufferedReader(_Reader(parts)), buffers=buffers)
 
 
-class _PlainPickler(pickle.Pickler):
-    """For numbers, text and containers of them, which load anywhere."""
+class PlainPickler(pickle.Pickler):
+    """For numbers, text and containers of them, which load anywhere. Raises TypeError for anything else."""
 
     def __init__(self, file: Any) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
 
     def reducer_override(self, value: Any) -> NoReturn:
         raise TypeError
-
-
-def dump_values(values: Sequence[Any]) -> tuple[Pickled, int, Exception | None]:
-    """Returns a pickle of the values before the first that has none, how many those are, and what stopped it."""
-    with suppress(Exception):
-        return dump(values, _PlainPickler, is_sent_at_once=True), len(values), None
-    # One after another, so that a value that cannot be loaded does not take the earlier ones with it.
-    writer = _Writer(is_sent_at_once=True)
-    pickler = cloudpickle.Pickler(writer)
-    for count, value in enumerate(values):
-        whole = len(writer.pieces)
-        try:
-            pickler.dump([value])
-        except Exception as why:
-            del writer.pieces[whole:]
-            return writer.pickled(), count, why
-    return writer.pickled(), len(values), None
-
-
-def load_values(pickled: Pickled, count: int) -> tuple[list[Any], Exception | None]:
-    """Returns at least `count` values, or those before the first that cannot be loaded, and what stopped it."""
-    values: list[Any] = []
-    try:
-        unpickler = pickle.Unpickler(_open(pickled))
-        if count:
-            values = unpickler.load()
-        while len(values) < count:
-            values += unpickler.load()
-    except Exception as why:
-        return values, why
-    return values, None

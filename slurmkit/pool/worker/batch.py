@@ -1,29 +1,35 @@
-"""Running one batch in a worker, and reporting its tasks' outcomes."""
+"""Running one batch in a worker, so that each task gets what it would have got alone."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import os
-import pickle
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from types import FunctionType, ModuleType
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from slurmkit.pool.errors import TransferError
-from slurmkit.pool.signals import keep_handlers
-from slurmkit.pool.wire import payload
-from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
+from slurmkit.pool.wire.arrays import flush_written_files
+from slurmkit.pool.wire.blocks import ReceivedBlocks
 from slurmkit.pool.wire.channel import Channel, start_thread
-from slurmkit.pool.wire.messages import NO_POSITION, Failure, Items, Results, Unreadable
-from slurmkit.pool.wire.payload import Pickled
+from slurmkit.pool.wire.messages import ITEM, NO_POSITION, SUBMIT, Calls, Page, Results, Setup
+from slurmkit.pool.wire.payload import SMALL_BYTES, Pieces
+from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_flat
+from slurmkit.pool.worker import results
+from slurmkit.pool.worker.generators import Watched
+from slurmkit.pool.worker.loading import Loader, SharedFunction, SharedItems
+from slurmkit.pool.worker.results import Single
 
 TIMER_SECONDS = 0.05
-REPORT_SECONDS = 0.001  # a call that has ended unreported runs again if a later one crashes
+REPORT_SECONDS = 0.001  # a submitted task that has ended unreported runs again if a later one crashes
+# A map's items run in stretches. After each, the worker checks that they changed nothing that they have in common.
+STRETCH_SECONDS = 0.0003
+CHECK_SHARE = 0.1  # of the time, at most
+STRETCH_GROWTH = 64
 # A worker shares two numbers with its agent: its position in the batch, and at this index what `TaskClock` reads.
 RUNNING_TASK = 1
 POSITION_BYTES = 16
@@ -35,172 +41,195 @@ def _cpu_seconds() -> float:
     return time.process_time() + times.children_user + times.children_system
 
 
-def traceback_of(error: BaseException) -> str:
-    below_us = error.__traceback__
-    while below_us and below_us.tb_frame.f_globals.get("__package__") == __package__:
-        below_us = below_us.tb_next
-    return "".join(traceback.format_exception(type(error), error, below_us))
-
-
-def _failure(error: BaseException) -> Failure:
-    text = traceback_of(error)
-    try:
-        return Failure(payload.dump(error), text)
-    except Exception as why:
-        stand_in = TransferError(f"the task raised {type(error).__name__}, which cannot be pickled: {why}")
-        return Failure(pickle.dumps(stand_in), text)
-
-
-def _transfer_failure(message: str, why: BaseException) -> Failure:
-    text = "".join(traceback.format_exception(type(why), why, why.__traceback__))
-    return Failure(pickle.dumps(TransferError(message)), text)
-
-
-def _unreadable(why: BaseException) -> Failure:
-    fix = "Give the worker more memory" if isinstance(why, MemoryError) else "Its modules must be importable there"
-    return _transfer_failure(f"the worker cannot unpickle the task: {why!r}. {fix}", why)
-
-
-def _unpicklable(why: BaseException) -> Failure:
-    cause = str(why).rstrip(".") or repr(why)
-    return _transfer_failure(f"the task's result cannot be pickled: {cause}. Return plain data, or a file's name", why)
-
-
-def _load_pickle(pickled: TaskPickle, blocks: ReceivedBlocks) -> Any:
-    modules = len(sys.modules)
-    value = blocks.load(pickled)
-    if len(sys.modules) != modules:
-        keep_handlers()  # a module sets its own only once, as it is imported
-    return value
-
-
-def _has_no_state(function: object) -> bool:
-    """Whether one copy of it can serve several calls."""
-    if isinstance(function, FunctionType):
-        return not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
-    return isinstance(getattr(function, "__self__", None), ModuleType)
-
-
 class BatchRun:
-    """One batch. `position` is in shared memory: it tells the agent which task was running if this process dies."""
+    """`position` is in shared memory: it tells the agent which task was running if this process dies."""
 
-    def __init__(self, channel: Channel, tasks: Sequence[Any], position: memoryview) -> None:
-        self.channel, self.position = channel, position
-        self.tasks, self.kept = iter(tasks), len(tasks)
-        self.values: list[Any] = []
-        self.failures: dict[int, Failure] = {}
-        self.reported = 0
-        self.reporting = threading.RLock()
-        self.pid = os.getpid()
-        self.began, self.cpu_seconds = time.perf_counter(), _cpu_seconds()
+    def __init__(self, channel: Channel, position: memoryview, loader: Loader, setup: Setup, length: int) -> None:
+        self._channel, self._position, self._loader, self._setup = channel, position, loader, setup
+        self._unstarted, self._kept = iter(range(length)), length
+        self._values: list[Any] = []  # that have not been reported
+        self._draws: list[tuple[int, int]] = []
+        self._reported = self._ended = 0  # a task has ended once its stretch has been checked
+        self._must_report = False
+        self._reporting = threading.RLock()
+        self._pid = os.getpid()
+        self.began, self._cpu_seconds = time.perf_counter(), _cpu_seconds()
+        self._report_due = self.began + REPORT_SECONDS
 
-    def pack(self, values: list[Any], failures: dict[int, Failure]) -> list[Pickled] | Pickled:
-        return values
+    def run(self, all_calls: Iterable[Calls], blocks: ReceivedBlocks) -> None:
+        for calls in all_calls:
+            if calls.form == SUBMIT:
+                for page in calls.pages:
+                    self._run_submitted(calls, page, blocks)
+            else:
+                pages = deque(calls.pages)
+                while pages and self._ended < self._kept:
+                    self._run_items(calls, pages, blocks)
+        self._position[0] = NO_POSITION
 
-    def timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _fail(self, count: int, why: BaseException) -> None:
+        """For tasks that could not be loaded."""
+        failed = len(list(itertools.islice(self._unstarted, count)))
+        self._values += [results.unreadable(why)] * failed
+        self._ended += failed
+
+    @contextmanager
+    def _untimed(self) -> Iterator[None]:
+        """For loading what many tasks share, which says nothing of how long each takes."""
+        began, self.began = self.began - time.perf_counter(), math.inf
+        try:
+            yield
+        finally:
+            self.began = began + time.perf_counter()
+
+    def _run_submitted(self, calls: Calls, page: Page, blocks: ReceivedBlocks) -> None:
+        if self._ended >= self._kept:
+            return
+        self._position[0] = self._ended
+        try:
+            if not self._loader.is_ready_for(calls):
+                with self._untimed():
+                    self._loader.prepare(calls, blocks)
+            call, generators = self._loader.load_call(calls, page[0], blocks)
+        except BaseException as why:
+            self._fail(1, why)
+            return
+        # Nothing else holds the arguments, whose memory may be needed for the result.
+        if self._call(lambda held: held.pop()(), [call], True, self._unstarted):
+            if type(self._values[-1]) in (bytes, str) and len(self._values[-1]) > SMALL_BYTES:
+                self._values[-1], self._must_report = results.pickle_now(self._values[-1]), True
+            self._loader.surroundings.restore()
+            self._must_report |= time.perf_counter() >= self._report_due
+            self._end_stretch(1, generators)
+
+    def _run_items(self, calls: Calls, pages: deque[Page], blocks: ReceivedBlocks) -> None:
+        """Takes from `pages` as far as the first that cannot be loaded."""
+        self._position[0] = NO_POSITION
+        try:
+            with self._untimed():
+                self._loader.prepare(calls, blocks)
+                function = self._loader.shared_function(calls, blocks)
+                items = SharedItems(pages, self._loader, blocks)
+        except BaseException as why:
+            self._fail(sum(stop - start for _, start, stop, _ in pages), why)
+            pages.clear()
+            return
+        first, is_item = self._ended, calls.form == ITEM
+        stretch, may_stretch = 1 if items.is_watched else function.stretch, not self._setup.timeout_seconds
+        while (index := self._ended - first) < items.length and self._ended < self._kept:
+            began = time.perf_counter()
+            count = self._call_items(function, items, range(index, index + stretch), is_item, self._unstarted)
+            ran = time.perf_counter()
+            if self._undo_changes(function, items):
+                may_stretch = False
+                if count > 1:
+                    self._run_again(function, items, range(index, index + count), is_item)
+                    count = 0
+            self._end_stretch(count, function.generators)
+            each = max(ran - began, 1e-9) / max(count, 1)
+            seconds = max(STRETCH_SECONDS, (time.perf_counter() - ran) / CHECK_SHARE)
+            most = stretch * STRETCH_GROWTH if function.choose_sharing(each) and may_stretch else 1
+            stretch = max(int(min(seconds / each, most)), 1)
+        function.stretch = stretch
+        if items.error:
+            self._fail(items.unloaded, items.error)
+
+    def _run_again(self, function: SharedFunction, items: SharedItems, indexes: range, is_item: bool) -> None:
+        """Any task of this stretch may have seen what another did, so now each has copies of its own."""
+        with self._reporting:
+            del self._values[self._ended - self._reported :]
+        for index in indexes:
+            self._call_items(function, items, range(index, index + 1), is_item, [self._ended])
+            self._undo_changes(function, items)
+            self._end_stretch(1, function.generators)
+
+    def _undo_changes(self, function: SharedFunction, items: SharedItems) -> bool:
+        """Returns whether the last tasks changed anything that the next one would have seen."""
+        return self._loader.surroundings.restore() | function.discard_if_changed() | items.discard_if_changed()
+
+    def _call_items(
+        self, function: SharedFunction, items: SharedItems, indexes: range, is_item: bool, positions: Iterable[int]
+    ) -> int:
+        try:
+            called, arguments = function.get(), items.get(indexes)
+        except BaseException as why:  # it was loaded before, but memory may have run out since
+            failed = [results.unreadable(why) for _ in itertools.islice(positions, 1)]
+            self._values += failed
+            return len(failed)
+        return self._call(called, arguments, is_item, positions)
+
+    def _call(self, function: Callable[..., Any], items: Sequence[Any], is_item: bool, positions: Iterable[int]) -> int:
+        """Returns how many tasks ran. The next ones must wait if a large result has to leave first."""
+        values, position, atomic = self._values, self._position, ATOMIC
+        if self._setup.timeout_seconds:
+            function = self._timed(function)
+        numbered = zip(items, positions)
+        while True:
+            try:
+                for item, position[0] in numbered:
+                    value = function(item) if is_item else function(*item)
+                    if type(value) not in atomic and not (sys.getrefcount(value) <= UNSHARED and is_flat(value)):
+                        value = results.pickle_now(value)
+                        if type(value) is Single and type(value.pickled) is Pieces:
+                            values.append(value)
+                            self._must_report = True
+                            break
+                    values.append(value)
+                break
+            except BaseException as error:
+                values.append(results.raised(error))
+        self._end_if_forked()
+        with self._reporting:
+            return self._reported + len(values) - self._ended
+
+    def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Earlier results leave before it starts, so that they are not lost if it is killed for taking too long."""
 
-        def call(*args: Any, **kwargs: Any) -> Any:
-            self.end_if_forked()
-            if self.values:
+        def call(*args: Any) -> Any:
+            if self._values:
                 self.report(final=False)
-            self.position[RUNNING_TASK] = next(_task_numbers)
+            self._position[RUNNING_TASK] = next(_task_numbers)
             try:
-                return function(*args, **kwargs)
+                return function(*args)
             finally:
-                self.position[RUNNING_TASK] = 0
+                self._position[RUNNING_TASK] = 0
 
         return call
 
+    def _end_stretch(self, count: int, generators: list[Watched]) -> None:
+        if count and (generators or self._loader.generators):
+            drawn = {each.number for each in (*generators, *self._loader.generators) if each.take_draw()}
+            self._draws += [(self._ended, number) for number in drawn]
+        self._ended += count
+        if self._must_report and self._ended < self._kept:
+            self.report(final=False)
+            self._must_report, self._report_due = False, time.perf_counter() + REPORT_SECONDS
+
     def hand_back(self) -> None:
         """For the timer's thread, when a long task holds up the rest."""
-        with self.reporting:
-            # list() empties the iterator without releasing the GIL, so each task is either run or handed back.
-            self.kept -= len(list(self.tasks))
+        with self._reporting:
+            # list() empties the iterator in one step, so each task is either run or handed back.
+            self._kept -= len(list(self._unstarted))
             self.report(final=False)
 
-    def end_if_forked(self) -> None:
-        if os.getpid() != self.pid:
+    def _end_if_forked(self) -> None:
+        if os.getpid() != self._pid:
             os._exit(0)  # a task forked, and its child got this far; only one of us may answer
 
     def report(self, final: bool) -> None:
-        with self.reporting:
-            seconds, first, length = time.perf_counter() - self.began, self.reported, len(self.values)
-            self.reported += length
-            ended = [at for at in self.failures.copy() if at < self.reported]
-            failures = {at - first: self.failures.pop(at) for at in ended}
-            packed = self.pack(self.values[:length], failures)
-            del self.values[:length]
-            cpu_seconds = _cpu_seconds() - self.cpu_seconds if final else 0.0
+        with self._reporting:
+            seconds, first, length = time.perf_counter() - self.began, self._reported, self._ended - self._reported
+            self._reported += length
+            packed = results.pack(self._values[:length])
+            del self._values[:length]
+            draws = [(at - first, number) for at, number in self._draws if first <= at < self._reported]
+            cpu_seconds = _cpu_seconds() - self._cpu_seconds if final else 0.0
+            if not self._setup.parent:
+                flush_written_files()
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):  # the task may have closed or replaced it
                     stream.flush()
-            self.channel.send(Results(packed, length, failures, self.kept, final, seconds, cpu_seconds))
-
-
-class CallsRun(BatchRun):
-    def run(self, blocks: ReceivedBlocks, is_timed: bool) -> None:
-        self._blocks, self._is_timed = blocks, is_timed
-        functions: dict[int, Callable[..., Any]] = {}  # by the id of their pickles
-        due = self.began + REPORT_SECONDS
-        for position, (function, arguments) in enumerate(self.tasks):
-            self.position[0] = position
-            outcome = self._call(function, arguments, functions)
-            self.end_if_forked()
-            if isinstance(outcome, Failure):
-                self.failures[position] = outcome
-                outcome = b""
-            self.values.append(outcome)
-            is_large = isinstance(outcome, payload.Pieces)
-            del outcome  # it must not outlast its report
-            if (is_large or time.perf_counter() >= due) and position + 1 < self.kept:
-                self.report(final=False)
-                due = time.perf_counter() + REPORT_SECONDS
-
-    def _call(self, pickled: TaskPickle, arguments: TaskPickle | None, functions: dict[int, Any]) -> Pickled | Failure:
-        try:
-            if (function := functions.get(id(pickled))) is None:
-                function = _load_pickle(pickled, self._blocks)
-                if _has_no_state(function):
-                    functions[id(pickled)] = function
-            args, kwargs = ((), {}) if arguments is None else _load_pickle(arguments, self._blocks)
-        except BaseException as why:
-            return _unreadable(why)
-        try:
-            value = (self.timed(function) if self._is_timed else function)(*args, **kwargs)
-        except BaseException as error:
-            return _failure(error)
-        del function, args, kwargs  # their memory may be needed for the result
-        try:
-            return payload.dump(value, is_sent_at_once=True)  # as any large result is
-        except Exception as why:
-            return _unpicklable(why)
-
-
-class ItemsRun(BatchRun):
-    def run(self, function: Callable[..., Any], star: bool) -> None:
-        values, position, numbered = self.values, self.position, enumerate(self.tasks)
-        while True:
-            try:
-                if star:
-                    for position[0], item in numbered:
-                        values.append(function(*item))
-                else:
-                    for position[0], item in numbered:
-                        values.append(function(item))
-                break
-            except BaseException as error:
-                self.failures[position[0]] = _failure(error)
-                values.append(None)
-        self.end_if_forked()
-        position[0] = NO_POSITION
-
-    def pack(self, values: list[Any], failures: dict[int, Failure]) -> Pickled:
-        """`map` ends at its first failure, so nobody sees the values after that."""
-        pickled, count, why = payload.dump_values(values[: min(failures)] if failures else values)
-        if why:
-            failures[count] = _unpicklable(why)
-        return pickled
+            self._channel.send(Results(length, *packed, draws, self._kept, final, max(seconds, 0.0), cpu_seconds))
 
 
 class BatchTimer:
@@ -233,16 +262,5 @@ class BatchTimer:
 
 def _crash(error: BaseException) -> None:
     """Part of a report may be lost, and the driver would wait for it for ever."""
-    traceback.print_exception(type(error), error, error.__traceback__)
+    sys.__excepthook__(type(error), error, error.__traceback__)
     os._exit(1)
-
-
-def load_items(tasks: Items, blocks: ReceivedBlocks) -> list[Any] | Unreadable:
-    """The function and its items."""
-    loaded = []
-    try:
-        for pickled in (tasks.function, tasks.items):
-            loaded.append(_load_pickle(pickled, blocks))
-    except BaseException as why:
-        return Unreadable(_unreadable(why), function_is_at_fault=not loaded)
-    return loaded

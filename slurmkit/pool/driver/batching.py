@@ -7,18 +7,24 @@ import math
 BATCH_SECONDS = 0.1  # long beside a round trip, short beside a person's patience
 MESSAGES_PER_SECOND = 500  # that a pool of any size aims to stay below
 BATCH_BYTES = 8 << 20
-BYTES_PER_SECOND = 20e6  # a large function travels with each batch, which must last long enough to pay for that
+# A batch must last long enough to pay for loading and checking what its tasks share.
+PICKLE_BYTES_PER_SECOND = 10e6
+ARRAY_BYTES_PER_SECOND = 1e9
 GROWTH = 256
 PATIENCE = 3  # a batch that has taken this many times its planned length is cut short
 NARROWING = 32
 
 
-def target_seconds(workers: int, function_bytes: int = 0) -> float:
-    return max(BATCH_SECONDS, workers / MESSAGES_PER_SECOND) + function_bytes / BYTES_PER_SECOND
+def target_seconds(workers: int) -> float:
+    return max(BATCH_SECONDS, workers / MESSAGES_PER_SECOND)
+
+
+def loading_seconds(pickle_bytes: int, array_bytes: int) -> float:
+    return pickle_bytes / PICKLE_BYTES_PER_SECOND + array_bytes / ARRAY_BYTES_PER_SECOND
 
 
 def next_batch_size(items: int, seconds: float, size_bytes: int, target_seconds: float) -> int:
-    """From a batch of so many items that took so long, and moved so much."""
+    """From a batch of so many items that took so long, and returned so much."""
     by_time = items * target_seconds / max(seconds, 1e-9)
     return max(int(min(items * GROWTH, by_time, items * BATCH_BYTES / max(size_bytes, 1))), 1)
 

@@ -1,0 +1,162 @@
+"""What the driver's code reaches by name, whose code it is, and which values cannot change."""
+
+from __future__ import annotations
+
+import datetime
+import dis
+import enum
+import functools
+import logging
+import pathlib
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from slurmkit.pool.wire.pickler import CachedFunction, is_importable, is_sent_by_value
+from slurmkit.pool.wire.values import ATOMIC
+
+ABSENT = object()
+_GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+_CONSTANT_TYPES = (type, ModuleType, CodeType, range, enum.Enum, logging.Logger, re.Pattern, pathlib.PurePath)
+_CONSTANT_TYPES += (datetime.date, datetime.timedelta)  # type: ignore[assignment]
+_lengths: dict[int, int] = {}  # so that equal lengths are one object
+
+# A way to look something up, as `get(key, ABSENT)`, and the very object that it gave.
+Probe = tuple[Callable[[Any, Any], Any], Any, Any]
+
+
+class Names(NamedTuple):
+    """Of some code, with the functions inside it."""
+
+    globals: frozenset[str]
+    every: frozenset[str]  # attributes too
+    imports: frozenset[str]
+    sets_a_cell: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> Names:
+    steps = list(dis.get_instructions(code))
+    used = {step.argval for step in steps if step.opname in _GLOBAL_OPERATIONS}
+    text = " ".join(constant for constant in code.co_consts if isinstance(constant, str))
+    if not used.isdisjoint(("eval", "exec", "globals")):
+        used.update(re.findall(r"[^\W\d]\w*", text))
+    if "query" in code.co_names or "eval" in code.co_names:  # pandas looks up @name
+        used.update(re.findall(r"@([^\W\d]\w*)", text))
+    inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return Names(
+        frozenset(used).union(*(names.globals for names in inner)),
+        frozenset(code.co_names).union(*(names.every for names in inner)),
+        frozenset(step.argval for step in steps if step.opname == "IMPORT_NAME").union(*(n.imports for n in inner)),
+        any(names.sets_a_cell for names in inner)
+        or any(step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars for step in steps),
+    )
+
+
+@functools.cache
+def _is_own_file(path: str) -> bool:
+    installed = "site-packages" in path or "dist-packages" in path or path.startswith(sysconfig.get_path("stdlib"))
+    return path.endswith(".py") and not installed
+
+
+def is_own(module: object) -> bool:
+    """Whether it is a module of the user's project that a worker imports, and not an installed library."""
+    if type(module) is not ModuleType:
+        return False
+    name, path = module.__name__, vars(module).get("__file__")
+    is_imported = sys.modules.get(name) is module and not is_sent_by_value(name)
+    return is_imported and name.partition(".")[0] != "slurmkit" and isinstance(path, str) and _is_own_file(path)
+
+
+def module_of(function: FunctionType) -> ModuleType | None:
+    """The module whose globals it has, unless that travels by value."""
+    name = function.__globals__.get("__name__")
+    module = sys.modules.get(name) if isinstance(name, str) and not is_sent_by_value(name) else None
+    return module if getattr(module, "__dict__", None) is function.__globals__ else None
+
+
+def cell_contents(cell: CellType, _: object = None, absent: object = ABSENT) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return absent
+
+
+def _wrapped_by(value: object) -> list[Any] | None:
+    if isinstance(value, (classmethod, staticmethod)):
+        return [value.__func__]
+    if isinstance(value, property):
+        return [value.fget, value.fset, value.fdel]
+    return [value.func] if isinstance(value, functools.cached_property) else None
+
+
+def functions_within(value: object, depth: int = 8) -> Iterator[Any]:
+    """The functions, cached ones among them, that a method or a decorated function consists of."""
+    inner = _wrapped_by(value) or []
+    if isinstance(value, CachedFunction):
+        yield value
+        inner = [value.__wrapped__]
+    elif isinstance(value, FunctionType):
+        yield value
+        inner = [cell_contents(cell) for cell in value.__closure__ or ()]
+    for each in inner if depth else ():
+        yield from functions_within(each, depth - 1)
+
+
+def _length(mapping: Any, _key: object, _absent: object) -> int:
+    return _lengths.setdefault(len(mapping), len(mapping))
+
+
+def probe_length(mapping: Any, probes: list[Probe]) -> None:
+    probes.append((functools.partial(_length, mapping), None, _length(mapping, None, None)))
+
+
+def probe_items(mapping: Any, probes: list[Probe]) -> None:
+    probe_length(mapping, probes)
+    probes += [(mapping.get, key, value) for key, value in list(mapping.items())]
+
+
+def still_hold(probes: list[Probe]) -> bool:
+    for get, key, found in probes:  # noqa: SIM110 (twice as fast as `all`)
+        if get(key, ABSENT) is not found:
+            return False
+    return True
+
+
+def _function_cannot_change(function: FunctionType, probes: list[Probe], outer: tuple[Any, ...]) -> bool:
+    get = functools.partial(getattr, function)
+    probes += [(get, name, get(name)) for name in ("__code__", "__defaults__", "__kwdefaults__")]
+    held = [*(function.__defaults__ or ())]
+    for mapping in (vars(function), function.__kwdefaults__):
+        if mapping is not None:
+            probe_items(mapping, probes)
+            held += mapping.values()
+    for cell in function.__closure__ or ():
+        held.append(cell_contents(cell))
+        probes.append((functools.partial(cell_contents, cell), None, held[-1]))
+    if function.__closure__ and names_in(function.__code__).sets_a_cell:
+        return False
+    return all(cannot_change(each, probes, (*outer, function)) for each in held)
+
+
+def cannot_change(value: Any, probes: list[Probe], outer: tuple[Any, ...] = ()) -> bool:
+    """Whether no call can change it. Adds `probes` that show if the driver assigns to any of its parts."""
+    kind = type(value)
+    if kind in ATOMIC or issubclass(kind, _CONSTANT_TYPES):
+        return True
+    if kind is FunctionType:
+        return is_importable(value) or (value not in outer and _function_cannot_change(value, probes, outer))
+    if kind is BuiltinFunctionType:
+        return value.__self__ is None or isinstance(value.__self__, (ModuleType, type))
+    if kind.__module__ == "numpy":
+        numpy = sys.modules["numpy"]
+        return issubclass(kind, (numpy.ufunc, numpy.number, numpy.bool_))
+    if kind is functools.partial and not vars(value):
+        probe_items(value.keywords, probes)
+        held: Any = (value.func, *value.args, *value.keywords.values())
+    elif (held := value if kind in (tuple, frozenset) else _wrapped_by(value)) is None:
+        return False
+    return ATOMIC.issuperset(map(type, held)) or all(cannot_change(each, probes, outer) for each in held)

@@ -1,0 +1,133 @@
+"""The thread that loads results, sets futures and prints. Users' code runs here, where it cannot hold up scheduling."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from slurmkit.pool.causes import Cause
+from slurmkit.pool.driver.generators import Generators
+from slurmkit.pool.driver.task import Span
+from slurmkit.pool.errors import RemoteTraceback, TransferError, WorkerLostError
+from slurmkit.pool.summary import Summary
+from slurmkit.pool.wire import payload
+from slurmkit.pool.wire.messages import Failure, Results
+
+
+def remote_traceback(text: str) -> RemoteTraceback:
+    return RemoteTraceback(f"in the worker:\n{text.rstrip()}")
+
+
+def last_line(traceback: str) -> str:
+    return traceback.strip().rpartition("\n")[2]
+
+
+def _load_exception(failure: Failure) -> BaseException:
+    error: BaseException
+    try:
+        error = (
+            TransferError(failure.exception) if isinstance(failure.exception, str) else payload.load(failure.exception)
+        )
+    except Exception as why:
+        error = TransferError(
+            f"the task raised {last_line(failure.traceback)}, which the driver cannot unpickle: {why!r}"
+        )
+    # Not an assignment, which an exception that is a frozen dataclass would refuse.
+    BaseException.__setattr__(error, "__cause__", remote_traceback(failure.traceback))
+    return error
+
+
+def _unloadable(why: BaseException) -> TransferError:
+    fix = ". Give the driver more memory, or return a file's name" if isinstance(why, MemoryError) else ""
+    error = TransferError(f"the driver cannot unpickle a task's result: {why!r}{fix}")
+    error.__cause__ = why
+    return error
+
+
+def _load(results: Results) -> tuple[list[Any], dict[int, BaseException]]:
+    """The values, with None wherever there is an error."""
+    errors = {position: _load_exception(failure) for position, failure in results.failures.items()}
+    values: list[Any] = [] if results.groups and results.groups[0][0] is None else [None] * results.length
+    for positions, pickled in results.groups:
+        try:
+            loaded = payload.load(pickled)
+        except Exception as why:
+            loaded = [None] * results.length
+            errors |= dict.fromkeys(positions or range(results.length), _unloadable(why))
+        if positions is None:
+            values = loaded
+        else:
+            for position, value in zip(positions, loaded):
+                values[position] = value
+    for position, pickled in results.singles.items():
+        try:
+            values[position] = payload.load(pickled)
+        except Exception as why:
+            errors[position] = _unloadable(why)
+    return values, errors
+
+
+def lost_error(attempts: int, cause: Cause) -> WorkerLostError:
+    times = "its worker" if attempts == 1 else f"its worker {attempts} times; the last time"
+    return WorkerLostError(f"the task lost {times}: {cause.text}")
+
+
+class Delivery(threading.Thread):
+    """It makes the calls that are posted to it, in their order. Its other public methods are for that."""
+
+    def __init__(self, summary: Summary, generators: Generators, on_error: Callable[[BaseException], None]) -> None:
+        super().__init__(name="slurmkit-delivery", daemon=True)
+        self._summary, self._generators, self._on_error = summary, generators, on_error
+        self._calls: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
+
+    def post(self, *call: Any) -> None:
+        """From any thread: a function and its arguments."""
+        self._calls.put(call)
+
+    def finish(self) -> None:
+        self.post()
+        self.join()
+
+    def run(self) -> None:
+        while self._make(self._calls.get()):
+            pass
+
+    def _make(self, call: tuple[Any, ...]) -> bool:
+        try:
+            if call:
+                call[0](*call[1:])
+        except BaseException as error:
+            self._on_error(error)
+        return bool(call)
+
+    def results(self, spans: list[Span], results: Results) -> None:
+        values, errors = _load(results)
+        for position, generator in results.draws:
+            if error := self._generators.on_draw(generator):
+                errors.setdefault(position, error)
+        self._deliver(spans, values, errors)
+
+    def error(self, spans: list[Span], error: BaseException) -> None:
+        count = sum(stop - start for _, start, stop in spans)
+        self._deliver(spans, [None] * count, dict.fromkeys(range(count), error))
+
+    def count(self, tasks: int, failed: int) -> None:
+        self._summary.tasks += tasks
+        self._summary.failed += failed
+
+    def _deliver(self, spans: list[Span], values: list[Any], errors: dict[int, BaseException]) -> None:
+        self.count(len(values), len(errors))
+        end = 0
+        for task, start, stop in spans:
+            first, end = end, end + stop - start
+            own = {at - first: errors[at] for at in range(first, end) if at in errors} if errors else errors
+            try:
+                task.receiver.deliver(task.first + start, values if len(spans) == 1 else values[first:end], own)
+            except BaseException as error:  # a callback raised SystemExit, or the user has set this future
+                self._on_error(error)
+
+    def cancelled(self, spans: list[Span]) -> None:
+        for task, start, stop in spans:
+            task.receiver.on_cancelled(task.first + start, stop - start)

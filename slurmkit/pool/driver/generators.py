@@ -1,0 +1,84 @@
+"""Random generators that functions carry. Each task has a copy, so only one task may draw from each."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import random
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from slurmkit.pool.errors import TransferError
+
+_TYPES = {"numpy.random": ("Generator", "RandomState", "BitGenerator", "SeedSequence"), "torch": ("Generator",)}
+
+
+def is_generator(kind: type) -> bool:
+    if issubclass(kind, random.Random):
+        return not issubclass(kind, random.SystemRandom)
+    loaded = [(sys.modules[module], names) for module, names in _TYPES.items() if module in sys.modules]
+    return any(issubclass(kind, getattr(module, name, ())) for module, names in loaded for name in names)
+
+
+def module_that_uses(generator: object) -> str | None:
+    """If it is the generator behind the functions of `random` or `numpy.random`."""
+    for name in ("random", "numpy.random"):
+        if name in sys.modules and getattr(sys.modules[name].random, "__self__", None) is generator:
+            return name
+    return None
+
+
+def _is_just_seeded(generator: Any) -> bool:
+    """Seeding leaves a mark at the start of a Mersenne Twister's state, which its first draw removes."""
+    if isinstance(generator, random.Random):
+        key = random.Random.getstate(generator)[1]
+    elif hasattr(generator, "seed") and (state := generator.get_state(legacy=False))["bit_generator"] == "MT19937":
+        key = state["state"]["key"][:2].tolist()
+    else:
+        return False
+    return bool(key[0] == 1 << 31 or key[1] == (1812433253 * (key[0] ^ key[0] >> 30) + 1) % (1 << 32))
+
+
+@dataclass
+class _Known:
+    generator: Any  # so that no other takes its id
+    number: int
+    state: bytes
+
+
+class Generators:
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._known: dict[int, _Known] = {}
+        self._drawn_from: set[int] = set()
+        self._most_known = 1024
+
+    def number_of(self, generator: Any) -> int:
+        """It stays the same while the driver draws from it, and changes when the driver gives it another seed."""
+        if not (known := self._known.get(id(generator))):
+            self._forget_unused()
+            known = self._known[id(generator)] = _Known(generator, next(self._numbers), b"")
+        if type(generator).__module__ != "torch._C" and _is_just_seeded(generator):
+            state = pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)
+            if known.state != state:
+                known.number, known.state = next(self._numbers), state
+        return known.number
+
+    def _forget_unused(self) -> None:
+        if len(self._known) > self._most_known:
+            for key, known in list(self._known.items()):
+                if sys.getrefcount(known.generator) <= 2:  # the record's reference, and this call's
+                    self._drawn_from.discard(self._known.pop(key).number)
+            self._most_known = max(1024, 2 * len(self._known))
+
+    def on_draw(self, number: int) -> TransferError | None:
+        """A task has drawn from a fresh copy. Returns its error, if another has done so before."""
+        if number not in self._drawn_from:
+            self._drawn_from.add(number)
+            return None
+        return TransferError(
+            "this task drew the same random numbers as another, since each has a copy of a generator that their "
+            "function holds or uses as a global. Give each task its own as an argument, as in "
+            "pool.map(simulate, rng.spawn(100)), or make one inside the task from a seed that you pass"
+        )

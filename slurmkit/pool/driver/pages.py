@@ -1,0 +1,217 @@
+"""Cutting a `map` into tasks. Each has a page of items, which are pickled together before `map` returns."""
+
+from __future__ import annotations
+
+import dis
+import gc
+import itertools
+import pickle
+import sys
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from types import GeneratorType
+from typing import Any
+
+from slurmkit.pool.driver.futures import Receiver
+from slurmkit.pool.driver.pickler import NO_REACH, Pickle, TaskPickler
+from slurmkit.pool.driver.script import Entry, Snapshot
+from slurmkit.pool.driver.store import Recorder
+from slurmkit.pool.driver.submission import Submitter, kind_of, set_arguments, unpicklable
+from slurmkit.pool.driver.task import Task, Work
+from slurmkit.pool.errors import TransferError
+from slurmkit.pool.wire.messages import ITEM, STAR
+from slurmkit.pool.wire.payload import PlainPickler
+from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat
+
+PAGE_BYTES = 32 << 10
+LARGE_BYTES = 8 * PAGE_BYTES  # such an item starts a page
+PAGE_ITEMS = 512  # unless they are plain, or share a large object
+MOST_ITEMS = 8192
+GROWTH = 16
+LONE_PAGES = 16  # that follow large items which were found to share nothing
+
+_CALLING_ITERATORS = (map, filter, type(iter(int, 0)))
+
+
+def runs_no_code(iterable: Any) -> bool:
+    """Whether it can be read to its end first. A generator may change an object and then give it again."""
+    if not isinstance(iterable, Iterator):
+        return type(iterable).__module__ in ("builtins", "collections", "numpy", "pandas")
+    if isinstance(iterable, GeneratorType):
+        steps = [step.opname for step in dis.get_instructions(iterable.gi_code) if "INTRINSIC" not in step.opname]
+        calls = any(step.startswith("CALL") for step in steps)
+        is_simple = iterable.gi_code.co_name == "<genexpr>" and steps.count("FOR_ITER") == 1 and not calls
+        return bool(is_simple and iterable.gi_frame and runs_no_code(iterable.gi_frame.f_locals.get(".0")))
+    if isinstance(iterable, (itertools.repeat, itertools.product, itertools.combinations, itertools.count)):
+        return True
+    inner = gc.get_referents(iterable)
+    if isinstance(iterable, (zip, enumerate, itertools.islice)):
+        inner += [part for each in inner if type(each) is tuple for part in each]
+        return all(runs_no_code(each) for each in inner if isinstance(each, Iterator))
+    is_built_in = type(iterable).__module__ == "builtins" and not isinstance(iterable, _CALLING_ITERATORS)
+    return is_built_in and all(map(runs_no_code, inner))
+
+
+class UnpicklableItemError(Exception):
+    """The next item of a map. Its cause says why."""
+
+    def for_the_user(self) -> TransferError:
+        return unpicklable(self.__cause__ or self)
+
+
+class _LargeItemError(Exception):
+    pass
+
+
+class Mapper:
+    """The function and all that it reaches are read as this is made. Raises TransferError if they cannot be pickled."""
+
+    def __init__(
+        self,
+        submitter: Submitter,
+        function: Callable[..., Any],
+        is_star: bool,
+        chunksize: int | None,
+        receiver: Receiver,
+    ) -> None:
+        self._submitter, self._chunksize, self.receiver = submitter, chunksize, receiver
+        self._kind, self._step = kind_of(function), chunksize or 1
+        self._seen: set[Entry] = set()
+        self.length = self._known_length = 0
+        self._plain_items, self._lone_pages = self._step * max(64 // self._step, 1), 0
+        with submitter.lock:
+            self._surroundings = submitter.surroundings.read()
+            try:
+                if constant := submitter.constant(function):
+                    self._function = constant.pickle
+                    script = submitter.watcher.snapshot(constant.pickle.reach, self._surroundings, self._seen)
+                else:
+                    self._function, script = submitter.pickle_with_script(_carrying(function), NO_REACH, self._seen)
+            except Exception as why:
+                raise unpicklable(why) from why
+            number = 0 if constant else next(submitter.numbers)
+        self._keeps = function if constant else None
+        self._work = Work(script, None, self._function.data, number, STAR if is_star else ITEM)
+        self._works = {NO_REACH: self._work}  # by what a page reaches
+
+    def tasks(self, items: Iterable[Any], is_inert: bool) -> Iterator[Task]:
+        if isinstance(items, range) and len(items):
+            self._known_length = len(items)
+            yield self._task(Pickle(pickle.dumps(items), NO_REACH, []), len(items), is_list=True)
+        elif is_inert:
+            items = list(items)
+            self._known_length = len(items)
+            yield from self.pages(items)
+        else:
+            yield from self._pages_as_they_come(iter(items))
+
+    def _pages_as_they_come(self, items: Iterator[Any]) -> Iterator[Task]:
+        """An item that could change is pickled before the next is asked for."""
+        ready: list[Any] = []
+        wanted = self._step
+        for item in items:
+            is_safe = type(item) in ATOMIC or (
+                is_flat(item) and (type(item) is tuple or sys.getrefcount(item) <= UNSHARED)
+            )
+            try:
+                ready.append(item if is_safe or is_constant(item) else self._pickle_small(item))
+                must_flush = len(ready) >= wanted
+            except Exception:  # it is large, or its error is found again
+                ready.append(item)
+                must_flush = True
+            if must_flush:
+                began, reread_bytes = time.perf_counter(), self._submitter.store.reread_bytes
+                yield from self.pages(ready)
+                self._submitter.note_rereading(began, reread_bytes)
+                ready, wanted = [], wanted * 2 if wanted < MOST_ITEMS else wanted
+        yield from self.pages(ready)
+
+    def _pickler(self) -> TaskPickler:
+        pickler = TaskPickler(self._submitter.pickling)
+        pickler.globals_by_id = self._work.script.globals_by_id
+        return pickler
+
+    def _pickle_small(self, item: object) -> Pickle:
+        with self._submitter.lock:
+            pickler = self._pickler()
+            pickler.recorder.most_bytes = PAGE_BYTES - 1
+            pickler.dump(item)
+            return pickler.finish(is_whole=True)
+
+    def pages(self, items: Sequence[Any]) -> Iterator[Task]:
+        start = 0
+        while start < len(items):
+            try:
+                with self._submitter.lock:
+                    task = self._plain_page(items, start) or self._page(items, start)
+            except Exception as why:
+                raise UnpicklableItemError from why
+            start += task.length
+            yield task
+
+    def _plain_page(self, items: Sequence[Any], start: int) -> Task | None:
+        """Numbers, text and containers of them are pickled fastest as one list."""
+        recorder, page = Recorder(), items[start : start + self._plain_items]
+        recorder.most_bytes = LARGE_BYTES
+        with suppress(Exception):
+            PlainPickler(recorder).dump(page)
+            wanted = min(len(page) * min(PAGE_BYTES / recorder.size, GROWTH), MOST_ITEMS)
+            self._plain_items = max(int(wanted) // self._step, 1) * self._step
+            return self._task(Pickle(self._submitter.store.add(recorder), NO_REACH, []), len(page), is_list=True)
+        self._plain_items = max(self._plain_items // self._step // GROWTH, 1) * self._step
+        return None
+
+    def _page(self, items: Sequence[Any], start: int) -> Task:
+        """One pickle after another, so that an item which cannot be loaded does not take those before it along."""
+        pickler, count = self._pickler(), 0
+        recorder, most_items, most_bytes = pickler.recorder, PAGE_ITEMS, PAGE_BYTES
+        dump, step = pickler.dump, self._step
+        for item in map(items.__getitem__, range(start, min(start + max(MOST_ITEMS // step, 1) * step, len(items)))):
+            size, buffers = recorder.size, len(recorder.buffers)
+            try:
+                dump(item)
+                if recorder.size - size > LARGE_BYTES and count and not count % step:
+                    self._lone_pages = LONE_PAGES if count == step else 0
+                    raise _LargeItemError
+            except Exception:
+                if not count:
+                    raise
+                recorder.truncate(size, buffers)
+                break
+            count += 1
+            if count == step:
+                if recorder.size > LARGE_BYTES and self._lone_pages:
+                    self._lone_pages -= 1
+                    break
+                # The items that follow may share what these have, which should then be pickled seldom.
+                most_items = max(most_items, recorder.size // 32)
+                most_bytes = recorder.size + min(max(recorder.size, PAGE_BYTES), 4 * LARGE_BYTES)
+            if (count >= most_items or recorder.size > most_bytes) and not count % step:
+                break
+        try:
+            return self._task(pickler.finish(), count, is_list=False)
+        except Exception:  # some item's class reaches a global that cannot be pickled
+            if count == 1:
+                raise
+            return self._page(items[start : start + count // 2], 0)
+
+    def _script_for(self, reach: frozenset[Hashable]) -> Snapshot:
+        return self._submitter.watcher.snapshot(self._function.reach | reach, self._surroundings, self._seen)
+
+    def _task(self, pickled: Pickle, length: int, is_list: bool) -> Task:
+        if not (work := self._works.get(pickled.reach)):
+            work = self._works[pickled.reach] = self._work._replace(script=self._script_for(pickled.reach))
+        task = Task(next(self._submitter.numbers), length, self._kind, work, b"", self.receiver, is_list, self.length)
+        self.length += length
+        task.map_length, task.chunksize = max(self._known_length, self.length), self._chunksize
+        set_arguments(task, pickled, (self._keeps, self._function.keeps))
+        return task
+
+
+def _carrying(function: object) -> Callable[[TaskPickler], None]:
+    def dump(pickler: TaskPickler) -> None:
+        pickler.carries = True
+        pickler.dump(function)
+
+    return dump

@@ -1,0 +1,295 @@
+"""Pickling a task. Globals and the script's classes are only named, and noted as what the pickle reaches."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import copy
+import enum
+import functools
+import marshal
+import pickle
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
+from typing import Any, NamedTuple
+
+from slurmkit.pool.driver import code, generators
+from slurmkit.pool.driver.code import ABSENT, Names, Probe
+from slurmkit.pool.driver.inherited import Inheritance, may_be_shared
+from slurmkit.pool.driver.store import Recorder, Store, StoredPickle
+from slurmkit.pool.wire import arrays
+from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE
+from slurmkit.pool.wire.originals import new_token
+from slurmkit.pool.wire.pickler import CachedFunction, Call, ValuePickler, is_importable, is_sent_by_value
+from slurmkit.pool.worker import script as worker
+from slurmkit.pool.worker.generators import module_generator, watch
+
+MOST_CLASSES = 1024
+CONSTANT_FUNCTION_BYTES = 1 << 16
+_FUNCTION_ATTRIBUTES = """__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __annotations__
+    __dict__""".split()
+
+
+class Namespace:
+    """Something whose names a task can reach: the script's globals, a class, or a module or function of the user's."""
+
+    def __init__(self, kind: int, value: Any, made: Pickle) -> None:
+        self.kind, self.value, self.made = kind, value, made
+        self.token = new_token(value if kind in (CLASS, ENUM) else self)
+        self.entries: dict[str, Any] = {}  # for `ScriptWatcher`
+
+    @property
+    def variables(self) -> Mapping[str, Any]:
+        return self.value if self.kind == SCOPE else vars(self.value)  # type: ignore[no-any-return]
+
+
+class Uses(NamedTuple):
+    """Some code, and where it looks for its globals."""
+
+    namespace: Namespace
+    names: Names
+
+
+class Pickle(NamedTuple):
+    data: StoredPickle
+    reach: frozenset[Hashable]  # of Uses, Namespace and modules
+    keeps: list[Any]  # the driver's objects that must last as long as a task that has it
+
+
+NO_REACH: frozenset[Hashable] = frozenset()
+
+
+class _CountedClear:
+    """A cached function's `cache_clear`. The driver's own cache may be empty, and then nothing else shows a call."""
+
+    def __init__(self, function: Any) -> None:
+        self._function, self.count = weakref.ref(function), 0
+
+    def __call__(self) -> None:
+        self.count += 1
+        if function := self._function():
+            CachedFunction.cache_clear(function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._function(), "cache_clear")
+
+
+def _clears_of(function: Any) -> int:
+    if not isinstance(clear := vars(function).get("cache_clear"), _CountedClear):
+        clear = function.cache_clear = _CountedClear(function)
+    return clear.count
+
+
+class _ConstantFunction(NamedTuple):
+    token: int
+    parts: list[Any]  # by which to tell whether the driver has assigned to any
+    pickle: Pickle | None  # None if it is too large to keep
+
+
+def uses_name(namespace: Namespace, name: str) -> Uses:
+    return Uses(namespace, Names(frozenset([name]), frozenset(), frozenset(), sets_a_cell=False))
+
+
+class Pickling:
+    """What one pool's picklers have in common. One thread at a time may use it."""
+
+    def __init__(self, store: Store, inheritance: Inheritance) -> None:
+        self.store, self.inheritance, self.generators = store, inheritance, generators.Generators()
+        self.classes: dict[int, Namespace] = {}  # by their ids
+        self.functions: weakref.WeakKeyDictionary[FunctionType, _ConstantFunction] = weakref.WeakKeyDictionary()
+        self._namespaces: dict[Hashable, Namespace] = {}
+
+    def dump(self, value: object, carries: bool = False) -> Pickle:
+        pickler = TaskPickler(self)
+        pickler.carries = carries
+        pickler.dump(value)
+        return pickler.finish()
+
+    def _dump_whole(self, value: object) -> Pickle:
+        """As plain bytes."""
+        pickler = TaskPickler(self, has_buffers=False)
+        pickler.dump(value)
+        return pickler.finish(is_whole=True)
+
+    def scope(self, variables: dict[str, Any]) -> Namespace:
+        if not (found := self._namespaces.get(id(variables))):
+            names = {name: variables.get(name) for name in ("__name__", "__package__", "__file__") if name in variables}
+            made = self._dump_whole(Call(worker.Scope, {"__name__": "", **names}))
+            found = self._namespaces[id(variables)] = Namespace(SCOPE, variables, made)
+        return found
+
+    def imported(self, value: Any) -> Namespace:
+        """For a module of the user's, or a class or function of one. After a reload, the same name has a new object."""
+        key = (value.__name__, "") if isinstance(value, ModuleType) else (value.__module__, value.__qualname__)
+        if not (found := self._namespaces.get(key)):
+            found = self._namespaces[key] = Namespace(IMPORTED, value, self._dump_whole(Call(worker.imported, *key)))
+        found.value = value
+        return found
+
+    def add_class(self, kind: type, make: Callable[..., type], arguments: tuple[Any, ...]) -> Namespace:
+        """`make` and its arguments are cloudpickle's, and give the class with no attributes."""
+        is_enum = issubclass(kind, enum.Enum)
+        slots = [name for name, value in vars(kind).items() if type(value) is MemberDescriptorType]
+        if slots and not is_enum:  # or the driver's class would not take its instances back
+            arguments[3]["__slots__"] = slots
+        made = self._dump_whole(Call(make, *arguments))
+        if len(self.classes) >= MOST_CLASSES:
+            del self.classes[next(iter(self.classes))]
+        self.classes[id(kind)] = Namespace(ENUM if is_enum else CLASS, kind, made)
+        return self.classes[id(kind)]
+
+    def constant_function(self, function: FunctionType) -> _ConstantFunction | None:
+        """None if a call could change it."""
+        probes: list[Probe] = []
+        if not code.cannot_change(function, probes):
+            return None
+        parts, known = [found for _, _, found in probes], self.functions.get(function)
+        if not known or len(known.parts) != len(parts) or any(old is not new for old, new in zip(known.parts, parts)):
+            pickler = TaskPickler(self, has_buffers=False)
+            pickler.inline = function
+            pickler.dump(function)
+            kept = pickler.finish(is_whole=True) if pickler.recorder.size < CONSTANT_FUNCTION_BYTES else None
+            known = self.functions[function] = _ConstantFunction(new_token(function), parts, kept)
+        return known
+
+
+class TaskPickler(ValuePickler):
+    def __init__(self, pickling: Pickling, has_buffers: bool = True) -> None:
+        self.recorder = Recorder()
+        super().__init__(self.recorder, self.recorder.is_in_band if has_buffers else None)
+        self._pickling = pickling
+        self._reach: set[Hashable] = set()
+        self._keeps: list[Any] = []
+        self.inline: object = None  # the function or generator that is being taken apart
+        self.carries = False  # whether a random generator is the function's own, and not an argument
+        self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
+        self.globals_by_id: Mapping[int, tuple[int, str]] = {}  # objects that stand for the task's own globals
+
+    def finish(self, is_whole: bool = False) -> Pickle:
+        """With `is_whole` it is plain bytes, and must have no buffers."""
+        data = b"".join(self.recorder.writes) if is_whole else self._pickling.store.add(self.recorder)
+        return Pickle(data, frozenset(self._reach), self._keeps)
+
+    def reducer_override(self, value: Any) -> Any:
+        if self.globals_by_id and id(value) in self.globals_by_id:
+            return worker.global_value, self.globals_by_id[id(value)]
+        return NotImplemented if type(value) in self.ordinary_types else self.reduce(value)
+
+    def reduce(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is FunctionType:
+            return self._reduce_function(value)
+        if issubclass(kind, type):
+            return self._reduce_class(value)
+        if arrays.is_array(value):
+            return self._reduce_array(value)
+        if kind is Pickle:
+            return pickle.loads, (self._include(value),)
+        if kind is Namespace:
+            self._reach.add(value)
+            return worker.namespace, (value.token,)
+        if kind is CodeType:  # cloudpickle drops the file's name, which a traceback needs
+            return marshal.loads, (marshal.dumps(value),)
+        if kind is CellType:
+            contents = code.cell_contents(value)
+            return worker.make_cell, (), None if contents is ABSENT else (contents,), None, None, worker.fill_cell
+        if kind is CachedFunction:
+            return self._reduce_cached(value)
+        if kind is functools.cached_property:
+            return worker.make_cached_property, (value.func, value.attrname)
+        if issubclass(kind, ModuleType):
+            return self._reduce_module(value)
+        if generators.is_generator(kind):
+            return self._reduce_generator(value)
+        if may_be_shared(kind):
+            self._keeps.append(value)
+            return self._pickling.inheritance.reduce(value)
+        if issubclass(kind, concurrent.futures.Future):
+            raise pickle.PicklingError(
+                "it holds a Future, and this pool's tasks cannot wait for each other. "
+                "Pass future.result(), or use slurmkit.dask_client(), whose futures can be arguments"
+            )
+        return super().reduce(value)
+
+    def _include(self, inner: Pickle) -> StoredPickle:
+        self._reach |= inner.reach
+        self._keeps += inner.keeps
+        return inner.data
+
+    def _note_import(self, value: Any) -> None:
+        if code.is_own(sys.modules.get(value.__module__)):
+            self._reach.add(self._pickling.imported(value))
+
+    def _reduce_module(self, module: ModuleType) -> Any:
+        self._reach.add(module)
+        name = module.__name__
+        if name == "__main__" or (name in sys.modules and not is_sent_by_value(name)):
+            return worker.imported, (name,)
+        import cloudpickle
+
+        return cloudpickle.Pickler.dispatch_table[ModuleType](module)
+
+    def _reduce_function(self, function: FunctionType) -> Any:
+        if is_importable(function):
+            self._note_import(function)
+            return NotImplemented
+        if function is not self.inline and (known := self._pickling.constant_function(function)) and known.pickle:
+            self._keeps.append(function)
+            if function.__globals__.get(function.__name__) is function:  # where a task's own pickles will look for it
+                self._reach.add(uses_name(self._pickling.scope(function.__globals__), function.__name__))
+            return worker.constant_function, (known.token, self._include(known.pickle))
+        owner: Any = code.module_of(function)
+        if owner is None or code.is_own(owner) or not getattr(owner, "__spec__", None):
+            owner = self._pickling.scope(function.__globals__)
+            self._reach.add(Uses(owner, code.names_in(function.__code__)))
+        attributes = {}
+        for name in _FUNCTION_ATTRIBUTES:
+            with suppress(NameError):  # from Python 3.14, annotations are evaluated here
+                attributes[name] = getattr(function, name)
+        arguments = function.__code__, owner, function.__closure__
+        return worker.make_function, arguments, attributes, None, None, worker.fill_function
+
+    def _reduce_cached(self, function: Any) -> Any:
+        if not is_importable(function):
+            return worker.make_cached, (function.__wrapped__, function.cache_parameters(), _clears_of(function))
+        if not code.is_own(sys.modules.get(function.__module__)):
+            return NotImplemented
+        self._note_import(function)
+        return worker.imported_cached, (function.__module__, function.__qualname__, _clears_of(function))
+
+    def _reduce_class(self, kind: type) -> Any:
+        if not (known := self._pickling.classes.get(id(kind))):
+            if is_importable(kind):
+                self._note_import(kind)
+                return NotImplemented
+            reduced = self.reduce_by_value(kind)
+            if reduced is NotImplemented or len(reduced) == 2:  # one of Python's own that has no name
+                return reduced
+            known = self._pickling.add_class(kind, *reduced[:2])
+        self._reach.add(known)
+        return worker.namespace, (known.token,)
+
+    def _reduce_array(self, array: Any) -> Any:
+        whole = arrays.mapping_of(array) if array.base is not None else None
+        if whole is not None and (whole.mode != "r" or self.opens_files):
+            return arrays.reduce_to_file(array, whole)
+        if array.nbytes < arrays.ARRAY_BYTES:
+            return NotImplemented
+        if arrays.is_scattered(array):
+            self.recorder.scattered[id(packed := array.copy())] = array
+            self.recorder.packed.append(packed)
+            return packed.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        return arrays.reduce_to_buffers(array) or NotImplemented
+
+    def _reduce_generator(self, generator: Any) -> Any:
+        if module := generators.module_that_uses(generator):
+            return module_generator, (module,)
+        if not self.carries or generator is self.inline:
+            return NotImplemented
+        self._keeps.append(generator)
+        if is_importable(type(generator)):
+            return watch, (self._pickling.generators.number_of(generator), Call(pickle.loads, pickle.dumps(generator)))
+        self.inline = copy.copy(generator)
+        return watch, (self._pickling.generators.number_of(generator), self.inline)

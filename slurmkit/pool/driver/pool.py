@@ -1,0 +1,171 @@
+"""A running pool, as `Executor`, joblib's back end and `slurmkit run` use it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from types import TracebackType
+from typing import Any
+
+from slurmkit.context import here
+from slurmkit.context.allocation import Allocation, allocation
+from slurmkit.context.clean_env import job_variables
+from slurmkit.notation.devices import VISIBLE_DEVICES
+from slurmkit.pool.agent.share import SHARE_VARIABLES, unpinned
+from slurmkit.pool.driver.dispatcher import Dispatcher
+from slurmkit.pool.driver.display import Display
+from slurmkit.pool.driver.futures import MapResults, Receiver, TaskFuture
+from slurmkit.pool.driver.inherited import Inheritance
+from slurmkit.pool.driver.pages import Mapper, UnpicklableItemError, runs_no_code
+from slurmkit.pool.driver.store import Store
+from slurmkit.pool.driver.submission import Submitter
+from slurmkit.pool.driver.task import Initializer
+from slurmkit.pool.errors import TransferError
+from slurmkit.pool.options import Options, choose_placement
+from slurmkit.pool.placements.placement import Listener, Placement
+from slurmkit.pool.summary import Summary
+from slurmkit.sizing.memory import memory_share
+
+
+def _place(where: str, job: Allocation | None, options: Options, listener: Listener) -> Placement:
+    if where == "jobs":
+        from slurmkit.pool.placements.jobs import InJobs
+
+        return InJobs(options, listener)
+    if where == "allocation" and job:
+        from slurmkit.pool.placements.allocation import InSteps
+
+        return InSteps(options, listener, job)
+    from slurmkit.pool.placements.local import Local
+
+    return Local(options, listener)
+
+
+def _workers_own_variables(options: Options, is_local: bool) -> set[str]:
+    """Those that say what a worker has, which must not follow the driver's."""
+    devices = VISIBLE_DEVICES if options.gpus_per_worker is not None else ()
+    return {*SHARE_VARIABLES, *devices, *(() if is_local else job_variables(here()))}
+
+
+class Pool:
+    """`on_write_error` is told when some of what tasks print is lost. `is_in_step` is as for `Dispatcher`."""
+
+    def __init__(
+        self,
+        where: str,
+        options: Options,
+        progress: bool,
+        on_write_error: Callable[[OSError], None] | None = None,
+        is_in_step: bool = False,
+    ) -> None:
+        job = allocation()
+        where = choose_placement(where, here(), job)
+        own_variables = functools.partial(_workers_own_variables, options, where == "local")
+        self._submitter = Submitter(Store(memory_share(here())), Inheritance(where == "local"), own_variables)
+        place, display = functools.partial(_place, where, job, options), Display(progress, on_write_error)
+        with unpinned():
+            self._dispatcher = dispatcher = Dispatcher(place, options, self._submitter, display, is_in_step)
+            dispatcher.start()
+        self.close, self.abort, self.wait = dispatcher.close, dispatcher.abort, dispatcher.wait
+
+    @property
+    def max_workers(self) -> int:
+        return self._dispatcher.max_workers
+
+    def summary(self) -> Summary:
+        return self._dispatcher.summary()
+
+    def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
+        """For `submit`. Each worker's process runs it once, before the first task that has it."""
+        return self._submitter.initializer(function, args)
+
+    def submit(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        initializer: Initializer | None = None,
+        opens_files: bool = False,
+        tag: bytes = b"",
+        on_done: Callable[[Future[Any]], object] | None = None,
+    ) -> Future[Any]:
+        """`tag` goes before each line that the task prints. `on_done` is a callback that is there from the start."""
+        self._dispatcher.check_open()
+        future = TaskFuture(self._dispatcher.cancel)
+        if on_done:
+            future.add_done_callback(on_done)
+        try:
+            task = self._submitter.call(function, args, kwargs, future, initializer, opens_files)
+        except TransferError as error:
+            self._fail(future, 0, error)
+        else:
+            task.tag = tag
+            self._dispatcher.add(task)
+        return future
+
+    def _fail(self, receiver: Receiver, index: int, error: TransferError) -> None:
+        self._dispatcher.count_failure()
+        receiver.claim()
+        receiver.deliver(index, [None], {0: error})
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        iterables: Sequence[Iterable[Any]],
+        chunksize: int | None,
+        deadline: float | None,
+    ) -> Iterator[Any]:
+        self._dispatcher.check_open()
+        results, items = MapResults(), iterables[0] if len(iterables) == 1 else zip(*iterables)
+        try:
+            mapper = Mapper(self._submitter, function, len(iterables) != 1, chunksize, results)
+        except TransferError as error:
+            if length := sum(1 for _ in itertools.islice(items, 1)):
+                self._fail(results, 0, error)
+            return results.iterator(length, deadline, self._dispatcher.cancel)
+        try:
+            for task in mapper.tasks(items, all(map(runs_no_code, iterables))):
+                self._dispatcher.add(task)
+        except UnpicklableItemError as error:  # the map ends here, as it would if the item had raised
+            self._fail(results, mapper.length, error.for_the_user())
+            mapper.length += 1
+        except BaseException:
+            self._dispatcher.cancel(results.numbers)
+            raise
+        return results.iterator(mapper.length, deadline, self._dispatcher.cancel)
+
+    def submit_each(self, function: Callable[..., Any], iterables: Sequence[Iterable[Any]]) -> Iterator[Future[Any]]:
+        """Read the function now, and submit each item when its future is asked for."""
+        self._dispatcher.check_open()
+        try:
+            mapper = Mapper(self._submitter, function, True, None, MapResults())
+        except TransferError as error:
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            return (failed for _ in zip(*iterables))
+        return (self._submit_item(mapper, item) for item in zip(*iterables))
+
+    def _submit_item(self, mapper: Mapper, item: tuple[Any, ...]) -> Future[Any]:
+        self._dispatcher.check_open()
+        mapper.receiver = future = TaskFuture(self._dispatcher.cancel)
+        try:
+            (task,) = mapper.pages([item])
+        except UnpicklableItemError as error:
+            self._fail(future, 0, error.for_the_user())
+        else:
+            task.map_length = 0  # it has a future, so it is scheduled as `submit`'s are
+            self._dispatcher.add(task)
+        return future
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self.abort()
+        self.close()
+        self.wait()

@@ -1,0 +1,356 @@
+"""Following the globals and classes that tasks reach, so that each task gets them as they are when it is submitted.
+
+A clock ticks whenever one of them is found rebound or changed. A task's version is the latest tick among all that it
+reaches, and a worker replaces what it holds of another version.
+"""
+
+from __future__ import annotations
+
+import abc
+import builtins
+import functools
+import itertools
+import pickle
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple, cast
+
+from slurmkit.pool.driver import code
+from slurmkit.pool.driver.code import ABSENT, Probe
+from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
+from slurmkit.pool.driver.store import Part, StoredPickle, digest_of, parts_of
+from slurmkit.pool.wire.blocks import TaskPickle
+from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Script, Surroundings
+from slurmkit.pool.wire.pickler import CachedFunction, Call, is_importable
+from slurmkit.pool.wire.values import shared_objects
+from slurmkit.pool.worker.script import bind_class
+
+MOST_SNAPSHOTS = 64
+
+
+class UnpicklableGlobalError(Exception):
+    """Its message says which, and its cause why."""
+
+
+def _is_special(name: str) -> bool:
+    """Whether Python itself keeps this attribute of a class or module."""
+    return name.startswith("_abc_") or (name.startswith("_") and name.endswith("_"))
+
+
+class _Reading(NamedTuple):
+    """What a global holds, or a class's attributes."""
+
+    values: dict[str, Any]
+    methods: object  # loaded before the values
+    mutable: dict[str, Any]  # that must be pickled again to tell whether they have changed
+    probes: list[Probe]
+    reach: frozenset[Hashable] = NO_REACH  # besides that of its pickle
+
+
+def _mutable(values: dict[str, Any], probes: list[Probe]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if not code.cannot_change(value, probes)}
+
+
+def _read_global(namespace: Namespace, name: str) -> _Reading:
+    value = namespace.variables.get(name, ABSENT)
+    values = {} if value is ABSENT else {name: value}
+    probes: list[Probe] = [(namespace.variables.get, name, value)]
+    return _Reading(values, None, _mutable(values, probes), probes)
+
+
+def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
+    probes: list[Probe] = []
+    code.probe_items(vars(namespace.value), probes)
+    attributes = TaskPickler(pickling).reduce_by_value(namespace.value)[2][0]
+    attributes.pop("__slotnames__", None)  # pickle adds it
+    attributes = {name: each for name, each in attributes.items() if type(each) is not MemberDescriptorType}
+    mutable = {name: value for name, value in _mutable(attributes, probes).items() if not _is_special(name)}
+    values = {name: each for name, each in mutable.items() if not any(code.functions_within(each))}
+    methods = {name: value for name, value in attributes.items() if name not in values}
+    methods["__qualname__"] = namespace.value.__qualname__
+    main = vars(sys.modules["__main__"])
+    is_named = main.get(name := namespace.value.__name__) is namespace.value  # where a task's own pickles look for it
+    reach = frozenset([uses_name(pickling.scope(main), name)] if is_named else [])
+    return _Reading(values, Call(bind_class, namespace.token, methods, True), mutable, probes, reach)
+
+
+def _read_imported(namespace: Namespace, pickling: Pickling) -> _Reading:
+    """A class or function that a worker imports. It gets the driver's code, as the file may have been edited since."""
+    owner, values, reach = namespace.value, {}, set[Hashable]()
+    probes: list[Probe] = [(vars(namespace).get, "value", owner)]
+    parts = list(vars(owner).values()) if isinstance(owner, type) else [owner]
+    functions = [function for part in parts for function in code.functions_within(part)]
+    if isinstance(owner, type):
+        code.probe_items(vars(owner), probes)
+        reach.update(pickling.imported(base) for base in owner.__bases__ if _is_own(base))
+        for name, value in vars(owner).items() if type(owner) in (type, abc.ABCMeta) else ():
+            is_patch = isinstance(value, FunctionType) and not code.module_of(value)
+            if not _is_special(name) and (is_patch or not hasattr(type(value), "__get__")):
+                values[name] = value
+    elif isinstance(owner, FunctionType) and set(owner.__code__.co_freevars) <= {"__class__"}:
+        values["__code__"] = owner.__code__
+        if code.cannot_change(owner.__defaults__, probes):
+            values["__defaults__"] = owner.__defaults__
+        probes += [(functools.partial(getattr, owner), name, value) for name, value in values.items()]
+    for function in functions:
+        if function is not owner and _is_own(function):
+            reach.add(pickling.imported(function))
+        elif isinstance(function, FunctionType) and code.is_own(module := code.module_of(function)):
+            reach.add(Uses(pickling.imported(module), code.names_in(function.__code__)))
+    caches = [function for function in functions if isinstance(function, CachedFunction) and _is_own(function)]
+    mutable = _mutable(values, probes) | ({"": caches} if caches else {})
+    return _Reading(values, caches, mutable, probes, frozenset(reach))
+
+
+def _is_own(value: Any) -> bool:
+    return is_importable(value) and code.is_own(sys.modules.get(value.__module__))
+
+
+def _own_imports(uses: Uses) -> Iterator[ModuleType]:
+    """The user's modules that some code imports inside a function."""
+    package = uses.namespace.variables.get("__package__")
+    for name in uses.names.imports:
+        for candidate in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
+            if code.is_own(sys.modules.get(candidate)):
+                yield sys.modules[candidate]
+
+
+def _are_rebound(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    return old.keys() != new.keys() or any(old[name] is not new[name] for name in old)
+
+
+def _is_known_by_identity(value: object) -> bool:
+    is_function = isinstance(value, (FunctionType, MethodType, CachedFunction, functools.partial))
+    return type(value).__eq__ is object.__eq__ and not is_function
+
+
+class Entry:
+    """A global, or with no name all the attributes of a class or function, as last seen."""
+
+    def __init__(self, namespace: Namespace, name: str) -> None:
+        self.namespace, self.name = namespace, name
+        self.changed = self.version = 0
+        self.reading: _Reading | None = None  # None once the driver has let go of what it held
+        self.pickle: Pickle | None = None
+        self.digest: Hashable = None
+        self.mutable_digest: Hashable = None
+        self.is_sent = True  # False for a value in the user's module that cannot be pickled
+
+    def is_state(self) -> bool:
+        """Whether a task could keep something in it."""
+        values = self.reading.values if self.reading else {}
+        return not isinstance(values[self.name], ModuleType) if self.name in values else self.name not in vars(builtins)
+
+    @property
+    def binding(self) -> Binding:
+        return Binding(self.namespace.token, self.name, self.changed, self.version)
+
+
+def _may_run_code(entries: list[Entry], pickled: Pickle) -> bool:
+    """Whether loading it may call a method of one of the script's classes."""
+    kinds = {item.kind for item in pickled.reach if isinstance(item, Namespace)}
+    has_instances = any(entry.reading and entry.reading.mutable for entry in entries)
+    return entries[0].namespace.kind in (CLASS, ENUM) or ENUM in kinds or (CLASS in kinds and has_instances)
+
+
+@dataclass
+class _Found:
+    entries: dict[Entry, None] = field(default_factory=dict)  # in the order in which they were reached
+    namespaces: set[Namespace] = field(default_factory=set)
+    modules: set[ModuleType] = field(default_factory=set)
+    submodules: set[str] = field(default_factory=set)
+
+
+class Snapshot:
+    """All that some tasks reach by name, at one moment."""
+
+    def __init__(self, number: int, bare: Script, bundles: list[tuple[list[Entry], Pickle]], keeps: object) -> None:
+        self.number, self._bare = number, bare
+        self._bundles = [([entry.binding for entry in entries], pickled.data) for entries, pickled in bundles]
+        self._keeps = keeps, [pickled.keeps for _, pickled in bundles]
+        self.globals_by_id: dict[int, tuple[int, str]] = {}  # of the objects that are equal only to themselves
+        self.pickled: bytes | None = None  # if it is small
+        if all(isinstance(pickled, bytes) for _, pickled in self._bundles):
+            self.pickled = pickle.dumps(self.script(lambda data: cast(bytes, data)), pickle.HIGHEST_PROTOCOL)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for _, pickled in self._bundles for part in parts_of(pickled)]
+
+    def script(self, for_a_node: Callable[[StoredPickle], TaskPickle]) -> Script:
+        return self._bare._replace(bundles=[(bindings, for_a_node(pickled)) for bindings, pickled in self._bundles])
+
+
+class _Cached(NamedTuple):
+    snapshot: Snapshot
+    probes: list[Probe]
+    mutable: list[Entry]
+
+
+class ScriptWatcher:
+    """One thread at a time may use it."""
+
+    def __init__(self, pickling: Pickling) -> None:
+        self._pickling = pickling
+        self._entries: weakref.WeakSet[Entry] = weakref.WeakSet()
+        self._cache: dict[frozenset[Hashable], _Cached] = {}
+        self._joint: dict[tuple[tuple[Entry, int], ...], Pickle | None] = {}
+        self._numbers = itertools.count(1)
+        self._clock = self._surroundings_changed = 0
+        self._surroundings: Surroundings | None = None
+
+    def _tick(self) -> int:
+        self._clock += 1
+        self._cache.clear()
+        return self._clock
+
+    def snapshot(self, reach: frozenset[Hashable], surroundings: Surroundings, seen: set[Entry]) -> Snapshot:
+        """`seen` has what this `submit` or `map` has read already, which is not read again."""
+        if surroundings is not self._surroundings:
+            self._surroundings_changed = self._tick() if self._surroundings else 0
+            self._surroundings = surroundings
+        if (cached := self._cache.get(reach)) and code.still_hold(cached.probes):
+            for entry in cached.mutable:
+                self._refresh(entry, seen)
+            if reach in self._cache:
+                return cached.snapshot
+        cached = self._take(self._follow(reach, seen), surroundings)
+        if len(self._cache) >= MOST_SNAPSHOTS:
+            self._cache.clear()
+        self._cache[reach] = cached
+        return cached.snapshot
+
+    def forget(self) -> None:
+        """Let go of large copies, and of the objects that the driver no longer has under their names."""
+        self._cache.clear()
+        self._joint.clear()
+        for entry in list(self._entries):
+            if entry.name and entry.reading and not code.still_hold(entry.reading.probes):
+                entry.reading = entry.pickle = None
+            elif entry.pickle and not isinstance(entry.pickle.data, bytes):
+                entry.pickle = None
+
+    def _read(self, entry: Entry) -> _Reading:
+        if entry.name:
+            return _read_global(entry.namespace, entry.name)
+        return (_read_imported if entry.namespace.kind == IMPORTED else _read_class)(entry.namespace, self._pickling)
+
+    def _refresh(self, entry: Entry, seen: set[Entry]) -> None:
+        """Pickle it again if it may have changed, and note it if it has."""
+        if entry in seen and entry.pickle:
+            return
+        seen.add(entry)
+        old = entry.reading
+        same = old if old and code.still_hold(old.probes) else None
+        if same and (not entry.is_sent or (entry.pickle and not same.mutable)):
+            return
+        try:
+            # A class is slow to pickle, so its attributes that can change are looked at first.
+            if same and entry.pickle and not entry.name and self._digest(same.mutable) == entry.mutable_digest:
+                return
+            new = entry.reading = same or self._read(entry)
+            entry.pickle, entry.is_sent = self._pickling.dump([(new.methods, new.values)], carries=True), True
+            entry.mutable_digest = None if entry.name else self._digest(new.mutable)
+        except Exception as why:
+            entry.pickle = None
+            if entry.namespace.kind != IMPORTED:
+                entry.reading = None
+                what = f"the global {entry.name!r}" if entry.name else f"the class {entry.namespace.value.__name__}"
+                raise UnpicklableGlobalError(what) from why
+            entry.is_sent = False  # such as a connection, of which the worker's module has its own
+        digest = digest_of(entry.pickle.data) if entry.pickle else ()
+        is_rebound = not old or not entry.reading or _are_rebound(old.values, entry.reading.values)
+        if entry.digest is not None and (is_rebound or digest != entry.digest):
+            entry.changed = entry.version = self._tick()
+        entry.digest = digest
+
+    def _digest(self, values: dict[str, Any]) -> Hashable:
+        return digest_of(self._pickling.dump(values, carries=True).data) if values else None
+
+    def _follow(self, reach: Iterable[Hashable], seen: set[Entry]) -> _Found:
+        """All that `reach` leads to, read as it is now."""
+        found, waiting = _Found(), list(reach)
+        visited: set[Hashable] = set()
+        names: set[str] = set()
+
+        def add(namespace: Namespace, name: str) -> None:
+            if not (entry := namespace.entries.get(name)):
+                self._entries.add(entry := namespace.entries.setdefault(name, Entry(namespace, name)))
+            if entry not in found.entries:
+                found.entries[entry] = None
+                self._refresh(entry, seen)
+                waiting.extend(item for each in (entry.pickle, entry.reading) if each for item in each.reach)
+
+        def visit(item: Hashable) -> None:
+            visited.add(item)
+            if isinstance(item, Uses):
+                names.update(item.names.every)
+                waiting.extend((item.namespace, *_own_imports(item)))
+                for name in item.names.globals:
+                    if item.namespace.kind == SCOPE or not name.startswith("__"):
+                        add(item.namespace, name)
+            elif isinstance(item, Namespace):
+                found.namespaces.add(item)
+                waiting.extend(item.made.reach)
+                if item.kind != SCOPE and not isinstance(item.value, ModuleType):
+                    add(item, "")
+            elif isinstance(item, ModuleType):
+                found.modules.add(item)
+                waiting.extend([self._pickling.imported(item)] if code.is_own(item) else ())
+
+        while waiting:
+            while waiting:
+                if (item := waiting.pop()) not in visited:
+                    visit(item)
+            # Code that has a module and names one of its attributes may use that attribute.
+            for module in found.modules:
+                is_own = code.is_own(module)
+                for name in names & vars(module).keys():
+                    if inner := sys.modules.get(f"{module.__name__}.{name}"):
+                        found.submodules.add(f"{module.__name__}.{name}")
+                        waiting += [] if inner in visited else [inner]
+                    if is_own and not name.startswith("__"):
+                        add(self._pickling.imported(module), name)
+        return found
+
+    def _take(self, found: _Found, surroundings: Surroundings) -> _Cached:
+        version = max([self._surroundings_changed, *(entry.version for entry in found.entries)])
+        probes: list[Probe] = []
+        constant, mutable = list[Entry](), list[Entry]()
+        for entry in found.entries:
+            probes += entry.reading.probes if entry.reading else ()
+            if entry.version != version and entry.is_state():
+                entry.version = version
+                self._cache.clear()
+            if entry.pickle and entry.reading:
+                (mutable if entry.reading.mutable else constant).append(entry)
+        mutable.sort(key=lambda entry: bool(entry.name))  # classes first
+        for module in filter(code.is_own, found.modules):
+            code.probe_length(vars(module), probes)
+        joint = self._pickle_together(mutable) if len(mutable) > 1 else None
+        bundles = [([entry], entry.pickle) for entry in (constant if joint else constant + mutable) if entry.pickle]
+        bundles += [(mutable, joint)] if joint else []
+        # Loading an instance may call code that uses other globals, so those come first.
+        early = [bundle for bundle in bundles if not _may_run_code(*bundle)]
+        bundles = early + [bundle for bundle in bundles if _may_run_code(*bundle)]
+        namespaces = {each.token: (each.kind, cast(bytes, each.made.data)) for each in found.namespaces}
+        bare = Script(surroundings, sorted(found.submodules), namespaces, [], len(early))
+        snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
+        for entry in mutable:
+            if entry.name and entry.reading and _is_known_by_identity(value := entry.reading.values[entry.name]):
+                snapshot.globals_by_id[id(value)] = entry.binding[:2]
+        return _Cached(snapshot, probes, mutable)
+
+    def _pickle_together(self, entries: list[Entry]) -> Pickle | None:
+        """One pickle of them all, if they have an object in common."""
+        if (key := tuple((entry, entry.changed) for entry in entries)) not in self._joint:
+            readings = [entry.reading for entry in entries if entry.reading]
+            share = shared_objects(value for reading in readings for value in reading.mutable.values())
+            payloads = [(reading.methods, reading.values) for reading in readings]
+            current = [old for old in self._joint if all(entry.changed == changed for entry, changed in old)]
+            self._joint = {old: self._joint[old] for old in current[-MOST_SNAPSHOTS:]}
+            self._joint[key] = self._pickling.dump(payloads, carries=True) if share else None
+        return self._joint[key]

@@ -1,0 +1,195 @@
+"""Pickling what is submitted, in the caller's thread and before it goes on."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import logging
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from slurmkit.pool.driver import code
+from slurmkit.pool.driver.futures import Receiver
+from slurmkit.pool.driver.inherited import Inheritance
+from slurmkit.pool.driver.pickler import NO_REACH, Pickle, Pickling, TaskPickler
+from slurmkit.pool.driver.script import Entry, ScriptWatcher, Snapshot, UnpicklableGlobalError
+from slurmkit.pool.driver.store import PART_BYTES, Store, parts_of
+from slurmkit.pool.driver.surroundings import DriverSurroundings
+from slurmkit.pool.driver.task import Initializer, Task, Work
+from slurmkit.pool.errors import TransferError
+from slurmkit.pool.wire.messages import SUBMIT
+from slurmkit.pool.wire.values import ATOMIC
+
+MOST_FUNCTIONS = 64
+REREADING_SECONDS = 10.0  # after which the user is told how to save that time
+REREADING_BYTES = 1 << 18
+_NUMBERS = ATOMIC - {str, bytes}
+
+logger = logging.getLogger("slurmkit")
+
+
+def kind_of(function: object) -> Hashable:
+    """The same for calls that run the same code, however often a lambda, partial or bound method is made anew."""
+    while isinstance(function, (functools.partial, MethodType)):
+        function = function.func if isinstance(function, functools.partial) else function.__func__
+    if isinstance(function, FunctionType):
+        return id(function.__code__)
+    is_built_in = isinstance(function, BuiltinFunctionType) and isinstance(function.__self__, ModuleType)
+    return id(function) if is_built_in or isinstance(function, type) else id(type(function))
+
+
+def unpicklable(why: BaseException, what: str = "the task") -> TransferError:
+    if isinstance(why, UnpicklableGlobalError) and why.__cause__:
+        what, why = f"{why}, which {what} uses,", why.__cause__
+    cause = str(why).rstrip(".") or repr(why)
+    if isinstance(why, (OverflowError, MemoryError)):
+        cause += ". Pass a file's name instead"
+    elif ". " not in cause or not isinstance(why, pickle.PicklingError):  # ours say what to do
+        cause += ". Make any open file, lock or connection inside the task, not in an argument or a global"
+    error = TransferError(f"{what} cannot be pickled: {cause}")
+    error.__cause__ = why
+    return error
+
+
+class _Function(NamedTuple):
+    """One that holds nothing that can change, with its pickle."""
+
+    function: object
+    pickle: Pickle
+    probes: list[code.Probe]
+    kind: Hashable
+
+
+class Submitter:
+    """Any thread may use it."""
+
+    def __init__(self, store: Store, inheritance: Inheritance, workers_own: Callable[[], set[str]]) -> None:
+        self.store, self.lock, self.numbers = store, threading.RLock(), itertools.count(1)
+        self.pickling = Pickling(store, inheritance)
+        self.watcher, self.surroundings = ScriptWatcher(self.pickling), DriverSurroundings(workers_own)
+        self._functions: dict[int, _Function] = {}
+        self._rereading_seconds = 0.0
+
+    def forget(self) -> None:
+        """For an idle pool: let go of the driver's objects and of their copies."""
+        if self.lock.acquire(blocking=False):
+            try:
+                self._functions.clear()
+                self.watcher.forget()
+            finally:
+                self.lock.release()
+
+    def close(self) -> None:
+        self.forget()
+        self.pickling.inheritance.close()
+
+    def constant(self, function: Any) -> _Function | None:
+        if (known := self._functions.get(id(function))) and code.still_hold(known.probes):
+            return known
+        probes: list[code.Probe] = []
+        if not code.cannot_change(function, probes):
+            return None
+        if hasattr(function, "__qualname__") and (module := sys.modules.get(function.__module__)):
+            name = function.__qualname__.partition(".")[0]  # its pickle depends on whether that is its name
+            probes.append((vars(module).get, name, vars(module).get(name, code.ABSENT)))
+        if len(self._functions) >= MOST_FUNCTIONS:
+            self._functions.clear()
+        known = _Function(function, self.pickling.dump(function, carries=True), probes, kind_of(function))
+        self._functions[id(function)] = known
+        return known
+
+    def pickle_call(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], opens_files: bool = False
+    ) -> tuple[Pickle, Snapshot]:
+        """A function that can change is in the same pickle, since an object may be among its own method's arguments."""
+        with_function = not isinstance(function, _Function)
+
+        def dump(pickler: TaskPickler) -> None:
+            pickler.opens_files = opens_files
+            if with_function:
+                pickler.carries = True
+                pickler.dump(function)
+                pickler.carries = False
+            pickler.dump((args, kwargs))
+
+        return self.pickle_with_script(dump, NO_REACH if with_function else function.pickle.reach, set())
+
+    def pickle_with_script(
+        self, dump: Callable[[TaskPickler], None], reach: frozenset[Hashable], seen: set[Entry]
+    ) -> tuple[Pickle, Snapshot]:
+        dump(pickler := TaskPickler(self.pickling))
+        pickled = pickler.finish()
+        script = self.watcher.snapshot(reach | pickled.reach, self.surroundings.read(), seen)
+        if script.globals_by_id and not script.globals_by_id.keys().isdisjoint(pickler.memo.copy()):
+            pickler = TaskPickler(self.pickling)
+            pickler.globals_by_id = script.globals_by_id
+            dump(pickler)
+            pickled = pickler.finish()
+        return pickled, script
+
+    def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
+        with self.lock:
+            try:
+                pickled, script = self.pickle_call(function, tuple(args), {})
+            except Exception as why:
+                raise unpicklable(why, "initializer or initargs") from why
+            for part in (*parts_of(pickled.data), *script.parts):
+                self.store.copy_of(part)  # a worker may come at any time
+            return Initializer(next(self.numbers), script, pickled.data, pickled.keeps)
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        receiver: Receiver,
+        initializer: Initializer | None = None,
+        opens_files: bool = False,
+    ) -> Task:
+        """Raises TransferError."""
+        with self.lock:
+            began, reread_bytes = time.perf_counter(), self.store.reread_bytes
+            try:
+                constant = self.constant(function)
+                if constant and not kwargs and _are_small(args):
+                    pickled = Pickle(pickle.dumps((args, kwargs), pickle.HIGHEST_PROTOCOL), NO_REACH, [])
+                    script = self.watcher.snapshot(constant.pickle.reach, self.surroundings.read(), set())
+                else:
+                    pickled, script = self.pickle_call(constant or function, args, kwargs, opens_files)
+            except Exception as why:
+                raise unpicklable(why) from why
+            work = Work(script, initializer, constant.pickle.data if constant else b"", 0 if constant else 1, SUBMIT)
+            task = Task(next(self.numbers), 1, constant.kind if constant else kind_of(function), work, b"", receiver)
+            set_arguments(task, pickled, constant)
+            if self.store.reread_bytes != reread_bytes and not opens_files:
+                self.note_rereading(began, reread_bytes)
+            return task
+
+    def note_rereading(self, began: float, reread_bytes: int) -> None:
+        before, size = self._rereading_seconds, self.store.reread_bytes - reread_bytes
+        self._rereading_seconds += time.perf_counter() - began if size > REREADING_BYTES else 0.0
+        if before < REREADING_SECONDS <= self._rereading_seconds:
+            logger.warning(
+                f"{REREADING_SECONDS:g} s have gone on reading the same large argument or global for one task after "
+                "another, in case it has changed. It is read only once in a map over a list, or as one of initargs"
+            )
+
+
+def _are_small(values: Iterable[Any]) -> bool:
+    for value in values:
+        if type(value) not in _NUMBERS and not (type(value) in (str, bytes) and len(value) < PART_BYTES // 16):
+            return False
+    return True
+
+
+def set_arguments(task: Task, pickled: Pickle, keeps: object) -> None:
+    task.arguments, task.keeps = pickled.data, (pickled.keeps, keeps)
+    if isinstance(pickled.data, bytes):
+        task.size_bytes = len(pickled.data)
+    else:
+        task.parts = parts_of(pickled.data)

@@ -1,0 +1,61 @@
+"""The one record of work that was given to the pool."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from slurmkit.pool.driver.futures import Receiver
+from slurmkit.pool.driver.script import Snapshot
+from slurmkit.pool.driver.store import Part, StoredPickle
+
+
+class Initializer(NamedTuple):
+    number: int
+    script: Snapshot
+    call: StoredPickle
+    keeps: object
+
+
+class Work(NamedTuple):
+    """What a worker needs besides a task's arguments. Tasks that have equal ones travel with one copy."""
+
+    script: Snapshot
+    initializer: Initializer | None
+    function: StoredPickle
+    function_number: int  # 0 if the function holds nothing that can change
+    form: int
+
+
+@dataclass(eq=False)
+class Task:
+    """Calls of one function, pickled as they were when they were given: one for `submit`, or a page of a `map`."""
+
+    number: int  # tasks start in this order
+    length: int  # how many calls it has
+    kind: Hashable  # calls of a kind take about equally long
+    work: Work
+    arguments: StoredPickle
+    receiver: Receiver
+    is_list: bool = False  # its arguments are one pickle of a list, and not a pickle for each call
+    first: int = 0  # the index of its first call in its map
+    map_length: int = 0  # as far as is known; 0 for `submit`
+    chunksize: int | None = None
+    size_bytes: int = 0  # of its arguments, less `parts`
+    parts: Sequence[Part] = ()  # of its arguments, which other tasks may have too
+    keeps: object = None  # the driver's objects that must last as long as it does
+    tag: bytes = b""  # to put before each line that it prints
+
+    # The queue's.
+    waiting: list[tuple[int, int]] = field(default_factory=list)  # a heap of the starts and stops of calls
+    unfinished: int = 0
+    is_cancelled: bool = False
+
+
+class Span(NamedTuple):
+    """Some calls of a task."""
+
+    task: Task
+    start: int
+    stop: int

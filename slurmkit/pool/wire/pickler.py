@@ -1,0 +1,83 @@
+"""What the picklers of tasks and of results have in common."""
+
+from __future__ import annotations
+
+import functools
+import io
+import pickle
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, ClassVar
+
+MOST_TYPES = 4096
+CachedFunction: Any = type(functools.cache(abs))
+_REDUCED_BY_CLOUDPICKLE = {"builtins", "_io", "logging", "_weakrefset", "typing", "abc", "dataclasses"}
+
+
+class Call:
+    """It is pickled as a call of `function`, which is made when it is loaded."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+def is_sent_by_value(module: str) -> bool:
+    """Whether it is the script, or the user has given it or its package to `cloudpickle.register_pickle_by_value`."""
+    if module == "__main__":
+        return True
+    registered = sys.modules["cloudpickle"].list_registry_pickle_by_value() if "cloudpickle" in sys.modules else ()
+    return any(f"{module}.".startswith(f"{name}.") for name in registered)
+
+
+def is_importable(value: Any) -> bool:
+    """Whether another process finds this class or function under its name."""
+    module = getattr(value, "__module__", None)
+    if not isinstance(module, str) or is_sent_by_value(module):
+        return False
+    found = sys.modules.get(module)
+    for name in getattr(value, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is value
+
+
+class ValuePickler(pickle.Pickler):
+    """It leaves to cloudpickle only what pickle cannot do, as cloudpickle doubles the time that an instance takes."""
+
+    ordinary_types: ClassVar[set[type]] = set()  # whose instances need no help
+
+    def __init_subclass__(cls) -> None:
+        cls.ordinary_types = set()
+
+    def __init__(self, file: Any, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL, buffer_callback=buffer_callback)
+
+    def reducer_override(self, value: Any) -> Any:
+        return NotImplemented if type(value) in self.ordinary_types else self.reduce(value)
+
+    def reduce(self, value: Any) -> Any:
+        """As `reducer_override`, for an object of a type that is not known to be ordinary."""
+        kind = type(value)
+        if kind is FunctionType or issubclass(kind, type):
+            return NotImplemented if is_importable(value) else self.reduce_by_value(value)
+        # cloudpickle has reducers only for Python's own types, and is slow to import.
+        if "cloudpickle" in sys.modules or kind.__module__.partition(".")[0] in _REDUCED_BY_CLOUDPICKLE:
+            import cloudpickle
+
+            if reducer := cloudpickle.Pickler.dispatch_table.get(kind):
+                return reducer(value)
+        if len(self.ordinary_types) > MOST_TYPES:
+            self.ordinary_types.clear()
+        self.ordinary_types.add(kind)
+        return NotImplemented
+
+    def reduce_by_value(self, value: Any) -> Any:
+        """A class or function, as cloudpickle would send it."""
+        import cloudpickle
+
+        if not hasattr(self, "_cloudpickler"):  # one for all, so that functions go on sharing their globals
+            self._cloudpickler = cloudpickle.Pickler(io.BytesIO())
+        return self._cloudpickler.reducer_override(value)

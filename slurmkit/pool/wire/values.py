@@ -1,0 +1,103 @@
+"""What can be told about users' objects without pickling them: whether they can change, and what they share."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import sys
+from collections.abc import Iterable
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+ATOMIC = frozenset({int, float, complex, bool, str, bytes, type(None)})
+LONGEST_FLAT = 64  # a longer container is pickled sooner than it is looked through
+
+_CONTAINERS = frozenset({tuple, list, set, frozenset})
+_PICKLING_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
+_SCALAR, _TUPLE, _INSTANCE, _OTHER = range(1, 5)
+_shapes: dict[type, int] = {}
+
+
+def _count_references_of_a_local() -> int:
+    value = object()
+    return sys.getrefcount(value)
+
+
+# What `sys.getrefcount(value)` gives when only that local variable holds the object. It differs between Pythons.
+UNSHARED = _count_references_of_a_local()
+
+
+def _shape_of(kind: type) -> int:
+    numpy = sys.modules.get("numpy")
+    if kind.__module__ == "numpy" and numpy and issubclass(kind, (numpy.number, numpy.bool_)):
+        return _SCALAR
+    if any(getattr(kind, hook, None) is not getattr(object, hook, None) for hook in _PICKLING_HOOKS):
+        return _OTHER
+    if issubclass(kind, tuple):
+        return _TUPLE
+    has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
+    is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not has_slots  # type: ignore[comparison-overlap]
+    return _INSTANCE if is_plain else _OTHER
+
+
+def is_flat(value: Any) -> bool:
+    """Whether it holds only numbers and text, so that it cannot change unless somebody holds the object itself."""
+    kind = type(value)
+    if kind in _CONTAINERS:
+        return len(value) <= LONGEST_FLAT and ATOMIC.issuperset(map(type, value))
+    if kind is dict:
+        return (
+            len(value) <= LONGEST_FLAT
+            and ATOMIC.issuperset(map(type, value.values()))
+            and ATOMIC.issuperset(map(type, value))
+        )
+    if not (shape := _shapes.get(kind)):
+        if len(_shapes) > 1024:
+            _shapes.clear()
+        shape = _shapes[kind] = _shape_of(kind)
+    if shape == _INSTANCE:
+        attributes = value.__dict__
+        return sys.getrefcount(attributes) <= UNSHARED + 1 and ATOMIC.issuperset(map(type, attributes.values()))
+    if shape == _TUPLE:
+        return ATOMIC.issuperset(map(type, value)) and not getattr(value, "__dict__", None)
+    return shape == _SCALAR
+
+
+def _is_pickled_by_name(kind: type) -> bool:
+    logger = getattr(sys.modules.get("logging"), "Logger", type)
+    enum = getattr(sys.modules.get("enum"), "Enum", type)
+    return issubclass(kind, (type, ModuleType, BuiltinFunctionType, CodeType, logger, enum))
+
+
+def shared_objects(values: Iterable[Any]) -> list[Any]:
+    """The objects that can change and are found more than once among `values` and all that those hold.
+
+    Each level of the search is a few loops in C, since a map may have a million items.
+    """
+    level, seen, shared = list(values), set[int](), dict[int, Any]()
+    while kinds := {kind for kind in set(map(type, level)) - ATOMIC if not _is_pickled_by_name(kind)}:
+        level = list(itertools.compress(level, map(kinds.__contains__, map(type, level))))
+        if kinds == {tuple} and len(set(map(id, level))) == len(level):
+            level = gc.get_referents(*level)
+            continue
+        new = dict(zip(map(id, level), level))
+        if len(new) < len(level) or not seen.isdisjoint(new):
+            new = {}
+            for value in level:
+                (shared if id(value) in seen or id(value) in new else new)[id(value)] = value
+        seen.update(new)
+        level = list(new.values())
+        if FunctionType in kinds:  # its globals are not its own
+            level = [
+                (value.__closure__, value.__defaults__, value.__kwdefaults__) if type(value) is FunctionType else value
+                for value in level
+            ]
+        level = gc.get_referents(*level)
+    return [value for value in shared.values() if not is_constant(value)]
+
+
+def is_constant(value: Any) -> bool:
+    """Whether it is a number, text, or a tuple of such."""
+    if type(value) in (tuple, frozenset):
+        return ATOMIC.issuperset(map(type, value)) or all(map(is_constant, value))
+    return type(value) in ATOMIC

@@ -1,0 +1,70 @@
+"""Telling whether a task has changed an object."""
+
+from __future__ import annotations
+
+import pickle
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from slurmkit.pool.wire import payload
+from slurmkit.pool.wire.arrays import is_array, mapping_of, reduce_to_buffers
+from slurmkit.pool.wire.pickler import CachedFunction, ValuePickler, is_importable
+
+
+class _Hash:
+    def __init__(self) -> None:
+        import xxhash
+
+        self.state = xxhash.xxh3_128()
+
+    def write(self, data: Any) -> None:
+        self.state.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+
+
+class _ContentsPickler(ValuePickler):
+    """Its pickles are only compared, so it does not follow code, globals or files."""
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is FunctionType and not is_importable(value):
+            return (
+                str,
+                (),
+                (id(value.__code__), value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)),
+            )
+        if kind is CellType:
+            return str, (), _contents(value)
+        if kind is CachedFunction:
+            return str, (), (value.__wrapped__,)
+        if value is not str and isinstance(value, (type, ModuleType, CodeType)):
+            return str, (id(value),)
+        if is_array(value):
+            return (str, (id(value),)) if mapping_of(value) is not None else reduce_to_buffers(value) or NotImplemented
+        if kind.__module__.startswith(("multiprocessing", "slurmkit.pool.worker")):  # it is meant to be shared
+            return str, (id(value),)
+        return super().reducer_override(value)
+
+
+def _contents(cell: CellType) -> tuple[Any, ...]:
+    try:
+        return (cell.cell_contents,)
+    except ValueError:
+        return ()
+
+
+def digest_of(value: object) -> int | None:
+    """Of all that it holds. None if that cannot be told."""
+    file = _Hash()
+    try:
+        _ContentsPickler(file).dump(value)
+    except Exception:
+        return None
+    return file.state.intdigest()
+
+
+def pickles_alike(own: object, copy: object) -> bool:
+    """`copy` has been through a pickle, which changes the strings that it shares, so `own` goes through one too."""
+    try:
+        return type(own) is type(copy) and digest_of(payload.load(payload.dump(own, ValuePickler))) == digest_of(copy)
+    except Exception:
+        return False

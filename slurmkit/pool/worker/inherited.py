@@ -1,0 +1,93 @@
+"""What multiprocessing gives a child, so that its managers, shared memory, queues and locks work in a local pool."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import sys
+import threading
+from typing import Any
+
+from slurmkit.pool.wire.messages import Parent
+
+_inherited: dict[int, Any] = {}
+_connections = threading.local()
+
+
+def adopt_parent(parent: Parent | None) -> None:
+    """A process with a resource tracker of its own deletes, as it ends, all shared memory that it has opened."""
+    import multiprocessing
+    from multiprocessing import resource_tracker
+
+    if parent:
+        multiprocessing.current_process().authkey = parent.authkey
+        resource_tracker._resource_tracker._fd = parent.resource_tracker  # type: ignore[attr-defined]
+        for descriptor in (parent.resource_tracker, *parent.descriptors):
+            os.set_inheritable(descriptor, False)
+        return
+    register = resource_tracker.register
+
+    def register_if_created(name: Any, rtype: str) -> None:
+        if rtype != "shared_memory" or sys._getframe(1).f_locals.get("create", True):
+            register(name, rtype)
+
+    resource_tracker.register = register_if_created
+
+
+# The pickles of tasks use the rest.
+
+
+def inherited(number: int, pickled: bytes) -> Any:
+    """Each is loaded once, since it owns its descriptors."""
+    if number not in _inherited:
+        _inherited[number] = pickle.loads(pickled)
+    return _inherited[number]
+
+
+class Descriptor:
+    """One that this process was started with."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def detach(self) -> int:
+        return self._number
+
+
+class DriversSemaphore:
+    """Stands for a semaphore of multiprocessing's fork context, which has no name by which to open it."""
+
+    def __init__(self, address: str, number: int, maxvalue: int) -> None:
+        self._address, self._number, self.maxvalue = address, number, maxvalue
+
+    def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """Each thread has its own connection, and its own thread in the driver, which is then the lock's owner."""
+        from multiprocessing import connection, current_process
+
+        key = f"{os.getpid()}{self._address}"
+        if key not in vars(_connections):
+            vars(_connections)[key] = connection.Client(self._address, authkey=current_process().authkey)
+        driver = vars(_connections)[key]
+        driver.send((self._number, method, args, kwargs))
+        value, error = driver.recv()
+        if error:
+            raise error
+        return value
+
+    def __getattr__(self, method: str) -> Any:
+        if method.startswith("__"):
+            raise AttributeError(method)
+        return functools.partial(self._ask, method)
+
+    def __enter__(self) -> Any:
+        return self._ask("acquire")
+
+    def __exit__(self, *_: object) -> None:
+        self._ask("release")
+
+
+def make_lock(kind: type, semaphore: DriversSemaphore) -> Any:
+    lock: Any = object.__new__(kind)
+    lock._semlock, lock.acquire, lock.release = semaphore, semaphore.acquire, semaphore.release
+    return lock

@@ -1,0 +1,207 @@
+"""Unpickling tasks in a worker. A map's items share one copy of what they have in common, while none changes it."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import pickle
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from slurmkit.pool.signals import keep_handlers
+from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
+from slurmkit.pool.wire.messages import Calls, Initializer, Page, Script
+from slurmkit.pool.wire.values import shared_objects
+from slurmkit.pool.worker import script
+from slurmkit.pool.worker.digests import digest_of
+from slurmkit.pool.worker.generators import Watched, collecting
+from slurmkit.pool.worker.surroundings import WorkerSurroundings
+
+RELOAD_SHARE = 0.1  # of an item's time. If loading its function takes less, each item simply gets a new copy.
+
+
+class Loader:
+    def __init__(self) -> None:
+        self.surroundings = WorkerSurroundings()
+        self.generators: list[Watched] = []  # in the globals of the current script
+        self._script_number = 0
+        self._initializers: set[int] = set()
+        self._constant: tuple[TaskPickle, Any] = b"", None  # the last function that cannot change
+        self._shared: SharedFunction | None = None
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """What a module sets up as it is imported is for every task, since it will not do so again."""
+        modules = len(sys.modules)
+        try:
+            yield
+        finally:
+            if len(sys.modules) != modules:
+                self._keep_changes()
+
+    def _keep_changes(self) -> None:
+        keep_handlers()
+        self.surroundings.keep_changes()
+
+    def _apply(self, given: Script, blocks: ReceivedBlocks) -> None:
+        self._script_number, self._constant = 0, (b"", None)
+        self.surroundings.enter(given.surroundings)
+        with self.importing():
+            self.generators = script.apply(given, blocks)
+
+    def initialize(self, initializer: Initializer, blocks: ReceivedBlocks) -> None:
+        self._apply(initializer.script, blocks)
+        stream = blocks.open(initializer.call)
+        function, (args, kwargs) = stream.load(), stream.load()
+        function(*args, **kwargs)
+        self._initializers.add(initializer.number)
+        self._keep_changes()
+        script.keep_for_every_task(initializer.script)
+        for generator in self.generators:
+            generator.forget_draws()
+
+    def is_ready_for(self, calls: Calls) -> bool:
+        is_initialized = not calls.initializer or calls.initializer.number in self._initializers
+        return calls.script_number == self._script_number and is_initialized and self.surroundings.is_entered
+
+    def prepare(self, calls: Calls, blocks: ReceivedBlocks) -> None:
+        """Give this process the globals and surroundings of these calls."""
+        if calls.initializer and calls.initializer.number not in self._initializers:
+            self.initialize(calls.initializer, blocks)
+        if not self.is_ready_for(calls):
+            self._apply(pickle.loads(calls.script) if isinstance(calls.script, bytes) else calls.script, blocks)
+            self._script_number = calls.script_number
+
+    def constant_function(self, pickled: TaskPickle, blocks: ReceivedBlocks) -> Any:
+        if pickled != self._constant[0]:
+            with self.importing():
+                self._constant = pickled, blocks.load(pickled)
+        return self._constant[1]
+
+    def load_call(self, calls: Calls, pickled: TaskPickle, blocks: ReceivedBlocks) -> tuple[list[Any], list[Watched]]:
+        """A submitted task as a list of one callable, and the random generators that its function carries."""
+        self._shared, modules, generators = None, len(sys.modules), []
+        if calls.function_number:
+            with collecting() as generators:
+                stream = blocks.open(pickled)
+                function, (args, kwargs) = stream.load(), stream.load()
+        else:
+            function, (args, kwargs) = self.constant_function(calls.function, blocks), blocks.load(pickled)
+        if len(sys.modules) != modules:  # as `importing` does, which is too slow for here
+            self._keep_changes()
+        return [functools.partial(function, *args, **kwargs)], generators
+
+    def shared_function(self, calls: Calls, blocks: ReceivedBlocks) -> SharedFunction:
+        """One that can change is kept for its map's next batch."""
+        if not calls.function_number:
+            self._shared = None
+            return SharedFunction(calls, lambda: self.constant_function(calls.function, blocks))
+
+        def load() -> Any:
+            with self.importing():
+                return blocks.load(calls.function)
+
+        if not self._shared or self._shared.numbers != (calls.function_number, calls.script_number):
+            self._shared = None  # its memory first
+            self._shared = SharedFunction(calls, load)
+        self._shared.load = load
+        return self._shared
+
+
+class SharedFunction:
+    """The function of a map."""
+
+    def __init__(self, calls: Calls, load: Callable[[], Any]) -> None:
+        self.numbers, self.load = (calls.function_number, calls.script_number), load
+        self.stretch = 1  # with which its next batch begins
+        self.generators: list[Watched] = []
+        self._can_change, self._has_changed, self._is_shared = bool(calls.function_number), False, True
+        self._function: Any = None
+        self._digest: int | None = None
+        self._load_seconds = 0.0
+        self.get()
+
+    def get(self) -> Any:
+        if self._function is None:
+            began = time.perf_counter()
+            with collecting() as self.generators:
+                self._function = self.load()
+            self._load_seconds = time.perf_counter() - began
+            self._digest = digest_of(self._function) if self._can_change and self._is_shared else None
+        return self._function
+
+    def discard_if_changed(self) -> bool:
+        """Returns whether tasks may have seen each other's changes."""
+        if not self._can_change or (self._digest is not None and self._digest == digest_of(self._function)):
+            return False
+        self._function, self._has_changed = None, self._has_changed or self._is_shared
+        was_shared, self._is_shared = self._is_shared, False
+        return was_shared
+
+    def choose_sharing(self, item_seconds: float) -> bool:
+        """Whether the next items share one copy."""
+        if self._can_change:
+            self._is_shared = not self._has_changed and self._load_seconds > RELOAD_SHARE * item_seconds
+            if not self._is_shared:
+                self._digest = None
+        return self._is_shared
+
+
+class SharedItems:
+    """A batch's items. It takes from `pages` as far as the first item that cannot be loaded."""
+
+    def __init__(self, pages: deque[Page], loader: Loader, blocks: ReceivedBlocks) -> None:
+        self._blocks = blocks
+        self._pages: list[Page] = []
+        self._firsts: list[int] = []
+        self._items: list[Any] = []
+        self.error: BaseException | None = None
+        self.unloaded = 0  # the items after these that have that error
+        with loader.importing():
+            while pages and not self.error:
+                self._add(pages.popleft())
+        self.length = len(self._items)
+        self._shared = shared_objects(self._items) if self.length > 1 else []
+        self._digest = digest_of(self._shared) if self._shared else None
+        self.is_watched, self._has_changed = bool(self._shared), False
+
+    def _add(self, page: Page) -> None:
+        _, start, stop, _ = page
+        self._pages.append(page)
+        self._firsts.append(len(self._items))
+        try:
+            self._load(page, self._items)
+        except BaseException as error:
+            self.error, self.unloaded = error, stop - start - (len(self._items) - self._firsts[-1])
+
+    def _load(self, page: Page, items: list[Any]) -> None:
+        pickled, start, stop, is_list = page
+        if is_list:
+            items += self._blocks.load(pickled)[start:stop]
+            return
+        load = self._blocks.open(pickled).load
+        for _ in range(start):
+            load()
+        for _ in range(start, stop):
+            items.append(load())
+
+    def get(self, indexes: range) -> Sequence[Any]:
+        """Once a task has changed what they share, they are taken one at a time."""
+        if not self._has_changed:
+            return self._items[indexes.start : indexes.stop]
+        at = bisect.bisect_right(self._firsts, indexes.start) - 1
+        pickled, start, _, is_list = self._pages[at]
+        start += indexes.start - self._firsts[at]
+        item: list[Any] = []
+        self._load((pickled, start, start + 1, is_list), item)
+        return item
+
+    def discard_if_changed(self) -> bool:
+        if not self._shared or (self._digest is not None and self._digest == digest_of(self._shared)):
+            return False
+        self._items, self._shared, self._has_changed = [], [], True
+        return True

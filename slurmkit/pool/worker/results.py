@@ -1,0 +1,106 @@
+"""What a worker sends back for each task: its value as it was returned, or its failure."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slurmkit.pool.wire import originals, payload
+from slurmkit.pool.wire.messages import Failure
+from slurmkit.pool.wire.payload import Pickled
+from slurmkit.pool.wire.pickler import ValuePickler
+from slurmkit.pool.wire.values import ATOMIC
+from slurmkit.pool.worker import script
+
+_LOAD_ANYWHERE = ATOMIC | {tuple, list, dict, set, frozenset}  # of values that are flat
+
+
+class ResultPickler(ValuePickler):
+    """It names the driver's own classes, functions and sentinels, where cloudpickle would send copies back."""
+
+    def reduce(self, value: Any) -> Any:
+        if token := script.token_of(value):
+            return originals.original, (token,)
+        if type(value) is object:
+            return (originals.original_global, key) if (key := script.key_of(value)) else NotImplemented
+        return super().reduce(value)
+
+
+class Single:
+    """A value that was pickled as it was returned, since it could change later."""
+
+    __slots__ = ("pickled",)
+
+    def __init__(self, pickled: Pickled) -> None:
+        self.pickled = pickled
+
+
+def traceback_of(error: BaseException) -> str:
+    import traceback
+
+    below_us = error.__traceback__
+    while below_us and below_us.tb_frame.f_globals.get("__package__") == __package__:
+        below_us = below_us.tb_next
+    return "".join(traceback.format_exception(type(error), error, below_us))
+
+
+def raised(error: BaseException) -> Failure:
+    text = traceback_of(error)
+    try:
+        return Failure(payload.dump(error, ResultPickler), text)
+    except Exception as why:
+        return Failure(f"the task raised {type(error).__name__}, which cannot be pickled: {why}", text)
+
+
+def unreadable(why: BaseException) -> Failure:
+    if isinstance(why, MemoryError):
+        fix = ". Give the worker more memory"
+    elif isinstance(why, (ImportError, AttributeError)):
+        fix = ". Its modules must be importable there"
+    else:
+        fix = ". The worker's node must see the same files as the driver" if isinstance(why, OSError) else ""
+    return Failure(f"the worker cannot load the task: {_describe(why)}{fix}", traceback_of(why))
+
+
+def _describe(why: BaseException) -> str:
+    return str(why) if isinstance(why, OSError) else repr(why)
+
+
+def _unpicklable(why: BaseException) -> Failure:
+    cause = str(why).rstrip(".") or repr(why)
+    return Failure(
+        f"the task's result cannot be pickled: {cause}. Return plain data, or a file's name", traceback_of(why)
+    )
+
+
+def pickle_now(value: object) -> Single | Failure:
+    """If its pickle is in `Pieces`, those must be sent before another task runs."""
+    try:
+        return Single(payload.dump(value, ResultPickler, is_sent_at_once=True))
+    except Exception as why:
+        return _unpicklable(why)
+
+
+def pack(values: list[Any]) -> tuple[list[tuple[list[int] | None, Pickled]], dict[int, Pickled], dict[int, Failure]]:
+    """The first fields of `Results`. Values are grouped by class, so that one which cannot be loaded fails alone."""
+    kinds = set(map(type, values))
+    singles: dict[int, Pickled] = {}
+    failures: dict[int, Failure] = {}
+    positions: dict[type | None, list[int] | None] = {}
+    if kinds <= _LOAD_ANYWHERE or (len(kinds) == 1 and kinds.isdisjoint((Single, Failure))):
+        positions[None] = None
+    else:
+        for position, value in enumerate(values):
+            if (kind := type(value)) is Single:
+                singles[position] = value.pickled
+            elif kind is Failure:
+                failures[position] = value
+            else:
+                positions.setdefault(None if kind in _LOAD_ANYWHERE else kind, []).append(position)  # type: ignore[union-attr]
+    groups = []
+    for some in positions.values():
+        group = pickle_now(values if some is None else [values[position] for position in some])
+        if isinstance(group, Single):
+            groups.append((some, group.pickled))
+        else:
+            failures |= dict.fromkeys(range(len(values)) if some is None else some, group)
+    return groups, singles, failures

@@ -1,0 +1,314 @@
+"""The driver's globals, classes and functions in a worker.
+
+What a task keeps in a global or on a class lasts until the driver changes something that it is used with. What an
+initializer keeps lasts until the driver changes that very name.
+"""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import functools
+import importlib
+import pickle
+import sys
+import weakref
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
+from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Script
+from slurmkit.pool.wire.values import is_constant
+from slurmkit.pool.worker import generators
+from slurmkit.pool.worker.digests import pickles_alike
+
+Key = tuple[int, str]  # a namespace's token, and a name in it
+
+
+class _Held(NamedTuple):
+    binding: Binding
+    load: object  # the same for the bindings that came in one pickle
+    generators: list[generators.Watched]
+
+
+class Scope:
+    """Globals whose functions travel by value, as the script's do."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        is_main = names["__name__"] == "__main__" and _unused_main
+        self.variables = _unused_main.pop() if is_main else {}
+        self.variables.update(names, __builtins__=builtins)
+
+
+_namespaces: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_scopes: dict[int, Scope] = {}
+_unused_main: list[dict[str, Any]] = []
+_held: dict[Key, _Held] = {}
+_initialized: set[Key] = set()
+_made: list[Any] = []  # the current script's namespaces, which must stay alive
+_kept_alive: list[Any] = []  # those of initializers
+_bare_attributes: dict[int, set[str]] = {}  # of each class that came by value, before it was filled
+_functions: weakref.WeakValueDictionary[int, FunctionType] = weakref.WeakValueDictionary()
+_tokens: dict[int, int] = {}  # of the classes and functions that came by value, by their ids
+_unmade: dict[int, tuple[int, bytes]] = {}  # namespaces, while a script is applied
+_pending: dict[int, Callable[[], None]] = {}  # fills a class, when something that is being loaded needs it
+_is_resetting = False
+
+
+def offer_main_module() -> None:
+    """This process's `__main__` is to hold the script's globals, where pickle looks for the script's classes."""
+    sys.modules["__main__"] = ModuleType("__main__")
+    _unused_main.append(vars(sys.modules["__main__"]))
+    atexit.register(_forget_globals)  # before any task's, so it runs last
+
+
+def _forget_globals() -> None:
+    """The cycle collector could close a file that a task left open before it had flushed the file's buffer."""
+    for scope in _scopes.values():
+        while scope.variables:
+            scope.variables.popitem()
+
+
+def token_of(value: object) -> int | None:
+    """For a class or function that came from the driver."""
+    return _tokens.get(id(value))
+
+
+def key_of(value: object) -> Key | None:
+    """The script's global that has this object, if the driver sent it."""
+    found = ((token, name) for token, name in _held if token in _scopes)
+    return next((key for key in found if _scopes[key[0]].variables.get(key[1]) is value), None)
+
+
+def _register(value: object, token: int) -> None:
+    _tokens[id(value)] = token
+    weakref.finalize(value, _tokens.pop, id(value), None).atexit = False
+
+
+# The pickles of tasks call the functions from here to `bind_class`.
+
+
+def namespace(token: int) -> Any:
+    if token in _unmade:
+        _make_namespace(token)
+    if fill := _pending.pop(token, None):
+        fill()
+    return _namespaces[token]
+
+
+def _variables_of(owner: Any) -> dict[str, Any]:
+    return owner.variables if isinstance(owner, Scope) else vars(owner)
+
+
+def global_value(token: int, name: str) -> Any:
+    return _variables_of(_namespaces[token])[name]
+
+
+def imported(module: str, qualified_name: str = "") -> Any:
+    if module not in sys.modules:
+        importlib.invalidate_caches()  # the driver may just have written the file
+    return functools.reduce(getattr, filter(None, qualified_name.split(".")), importlib.import_module(module))
+
+
+def make_cell() -> CellType:
+    return CellType()
+
+
+def fill_cell(cell: CellType, contents: tuple[Any]) -> None:
+    (cell.cell_contents,) = contents
+
+
+def make_function(code: CodeType, owner: Any, cells: tuple[CellType, ...] | None) -> FunctionType:
+    return FunctionType(code, _variables_of(owner), closure=cells)
+
+
+def fill_function(function: FunctionType, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(function, name, value)
+
+
+def constant_function(token: int, pickled: bytes) -> FunctionType:
+    """One that holds nothing that can change is one object here too, wherever it is met."""
+    if (function := _functions.get(token)) is None:
+        function = _functions[token] = pickle.loads(pickled)
+        _register(function, token)
+    elif _is_resetting and vars(function):
+        function.__dict__ = vars(pickle.loads(pickled))
+    return function
+
+
+def make_cached(function: Callable[..., Any], parameters: dict[str, Any], _clears: int) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def imported_cached(module: str, qualified_name: str, _clears: int) -> Any:
+    function = imported(module, qualified_name)
+    if _is_resetting:
+        function.cache_clear()
+    return function
+
+
+def make_cached_property(function: Callable[..., Any], name: str) -> Any:
+    made = functools.cached_property(function)
+    made.attrname = name
+    return made
+
+
+def bind_class(token: int, attributes: dict[str, Any], replaces_all: bool) -> None:
+    """A class's methods are bound as soon as they are loaded, since its other attributes may be its instances."""
+    _pending.pop(token, None)
+    owner = namespace(token)
+    for name in vars(owner).keys() - _bare_attributes[token] - attributes.keys() if replaces_all else ():
+        type.__delattr__(owner, name)
+    for name, value in attributes.items():
+        if name == "_abc_impl":
+            for subclass in value:
+                owner.register(subclass)
+        else:
+            setattr(owner, name, value)
+
+
+def _make_namespace(token: int) -> None:
+    kind, pickled = _unmade.pop(token)
+    try:
+        owner = _namespaces[token] = pickle.loads(pickled)
+    except (ImportError, AttributeError):
+        if kind != IMPORTED:
+            raise
+        _namespaces.pop(token, None)  # this is an error only if a task needs it
+        return
+    _made.append(owner)
+    if kind == SCOPE:
+        _scopes[token] = owner
+    elif kind in (CLASS, ENUM):
+        _bare_attributes.setdefault(token, set(vars(owner)))
+        _register(owner, token)
+
+
+def _is_stale(binding: Binding) -> bool:
+    if not (held := _held.get(key := binding[:2])):
+        return True
+    return binding.changed != held.binding.changed or (
+        binding.version != held.binding.version and key not in _initialized
+    )
+
+
+def _are_apart(bindings: list[Binding]) -> bool:
+    """Whether they share an object in the driver, and would not here."""
+    held = [_held.get(binding[:2]) for binding in bindings]
+    return len(held) > 1 and any(held) and len({each and each.load for each in held}) > 1
+
+
+def _is_equal(own: object, copy: object) -> bool:
+    return own is copy or (not is_constant(copy) and pickles_alike(own, copy))
+
+
+def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> None:
+    owner = _namespaces[binding.namespace]
+    if binding.namespace in _bare_attributes:
+        bind_class(binding.namespace, values, replaces_all=False)
+    elif not binding.name:
+        for name, value in values.items():
+            setattr(owner, name, kept.get(id(value), value))
+    elif values:
+        _variables_of(owner)[binding.name] = kept.get(id(values[binding.name]), values[binding.name])
+    elif binding.changed or (binding[:2] in _held and binding[:2] not in _initialized):
+        _variables_of(owner).pop(binding.name, None)
+
+
+def _own_equals(loaded: list[tuple[Binding, dict[str, Any]]], imports: Container[int]) -> Iterator[tuple[int, Any]]:
+    """A module's own object stays if it is like the driver's, since other objects of the module may refer to it."""
+    for binding, values in loaded:
+        for name, copy in values.items() if binding.namespace in imports else ():
+            with suppress(KeyError):
+                if _is_equal(own := vars(_namespaces[binding.namespace])[name], copy):
+                    yield id(copy), own
+
+
+def _load(
+    bindings: list[Binding], pickled: TaskPickle, stale: set[Binding], imports: Container[int], blocks: ReceivedBlocks
+) -> None:
+    """Bind those that are `stale`. `imports` has the tokens of the namespaces that this process imports."""
+    global _is_resetting  # noqa: PLW0603
+    for binding in bindings:
+        _pending.pop(binding.namespace, None)
+    was_resetting, _is_resetting = _is_resetting, any(binding[:2] in _held for binding in bindings)
+    try:
+        with generators.collecting() as watched:
+            payloads = blocks.load(pickled)
+    except Exception:
+        if any(binding.namespace not in imports for binding in bindings):
+            raise
+        payloads = []  # the modules keep what their import gave them
+    finally:
+        _is_resetting = was_resetting
+    loaded = [(binding, values) for binding, (_, values) in zip(bindings, payloads) if binding in stale]
+    kept = {} if watched else dict(_own_equals(loaded, imports))
+    for binding, values in loaded:
+        _bind(binding, values, kept)
+        if binding.changed and binding[:2] in _held and binding.changed != _held[binding[:2]].binding.changed:
+            _initialized.discard(binding[:2])
+    load = object()
+    for binding in bindings:
+        _held[binding[:2]] = _Held(binding, load, watched)
+
+
+def _make_namespaces(script: Script) -> None:
+    """An enum waits, since the values of its members may need other classes whole."""
+    _made[:] = [_namespaces.get(token) for token in script.namespaces]
+    for token, (kind, pickled) in script.namespaces.items():
+        if kind == IMPORTED or token not in _namespaces:  # a reload replaces a module's classes and functions
+            _unmade[token] = kind, pickled
+            if kind != IMPORTED:
+                _held.pop((token, ""), None)  # it may have been here before, and been collected
+    for token, (kind, _) in list(_unmade.items()):
+        if kind != ENUM and token in _unmade:
+            _make_namespace(token)
+
+
+def _bind_all(script: Script, blocks: ReceivedBlocks) -> list[Binding]:
+    present = {token for token in script.namespaces if token in _namespaces or token in _unmade}
+    bundles = [bundle for bundle in script.bundles if all(each.namespace in present for each in bundle[0])]
+    every = [binding for bindings, _ in bundles for binding in bindings]
+    stale = set(filter(_is_stale, every))
+    if any(_are_apart(bindings) for bindings, _ in bundles):
+        stale.update(binding for binding in every if binding[:2] not in _initialized)
+    imports = {token for token, (kind, _) in script.namespaces.items() if kind == IMPORTED}
+    done: set[Binding] = set()
+
+    def load(bindings: list[Binding], pickled: TaskPickle) -> None:
+        if bindings[0] not in done and not stale.isdisjoint(bindings):
+            done.add(bindings[0])
+            _load(bindings, pickled, stale, imports, blocks)
+
+    for bindings, pickled in script.bundles[: script.early]:
+        load(bindings, pickled)
+    for bindings, pickled in script.bundles[script.early :]:
+        if len(bindings) == 1 and bindings[0].namespace not in imports and not bindings[0].name:
+            _pending[bindings[0].namespace] = functools.partial(load, bindings, pickled)
+    for bindings, pickled in script.bundles[script.early :]:
+        load(bindings, pickled)
+    return every
+
+
+def apply(script: Script, blocks: ReceivedBlocks) -> list[generators.Watched]:
+    """Bring this process up to `script`. Returns the random generators in it."""
+    try:
+        _make_namespaces(script)
+        for module in script.modules:
+            with suppress(ImportError):  # it is only a guess that the task needs it
+                imported(module)
+        bindings = _bind_all(script, blocks)
+    finally:
+        _unmade.clear()
+        _pending.clear()
+    return list({each: None for binding in bindings for each in _held[binding[:2]].generators})
+
+
+def keep_for_every_task(script: Script) -> None:
+    """After an initializer, which was run with `script`."""
+    _kept_alive.extend(_made)
+    _initialized.update(binding[:2] for bindings, _ in script.bundles for binding in bindings)
+    _initialized.update({(token, name) for token, scope in _scopes.items() for name in scope.variables} - _held.keys())

@@ -1,0 +1,82 @@
+"""A worker's folder, variables, `sys.path` and `sys.argv`: the driver's for each task, whatever the last one did."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from slurmkit.host.environment import assign, raw_environment, working_folder
+from slurmkit.pool.wire.messages import Surroundings
+
+
+class WorkerSurroundings:
+    def __init__(self) -> None:
+        self._given: Surroundings | None = None
+        self._own_variables = dict(os.environ)  # with what an initializer or an import has set
+        self._own_folders: dict[str | None, str | None] = {}  # where an initializer went, by the driver's folder
+        self._own_path: list[str] = []
+        self._reloads: dict[str, int] = {}
+        self._variables: dict[str, str] = {}
+        self._modules = 0
+        self._expected: tuple[Any, Any, Any, Any] = (None, None, None, None)
+
+    @property
+    def is_entered(self) -> bool:
+        return self._given is not None
+
+    def enter(self, given: Surroundings) -> None:
+        """Raises OSError if the folder is not there."""
+        if given != self._given:
+            self._given = None
+            self._apply(given)
+            self._given = given
+            self._follow_reloads(given.reloads)
+
+    def _apply(self, given: Surroundings) -> None:
+        if folder := self._own_folders.get(given.folder, given.folder):
+            os.chdir(folder)
+        wanted = {**dict.fromkeys(os.environ), **self._own_variables, **given.variables}
+        assign({name: value for name, value in wanted.items() if os.environ.get(name) != value})
+        sys.path[:] = [*(entry for entry in self._own_path if entry not in given.path), *given.path]
+        sys.argv = list(given.argv)
+        self._remember()
+
+    def _remember(self) -> None:
+        self._variables = dict(os.environ)
+        self._expected = working_folder(), dict(raw_environment()), list(sys.path), list(sys.argv)
+        self._modules = len(sys.modules)
+
+    def _follow_reloads(self, reloads: dict[str, int]) -> None:
+        for name, count in reloads.items():
+            if count > self._reloads.get(name, 0):
+                self._reloads[name] = count
+                if name in sys.modules:
+                    importlib.invalidate_caches()
+                    importlib.reload(sys.modules[name])
+
+    def _has_changed(self) -> bool:
+        return (working_folder(), raw_environment(), sys.path, sys.argv) != self._expected
+
+    def keep_changes(self) -> None:
+        """After an initializer or an import, whose changes are meant for every task."""
+        if self._given and self._has_changed():
+            self._own_folders[self._given.folder] = working_folder()
+            for name in self._variables.keys() - os.environ.keys():
+                self._own_variables.pop(name, None)
+            self._own_variables.update(os.environ.items() - self._variables.items())
+            self._own_path = [entry for entry in sys.path if entry not in self._given.path]
+            self._remember()
+
+    def restore(self) -> bool:
+        """After a task. Returns whether anything had changed."""
+        if not self._given or not self._has_changed():
+            return False
+        given, self._given = self._given, None
+        if len(sys.modules) != self._modules:  # a package that it imported may need its own entries later
+            self._own_path += [entry for entry in sys.path[len(self._expected[2]) :] if "-packages" in str(entry)]
+        with suppress(OSError):  # the next task is told
+            self.enter(given)
+        return True

@@ -1,0 +1,74 @@
+"""The user's own modules are as the driver has them, and follow its reloads."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+from checking import held_up, pool_in_a_folder, results, same
+
+sys.dont_write_bytecode = os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # edits come faster than a cache can tell
+LIBRARY = """import functools, os, threading
+import settings
+LOCK, MISSING, model = threading.Lock(), object(), None
+
+class Trainer:
+    epochs = 1
+    def describe(self):
+        return self.epochs, settings.RATE, settings.OPTIONS.get("depth")
+
+def version():
+    return {version}
+
+def is_missing(value=MISSING):
+    with LOCK:
+        return value is MISSING
+
+@functools.cache
+def cached():
+    return settings.RATE
+
+def predict(_=None):
+    global model
+    model = model or (settings.RATE, os.urandom(8))
+    return model, cached()
+"""
+
+
+def imports_late():
+    import settings
+
+    return settings.RATE
+
+
+with pool_in_a_folder(max_tasks_per_child=40) as pool:
+    same(set(pool.map(abs, [-1] * 4)), {1})
+    os.mkdir("lib")
+    Path("lib/settings.py").write_text("RATE, OPTIONS = 1, {}")
+    Path("lib/library.py").write_text(LIBRARY.format(version=1))
+    sys.path.insert(0, os.path.abspath("lib"))
+    import library
+    import settings
+
+    with held_up(pool):
+        futures = [pool.submit(library.Trainer().describe)]
+        settings.RATE, settings.OPTIONS["depth"], library.Trainer.epochs = 2, 3, 4
+        futures += [pool.submit(library.Trainer().describe), pool.submit(imports_late)]
+    same(results(futures), [(1, 1, None), (4, 2, 3), 2])
+    same(results([pool.submit(library.is_missing), pool.submit(library.is_missing, library.MISSING)]), [True, True])
+    for settings.RATE in (5, 6):
+        seen = set(pool.map(library.predict, range(6)))
+        assert len(seen) <= 2 and {(model[0], cached) for model, cached in seen} == {(settings.RATE,) * 2}, seen
+
+    Path("lib/library.py").write_text(LIBRARY.format(version=2) + "\ndef added(_):\n    return 'new'")
+    same(set(pool.map(lambda _: library.version(), range(200))), {1})  # new processes import the edited file
+    with held_up(pool):
+        before = pool.submit(library.version)
+        importlib.reload(library)
+        after = pool.submit(library.version)
+    same((before.result(), after.result(), set(pool.map(library.added, range(9)))), (1, 2, {"new"}))
+    Path("lib/library.py").write_text(LIBRARY.format(version=3))
+    del sys.modules["library"]
+    library = importlib.import_module("library")
+    same(set(pool.map(lambda _: library.version(), range(9))), {3})
+print("passed")
