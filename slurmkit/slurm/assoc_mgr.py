@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurmkit.slurm.commands import run
@@ -74,12 +74,18 @@ def parse_limits(printed: str) -> Limits:
     return limits
 
 
-def limits_of(user: str, qos_names: Sequence[str]) -> Limits:
-    """That user's associations, every account's, and those QOS."""
-    wanted = ["flags=assoc,qos", f"qos={','.join(qos_names)}"] if qos_names else ["flags=assoc"]
-    return parse_limits(run(["scontrol", "--oneliner", "show", "assoc_mgr", f"users={user}", *wanted]))
+def limits_of(user: str, qos_names: Sequence[str] | None, cluster: Mapping[str, None] | None = None) -> Limits:
+    """That user's associations, every account's, and those QOS, or with None every QOS."""
+    wanted = ["flags=assoc,qos" if qos_names or qos_names is None else "flags=assoc"]
+    wanted += [f"qos={','.join(qos_names)}"] if qos_names else []
+    argv = ["scontrol", "--oneliner", "show", "assoc_mgr", f"users={user}", *wanted]
+    return parse_limits(run(argv, variables=cluster))
+
+
+def qos_flags(name: str) -> list[str]:
+    """The controller does not show them, so this asks slurmdbd."""
+    return run(["sacctmgr", "--noheader", "--parsable2", "show", "qos", name, "format=flags"]).strip().split(",")
 
 
 def overrides_partition_qos(name: str) -> bool:
-    """The controller does not show a QOS's flags, so this asks slurmdbd."""
-    return "OverPartQOS" in run(["sacctmgr", "--noheader", "--parsable2", "show", "qos", name, "format=flags"])
+    return "OverPartQOS" in qos_flags(name)

@@ -42,12 +42,17 @@ def is_unanswered(stderr: str) -> bool:
     return bool(_UNANSWERED.search(_verdict(stderr)))
 
 
+def limits_named(stderr: str) -> list[str]:
+    """The limits that a refusal names, each as a pending job's reason would."""
+    return _POLICY_LIMIT.findall(stderr)
+
+
 def lacks_room(stderr: str) -> bool:
     """Whether sbatch was refused because of other jobs, and not for what this one asks."""
     verdict = _verdict(stderr)
     if _POLICY in verdict:
         # At submission only the limits on submitted jobs count what is in use. The rest look at this job alone.
-        return all("Submit" in name for name in _POLICY_LIMIT.findall(stderr))
+        return all("Submit" in name for name in limits_named(stderr))
     return bool(_RETRYING.search(verdict) or _NO_ROOM.search(verdict))
 
 

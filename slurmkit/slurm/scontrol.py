@@ -184,7 +184,15 @@ def most_gpus_on_an_own_node() -> int | None:
 
 def running_config(slurm_conf: Path | None = None) -> dict[str, str]:
     """The controller's settings by lower-case key, empty if unset."""
-    printed = _ask_controller(slurm_conf, "show", "config")
+    return _parse_config(_ask_controller(slurm_conf, "show", "config"))
+
+
+def own_config() -> dict[str, str]:
+    """As `running_config`, of this machine's own cluster."""
+    return _parse_config(run(["scontrol", "show", "config"], variables=OWN_CLUSTER))
+
+
+def _parse_config(printed: str) -> dict[str, str]:
     pairs = re.findall(r"^(\w+) += (.*)$", printed, re.M)
     return {key.lower(): "" if value.strip() == "(null)" else value.strip() for key, value in pairs}
 

@@ -9,13 +9,13 @@ from datetime import timedelta
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
-from slurmkit.diagnose.pending import limit_search
-from slurmkit.diagnose.pending.limit_names import LimitName, limit_named_by, sacctmgr_name
-from slurmkit.diagnose.pending.limit_search import Cap
 from slurmkit.diagnose.pending.wording import holds, shorten, update, waits
 from slurmkit.diagnose.verdict import Limit, Verdict
+from slurmkit.slurm import limit_search
 from slurmkit.slurm.assoc_mgr import Association, Limits, Qos
 from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm.limit_names import LimitName, limit_named_by, sacctmgr_name
+from slurmkit.slurm.limit_search import Cap, name_and_kind
 from slurmkit.slurm.scontrol import Partition
 from slurmkit.slurm.squeue import HOLDING_STATES
 
@@ -41,12 +41,6 @@ def _unit(cap: Cap) -> str | None:
     return "-".join(units) or None
 
 
-def _name_and_kind(owner: Qos | Association) -> tuple[str, str]:
-    if isinstance(owner, Qos):
-        return owner.name, "qos"
-    return (owner.user, "user") if owner.user else (owner.account, "account")
-
-
 def _rule(cap: Cap, owner: Qos | Association) -> str:
     """Such as "QOS gpu allows each user 2 GPUs at once (MaxTRESPerUser)"."""
     whom = {"PJ": "a job ", "PN": "a job ", "PU": "each user ", "PA": "each account "}.get(cap.field[-2:], "")
@@ -60,7 +54,7 @@ def _rule(cap: Cap, owner: Qos | Association) -> str:
     else:
         subject, whom = f"account {owner.account} allows", whom or "each user "
     if cap.field == "MinTRESPJ":
-        subject, whom = f"QOS {_name_and_kind(owner)[0]} requires", "a job to ask for at least "
+        subject, whom = f"QOS {name_and_kind(owner)[0]} requires", "a job to ask for at least "
     extent = " in all" if cap.is_budget else " at once"
     if cap.is_per_job:
         extent = " on a node" if cap.field.endswith("PN") else ""
@@ -233,7 +227,7 @@ def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluste
             verdict.evidence += cluster.say_if_jobs_are_hidden()
     verdict.limit = Limit(
         sacctmgr_name(cap.field),
-        *_name_and_kind(owner),
+        *name_and_kind(owner),
         resource=cap.resource or None,
         unit=_unit(cap),
         allowed=cap.allowed,

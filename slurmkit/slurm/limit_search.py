@@ -7,12 +7,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from slurmkit.diagnose.pending.limit_names import LimitName
 from slurmkit.notation.times import whole_minutes
 from slurmkit.notation.tres import parse_tres
 from slurmkit.slurm.assoc_mgr import Amounts, Association, Limits, Qos
 from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm.limit_names import LimitName
 from slurmkit.slurm.squeue import QueuedJob
+
+BUDGETS = ("GrpTRESMins", "GrpWall")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Cap:
     @property
     def is_budget(self) -> bool:
         """Its use stays when the jobs have ended."""
-        return self.field in ("GrpTRESMins", "GrpWall")
+        return self.field in BUDGETS
 
     @property
     def is_too_small(self) -> bool:
@@ -53,6 +55,10 @@ class Cap:
         if self.is_too_small or self.is_per_job:
             return self.is_too_small
         return self.used + self.promised + (self.requested or 0) > self.allowed
+
+    def is_named_by(self, name: LimitName) -> bool:
+        is_same_field = (self.field, isinstance(self.holder, Qos)) == (name.field, name.is_of_qos)
+        return is_same_field and bool(re.fullmatch(name.resources, self.resource))
 
 
 def _requested(job: JobDetails, field: str, resource: str) -> int | None:
@@ -94,7 +100,12 @@ def association_chain(job: JobDetails, limits: Limits) -> list[Association]:
     """The job's own association, and then each account above it that is not hidden."""
     name = job.fields.get("Account", "")
     own = {one.partition: one for one in limits.associations if (one.account, one.user) == (name, job.job.user)}
-    chain = [own[partition] for partition in (*job.partitions, "") if partition in own][:1]
+    return [own[partition] for partition in (*job.partitions, "") if partition in own][:1] + accounts_from(name, limits)
+
+
+def accounts_from(name: str, limits: Limits) -> list[Association]:
+    """That account, and then each above it that is not hidden."""
+    chain = []
     accounts = {one.account: one for one in limits.associations if not one.user}
     while account := accounts.pop(name, None):
         chain.append(account)
@@ -137,13 +148,7 @@ def caps_in_force(
 
 def blocking_cap(caps: Sequence[Cap], name: LimitName | None) -> Cap | None:
     """Slurm may charge the job more than it asks for. So if none seems broken, it is the tightest."""
-    named = [
-        cap
-        for cap in caps
-        if name
-        and (cap.field, isinstance(cap.holder, Qos)) == (name.field, name.is_of_qos)
-        and re.fullmatch(name.resources, cap.resource)
-    ]
+    named = [cap for cap in caps if name and cap.is_named_by(name)]
     spent = [cap for cap in named if cap.is_budget and cap.used >= cap.allowed]
     if broken := spent or [cap for cap in named or caps if cap.is_broken]:
         return broken[0]
@@ -165,6 +170,12 @@ def set_on(cap: Cap, chain: Sequence[Association]) -> Qos | Association:
                 break
             owner = account
     return owner
+
+
+def name_and_kind(owner: Qos | Association) -> tuple[str, str]:
+    if isinstance(owner, Qos):
+        return owner.name, "qos"
+    return (owner.user, "user") if owner.user else (owner.account, "account")
 
 
 def _counts_against(
