@@ -15,14 +15,14 @@ from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.agent.process import describe_exit
+from slurmkit.pool.causes import UNRESPONSIVE, Cause, Kind
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements import worker_steps
 from slurmkit.pool.placements.background import Poll
-from slurmkit.pool.placements.folder import end_of_log
 from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger, warn_of_few_cpus
 from slurmkit.pool.placements.release import NodeRelease, warn_of_refusal, why_unsafe
-from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, START_SECONDS, Remote
+from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, NOT_CONNECTED, START_SECONDS, Remote
 from slurmkit.pool.placements.step_plan import plan_workers
 from slurmkit.pool.wire.messages import Greeting
 from slurmkit.slurm import squeue
@@ -90,7 +90,8 @@ class InSteps(Remote):
         return next(node for node, step in self._steps.items() if step.name == group.name)
 
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
-        self._end_step(self._node_of(group), cause)  # its successor shows whether workers can start there at all
+        # Its successor shows whether workers can start there at all.
+        self._end_step(self._node_of(group), Cause(Kind.RELEASED, cause))
 
     def rescale(self, waiting: int, closing: bool) -> None:
         self._excuse_if_suspended(self.find_quiet())
@@ -154,14 +155,14 @@ class InSteps(Remote):
         if in_doubt and self._poll.is_due():
             self._poll.start(lambda: squeue.state_of(self._job_id))
 
-    def _end_step(self, node: str, cause: str) -> None:
+    def _end_step(self, node: str, cause: Cause) -> None:
         self._stop(step := self._steps.pop(node))
         had_connected = step.name in self.groups
         self.disown(step.name, cause)
         if had_connected:
             self._failed_starts[node] = 0
         else:
-            self._on_failed_start(node, cause)
+            self._on_failed_start(node, cause.text)
 
     def _start(self, node: str) -> None:
         name = f"{node}.{next(self._numbers)}"
@@ -173,19 +174,20 @@ class InSteps(Remote):
         self._srun_pids.add(srun.pid)
         self._steps[node] = WorkerStep(name, srun, self.awake_seconds + START_SECONDS)
 
-    def _why_ended(self, step: WorkerStep) -> str | None:
+    def _why_ended(self, step: WorkerStep) -> Cause | None:
         is_connected = step.name in self.groups and step.name not in self.disconnected
         if is_connected:
             step.deadline = None
         elif step.deadline is None:
             step.deadline = self.awake_seconds + EXIT_SECONDS  # by then srun has written why
-        if step.srun.poll() is not None:
-            cause = f"ended: srun {describe_exit(step.srun.returncode)}"
+        if (status := step.srun.poll()) is not None:
+            is_killed = not 0 <= status <= 128  # srun adds the number of its task's signal to 128
+            cause = Cause(Kind.KILLED if is_killed else Kind.EXITED, f"ended: srun {describe_exit(status)}")
         elif self.is_hung(step.name) if step.deadline is None else self.awake_seconds >= step.deadline:
-            cause = "stopped answering" if step.name in self.groups else f"did not connect in {START_SECONDS} s"
+            cause = UNRESPONSIVE if step.name in self.groups else NOT_CONNECTED
         else:
             return None
-        return cause + end_of_log(self.log(step.name))
+        return self.explained(step.name, cause)
 
     def _on_failed_start(self, node: str, cause: str) -> None:
         self._failed_starts[node] += 1

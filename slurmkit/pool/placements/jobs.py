@@ -10,22 +10,26 @@ from collections import deque
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from slurmkit.context import here, job_id_in
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.agent.gpus import too_many_gpus, workers_per_gpu
+from slurmkit.pool.causes import RELEASED, UNRESPONSIVE, Cause
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
-from slurmkit.pool.placements import sbatch_options, worker_jobs
+from slurmkit.pool.placements import losses, sbatch_options, worker_jobs
 from slurmkit.pool.placements.background import POLL_RANGE_SECONDS, BackgroundCommand, Poll
 from slurmkit.pool.placements.cleanup import SCRIPT, cancel_jobs
-from slurmkit.pool.placements.folder import end_of_log
+from slurmkit.pool.placements.job_limits import LimitChecks
 from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger
-from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, START_SECONDS, Remote
+from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, NOT_CONNECTED, START_SECONDS, Remote
 from slurmkit.pool.placements.scaling import default_linger, shortfall
+from slurmkit.pool.queue import Node
 from slurmkit.pool.signals import WARNING_SIGNALS, ignoring_in_shell
-from slurmkit.pool.wire.messages import Greeting
+from slurmkit.pool.wire.messages import Greeting, Order, Run
 from slurmkit.slurm import sbatch, scontrol, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
@@ -43,6 +47,12 @@ class ComingJob:
     submitted: float
     array: str
     running_since: float | None = None
+
+
+class QueueNews(NamedTuple):
+    entries: dict[str, QueueEntry] | None  # None if the controller did not answer
+    barred: dict[str, str]  # why each job that a limit bars for good will never start
+    time_limit: str | None  # of the jobs that have reached it
 
 
 def _check_gpus(per_worker: float | None) -> None:
@@ -76,6 +86,8 @@ class InJobs(Remote):
         self._polls_in_doubt: dict[str, int] = {}  # since each group was disconnected
         self._failed_arrays: set[str] = set()  # since a worker last connected
         self._problem = ""
+        self._limits, self._checking_refusal = LimitChecks(job_id_in(here().job)), BackgroundCommand()
+        self._lasting_refusals = 0
         super().__init__(options, listener, self._max_jobs * each, [], max(cpus // each, 1), {})
         command = python_command(NODE_PROGRAM, "run_job", str(self.folder), str(each))
         shield = ignoring_in_shell(WARNING_SIGNALS)  # until the agent handles them
@@ -90,6 +102,11 @@ class InJobs(Remote):
             self._arrival_seconds.append(time.monotonic() - job.submitted)
             self._failed_arrays.clear()
 
+    def send(self, group: Node, order: Order) -> None:
+        if isinstance(order, Run):
+            self.groups[group.name].last_batch_began = time.monotonic()
+        super().send(group, order)
+
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
         logger.warning(f"replacing {group.label}, as {cause}")
         self._release(group.name)
@@ -97,10 +114,11 @@ class InJobs(Remote):
     def rescale(self, waiting: int, closing: bool) -> None:
         quiet = self.find_quiet()
         self._collect_sbatch()
+        self._collect_refusal_check()
         self._collect_squeue()
         for name in quiet:
             if name in self.groups and self.is_hung(name):
-                self._release(name, "stopped answering" + end_of_log(self.log(name)))
+                self._release(name, self.explained(name, UNRESPONSIVE))
         self._release_idle(waiting, closing)
         self._resize(waiting)
         self.on_agent_closed()  # also for those that are overdue
@@ -110,7 +128,7 @@ class InJobs(Remote):
         super().on_agent_closed()
         self._cancel()
 
-    def _release(self, name: str, cause: str = "was released") -> None:
+    def _release(self, name: str, cause: Cause = RELEASED) -> None:
         if name in self.groups:  # it worked, so a new one deserves a try whatever has failed since
             self._failed_arrays.clear()
             self._unanswered = 0
@@ -167,7 +185,7 @@ class InJobs(Remote):
         else:
             names = (f"{array}_{index}" for index in range(self._asked))
             self._coming |= {name: ComingJob(self._submitted, array) for name in names if name not in self.known}
-            self._refusals = self._unanswered = 0
+            self._refusals = self._unanswered = self._lasting_refusals = 0
             self._polling.hurry()
         self._submitting.due = time.monotonic() + pause
 
@@ -180,12 +198,22 @@ class InJobs(Remote):
             return 0.0
         if kind == worker_jobs.WRONG and not self.groups and not self._coming:
             raise WorkerStartError(message)
+        if kind == worker_jobs.LIMIT and not self.groups and not self._coming and self._checking_refusal.is_due():
+            self._checking_refusal.start(lambda: self._limits.of_refusal(sbatch.limits_named(error.stderr)))
         self._refusals += 1
         self._unanswered += kind == worker_jobs.UNANSWERED
         self._largest_array = self._max_jobs  # by the next try there may be room again
         if self._refusals == 1 and not self.groups and not self._coming:
             logger.warning(f"waiting until Slurm accepts a worker's job: {message}")
         return min(POLL_RANGE_SECONDS[0] * 2 ** min(self._refusals - 1, 10), POLL_RANGE_SECONDS[1])
+
+    def _collect_refusal_check(self) -> None:
+        """One finding is not enough, as a limit that was full may have had room again when it was read."""
+        if done := self._checking_refusal.collect():
+            why = done.result()
+            self._lasting_refusals = self._lasting_refusals + 1 if why else 0
+            if self._lasting_refusals >= FAILED_STARTS and not self.groups and not self._coming:
+                raise WorkerStartError(f"workers cannot start: Slurm will never accept their jobs: {why}")
 
     def _cancel(self) -> None:
         if (done := self._cancelling.collect()) and done.exception():
@@ -204,41 +232,51 @@ class InJobs(Remote):
         self._polls_in_doubt = {name: self._polls_in_doubt.get(name, 0) for name in in_doubt}
         if (in_doubt or self._coming) and self._polling.is_due():
             self._polled = in_doubt | self._coming.keys()
-            self._polling.start(lambda: worker_jobs.read_queue(self._polled))
+            self._polling.start(self._read_queue)
+
+    def _read_queue(self) -> QueueNews:
+        """In a background thread."""
+        entries = worker_jobs.read_queue(self._polled)
+        return QueueNews(entries, self._limits.of_pending(entries), worker_jobs.reached_time_limit(entries))
 
     def _collect_squeue(self) -> None:
         if not (done := self._polling.collect()):
             return
-        entries: dict[str, QueueEntry] | None = None if done.exception() else done.result()
+        entries, barred, time_limit = QueueNews(None, {}, None) if done.exception() else done.result()
         for name in self._polled:
             entry = None if entries is None else entries.get(name, worker_jobs.FORGOTTEN)
             if entry and name in self._coming:
-                self._check_coming(name, entry)
+                self._check_coming(name, entry, barred.get(name))
             elif name in self._polls_in_doubt and name in self.groups:
-                self._check_silent(name, entry)
+                self._check_silent(name, entry, time_limit)
 
-    def _check_silent(self, name: str, entry: QueueEntry | None) -> None:
+    def _check_silent(self, name: str, entry: QueueEntry | None, time_limit: str | None) -> None:
         if entry and worker_jobs.has_ended(entry):
-            self._release(name, worker_jobs.describe_end(entry) + end_of_log(self.log(name)))
+            group = self.groups[name]
+            late_seconds, life_seconds = group.last_batch_began - group.joined, time.monotonic() - group.joined
+            cause = losses.of_working_job(entry, time_limit, late_seconds, life_seconds)
+            self._release(name, self.explained(name, cause))
         elif name in self.disconnected:
             self._polls_in_doubt[name] += 1
             if self._polls_in_doubt[name] >= POLLS_FOR_A_CAUSE:
-                self._release(name, "stopped answering" + end_of_log(self.log(name)))
+                self._release(name, self.explained(name, UNRESPONSIVE))
         elif entry and entry.state in squeue.SUSPENDED_STATES:
             self.excuse(name)
 
-    def _check_coming(self, name: str, entry: QueueEntry) -> None:
+    def _check_coming(self, name: str, entry: QueueEntry, why_barred: str | None) -> None:
         job, now = self._coming[name], self.awake_seconds
         if entry.state in squeue.SUSPENDED_STATES:
             job.running_since = None
         elif entry.state == "RUNNING" and job.running_since is None:
             job.running_since = now
         if worker_jobs.has_ended(entry):
-            cause = worker_jobs.describe_end(entry) + end_of_log(self.log(name))
+            cause = self.explained(name, losses.of_job(entry)).text
+        elif why_barred:
+            cause = f"will never start ({entry.reason}): {why_barred}"
         elif worker_jobs.is_stuck(entry):
             cause = f"will never start: Slurm's reason is {entry.reason}"
         elif job.running_since is not None and now - job.running_since > START_SECONDS:
-            cause = f"did not connect in {START_SECONDS} s{end_of_log(self.log(name))}"
+            cause = self.explained(name, NOT_CONNECTED).text
         else:
             return
         self._release(name)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from slurmkit.pool.causes import Cause
 from slurmkit.pool.placements.scaling import first_free_index
 from slurmkit.pool.queue import Node
 from slurmkit.pool.wire.messages import Order, Reply
@@ -36,6 +37,8 @@ class WorkerGroup(Node):
     host: str = ""
     first_index: int = 0  # of its workers, among all of the pool's on that host
     began: float = field(default_factory=time.monotonic)
+    joined: float = field(default_factory=time.monotonic)
+    last_batch_began: float = 0.0
     idle_since: float = field(default_factory=time.monotonic)
     ends: float = math.inf  # its job's time limit, if a new job could take over
     last_task_seconds: float = 0.0
@@ -53,7 +56,7 @@ class Listener(NamedTuple):
     on_join: Callable[[WorkerGroup], None]
     on_reply: Callable[[WorkerGroup, Reply], None]
     on_output: Callable[[Reply], None]  # what a worker printed as it ended
-    on_leave: Callable[[WorkerGroup, str], None]  # with the cause
+    on_leave: Callable[[WorkerGroup, Cause], None]
     post_error: Callable[[BaseException], None]  # which breaks the pool
 
 
@@ -79,7 +82,7 @@ class Placement(ABC):
         self.groups[group.name] = group
         self.listener.on_join(group)
 
-    def dismiss(self, group: WorkerGroup, cause: str = "was released") -> None:
+    def dismiss(self, group: WorkerGroup, cause: Cause) -> None:
         """The tasks that it is running have lost their workers."""
         self.stop_counting(group)
         self.listener.on_leave(group, cause)

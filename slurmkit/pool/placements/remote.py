@@ -13,12 +13,14 @@ from typing import Any
 
 from slurmkit.context import here
 from slurmkit.escaping import printable
+from slurmkit.pool.causes import RELEASED, Cause, Kind
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
 from slurmkit.pool.placements.closing import ClosingAgents
-from slurmkit.pool.placements.folder import cannot_write, make_folder
+from slurmkit.pool.placements.folder import cannot_write, end_of_log, make_folder
 from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_bytes
+from slurmkit.pool.placements.losses import with_log
 from slurmkit.pool.placements.node import SETTINGS, NodeSettings
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
 from slurmkit.pool.queue import Node
@@ -28,6 +30,7 @@ from slurmkit.pool.wire.messages import Close, Closed, Greeting, Order, Reply
 NODE_PROGRAM = "slurmkit.pool.placements.node"
 FAILED_STARTS = 2  # in a row, after which no more are tried
 START_SECONDS = 300  # from running to connected; importing from a busy file system can take minutes
+NOT_CONNECTED = Cause(Kind.UNRESPONSIVE, f"did not connect in {START_SECONDS} s")
 LONGEST_TICK_SECONDS = 1.0
 QUIET_SHARE = 0.25  # of the silence that means a hang: from here an agent gets no new task, and Slurm is asked about it
 
@@ -152,7 +155,7 @@ class Remote(Placement):
         since = max(self._heard[name], self._seen_suspended.get(name, 0.0))
         return self.awake_seconds - since > self._transport.contact.silence_seconds
 
-    def disown(self, name: str, cause: str = "was released") -> None:
+    def disown(self, name: str, cause: Cause = RELEASED) -> None:
         """Give this group nothing more, even if it has yet to connect."""
         self.known.add(name)
         self.disconnected.discard(name)
@@ -163,6 +166,10 @@ class Remote(Placement):
 
     def log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
+
+    def explained(self, name: str, cause: Cause) -> Cause:
+        """Add what that group's log says of its end."""
+        return with_log(cause, end_of_log(self.log(name)))
 
     def close(self) -> None:
         with self._undo:

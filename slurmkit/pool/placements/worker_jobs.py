@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
-from slurmkit.escaping import printable
+from slurmkit.notation.times import parse_duration
+from slurmkit.pool.placements.losses import ENDINGS
 from slurmkit.slurm import pending, sbatch, scontrol, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
@@ -15,24 +17,11 @@ LIMIT, UNANSWERED, WRONG = "limit", "unanswered", "wrong"
 
 _RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_REQUEUE", "SBATCH_WAIT")
 
-_ENDINGS = {
-    "BOOT_FAIL": "could not boot its node",
-    "CANCELLED": "was cancelled",
-    "COMPLETED": "ended",
-    "DEADLINE": "missed its deadline",
-    "FAILED": "failed",
-    "NODE_FAIL": "lost its node",
-    "OUT_OF_MEMORY": "ran out of memory",
-    "PREEMPTED": "was preempted",
-    "TIMEOUT": "reached its time limit",
-    "": "has left the queue",
-}
-
 FORGOTTEN = QueueEntry("", "")
 
 
 def has_ended(job: QueueEntry) -> bool:
-    return job.state in _ENDINGS
+    return job.state in ENDINGS
 
 
 def is_stuck(job: QueueEntry) -> bool:
@@ -60,10 +49,13 @@ def read_queue(names: Collection[str]) -> dict[str, QueueEntry]:
     return entries
 
 
-def describe_end(job: QueueEntry) -> str:
-    """To follow the job's name."""
-    words = ", ".join(printable(word) for word in (job.state, job.reason) if word not in ("", "None"))
-    return f"{_ENDINGS[job.state]} ({words})" if words else _ENDINGS[job.state]
+def reached_time_limit(entries: Mapping[str, QueueEntry]) -> str | None:
+    """The time limit of those of these jobs that it has ended. None too with --time-min, where each has its own."""
+    if name := next((name for name, job in entries.items() if job.state == "TIMEOUT"), None):
+        with suppress(SlurmCommandError):
+            fields = scontrol.own_job_fields(name)
+            return None if parse_duration(fields.get("TimeMin", "")) else fields.get("TimeLimit")
+    return None
 
 
 def submit(script: Path, count: int, logs: Path, options: Sequence[str], env: Mapping[str, str], directory: str) -> str:
