@@ -7,15 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import slurmkit
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
 from slurmkit.pool.agent.output import OutputBuffer
 from slurmkit.pool.batching import BATCH_BYTES, next_batch_size
-from slurmkit.pool.placements import sbatch_options, worker_jobs
+from slurmkit.pool.causes import Cause, Kind
+from slurmkit.pool.placements import losses, sbatch_options, worker_jobs
 from slurmkit.pool.placements.address import given_address
 from slurmkit.pool.placements.placement import WorkerGroup
 from slurmkit.pool.placements.scaling import default_linger, shortfall, workers_per_node
-from slurmkit.pool.signals import handles
+from slurmkit.pool.signals import WARNING_SIGNALS, handles
 from slurmkit.slurm.commands import parse_rows
+from slurmkit.slurm.squeue import QueueEntry
 
 
 def test_linger_follows_arrivals_within_its_range():
@@ -158,6 +161,43 @@ def test_a_value_that_looks_like_such_an_option_is_a_value():
 )
 def test_a_worker_jobs_warning_signal_goes_to_its_agent(words, variable, added):
     assert sbatch_options.signal_options(words, {"SBATCH_SIGNAL": variable}) == added
+
+
+@pytest.mark.parametrize(
+    ("state", "time_limit", "late_seconds", "life_seconds", "kind"),
+    [
+        ("TIMEOUT", "00:01:00", 0.1, 60, Kind.TOO_LONG),
+        ("TIMEOUT", "10:00:00", 300, 36000, Kind.TOO_LONG),
+        ("TIMEOUT", "00:10:00", 60, 600, Kind.TIME_LIMIT),
+        ("TIMEOUT", None, 0.1, 60, Kind.TIME_LIMIT),
+        ("PREEMPTED", "00:01:00", 0.1, 60, Kind.PREEMPTED),
+        ("OUT_OF_MEMORY", None, 0.1, 60, Kind.OUT_OF_MEMORY),
+    ],
+)
+def test_a_task_is_too_long_only_if_it_had_its_whole_job(state, time_limit, late_seconds, life_seconds, kind):
+    assert losses.of_working_job(QueueEntry(state, ""), time_limit, late_seconds, life_seconds).kind is kind
+
+
+@pytest.mark.parametrize(
+    ("before", "log", "after"),
+    [
+        (Kind.KILLED, "srun: error: n1: task 0: Killed", Kind.KILLED),
+        (Kind.EXITED, "srun: error: n1: task 0: Out Of Memory", Kind.OUT_OF_MEMORY),
+        (Kind.CANCELLED, "error: StepId=7.batch exceeded memory limit (9 > 8), being killed", Kind.OUT_OF_MEMORY),
+        (Kind.KILLED, "*** STEP 7.0 ON n1 CANCELLED AT 2027-01-01T05:55:09 ***", Kind.CANCELLED),
+        (Kind.KILLED, "*** STEP 7.0 ON n1 CANCELLED AT 2027-01-01T05:55:09 DUE TO PREEMPTION ***", Kind.PREEMPTED),
+        (Kind.TOO_LONG, "*** JOB 7 ON n1 CANCELLED AT 2027-01-01T05:55:09 DUE TO TIME LIMIT ***", Kind.TOO_LONG),
+    ],
+)
+def test_slurms_words_in_a_log_make_a_vague_cause_exact(before, log, after):
+    assert losses.with_log(Cause(before, "ended: "), log) == (after, f"ended: {log}")
+
+
+def test_outside_a_job_a_pool_leaves_the_drivers_signals_alone():
+    before = [signal.getsignal(number) for number in WARNING_SIGNALS]
+    with slurmkit.Executor(1):
+        assert [signal.getsignal(number) for number in WARNING_SIGNALS] == before
+        assert signal.set_wakeup_fd(-1) == -1
 
 
 def test_an_address_must_be_one_of_this_machines():

@@ -15,6 +15,7 @@ import psutil
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import printable
+from slurmkit.pool.placements.placement import logger
 from slurmkit.slurm import assoc_mgr, limit_search, scontrol
 from slurmkit.slurm.assoc_mgr import Amounts, Association, Limits, Qos
 from slurmkit.slurm.commands import OWN_CLUSTER
@@ -161,10 +162,11 @@ def why_never_accepted(name: LimitName, accounting: Accounting, user_id: int) ->
     """For a refusal by a limit on submitted jobs. With no job to tell whose it is, every full one must be lasting."""
     drivers: list[str] = []  # the QOS or accounts of the driver's job
     for job in accounting.drivers_jobs:
-        accounts = [account.account for account in limit_search.accounts_from(job.account, accounting.limits)]
-        drivers += (
-            {job.qos, accounting.partition_qos.get(job.partition, "")} if name.is_of_qos else accounts or [job.account]
-        )
+        if name.is_of_qos:
+            drivers += {job.qos, accounting.partition_qos.get(job.partition, "")}
+        else:
+            above = limit_search.accounts_from(job.account, accounting.limits)
+            drivers += {job.account, *(each.account for each in above)}
     whys = []
     for holder, amounts in _holders(accounting.limits, name.is_of_qos, user_id):
         allowed, used = amounts.get((name.field, ""), (None, None))
@@ -192,6 +194,11 @@ def _as_queued(details: JobDetails) -> QueuedJob:
     )
 
 
+def _components(job_id: int) -> list[QueuedJob]:
+    """The id of an array's last task also lists the other tasks, which may end sooner."""
+    return [_as_queued(each) for each in _details(str(job_id)) if job_id in (each.job.job_id, each.job.het_job_id)]
+
+
 class LimitChecks:
     """Asks the controller about limits, at most once in RECHECK_SECONDS for each. Call it from background threads."""
 
@@ -208,19 +215,12 @@ class LimitChecks:
         qos_names = sorted({*of_partitions, *job.qos_names}) if job else None
         is_budget = name.field in limit_search.BUDGETS
         flags_matter = len(qos_names or ()) > 1 or (is_budget and name.is_of_qos)
-        own_id = self._drivers_job_id
-        # The id of an array's last task also lists the other tasks.
-        parts = (
-            [each for each in _details(str(own_id)) if own_id in (each.job.job_id, each.job.het_job_id)]
-            if own_id
-            else []
-        )
         return Accounting(
             limits=assoc_mgr.limits_of(user, qos_names, OWN_CLUSTER),
             partition_qos=partition_qos,
             qos_flags={each: assoc_mgr.qos_flags(each) for each in qos_names or () if flags_matter},
             config=scontrol.own_config() if is_budget else {},
-            drivers_jobs=[_as_queued(each) for each in parts if each.job.state == "RUNNING"],
+            drivers_jobs=_components(self._drivers_job_id) if self._drivers_job_id else [],
         )
 
     def of_pending(self, entries: Mapping[str, QueueEntry]) -> dict[str, str]:
@@ -231,13 +231,18 @@ class LimitChecks:
                 waiting.setdefault(name, []).append(job_id)
         whys = {}
         for name, job_ids in waiting.items():
-            self._passed[name] = time.monotonic()
+            is_new, self._passed[name] = name not in self._passed, time.monotonic()
             with suppress(SlurmCommandError):
                 # All of a pool's jobs ask for the same, so one stands for them all.
                 for job in _details(job_ids[-1])[:1]:
                     if why := why_never_starts(job, name, self._read(job.job.user, name, job)):
                         del self._passed[name]
                         whys.update(dict.fromkeys(job_ids, why))
+                    elif is_new and name.field in limit_search.BUDGETS:
+                        logger.warning(
+                            f"workers' jobs wait until there is room in the budget {name.field}, which can take days. "
+                            f"Ask the admins for more, or {_ELSEWHERE}"
+                        )
         return whys
 
     def of_refusal(self, reasons: Sequence[str]) -> str | None:

@@ -29,9 +29,14 @@ def is_stuck(job: QueueEntry) -> bool:
     return job.state == "PENDING" and pending.is_lasting(job.reason)
 
 
+def _settled(job: QueueEntry) -> QueueEntry:
+    """An epilog can keep a job COMPLETING for minutes, but its reason shows a time limit at once."""
+    return job._replace(state="TIMEOUT") if (job.state, job.reason) == ("COMPLETING", "TimeLimit") else job
+
+
 def read_queue(names: Collection[str]) -> dict[str, QueueEntry]:
     """Those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason."""
-    entries = {name: job for name, job in squeue.own_jobs().items() if name in names}
+    entries = {name: _settled(job) for name, job in squeue.own_jobs().items() if name in names}
     doubtful = {
         name: job for name, job in entries.items() if is_stuck(job) and pending.may_be_of_one_choice(job.reason)
     }
