@@ -98,6 +98,12 @@ def submit(arguments: Sequence[str], env: Mapping[str, str]) -> str:
     return str(found[-1])
 
 
+def signal_scripts(job_ids: Sequence[str], number: int) -> None:
+    """Send a signal to the batch script of each of these jobs."""
+    if job_ids:
+        run(["scancel", "--quiet", "--batch", f"--signal={number:d}", *job_ids], variables=OWN_CLUSTER)
+
+
 def cancel(job_ids: Sequence[str]) -> None:
     if job_ids:
         run(["scancel", "--quiet", *job_ids], variables=OWN_CLUSTER)

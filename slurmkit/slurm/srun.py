@@ -28,14 +28,19 @@ def overlapping(nodes: Sequence[str], options: Sequence[str], command: Sequence[
 
 
 def start(
-    argv: Sequence[str], environ: Mapping[str, str], *, stdin: int, output: int | IO[bytes] | None
+    argv: Sequence[str],
+    environ: Mapping[str, str],
+    *,
+    stdin: int,
+    output: int | IO[bytes] | None,
+    errors: IO[bytes] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """`environ` must name no job. The caller keeps the time, and calls `stop`."""
+    """`environ` must name no job. Without `errors`, they join `output`. The caller keeps the time, and calls `stop`."""
     # A user's preferences, such as SLURM_WAIT or a task prolog, are for their own steps.
     kept = {name: value for name, value in environ.items() if name not in OPTION_OF_VARIABLE}
     try:
         # In a session of its own, since Ctrl-C is for the caller to handle.
-        stderr = None if output is None else subprocess.STDOUT
+        stderr = errors or (None if output is None else subprocess.STDOUT)
         return subprocess.Popen(argv, env=kept, stdin=stdin, stdout=output, stderr=stderr, start_new_session=True)
     except OSError as error:
         raise not_started("srun", error) from None

@@ -7,7 +7,6 @@ import time
 
 import pytest
 
-from slurmkit.notation.releases import Release
 from tests.cluster import harness
 from tests.cluster.test_pool import DRIVERS, TIMEOUT, nothing_is_left, python, together  # noqa: F401
 from tests.pool import behaviour
@@ -42,10 +41,7 @@ def signal_every_way(cluster, timed):
     def in_jobs(how):
         return lambda: cluster.run(f"python signalled.py jobs '{how}'", timeout=TIMEOUT).stdout
 
-    ways = [in_steps("--signal=USR1"), in_jobs("--signal=USR1 --batch")]
-    if not Release(cluster.version).overlap_shares_only_cpus:
-        ways.append(in_jobs("--signal=USR1"))
-    printed = together(*ways)
+    printed = together(in_steps("--signal=USR1"), in_jobs("--signal=USR1 --batch"), in_jobs("--signal=USR1"))
     if timed:
         # The controller looks twice a minute, so this is due no sooner than 15 s from the start.
         warning = "--signal=USR1@555"
@@ -54,13 +50,14 @@ def signal_every_way(cluster, timed):
 
 
 def trap_in_run(cluster):
-    """One line traps the warning, and the other sends it and must survive it."""
+    """One line traps the warning, once, and the other sends it and must survive it."""
 
     def way(where, how):
         name = f"{where}{how}"
         wait = f"for _ in $(seq 100); do [ -e {name}.caught ] || sleep 0.2; done 2>/dev/null"
+        echoes = "for _ in 1 2 3 4 5; do sleep 0.4; done 2>/dev/null"
         warn = f"until [ -e {name}.ready ]; do sleep 0.2; done; scancel --signal=USR1 {how} $SLURM_JOB_ID"
-        trap = f"trap 'touch {name}.caught' USR1; touch {name}.ready; {wait}; [ -e {name}.caught ] && echo caught"
+        trap = f"trap 'echo caught >>{name}.caught' USR1; touch {name}.ready; {wait}; {echoes}; cat {name}.caught"
         cluster.write(name, f"{trap}\n{warn}; {wait}\n")
         return lambda: in_batch_job(cluster, "-n2", f"exec slurmkit run -j2 --retries=0 --where {where} {name}")
 

@@ -23,6 +23,7 @@ from slurmkit.pool.placements.background import Poll
 from slurmkit.pool.placements.placement import Listener, WorkerGroup, logger, warn_of_few_cpus
 from slurmkit.pool.placements.release import NodeRelease, warn_of_refusal, why_unsafe
 from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, NOT_CONNECTED, START_SECONDS, Remote
+from slurmkit.pool.placements.signal_relay import read_signals, write_signal
 from slurmkit.pool.placements.step_plan import plan_workers
 from slurmkit.pool.wire.messages import Greeting
 from slurmkit.slurm import squeue
@@ -37,6 +38,7 @@ STOP_SECONDS = 10
 class WorkerStep:
     name: str
     srun: subprocess.Popen[bytes]
+    stdin: int  # for the driver's warning signals
     deadline: float | None  # to connect, or after a disconnection to exit; by `awake_seconds`
 
 
@@ -71,6 +73,8 @@ class InSteps(Remote):
         self._srun_pids: set[int] = set()
         variables = worker_steps.whole_job_variables(os.environ)
         super().__init__(options, listener, sum(self._plan.values()), list(job.nodes), threads, variables)
+        ours, self._steps_stdout = os.pipe()  # on which they report their warning signals
+        read_signals(ours, self.signals.on_signal_in_step)
 
     def label(self, name: str, node: str) -> str:
         return f"the step on {node}"
@@ -88,6 +92,11 @@ class InSteps(Remote):
 
     def _node_of(self, group: WorkerGroup) -> str:
         return next(node for node, step in self._steps.items() if step.name == group.name)
+
+    def warn_tasks(self, number: int, steps_have_it: bool) -> None:
+        for step in self._steps.values():
+            if not steps_have_it and step.srun.poll() is None:
+                write_signal(step.stdin, number)
 
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
         # Its successor shows whether workers can start there at all.
@@ -135,6 +144,7 @@ class InSteps(Remote):
         self.max_workers = sum(self._plan.values())
 
     def _stop(self, step: WorkerStep) -> None:
+        os.close(step.stdin)
         step.srun.terminate()  # srun kills its step, which on a hung node takes long
         self._ending = [srun for srun in (*self._ending, step.srun) if srun.poll() is None]
 
@@ -167,12 +177,18 @@ class InSteps(Remote):
     def _start(self, node: str) -> None:
         name = f"{node}.{next(self._numbers)}"
         command = python_command(NODE_PROGRAM, "run_step", str(self.folder), name, str(self._plan[node]))
+        part, log, (theirs, ours) = self._parts[node], self.log(name), os.pipe()
         try:
-            srun = worker_steps.start(self._parts[node], command, self.log(name), self._environment, self._directory)
+            srun = worker_steps.start(
+                part, command, log, self._environment, self._directory, stdin=theirs, stdout=self._steps_stdout
+            )
         except SlurmCommandError as error:
+            os.close(ours)
             raise WorkerStartError(str(error)) from None
+        finally:
+            os.close(theirs)
         self._srun_pids.add(srun.pid)
-        self._steps[node] = WorkerStep(name, srun, self.awake_seconds + START_SECONDS)
+        self._steps[node] = WorkerStep(name, srun, ours, self.awake_seconds + START_SECONDS)
 
     def _why_ended(self, step: WorkerStep) -> Cause | None:
         is_connected = step.name in self.groups and step.name not in self.disconnected
@@ -196,7 +212,10 @@ class InSteps(Remote):
             logger.warning(f"going on without {node}, where workers cannot start: its step {cause}")
 
     def end_workers(self) -> bool:
-        stop([*self._ending, *(step.srun for step in (*self._steps.values(), *self._closing))], STOP_SECONDS)
+        steps = [*self._steps.values(), *self._closing]
+        stop([*self._ending, *(step.srun for step in steps)], STOP_SECONDS)
+        for descriptor in (self._steps_stdout, *(step.stdin for step in steps)):
+            os.close(descriptor)
         if self._release:
             self._release.finish()
         return True

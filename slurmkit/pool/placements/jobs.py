@@ -29,6 +29,7 @@ from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, NOT_CON
 from slurmkit.pool.placements.scaling import default_linger, shortfall
 from slurmkit.pool.queue import Node
 from slurmkit.pool.signals import WARNING_SIGNALS, ignoring_in_shell
+from slurmkit.pool.wire.channel import start_thread
 from slurmkit.pool.wire.messages import Greeting, Order, Run
 from slurmkit.slurm import sbatch, scontrol, squeue
 from slurmkit.slurm.squeue import QueueEntry
@@ -106,6 +107,13 @@ class InJobs(Remote):
         if isinstance(order, Run):
             self.groups[group.name].last_batch_began = time.monotonic()
         super().send(group, order)
+
+    def warn_tasks(self, number: int, steps_have_it: bool) -> None:
+        def on_error(error: BaseException) -> None:
+            logger.warning(f"the workers' jobs could not be sent the driver's warning signal: {error}")
+
+        names = sorted(self.groups.keys() - self.disconnected)
+        start_thread("slurm", lambda: sbatch.signal_scripts(names, number), on_error)
 
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
         logger.warning(f"replacing {group.label}, as {cause}")

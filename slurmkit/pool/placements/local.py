@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
 
-from slurmkit.context import here
+from slurmkit.context import STEP, here
 from slurmkit.pool.agent.agent import Agent
 from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
 from slurmkit.pool.agent.share import changed, node_name, worker_environment
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options
+from slurmkit.pool.placements.driver_signals import DriverSignals
 from slurmkit.pool.placements.footprint import driver_bytes, fit_memory
 from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger, warn_of_few_cpus
 from slurmkit.pool.queue import Node
+from slurmkit.pool.signals import forward
 from slurmkit.pool.wire.messages import Order, WorkerSettings
 from slurmkit.sizing.cpus import cpus
 from slurmkit.sizing.gpus import gpus
@@ -62,14 +65,21 @@ class Local(Placement):
         group = WorkerGroup("local", "this machine", count, cpus=count * threads, memory_bytes=memory_share(here()))
         group.host = node_name()
         changes = worker_environment(count, threads, options.memory_bytes, options.gpus_per_worker)
+        signals_reach_all = reaches_every_process(os.environ)
+        self._slurm_warns_workers = signals_reach_all and here().context == STEP
         self._agent = Agent(
             count,
             environment=lambda worker: changed(os.environ, changes(worker)),
-            settings=WorkerSettings(sys.argv, reaches_every_process(os.environ)),
+            settings=WorkerSettings(sys.argv, signals_reach_all),
             on_reply=functools.partial(listener.post, listener.on_reply, group),
             on_error=listener.post_error,
         )
         self.admit(group)
+        self._signals = DriverSignals(self._warn_tasks, needs_a_step=True)
+
+    def _warn_tasks(self, number: int, steps_have_it: bool) -> None:
+        if not self._slurm_warns_workers:
+            forward(number, self._agent.pids())
 
     def send(self, group: Node, order: Order) -> None:
         self._agent.handle(order)
@@ -81,6 +91,7 @@ class Local(Placement):
         raise WorkerStartError(f"on {group.label}, {cause}")
 
     def close(self) -> None:
-        for reply in self._agent.close():
-            self.listener.on_output(reply)
+        with contextlib.closing(self._signals):
+            for reply in self._agent.close():
+                self.listener.on_output(reply)
         self.stop_counting(self.groups["local"])

@@ -20,7 +20,7 @@ from slurmkit.pool.agent.process import SIGNAL_SECONDS, WorkerProcess
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
 from slurmkit.pool.placements.cleanup import clean_up
 from slurmkit.pool.placements.footprint import AGENT_BYTES, fit_memory
-from slurmkit.pool.placements.signal_relay import SignalRelay
+from slurmkit.pool.placements.signal_relay import SignalRelay, SignalStep
 from slurmkit.pool.transport.agent import DriverConnection, UnreachableError
 from slurmkit.pool.transport.dask_setup import Contact, load_dask
 from slurmkit.pool.wire.channel import start_thread
@@ -119,11 +119,13 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
         on_reply=connection.send,
         on_error=connection.fail,
     )
-    if is_batch_script or not slurm_signals_workers:
-        relay.forward_to(agent.pids)
+    relay.forward_to(agent.pids)
     starters = [threading.Thread(target=_start, args=(process,)) for process in agent.processes]
-    if is_batch_script and (job_id := job.number("SLURM_JOB_ID")):
-        starters.append(threading.Thread(target=relay.listen_in_a_step, args=(job_id, environ)))
+    if not is_batch_script:
+        relay.link_to_driver(slurm_signals_workers)
+    elif job_id := job.number("SLURM_JOB_ID"):
+        step = SignalStep(job_id, environ, relay.pass_on)
+        starters.append(threading.Thread(target=step.start, kwargs={"is_in_batch_step": True}))
     for starter in starters:
         starter.start()
     security: Any = load_dask(contact)  # slow, so the workers start meanwhile

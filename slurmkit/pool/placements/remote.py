@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import shutil
 import sys
@@ -18,6 +19,7 @@ from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
 from slurmkit.pool.placements.closing import ClosingAgents
+from slurmkit.pool.placements.driver_signals import DriverSignals
 from slurmkit.pool.placements.folder import cannot_write, end_of_log, make_folder
 from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_bytes
 from slurmkit.pool.placements.losses import with_log
@@ -75,6 +77,9 @@ class Remote(Placement):
                 argv=[str(word) for word in sys.argv],
             )
             self.write(SETTINGS, json.dumps(settings._asdict()).encode())
+            # A pool whose nodes are known has steps in this job, which report the warnings that they get.
+            self.signals = DriverSignals(functools.partial(listener.post, self.warn_tasks), needs_a_step=not nodes)
+            undo.callback(self.signals.close)
             self._undo = undo.pop_all()
 
     def write(self, name: str, data: bytes) -> None:
@@ -188,6 +193,10 @@ class Remote(Placement):
 
     @abstractmethod
     def on_connected(self, group: WorkerGroup, greeting: Greeting) -> None: ...
+
+    @abstractmethod
+    def warn_tasks(self, number: int, steps_have_it: bool) -> None:
+        """Pass on a warning signal of the driver's job, which Slurm may have sent to that job's steps."""
 
     @abstractmethod
     def end_workers(self) -> bool:

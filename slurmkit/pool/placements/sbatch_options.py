@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
@@ -63,9 +64,23 @@ def _given(words: Sequence[str]) -> Mapping[str, str]:
     return parse_command_line("sbatch", words, RELEASES[-1], unknown_takes_value=True)[0].options
 
 
+class RequestedWarning(NamedTuple):
+    """The parts of --signal=FLAGS:TEXT."""
+
+    flags: str
+    text: str
+    number: int
+
+
+def requested_warning(words: Sequence[str], environ: Mapping[str, str]) -> RequestedWarning | None:
+    """The warning that sbatch would ask for. None too for a signal that is no warning, such as TERM."""
+    flags, _, text = _given(words).get("signal", environ.get("SBATCH_SIGNAL", "")).upper().rpartition(":")
+    name = text.partition("@")[0].removeprefix("SIG")
+    numbers = [number for number in WARNING_SIGNALS if name in (number.name[3:], f"{number:d}")]
+    return RequestedWarning(flags, text, numbers[0]) if numbers else None
+
+
 def signal_options(words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
     """To follow a user's options. Without B:, Slurm warns only a job's steps, and the agent is its batch script."""
-    flags, _, warning = _given(words).get("signal", environ.get("SBATCH_SIGNAL", "")).upper().rpartition(":")
-    name = warning.partition("@")[0].removeprefix("SIG")
-    is_warning = any(name in (number.name[3:], f"{number:d}") for number in WARNING_SIGNALS)
-    return [f"--signal=B{flags}:{warning}"] if is_warning and "B" not in flags else []
+    warning = requested_warning(words, environ)
+    return [f"--signal=B{warning.flags}:{warning.text}"] if warning and "B" not in warning.flags else []

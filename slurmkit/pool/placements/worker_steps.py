@@ -6,17 +6,20 @@ import logging
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from slurmkit.context import Variables, het_suffixes
+from slurmkit.context import STEP, Variables, here, het_suffixes
 from slurmkit.context.allocation import Allocation, read_allocation
 from slurmkit.errors import SlurmCommandError
 from slurmkit.notation.gres import count_gres_gpus
+from slurmkit.notation.options import options_of
 from slurmkit.slurm import srun, step_gres
+from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.controller import ask_own_cluster
 from slurmkit.slurm.records import Job
+from slurmkit.slurm.signals import reaches_every_process
 
 _OF_THE_WHOLE_JOB = re.compile(
     r"SLURM_(JOB_(NAME|NODELIST|NUM_NODES|CPUS_PER_NODE|ACCOUNT|QOS)|ARRAY_\w+|SUBMIT_\w+|RESTART_COUNT)"
@@ -55,10 +58,20 @@ def _ask_for_layouts(job_ids: Sequence[int]) -> dict[int, tuple[Job, dict[str, l
         return {}
 
 
+def _echo_options(environ: Mapping[str, str]) -> list[str]:
+    """At some sites Slurm signals the sruns of a driver that runs in a step, and each would signal its step again."""
+    with suppress(SlurmCommandError):
+        is_signalled = here().context == STEP and reaches_every_process(environ)
+        if is_signalled and "ignore-signals" in options_of("srun", installed_release()):
+            return ["--ignore-signals=USR1,USR2"]
+    return []
+
+
 def parts_of(job: Allocation, environ: Mapping[str, str]) -> dict[str, JobPart]:
     """By a name for each: its node's, and NODE+GROUP for a further component on the same node."""
     components, parts = _components(job, environ), {}
     known = _ask_for_layouts([component.job_id for _, component in components])
+    echo_options = _echo_options(environ)
     for group, component in components:
         record, gpu_options = known.get(component.job_id, (None, {}))
         nodes = component.nodes
@@ -66,7 +79,7 @@ def parts_of(job: Allocation, environ: Mapping[str, str]) -> dict[str, JobPart]:
         if record and record.layout and record.layout.keys() != nodes.keys():
             nodes = {node: len(layout.slurm_cpu_ids) or 1 for node, layout in record.layout.items()}
         for node, cpus in nodes.items():
-            options = [*srun.job_options(job.job_id, group), *gpu_options.get(node, ())]
+            options = [*srun.job_options(job.job_id, group), *gpu_options.get(node, ()), *echo_options]
             gpus = count_gres_gpus(record.layout[node].gres) if record and record.layout else 0
             parts[f"{node}+{group}" if node in parts else node] = JobPart(node, cpus, options, gpus, record)
     return parts
@@ -81,15 +94,25 @@ def whole_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def start(
-    part: JobPart, command: Sequence[str], log: Path | None, env: Mapping[str, str], directory: str
+    part: JobPart,
+    command: Sequence[str],
+    log: Path | None,
+    env: Mapping[str, str],
+    directory: str,
+    *,
+    stdin: int = subprocess.DEVNULL,
+    stdout: int | None = None,
 ) -> subprocess.Popen[bytes]:
-    """One task that has all of `part`. `env` must name no job. With no `log`, it prints where the driver does."""
+    """One task that has all of `part`. `env` must name no job. With no `log`, it prints where the driver does.
+
+    Given `stdout`, only its errors go to the log.
+    """
     options = [*part.options, *srun.OWN_PROGRAM, "--job-name=slurmkit-workers", "--whole", f"--chdir={directory}"]
     if not log:
         options.append("--quiet")  # which leaves errors
     try:
         with log.open("wb") if log else nullcontext() as file:
             argv = srun.overlapping([part.node], options, command)
-            return srun.start(argv, env, stdin=subprocess.DEVNULL, output=file)
+            return srun.start(argv, env, stdin=stdin, output=file if stdout is None else stdout, errors=file)
     except OSError as error:
         raise SlurmCommandError(f"cannot write the step's log: {error}") from None

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from behaviour import count_run, wait_until
+from warned import has_signal_step
 
 import slurmkit
 
@@ -31,9 +32,8 @@ def work(name, folder):
 
 
 def is_listening(job):
-    """A worker job has a step for that, where one would not block others."""
-    steps = subprocess.check_output(["squeue", "-h", "-s", "-j", job, "-o", "%j"], text=True)
-    return where != "jobs" or "--batch" in how or "slurmkit-signals" in steps
+    """A worker job has a step for that."""
+    return where != "jobs" or "--batch" in how or has_signal_step(job)
 
 
 options = {"sbatch": [how, "--time=10"] if is_timed else []} if where == "jobs" else {}
