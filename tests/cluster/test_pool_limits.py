@@ -48,7 +48,7 @@ def overlong_tasks(cluster):
         for when in ("early", "late")
     ]
     early, late = together(*runs)
-    assert re.match(r"1 WorkerLostError\(.* reached its time limit of 00:01:00, .* a longer --time", early), early
+    assert re.match(r"1 WorkerLostError\(.* reached its time limit of 0:01:00, .* a longer --time", early), early
     assert late == "2 done\n"
 
 
@@ -129,3 +129,24 @@ def test_a_limit_that_never_lifts_is_an_error_and_one_that_is_full_is_waited_for
     assert [printed[name].splitlines()[-1] for name in FULL] == ["ran [None]"] * len(FULL)
     decays = printed["spent_for_now"]
     assert "room in the budget GrpTRESMins" in decays and "waits [None]" in decays
+
+
+@pytest.mark.parametrize("version", harness.VERSIONS)
+def test_a_loss_has_the_kind_that_slurm_gives_it(version):
+    settings = "JobAcctGatherType=jobacct_gather/linux JobAcctGatherFrequency=2 JobAcctGatherParams=OverMemoryKill"
+    expected = {
+        ("jobs", "cancelled"): "CANCELLED\n",
+        ("jobs", "killed"): "EXITED\n",
+        ("jobs", "memory"): "OUT_OF_MEMORY\n",
+        ("allocation", "cancelled"): "CANCELLED\n",
+        ("allocation", "killed"): "KILLED\n",
+        ("allocation", "memory"): "OUT_OF_MEMORY\n",
+    }
+    with harness.start(version, setup=f"printf '%s\\n' {settings} >>/etc/slurm/slurm.conf") as cluster:
+        copy_drivers(cluster)
+
+        def lose(where, fault):
+            salloc = "salloc -Q --mem=300" if where == "allocation" else ""
+            return lambda: cluster.run(f"{salloc} python lost.py {where} {fault}", timeout=TIMEOUT, check=False).stdout
+
+        assert dict(zip(expected, together(*(lose(*scene) for scene in expected)))) == expected

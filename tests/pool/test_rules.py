@@ -2,6 +2,7 @@
 
 import signal
 import time
+from datetime import timedelta
 
 import pytest
 from hypothesis import given
@@ -164,17 +165,19 @@ def test_a_worker_jobs_warning_signal_goes_to_its_agent(words, variable, added):
 
 
 @pytest.mark.parametrize(
-    ("state", "time_limit", "late_seconds", "life_seconds", "kind"),
+    ("state", "minutes", "late_seconds", "life_seconds", "kind"),
     [
-        ("TIMEOUT", "00:01:00", 0.1, 60, Kind.TOO_LONG),
-        ("TIMEOUT", "10:00:00", 300, 36000, Kind.TOO_LONG),
-        ("TIMEOUT", "00:10:00", 60, 600, Kind.TIME_LIMIT),
+        ("TIMEOUT", 1, 0.1, 60, Kind.TOO_LONG),
+        ("TIMEOUT", 600, 300, 36000, Kind.TOO_LONG),
+        ("TIMEOUT", 10, 60, 600, Kind.TIME_LIMIT),
+        ("TIMEOUT", 10, 0.1, 300, Kind.TIME_LIMIT),
         ("TIMEOUT", None, 0.1, 60, Kind.TIME_LIMIT),
-        ("PREEMPTED", "00:01:00", 0.1, 60, Kind.PREEMPTED),
+        ("PREEMPTED", 1, 0.1, 60, Kind.PREEMPTED),
         ("OUT_OF_MEMORY", None, 0.1, 60, Kind.OUT_OF_MEMORY),
     ],
 )
-def test_a_task_is_too_long_only_if_it_had_its_whole_job(state, time_limit, late_seconds, life_seconds, kind):
+def test_a_task_is_too_long_only_if_it_had_its_whole_job(state, minutes, late_seconds, life_seconds, kind):
+    time_limit = minutes and timedelta(minutes=minutes)
     assert losses.of_working_job(QueueEntry(state, ""), time_limit, late_seconds, life_seconds).kind is kind
 
 

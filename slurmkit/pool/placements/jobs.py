@@ -10,7 +10,7 @@ from collections import deque
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from datetime import timedelta
 
 from slurmkit.context import here, job_id_in
 from slurmkit.context.clean_env import clean_env
@@ -50,12 +50,6 @@ class ComingJob:
     running_since: float | None = None
 
 
-class QueueNews(NamedTuple):
-    entries: dict[str, QueueEntry] | None  # None if the controller did not answer
-    barred: dict[str, str]  # why each job that a limit bars for good will never start
-    time_limit: str | None  # of the jobs that have reached it
-
-
 def _check_gpus(per_worker: float | None) -> None:
     """If the controller does not tell, sbatch will."""
     with suppress(SlurmCommandError):
@@ -89,6 +83,8 @@ class InJobs(Remote):
         self._problem = ""
         self._limits, self._checking_refusal = LimitChecks(job_id_in(here().job)), BackgroundCommand()
         self._lasting_refusals = 0
+        self._has_submitted = False
+        self._time_limit: timedelta | None = None
         super().__init__(options, listener, self._max_jobs * each, [], max(cpus // each, 1), {})
         command = python_command(NODE_PROGRAM, "run_job", str(self.folder), str(each))
         shield = ignoring_in_shell(WARNING_SIGNALS)  # until the agent handles them
@@ -177,10 +173,15 @@ class InJobs(Remote):
 
     def _submit(self, count: int) -> None:
         self._asked, self._submitted = count, time.monotonic()
+        self._submitting.start(self._run_sbatch)
+
+    def _run_sbatch(self) -> str:
+        """In a background thread. The first array shows what time limit the site gives such jobs."""
         script, logs = self.folder / SCRIPT, self.folder
-        self._submitting.start(
-            lambda: worker_jobs.submit(script, count, logs, self._sbatch, self._environment, self._directory)
-        )
+        array = worker_jobs.submit(script, self._asked, logs, self._sbatch, self._environment, self._directory)
+        if not self._has_submitted:
+            self._has_submitted, self._time_limit = True, worker_jobs.time_limit_of(f"{array}_0")
+        return array
 
     def _collect_sbatch(self) -> None:
         if not (done := self._submitting.collect()):
@@ -242,27 +243,29 @@ class InJobs(Remote):
             self._polled = in_doubt | self._coming.keys()
             self._polling.start(self._read_queue)
 
-    def _read_queue(self) -> QueueNews:
-        """In a background thread."""
+    def _read_queue(self) -> tuple[dict[str, QueueEntry], dict[str, str]]:
+        """In a background thread. Also returns why each job that a limit bars for good will never start."""
         entries = worker_jobs.read_queue(self._polled)
-        return QueueNews(entries, self._limits.of_pending(entries), worker_jobs.reached_time_limit(entries))
+        return entries, self._limits.of_pending(entries)
 
     def _collect_squeue(self) -> None:
         if not (done := self._polling.collect()):
             return
-        entries, barred, time_limit = QueueNews(None, {}, None) if done.exception() else done.result()
+        entries: dict[str, QueueEntry] | None
+        barred: dict[str, str]
+        entries, barred = (None, {}) if done.exception() else done.result()
         for name in self._polled:
             entry = None if entries is None else entries.get(name, worker_jobs.FORGOTTEN)
             if entry and name in self._coming:
                 self._check_coming(name, entry, barred.get(name))
             elif name in self._polls_in_doubt and name in self.groups:
-                self._check_silent(name, entry, time_limit)
+                self._check_silent(name, entry)
 
-    def _check_silent(self, name: str, entry: QueueEntry | None, time_limit: str | None) -> None:
+    def _check_silent(self, name: str, entry: QueueEntry | None) -> None:
         if entry and worker_jobs.has_ended(entry):
             group = self.groups[name]
-            late_seconds, life_seconds = group.last_batch_began - group.joined, time.monotonic() - group.joined
-            cause = losses.of_working_job(entry, time_limit, late_seconds, life_seconds)
+            late_seconds, life_seconds = group.last_batch_began - group.joined, time.monotonic() - group.began
+            cause = losses.of_working_job(entry, self._time_limit, late_seconds, life_seconds)
             self._release(name, self.explained(name, cause))
         elif name in self.disconnected:
             self._polls_in_doubt[name] += 1

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from datetime import timedelta
 
 from slurmkit.escaping import printable
+from slurmkit.notation.times import format_duration
 from slurmkit.pool.causes import Cause, Kind
 from slurmkit.slurm.squeue import QueueEntry
 
@@ -33,6 +35,7 @@ _VAGUE_KINDS = (Kind.EXITED, Kind.KILLED, Kind.UNRESPONSIVE, Kind.CANCELLED)  # 
 # A batch that began within either of these from its job's start has had all the time that such a job gives.
 EARLY_SECONDS = 5.0
 EARLY_SHARE = 0.02
+LAUNCH_SECONDS = 30.0  # of a job's time that may pass before its agent starts
 
 
 def of_job(job: QueueEntry) -> Cause:
@@ -42,18 +45,20 @@ def of_job(job: QueueEntry) -> Cause:
     return Cause(kind, f"{text} ({words})" if words else text)
 
 
-def of_working_job(job: QueueEntry, time_limit: str | None, late_seconds: float, life_seconds: float) -> Cause:
-    """As `of_job`, for one whose workers lived `life_seconds` and began their last batch after `late_seconds`.
+def of_working_job(job: QueueEntry, time_limit: timedelta | None, late_seconds: float, life_seconds: float) -> Cause:
+    """As `of_job`, for one that lived `life_seconds`, and began its last batch `late_seconds` after it was ready.
 
-    `time_limit` is None unless a fresh job is known to get the same.
+    `time_limit` is what a fresh job would get. This one's may have been cut short.
     """
-    if job.state != "TIMEOUT" or not time_limit or late_seconds > max(EARLY_SECONDS, EARLY_SHARE * life_seconds):
-        return of_job(job)
-    return Cause(
-        Kind.TOO_LONG,
-        f"reached its time limit of {printable(time_limit)}, although the task had all of that time. "
-        "Give the workers' jobs a longer --time among the sbatch options, or split the task",
-    )
+    began_early = late_seconds <= max(EARLY_SECONDS, EARLY_SHARE * life_seconds)
+    had = timedelta(seconds=life_seconds + LAUNCH_SECONDS)
+    if job.state == "TIMEOUT" and began_early and time_limit and had >= time_limit:
+        return Cause(
+            Kind.TOO_LONG,
+            f"reached its time limit of {format_duration(time_limit)}, although the task had all of that time. "
+            "Give the workers' jobs a longer --time among the sbatch options, or split the task",
+        )
+    return of_job(job)
 
 
 def with_log(cause: Cause, end_of_log: str) -> Cause:

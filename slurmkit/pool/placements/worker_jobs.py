@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
@@ -54,12 +55,11 @@ def read_queue(names: Collection[str]) -> dict[str, QueueEntry]:
     return entries
 
 
-def reached_time_limit(entries: Mapping[str, QueueEntry]) -> str | None:
-    """The time limit of those of these jobs that it has ended. None too with --time-min, where each has its own."""
-    if name := next((name for name, job in entries.items() if job.state == "TIMEOUT"), None):
-        with suppress(SlurmCommandError):
-            fields = scontrol.own_job_fields(name)
-            return None if parse_duration(fields.get("TimeMin", "")) else fields.get("TimeLimit")
+def time_limit_of(name: str) -> timedelta | None:
+    """None if the job has none or Slurm does not say, and with --time-min, where each job may get another."""
+    with suppress(SlurmCommandError):
+        fields = scontrol.own_job_fields(name)
+        return None if parse_duration(fields.get("TimeMin", "")) else parse_duration(fields.get("TimeLimit", ""))
     return None
 
 

@@ -1,0 +1,34 @@
+"""Lose a worker's job or step, and print the kind of the cause. python lost.py WHERE FAULT"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import slurmkit
+from slurmkit.pool.placements.placement import Placement
+
+where, fault = sys.argv[1:]
+dismiss = Placement.dismiss
+
+
+def tell(placement, group, cause):
+    print(cause.kind.name)
+    dismiss(placement, group, cause)
+
+
+def work():
+    job = os.environ["SLURM_JOB_ID"]
+    if fault == "cancelled":
+        subprocess.run(["scancel", job if where == "jobs" else f"{job}.{os.environ['SLURM_STEP_ID']}"], check=True)
+    elif fault == "killed":
+        os.kill(os.getppid(), signal.SIGKILL)
+    held = b"x" * (400 << 20) if fault == "memory" else b""
+    time.sleep(300)
+    return len(held)
+
+
+Placement.dismiss = tell
+with slurmkit.Executor(1, where=where, retries=0, sbatch=["--mem=300"]) as pool:
+    pool.submit(work).exception()
