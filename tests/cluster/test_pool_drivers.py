@@ -53,9 +53,9 @@ def in_job(cluster, options, body):
 
 def check_warnings(cluster, scenes):
     """Each scene is the job's options and the pool's placement, followed by a way."""
-    if cluster.run("python -V").stdout.startswith("Python 3.9."):
-        # There only the main thread can listen for the driver's own signals, and an event loop then takes its place.
-        scenes = [scene for scene in scenes if scene[-2:] not in (("--full", "thread"), ("--full", "asyncio"))]
+    if cluster.run("python -c 'import sys; sys.exit(sys.version_info < (3, 13))'", check=False).returncode:
+        # There the pool cannot take back the wakeup descriptor from an event loop.
+        scenes = [scene for scene in scenes if scene[-1] != "asyncio"]
     jobs = [
         in_job(cluster, options, f"{start} warned.py {where} '{how}' {handler}")
         for options, where, start, how, handler in scenes

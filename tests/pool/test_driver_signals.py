@@ -30,6 +30,19 @@ signal.raise_signal(signal.SIGUSR1)""")
     assert (done.stdout, done.returncode) == ("True\n", -signal.SIGUSR1)
 
 
+def test_so_it_does_with_a_pool_of_another_thread_which_the_main_one_waits_for():
+    done = run("""def work():
+    pool()
+    while signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGUSR1)
+    print(warned.wait(30))
+timer = threading.Timer(0.1, work)
+timer.start()
+timer.join()""")
+    assert (done.stdout, done.returncode) == ("True\n", 0)
+
+
 def test_a_forks_signal_is_its_own():
     done = run("""signals = pool()
 if not (pid := os.fork()):

@@ -17,6 +17,7 @@ from slurmkit.context import BATCH, INTERACTIVE, NONE, SALLOC, STEP, here, job_i
 from slurmkit.context.ranks import local_ranks, worker_share
 from slurmkit.notation.directives import as_command_line
 from slurmkit.notation.releases import RELEASES
+from slurmkit.pool.placements.main_thread import call_in_main_thread
 from slurmkit.pool.placements.placement import logger
 from slurmkit.pool.placements.sbatch_options import requested_warning
 from slurmkit.pool.placements.signal_relay import ECHO_SECONDS, Echoes, SignalStep
@@ -32,7 +33,7 @@ WarnTasks = Callable[[int, bool], None]
 
 
 def _set_wakeup_fd(descriptor: int) -> int | None:
-    """As `signal.set_wakeup_fd`, from any thread. Python 3.9 allows only the main one, and in others this is None."""
+    """As `signal.set_wakeup_fd`, from any thread. Before Python 3.13 only from the main one, and else None."""
     with suppress(AttributeError):
         return int(ctypes.pythonapi.PySignal_SetWakeupFd(descriptor))
     with suppress(ValueError):
@@ -108,6 +109,13 @@ class Switchboard:
             if not self._is_watching:
                 start_thread("signal-watch", self._watch, lambda error: None)
                 self._is_watching = True
+        call_in_main_thread(self._set_up)
+
+    def _set_up(self) -> None:
+        with self._lock:
+            if self.pools:
+                self._pipe.install()
+                _survive_warnings()
 
     def discard(self, warn_tasks: WarnTasks) -> None:
         with self._lock:
@@ -175,9 +183,8 @@ def _survive_warnings() -> None:
     """HUP is left alone, as it also says that the terminal has gone."""
     for number in WARNING_SIGNALS:
         if number != signal.SIGHUP and signal.getsignal(number) == signal.SIG_DFL and not _is_handled("self", number):
-            with suppress(ValueError):  # only the main thread can set a handler
-                signal.signal(number, _survive)
-                signal.siginterrupt(number, False)
+            signal.signal(number, _survive)
+            signal.siginterrupt(number, False)
 
 
 def _warn_driver(number: int) -> None:
@@ -219,7 +226,6 @@ class DriverSignals:
         if not self._is_on:
             return
         _switchboard.add(warn_tasks, place.context == STEP)
-        _survive_warnings()
         _tell_of_doomed_script()
         is_passed_over = place.context in (BATCH, INTERACTIVE, SALLOC) and local_ranks(place).count == 1
         if needs_a_step and is_passed_over and (job_id := job_id_in(place.job)):

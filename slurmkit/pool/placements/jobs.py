@@ -251,9 +251,10 @@ class InJobs(Remote):
     def _collect_squeue(self) -> None:
         if not (done := self._polling.collect()):
             return
-        entries: dict[str, QueueEntry] | None
-        barred: dict[str, str]
-        entries, barred = (None, {}) if done.exception() else done.result()
+        entries: dict[str, QueueEntry] | None = None
+        barred: dict[str, str] = {}
+        if not done.exception():
+            entries, barred = done.result()
         for name in self._polled:
             entry = None if entries is None else entries.get(name, worker_jobs.FORGOTTEN)
             if entry and name in self._coming:
