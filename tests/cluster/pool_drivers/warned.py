@@ -18,14 +18,14 @@ import psutil
 from behaviour import count_run, wait_until
 
 import slurmkit
+from slurmkit.context import BATCH, here
+from slurmkit.pool.signals import handles
 
 
 def has_signal_step(job):
     """Whether its shell is ready for signals."""
-    from slurmkit.pool.signals import handles
-
-    for process in psutil.process_iter(["name", "cmdline"]):
-        if process.info["name"] == "sh" and "slurmkit-signal " in " ".join(process.info["cmdline"] or ()):
+    for process in psutil.process_iter(["cmdline"]):
+        if " ".join(process.info["cmdline"] or ()).startswith("sh -c trap 'echo slurmkit-signal "):
             try:
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 if process.environ().get("SLURM_JOB_ID") == job and handles(status, signal.SIGUSR1):
@@ -49,7 +49,7 @@ def warn(pool, where, how):
         folder = Path(name).resolve()
         futures = [pool.submit(train, index, folder) for index in range(2)]
         wait_until(lambda: len(list(folder.glob("began-*"))) == 2)
-        if where != "allocation" and "SLURM_STEP_ID" not in os.environ:
+        if where != "allocation" and here().context == BATCH:
             wait_until(lambda: has_signal_step(job))
         timed = ["scontrol", "update", f"JobId={job}", "TimeLimit=5"]
         command = timed if how == "timed" else ["scancel", "--signal=USR1", *how.split(), job]
