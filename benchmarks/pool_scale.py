@@ -5,24 +5,24 @@ since this machine could not hold so many. They share its CPUs with the driver, 
 """
 
 import asyncio
-import functools
 import json
 import math
+import pickle
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import psutil
 
 from benchmarks.spread import spread
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.agent.spawn import allow_descriptors
-from slurmkit.pool.driver.dispatcher import Dispatcher
+from slurmkit.pool.driver import pool as driver
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.remote import Remote
 from slurmkit.pool.transport.agent import DriverConnection
 from slurmkit.pool.transport.dask_setup import Contact, load_dask
-from slurmkit.pool.wire import payload
 from slurmkit.pool.wire.messages import Greeting, Reply, Results, Run
 
 # Agents, the workers of each, and the seconds of a task. A worker job is an agent with one worker.
@@ -32,12 +32,14 @@ CONNECTIONS_A_SECOND = 25
 
 
 async def simulate_agent(contact, security, name, workers, task_seconds):
-    connection, nothing = DriverConnection(contact, name), payload.dump(None)
+    connection = DriverConnection(contact, name)
 
     def on_order(order):
         if isinstance(order, Run):
-            count = len(order.tasks.calls)
-            results = Results([nothing] * count, count, {}, count, True, count * task_seconds, 0.0)
+            count = sum(len(calls.pages) for calls in order.calls)
+            results = Results(
+                count, [(None, pickle.dumps([None] * count))], {}, {}, [], count, True, count * task_seconds, 0.0
+            )
             reply = Reply(order.worker, b"", b"", [], [results])
             asyncio.get_running_loop().call_later(results.seconds, connection.send, reply)
 
@@ -75,6 +77,9 @@ class Simulated(Remote):
     def on_connected(self, group, greeting):
         pass
 
+    def warn_tasks(self, number, steps_have_it):
+        pass
+
     def rescale(self, waiting, closing):
         self.find_quiet()
 
@@ -88,11 +93,11 @@ class Simulated(Remote):
         return True
 
 
-def measure(dispatcher, scheduler, workers, task_seconds):
+def measure(pool, scheduler, workers, task_seconds):
     """The workers' busy share from the first submit to the last result, and the CPUs of driver and scheduler."""
     tasks, processes = workers * math.ceil(WORK_SECONDS / task_seconds), (psutil.Process(), scheduler)
     began, before = time.perf_counter(), [sum(process.cpu_times()[:2]) for process in processes]
-    for future in [dispatcher.add_call(time.sleep, (task_seconds,), {}) for _ in range(tasks)]:
+    for future in [pool.submit(time.sleep, (task_seconds,), {}) for _ in range(tasks)]:
         future.result()
     seconds = time.perf_counter() - began
     cpus = [(sum(process.cpu_times()[:2]) - used) / seconds for process, used in zip(processes, before)]
@@ -101,15 +106,16 @@ def measure(dispatcher, scheduler, workers, task_seconds):
 
 def run(case):
     agents, workers, task_seconds = case
-    dispatcher = Dispatcher(functools.partial(Simulated, case), Options(), progress=False)
+    with mock.patch.object(driver, "_place", lambda where, job, options, listener: Simulated(case, listener)):
+        pool = driver.Pool("jobs", Options(), progress=False)
+    dispatcher = pool._dispatcher
     placement = dispatcher._placement
-    dispatcher.start()
     try:
         while len(placement.groups) < agents:
             assert all(process.poll() is None for process in placement.processes) and not dispatcher.error
             time.sleep(0.1)
         scheduler = psutil.Process(placement._transport.process.pid)
-        rounds = [measure(dispatcher, scheduler, agents * workers, task_seconds) for _ in range(ROUNDS)]
+        rounds = [measure(pool, scheduler, agents * workers, task_seconds) for _ in range(ROUNDS)]
     finally:
         dispatcher.abort()
         dispatcher.wait()

@@ -12,7 +12,7 @@ from slurmkit.pool.causes import RELEASED, Cause, Kind
 from slurmkit.pool.driver.batching import BATCH_BYTES
 from slurmkit.pool.driver.queue import Cancelled, Finished, Lost, Returned, TaskQueue
 from slurmkit.pool.driver.task import Task
-from slurmkit.pool.queue import Node
+from slurmkit.pool.groups import WorkerGroup
 
 INDEX = st.integers(0, 1000)
 NUMBERS = itertools.count()
@@ -76,7 +76,7 @@ class Pool(RuleBasedStateMachine):
 
     @rule(workers=st.integers(1, 3))
     def join(self, workers):
-        self.queue.join(Node("name", "label", workers))
+        self.queue.join(WorkerGroup("name", "label", workers))
         self.hand_out()
 
     @rule()
@@ -134,10 +134,10 @@ class Pool(RuleBasedStateMachine):
         self.act(self.queue.on_timeout(*place, reported))
         assert [task for task in held if self.endings.get(task) is Finished] == held[:1]
 
-    @precondition(lambda self: self.queue.nodes)
+    @precondition(lambda self: self.queue.groups)
     @rule(which=INDEX)
     def node_is_lost(self, which):
-        node = pick(self.queue.nodes, which)
+        node = pick(self.queue.groups, which)
         for place in [place for place in self.sent if place[0] is node]:
             held = self.held(place)
             self.runs.update(held)
@@ -161,10 +161,10 @@ class Pool(RuleBasedStateMachine):
             if tasks := [call for call in tasks if call[0] is not unsendable]:
                 self.sent[place] = tasks, 0, len(tasks)
 
-    @precondition(lambda self: self.queue.nodes)
+    @precondition(lambda self: self.queue.groups)
     @rule(which=INDEX, takes_tasks=st.booleans())
     def node_falls_silent_or_recovers(self, which, takes_tasks):
-        node = pick(self.queue.nodes, which)
+        node = pick(self.queue.groups, which)
         node.takes_tasks = takes_tasks
         self.queue.wake(node)
 
@@ -217,7 +217,7 @@ def run_with_a_poison(queue, poison, workers, duration):
         if not queue.unfinished:
             return lost, losses
         if not node:
-            queue.join(node := Node("name", "label", workers))
+            queue.join(node := WorkerGroup("name", "label", workers))
         while assignment := queue.assign():
             due[assignment.worker] = now + duration(indexes_of(assignment.batch.spans)[0])
         ending = [(worker, batch) for worker, batch in node.running.items() if due[worker] <= now]
@@ -253,7 +253,7 @@ def test_long_tasks_beside_one_that_takes_their_node_down_do_not_fail(retries):
 @pytest.mark.parametrize(("kind", "action"), [(Kind.TOO_LONG, Lost), (Kind.TIME_LIMIT, Returned)])
 def test_a_task_that_is_longer_than_its_job_is_not_retried(kind, action):
     queue = TaskQueue(retries=2)
-    queue.join(node := Node("name", "label", 1))
+    queue.join(node := WorkerGroup("name", "label", 1))
     queue.add(new_task())
     queue.assign()
     assert [type(each) for each in queue.leave(node, Cause(kind, ""))] == [action]
@@ -261,7 +261,7 @@ def test_a_task_that_is_longer_than_its_job_is_not_retried(kind, action):
 
 def test_calls_that_are_not_known_to_be_short_travel_alone():
     queue = TaskQueue(retries=2)
-    queue.join(node := Node("name", "label", 1))
+    queue.join(node := WorkerGroup("name", "label", 1))
     for index, kind in enumerate(["short"] * 11 + ["long", "long"] + ["short", "quick"] * 100):
         queue.add(new_task(kind, first=index))
     sizes = []

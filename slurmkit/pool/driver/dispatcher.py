@@ -23,8 +23,9 @@ from slurmkit.pool.driver.sender import Sender
 from slurmkit.pool.driver.submission import Submitter
 from slurmkit.pool.driver.task import Span, Task
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
+from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
-from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
+from slurmkit.pool.placements.placement import Listener, Placement, logger
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.wire.channel import take_one
 from slurmkit.pool.wire.messages import (
@@ -197,7 +198,7 @@ class Dispatcher(threading.Thread):
         self._summary.cpu_seconds_held = self._placement.cpu_seconds_held()
 
     def _serve(self) -> None:
-        while not self._closing or self._queue.unfinished or any(node.running for node in self._queue.nodes):
+        while not self._closing or self._queue.unfinished or any(group.running for group in self._queue.groups):
             with suppress(Empty):
                 self._on_event(take_one(self._events, self._next_tick - time.monotonic()))
             # Take what has come meanwhile, so that a cancelled task is not started nor an array sized too small.
@@ -225,8 +226,8 @@ class Dispatcher(threading.Thread):
         self._placement.rescale(self._queue.waiting, self._closing)
         if (now := time.monotonic()) >= self._next_wake:
             self._next_wake = now + REST_SECONDS
-            for node in self._queue.nodes:
-                self._queue.wake(node)
+            for group in self._queue.groups:
+                self._queue.wake(group)
             self._sender.drop_spare_blocks()
         self._hand_out()
         if self._queue.unfinished or self._forget_at is None:

@@ -7,12 +7,14 @@ import io
 import multiprocessing
 import os
 import pickle
+import signal
 import socket
 import threading
 from contextlib import suppress
 from multiprocessing import connection, context, reduction, resource_tracker
 from typing import Any
 
+from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.pool.wire.channel import start_thread
 from slurmkit.pool.wire.messages import Parent
 from slurmkit.pool.wire.pickler import Call
@@ -141,9 +143,13 @@ class Inheritance:
         self._is_open = False
         if not self._is_local:
             return None
-        return Parent(
-            bytes(multiprocessing.current_process().authkey), resource_tracker.getfd() or 0, self._descriptors
-        )
+        # The tracker keeps this mask, and so outlasts a warning that Slurm sends to every process.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, WARNING_SIGNALS)
+        try:
+            tracker = resource_tracker.getfd() or 0
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return Parent(bytes(multiprocessing.current_process().authkey), tracker, self._descriptors)
 
     def close(self) -> None:
         while self._descriptors:

@@ -25,6 +25,7 @@ from slurmkit.pool.driver.task import Initializer
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placements.placement import Listener, Placement
+from slurmkit.pool.placements.ranks import warn_of_ranks
 from slurmkit.pool.summary import Summary
 from slurmkit.sizing.memory import memory_share
 
@@ -61,6 +62,7 @@ class Pool:
         is_in_step: bool = False,
     ) -> None:
         job = allocation()
+        warn_of_ranks(where, here())
         where = choose_placement(where, here(), job)
         own_variables = functools.partial(_workers_own_variables, options, where == "local")
         self._submitter = Submitter(Store(memory_share(here())), Inheritance(where == "local"), own_variables)

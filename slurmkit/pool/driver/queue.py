@@ -14,7 +14,7 @@ from typing import NamedTuple, Union
 from slurmkit.pool.causes import Cause, Kind
 from slurmkit.pool.driver import batching
 from slurmkit.pool.driver.task import Span, Task
-from slurmkit.pool.queue import Node
+from slurmkit.pool.groups import WorkerGroup
 
 MOST_KINDS = 1024
 
@@ -40,7 +40,7 @@ class Batch:
     spans: list[Span]  # the calls that have no outcome yet
     length: int  # of those
     attempts: int = 0  # that it has been charged for; a batch with any has one call
-    is_suspect: bool = False  # it was on a node that was lost
+    is_suspect: bool = False  # it was on a group that was lost
     answered: int = 0  # the calls that came before `spans`
     result_bytes: int = 0
 
@@ -50,7 +50,7 @@ class Batch:
 
 
 class Assignment(NamedTuple):
-    node: Node
+    group: WorkerGroup
     worker: int
     batch: Batch
 
@@ -88,10 +88,10 @@ class TaskQueue:
 
     def __init__(self, retries: int, largest_batch: int | None = None) -> None:
         self._retries, self._largest_batch = retries, largest_batch
-        self.nodes: list[Node] = []
+        self.groups: list[WorkerGroup] = []
         self.tasks: dict[int, Task] = {}  # that are unfinished, by number
         self.workers = self.waiting = self.unfinished = self.retries_made = 0
-        self._with_free_workers: dict[Node, None] = {}
+        self._with_free_workers: dict[WorkerGroup, None] = {}
         self._order: list[int] = []  # a heap of the tasks that wait, and of some that no longer do
         self._sizes: dict[Hashable, int] = {}  # how many calls of a kind make a batch
         self._again: deque[Batch] = deque()  # after a fault, calls wait in batches that are cut already
@@ -116,61 +116,61 @@ class TaskQueue:
         self.waiting -= count_calls(spans)
         return [self._end(Cancelled(spans))] if spans else []
 
-    def join(self, node: Node) -> None:
-        self.nodes.append(node)
-        self.workers += node.workers
-        self._with_free_workers[node] = None
+    def join(self, group: WorkerGroup) -> None:
+        self.groups.append(group)
+        self.workers += group.workers
+        self._with_free_workers[group] = None
 
-    def leave(self, node: Node, cause: Cause) -> list[Action]:
+    def leave(self, group: WorkerGroup, cause: Cause) -> list[Action]:
         """Any call on it may have brought it down, and how far each batch had got is not known."""
-        self.nodes.remove(node)
-        self.workers -= node.workers
-        self._with_free_workers.pop(node, None)
+        self.groups.remove(group)
+        self.workers -= group.workers
+        self._with_free_workers.pop(group, None)
         actions = []
-        while node.running:
-            _, batch = node.running.popitem()
+        while group.running:
+            _, batch = group.running.popitem()
             actions += self._after_loss(replace(batch, is_suspect=True), cause)
         return actions
 
     def assign(self) -> Assignment | None:
         """The next batch to send, if a worker is free for it."""
-        nodes = [node for node in self._with_free_workers if node.takes_tasks] if self.waiting else []
-        if not nodes:
+        groups = [group for group in self._with_free_workers if group.takes_tasks] if self.waiting else []
+        if not groups:
             return None
-        if not (found := self._take_again(nodes)):
+        if not (found := self._take_again(groups)):
             if not (batch := self._cut()):
                 return None
-            found = batch, nodes
-        batch, nodes = found
-        # The least loaded, so that nodes fill evenly; then the last used, so that spare jobs stay idle and go.
-        node = min(nodes, key=lambda node: (node.rank, len(node.running) / node.workers, -node.last_used))
-        worker = node.free.pop()
-        if not node.free:
-            del self._with_free_workers[node]
+            found = batch, groups
+        batch, groups = found
+        # The least loaded, so that groups fill evenly; then the last used, so that spare jobs stay idle and go.
+        group = min(groups, key=lambda group: (group.rank, len(group.running) / group.workers, -group.last_used))
+        worker = group.free.pop()
+        if not group.free:
+            del self._with_free_workers[group]
         self._assignments += 1
-        node.running[worker], node.last_used = batch, self._assignments
+        group.running[worker], group.last_used = batch, self._assignments
         self.waiting -= batch.length
-        return Assignment(node, worker, batch)
+        return Assignment(group, worker, batch)
 
-    def on_unsendable(self, node: Node, worker: int, tasks: Collection[Task]) -> list[Action]:
+    def on_unsendable(self, group: WorkerGroup, worker: int, tasks: Collection[Task]) -> list[Action]:
         """Before a batch is sent: the calls that it has of these tasks are `Finished`."""
-        batch = node.running[worker]
+        batch = group.running[worker]
         ended = [span for span in batch.spans if span.task in tasks]
         batch.spans = [span for span in batch.spans if span.task not in tasks]
         batch.length = count_calls(batch.spans)
         if not batch.spans:
-            self._free(node, worker)
+            self._free(group, worker)
         return [self._end(Finished(ended))]
 
-    def on_results(self, node: Node, worker: int, length: int, kept: int, final: bool) -> list[Action]:
+    def on_results(self, group: WorkerGroup, worker: int, length: int, kept: int, final: bool) -> list[Action]:
         """The next `length` calls have ended. Those beyond the first `kept` of the whole batch were handed back."""
-        batch = node.running[worker]
+        batch = group.running[worker]
         kept -= batch.answered
         spans, handed_back = (batch.spans, []) if kept == batch.length else split(batch.spans, kept)
         ended, batch.spans = (spans, []) if length == kept else split(spans, length)
         batch.length, batch.answered = kept - length, batch.answered + length
         if final:
-            self._free(node, worker)
+            self._free(group, worker)
         actions = self._put_back(batch, handed_back, may_have_run=False)
         return [*actions, self._end(Finished(ended))] if length else actions
 
@@ -180,37 +180,37 @@ class TaskQueue:
             self._sizes.clear()
         self._sizes.update(dict.fromkeys({span.task.kind for span in batch.spans}, size))
 
-    def on_death(self, node: Node, worker: int, position: int, cause: Cause) -> list[Action]:
+    def on_death(self, group: WorkerGroup, worker: int, position: int, cause: Cause) -> list[Action]:
         """`position` is that of the call that was running, in the whole batch. It is negative if none was."""
-        batch = self._free(node, worker)
+        batch = self._free(group, worker)
         if not 0 <= position - batch.answered < batch.length:
             return self._after_loss(batch, cause)
         actions, guilty = self._put_back_neighbours(batch, position - batch.answered)
         return [*actions, *self._after_loss(batch.of(guilty), cause)]
 
-    def on_timeout(self, node: Node, worker: int, position: int) -> list[Action]:
+    def on_timeout(self, group: WorkerGroup, worker: int, position: int) -> list[Action]:
         """The call at `position` of the whole batch is `Finished`, and its process is gone."""
-        batch = self._free(node, worker)
+        batch = self._free(group, worker)
         if not 0 <= position - batch.answered < batch.length:  # it ended at the last moment
             return self._put_back(batch, batch.spans, may_have_run=True)
         actions, late = self._put_back_neighbours(batch, position - batch.answered)
         return [*actions, self._end(Finished(late))]
 
-    def on_failed_start(self, node: Node, worker: int) -> list[Action]:
-        batch = node.running.pop(worker)
-        node.resting.append(worker)
+    def on_failed_start(self, group: WorkerGroup, worker: int) -> list[Action]:
+        batch = group.running.pop(worker)
+        group.resting.append(worker)
         return self._put_back(batch, batch.spans, may_have_run=False)
 
-    def wake(self, node: Node) -> None:
+    def wake(self, group: WorkerGroup) -> None:
         """Give the workers that could not start another try, after the others."""
-        node.free[:0], node.resting = node.resting, []
-        if node.free:
-            self._with_free_workers[node] = None
+        group.free[:0], group.resting = group.resting, []
+        if group.free:
+            self._with_free_workers[group] = None
 
-    def _free(self, node: Node, worker: int) -> Batch:
-        node.free.append(worker)
-        self._with_free_workers[node] = None
-        batch: Batch = node.running.pop(worker)
+    def _free(self, group: WorkerGroup, worker: int) -> Batch:
+        group.free.append(worker)
+        self._with_free_workers[group] = None
+        batch: Batch = group.running.pop(worker)
         return batch
 
     def _end(self, action: Finished | Lost | Cancelled) -> Action:
@@ -224,15 +224,15 @@ class TaskQueue:
     def _is_last_try(self, batch: Batch) -> bool:
         return batch.is_suspect and batch.attempts == self._retries > 0
 
-    def _take_again(self, nodes: list[Node]) -> tuple[Batch, list[Node]] | None:
-        """A suspect's last try shares its node with no other suspect, so that it cannot fail for their fault."""
+    def _take_again(self, groups: list[WorkerGroup]) -> tuple[Batch, list[WorkerGroup]] | None:
+        """A suspect's last try shares its group with no other suspect, so that it cannot fail for their fault."""
         if not self._again:
             return None
-        suspects = {node: [batch for batch in node.running.values() if batch.is_suspect] for node in nodes}
-        clear = [node for node in nodes if not suspects[node]]
-        shared = [node for node in nodes if not any(map(self._is_last_try, suspects[node]))]
+        suspects = {group: [batch for batch in group.running.values() if batch.is_suspect] for group in groups}
+        clear = [group for group in groups if not suspects[group]]
+        shared = [group for group in groups if not any(map(self._is_last_try, suspects[group]))]
         for index, batch in enumerate(self._again):
-            allowed = clear if self._is_last_try(batch) else shared if batch.is_suspect else nodes
+            allowed = clear if self._is_last_try(batch) else shared if batch.is_suspect else groups
             if allowed:
                 del self._again[index]
                 return batch, allowed
@@ -253,7 +253,7 @@ class TaskQueue:
         return Span(task, start, min(start + most, stop))
 
     def _travels_alone(self, task: Task) -> bool:
-        # If a node is lost, nobody knows which of a batch's calls have run, so without retries they would all fail.
+        # If a group is lost, nobody knows which of a batch's calls have run, so without retries they would all fail.
         return bool(task.chunksize or task.tag or not (self._retries or task.map_length))
 
     def _cut(self) -> Batch | None:

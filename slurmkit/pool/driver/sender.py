@@ -11,9 +11,9 @@ from slurmkit.pool.driver.queue import Assignment, Batch, TaskQueue
 from slurmkit.pool.driver.store import Part, Store, StoredPickle, parts_of, stream_bytes
 from slurmkit.pool.driver.task import Initializer, Span, Task, Work
 from slurmkit.pool.errors import TransferError
+from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
-from slurmkit.pool.placements.placement import Placement, WorkerGroup
-from slurmkit.pool.queue import Node
+from slurmkit.pool.placements.placement import Placement
 from slurmkit.pool.wire import log_records, messages
 from slurmkit.pool.wire.blocks import BLOCK_BYTES, Copy, Split, TaskPickle
 from slurmkit.pool.wire.messages import Calls, Parent, Results, Run, Setup
@@ -77,7 +77,7 @@ class Sender:
         on_unsendable: Callable[[Span, TransferError | None], None],
     ) -> None:
         self._options, self._queue, self._store, self._on_unsendable = options, queue, store, on_unsendable
-        self._node_blocks: dict[Node, NodeBlocks] = {}
+        self._node_blocks: dict[WorkerGroup, NodeBlocks] = {}
         self.initializer: Initializer | None = None
         self.parent: Parent | None = None
 
@@ -85,7 +85,7 @@ class Sender:
         loggers = None
         while placement.is_open() and (assignment := self._queue.assign()):
             group, worker, batch = assignment
-            blocks = self._node_blocks.get(group) or self._set_up(placement, placement.groups[group.name])
+            blocks = self._node_blocks.get(group) or self._set_up(placement, group)
             packer = Packer(self._store, blocks)
             if calls := self._pack(assignment, packer):
                 loggers = log_records.logger_settings() if loggers is None else loggers
@@ -147,11 +147,11 @@ class Sender:
             ran = batch.answered + results.length
             self._queue.on_timed(batch, batching.next_batch_size(ran, results.seconds, batch.result_bytes, target))
 
-    def on_batch_end(self, group: Node, worker: int) -> None:
+    def on_batch_end(self, group: WorkerGroup, worker: int) -> None:
         if blocks := self._node_blocks.get(group):
             blocks.release(worker)
 
-    def on_leave(self, group: Node) -> None:
+    def on_leave(self, group: WorkerGroup) -> None:
         self._node_blocks.pop(group, None)
 
     def drop_spare_blocks(self) -> None:

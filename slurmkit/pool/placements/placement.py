@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import logging
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from slurmkit.pool.causes import Cause
+from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.placements.scaling import first_free_index
-from slurmkit.pool.queue import Node
 from slurmkit.pool.wire.messages import Order, Reply
 
 logger = logging.getLogger("slurmkit")
@@ -27,25 +26,6 @@ def warn_of_few_cpus(place: str, workers: int, threads: int, cpus: int) -> bool:
     return is_short
 
 
-@dataclass(eq=False)
-class WorkerGroup(Node):
-    """One agent's workers, with what they cost. Times are by `time.monotonic`."""
-
-    cpus: int = 1
-    memory_bytes: int = 0
-    host: str = ""
-    first_index: int = 0  # of its workers, among all of the pool's on that host
-    began: float = field(default_factory=time.monotonic)
-    idle_since: float = field(default_factory=time.monotonic)
-    ends: float = math.inf  # its job's time limit, if a new job could take over
-    last_task_seconds: float = 0.0
-    has_warned: bool = False  # of a worker that cannot start
-
-    def has_time(self) -> bool:
-        """For another task as long as its last. A new group always has, or no task might ever be tried."""
-        return not self.last_task_seconds or time.monotonic() + self.last_task_seconds < self.ends
-
-
 class Listener(NamedTuple):
     """How a placement reaches the dispatcher. Other threads may use only `post` and `post_error`."""
 
@@ -53,7 +33,7 @@ class Listener(NamedTuple):
     on_join: Callable[[WorkerGroup], None]
     on_reply: Callable[[WorkerGroup, Reply], None]
     on_output: Callable[[Reply], None]  # what a worker printed as it ended
-    on_leave: Callable[[WorkerGroup, str], None]  # with the cause
+    on_leave: Callable[[WorkerGroup, Cause], None]
     post_error: Callable[[BaseException], None]  # which breaks the pool
 
 
@@ -79,7 +59,7 @@ class Placement(ABC):
         self.groups[group.name] = group
         self.listener.on_join(group)
 
-    def dismiss(self, group: WorkerGroup, cause: str = "was released") -> None:
+    def dismiss(self, group: WorkerGroup, cause: Cause) -> None:
         """The tasks that it is running have lost their workers."""
         self.stop_counting(group)
         self.listener.on_leave(group, cause)
@@ -93,7 +73,7 @@ class Placement(ABC):
         return True
 
     @abstractmethod
-    def send(self, group: Node, order: Order) -> None: ...
+    def send(self, group: WorkerGroup, order: Order) -> None: ...
 
     @abstractmethod
     def rescale(self, waiting: int, closing: bool) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import shutil
-import sys
 import time
 from abc import abstractmethod
 from contextlib import ExitStack
@@ -13,21 +13,25 @@ from typing import Any
 
 from slurmkit.context import here
 from slurmkit.escaping import printable
+from slurmkit.pool.causes import RELEASED, Cause, Kind
+from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
 from slurmkit.pool.placements.closing import ClosingAgents
-from slurmkit.pool.placements.folder import cannot_write, make_folder
+from slurmkit.pool.placements.driver_signals import DriverSignals
+from slurmkit.pool.placements.folder import cannot_write, end_of_log, make_folder
 from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_bytes
+from slurmkit.pool.placements.losses import with_log
 from slurmkit.pool.placements.node import SETTINGS, NodeSettings
-from slurmkit.pool.placements.placement import Listener, Placement, WorkerGroup, logger
-from slurmkit.pool.queue import Node
+from slurmkit.pool.placements.placement import Listener, Placement, logger
 from slurmkit.pool.transport.driver import Transport, require_dask
 from slurmkit.pool.wire.messages import Close, Closed, Greeting, Order, Reply
 
 NODE_PROGRAM = "slurmkit.pool.placements.node"
 FAILED_STARTS = 2  # in a row, after which no more are tried
 START_SECONDS = 300  # from running to connected; importing from a busy file system can take minutes
+NOT_CONNECTED = Cause(Kind.UNRESPONSIVE, f"did not connect in {START_SECONDS} s")
 LONGEST_TICK_SECONDS = 1.0
 QUIET_SHARE = 0.25  # of the silence that means a hang: from here an agent gets no new task, and Slurm is asked about it
 
@@ -69,9 +73,11 @@ class Remote(Placement):
                 fits_memory=not options.max_workers,
                 taken_bytes={place.own.text("SLURMD_NODENAME"): driver_bytes() + BESIDE_THE_DRIVER_BYTES},
                 variables=variables,
-                argv=[str(word) for word in sys.argv],
             )
             self.write(SETTINGS, json.dumps(settings._asdict()).encode())
+            # A pool whose nodes are known has steps in this job, which report the warnings that they get.
+            self.signals = DriverSignals(functools.partial(listener.post, self.warn_tasks), needs_a_step=not nodes)
+            undo.callback(self.signals.close)
             self._undo = undo.pop_all()
 
     def write(self, name: str, data: bytes) -> None:
@@ -85,7 +91,7 @@ class Remote(Placement):
             shutil.rmtree(self.folder, ignore_errors=True)
         cleanup.dismiss(self._all_ended)
 
-    def send(self, group: Node, order: Order) -> None:
+    def send(self, group: WorkerGroup, order: Order) -> None:
         self._transport.send(group.name, order)
 
     def _post_messages(self, name: str, messages: list[Any] | None) -> None:
@@ -152,7 +158,7 @@ class Remote(Placement):
         since = max(self._heard[name], self._seen_suspended.get(name, 0.0))
         return self.awake_seconds - since > self._transport.contact.silence_seconds
 
-    def disown(self, name: str, cause: str = "was released") -> None:
+    def disown(self, name: str, cause: Cause = RELEASED) -> None:
         """Give this group nothing more, even if it has yet to connect."""
         self.known.add(name)
         self.disconnected.discard(name)
@@ -163,6 +169,10 @@ class Remote(Placement):
 
     def log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
+
+    def explained(self, name: str, cause: Cause) -> Cause:
+        """Add what that group's log says of its end."""
+        return with_log(cause, end_of_log(self.log(name)))
 
     def close(self) -> None:
         with self._undo:
@@ -181,6 +191,10 @@ class Remote(Placement):
 
     @abstractmethod
     def on_connected(self, group: WorkerGroup, greeting: Greeting) -> None: ...
+
+    @abstractmethod
+    def warn_tasks(self, number: int, steps_have_it: bool) -> None:
+        """Pass on a warning signal of the driver's job, which Slurm may have sent to that job's steps."""
 
     @abstractmethod
     def end_workers(self) -> bool:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
-from slurmkit.escaping import printable
+from slurmkit.notation.times import parse_duration
+from slurmkit.pool.placements.losses import ENDINGS
 from slurmkit.slurm import pending, sbatch, scontrol, squeue
 from slurmkit.slurm.squeue import QueueEntry
 
@@ -15,24 +18,11 @@ LIMIT, UNANSWERED, WRONG = "limit", "unanswered", "wrong"
 
 _RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_REQUEUE", "SBATCH_WAIT")
 
-_ENDINGS = {
-    "BOOT_FAIL": "could not boot its node",
-    "CANCELLED": "was cancelled",
-    "COMPLETED": "ended",
-    "DEADLINE": "missed its deadline",
-    "FAILED": "failed",
-    "NODE_FAIL": "lost its node",
-    "OUT_OF_MEMORY": "ran out of memory",
-    "PREEMPTED": "was preempted",
-    "TIMEOUT": "reached its time limit",
-    "": "has left the queue",
-}
-
 FORGOTTEN = QueueEntry("", "")
 
 
 def has_ended(job: QueueEntry) -> bool:
-    return job.state in _ENDINGS
+    return job.state in ENDINGS
 
 
 def is_stuck(job: QueueEntry) -> bool:
@@ -40,9 +30,14 @@ def is_stuck(job: QueueEntry) -> bool:
     return job.state == "PENDING" and pending.is_lasting(job.reason)
 
 
+def _settled(job: QueueEntry) -> QueueEntry:
+    """An epilog can keep a job COMPLETING for minutes, but its reason shows a time limit at once."""
+    return job._replace(state="TIMEOUT") if (job.state, job.reason) == ("COMPLETING", "TimeLimit") else job
+
+
 def read_queue(names: Collection[str]) -> dict[str, QueueEntry]:
     """Those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason."""
-    entries = {name: job for name, job in squeue.own_jobs().items() if name in names}
+    entries = {name: _settled(job) for name, job in squeue.own_jobs().items() if name in names}
     doubtful = {
         name: job for name, job in entries.items() if is_stuck(job) and pending.may_be_of_one_choice(job.reason)
     }
@@ -60,10 +55,12 @@ def read_queue(names: Collection[str]) -> dict[str, QueueEntry]:
     return entries
 
 
-def describe_end(job: QueueEntry) -> str:
-    """To follow the job's name."""
-    words = ", ".join(printable(word) for word in (job.state, job.reason) if word not in ("", "None"))
-    return f"{_ENDINGS[job.state]} ({words})" if words else _ENDINGS[job.state]
+def time_limit_of(name: str) -> timedelta | None:
+    """None if the job has none or Slurm does not say, and with --time-min, where each job may get another."""
+    with suppress(SlurmCommandError):
+        fields = scontrol.own_job_fields(name)
+        return None if parse_duration(fields.get("TimeMin", "")) else parse_duration(fields.get("TimeLimit", ""))
+    return None
 
 
 def submit(script: Path, count: int, logs: Path, options: Sequence[str], env: Mapping[str, str], directory: str) -> str:

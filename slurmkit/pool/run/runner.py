@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from slurmkit.context import BATCH, here
+from slurmkit.context import NONE, here
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.agent.process import describe_exit
@@ -31,7 +31,6 @@ from slurmkit.pool.run.kept_output import KeptOutput
 from slurmkit.pool.run.privacy import Readers
 from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.pool.summary import Summary
-from slurmkit.slurm.signals import reaches_every_process
 from slurmkit.textfile import read_bytes
 
 logger = logging.getLogger("slurmkit")
@@ -105,10 +104,10 @@ def _open_journal(place: JournalPlace, settings: RunSettings, readers: Readers) 
 
 
 def pass_on_warning_signals() -> None:
-    """When this process is the one that Slurm warns. HUP is left alone, as it also says that the terminal has gone."""
+    """For a run outside a job. HUP is left alone, as it also says that the terminal has gone."""
     relay = SignalRelay(number for number in WARNING_SIGNALS if number.name != "SIGHUP")
-    if here().context == BATCH or not reaches_every_process(os.environ):
-        relay.forward_to(lambda: [child.pid for child in psutil.Process().children()])  # workers, or their sruns
+    if here().context == NONE:  # in a job, the pool passes them on
+        relay.forward_to(lambda: [child.pid for child in psutil.Process().children()])
 
 
 def _make_log_folder(name: str) -> Path:

@@ -15,7 +15,6 @@ INITIALIZING = -2
 class WorkerSettings(NamedTuple):
     """The first message to a worker."""
 
-    argv: list[str]
     ignores_warning_signals: bool
 
 

@@ -96,7 +96,6 @@ def serve(connection: str, shared_memory: str, agent_pid: str) -> None:
     worker = Worker(channel, memoryview(memory).cast("q"))
     with suppress(EOFError, ConnectionError):
         settings = channel.receive()
-        sys.argv = settings.argv
         survive_warning_signals(ignore=settings.ignores_warning_signals)
         keep_handlers()
         channel.send(None)
