@@ -37,9 +37,8 @@ async def simulate_agent(contact, security, name, workers, task_seconds):
     def on_order(order):
         if isinstance(order, Run):
             count = sum(len(calls.pages) for calls in order.calls)
-            results = Results(
-                count, [(None, pickle.dumps([None] * count))], {}, {}, [], count, True, count * task_seconds, 0.0
-            )
+            values = [(None, pickle.dumps([None] * count))]
+            results = Results(count, values, {}, {}, [], count, True, count * task_seconds, 0.0, True)
             reply = Reply(order.worker, b"", b"", [], [results])
             asyncio.get_running_loop().call_later(results.seconds, connection.send, reply)
 

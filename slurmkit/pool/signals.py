@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import signal
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,17 +13,19 @@ WARNING_SIGNALS = [
     getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGHUP", "SIGURG") if hasattr(signal, name)
 ]
 _kept_handlers: dict[int, Any] = {}
+# `signal.getsignal` looks for an enum's member, which takes longer than a short task does.
+_getsignal = sys.modules.get("_signal", signal).getsignal
 
 
 def keep_handlers() -> None:
     """In a worker: those that it has now are to outlast any task."""
-    _kept_handlers.update({number: signal.getsignal(number) for number in WARNING_SIGNALS})
+    _kept_handlers.update({number: _getsignal(number) for number in WARNING_SIGNALS})
 
 
 def restore_handlers() -> None:
     """The handler of a task that has ended must not run inside another."""
     for number, handler in _kept_handlers.items():
-        if handler is not None and signal.getsignal(number) != handler:
+        if handler is not None and _getsignal(number) != handler:
             signal.signal(number, handler)
             signal.siginterrupt(number, False)
 
@@ -57,6 +59,8 @@ def ignoring_in_shell(numbers: Iterable[signal.Signals]) -> str:
 
 def handles(status: str, number: int) -> bool:
     """From the text of /proc/PID/status."""
+    import re
+
     masks = dict(re.findall(r"^Sig(Cgt|Blk):\s*([0-9a-f]+)$", status, re.M))
 
     def has(mask: str, member: int) -> bool:

@@ -7,14 +7,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from slurmkit.errors import SlurmkitError
-from slurmkit.slurm.conf import SlurmConf, find_conf_dir
 from slurmkit.textfile import read_text
 
 
 def reaches_every_process(environ: Mapping[str, str]) -> bool:
     """Otherwise only a task's first process gets it. False outside a job, and if the configuration cannot be read."""
+    if "SLURMD_NODENAME" not in environ:
+        return False
+    from slurmkit.slurm.conf import SlurmConf, find_conf_dir  # a pool on a laptop starts sooner without it
+
     with suppress(OSError, SlurmkitError):
-        if "SLURMD_NODENAME" in environ and (directory := find_conf_dir()):
+        if directory := find_conf_dir():
             if SlurmConf(directory).value("ProctrackType").endswith("linuxproc"):
                 return True
             return bool(

@@ -22,7 +22,7 @@ class WorkerThread(threading.Thread):
     def __init__(self, process: WorkerProcess, agent: Agent) -> None:
         super().__init__(name="slurmkit-worker", daemon=True)
         self.process, self._agent = process, agent
-        self.orders: SimpleQueue[WorkerOrder | None] = SimpleQueue()
+        self.orders: SimpleQueue[WorkerOrder | Callable[[], None] | None] = SimpleQueue()
         self.last_output: list[Reply] = []
 
     def run(self) -> None:
@@ -37,6 +37,9 @@ class WorkerThread(threading.Thread):
         order = self.orders.get()
         if order is None:
             return False
+        if callable(order):
+            order()
+            return True
         if isinstance(order, Stop):
             self.process.discard()
             self.process.is_stopped = False
@@ -95,6 +98,10 @@ class Agent:
             process.is_stopped = True
             process.kill()
         self._threads[order.worker].orders.put(order)
+
+    def call_in_thread(self, worker: int, function: Callable[[], None]) -> None:
+        """In the thread of a worker that is idle."""
+        self._threads[worker].orders.put(function)
 
     def pids(self) -> list[int]:
         return [pid for process in self.processes if (pid := process.pid)]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-import psutil
+if TYPE_CHECKING:
+    import psutil  # which is slow to import, and needed only once a task is overdue
 
 MARK_VARIABLE = "SLURMKIT_WORKER_MARK"  # by which a program is known after it has left its worker's session
 LONGEST_STEP_SECONDS = 1.0  # a longer gap between two looks means that the job was suspended
@@ -31,6 +33,8 @@ class TaskClock:
 
 def programs_of(worker_pid: int, mark: str) -> list[psutil.Process]:
     """A job that one of them submitted inherits the mark too, but is not among them."""
+    import psutil
+
     found = []
     with suppress(psutil.Error):
         # Parents come first, so a script's handler runs before the script can see its program end.
@@ -44,6 +48,8 @@ def programs_of(worker_pid: int, mark: str) -> list[psutil.Process]:
 
 
 def _is_alive(process: psutil.Process) -> bool:
+    import psutil
+
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
@@ -51,6 +57,8 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def end_programs(worker_pid: int, mark: str) -> None:
     """They get TERM before KILL, so that srun or mpirun can end its processes on other nodes."""
+    import psutil
+
     with suppress(psutil.Error):
         psutil.Process(worker_pid).suspend()  # or the task would go on when its program ends
     programs = programs_of(worker_pid, mark)

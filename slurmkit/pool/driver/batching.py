@@ -13,6 +13,7 @@ ARRAY_BYTES_PER_SECOND = 1e9
 GROWTH = 256
 PATIENCE = 3  # a batch that has taken this many times its planned length is cut short
 NARROWING = 32
+FINEST_CUT = 30
 
 
 def target_seconds(workers: int) -> float:
@@ -29,9 +30,12 @@ def next_batch_size(items: int, seconds: float, size_bytes: int, target_seconds:
     return max(int(min(items * GROWTH, by_time, items * BATCH_BYTES / max(size_bytes, 1))), 1)
 
 
-def fair_share(tasks: int, workers: int) -> int:
-    """The most that one batch may take of some tasks, so that the workers end at about the same time."""
-    return math.ceil(tasks / (4 * workers))
+def fair_share(tasks: int, workers: int, batch_size: int) -> int:
+    """The most that one batch may take of some tasks, so that the workers end at about the same time.
+
+    `batch_size` of them fill a batch. It does not pay to cut them finer than a small part of that.
+    """
+    return max(math.ceil(tasks / (4 * workers)), min(batch_size // FINEST_CUT, math.ceil(tasks / workers)))
 
 
 def narrowed_size(size: int) -> int:

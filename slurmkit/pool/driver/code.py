@@ -7,10 +7,10 @@ import dis
 import enum
 import functools
 import logging
+import os
 import pathlib
 import re
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from slurmkit.pool.wire.pickler import CachedFunction, is_importable, is_sent_by
 from slurmkit.pool.wire.values import ATOMIC
 
 ABSENT = object()
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(functools.__file__), "")
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 _CONSTANT_TYPES = (type, ModuleType, CodeType, range, enum.Enum, logging.Logger, re.Pattern, pathlib.PurePath)
 _CONSTANT_TYPES += (datetime.date, datetime.timedelta)  # type: ignore[assignment]
@@ -58,7 +59,7 @@ def names_in(code: CodeType) -> Names:
 
 @functools.cache
 def _is_own_file(path: str) -> bool:
-    installed = "site-packages" in path or "dist-packages" in path or path.startswith(sysconfig.get_path("stdlib"))
+    installed = "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
     return path.endswith(".py") and not installed
 
 

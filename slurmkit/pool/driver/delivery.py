@@ -15,6 +15,8 @@ from slurmkit.pool.summary import Summary
 from slurmkit.pool.wire import payload
 from slurmkit.pool.wire.messages import Failure, Results
 
+QUICK_BYTES = 4096
+
 
 def remote_traceback(text: str) -> RemoteTraceback:
     return RemoteTraceback(f"in the worker:\n{text.rstrip()}")
@@ -75,16 +77,26 @@ def lost_error(attempts: int, cause: Cause) -> WorkerLostError:
 
 
 class Delivery(threading.Thread):
-    """It makes the calls that are posted to it, in their order. Its other public methods are for that."""
+    """It makes the calls that are posted to it, in their order. `error`, `count` and `cancelled` are for posting."""
 
     def __init__(self, summary: Summary, generators: Generators, on_error: Callable[[BaseException], None]) -> None:
         super().__init__(name="slurmkit-delivery", daemon=True)
         self._summary, self._generators, self._on_error = summary, generators, on_error
         self._calls: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
+        self._unmade: list[None] = []  # an item for each call, until it has returned
 
     def post(self, *call: Any) -> None:
         """From any thread: a function and its arguments."""
+        self._unmade.append(None)
         self._calls.put(call)
+
+    def post_results(self, spans: list[Span], results: Results) -> None:
+        """A few numbers for which nobody has a callback are delivered at once, if nothing has to come before them."""
+        is_quick = results.is_plain and len(spans) == 1 and results.size_bytes <= QUICK_BYTES
+        if is_quick and not self._unmade and spans[0].task.receiver.forgo_callbacks():
+            self._results(spans, results)
+        else:
+            self.post(self._results, spans, results)
 
     def finish(self) -> None:
         self.post()
@@ -100,9 +112,10 @@ class Delivery(threading.Thread):
                 call[0](*call[1:])
         except BaseException as error:
             self._on_error(error)
+        self._unmade.pop()
         return bool(call)
 
-    def results(self, spans: list[Span], results: Results) -> None:
+    def _results(self, spans: list[Span], results: Results) -> None:
         values, errors = _load(results)
         for position, generator in results.draws:
             if error := self._generators.on_draw(generator):

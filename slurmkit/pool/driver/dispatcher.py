@@ -1,4 +1,4 @@
-"""The thread that owns the queue: it tells the queue what has happened, and does what the queue answers."""
+"""The owner of the queue: it tells the queue what has happened, and does what the queue answers."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
@@ -64,7 +65,10 @@ class Dispatcher(threading.Thread):
         super().__init__(name="slurmkit-dispatcher", daemon=False)
         self.error: BaseException | None = None
         self._options, self._submitter, self._display, self._is_in_step = options, submitter, display, is_in_step
-        self._events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()  # each a function and its arguments
+        self._events: deque[tuple[Any, ...]] = deque()  # each a function and its arguments
+        self._alarm: SimpleQueue[None] = SimpleQueue()
+        self._turn = threading.Lock()  # of whichever thread handles events
+        self._idle_threads: list[Callable[[Callable[[], None]], None]] = []
         self._pid = os.getpid()
         self._admitting = threading.RLock()
         self._accepts_work = True
@@ -86,7 +90,15 @@ class Dispatcher(threading.Thread):
                 self._sender.initializer = submitter.initializer(options.initializer, options.initargs)
             self._sender.parent = inheritance.finish()
             self._placement = place(
-                Listener(self._post, self._on_join, self._on_reply, self._print, self._on_leave, self._post_error)
+                Listener(
+                    self._post,
+                    self._take_turn,
+                    self._on_join,
+                    self._on_reply,
+                    self._print,
+                    self._on_leave,
+                    self._post_error,
+                )
             )
             undo.pop_all()
         self._delivery.start()
@@ -96,7 +108,31 @@ class Dispatcher(threading.Thread):
         return self._placement.max_workers
 
     def _post(self, *event: Any) -> None:
-        self._events.put(event)
+        self._events.append(event)
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._alarm.empty():
+            self._alarm.put(None)
+
+    def _take_turn(self, *event: Any, lend: Callable[[Callable[[], None]], None] | None = None) -> None:
+        """As `_post`, for the threads of a local agent. They handle events themselves, since waking a thread takes
+        longer than a short task does. With `lend`, the caller's thread can be asked to take another turn.
+        """
+        self._events.extend([event] if event else ())
+        if not self._turn.acquire(blocking=False):
+            self._wake()
+            return
+        try:
+            self._handle_events()
+            if lend and not self._queue.unfinished:
+                self._idle_threads[:] = [lend]
+        except BaseException as error:
+            self.error = self.error or error
+        finally:
+            self._turn.release()
+        if self._closing or self.error:
+            self._wake()
 
     def _post_error(self, error: BaseException) -> None:
         self._post(self._on_error, error)
@@ -117,7 +153,12 @@ class Dispatcher(threading.Thread):
         with self._admitting:
             if not self._accepts_work:
                 self.check_open()
-            self._events.put((self._queue.add, task))
+            self._events.append((TaskQueue.add, self._queue, task))
+            if self._idle_threads:
+                with suppress(IndexError):
+                    self._idle_threads.pop()(self._take_turn)
+                    return
+            self._wake()
 
     def count_failure(self) -> None:
         """For a call that could not be pickled."""
@@ -162,7 +203,8 @@ class Dispatcher(threading.Thread):
             atexit.register(self._at_exit)
             self._serve()
         except BaseException as error:  # whatever it is, no future may be left waiting
-            self.error = error
+            self.error = self.error or error
+        self._turn.acquire()  # for good
         with self._admitting:
             self._accepts_work = False
         with ExitStack() as finally_:
@@ -177,9 +219,9 @@ class Dispatcher(threading.Thread):
 
     def _fail_all(self, error: BaseException) -> None:
         # Of the events that are left, only new work still matters.
-        while not self._events.empty():
-            function, *arguments = self._events.get()
-            if function == self._queue.add:
+        while self._events:
+            function, *arguments = self._events.popleft()
+            if function is TaskQueue.add:
                 function(*arguments)
         for receiver in dict.fromkeys(task.receiver for task in self._queue.tasks.values()):
             self._delivery.post(receiver.fail, error)
@@ -198,22 +240,28 @@ class Dispatcher(threading.Thread):
         self._summary.cpu_seconds_held = self._placement.cpu_seconds_held()
 
     def _serve(self) -> None:
-        while not self._closing or self._queue.unfinished or any(group.running for group in self._queue.groups):
+        while not self.error:
             with suppress(Empty):
-                self._on_event(take_one(self._events, self._next_tick - time.monotonic()))
-            # Take what has come meanwhile, so that a cancelled task is not started nor an array sized too small.
-            for _ in range(self._events.qsize()):
-                self._on_event(self._events.get())
-            self._hand_out()
-            if time.monotonic() >= self._next_tick:
-                self._tick()
-                self._next_tick = time.monotonic() + TICK_SECONDS
+                take_one(self._alarm, self._next_tick - time.monotonic())
+            with self._turn:
+                self._handle_events()
+                if time.monotonic() >= self._next_tick:
+                    self._tick()
+                    self._next_tick = time.monotonic() + TICK_SECONDS
+                if self._closing and not (self._queue.unfinished or any(group.running for group in self._queue.groups)):
+                    return
 
-    def _on_event(self, event: tuple[Any, ...]) -> None:
-        event[0](*event[1:])
+    def _handle_events(self) -> None:
+        """All that have come, so that a cancelled task is not started nor a job array sized too small."""
+        for _ in range(0 if self.error else len(self._events)):
+            event = self._events.popleft()
+            event[0](*event[1:])
+        self._hand_out()
 
     def _hand_out(self) -> None:
-        if self._queue.waiting and self._backlog <= (0 if self._is_in_step else UNPRINTED_BYTES):
+        is_keeping_up = self._backlog <= (0 if self._is_in_step else UNPRINTED_BYTES)
+        if self._queue.waiting and is_keeping_up and not self.error:
+            self._idle_threads.clear()
             self._sender.hand_out(self._placement)
 
     def _tick(self) -> None:
@@ -278,10 +326,10 @@ class Dispatcher(threading.Thread):
                 delivery.post(delivery.error, action.spans, lost_error(action.attempts, action.cause))
             elif isinstance(action, Cancelled):
                 delivery.post(delivery.cancelled, action.spans)
+            elif isinstance(outcome, Results):
+                delivery.post_results(action.spans, outcome)
             else:
-                delivery.post(
-                    delivery.results if isinstance(outcome, Results) else delivery.error, action.spans, outcome
-                )
+                delivery.post(delivery.error, action.spans, outcome)
         if actions and self._is_in_step:
             self._await_delivery(1)
 

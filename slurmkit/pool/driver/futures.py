@@ -9,11 +9,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, TimeoutError
 from typing import Any, Protocol, cast
 
-_SENT, _CANCELLED = "sent", "cancelled"
+_SENT, _CANCELLED, _CALLS_BACK = "sent", "cancelled", "calls back"
 
 
 class Receiver(Protocol):
-    """Where a task's outcomes go. The dispatcher's thread calls the first three, and the delivering thread the rest."""
+    """Where a task's outcomes go. The dispatcher calls the first four, and the delivering thread the rest."""
 
     numbers: list[int]  # of its tasks
 
@@ -24,6 +24,9 @@ class Receiver(Protocol):
         """A task that was sent waits again."""
 
     def may_be_cancelled(self) -> bool: ...
+
+    def forgo_callbacks(self) -> bool:
+        """Whether `deliver` will call none of the user's code. If so, it must be called at once."""
 
     def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
         """The outcomes from index `start` on. `errors` are by their positions among `values`."""
@@ -42,7 +45,7 @@ class TaskFuture(Future):  # type: ignore[type-arg]
         self.numbers: list[int] = []
         self._on_cancel, self._may_have_run = on_cancel, False
         # setdefault is atomic, and unlike a lock it is safe in a finalizer or a signal handler.
-        self._fate: dict[None, str] = {}
+        self._fate: dict[str | None, str] = {}
 
     def claim(self) -> bool:
         return self._fate.setdefault(None, _SENT) == _SENT
@@ -50,10 +53,18 @@ class TaskFuture(Future):  # type: ignore[type-arg]
     def release(self, may_have_run: bool) -> None:
         self._may_have_run |= may_have_run
         if not self._may_have_run and self._fate.get(None) == _SENT:
-            self._fate.clear()
+            del self._fate[None]
 
     def may_be_cancelled(self) -> bool:
         return self._fate.get(None) != _SENT
+
+    def forgo_callbacks(self) -> bool:
+        return not self._fate.setdefault(_CALLS_BACK, "")
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        if not self._fate.setdefault(_CALLS_BACK, _CALLS_BACK):
+            self.exception()  # its result is being set, so this thread makes the call
+        super().add_done_callback(fn)
 
     def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
         if errors:
@@ -102,6 +113,9 @@ class MapResults:
         pass
 
     def may_be_cancelled(self) -> bool:
+        return True
+
+    def forgo_callbacks(self) -> bool:
         return True
 
     def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:

@@ -20,7 +20,7 @@ from slurmkit.pool.driver.store import Recorder
 from slurmkit.pool.driver.submission import Submitter, kind_of, set_arguments, unpicklable
 from slurmkit.pool.driver.task import Task, Work
 from slurmkit.pool.errors import TransferError
-from slurmkit.pool.wire.messages import ITEM, STAR
+from slurmkit.pool.wire.messages import EACH, ITEM, LIST, NUMBERS, STAR
 from slurmkit.pool.wire.payload import PlainPickler
 from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat
 
@@ -79,7 +79,7 @@ class Mapper:
         self._kind, self._step = kind_of(function), chunksize or 1
         self._seen: set[Entry] = set()
         self.length = self._known_length = 0
-        self._plain_items, self._lone_pages = self._step * max(64 // self._step, 1), 0
+        self._plain_items, self._lone_pages = self._step * max(PAGE_ITEMS * 2 // self._step, 1), 0
         with submitter.lock:
             self._surroundings = submitter.surroundings.read()
             try:
@@ -98,7 +98,7 @@ class Mapper:
     def tasks(self, items: Iterable[Any], is_inert: bool) -> Iterator[Task]:
         if isinstance(items, range) and len(items):
             self._known_length = len(items)
-            yield self._task(Pickle(pickle.dumps(items), NO_REACH, []), len(items), is_list=True)
+            yield self._task(Pickle(pickle.dumps(items), NO_REACH, []), len(items), NUMBERS)
         elif is_inert:
             items = list(items)
             self._known_length = len(items)
@@ -155,10 +155,12 @@ class Mapper:
         recorder, page = Recorder(), items[start : start + self._plain_items]
         recorder.most_bytes = LARGE_BYTES
         with suppress(Exception):
-            PlainPickler(recorder).dump(page)
+            (pickler := PlainPickler(recorder)).dump(page)
+            # The memo has every object that is no number.
+            layout = NUMBERS if type(page[0]) in (int, float) and len(pickler.memo.copy()) == 1 else LIST
             wanted = min(len(page) * min(PAGE_BYTES / recorder.size, GROWTH), MOST_ITEMS)
             self._plain_items = max(int(wanted) // self._step, 1) * self._step
-            return self._task(Pickle(self._submitter.store.add(recorder), NO_REACH, []), len(page), is_list=True)
+            return self._task(Pickle(self._submitter.store.add(recorder), NO_REACH, []), len(page), layout)
         self._plain_items = max(self._plain_items // self._step // GROWTH, 1) * self._step
         return None
 
@@ -190,7 +192,7 @@ class Mapper:
             if (count >= most_items or recorder.size > most_bytes) and not count % step:
                 break
         try:
-            return self._task(pickler.finish(), count, is_list=False)
+            return self._task(pickler.finish(), count, EACH)
         except Exception:  # some item's class reaches a global that cannot be pickled
             if count == 1:
                 raise
@@ -199,10 +201,10 @@ class Mapper:
     def _script_for(self, reach: frozenset[Hashable]) -> Snapshot:
         return self._submitter.watcher.snapshot(self._function.reach | reach, self._surroundings, self._seen)
 
-    def _task(self, pickled: Pickle, length: int, is_list: bool) -> Task:
+    def _task(self, pickled: Pickle, length: int, layout: int) -> Task:
         if not (work := self._works.get(pickled.reach)):
             work = self._works[pickled.reach] = self._work._replace(script=self._script_for(pickled.reach))
-        task = Task(next(self._submitter.numbers), length, self._kind, work, b"", self.receiver, is_list, self.length)
+        task = Task(next(self._submitter.numbers), length, self._kind, work, b"", self.receiver, layout, self.length)
         self.length += length
         task.map_length, task.chunksize = max(self._known_length, self.length), self._chunksize
         set_arguments(task, pickled, (self._keeps, self._function.keeps))

@@ -10,7 +10,7 @@ import marshal
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
@@ -55,7 +55,7 @@ class Uses(NamedTuple):
 class Pickle(NamedTuple):
     data: StoredPickle
     reach: frozenset[Hashable]  # of Uses, Namespace and modules
-    keeps: list[Any]  # the driver's objects that must last as long as a task that has it
+    keeps: Sequence[Any]  # the driver's objects that must last as long as a task that has it
 
 
 NO_REACH: frozenset[Hashable] = frozenset()

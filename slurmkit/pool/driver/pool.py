@@ -70,6 +70,7 @@ class Pool:
         with unpinned():
             self._dispatcher = dispatcher = Dispatcher(place, options, self._submitter, display, is_in_step)
             dispatcher.start()
+        self._cancel = dispatcher.cancel
         self.close, self.abort, self.wait = dispatcher.close, dispatcher.abort, dispatcher.wait
 
     @property
@@ -95,7 +96,7 @@ class Pool:
     ) -> Future[Any]:
         """`tag` goes before each line that the task prints. `on_done` is a callback that is there from the start."""
         self._dispatcher.check_open()
-        future = TaskFuture(self._dispatcher.cancel)
+        future = TaskFuture(self._cancel)
         if on_done:
             future.add_done_callback(on_done)
         try:
@@ -126,7 +127,7 @@ class Pool:
         except TransferError as error:
             if length := sum(1 for _ in itertools.islice(items, 1)):
                 self._fail(results, 0, error)
-            return results.iterator(length, deadline, self._dispatcher.cancel)
+            return results.iterator(length, deadline, self._cancel)
         try:
             for task in mapper.tasks(items, all(map(runs_no_code, iterables))):
                 self._dispatcher.add(task)
@@ -134,9 +135,9 @@ class Pool:
             self._fail(results, mapper.length, error.for_the_user())
             mapper.length += 1
         except BaseException:
-            self._dispatcher.cancel(results.numbers)
+            self._cancel(results.numbers)
             raise
-        return results.iterator(mapper.length, deadline, self._dispatcher.cancel)
+        return results.iterator(mapper.length, deadline, self._cancel)
 
     def submit_each(self, function: Callable[..., Any], iterables: Sequence[Iterable[Any]]) -> Iterator[Future[Any]]:
         """Read the function now, and submit each item when its future is asked for."""
@@ -151,7 +152,7 @@ class Pool:
 
     def _submit_item(self, mapper: Mapper, item: tuple[Any, ...]) -> Future[Any]:
         self._dispatcher.check_open()
-        mapper.receiver = future = TaskFuture(self._dispatcher.cancel)
+        mapper.receiver = future = TaskFuture(self._cancel)
         try:
             (task,) = mapper.pages([item])
         except UnpicklableItemError as error:

@@ -263,7 +263,7 @@ class TaskQueue:
         if self._travels_alone(first):
             span = self._take(first, first.chunksize or 1)
             return Batch([span], span.stop - span.start)
-        most = batching.fair_share(first.map_length or self.waiting, self.workers)
+        most = batching.fair_share(first.map_length or self.waiting, self.workers, self._sizes.get(first.kind, 1))
         most = min(most, self._largest_batch or most)
         batch, time_left, bytes_left = Batch([], 0), 1.000001, batching.BATCH_BYTES + first.size_bytes
         parts, task = set(first.parts), first

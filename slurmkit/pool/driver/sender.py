@@ -67,7 +67,7 @@ def _loading_seconds(batch: Batch) -> float:
 
 
 class Sender:
-    """Used by the dispatcher's thread alone. `on_unsendable` gets calls with their error, or None if cancelled."""
+    """Used by the dispatcher alone. `on_unsendable` gets calls with their error, or None if cancelled."""
 
     def __init__(
         self,
@@ -119,8 +119,8 @@ class Sender:
                 unsendable.setdefault(task)
                 continue
             try:
-                page = packer.pickle(task.arguments), start, stop, task.is_list
-                if task.work != work:
+                page = packer.pickle(task.arguments), start, stop, task.layout
+                if task.work is not work and task.work != work:
                     all_calls.append(packer.calls(task.work))
                     work = task.work
                 all_calls[-1].pages.append(page)

@@ -73,6 +73,7 @@ class Submitter:
         self.pickling = Pickling(store, inheritance)
         self.watcher, self.surroundings = ScriptWatcher(self.pickling), DriverSurroundings(workers_own)
         self._functions: dict[int, _Function] = {}
+        self._last_work: Work | None = None
         self._rereading_seconds = 0.0
 
     def forget(self) -> None:
@@ -80,6 +81,7 @@ class Submitter:
         if self.lock.acquire(blocking=False):
             try:
                 self._functions.clear()
+                self._last_work = None
                 self.watcher.forget()
             finally:
                 self.lock.release()
@@ -157,16 +159,19 @@ class Submitter:
             try:
                 constant = self.constant(function)
                 if constant and not kwargs and _are_small(args):
-                    pickled = Pickle(pickle.dumps((args, kwargs), pickle.HIGHEST_PROTOCOL), NO_REACH, [])
+                    pickled = Pickle(pickle.dumps((args, kwargs), pickle.HIGHEST_PROTOCOL), NO_REACH, ())
                     script = self.watcher.snapshot(constant.pickle.reach, self.surroundings.read(), set())
                 else:
                     pickled, script = self.pickle_call(constant or function, args, kwargs, opens_files)
             except Exception as why:
                 raise unpicklable(why) from why
-            work = Work(script, initializer, constant.pickle.data if constant else b"", 0 if constant else 1, SUBMIT)
-            task = Task(next(self.numbers), 1, constant.kind if constant else kind_of(function), work, b"", receiver)
+            work = script, initializer, constant.pickle.data if constant else b"", 0 if constant else 1, SUBMIT
+            if self._last_work is None or work != self._last_work:  # each new object hastens a garbage collection
+                self._last_work = Work(*work)
+            kind = constant.kind if constant else kind_of(function)
+            task = Task(next(self.numbers), 1, kind, self._last_work, b"", receiver)
             set_arguments(task, pickled, constant)
-            if self.store.reread_bytes != reread_bytes and not opens_files:
+            if self.store.reread_bytes != reread_bytes and not opens_files:  # joblib's user has no choice
                 self.note_rereading(began, reread_bytes)
             return task
 
@@ -188,7 +193,7 @@ def _are_small(values: Iterable[Any]) -> bool:
 
 
 def set_arguments(task: Task, pickled: Pickle, keeps: object) -> None:
-    task.arguments, task.keeps = pickled.data, (pickled.keeps, keeps)
+    task.arguments, task.keeps = pickled.data, (pickled.keeps, keeps) if pickled.keeps else keeps
     if isinstance(pickled.data, bytes):
         task.size_bytes = len(pickled.data)
     else:

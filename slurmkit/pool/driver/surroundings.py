@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from slurmkit.host.environment import raw_environment, working_folder
+from slurmkit.host.environment import folder_reader, raw_environment, working_folder
 from slurmkit.pool.driver.code import is_own
 from slurmkit.pool.wire.messages import Surroundings
 
@@ -70,19 +70,19 @@ class DriverSurroundings:
     def __init__(self, workers_own: Callable[[], set[str]]) -> None:
         self._workers_own = workers_own
         self._first = dict(os.environ)
-        self._reloads = Reloads()
+        self._reloads, self._read_folder = Reloads(), folder_reader()
         self._seen: tuple[Any, ...] = ()
         self._current: Surroundings
 
     def read(self) -> Surroundings:
         """The same object for as long as nothing changes."""
         self._reloads.look()
-        now = working_folder(), raw_environment(), sys.path, sys.argv, self._reloads.counts
+        now = self._read_folder(), raw_environment(), sys.path, sys.argv, self._reloads.counts
         if now != self._seen:
             self._seen = now[0], dict(now[1]), list(sys.path), list(sys.argv), now[4]
             environ = dict(os.environ)
             names = {name for name, _ in environ.items() ^ self._first.items()}
             variables = {name: environ.get(name) for name in names and names - self._workers_own()}
             path, argv = [str(entry) for entry in sys.path], [str(word) for word in sys.argv]
-            self._current = Surroundings(now[0], variables, path, argv, now[4])
+            self._current = Surroundings(working_folder(), variables, path, argv, now[4])
         return self._current

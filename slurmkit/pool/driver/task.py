@@ -9,6 +9,7 @@ from typing import NamedTuple
 from slurmkit.pool.driver.futures import Receiver
 from slurmkit.pool.driver.script import Snapshot
 from slurmkit.pool.driver.store import Part, StoredPickle
+from slurmkit.pool.wire.messages import EACH
 
 
 class Initializer(NamedTuple):
@@ -38,7 +39,7 @@ class Task:
     work: Work
     arguments: StoredPickle
     receiver: Receiver
-    is_list: bool = False  # its arguments are one pickle of a list, and not a pickle for each call
+    layout: int = EACH  # of its arguments
     first: int = 0  # the index of its first call in its map
     map_length: int = 0  # as far as is known; 0 for `submit`
     chunksize: int | None = None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import psutil
-
 from slurmkit.notation.sizes import MIB, format_bytes
 
 # Each is what the process has to itself, rounded up. docs/figures.md has the measurements.
@@ -13,6 +11,8 @@ BESIDE_THE_DRIVER_BYTES = 55 * MIB  # dask's scheduler and the clean-up process
 
 
 def driver_bytes() -> int:
+    import psutil  # a pool that is given its size does without it
+
     return int(psutil.Process().memory_info().rss)
 
 

@@ -6,14 +6,13 @@ import contextlib
 import functools
 import os
 
-from slurmkit.context import STEP, here
+from slurmkit.context import NONE, STEP, here
 from slurmkit.pool.agent.agent import Agent
 from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
 from slurmkit.pool.agent.share import changed, node_name, worker_environment
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
-from slurmkit.pool.placements.driver_signals import DriverSignals
 from slurmkit.pool.placements.footprint import driver_bytes, fit_memory
 from slurmkit.pool.placements.placement import Listener, Placement, logger, warn_of_few_cpus
 from slurmkit.pool.signals import forward
@@ -67,15 +66,21 @@ class Local(Placement):
         signals_reach_all = reaches_every_process(os.environ)
         self._slurm_warns_workers = signals_reach_all and here().context == STEP
         environ = dict(os.environ)  # each task brings the changes since
-        self._agent = Agent(
+        self._agent: Agent = Agent(
             count,
             environment=lambda worker: changed(environ, changes(worker)),
             settings=WorkerSettings(signals_reach_all),
-            on_reply=functools.partial(listener.post, listener.on_reply, group),
+            on_reply=lambda reply: listener.take_turn(
+                listener.on_reply, group, reply, lend=functools.partial(self._agent.call_in_thread, reply.worker)
+            ),
             on_error=listener.post_error,
         )
         self.admit(group)
-        self._signals = DriverSignals(self._warn_tasks, needs_a_step=True)
+        self._undo = contextlib.ExitStack()
+        if here().context != NONE:
+            from slurmkit.pool.placements.driver_signals import DriverSignals  # which is slow to import
+
+            self._undo.callback(DriverSignals(self._warn_tasks, needs_a_step=True).close)
 
     def _warn_tasks(self, number: int, steps_have_it: bool) -> None:
         if not self._slurm_warns_workers:
@@ -91,7 +96,7 @@ class Local(Placement):
         raise WorkerStartError(f"on {group.label}, {cause}")
 
     def close(self) -> None:
-        with contextlib.closing(self._signals):
+        with self._undo:
             for reply in self._agent.close():
                 self.listener.on_output(reply)
         self.stop_counting(self.groups["local"])

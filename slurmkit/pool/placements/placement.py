@@ -27,9 +27,10 @@ def warn_of_few_cpus(place: str, workers: int, threads: int, cpus: int) -> bool:
 
 
 class Listener(NamedTuple):
-    """How a placement reaches the dispatcher. Other threads may use only `post` and `post_error`."""
+    """How a placement reaches the dispatcher. Other threads may use only `post`, `take_turn` and `post_error`."""
 
     post: Callable[..., None]  # takes a function and its arguments, to be called in the dispatcher's thread
+    take_turn: Callable[..., None]  # likewise, but it may call the function at once
     on_join: Callable[[WorkerGroup], None]
     on_reply: Callable[[WorkerGroup, Reply], None]
     on_output: Callable[[Reply], None]  # what a worker printed as it ended
@@ -38,7 +39,7 @@ class Listener(NamedTuple):
 
 
 class Placement(ABC):
-    """Used by the dispatcher's thread alone, though any may read `max_workers`."""
+    """Used by one thread at a time, though any may read `max_workers`."""
 
     is_remote = True
 

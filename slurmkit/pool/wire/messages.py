@@ -71,8 +71,10 @@ class Initializer(NamedTuple):
 
 # How a function is called. Each page of a SUBMIT has one call's arguments, after its function if that can change.
 ITEM, STAR, SUBMIT = range(3)
-# Some arguments, the first and the end of those that are to be used, and whether they are pickled as one list.
-Page = tuple[TaskPickle, int, int, bool]
+# How a page's items are pickled: one after another, as a list, or as a list or range of nothing but numbers.
+EACH, LIST, NUMBERS = range(3)
+# Some arguments, the first and the end of those that are to be used, and how they are pickled.
+Page = tuple[TaskPickle, int, int, int]
 
 
 class Calls(NamedTuple):
@@ -170,10 +172,11 @@ class Results(NamedTuple):
     final: bool
     seconds: float
     cpu_seconds: float
+    is_plain: bool  # there are only numbers and text among its values
 
     @property
     def size_bytes(self) -> int:
-        return sum(len(pickled) for _, pickled in self.groups) + sum(map(len, self.singles.values()))
+        return sum([len(pickled) for _, pickled in self.groups]) + sum(map(len, self.singles.values()))
 
 
 class Death(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, Union
 
 LIMIT_BYTES = 8 << 30
@@ -45,27 +45,14 @@ class Pieces:
 Pickled = Union[bytes, Pieces]
 
 
-class _Writer:
-    def __init__(self, is_sent_at_once: bool) -> None:
-        self._is_sent_at_once = is_sent_at_once
-        self.size = 0
-        self.pieces: list[Any] = []
-
-    def write(self, data: Any) -> None:
-        view = data.raw() if isinstance(data, pickle.PickleBuffer) else data
-        self.size += len(view)
-        if self.size > LIMIT_BYTES:
-            raise too_large()
-        if type(data) is bytes and len(data) <= PIECE_BYTES:
-            self.pieces.append(data)
-            return
-        view = memoryview(view)
-        for start in range(0, len(view), PIECE_BYTES):
-            piece = view[start : start + PIECE_BYTES]
-            self.pieces.append(piece if type(data) is bytes or self._is_sent_at_once else bytes(piece))
-
-    def pickled(self) -> Pickled:
-        return b"".join(self.pieces) if self.size <= SMALL_BYTES else Pieces(self.size, self.pieces)
+def from_writes(writes: Sequence[Any]) -> Pickled:
+    """Of what a pickler has written. `Pieces` may be views of the arrays that it was given."""
+    views = [each.raw() if isinstance(each, pickle.PickleBuffer) else memoryview(each) for each in writes]
+    if (size := sum(map(len, views))) > LIMIT_BYTES:
+        raise too_large()
+    if size <= SMALL_BYTES:
+        return b"".join(views)
+    return Pieces(size, (view[at : at + PIECE_BYTES] for view in views for at in range(0, len(view), PIECE_BYTES)))
 
 
 class _Reader(io.RawIOBase):
@@ -82,11 +69,10 @@ class _Reader(io.RawIOBase):
         return size
 
 
-def dump(value: object, pickler: Callable[[Any], Any], is_sent_at_once: bool = False) -> Pickled:
-    """Unless `is_sent_at_once`, a later change to an array in `value` does not reach the pickle."""
-    writer = _Writer(is_sent_at_once)
-    pickler(writer).dump(value)
-    return writer.pickled()
+def dump(value: object, pickler: Callable[[Any], Any]) -> Pickled:
+    """A later change to an array in `value` does not reach the pickle."""
+    pickler(file := io.BytesIO()).dump(value)
+    return from_writes([file.getvalue()])
 
 
 def load(pickled: Pickled) -> Any:

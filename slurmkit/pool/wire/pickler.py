@@ -7,12 +7,13 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, ClassVar
 
 MOST_TYPES = 4096
 CachedFunction: Any = type(functools.cache(abs))
 _REDUCED_BY_CLOUDPICKLE = {"builtins", "_io", "logging", "_weakrefset", "typing", "abc", "dataclasses"}
+_NATIVE = (BuiltinFunctionType, range, complex, slice)
 
 
 class Call:
@@ -48,12 +49,18 @@ class ValuePickler(pickle.Pickler):
     """It leaves to cloudpickle only what pickle cannot do, as cloudpickle doubles the time that an instance takes."""
 
     ordinary_types: ClassVar[set[type]] = set()  # whose instances need no help
+    _cloudpickler: Any = None
 
     def __init_subclass__(cls) -> None:
         cls.ordinary_types = set()
 
     def __init__(self, file: Any, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL, buffer_callback=buffer_callback)
+
+    def forget(self) -> None:
+        """Make the next pickle stand alone."""
+        self.memo = {}  # `clear_memo` would keep a table that has grown, and wipe all of it each time
+        self._cloudpickler = None
 
     def reducer_override(self, value: Any) -> Any:
         return NotImplemented if type(value) in self.ordinary_types else self.reduce(value)
@@ -64,7 +71,7 @@ class ValuePickler(pickle.Pickler):
         if kind is FunctionType or issubclass(kind, type):
             return NotImplemented if is_importable(value) else self.reduce_by_value(value)
         # cloudpickle has reducers only for Python's own types, and is slow to import.
-        if "cloudpickle" in sys.modules or kind.__module__.partition(".")[0] in _REDUCED_BY_CLOUDPICKLE:
+        if "cloudpickle" in sys.modules or (kind.__module__ in _REDUCED_BY_CLOUDPICKLE and kind not in _NATIVE):
             import cloudpickle
 
             if reducer := cloudpickle.Pickler.dispatch_table.get(kind):
@@ -78,6 +85,6 @@ class ValuePickler(pickle.Pickler):
         """A class or function, as cloudpickle would send it."""
         import cloudpickle
 
-        if not hasattr(self, "_cloudpickler"):  # one for all, so that functions go on sharing their globals
+        if self._cloudpickler is None:  # one for all, so that functions go on sharing their globals
             self._cloudpickler = cloudpickle.Pickler(io.BytesIO())
         return self._cloudpickler.reducer_override(value)

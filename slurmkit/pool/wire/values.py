@@ -11,10 +11,11 @@ from typing import Any
 
 ATOMIC = frozenset({int, float, complex, bool, str, bytes, type(None)})
 LONGEST_FLAT = 64  # a longer container is pickled sooner than it is looked through
+SMALL_ARRAY_BYTES = 4096
 
 _CONTAINERS = frozenset({tuple, list, set, frozenset})
 _PICKLING_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
-_SCALAR, _TUPLE, _INSTANCE, _OTHER = range(1, 5)
+_SCALAR, _ARRAY, _TUPLE, _INSTANCE, _OTHER = range(1, 6)
 _shapes: dict[type, int] = {}
 
 
@@ -31,12 +32,14 @@ def _shape_of(kind: type) -> int:
     numpy = sys.modules.get("numpy")
     if kind.__module__ == "numpy" and numpy and issubclass(kind, (numpy.number, numpy.bool_)):
         return _SCALAR
+    if numpy and kind is numpy.ndarray:
+        return _ARRAY
     if any(getattr(kind, hook, None) is not getattr(object, hook, None) for hook in _PICKLING_HOOKS):
         return _OTHER
     if issubclass(kind, tuple):
         return _TUPLE
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-    is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not has_slots  # type: ignore[comparison-overlap]
+    is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not has_slots
     return _INSTANCE if is_plain else _OTHER
 
 
@@ -58,6 +61,13 @@ def is_flat(value: Any) -> bool:
     if shape == _INSTANCE:
         attributes = value.__dict__
         return sys.getrefcount(attributes) <= UNSHARED + 1 and ATOMIC.issuperset(map(type, attributes.values()))
+    if shape == _ARRAY:
+        return bool(
+            value.base is None
+            and value.flags.owndata
+            and value.nbytes <= SMALL_ARRAY_BYTES
+            and not value.dtype.hasobject
+        )
     if shape == _TUPLE:
         return ATOMIC.issuperset(map(type, value)) and not getattr(value, "__dict__", None)
     return shape == _SCALAR

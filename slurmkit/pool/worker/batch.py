@@ -34,6 +34,7 @@ STRETCH_GROWTH = 64
 RUNNING_TASK = 1
 POSITION_BYTES = 16
 _task_numbers = itertools.count(1)
+_for_tasks, _for_reports = results.Freezer(), results.Freezer()  # the timer's thread may report during a task
 
 
 def _cpu_seconds() -> float:
@@ -50,7 +51,7 @@ class BatchRun:
         self._values: list[Any] = []  # that have not been reported
         self._draws: list[tuple[int, int]] = []
         self._reported = self._ended = 0  # a task has ended once its stretch has been checked
-        self._must_report = False
+        self._must_report, self._are_atomic = False, True
         self._reporting = threading.RLock()
         self._pid = os.getpid()
         self.began, self._cpu_seconds = time.perf_counter(), _cpu_seconds()
@@ -70,6 +71,7 @@ class BatchRun:
     def _fail(self, count: int, why: BaseException) -> None:
         """For tasks that could not be loaded."""
         failed = len(list(itertools.islice(self._unstarted, count)))
+        self._are_atomic = False
         self._values += [results.unreadable(why)] * failed
         self._ended += failed
 
@@ -97,7 +99,8 @@ class BatchRun:
         # Nothing else holds the arguments, whose memory may be needed for the result.
         if self._call(lambda held: held.pop()(), [call], True, self._unstarted):
             if type(self._values[-1]) in (bytes, str) and len(self._values[-1]) > SMALL_BYTES:
-                self._values[-1], self._must_report = results.pickle_now(self._values[-1]), True
+                self._values[-1], self._must_report = _for_tasks(self._values[-1]), True
+                self._are_atomic = False
             self._loader.surroundings.restore()
             self._must_report |= time.perf_counter() >= self._report_due
             self._end_stretch(1, generators)
@@ -154,6 +157,7 @@ class BatchRun:
             called, arguments = function.get(), items.get(indexes)
         except BaseException as why:  # it was loaded before, but memory may have run out since
             failed = [results.unreadable(why) for _ in itertools.islice(positions, 1)]
+            self._are_atomic = False
             self._values += failed
             return len(failed)
         return self._call(called, arguments, is_item, positions)
@@ -168,15 +172,18 @@ class BatchRun:
             try:
                 for item, position[0] in numbered:
                     value = function(item) if is_item else function(*item)
-                    if type(value) not in atomic and not (sys.getrefcount(value) <= UNSHARED and is_flat(value)):
-                        value = results.pickle_now(value)
-                        if type(value) is Single and type(value.pickled) is Pieces:
-                            values.append(value)
-                            self._must_report = True
-                            break
+                    if type(value) not in atomic:
+                        self._are_atomic = False
+                        if sys.getrefcount(value) > UNSHARED or not is_flat(value):
+                            value = _for_tasks(value)
+                            if type(value) is Single and type(value.pickled) is Pieces:
+                                values.append(value)
+                                self._must_report = True
+                                break
                     values.append(value)
                 break
             except BaseException as error:
+                self._are_atomic = False
                 values.append(results.raised(error))
         self._end_if_forked()
         with self._reporting:
@@ -220,16 +227,18 @@ class BatchRun:
         with self._reporting:
             seconds, first, length = time.perf_counter() - self.began, self._reported, self._ended - self._reported
             self._reported += length
-            packed = results.pack(self._values[:length])
+            packed = results.pack(self._values[:length], self._are_atomic, _for_reports)
             del self._values[:length]
-            draws = [(at - first, number) for at, number in self._draws if first <= at < self._reported]
+            draws = self._draws and [(at - first, drawn) for at, drawn in self._draws if first <= at < self._reported]
             cpu_seconds = _cpu_seconds() - self._cpu_seconds if final else 0.0
             if not self._setup.parent:
                 flush_written_files()
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):  # the task may have closed or replaced it
                     stream.flush()
-            self._channel.send(Results(length, *packed, draws, self._kept, final, max(seconds, 0.0), cpu_seconds))
+            self._channel.send(
+                Results(length, *packed, draws, self._kept, final, max(seconds, 0.0), cpu_seconds, self._are_atomic)
+            )
 
 
 class BatchTimer:

@@ -14,7 +14,7 @@ from typing import Any
 
 from slurmkit.pool.signals import keep_handlers
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
-from slurmkit.pool.wire.messages import Calls, Initializer, Page, Script
+from slurmkit.pool.wire.messages import EACH, NUMBERS, Calls, Initializer, Page, Script
 from slurmkit.pool.wire.values import shared_objects
 from slurmkit.pool.worker import script
 from slurmkit.pool.worker.digests import digest_of
@@ -165,7 +165,8 @@ class SharedItems:
             while pages and not self.error:
                 self._add(pages.popleft())
         self.length = len(self._items)
-        self._shared = shared_objects(self._items) if self.length > 1 else []
+        may_share = any(layout != NUMBERS for *_, layout in self._pages)
+        self._shared = shared_objects(self._items) if self.length > 1 and may_share else []
         self._digest = digest_of(self._shared) if self._shared else None
         self.is_watched, self._has_changed = bool(self._shared), False
 
@@ -179,8 +180,8 @@ class SharedItems:
             self.error, self.unloaded = error, stop - start - (len(self._items) - self._firsts[-1])
 
     def _load(self, page: Page, items: list[Any]) -> None:
-        pickled, start, stop, is_list = page
-        if is_list:
+        pickled, start, stop, layout = page
+        if layout != EACH:
             items += self._blocks.load(pickled)[start:stop]
             return
         load = self._blocks.open(pickled).load
@@ -194,10 +195,10 @@ class SharedItems:
         if not self._has_changed:
             return self._items[indexes.start : indexes.stop]
         at = bisect.bisect_right(self._firsts, indexes.start) - 1
-        pickled, start, _, is_list = self._pages[at]
+        pickled, start, _, layout = self._pages[at]
         start += indexes.start - self._firsts[at]
         item: list[Any] = []
-        self._load((pickled, start, start + 1, is_list), item)
+        self._load((pickled, start, start + 1, layout), item)
         return item
 
     def discard_if_changed(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 from slurmkit.pool.wire import originals, payload
@@ -72,17 +73,33 @@ def _unpicklable(why: BaseException) -> Failure:
     )
 
 
-def pickle_now(value: object) -> Single | Failure:
-    """If its pickle is in `Pieces`, those must be sent before another task runs."""
-    try:
-        return Single(payload.dump(value, ResultPickler, is_sent_at_once=True))
-    except Exception as why:
-        return _unpicklable(why)
+class Freezer:
+    """Pickles values as they are returned. One thread at a time may use it."""
+
+    def __init__(self) -> None:
+        self._writes: list[Any] = []
+        self._pickler = ResultPickler(SimpleNamespace(write=self._writes.append))
+
+    def __call__(self, value: object) -> Single | Failure:
+        """If its pickle is in `Pieces`, those must be sent before another task runs."""
+        writes = self._writes
+        try:
+            self._pickler.dump(value)
+            if len(writes) == 1:
+                return Single(writes.pop())
+            return Single(payload.from_writes(writes))
+        except Exception as why:
+            return _unpicklable(why)
+        finally:
+            writes.clear()
+            self._pickler.forget()
 
 
-def pack(values: list[Any]) -> tuple[list[tuple[list[int] | None, Pickled]], dict[int, Pickled], dict[int, Failure]]:
-    """The first fields of `Results`. Values are grouped by class, so that one which cannot be loaded fails alone."""
-    kinds = set(map(type, values))
+def pack(
+    values: list[Any], are_atomic: bool, freeze: Freezer
+) -> tuple[list[tuple[list[int] | None, Pickled]], dict[int, Pickled], dict[int, Failure]]:
+    """The first fields of `Results`. Values are grouped by class, since a class may fail to load in the driver."""
+    kinds = set() if are_atomic else set(map(type, values))
     singles: dict[int, Pickled] = {}
     failures: dict[int, Failure] = {}
     positions: dict[type | None, list[int] | None] = {}
@@ -98,7 +115,7 @@ def pack(values: list[Any]) -> tuple[list[tuple[list[int] | None, Pickled]], dic
                 positions.setdefault(None if kind in _LOAD_ANYWHERE else kind, []).append(position)  # type: ignore[union-attr]
     groups = []
     for some in positions.values():
-        group = pickle_now(values if some is None else [values[position] for position in some])
+        group = freeze(values if some is None else [values[position] for position in some])
         if isinstance(group, Single):
             groups.append((some, group.pickled))
         else:
