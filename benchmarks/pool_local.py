@@ -3,10 +3,12 @@
 With words, only the workloads whose names have one of them. Exits 1 if a goal is missed.
 """
 
+import compileall
 import concurrent.futures
 import dataclasses
 import functools
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -25,10 +27,11 @@ MATRIX = np.ones((2000, 2000))
 START = """import time
 began = time.perf_counter()
 {imports}
+imported = time.perf_counter()
 if __name__ == "__main__":
     with {pool} as pool:
         assert list(pool.map(abs, range(-99, 1))) == list(range(99, -1, -1))
-    print(time.perf_counter() - began)"""
+    print(time.perf_counter() - imported, time.perf_counter() - began)"""
 
 
 @dataclasses.dataclass
@@ -133,6 +136,12 @@ FUTURES = {
     "100 futures with a global table": (by_submit, looked_up_often, lambda: range(100), 1.25),
     "1,000 round trips": (one_at_a_time, square, lambda: range(1000), 1.25),
 }
+# From making a pool in a new process to closing it: multiprocessing's start method, and whether imports count.
+STARTS = {
+    "start-up, beside spawn": ("spawn", False),
+    "start-up with imports, beside spawn": ("spawn", True),
+    "start-up, beside fork": ("fork", False),
+}
 
 
 def compare(name, theirs, ours, most):
@@ -161,7 +170,7 @@ def timer(way, pool, function, items):
 
 def starter(imports, pool):
     program = START.format(imports=imports, pool=pool)
-    return lambda: float(subprocess.check_output([sys.executable, "-c", program]))
+    return lambda imports_count: float(subprocess.check_output([sys.executable, "-c", program]).split()[imports_count])
 
 
 def main(words):
@@ -178,10 +187,11 @@ def main(words):
             for name, theirs, way, function, make, most in rows + [(n, executor, *row) for n, row in chosen(FUTURES)]:
                 items = make()
                 goals.append(compare(name, *(timer(way, pool, function, items) for pool in (theirs, ours)), most))
-    ours = starter("import slurmkit", f"slurmkit.Executor({workers})")
-    for name, method in chosen({f"start-up, beside {each}": each for each in ("spawn", "forkserver", "fork")}):
-        theirs = starter("import multiprocessing", f"multiprocessing.get_context({method!r}).Pool({workers})")
-        goals.append(compare(name, theirs, ours, 1.25))
+    compileall.compile_dir(os.path.dirname(slurmkit.__file__), quiet=1)  # as an install does
+    for name, (method, imports_count) in chosen(STARTS):
+        theirs = starter("import multiprocessing.pool", f"multiprocessing.get_context({method!r}).Pool({workers})")
+        ours = starter("from slurmkit import Executor", f"Executor({workers})")
+        goals.append(compare(name, *(functools.partial(each, imports_count) for each in (theirs, ours)), 1.25))
     return report(*goals)
 
 

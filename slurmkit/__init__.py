@@ -2,7 +2,7 @@
 
 from slurmkit.sizing.cpus import cpus as cpus
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # The public names. All but `cpus` load on first use, so that it costs a job script next to nothing.
 _HOMES = {

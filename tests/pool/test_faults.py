@@ -289,3 +289,16 @@ def test_a_map_lets_go_of_each_result_as_it_is_taken():
         results = pool.map(Point, range(10), chunksize=10)
         first = weakref.ref(next(results))
         assert first() is None and next(results).x == 1
+
+
+def test_shared_memory_that_is_made_after_the_pool_outlives_its_workers():
+    done = python("""import os, time, slurmkit
+def read(name):
+    from multiprocessing.shared_memory import SharedMemory
+    return SharedMemory(name).size
+with slurmkit.Executor(1, max_tasks_per_child=1) as pool:
+    from multiprocessing.shared_memory import SharedMemory
+    memory = SharedMemory(create=True, size=4096)
+    print([time.sleep(0.2) or pool.submit(read, memory.name).result() for _ in range(3)])
+memory.unlink()""")
+    assert (done.stdout, done.stderr) == ("[4096, 4096, 4096]\n", "")

@@ -111,8 +111,7 @@ class WorkerProcess:
         """Start a batch. `listen` then tells how it goes."""
         if self._child and self._child.process.poll() is not None:
             self._reap(self._child)  # it died while idle, which is no fault of this batch
-        inherited = [setup.parent.resource_tracker, *setup.parent.descriptors] if setup.parent else []
-        if not self._child and (failed := self.start(inherited)):
+        if not self._child and (failed := self.start(setup.parent.descriptors if setup.parent else ())):
             self._outcomes.append(failed)
         elif self._child:
             if self.is_stopped:
@@ -238,6 +237,7 @@ class WorkerProcess:
             began = time.monotonic()
             if _readable(self._pipes, pause):
                 self._read_output()
+                pause = 0.0001  # they close as it ends
             seconds -= min(time.monotonic() - began, 1.0)
             pause = min(pause * 1.5, 0.05)
 

@@ -149,7 +149,6 @@ class Dispatcher(threading.Thread):
             raise RuntimeError("cannot schedule new futures after shutdown")
 
     def add(self, task: Task) -> None:
-        task.receiver.numbers.append(task.number)
         with self._admitting:
             if not self._accepts_work:
                 self.check_open()

@@ -15,8 +15,6 @@ _SENT, _CANCELLED, _CALLS_BACK = "sent", "cancelled", "calls back"
 class Receiver(Protocol):
     """Where a task's outcomes go. The dispatcher calls the first four, and the delivering thread the rest."""
 
-    numbers: list[int]  # of its tasks
-
     def claim(self) -> bool:
         """Before a task is sent. False if it was cancelled."""
 
@@ -37,12 +35,28 @@ class Receiver(Protocol):
         """For every call that has no outcome yet."""
 
 
+class _LazyCondition(type(threading.RLock())):  # type: ignore[misc]
+    """A `Condition` is eight objects for the garbage collector to visit, and most futures are never waited for."""
+
+    _real: threading.Condition | None = None
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._real = self._real or threading.Condition(self)
+        return self._real.wait(timeout)
+
+    def notify_all(self) -> None:
+        if self._real:
+            self._real.notify_all()
+            self._real = None  # it refers to this lock
+
+
 class TaskFuture(Future):  # type: ignore[type-arg]
     """A task that a worker hands back unstarted can be cancelled again, which a running `Future` never can."""
 
     def __init__(self, on_cancel: Callable[[list[int]], None]) -> None:
         super().__init__()
-        self.numbers: list[int] = []
+        self._condition = _LazyCondition()
+        self.number = 0  # of its task
         self._on_cancel, self._may_have_run = on_cancel, False
         # setdefault is atomic, and unlike a lock it is safe in a finalizer or a signal handler.
         self._fate: dict[str | None, str] = {}
@@ -88,7 +102,7 @@ class TaskFuture(Future):  # type: ignore[type-arg]
         try:
             return super().cancel()
         finally:
-            self._on_cancel(self.numbers)
+            self._on_cancel([self.number])
 
     def running(self) -> bool:
         return self._fate.get(None) == _SENT and not self.done()
@@ -101,7 +115,7 @@ class MapResults:
     """They are kept a batch at a time: a future for each item would cost more than a short task does."""
 
     def __init__(self) -> None:
-        self.numbers: list[int] = []
+        self.numbers: list[int] = []  # of its tasks
         self._changed = threading.Condition()
         self._done: dict[int, tuple[list[Any], BaseException | None]] = {}
         self._error: BaseException | None = None

@@ -9,9 +9,10 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import threading
 from contextlib import suppress
-from multiprocessing import connection, context, reduction, resource_tracker
+from multiprocessing import connection, context, reduction
 from typing import Any
 
 from slurmkit.pool.signals import WARNING_SIGNALS
@@ -32,6 +33,17 @@ def _is_inherited(value: object) -> bool:
 def may_be_shared(kind: type) -> bool:
     """Whether `Inheritance.reduce` may have to do with its instances."""
     return any(base.__module__.startswith(("multiprocessing.", "_ctypes")) for base in kind.__mro__)
+
+
+def _resource_tracker() -> int | None:
+    """Its descriptor. It keeps this signal mask, and so outlasts a warning that Slurm sends to every process."""
+    from multiprocessing import resource_tracker
+
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, WARNING_SIGNALS)
+    try:
+        return resource_tracker.getfd()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class _SemaphoreServer:
@@ -143,13 +155,10 @@ class Inheritance:
         self._is_open = False
         if not self._is_local:
             return None
-        # The tracker keeps this mask, and so outlasts a warning that Slurm sends to every process.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, WARNING_SIGNALS)
-        try:
-            tracker = resource_tracker.getfd() or 0
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return Parent(bytes(multiprocessing.current_process().authkey), tracker, self._descriptors)
+        authkey = bytes(multiprocessing.current_process().authkey)
+        # The tracker is a process, so it is started only for a program that may need it.
+        tracker = _resource_tracker() if "multiprocessing.shared_memory" in sys.modules else None
+        return Parent(authkey, tracker, [*self._descriptors, *([tracker] if tracker else [])])
 
     def close(self) -> None:
         while self._descriptors:

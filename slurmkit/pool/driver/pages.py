@@ -8,7 +8,7 @@ import itertools
 import pickle
 import sys
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from types import GeneratorType
 from typing import Any
@@ -95,12 +95,12 @@ class Mapper:
         self._work = Work(script, None, self._function.data, number, STAR if is_star else ITEM)
         self._works = {NO_REACH: self._work}  # by what a page reaches
 
-    def tasks(self, items: Iterable[Any], is_inert: bool) -> Iterator[Task]:
+    def tasks(self, items: Any, is_inert: bool) -> Iterator[Task]:
         if isinstance(items, range) and len(items):
             self._known_length = len(items)
             yield self._task(Pickle(pickle.dumps(items), NO_REACH, []), len(items), NUMBERS)
         elif is_inert:
-            items = list(items)
+            items = items if type(items) in (list, tuple) else list(items)
             self._known_length = len(items)
             yield from self.pages(items)
         else:
@@ -167,7 +167,7 @@ class Mapper:
     def _page(self, items: Sequence[Any], start: int) -> Task:
         """One pickle after another, so that an item which cannot be loaded does not take those before it along."""
         pickler, count = self._pickler(), 0
-        recorder, most_items, most_bytes = pickler.recorder, PAGE_ITEMS, PAGE_BYTES
+        recorder, most_items, most_bytes = pickler.recorder, min(max(len(items) // 8, 32), PAGE_ITEMS), PAGE_BYTES
         dump, step = pickler.dump, self._step
         for item in map(items.__getitem__, range(start, min(start + max(MOST_ITEMS // step, 1) * step, len(items)))):
             size, buffers = recorder.size, len(recorder.buffers)

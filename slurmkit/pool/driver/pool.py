@@ -104,7 +104,7 @@ class Pool:
         except TransferError as error:
             self._fail(future, 0, error)
         else:
-            task.tag = tag
+            task.tag, future.number = tag, task.number
             self._dispatcher.add(task)
         return future
 
@@ -130,6 +130,7 @@ class Pool:
             return results.iterator(length, deadline, self._cancel)
         try:
             for task in mapper.tasks(items, all(map(runs_no_code, iterables))):
+                results.numbers.append(task.number)
                 self._dispatcher.add(task)
         except UnpicklableItemError as error:  # the map ends here, as it would if the item had raised
             self._fail(results, mapper.length, error.for_the_user())
@@ -159,6 +160,7 @@ class Pool:
             self._fail(future, 0, error.for_the_user())
         else:
             task.map_length = 0  # it has a future, so it is scheduled as `submit`'s are
+            future.number = task.number
             self._dispatcher.add(task)
         return future
 

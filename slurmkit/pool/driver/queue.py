@@ -247,38 +247,40 @@ class TaskQueue:
         return None
 
     def _take(self, task: Task, most: int) -> Span:
+        """From the head."""
         start, stop = heapq.heappop(task.waiting)
         if start + most < stop:
             heapq.heappush(task.waiting, (start + most, stop))
-        return Span(task, start, min(start + most, stop))
-
-    def _travels_alone(self, task: Task) -> bool:
-        # If a group is lost, nobody knows which of a batch's calls have run, so without retries they would all fail.
-        return bool(task.chunksize or task.tag or not (self._retries or task.map_length))
+            stop = start + most
+        elif not task.waiting:
+            heapq.heappop(self._order)
+        return Span(task, start, stop)
 
     def _cut(self) -> Batch | None:
         """Calls in their order, until the batch is full by its number, its time or its bytes."""
         if not (first := self._head()):
             return None
-        if self._travels_alone(first):
+        # If a node is lost, nobody knows which of a batch's calls have run, so without retries they would all fail.
+        if first.chunksize or first.tag or not (self._retries or first.map_length):
             span = self._take(first, first.chunksize or 1)
             return Batch([span], span.stop - span.start)
         most = batching.fair_share(first.map_length or self.waiting, self.workers, self._sizes.get(first.kind, 1))
         most = min(most, self._largest_batch or most)
         batch, time_left, bytes_left = Batch([], 0), 1.000001, batching.BATCH_BYTES + first.size_bytes
-        parts, task = set(first.parts), first
-        while task and not self._travels_alone(task) and bool(task.map_length) == bool(first.map_length):
-            size = self._sizes.get(task.kind, 1)
-            count = min(most - batch.length, int(time_left * size))
+        parts, task, spans, sizes = set(first.parts), first, batch.spans, self._sizes
+        while task and not (task.chunksize or task.tag) and (not task.map_length) is (not first.map_length):
+            size = sizes.get(task.kind, 1)
             bytes_left -= task.size_bytes
             if task.parts:
                 bytes_left -= sum(part.size for part in task.parts if part not in parts)
                 parts.update(task.parts)
-            if count < 1 or bytes_left < 0:
+            if batch.length >= most or time_left * size < 1 or bytes_left < 0:
                 break
-            batch.spans.append(span := self._take(task, count))
-            batch.length += span.stop - span.start
-            time_left -= (span.stop - span.start) / size
+            count = 1 if task.length == 1 else min(most - batch.length, int(time_left * size))
+            spans.append(span := self._take(task, count))
+            count = span.stop - span.start
+            batch.length += count
+            time_left -= count / size
             task = self._head()  # type: ignore[assignment]
         return batch
 

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, cast
 from slurmkit.pool.driver import code
 from slurmkit.pool.driver.code import ABSENT, Probe
 from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
-from slurmkit.pool.driver.store import Part, StoredPickle, digest_of, parts_of
+from slurmkit.pool.driver.store import Part, StoredPickle, digest_of, parts_of, stream_bytes
 from slurmkit.pool.wire.blocks import TaskPickle
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Script, Surroundings
 from slurmkit.pool.wire.pickler import CachedFunction, Call, is_importable
@@ -29,6 +29,7 @@ from slurmkit.pool.wire.values import shared_objects
 from slurmkit.pool.worker.script import bind_class
 
 MOST_SNAPSHOTS = 64
+TABLE_BYTES = 1 << 16
 
 
 class UnpicklableGlobalError(Exception):
@@ -136,7 +137,7 @@ class Entry:
         self.reading: _Reading | None = None  # None once the driver has let go of what it held
         self.pickle: Pickle | None = None
         self.digest: Hashable = None
-        self.mutable_digest: Hashable = None
+        self.quick_digest: Hashable = None  # where there is a quicker way to tell a change than its own pickle
         self.is_sent = True  # False for a value in the user's module that cannot be pickled
 
     def is_state(self) -> bool:
@@ -248,12 +249,13 @@ class ScriptWatcher:
         if same and (not entry.is_sent or (entry.pickle and not same.mutable)):
             return
         try:
-            # A class is slow to pickle, so its attributes that can change are looked at first.
-            if same and entry.pickle and not entry.name and self._digest(same.mutable) == entry.mutable_digest:
+            if same and entry.pickle and entry.quick_digest and self._quick_digest(entry) == entry.quick_digest:
                 return
             new = entry.reading = same or self._read(entry)
             entry.pickle, entry.is_sent = self._pickling.dump([(new.methods, new.values)], carries=True), True
-            entry.mutable_digest = None if entry.name else self._digest(new.mutable)
+            # A global gets one once it has been found as it was, and so is likely to be again.
+            is_steady = not entry.name or digest_of(entry.pickle.data) == entry.digest
+            entry.quick_digest = self._quick_digest(entry) if is_steady and new.mutable else None
         except Exception as why:
             entry.pickle = None
             if entry.namespace.kind != IMPORTED:
@@ -267,8 +269,13 @@ class ScriptWatcher:
             entry.changed = entry.version = self._tick()
         entry.digest = digest
 
-    def _digest(self, values: dict[str, Any]) -> Hashable:
-        return digest_of(self._pickling.dump(values, carries=True).data) if values else None
+    def _quick_digest(self, entry: Entry) -> Hashable:
+        """Of a class's attributes that can change, or of a large table of plain data. None for anything else."""
+        assert entry.reading and entry.pickle
+        if not entry.name:
+            return digest_of(self._pickling.dump(entry.reading.mutable, carries=True).data)
+        size = stream_bytes(entry.pickle.data)
+        return self._pickling.store.digest_of_plain(entry.reading.values, 4 * size) if size > TABLE_BYTES else None
 
     def _follow(self, reach: Iterable[Hashable], seen: set[Entry]) -> _Found:
         """All that `reach` leads to, read as it is now."""

@@ -190,6 +190,17 @@ class Store:
         buffers = [self._add([view], recorder.scattered.get(id(view.obj), view.obj)) for view in recorder.buffers]
         return LargePickle(stream, buffers)
 
+    def digest_of_plain(self, value: object, most_bytes: int) -> int | None:
+        """For containers of numbers and text, in a third of the time of their pickle. None for anything else."""
+        pickler = payload.PlainPickler(recorder := Recorder())
+        pickler.fast, recorder.most_bytes = True, most_bytes  # with no memo, a shared part is written each time
+        try:
+            pickler.dump(value)
+        except Exception:
+            return None
+        self.reread_bytes += recorder.size
+        return _digest(recorder.writes)
+
     def _add(self, parts: Parts, array: Any) -> Part:
         digest = _digest(parts)
         was_refilled = array is not None and self._was_refilled(array, digest)

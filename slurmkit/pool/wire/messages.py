@@ -93,8 +93,8 @@ class Parent(NamedTuple):
     """What multiprocessing would give a child of the driver."""
 
     authkey: bytes
-    resource_tracker: int
-    descriptors: list[int]  # of the queues and shared values in initargs
+    resource_tracker: int | None
+    descriptors: list[int]  # that one, and those of the queues and shared values in initargs
 
 
 class Setup(NamedTuple):

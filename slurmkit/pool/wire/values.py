@@ -85,10 +85,14 @@ def shared_objects(values: Iterable[Any]) -> list[Any]:
     Each level of the search is a few loops in C, since a map may have a million items.
     """
     level, seen, shared = list(values), set[int](), dict[int, Any]()
-    while kinds := {kind for kind in set(map(type, level)) - ATOMIC if not _is_pickled_by_name(kind)}:
-        level = list(itertools.compress(level, map(kinds.__contains__, map(type, level))))
-        if kinds == {tuple} and len(set(map(id, level))) == len(level):
-            level = gc.get_referents(*level)
+    for depth in itertools.count():
+        every = set(map(type, level))
+        if not (kinds := {kind for kind in every - ATOMIC if not _is_pickled_by_name(kind)}):
+            break
+        if kinds != every:
+            level = list(itertools.compress(level, map(kinds.__contains__, map(type, level))))
+        if not depth and kinds == {tuple} and max(map(len, level)) <= LONGEST_FLAT:
+            level = gc.get_referents(*level)  # what a repeated tuple holds is then found twice
             continue
         new = dict(zip(map(id, level), level))
         if len(new) < len(level) or not seen.isdisjoint(new):

@@ -227,7 +227,7 @@ class BatchRun:
         with self._reporting:
             seconds, first, length = time.perf_counter() - self.began, self._reported, self._ended - self._reported
             self._reported += length
-            packed = results.pack(self._values[:length], self._are_atomic, _for_reports)
+            packed = results.pack(self._values if final else self._values[:length], self._are_atomic, _for_reports)
             del self._values[:length]
             draws = self._draws and [(at - first, drawn) for at, drawn in self._draws if first <= at < self._reported]
             cpu_seconds = _cpu_seconds() - self._cpu_seconds if final else 0.0

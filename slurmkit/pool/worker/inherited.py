@@ -16,23 +16,30 @@ _connections = threading.local()
 
 
 def adopt_parent(parent: Parent | None) -> None:
-    """A process with a resource tracker of its own deletes, as it ends, all shared memory that it has opened."""
     import multiprocessing
     from multiprocessing import resource_tracker
 
     if parent:
         multiprocessing.current_process().authkey = parent.authkey
-        resource_tracker._resource_tracker._fd = parent.resource_tracker  # type: ignore[attr-defined]
-        for descriptor in (parent.resource_tracker, *parent.descriptors):
+        for descriptor in parent.descriptors:
             os.set_inheritable(descriptor, False)
-        return
-    register = resource_tracker.register
+    if parent and parent.resource_tracker:
+        resource_tracker._resource_tracker._fd = parent.resource_tracker  # type: ignore[attr-defined]
+    else:
+        _track_only_what_is_created(resource_tracker)
 
-    def register_if_created(name: Any, rtype: str) -> None:
+
+def _track_only_what_is_created(tracker: Any) -> None:
+    """A tracker of this process's own would delete, as it ends, all the shared memory that a task has opened."""
+    register, unregister, tracked = tracker.register, tracker.unregister, set()
+
+    def register_if_created(name: str, rtype: str) -> None:
         if rtype != "shared_memory" or sys._getframe(1).f_locals.get("create", True):
+            tracked.add(name)
             register(name, rtype)
 
-    resource_tracker.register = register_if_created
+    tracker.register = register_if_created
+    tracker.unregister = lambda name, rtype: unregister(name, rtype) if name in tracked else None
 
 
 # The pickles of tasks use the rest.

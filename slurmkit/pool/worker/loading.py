@@ -182,7 +182,8 @@ class SharedItems:
     def _load(self, page: Page, items: list[Any]) -> None:
         pickled, start, stop, layout = page
         if layout != EACH:
-            items += self._blocks.load(pickled)[start:stop]
+            loaded = self._blocks.load(pickled)
+            items += loaded if stop - start == len(loaded) else loaded[start:stop]
             return
         load = self._blocks.open(pickled).load
         for _ in range(start):

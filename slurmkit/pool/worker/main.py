@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import mmap
 import os
 import signal
@@ -93,6 +94,7 @@ def serve(connection: str, shared_memory: str, agent_pid: str) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _flush_c_output_by_line()
     offer_main_module()
+    gc.freeze()  # what has been imported so far need never be searched for garbage
     worker = Worker(channel, memoryview(memory).cast("q"))
     with suppress(EOFError, ConnectionError):
         settings = channel.receive()
