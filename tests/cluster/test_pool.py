@@ -13,6 +13,7 @@ import pytest
 from slurmkit.notation.releases import Release
 from tests.cluster import harness
 from tests.pool import behaviour
+from tests.pool.programs import PROGRAMS
 
 pytestmark = pytest.mark.cluster
 DRIVERS = Path(__file__).parent / "pool_drivers"
@@ -103,6 +104,16 @@ def test_every_placement_behaves_alike(cluster):
     ):
         assert done.stdout.splitlines() == [f"passed {check.__name__}" for check in behaviour.CHECKS]
         assert not done.stderr
+
+
+def test_programs_get_what_plain_python_gives_on_two_nodes(cluster):
+    shutil.copytree(PROGRAMS[0].parent, cluster.folder / "programs")
+    runs = [f"salloc -Q -N2 python programs/{program.name} allocation" for program in PROGRAMS]
+    # Each release of Slurm comes with another Python, which a local pool must meet too.
+    runs.append("python programs/multiprocessing_objects.py local")
+    for run in runs:
+        done = cluster.run(run, timeout=TIMEOUT)
+        assert (done.stdout, done.stderr) == ("passed\n", ""), run
 
 
 def test_steps_are_sized_by_memory_let_tasks_call_srun_and_are_replaced(cluster):

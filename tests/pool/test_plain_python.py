@@ -3,7 +3,6 @@
 import copy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +10,7 @@ from hypothesis import strategies as st
 
 import slurmkit
 from tests.pool.behaviour import script
-
-PROGRAMS = sorted(path for path in (Path(__file__).parent / "programs").glob("*.py") if path.stem != "checking")
+from tests.pool.programs import PROGRAMS
 
 START = """
 import functools, numpy as np

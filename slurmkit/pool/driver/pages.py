@@ -83,6 +83,7 @@ class Mapper:
         with submitter.lock:
             self._surroundings = submitter.surroundings.read()
             try:
+                submitter.watcher.note_resets()
                 if constant := submitter.constant(function):
                     self._function = constant.pickle
                     script = submitter.watcher.snapshot(constant.pickle.reach, self._surroundings, self._seen)

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, cast
 from slurmkit.pool.driver import code
 from slurmkit.pool.driver.code import ABSENT, Probe
 from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
+from slurmkit.pool.driver.resets import Resets
 from slurmkit.pool.driver.store import Part, StoredPickle, digest_of, parts_of, stream_bytes
 from slurmkit.pool.wire.blocks import TaskPickle
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Script, Surroundings
@@ -199,6 +200,7 @@ class ScriptWatcher:
         self._entries: weakref.WeakSet[Entry] = weakref.WeakSet()
         self._cache: dict[frozenset[Hashable], _Cached] = {}
         self._joint: dict[tuple[tuple[Entry, int], ...], Pickle | None] = {}
+        self._resets, self._names = Resets(), set[str]()  # of the globals that tasks could keep something in
         self._numbers = itertools.count(1)
         self._clock = self._surroundings_changed = 0
         self._surroundings: Surroundings | None = None
@@ -218,11 +220,24 @@ class ScriptWatcher:
                 self._refresh(entry, seen)
             if reach in self._cache:
                 return cached.snapshot
-        cached = self._take(self._follow(reach, seen), surroundings)
+        found = self._follow(reach, seen)
+        if new_names := {entry.name for entry in found.entries if entry.is_state()} - self._names:
+            self._names |= new_names
+            self._resets.look(sys._getframe(), new_names)  # nothing has been kept in these yet
+        cached = self._take(found, surroundings)
         if len(self._cache) >= MOST_SNAPSHOTS:
             self._cache.clear()
         self._cache[reach] = cached
         return cached.snapshot
+
+    def note_resets(self) -> None:
+        """Call this before each `submit` or `map`, in its thread."""
+        if not (names := self._resets.look(sys._getframe(3), self._names)):
+            return
+        version = self._tick()
+        for entry in list(self._entries):
+            if entry.name in names:
+                entry.version = version
 
     def forget(self) -> None:
         """Let go of large copies, and of the objects that the driver no longer has under their names."""

@@ -157,6 +157,7 @@ class Submitter:
         with self.lock:
             began, reread_bytes = time.perf_counter(), self.store.reread_bytes
             try:
+                self.watcher.note_resets()
                 constant = self.constant(function)
                 if constant and not kwargs and _are_small(args):
                     pickled = Pickle(pickle.dumps((args, kwargs), pickle.HIGHEST_PROTOCOL), NO_REACH, ())

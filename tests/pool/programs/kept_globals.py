@@ -39,6 +39,23 @@ def loads(pool):
     return {made_from for row in seen for made_from, _ in row}, seen
 
 
+def load_once(path):
+    global model
+    model = model or CACHE.setdefault("model", (path, os.urandom(8)))
+    return model
+
+
+def unload():
+    global model
+    model = None
+
+
+def after_unloading(path):
+    global model
+    model = None
+    return {made_from for made_from, _ in pool.map(load_once, [path] * 9)}
+
+
 def double():
     X[:] *= 2
     return X[0]
@@ -80,6 +97,27 @@ with pool_in_a_folder() as pool:
         after = loads(pool)[1]
         assert len(after) <= 2 and {part for row in before for part in row}.isdisjoint(set().union(*after)), change
         before = after
+
+    # These leave the driver's own globals as they were.
+    for path in "pq":
+        model = None
+        seen = set(results([pool.submit(load_once, path) for _ in range(20)]))
+        assert len(seen) <= 2 and {made_from for made_from, _ in seen} == {path}
+    CACHE.clear()
+    same({made_from for made_from, _ in pool.map(load_once, "rrrr")}, {"r"})
+    with held_up(pool):
+        futures = []
+        for path in "stu":
+            unload()
+            for _ in range(10):
+                futures.append(pool.submit(load_once, path))
+    same([made_from for made_from, _ in results(futures)], sorted("stu" * 10))
+    assert len(set(results(futures))) <= 6
+    same((after_unloading("v"), after_unloading("w")), ({"v"}, {"w"}))
+    paths = ["x", "y"]
+    while paths:
+        Holder.model = model = None
+        same(pool.submit(load_once, paths[-1]).result()[0], paths.pop())
 
     with held_up(pool):  # tasks of two versions take turns
         futures = []
