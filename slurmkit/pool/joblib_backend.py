@@ -19,8 +19,8 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
     supports_retrieve_callback = True
     default_n_jobs = -1
 
-    def __init__(self, pool: Pool, keeps_open: object) -> None:
-        super().__init__()
+    def __init__(self, pool: Pool, keeps_open: object, **options: Any) -> None:
+        super().__init__(**options)
         self._pool, self._keeps_open = pool, keeps_open
         self._initializer: Initializer | None = None
         self._unfinished: set[Future[Any]] = set()
@@ -30,6 +30,7 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         return resolved(self.default_n_jobs if n_jobs is None else n_jobs, max(self._pool.max_workers, 2))
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **options: Any) -> int:
+        options = getattr(self, "backend_kwargs", {}) | options
         self.parallel, function = parallel, options.get("initializer")
         self._initializer = function and self._pool.initializer(function, options.get("initargs") or ())
         return self.effective_n_jobs(n_jobs)

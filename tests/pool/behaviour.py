@@ -34,12 +34,21 @@ class Point:
 
 class NeedsTwo(Exception):
     def __init__(self, first, second):
-        super().__init__(first)
+        super().__init__(f"at step {first}")
+        self.second = second
+
+    def throw(self):
+        raise self
 
 
 class Unloadable:
     def __reduce__(self):
         return int, ("not a number",)
+
+
+class ExitsAsItLoads:
+    def __reduce__(self):
+        return sys.exit, (1,)
 
 
 def wait_until(condition, seconds=120):
@@ -88,6 +97,8 @@ def check_an_exception_has_its_remote_traceback_and_is_not_retried(pool, folder)
     assert type(error) is KeyError and error.args == ("é",)
     assert "in fails_remotely" in str(error.__cause__)
     assert (folder / "runs").read_text() == "x"
+    error = pool.submit(NeedsTwo(1, 2).throw).exception()
+    assert (type(error), str(error), error.second) == (NeedsTwo, "at step 1", 2)
     assert pool.submit(sys.exit, 3).exception().code == 3
 
 
@@ -108,8 +119,9 @@ def check_what_cannot_travel_fails_alone(pool, folder):
         pool.submit(id, Unloadable()),
         pool.submit(threading.Lock),
         pool.submit(Unloadable),
+        pool.submit(ExitsAsItLoads),
         pool.submit(raises, lambda: ValueError(threading.Lock())),
-        pool.submit(raises, lambda: NeedsTwo(1, 2)),
+        pool.submit(raises, lambda: ValueError(Unloadable())),
     ]
     good = pool.submit(abs, -1)
     assert [type(future.exception()) for future in bad] == [slurmkit.TransferError] * len(bad)

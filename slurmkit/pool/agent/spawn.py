@@ -51,7 +51,7 @@ def spawn_worker(environment: Mapping[str, str], inherited: Sequence[int]) -> Sp
         descriptors = [theirs.fileno(), file.fileno()]
         process = subprocess.Popen(
             python_command(main.__name__, "serve", *map(str, (*descriptors, os.getpid()))),
-            env=environment,
+            env={main.HASH_SEED_VARIABLE: main.HASH_SEED, **environment},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -47,10 +47,12 @@ def names_in(code: CodeType) -> Names:
         used.update(re.findall(r"[^\W\d]\w*", text))
     if "query" in code.co_names or "eval" in code.co_names:  # pandas looks up @name
         used.update(re.findall(r"@([^\W\d]\w*)", text))
+    # For `getattr(settings, "rate")` and `"{0.rate}".format(settings)`.
+    quoted = re.findall(r"(?<=\.)\w+(?=[}:!.\[])", text) + [word for word in code.co_consts if isinstance(word, str)]
     inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return Names(
         frozenset(used).union(*(names.globals for names in inner)),
-        frozenset(code.co_names).union(*(names.every for names in inner)),
+        frozenset((*code.co_names, *filter(str.isidentifier, quoted))).union(*(names.every for names in inner)),
         frozenset(step.argval for step in steps if step.opname == "IMPORT_NAME").union(*(n.imports for n in inner)),
         any(names.sets_a_cell for names in inner)
         or any(step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars for step in steps),
@@ -94,6 +96,10 @@ def _wrapped_by(value: object) -> list[Any] | None:
     return [value.func] if isinstance(value, functools.cached_property) else None
 
 
+def is_singledispatch(function: FunctionType) -> bool:
+    return function.__globals__ is vars(functools) and "registry" in vars(function)
+
+
 def functions_within(value: object, depth: int = 8) -> Iterator[Any]:
     """The functions, cached ones among them, that a method or a decorated function consists of."""
     inner = _wrapped_by(value) or []
@@ -128,6 +134,8 @@ def still_hold(probes: list[Probe]) -> bool:
 
 
 def _function_cannot_change(function: FunctionType, probes: list[Probe], outer: tuple[Any, ...]) -> bool:
+    if is_singledispatch(function):
+        return False
     get = functools.partial(getattr, function)
     probes += [(get, name, get(name)) for name in ("__code__", "__defaults__", "__kwdefaults__")]
     held = [*(function.__defaults__ or ())]

@@ -32,7 +32,7 @@ def _load_exception(failure: Failure) -> BaseException:
         error = (
             TransferError(failure.exception) if isinstance(failure.exception, str) else payload.load(failure.exception)
         )
-    except Exception as why:
+    except BaseException as why:
         error = TransferError(
             f"the task raised {last_line(failure.traceback)}, which the driver cannot unpickle: {why!r}"
         )
@@ -55,7 +55,7 @@ def _load(results: Results) -> tuple[list[Any], dict[int, BaseException]]:
     for positions, pickled in results.groups:
         try:
             loaded = payload.load(pickled)
-        except Exception as why:
+        except BaseException as why:
             loaded = [None] * results.length
             errors |= dict.fromkeys(positions or range(results.length), _unloadable(why))
         if positions is None:
@@ -66,7 +66,7 @@ def _load(results: Results) -> tuple[list[Any], dict[int, BaseException]]:
     for position, pickled in results.singles.items():
         try:
             values[position] = payload.load(pickled)
-        except Exception as why:
+        except BaseException as why:
             errors[position] = _unloadable(why)
     return values, errors
 
@@ -117,9 +117,9 @@ class Delivery(threading.Thread):
 
     def _results(self, spans: list[Span], results: Results) -> None:
         values, errors = _load(results)
-        for position, generator in results.draws:
-            if error := self._generators.on_draw(generator):
-                errors.setdefault(position, error)
+        for positions, generator, copy in results.draws:
+            if error := self._generators.on_draw(generator, copy):
+                errors = dict.fromkeys(positions, error) | errors
         self._deliver(spans, values, errors)
 
     def error(self, spans: list[Span], error: BaseException) -> None:

@@ -1,4 +1,4 @@
-"""Random generators that functions carry. Each task has a copy, so only one task may draw from each."""
+"""Random generators that functions carry. Each task has a copy, and only one copy may be drawn from."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from typing import Any
 
 from slurmkit.pool.errors import TransferError
 
-_TYPES = {"numpy.random": ("Generator", "RandomState", "BitGenerator", "SeedSequence"), "torch": ("Generator",)}
+_TYPES = {
+    "numpy.random": ("Generator", "RandomState", "BitGenerator", "SeedSequence"),
+    "scipy.stats.qmc": ("QMCEngine",),
+    "torch": ("Generator",),
+}
 
 
 def is_generator(kind: type) -> bool:
@@ -31,9 +35,10 @@ def module_that_uses(generator: object) -> str | None:
 
 def _is_just_seeded(generator: Any) -> bool:
     """Seeding leaves a mark at the start of a Mersenne Twister's state, which its first draw removes."""
+    legacy = getattr(sys.modules.get("numpy.random"), "RandomState", ())
     if isinstance(generator, random.Random):
         key = random.Random.getstate(generator)[1]
-    elif hasattr(generator, "seed") and (state := generator.get_state(legacy=False))["bit_generator"] == "MT19937":
+    elif isinstance(generator, legacy) and (state := generator.get_state(legacy=False))["bit_generator"] == "MT19937":
         key = state["state"]["key"][:2].tolist()
     else:
         return False
@@ -51,7 +56,7 @@ class Generators:
     def __init__(self) -> None:
         self._numbers = itertools.count()
         self._known: dict[int, _Known] = {}
-        self._drawn_from: set[int] = set()
+        self._drawn_from: dict[int, bytes] = {}  # the copy, by the generator's number
         self._most_known = 1024
 
     def number_of(self, generator: Any) -> int:
@@ -59,7 +64,7 @@ class Generators:
         if not (known := self._known.get(id(generator))):
             self._forget_unused()
             known = self._known[id(generator)] = _Known(generator, next(self._numbers), b"")
-        if type(generator).__module__ != "torch._C" and _is_just_seeded(generator):
+        if _is_just_seeded(generator):
             state = pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)
             if known.state != state:
                 known.number, known.state = next(self._numbers), state
@@ -69,13 +74,12 @@ class Generators:
         if len(self._known) > self._most_known:
             for key, known in list(self._known.items()):
                 if sys.getrefcount(known.generator) <= 2:  # the record's reference, and this call's
-                    self._drawn_from.discard(self._known.pop(key).number)
+                    self._drawn_from.pop(self._known.pop(key).number, None)
             self._most_known = max(1024, 2 * len(self._known))
 
-    def on_draw(self, number: int) -> TransferError | None:
-        """A task has drawn from a fresh copy. Returns its error, if another has done so before."""
-        if number not in self._drawn_from:
-            self._drawn_from.add(number)
+    def on_draw(self, number: int, copy: bytes) -> TransferError | None:
+        """A task has drawn from this copy. Returns its error, if an earlier one has drawn from another."""
+        if self._drawn_from.setdefault(number, copy) == copy:
             return None
         return TransferError(
             "this task drew the same random numbers as another, since each has a copy of a generator that their "

@@ -124,7 +124,7 @@ class Inheritance:
         name = f"a multiprocessing {type(value).__name__}"
         if not _is_inherited(value):
             address = getattr(vars(value).get("_token"), "address", None) if hasattr(value, "__dict__") else None
-            is_shared = isinstance(address, str) or type(value).__module__ == "multiprocessing.shared_memory"
+            is_shared = isinstance(address, (str, bytes)) or type(value).__module__ == "multiprocessing.shared_memory"
             if is_shared and not self._is_local:
                 raise pickle.PicklingError(f"{name} {_ONLY_LOCAL}")
             return NotImplemented

@@ -131,6 +131,7 @@ class Mapper:
     def _pickler(self) -> TaskPickler:
         pickler = TaskPickler(self._submitter.pickling)
         pickler.globals_by_id = self._work.script.globals_by_id
+        pickler.viewed_arrays = None  # two items must not share memory
         return pickler
 
     def _pickle_small(self, item: object) -> Pickle:

@@ -7,10 +7,11 @@ import copy
 import enum
 import functools
 import marshal
+import os
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
@@ -59,6 +60,7 @@ class Pickle(NamedTuple):
 
 
 NO_REACH: frozenset[Hashable] = frozenset()
+NOTHING = Pickle(b"", NO_REACH, ())
 
 
 class _CountedClear:
@@ -101,9 +103,9 @@ class Pickling:
         self.functions: weakref.WeakKeyDictionary[FunctionType, _ConstantFunction] = weakref.WeakKeyDictionary()
         self._namespaces: dict[Hashable, Namespace] = {}
 
-    def dump(self, value: object, carries: bool = False) -> Pickle:
+    def dump(self, value: object, carries: bool = False, viewed_arrays: Iterable[int] = ()) -> Pickle:
         pickler = TaskPickler(self)
-        pickler.carries = carries
+        pickler.carries, pickler.viewed_arrays = carries, set(viewed_arrays)
         pickler.dump(value)
         return pickler.finish()
 
@@ -124,8 +126,11 @@ class Pickling:
         """For a module of the user's, or a class or function of one. After a reload, the same name has a new object."""
         key = (value.__name__, "") if isinstance(value, ModuleType) else (value.__module__, value.__qualname__)
         if not (found := self._namespaces.get(key)):
-            found = self._namespaces[key] = Namespace(IMPORTED, value, self._dump_whole(Call(worker.imported, *key)))
-        found.value = value
+            found = self._namespaces[key] = Namespace(IMPORTED, value, NOTHING)
+        if found.value is not value or found.made is NOTHING:
+            file = getattr(sys.modules.get(key[0].partition(".")[0]), "__file__", None)
+            path = file if file and os.path.isabs(file) else None
+            found.value, found.made = value, self._dump_whole(Call(worker.imported, *key, path))
         return found
 
     def add_class(self, kind: type, make: Callable[..., type], arguments: tuple[Any, ...]) -> Namespace:
@@ -134,6 +139,8 @@ class Pickling:
         slots = [name for name, value in vars(kind).items() if type(value) is MemberDescriptorType]
         if slots and not is_enum:  # or the driver's class would not take its instances back
             arguments[3]["__slots__"] = slots
+        if issubclass(kind, enum.Enum):  # its aliases too
+            arguments[3].update({name: member.value for name, member in kind.__members__.items()})
         made = self._dump_whole(Call(make, *arguments))
         if len(self.classes) >= MOST_CLASSES:
             del self.classes[next(iter(self.classes))]
@@ -165,6 +172,7 @@ class TaskPickler(ValuePickler):
         self.inline: object = None  # the function or generator that is being taken apart
         self.carries = False  # whether a random generator is the function's own, and not an argument
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
+        self.viewed_arrays: set[int] | None = set()  # the ids of arrays whose views stay views of them; None for none
         self.globals_by_id: Mapping[int, tuple[int, str]] = {}  # objects that stand for the task's own globals
 
     def finish(self, is_whole: bool = False) -> Pickle:
@@ -240,6 +248,9 @@ class TaskPickler(ValuePickler):
             if function.__globals__.get(function.__name__) is function:  # where a task's own pickles will look for it
                 self._reach.add(uses_name(self._pickling.scope(function.__globals__), function.__name__))
             return worker.constant_function, (known.token, self._include(known.pickle))
+        if code.is_singledispatch(function):
+            wrapped, registry = vars(function)["__wrapped__"], dict(vars(function)["registry"])
+            return functools.singledispatch, (wrapped,), registry, None, None, worker.register_all
         owner: Any = code.module_of(function)
         if owner is None or code.is_own(owner) or not getattr(owner, "__spec__", None):
             owner = self._pickling.scope(function.__globals__)
@@ -275,6 +286,11 @@ class TaskPickler(ValuePickler):
         whole = arrays.mapping_of(array) if array.base is not None else None
         if whole is not None and (whole.mode != "r" or self.opens_files):
             return arrays.reduce_to_file(array, whole)
+        if self.viewed_arrays is not None:
+            if array.base is None and arrays.can_be_viewed(array):
+                self.viewed_arrays.add(id(array))
+            elif id(array.base) in self.viewed_arrays and type(array) is type(array.base) and array.flags.writeable:
+                return arrays.reduce_to_view(array)
         if array.nbytes < arrays.ARRAY_BYTES:
             return NotImplemented
         if arrays.is_scattered(array):

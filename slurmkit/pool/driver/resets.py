@@ -1,6 +1,6 @@
 """Noticing `model = None` and `cache.clear()` in the driver's code.
 
-They are meant for what tasks have kept. The driver's own global is None or empty already, so its value shows nothing.
+They are meant for what tasks have kept. The driver's own global has that value already, so it shows nothing.
 What shows is that the code which submits has got past such a statement, or has begun a loop around one again.
 """
 
@@ -16,7 +16,6 @@ from slurmkit.pool.driver.code import is_own
 from slurmkit.pool.wire.values import ATOMIC
 
 MOST_CODE_OBJECTS = 4096
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _NAMED = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "STORE_NAME", "STORE_GLOBAL", "STORE_ATTR")
 _FILLERS = ("NOP", "RESUME", "PUSH_NULL", "EXTENDED_ARG", "NOT_TAKEN", "END_FOR", "COPY", "DUP_TOP")
 
@@ -52,10 +51,11 @@ def _resets_in(code: CodeType, variables: dict[str, Any], depth: int = 2) -> Ite
     for steps in _statements(code):
         first, last = steps[0], steps[-1]
         names = frozenset(step.argval for step in steps if step.opname in _NAMED)
-        is_simple = last.opname.startswith("STORE_") and all(step.opname.startswith("LOAD_") for step in steps[:-1])
-        assigns_nothing = is_simple and first.opname in _CONSTANTS and not first.argval
         is_call = last.opname == "POP_TOP" and first.opname in _NAMED
-        if assigns_nothing or (is_call and not names.isdisjoint(("clear", "pop"))):
+        if last.opname.startswith("STORE_") and steps[1:] and all(each.opname[:5] == "LOAD_" for each in steps[:-1]):
+            target = steps[-1:] if last.opname in ("STORE_NAME", "STORE_GLOBAL") else steps[1:]
+            yield last.offset, frozenset(step.argval for step in target if step.opname in _NAMED)
+        elif is_call and not names.isdisjoint(("clear", "pop")):
             yield last.offset, names
         elif is_call and depth and isinstance(called := variables.get(first.argval), FunctionType):
             yield from ((last.offset, each) for _, each in _resets_in(called.__code__, variables, depth - 1))

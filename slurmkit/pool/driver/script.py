@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import abc
 import builtins
+import enum
 import functools
 import itertools
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 from slurmkit.pool.driver import code
@@ -23,11 +24,12 @@ from slurmkit.pool.driver.code import ABSENT, Probe
 from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
 from slurmkit.pool.driver.resets import Resets
 from slurmkit.pool.driver.store import Part, StoredPickle, digest_of, parts_of, stream_bytes
+from slurmkit.pool.wire.arrays import viewed_among
 from slurmkit.pool.wire.blocks import TaskPickle
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Script, Surroundings
 from slurmkit.pool.wire.pickler import CachedFunction, Call, is_importable
-from slurmkit.pool.wire.values import shared_objects
-from slurmkit.pool.worker.script import bind_class
+from slurmkit.pool.wire.values import is_constant, shared_objects
+from slurmkit.pool.worker.script import bind_class, register_all, update_own
 
 MOST_SNAPSHOTS = 64
 TABLE_BYTES = 1 << 16
@@ -59,7 +61,7 @@ def _mutable(values: dict[str, Any], probes: list[Probe]) -> dict[str, Any]:
 def _read_global(namespace: Namespace, name: str) -> _Reading:
     value = namespace.variables.get(name, ABSENT)
     values = {} if value is ABSENT else {name: value}
-    probes: list[Probe] = [(namespace.variables.get, name, value)]
+    probes: list[Probe] = [(namespace.variables.get, name, value), (vars(namespace).get, "value", namespace.value)]
     return _Reading(values, None, _mutable(values, probes), probes)
 
 
@@ -69,6 +71,13 @@ def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
     attributes = TaskPickler(pickling).reduce_by_value(namespace.value)[2][0]
     attributes.pop("__slotnames__", None)  # pickle adds it
     attributes = {name: each for name, each in attributes.items() if type(each) is not MemberDescriptorType}
+    if isinstance(namespace.value, enum.EnumMeta):
+        members: Mapping[str, Any] = namespace.value.__members__
+        attributes = {name: value for name, value in attributes.items() if name not in members}
+        attributes["_members_"] = {
+            name: {key: value for key, value in vars(member).items() if not _is_special(key)}
+            for name, member in members.items()
+        }
     mutable = {name: value for name, value in _mutable(attributes, probes).items() if not _is_special(name)}
     values = {name: each for name, each in mutable.items() if not any(code.functions_within(each))}
     methods = {name: value for name, value in attributes.items() if name not in values}
@@ -92,11 +101,15 @@ def _read_imported(namespace: Namespace, pickling: Pickling) -> _Reading:
             is_patch = isinstance(value, FunctionType) and not code.module_of(value)
             if not _is_special(name) and (is_patch or not hasattr(type(value), "__get__")):
                 values[name] = value
-    elif isinstance(owner, FunctionType) and set(owner.__code__.co_freevars) <= {"__class__"}:
-        values["__code__"] = owner.__code__
-        if code.cannot_change(owner.__defaults__, probes):
-            values["__defaults__"] = owner.__defaults__
+    elif isinstance(owner, FunctionType) and code.is_singledispatch(owner):
+        code.probe_items(registry := vars(owner)["registry"], probes)
+        return _Reading({}, Call(register_all, owner, dict(registry)), {}, probes)
+    elif isinstance(owner, FunctionType):
+        values = {name: getattr(owner, name) for name in ("__defaults__", "__kwdefaults__") if getattr(owner, name)}
+        values |= {"__code__": owner.__code__} if set(owner.__code__.co_freevars) <= {"__class__"} else {}
         probes += [(functools.partial(getattr, owner), name, value) for name, value in values.items()]
+        code.probe_items(vars(owner), probes)
+        values |= {name: value for name, value in vars(owner).items() if not (_is_special(name) or callable(value))}
     for function in functions:
         if function is not owner and _is_own(function):
             reach.add(pickling.imported(function))
@@ -120,6 +133,10 @@ def _own_imports(uses: Uses) -> Iterator[ModuleType]:
                 yield sys.modules[candidate]
 
 
+def _has_subclasses(base: type, subclasses: list[type], _absent: object) -> bool:
+    return type.__subclasses__(base) == subclasses
+
+
 def _are_rebound(old: dict[str, Any], new: dict[str, Any]) -> bool:
     return old.keys() != new.keys() or any(old[name] is not new[name] for name in old)
 
@@ -139,7 +156,7 @@ class Entry:
         self.pickle: Pickle | None = None
         self.digest: Hashable = None
         self.quick_digest: Hashable = None  # where there is a quicker way to tell a change than its own pickle
-        self.is_sent = True  # False for a value in the user's module that cannot be pickled
+        self.is_whole = True  # False if it is in a module of the user's, and cannot all be pickled
 
     def is_state(self) -> bool:
         """Whether a task could keep something in it."""
@@ -149,6 +166,16 @@ class Entry:
     @property
     def binding(self) -> Binding:
         return Binding(self.namespace.token, self.name, self.changed, self.version)
+
+
+def _parts_of(entry: Entry, reading: _Reading) -> Mapping[Any, Any]:
+    """Nothing for an object of a library's class, whose attributes may make sense only together."""
+    if not entry.name:
+        return reading.values
+    value = reading.values.get(entry.name)
+    if type(value) is dict:
+        return value
+    return getattr(value, "__dict__", {}) if type(value) is SimpleNamespace or _is_own(type(value)) else {}
 
 
 def _may_run_code(entries: list[Entry], pickled: Pickle) -> bool:
@@ -164,6 +191,7 @@ class _Found:
     namespaces: set[Namespace] = field(default_factory=set)
     modules: set[ModuleType] = field(default_factory=set)
     submodules: set[str] = field(default_factory=set)
+    subclasses: dict[type, list[type]] = field(default_factory=dict)  # if the code asks for any
 
 
 class Snapshot:
@@ -261,28 +289,44 @@ class ScriptWatcher:
         seen.add(entry)
         old = entry.reading
         same = old if old and code.still_hold(old.probes) else None
-        if same and (not entry.is_sent or (entry.pickle and not same.mutable)):
+        if same and (not same.mutable if entry.pickle else not (entry.is_whole or _parts_of(entry, same))):
             return
         try:
             if same and entry.pickle and entry.quick_digest and self._quick_digest(entry) == entry.quick_digest:
                 return
             new = entry.reading = same or self._read(entry)
-            entry.pickle, entry.is_sent = self._pickling.dump([(new.methods, new.values)], carries=True), True
+            entry.pickle, entry.is_whole = self._pickling.dump([(new.methods, new.values)], carries=True), True
             # A global gets one once it has been found as it was, and so is likely to be again.
             is_steady = not entry.name or digest_of(entry.pickle.data) == entry.digest
             entry.quick_digest = self._quick_digest(entry) if is_steady and new.mutable else None
         except Exception as why:
-            entry.pickle = None
+            entry.pickle = entry.quick_digest = None
             if entry.namespace.kind != IMPORTED:
                 entry.reading = None
                 what = f"the global {entry.name!r}" if entry.name else f"the class {entry.namespace.value.__name__}"
                 raise UnpicklableGlobalError(what) from why
-            entry.is_sent = False  # such as a connection, of which the worker's module has its own
+            # It is or holds something like a connection, of which the worker's module has its own.
+            entry.pickle, entry.is_whole = self._pickle_parts(entry), False
         digest = digest_of(entry.pickle.data) if entry.pickle else ()
         is_rebound = not old or not entry.reading or _are_rebound(old.values, entry.reading.values)
         if entry.digest is not None and (is_rebound or digest != entry.digest):
             entry.changed = entry.version = self._tick()
         entry.digest = digest
+
+    def _pickle_parts(self, entry: Entry) -> Pickle | None:
+        """Those of its items or attributes that have a pickle, to be set in the worker's own object."""
+        if not entry.reading or not (parts := _parts_of(entry, entry.reading)):
+            return None
+        sent, left = {}, {}
+        for name, value in list(parts.items()):
+            try:
+                self._pickling.dump(value)
+                sent[name] = value
+            except Exception:
+                left[name] = type(value).__name__
+        update = Call(update_own, entry.namespace.token, entry.name, sent, left)
+        payload = (None, {entry.name: update}) if entry.name else (update, {})
+        return self._pickling.dump([payload], carries=True)
 
     def _quick_digest(self, entry: Entry) -> Hashable:
         """Of a class's attributes that can change, or of a large table of plain data. None for anything else."""
@@ -330,12 +374,18 @@ class ScriptWatcher:
             # Code that has a module and names one of its attributes may use that attribute.
             for module in found.modules:
                 is_own = code.is_own(module)
-                for name in names & vars(module).keys():
+                reads_any = is_own and not names.isdisjoint(("getattr", "vars", "__dict__"))
+                settings = [name for name, value in vars(module).items() if is_constant(value)] if reads_any else []
+                for name in (*(names & vars(module).keys()), *settings):
                     if inner := sys.modules.get(f"{module.__name__}.{name}"):
                         found.submodules.add(f"{module.__name__}.{name}")
                         waiting += [] if inner in visited else [inner]
                     if is_own and not name.startswith("__"):
                         add(self._pickling.imported(module), name)
+            for namespace in list(found.namespaces) if "__subclasses__" in names else ():
+                if isinstance(namespace.value, type):
+                    found.subclasses[namespace.value] = type.__subclasses__(namespace.value)
+                    waiting += self._pickling.dump(found.subclasses[namespace.value]).reach - visited
         return found
 
     def _take(self, found: _Found, surroundings: Surroundings) -> _Cached:
@@ -350,15 +400,21 @@ class ScriptWatcher:
             if entry.pickle and entry.reading:
                 (mutable if entry.reading.mutable else constant).append(entry)
         mutable.sort(key=lambda entry: bool(entry.name))  # classes first
+        for base, subclasses in found.subclasses.items():
+            probes.append((functools.partial(_has_subclasses, base), subclasses, True))
         for module in filter(code.is_own, found.modules):
             code.probe_length(vars(module), probes)
-        joint = self._pickle_together(mutable) if len(mutable) > 1 else None
-        bundles = [([entry], entry.pickle) for entry in (constant if joint else constant + mutable) if entry.pickle]
-        bundles += [(mutable, joint)] if joint else []
+        whole = [entry for entry in mutable if entry.is_whole]
+        joint = self._pickle_together(whole) if len(whole) > 1 else None
+        apart = constant + [entry for entry in mutable if not (joint and entry.is_whole)]
+        bundles = [([entry], entry.pickle) for entry in apart if entry.pickle] + ([(whole, joint)] if joint else [])
         # Loading an instance may call code that uses other globals, so those come first.
         early = [bundle for bundle in bundles if not _may_run_code(*bundle)]
         bundles = early + [bundle for bundle in bundles if _may_run_code(*bundle)]
-        namespaces = {each.token: (each.kind, cast(bytes, each.made.data)) for each in found.namespaces}
+        namespaces = {
+            each.token: (each.kind, cast(bytes, each.made.data))
+            for each in sorted(found.namespaces, key=lambda each: each.token)
+        }
         bare = Script(surroundings, sorted(found.submodules), namespaces, [], len(early))
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
         for entry in mutable:
@@ -370,9 +426,10 @@ class ScriptWatcher:
         """One pickle of them all, if they have an object in common."""
         if (key := tuple((entry, entry.changed) for entry in entries)) not in self._joint:
             readings = [entry.reading for entry in entries if entry.reading]
-            share = shared_objects(value for reading in readings for value in reading.mutable.values())
+            values = [value for reading in readings for value in reading.mutable.values()]
+            viewed = viewed_among(values)
             payloads = [(reading.methods, reading.values) for reading in readings]
             current = [old for old in self._joint if all(entry.changed == changed for entry, changed in old)]
             self._joint = {old: self._joint[old] for old in current[-MOST_SNAPSHOTS:]}
-            self._joint[key] = self._pickling.dump(payloads, carries=True) if share else None
+            self._joint[key] = self._pickling.dump(payloads, True, viewed) if viewed or shared_objects(values) else None
         return self._joint[key]

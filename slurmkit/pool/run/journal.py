@@ -9,6 +9,7 @@ import itertools
 import json
 import logging
 import os
+import re
 import shlex
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -88,9 +89,11 @@ class JournalPlace(NamedTuple):
         return Path(f"{self.path}.output")
 
     def own_successes(self, data: bytes) -> list[dict[str, Any]]:
-        """From the bytes of `path`. What another task ran, or a run outside the array, does not count for a task."""
+        """From the bytes of `path`. A row counts only for the task of an array that wrote it, or for no task."""
         rows = _successes(data, printable(str(self.path)))
-        return [row for row in rows if self.task is None or row.get(TASK_KEY, self.task) == self.task]
+        named = re.search(r"\.task(\d+)(\.\d+)?$", self.path.name)  # as when a user goes on from a task's by hand
+        task = int(named[1]) if named and self.task is None else self.task
+        return [row for row in rows if row.get(TASK_KEY, task) == task]
 
     def inherited_successes(self, lines: list[ShellCommand]) -> list[dict[str, Any]]:
         """For a task that has no journal yet, from the given one. An old row does not say which task ran its line."""

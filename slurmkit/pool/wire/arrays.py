@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import mmap
 import os
 import sys
@@ -45,6 +46,34 @@ def reduce_to_buffers(array: Any) -> Any:
 def is_scattered(array: Any) -> bool:
     """Whether it is an array of numbers whose memory has gaps, as a column's has."""
     return type(array) is sys.modules["numpy"].ndarray and array.dtype.kind in "biufc" and not array.flags.forc
+
+
+def can_be_viewed(whole: Any) -> bool:
+    """Whether its copy will have the same layout in memory."""
+    return type(whole) is sys.modules["numpy"].ndarray and whole.flags.c_contiguous and not whole.dtype.hasobject
+
+
+def viewed_among(values: list[Any]) -> set[int]:
+    """The ids of the arrays of numbers in whose memory two of these values overlap."""
+    views: dict[int, list[Any]] = {}
+    for array in filter(is_array, values):
+        whole = array if array.base is None else array.base
+        if can_be_viewed(whole):
+            views.setdefault(id(whole), []).append(array)
+    overlap = sys.modules["numpy"].may_share_memory if views else None
+    return {
+        key
+        for key, each in views.items()
+        if overlap and any(overlap(*pair) for pair in itertools.combinations(each, 2))
+    }
+
+
+def _view_at(whole: Any, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]) -> Any:
+    return type(whole)(shape, dtype, whole, offset, strides)
+
+
+def reduce_to_view(array: Any) -> Any:
+    return _view_at, (array.base, array.shape, array.dtype, array.ctypes.data - array.base.ctypes.data, array.strides)
 
 
 def mapping_of(array: Any) -> Any:

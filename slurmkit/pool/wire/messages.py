@@ -160,6 +160,14 @@ class Failure(NamedTuple):
     traceback: str
 
 
+class Draw(NamedTuple):
+    """Some of these tasks drew from a copy of one of the driver's random generators."""
+
+    positions: range
+    generator: int
+    copy: bytes
+
+
 class Results(NamedTuple):
     """The outcomes of a batch's next tasks. Positions count from the first of these."""
 
@@ -167,7 +175,7 @@ class Results(NamedTuple):
     groups: list[tuple[list[int] | None, Pickled]]  # lists of values, with their positions unless they have them all
     singles: dict[int, Pickled]  # values that were pickled as they were returned
     failures: dict[int, Failure]
-    draws: list[tuple[int, int]]  # a position, and the random generator whose copy it was the first to draw from
+    draws: list[Draw]
     kept: int  # how many of the batch's tasks, from its first, this worker answers for
     final: bool
     seconds: float

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import io
 import pickle
@@ -45,6 +46,24 @@ def is_importable(value: Any) -> bool:
     return found is value
 
 
+def _is_rebuilt_by_its_init(kind: type[BaseException]) -> bool:
+    """pickle would call it with `args`, which are those that it gave its base and not those that it takes."""
+    is_default = kind.__reduce__ is BaseException.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
+    has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
+    is_plain = isinstance(kind.__init__, FunctionType) and not isinstance(kind.__new__, FunctionType)
+    return is_default and is_plain and not has_slots and kind not in copyreg.dispatch_table
+
+
+def _make_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    error = kind.__new__(kind, *args)
+    next(base for base in kind.__mro__ if base.__module__ == "builtins").__init__(error, *args)  # type: ignore[misc]
+    return error
+
+
+def _fill_exception(error: BaseException, attributes: dict[str, Any]) -> None:
+    vars(error).update(attributes)  # not by assignment, which a frozen dataclass would refuse
+
+
 class ValuePickler(pickle.Pickler):
     """It leaves to cloudpickle only what pickle cannot do, as cloudpickle doubles the time that an instance takes."""
 
@@ -70,6 +89,8 @@ class ValuePickler(pickle.Pickler):
         kind = type(value)
         if kind is FunctionType or issubclass(kind, type):
             return NotImplemented if is_importable(value) else self.reduce_by_value(value)
+        if issubclass(kind, BaseException) and _is_rebuilt_by_its_init(kind):
+            return _make_exception, (kind, value.args), vars(value), None, None, _fill_exception
         # cloudpickle has reducers only for Python's own types, and is slow to import.
         if "cloudpickle" in sys.modules or (kind.__module__ in _REDUCED_BY_CLOUDPICKLE and kind not in _NATIVE):
             import cloudpickle

@@ -16,7 +16,7 @@ from typing import Any
 from slurmkit.pool.wire.arrays import flush_written_files
 from slurmkit.pool.wire.blocks import ReceivedBlocks
 from slurmkit.pool.wire.channel import Channel, start_thread
-from slurmkit.pool.wire.messages import ITEM, NO_POSITION, SUBMIT, Calls, Page, Results, Setup
+from slurmkit.pool.wire.messages import ITEM, NO_POSITION, SUBMIT, Calls, Draw, Page, Results, Setup
 from slurmkit.pool.wire.payload import SMALL_BYTES, Pieces
 from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_flat
 from slurmkit.pool.worker import results
@@ -49,7 +49,7 @@ class BatchRun:
         self._channel, self._position, self._loader, self._setup = channel, position, loader, setup
         self._unstarted, self._kept = iter(range(length)), length
         self._values: list[Any] = []  # that have not been reported
-        self._draws: list[tuple[int, int]] = []
+        self._draws: list[Draw] = []
         self._reported = self._ended = 0  # a task has ended once its stretch has been checked
         self._must_report, self._are_atomic = False, True
         self._reporting = threading.RLock()
@@ -205,9 +205,13 @@ class BatchRun:
 
     def _end_stretch(self, count: int, generators: list[Watched]) -> None:
         if count and (generators or self._loader.generators):
-            drawn = {each.number for each in (*generators, *self._loader.generators) if each.take_draw()}
-            self._draws += [(self._ended, number) for number in drawn]
-        self._ended += count
+            drawn = [each for each in (*generators, *self._loader.generators) if each.take_draw()]
+            with self._reporting:
+                first = self._ended - self._reported
+                self._draws += [Draw(range(first, first + count), each.number, each.copy) for each in drawn]
+                self._ended += count
+        else:
+            self._ended += count
         if self._must_report and self._ended < self._kept:
             self.report(final=False)
             self._must_report, self._report_due = False, time.perf_counter() + REPORT_SECONDS
@@ -225,11 +229,11 @@ class BatchRun:
 
     def report(self, final: bool) -> None:
         with self._reporting:
-            seconds, first, length = time.perf_counter() - self.began, self._reported, self._ended - self._reported
+            seconds, length = time.perf_counter() - self.began, self._ended - self._reported
             self._reported += length
             packed = results.pack(self._values if final else self._values[:length], self._are_atomic, _for_reports)
             del self._values[:length]
-            draws = self._draws and [(at - first, drawn) for at, drawn in self._draws if first <= at < self._reported]
+            draws, self._draws = self._draws, []
             cpu_seconds = _cpu_seconds() - self._cpu_seconds if final else 0.0
             if not self._setup.parent:
                 flush_written_files()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,21 +15,16 @@ _collections: list[list[Watched]] = []
 
 
 class Watched:
-    """A copy, until its first draw. One that a task has seeded is that task's own, and no longer counts."""
+    """A copy. One that a task has seeded is that task's own, and no longer counts."""
 
     def __init__(self, number: int, generator: Any) -> None:
-        self.number, self._generator = number, generator
+        self.number, self.copy, self._generator = number, os.urandom(8), generator
         self._state: bytes | None = pickle.dumps(generator)
 
     def take_draw(self) -> bool:
-        """True once, when the generator has moved on."""
-        if self._state is None or pickle.dumps(self._generator) == self._state:
-            return False
-        self._state = None
-        return True
-
-    def forget_draws(self) -> None:
-        self._state = self._state and pickle.dumps(self._generator)
+        """Whether the generator has moved on since the last call."""
+        before, self._state = self._state, self._state and pickle.dumps(self._generator)
+        return before != self._state
 
     def on_seeding(self, seed: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self._state = None

@@ -62,7 +62,7 @@ class Loader:
         self._keep_changes()
         script.keep_for_every_task(initializer.script)
         for generator in self.generators:
-            generator.forget_draws()
+            generator.take_draw()
 
     def is_ready_for(self, calls: Calls) -> bool:
         is_initialized = not calls.initializer or calls.initializer.number in self._initializers

@@ -23,6 +23,8 @@ from slurmkit.pool.worker.results import traceback_of
 from slurmkit.pool.worker.script import offer_main_module
 
 INDEX_VARIABLE = "SLURMKIT_WORKER_INDEX"
+# Unless the user has chosen one, so that a set of strings has the same order in every worker.
+HASH_SEED_VARIABLE, HASH_SEED = "PYTHONHASHSEED", "1511506142"
 
 
 def _flush_c_output_by_line() -> None:
@@ -93,6 +95,8 @@ def serve(connection: str, shared_memory: str, agent_pid: str) -> None:
     os.register_at_fork(after_in_child=channel.close)  # or a task's fork would hide our death from the agent
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _flush_c_output_by_line()
+    if os.environ.get(HASH_SEED_VARIABLE) == HASH_SEED:
+        del os.environ[HASH_SEED_VARIABLE]
     offer_main_module()
     gc.freeze()  # what has been imported so far need never be searched for garbage
     worker = Worker(channel, memoryview(memory).cast("q"))

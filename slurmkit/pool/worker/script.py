@@ -10,10 +10,11 @@ import atexit
 import builtins
 import functools
 import importlib
+import os
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -106,7 +107,24 @@ def global_value(token: int, name: str) -> Any:
     return _variables_of(_namespaces[token])[name]
 
 
-def imported(module: str, qualified_name: str = "") -> Any:
+def _import_from(file: str, module: str) -> None:
+    """`file` is that of the module's top package. The driver's `sys.path` may no longer lead to it."""
+    top = module.partition(".")[0]
+    if getattr(sys.modules.get(top), "__file__", file) != file:  # the driver has put another in its place
+        for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+            del sys.modules[name]
+    if top not in sys.modules:
+        folder = os.path.dirname(os.path.dirname(file) if file.endswith("__init__.py") else file)
+        sys.path.insert(0, folder)
+        try:
+            imported(top)
+        finally:
+            sys.path.remove(folder)
+
+
+def imported(module: str, qualified_name: str = "", file: str | None = None) -> Any:
+    if file:
+        _import_from(file, module)
     if module not in sys.modules:
         importlib.invalidate_caches()  # the driver may just have written the file
     return functools.reduce(getattr, filter(None, qualified_name.split(".")), importlib.import_module(module))
@@ -156,6 +174,24 @@ def make_cached_property(function: Callable[..., Any], name: str) -> Any:
     return made
 
 
+def register_all(dispatcher: Any, registry: dict[type, Any]) -> None:
+    for kind, function in registry.items():
+        dispatcher.register(kind, function)
+
+
+def update_own(token: int, name: str, parts: dict[Any, Any], left: dict[Any, str]) -> Any:
+    """`left` has the types of the parts that could not be sent. An object whose own differ is in another state."""
+    own = global_value(token, name) if name else _namespaces[token]
+    get: Callable[[Any], Any] = own.get if type(own) is dict else lambda key: getattr(own, key, None)
+    if all(type(get(key)).__name__ == kind for key, kind in left.items()):
+        for key, value in parts.items():
+            if name:
+                (own if type(own) is dict else vars(own))[key] = value
+            else:
+                setattr(own, key, value)
+    return own
+
+
 def bind_class(token: int, attributes: dict[str, Any], replaces_all: bool) -> None:
     """A class's methods are bound as soon as they are loaded, since its other attributes may be its instances."""
     _pending.pop(token, None)
@@ -166,6 +202,9 @@ def bind_class(token: int, attributes: dict[str, Any], replaces_all: bool) -> No
         if name == "_abc_impl":
             for subclass in value:
                 owner.register(subclass)
+        elif name == "_members_":
+            for member, own in value.items():
+                vars(owner[member]).update(own)
         else:
             setattr(owner, name, value)
 
@@ -201,10 +240,6 @@ def _are_apart(bindings: list[Binding]) -> bool:
     return len(held) > 1 and any(held) and len({each and each.load for each in held}) > 1
 
 
-def _is_equal(own: object, copy: object) -> bool:
-    return own is copy or (not is_constant(copy) and pickles_alike(own, copy))
-
-
 def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> None:
     owner = _namespaces[binding.namespace]
     if binding.namespace in _bare_attributes:
@@ -218,13 +253,18 @@ def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> Non
         _variables_of(owner).pop(binding.name, None)
 
 
-def _own_equals(loaded: list[tuple[Binding, dict[str, Any]]], imports: Container[int]) -> Iterator[tuple[int, Any]]:
-    """A module's own object stays if it is like the driver's, since other objects of the module may refer to it."""
+def _own_equals(loaded: list[tuple[Binding, dict[str, Any]]], imports: Container[int]) -> dict[int, Any]:
+    """A module's own objects, by the ids of their copies. They stay if all are alike, as others may refer to them."""
+    found = {}
     for binding, values in loaded:
         for name, copy in values.items() if binding.namespace in imports else ():
-            with suppress(KeyError):
-                if _is_equal(own := vars(_namespaces[binding.namespace])[name], copy):
-                    yield id(copy), own
+            owner = _namespaces[binding.namespace]
+            if not is_constant(copy) and type(copy) is not CodeType:
+                own = vars(owner).get(name, getattr(owner, name, None))
+                if own is not copy and not pickles_alike(own, copy):
+                    return {}
+                found[id(copy)] = own
+    return found
 
 
 def _load(
@@ -245,7 +285,7 @@ def _load(
     finally:
         _is_resetting = was_resetting
     loaded = [(binding, values) for binding, (_, values) in zip(bindings, payloads) if binding in stale]
-    kept = {} if watched else dict(_own_equals(loaded, imports))
+    kept = {} if watched else _own_equals(loaded, imports)
     for binding, values in loaded:
         _bind(binding, values, kept)
         if binding.changed and binding[:2] in _held and binding.changed != _held[binding[:2]].binding.changed:

@@ -105,6 +105,7 @@ with pool_in_a_folder() as pool:
             {box.value + 1},
         )
         same(list(pool.map(make_counter(only=170), items, chunksize=chunksize)), [int(item == 170) for item in items])
+    same(pool.submit(lambda whole, part: (whole.fill(2), part.sum())[1], buffer, buffer[1:]).result(), 4)
     own = Box()
     same(results([pool.submit(own.bump) for _ in range(300)]), [1] * 300)
     same(pool.submit(lambda self, other: self is other, own, own).result(), True)

@@ -40,6 +40,23 @@ class Corner(enum.Enum):
         return self.value.x
 
 
+class Planet(enum.Enum):
+    EARTH = HOME = (5.97, 6371)
+
+    def __init__(self, mass, radius):
+        self.mass = mass
+
+
+@functools.singledispatch
+def describe(value):
+    return "anything"
+
+
+@describe.register
+def _(value: list):
+    return [describe(each) for each in value]
+
+
 class Plugin(abc.ABC, typing.Generic[T]):
     registry: typing.ClassVar = []
 
@@ -147,6 +164,18 @@ with pool_in_a_folder() as pool:
         (True, decorated(1), "Its text."),
     )
     same((pool.submit(fib, 80).result(), pool.submit(make_down(), 5).result()), (23416728348467685, 5))
+    same(pool.submit(lambda: (Planet.HOME.mass, list(Planet.__members__))).result(), (5.97, ["EARTH", "HOME"]))
+    same(pool.submit(describe, [1]).result(), ["anything"])
+    describe.register(int, lambda _: "a number")
+    same(list(pool.map(lambda value: describe(value), [[1], "a"])), [["a number"], "anything"])
+
+    class Shape:
+        pass
+
+    kinds = []
+    for name in ("Circle", "Square"):
+        kinds.append(type(name, (Shape,), {}))
+        same(pool.submit(lambda: Shape.__subclasses__()).result(), kinds)
     made = pool.submit(make_local_class).result()
     assert isinstance(made, Hit) and made.twice() == pool.submit(made.twice).result() == 4
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 
 import numpy as np
 from checking import held_up, pool_in_a_folder, results, same
@@ -138,6 +139,12 @@ with pool_in_a_folder() as pool:
     )
     same(set(results([pool.submit(identities, MISSING, ROOT) for _ in range(10)])), {(True,) * 5})
     same(set(pool.map(identities, [MISSING] * 10, [ROOT] * 10)), {(True,) * 5})
+    for size in (4, 1 << 18):
+        state = np.zeros(size)
+        tail = state[-1::-2]
+        same(pool.submit(lambda: (state.fill(3), tail.sum())[1]).result(), 3 * size / 2)
+    WORDS = set("the order of a set is the same in every worker".split())
+    same(len(set(pool.map(lambda _: (time.sleep(0.02), tuple(WORDS))[1], range(10)))), 1)
     assert pool.submit(lambda: MISSING).result() is MISSING
 
 rows = None

@@ -17,6 +17,21 @@ class Trainer:
     def describe(self):
         return self.epochs, settings.RATE, settings.OPTIONS.get("depth")
 
+class Connected:
+    def __init__(self):
+        self.lock, self.step = threading.Lock(), 1
+
+connected = Connected()
+
+@functools.singledispatch
+def kind(value):
+    return "anything"
+
+def everything(options=settings.OPTIONS, missing=MISSING):
+    with connected.lock:
+        named = getattr(settings, "na" + "med", None), "{{0.RATE}}".format(settings)
+        return options.get("depth"), missing is MISSING, connected.step, everything.factor, kind(1), *named
+
 def version():
     return {version}
 
@@ -33,6 +48,16 @@ def predict(_=None):
     model = model or (settings.RATE, os.urandom(8))
     return model, cached()
 """
+
+
+def sets_rate(rate):
+    settings.RATE = rate
+
+
+def imports_params():
+    import params
+
+    return params.name() + params.NAME
 
 
 def imports_late():
@@ -56,6 +81,13 @@ with pool_in_a_folder(max_tasks_per_child=40) as pool:
         futures += [pool.submit(library.Trainer().describe), pool.submit(imports_late)]
     same(results(futures), [(1, 1, None), (4, 2, 3), 2])
     same(results([pool.submit(library.is_missing), pool.submit(library.is_missing, library.MISSING)]), [True, True])
+    library.kind.register(int, lambda _: "a number")
+    for number in (7, 8):
+        settings.OPTIONS["depth"] = library.connected.step = library.everything.factor = settings.named = number
+        same(pool.submit(library.everything).result(), (number, True, number, number, "a number", number, "2"))
+    list(pool.map(sets_rate, range(10, 20)))
+    settings.RATE = 2  # as it is already in the driver
+    same(set(pool.map(lambda _: settings.RATE, range(20))), {2})
     for settings.RATE in (5, 6):
         seen = set(pool.map(library.predict, range(6)))
         assert len(seen) <= 2 and {(model[0], cached) for model, cached in seen} == {(settings.RATE,) * 2}, seen
@@ -71,4 +103,16 @@ with pool_in_a_folder(max_tasks_per_child=40) as pool:
     del sys.modules["library"]
     library = importlib.import_module("library")
     same(set(pool.map(lambda _: library.version(), range(9))), {3})
+
+with pool_in_a_folder(1) as pool:
+    for name in "abc":
+        os.mkdir(name)
+        Path(name, "params.py").write_text(f"NAME = {name!r}\ndef name(): return {name!r}")
+        sys.path.insert(0, os.path.abspath(name))
+        sys.modules.pop("params", None)
+        if name != "a":
+            import params  # noqa: F401 (only a task imported the first)
+
+            del sys.path[0]
+        same(pool.submit(imports_params).result(), name * 2)
 print("passed")

@@ -40,6 +40,10 @@ with pool_in_a_folder() as pool:
         carriers = [simulation.draw, functools.partial(lambda own, _: own.random(), make(3)), draw]
         for function in carriers:
             refused(lambda: list(pool.map(function, range(40))), "same random numbers", "spawn")
+        rng = make(5)
+        futures = [pool.submit(draw) for _ in range(12)]
+        drawn = [future.result() for future in futures if not future.exception()]
+        assert len(set(drawn)) == len(drawn) < 12  # and not only the first that repeats
         simulation = Simulation(make(4))
         first = pool.submit(simulation.draw).result()
         simulation.rng.random()  # the next task's numbers would be the first one's, shifted
