@@ -400,6 +400,7 @@ class ScriptWatcher:
             if entry.pickle and entry.reading:
                 (mutable if entry.reading.mutable else constant).append(entry)
         mutable.sort(key=lambda entry: bool(entry.name))  # classes first
+        code.probe_length(sys.modules, probes)  # the code may name a module that the driver imports later
         for base, subclasses in found.subclasses.items():
             probes.append((functools.partial(_has_subclasses, base), subclasses, True))
         for module in filter(code.is_own, found.modules):

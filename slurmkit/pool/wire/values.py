@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import itertools
 import sys
-from collections.abc import Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -26,6 +25,15 @@ def _count_references_of_a_local() -> int:
 
 # What `sys.getrefcount(value)` gives when only that local variable holds the object. It differs between Pythons.
 UNSHARED = _count_references_of_a_local()
+
+
+def _count_references_in_a_search() -> int:
+    owner = [object()]
+    level = list(owner)
+    return max(map(sys.getrefcount, level))
+
+
+_HAS_ONE_OWNER = _count_references_in_a_search()
 
 
 def _shape_of(kind: type) -> int:
@@ -79,28 +87,25 @@ def _is_pickled_by_name(kind: type) -> bool:
     return issubclass(kind, (type, ModuleType, BuiltinFunctionType, CodeType, logger, enum))
 
 
-def shared_objects(values: Iterable[Any]) -> list[Any]:
+def shared_objects(values: list[Any]) -> list[Any]:
     """The objects that can change and are found more than once among `values` and all that those hold.
 
     Each level of the search is a few loops in C, since a map may have a million items.
     """
     level, seen, shared = list(values), set[int](), dict[int, Any]()
-    for depth in itertools.count():
+    while True:
         every = set(map(type, level))
         if not (kinds := {kind for kind in every - ATOMIC if not _is_pickled_by_name(kind)}):
             break
         if kinds != every:
             level = list(itertools.compress(level, map(kinds.__contains__, map(type, level))))
-        if not depth and kinds == {tuple} and max(map(len, level)) <= LONGEST_FLAT:
-            level = gc.get_referents(*level)  # what a repeated tuple holds is then found twice
-            continue
-        new = dict(zip(map(id, level), level))
-        if len(new) < len(level) or not seen.isdisjoint(new):
-            new = {}
+        if max(map(sys.getrefcount, level)) > _HAS_ONE_OWNER:
+            new: dict[int, Any] = {}
             for value in level:
                 (shared if id(value) in seen or id(value) in new else new)[id(value)] = value
-        seen.update(new)
-        level = list(new.values())
+            seen.update(new)
+            level = list(new.values())
+            del new, value  # they would count as owners
         if FunctionType in kinds:  # its globals are not its own
             level = [
                 (value.__closure__, value.__defaults__, value.__kwdefaults__) if type(value) is FunctionType else value
