@@ -13,9 +13,10 @@ from contextlib import suppress
 from types import GeneratorType
 from typing import Any
 
+from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.futures import Receiver
 from slurmkit.pool.driver.pickler import NO_REACH, Pickle, TaskPickler
-from slurmkit.pool.driver.script import Entry, Snapshot
+from slurmkit.pool.driver.script import Snapshot
 from slurmkit.pool.driver.store import Recorder
 from slurmkit.pool.driver.submission import Submitter, kind_of, set_arguments, unpicklable
 from slurmkit.pool.driver.task import Task, Work

@@ -14,10 +14,11 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver import code
+from slurmkit.pool.driver.entries import Entry, UnpicklableGlobalError
 from slurmkit.pool.driver.futures import Receiver
 from slurmkit.pool.driver.inherited import Inheritance
 from slurmkit.pool.driver.pickler import NO_REACH, Pickle, Pickling, TaskPickler
-from slurmkit.pool.driver.script import Entry, ScriptWatcher, Snapshot, UnpicklableGlobalError
+from slurmkit.pool.driver.script import ScriptWatcher, Snapshot
 from slurmkit.pool.driver.store import PART_BYTES, Store, parts_of
 from slurmkit.pool.driver.surroundings import DriverSurroundings
 from slurmkit.pool.driver.task import Initializer, Task, Work

@@ -72,7 +72,7 @@ class DriverSurroundings:
         self._first = dict(os.environ)
         self._reloads, self._read_folder = Reloads(), folder_reader()
         self._seen: tuple[Any, ...] = ()
-        self._current: Surroundings
+        self._current = Surroundings(None, {}, [], [], {})
 
     def read(self) -> Surroundings:
         """The same object for as long as nothing changes."""
@@ -84,5 +84,6 @@ class DriverSurroundings:
             names = {name for name, _ in environ.items() ^ self._first.items()}
             variables = {name: environ.get(name) for name in names and names - self._workers_own()}
             path, argv = [str(entry) for entry in sys.path], [str(word) for word in sys.argv]
-            self._current = Surroundings(working_folder(), variables, path, argv, now[4])
+            if (current := Surroundings(working_folder(), variables, path, argv, now[4])) != self._current:
+                self._current = current
         return self._current

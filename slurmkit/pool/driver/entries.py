@@ -1,0 +1,214 @@
+"""Reading one global, class or function of the driver's, and telling whether it has changed since the last time."""
+
+from __future__ import annotations
+
+import abc
+import builtins
+import enum
+import functools
+import sys
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from slurmkit.pool.driver import code
+from slurmkit.pool.driver.code import ABSENT, Probe
+from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
+from slurmkit.pool.driver.store import digest_of, stream_bytes
+from slurmkit.pool.wire.messages import IMPORTED, Binding
+from slurmkit.pool.wire.pickler import CachedFunction, Call, is_importable
+from slurmkit.pool.wire.values import ATOMIC
+from slurmkit.pool.worker.script import bind_class, register_all, update_own
+
+TABLE_BYTES = 1 << 16
+
+
+class UnpicklableGlobalError(Exception):
+    """Its message says which, and its cause why."""
+
+
+def _is_special(name: str) -> bool:
+    """Whether Python itself keeps this attribute of a class or module."""
+    return name.startswith("_abc_") or (name.startswith("_") and name.endswith("_"))
+
+
+class _Reading(NamedTuple):
+    """What a global holds, or a class's attributes."""
+
+    values: dict[str, Any]
+    methods: object  # loaded before the values
+    mutable: dict[str, Any]  # that must be pickled again to tell whether they have changed
+    probes: list[Probe]
+    reach: frozenset[Hashable] = NO_REACH  # besides that of its pickle
+
+
+def _mutable(values: dict[str, Any], probes: list[Probe]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if not code.cannot_change(value, probes)}
+
+
+def _read_global(namespace: Namespace, name: str) -> _Reading:
+    value = namespace.variables.get(name, ABSENT)
+    values = {} if value is ABSENT else {name: value}
+    probes: list[Probe] = [(namespace.variables.get, name, value), (vars(namespace).get, "value", namespace.value)]
+    return _Reading(values, None, _mutable(values, probes), probes)
+
+
+def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
+    probes: list[Probe] = []
+    code.probe_items(vars(namespace.value), probes)
+    attributes = TaskPickler(pickling).reduce_by_value(namespace.value)[2][0]
+    attributes.pop("__slotnames__", None)  # pickle adds it
+    attributes = {name: each for name, each in attributes.items() if type(each) is not MemberDescriptorType}
+    if isinstance(namespace.value, enum.EnumMeta):
+        members: Mapping[str, Any] = namespace.value.__members__
+        attributes = {name: value for name, value in attributes.items() if name not in members}
+        attributes["_members_"] = {
+            name: {key: value for key, value in vars(member).items() if not _is_special(key)}
+            for name, member in members.items()
+        }
+    mutable = {name: value for name, value in _mutable(attributes, probes).items() if not _is_special(name)}
+    values = {name: each for name, each in mutable.items() if not any(code.functions_within(each))}
+    methods = {name: value for name, value in attributes.items() if name not in values}
+    methods["__qualname__"] = namespace.value.__qualname__
+    main = vars(sys.modules["__main__"])
+    is_named = main.get(name := namespace.value.__name__) is namespace.value  # where a task's own pickles look for it
+    reach = frozenset([uses_name(pickling.scope(main), name)] if is_named else [])
+    return _Reading(values, Call(bind_class, namespace.token, methods, True), mutable, probes, reach)
+
+
+def _read_imported(namespace: Namespace, pickling: Pickling) -> _Reading:
+    """A class or function that a worker imports. It gets the driver's code, as the file may have been edited since."""
+    owner, values, reach = namespace.value, {}, set[Hashable]()
+    probes: list[Probe] = [(vars(namespace).get, "value", owner)]
+    parts = list(vars(owner).values()) if isinstance(owner, type) else [owner]
+    functions = [function for part in parts for function in code.functions_within(part)]
+    if isinstance(owner, type):
+        code.probe_items(vars(owner), probes)
+        reach.update(pickling.imported(base) for base in owner.__bases__ if _is_own(base))
+        for name, value in vars(owner).items() if type(owner) in (type, abc.ABCMeta) else ():
+            is_patch = isinstance(value, FunctionType) and not code.module_of(value)
+            if not _is_special(name) and (is_patch or not hasattr(type(value), "__get__")):
+                values[name] = value
+    elif isinstance(owner, FunctionType) and code.is_singledispatch(owner):
+        code.probe_items(registry := vars(owner)["registry"], probes)
+        return _Reading({}, Call(register_all, owner, dict(registry)), {}, probes)
+    elif isinstance(owner, FunctionType):
+        values = {name: getattr(owner, name) for name in ("__defaults__", "__kwdefaults__") if getattr(owner, name)}
+        values |= {"__code__": owner.__code__} if set(owner.__code__.co_freevars) <= {"__class__"} else {}
+        probes += [(functools.partial(getattr, owner), name, value) for name, value in values.items()]
+        code.probe_items(vars(owner), probes)
+        values |= {name: value for name, value in vars(owner).items() if not (_is_special(name) or callable(value))}
+    for function in functions:
+        if function is not owner and _is_own(function):
+            reach.add(pickling.imported(function))
+        elif isinstance(function, FunctionType) and code.is_own(module := code.module_of(function)):
+            reach.add(Uses(pickling.imported(module), code.names_in(function.__code__)))
+    caches = [function for function in functions if isinstance(function, CachedFunction) and _is_own(function)]
+    mutable = _mutable(values, probes) | ({"": caches} if caches else {})
+    return _Reading(values, caches, mutable, probes, frozenset(reach))
+
+
+def _is_own(value: Any) -> bool:
+    return is_importable(value) and code.is_own(sys.modules.get(value.__module__))
+
+
+def _are_rebound(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    return old.keys() != new.keys() or any(old[name] is not new[name] for name in old)
+
+
+class Entry:
+    """A global, or with no name all the attributes of a class or function, as last seen."""
+
+    def __init__(self, namespace: Namespace, name: str) -> None:
+        self.namespace, self.name = namespace, name
+        self.changed = self.version = 0
+        self.reading: _Reading | None = None  # None once the driver has let go of what it held
+        self.pickle: Pickle | None = None
+        self._digest: Hashable = None
+        self._quick_digest: Hashable = None  # where there is a quicker way to tell a change than its own pickle
+        self.is_whole = True  # False if it is in a module of the user's, and cannot all be pickled
+
+    def is_state(self) -> bool:
+        """Whether a task could keep something in it."""
+        values = self.reading.values if self.reading else {}
+        return not isinstance(values[self.name], ModuleType) if self.name in values else self.name not in vars(builtins)
+
+    @property
+    def binding(self) -> Binding:
+        return Binding(self.namespace.token, self.name, self.changed, self.version)
+
+    def forget(self) -> None:
+        """Let go of a large copy, or of an object that the driver no longer has under this name."""
+        if self.name and self.reading and not code.still_hold(self.reading.probes):
+            self.reading = self.pickle = None
+        elif self.pickle and not isinstance(self.pickle.data, bytes):
+            self.pickle = None
+
+    def refresh(self, pickling: Pickling) -> bool:
+        """Pickle it again if it may have changed. Returns whether it has. Raises UnpicklableGlobalError."""
+        old = self.reading
+        is_bound_alike = old is not None and code.still_hold(old.probes)
+        if old and is_bound_alike and self._is_known_unchanged(old, pickling):
+            return False
+        try:
+            new = self.reading = old if old and is_bound_alike else self._read(pickling)
+            self._pickle_whole(new, pickling)
+        except Exception as why:
+            if self.namespace.kind != IMPORTED:
+                what = f"the global {self.name!r}" if self.name else f"the class {self.namespace.value.__name__}"
+                raise UnpicklableGlobalError(what) from why
+            # It is or holds something like a connection, of which the worker's module has its own.
+            self.pickle, self.is_whole, self._quick_digest = self._pickle_parts(pickling), False, None
+        before, self._digest = self._digest, digest_of(self.pickle.data) if self.pickle else ()
+        is_rebound = not old or not self.reading or _are_rebound(old.values, self.reading.values)
+        return before is not None and (is_rebound or before != self._digest)
+
+    def _read(self, pickling: Pickling) -> _Reading:
+        if self.name:
+            return _read_global(self.namespace, self.name)
+        return (_read_imported if self.namespace.kind == IMPORTED else _read_class)(self.namespace, pickling)
+
+    def _is_known_unchanged(self, reading: _Reading, pickling: Pickling) -> bool:
+        if not self.pickle:
+            return not self.is_whole and not self._parts()
+        if not reading.mutable or self._quick_digest is None:
+            return not reading.mutable
+        with suppress(Exception):  # its pickle will say why
+            return self._take_quick_digest(reading, self.pickle, pickling) == self._quick_digest
+        return False
+
+    def _pickle_whole(self, reading: _Reading, pickling: Pickling) -> None:
+        self.pickle, self.is_whole = pickling.dump([(reading.methods, reading.values)], carries=True), True
+        # A global gets a quick digest once it has been found as it was, and so is likely to be again.
+        is_worth_it = reading.mutable and (not self.name or digest_of(self.pickle.data) == self._digest)
+        self._quick_digest = self._take_quick_digest(reading, self.pickle, pickling) if is_worth_it else None
+
+    def _take_quick_digest(self, reading: _Reading, whole: Pickle, pickling: Pickling) -> Hashable:
+        """Of a class's attributes that can change, or of a large table of plain data. None for anything else."""
+        if not self.name:
+            return digest_of(pickling.dump(reading.mutable, carries=True).data)
+        size = stream_bytes(whole.data)
+        return pickling.store.digest_of_plain(reading.values, 4 * size) if size > TABLE_BYTES else None
+
+    def _parts(self) -> Mapping[Any, Any]:
+        """Its items or attributes. None for an object of a library's class, where they may make sense only together."""
+        values = self.reading.values if self.reading else {}
+        value = values.get(self.name) if self.name else values
+        if type(value) is dict:
+            return value
+        return getattr(value, "__dict__", {}) if type(value) is SimpleNamespace or _is_own(type(value)) else {}
+
+    def _pickle_parts(self, pickling: Pickling) -> Pickle | None:
+        """Those of its parts that have a pickle, to be set in the worker's own object."""
+        sent, left = {}, {}
+        for name, value in list(self._parts().items()):
+            try:
+                pickling.dump((name, value))
+                sent[name] = value
+            except Exception:
+                left[name if type(name) in ATOMIC else None] = type(value).__name__
+        if not sent:
+            return None
+        update = Call(update_own, self.namespace.token, self.name, sent, left)
+        return pickling.dump([(None, {self.name: update}) if self.name else (update, {})], carries=True)
