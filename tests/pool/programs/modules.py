@@ -46,7 +46,7 @@ def cached():
 def predict(_=None):
     global model
     model = model or (settings.RATE, os.urandom(8))
-    return model, cached()
+    return model, cached(), os.getpid()
 """
 
 
@@ -90,7 +90,8 @@ with pool_in_a_folder(max_tasks_per_child=40) as pool:
     same(set(pool.map(lambda _: settings.RATE, range(20))), {2})
     for settings.RATE in (5, 6):
         seen = set(pool.map(library.predict, range(6)))
-        assert len(seen) <= 2 and {(model[0], cached) for model, cached in seen} == {(settings.RATE,) * 2}, seen
+        same({(model[0], cached) for model, cached, _ in seen}, {(settings.RATE,) * 2})
+        same(len(seen), len({pid for *_, pid in seen}))
 
     Path("lib/library.py").write_text(LIBRARY.format(version=2) + "\ndef added(_):\n    return 'new'")
     same(set(pool.map(lambda _: library.version(), range(200))), {1})  # new processes import the edited file
