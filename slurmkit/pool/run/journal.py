@@ -26,7 +26,7 @@ from slurmkit.textfile import read_bytes
 
 VERSION_KEY, VERSION = "slurmkit_journal", 1
 HEADER = json.dumps({VERSION_KEY: VERSION}).encode()
-TASK_KEY = "array_task"  # rows from before release 0.2.0 lack it
+TASK_KEY, DIRECTORY_KEY = "array_task", "directory"  # rows from before release 0.2.0 lack them
 
 logger = logging.getLogger("slurmkit")
 
@@ -79,6 +79,7 @@ class JournalPlace(NamedTuple):
 
     given: Path  # by --journal, or FILE.journal
     task: int | None = None  # of a job array
+    is_named: bool = False  # by --journal
 
     @property
     def path(self) -> Path:
@@ -87,6 +88,23 @@ class JournalPlace(NamedTuple):
     @property
     def output_path(self) -> Path:
         return Path(f"{self.path}.output")
+
+    @property
+    def working_directory(self) -> str:
+        """Relative to the journal, so that a project can move as a whole."""
+        return os.path.relpath(os.curdir, self.path.parent.resolve())
+
+    def check_directory(self, successes: list[dict[str, Any]], lines: list[ShellCommand]) -> None:
+        """Raises BadValueError if a line would be skipped for what it did elsewhere. A named journal is trusted."""
+        current, digests = self.working_directory, set(map(_digest, lines))
+        for row in () if self.is_named else successes:
+            if row.get(DIRECTORY_KEY, current) != current and str(row.get("sha256")) in digests:
+                other = os.path.normpath(self.path.parent.resolve() / str(row[DIRECTORY_KEY]))
+                raise BadValueError(
+                    f"the lines in {printable(str(self.path))} succeeded in another directory, {printable(other)}; "
+                    "go on from there, or leave out --resume to run them here. "
+                    f"To skip them here too, give --journal {printable(shlex.quote(str(self.given)))}"
+                )
 
     def own_successes(self, data: bytes) -> list[dict[str, Any]]:
         """From the bytes of `path`. A row counts only for the task of an array that wrote it, or for no task."""
@@ -109,7 +127,9 @@ class JournalPlace(NamedTuple):
 
     def read(self, lines: list[ShellCommand]) -> Counter[str]:
         """How often each command succeeded, for a dry run, which changes nothing."""
-        return _count(self.own_successes(_read(self.path)) + self.inherited_successes(lines))
+        successes = self.own_successes(_read(self.path)) + self.inherited_successes(lines)
+        self.check_directory(successes, lines)
+        return _count(successes)
 
 
 def still_to_run(lines: list[ShellCommand], succeeded: Counter[str]) -> list[ShellCommand]:
@@ -168,7 +188,9 @@ class Journal:
             self._lock()
             self._file.seek(0)
             self._found = self._file.read()
-            self.succeeded = _count(place.own_successes(self._found))
+            self._successes = place.own_successes(self._found)
+            self.succeeded = _count(self._successes)
+            self._origin = {TASK_KEY: place.task, DIRECTORY_KEY: place.working_directory}
             readers.restrict(place.path)
             for path in {place.path, place.given}:
                 _restrict_older(path, readers)
@@ -186,6 +208,7 @@ class Journal:
 
     def resume(self, lines: list[ShellCommand]) -> None:
         """Go on from the rows that are there."""
+        self.place.check_directory(self._successes, lines)
         if len(_rows(self._found)) <= 1:
             inherited = self.place.inherited_successes(lines)
             self._replace_rows([row | {TASK_KEY: self.place.task} for row in inherited])
@@ -212,7 +235,7 @@ class Journal:
         """Record how a line ended. Call `resume` or `start_afresh` first."""
         seconds = None if ending.seconds is None else round(ending.seconds, 3)
         record = {"line": line.number, "sha256": _digest(line), "status": ending.status, "command": line.text}
-        row = json.dumps(record | {"node": ending.node, "seconds": seconds, TASK_KEY: self.place.task}).encode()
+        row = json.dumps(record | {"node": ending.node, "seconds": seconds} | self._origin).encode()
         start, self._is_torn = b"\n" if self._is_torn else b"", True
         write_all(self._file, start + row + b"\n")
         self._is_torn = False

@@ -74,7 +74,8 @@ def _is_a_file(name: str) -> bool:
 
 def _journal_place(file: str, settings: RunSettings, task: int | None) -> JournalPlace | None:
     if settings.journal:
-        return None if Path(settings.journal).is_char_device() else JournalPlace(Path(settings.journal), task)
+        path = Path(settings.journal)
+        return None if path.is_char_device() else JournalPlace(path, task, is_named=True)
     if _is_a_file(file):
         return JournalPlace(Path(f"{file}.journal"), task)
     if settings.resume:
@@ -126,6 +127,10 @@ class Runner:
     """
 
     def __init__(self, file: str, settings: RunSettings) -> None:
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            raise BadValueError("the working directory has been deleted; cd to one that exists") from None
         data = sys.stdin.buffer.read() if file == "-" else read_bytes(Path(file))
         commands = parse_commands(data, printable(file))
         self._settings = settings
@@ -138,7 +143,8 @@ class Runner:
         place = _journal_place(file, settings, self._task)
         with ExitStack() as undo:
             if place and settings.dry_run and settings.resume:
-                self.left = still_to_run(commands, place.read(commands))
+                with _journal_errors(place):
+                    self.left = still_to_run(commands, place.read(commands))
             elif place and not settings.dry_run and (journal := _open_journal(place, settings, self.readers)):
                 self.journal = undo.enter_context(closing(journal))
                 if "SLURM_JOB_ID" in os.environ:

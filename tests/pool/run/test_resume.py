@@ -57,6 +57,32 @@ def test_no_line_starts_if_the_old_successes_cannot_be_put_away():
     assert sorted(os.listdir()) == ["todo", "todo.journal"] and JOURNAL.read_bytes() == before
 
 
+@pytest.mark.parametrize("options", ["", "--dry-run"])
+def test_a_line_is_not_skipped_for_what_it_did_in_another_directory(options):
+    TODO.write_text("echo result >out\n")
+    assert bash(f"mkdir a b; cd a; {SLURMKIT} run ../todo").returncode == 0
+    before = JOURNAL.read_bytes()
+    refused = bash(f"cd b; {SLURMKIT} run --resume {options} ../todo")
+    assert refused.returncode == 2 and f"another directory, {Path('a').resolve()};" in refused.stderr
+    assert "--journal ../todo.journal" in refused.stderr and JOURNAL.read_bytes() == before
+    named = bash(f"cd b; {SLURMKIT} run --resume {options} --journal ../todo.journal ../todo")
+    assert (named.returncode, named.stdout, os.listdir("b")) == (0, "", [])
+    assert bash(f"cd b; {SLURMKIT} run ../todo").returncode == 0 and os.listdir("b") == ["out"]
+
+
+@pytest.mark.parametrize("change", ["mv old new; cd new/work", "ln -s old/work link; cd link"])
+def test_a_project_resumes_after_a_move_and_through_a_link(change):
+    started = bash(f"mkdir -p old/work; cd old/work; echo 'echo first' >../todo; {SLURMKIT} run ../todo")
+    resumed = bash(f"{change}; echo 'echo second' >>../todo; {SLURMKIT} run --resume ../todo")
+    assert (started.stdout, resumed.stdout, resumed.returncode) == ("first\n", "second\n", 0)
+
+
+def test_a_deleted_working_directory_is_named_as_the_cause():
+    TODO.write_text("true\n")
+    done = bash(f"mkdir gone; cd gone; rmdir ../gone; {SLURMKIT} run {TODO.resolve()}")
+    assert done.returncode == 2 and "working directory has been deleted" in done.stderr
+
+
 def test_each_array_task_skips_only_what_it_ran_itself():
     TODO.write_text("printenv SLURM_ARRAY_TASK_ID\n")
 
