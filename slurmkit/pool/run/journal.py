@@ -96,8 +96,10 @@ class JournalPlace(NamedTuple):
 
     def check_directory(self, successes: list[dict[str, Any]], lines: list[ShellCommand]) -> None:
         """Raises BadValueError if a line would be skipped for what it did elsewhere. A named journal is trusted."""
+        if self.is_named:
+            return
         current, digests = self.working_directory, set(map(_digest, lines))
-        for row in () if self.is_named else successes:
+        for row in successes:
             if row.get(DIRECTORY_KEY, current) != current and str(row.get("sha256")) in digests:
                 other = os.path.normpath(self.path.parent.resolve() / str(row[DIRECTORY_KEY]))
                 raise BadValueError(
@@ -189,13 +191,17 @@ class Journal:
             self._file.seek(0)
             self._found = self._file.read()
             self._successes = place.own_successes(self._found)
-            self.succeeded = _count(self._successes)
             self._origin = {TASK_KEY: place.task, DIRECTORY_KEY: place.working_directory}
             readers.restrict(place.path)
             for path in {place.path, place.given}:
                 _restrict_older(path, readers)
             self._undo = undo.pop_all()
         self._is_torn = not self._found.endswith(b"\n")
+
+    @property
+    def succeeded(self) -> Counter[str]:
+        """How often each command succeeded in earlier runs, by its digest."""
+        return _count(self._successes)
 
     def _lock(self) -> None:
         try:
@@ -229,7 +235,7 @@ class Journal:
         write_all(self._file, b"\n".join([HEADER, *(json.dumps(row).encode() for row in successes), b""]))
         os.fsync(self._file.fileno())
         self.place.output_path.unlink(missing_ok=True)
-        self.succeeded, self._is_torn = _count(successes), False
+        self._successes, self._is_torn = successes, False
 
     def add(self, line: ShellCommand, ending: Ending) -> None:
         """Record how a line ended. Call `resume` or `start_afresh` first."""
