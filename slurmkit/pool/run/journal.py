@@ -65,11 +65,6 @@ def _count(successes: list[dict[str, Any]]) -> Counter[str]:
     return Counter(str(record.get("sha256")) for record in successes)
 
 
-def parse_journal(data: bytes, name: str) -> Counter[str]:
-    """How often each command succeeded, by its digest."""
-    return _count(_successes(data, name))
-
-
 def _read(path: Path) -> bytes:
     return read_bytes(path) if path.exists() else b""
 

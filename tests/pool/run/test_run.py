@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -15,12 +16,16 @@ from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.run.commands import Ending, ShellCommand, parse_commands, run_command
-from slurmkit.pool.run.journal import Journal, JournalPlace, parse_journal, still_to_run
+from slurmkit.pool.run.journal import Journal, JournalPlace, still_to_run
 from slurmkit.pool.run.privacy import Readers
 from tests.command import run_slurmkit
 from tests.pool.behaviour import wait_until
 
 TEXT = "# a comment\necho é\n\n  \t\n  # another\necho 'a # b'\n"
+
+
+def successes(data, name):
+    return Counter(str(row.get("sha256")) for row in JournalPlace(Path(name)).own_successes(data))
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +45,7 @@ def test_any_file_gives_commands_or_a_named_error(data):
     with suppress(BadValueError):
         assert all(line.command.strip() and not {0, 10} & set(line.command) for line in parse_commands(data, "f"))
     with suppress(BadValueError):
-        assert not parse_journal(data, "f")
+        assert not successes(data, "f")
 
 
 @contextmanager
@@ -62,7 +67,7 @@ def test_a_journal_torn_at_any_byte_keeps_its_whole_rows_and_can_be_added_to(tmp
         with opened(path, resume=True) as journal:
             assert still_to_run(lines, journal.succeeded) == lines[kept:]
             journal.add(lines[2], Ending(0))
-        assert still_to_run(lines, parse_journal(path.read_bytes(), "f")) == lines[kept:2]
+        assert still_to_run(lines, successes(path.read_bytes(), "f")) == lines[kept:2]
 
 
 def test_a_journal_of_format_1_is_read():
@@ -72,7 +77,7 @@ def test_a_journal_of_format_1_is_read():
         b'{"line": 2, "sha256": "f83f8905b4f3be6305a76adaa981467528d13853f18cc464da8221c06bf35411", "status": 0}\n'
     )
     lines = [ShellCommand(1, b"true"), ShellCommand(2, b"exit 3")]
-    assert still_to_run(lines, parse_journal(stored, "f")) == lines[:1]
+    assert still_to_run(lines, successes(stored, "f")) == lines[:1]
 
 
 def test_a_journal_serves_one_run_at_a_time(tmp_path):
@@ -221,7 +226,7 @@ def test_runs_that_end_no_line_keep_one_copy(tmp_path):
     whole = path.read_bytes()
     for _ in range(2):
         with opened(path, resume=False):
-            assert not parse_journal(path.read_bytes(), "f")
+            assert not successes(path.read_bytes(), "f")
     assert [copy.read_bytes() for copy in tmp_path.glob("journal.*")] == [whole]
 
 
