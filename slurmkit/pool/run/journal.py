@@ -103,19 +103,24 @@ class JournalPlace(NamedTuple):
                     f"To skip them here too, give --journal {printable(shlex.quote(str(self.given)))}"
                 )
 
-    def own_successes(self, data: bytes) -> list[dict[str, Any]]:
+    def own_successes(self, data: bytes, lines: list[ShellCommand]) -> list[dict[str, Any]]:
         """From the bytes of `path`. A row counts only for the task of an array that wrote it, or for no task."""
         rows = _successes(data, printable(str(self.path)))
+        if self.task is not None and self.path == self.given and not self.is_named:
+            return self._of_this_task(rows, lines)  # FILE may end in the task's number by chance
         named = re.search(r"\.task(\d+)(\.\d+)?$", self.path.name)  # as when a user goes on from a task's by hand
         task = int(named[1]) if named and self.task is None else self.task
         return [row for row in rows if row.get(TASK_KEY, task) == task]
 
     def inherited_successes(self, lines: list[ShellCommand]) -> list[dict[str, Any]]:
-        """For a task that has no journal yet, from the given one. An old row does not say which task ran its line."""
+        """For a task that has no journal yet, from the given one."""
         if self.path == self.given or _read(self.path):
             return []
+        return self._of_this_task(_successes(_read(self.given), printable(str(self.given))), lines)
+
+    def _of_this_task(self, rows: list[dict[str, Any]], lines: list[ShellCommand]) -> list[dict[str, Any]]:
+        """An old row does not say which task ran its line, so it counts unless the line names the task's index."""
         by_task = {_digest(line) for line in lines if TASK_VARIABLE in line.text}
-        rows = _successes(_read(self.given), printable(str(self.given)))
         return [
             row
             for row in rows
@@ -124,7 +129,7 @@ class JournalPlace(NamedTuple):
 
     def read(self, lines: list[ShellCommand]) -> Counter[str]:
         """How often each command succeeded, for a dry run, which changes nothing."""
-        successes = self.own_successes(_read(self.path)) + self.inherited_successes(lines)
+        successes = self.own_successes(_read(self.path), lines) + self.inherited_successes(lines)
         self.check_directory(successes, lines)
         return _count(successes)
 
@@ -178,14 +183,14 @@ def _restrict_older(path: Path, readers: Readers) -> None:
 class Journal:
     """An open, locked journal. Raises OSError if it cannot be written, or kept from others than `readers`."""
 
-    def __init__(self, place: JournalPlace, readers: Readers) -> None:
-        self.place = place
+    def __init__(self, place: JournalPlace, readers: Readers, lines: list[ShellCommand]) -> None:
+        self.place, self._lines = place, lines
         with ExitStack() as undo:
             self._file = undo.enter_context(open(place.path, "a+b", buffering=0, opener=open_private))
             self._lock()
             self._file.seek(0)
             self._found = self._file.read()
-            self._successes = place.own_successes(self._found)
+            self._successes = place.own_successes(self._found, lines)
             self._origin = {TASK_KEY: place.task, DIRECTORY_KEY: place.working_directory}
             readers.restrict(place.path)
             for path in {place.path, place.given}:
@@ -207,11 +212,11 @@ class Journal:
         except OSError:
             pass  # Lustre may be mounted without locks
 
-    def resume(self, lines: list[ShellCommand]) -> None:
+    def resume(self) -> None:
         """Go on from the rows that are there."""
-        self.place.check_directory(self._successes, lines)
+        self.place.check_directory(self._successes, self._lines)
         if len(_rows(self._found)) <= 1:
-            inherited = self.place.inherited_successes(lines)
+            inherited = self.place.inherited_successes(self._lines)
             self._replace_rows([row | {TASK_KEY: self.place.task} for row in inherited])
 
     def start_afresh(self) -> str | None:

@@ -92,11 +92,13 @@ def _journal_errors(place: JournalPlace) -> Iterator[None]:
         raise BadValueError(f"cannot keep a journal in {name}: {error.strerror}; name another with --journal") from None
 
 
-def _open_journal(place: JournalPlace, settings: RunSettings, readers: Readers) -> Journal | None:
+def _open_journal(
+    place: JournalPlace, settings: RunSettings, readers: Readers, commands: list[ShellCommand]
+) -> Journal | None:
     """A run can do without one, unless an old one would be left to say that its lines are done."""
     try:
         with _journal_errors(place):
-            return Journal(place, readers)
+            return Journal(place, readers, commands)
     except BadValueError as error:
         if settings.journal or settings.resume or os.path.exists(place.path):
             raise
@@ -145,7 +147,7 @@ class Runner:
             if place and settings.dry_run and settings.resume:
                 with _journal_errors(place):
                     self.left = still_to_run(commands, place.read(commands))
-            elif place and not settings.dry_run and (journal := _open_journal(place, settings, self.readers)):
+            elif place and not settings.dry_run and (journal := _open_journal(place, settings, self.readers, commands)):
                 self.journal = undo.enter_context(closing(journal))
                 if "SLURM_JOB_ID" in os.environ:
                     self._output = undo.enter_context(closing(KeptOutput(place.output_path, os.environ)))
@@ -162,7 +164,7 @@ class Runner:
 
     def _resume(self, journal: Journal, commands: list[ShellCommand]) -> None:
         with _journal_errors(journal.place):
-            journal.resume(commands)
+            journal.resume()
             if self._output and not self._output.can_restore():
                 journal.start_afresh()
                 logger.warning(

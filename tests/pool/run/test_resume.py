@@ -112,6 +112,13 @@ def test_an_array_task_goes_on_from_a_journal_of_an_earlier_release(journal, lef
     assert runs == [left, ""]
 
 
+def test_an_old_journal_is_not_the_tasks_own_because_the_file_ends_in_its_number():
+    lines = ["echo a", "echo $SLURM_ARRAY_TASK_ID"]
+    Path("sweep1").write_text("\n".join(lines))
+    write_old_journal("sweep1.journal", *lines)
+    assert [bash(f"{SLURMKIT} run --resume sweep1", array_task_id=1).stdout for _ in range(2)] == ["1\n", ""]
+
+
 def attempt(redirection, restarts, job=7, program=SLURMKIT):
     """The second line fails until the job has been requeued."""
     TODO.write_text("echo one; echo warned >&2; echo 1 >>ran\ntest $SLURM_RESTART_COUNT -gt 0 && echo two\n")

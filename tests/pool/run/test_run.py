@@ -50,8 +50,8 @@ def test_any_file_gives_commands_or_a_named_error(data):
 
 @contextmanager
 def opened(path, resume):
-    with closing(Journal(JournalPlace(path), Readers())) as journal:
-        journal.resume([]) if resume else journal.start_afresh()
+    with closing(Journal(JournalPlace(path), Readers(), [])) as journal:
+        journal.resume() if resume else journal.start_afresh()
         yield journal
 
 
@@ -82,7 +82,7 @@ def test_a_journal_of_format_1_is_read():
 
 def test_a_journal_serves_one_run_at_a_time(tmp_path):
     with opened(tmp_path / "journal", resume=False), pytest.raises(BadValueError, match="another"):
-        Journal(JournalPlace(tmp_path / "journal"), Readers())
+        Journal(JournalPlace(tmp_path / "journal"), Readers(), [])
 
 
 def test_failed_lines_are_listed_and_resume_runs_only_what_has_not_succeeded(tmp_path):
