@@ -2,13 +2,17 @@
 
 They are meant for what tasks have kept. The driver's own global has that value already, so it shows nothing.
 What shows is that the code which submits has got past such a statement, or has begun a loop around one again.
+In a notebook or at the prompt each statement is code of its own, which is gone once it has run.
 """
 
 from __future__ import annotations
 
+import ast
 import dis
+import operator
 import sys
 from collections.abc import Hashable, Iterator, Set
+from contextlib import suppress
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -17,6 +21,8 @@ from slurmkit.pool.wire.values import ATOMIC
 
 MOST_CODE_OBJECTS = 4096
 _NAMED = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "STORE_NAME", "STORE_GLOBAL", "STORE_ATTR")
+_HISTORY = "_ih"  # where IPython keeps the text of each cell
+_RUN_TEXT = frozenset({"exec", "get_ipython"})  # the second is what a magic becomes
 _FILLERS = ("NOP", "RESUME", "PUSH_NULL", "EXTENDED_ARG", "NOT_TAKEN", "END_FOR", "COPY", "DUP_TOP")
 
 
@@ -31,6 +37,7 @@ class _Outline(NamedTuple):
     resets: list[tuple[int, frozenset[str]]]  # the offset of each such statement, and the names in it
     names: frozenset[str]  # in any of them
     loops: list[_Loop]
+    is_top_level: bool = False
 
 
 def _statements(code: CodeType) -> Iterator[list[dis.Instruction]]:
@@ -85,9 +92,10 @@ def _outline(frame: FrameType) -> _Outline:
     module = frame.f_globals.get("__name__")
     if module != "__main__" and not (isinstance(module, str) and is_own(sys.modules.get(module))):
         return _Outline(frame.f_code, [], frozenset(), [])
+    is_top_level = module == "__main__" and frame.f_code.co_name.startswith(("<module>", "<cell"))
     resets = list(_resets_in(frame.f_code, frame.f_globals))
     names = frozenset[str]().union(*(names for _, names in resets))
-    return _Outline(frame.f_code, resets, names, list(_loops_in(frame.f_code)))
+    return _Outline(frame.f_code, resets, names, list(_loops_in(frame.f_code)), is_top_level)
 
 
 def _turn(frame: FrameType, loops: list[_Loop], offset: int) -> list[Hashable]:
@@ -100,10 +108,36 @@ def _turn(frame: FrameType, loops: list[_Loop], offset: int) -> list[Hashable]:
     return found
 
 
+class _Statement(NamedTuple):
+    """The one that the top level of the script is running, and where it is in IPython's history."""
+
+    codes: list[CodeType]  # more than one if it calls `exec`; the outermost last
+    cell: int  # 0 outside IPython
+    line: int
+
+
+def _resets_between(old: _Statement, new: _Statement, variables: dict[str, Any]) -> set[str] | None:
+    """The names that the statements from `old` to `new` reset. None if that cannot be told."""
+    first, last, names = (old.cell, old.line), (new.cell, new.line), set[str]()
+    is_unrecorded = old.cell == new.cell and old.codes[-1].co_filename != new.codes[-1].co_filename
+    if not old.cell or first > last or is_unrecorded:
+        return None
+    for cell in range(old.cell, new.cell + 1):
+        with suppress(SyntaxError, ValueError):  # then the cell has not run
+            for node in ast.parse(variables[_HISTORY][cell - 1]).body:
+                if first <= (cell, node.end_lineno or 0) and (cell, node.lineno) <= last:
+                    code = compile(ast.Module([node], []), "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+                    if not _RUN_TEXT.isdisjoint(code.co_names):
+                        return None
+                    names.update(*(names for _, names in _resets_in(code, variables)))
+    return names
+
+
 class Resets:
     def __init__(self) -> None:
         self._outlines: dict[int, _Outline] = {}
         self._places: dict[tuple[int, int], object] = {}  # where the driver was for each statement, at the last look
+        self._statement: _Statement | None = None
 
     def _outline_of(self, frame: FrameType) -> _Outline:
         if len(self._outlines) > MOST_CODE_OBJECTS:
@@ -114,8 +148,14 @@ class Resets:
     def look(self, frame: FrameType | None, wanted: Set[str]) -> set[str]:
         """Those of the `wanted` names that `frame` or its callers may have reset since the last look."""
         found: set[str] = set()
+        codes: list[CodeType] = []
+        outermost: FrameType | None = None
         while frame:
             outline = self._outlines.get(id(frame.f_code)) or self._outline_of(frame)
+            # IPython's own start-up script is further out, with other globals.
+            if outline.is_top_level and (not outermost or outermost.f_globals is frame.f_globals):
+                codes.append(frame.f_code)
+                outermost = frame
             if outline.names and not wanted.isdisjoint(outline.names):
                 callers = list(self._callers_places(frame))
                 for offset, names in outline.resets:
@@ -125,7 +165,18 @@ class Resets:
                             found |= names & wanted
                         self._places[id(frame.f_code), offset] = place
             frame = frame.f_back
+        if outermost:
+            found |= self._since_last_statement(codes, outermost, wanted)
         return found
+
+    def _since_last_statement(self, codes: list[CodeType], frame: FrameType, wanted: Set[str]) -> Set[str]:
+        """Those of the `wanted` names that earlier statements may have reset. `frame` is the outermost."""
+        old, variables = self._statement, frame.f_globals
+        if old and len(old.codes) == len(codes) and all(map(operator.is_, old.codes, codes)):
+            return frozenset()
+        self._statement = new = _Statement(codes, len(variables.get(_HISTORY, ())), frame.f_lineno)
+        names = _resets_between(old, new, variables) if old else set()
+        return wanted if names is None else wanted & names
 
     def _callers_places(self, frame: FrameType) -> Iterator[object]:
         """They tell one call of a function from the next."""
