@@ -1,4 +1,4 @@
-"""The driver's folder, variables, `sys.path` and reloaded modules, as each task is to see them."""
+"""The driver's folder, variables, `sys.path`, settings and reloaded modules, as each task is to see them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any
 from slurmkit.host.environment import folder_reader, raw_environment, working_folder
 from slurmkit.pool.driver.code import is_own
 from slurmkit.pool.wire.messages import Surroundings
+from slurmkit.pool.wire.settings import SettingsReader
 
 LIBRARY_SECONDS = 0.005  # between two looks at the installed modules, of which there can be thousands
 
@@ -70,20 +71,21 @@ class DriverSurroundings:
     def __init__(self, workers_own: Callable[[], set[str]]) -> None:
         self._workers_own = workers_own
         self._first = dict(os.environ)
-        self._reloads, self._read_folder = Reloads(), folder_reader()
+        self._reloads, self._read_folder, self._settings = Reloads(), folder_reader(), SettingsReader()
         self._seen: tuple[Any, ...] = ()
-        self._current = Surroundings(None, {}, [], [], {})
+        self._current = Surroundings(None, {}, [], [], {}, {})
 
     def read(self) -> Surroundings:
         """The same object for as long as nothing changes."""
         self._reloads.look()
-        now = self._read_folder(), raw_environment(), sys.path, sys.argv, self._reloads.counts
+        now = self._read_folder(), raw_environment(), sys.path, sys.argv, self._reloads.counts, self._settings.read()
         if now != self._seen:
-            self._seen = now[0], dict(now[1]), list(sys.path), list(sys.argv), now[4]
+            self._seen = now[0], dict(now[1]), list(sys.path), list(sys.argv), *now[4:]
             environ = dict(os.environ)
             names = {name for name, _ in environ.items() ^ self._first.items()}
             variables = {name: environ.get(name) for name in names and names - self._workers_own()}
             path, argv = [str(entry) for entry in sys.path], [str(word) for word in sys.argv]
-            if (current := Surroundings(working_folder(), variables, path, argv, now[4])) != self._current:
+            current = Surroundings(working_folder(), variables, path, argv, now[4], self._settings.to_send(now[5]))
+            if current != self._current:
                 self._current = current
         return self._current

@@ -38,6 +38,7 @@ class Surroundings(NamedTuple):
     path: list[str]
     argv: list[str]
     reloads: dict[str, int]  # how often each module was reloaded, the latest last
+    settings: dict[str, Any]  # by their names in `SETTINGS`
 
 
 # Kinds of namespace. The first is a module of the user's, or a class or function of one, which a worker imports.

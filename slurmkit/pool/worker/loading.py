@@ -41,7 +41,11 @@ class Loader:
             yield
         finally:
             if len(sys.modules) != modules:
-                self._keep_changes()
+                self._after_import()
+
+    def _after_import(self) -> None:
+        self._keep_changes()
+        self.surroundings.set_settings_again()
 
     def _keep_changes(self) -> None:
         keep_handlers()
@@ -55,11 +59,13 @@ class Loader:
 
     def initialize(self, initializer: Initializer, blocks: ReceivedBlocks) -> None:
         self._apply(initializer.script, blocks)
-        stream = blocks.open(initializer.call)
-        function, (args, kwargs) = stream.load(), stream.load()
+        with self.importing():
+            stream = blocks.open(initializer.call)
+            function, (args, kwargs) = stream.load(), stream.load()
         function(*args, **kwargs)
         self._initializers.add(initializer.number)
         self._keep_changes()
+        self.surroundings.keep_settings()
         script.keep_for_every_task(initializer.script)
         for generator in self.generators:
             generator.take_draw()
@@ -92,7 +98,7 @@ class Loader:
         else:
             function, (args, kwargs) = self.constant_function(calls.function, blocks), blocks.load(pickled)
         if len(sys.modules) != modules:  # as `importing` does, which is too slow for here
-            self._keep_changes()
+            self._after_import()
         return [functools.partial(function, *args, **kwargs)], generators
 
     def shared_function(self, calls: Calls, blocks: ReceivedBlocks) -> SharedFunction:

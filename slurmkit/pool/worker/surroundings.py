@@ -1,4 +1,7 @@
-"""A worker's folder, variables, `sys.path` and `sys.argv`: the driver's for each task, whatever the last one did."""
+"""A worker's folder, variables, `sys.path` and `sys.argv`: the driver's for each task, whatever the last one did.
+
+A setting is kept as a global is: what a task or an initializer makes of it lasts until the driver changes it.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from typing import Any
 
 from slurmkit.host.environment import assign, raw_environment, working_folder
 from slurmkit.pool.wire.messages import Surroundings
+from slurmkit.pool.wire.settings import SETTINGS, read_setting, write_setting
 
 
 class WorkerSurroundings:
@@ -20,6 +24,8 @@ class WorkerSurroundings:
         self._own_path: list[str] = []
         self._reloads: dict[str, int] = {}
         self._variables: dict[str, str] = {}
+        self._drivers_settings: dict[str, Any] = {}
+        self._settings: dict[str, Any] = {}  # the same, with what an initializer has made of them
         self._modules = 0
         self._expected: tuple[Any, Any, Any, Any] = (None, None, None, None)
 
@@ -32,8 +38,9 @@ class WorkerSurroundings:
         if given != self._given:
             self._given = None
             self._apply(given)
-            self._given = given
             self._follow_reloads(given.reloads)
+            self._follow_settings(given.settings)
+            self._given = given
 
     def _apply(self, given: Surroundings) -> None:
         if folder := self._own_folders.get(given.folder, given.folder):
@@ -56,6 +63,25 @@ class WorkerSurroundings:
                 if name in sys.modules:
                     importlib.invalidate_caches()
                     importlib.reload(sys.modules[name])
+                    self.set_settings_again()
+
+    def _follow_settings(self, settings: dict[str, Any]) -> None:
+        for name in self._drivers_settings.keys() - settings.keys():  # for a task from before the driver's change
+            write_setting(name, SETTINGS[name].default)
+            del self._drivers_settings[name], self._settings[name]
+        for name, value in settings.items():
+            if name not in self._drivers_settings or value != self._drivers_settings[name]:
+                write_setting(name, value)
+                self._drivers_settings[name] = self._settings[name] = value
+
+    def set_settings_again(self) -> None:
+        """After an import. The driver has made it too, and may have changed since what it set."""
+        for name, value in self._settings.items():
+            write_setting(name, value)
+
+    def keep_settings(self) -> None:
+        """After an initializer."""
+        self._settings = {name: read_setting(name) for name in self._settings}
 
     def _has_changed(self) -> bool:
         return (working_folder(), raw_environment(), sys.path, sys.argv) != self._expected

@@ -1,0 +1,128 @@
+"""Settings of a process or a library that change what code computes, which workers take from the driver."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+_DECIMAL_FIELDS = ("prec", "rounding", "Emin", "Emax")
+_LOCALE_CATEGORIES = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME")
+_last_umask = [0o077]
+
+
+class Setting(NamedTuple):
+    """Both functions are given the module. A worker imports it only for a value other than the default."""
+
+    module: str
+    default: Any
+    read: Callable[[Any], Any]
+    write: Callable[[Any, Any], object]
+
+
+def _read_umask(_: object) -> int:
+    """It can only be read by setting it. Setting the last one leaves other threads no moment with another."""
+    if (mask := os.umask(_last_umask[0])) != _last_umask[0]:
+        os.umask(mask)
+        _last_umask[0] = mask
+    return mask
+
+
+def _read_decimal(decimal: Any) -> tuple[Any, ...]:
+    context = decimal.getcontext()
+    return context.prec, context.rounding, context.Emin, context.Emax
+
+
+def _write_decimal(decimal: Any, values: tuple[Any, ...]) -> None:
+    for name, value in zip(_DECIMAL_FIELDS, values):
+        setattr(decimal.getcontext(), name, value)
+
+
+def _read_locale(locale: Any) -> tuple[str, ...]:
+    get = locale.setlocale
+    return get(locale.LC_COLLATE), get(locale.LC_MONETARY), get(locale.LC_NUMERIC), get(locale.LC_TIME)
+
+
+def _write_locale(locale: Any, names: tuple[str, ...]) -> None:
+    for category, name in zip(_LOCALE_CATEGORIES, names):
+        try:
+            locale.setlocale(getattr(locale, category), name)
+        except locale.Error:
+            raise OSError(f"the driver has set the locale {name}, which this node lacks") from None
+
+
+SETTINGS = {
+    "umask": Setting("os", None, _read_umask, lambda os, mask: os.umask(mask)),
+    "time zone": Setting("time", None, lambda time: (time.timezone, time.tzname), lambda time, _: time.tzset()),
+    "recursion limit": Setting(
+        "sys", 1000, lambda sys: sys.getrecursionlimit(), lambda sys, limit: sys.setrecursionlimit(limit)
+    ),
+    "locale": Setting("_locale", ("C",) * 4, _read_locale, _write_locale),
+    "decimal": Setting("decimal", (28, "ROUND_HALF_EVEN", -999999, 999999), _read_decimal, _write_decimal),
+    "mpmath": Setting(
+        "mpmath", 53, lambda mpmath: mpmath.mp.prec, lambda mpmath, bits: setattr(mpmath.mp, "prec", bits)
+    ),
+    "numpy": Setting(
+        "numpy",
+        {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"},
+        lambda numpy: numpy.geterr(),
+        lambda numpy, actions: numpy.seterr(**actions),
+    ),
+    "torch's type": Setting(
+        "torch",
+        "torch.float32",
+        lambda torch: str(torch.get_default_dtype()),
+        lambda torch, name: torch.set_default_dtype(getattr(torch, name.partition(".")[2])),
+    ),
+    "torch's gradients": Setting(
+        "torch", True, lambda torch: torch.is_grad_enabled(), lambda torch, is_on: torch.set_grad_enabled(is_on)
+    ),
+    "jax": Setting(
+        "jax",
+        False,
+        lambda jax: jax.config.jax_enable_x64,
+        lambda jax, is_on: jax.config.update("jax_enable_x64", is_on),
+    ),
+}
+
+
+class SettingsReader:
+    def __init__(self) -> None:
+        self._modules = 0
+        self._names: list[str] = []
+        self._readers: list[tuple[Callable[[Any], Any], Any]] = []
+        self._changed: set[str] = set()  # that have ever had another value than the default
+
+    def read(self) -> list[Any]:
+        """The values for the modules that are imported. Use them only to compare, and for `to_send`."""
+        if len(sys.modules) != self._modules:
+            self._find_modules()
+        return [read(module) for read, module in self._readers]
+
+    def _find_modules(self) -> None:
+        self._modules, self._names, self._readers = len(sys.modules), [], []
+        for name, setting in SETTINGS.items():
+            try:
+                setting.read(module := sys.modules[setting.module])
+            except Exception:  # it is not imported, or not yet whole, or is the user's own module of that name
+                continue
+            self._names.append(name)
+            self._readers.append((setting.read, module))
+
+    def to_send(self, values: list[Any]) -> dict[str, Any]:
+        """By name, those that a worker may not have by itself."""
+        named = dict(zip(self._names, values))
+        self._changed.update(name for name, value in named.items() if value != SETTINGS[name].default)
+        return {name: value for name, value in named.items() if name in self._changed}
+
+
+def read_setting(name: str) -> Any:
+    setting = SETTINGS[name]
+    return setting.read(importlib.import_module(setting.module))
+
+
+def write_setting(name: str, value: Any) -> None:
+    setting = SETTINGS[name]
+    setting.write(importlib.import_module(setting.module), value)
