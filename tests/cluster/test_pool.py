@@ -43,11 +43,15 @@ for options in {options}:
         print(repr(pool.submit(int).exception()))"""
 
 
+def copy_drivers(cluster):
+    for program in (*DRIVERS.glob("*.py"), behaviour.__file__):
+        shutil.copy(program, cluster.folder)
+
+
 @pytest.fixture(scope="module", params=harness.VERSIONS)
 def cluster(request):
     with harness.start(request.param, "wide", SETUP) as cluster:
-        for program in (*DRIVERS.glob("*.py"), behaviour.__file__):
-            shutil.copy(program, cluster.folder)
+        copy_drivers(cluster)
         # This is mostly waiting, so it runs beside the tests, as another user.
         program = "import slurmkit.pool.transport.driver as driver; driver.CONNECT_SECONDS = 3\n"
         program += REFUSED.format(options=[{"address": "127.0.0.9", "sbatch": ["-w", "n2"]}])

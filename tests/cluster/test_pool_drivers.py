@@ -5,8 +5,8 @@ import pytest
 from slurmkit.notation.options import options_of
 from slurmkit.notation.releases import Release
 from tests.cluster import harness
-from tests.cluster.test_pool import TIMEOUT, together
-from tests.cluster.test_pool_faults import copy_drivers
+from tests.cluster.test_pool import copy_drivers, together
+from tests.cluster.test_pool_faults import in_batch_job
 
 pytestmark = pytest.mark.cluster
 SCRIPT, CHILD, IN_STEP = "exec python", "python", "exec srun -N1 -n1 python"
@@ -45,19 +45,13 @@ def cluster(request):
         yield cluster
 
 
-def in_job(cluster, options, body):
-    """A function that runs this batch script, waits for it alone, and returns what it printed."""
-    submit = f"sbatch -Q --wait -o $out {options} <<'END'\n#!/bin/bash\n{body}\nEND"
-    return lambda: cluster.run(f"out=$(mktemp -p /job); {submit}\ncat $out", timeout=TIMEOUT).stdout
-
-
 def check_warnings(cluster, scenes):
     """Each scene is the job's options and the pool's placement, followed by a way."""
     if cluster.run("python -c 'import sys; sys.exit(sys.version_info < (3, 13))'", check=False).returncode:
         # There the pool cannot take back the wakeup descriptor from an event loop.
         scenes = [scene for scene in scenes if scene[-1] != "asyncio"]
     jobs = [
-        in_job(cluster, options, f"{start} warned.py {where} '{how}' {handler}")
+        in_batch_job(cluster, options, f"{start} warned.py {where} '{how}' {handler}")
         for options, where, start, how, handler in scenes
     ]
     expected = {scene: f"driver {scene[-1] != 'none':d} tasks 1 1\n" for scene in scenes}
@@ -102,13 +96,13 @@ for _ in range(2):
     print(has_signal_step(job), flush=True)
 """
     body = f"python {cluster.write('beside.py', program)}"
-    assert in_job(cluster, f"{ONE_NODE} --gres=gpu:1 --mem=200", body)() == "ran\nran\nFalse\n" * 2
+    assert in_batch_job(cluster, f"{ONE_NODE} --gres=gpu:1 --mem=200", body)() == "ran\nran\nFalse\n" * 2
 
 
 def test_a_signal_that_would_kill_the_batch_shell_is_pointed_out(cluster):
     program = "-c 'import slurmkit; slurmkit.Executor(1).shutdown()'"
     ways = [("B:USR1", CHILD), ("B:USR1", SHIELDED_CHILD), ("B:USR1", SCRIPT), ("USR1", CHILD)]
-    jobs = [in_job(cluster, "-t60", f"#SBATCH --signal={option}@60\n{start} {program}") for option, start in ways]
+    jobs = [in_batch_job(cluster, "-t60", f"#SBATCH --signal={option}@60\n{start} {program}") for option, start in ways]
     doomed, *others = together(*jobs)
     assert "--signal=B:USR1@60 will go to the batch script's shell" in doomed and "with exec" in doomed
     assert others == [""] * 3
@@ -118,14 +112,14 @@ def test_a_driver_in_several_ranks_says_so_once(cluster):
     program = f"python {cluster.write('ranks.py', POOL)}"
     lines = cluster.write("lines", f"{program} auto\n")
     warned = [
-        ("srun", in_job(cluster, ONE_NODE, f"srun {program} auto")),
-        ("srun", in_job(cluster, TWO_NODES, f"srun {program} auto")),
-        ("mpirun", in_job(cluster, ONE_NODE, f"mpirun.mpich -np 2 {program} auto")),
+        ("srun", in_batch_job(cluster, ONE_NODE, f"srun {program} auto")),
+        ("srun", in_batch_job(cluster, TWO_NODES, f"srun {program} auto")),
+        ("mpirun", in_batch_job(cluster, ONE_NODE, f"mpirun.mpich -np 2 {program} auto")),
     ]
     silent = [
-        in_job(cluster, ONE_NODE, f"srun -n1 {program} auto"),
-        in_job(cluster, ONE_NODE, f"srun {program} local"),
-        in_job(cluster, ONE_NODE, f"srun sh -c 'slurmkit run --where=local --journal=/tmp/$$ {lines}'"),
+        in_batch_job(cluster, ONE_NODE, f"srun -n1 {program} auto"),
+        in_batch_job(cluster, ONE_NODE, f"srun {program} local"),
+        in_batch_job(cluster, ONE_NODE, f"srun sh -c 'slurmkit run --where=local --journal=/tmp/$$ {lines}'"),
     ]
     printed = together(*(job for _, job in warned), *silent)
     for (launcher, _), text in zip(warned, printed):

@@ -1,23 +1,17 @@
 """What Slurm and a site do to a running pool: signals, suspension, hangs, little memory and a full home."""
 
 import re
-import shutil
 import signal
 import time
 
 import pytest
 
 from tests.cluster import harness
-from tests.cluster.test_pool import DRIVERS, TIMEOUT, nothing_is_left, python, together  # noqa: F401
+from tests.cluster.test_pool import TIMEOUT, copy_drivers, nothing_is_left, python, together  # noqa: F401
 from tests.pool import behaviour
 
 pytestmark = pytest.mark.cluster
 UNHARMED = "[1, 0, 0] 0 1\n"
-
-
-def copy_drivers(cluster):
-    for program in (*DRIVERS.glob("*.py"), behaviour.__file__):
-        shutil.copy(program, cluster.folder)
 
 
 @pytest.fixture(scope="module", params=harness.VERSIONS)
@@ -27,16 +21,15 @@ def cluster(request):
         yield cluster
 
 
-def in_batch_job(cluster, options, command):
-    """Unlike `cluster.job`, this waits for its own job alone."""
-    return cluster.run(
-        f"out=$(mktemp -p /job); sbatch -Q --wait -o $out {options} --wrap '{command}'; cat $out", timeout=TIMEOUT
-    ).stdout
+def in_batch_job(cluster, options, body):
+    """A function that runs this batch script, waits for it alone, and returns what it printed."""
+    submit = f"sbatch -Q --wait -o $out {options} <<'END'\n#!/bin/bash\n{body}\nEND"
+    return lambda: cluster.run(f"out=$(mktemp -p /job); {submit}\ncat $out", timeout=TIMEOUT).stdout
 
 
 def signal_every_way(cluster, timed):
     def in_steps(how, options=""):
-        return lambda: in_batch_job(cluster, f"-N2 -n4 {options}", f"exec python signalled.py allocation {how}")
+        return in_batch_job(cluster, f"-N2 -n4 {options}", f"exec python signalled.py allocation {how}")
 
     def in_jobs(how):
         return lambda: cluster.run(f"python signalled.py jobs '{how}'", timeout=TIMEOUT).stdout
@@ -59,7 +52,7 @@ def trap_in_run(cluster):
         warn = f"until [ -e {name}.ready ]; do sleep 0.2; done; scancel --signal=USR1 {how} $SLURM_JOB_ID"
         trap = f"trap 'echo caught >>{name}.caught' USR1; touch {name}.ready; {wait}; {echoes}; cat {name}.caught"
         cluster.write(name, f"{trap}\n{warn}; {wait}\n")
-        return lambda: in_batch_job(cluster, "-n2", f"exec slurmkit run -j2 --retries=0 --where {where} {name}")
+        return in_batch_job(cluster, "-n2", f"exec slurmkit run -j2 --retries=0 --where {where} {name}")
 
     ways = [way("allocation", ""), way("allocation", "--batch"), way("local", "--batch"), way("local", "--full")]
     assert together(*ways) == ["caught\n"] * len(ways)
@@ -84,7 +77,7 @@ def test_a_long_suspension_restarts_nothing_but_a_hang_is_noticed(cluster):
         name = f"{submission or where}-{fault}-{retries}"
         command = f"python silent.py {where} {fault} {retries} {name}"
         if submission == "sbatch":
-            return lambda: in_batch_job(cluster, "-N1", command)
+            return in_batch_job(cluster, "-N1", command)
         return lambda: cluster.run(f"{'salloc -Q' if submission else ''} {command}", timeout=TIMEOUT).stdout
 
     def suspend():

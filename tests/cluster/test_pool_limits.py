@@ -5,8 +5,7 @@ import re
 import pytest
 
 from tests.cluster import harness
-from tests.cluster.test_pool import TIMEOUT, together
-from tests.cluster.test_pool_faults import copy_drivers
+from tests.cluster.test_pool import TIMEOUT, copy_drivers, together
 
 pytestmark = pytest.mark.cluster
 SETUP = r"printf 'MaxJobCount=4\nMinJobAge=2\n' >>/etc/slurm/slurm.conf"

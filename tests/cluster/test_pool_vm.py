@@ -3,7 +3,8 @@
 import pytest
 
 from tests.cluster import harness
-from tests.cluster.test_pool_faults import UNHARMED, copy_drivers, in_batch_job
+from tests.cluster.test_pool import copy_drivers
+from tests.cluster.test_pool_faults import UNHARMED, in_batch_job
 
 pytestmark = [pytest.mark.cluster, pytest.mark.vm(quick=False)]
 
@@ -16,7 +17,7 @@ def cluster(request):
 
 
 def test_a_warning_signal_reaches_the_task_that_handles_it(cluster):
-    assert in_batch_job(cluster, "-N1 -n4", "exec python signalled.py allocation --signal=USR1") == UNHARMED
+    assert in_batch_job(cluster, "-N1 -n4", "exec python signalled.py allocation --signal=USR1")() == UNHARMED
 
 
 def test_the_workers_that_start_by_default_fit_the_jobs_memory(cluster):
@@ -24,7 +25,7 @@ def test_the_workers_that_start_by_default_fit_the_jobs_memory(cluster):
 with slurmkit.Executor(where="allocation") as pool:
     list(pool.map(time.sleep, [1] * 32))
 print(pool.summary().tasks, pool.summary().retries)"""
-    printed = in_batch_job(cluster, "-N1 -n16 --mem=200", f"python {cluster.write('memory.py', program)}")
+    printed = in_batch_job(cluster, "-N1 -n16 --mem=200", f"python {cluster.write('memory.py', program)}")()
     warning, counts = printed.splitlines()
     assert "memory limits the workers" in warning and counts == "32 0"
 
@@ -46,6 +47,6 @@ data = bytes([1]) * (64 << 20)  # NumPy does not run on the emulated CPU
 with slurmkit.Executor(3, where="allocation") as pool:
     pids, sizes = zip(*[future.result() for future in [pool.submit(look, data) for _ in range(12)]])
 print(len(set(pids)), min(sizes), max(sizes))"""
-    printed = in_batch_job(cluster, "-N1 -n4 --mem=800", f"python {cluster.write('shared.py', program)}")
+    printed = in_batch_job(cluster, "-N1 -n4 --mem=800", f"python {cluster.write('shared.py', program)}")()
     workers, least_mib, most_mib = map(int, printed.split())
     assert workers == 3 and 60 <= least_mib <= most_mib <= 68
