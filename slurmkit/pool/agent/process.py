@@ -55,6 +55,11 @@ def describe_exit(status: int | None) -> str:
     return f"was killed by {name}" + (", as happens when out of memory" if name == "SIGKILL" else "")
 
 
+def _may_be_slurms_doing(status: int | None) -> bool:
+    """Slurm ends a job with SIGTERM, and a step that is cancelled with SIGKILL."""
+    return status == -signal.SIGTERM or (status == -signal.SIGKILL and "SLURM_JOB_ID" in os.environ)
+
+
 def _readable(files: Iterable[Any], seconds: float) -> list[int]:
     """The descriptors of those that can be read or have closed, as soon as there is one."""
     poll = select.poll()
@@ -139,8 +144,8 @@ class WorkerProcess:
                 self._gather(child)
             except (EOFError, OSError):
                 status = self._reap(child)
-                if status == -signal.SIGTERM:
-                    # If Slurm is ending the job we are next, and the retry must not come here.
+                if not self.is_stopped and _may_be_slurms_doing(status):
+                    # Then we are next. The retry must not come here, and the cause is for Slurm to give.
                     time.sleep(SIGNAL_SECONDS)
                 kind = Kind.UNRESPONSIVE if status is None else Kind.EXITED if status >= 0 else Kind.KILLED
                 cause = Cause(kind, f"process {child.process.pid} {describe_exit(status)}")
