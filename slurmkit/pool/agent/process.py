@@ -31,7 +31,7 @@ from slurmkit.pool.wire.messages import (
     Run,
     Setup,
     TimedOut,
-    Work,
+    WorkerBatch,
     WorkerSettings,
     is_final,
 )
@@ -134,7 +134,9 @@ class WorkerProcess:
         self._runs_a_chunk = order.is_chunk
         needed = {number: copies[number] for number in (*order.blocks, *(setup.blocks if setup else ()))}
         listed, descriptors = blocks.for_a_worker(needed)
-        child.channel.send(Work(order, listed, None if self._runs_a_chunk else self._tasks_left, setup))
+        most_tasks = None if self._runs_a_chunk else self._tasks_left
+        batch = WorkerBatch(order.calls, order.worker, order.patience_seconds, order.loggers, listed, most_tasks, setup)
+        child.channel.send(batch.to_tuple())
         blocks.send_descriptors(child.channel.socket, descriptors)
 
     def listen(self) -> Reply:
@@ -164,7 +166,6 @@ class WorkerProcess:
                 if isinstance(message, Record):
                     size += len(message.fields["msg"]) + 500
                 elif is_final(message) or self._hands_back(message):
-                    self._read_output()
                     return
                 else:
                     size += message.size_bytes + 1
@@ -177,7 +178,8 @@ class WorkerProcess:
                 return
 
     def _receive(self, child: Spawned) -> Any:
-        message = child.channel.receive()
+        if type(message := child.channel.receive()) is tuple:
+            message = Results._make(message)
         (self._records if isinstance(message, Record) else self._outcomes).append(message)
         if self._tasks_left and isinstance(message, Results):
             self._tasks_left -= message.final if self._runs_a_chunk else message.length
@@ -203,9 +205,12 @@ class WorkerProcess:
         return results.kept != kept
 
     def _wait_for_message(self, child: Spawned, seconds: float) -> bool:
-        if child.channel.socket.fileno() in _readable([child.channel.socket, *self._pipes], seconds):
+        """Takes what was printed before that message: `poll` looks at the pipes after the socket."""
+        ready = _readable([child.channel.socket, *self._pipes], seconds)
+        if ready != [child.channel.socket.fileno()]:
+            self._read_output()
+        if child.channel.socket.fileno() in ready:
             return True
-        self._read_output()
         # A fork that C code made can hold the socket open after the worker has died.
         if child.process.poll() is not None and not _readable([child.channel.socket], 0):
             raise EOFError

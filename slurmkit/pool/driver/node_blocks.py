@@ -78,9 +78,10 @@ class NodeBlocks:
 
     def supply(self, user: Hashable, copies: Mapping[Block, Copy | None]) -> list[int]:
         """`copies` has None for those that the node has. Returns their digests."""
-        if copies:
-            self._uses.use(user, list(copies))
-            self.trim()  # first, to make room
+        if not copies:
+            return []
+        self._uses.use(user, list(copies))
+        self.trim()  # first, to make room
         for block, copy in copies.items():
             if copy is not None:
                 self._send(Keep(block.digest, copy.pieces() if self._is_remote else copy))

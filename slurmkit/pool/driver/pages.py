@@ -21,7 +21,7 @@ from slurmkit.pool.driver.store import Recorder
 from slurmkit.pool.driver.submission import Submitter, kind_of, set_arguments, unpicklable
 from slurmkit.pool.driver.task import Task, Work
 from slurmkit.pool.errors import TransferError
-from slurmkit.pool.wire.messages import EACH, ITEM, LIST, NUMBERS, STAR
+from slurmkit.pool.wire.messages import EACH, ITEM, LIST, STAR
 from slurmkit.pool.wire.payload import PlainPickler
 from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat
 
@@ -100,7 +100,7 @@ class Mapper:
     def tasks(self, items: Any, is_inert: bool) -> Iterator[Task]:
         if isinstance(items, range) and len(items):
             self._known_length = len(items)
-            yield self._task(Pickle(pickle.dumps(items), NO_REACH, []), len(items), NUMBERS)
+            yield self._task(Pickle(pickle.dumps(items), NO_REACH, []), len(items), LIST)
         elif is_inert:
             items = items if type(items) in (list, tuple) else list(items)
             self._known_length = len(items)
@@ -113,9 +113,7 @@ class Mapper:
         ready: list[Any] = []
         wanted = self._step
         for item in items:
-            is_safe = type(item) in ATOMIC or (
-                is_flat(item) and (type(item) is tuple or sys.getrefcount(item) <= UNSHARED)
-            )
+            is_safe = type(item) in ATOMIC or (sys.getrefcount(item) <= UNSHARED and is_flat(item))
             try:
                 ready.append(item if is_safe or is_constant(item) else self._pickle_small(item))
                 must_flush = len(ready) >= wanted
@@ -159,11 +157,9 @@ class Mapper:
         recorder.most_bytes = LARGE_BYTES
         with suppress(Exception):
             (pickler := PlainPickler(recorder)).dump(page)
-            # The memo has every object that is no number.
-            layout = NUMBERS if type(page[0]) in (int, float) and len(pickler.memo.copy()) == 1 else LIST
             wanted = min(len(page) * min(PAGE_BYTES / recorder.size, GROWTH), MOST_ITEMS)
             self._plain_items = max(int(wanted) // self._step, 1) * self._step
-            return self._task(Pickle(self._submitter.store.add(recorder), NO_REACH, []), len(page), layout)
+            return self._task(Pickle(self._submitter.store.add(recorder), NO_REACH, []), len(page), LIST)
         self._plain_items = max(self._plain_items // self._step // GROWTH, 1) * self._step
         return None
 

@@ -287,12 +287,12 @@ class TaskPickler(ValuePickler):
         if whole is not None and (whole.mode != "r" or self.opens_files):
             return arrays.reduce_to_file(array, whole)
         if self.viewed_arrays is not None:
-            if array.base is None and arrays.can_be_viewed(array):
+            if not arrays.is_array(array.base) and arrays.can_be_viewed(array):
                 self.viewed_arrays.add(id(array))
             elif id(array.base) in self.viewed_arrays and type(array) is type(array.base) and array.flags.writeable:
                 return arrays.reduce_to_view(array)
         if array.nbytes < arrays.ARRAY_BYTES:
-            return NotImplemented
+            return arrays.reduce_small(array) if arrays.is_plain_array(type(array)) else NotImplemented
         if arrays.is_scattered(array):
             self.recorder.scattered[id(packed := array.copy())] = array
             self.recorder.packed.append(packed)

@@ -13,6 +13,10 @@ ARRAY_BYTES = 32 << 10  # from this size, an array's memory is kept apart from t
 _written_files: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # in a worker
 
 
+def is_plain_array(kind: type) -> bool:
+    return kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
 def is_array(value: object) -> bool:
     return "numpy" in sys.modules and isinstance(value, getattr(sys.modules["numpy"], "ndarray", ()))
 
@@ -25,6 +29,13 @@ def _masked(data: Any, mask: Any, fill_value: Any) -> Any:
     import numpy.ma
 
     return numpy.ma.MaskedArray(data, mask, fill_value=fill_value)
+
+
+def reduce_small(array: Any) -> Any:
+    """For a plain `ndarray`. It is pickled and loaded in a third of the time that NumPy's own way takes."""
+    if array.nbytes < ARRAY_BYTES and array.dtype.kind in "biufc" and array.flags.carray and array.size:
+        return type(array), (array.shape, array.dtype, bytearray(array.data))
+    return NotImplemented
 
 
 def reduce_to_buffers(array: Any) -> Any:
@@ -45,19 +56,19 @@ def reduce_to_buffers(array: Any) -> Any:
 
 def is_scattered(array: Any) -> bool:
     """Whether it is an array of numbers whose memory has gaps, as a column's has."""
-    return type(array) is sys.modules["numpy"].ndarray and array.dtype.kind in "biufc" and not array.flags.forc
+    return is_plain_array(type(array)) and array.dtype.kind in "biufc" and not array.flags.forc
 
 
 def can_be_viewed(whole: Any) -> bool:
     """Whether its copy will have the same layout in memory."""
-    return type(whole) is sys.modules["numpy"].ndarray and whole.flags.c_contiguous and not whole.dtype.hasobject
+    return is_plain_array(type(whole)) and whole.flags.c_contiguous and not whole.dtype.hasobject
 
 
 def viewed_among(values: list[Any]) -> set[int]:
     """The ids of the arrays of numbers in whose memory two of these values overlap."""
     views: dict[int, list[Any]] = {}
     for array in filter(is_array, values):
-        whole = array if array.base is None else array.base
+        whole = array.base if is_array(array.base) else array
         if can_be_viewed(whole):
             views.setdefault(id(whole), []).append(array)
     overlap = sys.modules["numpy"].may_share_memory if views else None

@@ -39,13 +39,12 @@ class Channel:
             if messages := self._assembler.add(kind, self._read(size)):
                 return messages[0]
 
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while rest:
-            if not (count := self.socket.recv_into(rest)):
+    def _read(self, size: int) -> bytes:
+        data = self.socket.recv(size, socket.MSG_WAITALL)
+        while len(data) < size:  # a signal came
+            if not (more := self.socket.recv(size - len(data), socket.MSG_WAITALL)):
                 raise EOFError
-            rest = rest[count:]
+            data += more
         return data
 
     def close(self) -> None:

@@ -72,8 +72,8 @@ class Initializer(NamedTuple):
 
 # How a function is called. Each page of a SUBMIT has one call's arguments, after its function if that can change.
 ITEM, STAR, SUBMIT = range(3)
-# How a page's items are pickled: one after another, as a list, or as a list or range of nothing but numbers.
-EACH, LIST, NUMBERS = range(3)
+# How a page's items are pickled: one after another, or together if they are only numbers, text and containers.
+EACH, LIST = range(2)
 # Some arguments, the first and the end of those that are to be used, and how they are pickled.
 Page = tuple[TaskPickle, int, int, int]
 
@@ -131,13 +131,26 @@ class Run(NamedTuple):
     blocks: list[int]
 
 
-class Work(NamedTuple):
-    """A batch, as an agent gives it to a worker."""
+class WorkerBatch(NamedTuple):
+    """A batch, as an agent gives it to a worker.
 
-    run: Run
+    It travels as plain tuples, as its `Results` do, since pickling their classes takes longer than a short task does.
+    """
+
+    calls: list[Calls]
+    worker: int
+    patience_seconds: float | None
+    loggers: dict[str, LoggerSettings]
     blocks: dict[int, Pieces | None]  # a descriptor follows the message for each None
     most_tasks: int | None  # the rest are handed back
     setup: Setup | None  # with a process's first batch
+
+    def to_tuple(self) -> tuple[Any, ...]:
+        return list(map(tuple, self.calls)), *self[1:]
+
+    @classmethod
+    def from_tuple(cls, fields: tuple[Any, ...]) -> WorkerBatch:
+        return cls(list(map(Calls._make, fields[0])), *fields[1:])
 
 
 class Continue(NamedTuple):

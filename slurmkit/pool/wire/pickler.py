@@ -11,6 +11,8 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, ClassVar
 
+from slurmkit.pool.wire.arrays import is_plain_array, reduce_small
+
 MOST_TYPES = 4096
 CachedFunction: Any = type(functools.cache(abs))
 _REDUCED_BY_CLOUDPICKLE = {"builtins", "_io", "logging", "_weakrefset", "typing", "abc", "dataclasses"}
@@ -87,6 +89,8 @@ class ValuePickler(pickle.Pickler):
     def reduce(self, value: Any) -> Any:
         """As `reducer_override`, for an object of a type that is not known to be ordinary."""
         kind = type(value)
+        if is_plain_array(kind):
+            return reduce_small(value)
         if kind is FunctionType or issubclass(kind, type):
             return NotImplemented if is_importable(value) else self.reduce_by_value(value)
         if issubclass(kind, BaseException) and _is_rebuilt_by_its_init(kind):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
@@ -40,9 +41,13 @@ def _write_decimal(decimal: Any, values: tuple[Any, ...]) -> None:
         setattr(decimal.getcontext(), name, value)
 
 
+@functools.cache
+def _locale_names(locale: Any, _all_categories: str) -> tuple[str, ...]:
+    return tuple(locale.setlocale(getattr(locale, category)) for category in _LOCALE_CATEGORIES)
+
+
 def _read_locale(locale: Any) -> tuple[str, ...]:
-    get = locale.setlocale
-    return get(locale.LC_COLLATE), get(locale.LC_MONETARY), get(locale.LC_NUMERIC), get(locale.LC_TIME)
+    return _locale_names(locale, locale.setlocale(locale.LC_ALL))
 
 
 def _write_locale(locale: Any, names: tuple[str, ...]) -> None:

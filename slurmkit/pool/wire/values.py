@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import itertools
 import sys
+from collections.abc import Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -51,17 +52,22 @@ def _shape_of(kind: type) -> int:
     return _INSTANCE if is_plain else _OTHER
 
 
-def is_flat(value: Any) -> bool:
-    """Whether it holds only numbers and text, so that it cannot change unless somebody holds the object itself."""
+def _are_its_own(parts: Iterable[Any]) -> bool:
+    """Whether each is a number or text, or is flat and has no other owner than its container."""
+    for part in parts:
+        if type(part) not in ATOMIC and (sys.getrefcount(part) > UNSHARED + 1 or not is_flat(part, is_part=True)):
+            return False
+    return True
+
+
+def is_flat(value: Any, is_part: bool = False) -> bool:
+    """Whether it cannot change unless somebody holds the object itself. It looks two levels deep."""
     kind = type(value)
-    if kind in _CONTAINERS:
-        return len(value) <= LONGEST_FLAT and ATOMIC.issuperset(map(type, value))
-    if kind is dict:
-        return (
-            len(value) <= LONGEST_FLAT
-            and ATOMIC.issuperset(map(type, value.values()))
-            and ATOMIC.issuperset(map(type, value))
-        )
+    if kind is dict or kind in _CONTAINERS:
+        if len(value) > LONGEST_FLAT or (kind is dict and not ATOMIC.issuperset(map(type, value))):
+            return False
+        parts = value.values() if kind is dict else value
+        return ATOMIC.issuperset(map(type, parts)) or (not is_part and _are_its_own(parts))
     if not (shape := _shapes.get(kind)):
         if len(_shapes) > 1024:
             _shapes.clear()

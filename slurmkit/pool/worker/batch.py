@@ -240,9 +240,8 @@ class BatchRun:
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):  # the task may have closed or replaced it
                     stream.flush()
-            self._channel.send(
-                Results(length, *packed, draws, self._kept, final, max(seconds, 0.0), cpu_seconds, self._are_atomic)
-            )
+            report = Results(length, *packed, draws, self._kept, final, max(seconds, 0.0), cpu_seconds, self._are_atomic)
+            self._channel.send(tuple(report))
 
 
 class BatchTimer:

@@ -14,7 +14,7 @@ from typing import Any
 
 from slurmkit.pool.signals import keep_handlers
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
-from slurmkit.pool.wire.messages import EACH, NUMBERS, Calls, Initializer, Page, Script
+from slurmkit.pool.wire.messages import EACH, Calls, Initializer, Page, Script
 from slurmkit.pool.wire.values import shared_objects
 from slurmkit.pool.worker import script
 from slurmkit.pool.worker.digests import digest_of
@@ -157,6 +157,15 @@ class SharedFunction:
         return self._is_shared
 
 
+def _is_hashable(items: list[Any]) -> bool:
+    """Of Python's own types, only those that cannot change are."""
+    try:
+        hash(tuple(items))
+    except TypeError:
+        return False
+    return True
+
+
 class SharedItems:
     """A batch's items. It takes from `pages` as far as the first item that cannot be loaded."""
 
@@ -171,7 +180,7 @@ class SharedItems:
             while pages and not self.error:
                 self._add(pages.popleft())
         self.length = len(self._items)
-        may_share = any(layout != NUMBERS for *_, layout in self._pages)
+        may_share = any(layout == EACH for *_, layout in self._pages) or not _is_hashable(self._items)
         self._shared = shared_objects(self._items) if self.length > 1 and may_share else []
         self._digest = digest_of(self._shared) if self._shared else None
         self.is_watched, self._has_changed = bool(self._shared), False

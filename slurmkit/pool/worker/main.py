@@ -15,7 +15,7 @@ from slurmkit.pool.orphans import when_orphaned
 from slurmkit.pool.signals import keep_handlers, restore_handlers, survive_warning_signals
 from slurmkit.pool.wire.blocks import ReceivedBlocks
 from slurmkit.pool.wire.channel import Channel
-from slurmkit.pool.wire.messages import INITIALIZING, NO_POSITION, FailedInitializer, LoggerSettings, Setup, Work
+from slurmkit.pool.wire.messages import INITIALIZING, NO_POSITION, FailedInitializer, LoggerSettings, Setup, WorkerBatch
 from slurmkit.pool.worker.batch import POSITION_BYTES, BatchRun, BatchTimer
 from slurmkit.pool.worker.inherited import adopt_parent
 from slurmkit.pool.worker.loading import Loader
@@ -45,10 +45,10 @@ class Worker:
         self._setup: Setup  # these two come with the first batch
         self._loader: Loader
 
-    def do(self, work: Work) -> None:
+    def do(self, work: WorkerBatch) -> None:
         with closing(ReceivedBlocks(work.blocks, self._channel.socket)) as blocks:
-            self._follow_loggers(work.run.loggers)
-            if failed := work.setup and self._set_up(work.setup, work.run.worker, blocks):
+            self._follow_loggers(work.loggers)
+            if failed := work.setup and self._set_up(work.setup, work.worker, blocks):
                 self._channel.send(failed)
             else:
                 self._run_batch(work, blocks)
@@ -74,12 +74,12 @@ class Worker:
             self._position[0] = NO_POSITION
         return None
 
-    def _run_batch(self, work: Work, blocks: ReceivedBlocks) -> None:
-        length = sum(stop - start for calls in work.run.calls for _, start, stop, _ in calls.pages)
+    def _run_batch(self, work: WorkerBatch, blocks: ReceivedBlocks) -> None:
+        length = sum(stop - start for calls in work.calls for _, start, stop, _ in calls.pages)
         length = min(length, work.most_tasks or length)
         batch = BatchRun(self._channel, self._position, self._loader, self._setup, length)
-        self._timer.watch(batch, work.run.patience_seconds)
-        batch.run(work.run.calls, blocks)
+        self._timer.watch(batch, work.patience_seconds)
+        batch.run(work.calls, blocks)
         self._timer.watch(None)
         restore_handlers()
         batch.report(final=True)
@@ -106,5 +106,5 @@ def serve(connection: str, shared_memory: str, agent_pid: str) -> None:
         keep_handlers()
         channel.send(None)
         while work := channel.receive():
-            worker.do(work)
+            worker.do(WorkerBatch.from_tuple(work))
             del work
