@@ -240,7 +240,9 @@ class BatchRun:
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):  # the task may have closed or replaced it
                     stream.flush()
-            report = Results(length, *packed, draws, self._kept, final, max(seconds, 0.0), cpu_seconds, self._are_atomic)
+            report = Results(
+                length, *packed, draws, self._kept, final, max(seconds, 0.0), cpu_seconds, self._are_atomic
+            )
             self._channel.send(tuple(report))
 
 

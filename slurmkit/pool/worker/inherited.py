@@ -7,26 +7,50 @@ import os
 import pickle
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from slurmkit.pool.wire.messages import Parent
 
+_TRACKER = "multiprocessing.resource_tracker"
 _inherited: dict[int, Any] = {}
 _connections = threading.local()
 
 
-def adopt_parent(parent: Parent | None) -> None:
-    import multiprocessing
-    from multiprocessing import resource_tracker
+class _AfterImport:
+    """A finder that has `action` called with one module, as soon as that has been imported."""
 
+    def __init__(self, name: str, action: Callable[[Any], None]) -> None:
+        self._name, self._action = name, action
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
+        if name != self._name:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (execute(module), self._action(module))
+        return spec
+
+
+def _when_imported(name: str, action: Callable[[Any], None]) -> None:
+    """Importing multiprocessing in advance would add a tenth to a worker's start."""
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, action))
+
+
+def adopt_parent(parent: Parent | None) -> None:
     if parent:
-        multiprocessing.current_process().authkey = parent.authkey
+        _when_imported("multiprocessing.process", lambda it: setattr(it.current_process(), "authkey", parent.authkey))
         for descriptor in parent.descriptors:
             os.set_inheritable(descriptor, False)
     if parent and parent.resource_tracker:
-        resource_tracker._resource_tracker._fd = parent.resource_tracker  # type: ignore[attr-defined]
+        _when_imported(_TRACKER, lambda it: setattr(it._resource_tracker, "_fd", parent.resource_tracker))
     else:
-        _track_only_what_is_created(resource_tracker)
+        _when_imported(_TRACKER, _track_only_what_is_created)
 
 
 def _track_only_what_is_created(tracker: Any) -> None:
