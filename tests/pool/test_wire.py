@@ -43,9 +43,10 @@ def test_the_objects_that_values_share_are_found():
     assert not shared_objects([[[1]], [[1]], Point([2]), np.ones(3), np.ones(3)])
 
 
-def test_only_what_holds_nothing_but_numbers_and_text_is_flat():
-    borg = Point(1)
+def test_only_what_holds_nothing_that_others_can_change_is_flat():
+    borg, held = Point(1), []
     attributes = borg.__dict__
-    assert all(map(is_flat, [(1, "a"), [None], {"a": 1.5}, Point(1), np.float64(1)]))
-    assert not any(map(is_flat, [([],), {"a": []}, {Point(1): 1}, Point([]), np.ones(2)[1:], Unloadable(), borg]))
+    assert all(map(is_flat, [(1, "a"), [None], {"a": 1.5}, Point(1), np.float64(1), ([],), {"a": [1]}]))
+    assert not any(map(is_flat, [(held,), {"a": held}, [[held]], [borg], {Point(1): 1}, Point([])]))
+    assert not any(map(is_flat, [np.ones(2)[1:], Unloadable(), borg]))
     assert attributes

@@ -156,7 +156,7 @@ class Mapper:
         recorder, page = Recorder(), items[start : start + self._plain_items]
         recorder.most_bytes = LARGE_BYTES
         with suppress(Exception):
-            (pickler := PlainPickler(recorder)).dump(page)
+            PlainPickler(recorder).dump(page)
             wanted = min(len(page) * min(PAGE_BYTES / recorder.size, GROWTH), MOST_ITEMS)
             self._plain_items = max(int(wanted) // self._step, 1) * self._step
             return self._task(Pickle(self._submitter.store.add(recorder), NO_REACH, []), len(page), LIST)

@@ -27,7 +27,8 @@ box = Box()
 
 def refill(kind, item):
     buffer[:], history[:], box.value = item, [item], item
-    return [buffer, buffer[1:], history, box, {"in": history}, (history,), Box(history)][kind]
+    held = [buffer, buffer[1:], history, box, {"in": history}, (history,), Box(history)]
+    return [*held, [[history]], {"own": [item], "in": box}, [buffer], [Box(history)]][kind]
 
 
 def make_counter(only=None):
@@ -89,7 +90,7 @@ with pool_in_a_folder() as pool:
     for shared in ({}, {"table": np.zeros(1 << 17)}):
         same(list(pool.map(lambda pair: pair[0]["rate"], settings_in_turn(shared))), [1, 1, 2, 2, 3, 3])
 
-    for kind in range(7):
+    for kind in range(11):
         plain = [repr(refill(kind, item)) for item in range(600)]
         same(list(map(repr, pool.map(functools.partial(refill, kind), range(600)))), plain)
         same(list(map(repr, results([pool.submit(refill, kind, item) for item in range(100)]))), plain[:100])
@@ -106,6 +107,13 @@ with pool_in_a_folder() as pool:
         )
         same(list(pool.map(make_counter(only=170), items, chunksize=chunksize)), [int(item == 170) for item in items])
     same(pool.submit(lambda whole, part: (whole.fill(2), part.sum())[1], buffer, buffer[1:]).result(), 4)
+    returned = pool.submit(np.zeros, 3).result()
+    same(pool.submit(lambda whole, part: (whole.fill(2), part.sum())[1], returned, returned[1:]).result(), 4)
+    for kind in ("?", "u1", ">i4", "f2", "c16", "M8[s]", "U3", "O", "i4,f8"):
+        grid = np.ones((2, 3), kind)
+        for array in (grid, grid.T, grid[:, 1], grid[:0], grid[0, 0, ...], np.broadcast_to(grid[0], (1, 3))):
+            back = pool.submit(lambda given: given, array).result()
+            same((back.tolist(), back.shape, back.dtype.name), (array.tolist(), array.shape, array.dtype.name))
     own = Box()
     same(results([pool.submit(own.bump) for _ in range(300)]), [1] * 300)
     same(pool.submit(lambda self, other: self is other, own, own).result(), True)

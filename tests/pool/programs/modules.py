@@ -106,6 +106,15 @@ with pool_in_a_folder(max_tasks_per_child=40) as pool:
     same(set(pool.map(lambda _: library.version(), range(9))), {3})
 
 with pool_in_a_folder(1) as pool:
+    os.mkdir("site-packages")
+    sys.path.insert(0, os.path.abspath("site-packages"))
+    for number in range(20):
+        Path("site-packages/installed.py").write_text(f"def version(): return {number}")
+        importlib.invalidate_caches()
+        installed = importlib.reload(importlib.import_module("installed"))
+        same(pool.submit(installed.version).result(), number)
+
+with pool_in_a_folder(1) as pool:
     for name in "abc":
         os.mkdir(name)
         Path(name, "params.py").write_text(f"NAME = {name!r}\ndef name(): return {name!r}")

@@ -25,7 +25,7 @@ TEXT = "# a comment\necho é\n\n  \t\n  # another\necho 'a # b'\n"
 
 
 def successes(data, name):
-    return Counter(str(row.get("sha256")) for row in JournalPlace(Path(name)).own_successes(data))
+    return Counter(str(row.get("sha256")) for row in JournalPlace(Path(name)).own_successes(data, []))
 
 
 @pytest.fixture(autouse=True)
