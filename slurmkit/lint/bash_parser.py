@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser, Point
+from tree_sitter import Node, Point
 
 from slurmkit.errors import BadValueError
+from slurmkit.notation.bash import bash_parser, only_ascii
 
 _LONG_LINE = 1000
 _LONG_PIPELINE = 1000
 _CHUNK = 256
 _MOST_READINGS = 100  # of the whole script; a usual one is read twice
 _FREE_BYTES = 10_000_000
-
-
-@functools.cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_bash.language()))
 
 
 def _calm_long_lines(text: str) -> str:
@@ -55,9 +49,8 @@ class _MeteredInput:
 
 def parse(text: str) -> Node:
     """The tree's offsets are those of the text's characters."""
-    only_ascii = re.sub(r"[^\t\n -~]", "_", text)  # the parser can crash on other characters
-    source = _MeteredInput(_cut_long_pipelines(_calm_long_lines(only_ascii)).encode())
-    tree = _parser().parse(source.read)
+    source = _MeteredInput(_cut_long_pipelines(_calm_long_lines(only_ascii(text))).encode())
+    tree = bash_parser().parse(source.read)
     if source.bytes_left <= 0:
         cause = "is too tangled to read, as with thousands of unclosed here-documents"
         raise BadValueError(f"{cause}; check it with `bash -n`, and move data into a file of its own")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 import signal
@@ -10,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tree_sitter import Node, Parser
+    from tree_sitter import Node
 
 PIPEFAIL = "set -o pipefail; "
 MOST_PIPES = 1000  # a syntax error takes the parser memory by the square of their number
@@ -34,20 +33,14 @@ _SH_FUNCTIONS = (
 Stage = tuple[int, int]  # where it starts and ends in the line
 
 
-@functools.cache
-def _parser() -> Parser:
-    import tree_sitter_bash  # only a worker that meets a pipeline pays for these
-    from tree_sitter import Language, Parser
-
-    return Parser(Language(tree_sitter_bash.language()))
-
-
 def _parse(line: str, is_bash: bool) -> Node:
     """The tree's offsets are those of the line's characters."""
-    text = re.sub(r"[^\t -~]", "_", line)  # the parser can crash on other characters
+    from slurmkit.notation.bash import bash_parser, only_ascii  # only a worker that meets a pipeline pays for this
+
+    text = only_ascii(line)
     if is_bash:
         text = _TIME.sub(lambda found: found[1] + " " * len(found[2]), text)
-    return _parser().parse(text.encode()).root_node
+    return bash_parser().parse(text.encode()).root_node
 
 
 def _commands_and_operators(node: Node) -> Iterator[Node]:
