@@ -11,14 +11,14 @@ import os
 import pathlib
 import re
 import sys
-from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from collections.abc import Callable
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from slurmkit.pool.wire.pickler import CachedFunction, is_importable, is_sent_by_value
+from slurmkit.pool.wire.functions import ABSENT, cell_contents, wrapped_by
+from slurmkit.pool.wire.pickler import is_importable, is_sent_by_value
 from slurmkit.pool.wire.values import ATOMIC
 
-ABSENT = object()
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(functools.__file__), "")
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 _CONSTANT_TYPES = (type, ModuleType, CodeType, range, enum.Enum, logging.Logger, re.Pattern, pathlib.PurePath)
@@ -74,6 +74,12 @@ def is_own(module: object) -> bool:
     return is_imported and name.partition(".")[0] != "slurmkit" and isinstance(path, str) and _is_own_file(path)
 
 
+def is_users(variables: dict[str, Any]) -> bool:
+    """Whether these are the globals of the script, or of one of the user's own modules."""
+    name = variables.get("__name__")
+    return name == "__main__" or (isinstance(name, str) and is_own(sys.modules.get(name)))
+
+
 def module_of(function: FunctionType) -> ModuleType | None:
     """The module whose globals it has, unless that travels by value."""
     name = function.__globals__.get("__name__")
@@ -81,36 +87,8 @@ def module_of(function: FunctionType) -> ModuleType | None:
     return module if getattr(module, "__dict__", None) is function.__globals__ else None
 
 
-def cell_contents(cell: CellType, _: object = None, absent: object = ABSENT) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return absent
-
-
-def _wrapped_by(value: object) -> list[Any] | None:
-    if isinstance(value, (classmethod, staticmethod)):
-        return [value.__func__]
-    if isinstance(value, property):
-        return [value.fget, value.fset, value.fdel]
-    return [value.func] if isinstance(value, functools.cached_property) else None
-
-
 def is_singledispatch(function: FunctionType) -> bool:
     return function.__globals__ is vars(functools) and "registry" in vars(function)
-
-
-def functions_within(value: object, depth: int = 8) -> Iterator[Any]:
-    """The functions, cached ones among them, that a method or a decorated function consists of."""
-    inner = _wrapped_by(value) or []
-    if isinstance(value, CachedFunction):
-        yield value
-        inner = [value.__wrapped__]
-    elif isinstance(value, FunctionType):
-        yield value
-        inner = [cell_contents(cell) for cell in value.__closure__ or ()]
-    for each in inner if depth else ():
-        yield from functions_within(each, depth - 1)
 
 
 def _length(mapping: Any, _key: object, _absent: object) -> int:
@@ -166,6 +144,6 @@ def cannot_change(value: Any, probes: list[Probe], outer: tuple[Any, ...] = ()) 
     if kind is functools.partial and not vars(value):
         probe_items(value.keywords, probes)
         held: Any = (value.func, *value.args, *value.keywords.values())
-    elif (held := value if kind in (tuple, frozenset) else _wrapped_by(value)) is None:
+    elif (held := value if kind in (tuple, frozenset) else wrapped_by(value)) is None:
         return False
     return ATOMIC.issuperset(map(type, held)) or all(cannot_change(each, probes, outer) for each in held)

@@ -13,11 +13,12 @@ from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespac
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver import code
-from slurmkit.pool.driver.code import ABSENT, Probe
+from slurmkit.pool.driver.code import Probe
 from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
 from slurmkit.pool.driver.store import digest_of, stream_bytes
+from slurmkit.pool.wire.functions import ABSENT, CachedFunction, functions_within
 from slurmkit.pool.wire.messages import IMPORTED, Binding
-from slurmkit.pool.wire.pickler import CachedFunction, Call, is_importable
+from slurmkit.pool.wire.pickler import Call, is_importable
 from slurmkit.pool.wire.values import ATOMIC
 from slurmkit.pool.worker.script import bind_class, register_all, update_own
 
@@ -68,7 +69,7 @@ def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
             for name, member in members.items()
         }
     mutable = {name: value for name, value in _mutable(attributes, probes).items() if not _is_special(name)}
-    values = {name: each for name, each in mutable.items() if not any(code.functions_within(each))}
+    values = {name: each for name, each in mutable.items() if not any(functions_within(each))}
     methods = {name: value for name, value in attributes.items() if name not in values}
     methods["__qualname__"] = namespace.value.__qualname__
     main = vars(sys.modules["__main__"])
@@ -82,7 +83,7 @@ def _read_imported(namespace: Namespace, pickling: Pickling) -> _Reading:
     owner, values, reach = namespace.value, {}, set[Hashable]()
     probes: list[Probe] = [(vars(namespace).get, "value", owner)]
     parts = list(vars(owner).values()) if isinstance(owner, type) else [owner]
-    functions = [function for part in parts for function in code.functions_within(part)]
+    functions = [function for part in parts for function in functions_within(part)]
     if isinstance(owner, type):
         code.probe_items(vars(owner), probes)
         reach.update(pickling.imported(base) for base in owner.__bases__ if _is_own(base))
@@ -122,7 +123,7 @@ class Entry:
 
     def __init__(self, namespace: Namespace, name: str) -> None:
         self.namespace, self.name = namespace, name
-        self.changed = self.version = 0
+        self.changed = self.version = self.restored = 0
         self.reading: _Reading | None = None  # None once the driver has let go of what it held
         self.pickle: Pickle | None = None
         self._digest: Hashable = None
@@ -134,9 +135,17 @@ class Entry:
         values = self.reading.values if self.reading else {}
         return not isinstance(values[self.name], ModuleType) if self.name in values else self.name not in vars(builtins)
 
+    def can_be_altered(self) -> bool:
+        return not self.name or not self.reading or bool(self.reading.mutable)
+
+    @property
+    def written_name(self) -> str:
+        """As the driver's code has it."""
+        return self.name or self.namespace.value.__name__
+
     @property
     def binding(self) -> Binding:
-        return Binding(self.namespace.token, self.name, self.changed, self.version)
+        return Binding(self.namespace.token, self.name, self.changed, self.version, self.restored)
 
     def forget(self) -> None:
         """Let go of a large copy, or of an object that the driver no longer has under this name."""

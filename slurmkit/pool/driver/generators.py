@@ -70,6 +70,11 @@ class Generators:
                 known.number, known.state = next(self._numbers), state
         return known.number
 
+    def forget_seeds(self) -> None:
+        """The driver has seeded some generator, perhaps as it had before."""
+        for known in self._known.values():
+            known.state = b""
+
     def _forget_unused(self) -> None:
         if len(self._known) > self._most_known:
             for key, known in list(self._known.items()):

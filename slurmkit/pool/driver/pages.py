@@ -24,6 +24,7 @@ from slurmkit.pool.errors import TransferError
 from slurmkit.pool.wire.messages import EACH, ITEM, LIST, STAR
 from slurmkit.pool.wire.payload import PlainPickler
 from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat
+from slurmkit.pool.wire.views import Extent, arrays_within, links_among
 
 PAGE_BYTES = 32 << 10
 LARGE_BYTES = 8 * PAGE_BYTES  # such an item starts a page
@@ -65,6 +66,10 @@ class _LargeItemError(Exception):
     pass
 
 
+class _OverlapError(Exception):
+    """Arrays of one item overlap, and were pickled apart."""
+
+
 class Mapper:
     """The function and all that it reaches are read as this is made. Raises TransferError if they cannot be pickled."""
 
@@ -80,6 +85,7 @@ class Mapper:
         self._kind, self._step = kind_of(function), chunksize or 1
         self._seen: set[Entry] = set()
         self.length = self._known_length = 0
+        self._has_views = False  # then each item is searched for them before it is pickled
         self._plain_items, self._lone_pages = self._step * max(PAGE_ITEMS * 2 // self._step, 1), 0
         with submitter.lock:
             self._surroundings = submitter.surroundings.read()
@@ -89,7 +95,9 @@ class Mapper:
                     self._function = constant.pickle
                     script = submitter.watcher.snapshot(constant.pickle.reach, self._surroundings, self._seen)
                 else:
-                    self._function, script = submitter.pickle_with_script(_carrying(function), NO_REACH, self._seen)
+                    self._function, script = submitter.pickle_with_script(
+                        _carrying(function), function, NO_REACH, self._seen
+                    )
             except Exception as why:
                 raise unpicklable(why) from why
             number = 0 if constant else next(submitter.numbers)
@@ -117,7 +125,7 @@ class Mapper:
             try:
                 ready.append(item if is_safe or is_constant(item) else self._pickle_small(item))
                 must_flush = len(ready) >= wanted
-            except Exception:  # it is large, or its error is found again
+            except Exception:  # it is large or has views, or its error is found again
                 ready.append(item)
                 must_flush = True
             if must_flush:
@@ -130,7 +138,6 @@ class Mapper:
     def _pickler(self) -> TaskPickler:
         pickler = TaskPickler(self._submitter.pickling)
         pickler.globals_by_id = self._work.script.globals_by_id
-        pickler.viewed_arrays = None  # two items must not share memory
         return pickler
 
     def _pickle_small(self, item: object) -> Pickle:
@@ -138,6 +145,8 @@ class Mapper:
             pickler = self._pickler()
             pickler.recorder.most_bytes = PAGE_BYTES - 1
             pickler.dump(item)
+            if pickler.links_within(item):
+                raise _OverlapError
             return pickler.finish(is_whole=True)
 
     def pages(self, items: Sequence[Any]) -> Iterator[Task]:
@@ -167,14 +176,18 @@ class Mapper:
         """One pickle after another, so that an item which cannot be loaded does not take those before it along."""
         pickler, count = self._pickler(), 0
         recorder, most_items, most_bytes = pickler.recorder, min(max(len(items) // 8, 32), PAGE_ITEMS), PAGE_BYTES
-        dump, step = pickler.dump, self._step
+        dump, step, arrays = _linking(pickler) if self._has_views else pickler.dump, self._step, pickler.arrays
         for item in map(items.__getitem__, range(start, min(start + max(MOST_ITEMS // step, 1) * step, len(items)))):
             size, buffers = recorder.size, len(recorder.buffers)
             try:
                 dump(item)
+                if arrays:
+                    self._check_views(pickler, item)
                 if recorder.size - size > LARGE_BYTES and count and not count % step:
                     self._lone_pages = LONE_PAGES if count == step else 0
                     raise _LargeItemError
+            except _OverlapError:
+                return self._page(items, start)
             except Exception:
                 if not count:
                     raise
@@ -197,6 +210,12 @@ class Mapper:
                 raise
             return self._page(items[start : start + count // 2], 0)
 
+    def _check_views(self, pickler: TaskPickler, item: object) -> None:
+        if not self._has_views and pickler.links_within(item):
+            self._has_views = True
+            raise _OverlapError
+        pickler.arrays.clear()
+
     def _script_for(self, reach: frozenset[Hashable]) -> Snapshot:
         return self._submitter.watcher.snapshot(self._function.reach | reach, self._surroundings, self._seen)
 
@@ -208,6 +227,18 @@ class Mapper:
         task.map_length, task.chunksize = max(self._known_length, self.length), self._chunksize
         set_arguments(task, pickled, (self._keeps, self._function.keeps))
         return task
+
+
+def _linking(pickler: TaskPickler) -> Callable[[object], None]:
+    """As its `dump`, for items whose arrays may overlap."""
+    seen: dict[int, object] = {}
+    wholes: dict[int, Extent] = {}
+
+    def dump(item: object) -> None:
+        pickler.links = links_among(arrays_within(item, seen), wholes)
+        pickler.dump(item)
+
+    return dump
 
 
 def _carrying(function: object) -> Callable[[TaskPickler], None]:

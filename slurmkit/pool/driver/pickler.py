@@ -11,19 +11,21 @@ import os
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver import code, generators
-from slurmkit.pool.driver.code import ABSENT, Names, Probe
+from slurmkit.pool.driver.code import Names, Probe
 from slurmkit.pool.driver.inherited import Inheritance, may_be_shared
 from slurmkit.pool.driver.store import Recorder, Store, StoredPickle
 from slurmkit.pool.wire import arrays
+from slurmkit.pool.wire.functions import ABSENT, CachedFunction, cell_contents
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE
 from slurmkit.pool.wire.originals import new_token
-from slurmkit.pool.wire.pickler import CachedFunction, Call, ValuePickler, is_importable, is_sent_by_value
+from slurmkit.pool.wire.pickler import Call, ValuePickler, is_importable, is_sent_by_value
+from slurmkit.pool.wire.views import Links
 from slurmkit.pool.worker import script as worker
 from slurmkit.pool.worker.generators import module_generator, watch
 
@@ -103,10 +105,12 @@ class Pickling:
         self.functions: weakref.WeakKeyDictionary[FunctionType, _ConstantFunction] = weakref.WeakKeyDictionary()
         self._namespaces: dict[Hashable, Namespace] = {}
 
-    def dump(self, value: object, carries: bool = False, viewed_arrays: Iterable[int] = ()) -> Pickle:
+    def dump(self, value: object, carries: bool = False, links: Links | None = None) -> Pickle:
         pickler = TaskPickler(self)
-        pickler.carries, pickler.viewed_arrays = carries, set(viewed_arrays)
+        pickler.carries, pickler.links = carries, links or {}
         pickler.dump(value)
+        if not links and (links := pickler.links_within(value)):
+            return self.dump(value, carries, links)
         return pickler.finish()
 
     def _dump_whole(self, value: object) -> Pickle:
@@ -172,7 +176,6 @@ class TaskPickler(ValuePickler):
         self.inline: object = None  # the function or generator that is being taken apart
         self.carries = False  # whether a random generator is the function's own, and not an argument
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
-        self.viewed_arrays: set[int] | None = set()  # the ids of arrays whose views stay views of them; None for none
         self.globals_by_id: Mapping[int, tuple[int, str]] = {}  # objects that stand for the task's own globals
 
     def finish(self, is_whole: bool = False) -> Pickle:
@@ -201,7 +204,7 @@ class TaskPickler(ValuePickler):
         if kind is CodeType:  # cloudpickle drops the file's name, which a traceback needs
             return marshal.loads, (marshal.dumps(value),)
         if kind is CellType:
-            contents = code.cell_contents(value)
+            contents = cell_contents(value)
             return worker.make_cell, (), None if contents is ABSENT else (contents,), None, None, worker.fill_cell
         if kind is CachedFunction:
             return self._reduce_cached(value)
@@ -283,16 +286,17 @@ class TaskPickler(ValuePickler):
         return worker.namespace, (known.token,)
 
     def _reduce_array(self, array: Any) -> Any:
-        whole = arrays.mapping_of(array) if array.base is not None else None
-        if whole is not None and (whole.mode != "r" or self.opens_files):
-            return arrays.reduce_to_file(array, whole)
-        if self.viewed_arrays is not None:
-            if not arrays.is_array(array.base) and arrays.can_be_viewed(array):
-                self.viewed_arrays.add(id(array))
-            elif id(array.base) in self.viewed_arrays and type(array) is type(array.base) and array.flags.writeable:
-                return arrays.reduce_to_view(array)
+        if array.base is not None and array.size and arrays.shared_mapping_of(array) is not None:
+            whole = arrays.mapping_of(array)
+            if whole is not None and (whole.mode != "r" or self.opens_files):
+                return arrays.reduce_to_file(array, whole)
+            if array.flags.writeable:
+                return arrays.reduce_to_read_only(array)
+        is_plain = arrays.is_plain_array(type(array))
+        if is_plain and (view := self.reduce_if_linked(array)):
+            return view
         if array.nbytes < arrays.ARRAY_BYTES:
-            return arrays.reduce_small(array) if arrays.is_plain_array(type(array)) else NotImplemented
+            return arrays.reduce_small(array) if is_plain else NotImplemented
         if arrays.is_scattered(array):
             self.recorder.scattered[id(packed := array.copy())] = array
             self.recorder.packed.append(packed)

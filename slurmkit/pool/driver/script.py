@@ -11,7 +11,7 @@ import itertools
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType, ModuleType
 from typing import NamedTuple, cast
@@ -22,11 +22,11 @@ from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling, Uses
 from slurmkit.pool.driver.resets import Resets
 from slurmkit.pool.driver.store import Part, StoredPickle, parts_of
-from slurmkit.pool.wire.arrays import viewed_among
 from slurmkit.pool.wire.blocks import TaskPickle
+from slurmkit.pool.wire.functions import CachedFunction
 from slurmkit.pool.wire.messages import CLASS, ENUM, SCOPE, Script, Surroundings
-from slurmkit.pool.wire.pickler import CachedFunction
 from slurmkit.pool.wire.values import is_constant, shared_objects
+from slurmkit.pool.wire.views import arrays_within, links_among
 
 MOST_SNAPSHOTS = 64
 
@@ -120,23 +120,26 @@ class ScriptWatcher:
             if reach in self._cache:
                 return cached.snapshot
         found = self._follow(reach, seen)
-        if new_names := {entry.name for entry in found.entries if entry.is_state()} - self._names:
+        if new_names := {entry.written_name for entry in found.entries if entry.is_state()} - self._names:
             self._names |= new_names
-            self._resets.look(sys._getframe(), new_names)  # nothing has been kept in these yet
+            self.note_resets(ignored=new_names)  # nothing has been kept in these yet
         cached = self._take(found, surroundings)
         if len(self._cache) >= MOST_SNAPSHOTS:
             self._cache.clear()
         self._cache[reach] = cached
         return cached.snapshot
 
-    def note_resets(self) -> None:
+    def note_resets(self, ignored: Container[str] = ()) -> None:
         """Call this before each `submit` or `map`, in its thread."""
-        if not (names := self._resets.look(sys._getframe(3), self._names)):
+        if not (effect := self._resets.look(sys._getframe(2), self._names)):
             return
-        version = self._tick()
-        for entry in list(self._entries):
-            if entry.name in names:
-                entry.version = version
+        if "seed" in effect.altered:
+            self._pickling.generators.forget_seeds()
+        for entry in [entry for entry in self._entries if entry.written_name not in ignored]:
+            if entry.name in effect.cleared:
+                entry.version = self._tick()
+            elif entry.name in effect.assigned or (entry.written_name in effect.altered and entry.can_be_altered()):
+                entry.restored = self._tick()
 
     def forget(self) -> None:
         """Let go of large copies, and of the objects that the driver no longer has under their names."""
@@ -248,9 +251,9 @@ class ScriptWatcher:
         if (key := tuple((entry, entry.changed) for entry in entries)) not in self._joint:
             readings = [entry.reading for entry in entries if entry.reading]
             values = [value for reading in readings for value in reading.mutable.values()]
-            viewed = viewed_among(values)
+            do_share = shared_objects(values) or ("numpy" in sys.modules and links_among(arrays_within(values, {})))
             payloads = [(reading.methods, reading.values) for reading in readings]
             current = [old for old in self._joint if all(entry.changed == changed for entry, changed in old)]
             self._joint = {old: self._joint[old] for old in current[-MOST_SNAPSHOTS:]}
-            self._joint[key] = self._pickling.dump(payloads, True, viewed) if viewed or shared_objects(values) else None
+            self._joint[key] = self._pickling.dump(payloads, carries=True) if do_share else None
         return self._joint[key]

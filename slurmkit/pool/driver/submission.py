@@ -23,6 +23,7 @@ from slurmkit.pool.driver.store import PART_BYTES, Store, parts_of
 from slurmkit.pool.driver.surroundings import DriverSurroundings
 from slurmkit.pool.driver.task import Initializer, Task, Work
 from slurmkit.pool.errors import TransferError
+from slurmkit.pool.wire.functions import ABSENT
 from slurmkit.pool.wire.messages import SUBMIT
 from slurmkit.pool.wire.values import ATOMIC
 
@@ -99,7 +100,7 @@ class Submitter:
             return None
         if hasattr(function, "__qualname__") and (module := sys.modules.get(function.__module__)):
             name = function.__qualname__.partition(".")[0]  # its pickle depends on whether that is its name
-            probes.append((vars(module).get, name, vars(module).get(name, code.ABSENT)))
+            probes.append((vars(module).get, name, vars(module).get(name, ABSENT)))
         if len(self._functions) >= MOST_FUNCTIONS:
             self._functions.clear()
         known = _Function(function, self.pickling.dump(function, carries=True), probes, kind_of(function))
@@ -120,17 +121,20 @@ class Submitter:
                 pickler.carries = False
             pickler.dump((args, kwargs))
 
-        return self.pickle_with_script(dump, NO_REACH if with_function else function.pickle.reach, set())
+        whole = (function, args, kwargs) if with_function else (args, kwargs)
+        return self.pickle_with_script(dump, whole, NO_REACH if with_function else function.pickle.reach, set())
 
     def pickle_with_script(
-        self, dump: Callable[[TaskPickler], None], reach: frozenset[Hashable], seen: set[Entry]
+        self, dump: Callable[[TaskPickler], None], whole: object, reach: frozenset[Hashable], seen: set[Entry]
     ) -> tuple[Pickle, Snapshot]:
+        """`whole` holds all that `dump` pickles."""
         dump(pickler := TaskPickler(self.pickling))
         pickled = pickler.finish()
         script = self.watcher.snapshot(reach | pickled.reach, self.surroundings.read(), seen)
-        if script.globals_by_id and not script.globals_by_id.keys().isdisjoint(pickler.memo.copy()):
+        links = pickler.links_within(whole)
+        if links or (script.globals_by_id and not script.globals_by_id.keys().isdisjoint(pickler.memo.copy())):
             pickler = TaskPickler(self.pickling)
-            pickler.globals_by_id = script.globals_by_id
+            pickler.globals_by_id, pickler.links = script.globals_by_id, links
             dump(pickler)
             pickled = pickler.finish()
         return pickled, script

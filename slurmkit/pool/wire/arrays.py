@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import mmap
 import os
 import sys
@@ -11,6 +10,7 @@ from typing import Any
 
 ARRAY_BYTES = 32 << 10  # from this size, an array's memory is kept apart from the pickle that holds it
 _written_files: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # in a worker
+read_only_copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # likewise
 
 
 def is_plain_array(kind: type) -> bool:
@@ -59,40 +59,27 @@ def is_scattered(array: Any) -> bool:
     return is_plain_array(type(array)) and array.dtype.kind in "biufc" and not array.flags.forc
 
 
-def can_be_viewed(whole: Any) -> bool:
-    """Whether its copy will have the same layout in memory."""
-    return is_plain_array(type(whole)) and whole.flags.c_contiguous and not whole.dtype.hasobject
+def whole_of(array: Any) -> Any:
+    """The array of which it is a view, or itself."""
+    while is_array(array.base):
+        array = array.base
+    return array
 
 
-def viewed_among(values: list[Any]) -> set[int]:
-    """The ids of the arrays of numbers in whose memory two of these values overlap."""
-    views: dict[int, list[Any]] = {}
-    for array in filter(is_array, values):
-        whole = array.base if is_array(array.base) else array
-        if can_be_viewed(whole):
-            views.setdefault(id(whole), []).append(array)
-    overlap = sys.modules["numpy"].may_share_memory if views else None
-    return {
-        key
-        for key, each in views.items()
-        if overlap and any(overlap(*pair) for pair in itertools.combinations(each, 2))
-    }
-
-
-def _view_at(whole: Any, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]) -> Any:
-    return type(whole)(shape, dtype, whole, offset, strides)
-
-
-def reduce_to_view(array: Any) -> Any:
-    return _view_at, (array.base, array.shape, array.dtype, array.ctypes.data - array.base.ctypes.data, array.strides)
+def shared_mapping_of(array: Any) -> Any:
+    """The memory that it shares with other processes, as that of a `SharedMemory` or a file. None if it is private."""
+    whole = whole_of(array)
+    memory = whole.base.obj if isinstance(whole.base, memoryview) else whole.base
+    if hasattr(memory, "_wrapper"):  # multiprocessing's RawArray
+        return memory
+    is_private = getattr(whole, "mode", "") == "c" or type(memory) is not mmap.mmap
+    return None if is_private else memory
 
 
 def mapping_of(array: Any) -> Any:
     """The whole `numpy.memmap` of which it is a part, or None. A copy-on-write mapping counts as plain memory."""
-    numpy, whole = sys.modules["numpy"], array
-    while isinstance(whole.base, numpy.ndarray):
-        whole = whole.base
-    is_mapped = isinstance(whole, numpy.memmap) and isinstance(whole.base, mmap.mmap)
+    whole = whole_of(array)
+    is_mapped = isinstance(whole, sys.modules["numpy"].memmap) and isinstance(whole.base, mmap.mmap)
     return whole if is_mapped and whole.mode != "c" and array.size else None
 
 
@@ -115,7 +102,13 @@ def _reopen(file: tuple[str, str, int, int], kind: type, layout: tuple[Any, ...]
 
 def _read_only(array: Any) -> Any:
     array.flags.writeable = False
+    read_only_copies[id(array)] = array
     return array
+
+
+def reduce_to_read_only(array: Any) -> Any:
+    """For shared memory that a worker cannot open. A write to a copy would be lost with no word."""
+    return _read_only, (array.copy(),)
 
 
 def reduce_to_file(array: Any, whole: Any) -> Any:
@@ -126,7 +119,7 @@ def reduce_to_file(array: Any, whole: Any) -> Any:
         return _masked, (array.data, numpy.ma.getmask(array), array.fill_value)
     is_plain = type(array) in (numpy.ndarray, numpy.memmap, numpy.recarray, numpy.matrix)
     if not (is_plain and whole.filename and os.path.exists(whole.filename)):
-        return _read_only, (array.copy(),)
+        return reduce_to_read_only(array)
     file = str(whole.filename), "r" if whole.mode == "r" else "r+", whole.offset, whole.nbytes
     layout = array.shape, array.dtype, array.ctypes.data - whole.ctypes.data, array.strides
     return _reopen, (file, type(array), layout, array.flags.writeable)

@@ -42,6 +42,10 @@ class Copy(mmap.mmap):
         return Pieces(len(view), (view[start : start + step] for start in range(0, len(view), step)))
 
 
+class _PrivateMapping(mmap.mmap):
+    """Its type tells an array on it from one on memory that is shared."""
+
+
 @contextmanager
 def _as_memory_error(size: int) -> Iterator[None]:
     try:
@@ -165,7 +169,7 @@ class ReceivedBlocks:
             return bytearray().join(self._pieces[number].pieces)
         descriptor, size = self._file(number)
         with _as_memory_error(size):
-            mapping = mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY)
+            mapping = _PrivateMapping(descriptor, size, access=mmap.ACCESS_COPY)
         if len(_mappings) >= MOST_MAPPINGS:
             return bytearray(mapping)
         _mappings.add(mapping)

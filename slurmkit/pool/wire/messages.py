@@ -46,12 +46,13 @@ IMPORTED, SCOPE, CLASS, ENUM = range(4)
 
 
 class Binding(NamedTuple):
-    """A global, or the attributes of a class. The two numbers are times on a clock that ticks at each change."""
+    """A global, or the attributes of a class. Its times are on a clock that ticks at each change."""
 
     namespace: int
     name: str  # empty for all of a class's attributes
     changed: int  # when the driver last changed it
     version: int  # when the driver last changed anything that it is used with
+    restored: int  # when the driver last did something to it that may have left it as it was
 
 
 class Script(NamedTuple):

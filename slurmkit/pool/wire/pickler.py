@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copyreg
-import functools
 import io
 import pickle
 import sys
@@ -12,9 +11,9 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, ClassVar
 
 from slurmkit.pool.wire.arrays import is_plain_array, reduce_small
+from slurmkit.pool.wire.views import Links, arrays_within, links_among, may_overlap, reduce_to_view
 
 MOST_TYPES = 4096
-CachedFunction: Any = type(functools.cache(abs))
 _REDUCED_BY_CLOUDPICKLE = {"builtins", "_io", "logging", "_weakrefset", "typing", "abc", "dataclasses"}
 _NATIVE = (BuiltinFunctionType, range, complex, slice)
 
@@ -77,11 +76,15 @@ class ValuePickler(pickle.Pickler):
 
     def __init__(self, file: Any, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL, buffer_callback=buffer_callback)
+        self.arrays: list[Any] = []  # that it has met; if any overlap, it takes another pickle with `links` for them
+        self.links: Links = {}
 
     def forget(self) -> None:
         """Make the next pickle stand alone."""
         self.memo = {}  # `clear_memo` would keep a table that has grown, and wipe all of it each time
         self._cloudpickler = None
+        if self.arrays:
+            self.arrays, self.links = [], {}
 
     def reducer_override(self, value: Any) -> Any:
         return NotImplemented if type(value) in self.ordinary_types else self.reduce(value)
@@ -90,7 +93,7 @@ class ValuePickler(pickle.Pickler):
         """As `reducer_override`, for an object of a type that is not known to be ordinary."""
         kind = type(value)
         if is_plain_array(kind):
-            return reduce_small(value)
+            return self.reduce_if_linked(value) or reduce_small(value)
         if kind is FunctionType or issubclass(kind, type):
             return NotImplemented if is_importable(value) else self.reduce_by_value(value)
         if issubclass(kind, BaseException) and _is_rebuilt_by_its_init(kind):
@@ -105,6 +108,14 @@ class ValuePickler(pickle.Pickler):
             self.ordinary_types.clear()
         self.ordinary_types.add(kind)
         return NotImplemented
+
+    def reduce_if_linked(self, array: Any) -> Any:
+        self.arrays.append(array)
+        return reduce_to_view(array, self.links[id(array)]) if id(array) in self.links else None
+
+    def links_within(self, value: object) -> Links:
+        """For the value that it has just pickled."""
+        return links_among(arrays_within(value, {})) if may_overlap(self.arrays) else {}
 
     def reduce_by_value(self, value: Any) -> Any:
         """A class or function, as cloudpickle would send it."""

@@ -87,10 +87,16 @@ def is_flat(value: Any, is_part: bool = False) -> bool:
     return shape == _SCALAR
 
 
-def _is_pickled_by_name(kind: type) -> bool:
+def is_pickled_by_name(kind: type) -> bool:
     logger = getattr(sys.modules.get("logging"), "Logger", type)
     enum = getattr(sys.modules.get("enum"), "Enum", type)
     return issubclass(kind, (type, ModuleType, BuiltinFunctionType, CodeType, logger, enum))
+
+
+def _memory_viewed(values: list[Any]) -> list[Any]:
+    """The garbage collector does not know what an array is a view of."""
+    kind = sys.modules["numpy"].ndarray
+    return [value.base for value in values if type(value) is kind and type(value.base) is kind]
 
 
 def shared_objects(values: list[Any]) -> list[Any]:
@@ -101,7 +107,7 @@ def shared_objects(values: list[Any]) -> list[Any]:
     level, seen, shared = list(values), set[int](), dict[int, Any]()
     while True:
         every = set(map(type, level))
-        if not (kinds := {kind for kind in every - ATOMIC if not _is_pickled_by_name(kind)}):
+        if not (kinds := {kind for kind in every - ATOMIC if not is_pickled_by_name(kind)}):
             break
         if kinds != every:
             level = list(itertools.compress(level, map(kinds.__contains__, map(type, level))))
@@ -117,7 +123,8 @@ def shared_objects(values: list[Any]) -> list[Any]:
                 (value.__closure__, value.__defaults__, value.__kwdefaults__) if type(value) is FunctionType else value
                 for value in level
             ]
-        level = gc.get_referents(*level)
+        has_arrays = getattr(sys.modules.get("numpy"), "ndarray", None) in kinds
+        level = gc.get_referents(*level) + (_memory_viewed(level) if has_arrays else [])
     return [value for value in shared.values() if not is_constant(value)]
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from slurmkit.pool.wire import payload
 from slurmkit.pool.wire.arrays import is_array, mapping_of, reduce_to_buffers
-from slurmkit.pool.wire.pickler import CachedFunction, ValuePickler, is_importable
+from slurmkit.pool.wire.functions import CachedFunction
+from slurmkit.pool.wire.pickler import ValuePickler, is_importable
 
 
 class _Hash:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from slurmkit.pool.wire import originals, payload
+from slurmkit.pool.wire.arrays import read_only_copies
 from slurmkit.pool.wire.messages import Failure
 from slurmkit.pool.wire.payload import Pickled
 from slurmkit.pool.wire.pickler import ValuePickler
@@ -13,6 +14,10 @@ from slurmkit.pool.wire.values import ATOMIC
 from slurmkit.pool.worker import script
 
 _LOAD_ANYWHERE = ATOMIC | {tuple, list, dict, set, frozenset}  # of values that are flat
+_COPY_OF_SHARED_MEMORY = (
+    "The task has a read-only copy of an array that lies in shared memory or in a file with no name. Pass the "
+    "SharedMemory itself and make the array in the task, or use a numpy.memmap of a named file"
+)
 
 
 class ResultPickler(ValuePickler):
@@ -46,6 +51,8 @@ def traceback_of(error: BaseException) -> str:
 
 def raised(error: BaseException) -> Failure:
     text = traceback_of(error)
+    if type(error) is ValueError and "read-only" in str(error) and read_only_copies:
+        return Failure(f"{error}. {_COPY_OF_SHARED_MEMORY}", text)
     try:
         return Failure(payload.dump(error, ResultPickler), text)
     except Exception as why:
@@ -85,6 +92,8 @@ class Freezer:
         writes = self._writes
         try:
             self._pickler.dump(value)
+            if self._pickler.arrays:
+                self._link_views(value)
             if len(writes) == 1:
                 return Single(writes.pop())
             return Single(payload.from_writes(writes))
@@ -93,6 +102,14 @@ class Freezer:
         finally:
             writes.clear()
             self._pickler.forget()
+
+    def _link_views(self, value: object) -> None:
+        pickler = self._pickler
+        if links := pickler.links_within(value):
+            self._writes.clear()
+            pickler.forget()
+            pickler.links = links
+            pickler.dump(value)
 
 
 def pack(

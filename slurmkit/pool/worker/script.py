@@ -229,9 +229,7 @@ def _make_namespace(token: int) -> None:
 def _is_stale(binding: Binding) -> bool:
     if not (held := _held.get(key := binding[:2])):
         return True
-    return binding.changed != held.binding.changed or (
-        binding.version != held.binding.version and key not in _initialized
-    )
+    return binding.changed != held.binding.changed or (binding != held.binding and key not in _initialized)
 
 
 def _are_apart(bindings: list[Binding]) -> bool:
@@ -315,6 +313,9 @@ def _bind_all(script: Script, blocks: ReceivedBlocks) -> list[Binding]:
     stale = set(filter(_is_stale, every))
     if any(_are_apart(bindings) for bindings, _ in bundles):
         stale.update(binding for binding in every if binding[:2] not in _initialized)
+    for bindings, _ in bundles:  # those that share an object are loaded together
+        if not stale.isdisjoint(bindings):
+            stale.update(binding for binding in bindings if binding[:2] not in _initialized)
     imports = {token for token, (kind, _) in script.namespaces.items() if kind == IMPORTED}
     done: set[Binding] = set()
 

@@ -1,0 +1,156 @@
+"""What the statements of the driver's code may do to globals, as far as their bytecode shows."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import itertools
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from slurmkit.pool.driver.code import is_users
+from slurmkit.pool.wire.functions import functions_within
+
+CALL_DEPTH = 3
+_GLOBALS = ("LOAD_NAME", "LOAD_GLOBAL")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_BINDINGS = ("STORE_NAME", "STORE_GLOBAL")
+_NAMED = (*_GLOBALS, *_ATTRIBUTES, *_BINDINGS, "STORE_ATTR")
+_IN_PLACE = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
+_FILLERS = ("NOP", "RESUME", "PUSH_NULL", "EXTENDED_ARG", "NOT_TAKEN", "END_FOR", "COPY", "DUP_TOP")
+_ONLY_READ = frozenset({"submit", "map", "print", "debug", "info", "warning"})
+
+Steps = list[dis.Instruction]
+
+
+class Effect(NamedTuple):
+    """The names of globals, or of a module's attributes."""
+
+    cleared: frozenset[str] = frozenset()  # as by `model = None` or `cache.clear()`
+    assigned: frozenset[str] = frozenset()  # in any other way
+    altered: frozenset[str] = frozenset()  # perhaps, as by `grid[:] = 0` or `fill(grid)`
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.cleared | self.assigned | self.altered
+
+
+def combined(effects: Iterable[Effect]) -> Effect:
+    return Effect(*(frozenset[str]().union(*names) for names in zip(*effects)))
+
+
+class Loop(NamedTuple):
+    start: int
+    stop: int
+    variables: tuple[str, ...]  # none for `while`
+
+
+@functools.lru_cache(maxsize=1024)
+def _statements(code: CodeType) -> list[Steps]:
+    """Roughly. Each target of `a = b = None` is one, with that value before it."""
+    statements: list[Steps] = []
+    steps: Steps = []
+    is_chained = False
+    for step in dis.get_instructions(code):
+        is_chained |= step.opname in ("COPY", "DUP_TOP")
+        if step.opname not in _FILLERS:
+            steps.append(step)
+        if step.opname.startswith(("STORE_", "POP_", "JUMP", "FOR_ITER", "DELETE_", "RETURN_")):
+            statements.append(steps)
+            steps, is_chained = steps[:1] if is_chained and step.opname.startswith("STORE_") else [], False
+    return statements
+
+
+def _names_in(steps: Steps) -> frozenset[str]:
+    return frozenset(step.argval for step in steps if step.opname in _NAMED)
+
+
+def _may_alter(steps: Steps) -> bool:
+    """Whether it is a call that is made for its effect, or sets or deletes a part of something."""
+    return steps[-1].opname in ("POP_TOP", *_IN_PLACE) and _ONLY_READ.isdisjoint(_names_in(steps))
+
+
+def _locals_loaded(steps: Steps) -> set[str]:
+    loaded = [step.argval for step in steps if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))]
+    return {name for each in loaded for name in (each if isinstance(each, tuple) else [each])}
+
+
+@functools.lru_cache(maxsize=1024)
+def _alters_an_argument(code: CodeType) -> bool:
+    """Directly, or through the variable of a loop over it. `grid *= 0` counts."""
+    given = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    is_loop_over_one = False
+    for steps in _statements(code):
+        last, used = steps[-1], _locals_loaded(steps) & given
+        if used and (_may_alter(steps) or (last.opname == "STORE_FAST" and last.argval == steps[0].argval)):
+            return True
+        if is_loop_over_one and last.opname == "STORE_FAST":
+            given.add(last.argval)
+        is_loop_over_one = bool(used) and last.opname == "FOR_ITER"
+    return False
+
+
+def _users_functions_called(steps: Steps, variables: dict[str, Any]) -> list[FunctionType]:
+    """For a statement that begins with a name such as `reset` or `store.reset`. There are more if it is decorated."""
+    if steps[0].opname not in _GLOBALS or not any(step.opname.startswith("CALL") for step in steps):
+        return []
+    called = variables.get(steps[0].argval)
+    for step in itertools.takewhile(lambda step: step.opname in _ATTRIBUTES, steps[1:]):
+        called = inspect.getattr_static(called, step.argval, None)
+    within = functions_within(called.__func__ if type(called) is MethodType else called)
+    return [each for each in within if isinstance(each, FunctionType) and is_users(each.__globals__)]
+
+
+def _effect_of_store(steps: Steps) -> Effect:
+    last = steps[-1]
+    target = [last] if last.opname in _BINDINGS else steps[1:]
+    is_simple = bool(steps[1:]) and all(step.opname.startswith("LOAD_") for step in steps[:-1])
+    if is_simple and any(step.opname in (*_GLOBALS, *_BINDINGS) for step in target):
+        return Effect(cleared=_names_in(target))
+    return Effect(assigned=_names_in([last]), altered=_names_in(steps) if _may_alter(steps) else frozenset())
+
+
+def _effect_of_call(steps: Steps, function: FunctionType, depth: int) -> Effect:
+    inner = combined(effect for _, effect in effects_in(function.__code__, function.__globals__, depth))
+    altered = inner.altered | _names_in(steps) if _alters_an_argument(function.__code__) else inner.altered
+    if steps[-1].opname == "POP_TOP":
+        return inner._replace(altered=altered)
+    return Effect(assigned=inner.cleared | inner.assigned, altered=altered)
+
+
+def effects_in(code: CodeType, variables: dict[str, Any], depth: int = CALL_DEPTH) -> Iterator[tuple[int, Effect]]:
+    """Of each statement that has any, with its offset. A call of the user's own function has that function's."""
+    for steps in _statements(code):
+        last, names = steps[-1], _names_in(steps)
+        called = _users_functions_called(steps, variables) if depth else []
+        effects = [_effect_of_call(steps, function, depth - 1) for function in called]
+        if last.opname.startswith("STORE_"):
+            effects.append(_effect_of_store(steps))
+        elif last.opname == "POP_TOP" and steps[0].opname in _NAMED and not names.isdisjoint(("clear", "pop")):
+            effects.append(Effect(cleared=names))
+        elif not called and (_may_alter(steps) or last.opname == "FOR_ITER"):
+            effects.append(Effect(altered=names))
+        if any(effect := combined(effects)):
+            yield steps[0].offset if last.opname == "FOR_ITER" else last.offset, effect
+
+
+def loops_in(code: CodeType) -> Iterator[Loop]:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for_loops: set[int] = set()
+    for index, step in enumerate(steps):
+        if step.opname == "FOR_ITER":
+            variables: list[str] = []
+            for target in steps[index + 1 :]:
+                if not target.opname.startswith(("UNPACK_", "STORE_")):
+                    break
+                if target.opname.startswith("STORE_"):
+                    variables += target.argval if isinstance(target.argval, tuple) else [target.argval]
+            for_loops.update(range(steps[index - 1].offset, step.offset + 1))
+            yield Loop(step.offset, step.argval, tuple(variables))
+        elif "JUMP" in step.opname and "NO_INTERRUPT" not in step.opname and step.argval < step.offset:
+            # A handler that ends an `except` or a `with` jumps back too, from the end of the code.
+            is_handler = any(each.opname == "POP_EXCEPT" for each in steps[max(index - 8, 0) : index])
+            if step.argval not in for_loops and not is_handler:
+                yield Loop(step.argval, step.offset, ())
