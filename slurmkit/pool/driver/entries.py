@@ -7,9 +7,11 @@ import builtins
 import enum
 import functools
 import sys
+import threading
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from contextvars import ContextVar
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver import code
@@ -20,7 +22,7 @@ from slurmkit.pool.wire.functions import ABSENT, CachedFunction, functions_withi
 from slurmkit.pool.wire.messages import IMPORTED, Binding
 from slurmkit.pool.wire.pickler import Call, is_importable
 from slurmkit.pool.wire.values import ATOMIC
-from slurmkit.pool.worker.script import bind_class, register_all, update_own
+from slurmkit.pool.worker.script import bind_class, follow_driver, register_all, update_own
 
 TABLE_BYTES = 1 << 16
 
@@ -78,40 +80,78 @@ def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
     return _Reading(values, Call(bind_class, namespace.token, methods, True), mutable, probes, reach)
 
 
+def _is_patch(owner: type, name: str, value: object) -> bool:
+    """Whether this attribute of a class is a method that the class's own body does not define."""
+    functions = [function for function in functions_within(value) if isinstance(function, FunctionType)]
+    if any(not code.module_of(function) and code.is_users(function.__globals__) for function in functions):
+        return True
+    are_foreign = all(not function.__qualname__.startswith(f"{owner.__qualname__}.") for function in functions)
+    return bool(functions) and are_foreign and (not _is_special(name) or _is_own(functions[0]))
+
+
+def _own_codes(part: object) -> list[CodeType | None]:
+    """Of the functions that it consists of, with None for a library's."""
+    functions = [function for function in functions_within(part) if isinstance(function, FunctionType)]
+    return [function.__code__ if code.is_own(code.module_of(function)) else None for function in functions]
+
+
+def _attributes_of_class(owner: type, probes: list[Probe]) -> dict[str, Any]:
+    code.probe_items(vars(owner), probes)
+    if type(owner) not in (type, abc.ABCMeta):
+        return {}
+    return {
+        name: value
+        for name, value in vars(owner).items()
+        if _is_patch(owner, name, value) or not (_is_special(name) or hasattr(type(value), "__get__"))
+    }
+
+
+def _attributes_of_function(owner: FunctionType, probes: list[Probe]) -> dict[str, Any]:
+    values = {name: getattr(owner, name) for name in ("__defaults__", "__kwdefaults__") if getattr(owner, name)}
+    probes += [(functools.partial(getattr, owner), name, getattr(owner, name)) for name in (*values, "__code__")]
+    code.probe_items(vars(owner), probes)
+    return values | {name: value for name, value in vars(owner).items() if not (_is_special(name) or callable(value))}
+
+
 def _read_imported(namespace: Namespace, pickling: Pickling) -> _Reading:
     """A class or function that a worker imports. It gets the driver's code, as the file may have been edited since."""
     owner, values, reach = namespace.value, {}, set[Hashable]()
     probes: list[Probe] = [(vars(namespace).get, "value", owner)]
-    parts = list(vars(owner).values()) if isinstance(owner, type) else [owner]
-    functions = [function for part in parts for function in functions_within(part)]
+    parts = dict(vars(owner)) if isinstance(owner, type) else {"": owner}
+    functions = [function for part in parts.values() for function in functions_within(part)]
     if isinstance(owner, type):
-        code.probe_items(vars(owner), probes)
         reach.update(pickling.imported(base) for base in owner.__bases__ if _is_own(base))
-        for name, value in vars(owner).items() if type(owner) in (type, abc.ABCMeta) else ():
-            is_patch = isinstance(value, FunctionType) and not code.module_of(value)
-            if not _is_special(name) and (is_patch or not hasattr(type(value), "__get__")):
-                values[name] = value
+        values = _attributes_of_class(owner, probes)
     elif isinstance(owner, FunctionType) and code.is_singledispatch(owner):
         code.probe_items(registry := vars(owner)["registry"], probes)
         return _Reading({}, Call(register_all, owner, dict(registry)), {}, probes)
     elif isinstance(owner, FunctionType):
-        values = {name: getattr(owner, name) for name in ("__defaults__", "__kwdefaults__") if getattr(owner, name)}
-        values |= {"__code__": owner.__code__} if set(owner.__code__.co_freevars) <= {"__class__"} else {}
-        probes += [(functools.partial(getattr, owner), name, value) for name, value in values.items()]
-        code.probe_items(vars(owner), probes)
-        values |= {name: value for name, value in vars(owner).items() if not (_is_special(name) or callable(value))}
+        values = _attributes_of_function(owner, probes)
     for function in functions:
         if function is not owner and _is_own(function):
             reach.add(pickling.imported(function))
         elif isinstance(function, FunctionType) and code.is_own(module := code.module_of(function)):
             reach.add(Uses(pickling.imported(module), code.names_in(function.__code__)))
+    codes = {name: found for name, part in parts.items() if name not in values and any(found := _own_codes(part))}
     caches = [function for function in functions if isinstance(function, CachedFunction) and _is_own(function)]
     mutable = _mutable(values, probes) | ({"": caches} if caches else {})
-    return _Reading(values, caches, mutable, probes, frozenset(reach))
+    follow = Call(follow_driver, namespace.token, list(values), codes, _enum_values(owner))
+    return _Reading(values, [follow, caches], mutable, probes, frozenset(reach))
+
+
+def _enum_values(owner: object) -> dict[str, Any]:
+    members: Mapping[str, Any] = owner.__members__ if isinstance(owner, enum.EnumMeta) else {}
+    return {name: member.value for name, member in members.items() if type(member.value) in (int, str)}
 
 
 def _is_own(value: Any) -> bool:
     return is_importable(value) and code.is_own(sys.modules.get(value.__module__))
+
+
+def _value_of(variable: ContextVar[Any]) -> dict[str, Any]:
+    with suppress(LookupError):
+        return {"": variable.get()}
+    return {}
 
 
 def _are_rebound(old: dict[str, Any], new: dict[str, Any]) -> bool:
@@ -206,7 +246,10 @@ class Entry:
         value = values.get(self.name) if self.name else values
         if type(value) is dict:
             return value
-        return getattr(value, "__dict__", {}) if type(value) is SimpleNamespace or _is_own(type(value)) else {}
+        if type(value) is ContextVar:
+            return _value_of(value)
+        is_plain = type(value) is SimpleNamespace or isinstance(value, threading.local) or _is_own(type(value))
+        return getattr(value, "__dict__", {}) if is_plain else {}
 
     def _pickle_parts(self, pickling: Pickling) -> Pickle | None:
         """Those of its parts that have a pickle, to be set in the worker's own object."""

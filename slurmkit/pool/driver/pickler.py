@@ -6,6 +6,7 @@ import concurrent.futures
 import copy
 import enum
 import functools
+import inspect
 import marshal
 import os
 import pickle
@@ -31,6 +32,7 @@ from slurmkit.pool.worker.generators import module_generator, watch
 
 MOST_CLASSES = 1024
 CONSTANT_FUNCTION_BYTES = 1 << 16
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FUNCTION_ATTRIBUTES = """__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __annotations__
     __dict__""".split()
 
@@ -86,6 +88,14 @@ def _clears_of(function: Any) -> int:
     return clear.count
 
 
+def _has_one_result(function: Any) -> bool:
+    """Whether it is a cached function of no arguments that has been called, which is a global in all but name."""
+    if type(inner := function.__wrapped__) is not FunctionType or inner.__closure__:
+        return False
+    takes_any = inner.__code__.co_argcount or inner.__code__.co_kwonlyargcount or inner.__code__.co_flags & _STARRED
+    return not takes_any and function.cache_info().currsize == 1
+
+
 class _ConstantFunction(NamedTuple):
     token: int
     parts: list[Any]  # by which to tell whether the driver has assigned to any
@@ -104,6 +114,7 @@ class Pickling:
         self.classes: dict[int, Namespace] = {}  # by their ids
         self.functions: weakref.WeakKeyDictionary[FunctionType, _ConstantFunction] = weakref.WeakKeyDictionary()
         self._namespaces: dict[Hashable, Namespace] = {}
+        self._cached_results: weakref.WeakKeyDictionary[Any, tuple[int, bool]] = weakref.WeakKeyDictionary()
 
     def dump(self, value: object, carries: bool = False, links: Links | None = None) -> Pickle:
         pickler = TaskPickler(self)
@@ -112,6 +123,16 @@ class Pickling:
         if not links and (links := pickler.links_within(value)):
             return self.dump(value, carries, links)
         return pickler.finish()
+
+    def can_send(self, function: Any, result: object) -> bool:
+        """For a cached function's result. One such as a connection is left for each worker to make."""
+        known = self._cached_results.get(function)
+        if not known or known[0] != id(result):
+            self._cached_results[function] = id(result), False  # while it is tried, as it may hold the function
+            with suppress(Exception):
+                TaskPickler(self).dump(result)
+                self._cached_results[function] = id(result), True
+        return self._cached_results[function][1]
 
     def _dump_whole(self, value: object) -> Pickle:
         """As plain bytes."""
@@ -266,12 +287,17 @@ class TaskPickler(ValuePickler):
         return worker.make_function, arguments, attributes, None, None, worker.fill_function
 
     def _reduce_cached(self, function: Any) -> Any:
+        reduced: tuple[Any, ...]
         if not is_importable(function):
-            return worker.make_cached, (function.__wrapped__, function.cache_parameters(), _clears_of(function))
-        if not code.is_own(sys.modules.get(function.__module__)):
+            reduced = worker.make_cached, (function.__wrapped__, function.cache_parameters(), _clears_of(function))
+        elif code.is_own(sys.modules.get(function.__module__)):
+            self._note_import(function)
+            reduced = worker.imported_cached, (function.__module__, function.__qualname__, _clears_of(function))
+        else:
             return NotImplemented
-        self._note_import(function)
-        return worker.imported_cached, (function.__module__, function.__qualname__, _clears_of(function))
+        if _has_one_result(function) and self._pickling.can_send(function, result := function()):
+            return *reduced, (result,), None, None, worker.fill_cache
+        return reduced
 
     def _reduce_class(self, kind: type) -> Any:
         if not (known := self._pickling.classes.get(id(kind))):

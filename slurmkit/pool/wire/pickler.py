@@ -41,6 +41,8 @@ def is_importable(value: Any) -> bool:
     module = getattr(value, "__module__", None)
     if not isinstance(module, str) or is_sent_by_value(module):
         return False
+    if type(value) is FunctionType and value.__globals__.get("__name__") == "__main__":
+        return False  # the script's wrapper, under the name of the function that it has replaced
     found = sys.modules.get(module)
     for name in getattr(value, "__qualname__", "").split("."):
         found = getattr(found, name, None)

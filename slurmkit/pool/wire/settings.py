@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-_DECIMAL_FIELDS = ("prec", "rounding", "Emin", "Emax")
 _LOCALE_CATEGORIES = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME")
 _last_umask = [0o077]
 
@@ -33,12 +32,14 @@ def _read_umask(_: object) -> int:
 
 def _read_decimal(decimal: Any) -> tuple[Any, ...]:
     context = decimal.getcontext()
-    return context.prec, context.rounding, context.Emin, context.Emax
+    traps = None if context.traps == decimal.DefaultContext.traps else context.traps.copy()
+    return context.prec, context.rounding, context.Emin, context.Emax, traps
 
 
 def _write_decimal(decimal: Any, values: tuple[Any, ...]) -> None:
-    for name, value in zip(_DECIMAL_FIELDS, values):
-        setattr(decimal.getcontext(), name, value)
+    context = decimal.getcontext()
+    context.prec, context.rounding, context.Emin, context.Emax, traps = values
+    context.traps = traps or decimal.DefaultContext.traps.copy()
 
 
 @functools.cache
@@ -65,7 +66,7 @@ SETTINGS = {
         "sys", 1000, lambda sys: sys.getrecursionlimit(), lambda sys, limit: sys.setrecursionlimit(limit)
     ),
     "locale": Setting("_locale", ("C",) * 4, _read_locale, _write_locale),
-    "decimal": Setting("decimal", (28, "ROUND_HALF_EVEN", -999999, 999999), _read_decimal, _write_decimal),
+    "decimal": Setting("decimal", (28, "ROUND_HALF_EVEN", -999999, 999999, None), _read_decimal, _write_decimal),
     "mpmath": Setting(
         "mpmath", 53, lambda mpmath: mpmath.mp.prec, lambda mpmath, bits: setattr(mpmath.mp, "prec", bits)
     ),
@@ -74,6 +75,12 @@ SETTINGS = {
         {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"},
         lambda numpy: numpy.geterr(),
         lambda numpy, actions: numpy.seterr(**actions),
+    ),
+    "scikit-learn": Setting(
+        "sklearn",
+        "default",
+        lambda sklearn: sklearn.get_config()["transform_output"],
+        lambda sklearn, kind: sklearn.set_config(transform_output=kind),
     ),
     "torch's type": Setting(
         "torch",

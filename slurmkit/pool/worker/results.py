@@ -70,7 +70,7 @@ def unreadable(why: BaseException) -> Failure:
 
 
 def _describe(why: BaseException) -> str:
-    return str(why) if isinstance(why, OSError) else repr(why)
+    return str(why) if isinstance(why, (OSError, script.EditedError)) else repr(why)
 
 
 def _unpicklable(why: BaseException) -> Failure:

@@ -20,12 +20,17 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
+from slurmkit.pool.wire.functions import ABSENT, functions_within
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Script
 from slurmkit.pool.wire.values import is_constant
 from slurmkit.pool.worker import generators
 from slurmkit.pool.worker.digests import pickles_alike
 
 Key = tuple[int, str]  # a namespace's token, and a name in it
+
+
+class EditedError(Exception):
+    """A module of the user's cannot be made to be as the driver has it."""
 
 
 class _Held(NamedTuple):
@@ -55,6 +60,7 @@ _functions: weakref.WeakValueDictionary[int, FunctionType] = weakref.WeakValueDi
 _tokens: dict[int, int] = {}  # of the classes and functions that came by value, by their ids
 _unmade: dict[int, tuple[int, bytes]] = {}  # namespaces, while a script is applied
 _pending: dict[int, Callable[[], None]] = {}  # fills a class, when something that is being loaded needs it
+_originals: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()  # of imported classes
 _is_resetting = False
 
 
@@ -78,9 +84,9 @@ def token_of(value: object) -> int | None:
 
 
 def key_of(value: object) -> Key | None:
-    """The script's global that has this object, if the driver sent it."""
-    found = ((token, name) for token, name in _held if token in _scopes)
-    return next((key for key in found if _scopes[key[0]].variables.get(key[1]) is value), None)
+    """The global that has this object, if the driver sent it."""
+    found = ((token, name) for token, name in _held if name and token in _namespaces)
+    return next((key for key in found if _variables_of(_namespaces[key[0]]).get(key[1]) is value), None)
 
 
 def _register(value: object, token: int) -> None:
@@ -168,6 +174,17 @@ def imported_cached(module: str, qualified_name: str, _clears: int) -> Any:
     return function
 
 
+def fill_cache(function: Any, result: tuple[Any]) -> None:
+    """For a cached function of no arguments. A cache has no way in but a call, so its code is swapped for one."""
+    inner, giving = function.__wrapped__, lambda value: value
+    kept, inner.__code__, inner.__defaults__ = inner.__code__, giving.__code__, result
+    try:
+        function.cache_clear()
+        function()
+    finally:
+        inner.__code__, inner.__defaults__ = kept, None
+
+
 def make_cached_property(function: Callable[..., Any], name: str) -> Any:
     made = functools.cached_property(function)
     made.attrname = name
@@ -182,6 +199,9 @@ def register_all(dispatcher: Any, registry: dict[type, Any]) -> None:
 def update_own(token: int, name: str, parts: dict[Any, Any], left: dict[Any, str]) -> Any:
     """`left` has the types of the parts that could not be sent. An object whose own differ is in another state."""
     own = global_value(token, name) if name else _namespaces[token]
+    if type(own).__name__ == "ContextVar":
+        own.set(parts[""])
+        return own
     get: Callable[[Any], Any] = own.get if type(own) is dict else lambda key: getattr(own, key, None)
     if all(type(get(key)).__name__ == kind for key, kind in left.items()):
         for key, value in parts.items():
@@ -190,6 +210,40 @@ def update_own(token: int, name: str, parts: dict[Any, Any], left: dict[Any, str
             else:
                 setattr(own, key, value)
     return own
+
+
+def follow_driver(
+    token: int, names: list[str], codes: dict[str, list[CodeType | None]], members: dict[str, Any]
+) -> None:
+    """For a class or function that was imported here, perhaps from a file that was edited after the driver's import.
+
+    The driver is about to set the attributes `names`. `codes` are for the others, and `members` are an enum's values.
+    """
+    owner = _namespaces[token]
+    if isinstance(owner, type):
+        _undo_patches(owner, names)
+    for name, drivers in codes.items():
+        functions = functions_within(vars(owner).get(name) if name else owner)
+        for function, code in zip([each for each in functions if isinstance(each, FunctionType)], drivers):
+            if code and (code.co_name, code.co_freevars) == (function.__code__.co_name, function.__code__.co_freevars):
+                function.__code__ = code
+    if any(getattr(owner.__members__.get(name), "value", None) != value for name, value in members.items()):
+        raise EditedError(
+            f"the enum {owner.__name__} has other values in its file than in the driver. "
+            f"Undo the edit of {owner.__module__}, or reload that module"
+        )
+
+
+def _undo_patches(owner: type, names: list[str]) -> None:
+    """Put back the attributes that the driver has set before, and now does not."""
+    originals = _originals.setdefault(owner, {})
+    for name in originals.keys() - set(names):
+        if (original := originals.pop(name)) is not ABSENT:
+            setattr(owner, name, original)
+        elif name in vars(owner):
+            delattr(owner, name)
+    for name in names:
+        originals.setdefault(name, vars(owner).get(name, ABSENT))
 
 
 def bind_class(token: int, attributes: dict[str, Any], replaces_all: bool) -> None:
@@ -276,8 +330,8 @@ def _load(
     try:
         with generators.collecting() as watched:
             payloads = blocks.load(pickled)
-    except Exception:
-        if any(binding.namespace not in imports for binding in bindings):
+    except Exception as why:
+        if isinstance(why, EditedError) or any(binding.namespace not in imports for binding in bindings):
             raise
         payloads = []  # the modules keep what their import gave them
     finally:
