@@ -6,7 +6,6 @@ import dataclasses
 import logging
 import sys
 from contextlib import closing, redirect_stdout
-from pathlib import Path
 from typing import Any
 
 import click
@@ -26,7 +25,7 @@ def _print_failures(runner: Runner) -> None:
     if report.not_run:
         count += f", and --halt-after kept {report.not_run} from starting"
     remark(f"{count}; --resume runs them again" if runner.journal else count)
-    shows_commands = runner.readers.cover(Path("/dev/fd/2"))
+    shows_commands = runner.may_show_commands()
     for failure in report.failures[:FAILURES_SHOWN]:
         command = failure.command if len(failure.command) <= 200 else f"{failure.command[:200]}..."
         cause = "\n    ".join(map(printable, failure.cause.splitlines()))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import functools
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -17,6 +16,7 @@ from typing import IO, NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.agent.share import node_name
+from slurmkit.pool.run.background import waiting_for_them, with_noted_processes
 from slurmkit.pool.run.pipelines import PIPEFAIL, with_checked_pipelines
 from slurmkit.pool.run.plain import plain_words, shell_variables
 from slurmkit.pool.run.privacy import Readers
@@ -24,18 +24,6 @@ from slurmkit.pool.signals import trappable
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0
-
-_LONE_AMPERSAND = re.compile(r"(?<![&|<>;])&(?![&>])")
-# After it, only the ends of loops and conditions may come, as in `while read name; do gzip $name & done <list`.
-_FINAL_AMPERSAND = re.compile(r"&((?:[ \t;]*(?:done(?:[ \t]*<[ \t]*[^\s;&|<(]+)?|fi\b))*)[ \t;]*(?:#|$)")
-# Shell for a line that ends in &. Each process is noted as it starts, since `jobs` forgets those that have ended.
-# A plain `wait` returns 0 whatever happened, and a line that calls it has dealt with its processes so far.
-_BEFORE = '_slurmkit_pids= _slurmkit_status=0; wait() { _slurmkit_pids=; command wait "$@"; }; '
-_NOTE = ' _slurmkit_pids="$_slurmkit_pids $!";'
-_AFTER = (
-    " unset IFS; for _slurmkit_pid in $_slurmkit_pids; do command wait $_slurmkit_pid || _slurmkit_status=$?; done;"
-    " command wait; exit $_slurmkit_status"
-)
 
 
 class ShellCommand(NamedTuple):
@@ -73,22 +61,6 @@ def _parses(shell: str, line: str) -> bool:
     return subprocess.call([shell, "-n", "-c", "--", line], stdin=quiet, stderr=quiet) == 0
 
 
-def _ends_a_command(shell: str, line: str, at: int) -> bool:
-    """Whether the & before `at` does, and is not quoted or in a comment. If so a command can follow it, but no pipe."""
-    return not _parses(shell, f"{line[:at]} | : {line[at:]}") and _parses(shell, f"{line[:at]} :; {line[at:]}")
-
-
-def _waiting_for_background(shell: str, line: str) -> str:
-    """A line that ends in &, made to wait for all that it starts and to fail if any of that fails. Others stay."""
-    if not _FINAL_AMPERSAND.search(line):
-        return line
-    ends = [found.end() for found in _LONE_AMPERSAND.finditer(line) if _ends_a_command(shell, line, found.end())]
-    if not ends or not (final := _FINAL_AMPERSAND.match(line, ends[-1] - 1)):
-        return line
-    noted = "".join(line[start:end] + _NOTE for start, end in zip([0, *ends], ends))
-    return _BEFORE + noted + (f" {final[1]};" if final[1] else "") + _AFTER
-
-
 class Ending(NamedTuple):
     status: int | None  # negative for a signal; None if the command timed out or lost its worker
     node: str | None = None
@@ -124,7 +96,8 @@ def _start(line: str, stream: IO[bytes] | None, variables: Mapping[str, str]) ->
         with suppress(OSError):  # the shell says why, or runs it as a script
             return start(words, {**variables, **shell_variables()})
     traps = "trap" in line
-    line = _waiting_for_background(shell, _checking_pipelines(shell, line))
+    noted = with_noted_processes(line, functools.partial(_parses, shell))
+    line = waiting_for_them(_checking_pipelines(shell, noted)) if noted else _checking_pipelines(shell, line)
     with trappable() if traps else nullcontext("") as prefix:
         return start([shell, "-c", "--", prefix + line], variables)
 

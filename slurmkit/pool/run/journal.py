@@ -203,6 +203,10 @@ class Journal:
         """How often each command succeeded in earlier runs, by its digest."""
         return _count(self._successes)
 
+    def has_other_successes(self) -> bool:
+        """Whether a line that succeeded has since been edited or deleted."""
+        return not self.succeeded.keys() <= set(map(_digest, self._lines))
+
     def _lock(self) -> None:
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -118,13 +118,13 @@ class KeptOutput:
         """False if something is lost that there was no room to keep."""
         return not any(not piece.is_kept and self._is_lost(piece) for piece, _ in _pieces(self._path))
 
-    def restore(self) -> None:
-        """Print what is lost, and note where it now is. Raises OSError if either fails."""
+    def restore(self) -> bool:
+        """Print what is lost, and note where it now is. Returns whether any was. Raises OSError if either fails."""
         # All are looked for first, as printing one could put the same bytes in the place of another.
         lost = [self._is_lost(piece) for piece, _ in _pieces(self._path)]
         if not lost:
             self._path.unlink(missing_ok=True)
-            return
+            return False
         draft = self._path.with_name(f"{self._path.name}.new")
         self._create(draft)
         for is_lost, (piece, data) in zip(lost, _pieces(self._path)):
@@ -134,6 +134,7 @@ class KeptOutput:
                 self._add(piece, data)
         self.sync()
         draft.replace(self._path)
+        return any(lost)
 
     def _create(self, path: Path) -> IO[bytes]:
         path.unlink(missing_ok=True)

@@ -8,6 +8,8 @@ import signal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from slurmkit.pool.run.background import NOTE
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
@@ -76,14 +78,16 @@ def _read(root: Node) -> tuple[list[list[Stage]], set[str]]:
     return pipelines, words
 
 
-def _bash_insertions(stages: list[Stage]) -> list[tuple[int, str]]:
+def _bash_insertions(line: str, stages: list[Stage]) -> list[tuple[int, str]]:
     """These need no function, so that a function of the line can still be exported."""
     last = len(stages) - 1
     status = "0"
     for index in range(last):
         status = f"PIPESTATUS[{index}]%{_BROKEN_PIPE}?PIPESTATUS[{index}]:{status}"
     check = f"((!(_slurmkit_failure=PIPESTATUS[{last}]?PIPESTATUS[{last}]:{status}))) || (exit $_slurmkit_failure)"
-    return [(stages[0][0], "{ "), (stages[-1][1], f"; {check}; }}")]
+    # bash runs the trap that waits for a stage's background commands only in parentheses.
+    inner = [each for start, end in stages if NOTE in line[start:end] for each in ((start, "( "), (end, " )"))]
+    return [(stages[0][0], "{ "), *inner, (stages[-1][1], f"; {check}; }}")]
 
 
 def _sh_insertions(stages: list[Stage]) -> list[tuple[int, str]]:
@@ -114,7 +118,7 @@ def with_checked_pipelines(line: str, is_bash: bool) -> str:
         if kills_by_id and re.match(r"\s*&(?!&)", line[stages[-1][1] :]):
             prefix = PIPEFAIL  # $! must stay the last stage's process
         else:
-            insertions += _bash_insertions(stages) if is_bash else _sh_insertions(stages)
+            insertions += _bash_insertions(line, stages) if is_bash else _sh_insertions(stages)
     insertions.sort(key=lambda insertion: insertion[0])
     for at, text in reversed(insertions):
         line = line[:at] + text + line[at:]

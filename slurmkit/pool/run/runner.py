@@ -135,8 +135,8 @@ class Runner:
             raise BadValueError("the working directory has been deleted; cd to one that exists") from None
         data = sys.stdin.buffer.read() if file == "-" else read_bytes(Path(file))
         commands = parse_commands(data, printable(file))
-        self._settings = settings
-        self.readers = Readers.of(Path(file)) if _is_a_file(file) else Readers()
+        self._settings, self._is_from_a_file = settings, _is_a_file(file)
+        self.readers = Readers.of(Path(file)) if self._is_from_a_file else Readers()
         self._logs = _make_log_folder(settings.logs) if settings.logs is not None and not settings.dry_run else None
         self._task = array_task(os.environ)
         self.journal: Journal | None = None
@@ -172,8 +172,8 @@ class Runner:
                     "give --logs, or append to the output, as with sbatch --open-mode=append"
                 )
         try:
-            if self._output:
-                self._output.restore()
+            if self._output and self._output.restore() and journal.has_other_successes():
+                logger.warning("the output that was printed again includes that of lines which the file no longer has")
         except OSError as error:
             raise SlurmkitError(
                 f"cannot restore the output of the lines that have succeeded: {error.strerror}; "
@@ -190,6 +190,13 @@ class Runner:
                 f"without --resume every line runs again. The earlier journal is kept as {kept}; "
                 f"to go on from it instead, stop this run and give --resume --journal {kept}"
             )
+
+    def may_show_commands(self) -> bool:
+        """On stderr. A pipe may lead to any file, as it does under srun or before tee."""
+        stderr = Path("/dev/fd/2")
+        if stderr.is_fifo() or stderr.is_socket():
+            return self.readers.others or not (self._is_from_a_file or "SLURM_JOB_ID" in os.environ)
+        return self.readers.cover(stderr)
 
     def log_of(self, line: int) -> Path | None:
         return self._logs and self._logs / f"{line}{task_suffix(self._settings.logs or '', self._task)}.log"

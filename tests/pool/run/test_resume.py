@@ -179,6 +179,22 @@ def test_nothing_that_others_can_read_has_a_private_command(source):
     assert "line 1\n" in Path("err").read_text() and mode("todo.journal.2") == 0o644
 
 
+@pytest.mark.parametrize(("mode", "is_shown"), [(0o600, False), (0o644, True)])
+def test_a_private_command_goes_into_no_pipe(mode, is_shown):
+    TODO.write_text("false s3cret\n")
+    TODO.chmod(mode)
+    printed = bash(f"{SLURMKIT} run todo 2>&1 | cat").stdout
+    assert "line 1" in printed and ("s3cret" in printed) == is_shown
+
+
+def test_the_user_is_told_when_restored_output_is_that_of_an_edited_line():
+    warned = []
+    for text in ("echo one", "echo one", "echo two"):
+        TODO.write_text(text)
+        warned.append("no longer has" in bash(f"{SLURMKIT} run --resume todo >out", job_id=7).stderr)
+    assert warned == [False, False, True]
+
+
 def test_a_new_journal_and_its_copy_are_their_owners_alone():
     TODO.write_text("true\n")
     bash(f"umask 0; {SLURMKIT} run todo; {SLURMKIT} run todo")

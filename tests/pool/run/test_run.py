@@ -177,6 +177,13 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
         ("WORK & false & wait $! || true; true &", 0),
         ("set -eu; IFS=,; false & WORK &", 1),
         (r"""test 'a & # b'\&$((6 & 3)) = "a & # b&2" && WORK &""", 0),
+        ("for n in 1 2; do WORK && exit 3 & done >log 2>&1 # a; b", 3),
+        ("seq 2 | while read n; do WORK && exit 4 & done", 4),
+        ("seq 2 | while read n; do true & WORK & done >log", 0),
+        ("for n in 1; do WORK && exit 5 & done | cat", 5),
+        ("(cd . && WORK && exit 6 &)", 6),
+        ("true & { WORK && exit 7 & }", 7),
+        ("case a in a) WORK && exit 8 & ;; esac", 8),
     ],
 )
 def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path, line, status):

@@ -1,0 +1,50 @@
+"""Making a line that ends in & wait for the commands that it starts, and fail if any of them does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+_LONE_AMPERSAND = re.compile(r"(?<![&|<>;])&(?![&>])")
+_COMMENT = re.compile(r"(?<![^\s;])#.*")
+_CLOSING = re.compile(r"(\s*(done\b|fi\b|esac\b|[)}]))*\s*($|(\d*[<>]|&>|\|)(?!\|)(?!.*(&&|\|\|)))")
+
+# Each process is noted as it starts, since `jobs` forgets those that have ended. Only its parent can wait for it, so
+# a subshell does that as it exits. A plain `wait` returns 0 whatever happened, and a line that calls it has dealt
+# with its processes so far.
+_FUNCTIONS = """_slurmkit_pids= _slurmkit_shell=$$ _slurmkit_note=_slurmkit_note
+wait() { _slurmkit_pids=; command wait "$@"; }
+_slurmkit_note() {
+  set -- $! ${BASHPID:-$(exec sh -c 'echo $PPID')}
+  [ $2 = $_slurmkit_shell ] || { _slurmkit_pids= _slurmkit_shell=$2; trap _slurmkit_finish EXIT; }
+  _slurmkit_pids="$_slurmkit_pids $1"
+}
+_slurmkit_finish() {
+  _slurmkit_status=$?; unset IFS
+  for _slurmkit_pid in $_slurmkit_pids; do command wait $_slurmkit_pid || _slurmkit_status=$?; done
+  command wait; exit $_slurmkit_status
+}
+"""
+NOTE = " ${_slurmkit_note:-:};"  # a function of the line may be exported to a shell that lacks ours
+
+
+def _only_closes(rest: str) -> bool:
+    """Whether it has no further command, but only the ends of loops and groups, as in `done <list`."""
+    parts = map(_CLOSING.match, _COMMENT.sub("", rest).split(";"))
+    return all(part and (part[1] or not part[0].strip()) for part in parts)
+
+
+def with_noted_processes(line: str, parses: Callable[[str], bool]) -> str | None:
+    """The line for `waiting_for_them`, or None if it does not end in &. `parses` asks the shell about some text."""
+    ends = [found.end() for found in _LONE_AMPERSAND.finditer(line)]
+    if not any(_only_closes(line[end:]) for end in ends):
+        return None
+    # Unless an & is quoted or in a comment, a command can follow it, but no pipe.
+    ends = [at for at in ends if not parses(f"{line[:at]} | : {line[at:]}") and parses(f"{line[:at]} :; {line[at:]}")]
+    if not ends or not _only_closes(line[ends[-1] :]):
+        return None
+    return NOTE.join(line[start:end] for start, end in zip([0, *ends], [*ends, len(line)]))
+
+
+def waiting_for_them(line: str) -> str:
+    return f"{_FUNCTIONS}{line}\n_slurmkit_finish"
