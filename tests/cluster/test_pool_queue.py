@@ -1,6 +1,7 @@
 """What the pool makes of the controller's refusals and reasons, and that it keeps to its own cluster."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -98,6 +99,18 @@ print(worker_jobs.running_script(Path("/job/idle.sh")), job[-2:])
 print(len(controller.ask_own_cluster(lambda back_end: back_end.nodes())))"""
     assert python(emptied, program, ELSEWHERE) == "[] _1\n4\n"
     assert not emptied.run("squeue -h --me").stdout
+
+
+def test_a_pool_says_why_it_waits_for_a_partition_that_is_down(emptied):
+    program = """import logging, queue
+from logging.handlers import QueueHandler
+from slurmkit.pool.placements import jobs
+jobs.SILENT_WAIT_SECONDS, warnings = 1, queue.Queue()
+logging.getLogger("slurmkit").addHandler(QueueHandler(warnings))
+with slurmkit.Executor(1, where="jobs", sbatch=["--partition=down"]) as pool:
+    future = pool.submit(int)
+    print(warnings.get(timeout=120).getMessage(), future.cancel())"""
+    assert re.search(r"Slurm's reason is PartitionDown.*slurmkit why \d+.* True$", python(emptied, program))
 
 
 def test_pools_wait_for_the_partition_that_fits_and_leave_nothing_behind(emptied):

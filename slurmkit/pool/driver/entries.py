@@ -11,7 +11,7 @@ import threading
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver import code
@@ -19,10 +19,10 @@ from slurmkit.pool.driver.code import Probe
 from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
 from slurmkit.pool.driver.store import digest_of, stream_bytes
 from slurmkit.pool.wire.functions import ABSENT, CachedFunction, functions_within
-from slurmkit.pool.wire.messages import IMPORTED, Binding
+from slurmkit.pool.wire.messages import IMPORTED, SCOPE, Binding
 from slurmkit.pool.wire.pickler import Call, is_importable
-from slurmkit.pool.wire.values import ATOMIC
-from slurmkit.pool.worker.script import bind_class, follow_driver, register_all, update_own
+from slurmkit.pool.wire.values import ATOMIC, is_pickled_by_name
+from slurmkit.pool.worker.script import bind_class, follow_driver, keep_keys, register_all, update_own
 
 TABLE_BYTES = 1 << 16
 
@@ -148,6 +148,23 @@ def _is_own(value: Any) -> bool:
     return is_importable(value) and code.is_own(sys.modules.get(value.__module__))
 
 
+def is_known_by_identity(kind: Any) -> bool:
+    """Whether a copy of one of its instances is not equal to that instance."""
+    is_function = issubclass(kind, (FunctionType, MethodType, CachedFunction, functools.partial))
+    return kind.__eq__ is object.__eq__ and not is_function and not is_pickled_by_name(kind)
+
+
+def _keys_known_by_identity(value: Any) -> list[Any]:
+    """Of a dictionary or set, or of those among an object's attributes."""
+    attributes = vars(value).values() if type(value).__dictoffset__ and not callable(value) else ()
+    found = []
+    for table in (value, *attributes):
+        if isinstance(table, (dict, set, frozenset)):
+            kinds = set(filter(is_known_by_identity, set(map(type, table)) - ATOMIC))
+            found += [key for key in table if type(key) in kinds] if kinds else []
+    return found
+
+
 def _value_of(variable: ContextVar[Any]) -> dict[str, Any]:
     with suppress(LookupError):
         return {"": variable.get()}
@@ -166,6 +183,7 @@ class Entry:
         self.changed = self.version = self.restored = 0
         self.reading: _Reading | None = None  # None once the driver has let go of what it held
         self.pickle: Pickle | None = None
+        self.keys: list[Any] = []  # in it. An argument that is one of these must be that very object in a worker.
         self._digest: Hashable = None
         self._quick_digest: Hashable = None  # where there is a quicker way to tell a change than its own pickle
         self.is_whole = True  # False if it is in a module of the user's, and cannot all be pickled
@@ -190,7 +208,7 @@ class Entry:
     def forget(self) -> None:
         """Let go of a large copy, or of an object that the driver no longer has under this name."""
         if self.name and self.reading and not code.still_hold(self.reading.probes):
-            self.reading = self.pickle = None
+            self.reading, self.pickle, self.keys = None, None, []
         elif self.pickle and not isinstance(self.pickle.data, bytes):
             self.pickle = None
 
@@ -227,8 +245,14 @@ class Entry:
             return self._take_quick_digest(reading, self.pickle, pickling) == self._quick_digest
         return False
 
+    def payload(self, reading: _Reading) -> tuple[object, dict[str, Any]]:
+        """What a worker loads."""
+        return Call(keep_keys, self.binding[:2], self.keys) if self.keys else reading.methods, reading.values
+
     def _pickle_whole(self, reading: _Reading, pickling: Pickling) -> None:
-        self.pickle, self.is_whole = pickling.dump([(reading.methods, reading.values)], carries=True), True
+        is_scripts = self.name in reading.mutable and self.namespace.kind == SCOPE
+        self.keys = _keys_known_by_identity(reading.values[self.name]) if is_scripts else []
+        self.pickle, self.is_whole = pickling.dump([self.payload(reading)], carries=True), True
         # A global gets a quick digest once it has been found as it was, and so is likely to be again.
         is_worth_it = reading.mutable and (not self.name or digest_of(self.pickle.data) == self._digest)
         self._quick_digest = self._take_quick_digest(reading, self.pickle, pickling) if is_worth_it else None

@@ -197,7 +197,7 @@ class TaskPickler(ValuePickler):
         self.inline: object = None  # the function or generator that is being taken apart
         self.carries = False  # whether a random generator is the function's own, and not an argument
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
-        self.globals_by_id: Mapping[int, tuple[int, str]] = {}  # objects that stand for the task's own globals
+        self.globals_by_id: Mapping[int, tuple[Any, ...]] = {}  # objects that stand for the task's own globals
 
     def finish(self, is_whole: bool = False) -> Pickle:
         """With `is_whole` it is plain bytes, and must have no buffers."""

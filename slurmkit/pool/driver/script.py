@@ -13,17 +13,16 @@ import sys
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from types import FunctionType, MethodType, ModuleType
-from typing import NamedTuple, cast
+from types import ModuleType
+from typing import Any, NamedTuple, cast
 
 from slurmkit.pool.driver import code
 from slurmkit.pool.driver.code import Probe
-from slurmkit.pool.driver.entries import Entry
+from slurmkit.pool.driver.entries import Entry, is_known_by_identity
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling, Uses
 from slurmkit.pool.driver.resets import Resets
 from slurmkit.pool.driver.store import Part, StoredPickle, parts_of
 from slurmkit.pool.wire.blocks import TaskPickle
-from slurmkit.pool.wire.functions import CachedFunction
 from slurmkit.pool.wire.messages import CLASS, ENUM, SCOPE, Script, Surroundings
 from slurmkit.pool.wire.values import is_constant, shared_objects
 from slurmkit.pool.wire.views import arrays_within, links_among
@@ -42,11 +41,6 @@ def _own_imports(uses: Uses) -> Iterator[ModuleType]:
 
 def _has_subclasses(base: type, subclasses: list[type], _absent: object) -> bool:
     return type.__subclasses__(base) == subclasses
-
-
-def _is_known_by_identity(value: object) -> bool:
-    is_function = isinstance(value, (FunctionType, MethodType, CachedFunction, functools.partial))
-    return type(value).__eq__ is object.__eq__ and not is_function
 
 
 def _may_run_code(entries: list[Entry], pickled: Pickle) -> bool:
@@ -72,7 +66,7 @@ class Snapshot:
         self.number, self._bare = number, bare
         self._bundles = [([entry.binding for entry in entries], pickled.data) for entries, pickled in bundles]
         self._keeps = keeps, [pickled.keeps for _, pickled in bundles]
-        self.globals_by_id: dict[int, tuple[int, str]] = {}  # of the objects that are equal only to themselves
+        self.globals_by_id: dict[int, tuple[Any, ...]] = {}  # of the objects that are equal only to themselves
         self.pickled: bytes | None = None  # if it is small
         if all(isinstance(pickled, bytes) for _, pickled in self._bundles):
             self.pickled = pickle.dumps(self.script(lambda data: cast(bytes, data)), pickle.HIGHEST_PROTOCOL)
@@ -136,7 +130,7 @@ class ScriptWatcher:
         if "seed" in effect.altered:
             self._pickling.generators.forget_seeds()
         for entry in [entry for entry in self._entries if entry.written_name not in ignored]:
-            if entry.name in effect.cleared:
+            if entry.written_name in effect.cleared:
                 entry.version = self._tick()
             elif entry.name in effect.assigned or (entry.written_name in effect.altered and entry.can_be_altered()):
                 entry.restored = self._tick()
@@ -242,7 +236,8 @@ class ScriptWatcher:
         bare = Script(surroundings, sorted(found.submodules), namespaces, [], len(early))
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
         for entry in mutable:
-            if entry.name and entry.reading and _is_known_by_identity(value := entry.reading.values[entry.name]):
+            snapshot.globals_by_id.update((id(key), (*entry.binding[:2], at)) for at, key in enumerate(entry.keys))
+            if entry.name and entry.reading and is_known_by_identity(type(value := entry.reading.values[entry.name])):
                 snapshot.globals_by_id[id(value)] = entry.binding[:2]
         return _Cached(snapshot, probes, mutable)
 
@@ -252,7 +247,7 @@ class ScriptWatcher:
             readings = [entry.reading for entry in entries if entry.reading]
             values = [value for reading in readings for value in reading.mutable.values()]
             do_share = shared_objects(values) or ("numpy" in sys.modules and links_among(arrays_within(values, {})))
-            payloads = [(reading.methods, reading.values) for reading in readings]
+            payloads = [entry.payload(entry.reading) for entry in entries if entry.reading]
             current = [old for old in self._joint if all(entry.changed == changed for entry, changed in old)]
             self._joint = {old: self._joint[old] for old in current[-MOST_SNAPSHOTS:]}
             self._joint[key] = self._pickling.dump(payloads, carries=True) if do_share else None

@@ -131,7 +131,8 @@ def effects_in(code: CodeType, variables: dict[str, Any], depth: int = CALL_DEPT
         elif last.opname == "POP_TOP" and steps[0].opname in _NAMED and not names.isdisjoint(("clear", "pop")):
             effects.append(Effect(cleared=names))
         elif not called and (_may_alter(steps) or last.opname == "FOR_ITER"):
-            effects.append(Effect(altered=names))
+            quoted = [step.argval for step in steps if step.opname == "LOAD_CONST"] if "setattr" in names else ()
+            effects.append(Effect(assigned=frozenset(quoted), altered=names))
         if any(effect := combined(effects)):
             yield steps[0].offset if last.opname == "FOR_ITER" else last.offset, effect
 

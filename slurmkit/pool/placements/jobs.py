@@ -15,6 +15,7 @@ from datetime import timedelta
 from slurmkit.context import here, job_id_in
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
+from slurmkit.escaping import printable
 from slurmkit.host.interpreter import python_command
 from slurmkit.pool.agent.gpus import too_many_gpus, workers_per_gpu
 from slurmkit.pool.causes import RELEASED, UNRESPONSIVE, Cause
@@ -39,6 +40,7 @@ SURPLUS_SECONDS = 1.0  # so that a shrinking backlog costs one scancel a second,
 SUBMIT_SECONDS = 1.0
 POLLS_FOR_A_CAUSE = 3  # a job that has ended is COMPLETING at first, which says nothing of why
 UNANSWERED_SUBMISSIONS = 5
+SILENT_WAIT_SECONDS = 20.0
 
 
 @dataclass
@@ -81,6 +83,7 @@ class InJobs(Remote):
         self._polls_in_doubt: dict[str, int] = {}  # since each group was disconnected
         self._failed_arrays: set[str] = set()  # since a worker last connected
         self._problem = ""
+        self._reasons_told = {"", "None", "Priority", "Resources"}
         self._limits, self._checking_refusal = LimitChecks(job_id_in(here().job)), BackgroundCommand()
         self._lasting_refusals = 0
         self._has_submitted = False
@@ -290,12 +293,23 @@ class InJobs(Remote):
         elif job.running_since is not None and now - job.running_since > START_SECONDS:
             cause = self.explained(name, NOT_CONNECTED).text
         else:
+            self._tell_of_wait(job, entry)
             return
         self._release(name)
         self._failed_arrays.add(job.array)
         self._problem = f"workers cannot start: job {name} {cause}"
         if len(self._failed_arrays) == FAILED_STARTS and self.groups and not self._coming:
             logger.warning(f"going on with {len(self.groups)} workers, as more cannot start: job {name} {cause}")
+
+    def _tell_of_wait(self, job: ComingJob, entry: QueueEntry) -> None:
+        """Once for each reason, if there is no worker and the reason is not the usual turn in the queue."""
+        is_long = entry.state == "PENDING" and time.monotonic() - job.submitted > SILENT_WAIT_SECONDS
+        if is_long and not self.groups and entry.reason not in self._reasons_told:
+            self._reasons_told.add(entry.reason)
+            logger.warning(
+                f"no worker's job has started, and Slurm's reason is {printable(entry.reason)}. "
+                f"The pool goes on waiting; `slurmkit why {job.array}` says more"
+            )
 
     def end_workers(self) -> bool:
         if not self._asked:

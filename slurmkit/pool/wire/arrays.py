@@ -6,11 +6,13 @@ import mmap
 import os
 import sys
 import weakref
+from contextlib import suppress
 from typing import Any
 
 ARRAY_BYTES = 32 << 10  # from this size, an array's memory is kept apart from the pickle that holds it
 _written_files: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # in a worker
-read_only_copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # likewise
+_inodes: weakref.WeakKeyDictionary[mmap.mmap, int | None] = weakref.WeakKeyDictionary()  # in the driver
+read_only_copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # in a worker
 
 
 def is_plain_array(kind: type) -> bool:
@@ -61,8 +63,9 @@ def is_scattered(array: Any) -> bool:
 
 def whole_of(array: Any) -> Any:
     """The array of which it is a view, or itself."""
-    while is_array(array.base):
-        array = array.base
+    # `as_strided` puts an object of its own between the two.
+    while is_array(base := array.base) or (type(base).__name__ == "DummyArray" and is_array(base := base.base)):
+        array = base
     return array
 
 
@@ -111,6 +114,27 @@ def reduce_to_read_only(array: Any) -> Any:
     return _read_only, (array.copy(),)
 
 
+def _is_deleted(address: int) -> bool:
+    """Whether the file that is mapped there has lost its name."""
+    with suppress(OSError), open("/proc/self/maps", errors="replace") as lines:
+        for line in lines:
+            start, stop = (int(each, 16) for each in line.partition(" ")[0].split("-"))
+            if start <= address < stop:
+                return line.endswith(" (deleted)\n")
+    return False
+
+
+def _has_its_name(whole: Any) -> bool:
+    """Whether a `numpy.memmap`'s name still leads to its file, and not to another or to none."""
+    try:
+        inode = os.stat(whole.filename or "").st_ino
+    except OSError:
+        return False
+    if whole.base not in _inodes:
+        _inodes[whole.base] = None if _is_deleted(whole.ctypes.data) else inode
+    return _inodes[whole.base] == inode
+
+
 def reduce_to_file(array: Any, whole: Any) -> Any:
     """For a part of the mapping `whole`. If its file has no name, a task gets a copy that refuses to be written."""
     import numpy
@@ -118,7 +142,7 @@ def reduce_to_file(array: Any, whole: Any) -> Any:
     if "numpy.ma" in sys.modules and type(array) is numpy.ma.MaskedArray:
         return _masked, (array.data, numpy.ma.getmask(array), array.fill_value)
     is_plain = type(array) in (numpy.ndarray, numpy.memmap, numpy.recarray, numpy.matrix)
-    if not (is_plain and whole.filename and os.path.exists(whole.filename)):
+    if not (is_plain and _has_its_name(whole)):
         return reduce_to_read_only(array)
     file = str(whole.filename), "r" if whole.mode == "r" else "r+", whole.offset, whole.nbytes
     layout = array.shape, array.dtype, array.ctypes.data - whole.ctypes.data, array.strides

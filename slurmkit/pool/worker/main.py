@@ -77,6 +77,7 @@ class Worker:
     def _run_batch(self, work: WorkerBatch, blocks: ReceivedBlocks) -> None:
         length = sum(stop - start for calls in work.calls for _, start, stop, _ in calls.pages)
         length = min(length, work.most_tasks or length)
+        self._loader.surroundings.enter_folder_again()
         batch = BatchRun(self._channel, self._position, self._loader, self._setup, length)
         self._timer.watch(batch, work.patience_seconds)
         batch.run(work.calls, blocks)

@@ -15,7 +15,7 @@ from slurmkit.pool.worker import script
 
 _LOAD_ANYWHERE = ATOMIC | {tuple, list, dict, set, frozenset}  # of values that are flat
 _COPY_OF_SHARED_MEMORY = (
-    "The task has a read-only copy of an array that lies in shared memory or in a file with no name. Pass the "
+    "The task has a read-only copy of an array that lies in shared memory or in a file that lost its name. Pass the "
     "SharedMemory itself and make the array in the task, or use a numpy.memmap of a named file"
 )
 

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
 from slurmkit.pool.wire.functions import ABSENT, functions_within
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Script
+from slurmkit.pool.wire.pickler import is_importable
 from slurmkit.pool.wire.values import is_constant
 from slurmkit.pool.worker import generators
 from slurmkit.pool.worker.digests import pickles_alike
@@ -52,6 +53,8 @@ _namespaces: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary
 _scopes: dict[int, Scope] = {}
 _unused_main: list[dict[str, Any]] = []
 _held: dict[Key, _Held] = {}
+_keys: dict[Key, list[Any]] = {}  # of the dictionaries and sets in a global, if they are equal only to themselves
+_replaced: dict[Key, tuple[dict[str, Any], Any, Any]] = {}  # a module's variables, its own value, and the driver's
 _initialized: set[Key] = set()
 _made: list[Any] = []  # the current script's namespaces, which must stay alive
 _kept_alive: list[Any] = []  # those of initializers
@@ -109,8 +112,13 @@ def _variables_of(owner: Any) -> dict[str, Any]:
     return owner.variables if isinstance(owner, Scope) else vars(owner)
 
 
-def global_value(token: int, name: str) -> Any:
-    return _variables_of(_namespaces[token])[name]
+def global_value(token: int, name: str, key_number: int | None = None) -> Any:
+    """A global, or one of the keys in it."""
+    return _variables_of(_namespaces[token])[name] if key_number is None else _keys[token, name][key_number]
+
+
+def keep_keys(key: Key, keys: list[Any]) -> None:
+    _keys[key] = keys
 
 
 def _import_from(file: str, module: str) -> None:
@@ -300,7 +308,11 @@ def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> Non
         for name, value in values.items():
             setattr(owner, name, kept.get(id(value), value))
     elif values:
-        _variables_of(owner)[binding.name] = kept.get(id(values[binding.name]), values[binding.name])
+        variables, value = _variables_of(owner), kept.get(id(values[binding.name]), values[binding.name])
+        own = variables.get(binding.name)
+        if isinstance(owner, ModuleType) and callable(own) and is_importable(own) and own is not value:
+            _replaced.setdefault(binding[:2], (variables, own, value))
+        variables[binding.name] = value
     elif binding.changed or (binding[:2] in _held and binding[:2] not in _initialized):
         _variables_of(owner).pop(binding.name, None)
 
@@ -388,9 +400,20 @@ def _bind_all(script: Script, blocks: ReceivedBlocks) -> list[Binding]:
     return every
 
 
+def _put_back_replaced(script: Script) -> None:
+    """A pickle finds a module's function or class by its name, so a patch of it must not outlast the driver's."""
+    bindings = (binding for bindings, _ in script.bundles for binding in bindings)
+    for key in _replaced.keys() - _initialized - {binding[:2] for binding in bindings if not _is_stale(binding)}:
+        variables, own, patch = _replaced.pop(key)
+        if variables.get(key[1]) is patch:
+            variables[key[1]] = own
+            _held.pop(key, None)
+
+
 def apply(script: Script, blocks: ReceivedBlocks) -> list[generators.Watched]:
     """Bring this process up to `script`. Returns the random generators in it."""
     try:
+        _put_back_replaced(script)
         _make_namespaces(script)
         for module in script.modules:
             with suppress(ImportError):  # it is only a guess that the task needs it

@@ -42,6 +42,14 @@ class WorkerSurroundings:
             self._follow_settings(given.settings)
             self._given = given
 
+    def enter_folder_again(self) -> None:
+        """Before a batch. The driver may have moved or deleted the folder, and made another of its name."""
+        try:
+            if self._given and (folder := self._own_folders.get(self._given.folder, self._given.folder)):
+                os.chdir(folder)
+        except OSError:
+            self._given = None  # the next task is told, if that is still its folder
+
     def _apply(self, given: Surroundings) -> None:
         if folder := self._own_folders.get(given.folder, given.folder):
             os.chdir(folder)

@@ -6,6 +6,7 @@ import itertools
 import os
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 from checking import held_up, pool_in_a_folder, refused, results, same
@@ -128,7 +129,7 @@ with pool_in_a_folder() as pool:
     )
     same(np.fromfile("out.dat").nonzero()[0].tolist(), [5, 150_002, 299_999])
     os.unlink("out.dat")
-    assert "read-only" in str(pool.submit(store, mapped, 6).exception())
+    refused(pool.submit(store, mapped, 6).result, "read-only", "lost its name")
 
     top = os.getcwd()
     with held_up(pool):
@@ -151,6 +152,14 @@ with pool_in_a_folder() as pool:
         os.chdir(top)
         os.rmdir("s1")
     refused(homeless.result, "s1")
+
+    for case in "ab":
+        os.mkdir("run")
+        os.chdir("run")
+        Path("input").write_text(case)
+        same(set(pool.map(lambda _: Path("input").read_text(), range(50))), {case})
+        os.chdir(top)
+        os.rename("run", f"archive-{case}")
 
     lock = threading.Lock()
     refused(pool.submit(lambda: lock.locked()).result, "the global 'lock'", "inside the task")

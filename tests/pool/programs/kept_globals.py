@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 import time
 
 import numpy as np
@@ -17,6 +18,16 @@ def source():
 @functools.cache
 def cached():
     return source()
+
+
+@functools.cache
+def options():
+    return {"rate": 1}
+
+
+@functools.cache
+def connection():
+    return threading.Lock()
 
 
 class Holder:
@@ -146,6 +157,16 @@ with pool_in_a_folder() as pool:
     WORDS = set("the order of a set is the same in every worker".split())
     same(len(set(pool.map(lambda _: (time.sleep(0.02), tuple(WORDS))[1], range(10)))), 1)
     assert pool.submit(lambda: MISSING).result() is MISSING
+    nodes = [Node() for _ in range(4)]
+    COSTS, ENDS = dict(zip(nodes, range(4))), set(nodes[2:])
+    same(list(pool.map(lambda node: (COSTS.get(node), node in ENDS), nodes)), [(0, 0), (1, 0), (2, 1), (3, 1)])
+    same(pool.submit(lambda node: COSTS.get(node), nodes[3]).result(), 3)
+
+    for rate in (2, 3):
+        options()["rate"] = rate
+        same(set(pool.map(lambda _: options()["rate"], range(9))), {rate})
+    connection()
+    same(pool.submit(lambda: connection().locked()).result(), False)
 
 rows = None
 

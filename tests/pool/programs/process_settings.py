@@ -23,7 +23,8 @@ def observe(_=None):
     except FloatingPointError:
         with_numpy = "underflow"
     hour, numeric = time.localtime(0).tm_hour, locale.setlocale(locale.LC_NUMERIC)
-    return str(decimal.Decimal(2) / 3), os.stat(name).st_mode, with_numpy, hour, numeric, sys.getrecursionlimit()
+    with_decimal = str(decimal.Decimal(2) / 3), decimal.getcontext().traps[decimal.DivisionByZero]
+    return with_decimal, os.stat(name).st_mode, with_numpy, hour, numeric, sys.getrecursionlimit()
 
 
 def set_precision(digits):
@@ -38,6 +39,7 @@ CHANGES = [
     "locale.setlocale(locale.LC_NUMERIC, 'C.UTF-8')",
     "sys.setrecursionlimit(5000)",
     "decimal.getcontext().rounding = decimal.ROUND_DOWN",
+    "decimal.getcontext().traps[decimal.DivisionByZero] = False",
     "decimal.setcontext(decimal.Context()); os.umask(0o022); np.seterr(under='ignore')",
 ]
 
@@ -66,7 +68,7 @@ with pool_in_a_folder() as pool:
     same(pool.submit(lambda: precise.third()).result(), precise.third())
 
 with pool_in_a_folder(initializer=set_precision, initargs=(3,)) as pool:
-    same(pool.submit(observe).result()[0], "0.667")
+    same(pool.submit(observe).result()[0][0], "0.667")
     set_precision(4)
-    same(pool.submit(observe).result()[0], "0.6667")
+    same(pool.submit(observe).result()[0][0], "0.6667")
 print("passed")

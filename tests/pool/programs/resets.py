@@ -1,0 +1,138 @@
+"""What a task did to a global is undone by any statement that resets it, though the driver's own stays as it was."""
+
+import os
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+from checking import pool_in_a_folder, results, same
+
+LIBRARY = """model = None
+
+class Registry:
+    items = []
+
+def reset():
+    global model
+    model = None
+
+def use():
+    global model
+    model = (model or 0) + 1
+    Registry.items.append(1)
+    return model, len(Registry.items)
+"""
+grid, table, items, count, weights = np.zeros(3), {"uses": 0}, [], 0, None
+DATA = [[number] for number in range(30)]
+generator = random.Random()
+
+
+class Store:
+    shared = 0
+
+    def __init__(self):
+        self.uses = 0
+
+    def reset(self):
+        self.uses = 0
+
+    @classmethod
+    def reset_shared(cls):
+        cls.shared = 0
+
+
+store = Store()
+
+
+def use():
+    global count
+    grid[0] += 1
+    table["uses"] += 1
+    items.append(1)
+    store.uses += 1
+    Store.shared += 1
+    count += 1
+    uses = grid[0], table["uses"], len(items), store.uses, Store.shared, count
+    return dict(zip(("grid", "table", "items", "store", "Store", "count"), uses))
+
+
+def zero(array):
+    array *= 0
+    return array
+
+
+def wipe_all(lists):
+    for each in lists:
+        del each[:]
+
+
+def clear():
+    items.clear()
+
+
+def predict(row):
+    global weights
+    weights = weights or os.urandom(8)
+    return weights, DATA[row[0]]
+
+
+RESETS = {
+    "grid[:] = 0": "grid",
+    "grid.fill(0)": "grid",
+    "grid[...] = np.zeros(3)": "grid",
+    "np.copyto(grid, 0)": "grid",
+    "zero(grid)": "grid",
+    "unused = zero(grid)": "grid",
+    "table.update(uses=0)": "table",
+    "del items[:]": "items",
+    "for each in (items, []): each.clear()": "items",
+    "wipe_all([items])": "items",
+    "clear()": "items",
+    "store.reset()": "store",
+    "Store.reset_shared()": "Store",
+    "count = int(0)": "count",
+}
+# In a function, since a statement that `exec` runs at the top level resets everything.
+ROUNDS = """def rounds():
+    global count
+    seen = []
+    for _ in range(3):
+        {statement}
+        for _turn in range(2):
+            seen.append(pool.submit({function}).result()[{key!r}])
+    return seen
+"""
+
+
+def check(statement, function, key):
+    exec(ROUNDS.format(statement=statement, function=function, key=key), globals())
+    same((statement, globals()["rounds"]()), (statement, [1, 2] * 3))
+
+
+with pool_in_a_folder(1) as pool:
+    for statement, name in RESETS.items():
+        check(statement, "use", name)
+
+    Path("counting.py").write_text(LIBRARY)
+    sys.path.insert(0, os.getcwd())
+    import counting  # noqa: F401
+
+    check("counting.reset()", "counting.use", 0)
+    check("setattr(counting, 'model', None)", "counting.use", 0)
+    check("counting.Registry.items.clear()", "counting.use", 1)
+
+    draws = []
+    for _ in range(3):
+        generator.seed(0)
+        draws.append(pool.submit(lambda: generator.random()).result())
+    same(draws, [random.Random(0).random()] * 3)
+
+    # Reading a global, or passing it on, costs no model.
+    futures = []
+    for index in range(len(DATA)):
+        row = list(DATA[index])
+        same(row, DATA[index])
+        futures.append(pool.submit(predict, row))
+    same(len({loaded for loaded, _ in results(futures)}), 1)
+print("passed")

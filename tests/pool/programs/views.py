@@ -1,0 +1,84 @@
+"""Arrays that overlap in the driver overlap in a task, and in its result. No write to shared memory is lost."""
+
+import itertools
+import multiprocessing
+import os
+
+import numpy as np
+from checking import pool_in_a_folder, refused, results, same
+from numpy.lib.stride_tricks import as_strided
+
+
+class Heat:
+    def __init__(self, size, order="C"):
+        grid = np.zeros((size, size), order=order)
+        self.inner, self.grid = grid[1:-1, 1:-1], grid
+
+    def warm(self):
+        self.inner += 1
+        return self.grid.sum()
+
+
+def write_and_read(written, read):
+    written += 1
+    return read.sum()
+
+
+def store(array):
+    array[1] = 1
+
+
+def pairs(size):
+    """Each has an array to write, and one to read."""
+    line, table = np.zeros(size), np.zeros((size, 4))
+    frozen = line[2:]
+    frozen.flags.writeable = False
+    return [
+        (line[:3], line),
+        (line, line[::-2]),
+        (line[1:5], line[3:8]),
+        (line[:4], frozen),
+        (line[:2], line.view("u1")),
+        (line[:3], line[3:]),
+        (table[:, 1], table[2]),
+        (table[:, 0], table[:, 1]),
+        (table.T, table[3:]),
+    ]
+
+
+with pool_in_a_folder() as pool:
+    for size, order in itertools.product((5, 400), "CF"):
+        plain = Heat(size, order).warm()
+        same(pool.submit(Heat(size, order).warm).result(), plain)
+        same(list(pool.map(Heat.warm, [Heat(size, order) for _ in range(3)])), [plain] * 3)
+        same(list(pool.map(Heat.warm, (Heat(size, order) for _ in range(3)))), [plain] * 3)
+        same(pool.submit(Heat, size, order).result().warm(), plain)
+        heat = Heat(size, order)
+        same(pool.submit(lambda: heat.warm()).result(), plain)
+    for size in (10, 1 << 18):
+        plain = [write_and_read(*pairs(size)[index]) for index in range(9)]
+        same(results([pool.submit(write_and_read, *pair) for pair in pairs(size)]), plain)
+        same([next(pool.map(write_and_read, *zip(pair))) for pair in pairs(size)], plain)
+
+    # The items of a map still see nothing of each other's.
+    table = np.zeros((600, 4))
+    same(set(pool.map(write_and_read, table, itertools.repeat(table))), {4})
+    line = np.zeros(600)
+    windows = [(line[at : at + 3], line[at + 1 : at + 4]) for at in range(590)]
+    same(set(pool.map(write_and_read, *zip(*windows))), {2})
+    rows = [(table[0], table), *itertools.combinations(table[:30], 2)]
+    same(sum(pool.map(write_and_read, *zip(*rows))), 4)
+
+    shared = np.frombuffer(multiprocessing.RawArray("d", 4))
+    same(pool.submit(np.sum, shared).result(), 0)
+    refused(pool.submit(store, shared).result, "shared memory", "numpy.memmap")
+    mapped = np.memmap("a.dat", "f8", "w+", shape=4)
+    pool.submit(store, as_strided(mapped, (2,), (16,))).result()
+    same(np.fromfile("a.dat").tolist(), [0, 0, 1, 0])
+    unused = np.memmap("b.dat", "f8", "w+", shape=4)
+    for name, array, total in (("a.dat", mapped, 1), ("b.dat", unused, 0)):
+        np.full(4, 5.0).tofile("new.dat")
+        os.replace("new.dat", name)
+        same(pool.submit(np.sum, array).result(), total)
+        refused(pool.submit(store, array).result, "lost its name")
+print("passed")
