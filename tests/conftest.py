@@ -1,6 +1,5 @@
 import os
 import re
-import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,7 +19,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--pyslurm-wheel", metavar="FILE", help="a pyslurm wheel built for the lab's Slurm 24.11")
     parser.addoption("--full-vm", action="store_true", help="run every VM test on every Slurm version")
-    parser.addoption("--two-releases", action="store_true", help="run a test on one older and one newer Slurm")
+    parser.addoption("--named-releases", action="store_true", help="run a test only on the releases that it names")
     parser.addoption("--record", action="store_true", help="rewrite tests/fixtures from real jobs")
 
 
@@ -29,22 +28,21 @@ def release_of(item):
     return found[0] if found else ""
 
 
-def spare_releases(items):
-    """Of two neighbouring releases, a file's name picks one. So a file starts two clusters, not four."""
+def on_other_releases(items):
+    """The tests that also run on a release which their `releases` mark names."""
     names = {item.nodeid for item in items}
     for item in items:
         if (release := release_of(item)) not in VERSIONS or item.get_closest_marker("vm"):
             continue
-        index = VERSIONS.index(release)
-        pair = VERSIONS[index - index % 2 :][:2]
-        chosen = pair[zlib.crc32(item.path.name.encode()) // (index // 2 + 1) % len(pair)]
-        if chosen != release and item.nodeid.replace(release, chosen) in names:
+        if not (mark := item.get_closest_marker("releases")):
+            raise pytest.UsageError(f"{item.nodeid} runs on several releases, so it needs pytest.mark.releases")
+        if release not in mark.args and any(item.nodeid.replace(release, named) in names for named in mark.args):
             yield item
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
-    left_out = set(spare_releases(items)) if config.getoption("--two-releases") else set()
+    left_out = set(on_other_releases(items)) if config.getoption("--named-releases") else set()
     for item in items:
         # Tests that share a cluster stay in one process.
         item.add_marker(pytest.mark.xdist_group(f"{item.module.__name__}-{release_of(item)}"))
@@ -52,6 +50,7 @@ def pytest_collection_modifyitems(config, items):
             left_out.add(item)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+    items.sort(key=lambda item: (not item.get_closest_marker("slow"), not item.get_closest_marker("cluster")))
 
 
 def pytest_runtest_setup(item):

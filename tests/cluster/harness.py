@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import fcntl
 import functools
+import hashlib
 import itertools
 import os
 import platform
@@ -23,6 +25,8 @@ else:
 
 LAB = Path(__file__).parent / "lab"
 CHECKOUT = Path(__file__).parents[2]
+BUILDS = Path(os.environ.get("LAB_CACHE") or "/var/tmp/slurmkit-lab") / "builds"
+BUILD_KEPT_SECONDS = 24 * 3600
 VERSIONS = ("20.11", "22.05", "24.11", "26.05")
 VM_KIND = {"20.11": "cgroup1", "22.05": "cgroup1", "24.11": "cgroup2", "26.05": "cgroup2"}
 SOURCES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", "slurmkit", "c_ext", "lua")
@@ -101,16 +105,30 @@ def prepare(version):
         run_without_cluster(version, Path(name), "/lab/prepare", kind="prepare")
 
 
+def _digest_of_files(folder):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return hashlib.sha256(repr([(str(path.relative_to(folder)), path.read_bytes()) for path in files]).encode())
+
+
 @functools.cache
 def _built(version):
-    """A folder whose `prefix` is this checkout as that root's own Python and compiler build it."""
+    """An archive of this checkout as that root's own Python and compiler build it. Every test process shares it."""
     prepare(version)
-    keeper = tempfile.TemporaryDirectory(prefix="slurmkit-build-")
-    folder = Path(keeper.name)
-    copy_sources(folder / "source")
-    install = "/opt/venv/bin/pip install -q --no-index --no-deps --no-build-isolation --prefix /job/prefix ./source"
-    run_without_cluster(version, folder, install)
-    return keeper
+    BUILDS.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=BUILDS) as name, (BUILDS / f"{version}.lock").open("w") as lock:
+        folder = Path(name)
+        copy_sources(folder / "source")
+        archive = BUILDS / f"{version}-{_digest_of_files(folder).hexdigest()[:16]}.tar"
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for old in BUILDS.glob(f"{version}-*.tar"):
+            if time.time() - old.stat().st_mtime > BUILD_KEPT_SECONDS:
+                old.unlink()
+        if not archive.exists():
+            options = "-q --no-index --no-deps --no-build-isolation --prefix /job/prefix"
+            run_without_cluster(version, folder, f"/opt/venv/bin/pip install {options} ./source")
+            Path(shutil.make_archive(str(folder / "prefix"), "tar", folder / "prefix")).rename(archive)
+        archive.touch()
+    return archive
 
 
 @dataclasses.dataclass
@@ -189,7 +207,7 @@ def start(version, kind="wide", setup="", programs=None):
     with tempfile.TemporaryDirectory(prefix="slurmkit-lab-") as name:
         folder = Path(name)
         (folder / "requests").mkdir()
-        shutil.make_archive(str(folder / "prefix"), "tar", Path(_built(version).name) / "prefix")
+        shutil.copy(_built(version), folder / "prefix.tar")
         shutil.copytree(CHECKOUT / "examples", folder / "examples")
         (folder / "setup").write_text(f"set -e\ntar -C /opt/venv -xf prefix.tar\n{setup}\n")
         for program, text in (programs or {}).items():

@@ -14,7 +14,7 @@ from slurmkit.slurm.records import Node
 from tests.cluster import harness, monitoring
 from tests.cluster.monitoring import submit
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11")]
 
 ASK = """
 import os, pickle, sys, slurmkit

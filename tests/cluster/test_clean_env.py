@@ -8,7 +8,7 @@ from slurmkit.context.clean_env import USERS_SRUN_OPTIONS
 from slurmkit.notation.srun_variables import variables_of
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 
 SHARED = {"SLURM_HINT": "nomultithread", "SLURM_MPI_TYPE": "pmi2", "SLURM_CPU_FREQ_REQ": "High"}
 SETTINGS = " ".join(f"{name}={value}" for name, value in SHARED.items())

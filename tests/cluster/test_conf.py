@@ -8,7 +8,7 @@ import pytest
 
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
 
 READ = """
 import json, pathlib, sys

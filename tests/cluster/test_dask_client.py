@@ -4,7 +4,7 @@ import pytest
 
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
 PROGRAM = """
 import os, subprocess, time, slurmkit
 def cancel_steps():

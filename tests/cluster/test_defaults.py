@@ -9,7 +9,7 @@ from slurmkit.notation.releases import Release
 from slurmkit.site import defaults
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("22.05")]
 
 SETUP = """
 sed -i 's/Gres=gpu:2/& Feature=fast TmpDisk=9000/; s/MaxTime=INFINITE/& OverSubscribe=YES/' /etc/slurm/slurm.conf

@@ -7,7 +7,7 @@ import pytest
 from tests.cluster import harness
 from tests.shapes import NEST
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11")]
 
 SETUP = """
 echo PartitionName=debug Nodes=ALL MaxTime=30 >>/etc/slurm/slurm.conf
@@ -71,8 +71,10 @@ def test_settings_that_would_strand_jobs_are_refused(cluster, settings, kind):
 def test_a_time_over_the_limit_really_strands_the_job(cluster):
     report(cluster, "policy install --force", '[[defaults]]\noptions.time = "1:00:00"')
     as_root(cluster, ENABLE)
-    script = "job=$(sbatch --parsable -p debug --wrap true); sleep 2; squeue -h -j $job -o %r; scancel $job"
-    assert cluster.run(script).stdout == "PartitionTimeLimit\n"
+    script = """job=$(sbatch --parsable -p debug --wrap true)
+        until squeue -h -j $job -o %r | grep -x PartitionTimeLimit; do sleep 0.2; done
+        scancel $job"""
+    assert cluster.run(script, timeout=60).stdout == "PartitionTimeLimit\n"
     fitting = '[[defaults]]\noptions.time = "1:00:00"\n[[defaults]]\npartition = "debug"\noptions.time = 30'
     assert (
         not report(cluster, "policy install", fitting)["warnings"] and not report(cluster, "policy check")["findings"]

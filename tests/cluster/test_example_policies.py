@@ -10,7 +10,7 @@ from slurmkit.notation.submission import as_filter_sees
 from slurmkit.site.settings import load_settings
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11")]
 
 PARTITIONS = {
     "gpu_centre": ["cpu", "gpu", "gpu-long", "interactive"],

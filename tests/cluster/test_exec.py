@@ -5,7 +5,7 @@ import pytest
 from tests.cluster import harness
 from tests.cluster.test_spank import INSTALL, SIXTEEN_CPUS
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
 UNMODIFIED = """import multiprocessing, os, sys, joblib
 if __name__ == "__main__":
     with multiprocessing.Pool() as pool:

@@ -20,7 +20,7 @@ from slurmkit.site.simulate import Simulator, Submission
 from slurmkit.site.users import User
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 
 COUNT = 450
 # One thread to a core, so that Slurm rounds nothing up, and room for every job on as few nodes as it allows.
@@ -159,7 +159,8 @@ def run_all(cluster, jobs):
         ids = " ".join(parts[0]["JobId"] for parts in shared if (len(parts) > 1) == is_heterogeneous)
         cluster.run(
             f"""for id in {ids}; do scontrol release $id; done
-            while before=$(ls /tmp/given); sleep 4; [[ $(ls /tmp/given) != "$before" ]]; do :; done
+            # Some can never start. On a slow machine, others may take longer than this pause to write their files.
+            while before=$(ls /tmp/given); sleep 4; [[ $(ls /tmp/given; squeue -ht R) != "$before" ]]; do :; done
             scancel {ids} 2>/dev/null || true""",
             timeout=600,
         )

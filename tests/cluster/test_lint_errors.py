@@ -10,7 +10,7 @@ from tests.cluster import harness
 from tests.lint import generated
 from tests.lint.linting import findings_of, lint, script
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11")]
 
 CASES = 1000
 SEED = int(os.environ.get("LINT_SEED", "1"))

@@ -11,7 +11,7 @@ from tests.cluster import harness
 from tests.lint import documented
 from tests.lint.linting import findings_of, lint, script
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("22.05")]
 
 RUN = """#!/bin/bash
 echo started
@@ -146,18 +146,28 @@ def test_test_only_gives_the_controllers_verdict_and_submits_nothing(cluster):
     assert cluster.run("squeue -h").stdout == ""
 
 
-@pytest.mark.parametrize("options", ["-p short -t 90", "-p closed", "-p short --mem=600"])
-def test_a_job_that_never_starts(cluster, options):
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("-p short -t 90", "PartitionTimeLimit"),
+        ("-p closed", "PartitionDown"),
+        ("-p short --mem=600", "MaxMemPerLimit"),
+    ],
+)
+def test_a_job_that_never_starts(cluster, options, reason):
     assert verdict(cluster, options) == (1, [("warning", "never_starts")])
-    done = cluster.run(f"sbatch -Q {options} --wrap true; sleep 2; squeue -h -o %T; scancel -u user1")
-    assert done.stdout == "PENDING\n"
+    script = f"""job=$(sbatch --parsable {options} --wrap true)
+        sbatch -Q --wait -o /dev/null --wrap true # a later job runs
+        until squeue -h -j $job -t pending -o %r | grep -x {reason}; do sleep 0.2; done
+        scancel $job"""
+    assert cluster.run(script, timeout=60).stdout == f"{reason}\n"
 
 
-def test_a_fraction_of_a_gpu_never_runs(cluster):
+def test_a_fraction_of_a_gpu_is_refused(cluster):
     text = documented.ACCEPTED["never_starts"]
     assert findings_of(text.encode(), cluster.version)
-    submit_it = f"sbatch -Q -o /tmp/half {cluster.write('half.sh', text)}; sleep 2; scancel -u user1"
-    cluster.run(f"{submit_it}; ! test -e /tmp/half")
+    done = cluster.run(f"sbatch -Q -o /dev/null {cluster.write('half.sh', text)}", check=False)
+    assert "Requested node configuration is not available" in done.stderr
 
 
 def test_test_only_asks_once_for_each_script_and_once_for_the_partitions(cluster):

@@ -14,7 +14,7 @@ from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import parse_duration
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
 
 TWO_TYPES = """
 for gpu in 2 3 4; do mknod -m 666 /dev/nvidia$gpu c 240 $gpu; done

@@ -13,7 +13,7 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE, inherited_options
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 
 # A filter that prints what the command made of its words, and ends it there.
 SHOW = """

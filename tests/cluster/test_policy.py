@@ -10,7 +10,7 @@ from tests.cluster import harness
 from tests.lint.linting import findings_of, lint, script
 from tests.shapes import NEST
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 
 # `hold` stands for a server. `together A -- B` starts A in the background, and says whether B can then start.
 PROGRAMS = {

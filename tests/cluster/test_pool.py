@@ -15,7 +15,7 @@ from tests.cluster import harness
 from tests.pool import behaviour
 from tests.pool.programs import PROGRAMS
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05"), pytest.mark.slow]
 DRIVERS = Path(__file__).parent / "pool_drivers"
 SETUP = """
 sed -i 's/^DefMemPerCPU=.*/DefMemPerCPU=400/' /etc/slurm/slurm.conf
@@ -110,6 +110,7 @@ def test_every_placement_behaves_alike(cluster):
         assert not done.stderr
 
 
+@pytest.mark.releases("20.11", "26.05")  # the oldest and the newest Python
 def test_programs_get_what_plain_python_gives_on_two_nodes(cluster):
     shutil.copytree(PROGRAMS[0].parent, cluster.folder / "programs")
     runs = [f"salloc -Q -N2 python programs/{program.name} allocation" for program in PROGRAMS]

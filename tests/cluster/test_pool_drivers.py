@@ -8,7 +8,7 @@ from tests.cluster import harness
 from tests.cluster.test_pool import copy_drivers, together
 from tests.cluster.test_pool_faults import in_batch_job
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11")]
 SCRIPT, CHILD, IN_STEP = "exec python", "python", "exec srun -N1 -n1 python"
 # --batch and --full signal the script's shell, which dies unless it has a trap.
 SHIELDED_CHILD = "trap : USR1; python"

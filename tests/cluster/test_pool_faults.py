@@ -10,7 +10,7 @@ from tests.cluster import harness
 from tests.cluster.test_pool import TIMEOUT, copy_drivers, nothing_is_left, python, together  # noqa: F401
 from tests.pool import behaviour
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("22.05"), pytest.mark.slow]
 UNHARMED = "[1, 0, 0] 0 1\n"
 
 

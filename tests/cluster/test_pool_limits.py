@@ -7,7 +7,7 @@ import pytest
 from tests.cluster import harness
 from tests.cluster.test_pool import TIMEOUT, copy_drivers, together
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("22.05"), pytest.mark.slow]
 SETUP = r"printf 'MaxJobCount=4\nMinJobAge=2\n' >>/etc/slurm/slurm.conf"
 DRIVER = """import logging, os, subprocess, slurmkit
 

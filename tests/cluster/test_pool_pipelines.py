@@ -10,7 +10,7 @@ from tests.cluster import harness
 from tests.cluster.test_pool import TIMEOUT, nothing_is_left, python, together  # noqa: F401
 from tests.pool import behaviour, pipelines
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11")]
 ENDS = (harness.VERSIONS[0], harness.VERSIONS[-1])  # these have the oldest and the newest Python and dask
 TWO_NODES = "sbatch -N2 -c2 --mem=1G"
 

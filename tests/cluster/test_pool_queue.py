@@ -9,7 +9,7 @@ import pytest
 from tests.cluster import harness
 from tests.cluster.test_pool import TIMEOUT
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11")]
 SETUP = """cat >>/etc/slurm/slurm.conf <<CONF
 PartitionName=long Nodes=n2 MaxTime=60
 PartitionName=short Nodes=n1 MaxTime=5
@@ -37,6 +37,7 @@ PRELUDE = """import json, os, subprocess, time, slurmkit
 from pathlib import Path
 from slurmkit.errors import SlurmCommandError
 from slurmkit.pool.placements import worker_jobs
+from slurmkit.slurm import squeue
 def submit(*options):
     options = ["-N1", "--mem=100", "-t30", *options]
     try:
@@ -67,9 +68,12 @@ def python(cluster, program, before="", **options):
 
 
 def stuck_among(cluster, partitions):
-    """Those in which a job counts as stuck at any time in three seconds, as its reason comes and goes."""
+    """Those in which a job counts as stuck at any of six looks after all have a reason, which comes and goes."""
     program = f"""jobs = {{submit("-p", name): name for name in {partitions}}}
-stuck = set()
+stuck, unexplained = set(), set(jobs)
+while unexplained:
+    unexplained -= {{job for job, entry in squeue.own_jobs().items() if entry.reason != "None"}}
+    time.sleep(0.2)
 for _ in range(6):
     time.sleep(0.5)
     stuck |= {{jobs[job] for job in jobs if worker_jobs.is_stuck(worker_jobs.read_queue([job])[job])}}
@@ -114,9 +118,12 @@ with slurmkit.Executor(1, where="jobs", sbatch=["--partition=down"]) as pool:
 
 
 def test_pools_wait_for_the_partition_that_fits_and_leave_nothing_behind(emptied):
-    waits = """with slurmkit.Executor(1, where="jobs", sbatch=["--partition=long,short", "--time=30"]) as pool:
+    waits = """read_queue, polls = worker_jobs.read_queue, []
+worker_jobs.read_queue = lambda names: polls.append(read_queue(names)) or polls[-1]
+with slurmkit.Executor(1, where="jobs", sbatch=["--partition=long,short", "--time=30"]) as pool:
     future = pool.submit(os.getenv, "SLURM_JOB_PARTITION")
-    time.sleep(10)
+    while len(polls) < 3 and not future.done():
+        time.sleep(0.2)
     subprocess.run(["env", "-u", "SLURM_CLUSTERS", "scancel", "--name=filler"])
     print(future.result())"""
     gives_up = """with slurmkit.Executor(1, where="jobs", sbatch=["--partition=brief,short", "--time=30"]) as pool:

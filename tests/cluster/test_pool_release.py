@@ -9,7 +9,7 @@ from tests.cluster import harness
 from tests.cluster.test_pool import TIMEOUT, together
 from tests.pool import behaviour
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11", "26.05")]
 LINGER = 2
 NO_SHRINKING = "sed -i 's/^SchedulerParameters=/&disable_job_shrink,/' /etc/slurm/slurm.conf"
 PRELUDE = """import json, os, subprocess, time, slurmkit

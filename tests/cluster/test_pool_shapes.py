@@ -20,7 +20,7 @@ from tests.cluster.test_pool import DRIVERS, TIMEOUT
 from tests.pool.behaviour import wait_until
 from tests.shapes import SHAPES, shape
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11")]
 AT_ONCE = 4
 # n3 has two types of GPU, and n4 has none. n1 has another resource too.
 SETUP = rf"""{harness.VM_HARDWARE}

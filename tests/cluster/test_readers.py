@@ -8,7 +8,7 @@ from tests.cluster import harness, monitoring
 from tests.slurm import captures
 from tests.slurm.test_readers import CHECKS, FORGED, check_sacct
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
 
 SCENE = f"""set -e
 submit() {{ sbatch -Q -o /dev/null "$@"; }}

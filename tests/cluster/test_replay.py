@@ -9,7 +9,7 @@ import pytest
 
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11")]
 
 SETUP = """
 echo PartitionName=gpu Nodes=ALL >>/etc/slurm/slurm.conf

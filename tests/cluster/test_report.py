@@ -6,7 +6,7 @@ from tests.cluster import harness, monitoring, sized_jobs
 from tests.cluster.asking_why import Scenes
 from tests.cluster.sized_jobs import output_of, plugins_report, wait_for_ends
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11"), pytest.mark.slow]
 HEADING = "\nslurmkit: Job {} used"
 # The name of each job, its options and its script.
 JOBS = {

@@ -4,7 +4,7 @@ import pytest
 
 from tests.cluster import harness
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 DRAIN = "while [[ $(squeue -h --me) ]]; do sleep 0.1; done"
 
 

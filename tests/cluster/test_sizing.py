@@ -11,7 +11,7 @@ from tests.cluster.probing import run_probes, start_probed
 from tests.facts import assert_right
 from tests.shapes import NEST, SHAPES, UNCONFINED
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11")]
 REAL_CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
 
 

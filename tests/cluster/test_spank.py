@@ -7,7 +7,7 @@ import pytest
 from tests.cluster import harness
 from tests.shapes import NEST, SHAPES, UNCONFINED
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 
 SETTINGS = """printf '%s\\n' '[spank]' 'variables = ["JULIA_CPU_THREADS"]' \\
   'thread_variables = ["OMP_NUM_THREADS", "MKL_NUM_THREADS"]' >/etc/slurm/slurmkit.toml"""

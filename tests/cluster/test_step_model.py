@@ -8,7 +8,7 @@ import pytest
 from tests.cluster import harness
 from tests.slurm import captures
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
 
 PAIRS = 60
 TRY_PAIR = f"""#!/opt/venv/bin/python

@@ -5,7 +5,7 @@ import pytest
 from tests.cluster import harness, monitoring
 from tests.cluster.monitoring import report, submit
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
 
 STARTED = "until squeue -hs -j $SLURM_JOB_ID | grep -q sleep; do sleep 0.2; done"
 # The job, the step that runs, the step that waits, and what it is short of.

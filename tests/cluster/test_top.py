@@ -7,7 +7,7 @@ import pytest
 from tests.cluster import harness, monitoring
 from tests.cluster.monitoring import kinds, report, rows, steps_of, submit, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 NODES = ("n1", "n2", "n3", "n4")
 TOP = "slurmkit top --window 0.5 --timeout 90"
 

@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.cluster import harness, monitoring, sized_jobs
 from tests.cluster.monitoring import kinds, report, rows, submit
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("22.05")]
 TOP = "slurmkit top --window 1 --timeout 90"
 AWKWARD_NAME = 'say "hi"\\n\n} 1\nslurmkit_fake 1'
 

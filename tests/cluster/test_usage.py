@@ -9,7 +9,7 @@ from tests.cluster import harness, monitoring, sized_jobs
 from tests.cluster.asking_why import Scenes
 from tests.cluster.sized_jobs import output_of, peak_mib, usage_of, wait_for_ends
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 SAMPLING = "printf '%s\\n' JobAcctGatherType=jobacct_gather/linux JobAcctGatherFrequency=2 >>/etc/slurm/slurm.conf"
 HOLD = "known_size 100 0 32"
 STEP = "srun --exact -n1 -c2 --mem=300 known_size 100 0"

@@ -8,7 +8,7 @@ import pytest
 from tests.cluster import harness
 from tests.diagnose.requeue.scenes import FIXTURES, VERDICTS, verdict_of
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11")]
 
 PREEMPTION = """cat >>/etc/slurm/slurm.conf <<CONF
 PreemptType=preempt/partition_prio

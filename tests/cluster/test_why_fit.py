@@ -12,7 +12,7 @@ from slurmkit.slurm import capacity, scontrol
 from tests.cluster import harness, monitoring
 from tests.slurm import captures
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("22.05")]
 
 FEATURES = {"n1": "a,x", "n2": "a,y", "n3": "b,x", "n4": "b"}
 SETUP = f"""{harness.VM_HARDWARE}

@@ -7,7 +7,7 @@ import pytest
 from tests.cluster import harness, monitoring
 from tests.cluster.asking_why import SLEEP, Scenes
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11")]
 
 # n1 is one user's, n2 has little memory free, n3 is idle, and n4 is partly in use.
 SETUP = f"""{harness.VM_HARDWARE}

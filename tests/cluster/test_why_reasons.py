@@ -5,7 +5,7 @@ import pytest
 from tests.cluster import harness
 from tests.diagnose.pending import reasons
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
 
 LIST_THEM = """python - <<'CODE'
 import ctypes, glob

@@ -7,7 +7,7 @@ import pytest
 from tests.cluster import harness, monitoring
 from tests.cluster.asking_why import SLEEP, Scenes
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05"), pytest.mark.slow]
 
 # n1 is full, n2 runs the jobs that end, n3 is lost, and n4 has maintenance ahead.
 SETUP = rf"""{harness.VM_HARDWARE}
@@ -28,6 +28,7 @@ PartitionName=staff Nodes=n2
 PartitionName=urgent Nodes=n4 PriorityTier=10 Hidden=YES
 CONF"""
 GROW = "python3 -c 'import time; data = bytes([1]) * 200_000_000; time.sleep(60)'"
+UNTIL_BEGUN = "until [ -e begun ]; do sleep 0.1; done"
 ARRAY = "case $SLURM_ARRAY_TASK_ID in 2|3|7) exit 4;; 5) kill -SEGV $$;; esac"
 
 
@@ -52,7 +53,7 @@ def stage_ends(scenes):
     scenes.submit("cancelled", "-w n2 -t 5", SLEEP)
     scenes.submit("lost", "-w n3 -t 5 --no-requeue", SLEEP)
     scenes.submit("preempted", "-w n4 -t 5 --exclusive", SLEEP)
-    scenes.submit("hanging", "-w n2 -t 15", f"srun {SLEEP} & sleep 2; srun hostname")
+    scenes.submit("hanging", "-w n2 -t 15", f"srun sh -c 'touch begun; {SLEEP}' & {UNTIL_BEGUN}; srun hostname")
     for name in ("cancelled", "lost", "preempted", "hanging"):
         scenes.wait_until(name, "RUNNING")
     scenes.submit("urgent", "-p urgent -t 5")
