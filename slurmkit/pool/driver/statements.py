@@ -37,6 +37,9 @@ class Effect(NamedTuple):
         return self.cleared | self.assigned | self.altered
 
 
+Known = dict[tuple[FunctionType, int], Effect]  # of whole functions, by how deep their calls are followed
+
+
 def combined(effects: Iterable[Effect]) -> Effect:
     return Effect(*(frozenset[str]().union(*names) for names in zip(*effects)))
 
@@ -112,20 +115,26 @@ def _effect_of_store(steps: Steps) -> Effect:
     return Effect(assigned=_names_in([last]), altered=_names_in(steps) if _may_alter(steps) else frozenset())
 
 
-def _effect_of_call(steps: Steps, function: FunctionType, depth: int) -> Effect:
-    inner = combined(effect for _, effect in effects_in(function.__code__, function.__globals__, depth))
+def _effect_of_call(steps: Steps, function: FunctionType, depth: int, known: Known) -> Effect:
+    if (function, depth) not in known:
+        effects = effects_in(function.__code__, function.__globals__, depth, known)
+        known[function, depth] = combined(effect for _, effect in effects)
+    inner = known[function, depth]
     altered = inner.altered | _names_in(steps) if _alters_an_argument(function.__code__) else inner.altered
     if steps[-1].opname == "POP_TOP":
         return inner._replace(altered=altered)
     return Effect(assigned=inner.cleared | inner.assigned, altered=altered)
 
 
-def effects_in(code: CodeType, variables: dict[str, Any], depth: int = CALL_DEPTH) -> Iterator[tuple[int, Effect]]:
+def effects_in(
+    code: CodeType, variables: dict[str, Any], depth: int = CALL_DEPTH, known: Known | None = None
+) -> Iterator[tuple[int, Effect]]:
     """Of each statement that has any, with its offset. A call of the user's own function has that function's."""
+    known = {} if known is None else known
     for steps in _statements(code):
         last, names = steps[-1], _names_in(steps)
         called = _users_functions_called(steps, variables) if depth else []
-        effects = [_effect_of_call(steps, function, depth - 1) for function in called]
+        effects = [_effect_of_call(steps, function, depth - 1, known) for function in called]
         if last.opname.startswith("STORE_"):
             effects.append(_effect_of_store(steps))
         elif last.opname == "POP_TOP" and steps[0].opname in _NAMED and not names.isdisjoint(("clear", "pop")):
