@@ -20,7 +20,7 @@ from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, 
 from slurmkit.pool.driver.store import digest_of, stream_bytes
 from slurmkit.pool.wire.functions import ABSENT, CachedFunction, functions_within
 from slurmkit.pool.wire.messages import IMPORTED, SCOPE, Binding
-from slurmkit.pool.wire.pickler import Call, is_importable
+from slurmkit.pool.wire.pickler import Call, is_importable, is_mock
 from slurmkit.pool.wire.values import ATOMIC, is_pickled_by_name
 from slurmkit.pool.worker.script import bind_class, follow_driver, keep_keys, register_all, update_own
 
@@ -80,10 +80,15 @@ def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
     return _Reading(values, Call(bind_class, namespace.token, methods, True), mutable, probes, reach)
 
 
+def _is_from_the_script(method: object) -> bool:
+    functions = (function for function in functions_within(method) if isinstance(function, FunctionType))
+    return is_mock(method) or any(not code.module_of(each) and code.is_users(each.__globals__) for each in functions)
+
+
 def _is_patch(owner: type, name: str, value: object) -> bool:
     """Whether this attribute of a class is a method that the class's own body does not define."""
     functions = [function for function in functions_within(value) if isinstance(function, FunctionType)]
-    if any(not code.module_of(function) and code.is_users(function.__globals__) for function in functions):
+    if _is_from_the_script(value):
         return True
     are_foreign = all(not function.__qualname__.startswith(f"{owner.__qualname__}.") for function in functions)
     return bool(functions) and are_foreign and (not _is_special(name) or _is_own(functions[0]))
@@ -97,8 +102,8 @@ def _own_codes(part: object) -> list[CodeType | None]:
 
 def _attributes_of_class(owner: type, probes: list[Probe]) -> dict[str, Any]:
     code.probe_items(vars(owner), probes)
-    if type(owner) not in (type, abc.ABCMeta):
-        return {}
+    if type(owner) not in (type, abc.ABCMeta):  # it may keep its own books, as an enum does
+        return {name: value for name, value in vars(owner).items() if _is_from_the_script(value)}
     return {
         name: value
         for name, value in vars(owner).items()
@@ -222,7 +227,8 @@ class Entry:
             new = self.reading = old if old and is_bound_alike else self._read(pickling)
             self._pickle_whole(new, pickling)
         except Exception as why:
-            if self.namespace.kind != IMPORTED:
+            is_patched = self.reading and any(map(_is_from_the_script, self.reading.values.values()))
+            if self.namespace.kind != IMPORTED or is_patched:
                 what = f"the global {self.name!r}" if self.name else f"the class {self.namespace.value.__name__}"
                 raise UnpicklableGlobalError(what) from why
             # It is or holds something like a connection, of which the worker's module has its own.

@@ -15,12 +15,16 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import is_users
-from slurmkit.pool.driver.statements import Effect, combined, effects_in, loops_in
+from slurmkit.pool.driver.statements import Effect, combined, effects_in, fixed_parameters, loops_in
 from slurmkit.pool.wire.values import ATOMIC
 
 MOST_CODE_OBJECTS = 4096
 _HISTORY = "_ih"  # where IPython keeps the text of each cell
 _RUN_TEXT = frozenset({"exec", "get_ipython"})  # the second is what a magic becomes
+
+
+def _mark_of(value: object) -> Hashable:
+    return value if type(value) in ATOMIC or type(value) is object else id(value)
 
 
 class _Outline:
@@ -31,6 +35,7 @@ class _Outline:
         self.is_users = is_users(frame.f_globals)
         self.is_top_level = frame.f_globals.get("__name__") == "__main__" and code.co_name[:5] in ("<modu", "<cell")
         self._loops = list(loops_in(code)) if self.is_users else []
+        self._parameters = fixed_parameters(code) if self.is_users else []
         self._read_for: object = None
         self._effects: list[tuple[int, Effect]] = []
         self._in_loops: list[tuple[int, Effect]] = []  # around the last place
@@ -50,8 +55,12 @@ class _Outline:
         for start, stop, variables in self._loops:
             if start <= offset <= stop and start <= frame.f_lasti <= stop:
                 values = [frame.f_locals.get(name, frame.f_globals.get(name)) for name in variables] or [object()]
-                found += [value if type(value) in ATOMIC or type(value) is object else id(value) for value in values]
+                found += map(_mark_of, values)
         return found
+
+    def arguments(self, frame: FrameType) -> list[Hashable]:
+        """They tell one call from the next where the loop is in C, as `map`'s is."""
+        return [_mark_of(frame.f_locals.get(name)) for name in self._parameters]
 
     def passed(self, frame: FrameType, callers: list[object]) -> Iterator[Effect]:
         """Those that may have run since the last call."""
@@ -132,4 +141,5 @@ class Resets:
         """They tell one call of a function from the next."""
         while caller := frame.f_back:
             yield caller.f_lasti, self._outline_of(caller).turn(caller, caller.f_lasti)
+            yield self._outline_of(frame).arguments(frame)
             frame = caller

@@ -6,11 +6,12 @@ import dis
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from slurmkit.pool.driver.code import is_users
+from slurmkit.pool.driver.code import is_own, is_users
 from slurmkit.pool.wire.functions import functions_within
 
 CALL_DEPTH = 3
@@ -97,22 +98,36 @@ def _alters_an_argument(code: CodeType) -> bool:
 
 def _users_functions_called(steps: Steps, variables: dict[str, Any]) -> list[FunctionType]:
     """For a statement that begins with a name such as `reset` or `store.reset`. There are more if it is decorated."""
-    if steps[0].opname not in _GLOBALS or not any(step.opname.startswith("CALL") for step in steps):
+    if not any(step.opname.startswith("CALL") for step in steps):
         return []
-    called = variables.get(steps[0].argval)
-    for step in itertools.takewhile(lambda step: step.opname in _ATTRIBUTES, steps[1:]):
-        called = inspect.getattr_static(called, step.argval, None)
-    within = functions_within(called.__func__ if type(called) is MethodType else called)
+    path = [step.argval for step in itertools.takewhile(lambda step: step.opname in _ATTRIBUTES, steps[1:])]
+    if steps[0].opname in _GLOBALS:
+        owners = [variables.get(steps[0].argval)]
+    else:  # as in `self.reset()`, where it could be the method of any class that is in sight
+        owners, path = [each for each in variables.values() if isinstance(each, type)] if path else [], path[-1:]
+    for name in path:
+        owners = [inspect.getattr_static(owner, name, None) for owner in owners]
+    within = [each for it in owners for each in functions_within(it.__func__ if type(it) is MethodType else it)]
     return [each for each in within if isinstance(each, FunctionType) and is_users(each.__globals__)]
 
 
-def _effect_of_store(steps: Steps) -> Effect:
+def _effect_of_store(steps: Steps, variables: dict[str, Any]) -> Effect:
     last = steps[-1]
     target = [last] if last.opname in _BINDINGS else steps[1:]
+    if last.opname == "STORE_ATTR" and not any(_is_a_module(step, variables) for step in steps):
+        target, bound = target[:-1], frozenset[str]()  # an object's attribute, which is no global of that name
+    else:
+        bound = _names_in([last])
     is_simple = bool(steps[1:]) and all(step.opname.startswith("LOAD_") for step in steps[:-1])
     if is_simple and any(step.opname in (*_GLOBALS, *_BINDINGS) for step in target):
         return Effect(cleared=_names_in(target))
-    return Effect(assigned=_names_in([last]), altered=_names_in(steps) if _may_alter(steps) else frozenset())
+    return Effect(assigned=bound, altered=_names_in(steps[:-1]) if _may_alter(steps) else frozenset())
+
+
+def _is_a_module(step: dis.Instruction, variables: dict[str, Any]) -> bool:
+    """Whether it loads one of the user's. A local variable is taken for the module of its name."""
+    found = variables if step.opname in _GLOBALS else sys.modules
+    return isinstance(step.argval, str) and is_own(found.get(step.argval))
 
 
 def _effect_of_call(steps: Steps, function: FunctionType, depth: int, known: Known) -> Effect:
@@ -136,14 +151,21 @@ def effects_in(
         called = _users_functions_called(steps, variables) if depth else []
         effects = [_effect_of_call(steps, function, depth - 1, known) for function in called]
         if last.opname.startswith("STORE_"):
-            effects.append(_effect_of_store(steps))
+            effects.append(_effect_of_store(steps, variables))
         elif last.opname == "POP_TOP" and steps[0].opname in _NAMED and not names.isdisjoint(("clear", "pop")):
             effects.append(Effect(cleared=names))
-        elif not called and (_may_alter(steps) or last.opname == "FOR_ITER"):
+        elif not (called and steps[0].opname in _GLOBALS) and (_may_alter(steps) or last.opname == "FOR_ITER"):
             quoted = [step.argval for step in steps if step.opname == "LOAD_CONST"] if "setattr" in names else ()
             effects.append(Effect(assigned=frozenset(quoted), altered=names))
         if any(effect := combined(effects)):
             yield steps[0].offset if last.opname == "FOR_ITER" else last.offset, effect
+
+
+def fixed_parameters(code: CodeType) -> list[str]:
+    """Those that it never assigns to."""
+    stored = [steps[-1].argval for steps in _statements(code) if steps[-1].opname.startswith("STORE_")]
+    names = {name for each in stored for name in (each if isinstance(each, tuple) else [each])}
+    return [name for name in code.co_varnames[: code.co_argcount] if name not in names]
 
 
 def loops_in(code: CodeType) -> Iterator[Loop]:

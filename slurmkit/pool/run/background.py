@@ -7,18 +7,20 @@ from collections.abc import Callable
 
 _LONE_AMPERSAND = re.compile(r"(?<![&|<>;])&(?![&>])")
 _COMMENT = re.compile(r"(?<![^\s;])#.*")
-_CLOSING = re.compile(r"(\s*(done\b|fi\b|esac\b|[)}]))*\s*($|(\d*[<>]|&>|\|)(?!\|)(?!.*(&&|\|\|)))")
+_CLOSING = re.compile(r"(\s*(done\b|fi\b|esac\b|[)}]|sleep [\d.]+s?))*\s*($|(\d*[<>]|&>|\|)(?!\|)(?!.*(&&|\|\|)))")
+_ENDS_IN_A_PAUSE = re.compile(r"sleep [\d.]+s?[\s;]*(#.*)?$")  # `server & sleep 5` leaves the server running
 
 # Each process is noted as it starts, since `jobs` forgets those that have ended. Only its parent can wait for it, so
 # a subshell does that as it exits. A plain `wait` returns 0 whatever happened, and a line that calls it has dealt
 # with its processes so far.
-_FUNCTIONS = """_slurmkit_pids= _slurmkit_shell=$$ _slurmkit_note=_slurmkit_note
+_FUNCTIONS = """_slurmkit_pids= _slurmkit_shell=$$ _slurmkit_note=_slurmkit_note _slurmkit_leave=_slurmkit_leave
 wait() { _slurmkit_pids=; command wait "$@"; }
 _slurmkit_note() {
   set -- $! ${BASHPID:-$(exec sh -c 'echo $PPID')}
   [ $2 = $_slurmkit_shell ] || { _slurmkit_pids= _slurmkit_shell=$2; trap _slurmkit_finish EXIT; }
   _slurmkit_pids="$_slurmkit_pids $1"
 }
+_slurmkit_leave() { [ $_slurmkit_shell != ${BASHPID:-none} ] || { trap - EXIT; _slurmkit_finish; }; }
 _slurmkit_finish() {
   _slurmkit_status=$?; unset IFS
   for _slurmkit_pid in $_slurmkit_pids; do command wait $_slurmkit_pid || _slurmkit_status=$?; done
@@ -26,12 +28,15 @@ _slurmkit_finish() {
 }
 """
 NOTE = " ${_slurmkit_note:-:};"  # a function of the line may be exported to a shell that lacks ours
+# bash runs no trap at the end of a loop or group that is itself in the background.
+_GROUP_IN_BACKGROUND = re.compile(r"(?:^|;)\s*(?:done\b|fi\b|\})[^;|]*(?=&$)")
+_LEAVE = " && ${_slurmkit_leave:-:} "
 
 
 def _only_closes(rest: str) -> bool:
-    """Whether it has no further command, but only the ends of loops and groups, as in `done <list`."""
+    """Whether it has no further command, but only pauses and the ends of loops and groups, as in `done <list`."""
     parts = map(_CLOSING.match, _COMMENT.sub("", rest).split(";"))
-    return all(part and (part[1] or not part[0].strip()) for part in parts)
+    return all(part and (part[1] or not part[0].strip()) for part in parts) and not _ENDS_IN_A_PAUSE.search(rest)
 
 
 def with_noted_processes(line: str, parses: Callable[[str], bool]) -> str | None:
@@ -43,7 +48,8 @@ def with_noted_processes(line: str, parses: Callable[[str], bool]) -> str | None
     ends = [at for at in ends if not parses(f"{line[:at]} | : {line[at:]}") and parses(f"{line[:at]} :; {line[at:]}")]
     if not ends or not _only_closes(line[ends[-1] :]):
         return None
-    return NOTE.join(line[start:end] for start, end in zip([0, *ends], [*ends, len(line)]))
+    first, *rest = (line[start:end] for start, end in zip([0, *ends], [*ends, len(line)]))
+    return NOTE.join([first, *(_GROUP_IN_BACKGROUND.sub(lambda found: found[0] + _LEAVE, part) for part in rest)])
 
 
 def waiting_for_them(line: str) -> str:

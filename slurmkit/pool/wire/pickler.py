@@ -36,13 +36,19 @@ def is_sent_by_value(module: str) -> bool:
     return any(f"{module}.".startswith(f"{name}.") for name in registered)
 
 
+def is_mock(value: object) -> bool:
+    """Also for the function that `autospec` puts around one."""
+    mock = vars(value).get("mock") if type(value) is FunctionType else value
+    return type(mock).__module__ == "unittest.mock"
+
+
 def is_importable(value: Any) -> bool:
     """Whether another process finds this class or function under its name."""
     module = getattr(value, "__module__", None)
     if not isinstance(module, str) or is_sent_by_value(module):
         return False
-    if type(value) is FunctionType and value.__globals__.get("__name__") == "__main__":
-        return False  # the script's wrapper, under the name of the function that it has replaced
+    if type(value) is FunctionType and (value.__globals__.get("__name__") == "__main__" or is_mock(value)):
+        return False  # a wrapper or a mock, under the name of the function that it has replaced
     found = sys.modules.get(module)
     for name in getattr(value, "__qualname__", "").split("."):
         found = getattr(found, name, None)

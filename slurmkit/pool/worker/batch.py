@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
@@ -53,6 +54,7 @@ class BatchRun:
         self._reported = self._ended = 0  # a task has ended once its stretch has been checked
         self._must_report, self._are_atomic = False, True
         self._reporting = threading.RLock()
+        self._prepare: Callable[[], None]  # for the map whose items are running
         self._pid = os.getpid()
         self.began, self._cpu_seconds = time.perf_counter(), _cpu_seconds()
         self._report_due = self.began + REPORT_SECONDS
@@ -102,15 +104,16 @@ class BatchRun:
                 self._values[-1], self._must_report = _for_tasks(self._values[-1]), True
                 self._are_atomic = False
             self._loader.surroundings.restore()
+            self._loader.discard_if_changed()
             self._must_report |= time.perf_counter() >= self._report_due
             self._end_stretch(1, generators)
 
     def _run_items(self, calls: Calls, pages: deque[Page], blocks: ReceivedBlocks) -> None:
         """Takes from `pages` as far as the first that cannot be loaded."""
-        self._position[0] = NO_POSITION
+        self._position[0], self._prepare = NO_POSITION, functools.partial(self._loader.prepare, calls, blocks)
         try:
             with self._untimed():
-                self._loader.prepare(calls, blocks)
+                self._prepare()
                 function = self._loader.shared_function(calls, blocks)
                 items = SharedItems(pages, self._loader, blocks)
         except BaseException as why:
@@ -148,12 +151,14 @@ class BatchRun:
 
     def _undo_changes(self, function: SharedFunction, items: SharedItems) -> bool:
         """Returns whether the last tasks changed anything that the next one would have seen."""
-        return self._loader.surroundings.restore() | function.discard_if_changed() | items.discard_if_changed()
+        have_changed = items.discard_if_changed(self._loader.discard_if_changed())
+        return self._loader.surroundings.restore() | function.discard_if_changed() | have_changed
 
     def _call_items(
         self, function: SharedFunction, items: SharedItems, indexes: range, is_item: bool, positions: Iterable[int]
     ) -> int:
         try:
+            self._prepare()
             called, arguments = function.get(), items.get(indexes)
         except BaseException as why:  # it was loaded before, but memory may have run out since
             failed = [results.unreadable(why) for _ in itertools.islice(positions, 1)]

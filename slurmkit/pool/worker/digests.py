@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from slurmkit.pool.wire import payload
 from slurmkit.pool.wire.arrays import is_array, mapping_of, reduce_to_buffers
 from slurmkit.pool.wire.functions import CachedFunction
 from slurmkit.pool.wire.pickler import ValuePickler, is_importable
@@ -63,9 +63,28 @@ def digest_of(value: object) -> int | None:
     return file.state.intdigest()
 
 
+def _round_trip(value: object) -> Any:
+    """Classes stay as they are, since making one again would run its base's `__init_subclass__`."""
+    classes: list[type] = []
+
+    class Pickler(ValuePickler):
+        def persistent_id(self, part: object) -> int | None:
+            if not isinstance(part, type):
+                return None
+            classes.append(part)
+            return len(classes) - 1
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> type:
+            return classes[number]
+
+    Pickler(file := io.BytesIO()).dump(value)
+    return Unpickler(io.BytesIO(file.getvalue())).load()
+
+
 def pickles_alike(own: object, copy: object) -> bool:
     """`copy` has been through a pickle, which changes the strings that it shares, so `own` goes through one too."""
     try:
-        return type(own) is type(copy) and digest_of(payload.load(payload.dump(own, ValuePickler))) == digest_of(copy)
+        return type(own) is type(copy) and digest_of(_round_trip(own)) == digest_of(copy)
     except Exception:
         return False

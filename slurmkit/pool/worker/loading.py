@@ -82,6 +82,12 @@ class Loader:
             self._apply(pickle.loads(calls.script) if isinstance(calls.script, bytes) else calls.script, blocks)
             self._script_number = calls.script_number
 
+    def discard_if_changed(self) -> bool:
+        """Returns whether a task has changed an argument that is part of a global. Then `prepare` must follow."""
+        if has_changed := bool(script.lent_keys) and script.drop_changed_keys():
+            self._script_number = 0
+        return has_changed
+
     def constant_function(self, pickled: TaskPickle, blocks: ReceivedBlocks) -> Any:
         if pickled != self._constant[0]:
             with self.importing():
@@ -183,7 +189,7 @@ class SharedItems:
         may_share = any(layout == EACH for *_, layout in self._pages) or not _is_hashable(self._items)
         self._shared = shared_objects(self._items) if self.length > 1 and may_share else []
         self._digest = digest_of(self._shared) if self._shared else None
-        self.is_watched, self._has_changed = bool(self._shared), False
+        self.is_watched, self._has_changed = bool(self._shared or script.lent_keys), False
 
     def _add(self, page: Page) -> None:
         _, start, stop, _ = page
@@ -217,8 +223,8 @@ class SharedItems:
         self._load((pickled, start, start + 1, layout), item)
         return item
 
-    def discard_if_changed(self) -> bool:
-        if not self._shared or (self._digest is not None and self._digest == digest_of(self._shared)):
+    def discard_if_changed(self, has_changed: bool) -> bool:
+        if not has_changed and (not self._shared or (self._digest and self._digest == digest_of(self._shared))):
             return False
         self._items, self._shared, self._has_changed = [], [], True
         return True

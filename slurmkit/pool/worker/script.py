@@ -25,7 +25,7 @@ from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, S
 from slurmkit.pool.wire.pickler import is_importable
 from slurmkit.pool.wire.values import is_constant
 from slurmkit.pool.worker import generators
-from slurmkit.pool.worker.digests import pickles_alike
+from slurmkit.pool.worker.digests import digest_of, pickles_alike
 
 Key = tuple[int, str]  # a namespace's token, and a name in it
 
@@ -55,6 +55,7 @@ _unused_main: list[dict[str, Any]] = []
 _held: dict[Key, _Held] = {}
 _keys: dict[Key, list[Any]] = {}  # of the dictionaries and sets in a global, if they are equal only to themselves
 _replaced: dict[Key, tuple[dict[str, Any], Any, Any]] = {}  # a module's variables, its own value, and the driver's
+lent_keys: dict[Key, int | None] = {}  # the digests of those among which a task has its argument
 _initialized: set[Key] = set()
 _made: list[Any] = []  # the current script's namespaces, which must stay alive
 _kept_alive: list[Any] = []  # those of initializers
@@ -92,6 +93,14 @@ def key_of(value: object) -> Key | None:
     return next((key for key in found if _variables_of(_namespaces[key[0]]).get(key[1]) is value), None)
 
 
+def drop_changed_keys() -> bool:
+    """Have a global loaded anew if a task has changed a key in it that it got as an argument. Returns whether any."""
+    changed = [key for key, digest in lent_keys.items() if digest is None or digest != digest_of(_keys[key])]
+    for key in changed:
+        _held.pop(key, None)
+    return bool(changed)
+
+
 def _register(value: object, token: int) -> None:
     _tokens[id(value)] = token
     weakref.finalize(value, _tokens.pop, id(value), None).atexit = False
@@ -114,7 +123,11 @@ def _variables_of(owner: Any) -> dict[str, Any]:
 
 def global_value(token: int, name: str, key_number: int | None = None) -> Any:
     """A global, or one of the keys in it."""
-    return _variables_of(_namespaces[token])[name] if key_number is None else _keys[token, name][key_number]
+    if key_number is None:
+        return _variables_of(_namespaces[token])[name]
+    if (token, name) not in lent_keys:
+        lent_keys[token, name] = digest_of(_keys[token, name])
+    return _keys[token, name][key_number]
 
 
 def keep_keys(key: Key, keys: list[Any]) -> None:
@@ -412,6 +425,7 @@ def _put_back_replaced(script: Script) -> None:
 
 def apply(script: Script, blocks: ReceivedBlocks) -> list[generators.Watched]:
     """Bring this process up to `script`. Returns the random generators in it."""
+    lent_keys.clear()
     try:
         _put_back_replaced(script)
         _make_namespaces(script)

@@ -85,6 +85,11 @@ class Node:
 ROOT = Node()
 
 
+def visit(node, _=None):
+    node.visits = getattr(node, "visits", 0) + 1
+    return COSTS.get(node), sum(getattr(each, "visits", 0) for each in COSTS)
+
+
 def identities(given, node, default=MISSING, start=ROOT):
     SHARED.append(1)
     return given is MISSING, default is MISSING, node is ROOT, start is ROOT, ALIAS["it"] is SHARED
@@ -160,7 +165,9 @@ with pool_in_a_folder() as pool:
     nodes = [Node() for _ in range(4)]
     COSTS, ENDS = dict(zip(nodes, range(4))), set(nodes[2:])
     same(list(pool.map(lambda node: (COSTS.get(node), node in ENDS), nodes)), [(0, 0), (1, 0), (2, 1), (3, 1)])
-    same(pool.submit(lambda node: COSTS.get(node), nodes[3]).result(), 3)
+    same(set(results([pool.submit(visit, nodes[3]) for _ in range(20)])), {(3, 1)})
+    same(set(pool.map(visit, nodes * 20)), {(cost, 1) for cost in range(4)})
+    same(set(pool.map(functools.partial(visit, nodes[1]), range(20))), {(1, 1)})
 
     for rate in (2, 3):
         options()["rate"] = rate

@@ -27,6 +27,10 @@ def cached(_): return {number}
 @functools.cache
 def options(): return dict(rate={number})
 
+class Plugin:
+    known = {{}}
+    def __init_subclass__(cls): Plugin.known[cls.__name__] = cls
+
 def other(self): return "other"
 
 class Color(enum.Enum):
@@ -76,9 +80,16 @@ with pool_in_a_folder() as pool:
     with mock.patch.object(library, "decorated", functools.wraps(original)(lambda: original() + 100)):
         check(pool)
     same(pool.submit(library.decorated).result(), 2)
+    with mock.patch.object(library, "decorated", autospec=True, return_value=7):
+        refused(pool.submit(library.everything).result, "the global 'decorated'")
     for rate in (7, 8):
         library.RATE.set(rate)
         library.options()["rate"] = library.LOCAL.rate = rate
         check(pool)
+
+    class Mine(library.Plugin):
+        size = 3
+
+    same(pool.submit(lambda: library.Plugin.known["Mine"].size).result(), 3)
     assert pool.submit(lambda: library.MISSING).result() is library.MISSING
 print("passed")

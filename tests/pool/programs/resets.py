@@ -42,7 +42,17 @@ class Store:
         cls.shared = 0
 
 
-store = Store()
+store, record = Store(), Store()
+
+
+class Sweep:
+    def forget(self):
+        global count
+        count = 0
+
+    def run(self, _=None):
+        self.forget()
+        return pool.submit(use).result()["count"]
 
 
 def use():
@@ -122,6 +132,8 @@ with pool_in_a_folder(1) as pool:
     check("setattr(counting, 'model', None)", "counting.use", 0)
     check("counting.Registry.items.clear()", "counting.use", 1)
 
+    same(list(map(Sweep().run, "abc")), [1, 1, 1])
+
     draws = []
     for _ in range(3):
         generator.seed(0)
@@ -133,6 +145,7 @@ with pool_in_a_folder(1) as pool:
     for index in range(len(DATA)):
         row = list(DATA[index])
         same(row, DATA[index])
+        record.weights = None
         futures.append(pool.submit(predict, row))
     same(len({loaded for loaded, _ in results(futures)}), 1)
 print("passed")

@@ -181,6 +181,9 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
         ("seq 2 | while read n; do WORK && exit 4 & done", 4),
         ("seq 2 | while read n; do true & WORK & done >log", 0),
         ("for n in 1; do WORK && exit 5 & done | cat", 5),
+        ("for n in 1 2; do WORK && exit 9 & done &", 9),
+        ("for n in 1 2; do WORK & done >log &", 0),
+        ("for n in 1; do WORK && exit 9 & sleep 0.01; done", 9),
         ("(cd . && WORK && exit 6 &)", 6),
         ("true & { WORK && exit 7 & }", 7),
         ("case a in a) WORK && exit 8 & ;; esac", 8),
@@ -192,7 +195,9 @@ def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path,
 
 
 @pytest.mark.usefixtures("shell")
-@pytest.mark.parametrize("client", ["true", "true # &", r"echo \&", "echo '& #'", 'echo "$(echo a &) & # b"'])
+@pytest.mark.parametrize(
+    "client", ["true", "sleep 0.1", "true # &", r"echo \&", "echo '& #'", 'echo "$(echo a &) & # b"']
+)
 def test_a_server_in_the_background_is_not_waited_for(tmp_path, client):
     assert run_command(f"sleep 100 & echo $! >pid; {client}".encode()).status == 0
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)  # which fails if it has ended
