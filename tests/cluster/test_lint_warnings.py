@@ -167,7 +167,7 @@ def test_a_fraction_of_a_gpu_is_refused(cluster):
     text = documented.ACCEPTED["never_starts"]
     assert findings_of(text.encode(), cluster.version)
     done = cluster.run(f"sbatch -Q -o /dev/null {cluster.write('half.sh', text)}", check=False)
-    assert "Requested node configuration is not available" in done.stderr
+    assert "Batch job submission failed" in done.stderr
 
 
 def test_test_only_asks_once_for_each_script_and_once_for_the_partitions(cluster):

@@ -262,7 +262,7 @@ def test_tasks_go_on_while_a_callback_or_the_output_is_blocked(blocked, tmp_path
     with slurmkit.Executor(1, retries=0) as pool:
         if blocked == "output":
             monkeypatch.setattr(sys, "stdout", types.SimpleNamespace(write=block, flush=int))
-        first = pool.submit(lambda: wait_until((tmp_path / "go").exists) and print())
+        first = pool.submit(lambda: wait_until((tmp_path / "go").exists) and (print(), time.sleep(0.5)))
         first.add_done_callback(block)
         for name in ("second", "last"):
             pool.submit((tmp_path / name).touch)

@@ -358,7 +358,7 @@ class Dispatcher(threading.Thread):
             self._sender.on_batch_end(group, reply.worker)
             group.idle_since = time.monotonic()
             group.takes_tasks &= group.has_time()
-        elif has_output(reply):  # a task that prints faster than the driver can has to wait
+        elif self._backlog > UNPRINTED_BYTES:  # a task that prints faster than the driver can has to wait
             self._delivery.post(self._post, self._continue, group, reply.worker)
         else:
             self._continue(group, reply.worker)
