@@ -181,8 +181,10 @@ class Mapper:
             size, buffers = recorder.size, len(recorder.buffers)
             try:
                 dump(item)
-                if arrays:
-                    self._check_views(pickler, item)
+                if len(arrays) > 1 and not self._has_views and pickler.links_within(item):
+                    self._has_views = True
+                    raise _OverlapError
+                arrays.clear()
                 if recorder.size - size > LARGE_BYTES and count and not count % step:
                     self._lone_pages = LONE_PAGES if count == step else 0
                     raise _LargeItemError
@@ -209,12 +211,6 @@ class Mapper:
             if count == 1:
                 raise
             return self._page(items[start : start + count // 2], 0)
-
-    def _check_views(self, pickler: TaskPickler, item: object) -> None:
-        if not self._has_views and pickler.links_within(item):
-            self._has_views = True
-            raise _OverlapError
-        pickler.arrays.clear()
 
     def _script_for(self, reach: frozenset[Hashable]) -> Snapshot:
         return self._submitter.watcher.snapshot(self._function.reach | reach, self._surroundings, self._seen)

@@ -211,6 +211,8 @@ class TaskPickler(ValuePickler):
 
     def reduce(self, value: Any) -> Any:
         kind = type(value)
+        if arrays.is_plain_array(kind) and value.base is None and value.nbytes < arrays.ARRAY_BYTES:
+            return self.reduce_if_linked(value) or arrays.reduce_small(value)  # first, as there may be millions
         if kind is FunctionType:
             return self._reduce_function(value)
         if issubclass(kind, type):

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import ast
 import operator
+import sys
+import threading
 from collections.abc import Hashable, Iterator, Set
 from contextlib import suppress
 from types import CodeType, FrameType
@@ -111,7 +113,13 @@ class Resets:
         return self._outlines.get(id(frame.f_code)) or self._outlines.setdefault(id(frame.f_code), _Outline(frame))
 
     def look(self, frame: FrameType | None, wanted: Set[str]) -> Effect | None:
-        """What `frame` and its callers may have done to the `wanted` names since the last look. These only grow."""
+        """What this thread and the main one may have done since the last look. `wanted` only ever grows."""
+        effects = self._passed_in(frame, wanted)
+        if (main := threading.main_thread().ident) != threading.get_ident():  # it may reset for those that submit
+            effects += self._passed_in(sys._current_frames().get(main or 0), wanted)
+        return combined(effects) if effects else None
+
+    def _passed_in(self, frame: FrameType | None, wanted: Set[str]) -> list[Effect]:
         effects: list[Effect] = []
         codes: list[CodeType] = []
         outermost: FrameType | None = None
@@ -126,7 +134,7 @@ class Resets:
             frame = frame.f_back
         if outermost:
             effects += self._since_last_statement(codes, outermost, wanted)
-        return combined(effects) if effects else None
+        return effects
 
     def _since_last_statement(self, codes: list[CodeType], frame: FrameType, wanted: Set[str]) -> list[Effect]:
         """`frame` is the outermost."""

@@ -43,6 +43,10 @@ def _has_subclasses(base: type, subclasses: list[type], _absent: object) -> bool
     return type.__subclasses__(base) == subclasses
 
 
+def _is_a_setting(name: str, value: object) -> bool:
+    return not name.startswith("_") and is_constant(value)
+
+
 def _may_run_code(entries: list[Entry], pickled: Pickle) -> bool:
     """Whether loading it may call a method of one of the script's classes."""
     kinds = {item.kind for item in pickled.reach if isinstance(item, Namespace)}
@@ -54,6 +58,7 @@ def _may_run_code(entries: list[Entry], pickled: Pickle) -> bool:
 class _Found:
     entries: dict[Entry, None] = field(default_factory=dict)  # in the order in which they were reached
     namespaces: set[Namespace] = field(default_factory=set)
+    open_scopes: set[Namespace] = field(default_factory=set)  # whose code calls `globals()`
     modules: set[ModuleType] = field(default_factory=set)
     submodules: set[str] = field(default_factory=set)
     subclasses: dict[type, list[type]] = field(default_factory=dict)  # if the code asks for any
@@ -172,7 +177,11 @@ class ScriptWatcher:
             if isinstance(item, Uses):
                 names.update(item.names.every)
                 waiting.extend((item.namespace, *_own_imports(item)))
-                for name in item.names.globals:
+                used = set(item.names.globals)
+                if "globals" in used:  # it may look up any
+                    found.open_scopes.add(item.namespace)
+                    used.update(name for name, value in item.namespace.variables.items() if _is_a_setting(name, value))
+                for name in used:
                     if item.namespace.kind == SCOPE or not name.startswith("__"):
                         add(item.namespace, name)
             elif isinstance(item, Namespace):
@@ -220,6 +229,8 @@ class ScriptWatcher:
         code.probe_length(sys.modules, probes)  # the code may name a module that the driver imports later
         for base, subclasses in found.subclasses.items():
             probes.append((functools.partial(_has_subclasses, base), subclasses, True))
+        for scope in found.open_scopes:
+            code.probe_length(scope.variables, probes)
         for module in filter(code.is_own, found.modules):
             code.probe_length(vars(module), probes)
         whole = [entry for entry in mutable if entry.is_whole]

@@ -71,6 +71,10 @@ def _names_in(steps: Steps) -> frozenset[str]:
     return frozenset(step.argval for step in steps if step.opname in _NAMED)
 
 
+def _has_a_call(steps: Steps) -> bool:
+    return any(step.opname.startswith("CALL") for step in steps)
+
+
 def _may_alter(steps: Steps) -> bool:
     """Whether it is a call that is made for its effect, or sets or deletes a part of something."""
     return steps[-1].opname in ("POP_TOP", *_IN_PLACE) and _ONLY_READ.isdisjoint(_names_in(steps))
@@ -98,7 +102,7 @@ def _alters_an_argument(code: CodeType) -> bool:
 
 def _users_functions_called(steps: Steps, variables: dict[str, Any]) -> list[FunctionType]:
     """For a statement that begins with a name such as `reset` or `store.reset`. There are more if it is decorated."""
-    if not any(step.opname.startswith("CALL") for step in steps):
+    if not _has_a_call(steps):
         return []
     path = [step.argval for step in itertools.takewhile(lambda step: step.opname in _ATTRIBUTES, steps[1:])]
     if steps[0].opname in _GLOBALS:
@@ -146,6 +150,7 @@ def effects_in(
 ) -> Iterator[tuple[int, Effect]]:
     """Of each statement that has any, with its offset. A call of the user's own function has that function's."""
     known = {} if known is None else known
+    aliases: dict[str, frozenset[str]] = {}  # the names in what was last assigned to each variable, with no call
     for steps in _statements(code):
         last, names = steps[-1], _names_in(steps)
         called = _users_functions_called(steps, variables) if depth else []
@@ -157,6 +162,11 @@ def effects_in(
         elif not (called and steps[0].opname in _GLOBALS) and (_may_alter(steps) or last.opname == "FOR_ITER"):
             quoted = [step.argval for step in steps if step.opname == "LOAD_CONST"] if "setattr" in names else ()
             effects.append(Effect(assigned=frozenset(quoted), altered=names))
+        used = [aliases[name] for name in names | _locals_loaded(steps) if name in aliases]
+        if used and _may_alter(steps):
+            effects.append(Effect(altered=frozenset().union(*used)))
+        if last.opname in (*_BINDINGS, "STORE_FAST"):
+            aliases[last.argval] = frozenset() if _has_a_call(steps) else _names_in(steps[:-1]).union(*used)
         if any(effect := combined(effects)):
             yield steps[0].offset if last.opname == "FOR_ITER" else last.offset, effect
 

@@ -24,6 +24,8 @@ from slurmkit.pool.signals import trappable
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0
+# bash quotes a command that a signal has ended, unless it has a trap for that signal.
+_NO_QUOTING = "trap : KILL ABRT SEGV BUS FPE ILL; "
 
 
 class ShellCommand(NamedTuple):
@@ -84,7 +86,9 @@ def _checking_pipelines(shell: str, line: str) -> str:
     return checked if checked == line or _parses(shell, checked) else PIPEFAIL + line
 
 
-def _start(line: str, stream: IO[bytes] | None, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def _start(
+    line: str, stream: IO[bytes] | None, variables: Mapping[str, str], is_secret: bool
+) -> subprocess.Popen[bytes]:
     def start(argv: list[str], changes: Mapping[str, str]) -> subprocess.Popen[bytes]:
         is_inherited = all(os.environ.get(name) == value for name, value in changes.items())  # which is faster
         return subprocess.Popen(
@@ -98,6 +102,7 @@ def _start(line: str, stream: IO[bytes] | None, variables: Mapping[str, str]) ->
     traps = "trap" in line
     noted = with_noted_processes(line, functools.partial(_parses, shell))
     line = waiting_for_them(_checking_pipelines(shell, noted)) if noted else _checking_pipelines(shell, line)
+    line = _NO_QUOTING + line if is_secret and shell != "sh" else line
     with trappable() if traps else nullcontext("") as prefix:
         return start([shell, "-c", "--", prefix + line], variables)
 
@@ -112,11 +117,14 @@ def _opened(log: Log, command: bytes) -> Iterator[IO[bytes]]:
         yield file
 
 
-def run_command(command: bytes, log: Log | None = None, variables: Mapping[str, str] | None = None) -> Ending:
-    """In a worker: run one line, with `variables` added to its environment."""
+def run_command(
+    command: bytes, log: Log | None = None, variables: Mapping[str, str] | None = None, is_secret: bool = False
+) -> Ending:
+    """In a worker: run one line, with `variables` added to its environment. `is_secret` holds if there is no log."""
     began = time.monotonic()
     with _opened(log, command) if log else nullcontext() as stream:
-        status = _start(os.fsdecode(command), stream, variables or {}).wait()
+        is_secret = not log.readers.cover(Path(log.path)) if log else is_secret
+        status = _start(os.fsdecode(command), stream, variables or {}, is_secret).wait()
     seconds = time.monotonic() - began
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again

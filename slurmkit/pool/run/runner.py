@@ -230,7 +230,7 @@ class Runner:
         self.report.summary.failed = len(self.report.failures)
 
     def _submit_all(self, pool: Pool) -> None:
-        variables = array_variables(os.environ)
+        variables, is_secret = array_variables(os.environ), not self.may_show_commands()
         for command in self.left:
             with self._submitting:
                 if self.has_halted:
@@ -239,7 +239,8 @@ class Runner:
                 log = Log(str(path), self._settings.resume, self.readers) if path else None
                 tag = b"%d: " % command.number if self._settings.tag else b""
                 on_done = functools.partial(self._on_done, command)
-                future = pool.submit(run_command, (command.command, log, variables), {}, tag=tag, on_done=on_done)
+                arguments = command.command, log, variables, is_secret
+                future = pool.submit(run_command, arguments, {}, tag=tag, on_done=on_done)
                 if self._settings.halt_after:
                     self._futures.append(future)
 

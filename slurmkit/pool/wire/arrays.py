@@ -64,7 +64,9 @@ def is_scattered(array: Any) -> bool:
 def whole_of(array: Any) -> Any:
     """The array of which it is a view, or itself."""
     # `as_strided` puts an object of its own between the two.
-    while is_array(base := array.base) or (type(base).__name__ == "DummyArray" and is_array(base := base.base)):
+    while (base := array.base) is not None and (
+        is_array(base) or (type(base).__name__ == "DummyArray" and is_array(base := base.base))
+    ):
         array = base
     return array
 

@@ -166,4 +166,6 @@ with pool_in_a_folder() as pool:
     refused(pool.submit(abs, pool.submit(int)).result, "Future", "dask_client()")
     CUTOFF = 3
     same(pool.submit(lambda: eval("CUTOFF + 1")).result(), 4)
+    for DEPTH in (1, 2):
+        same(pool.submit(lambda name: globals().get(name), "DEPTH").result(), DEPTH)
 print("passed")

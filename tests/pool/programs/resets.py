@@ -1,5 +1,6 @@
 """What a task did to a global is undone by any statement that resets it, though the driver's own stays as it was."""
 
+import concurrent.futures
 import os
 import random
 import sys
@@ -89,6 +90,8 @@ def predict(row):
 
 RESETS = {
     "grid[:] = 0": "grid",
+    "inner = grid[:1]; inner[0] = 0": "grid",
+    "other = items; again = other; again.clear()": "items",
     "grid.fill(0)": "grid",
     "grid[...] = np.zeros(3)": "grid",
     "np.copyto(grid, 0)": "grid",
@@ -133,6 +136,11 @@ with pool_in_a_folder(1) as pool:
     check("counting.Registry.items.clear()", "counting.use", 1)
 
     same(list(map(Sweep().run, "abc")), [1, 1, 1])
+
+    with concurrent.futures.ThreadPoolExecutor(1) as threads:
+        for _ in range(3):
+            grid[:] = 0
+            same(threads.submit(lambda: pool.submit(use).result()).result()["grid"], 1)
 
     draws = []
     for _ in range(3):

@@ -181,10 +181,10 @@ def test_nothing_that_others_can_read_has_a_private_command(source):
 
 @pytest.mark.parametrize(("mode", "is_shown"), [(0o600, False), (0o644, True)])
 def test_a_private_command_goes_into_no_pipe(mode, is_shown):
-    TODO.write_text("false s3cret\n")
+    TODO.write_text("false s3cret\nsh -c 'kill -9 $$' s3cret; true\n")
     TODO.chmod(mode)
     printed = bash(f"{SLURMKIT} run todo 2>&1 | cat").stdout
-    assert "line 1" in printed and ("s3cret" in printed) == is_shown
+    assert "line 1" in printed and "Killed" in printed and printed.count("s3cret") == (2 if is_shown else 0)
 
 
 def test_the_user_is_told_when_restored_output_is_that_of_an_edited_line():
