@@ -175,6 +175,7 @@ class Mapper:
     def _page(self, items: Sequence[Any], start: int) -> Task:
         """One pickle after another, so that an item which cannot be loaded does not take those before it along."""
         pickler, count = self._pickler(), 0
+        pickler.expect_many(type(items[start]))
         recorder, most_items, most_bytes = pickler.recorder, min(max(len(items) // 8, 32), PAGE_ITEMS), PAGE_BYTES
         dump, step, arrays = _linking(pickler) if self._has_views else pickler.dump, self._step, pickler.arrays
         for item in map(items.__getitem__, range(start, min(start + max(MOST_ITEMS // step, 1) * step, len(items)))):

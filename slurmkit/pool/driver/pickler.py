@@ -25,7 +25,7 @@ from slurmkit.pool.wire import arrays
 from slurmkit.pool.wire.functions import ABSENT, CachedFunction, cell_contents
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE
 from slurmkit.pool.wire.originals import new_token
-from slurmkit.pool.wire.pickler import Call, ValuePickler, is_importable, is_sent_by_value
+from slurmkit.pool.wire.pickler import NEW_INSTANCE, Call, ValuePickler, is_importable, is_sent_by_value
 from slurmkit.pool.wire.views import Links
 from slurmkit.pool.worker import script as worker
 from slurmkit.pool.worker.generators import module_generator, watch
@@ -207,6 +207,8 @@ class TaskPickler(ValuePickler):
     def reducer_override(self, value: Any) -> Any:
         if self.globals_by_id and id(value) in self.globals_by_id:
             return worker.global_value, self.globals_by_id[id(value)]
+        if type(value) is self.expected:  # as in the base class, whose call would cost a tenth of an item's time
+            return NEW_INSTANCE, (self.expected,), value.__dict__
         return NotImplemented if type(value) in self.ordinary_types else self.reduce(value)
 
     def reduce(self, value: Any) -> Any:

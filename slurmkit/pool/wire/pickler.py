@@ -11,9 +11,11 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, ClassVar
 
 from slurmkit.pool.wire.arrays import is_plain_array, reduce_small
+from slurmkit.pool.wire.values import is_only_its_attributes
 from slurmkit.pool.wire.views import Links, arrays_within, links_among, may_overlap, reduce_to_view
 
 MOST_TYPES = 4096
+NEW_INSTANCE = copyreg.__newobj__  # type: ignore[attr-defined]
 _REDUCED_BY_CLOUDPICKLE = {"builtins", "_io", "logging", "_weakrefset", "typing", "abc", "dataclasses"}
 _NATIVE = (BuiltinFunctionType, range, complex, slice)
 
@@ -77,6 +79,7 @@ class ValuePickler(pickle.Pickler):
     """It leaves to cloudpickle only what pickle cannot do, as cloudpickle doubles the time that an instance takes."""
 
     ordinary_types: ClassVar[set[type]] = set()  # whose instances need no help
+    expected: type | None = None
     _cloudpickler: Any = None
 
     def __init_subclass__(cls) -> None:
@@ -90,11 +93,18 @@ class ValuePickler(pickle.Pickler):
     def forget(self) -> None:
         """Make the next pickle stand alone."""
         self.memo = {}  # `clear_memo` would keep a table that has grown, and wipe all of it each time
-        self._cloudpickler = None
+        self._cloudpickler = self.expected = None
         if self.arrays:
             self.arrays, self.links = [], {}
 
+    def expect_many(self, kind: type) -> None:
+        """Until `forget`, a plain instance of it is pickled in half the time, as pickle looks for no hooks."""
+        if kind in self.ordinary_types and is_only_its_attributes(kind):
+            self.expected = kind
+
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is self.expected:
+            return NEW_INSTANCE, (self.expected,), value.__dict__
         return NotImplemented if type(value) in self.ordinary_types else self.reduce(value)
 
     def reduce(self, value: Any) -> Any:

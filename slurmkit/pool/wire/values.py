@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import gc
 import itertools
 import sys
@@ -50,6 +51,15 @@ def _shape_of(kind: type) -> int:
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
     is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not has_slots
     return _INSTANCE if is_plain else _OTHER
+
+
+def is_only_its_attributes(kind: type) -> bool:
+    """Whether pickle makes an instance empty and then fills its `__dict__`, with no say of the class's."""
+    hooks = ("__getnewargs__", "__getnewargs_ex__", "__getattr__")
+    is_hooked = any(hasattr(kind, hook) for hook in hooks) or kind in copyreg.dispatch_table
+    return (
+        _shape_of(kind) == _INSTANCE and not is_hooked and not any("__class__" in vars(it) for it in kind.__mro__[:-1])
+    )
 
 
 def _are_its_own(parts: Iterable[Any]) -> bool:

@@ -103,6 +103,11 @@ class Freezer:
             writes.clear()
             self._pickler.forget()
 
+    def list_of(self, values: list[Any]) -> Single | Failure:
+        if len(values) > 1:
+            self._pickler.expect_many(type(values[0]))
+        return self(values)
+
     def _link_views(self, value: object) -> None:
         pickler = self._pickler
         if links := pickler.links_within(value):
@@ -132,7 +137,7 @@ def pack(
                 positions.setdefault(None if kind in _LOAD_ANYWHERE else kind, []).append(position)  # type: ignore[union-attr]
     groups = []
     for some in positions.values():
-        group = freeze(values if some is None else [values[position] for position in some])
+        group = freeze.list_of(values if some is None else [values[position] for position in some])
         if isinstance(group, Single):
             groups.append((some, group.pickled))
         else:
