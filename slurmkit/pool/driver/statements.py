@@ -6,6 +6,7 @@ import dis
 import functools
 import inspect
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
@@ -20,7 +21,7 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _BINDINGS = ("STORE_NAME", "STORE_GLOBAL")
 _NAMED = (*_GLOBALS, *_ATTRIBUTES, *_BINDINGS, "STORE_ATTR")
 _IN_PLACE = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
-_FILLERS = ("NOP", "RESUME", "PUSH_NULL", "EXTENDED_ARG", "NOT_TAKEN", "END_FOR", "COPY", "DUP_TOP")
+_FILLERS = ("NOP", "RESUME", "PUSH_NULL", "NOT_TAKEN", "END_FOR", "COPY", "DUP_TOP")
 _ONLY_READ = frozenset({"submit", "map", "print", "debug", "info", "warning"})
 
 Steps = list[dis.Instruction]
@@ -51,13 +52,22 @@ class Loop(NamedTuple):
     variables: tuple[str, ...]  # none for `while`
 
 
+def _steps_of(code: CodeType) -> Iterator[dis.Instruction]:
+    """From Python 3.13, one instruction can load or store two locals. Here those are two."""
+    for step in dis.get_instructions(code):
+        if len(halves := re.findall(r"(?:LOAD|STORE)_FAST", step.opname)) == 2:
+            yield from (step._replace(opname=half, argval=name) for half, name in zip(halves, step.argval))
+        elif step.opname != "EXTENDED_ARG":
+            yield step
+
+
 @functools.lru_cache(maxsize=1024)
 def _statements(code: CodeType) -> list[Steps]:
     """Roughly. Each target of `a = b = None` is one, with that value before it."""
     statements: list[Steps] = []
     steps: Steps = []
     is_chained = False
-    for step in dis.get_instructions(code):
+    for step in _steps_of(code):
         is_chained |= step.opname in ("COPY", "DUP_TOP")
         if step.opname not in _FILLERS:
             steps.append(step)
@@ -81,8 +91,7 @@ def _may_alter(steps: Steps) -> bool:
 
 
 def _locals_loaded(steps: Steps) -> set[str]:
-    loaded = [step.argval for step in steps if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))]
-    return {name for each in loaded for name in (each if isinstance(each, tuple) else [each])}
+    return {step.argval for step in steps if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -173,13 +182,12 @@ def effects_in(
 
 def fixed_parameters(code: CodeType) -> list[str]:
     """Those that it never assigns to."""
-    stored = [steps[-1].argval for steps in _statements(code) if steps[-1].opname.startswith("STORE_")]
-    names = {name for each in stored for name in (each if isinstance(each, tuple) else [each])}
-    return [name for name in code.co_varnames[: code.co_argcount] if name not in names]
+    stored = {steps[-1].argval for steps in _statements(code) if steps[-1].opname.startswith("STORE_")}
+    return [name for name in code.co_varnames[: code.co_argcount] if name not in stored]
 
 
 def loops_in(code: CodeType) -> Iterator[Loop]:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    steps = list(_steps_of(code))
     for_loops: set[int] = set()
     for index, step in enumerate(steps):
         if step.opname == "FOR_ITER":
@@ -188,7 +196,7 @@ def loops_in(code: CodeType) -> Iterator[Loop]:
                 if not target.opname.startswith(("UNPACK_", "STORE_")):
                     break
                 if target.opname.startswith("STORE_"):
-                    variables += target.argval if isinstance(target.argval, tuple) else [target.argval]
+                    variables.append(target.argval)
             for_loops.update(range(steps[index - 1].offset, step.offset + 1))
             yield Loop(step.offset, step.argval, tuple(variables))
         elif "JUMP" in step.opname and "NO_INTERRUPT" not in step.opname and step.argval < step.offset:

@@ -43,7 +43,7 @@ def collecting() -> Iterator[list[Watched]]:
 
 @functools.cache
 def _with_attributes(kind: Any) -> type:
-    return type(kind.__name__, (kind,), {})
+    return type(kind.__name__, (kind,), {"__module__": kind.__module__})
 
 
 def watch(number: int, generator: Any) -> Any:

@@ -58,6 +58,8 @@ with pool_in_a_folder() as pool:
             for seed in range(3):
                 rng.seed(seed)
                 same(pool.submit(draw).result(), expected[seed])
+    for make in (np.random.default_rng, np.random.RandomState, random.Random):  # also in a single batch
+        refused(lambda: list(pool.map(Simulation(make(6)).draw, range(40), chunksize=40)), "same random numbers")
     same(
         len(
             {
