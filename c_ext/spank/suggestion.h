@@ -1,4 +1,4 @@
-/* What a job should ask for next time. slurmkit/sizing/suggestion.py has the same rule, and explains it. */
+/* What a job should ask for next time. slurmkit/model/advice.py has the same rule, and explains it. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

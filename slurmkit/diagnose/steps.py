@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
+from slurmkit.model import step_model
+from slurmkit.model.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
+from slurmkit.model.step_request import StepRequest, read_request
 from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB
 from slurmkit.notation.tres import parse_tres
-from slurmkit.slurm import step_model
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.records import Job, Step
-from slurmkit.slurm.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
-from slurmkit.slurm.step_request import StepRequest, read_request
 from slurmkit.usage.sources import PROBE_STEP_NAME, ProbeSettings, step_messages
 from slurmkit.usage.sruns import Srun, read_srun
 

@@ -9,14 +9,14 @@ from slurmkit.findings import Finding
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import Step, is_hidden
 from slurmkit.lint.shell import Command
+from slurmkit.model import step_model
+from slurmkit.model.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
+from slurmkit.model.step_request import StepRequest, count, read_request, tasks_per_node
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.option_table import MEMORY_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import parse_slurm_memory
-from slurmkit.slurm import step_model
-from slurmkit.slurm.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
-from slurmkit.slurm.step_request import StepRequest, count, read_request, tasks_per_node
 
 Options = Mapping[str, str]
 _CPUS_OF_A_LARGE_NODE = 4096

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from slurmkit.findings import Finding
 from slurmkit.lint.rules import HasPlace, finding
 from slurmkit.lint.script import MPI_LAUNCHERS, Script, Step, is_hidden
+from slurmkit.model.step_request import count, tasks_per_node
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
-from slurmkit.slurm.step_request import count, tasks_per_node
 
 Options = Mapping[str, str]
 _THREAD_FLAGS = re.compile(r"--(?:(?:num[-_]?|n)?threads|runThreadN|cpus|cores)(?:=(.*))?")

@@ -10,7 +10,7 @@ from slurmkit.findings import Finding
 from slurmkit.lint.counts import TASK_COUNT_VARIABLE, exact_nodes, job_tasks, most_nodes, plain_steps, thread_counts
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import MPI_LAUNCHERS, Script, is_hidden
-from slurmkit.slurm.step_request import count
+from slurmkit.model.step_request import count
 
 ReadBeside = Callable[[str], "str | None"]
 # Anything that hints at reaching another node: launchers, libraries, solvers with their own MPI, and node lists.

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from slurmkit.findings import Finding
 from slurmkit.lint.rules import ERROR, NOTE, WARNING, HasPlace, finding
 from slurmkit.lint.script import Script, Step
+from slurmkit.model.step_request import count
 from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.site.simulate import Outcome, Simulator, Submission
 from slurmkit.site.users import current_user
 from slurmkit.slurm.batch_variables import predict_batch_variables
-from slurmkit.slurm.step_request import count
 
 _IN_BACKGROUND = {"/proc/self/status": "SigIgn:\t0000000000000006\n"}
 _TASK_COUNTS = {*TASK_COUNT_OPTIONS, "multi-prog"}

@@ -13,11 +13,11 @@ from slurmkit.lint.header import Given
 from slurmkit.lint.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import Script
+from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS
 from slurmkit.notation.values import is_valid
-from slurmkit.slurm.step_request import count
 
 _PATHS = ("output", "error", "input", "chdir")
 _READ_BY_OTHERS = ("comment", "wrap", "bb", "extra")  # a site's own scripts may expand these

@@ -9,8 +9,8 @@ from slurmkit.findings import Finding
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import Script
 from slurmkit.lint.shell import Expansion
+from slurmkit.model.step_request import count
 from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
-from slurmkit.slurm.step_request import count
 
 # Slurm sets each variable only for a job with one of its options. The first is the one to add.
 _SET_ONLY_BY = {

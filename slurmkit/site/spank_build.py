@@ -12,11 +12,11 @@ import tempfile
 from pathlib import Path
 
 from slurmkit.escaping import printable
+from slurmkit.model import advice
 from slurmkit.notation.launchers import RANK_LAUNCHERS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import NO_LIMIT_SECONDS
 from slurmkit.site import SOURCES, PolicyError
-from slurmkit.sizing import suggestion
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 
 NAME = "slurmkit-spank.so"
@@ -39,8 +39,8 @@ def definitions(release: Release) -> list[str]:
         f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",
         f"-DMIN_PYTHON_CPU_COUNT={MIN_PYTHON_CPU_COUNT}",
         f"-DNO_LIMIT_SECONDS={NO_LIMIT_SECONDS}",
-        *(f"-D{name}={getattr(suggestion, name)}" for name in _RULE_NUMBERS),
-        *(f'-DREMARK_{name.upper()}="{sentence}"' for name, sentence in suggestion.REMARKS.items()),
+        *(f"-D{name}={getattr(advice, name)}" for name in _RULE_NUMBERS),
+        *(f'-DREMARK_{name.upper()}="{sentence}"' for name, sentence in advice.REMARKS.items()),
     ]
 
 

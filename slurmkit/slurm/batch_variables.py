@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from slurmkit.model.step_request import count, tasks_per_node
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
-from slurmkit.slurm.step_request import count, tasks_per_node
 
 _EXPORTED = """cpus-per-gpu cpus-per-task gpus gpus-per-node gpus-per-socket gpus-per-task mem mem-per-cpu mem-per-gpu
     ntasks ntasks-per-gpu ntasks-per-node threads-per-core tres-per-task""".split()

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from slurmkit.model.step_request import count
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import format_duration, parse_duration
 from slurmkit.slurm.scontrol import Partition
-from slurmkit.slurm.step_request import count
 
 # Limits for a user, an account or a group are in neither list: the reason is the same when other jobs fill them.
 _OF_THE_JOB = re.compile(

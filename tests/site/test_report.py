@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 
 from slurmkit.host import Host
 from slurmkit.host.scan import scan_cgroups
+from slurmkit.model.advice import REMARKS, suggest
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site.spank_build import definitions
-from slurmkit.sizing.suggestion import REMARKS, suggest
 from slurmkit.usage.memory import split_memory
 from tests.host.trees import cgroup_trees
+from tests.model.runs import runs
 from tests.replay import write_tree
 from tests.sanitizer import C_CODE, build_sanitized
-from tests.sizing.runs import runs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cgroups are Linux's")
 MIB = 1 << 20

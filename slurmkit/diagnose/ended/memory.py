@@ -9,9 +9,9 @@ from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.ending import WENT_ON, Ending
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
 from slurmkit.diagnose.verdict import Verdict
+from slurmkit.model.advice import mib_after_kill
 from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory
 from slurmkit.notation.tres import mib_per_node
-from slurmkit.sizing.suggestion import mib_after_kill
 
 
 class MemoryKill(NamedTuple):

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from slurmkit.model.advice import Run, cpus_for, mib_for
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, format_slurm_memory
 from slurmkit.notation.times import real_limit
 from slurmkit.notation.tres import gpus_in, mib_per_node
-from slurmkit.sizing.suggestion import Run, cpus_for, mib_for
 from slurmkit.slurm.records import ON_NODES, WAITING
 from slurmkit.slurm.sacct_usage import JobUse, StepUse
 from slurmkit.usage.sources import PROBE_STEP_NAME

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from slurmkit.model.advice import REMARKS, Run, Suggestion, mib_for, suggest
 from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.notation.sizes import MIB
-from slurmkit.sizing.suggestion import REMARKS, Run, Suggestion, mib_for, suggest
 from slurmkit.usage.totals.record import ACCOUNTING, Measured, Totals
 
 _REPLACES_CPUS_PER_GPU = "If it has --cpus-per-gpu, --cpus-per-task takes its place."

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from slurmkit.model.advice import Run
 from slurmkit.notation.sizes import format_bytes
-from slurmkit.sizing.suggestion import Run
 from slurmkit.usage.gpus import gpus_of_job
 from slurmkit.usage.records import JobUsage, NodeUsage
 from slurmkit.usage.totals.grant import Grant

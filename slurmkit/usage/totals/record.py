@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from slurmkit.sizing.suggestion import Run
+from slurmkit.model.advice import Run
 from slurmkit.usage.gpus import GpuRow
 
 # Where the figures come from.

@@ -3,8 +3,8 @@
 import pytest
 from hypothesis import given, settings
 
-from slurmkit.sizing.suggestion import REMARKS, Run, suggest
-from tests.sizing.runs import runs
+from slurmkit.model.advice import REMARKS, Run, suggest
+from tests.model.runs import runs
 
 GIB, HOUR = 1 << 30, 3600
 SERIAL = Run(HOUR, 24 * HOUR, 64 * GIB, 2 * GIB, 2 * GIB, 1, 16, 1000 * HOUR)

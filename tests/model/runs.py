@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from slurmkit.sizing.suggestion import Run
+from slurmkit.model.advice import Run
 
 seldom = st.sampled_from([False] * 7 + [True])
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurmkit.findings import Finding
+from slurmkit.model.step_request import StepRequest
 from slurmkit.notation.releases import Release
-from slurmkit.slurm.step_request import StepRequest
 
 CPUS, MEMORY, GPUS = RESOURCES = ("cpus", "memory", "gpus")
 _NAMES = {CPUS: "CPUs", MEMORY: "memory", GPUS: "GPUs"}

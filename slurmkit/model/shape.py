@@ -1,0 +1,55 @@
+"""The nodes, tasks, CPUs, memory and GPUs that a job or step asks for, or was granted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from slurmkit.notation.tres import gpus_in, mib_per_node
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Each amount is the least that Slurm can give. Where it may give more, a `most_` field has the other bound."""
+
+    nodes: int = 1
+    most_nodes: int | None = None  # None if the request leaves it open
+    tasks: int | None = None
+    tasks_per_node: int | None = None
+    cpus: int = 1
+    cpus_per_task: int = 1
+    cpus_per_node: int = 1
+    mib_per_node: int = 0
+    mib_per_cpu: int = 0
+    gres: Mapping[str, int] = field(default_factory=dict)  # over all nodes, by name and by type: gpu and gpu:a100
+    gres_per_node: Mapping[str, int] = field(default_factory=dict)
+    constraint: str = ""
+    required: tuple[str, ...] = ()  # nodes
+    excluded: tuple[str, ...] = ()
+    exclusive: bool = False
+    exclusive_to_user: bool = False  # as with --exclusive=user
+    wants_all_memory: bool = False  # as with --mem=0
+    limits_its_threads: bool = False  # as with --threads-per-core, --ntasks-per-core or --hint=nomultithread
+    cpus_per_core: int = 1  # where it is granted whole cores; only the nodes can tell
+    tres: Mapping[str, int] = field(default_factory=dict)  # the totals that Slurm counts against limits, if recorded
+
+    @classmethod
+    def of_tres(cls, tres: Mapping[str, int]) -> Shape:
+        """The shape of which only Slurm's totals are known."""
+        nodes = tres.get("node") or 1
+        return cls(nodes, nodes, cpus=tres.get("cpu") or 1, mib_per_node=mib_per_node(tres) or 0, tres=tres)
+
+    @property
+    def gpus(self) -> int:
+        """The GPUs on all its nodes. Only a site with accounting lists them among the totals."""
+        return gpus_in(self.tres) or self.gres.get("gpu") or self.gres_per_node.get("gpu", 0) * self.nodes
+
+    @property
+    def cpus_on_whole_cores(self) -> int:
+        """The CPUs on one node, rounded up to whole cores."""
+        return math.ceil(self.cpus_per_node / self.cpus_per_core) * self.cpus_per_core
+
+    @property
+    def mib_on_a_node(self) -> int:
+        return self.mib_per_node or self.mib_per_cpu * self.cpus_on_whole_cores
