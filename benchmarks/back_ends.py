@@ -12,7 +12,7 @@ from tests.cluster import harness, monitoring
 MEASURE = """
 import json, os, statistics, subprocess, time
 import slurmkit
-from slurmkit.slurm.controller import ask
+from slurmkit.slurm.controller import connect
 
 def command(*words):
     return lambda: subprocess.run(["slurmkit", *words], capture_output=True).check_returncode()
@@ -27,7 +27,7 @@ cases = {
     "job() again": lambda: slurmkit.job(1),
     "jobs()": slurmkit.jobs,
     "superseded() again": slurmkit.superseded,
-    "the nodes again": lambda: ask(lambda controller: controller.nodes()),
+    "the nodes again": lambda: connect().nodes(),
 }
 def milliseconds(case, use_pyslurm):
     os.environ["SLURMKIT_PYSLURM"] = use_pyslurm
@@ -36,7 +36,7 @@ def milliseconds(case, use_pyslurm):
     return (time.perf_counter() - began) * 1e3
 os.environ.update(SLURM_JOB_ID="1", SLURMD_NODENAME="n1")
 rounds = {name: [[milliseconds(case, use) for use in "01"] for _ in range(40)] for name, case in cases.items()}
-assert ask(type).__name__ == "PyslurmBackEnd"
+assert type(connect()).__name__ == "PyslurmController"
 print(json.dumps({name: [statistics.median(times) for times in zip(*pairs)] for name, pairs in rounds.items()}))
 """
 

@@ -10,8 +10,8 @@ _HOMES = {
     "Executor": "pool.executor",
     "Explanation": "sizing.explain",
     "Finding": "findings",
-    "Job": "slurm.records",
-    "NodeLayout": "slurm.records",
+    "Job": "model.job",
+    "NodeLayout": "model.job",
     "SlurmkitError": "errors",
     "Source": "sizing.explain",
     "Summary": "pool.summary",
@@ -43,6 +43,8 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.diagnose.requeue.superseded import superseded as superseded
     from slurmkit.errors import SlurmkitError as SlurmkitError
     from slurmkit.findings import Finding as Finding
+    from slurmkit.model.job import Job as Job
+    from slurmkit.model.job import NodeLayout as NodeLayout
     from slurmkit.notation.counts import parse_cpus_per_node as parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist as expand_hostlist
     from slurmkit.pool.dask_cluster.launch import dask_client as dask_client
@@ -61,8 +63,6 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.sizing.workers import workers as workers
     from slurmkit.slurm.controller import job as job
     from slurmkit.slurm.controller import jobs as jobs
-    from slurmkit.slurm.records import Job as Job
-    from slurmkit.slurm.records import NodeLayout as NodeLayout
 else:
     __all__ = list(_HOMES)
 

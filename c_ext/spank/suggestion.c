@@ -12,9 +12,9 @@ static long long mib_for(long long peak_bytes) {
     return round_up(mib, mib <= 2000 ? 100 : 1024);
 }
 
-static long long mib_after_kill(long long limit_bytes) {
+static long long mib_after_kill(long long limit_bytes, long long peak_bytes) {
     long long mib = 2 * divide_up(limit_bytes, MIB);
-    return mib <= 2048 ? mib : round_up(mib, 1024);
+    return greater(mib <= 2048 ? mib : round_up(mib, 1024), peak_bytes > limit_bytes ? mib_for(peak_bytes) : 0);
 }
 
 static long long round_minutes(long long seconds) {
@@ -83,8 +83,12 @@ static suggestion by_ending(const job_run *run) {
     suggestion next = {0};
     if (run->out_of_memory || (run->cut_short && has_used(run->peak_bytes, run->memory_bytes, FULL_PERCENT))) {
         remark(&next, REMARK_OUT_OF_MEMORY);
-        if (run->memory_is_divided && run->mib_per_cpu > 0) next.mib_per_cpu = mib_after_kill(run->mib_per_cpu * MIB);
-        else if (run->memory_bytes > 0) next.mib = mib_after_kill(run->memory_bytes);
+        if (run->memory_is_divided && run->mib_per_cpu > 0) {
+            long long share = greater(run->peak_bytes, 0) / MIB * run->mib_per_cpu / greater(run->memory_bytes / MIB, 1);
+            next.mib_per_cpu = mib_after_kill(run->mib_per_cpu * MIB, run->memory_bytes > 0 ? share * MIB : 0);
+        } else if (run->memory_bytes > 0) {
+            next.mib = mib_after_kill(run->memory_bytes, run->peak_bytes);
+        }
     }
     if (run->out_of_time) {
         remark(&next, REMARK_OUT_OF_TIME);

@@ -16,7 +16,7 @@ def main() -> None:
         from slurmkit.cli.exec_body import run_usual_form
 
         run_usual_form(arguments[1:])
-    if arguments[:1] == ["top"]:  # the other commands that ask the controller ask once, so pyslurm would not pay
+    if arguments[:1] == ["top"]:
         from slurmkit.slurm import pyslurm_process
 
         pyslurm_process.current(start_at_once=True)  # it loads while this process loads click

@@ -15,6 +15,9 @@ from slurmkit.notation.times import parse_moment
 python_option = click.option(
     "--python", default=sys.executable, metavar="PATH", help="The Python that has slurmkit on other nodes."
 )
+clusters_option = click.option(
+    "-M", "--clusters", metavar="NAME", help="The cluster to ask, as for squeue. Default: SLURM_CLUSTERS, or this one."
+)
 
 
 def parse_since(text: str) -> datetime:

@@ -11,10 +11,11 @@ from pathlib import Path
 import click
 
 from slurmkit.cli import site_options
-from slurmkit.cli.options import parse_since
+from slurmkit.cli.options import clusters_option, parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
 from slurmkit.site import replay as replays
 from slurmkit.site.trial import failing_tests
+from slurmkit.slurm.clusters import one_cluster
 from slurmkit.slurm.commands import installed_release
 
 _MOST_USERS = 8
@@ -54,9 +55,16 @@ def _print_report(report: replays.ReplayReport) -> None:
 @site_options.version_option
 @click.option("--since", default="7d", metavar="T", help="Such as 2026-03-01, 12h or 30d. Default: 7d.")
 @click.option("--everyone", is_flag=True, help="Include the users that [rollout] leaves out.")
+@clusters_option
 @site_options.json_option
 def replay(
-    config: Path | None, conf_dir: Path | None, slurm_version: str | None, since: str, everyone: bool, as_json: bool
+    config: Path | None,
+    conf_dir: Path | None,
+    slurm_version: str | None,
+    since: str,
+    everyone: bool,
+    clusters: str | None,
+    as_json: bool,
 ) -> None:
     """Say what each rule would have done to past submissions. Changes nothing.
 
@@ -79,7 +87,8 @@ def replay(
             day = read_back_to.date()
             progress.show(jobs, None, f"jobs, back to {day}", f"replayed {jobs} jobs, back to {day}")
 
-        report = replays.replay(replace(settings, rollout=None) if everyone else settings, release, start, show)
+        settings = replace(settings, rollout=None) if everyone else settings
+        report = replays.replay(settings, release, start, one_cluster(clusters), show)
     if as_json:
         print_json(report)
     else:

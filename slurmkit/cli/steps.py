@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 
 import click
 
+from slurmkit.cli.options import clusters_option, python_option
 from slurmkit.cli.output import print_json, print_lines, print_table, size_cell, to_text
+from slurmkit.context import here
 from slurmkit.diagnose.steps import RunningStep, StepsReport, inspect_steps
 from slurmkit.notation.job_ids import parse_job_id
-from slurmkit.slurm.controller import job_and_steps
+from slurmkit.slurm.clusters import chosen_clusters, cluster_of_own_job
+from slurmkit.slurm.controller import connect, require_job
 
 _HEADINGS = ("STEP", "NAME", ">NODES", ">TASKS", ">CPUS", ">MEMORY", ">GPUS", "OVERLAP", "SRUN")
 
@@ -40,8 +42,9 @@ def _show(report: StepsReport) -> None:
 @click.command()
 @click.argument("job_id", metavar="[JOB]", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--python", default=sys.executable, metavar="PATH", help="The Python that has slurmkit on the nodes.")
-def steps(job_id: str | None, as_json: bool, python: str) -> int:
+@clusters_option
+@python_option
+def steps(job_id: str | None, as_json: bool, clusters: str | None, python: str) -> int:
     """Show what each step of a job holds, and why an srun waits.
 
     Use it when srun says "step creation temporarily disabled". JOB defaults to the current job. Exits with 1 if an
@@ -51,12 +54,14 @@ def steps(job_id: str | None, as_json: bool, python: str) -> int:
     Example:
       slurmkit steps 1234
     """
-    if job_id is None and not (job_id := os.environ.get("SLURM_JOB_ID")):
-        raise click.UsageError("this is not inside a job; give a job id, as in `slurmkit steps 1234`.")
-    job, its_steps = job_and_steps(parse_job_id(job_id))
+    own_id = os.environ.get("SLURM_JOB_ID")
+    if job_id is None and (not (job_id := own_id) or clusters is not None):
+        raise click.UsageError("outside a job, and with -M, give a job id, as in `slurmkit steps 1234`.")
+    is_own = job_id == own_id and clusters is None
+    job = require_job(parse_job_id(job_id), [cluster_of_own_job(here())] if is_own else chosen_clusters(clusters))
     if job.array_job_id and job.array_task_id is None:
         raise click.UsageError(f"job {job.job_id} is an array; name one of its tasks, as in {job.job_id}_1.")
-    report = inspect_steps(job, its_steps, python)
+    report = inspect_steps(job, connect(job.cluster).steps(job, details=True), python)
     if as_json:
         print_json(report)
     else:

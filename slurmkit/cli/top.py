@@ -9,10 +9,11 @@ import sys
 
 import click
 
-from slurmkit.cli.options import parse_users, python_option
+from slurmkit.cli.options import clusters_option, parse_users, python_option
 from slurmkit.cli.output import new_console, print_json, remark, to_text
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.job_ids import parse_job_id
+from slurmkit.slurm.clusters import one_cluster
 from slurmkit.usage.collect import Collector
 from slurmkit.usage.report import TopReport
 from slurmkit.usage.sources import ProbeSettings
@@ -59,6 +60,7 @@ def _show(collector: Collector, report: TopReport | None) -> None:
     "--window", type=float, callback=_seconds, metavar="SECONDS", help="Measure over this long: 10, or 2 once."
 )
 @click.option("--timeout", type=float, callback=_seconds, default=20, metavar="SECONDS", help="Wait for a node: 20.")
+@clusters_option
 @python_option
 def top(
     job_ids: tuple[str, ...],
@@ -70,6 +72,7 @@ def top(
     cluster: bool,
     window: float | None,
     timeout: float,
+    clusters: str | None,
     python: str,
 ) -> int:
     """Show which CPUs, memory and GPUs each job uses, and what it wastes.
@@ -102,7 +105,9 @@ def top(
     settings = ProbeSettings(window or (ONCE_SECONDS if once else LIVE_SECONDS), once, timeout, python)
     for ending in (signal.SIGTERM, signal.SIGHUP):  # leave as on Ctrl-C: the step ended, the terminal restored
         signal.signal(ending, signal.default_int_handler)
-    with Collector(settings, [parse_job_id(job_id) for job_id in job_ids], users) as collector:
+    is_about_this_node = clusters is None and not (job_ids or users or nodes or cluster)
+    where = None if is_about_this_node else one_cluster(clusters)
+    with Collector(settings, [parse_job_id(job_id) for job_id in job_ids], users, where) as collector:
         collector.start(only, cluster)
         if not collector.settings.once:
             _show(collector, None)

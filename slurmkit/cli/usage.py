@@ -8,11 +8,12 @@ import sys
 
 import click
 
-from slurmkit.cli.options import parse_since, parse_users, python_option
+from slurmkit.cli.options import clusters_option, parse_since, parse_users, python_option
 from slurmkit.cli.output import print_json, remark
 from slurmkit.cli.usage_view import print_group, print_job
 from slurmkit.context import here
 from slurmkit.notation.job_ids import parse_pasted_job_id
+from slurmkit.slurm.clusters import chosen_clusters
 from slurmkit.usage.totals import find
 from slurmkit.usage.totals.group import advise, summarize
 
@@ -25,6 +26,7 @@ from slurmkit.usage.totals.group import advise, summarize
 @click.option("--all", "show_all", is_flag=True, help="List every job, however many there are.")
 @click.option("--exit-status", type=int, default=0, metavar="N", help="In an EXIT trap: how the script is ending.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@clusters_option
 @python_option
 def usage(
     job_ids: tuple[str, ...],
@@ -34,6 +36,7 @@ def usage(
     show_all: bool,
     exit_status: int,
     as_json: bool,
+    clusters: str | None,
     python: str,
 ) -> None:
     """Show what a job used, and what to ask for next time.
@@ -53,13 +56,15 @@ def usage(
         raise click.UsageError("--since chooses the jobs itself; give it or JOB, and not both.")
     if since is None and (users or name is not None):
         raise click.UsageError("--user and --name narrow --since; add it, as in --since 7d.")
+    if clusters is not None and since is None and not job_ids:
+        raise click.UsageError("-M says where to look for JOB or for the jobs of --since; give one of those.")
     gc.disable()  # a large array is many objects, none of them garbage, which it would walk again and again
     wanted = list(dict.fromkeys(parse_pasted_job_id(word) for words in job_ids for word in words.split(",")))
     place, not_found = here(), None
     if since is not None:
-        jobs = find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name)
-    elif wanted and not find.is_own_job(wanted, place):
-        jobs, not_found = find.named_jobs(wanted, python, place)
+        jobs = find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name, chosen_clusters(clusters))
+    elif wanted and (clusters is not None or not find.is_own_job(wanted, place)):
+        jobs, not_found = find.named_jobs(wanted, chosen_clusters(clusters), python, place)
     else:
         jobs = [find.own_job(place, python, failed=exit_status != 0)]
 

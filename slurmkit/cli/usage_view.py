@@ -11,6 +11,7 @@ from datetime import timedelta
 from slurmkit.cli.output import UNKNOWN, describe_gpu, print_lines, print_table, size_cell
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.notation.times import format_duration
+from slurmkit.slurm.clusters import describe
 from slurmkit.usage.totals.group import Group
 from slurmkit.usage.totals.record import CGROUP, Totals
 
@@ -69,8 +70,10 @@ def _request(heading: str, options: Mapping[str, str]) -> list[str]:
 def print_job(job: Totals) -> None:
     state = None if job.source == CGROUP else job.state  # a job that reports on its own end is still RUNNING
     facts = [f"Job {job.display_id}" + (f" ({job.name})" if job.name else ""), *filter(None, [state])]
+    facts[0] += f" on cluster {job.cluster}" if job.cluster else ""
     if not job.nodes:
-        print_lines([f"{', '.join(facts)}, has not run. `slurmkit why {job.job_id}` says why."])
+        where = f"-M {job.cluster} " if job.cluster else ""
+        print_lines([f"{', '.join(facts)}, has not run. `slurmkit why {where}{job.job_id}` says why."])
         return
     print_lines([", ".join(facts) + (f", on {job.nodes} nodes" if job.nodes > 1 else ""), *_bars(job)])
     if len(job.by_node) > 1:
@@ -92,8 +95,8 @@ def _notable(jobs: Sequence[Totals]) -> list[Totals]:
     by_memory = sorted(jobs, key=lambda job: -(job.peak_memory_bytes or 0))
     by_time = sorted(jobs, key=lambda job: -(job.elapsed_seconds or 0))
     chosen += [job for pair in zip(by_memory[:MOST_ROWS], by_time) for job in pair]
-    ids = list(dict.fromkeys(job.job_id for job in chosen))[:MOST_ROWS]
-    return [job for job in jobs if job.job_id in ids]
+    ids = list(dict.fromkeys(map(id, chosen)))[:MOST_ROWS]
+    return [job for job in jobs if id(job) in ids]
 
 
 def _job_row(job: Totals) -> tuple[object, ...]:
@@ -116,7 +119,10 @@ def _spread_rows(group: Group) -> Iterator[tuple[object, ...]]:
 def print_group(group: Group, show_all: bool) -> None:
     shown = group.jobs if show_all or len(group.jobs) <= 2 * MOST_ROWS else _notable(group.jobs)
     headings = "JOB STATE >BUSY >CPUS >PEAK >MEMORY >TIME >LIMIT >GPUS NAME".split()
-    print_table(headings, map(_job_row, shown))
+    if any(job.cluster for job in group.jobs):
+        print_table(["CLUSTER", *headings], ((describe([job.cluster]), *_job_row(job)) for job in shown))
+    else:
+        print_table(headings, map(_job_row, shown))
     if len(shown) < len(group.jobs):
         print(f"These are the {len(shown)} that stand out. --all lists all {len(group.jobs):,}.")
     print_lines(["", ", ".join(f"{count:,} {state}" for state, count in group.states.items())])

@@ -11,7 +11,7 @@ from datetime import datetime
 
 import click
 
-from slurmkit.cli.options import python_option
+from slurmkit.cli.options import clusters_option, python_option
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark, to_text
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, RequeueCounts, Timeline
 from slurmkit.diagnose.verdict import Citation, Verdict
@@ -129,8 +129,17 @@ def _print_counts(counts: RequeueCounts) -> None:
 )
 @click.option("--until", metavar="TIME", callback=_parse_limit, help="Leave out what is newer.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@clusters_option
 @python_option
-def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_json: bool, python: str) -> None:
+def why(
+    job: str | None,
+    names: tuple[str, ...],
+    since: float,
+    until: float,
+    as_json: bool,
+    clusters: str | None,
+    python: str,
+) -> None:
     """Explain why a job waits, hangs, died or was requeued.
 
     It asks the controller and accounting, and reads the job's output and any of Slurm's logs that you may read. With
@@ -142,6 +151,8 @@ def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_
       slurmkit why 1234 --log slurmctld.log --log slurmd.log
       slurmkit why --since 7d
     """
+    if clusters is not None and (names or job is None):
+        raise click.UsageError("-M says which cluster to ask about JOB, and logs are read as they are; leave it out.")
     gc.disable()  # a long history is millions of objects, none of them garbage, which it would walk again and again
     if job is None:
         with Progress() as progress:
@@ -156,9 +167,11 @@ def why(job: str | None, names: tuple[str, ...], since: float, until: float, as_
         if names:
             answer = explain_from_logs(job, names, (since, until), progress.reading)
         else:
-            answer = explain_on_cluster(job, (since, until), progress.reading, python)
+            answer = explain_on_cluster(job, clusters, (since, until), progress.reading, python)
     if as_json:
-        print_json({"state": answer.state, "verdict": answer.verdict, **vars(answer.history)})
+        print_json(
+            {"state": answer.state, "verdict": answer.verdict, "cluster": answer.cluster, **vars(answer.history)}
+        )
     else:
         _print_verdict(answer.verdict)
         # Accounting's one line adds nothing to the verdict on a job that ran once.

@@ -13,17 +13,25 @@ import os
 import pwd
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from slurmkit.errors import SlurmCommandError
+from slurmkit.model.job import Job, is_of_submission
+from slurmkit.model.limits import Limits
+from slurmkit.model.resources import License, Node, Partition, Reservation
 from slurmkit.notation.releases import Release
-from slurmkit.slurm import assoc_mgr, capacity, sacct, scontrol, squeue
-from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.conf import SlurmConf, find_conf_dir
-from slurmkit.slurm.job_details import JobDetails
+from slurmkit.slurm import sacct, squeue
+from slurmkit.slurm.clusters import chosen_clusters, on_several, require_known
+from slurmkit.slurm.commands import TIMEOUT_SECONDS, installed_release
+from slurmkit.slurm.conf import settings_of
+from slurmkit.slurm.controller import connect, parts_on
 
 T = TypeVar("T")
 MOST_REQUESTS = 5
+_OF_A_RUN = """name user cancelled_by reason nodes failed_node start_time elapsed time_limit granted exit_code
+    steps_exit_code directory output_path error_path""".split()
+_NOT_YET = datetime.max.replace(tzinfo=timezone.utc)
+_OF_A_STEP = ("name", "state", "exit_code", "granted", "largest_peak_bytes")
 
 
 def _groups_of(user: str) -> set[str]:
@@ -34,12 +42,13 @@ def _groups_of(user: str) -> set[str]:
 
 
 class Cluster:
-    """A part that cannot be read is None or empty, and `gaps` says why."""
+    """A part that cannot be read is None or empty, and `gaps` says why. `name` is None for this machine's cluster."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str | None = None) -> None:
+        self.name, self.keeps_accounts = name, True  # until sacct has said that the site has no accounting
         self.now = datetime.now(timezone.utc)
         self.gaps: dict[str, str] = {}
-        self.controller = scontrol.CommandBackEnd(local=True)
+        self.controller = connect(name)
         self._requests = 0
         self.groups_of = functools.cache(_groups_of)  # each look-up may go to a directory server
 
@@ -48,28 +57,25 @@ class Cluster:
         try:
             return reader()
         except SlurmCommandError as error:
+            self.keeps_accounts &= not sacct.is_disabled(error)
             if "permission denied" in error.stderr.lower():
                 self.gaps[part] = f"This site's PrivateData hides the {part} from you."
             else:
                 self.gaps[part] = f"The {part} could not be read ({error})."
             return None
 
-    @property
-    def has_a_spare_request(self) -> bool:
-        return self._requests < MOST_REQUESTS
+    def has_spare_requests(self, count: int) -> bool:
+        return self._requests + count <= MOST_REQUESTS
 
     def _read_if_spare(self, part: str, reader: Callable[[], T]) -> T | None:
-        return self._read(part, reader, requests=1) if self.has_a_spare_request else None
+        return self._read(part, reader, requests=1) if self.has_spare_requests(1) else None
 
-    @functools.cached_property
-    def conf(self) -> SlurmConf | None:
-        """None unless all of it can be read here."""
-        conf = SlurmConf(directory) if (directory := find_conf_dir()) else None
-        return conf if conf and conf.is_whole else None
+    def _setting(self, key: str) -> str | None:
+        return settings_of(self.name).get(key)
 
     def setting(self, key: str) -> str:
-        """Of slurm.conf. Empty if it is not set there, or if the file cannot be read."""
-        return self.conf.value(key) if self.conf else ""
+        """A value of slurm.conf. Empty if it is not set, or cannot be told."""
+        return self._setting(key) or ""
 
     @functools.cached_property
     def release(self) -> Release | None:
@@ -79,7 +85,8 @@ class Cluster:
         """Whether PrivateData names `part`, such as jobs. Slurm leaves those out silently. None if we cannot tell."""
         if os.geteuid() == 0:
             return False
-        return part in self.conf.value("PrivateData").lower() if self.conf else None
+        private = self._setting("PrivateData")
+        return None if private is None else part in private.lower()
 
     def say_if_hidden(self, part: str, what: str) -> list[str]:
         hidden = self.hides(part)
@@ -90,49 +97,76 @@ class Cluster:
     def say_if_jobs_are_hidden(self) -> list[str]:
         return self.say_if_hidden("jobs", "other users' jobs")
 
-    @property
-    def keeps_accounts(self) -> bool:
-        """False once sacct has said that the site has no accounting."""
-        return sacct.DISABLED not in self.gaps.get("accounting records", "")
-
-    def job(self, job_id: str) -> list[JobDetails]:
-        """For a component of a heterogeneous job, the other components too."""
+    def job(self, job_id: str) -> list[Job]:
+        """The controller's records of the job. For a component of a heterogeneous job, the other components too."""
         requests = 2 if self.release and self.release.showing_a_job_loads_nodes else 1
         whole = job_id.partition("+")[0]
-        parts = self._read("controller's record", lambda: self.controller.job_details(whole), requests) or []
-        return parts if any(part.job.answers_to(job_id) for part in parts) else []
+        read = functools.partial(parts_on, self.controller, whole, layouts=False, details=True)
+        parts = self._read("controller's record", read, requests) or []
+        return parts if any(part.answers_to(job_id) for part in parts) else []
 
-    def accounting(self, job_id: str) -> list[sacct.AccountingRecord]:
-        """From slurmdbd, which is not the controller."""
-        release = self.release
-        return (release and self._read("accounting records", lambda: sacct.records_of(job_id, release))) or []
+    def accounting(self, job_id: str, parts: Sequence[Job] = ()) -> list[Job]:
+        """slurmdbd's records of the job, the first to end first. `parts` are the controller's, which may be newer."""
+        if not self.release:
+            return []
+        accounting = sacct.Accounting(self.release, _OF_A_RUN, _OF_A_STEP, self.name, TIMEOUT_SECONDS)
+        jobs = self._read("accounting records", lambda: accounting.jobs([job_id])) or []
+        if first := min(parts, key=lambda part: (part.restarts > 0, part.first_submit_time), default=None):
+            jobs = [job for job in jobs if is_of_submission(job, first)]
+        return sorted(jobs, key=lambda job: (job.end_time or _NOT_YET, job.start_time or _NOT_YET))
 
-    def queue(self, states: str, *fields: str) -> list[squeue.QueuedJob]:
-        return self._read("queue", lambda: squeue.queue(states, *fields), requests=2) or []
+    def queue(self, states: Sequence[str], *fields: str) -> list[Job]:
+        return self._read("queue", lambda: squeue.jobs(*fields, states=states, cluster=self.name), requests=2) or []
 
-    def limits(self, user: str, qos_names: Sequence[str]) -> assoc_mgr.Limits:
-        return self._read("limits", lambda: assoc_mgr.limits_of(user, qos_names), requests=1) or assoc_mgr.Limits(
-            [], {}
-        )
+    def limits(self, user: str, qos_names: Sequence[str]) -> Limits:
+        return self._read("limits", lambda: self.controller.limits(user, qos_names), requests=1) or Limits([], {})
 
     def overrides_partition_qos(self, name: str) -> bool:
-        return bool(self._read("flags of the QOS", lambda: assoc_mgr.overrides_partition_qos(name)))
+        return "OverPartQOS" in (self._read("flags of the QOS", lambda: sacct.qos_flags(name)) or ())
 
     @functools.cached_property
-    def partitions(self) -> dict[str, scontrol.Partition]:
-        return {partition.name: partition for partition in self._read_if_spare("partitions", scontrol.partitions) or []}
+    def partitions(self) -> dict[str, Partition]:
+        return {one.name: one for one in self._read_if_spare("partitions", self.controller.partitions) or []}
 
-    def partitions_of(self, job: JobDetails) -> list[scontrol.Partition]:
+    def partitions_of(self, job: Job) -> list[Partition]:
         return [self.partitions[name] for name in job.partitions if name in self.partitions]
 
     @functools.cached_property
-    def nodes(self) -> dict[str, capacity.NodeCapacity]:
-        return self._read("nodes", capacity.nodes, requests=2) or {}
+    def nodes(self) -> dict[str, Node]:
+        nodes = self._read("nodes", lambda: self.controller.nodes(used_gres=True), requests=2)
+        return {node.name: node for node in nodes or []}
 
     @functools.cached_property
-    def reservations(self) -> list[capacity.Reservation]:
-        return self._read_if_spare("reservations", capacity.reservations) or []
+    def reservations(self) -> list[Reservation]:
+        return self._read_if_spare("reservations", self.controller.reservations) or []
 
     @functools.cached_property
-    def licenses(self) -> dict[str, capacity.License]:
-        return self._read("licenses", capacity.licenses, requests=1) or {}
+    def licenses(self) -> dict[str, License]:
+        return self._read("licenses", self.controller.licenses, requests=1) or {}
+
+
+class Found(NamedTuple):
+    cluster: Cluster
+    parts: list[Job]  # the controller's records
+    recorded: list[Job]  # accounting's, which are read only if the controller has none
+
+
+def _find_on(cluster: Cluster, job_id: str) -> Found:
+    parts = cluster.job(job_id)
+    recorded = [] if parts else cluster.accounting(job_id)
+    first = next(iter(parts or recorded), None)
+    is_on_a_sibling = first and first.cluster != cluster.name
+    return Found(Cluster(first.cluster) if first and is_on_a_sibling else cluster, parts, recorded)
+
+
+def find_job(job_id: str, option: str | None) -> Found:
+    """Find the job on the clusters that --clusters or SLURM_CLUSTERS names. Raises if several have that id."""
+    names = chosen_clusters(option)
+    searched = [_find_on(Cluster(name), job_id) for name in names]
+    having = {found.cluster.name: found for found in searched if found.parts or found.recorded}
+    if len(having) > 1:
+        raise on_several(job_id, list(having))
+    if any(found.cluster.gaps for found in searched):
+        require_known(names)
+    # Of a job that is nowhere, the cluster that could not be read has most to say.
+    return next(iter(having.values()), max(searched, key=lambda found: len(found.cluster.gaps)))

@@ -10,8 +10,8 @@ from slurmkit.diagnose.requeue.from_logs import LoggedJob
 from slurmkit.diagnose.requeue.report import Requeue, show_time
 from slurmkit.diagnose.task_groups import Tasks, judge_tasks
 from slurmkit.diagnose.verdict import Citation, Verdict
+from slurmkit.model.job import ExitCode, Job, parse_display_id
 from slurmkit.notation.job_ids import task_ids_of
-from slurmkit.slurm.records import ExitCode
 
 _KIND_OF_CAUSE = {
     "missing_from_node": "node_failure",
@@ -35,7 +35,7 @@ def last_run(logged: LoggedJob) -> list[Event]:
 def add_logs(ending: Ending, logged: LoggedJob) -> None:
     ending.events += last_run(logged)
     if ending.status_may_lack_128 and (code := logged_exit_code(ending.events)):
-        ending.exit_code, ending.status_may_lack_128 = code, False
+        ending.job, ending.status_may_lack_128 = ending.job.changed(exit_code=code), False
     for line in ending.lines("killed_with_node")[:1]:
         ending.node_lines = logged.nearby.node_failure(line.nodes, line)
 
@@ -69,8 +69,8 @@ def _judge_one(logged: LoggedJob) -> tuple[str | None, Verdict]:
     stuck = list({e.kind: e for e in events if e.kind in ("never_runnable", "non_runnable")}.values())
     has_started = bool(attempt.start or attempt.node or attempt.first("configured", "exited", "signalled"))
     if final := logged_state(deciding):
-        ending = Ending(report.job, report.job_id, final, logged_exit_code(events) or ExitCode())
-        ending.nodes = nodes_of(attempt.start)
+        job = Job(report.job_id, state=final, nodes=tuple(nodes_of(attempt.start)))
+        ending = Ending(job.changed(exit_code=logged_exit_code(events) or ExitCode(), **parse_display_id(report.job)))
         add_logs(ending, logged)
         return final, judge_ended(ending)
     if has_started and not attempt.requeue:

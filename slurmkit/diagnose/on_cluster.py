@@ -2,83 +2,187 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.arrays import judge_array
 from slurmkit.diagnose.cluster import Cluster
-from slurmkit.diagnose.ended import records
+from slurmkit.diagnose.ended.ending import add_output, ending_of
 from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.logged import add_logs
-from slurmkit.diagnose.pending.judge import judge_heterogeneous, judge_pending
+from slurmkit.diagnose.pending.judge import judge_heterogeneous, judge_pending, kind_of
+from slurmkit.diagnose.pending.wait import is_foreseeable
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
-from slurmkit.diagnose.running import judge_running
+from slurmkit.diagnose.task_groups import Tasks, judge_tasks
 from slurmkit.diagnose.verdict import Verdict
-from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.records import RUNNING, WAITING, main_part
-from slurmkit.slurm.sacct import AccountingRecord
+from slurmkit.errors import SlurmCommandError
+from slurmkit.model.job import RUNNING, WAITING, Job, main_part
+
+_PAUSED = {
+    "CONFIGURING": "has its nodes, {nodes}, and waits for them to boot or for the site's prolog. It goes on by itself.",
+    "SUSPENDED": "is suspended on {nodes}. After preemption or gang scheduling it goes on by itself, and after "
+    "`scontrol suspend` an admin must resume it.",
+    "STOPPED": "was stopped on {nodes} by SIGSTOP, and keeps its nodes.",
+}
+BYTES_OF_A_TASK = 1 << 16  # of its output
 
 
-def main_record(job: str, parts: Sequence[JobDetails]) -> JobDetails | None:
-    main = main_part([part.job for part in parts if part.job.answers_to(job)], job)
-    return next((part for part in parts if part.job is main), None)
+def _blocked_step(job: Job, cluster: Cluster, python: str) -> Verdict | None:
+    steps = cluster.controller.steps(job, details=True)
+    if all(step.step for step in steps):
+        return None
+    from slurmkit.diagnose.steps import inspect_steps  # slow to import
+
+    with_layout = (one for one in cluster.controller.jobs(job.display_id) if one.job_id == job.job_id)
+    waiting = inspect_steps(next(with_layout, job), steps, python, most_hosts=1).waiting
+    if not waiting:
+        return None
+    first = next((srun for srun in waiting if srun.short_of), waiting[0])
+    sruns = "an srun in it waits" if len(waiting) == 1 else f"{len(waiting):,} sruns in it wait"
+    cause = f"The likely cause is that {first.cause}" if first.short_of else f"The cause is {first.cause}"
+    commands = [
+        f"The srun with PID {srun.srun_pid} on {srun.srun_host} waits"
+        + (f": {shlex.join(srun.command)}" if srun.command else ".")
+        for srun in waiting
+    ]
+    return Verdict(
+        "blocked_step",
+        f"Job {job.display_id} is running, but {sruns} for its step to start. {cause}.",
+        evidence=words.first_few(commands, "srun"),
+        next_steps=[
+            *([f"{first.fix[0].upper()}{first.fix[1:]}."] if first.fix else []),
+            f"`slurmkit steps {job.display_id}` shows what each step holds.",
+        ],
+    )
 
 
-def _judge_end(
-    part: JobDetails | None, run: AccountingRecord | None, logged: LoggedJob | None, cluster: Cluster
-) -> Verdict:
-    ending = records.ending_of(part, run)
+def judge_running(job: Job, cluster: Cluster, python: str) -> Verdict:
+    """The verdict on a job that holds its nodes. `python` is the one that has slurmkit on the job's nodes."""
+    nodes = words.listed(job.nodes)
+    evidence = [f"It started at {words.moment(job.start_time, cluster.now)}."] if job.start_time else []
+    if job.end_time and is_foreseeable(job.end_time, cluster.now) and job.state == "RUNNING":
+        evidence.append(f"Its time limit ends at {words.moment(job.end_time, cluster.now)}.")
+    if job.state in _PAUSED:
+        steps = [f"`scancel --signal=CONT {job.display_id}` lets it go on."] if job.state == "STOPPED" else []
+        return Verdict("running", f"Job {job.display_id} {_PAUSED[job.state].format(nodes=nodes)}", evidence, steps)
+    summary = f"Job {job.display_id} is running on {nodes}."
+    if job.why.text == "Prolog":
+        return Verdict("running", f"{summary} Its script starts when the site's prolog has ended.", evidence)
+    try:
+        if blocked := _blocked_step(job, cluster, python):
+            blocked.evidence += evidence
+            return blocked
+        summary += " No srun in it is waiting."
+    except SlurmCommandError as error:
+        evidence.append(f"Its steps could not be read ({error}).")
+    return Verdict("running", summary, evidence, [f"`slurmkit top {job.display_id}` shows what it is doing."])
+
+
+def _unfinished_tasks(parts: Sequence[Job], cluster: Cluster, python: str) -> list[Tasks]:
+    """Group the tasks that wait or run. Only one group is looked into, as that takes all of a question's requests."""
+    alike: dict[tuple[str, str], list[Job]] = {}
+    for part in sorted(parts, key=lambda part: (part.state in RUNNING, -len(part.task_ids), part.task_ids)):
+        if part.state in WAITING | RUNNING:
+            alike.setdefault((part.state, part.why.text), []).append(part)
+    groups: list[Tasks] = []
+    for (state, reason), (first, *others) in alike.items():
+        if state in RUNNING and groups:
+            verdict = Verdict("running", f"Job {first.display_id} is {state.lower()}.")
+        elif state in RUNNING:
+            verdict = judge_running(first, cluster, python)
+        elif groups:
+            verdict = Verdict(kind_of(first.why), f"Job {first.display_id} waits ({reason}).")
+        else:
+            verdict = judge_pending(first, parts, cluster)
+        groups.append(Tasks([task for part in (first, *others) for task in part.task_ids], state, verdict, reason))
+    return groups
+
+
+def _finished_tasks(parts: Sequence[Job], recorded: Sequence[Job], cluster: Cluster) -> list[Tasks]:
+    by_id = {job.job_id: job for job in recorded}
+    in_queue = {task for part in parts for task in part.task_ids}
+    finished = [
+        (part.task_ids, ending_of(part, by_id.get(part.job_id)))
+        for part in parts
+        if part.state not in WAITING | RUNNING
+    ]
+    job_of_task = {task: job for job in recorded for task in job.task_ids if task not in in_queue}
+    tasks_of_job: dict[Job, list[int]] = {}
+    for task, job in job_of_task.items():
+        if job.state not in WAITING | RUNNING:
+            tasks_of_job.setdefault(job, []).append(task)
+    finished += [(tasks, ending_of(None, job)) for job, tasks in tasks_of_job.items()]
+    groups = []
+    for ids, ending in finished:
+        # Accounting has every step, so with it a task that completed has nothing more to say.
+        steps = ending.job.steps
+        if not (ending.job.state == "COMPLETED" and steps and not any(any(step.exit_code) for step in steps)):
+            add_output(ending, cluster.release, BYTES_OF_A_TASK)
+        groups.append(Tasks(ids, ending.job.state, judge_ended(ending), ending.job.exit_code))
+    return groups
+
+
+def judge_array(
+    array: str, parts: Sequence[Job], recorded: Sequence[Job], cluster: Cluster, python: str
+) -> tuple[str, Verdict] | None:
+    """The array's state and verdict. None if only accounting shows it, and says that its tasks wait or run."""
+    tasks = _unfinished_tasks(parts, cluster, python) + _finished_tasks(parts, recorded, cluster)
+    if not any(one.ids for one in tasks):
+        return None
+    throttles = (job.array_throttle for job in (*parts, *recorded))
+    state, verdict = judge_tasks(array, tasks, next(filter(None, throttles), None))
+    if any(one.state == "CANCELLED" for one in tasks):
+        verdict.evidence.append("Slurm keeps no record of waiting tasks that were cancelled apart from the rest.")
+    if not recorded:
+        verdict.evidence.append("With no accounting, tasks that ended over some minutes ago (MinJobAge) are left out.")
+    return state, verdict
+
+
+def _judge_end(part: Job | None, recorded: Job | None, logged: LoggedJob | None, cluster: Cluster) -> Verdict:
+    ending = ending_of(part, recorded)
     if logged:
         add_logs(ending, logged)
-    records.add_output(ending, cluster.release)
+    add_output(ending, cluster.release)
+    job = ending.job
     # Of a job that the controller has forgotten, a node's present state says nothing.
-    may_be_a_prolog = ending.state == "CANCELLED" and ending.left_no_output
-    if part and ending.nodes and (ending.state in ("NODE_FAIL", "BOOT_FAIL") or may_be_a_prolog):
-        nodes = (cluster.nodes[name] for name in ending.nodes if name in cluster.nodes)
+    may_be_a_prolog = job.state == "CANCELLED" and ending.left_no_output
+    if part and job.nodes and (job.state in ("NODE_FAIL", "BOOT_FAIL") or may_be_a_prolog):
+        nodes = (cluster.nodes[name] for name in job.nodes if name in cluster.nodes)
         ending.node_reasons = {node.name: node.reason for node in nodes if node.trouble}
     verdict = judge_ended(ending)
-    code = ":".join(map(str, ending.exit_code))
-    place = f" on {words.listed(ending.nodes)}" if ending.nodes else ""
-    verdict.evidence.append(
-        f"Slurm shows it as {part.job.state if part else ending.state}{place}, with ExitCode={code}."
-    )
+    code = ":".join(map(str, job.exit_code))
+    place = f" on {words.listed(job.nodes)}" if job.nodes else ""
+    verdict.evidence.append(f"Slurm shows it as {(part or job).state}{place}, with ExitCode={code}.")
     return verdict
 
 
-def _only_in_accounting(run: AccountingRecord, cluster: Cluster) -> Verdict:
-    summary = f"Accounting shows job {run.name} as {run.state}, but the controller does not show it."
+def _only_in_accounting(job: Job, cluster: Cluster) -> Verdict:
+    summary = f"Accounting shows job {job.display_id} as {job.state}, but the controller does not show it."
     gap = cluster.gaps.get("controller's record")
     return Verdict("unknown", summary, [gap] if gap else cluster.say_if_jobs_are_hidden())
 
 
-def is_array(job: str, parts: Sequence[JobDetails], runs: Sequence[AccountingRecord]) -> bool:
-    """Whether `job` is the id of a whole array."""
-    names = [part.name for part in parts] or [run.name for run in runs[-1:]]
-    return any(name.startswith(f"{job}_") for name in names)
+def is_array(job_id: str, parts: Sequence[Job]) -> bool:
+    """Whether the id is that of a whole array."""
+    return any(str(part.array_job_id) == job_id for part in parts)
 
 
 def judge_on_cluster(
-    job: str,
-    parts: Sequence[JobDetails],
-    runs: Sequence[AccountingRecord],
-    logged: LoggedJob | None,
-    cluster: Cluster,
-    python: str,
+    job_id: str, parts: Sequence[Job], recorded: Sequence[Job], logged: LoggedJob | None, cluster: Cluster, python: str
 ) -> tuple[str, Verdict]:
-    """The state and the verdict. `parts` and `runs` are the controller's records and accounting's; one has the job."""
-    if is_array(job, parts, runs) and (of_array := judge_array(job, parts, runs, cluster, python)):
+    """The state and the verdict. `parts` are the controller's records and `recorded` accounting's; one has the job."""
+    if is_array(job_id, parts or recorded) and (of_array := judge_array(job_id, parts, recorded, cluster, python)):
         return of_array
-    part = main_record(job, parts)
-    if part and part.job.state in WAITING:
-        judge = judge_heterogeneous if part.job.het_job_id else judge_pending
-        return part.job.state, judge(part, parts, cluster)
-    if part and part.job.state in RUNNING:
-        return part.job.state, judge_running(part, cluster, python)
-    job_id = str(part.job.job_id) if part else job
-    own = [run for run in runs if str(run.job_id) == job_id]
+    part = main_part(parts, job_id)
+    if part and part.state in WAITING:
+        judge = judge_heterogeneous if part.het_job_id else judge_pending
+        return part.state, judge(part, parts, cluster)
+    if part and part.state in RUNNING:
+        return part.state, judge_running(part, cluster, python)
+    own = [job for job in recorded if str(job.job_id) == (str(part.job_id) if part else job_id)]
     if part:
-        return part.job.state, _judge_end(part, own[-1] if own else None, logged, cluster)
-    run = (own or runs)[-1]
-    if run.state in WAITING | RUNNING | {"REQUEUED"}:
-        return run.state, _only_in_accounting(run, cluster)
-    return run.state, _judge_end(None, run, logged, cluster)
+        return part.state, _judge_end(part, own[-1] if own else None, logged, cluster)
+    job = (own or recorded)[-1]
+    if job.state in WAITING | RUNNING | {"REQUEUED"}:
+        return job.state, _only_in_accounting(job, cluster)
+    return job.state, _judge_end(None, job, logged, cluster)

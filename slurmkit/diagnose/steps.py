@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
 from slurmkit.model import step_model
+from slurmkit.model.job import Job, Step
 from slurmkit.model.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
 from slurmkit.model.step_request import StepRequest, read_request
 from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB
-from slurmkit.notation.tres import parse_tres
 from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.records import Job, Step
 from slurmkit.usage.sources import PROBE_STEP_NAME, ProbeSettings, step_messages
 from slurmkit.usage.sruns import Srun, read_srun
 
@@ -78,7 +77,8 @@ def _read_sruns(job: Job, steps: list[Step], host: Host, settings: ProbeSettings
     elsewhere: dict[str, list[int]] = {}
     for step in steps:
         if step.srun_host and step.srun_pid:
-            if srun := read_srun(host, step.srun_pid, job.job_id, same_host=step.srun_host.partition(".")[0] == here):
+            is_here = step.srun_host.partition(".")[0] == here and not job.cluster
+            if srun := read_srun(host, step.srun_pid, job.job_id, same_host=is_here):
                 found[step.srun_host, step.srun_pid] = srun
             elif step.srun_host in nodes_of_job:
                 elsewhere.setdefault(step.srun_host, []).append(step.srun_pid)
@@ -99,20 +99,17 @@ def _granted(job: Job) -> dict[str, Amounts]:
 
 def _memory_bytes(step: Step) -> int | None:
     """Over all its nodes."""
-    if "TRES" not in step.tres:
-        return None
-    return parse_tres(step.tres["TRES"]).get("mem", 0) * MIB
+    return step.granted.tres.get("mem", 0) * MIB if step.granted else None
 
 
 def _gpus(step: Step, request: StepRequest | None, granted: dict[str, Amounts]) -> int | None:
     """Over all its nodes. A step that names no GPUs gets all of the job's, and Slurm's record may not show them."""
-    if recorded := [item for item in step.tres.get("TRES", "").split(",") if item.startswith("gres/gpu=")]:
-        return count_gres_gpus(recorded[0])
+    if step.granted and "gres/gpu" in step.granted.tres:
+        return step.granted.gpus
     if request and request.gpus == 0:
         return 0
-    for key, times in (("TresPerStep", 1), ("TresPerNode", len(step.nodes)), ("TresPerTask", step.tasks or 1)):
-        if count := count_gres_gpus(step.tres.get(key, "")):
-            return count * times
+    if step.requested_gpus:
+        return step.requested_gpus
     whole = int(sum(granted[node][GPUS] for node in step.nodes if node in granted))
     return whole if request or not whole else None
 

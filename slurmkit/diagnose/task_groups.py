@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.verdict import TaskGroup, Verdict
+from slurmkit.model.job import ON_NODES, WAITING
 from slurmkit.notation.cpulist import format_cpu_list
-from slurmkit.slurm.records import ON_NODES, WAITING
 
 OUTCOMES = ("waiting", "failed", "running", "completed")  # in the order in which they give the array its verdict
 

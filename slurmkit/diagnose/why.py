@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
+import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.diagnose.logged import judge_logged
@@ -13,6 +16,7 @@ from slurmkit.diagnose.requeue import from_logs
 from slurmkit.diagnose.requeue.from_logs import Logs, Period
 from slurmkit.diagnose.requeue.report import JobReport, RequeueCounts
 from slurmkit.diagnose.verdict import Verdict
+from slurmkit.model.job import RUNNING, WAITING, main_part
 
 if TYPE_CHECKING:
     from slurmkit.diagnose.cluster import Cluster
@@ -22,6 +26,7 @@ class Answer(NamedTuple):
     history: JobReport
     state: str | None
     verdict: Verdict
+    cluster: str | None = None  # None for this machine's own
 
 
 def _named_logs(names: Sequence[str], progress: OnProgress) -> Logs:
@@ -29,7 +34,7 @@ def _named_logs(names: Sequence[str], progress: OnProgress) -> Logs:
 
 
 def explain_from_logs(job: str, log_names: Sequence[str], period: Period, progress: OnProgress) -> Answer:
-    """Slurm is not asked, since the logs may be another cluster's."""
+    """Answer from those logs alone. Slurm is not asked, since the logs may be another cluster's."""
     logs = _named_logs(log_names, progress)
     if not (logged := from_logs.explain_job(logs, job, period)):
         names = ", ".join(log.name for log in logs.files)
@@ -48,38 +53,48 @@ def _not_found(job: str, cluster: Cluster) -> LogError:
     return LogError(f"job {job} is not in sacct or in the queue.", *forgotten, *hidden, "Check the id, or give --log.")
 
 
-def explain_on_cluster(job: str, period: Period, progress: OnProgress, python: str) -> Answer:
-    """Requeues come from this machine's logs if the controller's has the job, and otherwise from accounting."""
+def _on_its_cluster(verdict: Verdict, name: str) -> Verdict:
+    """Send each command that the verdict suggests to that cluster. Here, the same id may be another job's."""
+    commands = r"`(scontrol|scancel|sinfo|sprio|sshare|slurmkit (why|steps|top|usage))\b"
+    steps = [re.sub(commands, lambda found: f"{found[0]} -M {shlex.quote(name)}", step) for step in verdict.next_steps]
+    return replace(verdict, next_steps=steps, evidence=[f"The job is on cluster {name}.", *verdict.evidence])
+
+
+def explain_on_cluster(job: str, clusters: str | None, period: Period, progress: OnProgress, python: str) -> Answer:
+    """Ask the cluster that has the job. `clusters` is the value of --clusters.
+
+    Requeues come from this machine's logs if the controller's has the job, and otherwise from accounting.
+    """
     # Slurm's readers take long to import.
     from slurmkit.diagnose import on_cluster
-    from slurmkit.diagnose.cluster import Cluster
+    from slurmkit.diagnose.cluster import find_job
     from slurmkit.diagnose.logs.discovery import find_logs
     from slurmkit.diagnose.requeue import from_accounting
-    from slurmkit.slurm.records import RUNNING, WAITING
 
-    cluster = Cluster()
-    parts = cluster.job(job)
-    part = on_cluster.main_record(job, parts)
-    is_current = part is not None and part.job.state in WAITING | RUNNING
-    has_history = not is_current or any(one.job.restarts for one in parts)
-    logs = Logs(*find_logs(progress, may_ask_controller=has_history))
+    cluster, parts, recorded = find_job(job, clusters)
+    part = main_part(parts, job)
+    is_current = part is not None and part.state in WAITING | RUNNING
+    has_history = not is_current or any(one.restarts for one in parts)
+    logs = Logs([]) if cluster.name else Logs(*find_logs(progress, may_ask_controller=has_history))
     logged = from_logs.explain_job(logs, job, period, needs_controller=True) if logs.files else None
     if logged and math.isfinite(period[1]):  # the question is about the past
         return Answer(logged.report, *judge_logged(job, logged))
-    runs = [] if logged and is_current and not on_cluster.is_array(job, parts, []) else cluster.accounting(job)
-    if not parts and not runs:
+    if parts and not (logged and is_current and not on_cluster.is_array(job, parts)):
+        recorded = cluster.accounting(job, parts)
+    if not parts and not recorded:
         if logged:
             return Answer(logged.report, *judge_logged(job, logged))
         raise _not_found(job, cluster)
     if logged:
         history = logged.report
     else:
-        history = from_accounting.explain_job(job, part.job if part else None, runs)
+        history = from_accounting.explain_job(job, part, recorded)
         if history.requeues:
             history.notes[:0] = logs.notes or ["No log of the controller's on this machine has the job."]
         if history.requeues or (has_history and cluster.keeps_accounts):
             history.notes += cluster.gaps.values()
-    return Answer(history, *on_cluster.judge_on_cluster(job, parts, runs, logged, cluster, python))
+    state, verdict = on_cluster.judge_on_cluster(job, parts, recorded, logged, cluster, python)
+    return Answer(history, state, _on_its_cluster(verdict, cluster.name) if cluster.name else verdict, cluster.name)
 
 
 def count_requeues(log_names: Sequence[str], period: Period, progress: OnProgress) -> RequeueCounts:

@@ -35,11 +35,14 @@ def resource_noun(resource: str) -> str:
     return f"{kind} {_NOUNS.get(name, name.removeprefix('gres/'))}".strip()
 
 
+def memory(mib: int) -> str:
+    """An amount that is asked for, granted or allowed. It is never rounded, as two may differ by little."""
+    return f"{mib / 1024:.10g} GiB" if mib >= 1024 and not mib % 256 else f"{mib} MiB"
+
+
 def amount(count: int, resource: str) -> str:
-    """Memory is given in MiB."""
-    if resource != "mem":
-        return counted(count, resource_noun(resource))
-    return f"{count // 1024} GiB of memory" if count and not count % 1024 else f"{count} MiB of memory"
+    """So much of a resource, such as "2 CPUs". Memory is given in MiB."""
+    return f"{memory(count)} of memory" if resource == "mem" else counted(count, resource_noun(resource))
 
 
 def span(length: timedelta) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Iterator, Mapping
 
@@ -10,10 +11,15 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import Script
-from slurmkit.slurm import sbatch, scontrol
-from slurmkit.slurm.commands import run_for_stderr
-from slurmkit.slurm.pending import obstacle
-from slurmkit.slurm.scontrol import Partition
+from slurmkit.model.resources import obstacle
+from slurmkit.model.shape import Shape
+from slurmkit.model.step_request import count
+from slurmkit.notation.sizes import MIB, parse_slurm_memory
+from slurmkit.notation.times import parse_duration
+from slurmkit.slurm import sbatch
+from slurmkit.slurm.clusters import chosen_clusters
+from slurmkit.slurm.commands import run_on_text
+from slurmkit.slurm.controller import connect
 
 # Real sbatch accepts some of the jobs that get this from --test-only. They wait for nodes that are down or absent.
 _NO_SUCH_NODES = "Requested node configuration is not available"
@@ -49,26 +55,34 @@ def _refusal(stderr: str, script: Script) -> Finding:
     return finding("controller_refusal", place, f"Slurm refuses the job: {said}", None)
 
 
+def _least_request(job: Mapping[str, str]) -> Shape:
+    nodes, mib = count(job, "nodes"), (parse_slurm_memory(job.get("mem", "")) or 0) // MIB
+    return Shape(nodes or 1, nodes if job.get("nodes", "").isdigit() else None, mib_per_node=mib)
+
+
 class Controller:
     """Asks once for each script, and once in all for the partitions."""
 
-    @functools.cached_property
-    def _partitions(self) -> dict[str, Partition]:
-        return {partition.name: partition for partition in scontrol.partitions()}
+    def __init__(self) -> None:
+        self._partitions = functools.cache(lambda cluster: {one.name: one for one in connect(cluster).partitions()})
 
     def _never_starts(self, script: Script, job: Mapping[str, str], chosen: str) -> Finding | None:
-        names = {chosen, *job.get("partition", chosen).split(",")}
-        obstacles = {name: obstacle(job, self._partitions[name]) for name in names if name in self._partitions}
+        cluster, *others = chosen_clusters(job.get("clusters") or os.environ.get("SBATCH_CLUSTERS") or None)
+        if others:  # sbatch chooses among them as it submits
+            return None
+        names, partitions = {chosen, *job.get("partition", chosen).split(",")}, self._partitions(cluster)
+        request, time = _least_request(job), parse_duration(job.get("time-min") or job.get("time", ""))
+        obstacles = {name: obstacle(request, time, partitions[name]) for name in names if name in partitions}
         if not all(obstacles.values()) or not (found := obstacles.get(chosen)):
             return None
-        message = f"Slurm accepts the job but will not start it, since partition {chosen} {found.reason}"
+        message = f"Slurm accepts the job but will not start it, since partition {chosen} {found}"
         fix = "change the request, or choose another partition"
         is_sure = found.option == "partition" or not {"qos", "reservation"} & set(job)  # these can lift a limit
         return finding("never_starts", script.place_of(found.option), message, fix, is_sure=is_sure)
 
     def verdict(self, data: bytes, script: Script, job: Mapping[str, str]) -> Iterator[Finding]:
         try:
-            said = run_for_stderr(["sbatch", "--test-only"], stdin=data)
+            said = run_on_text(["sbatch", "--test-only"], data, {"SLURM_CLUSTERS": os.environ.get("SLURM_CLUSTERS")})
         except SlurmCommandError as error:
             if error.returncode is None or sbatch.is_unanswered(error.stderr):
                 raise

@@ -10,7 +10,7 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.lint.rules import Place, brief, finding
 from slurmkit.lint.script import Script, is_shell
-from slurmkit.slurm.commands import run, run_for_stderr
+from slurmkit.slurm.commands import run, run_on_text
 
 _PLAIN_BASH = {"BASH_ENV": "", "LC_ALL": "C"}
 _OTHER_SHELLS = re.compile(r"#!.*\b[zk]sh\b")
@@ -29,7 +29,7 @@ def _has_modern_bash() -> bool:
 def _ask_bash(text: str) -> str:
     """With -n, bash runs nothing."""
     try:
-        return run_for_stderr(["bash", "-O", "extglob", "-n"], stdin=text.encode(), variables=_PLAIN_BASH, timeout=10)
+        return run_on_text(["bash", "-O", "extglob", "-n"], text.encode(), _PLAIN_BASH, timeout=10)
     except SlurmCommandError as error:
         return error.stderr
 

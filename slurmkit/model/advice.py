@@ -1,6 +1,7 @@
-"""What a job should ask for next time. c_ext/spank/suggestion.c repeats the rule, and a test holds the two equal.
+"""What a job should ask for next time: the one rule of `why`, `usage` and the plugin.
 
-All arithmetic is on whole numbers, so that they agree exactly.
+c_ext/spank/suggestion.c repeats it, and a test holds the two equal. All arithmetic is on whole numbers, so that they
+agree exactly.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ REMARKS = {
 }
 
 
-class Run(NamedTuple):
+class Measurement(NamedTuple):
     """What is known of one run of a job. None is unknown, or was seen only in part."""
 
     elapsed_seconds: int
@@ -92,10 +93,10 @@ def mib_for(peak_bytes: int) -> int:
     return _round_up(mib, 100 if mib <= 2000 else 1024)
 
 
-def mib_after_kill(limit_bytes: int, used_bytes: int = 0) -> int:
-    """It was stopped as it grew, so what it needs is not known."""
-    mib = max(2 * _divide_up(limit_bytes, MIB), _divide_up(used_bytes, MIB) * MEMORY_PERCENT // 100)
-    return mib if mib <= 2048 else _round_up(mib, 1024)
+def _mib_after_kill(limit_bytes: int, peak_bytes: int) -> int:
+    """It was stopped as it grew, so its need is not known. Where Slurm only samples, it may have passed its limit."""
+    mib = 2 * _divide_up(limit_bytes, MIB)
+    return max(mib if mib <= 2048 else _round_up(mib, 1024), mib_for(peak_bytes) if peak_bytes > limit_bytes else 0)
 
 
 def _round_minutes(seconds: int) -> int:
@@ -103,7 +104,7 @@ def _round_minutes(seconds: int) -> int:
     return _round_up(minutes, 5 if minutes <= 120 else 60)
 
 
-def minutes_for(run: Run, cpus_per_task: int | None = None) -> int:
+def minutes_for(run: Measurement, cpus_per_task: int | None = None) -> int:
     """With fewer `cpus_per_task`, it allows for the worst case: one task did all the work, on all its CPUs."""
     seconds = run.elapsed_seconds * TIME_PERCENT // 100
     if cpus_per_task and run.cpus_per_task and run.cpu_milliseconds:
@@ -118,7 +119,7 @@ def cpus_for(millicpus: int, tasks: int) -> int:
     return max((millicpus * CPU_PERCENT // 100 // tasks + 500) // 1000, 1)
 
 
-def _fewer_cpus(run: Run) -> tuple[int | None, list[str]]:
+def _fewer_cpus(run: Measurement) -> tuple[int | None, list[str]]:
     if not run.tasks or not run.cpus_per_task or run.cpu_milliseconds is None:
         return None, []
     if run.memory_is_divided and run.memory_is_per_cpu and not run.mib_per_cpu:
@@ -138,7 +139,7 @@ def _has_used(used: int | None, granted: int | None, percent: int) -> bool:
     return used is not None and granted is not None and 100 * used >= percent * granted
 
 
-def _less_memory(run: Run, cpus: int | None) -> Suggestion:
+def _less_memory(run: Measurement, cpus: int | None) -> Suggestion:
     """With fewer `cpus`, memory that was granted by the CPU must not shrink along with them."""
     enough = None if run.most_bytes is None else mib_for(run.most_bytes)
     has_spare = enough is not None and enough * MIB < (run.memory_bytes or 0)
@@ -153,7 +154,7 @@ def _less_memory(run: Run, cpus: int | None) -> Suggestion:
     return Suggestion()
 
 
-def _after_success(run: Run) -> Suggestion:
+def _after_success(run: Measurement) -> Suggestion:
     """Never more than it had, which the partition might refuse."""
     cpus, cpu_remarks = _fewer_cpus(run)
     memory, minutes = _less_memory(run, cpus), minutes_for(run, cpus)
@@ -169,7 +170,7 @@ def _after_success(run: Run) -> Suggestion:
     return Suggestion(cpus, memory.mib, minutes if is_shorter else None, memory.mib_per_cpu, tuple(remarks))
 
 
-def _by_ending(run: Run) -> Suggestion:
+def _by_ending(run: Measurement) -> Suggestion:
     # cgroup v1 forgets a step's memory kill along with the step, so a failure at the limit counts as one.
     out_of_memory = run.out_of_memory or (run.cut_short and _has_used(run.peak_bytes, run.memory_bytes, FULL_PERCENT))
     if out_of_memory or run.out_of_time:
@@ -178,9 +179,10 @@ def _by_ending(run: Run) -> Suggestion:
         if out_of_memory:
             remarks.append("out_of_memory")
             if run.memory_is_divided and run.mib_per_cpu:
-                mib_per_cpu = mib_after_kill(run.mib_per_cpu * MIB)
+                share = (run.peak_bytes or 0) // MIB * run.mib_per_cpu // max((run.memory_bytes or 0) // MIB, 1)
+                mib_per_cpu = _mib_after_kill(run.mib_per_cpu * MIB, share * MIB if run.memory_bytes else 0)
             elif run.memory_bytes:
-                mib = mib_after_kill(run.memory_bytes)
+                mib = _mib_after_kill(run.memory_bytes, run.peak_bytes or 0)
         if run.out_of_time:
             remarks.append("out_of_time")
             minutes = _round_minutes(2 * max(run.limit_seconds or 0, run.elapsed_seconds // 60 * 60))
@@ -194,7 +196,7 @@ def _by_ending(run: Run) -> Suggestion:
     return _after_success(run)
 
 
-def suggest(run: Run) -> Suggestion:
+def suggest(run: Measurement) -> Suggestion:
     found = _by_ending(run)
     if found.mib and run.memory_is_per_cpu:
         return found._replace(remarks=(*found.remarks, "replaces_mem_per_cpu"))

@@ -22,8 +22,10 @@ class Shape:
     cpus_per_node: int = 1
     mib_per_node: int = 0
     mib_per_cpu: int = 0
+    mib_per_gpu: int = 0  # which mib_per_node allows for
     gres: Mapping[str, int] = field(default_factory=dict)  # over all nodes, by name and by type: gpu and gpu:a100
     gres_per_node: Mapping[str, int] = field(default_factory=dict)
+    gres_text: str = ""  # all its requests for GRES, as Slurm recorded them
     constraint: str = ""
     required: tuple[str, ...] = ()  # nodes
     excluded: tuple[str, ...] = ()
@@ -44,6 +46,10 @@ class Shape:
     def gpus(self) -> int:
         """The GPUs on all its nodes. Only a site with accounting lists them among the totals."""
         return gpus_in(self.tres) or self.gres.get("gpu") or self.gres_per_node.get("gpu", 0) * self.nodes
+
+    @property
+    def gpu_types(self) -> tuple[str, ...]:
+        return tuple(name.removeprefix("gres/gpu:") for name in self.tres if name.startswith("gres/gpu:"))
 
     @property
     def cpus_on_whole_cores(self) -> int:

@@ -15,6 +15,7 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
 from slurmkit.findings import Finding
 from slurmkit.host.users import user_id
+from slurmkit.model.resources import Partition, most_gpus
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
 from slurmkit.site import defaults
@@ -26,9 +27,7 @@ from slurmkit.site.simulate import Submission
 from slurmkit.site.tables import nearest
 from slurmkit.site.trial import for_everyone
 from slurmkit.site.users import User, group_id
-from slurmkit.slurm import scontrol
 from slurmkit.slurm.conf import SlurmConf, has_slurms_plugins
-from slurmkit.slurm.scontrol import Partition
 
 # With these, jobs are rejected or never start. With any other kind, a rule merely does not apply.
 HARMFUL = ("no_lua_plugin", "no_json_serializer", "sets_unknown_partition", "time_over_limit")
@@ -187,7 +186,7 @@ def compare_with_partitions(settings: Settings, release: Release, partitions: Se
 def read_partitions(conf: SlurmConf) -> list[Partition]:
     """Empty where the controller does not answer."""
     try:
-        return scontrol.partitions(conf.path) if conf.controller_answers else []
+        return conf.controller.partitions() if conf.controller_answers else []
     except SlurmCommandError:
         return []
 
@@ -203,5 +202,5 @@ def with_node_gpus(settings: Settings, conf: SlurmConf | None) -> Settings:
     """So that the rules know that `--gpus=8` needs several nodes. Without a controller, the installed count stays."""
     with contextlib.suppress(SlurmCommandError):
         if settings.rules and conf and conf.controller_answers:
-            return replace(settings, node_gpus=scontrol.most_gpus_on_a_node(conf.path))
+            return replace(settings, node_gpus=most_gpus(conf.controller.nodes()) or 0)
     return settings

@@ -9,19 +9,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from slurmkit.model.job import Job
+from slurmkit.model.resources import Partition
+from slurmkit.model.shape import Shape
 from slurmkit.notation import whole_number
 from slurmkit.notation.directives import as_command_line, has_foreign_directives
 from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
 from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, as_word, parse_command_line
 from slurmkit.notation.releases import Release
-from slurmkit.notation.sizes import MIB
 from slurmkit.notation.submission import read_components
 from slurmkit.notation.times import whole_minutes
 from slurmkit.site.history import PastJob
 from slurmkit.site.simulate import Submission
 from slurmkit.site.users import User
-from slurmkit.slurm.records import Request
-from slurmkit.slurm.scontrol import Partition
 
 _WRAPPED = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
 _WRAP = re.compile(r" --wra?p?[ =]")
@@ -41,19 +41,19 @@ class ClusterDefaults:
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     mib_per_cpu: int | None = None
     mib_per_node: int | None = None
-    node_sizes_bytes: frozenset[int] = frozenset()
+    node_sizes_mib: frozenset[int] = frozenset()
     records_gpus: bool = False
 
-    def is_time(self, request: Request) -> bool:
-        one = self.partitions.get(request.partition.partition(",")[0])
-        return request.time_limit in (None, _NO_LIMIT, one and (one.default_time or one.max_time))
+    def is_time(self, record: Job) -> bool:
+        one = self.partitions.get(record.partition.partition(",")[0])
+        return record.time_limit in (None, _NO_LIMIT, one and (one.default_time or one.max_time))
 
-    def is_memory(self, request: Request) -> bool:
-        one = self.partitions.get(request.partition.partition(",")[0])
-        per_cpu, per_node = self.mib_per_cpu, self.mib_per_node
+    def is_memory(self, record: Job) -> bool:
+        one = self.partitions.get(record.partition.partition(",")[0])
+        asked, per_cpu, per_node = record.requested, self.mib_per_cpu, self.mib_per_node
         if one and (one.default_mib_per_cpu or one.default_mib_per_node):
             per_cpu, per_node = one.default_mib_per_cpu, one.default_mib_per_node
-        return request.memory_bytes == ((per_cpu or 0) * request.cpus or (per_node or 0) * request.nodes) * MIB
+        return asked.tres.get("mem") == ((per_cpu or 0) * asked.cpus or (per_node or 0) * asked.nodes)
 
 
 def _words(job: PastJob) -> list[str]:
@@ -80,7 +80,7 @@ def _is_read_right(line: CommandLine, job: PastJob, is_named: bool) -> bool:
     return last_option not in _FREE_TEXT or not may_have_more
 
 
-def _shape(request: Request, known: Mapping[str, str], records_gpus: bool) -> tuple[dict[str, str], set[str]]:
+def _shape(request: Shape, known: Mapping[str, str], records_gpus: bool) -> tuple[dict[str, str], set[str]]:
     """Options that come to the recorded nodes, CPUs and GPUs, and the facts that they would only guess."""
     tasks = request.tasks or whole_number(known.get("ntasks", ""))
     if not tasks and (each := whole_number(known.get("cpus-per-task", ""))):
@@ -99,28 +99,28 @@ def _shape(request: Request, known: Mapping[str, str], records_gpus: bool) -> tu
 
 
 def _from_record(
-    job: PastJob, request: Request, typed: Mapping[str, str], defaults: ClusterDefaults
+    job: PastJob, record: Job, typed: Mapping[str, str], defaults: ClusterDefaults
 ) -> tuple[dict[str, str], set[str]]:
     """The options, and what is unknown: facts, and the --options that may or may not have been given."""
     known = {name: value for name, value in typed.items() if name not in _NEED_THE_REST}
-    guessed, unknown = _shape(request, known, defaults.records_gpus or job.is_from_queue)
-    guessed |= {"account": request.account, "qos": request.qos, "job-name": request.name}
-    minutes = whole_minutes(request.time_limit or _NO_LIMIT)
+    guessed, unknown = _shape(record.requested, known, defaults.records_gpus or job.is_from_queue)
+    guessed |= {"account": record.account or "", "qos": record.qos, "job-name": record.name}
+    minutes = whole_minutes(record.time_limit or _NO_LIMIT)
     # Whether these were given is known too. An empty one was not.
     certain = {
-        "partition": "" if request.partition == defaults.partition else request.partition,
-        "time": "" if defaults.is_time(request) else str(minutes),
-        "constraint": request.constraint,
-        "reservation": request.reservation,
+        "partition": "" if record.partition == defaults.partition else record.partition,
+        "time": "" if defaults.is_time(record) else str(minutes),
+        "constraint": record.requested.constraint,
+        "reservation": record.reservation,
         "array": ",".join(sorted(job.array_tasks)),
     }
-    if request.qos == "normal":
+    if record.qos == "normal":
         certain["qos"] = ""
-    if known.keys() & MEMORY_OPTIONS or defaults.is_memory(request):
+    if known.keys() & MEMORY_OPTIONS or defaults.is_memory(record):
         certain |= dict.fromkeys(MEMORY_OPTIONS, "")
-    elif request.memory_bytes and request.memory_bytes // request.nodes not in defaults.node_sizes_bytes:
-        guessed["mem"] = str(math.ceil(request.memory_bytes / request.nodes / MIB))
-    if not request.gpus and "gpus" not in unknown:
+    elif (mib := record.requested.tres.get("mem")) and mib / record.requested.nodes not in defaults.node_sizes_mib:
+        guessed["mem"] = str(math.ceil(mib / record.requested.nodes))
+    if not record.requested.gpus and "gpus" not in unknown:
         certain |= dict.fromkeys(set(GPU_OPTIONS) - {"gres"}, "")
     if job.array_tasks and job.is_from_queue:  # which forgets the tasks that have ended
         unknown.add("array_size")
@@ -132,9 +132,9 @@ def _from_record(
 
 def _rebuilt(job: PastJob, command: str, typed: list[CommandLine], defaults: ClusterDefaults) -> Submission:
     words, unknown = [command], set[str]()
-    for index, request in enumerate(job.components):
+    for index, record in enumerate(job.components):
         known = typed[index].options if index < len(typed) else {}
-        options, unknown_here = _from_record(job, request, known, defaults)
+        options, unknown_here = _from_record(job, record, known, defaults)
         words += [*(as_word(name, value) for name, value in options.items() if name != "wrap"), ":"]
         unknown |= unknown_here
     if command == "srun" and "--pty" in unknown:
@@ -154,7 +154,9 @@ def _had_more_than_typed(job: PastJob, typed: list[CommandLine]) -> bool:
     asked_for_gpus = any(
         "gpu" in name or "gpu" in value for one in typed for name, value in one.options.items() if name in _GIVE_GPUS
     )
-    return (any(one.gpus for one in job.components) and not asked_for_gpus) or has_foreign_directives(job.script or "")
+    return (any(one.requested.gpus for one in job.components) and not asked_for_gpus) or has_foreign_directives(
+        job.script or ""
+    )
 
 
 def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) -> list[Submission]:

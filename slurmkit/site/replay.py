@@ -20,9 +20,10 @@ from slurmkit.site.render import active_rules, render
 from slurmkit.site.rules import CHANGE
 from slurmkit.site.settings import Settings
 from slurmkit.site.simulate import Outcome, Simulator, Submission
-from slurmkit.slurm import scontrol
+from slurmkit.slurm.clusters import require_known
 from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.controller import ask
+from slurmkit.slurm.controller import connect
+from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS
 
 CHANGED, WARNED, REFUSED, COULD_NOT_TELL = "changed", "warned", "refused", "could_not_tell"
 EXAMPLES_OF_EACH_OUTCOME = 3
@@ -167,17 +168,18 @@ def replay_jobs(
     tally.finish()
 
 
-def _read_cluster(settings: Settings) -> tuple[dict[str, str], ClusterDefaults]:
+def _read_cluster(settings: Settings, cluster: str | None) -> tuple[dict[str, str], ClusterDefaults]:
     """The controller's settings, and its defaults. Empty where it does not answer."""
+    controller = connect(cluster, BRIEF_TIMEOUT_SECONDS)
     with contextlib.suppress(SlurmCommandError):
-        if scontrol.is_controller_up():
-            config, partitions = scontrol.running_config(), scontrol.partitions()
+        if controller.is_up():
+            config, partitions = controller.config(), controller.partitions()
             return config, ClusterDefaults(
                 partition=next((one.name for one in partitions if one.is_default), None),
                 partitions={one.name: one for one in partitions},
                 mib_per_cpu=whole_number(config.get("defmempercpu", "")),
                 mib_per_node=whole_number(config.get("defmempernode", "")),
-                node_sizes_bytes=frozenset(node.memory_bytes for node in ask(lambda controller: controller.nodes())),
+                node_sizes_mib=frozenset(node.installed_mib for node in controller.nodes()),
                 records_gpus="gres/gpu" in config.get("accountingstoragetres", "").split(","),
             )
     return {}, ClusterDefaults(partition=settings.default_partition)
@@ -198,15 +200,20 @@ def _notes(report: ReplayReport, defaults: ClusterDefaults, release: Release, st
 
 
 def replay(
-    settings: Settings, release: Release, since: datetime, on_progress: Callable[[int, datetime], None]
+    settings: Settings,
+    release: Release,
+    since: datetime,
+    cluster: str | None,
+    on_progress: Callable[[int, datetime], None],
 ) -> ReplayReport:
-    """`on_progress` gets the number of jobs so far, and how far back the history has been read."""
-    config, defaults = _read_cluster(settings)
+    """Replay that cluster's history. `on_progress` gets the number of jobs so far, and how far back they go."""
+    require_known([cluster])
+    config, defaults = _read_cluster(settings, cluster)
     here = installed_release()
     stores_scripts = here.accounting_keeps_submit_line and "job_script" in config.get(
         "accountingstoreflags", "job_script"
     )
-    history = History(since, here, controller_answers=bool(config), stores_scripts=stores_scripts)
+    history = History(since, here, cluster, controller_answers=bool(config), stores_scripts=stores_scripts)
     report = ReplayReport(since.isoformat(timespec="seconds"))
     for count in replay_jobs(history.jobs(), settings, release, defaults, report):
         on_progress(count, history.read_back_to)

@@ -9,7 +9,9 @@ import selectors
 import shutil
 import subprocess
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import IO
 
 from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
 from slurmkit.escaping import printable
@@ -17,10 +19,14 @@ from slurmkit.notation.releases import Release
 
 TIMEOUT_SECONDS = 30.0
 _PIPE_BYTES = 1 << 16
-# A user's own filters and formats would change what we parse.
-_PREFERENCES = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SCANCEL_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
-# As `variables`, for a command about the cluster that this machine belongs to, whichever the user's commands go to.
-OWN_CLUSTER: Mapping[str, None] = {"SLURM_CLUSTERS": None}
+_POLL_SECONDS = 0.2
+# A user's own filters and formats would change what we parse. Only some commands obey SLURM_CLUSTERS, so each of our
+# readers names its cluster itself.
+_PREFERENCES = (
+    *("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SCANCEL_"),
+    *("SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML", "SLURM_CLUSTERS"),
+)
+Variables = Mapping[str, "str | None"]  # to add to a command's environment; None unsets one
 
 
 def not_started(program: str, error: OSError) -> SlurmCommandError:
@@ -29,123 +35,104 @@ def not_started(program: str, error: OSError) -> SlurmCommandError:
     return SlurmCommandError(f"{program} could not be started: {error.strerror}")
 
 
-def timed_out(program: str, timeout: float) -> SlurmTimeoutError:
-    return SlurmTimeoutError(f"{program} did not answer in {timeout:.3g} s; try `scontrol ping`")
+def _environment(base: Mapping[str, str], variables: Variables) -> dict[str, str]:
+    kept = {name: value for name, value in base.items() if not name.startswith(_PREFERENCES)}
+    return {name: value for name, value in {**kept, **variables}.items() if value is not None}
 
 
-def failed(program: str, returncode: int, stdout: bytes, stderr: bytes) -> SlurmCommandError:
-    said = (stderr or stdout).decode(errors="replace").strip()
-    cause = printable("; ".join(said.splitlines())) or f"exit {returncode}"
-    return SlurmCommandError(f"{program} failed: {cause}", stderr=said, returncode=returncode)
+def cluster_options(cluster: str | None) -> list[str]:
+    """The options that send scontrol, squeue, sacct or srun to a cluster. None is this machine's own."""
+    return [f"--clusters={cluster}"] if cluster else []
 
 
-def _environment(variables: Mapping[str, str | None] | None) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
-    for name, value in (variables or {}).items():
-        if value is None:
-            env.pop(name, None)
-        else:
-            env[name] = value
-    return env
-
-
-def _run(
-    argv: Sequence[str], timeout: float, stdin: bytes, variables: Mapping[str, str | None] | None
-) -> subprocess.CompletedProcess[bytes]:
-    env = _environment(variables)
-    try:
-        done = subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, env=env, check=False)
-    except subprocess.TimeoutExpired:
-        raise timed_out(argv[0], timeout) from None
-    except OSError as error:
-        raise not_started(argv[0], error) from None
-    if done.returncode:
-        raise failed(argv[0], done.returncode, done.stdout, done.stderr)
-    return done
-
-
-def run(
-    argv: Sequence[str],
-    *,
-    timeout: float = TIMEOUT_SECONDS,
-    stdin: bytes = b"",
-    variables: Mapping[str, str | None] | None = None,
-) -> str:
-    """What the command printed. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone.
-
-    None in `variables` unsets one.
-    """
-    return _run(argv, timeout, stdin, variables).stdout.decode(errors="surrogateescape")
-
-
-def run_for_stderr(
-    argv: Sequence[str],
-    *,
-    timeout: float = TIMEOUT_SECONDS,
-    stdin: bytes = b"",
-    variables: Mapping[str, str | None] | None = None,
-) -> str:
-    """As `run`, for a command that answers on stderr."""
-    return _run(argv, timeout, stdin, variables).stderr.decode(errors="replace")
-
-
-def _read_stdout(process: subprocess.Popen[bytes], program: str, timeout: float) -> Iterator[bytes]:
-    assert process.stdout and process.stderr
-    deadline, stderr = time.monotonic() + timeout, b""
+def read_pipes(process: subprocess.Popen[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Yield what comes on stdout and stderr, until both end. In a silence both are empty, for the caller's clock."""
     with selectors.DefaultSelector() as pipes:
-        pipes.register(process.stdout, selectors.EVENT_READ)
-        pipes.register(process.stderr, selectors.EVENT_READ)
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            pipes.register(pipe, selectors.EVENT_READ)
         while pipes.get_map():
-            if (seconds_left := deadline - time.monotonic()) <= 0:
-                raise timed_out(program, timeout)
-            for pipe, _ in pipes.select(seconds_left):
-                if not (piece := os.read(pipe.fd, _PIPE_BYTES)):
-                    pipes.unregister(pipe.fileobj)
-                elif pipe.fileobj is process.stdout:
-                    yield piece
+            if not (ready := pipes.select(_POLL_SECONDS)):
+                yield b"", b""
+            for key, _ in ready:
+                if not (piece := os.read(key.fd, _PIPE_BYTES)):
+                    pipes.unregister(key.fileobj)
                 else:
-                    stderr += piece
-    try:
-        returncode = process.wait(deadline - time.monotonic())
-    except subprocess.TimeoutExpired:
-        raise timed_out(program, timeout) from None
-    if returncode:
-        raise failed(program, returncode, b"", stderr)
+                    yield (piece, b"") if key.fileobj is process.stdout else (b"", piece)
 
 
-def stream(argv: Sequence[str], *, timeout: float, variables: Mapping[str, str | None] | None = None) -> Iterator[str]:
-    """As `run`, in pieces, so that a long answer is parsed while the command prints the rest."""
-    env, pipe = _environment(variables), subprocess.PIPE
-    try:
-        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env)
-    except OSError as error:
-        raise not_started(argv[0], error) from None
-    with process:
+@dataclass
+class Command:
+    """One run of a command. It raises SlurmCommandError if it cannot start, fails or takes too long."""
+
+    argv: Sequence[str]
+    timeout: float = TIMEOUT_SECONDS
+    variables: Variables = field(default_factory=dict)
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    stdin: int | IO[bytes] = subprocess.DEVNULL
+    give_up_at: str = ""  # a pattern; the command has failed as soon as its stderr has it
+    own_session: bool = False  # so that Ctrl-C does not reach it
+    stderr: str = ""  # so far
+
+    def _timed_out(self) -> SlurmTimeoutError:
+        return SlurmTimeoutError(f"{self.argv[0]} did not answer in {self.timeout:.3g} s; try `scontrol ping`")
+
+    def _stdout(self, process: subprocess.Popen[bytes]) -> Iterator[bytes]:
+        deadline, last_words, complaints = time.monotonic() + self.timeout, b"", b""
+        for stdout, stderr in read_pipes(process):
+            if stdout:
+                last_words = (last_words + stdout)[-_PIPE_BYTES:]
+                yield stdout
+            if stderr:
+                complaints += stderr
+                self.stderr = complaints.decode(errors="replace")
+                if self.give_up_at and re.search(self.give_up_at, self.stderr):
+                    process.kill()
+                    break
+            if time.monotonic() > deadline:
+                raise self._timed_out()
         try:
-            yield from codecs.iterdecode(_read_stdout(process, argv[0], timeout), "utf-8", "surrogateescape")
-        finally:
-            process.kill()
+            returncode = process.wait(max(deadline - time.monotonic(), _POLL_SECONDS))
+        except subprocess.TimeoutExpired:
+            raise self._timed_out() from None
+        if returncode:
+            said = (self.stderr or last_words.decode(errors="replace")).strip()
+            cause = printable("; ".join(said.splitlines())) or f"exit {returncode}"
+            raise SlurmCommandError(f"{self.argv[0]} failed: {cause}", stderr=said, returncode=returncode)
+
+    def stream(self) -> Iterator[str]:
+        """Yield its stdout in pieces, so that a long answer is parsed while the command prints the rest."""
+        env, pipe = _environment(self.environ, self.variables), subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                self.argv, stdin=self.stdin, stdout=pipe, stderr=pipe, env=env, start_new_session=self.own_session
+            )
+        except OSError as error:
+            raise not_started(self.argv[0], error) from None
+        with process:
+            try:
+                yield from codecs.iterdecode(self._stdout(process), "utf-8", "surrogateescape")
+            finally:
+                process.kill()
+
+    def run(self) -> str:
+        """Return its stdout. Bytes that are not UTF-8 come back as surrogates, and line ends are left alone."""
+        return "".join(self.stream())
 
 
-def new_mark() -> str:
-    """Text for Slurm to print, which no user can guess and so none can put in a job's name."""
-    return f"@{os.urandom(6).hex()}"  # with the seconds before it, it must fit Slurm's 32 bytes for a time
+def run(argv: Sequence[str], *, timeout: float = TIMEOUT_SECONDS, variables: Variables | None = None) -> str:
+    return Command(argv, timeout, variables or {}).run()
 
 
-def iter_rows(pieces: Iterable[str], mark: str, width: int) -> Iterator[list[str]]:
-    """`mark` follows each field, so a field may hold anything. No row's first field is a user's text."""
-    rest = ""
-    for piece in pieces:
-        fields = (rest + piece).split(mark)
-        in_whole_rows = (len(fields) - 1) // width * width
-        for at in range(0, in_whole_rows, width):
-            fields[at] = fields[at].strip()
-            yield fields[at : at + width]
-        rest = mark.join(fields[in_whole_rows:])
+def run_on_text(argv: Sequence[str], text: bytes, variables: Variables, timeout: float = TIMEOUT_SECONDS) -> str:
+    """Give `text` to a command that judges it on stderr, and return that."""
+    import tempfile  # slow to import, and only `lint` needs it
 
-
-def parse_rows(printed: str, mark: str, width: int) -> list[list[str]]:
-    return list(iter_rows([printed], mark, width))
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(text)
+        stdin.seek(0)
+        command = Command(argv, timeout, variables, stdin=stdin)
+        command.run()
+    return command.stderr
 
 
 def installed_release() -> Release:

@@ -1,4 +1,4 @@
-"""Reading slurm.conf and plugstack.conf, whose Include lines follow different rules."""
+"""A cluster's settings: reading slurm.conf and plugstack.conf, whose Include lines follow different rules."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.notation.releases import Release
-from slurmkit.slurm import scontrol
 from slurmkit.slurm.commands import installed_release
+from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS, Controller
 from slurmkit.textfile import read_text
 
 DEEPEST_INCLUDE = 16
@@ -71,6 +71,7 @@ class SlurmConf:
         named = Path(os.environ.get("SLURM_CONF", ""))
         self.path = named if named.name and named.parent.resolve() == conf_dir.resolve() else conf_dir / "slurm.conf"
         self.unread: list[Path] = []  # missing or unreadable, or we cannot tell whether Slurm reads it
+        self.controller = Controller(timeout=BRIEF_TIMEOUT_SECONDS, slurm_conf=self.path)
         self._values: dict[str, str] = {}
         self._read(self.path, ())
 
@@ -121,28 +122,27 @@ class SlurmConf:
     @functools.cached_property
     def controller_answers(self) -> bool:
         # Without the file, scontrol would search the network for a controller.
-        return not self.is_staged and self.path.is_file() and scontrol.is_controller_up(self.path)
+        return not self.is_staged and self.path.is_file() and self.controller.is_up()
 
     @functools.cached_property
     def _running(self) -> dict[str, str]:
         if self.controller_answers:
             with contextlib.suppress(SlurmCommandError):
-                return scontrol.running_config(self.path)
+                return self.controller.config()
         return {}
 
     def running_value(self, key: str) -> str | None:
         """What the controller started with, which a configless cluster also gives its nodes. None if it is silent."""
         return self._running.get(key.lower())
 
-    def written_value(self, key: str) -> str:
-        """From the files alone."""
-        return self._values.get(key.lower(), "")
+    def written_value(self, key: str) -> str | None:
+        """The value in the files, which is empty if they do not set it. None if one that is unread may."""
+        return self._values.get(key.lower(), "" if self.is_whole else None)
 
     def value(self, key: str) -> str:
-        """From the files, or from the controller if they could not all be read. Empty if neither has the key."""
-        if key.lower() in self._values or self.is_whole:
-            return self.written_value(key)
-        return self.running_value(key) or ""
+        """The value in the files, or else the controller's. Empty if neither has the key."""
+        written = self.written_value(key)
+        return self.running_value(key) or "" if written is None else written
 
     def plugin_directories(self, release: Release) -> list[Path]:
         """Where that release has its plugins on this machine. Empty if that cannot be told."""
@@ -156,3 +156,34 @@ class SlurmConf:
         if not found:
             found = [Path(name) for name in (self.running_value("PluginDir") or "").split(":") if name]
         return [self.on_disk(path) for path in found]
+
+
+class Settings:
+    """The settings of a running cluster, from this machine's slurm.conf where that tells, and else its controller."""
+
+    def __init__(self, cluster: str | None = None) -> None:
+        self._cluster = cluster
+
+    @functools.cached_property
+    def _conf(self) -> SlurmConf | None:
+        directory = None if self._cluster else find_conf_dir()
+        return SlurmConf(directory) if directory else None
+
+    @functools.cached_property
+    def _running(self) -> dict[str, str]:
+        with contextlib.suppress(SlurmCommandError):
+            return Controller(self._cluster, BRIEF_TIMEOUT_SECONDS).config()
+        return {}
+
+    def get(self, key: str, *, may_ask_controller: bool = True) -> str | None:
+        """The value, which is empty if it is not set. None if that cannot be told."""
+        written = self._conf.written_value(key) if self._conf else None
+        if written is None and may_ask_controller and self._running:
+            return self._running.get(key.lower(), "")
+        return written
+
+
+@functools.cache
+def settings_of(cluster: str | None) -> Settings:
+    """Each cluster's are read once. None is this machine's own."""
+    return Settings(cluster)

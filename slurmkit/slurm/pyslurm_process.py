@@ -16,19 +16,27 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from typing import Any
 
-from slurmkit.errors import SlurmkitError
 from slurmkit.host.interpreter import python_command
 from slurmkit.slurm.commands import installed_release
 
 IDLE_SECONDS = 60  # after which it gives its memory back; the next question starts another
+PATIENCE_SECONDS = 0.5  # a command that asks a few questions and ends is over before pyslurm would have loaded
+# The attributes of pyslurm's records that the child sends.
 FIELDS = {
     "jobs": "id name user_name user_id state state_reason partition allocated_nodes cpus batch_host submit_time "
-    "start_time end_time time_limit array_id array_task_id array_tasks_waiting heterogeneous_id "
-    "heterogeneous_offset requeue_count is_batch_job standard_output account",
+    "start_time end_time time_limit array_id array_task_id array_tasks_waiting array_tasks_parallel heterogeneous_id "
+    "heterogeneous_offset requeue_count is_batch_job standard_output account memory_per_node federation_origin",
     "steps": "id name allocated_nodes cpus ntasks srun_host srun_process_id",
-    "nodes": "name hostname address state total_cpus threads_per_core real_memory",
+    "nodes": "name hostname address state reason reason_user reason_time partitions available_features total_cpus "
+    "effective_cpus allocated_cpus sockets cores_per_socket real_memory memory_reserved_for_system allocated_memory "
+    "configured_gres owner",
+    "partitions": "name is_default max_time default_time default_memory_per_cpu default_memory_per_node state "
+    "min_nodes max_nodes max_memory_per_node max_memory_per_cpu max_cpus_per_node nodes priority_tier qos is_hidden "
+    "is_root_only requires_reservation oversubscribe allowed_groups allowed_accounts allowed_qos denied_accounts "
+    "denied_qos",
 }
 
 
@@ -44,13 +52,24 @@ def _load(pyslurm: Any, kind: str, job_id: int | None) -> Any:
         if kind == "steps":
             job = pyslurm.Job.load(job_id)  # for an array's id, any one of its tasks
             return (job.steps if job.id == job_id else pyslurm.JobSteps.load_all().get(job_id, {})).values()
-        if kind == "nodes":
-            return pyslurm.Nodes.load().values()
-        return [pyslurm.Job.load(job_id)] if job_id else pyslurm.Jobs.load().values()
+        if kind == "jobs":
+            return [pyslurm.Job.load(job_id)] if job_id else pyslurm.Jobs.load().values()
+        return (pyslurm.Nodes if kind == "nodes" else pyslurm.Partitions).load().values()
     except pyslurm.RPCError as error:
         if "Invalid job id" not in str(error):
             raise
         return []
+
+
+def _rows(pyslurm: Any, kind: str, job_id: int | None) -> list[dict[str, Any]] | None:
+    """None where this release of pyslurm lacks a class or an attribute, or cannot read a value such as a GRES."""
+    try:
+        if kind == "reservations":
+            return [{"name": name, **row} for name, row in pyslurm.reservation().get().items()]
+        fields = FIELDS[kind].split()
+        return [{field: _read(record, field) for field in fields} for record in _load(pyslurm, kind, job_id)]
+    except (AttributeError, IndexError, KeyError, ValueError):
+        return None
 
 
 def serve() -> None:
@@ -65,14 +84,7 @@ def serve() -> None:
     connection.sendall(b"\n")  # to say that it has loaded
     with contextlib.suppress(socket.timeout):
         for line in connection.makefile("rb"):
-            kind, job_id = json.loads(line)
-            records = _load(pyslurm, kind, job_id)
-            rows = [{field: _read(record, field) for field in FIELDS[kind].split()} for record in records]
-            connection.sendall(json.dumps(rows).encode() + b"\n")
-
-
-class PyslurmError(SlurmkitError):
-    """pyslurm gave no answer. Slurm's commands still may."""
+            connection.sendall(json.dumps(_rows(pyslurm, *json.loads(line))).encode() + b"\n")
 
 
 class PyslurmProcess:
@@ -102,30 +114,33 @@ class PyslurmProcess:
                 self._has_loaded = bool(self._socket.recv(1))
         return self._has_loaded and self._process.poll() is None and not self._asking.locked()
 
-    def load(self, kind: str, job_id: int | None, timeout: float) -> list[dict[str, Any]]:
+    def load(self, kind: str, job_id: int | None, timeout: float) -> list[dict[str, Any]] | None:
+        """The records of that kind. None if pyslurm cannot tell, or gives no answer in time."""
         with self._asking:
             try:
                 self._socket.settimeout(timeout)
                 self._socket.sendall(json.dumps([kind, job_id]).encode() + b"\n")
                 with self._socket.makefile("rb") as answers:
-                    return list(json.loads(answers.readline()))
+                    rows: list[dict[str, Any]] | None = json.loads(answers.readline())
+                    return rows
             except BaseException as error:
                 self._stop()  # or its late answer would pass for the next question's
                 if isinstance(error, (OSError, ValueError)):
-                    raise PyslurmError(f"pyslurm gave no answer: {error}") from None
+                    return None
                 raise
 
 
 # By process, since a fork must not share one, and by what names the cluster. One that failed is not replaced.
 _started: dict[object, PyslurmProcess | None] = {}
+_first_asked: dict[object, float] = {}
 
 
 def current(*, start_at_once: bool = False) -> PyslurmProcess | None:
-    """None if there is no pyslurm to use. Most programs ask only once, so it starts at their second question."""
+    """The child, or None if there is no pyslurm to use. It starts once this process has been asking a while."""
     if os.environ.get("SLURMKIT_PYSLURM", "").strip() == "0" or not sys.executable:
         return None
     key = os.getpid(), *map(os.environ.get, ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"))
-    is_wanted = start_at_once or key in _started
+    is_wanted = start_at_once or time.monotonic() - _first_asked.setdefault(key, time.monotonic()) > PATIENCE_SECONDS
     process = _started.setdefault(key, None)
     # find_spec finds pyslurm without running it.
     if is_wanted and (not process or process.has_retired()) and importlib.machinery.PathFinder.find_spec("pyslurm"):

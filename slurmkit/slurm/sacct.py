@@ -1,198 +1,258 @@
-"""Reading sacct. Free text comes between marks, so that it cannot pass for another field."""
+"""Reading accounting with sacct: jobs with their runs and steps, and the scripts that were stored."""
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
+from slurmkit.errors import SlurmCommandError
+from slurmkit.model.job import MOVED, ExitCode, Job, Step, join_runs, latest_submission, parse_display_id
+from slurmkit.model.shape import Shape
 from slurmkit.notation import whole_number
-from slurmkit.notation.gres import gpu_types
 from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.notation.job_ids import leading_id, task_ids_of
+from slurmkit.notation.job_ids import leading_id
 from slurmkit.notation.releases import Release
-from slurmkit.notation.sizes import MIB, parse_slurm_memory
+from slurmkit.notation.sizes import parse_slurm_memory
 from slurmkit.notation.times import parse_duration
-from slurmkit.notation.tres import gpus_in, parse_tres
-from slurmkit.slurm.commands import TIMEOUT_SECONDS, iter_rows, new_mark, run, stream
-from slurmkit.slurm.records import ExitCode, Request, parse_exit_code
+from slurmkit.slurm import columns
+from slurmkit.slurm.clusters import as_chosen, is_federated
+from slurmkit.slurm.columns import Column
+from slurmkit.slurm.commands import Command, cluster_options
 
-DISABLED = "storage is disabled"  # in what sacct says at a site with no accounting
-_CITED_FIELDS = ("JobIDRaw", "JobID", "State", "ExitCode", "Start", "End", "NodeList")
-_OTHER_FIELDS = "JobName User UID Reason DerivedExitCode Elapsed Timelimit AllocTRES MaxRSS WorkDir".split()
-_REQUEST_FIELDS = """JobID User Submit Partition Account QOS ReqTRES Timelimit Constraints Reservation JobName WorkDir
-    SubmitLine""".split()
+SLOWEST_QUERY_SECONDS = 600.0
+_SHORTEST_PERIOD = timedelta(minutes=1)  # that MaxQueryTimeRange can be
 _SCRIPT_HEADING = re.compile(r"Batch Script for (\d\S*)\n-{80}\n")
-_SLOWEST_QUERY_SECONDS = 600
+_MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
+_CPU = re.compile(r"(?:^|,)cpu=([^,]*)")
+_cached = functools.lru_cache(maxsize=4096)  # an array has tens of thousands of rows, which repeat most cells
 
 
-class StepRecord(NamedTuple):
-    step: str  # a number, batch or extern
-    name: str
-    state: str
-    exit_code: ExitCode
-    tres: dict[str, int]
-    peak_task_bytes: int | None  # of its largest task, as far as Slurm's samples show
+def is_disabled(error: SlurmCommandError) -> bool:
+    """Whether sacct failed because the site keeps no accounting."""
+    return "storage is disabled" in error.stderr
 
 
-@dataclass(frozen=True)
-class AccountingRecord:
-    """One run of a job. A job that was requeued has several."""
-
-    job_id: int
-    name: str  # as in 12, 12_3, 12_[4-9] or 12+1
-    job_name: str
-    user: str
-    user_id: int | None
-    state: str
-    cancelled_by: int | None
-    reason: str  # the last that it waited for, or why it ended
-    exit_code: ExitCode
-    steps_exit_code: ExitCode
-    start: str | None
-    end: str | None
-    elapsed: timedelta | None
-    time_limit: timedelta | None
-    nodes: list[str]
-    failed_node: str
-    tres: dict[str, int]
-    work_dir: str
-    output_patterns: tuple[str, str]  # of stdout and stderr; empty before 24.05
-    line: int
-    text: str
-    steps: list[StepRecord] = field(default_factory=list)
-
-    def answers_to(self, job: str) -> bool:
-        """As for Slurm's commands, the id of an array or a heterogeneous job stands for all its parts."""
-        if "_" in job:
-            return leading_id(job) == leading_id(self.name) and task_ids_of(job)[0] in task_ids_of(self.name)
-        return job in (str(self.job_id), self.name, str(leading_id(self.name)))
+@_cached
+def _state(cell: str) -> str:
+    return cell.partition(" ")[0]
 
 
-def _record(row: Mapping[str, str], line: int) -> AccountingRecord:
-    state, _, canceller = row["State"].partition(" by ")
-    start, end = (_local_time(row[name]) for name in ("Start", "End"))
-    shown = {**row, "Start": start or row["Start"], "End": end or row["End"]}
-    return AccountingRecord(
-        job_id=int(row["JobIDRaw"]),
-        name=row["JobID"],
-        job_name=row["JobName"],
-        user=row["User"],
-        user_id=whole_number(row["UID"]),
-        state=state,
-        cancelled_by=whole_number(canceller),
-        reason=row["Reason"],
-        exit_code=parse_exit_code(row["ExitCode"]),
-        steps_exit_code=parse_exit_code(row["DerivedExitCode"]),
-        start=start,
-        end=end,
-        elapsed=parse_duration(row["Elapsed"]),
-        time_limit=parse_duration(row["Timelimit"]),
-        nodes=[] if row["NodeList"].startswith("None") else expand_hostlist(row["NodeList"]),
-        failed_node=row.get("FailedNode", ""),
-        tres=parse_tres(row["AllocTRES"]),
-        work_dir=row["WorkDir"],
-        output_patterns=(row.get("StdOut", ""), row.get("StdErr", "")),
-        line=line,
-        text="|".join(shown[name] for name in _CITED_FIELDS),
-    )
+@_cached
+def _canceller(state: str) -> int | None:
+    return whole_number(state.partition(" by ")[2])
 
 
-def _local_time(seconds: str) -> str | None:
-    return datetime.fromtimestamp(number).isoformat() if (number := whole_number(seconds)) else None
+@_cached
+def _nodes(cell: str) -> tuple[str, ...]:
+    return () if cell.startswith("None") else tuple(expand_hostlist(cell))
 
 
-def parse_records(rows: Iterable[Mapping[str, str]]) -> list[AccountingRecord]:
-    """Oldest first. sacct prints each run's steps after it."""
-    records: list[AccountingRecord] = []
-    for row in rows:
-        job_id, _, step = row["JobIDRaw"].partition(".")
-        if not step and whole_number(job_id):
-            records.append(_record(row, len(records) + 1))
-        elif records and job_id == str(records[-1].job_id):
-            found = StepRecord(
-                step=step,
-                name=row["JobName"],
-                state=row["State"].partition(" ")[0],
-                exit_code=parse_exit_code(row["ExitCode"]),
-                tres=parse_tres(row["AllocTRES"]),
-                # A bare number is bytes here.
-                peak_task_bytes=whole_number(row["MaxRSS"]) or parse_slurm_memory(row["MaxRSS"]) or None,
-            )
-            records[-1].steps.append(found)
-    return sorted(records, key=lambda record: (record.end or "~", record.start or "~"))
+@_cached
+def _time(cell: str, unit_seconds: int = 1) -> timedelta | None:
+    """Slurm's counts have 32 bits, and the highest values stand for none."""
+    count = whole_number(cell)
+    return timedelta(seconds=count * unit_seconds) if count is not None and count < 1 << 31 else None
 
 
-def records_of(job: str, release: Release) -> list[AccountingRecord]:
-    """Of each run of each part of the job."""
-    fields = [*_CITED_FIELDS, *_OTHER_FIELDS]
-    if release.accounting_keeps_failed_node:
-        fields.append("FailedNode")
-    if release.accounting_keeps_output_paths:
-        fields += ["StdOut", "StdErr"]
-    rows = list(read_rows(fields, "--duplicates", *with_ids([job]), timeout=TIMEOUT_SECONDS))
-    if not rows and "_" in job:  # tasks that never started share a record, which only the array's id selects
-        whole_array = ["--duplicates", "--allocations", *with_ids([leading_id(job)])]
-        rows = list(read_rows(fields, *whole_array, timeout=TIMEOUT_SECONDS))
-    return [record for record in parse_records(dict(zip(fields, row)) for row in rows) if record.answers_to(job)]
+@_cached
+def _time_limit(minutes: str) -> timedelta | None:
+    return _time(minutes, 60) or None
 
 
-def parse_request(cells: list[str]) -> Request:
-    row = dict(zip(_REQUEST_FIELDS, cells))
-    tres = parse_tres(row["ReqTRES"])
-    return Request(
-        job_id=row["JobID"],
-        user=row["User"],
-        submitted=whole_number(row["Submit"]) or 0,
-        partition=row["Partition"],
-        account=row["Account"],
-        qos=row["QOS"],
-        nodes=tres.get("node") or 1,
-        cpus=tres.get("cpu") or 1,
-        memory_bytes=tres["mem"] * MIB if "mem" in tres else None,
-        gpus=gpus_in(tres),
-        gpu_types=gpu_types(row["ReqTRES"]),
-        time_limit=parse_duration(row["Timelimit"]),
-        constraint=row["Constraints"],
-        reservation=row["Reservation"],
-        name=row["JobName"],
-        directory=row["WorkDir"],
-        submit_line=row.get("SubmitLine", ""),
-    )
+@_cached
+def _request(cells: tuple[str, str]) -> Shape:
+    tres, constraint = cells
+    return replace(columns.shape(tres), constraint=constraint) if constraint else columns.shape(tres)
 
 
-def read_rows(fields: list[str], *selection: str, timeout: float = _SLOWEST_QUERY_SECONDS) -> Iterator[list[str]]:
-    mark, variables = new_mark(), {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-    variables["TZ"] = os.environ.get("TZ", ":/etc/localtime")  # unset, glibc looks at that file for every time
-    argv = ["sacct", "--noheader", "--noconvert", "--parsable", f"--delimiter={mark}", *selection]
-    if not any(option.startswith("--user=") for option in selection):
-        argv.append("--allusers")  # which would undo --user
-    printed = stream([*argv, f"--format={','.join(fields)}"], timeout=timeout, variables=variables)
-    return iter_rows(printed, mark, len(fields))
+@_cached
+def _whole_seconds(text: str) -> float:
+    duration = parse_duration(text)
+    return duration.total_seconds() if duration else 0
 
 
-def between(start: datetime, end: datetime) -> list[str]:
-    """Selects the jobs that waited or ran then. A job that is held, or waits for another, does not count."""
-    return [f"--starttime={start:%Y-%m-%dT%H:%M:%S}", f"--endtime={end:%Y-%m-%dT%H:%M:%S}"]
+def _seconds(text: str) -> float:
+    """Read `01:02.345`, `01:02:03` or `1-02:03:04`."""
+    whole, _, milliseconds = text.partition(".")
+    return _whole_seconds(whole) + (whole_number(milliseconds[:3]) or 0) / 1000
 
 
-def with_ids(job_ids: Iterable[object]) -> list[str]:
-    return [f"--jobs={','.join(map(str, job_ids))}"]
+@functools.lru_cache(maxsize=16)  # a step of one task has the same largest, smallest and sum
+def _memory(usage: str) -> int | None:
+    """A bare number is bytes here. No task needs no memory, so 0 is one that was not measured."""
+    found = _MEMORY.search(usage)
+    return (whole_number(found[1]) or parse_slurm_memory(found[1]) or None) if found else None
 
 
-def requests(selection: list[str], release: Release) -> list[Request]:
-    fields = _REQUEST_FIELDS if release.accounting_keeps_submit_line else _REQUEST_FIELDS[:-1]
-    return [parse_request(cells) for cells in read_rows(fields, "--allocations", *selection)]
+def _cpu_seconds(cells: tuple[str, str]) -> float | None:
+    """TotalCPU lacks what a killed task's children used, and the samples lack what came after the last."""
+    sampled = _CPU.search(cells[1])
+    seconds = max(_seconds(cells[0]), _seconds(sampled[1]) if sampled else 0)
+    return seconds if seconds or sampled else None
 
 
-def batch_flags(selection: list[str]) -> dict[int, bool]:
-    """For each job that has started, whether it ran a batch script."""
-    rows = list(read_rows(["JobID", "Start"], *selection))
-    flags = {leading_id(job_id): False for job_id, start in rows if "." not in job_id and whole_number(start)}
-    return flags | {leading_id(job_id.removesuffix(".batch")): True for job_id, _ in rows if job_id.endswith(".batch")}
+_exit_code = _cached(ExitCode.parse)
+_user_id = _cached(whole_number)
+
+# By the field of Job. A caller names those that it needs.
+JOB_COLUMNS = {
+    "name": Column("JobName"),
+    "user": Column("User"),
+    "user_id": Column("UID", _user_id),
+    "state": Column("State", _state),
+    "cancelled_by": Column("State", _canceller),
+    "reason": Column("Reason", columns.reason),  # the last that it waited for, or why it ended
+    "partition": Column("Partition"),
+    "account": Column("Account", columns.text_or_none),
+    "qos": Column("QOS"),
+    "reservation": Column("Reservation"),
+    "nodes": Column("NodeList", _nodes),
+    "failed_node": Column("FailedNode"),
+    "submit_time": Column("Submit", columns.moment),
+    "start_time": Column("Start", columns.moment),
+    "end_time": Column("End", columns.moment),
+    "elapsed": Column("ElapsedRaw", _time),
+    "time_limit": Column("TimelimitRaw", _time_limit),
+    "requested": Column("ReqTRES Constraints", _request),
+    "granted": Column("AllocTRES", columns.shape),
+    "exit_code": Column("ExitCode", _exit_code),
+    "steps_exit_code": Column("DerivedExitCode", _exit_code),
+    "submit_line": Column("SubmitLine"),
+    "directory": Column("WorkDir"),
+    "output_path": Column("StdOut", columns.text_or_none),
+    "error_path": Column("StdErr"),
+}
+# By the field of Step.
+STEP_COLUMNS = {
+    "name": Column("JobName"),
+    "state": Column("State", _state),
+    "cancelled_by": Column("State", _canceller),
+    "exit_code": Column("ExitCode", _exit_code),
+    "nodes": Column("NodeList", _nodes),
+    "tasks": Column("NTasks", _cached(whole_number)),
+    "granted": Column("AllocTRES", columns.shape),
+    "start": Column("Start", whole_number),
+    "end": Column("End", whole_number),
+    "cpu_seconds": Column("TotalCPU TRESUsageInTot", _cpu_seconds),
+    "largest_peak_bytes": Column("TRESUsageInMax", _memory),
+    "smallest_peak_bytes": Column("TRESUsageInMin", _memory),
+    "summed_peak_bytes": Column("TRESUsageInTot", _memory),
+}
+_IDS = ["JobIDRaw", "JobID", "Cluster"]
+_TO_JOIN_RUNS = ("user_id", "state", "submit_time", "end_time")
+
+
+class Accounting:
+    """Questions to slurmdbd, for the named `fields` of jobs and `step_fields` of their steps.
+
+    `release` is sacct's own. `cluster` is None for this machine's.
+    """
+
+    def __init__(
+        self,
+        release: Release,
+        fields: Sequence[str],
+        step_fields: Sequence[str] = (),
+        cluster: str | None = None,
+        timeout: float = SLOWEST_QUERY_SECONDS,
+    ) -> None:
+        is_kept = {
+            "failed_node": release.accounting_keeps_failed_node,
+            "submit_line": release.accounting_keeps_submit_line,
+            "output_path": release.accounting_keeps_output_paths,
+            "error_path": release.accounting_keeps_output_paths,
+        }
+        of_job = {field: JOB_COLUMNS[field] for field in (*_TO_JOIN_RUNS, *fields) if is_kept.get(field, True)}
+        of_step = {field: STEP_COLUMNS[field] for field in step_fields}
+        self.column_names = _IDS + columns.column_names([*of_job.values(), *of_step.values()])
+        self._read_job = columns.row_reader(of_job, self.column_names)
+        self._read_step = columns.row_reader(of_step, self.column_names)
+        self._has_steps, self._cluster, self._timeout = bool(step_fields), cluster, timeout
+        self._longest_period = timedelta.max
+
+    def parse(self, rows: Iterable[Sequence[str]], *, of_federation: bool = False) -> Iterator[Job]:
+        """Yield each run with its steps, which sacct prints after it."""
+        run, run_id, steps = None, "", list[Step]()
+        for row in rows:
+            raw_id, _, step = row[0].partition(".")
+            if step and raw_id == run_id:
+                steps.append(Step(step, **self._read_step(row)))
+            elif not step and (job_id := whole_number(raw_id)):
+                if run and run.state != MOVED:
+                    yield run
+                known, run_id, steps = self._read_job(row), raw_id, []
+                cluster = as_chosen(row[2]) if of_federation else self._cluster
+                known.update(parse_display_id(row[1]), job_id=job_id, steps=steps, cluster=cluster)
+                run = Job.from_fields(known)
+        if run and run.state != MOVED:
+            yield run
+
+    def _runs(self, *selection: str, of_federation: bool = False) -> Iterator[Job]:
+        mark = columns.new_mark()
+        argv = ["sacct", "--noheader", "--noconvert", "--parsable", f"--delimiter={mark}", *selection]
+        argv += ["--federation"] if of_federation else cluster_options(self._cluster) or ["--local"]
+        if not any(option.startswith("--user=") for option in selection):
+            argv.append("--allusers")  # which would undo --user
+        if not self._has_steps:
+            argv.append("--allocations")
+        # With TZ unset, glibc looks at that file for every time that it prints.
+        variables = {**columns.PLAIN_OUTPUT, "TZ": os.environ.get("TZ", ":/etc/localtime")}
+        printed = Command([*argv, f"--format={','.join(self.column_names)}"], self._timeout, variables).stream()
+        return self.parse(columns.iter_rows(printed, mark, len(self.column_names)), of_federation=of_federation)
+
+    def jobs(self, job_ids: Sequence[str]) -> list[Job]:
+        """The jobs that these ids name today, with all their runs, on whichever cluster of a federation they ran."""
+        found: list[Job] = []
+        for of_federation in (False, True):
+            if asked := [one for one in job_ids if is_federated(leading_id(one)) == of_federation]:
+                found += join_runs(self._runs("--duplicates", _with_ids(asked), of_federation=of_federation))
+        by_number: dict[int, list[Job]] = {}
+        for job in found:
+            for number in {job.job_id, job.leading_id}:
+                by_number.setdefault(number, []).append(job)
+        named = {one: latest_submission(by_number.get(leading_id(one), ()), one) for one in job_ids}
+        # The tasks that never started share a record, which only their array's id selects.
+        if tasks := [one for one, jobs in named.items() if "_" in one and not jobs]:
+            arrays = join_runs(self._runs("--duplicates", "--allocations", _with_ids(map(leading_id, tasks))))
+            named |= {one: latest_submission(arrays, one) for one in tasks}
+        return list(dict.fromkeys(job for jobs in named.values() for job in jobs))
+
+    def last_runs(self, job_ids: Iterable[int]) -> list[Job]:
+        """The latest record of each part of these jobs, on this cluster."""
+        return list(self._runs(_with_ids(job_ids)))
+
+    def _in_period(self, start: datetime, end: datetime, *selection: str, of_federation: bool = False) -> list[Job]:
+        """Asks in shorter periods where the site's MaxQueryTimeRange refuses a long one."""
+        runs: dict[object, Job] = {}
+        while start < end:
+            until = start + min(end - start, self._longest_period)
+            period = f"--starttime={start:%Y-%m-%dT%H:%M:%S}", f"--endtime={until:%Y-%m-%dT%H:%M:%S}"
+            try:
+                for run in self._runs(*period, *selection, of_federation=of_federation):
+                    runs[run.cluster, run.job_id, run.submit_time, run.state == "RESIZING" and run.end_time] = run
+                start = until
+            except SlurmCommandError as error:
+                if "Too wide of a date range" not in error.stderr or until - start <= _SHORTEST_PERIOD:
+                    raise
+                self._longest_period = (until - start) / 2
+        return list(runs.values())
+
+    def last_runs_between(self, start: datetime, end: datetime) -> list[Job]:
+        """Everyone's jobs that waited or ran then. A job that is held, or waits for another, does not count."""
+        return self._in_period(start, end)
+
+    def jobs_since(self, start: datetime, users: Sequence[str]) -> list[Job]:
+        """Those users' jobs that waited or ran since then, with their runs since then."""
+        selection, now = ("--duplicates", f"--user={','.join(users)}"), datetime.now()
+        return join_runs(self._in_period(start, now, *selection, of_federation=not self._cluster))
+
+
+def _with_ids(job_ids: Iterable[object]) -> str:
+    return f"--jobs={','.join(map(str, job_ids))}"
 
 
 def parse_scripts(printed: str) -> dict[int, str]:
@@ -206,6 +266,14 @@ def parse_scripts(printed: str) -> dict[int, str]:
     return {job_id: texts.pop() for job_id, texts in found.items() if len(texts) == 1}
 
 
-def scripts(job_ids: Iterable[str]) -> dict[int, str]:
-    """Those that slurmdbd stored, and that this user may read."""
-    return parse_scripts(run(["sacct", "--batch-script", *with_ids(job_ids)], timeout=_SLOWEST_QUERY_SECONDS))
+def scripts(job_ids: Iterable[str], cluster: str | None = None) -> dict[int, str]:
+    """The scripts that slurmdbd stored, and that this user may read."""
+    argv = ["sacct", "--batch-script", *cluster_options(cluster), _with_ids(job_ids)]
+    return parse_scripts(Command(argv, SLOWEST_QUERY_SECONDS).run())
+
+
+def qos_flags(name: str) -> list[str]:
+    """The flags of a QOS, which only slurmdbd shows."""
+    return (
+        Command(["sacctmgr", "--noheader", "--parsable2", "show", "qos", name, "format=flags"]).run().strip().split(",")
+    )

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-import subprocess
-import time
 from collections.abc import Mapping, Sequence
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
-from slurmkit.slurm.commands import OWN_CLUSTER, TIMEOUT_SECONDS, failed, not_started, run, timed_out
+from slurmkit.slurm.commands import Command, run
 
 # sbatch says one of these, and tries again for two minutes.
 _RETRYING = re.compile(r"sleeping and retrying|temporarily disabled, retrying")
@@ -56,42 +54,12 @@ def lacks_room(stderr: str) -> bool:
     return bool(_RETRYING.search(verdict) or _NO_ROOM.search(verdict))
 
 
-def _run_sbatch(arguments: Sequence[str], env: Mapping[str, str]) -> str:
-    """Not by `run`: at MaxJobCount sbatch retries for two minutes, and only its stderr tells that from a hang."""
-    try:
-        process = subprocess.Popen(
-            ["sbatch", *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=env,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise not_started("sbatch", error) from None
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    with process:
-        while True:
-            try:
-                stdout, stderr = process.communicate(timeout=0.1)
-                break
-            except subprocess.TimeoutExpired as waiting:
-                stdout, stderr = b"", waiting.stderr or b""
-            if _RETRYING.search(stderr.decode(errors="replace")):
-                process.kill()
-                break
-            if time.monotonic() > deadline:
-                process.kill()
-                raise timed_out("sbatch", TIMEOUT_SECONDS)
-    if process.returncode:
-        raise failed("sbatch", process.returncode, stdout, stderr)
-    return stdout.decode(errors="replace")
-
-
 def submit(arguments: Sequence[str], env: Mapping[str, str]) -> str:
     """Returns the job's id."""
-    kept = {name: value for name, value in env.items() if name not in (*OWN_CLUSTER, "SBATCH_CLUSTERS")}
-    printed = _run_sbatch(["--parsable", *arguments], kept)
+    # The job inherits this environment, so the user's preferences for Slurm's commands stay in it.
+    variables = {**env, "SLURM_CLUSTERS": None, "SBATCH_CLUSTERS": None}
+    argv = ["sbatch", "--parsable", *arguments]
+    printed = Command(argv, variables=variables, environ={}, give_up_at=_RETRYING.pattern, own_session=True).run()
     # A site's wrapper or filter may print lines of its own.
     if not (found := re.findall(r"^(\d+)(?:;.*)?$", printed, re.M)):
         raise SlurmCommandError(f"sbatch printed no job id, but {quoted(printed)}")
@@ -101,9 +69,9 @@ def submit(arguments: Sequence[str], env: Mapping[str, str]) -> str:
 def signal_scripts(job_ids: Sequence[str], number: int) -> None:
     """Send a signal to the batch script of each of these jobs."""
     if job_ids:
-        run(["scancel", "--quiet", "--batch", f"--signal={number:d}", *job_ids], variables=OWN_CLUSTER)
+        run(["scancel", "--quiet", "--batch", f"--signal={number:d}", *job_ids])
 
 
 def cancel(job_ids: Sequence[str]) -> None:
     if job_ids:
-        run(["scancel", "--quiet", *job_ids], variables=OWN_CLUSTER)
+        run(["scancel", "--quiet", *job_ids])

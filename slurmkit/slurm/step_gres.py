@@ -9,8 +9,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 
-from slurmkit.slurm import scontrol
-from slurmkit.slurm.records import Job
+from slurmkit.model.job import Job
 
 _GRANTED = re.compile(r"(?:^|,)(\w+)(?::([^,()]+?))??(?::(\d+)\(IDX:|\(CNT:(\d+)\))", re.A)
 _PARTS_OF_GPUS = ("mps", "shard")  # a step cannot ask for both these and whole GPUs
@@ -38,14 +37,13 @@ def gres_option(granted: dict[str, Counter[str]], request: str) -> str:
 
 
 def options_by_node(job: Job) -> dict[str, list[str]]:
-    """Empty for a job without GPUs. `job` is our user's, and may be one component of a heterogeneous job."""
+    """Empty for a job without GPUs. `job` has its details, and may be one component of a heterogeneous job."""
     granted = {node: parse_granted(layout.gres) for node, layout in job.layout.items()}
     if not any("gpu" in gres for gres in granted.values()):
         return {}
     request = ""
     if any(len(counts) > 1 for gres in granted.values() for counts in gres.values()):
-        fields = scontrol.own_job_fields(str(job.job_id))
-        request = ",".join(value for name, value in fields.items() if name.startswith("TresPer"))
+        request = job.requested.gres_text
     wanted = {node: gres_option(gres, request) for node, gres in granted.items()}
     options: dict[str, list[str]] = {}
     for option in set(wanted.values()):

@@ -12,9 +12,9 @@ from typing import Any
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmkitError
 from slurmkit.escaping import printable, quoted
 from slurmkit.host import Host
+from slurmkit.model.job import MOVED, ON_NODES, RUNNING, Job, UnknownJobError
 from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.controller import ask
-from slurmkit.slurm.records import ON_NODES, RUNNING, Job, UnknownJobError
+from slurmkit.slurm.controller import connect
 from slurmkit.usage.records import NodeUsage
 from slurmkit.usage.report import TopReport, build_report
 from slurmkit.usage.snapshot import take_snapshot
@@ -32,7 +32,7 @@ def _local_nodes(host: Host) -> list[str]:
     if snapshot.nodes:
         return sorted(snapshot.nodes)
     try:
-        nodes = ask(lambda controller: controller.nodes())
+        nodes = connect().nodes()
     except SlurmCommandError:
         if not snapshot.sees_all_jobs:
             raise
@@ -44,7 +44,10 @@ def _local_nodes(host: Host) -> list[str]:
 class Collector:
     """Use it as a context manager, so that no step and no ssh outlives it."""
 
-    def __init__(self, settings: ProbeSettings, job_ids: Sequence[str], users: Sequence[str] = ()) -> None:
+    def __init__(
+        self, settings: ProbeSettings, job_ids: Sequence[str], users: Sequence[str] = (), cluster: str | None = None
+    ) -> None:
+        self.cluster = cluster  # None for this machine's own
         self.settings, self.job_ids, self.users, self.host = settings, job_ids, users, Host()
         self.results = NodeResults()
         self.notes: list[str] = []
@@ -77,7 +80,7 @@ class Collector:
 
     def _fetch_jobs(self, *, layouts: bool) -> list[Job]:
         only = self.job_ids[0] if len(self.job_ids) == 1 else None
-        return ask(lambda controller: controller.jobs(only, layouts=layouts))
+        return connect(self.cluster).jobs(only, layouts=layouts)
 
     def _running_jobs(self) -> list[Job]:
         jobs = self._fetch_jobs(layouts=False)
@@ -85,6 +88,9 @@ class Collector:
         for job_id in self.job_ids:
             if not (parts := [job for job in jobs if job.answers_to(job_id)]):
                 raise UnknownJobError(job_id)
+            if parts[0].state == MOVED:
+                sibling = printable(next(iter(parts[0].siblings), "NAME"))
+                raise SlurmkitError(f"another cluster of the federation has job {job_id}; add -M {sibling}")
             if not any(job.state in ON_NODES for job in parts):
                 raise SlurmkitError(f"job {job_id} is {parts[0].state}, and only a job that runs has CPUs to show")
             running |= {job.job_id: job for job in parts if job.state in ON_NODES}
@@ -97,7 +103,7 @@ class Collector:
         return jobs
 
     def _start_ssh(self, only: Sequence[str]) -> None:
-        nodes = {node.name: node for node in ask(lambda controller: controller.nodes())}
+        nodes = {node.name: node for node in connect(self.cluster).nodes()}
         if missing := [name for name in only if name not in nodes]:
             raise BadValueError(f"Slurm has no node {quoted(missing[0])}; `sinfo -N` lists them")
         names = list(only) or [name for name, node in nodes.items() if not node.states & _SWITCHED_OFF]
@@ -105,7 +111,7 @@ class Collector:
 
     def _start_steps(self, jobs: list[Job], only: Sequence[str]) -> None:
         """One step for each job that has nodes which nothing else reaches."""
-        here = take_snapshot(self.host).nodes
+        here = () if self.cluster else take_snapshot(self.host).nodes
         plan: dict[Job, list[str]] = {}
         local, covered = [], set()
         for job in sorted(jobs, key=lambda job: job.user_id != os.geteuid()):
@@ -137,31 +143,32 @@ class Collector:
         for job, nodes in plan.items():
             self._launch(from_step, nodes, job)
 
-    def start(self, only: Sequence[str], cluster: bool) -> None:
-        """`only` limits the nodes."""
-        if self.job_ids and not cluster:
+    def start(self, only: Sequence[str], by_ssh: bool) -> None:
+        """Begin to watch the nodes. `only` limits them."""
+        if self.job_ids and not by_ssh:
             self._start_steps(self._running_jobs(), only)
         elif self.job_ids:
             nodes = list(dict.fromkeys(n for job in self._running_jobs() for n in job.nodes if not only or n in only))
             self._start_ssh(nodes or only)
-        elif cluster and self.users and not only:
+        elif by_ssh and self.users and not only:
             if nodes := list(dict.fromkeys(node for job in self._users_jobs() for node in job.nodes)):
                 self._start_ssh(nodes)
-        elif cluster:
+        elif by_ssh:
             self._start_ssh(only)
         elif only:
-            here = take_snapshot(self.host).nodes or {self.host.short_hostname()}
+            here = () if self.cluster else take_snapshot(self.host).nodes or {self.host.short_hostname()}
             if elsewhere := [node for node in only if node not in here]:
                 self._start_ssh(elsewhere)
             self._launch(from_this_machine, [node for node in only if node in here], self.host)
-        elif nodes := _local_nodes(self.host):
+        elif not self.cluster and (nodes := _local_nodes(self.host)):
             self._launch(from_this_machine, nodes, self.host)
         elif self.users:
             if jobs := self._users_jobs():
                 self._start_steps(jobs, only)
         else:
+            whose = "that cluster's" if self.cluster else "Slurm's"
             raise SlurmkitError(
-                f"{printable(self.host.hostname())} is not one of Slurm's nodes; "
+                f"{printable(self.host.hostname())} is not one of {whose} nodes; "
                 "give the id of one of your jobs, or use --user, --node or --cluster"
             )
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from slurmkit.findings import Finding
+from slurmkit.model.job import Job
 from slurmkit.notation.cpulist import format_cpu_list
 from slurmkit.notation.sizes import format_bytes
-from slurmkit.slurm.records import Job
 from slurmkit.usage.gpus import GpuRow
 from slurmkit.usage.records import JobUsage
 

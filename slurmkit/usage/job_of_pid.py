@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.host import Host
 from slurmkit.host.topology import in_slurm_order, read_sockets
-from slurmkit.slurm.controller import ask
-from slurmkit.slurm.records import Job
+from slurmkit.model.job import Job
+from slurmkit.slurm.controller import connect
 from slurmkit.usage.job_on_node import JobOnNode
 from slurmkit.usage.records import JobUsage
 from slurmkit.usage.report import linux_cpus, user_name
@@ -36,7 +36,7 @@ class ProcessReport:
 def _job_of(seen: JobOnNode) -> Job | None:
     """The kernel has answered the question already, so a silent controller costs only Slurm's CPU ids."""
     with contextlib.suppress(SlurmkitError):
-        jobs = ask(lambda controller: controller.jobs(str(seen.job_id) if seen.job_id else None))
+        jobs = connect().jobs(str(seen.job_id) if seen.job_id else None)
         return next((j for j in jobs if j.job_id == seen.job_id or (j.sluid or "") == seen.sluid), None)
     return None
 

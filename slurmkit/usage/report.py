@@ -9,7 +9,7 @@ from datetime import datetime
 from slurmkit.findings import Finding
 from slurmkit.host.topology import Sockets, in_slurm_order
 from slurmkit.host.users import login_name
-from slurmkit.slurm.records import ON_NODES, Job, step_order
+from slurmkit.model.job import ON_NODES, Job, step_order
 from slurmkit.usage import findings
 from slurmkit.usage.gpus import GpuRow, gpus_of_job
 from slurmkit.usage.records import JobUsage, NodeUsage, ProcessUsage

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import select
 import shlex
 import shutil
 import subprocess
@@ -16,9 +14,9 @@ from typing import Any
 from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError, SlurmkitError
 from slurmkit.host import Host, nvml
+from slurmkit.model.job import Job
 from slurmkit.slurm import srun
-from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.records import Job
+from slurmkit.slurm.commands import cluster_options, installed_release, read_pipes
 from slurmkit.usage.framing import Unframer
 from slurmkit.usage.records import NodeUsage, decode
 from slurmkit.usage.window import REFRESH_SECONDS, watch
@@ -68,6 +66,7 @@ def from_this_machine(results: NodeResults, nodes: Sequence[str], settings: Prob
 def _start_probe(job: Job, nodes: Sequence[str], command: Sequence[str], with_gpus: bool) -> subprocess.Popen[bytes]:
     options = [*srun.job_options(job.het_job_id or job.job_id, job.het_job_offset), *srun.OWN_PROGRAM]
     options += [f"--job-name={PROBE_STEP_NAME}", "--ntasks-per-node=1", "--chdir=/", "--quiet"]
+    options += cluster_options(job.cluster)
     if not with_gpus:
         options.append("--gres=none")
     options += ["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]  # one node's failure must not end the others' tasks
@@ -86,20 +85,18 @@ def step_messages(
 ) -> Generator[tuple[str, str], None, None]:
     """(node, message) from one overlapping step. Ends with a SlurmCommandError that says why no more will come."""
     step, unframer, rest = _start_probe(job, nodes, command, with_gpus), Unframer(), b""
-    assert step.stdout
     try:
         deadline = time.monotonic() + patience
-        while not closing() and time.monotonic() < deadline:
-            if not select.select([step.stdout], [], [], 0.2)[0]:
+        for piece, _ in read_pipes(step):
+            if closing() or time.monotonic() > deadline:
+                raise SlurmCommandError(unframer.complaint() or f"no answer in {patience:.0f} s")
+            if not piece:
                 yield "", ""  # lets the caller keep time too
-                continue
-            if not (chunk := os.read(step.stdout.fileno(), 1 << 16)):
-                raise SlurmCommandError(unframer.complaint() or "the step ended")
-            *lines, rest = (rest + chunk).split(b"\n")
+            *lines, rest = (rest + piece).split(b"\n")
             for message in filter(None, map(unframer.feed, lines)):
                 deadline = time.monotonic() + patience
                 yield message
-        raise SlurmCommandError(unframer.complaint() or f"no answer in {patience:.0f} s")
+        raise SlurmCommandError(unframer.complaint() or "the step ended")
     finally:
         srun.stop([step], STOP_SECONDS)
 

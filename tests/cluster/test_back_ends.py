@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from slurmkit.slurm.records import Node
 from tests.cluster import harness, monitoring
 from tests.cluster.monitoring import submit
 
@@ -19,12 +18,12 @@ pytestmark = [pytest.mark.cluster, pytest.mark.releases("24.11")]
 ASK = """
 import os, pickle, sys, slurmkit
 from slurmkit.slurm import controller, pyslurm_process
-from slurmkit.slurm.scontrol import CommandBackEnd as commands
-from slurmkit.slurm.pyslurm_back_end import PyslurmBackEnd
+from slurmkit.slurm.scontrol import Controller as commands
+from slurmkit.slurm.pyslurm_back_end import PyslurmController
 process = pyslurm_process.current(start_at_once=True)
 has_loaded = process and process.is_ready(float(os.environ.get("PATIENCE", 60)))
 def pyslurm():
-    return PyslurmBackEnd(process)
+    return PyslurmController(process)
 try:
     answer = eval(sys.argv[1])
 except slurmkit.SlurmkitError as error:
@@ -38,6 +37,16 @@ FORGED = (
     "   SubmitTime=1 EligibleTime=1\n     Nodes=n4 CPU_IDs=9 Mem=1 GRES=\n   MinCPUsNode=1\n\nJobId=2 JobName=wrap"
 )
 NAMES = ["a b", "x=y JobId=7 UserId=root(0)", "a|b,c", "two\nlines\n\n", " ", os.fsdecode(b"caf\xc3\xa9\xff\r"), FORGED]
+ADMINS_WORK = """set -e
+scontrol update node=n4 state=drain reason='in a test' AvailableFeatures=a,b
+scontrol create partition=short nodes=n[1-2] MaxTime=5 DefaultTime=2 MinNodes=2 MaxNodes=2 DefMemPerCPU=10 Hidden=YES \\
+  MaxMemPerNode=900 AllowGroups=user1 DenyQos=a DenyAccounts=b,c OverSubscribe=EXCLUSIVE PriorityTier=3
+scontrol create partition=closed nodes=n3 State=DOWN RootOnly=YES ReqResv=YES MaxCPUsPerNode=4 MaxMemPerCPU=50 \\
+  DefMemPerNode=20 AllowAccounts=d
+scontrol create reservation=whole start=now+400days duration=60 nodes=n[1-2] users=user1 flags=maint,daily
+scontrol create reservation=cores start=now+401days duration=60 nodes=n3 CoreCnt=2 users=user1,user2
+"""
+MINUTE = timedelta(minutes=1)
 BACK_ENDS = [(version, "commands") for version in harness.VERSIONS] + [("24.11", "pyslurm")]
 
 
@@ -75,7 +84,7 @@ def site(request):
         monitoring.wait_for_steps(cluster, site.spread, running=1, waiting=2)
         monitoring.wait_for_processes(cluster, "sleep", 5 + len(NAMES) + 2)
         monitoring.until(lambda: cluster.run(f"squeue -h -t F -j {site.ended}").stdout)
-        cluster.run("scontrol update node=n4 state=drain reason=testing", user="root")
+        cluster.run(ADMINS_WORK, user="root")
         site.evaluate = lambda expression, more="": evaluate(cluster, expression, f"PYTHONPATH=/job/wheel {more}")
         site.ask = lambda question, more="": site.evaluate(f"{back_end}().{question}", more)
         site.jobs = {job.job_id: job for job in site.ask("jobs()")}
@@ -109,13 +118,14 @@ def test_restarts_and_the_output(site):
 def test_pyslurm_answers_with_no_scontrol(site):
     site.cluster.write("without/scontrol", "#!/bin/sh\necho 'scontrol ran' >&2; exit 1")
     named = next(iter(site.named))
-    job = f"controller.find_job('{named}', layouts=False)"
-    question = f"controller.ask(lambda c: (c.nodes(), c.jobs(layouts=False), c.steps({job})))"
+    job = f"c.jobs('{named}', layouts=False)[0]"
+    parts = f"c.nodes(), c.jobs(layouts=False), c.steps({job}), c.partitions(), c.reservations()"
+    question = f"(lambda c: ({parts}))(controller.connect())"
     answer = site.evaluate(question, "PATH=/job/without:$PATH")
     if site.back_end == "commands":
         assert "scontrol ran" in answer.stderr and answer.returncode == 1
     else:
-        assert [len(part) for part in answer] == [4, len(site.jobs), 1]
+        assert [len(part) for part in answer] == [4, len(site.jobs), 1, 3, 2]
 
 
 def test_a_running_job(site):
@@ -171,8 +181,38 @@ def test_steps(site):
 def test_nodes(site):
     nodes = site.ask("nodes()")
     assert [node.name for node in nodes] == ["n1", "n2", "n3", "n4"]
-    assert nodes[0] == Node("n1", "n1", "127.0.0.1", frozenset({"MIXED"}), 64, 2, 257847 * 2**20)
-    assert "DRAIN" in nodes[3].states
+    first, last = nodes[0], nodes[3]
+    assert (first.hostname, first.address, first.states, first.partitions) == (
+        "n1",
+        "127.0.0.1",
+        {"MIXED"},
+        {"batch", "short"},
+    )
+    assert (first.cpus, first.cpus_per_core, first.mib, first.gres) == (64, 2, 257847, {"gpu": 2})
+    assert (last.trouble, last.features) == ({"DRAIN"}, {"a", "b"}) and last.reason.startswith("in a test [root@")
+    assert first.used_cpus >= 2 and first.used_mib >= 1024 and nodes == site.evaluate("commands().nodes()")
+    assert site.ask("nodes(used_gres=True)")[0].used_gres["gpu"] == 1
+
+
+def test_partitions(site):
+    _, short, closed = partitions = site.ask("partitions()")
+    assert (short.max_time, short.default_time, short.min_nodes, short.max_mib_per_node) == (
+        5 * MINUTE,
+        2 * MINUTE,
+        2,
+        900,
+    )
+    assert (short.allowed, short.denied) == ({"Groups": {"user1"}}, {"Qos": {"a"}, "Accounts": {"b", "c"}})
+    assert short.gives_whole_nodes and short.is_hidden and closed.is_root_only and closed.needs_reservation
+    assert (closed.state, closed.max_cpus_per_node, closed.default_mib_per_node) == ("DOWN", 4, 20)
+    assert partitions == site.evaluate("commands().partitions()")
+
+
+def test_reservations(site):
+    whole, cores = reservations = site.ask("reservations()")
+    assert (whole.nodes, whole.users, whole.end - whole.start) == ({"n1", "n2"}, {"user1"}, 60 * MINUTE)
+    assert whole.has_whole_nodes and whole.flags >= {"MAINT", "DAILY"} and not cores.has_whole_nodes
+    assert reservations == site.evaluate("commands().reservations()")
 
 
 def test_what_does_not_exist_is_empty(site):
@@ -190,11 +230,11 @@ def test_the_users_preferences_change_nothing(site):
 
 
 def test_the_public_calls(site):
-    calls = f"slurmkit.jobs(), slurmkit.job({site.spread}), commands().jobs(), controller.ask(type).__name__"
+    calls = f"slurmkit.jobs(), slurmkit.job({site.spread}), commands().jobs(), type(controller.connect()).__name__"
     everything, one, by_commands, chosen = site.evaluate(calls)
     assert everything == by_commands == list(site.jobs.values()) and one == site.jobs[site.spread]
-    assert chosen == {"commands": "CommandBackEnd", "pyslurm": "PyslurmBackEnd"}[site.back_end]
-    assert site.evaluate("controller.ask(type).__name__", "SLURMKIT_PYSLURM=0") == "CommandBackEnd"
+    assert chosen == {"commands": "Controller", "pyslurm": "PyslurmController"}[site.back_end]
+    assert site.evaluate("type(controller.connect()).__name__", "SLURMKIT_PYSLURM=0") == "Controller"
     missing = site.evaluate("slurmkit.job(99999)")
     assert isinstance(missing, LookupError) and "no job 99999" in str(missing)
 
@@ -220,7 +260,7 @@ BROKEN = {
 def test_a_broken_pyslurm_gives_way_to_the_commands(site):
     for name, code in list(BROKEN.items())[: None if site.cluster.version == "26.05" else 1]:
         site.cluster.write(f"{name}/pyslurm/__init__.py", code)
-        call = "controller.ask(lambda c: c.jobs(layouts=False), timeout=8), has_loaded, process.is_ready()"
+        call = "controller.connect(timeout=8).jobs(layouts=False), has_loaded, process.is_ready()"
         jobs, has_loaded, is_ready = evaluate(site.cluster, call, f"PATIENCE=5 PYTHONPATH=/job/{name}")
         assert jobs == list(site.jobs.values()), name
         assert (has_loaded, is_ready) == (name.endswith("when-asked"), False), name
@@ -237,12 +277,14 @@ main()"""
     assert started == ["scontrol", "scontrol", "srun"]
 
 
-def test_pyslurm_starts_at_the_second_question_and_a_fork_does_not_share_it(site):
+def test_pyslurm_starts_once_a_process_has_asked_a_while_and_a_fork_does_not_share_it(site):
     code = """import os, time, slurmkit
 from slurmkit.slurm import controller, pyslurm_process
 def chosen():
-    return controller.ask(type).__name__
-names = [chosen(), chosen()]
+    return type(controller.connect()).__name__
+names = [chosen()]
+time.sleep(2 * pyslurm_process.PATIENCE_SECONDS)
+names += [chosen()]
 process = pyslurm_process.current()
 names += [process and process.is_ready(60) and chosen()]
 if not os.fork():
@@ -251,7 +293,34 @@ if not os.fork():
 os.wait()
 print(chosen())"""
     printed = site.cluster.run(f"PYTHONPATH=/job/wheel python {site.cluster.write('twice.py', code)}").stdout.split()
-    slow, fast = "CommandBackEnd", "PyslurmBackEnd"
+    slow, fast = "Controller", "PyslurmController"
     assert printed == (
         [slow, slow, fast, slow, fast] if site.back_end == "pyslurm" else [slow, slow, "None", slow, slow]
     )
+
+
+# It adds a job, so it comes last.
+def test_a_runs_layout_is_asked_for_once_and_again_after_a_requeue(site):
+    code = """import subprocess, sys, time, slurmkit
+from slurmkit.slurm import pyslurm_process
+process, started = pyslurm_process.current(start_at_once=True), []
+process and process.is_ready(60)
+def slurm(line):
+    return subprocess.getoutput(line)
+def once_running(job_id, restarts):
+    while (job := slurmkit.job(job_id)).state != "RUNNING" or job.restarts != restarts:
+        slurm(f"scontrol update jobid={job_id} starttime=now ReqNodeList=n{1 + restarts}")
+        time.sleep(0.2)
+    return job
+job_id = slurm("sbatch --parsable -o /dev/null -w n1 -t 5 --wrap 'sleep 900'")
+first = once_running(job_id, 0)
+sys.addaudithook(lambda event, arguments: event == "subprocess.Popen" and started.append(arguments[0]))
+print(first == slurmkit.job(job_id), *first.layout, len(started))
+slurm(f"scontrol requeuehold {job_id}; scontrol update jobid={job_id} ReqNodeList=n2")
+while slurmkit.job(job_id).state != "PENDING":
+    time.sleep(0.2)
+slurm(f"scontrol release {job_id}")
+print(*once_running(job_id, 1).layout)
+slurm(f"scancel {job_id}")"""
+    printed = site.cluster.run(f"PYTHONPATH=/job/wheel python {site.cluster.write('again.py', code)}").stdout
+    assert printed.split() == ["True", "n1", "0" if site.back_end == "pyslurm" else "1", "n2"]

@@ -100,7 +100,7 @@ def test_jobs_and_nodes_are_found_on_our_own_cluster(emptied):
 job = submit("--hold")
 sbatch.cancel(worker_jobs.running_script(Path("/job/idle.sh")))
 print(worker_jobs.running_script(Path("/job/idle.sh")), job[-2:])
-print(len(controller.ask_own_cluster(lambda back_end: back_end.nodes())))"""
+print(len(controller.connect().nodes()))"""
     assert python(emptied, program, ELSEWHERE) == "[] _1\n4\n"
     assert not emptied.run("squeue -h --me").stdout
 

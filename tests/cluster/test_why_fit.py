@@ -7,8 +7,8 @@ import time
 import pytest
 
 from slurmkit.diagnose.pending import fit
-from slurmkit.diagnose.pending.partition_nodes import request_on
-from slurmkit.slurm import capacity, scontrol
+from slurmkit.model.resources import on_whole_cores
+from slurmkit.slurm.scontrol import Controller
 from tests.cluster import harness, monitoring
 from tests.slurm import captures
 
@@ -62,7 +62,7 @@ def test_a_shortfall_is_sure_and_the_advice_fits(monkeypatch, version):
             return done.returncode, done.stdout, done.stderr
 
         captures.answer_commands(monkeypatch, answer)
-        nodes = capacity.nodes().values()
+        nodes = Controller().nodes(used_gres=True)
         free, whole = [*map(fit.free, nodes)], [*map(fit.whole, nodes)]
         waiting, unexplained, advised, wrong_advice = [], [], [], []
         for _ in range(120):
@@ -70,7 +70,7 @@ def test_a_shortfall_is_sure_and_the_advice_fits(monkeypatch, version):
             if (starts := starts_now(cluster, options)) is None:
                 continue
             job_id = monitoring.submit(cluster, f"--hold -t 5 {options}", "true")
-            request = request_on(scontrol.CommandBackEnd().job_details(str(job_id))[0], nodes, "CR_Core_Memory")
+            request = on_whole_cores(Controller().jobs(str(job_id), details=True)[0].requested, nodes, "CR_Core_Memory")
             assert not fit.shortfall(request, whole), options
             short = fit.shortfall(request, free)
             assert not (starts and short), (options, short)

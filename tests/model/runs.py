@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from slurmkit.model.advice import Run
+from slurmkit.model.advice import Measurement
 
 seldom = st.sampled_from([False] * 7 + [True])
 
@@ -17,7 +17,7 @@ def runs(draw):
     peak = memory * draw(st.integers(0, 110)) // 100
     tasks, each = draw(st.sampled_from([1, 1, 1, 2, 5, 128])), draw(st.sampled_from([1, 2, 3, 4, 8, 8, 64]))
     average = draw(st.integers(0, 1000 * tasks * each) | st.integers(0, 1500 * tasks))
-    return Run(
+    return Measurement(
         elapsed_seconds=elapsed,
         limit_seconds=or_unknown(60 * (elapsed * draw(st.integers(90, 900)) // 6000 + 1)),
         memory_bytes=or_unknown(memory),

@@ -3,11 +3,11 @@
 import pytest
 from hypothesis import given, settings
 
-from slurmkit.model.advice import REMARKS, Run, suggest
+from slurmkit.model.advice import REMARKS, Measurement, suggest
 from tests.model.runs import runs
 
 GIB, HOUR = 1 << 30, 3600
-SERIAL = Run(HOUR, 24 * HOUR, 64 * GIB, 2 * GIB, 2 * GIB, 1, 16, 1000 * HOUR)
+SERIAL = Measurement(HOUR, 24 * HOUR, 64 * GIB, 2 * GIB, 2 * GIB, 1, 16, 1000 * HOUR)
 LOWER = "counts_in_script"
 BY_CPU = {"tasks": 4, "cpus_per_task": 4, "memory_is_per_cpu": True, "memory_is_divided": True, "mib_per_cpu": 4096}
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from slurmkit.diagnose.steps import explain_steps
+from slurmkit.model.job import NodeLayout, Step
 from slurmkit.notation.releases import NEWEST
-from slurmkit.slurm.records import NodeLayout, Step
 from slurmkit.usage.sruns import Srun
 from tests.cluster.harness import VERSIONS
 from tests.slurm import captures

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import slurmkit
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
+from slurmkit.model.job import Job
 from slurmkit.pool.agent.output import OutputBuffer
 from slurmkit.pool.causes import Cause, Kind
 from slurmkit.pool.driver.batching import BATCH_BYTES, next_batch_size
@@ -18,8 +19,7 @@ from slurmkit.pool.placements import losses, sbatch_options, worker_jobs
 from slurmkit.pool.placements.address import given_address
 from slurmkit.pool.placements.scaling import default_linger, shortfall, workers_per_node
 from slurmkit.pool.signals import WARNING_SIGNALS, handles
-from slurmkit.slurm.commands import parse_rows
-from slurmkit.slurm.squeue import QueueEntry
+from slurmkit.slurm.columns import iter_rows
 
 
 def test_linger_follows_arrivals_within_its_range():
@@ -115,7 +115,7 @@ def test_a_silent_sbatch_has_not_refused():
 
 @given(st.text())
 def test_any_reply_from_squeue_can_be_read(noise):
-    assert parse_rows(f"7_0@mark@{noise}@mark@\n7_1@mark@a|b@mark@\r\n", "@mark@", 2) == [
+    assert list(iter_rows([f"7_0@mark@{noise}@mark@\n7_1@mark@a|b@mark@\r\n"], "@mark@", 2)) == [
         ["7_0", noise],
         ["7_1", "a|b"],
     ]
@@ -178,7 +178,7 @@ def test_a_worker_jobs_warning_signal_goes_to_its_agent(words, variable, added):
 )
 def test_a_task_is_too_long_only_if_it_had_its_whole_job(state, minutes, late_seconds, life_seconds, kind):
     time_limit = minutes and timedelta(minutes=minutes)
-    assert losses.of_working_job(QueueEntry(state, ""), time_limit, late_seconds, life_seconds).kind is kind
+    assert losses.of_working_job(Job(1, state=state), time_limit, late_seconds, life_seconds).kind is kind
 
 
 @pytest.mark.parametrize(

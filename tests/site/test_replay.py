@@ -6,20 +6,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurmkit.model.job import Job, parse_display_id
+from slurmkit.model.resources import Partition
+from slurmkit.model.shape import Shape
 from slurmkit.notation.releases import NEWEST
 from slurmkit.notation.sizes import MIB
-from slurmkit.site import history
 from slurmkit.site.history import History, PastJob
 from slurmkit.site.rebuild import ClusterDefaults, submissions_of
 from slurmkit.site.replay import ReplayReport, replay_jobs
 from slurmkit.site.settings import parse_settings
-from slurmkit.slurm import sacct, scontrol, squeue
-from slurmkit.slurm.records import Request
-from slurmkit.slurm.scontrol import Partition
+from slurmkit.slurm import sacct, squeue
+from slurmkit.slurm.scontrol_resources import parse_partitions
 
 DEFAULTS = ClusterDefaults("batch", {"batch": Partition("batch", True, timedelta(days=1))}, 100, records_gpus=True)
-PLAIN = Request("7", "ann", 0, "batch", "", "normal", 1, 1, 100 * MIB, 0, (), timedelta(days=1), "", "", "job.sh", "/w")
 WRAPPED = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
+
+
+def record(nodes=1, cpus=1, memory_bytes=100 * MIB, gpus=0, gpu_types=(), **fields):
+    tres = {"node": nodes, "cpu": cpus, "mem": memory_bytes // MIB, "gres/gpu": gpus}
+    requested = Shape.of_tres(tres | {f"gres/gpu:{name}": gpus for name in gpu_types})
+    job = Job(7, "job.sh", "ann", partition="batch", time_limit=timedelta(days=1), qos="normal", directory="/w")
+    return job.changed(requested=requested, **fields)
 
 
 def verdict(when, script=None, keys="", **fields):
@@ -28,7 +35,7 @@ def verdict(when, script=None, keys="", **fields):
         f"default_partition = 'batch'\n[[rules]]\nname = 'r'\nwhen = '''{when} '''\nwarn = 'x'\n{keys}"
     )
     report = ReplayReport("")
-    list(replay_jobs([PastJob([PLAIN._replace(**fields)], script=script)], settings, NEWEST, DEFAULTS, report))
+    list(replay_jobs([PastJob([record(**fields)], script=script)], settings, NEWEST, DEFAULTS, report))
     return sorted(report.rules[0].unknown) or bool(report.rules[0].warned)
 
 
@@ -95,7 +102,7 @@ lines = st.lists(st.sampled_from(WORDS), max_size=7).map(" ".join)
 
 @given(st.sampled_from(["sbatch ", "srun ", "salloc ", ""]), lines, lines, st.none() | lines.map(WRAPPED.__add__))
 def test_any_submit_line_gives_a_submission(command, line, name, script):
-    job = PastJob([PLAIN._replace(submit_line=command + line, name=name)], script=script)
+    job = PastJob([record(submit_line=command + line, name=name)], script=script)
     assert all(one.user.name == "ann" for one in submissions_of(job, DEFAULTS, NEWEST))
     assert verdict('user == "ann"', script, submit_line=command + line, name=name) is True
 
@@ -103,11 +110,11 @@ def test_any_submit_line_gives_a_submission(command, line, name, script):
 cells = st.text("0123456789:,=-+_[]GMN/agpures(l) \n", max_size=12)
 
 
-@given(st.lists(cells, min_size=23, max_size=23))
+@given(st.lists(cells, min_size=10, max_size=23))
 def test_any_cells_give_a_request(row):
-    for request in (sacct.parse_request(row), squeue.parse_request(row)):
+    for request in (sacct.JOB_COLUMNS["requested"].parse(tuple(row[:2])), squeue.COLUMNS["requested"].parse(row[:10])):
         assert request.nodes >= 1 and request.cpus >= 1 and request.gpus >= 0
-    assert all(one.name == "p" for one in scontrol.parse_partitions(f"PartitionName=p {' MaxTime='.join(row)}"))
+    assert all(one.name == "p" for one in parse_partitions(f"PartitionName=p {' MaxTime='.join(row)}"))
 
 
 def heading(job_id):
@@ -124,13 +131,12 @@ def test_each_job_comes_once_and_a_long_history_takes_few_queries(monkeypatch):
     now, asked = datetime.now(), []
 
     # One that runs all the time, and an array with a task in each window.
-    def requests(selection, release):
-        asked.append(selection)
-        return [PLAIN._replace(job_id=name, submitted=int(now.timestamp())) for name in ("7", f"8_{len(asked)}")]
+    def last_runs_between(self, start, end):
+        asked.append((start, end))
+        return [record(submit_time=now, **parse_display_id(name)) for name in ("7", f"8_{len(asked)}")]
 
-    monkeypatch.setattr(history.sacct, "requests", requests)
-    jobs = list(History(now - timedelta(days=3650), NEWEST, controller_answers=False, stores_scripts=False).jobs())
+    monkeypatch.setattr(sacct.Accounting, "last_runs_between", last_runs_between)
+    history = History(now - timedelta(days=3650), NEWEST, None, controller_answers=False, stores_scripts=False)
+    jobs = list(history.jobs())
     assert [(job.job_id, len(job.array_tasks)) for job in jobs] == [(7, 0), (8, len(asked))] and len(asked) <= 20
-    assert [later[0].partition("=")[2] for later in asked[:-1]] == [
-        earlier[1].partition("=")[2] for earlier in asked[1:]
-    ]
+    assert [start for start, _ in asked[:-1]] == [end for _, end in asked[1:]]

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from slurmkit.diagnose.steps import explain_steps
 from slurmkit.notation.releases import Release
-from slurmkit.slurm.scontrol_text import parse_jobs, parse_steps
+from slurmkit.slurm.scontrol_jobs import parse_jobs, parse_steps
 from slurmkit.usage.sruns import Srun
 from tests.lint.linting import lint, script
 
@@ -61,19 +61,13 @@ WAITING = """StepId=1.TBD UserId=0 StartTime=Unknown TimeLimit=UNLIMITED
 def answer_commands(monkeypatch, answer):
     """Have `answer(line)` give the exit status, stdout and stderr of each command that slurmkit runs."""
 
-    def run(argv, env, **_):
+    def start(argv, env, **pipes):
         variables = [f"SLURM_TIME_FORMAT={env['SLURM_TIME_FORMAT']}"] if "SLURM_TIME_FORMAT" in env else []
         status, stdout, stderr = answer(shlex.join(["env", *variables, *argv]))
-        return subprocess.CompletedProcess(argv, status, stdout.encode(), stderr.encode())
+        replay = 'printf %s "$1"; printf %s "$2" >&2; exit $3'
+        return subprocess.Popen(["/bin/sh", "-c", replay, "sh", stdout, stderr, str(status)], **pipes)
 
-    def start(argv, env, **pipes):
-        done, replay = run(argv, env), 'printf %s "$1"; printf %s "$2" >&2; exit $3'
-        return subprocess.Popen(
-            ["/bin/sh", "-c", replay, "sh", done.stdout, done.stderr, str(done.returncode)], **pipes
-        )
-
-    answering = SimpleNamespace(**vars(subprocess) | {"run": run, "Popen": start})
-    monkeypatch.setattr("slurmkit.slurm.commands.subprocess", answering)
-    for reader in ("scontrol", "squeue", "sacct"):
+    monkeypatch.setattr("slurmkit.slurm.commands.subprocess", SimpleNamespace(**vars(subprocess) | {"Popen": start}))
+    for reader in ("scontrol", "columns"):
         monkeypatch.setattr(f"slurmkit.slurm.{reader}.new_mark", lambda: MARK)
     monkeypatch.setattr("slurmkit.slurm.squeue.os", SimpleNamespace(getuid=lambda: 1000))

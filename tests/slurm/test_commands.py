@@ -5,16 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit import SlurmkitError
-from slurmkit.slurm.commands import OWN_CLUSTER, iter_rows, run, stream
+from slurmkit.slurm.columns import iter_rows
+from slurmkit.slurm.commands import Command, run, run_on_text
 
 
 def streamed(argv, timeout=30):
-    return "".join(stream(argv, timeout=timeout))
+    return "".join(Command(argv, timeout).stream())
 
 
 def test_output_comes_back_whole_and_preferences_stay_out():
     os.environ["SQUEUE_USERS"] = "someone"
-    assert run(["sh", "-c", r'printf "a\r\n\377$SQUEUE_USERS"; cat'], stdin=b"!") == "a\r\n\udcff!"
+    assert run(["sh", "-c", r'printf "a\r\n\377$SQUEUE_USERS"']) == "a\r\n\udcff"
+    assert run_on_text(["sh", "-c", "cat >&2"], b"!" * 300_000, {}) == "!" * 300_000
 
 
 @pytest.mark.parametrize(
@@ -27,10 +29,9 @@ def test_output_comes_back_whole_and_preferences_stay_out():
         (["sh", "-c", r"printf 'bad\033[2J' >&2; exit 1"], r"sh failed: bad\\x1b\[2J"),
     ],
 )
-@pytest.mark.parametrize("read", [run, streamed])
-def test_errors_name_the_cause(read, argv, message):
+def test_errors_name_the_cause(argv, message):
     with pytest.raises(SlurmkitError, match=message):
-        read(argv, timeout=1)
+        run(argv, timeout=1)
 
 
 def test_a_stream_keeps_a_character_that_comes_in_two_pieces_and_outlasts_a_full_stderr():
@@ -39,7 +40,7 @@ def test_a_stream_keeps_a_character_that_comes_in_two_pieces_and_outlasts_a_full
 
 
 def test_a_stream_that_is_left_early_ends_its_command():
-    pieces = stream(["sh", "-c", "echo $$; exec sleep 900"], timeout=900)
+    pieces = Command(["sh", "-c", "echo $$; exec sleep 900"], 900).stream()
     pid = int(next(pieces))
     pieces.close()
     with pytest.raises(ProcessLookupError):
@@ -54,7 +55,7 @@ def test_rows_are_the_same_wherever_the_output_is_cut(texts, size):
     assert list(iter_rows(pieces, "@mark", 3)) == rows
 
 
-def test_a_variable_can_be_unset():
+def test_a_command_goes_to_another_cluster_only_if_it_is_sent_there():
     os.environ["SLURM_CLUSTERS"] = "other"
     argv = ["sh", "-c", "printf ${SLURM_CLUSTERS-unset}"]
-    assert (run(argv), run(argv, variables=OWN_CLUSTER)) == ("other", "unset")
+    assert (run(argv), run(argv, variables={"SLURM_CLUSTERS": "third"})) == ("unset", "third")

@@ -9,19 +9,35 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.cli.usage_view import print_group, print_job
+from slurmkit.model.job import Step, join_runs
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
-from slurmkit.slurm.sacct_usage import FIELDS, StepUse, parse_uses
-from slurmkit.usage.totals.accounting import Gathering, gathering_of, measure_last_runs
+from slurmkit.slurm.sacct import Accounting
+from slurmkit.usage.totals.accounting import (
+    OF_A_JOB,
+    OF_A_STEP,
+    Sampling,
+    fullest_node_bytes,
+    measure,
+    sampling_of,
+    tasks_at_most,
+    tasks_if_even,
+)
 from slurmkit.usage.totals.group import advise, summarize
-from slurmkit.usage.totals.steps import fullest_node_bytes, tasks_at_most, tasks_if_even
 
-SAMPLES = Gathering(30, may_count_cache=False)
+ACCOUNTING = Accounting(Release("24.11"), OF_A_JOB, OF_A_STEP)
+FIELDS = ACCOUNTING.column_names
+SAMPLES = Sampling(30, may_count_cache=False)
 
 
-def job(job_id=7, **more):
+def job(job_id=7, cpus=8, nodes=None, **more):
     row = {"JobIDRaw": job_id, "JobID": job_id, "State": "COMPLETED", "ElapsedRaw": 600, "TimelimitRaw": 600}
-    row |= {"NodeList": "n1", "ReqCPUS": 8, "AllocTRES": "cpu=8,mem=16G,node=1", "JobName": "solver"} | more
+    row |= {
+        "NodeList": "n1",
+        "ReqTRES": f"cpu={cpus}" + (f",node={nodes}" if nodes else ""),
+        "AllocTRES": "cpu=8,mem=16G,node=1",
+        "JobName": "solver",
+    } | more
     return [str(row.get(field, "")) for field in FIELDS]
 
 
@@ -31,12 +47,12 @@ def step(name, mibs, start=0, end=600, job_id=7, **more):
     return job(f"{job_id}.{name}", **usage | times | {"NTasks": len(mibs)} | more)
 
 
-def measured(*rows, gathering=SAMPLES):
-    return measure_last_runs(parse_uses(rows), gathering)
+def measured(*rows, sampling=SAMPLES):
+    return [measure(job, sampling) for job in join_runs(ACCOUNTING.parse(rows))]
 
 
-def totals(*rows, gathering=SAMPLES):
-    (found,) = measured(*rows, gathering=gathering)
+def totals(*rows, sampling=SAMPLES):
+    (found,) = measured(*rows, sampling=sampling)
     advise(found)
     return found.totals
 
@@ -73,7 +89,16 @@ def test_the_bound_holds_however_tasks_were_spread_and_is_exact_on_one_node(layo
     for start, length, tasks in layout:
         nodes, sizes = tuple({node for node, _ in tasks}), [size for _, size in tasks]
         peaks = max(sizes), min(sizes), sum(sizes)
-        steps.append(StepUse("0", "", "COMPLETED", start, start + length, nodes, len(tasks), 1, 1.0, *peaks))
+        steps.append(
+            Step(
+                "0",
+                nodes=nodes,
+                tasks=len(tasks),
+                start=start,
+                end=start + length,
+                **dict(zip(Step._fields[-3:], peaks)),
+            )
+        )
         for second, (node, size) in itertools.product(range(start, start + length), tasks):
             held[second, node] += size
     estimate, bound = (fullest_node_bytes(steps, count) for count in (tasks_if_even, tasks_at_most))
@@ -84,7 +109,7 @@ def test_the_bound_holds_however_tasks_were_spread_and_is_exact_on_one_node(layo
 def test_unknown_is_not_zero():
     found = totals(job(), job("7.batch", TotalCPU="00:00:00", TRESUsageInMax="mem=0"))
     assert (found.cpu_seconds, found.peak_memory_bytes, found.suggest) == (None, None, {"time": "0:15:00"})
-    assert totals(job(), gathering=SAMPLES._replace(records_gpus=False)).gpus is None
+    assert totals(job(), sampling=SAMPLES._replace(records_gpus=False)).gpus is None
     assert totals(job(AllocTRES="cpu=8,gres/gpu:a100=2")).gpus == 2
 
 
@@ -93,7 +118,7 @@ def test_a_step_that_ended_between_samples_stops_advice_on_memory():
     assert totals(job(), script, brief).suggest["mem"] == "16G"
     hostname = step("0", [1], 10, 11, TotalCPU="00:00.004")
     assert totals(job(), script, hostname).suggest["mem"] == "200M"
-    assert totals(job(), script, brief, gathering=Gathering(None, may_count_cache=True)).suggest["mem"] == "200M"
+    assert totals(job(), script, brief, sampling=Sampling(None, may_count_cache=True)).suggest["mem"] == "200M"
     assert totals(job(ElapsedRaw=20), step("batch", [1], end=20)).peak_memory_bytes is None
 
 
@@ -109,7 +134,7 @@ def test_the_cpu_time_of_a_killed_script_is_that_of_its_samples():
 
 def test_a_cache_that_filled_the_limit_is_no_memory_kill():
     rows = job(State="FAILED"), step("batch", [16384], State="FAILED")
-    assert totals(*rows, gathering=Gathering(None, may_count_cache=True)).suggest == {}
+    assert totals(*rows, sampling=Sampling(None, may_count_cache=True)).suggest == {}
 
 
 @pytest.mark.parametrize(
@@ -123,7 +148,7 @@ def test_a_cache_that_filled_the_limit_is_no_memory_kill():
         ([job(State="RUNNING")], {}),
         ([job(), step("batch", [100]), step("0", [100], end=300, State="CANCELLED")], {}),
         ([job(), step("batch", [100]), step("0", [100], AllocTRES="cpu=8,mem=1G")], {"time": "0:15:00"}),
-        ([job(**TWO, ReqNodes=1), step("0", [100] * 2, **TWO)], {"time": "0:15:00"}),
+        ([job(**TWO, nodes=1), step("0", [100] * 2, **TWO)], {"time": "0:15:00"}),
     ],
 )
 def test_nothing_is_lowered_unless_all_the_work_was_seen(rows, suggest):
@@ -132,7 +157,7 @@ def test_nothing_is_lowered_unless_all_the_work_was_seen(rows, suggest):
 
 def test_cpus_are_not_advised_where_tasks_would_multiply_them():
     three_busy = {"TotalCPU": "30:00.000"}
-    found = totals(job(ReqCPUS=16), step("batch", [100], **three_busy))
+    found = totals(job(cpus=16), step("batch", [100], **three_busy))
     assert "cpus-per-task" not in found.suggest and "About 4 CPUs" in found.notes[0]
     assert totals(job(), step("0", [100] * 2, TotalCPU="20:00.000")).suggest["cpus-per-task"] == "1"
 
@@ -149,7 +174,7 @@ def test_cpus_are_not_advised_where_tasks_would_multiply_them():
 )
 def test_how_the_site_measures(release, settings, expected):
     assert (
-        gathering_of(lambda key: settings.get(key.removeprefix("JobAcctGather"), ""), Release(release))[:2] == expected
+        sampling_of(lambda key: settings.get(key.removeprefix("JobAcctGather"), ""), Release(release))[:2] == expected
     )
 
 
@@ -179,7 +204,7 @@ def test_a_heterogeneous_job_and_waiting_tasks_leave_the_others_their_request():
 
 @given(st.lists(st.tuples(st.integers(1, 16000), st.integers(1, 36000), st.sampled_from(["COMPLETED", "FAILED"]))))
 def test_the_request_fits_every_task(tasks):
-    suggest = summarize(measured(*array(*tasks), gathering=Gathering(None, may_count_cache=True))).suggest
+    suggest = summarize(measured(*array(*tasks), sampling=Sampling(None, may_count_cache=True))).suggest
     for mib, _, state in tasks if suggest else ():
         assert parse_slurm_memory(suggest["mem"]) >= (mib if state == "COMPLETED" else 16384) * MIB
 

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 import pytest
 
 from slurmkit.host.nvml import GpuUse
-from slurmkit.slurm.records import NodeLayout
+from slurmkit.model.job import NodeLayout
 from slurmkit.usage.memory import Memory
 from slurmkit.usage.records import ActiveThread
 from slurmkit.usage.report import build_report

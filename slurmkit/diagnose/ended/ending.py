@@ -6,21 +6,21 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
-from slurmkit.diagnose.ended.output import JobOutput
+from slurmkit.diagnose.ended.output import MOST_BYTES, JobOutput, Unopened, read_output, why_not_writable
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, seconds_between
 from slurmkit.diagnose.verdict import Citation
-from slurmkit.slurm.records import ExitCode, exit_code_of
-
-if TYPE_CHECKING:
-    from slurmkit.slurm.sacct import StepRecord
+from slurmkit.model.job import ExitCode, Job
+from slurmkit.notation.file_patterns import expand_file_pattern
+from slurmkit.notation.releases import Release
 
 AT_ONCE = timedelta(seconds=10)
 WENT_ON = "The script went on and exited with 0, so Slurm shows the job as COMPLETED."
+_NO_TASK = 4294967294  # what %a stands for outside an array
+_STATE_OF_REASON = {"TimeLimit": "TIMEOUT", "OutOfMemory": "OUT_OF_MEMORY", "NonZeroExitCode": "FAILED"}
 # The first of these lines that is there gives the state.
 _STATE_OF_LINE = {
     "timed_out": "TIMEOUT",
@@ -43,34 +43,17 @@ _STATE_OF_SIGNAL = {
 
 @dataclass
 class Ending:
-    name: str
-    job_id: int
-    state: str
-    exit_code: ExitCode = field(default_factory=ExitCode)
-    steps_exit_code: ExitCode = field(default_factory=ExitCode)
-    """The worst of its sruns'."""
+    """A job that has ended, with what its files and the logs add to Slurm's record of it."""
+
+    job: Job
+    has_started: bool = True
     status_may_lack_128: bool = False
     """Older releases of sacct take 128 from a status that is larger."""
-    reason: str = ""
-    user: str = ""
-    user_id: int | None = None
-    cancelled_by: int | None = None
-    has_started: bool = True
-    elapsed: timedelta | None = None
-    end: float | None = None
-    time_limit: timedelta | None = None
-    nodes: Sequence[str] = ()
-    failed_node: str = ""
-    mib_per_node: int | None = None
-    mib_per_cpu: int | None = None
-    """Only if that is how the job asked."""
-    steps: Sequence[StepRecord] = ()
     paths: Sequence[str] = ()
     """Of stderr and stdout."""
-    input_path: str = os.devnull
     output: JobOutput | None = None
-    not_writable: tuple[str, str] | None = None
-    """One of its files that cannot be opened from here, and why."""
+    unopened: Unopened | None = None
+    """One of its files that cannot be opened from here."""
     may_hide_unopened_output: bool = False
     """Whether the release ends a job with status 1 if it cannot open that file."""
     events: list[Event] = field(default_factory=list)
@@ -80,20 +63,24 @@ class Ending:
     """Of those of its nodes that are now out of service."""
 
     @property
+    def name(self) -> str:
+        return self.job.display_id
+
+    @property
     def last_lines(self) -> list[str]:
         return self.output.last_lines if self.output else []
 
     @property
     def left_no_output(self) -> bool:
         """Whether it ended at once, with no output file to read."""
-        return bool(self.output and self.output.modified is None and (self.elapsed or timedelta()) <= AT_ONCE)
+        return bool(self.output and self.output.modified is None and (self.job.elapsed or timedelta()) <= AT_ONCE)
 
     @property
     def after(self) -> str:
         """When it ended, to follow a verb."""
         if not self.has_started:
             return " before it started"
-        return f" after {words.span(self.elapsed)}" if self.elapsed else ""
+        return f" after {words.span(self.job.elapsed)}" if self.job.elapsed else ""
 
     def lines(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
@@ -112,7 +99,7 @@ def logged_exit_code(events: Sequence[Event]) -> ExitCode | None:
         if event.kind == "oom_failure":
             return OUT_OF_MEMORY
         if event.kind == "ended" and "wait_status" in event.details:
-            return exit_code_of(int(event.details["wait_status"], 0))
+            return ExitCode.of_wait_status(int(event.details["wait_status"], 0))
     return None
 
 
@@ -135,3 +122,75 @@ def logged_state(events: Sequence[Event]) -> str | None:
     if code and ({"exited", "signalled"} & last.keys() or not (stopped or "kill_request" in last)):
         return "FAILED" if any(code) else "COMPLETED"
     return "CANCELLED" if stopped or "kill_request" in last else None
+
+
+def _paths(job: Job) -> list[str]:
+    """The files of its stderr and stdout. Accounting keeps the patterns, and older scontrol expands only some."""
+    values = {
+        "A": job.leading_id,
+        "a": _NO_TASK if job.array_task_id is None else job.array_task_id,
+        "j": job.job_id,
+        "J": job.job_id,
+        "N": job.nodes[0] if job.nodes else "",
+        "n": 0,
+        "s": "batch",
+        "t": 0,
+        "u": job.user,
+        "x": job.name,
+    }
+    stdout, paths = job.output_path or ("slurm-%A_%a.out" if job.array_job_id else "slurm-%j.out"), []
+    for pattern in filter(None, (job.error_path, stdout)):
+        as_given = os.path.join(job.directory, pattern)
+        expanded = os.path.join(job.directory, expand_file_pattern(pattern, values))
+        paths.append(as_given if os.path.exists(as_given) else expanded)
+    return list(dict.fromkeys(paths))
+
+
+def _from_accounting(job: Job) -> Ending:
+    # Accounting's reason is the last that the job waited for, and only this one tells of its end.
+    if job.reason and (job.reason != "DependencyNeverSatisfied" or job.nodes):
+        job = job.changed(reason=None)
+    ending = Ending(job, has_started=bool(job.nodes), status_may_lack_128=True)
+    if any(step.step == "batch" for step in job.steps):
+        # Before 24.05 the path is not on record, so Slurm's default counts only if that file is there.
+        ending.paths = _paths(job) if job.output_path else list(filter(os.path.exists, _paths(job)))
+    return ending
+
+
+def _from_controller(job: Job, recorded: Job | None) -> Ending:
+    """Accounting adds the steps and who cancelled the job. It can be a few seconds behind."""
+    job = job.changed(nodes=job.nodes or ((job.batch_host,) if job.batch_host else ()))
+    if recorded:
+        job = job.changed(
+            state=recorded.state if job.state == "COMPLETING" and recorded.end_time else job.state,
+            steps=recorded.steps,
+            cancelled_by=recorded.cancelled_by,
+            steps_exit_code=max(job.steps_exit_code, recorded.steps_exit_code),
+            failed_node=job.failed_node or recorded.failed_node,
+        )
+    return Ending(job, has_started=bool(job.nodes), paths=_paths(job) if job.is_batch and job.nodes else ())
+
+
+def ending_of(current: Job | None, recorded: Job | None) -> Ending:
+    """The ending that the controller's record and accounting's tell. One of them must be given."""
+    if current:
+        return _from_controller(current, recorded)
+    assert recorded
+    return _from_accounting(recorded)
+
+
+def add_output(ending: Ending, release: Release | None, most_bytes: int = MOST_BYTES) -> None:
+    """Read the job's output, or find out why it cannot be opened."""
+    job = ending.job
+    ending.may_hide_unopened_output = bool(release and release.unopened_output_is_exit_status_1)
+    ending.status_may_lack_128 &= bool(release and release.sacct_drops_128_from_status)
+    ending.output = read_output(ending.paths, job.job_id, job.user_id, most_bytes)
+    if ending.output:
+        logged = {event.record.message.partition("error: ")[2] for event in ending.events}
+        ending.events += [e for e in ending.output.events if e.record.message.partition("error: ")[2] not in logged]
+    ending.unopened = next(filter(None, (why_not_writable(path, job.user_id) for path in reversed(ending.paths))), None)
+    if not ending.unopened and job.input_path and not os.path.exists(job.input_path):
+        ending.unopened = Unopened(job.input_path, "that file, its --input, does not exist")
+    if job.state == "COMPLETING":  # which hides the state that it will have
+        by_code = "FAILED" if any(job.exit_code) else "COMPLETING"
+        ending.job = job.changed(state=_STATE_OF_REASON.get(job.why.text) or logged_state(ending.events) or by_code)

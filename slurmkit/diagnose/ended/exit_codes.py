@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from slurmkit.model.job import ExitCode
 from slurmkit.notation.signal_names import signal_name
-from slurmkit.slurm.records import ExitCode
 
 # Two of Slurm's own error numbers, which its commands show as signals.
 OUT_OF_MEMORY = ExitCode(signal=125)

@@ -8,6 +8,7 @@ import stat
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from slurmkit.diagnose.logs.events import Event, classify
 from slurmkit.diagnose.logs.records import as_written, parse_record
@@ -82,19 +83,25 @@ def read_output(paths: Sequence[str], job_id: int, owner: int | None, most_bytes
     return next((output for output in outputs if output.last_lines), outputs[0] if outputs else None)
 
 
-def why_not_writable(path: str, owner: int | None) -> str | None:
-    """As this machine sees it. Only the owner can test their permissions."""
+class Unopened(NamedTuple):
+    path: str
+    why: str
+    lacks_directory: bool = False
+
+
+def why_not_writable(path: str, owner: int | None) -> Unopened | None:
+    """What keeps the file from being written, as this machine sees it. Only the owner can test their permissions."""
     folder = os.path.dirname(path.rstrip("/")) or "/"
     is_owner = owner == os.geteuid()
     if os.path.isdir(path):
-        return "it is a directory"
+        return Unopened(path, "it is a directory")
     try:
         os.stat(folder)
     except PermissionError:
-        return f"you may not enter {folder}" if is_owner else None
+        return Unopened(path, f"you may not enter {folder}") if is_owner else None
     except OSError:
-        return f"the directory {folder} does not exist"
+        return Unopened(path, f"the directory {folder} does not exist", lacks_directory=True)
     if not os.path.isdir(folder):
-        return f"{folder} is not a directory"
+        return Unopened(path, f"{folder} is not a directory")
     target = path if os.path.exists(path) else folder
-    return f"you may not write to {target}" if is_owner and not os.access(target, os.W_OK) else None
+    return Unopened(path, f"you may not write to {target}") if is_owner and not os.access(target, os.W_OK) else None

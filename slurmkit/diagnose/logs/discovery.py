@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import re
 
 from slurmkit.diagnose.logs import LogError
 from slurmkit.diagnose.logs.logfile import LogFile, OnProgress
-from slurmkit.errors import SlurmCommandError
-from slurmkit.slurm import scontrol
-from slurmkit.slurm.conf import SlurmConf, find_conf_dir
+from slurmkit.slurm.conf import settings_of
 
 MOST_NOTES = 3
 _KEYS = ("slurmctldlogfile", "slurmdlogfile")
 
 
 def _log_paths(may_ask_controller: bool) -> list[str]:
-    """Rotated ones included."""
-    conf_dir = find_conf_dir()
-    conf = SlurmConf(conf_dir) if conf_dir else None
-    settings = list(map(conf.written_value, _KEYS)) if conf else []
-    is_settled = conf and (conf.is_whole or all(settings))
-    if may_ask_controller and not is_settled:
-        with contextlib.suppress(SlurmCommandError):
-            settings = [value for key, value in scontrol.running_config().items() if key in _KEYS]
+    """The files that the settings name, with their rotated copies."""
+    settings = [settings_of(None).get(key, may_ask_controller=may_ask_controller) for key in _KEYS]
     patterns = [re.sub("%[nh]", "*", glob.escape(setting)) for setting in settings if setting]
     return sorted({path for pattern in patterns for end in ("", "[.-]*") for path in glob.glob(pattern + end)})
 

@@ -1,20 +1,23 @@
-"""A job that waits for others: which job holds it up, and how to go on."""
+"""A job that waits for others: following its dependencies to the job that holds up the rest, and how to go on."""
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
+from typing import NamedTuple
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.ended.exit_codes import describe_end
-from slurmkit.diagnose.pending.dependency_chain import Chain, Dependency, Link, is_failure, parse_dependencies
-from slurmkit.diagnose.pending.reasons import family_of
-from slurmkit.diagnose.pending.wording import short_name, update, waits
-from slurmkit.diagnose.verdict import Verdict
-from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.records import ON_NODES, parse_exit_code
-from slurmkit.slurm.squeue import QueuedJob
+from slurmkit.diagnose.pending.wait import Wait, hopelessness, update
+from slurmkit.model.job import ON_NODES, WAITING, Job
 
+_ITEM = re.compile(
+    r"(?P<kind>[a-z]+)(?::(?P<job>\d{1,10}(?:_\d{1,10})?)(?P<array>_\*)?(?:\+(?P<delay>\d{1,9}))?)?(?:\((?P<state>\w+)\))?"
+)
 _CONDITIONS = {
     "after": "to start",
     "afterany": "to end",
@@ -26,20 +29,141 @@ _CONDITIONS = {
 }
 
 
-def _state_in_words(job: QueuedJob) -> str:
-    if job.state == "PENDING":
-        return (
-            "is held"
-            if family_of(job.reason) == "held"
-            else f"is pending too{f' ({job.reason})' if job.reason else ''}"
+class Dependency(NamedTuple):
+    kind: str
+    job: str  # empty for singleton
+    has_failed: bool
+    is_array: bool = False
+    delay_minutes: int = 0
+
+    def __str__(self) -> str:
+        """As --dependency takes it."""
+        delay = f"+{self.delay_minutes}" if self.delay_minutes else ""
+        return f"{self.kind}:{self.job}{delay}" if self.job else self.kind
+
+
+def parse_dependencies(text: str) -> list[Dependency]:
+    """As Slurm shows those that are not yet met: `afterok:12(failed),afterany:13_*(unfulfilled)`."""
+    items = filter(None, map(_ITEM.fullmatch, re.split(r"[,?]", text)))
+    return [
+        Dependency(
+            item["kind"], item["job"] or "", item["state"] == "failed", bool(item["array"]), int(item["delay"] or 0)
         )
+        for item in items
+    ]
+
+
+class Link(NamedTuple):
+    """One dependency, and the job that decides it. That is None if it is not in the queue."""
+
+    dependency: Dependency
+    job: Job | None
+
+
+class Chain:
+    """Follows dependencies through the queue."""
+
+    def __init__(self, queue: Sequence[Job]) -> None:
+        self._by_id: dict[str, list[Job]] = defaultdict(list)
+        self._by_name: dict[tuple[str, str], Job] = {}
+        for job in queue:
+            for key in {job.display_id, str(job.job_id), str(job.leading_id)}:
+                self._by_id[key].append(job)
+            if job.state == "PENDING" or job.state in ON_NODES:
+                self._by_name.setdefault((job.user, job.name), job)
+        self._deciding: dict[Dependency, Link] = {}
+        self.outlooks: dict[Job, bool | None] = {}
+        """never_starts, for each job that has been followed."""
+        self.decisive: dict[Job, Link] = {}
+
+    def find(self, job_id: str) -> Job | None:
+        return next((job for job in self._by_id[job_id] if str(job.job_id) == job_id), None)
+
+    def _link(self, dependency: Dependency) -> Link:
+        """The dependency with the job that decides it. For an array, that is a task that shows why."""
+        waiting_together = (job for job in self._by_id[dependency.job.partition("_")[0]] if job.waiting_tasks)
+        parts = self._by_id[dependency.job] or list(waiting_together)
+        unfinished = [job for job in parts if job.state in WAITING | ON_NODES]
+        failed = [job for job in parts if is_failure(job.state)]
+        # Slurm gives up on an array only when all its tasks have ended, although one failure is enough.
+        if dependency.kind == "afterok" and dependency.is_array and failed:
+            dependency = dependency._replace(has_failed=True)
+        if dependency.has_failed and dependency.kind != "afternotok":
+            return Link(dependency, next(iter(failed), None))
+        return Link(dependency, next(iter(sorted(unfinished, key=lambda job: job.state != "PENDING") or parts), None))
+
+    def links(self, job: Job) -> list[Link]:
+        links = []
+        for dependency in parse_dependencies(job.dependency) if job.state == "PENDING" else []:
+            if dependency.kind == "singleton":
+                first = self._by_name.get((job.user, job.name))
+                links.append(Link(dependency, None if first is job else first))
+                continue
+            if dependency not in self._deciding:
+                self._deciding[dependency] = self._link(dependency)
+            links.append(self._deciding[dependency])
+        return links
+
+    def _outlook_of(self, link: Link) -> bool | None:
+        if link.dependency.has_failed:
+            return True
+        return self.outlooks.get(link.job) if link.job else None
+
+    def _decide(self, job: Job, links: list[Link]) -> None:
+        if not links:
+            self.outlooks[job] = _own_outlook(job)
+            return
+        by_hope = sorted(links, key=lambda link: hopelessness(self._outlook_of(link)))
+        # With ?, one dependency is enough.
+        worst = self._outlook_of(by_hope[0] if "?" in job.dependency else by_hope[-1])
+        alike = [link for link in links if self._outlook_of(link) is worst]
+        # Where all are needed, a failure is the worst. Where one is enough, any other is still a way out.
+        self.decisive[job] = min(alike, key=lambda link: link.dependency.has_failed == ("?" in job.dependency))
+        self.outlooks[job] = True if not worst and job.why.family == "held" else worst
+
+    def follow(self, start: Job) -> list[Link]:
+        """From `start` to the job that holds up the rest. There is no recursion, as a chain can be long."""
+        stack, seen = [(start, False)], set()
+        while stack:
+            job, is_ready = stack.pop()
+            if is_ready:
+                self._decide(job, self.links(job))
+            elif job not in seen:
+                seen.add(job)
+                stack += [(job, True), *((link.job, False) for link in self.links(job) if link.job)]
+        path: list[Link] = []
+        current: Job | None = start
+        while current and (link := self.decisive.pop(current, None)):
+            path.append(link)
+            current = None if link.dependency.has_failed else link.job
+        return path
+
+
+def is_failure(state: str) -> bool:
+    return state not in WAITING | ON_NODES | {"COMPLETED", "REQUEUED"}
+
+
+def _own_outlook(job: Job) -> bool | None:
+    if job.state != "PENDING":
+        return False
+    family = job.why.family
+    if family == "held" or (job.why.is_lasting and "," not in job.partition):
+        return True
+    return False if family in ("priority", "resources", "begin_time", "licenses", "array_limit") else None
+
+
+def _state_in_words(job: Job) -> str:
+    if job.state == "PENDING":
+        if job.why.family == "held":
+            return "is held"
+        return f"is pending too ({job.why.text})" if job.reason else "is pending too"
     if job.state in ON_NODES:
         return f"is {job.state.lower()}"
-    return describe_end(job.state, parse_exit_code(job.exit_code))
+    return describe_end(job.state, job.exit_code)
 
 
 def _name_of(link: Link) -> str:
-    return short_name(link.job) if link.job else link.dependency.job
+    return link.job.display_id if link.job else link.dependency.job
 
 
 def _needs(link: Link) -> str:
@@ -62,12 +186,11 @@ def _with_accounting(link: Link, cluster: Cluster) -> Link:
     may_hide_a_failure = dependency.is_array and dependency.kind == "afterok" and not dependency.has_failed
     if not dependency.job or (link.job and not may_hide_a_failure):
         return link
-    last_runs = list({run.name: run for run in cluster.accounting(dependency.job)}.values())
+    last_runs = cluster.accounting(dependency.job)
     failed = [run for run in last_runs if is_failure(run.state)]
     if not (failed or (last_runs and not link.job)):
         return link
-    run = (failed or last_runs)[0]
-    job = QueuedJob(run.name, state=run.state, exit_code=":".join(map(str, run.exit_code)))
+    job = replace((failed or last_runs)[0], reason=None)  # accounting has the last that it waited for
     return Link(dependency._replace(has_failed=dependency.has_failed or bool(failed and may_hide_a_failure)), job)
 
 
@@ -86,15 +209,15 @@ def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[str]:
     ]
 
 
-def judge_dependency(job: JobDetails, cluster: Cluster) -> Verdict:
-    fields = ("job_id", "user", "state", "reason", "partition", "dependency", "exit_code", "job_name")
-    chain = Chain(cluster.queue("all", *fields))
-    start = chain.find(str(job.job.job_id)) or QueuedJob(job.name, state="PENDING")
-    start = start if start.dependency else start._replace(dependency=job.fields.get("Dependency", ""))
+def judge_dependency(job: Job, cluster: Cluster) -> Wait:
+    fields = ("user", "state", "reason", "partition", "dependency", "exit_code", "name")
+    chain = Chain(cluster.queue(["all"], *fields))
+    start = chain.find(str(job.job_id)) or job
+    start = start if start.dependency else replace(start, dependency=job.dependency)
     path = chain.follow(start)
-    never = True if job.reason == "DependencyNeverSatisfied" else chain.outlooks[start]
+    never = True if job.why.text == "DependencyNeverSatisfied" else chain.outlooks[start]
     if not path:
-        return waits(job, "dependency", "of a dependency that Slurm no longer shows", never)
+        return Wait("dependency", "of a dependency that Slurm no longer shows", never)
     last = path[-1] = _with_accounting(path[-1], cluster)
     waiting = [start, *(link.job for link in path[:-1] if link.job)]
     if last.dependency.has_failed and not any("?" in one.dependency for one in waiting):
@@ -104,16 +227,16 @@ def judge_dependency(job: JobDetails, cluster: Cluster) -> Verdict:
     if len(path) == 2:
         because += f", which {_needs(last)}"
     elif len(path) > 2:
-        because += f". At the end of that chain, job {short_name(waiting[-1])} {_needs(last)}"
+        because += f". At the end of that chain, job {waiting[-1].display_id} {_needs(last)}"
     if last.job:
         because += f". Job {_name_of(last)} {_state_in_words(last.job)}"
     elif last.dependency.has_failed:
         because += ", and that did not happen"
     outlook = {True: "", False: "It can start after that.", None: "Whether waiting helps depends on that job."}[never]
-    verdict = waits(job, "dependency", because, never, outlook)
+    verdict = Wait("dependency", because, never, outlook)
     verdict.evidence = [f"Its dependency is {start.dependency}."]
     if len(path) > 2:
-        names = [job.name, *map(_name_of, path)]
+        names = [job.display_id, *map(_name_of, path)]
         shown = names if len(names) <= 12 else [*names[:6], "...", *names[-5:]]
         verdict.evidence.append(f"The chain is {' -> '.join(shown)}.")
     if not last.job:
@@ -121,6 +244,6 @@ def judge_dependency(job: JobDetails, cluster: Cluster) -> Verdict:
     elif never is not False or last.job.state == "PENDING":
         verdict.next_steps.append(f"`slurmkit why {_name_of(last).partition('_[')[0]}` says more about that job.")
     if never and last.dependency.has_failed:
-        stuck = job.name if len(path) == 1 else short_name(waiting[-1])
+        stuck = job.display_id if len(path) == 1 else waiting[-1].display_id
         verdict.next_steps += _ways_on(stuck, waiting[-1].dependency, last.dependency)
     return verdict

@@ -10,14 +10,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slurmkit.diagnose import words
+from slurmkit.model.resources import Node
+from slurmkit.model.shape import Shape
 from slurmkit.notation.features import may_serve, node_counts
-from slurmkit.slurm.capacity import NodeCapacity
-from slurmkit.slurm.job_details import NodeRequest
 
 MOST_CHANGES = 3
 
 
-class Room(NamedTuple):
+class NodeOffer(NamedTuple):
     """What one node has, or has free."""
 
     name: str
@@ -32,7 +32,7 @@ class Room(NamedTuple):
 class Change(NamedTuple):
     option: str
     """Such as "with --mem=500M" or "without --exclusive"."""
-    request: NodeRequest
+    request: Shape
 
 
 class Shortfall(NamedTuple):
@@ -43,8 +43,8 @@ class Shortfall(NamedTuple):
     change: Change | None
 
 
-def whole(node: NodeCapacity, most_cpus: int | None = None) -> Room:
-    return Room(
+def whole(node: Node, most_cpus: int | None = None) -> NodeOffer:
+    return NodeOffer(
         node.name,
         node.features,
         min(node.cpus, most_cpus or node.cpus),
@@ -55,13 +55,13 @@ def whole(node: NodeCapacity, most_cpus: int | None = None) -> Room:
     )
 
 
-def free(node: NodeCapacity) -> Room:
+def free(node: Node) -> NodeOffer:
     gres = {name: count - node.used_gres.get(name, 0) for name, count in node.gres.items()}
     cpus, mib = max(node.cpus - node.used_cpus, 0), max(node.mib - node.used_mib, 0)
-    return Room(node.name, node.features, cpus, mib, gres, is_idle=not node.used_cpus, installed_gres=node.gres)
+    return NodeOffer(node.name, node.features, cpus, mib, gres, is_idle=not node.used_cpus, installed_gres=node.gres)
 
 
-def _with_cpus_per_node(request: NodeRequest, cpus: int) -> Change | None:
+def _with_cpus_per_node(request: Shape, cpus: int) -> Change | None:
     tasks_per_node, tasks = (max(n // request.cpus_per_task, 1) for n in (request.cpus_per_node, request.cpus))
     if not (each := cpus // tasks_per_node):
         return None
@@ -69,14 +69,14 @@ def _with_cpus_per_node(request: NodeRequest, cpus: int) -> Change | None:
     return Change(f"with --cpus-per-task={each}", smaller)
 
 
-def _with_memory(request: NodeRequest, mib: int) -> Change | None:
+def _with_memory(request: Shape, mib: int) -> Change | None:
     if request.mib_per_node:
         return Change(f"with --mem={mib}M", replace(request, mib_per_node=mib)) if mib else None
     each = mib // request.cpus_on_whole_cores
     return Change(f"with --mem-per-cpu={each}M", replace(request, mib_per_cpu=each)) if each else None
 
 
-def _with_gres(request: NodeRequest, name: str, count: int) -> Change | None:
+def _with_gres(request: Shape, name: str, count: int) -> Change | None:
     if not count or request.gres:
         return None
     fewer = {
@@ -91,63 +91,63 @@ class _Need(NamedTuple):
 
     resource: str
     wanted: int
-    measure: Callable[[Room], int]
+    measure: Callable[[NodeOffer], int]
     lower: Callable[[int], Change | None]
 
 
-def _needs(request: NodeRequest) -> Iterator[_Need]:
+def _needs(request: Shape) -> Iterator[_Need]:
     def of_gres(name: str, count: int) -> _Need:
-        return _Need(name, count, lambda room: room.gres.get(name, 0), lambda best: _with_gres(request, name, best))
+        return _Need(name, count, lambda offer: offer.gres.get(name, 0), lambda best: _with_gres(request, name, best))
 
     # A type comes before its GRES, since it is the narrower.
     yield from (of_gres(name, count) for name, count in sorted(request.gres_per_node.items(), reverse=True))
-    yield _Need("cpu", request.cpus_per_node, lambda room: room.cpus, lambda best: _with_cpus_per_node(request, best))
-    yield _Need("mem", request.mib_on_a_node, lambda room: room.mib, lambda best: _with_memory(request, best))
+    yield _Need("cpu", request.cpus_per_node, lambda offer: offer.cpus, lambda best: _with_cpus_per_node(request, best))
+    yield _Need("mem", request.mib_on_a_node, lambda offer: offer.mib, lambda best: _with_memory(request, best))
 
 
-def _binding(request: NodeRequest, rooms: Sequence[Room], measure: Callable[[Room], int]) -> int:
+def _binding(request: Shape, offers: Sequence[NodeOffer], measure: Callable[[NodeOffer], int]) -> int:
     """The most that enough nodes have, among them each that the job names."""
-    named = [measure(room) for room in rooms if room.name in request.required]
+    named = [measure(offer) for offer in offers if offer.name in request.required]
     if len(request.required) > request.nodes:  # a list to choose from
         named = []
-    return min([sorted(map(measure, rooms), reverse=True)[request.nodes - 1], *named])
+    return min([sorted(map(measure, offers), reverse=True)[request.nodes - 1], *named])
 
 
-def _in_all(request: NodeRequest, amounts: Iterable[int]) -> int:
+def _in_all(request: Shape, amounts: Iterable[int]) -> int:
     return sum(sorted(amounts, reverse=True)[: request.most_nodes])
 
 
-def _cpus_with_memory(request: NodeRequest, room: Room) -> int:
+def _cpus_with_memory(request: Shape, offer: NodeOffer) -> int:
     if not request.mib_per_cpu:
-        return room.cpus
-    cores = room.mib // (request.mib_per_cpu * request.cpus_per_core)
-    return min(room.cpus, cores * request.cpus_per_core)
+        return offer.cpus
+    cores = offer.mib // (request.mib_per_cpu * request.cpus_per_core)
+    return min(offer.cpus, cores * request.cpus_per_core)
 
 
-def _short_in_all(request: NodeRequest, rooms: Sequence[Room]) -> Shortfall | None:
+def _short_in_all(request: Shape, offers: Sequence[NodeOffer]) -> Shortfall | None:
     for name, count in sorted(request.gres.items(), reverse=True):
         # Newer releases show one node for a job that gave no --nodes, and spread its GPUs over several all the same.
-        if _in_all(request, (room.installed_gres.get(name, 0) for room in rooms)) < count:
+        if _in_all(request, (offer.installed_gres.get(name, 0) for offer in offers)) < count:
             request = replace(request, most_nodes=None)
-        if (best := _in_all(request, (room.gres.get(name, 0) for room in rooms))) < count:
+        if (best := _in_all(request, (offer.gres.get(name, 0) for offer in offers))) < count:
             return Shortfall(f"{words.amount(count, name)} in all", words.amount(best, name), None)
     each = request.cpus_per_task
-    usable = (_cpus_with_memory(request, room) for room in rooms)
+    usable = (_cpus_with_memory(request, offer) for offer in offers)
     if (tasks := _in_all(request, (cpus // each for cpus in usable))) >= request.cpus // each:
         return None
     wanted = f"{words.amount(request.cpus, 'cpu')} in all"
-    if _in_all(request, (room.cpus // each for room in rooms)) > tasks:
+    if _in_all(request, (offer.cpus // each for offer in offers)) > tasks:
         wanted += f", with {words.amount(request.mib_per_cpu, 'mem')} each"
     change = Change(f"with --ntasks={tasks}", replace(request, cpus=tasks * each)) if tasks else None
     return Shortfall(wanted, words.amount(tasks * each, "cpu"), change)
 
 
-def shortfall(request: NodeRequest, rooms: Iterable[Room]) -> Shortfall | None:
+def shortfall(request: Shape, offers: Iterable[NodeOffer]) -> Shortfall | None:
     excluded, required = set(request.excluded), set(request.required)
-    pool = [room for room in rooms if room.name not in excluded]
+    pool = [offer for offer in offers if offer.name not in excluded]
     if len(required) > request.nodes:
-        pool = [room for room in pool if room.name in required]
-    elif missing := sorted(required - {room.name for room in pool}):
+        pool = [offer for offer in pool if offer.name in required]
+    elif missing := sorted(required - {offer.name for offer in pool}):
         return Shortfall(words.listed(missing), "", Change("without --nodelist", replace(request, required=())))
     if len(pool) < request.nodes:
         fewer = replace(request, nodes=len(pool), most_nodes=len(pool), cpus=request.cpus_per_node * len(pool))
@@ -159,51 +159,53 @@ def shortfall(request: NodeRequest, rooms: Iterable[Room]) -> Shortfall | None:
     if required and len(required) == request.nodes:
         where = words.listed(request.required)
     if request.constraint:
-        serves = {features: may_serve(request.constraint, features) for features in {room.features for room in pool}}
-        if not _binding(request, pool, lambda room: serves[room.features]):
+        serves = {features: may_serve(request.constraint, features) for features in {offer.features for offer in pool}}
+        if not _binding(request, pool, lambda offer: serves[offer.features]):
             change = Change("without --constraint", replace(request, constraint=""))
             return Shortfall(f"the features {request.constraint} on {where}", "", change)
-        pool = [room for room in pool if serves[room.features]]
+        pool = [offer for offer in pool if serves[offer.features]]
         where += f" with the features {request.constraint}"
     if request.exclusive:
-        if not _binding(request, pool, lambda room: room.is_idle):
+        if not _binding(request, pool, lambda offer: offer.is_idle):
             change = Change("without --exclusive", replace(request, exclusive=False))
             return Shortfall(f"all of {where} (--exclusive)", "", change)
-        pool = [room for room in pool if room.is_idle]
-    if request.wants_all_memory and not _binding(request, pool, lambda room: room.is_idle):
+        pool = [offer for offer in pool if offer.is_idle]
+    if request.wants_all_memory and not _binding(request, pool, lambda offer: offer.is_idle):
         return Shortfall(f"all the memory of {where} (--mem=0)", "", None)
+    names_a_gres = False
     for need in _needs(request):
         if (best := _binding(request, pool, need.measure)) < need.wanted:
             most = words.amount(best, need.resource) if best else ""
             return Shortfall(f"{words.amount(need.wanted, need.resource)} on {where}", most, need.lower(best))
-        having = [room for room in pool if need.measure(room) >= need.wanted]
-        if len(having) < len(pool) and need.resource not in ("cpu", "mem") and "beside" not in where:
+        having = [offer for offer in pool if need.measure(offer) >= need.wanted]
+        if len(having) < len(pool) and need.resource not in ("cpu", "mem") and not names_a_gres:
+            names_a_gres = True
             where += f", beside {words.amount(need.wanted, need.resource)}"
         pool = having
     for features, count in node_counts(request.constraint).items():
-        if (best := sum(may_serve(features, room.features) for room in pool)) < count:
+        if (best := sum(may_serve(features, offer.features) for offer in pool)) < count:
             wanted = f"{words.counted(count, 'node')} with the features {features}"
             return Shortfall(wanted, words.counted(best, "node") if best else "", None)
     return _short_in_all(request, pool)
 
 
-def could_be_one(request: NodeRequest, room: Room) -> bool:
+def could_be_one(request: Shape, offer: NodeOffer) -> bool:
     """Whether the node could be one of the job's."""
     constraint = "|".join(node_counts(request.constraint)) or request.constraint
     alone = replace(request, nodes=1, cpus=request.cpus_per_node, gres={}, required=(), constraint=constraint)
-    return not shortfall(alone, [room])
+    return not shortfall(alone, [offer])
 
 
-def changes_that_fit(request: NodeRequest, rooms: Sequence[Room]) -> list[str]:
+def changes_that_fit(request: Shape, offers: Sequence[NodeOffer]) -> list[str]:
     """Options that together make the request fit. Empty if no few do."""
-    if not shortfall(request, rooms):
+    if not shortfall(request, offers):
         return []
-    if request.required and not shortfall(replace(request, required=()), rooms):
+    if request.required and not shortfall(replace(request, required=()), offers):
         return ["without --nodelist"]
-    if request.constraint and not shortfall(replace(request, constraint=""), rooms):
+    if request.constraint and not shortfall(replace(request, constraint=""), offers):
         return ["without --constraint"]
     options: list[str] = []
-    while short := shortfall(request, rooms):
+    while short := shortfall(request, offers):
         if not short.change or len(options) == MOST_CHANGES:
             return []
         options.append(short.change.option)

@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
-from slurmkit.diagnose.pending.wording import holds, shorten, update, waits
-from slurmkit.diagnose.verdict import Limit, Verdict
-from slurmkit.slurm import limit_search
-from slurmkit.slurm.assoc_mgr import Association, Limits, Qos
-from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.limit_names import LimitName, limit_named_by, sacctmgr_name
-from slurmkit.slurm.limit_search import Cap, name_and_kind
-from slurmkit.slurm.scontrol import Partition
-from slurmkit.slurm.squeue import HOLDING_STATES
+from slurmkit.diagnose.pending.wait import Wait, holds, shorten, update
+from slurmkit.diagnose.verdict import Limit
+from slurmkit.model import limits as limit_search
+from slurmkit.model.job import HOLDING, Job
+from slurmkit.model.limits import Association, Cap, Limits, Qos, name_and_kind
+from slurmkit.model.reasons import LimitName, sacctmgr_name
+from slurmkit.model.resources import MOST_THREADS, Partition, on_whole_cores
 
 _OPTIONS = {"cpu": "--ntasks or --cpus-per-task", "mem": "--mem", "node": "--nodes", "gres/gpu": "--gres or --gpus"}
 
@@ -61,9 +60,11 @@ def _rule(cap: Cap, owner: Qos | Association) -> str:
     return f"{subject} {whom}{_quantity(cap, cap.allowed)}{extent} ({sacctmgr_name(cap.field)})"
 
 
-def _smaller_request(job: JobDetails, cap: Cap, room: int) -> list[str]:
-    """How to fit into `room` of the limit."""
-    count = math.ceil((job.requested_tres.get(cap.resource) or 1) * cap.rounding)
+def _smaller_request(job: Job, cap: Cap, room: int, knows_cores: bool) -> list[str]:
+    """The change to the job that fits it into `room` of the limit."""
+    count = job.requested.tres.get(cap.resource) or 1
+    if cap.requested:
+        count = math.ceil(count * (cap.on_whole_cores(job.requested).requested or 0) / cap.requested)
     if "Wall" in cap.field or "Mins" in cap.field:
         minutes = room // count
         return [f"If it can end sooner, shorten its time limit: {shorten(job, minutes)}."] if minutes > 0 else []
@@ -71,89 +72,109 @@ def _smaller_request(job: JobDetails, cap: Cap, room: int) -> list[str]:
         return []
     bound = "at least" if cap.field == "MinTRESPJ" else "at most"
     option = _OPTIONS.get(cap.resource.partition(":")[0])
-    if cap.resource == "cpu" and room > 1 and cap.field != "MinTRESPJ":
-        room -= room % 2  # so that it fits on whole cores too
-    where, nodes = "", job.request.nodes
+    if cap.resource == "cpu" and cap.field != "MinTRESPJ":
+        room -= room % job.requested.cpus_per_core
+        if not room:
+            return []
+    where, nodes = "", job.requested.nodes
     if cap.field.endswith("PN"):
         where = " on a node"
     elif nodes > 1 and cap.resource != "node":
         where = f" in all, over its {nodes} nodes"
         if room >= nodes and bound == "at most":
             where = f" in all, which is {_quantity(cap, room // nodes)} on each of its {nodes} nodes"
+    if cap.resource == "cpu" and bound == "at most" and room > 1 and not knows_cores:
+        where += ", counting each thread of its cores"
     return [f"Submit it again with {bound} {_quantity(cap, room)}{where}" + (f" ({option})." if option else ".")]
 
 
-def _other_accounts(job: JobDetails) -> str:
-    return f"`sacctmgr show assoc user={job.job.user} format=account,partition,qos` lists other accounts and QOS."
+def _other_accounts(job: Job) -> str:
+    return f"`sacctmgr show assoc user={job.user} format=account,partition,qos` lists other accounts and QOS."
 
 
-def _judge(job: JobDetails, cap: Cap, owner: Qos | Association) -> Verdict:
+def _may_be_too_small(job: Job, cap: Cap) -> bool:
+    """Whether the job alone would break the limit on the largest cores that the limit's use allows."""
+    counts_cores = cap.resource == "cpu" and "Mins" not in cap.field
+    threads = math.gcd(cap.used, MOST_THREADS) if counts_cores else MOST_THREADS
+    return cap.on_whole_cores(replace(job.requested, cpus_per_core=threads)).is_too_small
+
+
+def _with_cores(job: Job, cap: Cap, cluster: Cluster) -> Job | None:
+    """The job with the size of its nodes' cores, where the verdict needs that more than the list of other jobs."""
+    lists_no_jobs = cap.is_per_job or not cap.used
+    if not cap.follows_cpus(job.requested) or not (lists_no_jobs or _may_be_too_small(job, cap)):
+        return None
+    in_sight = cluster.nodes.values() if cluster.has_spare_requests(2) else ()
+    nodes = [node for node in in_sight if not node.partitions.isdisjoint(job.partitions)]
+    request = on_whole_cores(job.requested, nodes, cluster.setting("SelectTypeParameters"))
+    return replace(job, requested=request) if nodes and not request.limits_its_threads else None
+
+
+def _judge(job: Job, cap: Cap, owner: Qos | Association, knows_cores: bool) -> Wait:
     rule, asked, used = _rule(cap, owner), _quantity(cap, cap.requested), _quantity(cap, cap.used)
-    room = cap.allowed - cap.used - cap.promised
+    room, charged = cap.allowed - cap.used - cap.promised, cap.on_whole_cores(job.requested)
     if cap.is_budget and cap.used >= cap.allowed:
         outlook = "Waiting helps only if this site lets past usage decay, or resets it."
-        verdict = waits(job, "limit", f"{rule}, and has used {used}", None, outlook)
+        verdict = Wait("limit", f"{rule}, and has used {used}", None, outlook)
         verdict.next_steps = ["Ask the admins or the account's coordinator for more."]
     elif cap.is_too_small:
-        verdict = waits(job, "limit", f"{rule}, and it asks for {asked}", True)
-        verdict.next_steps = _smaller_request(job, cap, room if cap.is_budget else cap.allowed)
+        verdict = Wait("limit", f"{rule}, and it asks for {asked}", True)
+        verdict.next_steps = _smaller_request(job, cap, room if cap.is_budget else cap.allowed, knows_cores)
     elif cap.is_budget:
         outlook = "Waiting helps only if running jobs end early, or if this site lets past usage decay."
-        verdict = waits(job, "limit", f"{rule}, has used {used}, and this job may take {asked}", None, outlook)
-        verdict.next_steps = _smaller_request(job, cap, room)
-    elif cap.on_whole_cores.is_too_small:
-        rounded = _quantity(cap, cap.on_whole_cores.requested)
-        because = (
-            f"{rule}. It asks for {asked}, but Slurm counts whole cores, which makes {rounded} with two threads each"
-        )
-        # With other jobs there, they may be the whole cause.
-        is_sure = not cap.is_broken and (cap.is_per_job or not cap.used)
-        verdict = waits(job, "limit", because, is_sure or None, "" if is_sure else "If so, waiting will not help.")
-        verdict.next_steps = _smaller_request(job, cap, cap.allowed)
+        verdict = Wait("limit", f"{rule}, has used {used}, and this job may take {asked}", None, outlook)
+        verdict.next_steps = _smaller_request(job, cap, room, knows_cores)
+    elif charged.is_too_small:
+        rounded, threads = _quantity(cap, charged.requested), job.requested.cpus_per_core
+        because = f"{rule}. It asks for {asked}, but Slurm counts whole cores, which makes {rounded}"
+        verdict = Wait("limit", f"{because} with {threads} threads each", True)
+        verdict.next_steps = _smaller_request(job, cap, cap.allowed, knows_cores)
     elif cap.is_broken or (cap.used and not cap.is_per_job):
         use = f"other jobs use {used}; this job asks for {asked}"
         if not cap.resource:
             use = f"there {'is' if cap.used == 1 else 'are'} {cap.used} already"
-        outlook = "It can start when enough of those jobs have ended."
-        verdict = waits(job, "limit", f"{rule}, and {use}", False, outlook)
+        verdict = Wait("limit", f"{rule}, and {use}", False, "It can start when enough of those jobs have ended.")
+        if not knows_cores and _may_be_too_small(job, cap):
+            verdict.never_starts = None
+            verdict.outlook = "Slurm counts whole cores, and if those pass the limit, waiting will not help."
         if cap.resource and not cap.is_broken:
             verdict.evidence.append("Slurm counts whole cores, or whole nodes, so it charges more than a job asks for.")
-        if cap.on_whole_cores.is_broken:
-            verdict.next_steps = _smaller_request(job, cap, room)
-    elif job.request.exclusive:
-        verdict = waits(job, "limit", f"{rule}, and with --exclusive it is charged for whole nodes", True)
+        if charged.is_broken:
+            verdict.next_steps = _smaller_request(job, cap, room, knows_cores)
+    elif job.requested.exclusive:
+        verdict = Wait("limit", f"{rule}, and with --exclusive it is charged for whole nodes", True)
         verdict.next_steps = ["Submit it again without --exclusive."]
     else:
         outlook = "Either the limit has just been raised, or Slurm charges it more, as for whole cores or nodes."
-        verdict = waits(job, "limit", f"{rule}, although it asks for only {asked}", None, outlook)
+        verdict = Wait("limit", f"{rule}, although it asks for only {asked}", None, outlook)
     verdict.next_steps.append(_other_accounts(job))
     return verdict
 
 
-def _out_of_sight(job: JobDetails, name: LimitName | None, chain: Sequence[Association], cluster: Cluster) -> Verdict:
+def _out_of_sight(job: Job, name: LimitName | None, chain: Sequence[Association], cluster: Cluster) -> Wait:
     limit = f"the limit {sacctmgr_name(name.field)}" if name else "a limit"
-    account = job.fields.get("Account", "its account")
+    account = job.account or "its account"
     if not (name and name.is_of_qos) and not any(not one.user for one in chain) and "limits" not in cluster.gaps:
         because = f"of {limit} of account {account} or one above it, which this site's PrivateData hides from you"
         steps = ["The account's coordinator or an admin can see it, with this same command."]
     else:
         because = f"of {limit} of its {'QOS' if name and name.is_of_qos else 'account or QOS'}, which is not in sight"
         steps = ["If the limit has just been lifted, ask again in a minute."]
-    verdict = waits(job, "limit", because, True if name and name.field.endswith(("PJ", "PN")) else None)
-    verdict.limit = Limit(sacctmgr_name(name.field) if name else job.reason, None, None, None, None, None, None, None)
+    verdict = Wait("limit", because, True if name and name.field.endswith(("PJ", "PN")) else None)
+    verdict.limit = Limit(sacctmgr_name(name.field) if name else job.why.text, None, None, None, None, None, None, None)
     verdict.next_steps = [*steps, _other_accounts(job)]
     return verdict
 
 
 def _find_cap(
-    job: JobDetails,
-    siblings: Sequence[JobDetails],
+    job: Job,
+    siblings: Sequence[Job],
     qos: Sequence[Qos],
     chain: Sequence[Association],
     cluster: Cluster,
 ) -> Cap | None:
     """`qos` has the partitions' first."""
-    name = limit_named_by(job.reason)
+    name = job.why.limit
     cap = limit_search.blocking_cap(limit_search.caps_in_force(job, siblings, qos, chain), name)
     if len(qos) > 1:
         swapped = limit_search.blocking_cap(limit_search.caps_in_force(job, siblings, qos[::-1], chain), name)
@@ -163,20 +184,20 @@ def _find_cap(
 
 
 def _read_limits(
-    job: JobDetails, partitions: Mapping[str, Partition], cluster: Cluster
+    job: Job, partitions: Mapping[str, Partition], cluster: Cluster
 ) -> tuple[Limits, list[Qos], list[Association]]:
     """With the job's QOS, those of its partitions first, and its chain of associations."""
     of_partitions = [partitions[name].qos for name in job.partitions if name in partitions and partitions[name].qos]
     names = list(dict.fromkeys(of_partitions + job.qos_names))
-    limits = cluster.limits(job.job.user, names)
+    limits = cluster.limits(job.user, names)
     qos = [limits.qos[name] for name in names if name in limits.qos]
     return limits, qos, limit_search.association_chain(job, limits)
 
 
-def limit_ahead(job: JobDetails, cluster: Cluster) -> tuple[str, list[str]] | None:
+def limit_ahead(job: Job, cluster: Cluster) -> tuple[str, list[str]] | None:
     """A limit that the job breaks even with no other job there, which Slurm has yet to check, and how to meet it."""
     is_enforced = re.search("limits|safe|all", cluster.setting("AccountingStorageEnforce"), re.I)
-    if not (is_enforced and cluster.partitions_of(job) and cluster.has_a_spare_request) or job.has_choices:
+    if not (is_enforced and cluster.partitions_of(job) and cluster.has_spare_requests(1)) or job.has_choices:
         return None
     _, qos, chain = _read_limits(job, cluster.partitions, cluster)
     cap = limit_search.first_too_small(limit_search.caps_in_force(job, [], qos, chain))
@@ -186,19 +207,21 @@ def limit_ahead(job: JobDetails, cluster: Cluster) -> tuple[str, list[str]] | No
     if not cap:
         return None
     rule = f"{_rule(cap, limit_search.set_on(cap, chain))}, and it asks for {_quantity(cap, cap.requested)}"
-    return rule, _smaller_request(job, cap, cap.allowed)
+    return rule, _smaller_request(job, cap, cap.allowed, knows_cores=False)
 
 
-def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluster) -> Verdict:
+def judge_limit(job: Job, siblings: Sequence[Job], cluster: Cluster) -> Wait:
     """`siblings` are the other components of a heterogeneous job."""
-    named = limit_named_by(job.reason)
+    named = job.why.limit
     partitions = cluster.partitions if not named or named.is_of_qos else {}
     partition_qos = {name: partition.qos for name, partition in partitions.items() if partition.qos}
     limits, qos, chain = _read_limits(job, partitions, cluster)
     if not (cap := _find_cap(job, siblings, qos, chain, cluster)):
         return _out_of_sight(job, named, chain, cluster)
+    with_cores = _with_cores(job, cap, cluster)
+    job = with_cores or job
     if (
-        not cap.on_whole_cores.is_broken
+        not cap.on_whole_cores(job.requested).is_broken
         and isinstance(cap.holder, Association)
         and len(chain) == 1
         and cap.field.startswith("Grp")
@@ -206,16 +229,16 @@ def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluste
         return _out_of_sight(job, named, chain, cluster)  # a hidden account's may be tighter
 
     owner = limit_search.set_on(cap, chain)
-    verdict = _judge(job, cap, owner)
+    verdict = _judge(job, cap, owner, knows_cores=bool(with_cores))
     if isinstance(owner, Qos) and owner.name not in job.qos_names:
         having_it = [name for name in job.partitions if partition_qos.get(name) == owner.name]
         verdict.evidence.append(f"QOS {owner.name} applies to every job in partition {words.listed(having_it)}.")
-    elif isinstance(owner, Association) and owner.account != job.fields.get("Account"):
-        verdict.evidence.append(f"Account {owner.account} is above the job's account, {job.fields.get('Account')}.")
+    elif isinstance(owner, Association) and owner.account != job.account:
+        verdict.evidence.append(f"Account {owner.account} is above the job's account, {job.account}.")
     users = []
-    if not cap.is_per_job:
-        states = f"{HOLDING_STATES},PENDING" if "Submit" in cap.field else HOLDING_STATES
-        queue = cluster.queue(states, "user", "state", "partition", "account", "qos", "tres", "end_time")
+    if not cap.is_per_job and not with_cores:
+        states = [*HOLDING, "PENDING"] if "Submit" in cap.field else HOLDING
+        queue = cluster.queue(states, "user", "state", "partition", "account", "qos", "granted", "end_time")
         users = limit_search.jobs_using(cap, job, limits, partition_qos, queue)
         verbs = (
             f"uses {words.amount(count, cap.resource)}" if cap.resource else f"is {other.state.lower()}"
@@ -233,19 +256,19 @@ def judge_limit(job: JobDetails, siblings: Sequence[JobDetails], cluster: Cluste
         allowed=cap.allowed,
         used=None if cap.is_per_job else cap.used,
         requested=cap.requested,
-        jobs=[other.name for other, _ in users],
+        jobs=[other.display_id for other, _ in users],
     )
     return verdict
 
 
-def judge_array_limit(job: JobDetails, parts: Sequence[JobDetails]) -> Verdict:
+def judge_array_limit(job: Job, parts: Sequence[Job]) -> Wait:
     """`parts` are the records of the job's array."""
-    allowed = job.number("ArrayTaskThrottle")
-    running = [part.name for part in parts if part.job.state in HOLDING_STATES.split(",")]
+    allowed = job.array_throttle
+    running = [part.display_id for part in parts if part.state in HOLDING]
     because = f"its array may run only {words.counted(allowed or 0, 'task')} at once (the % in --array)"
-    verdict = waits(job, "limit", because, False, "Each task starts when an earlier one has ended.")
-    verdict.limit = Limit("ArrayTaskThrottle", job.job.user, "user", None, None, allowed, len(running), 1, running)
+    verdict = Wait("limit", because, False, "Each task starts when an earlier one has ended.")
+    verdict.limit = Limit("ArrayTaskThrottle", job.user, "user", None, None, allowed, len(running), 1, running)
     verdict.evidence = [f"Running now: {words.listed(running)}."] if running else []
-    command = update(str(job.job.array_job_id), f"ArrayTaskThrottle={2 * (allowed or 1)}")
+    command = update(str(job.array_job_id), f"ArrayTaskThrottle={2 * (allowed or 1)}")
     verdict.next_steps = [f"To run more at once: {command}."]
     return verdict

@@ -13,14 +13,44 @@ from dataclasses import replace
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.pending import fit, partitions, reservations
-from slurmkit.diagnose.pending.partition_nodes import PartitionNodes
-from slurmkit.diagnose.pending.wording import BY_HOPE, NEVER, estimate, update, waits
-from slurmkit.diagnose.verdict import Verdict
-from slurmkit.slurm.capacity import NodeCapacity, Reservation
-from slurmkit.slurm.job_details import JobDetails, NodeRequest
-from slurmkit.slurm.scontrol import Partition
+from slurmkit.diagnose.pending.wait import OUTLOOKS, Wait, estimate, hopelessness, update
+from slurmkit.model.job import Job
+from slurmkit.model.resources import Node, Partition, Reservation, on_whole_cores
+from slurmkit.model.shape import Shape
+from slurmkit.notation.hostlist import expand_hostlist
 
 _UNTIL_ADMINS_ACT = "It can start when the admins bring {} back."
+
+
+class PartitionNodes:
+    """One partition's nodes as they are for one job. `own` is the reservation that the job asked for."""
+
+    def __init__(self, job: Job, partition: Partition, own: Reservation | None, cluster: Cluster) -> None:
+        self.partition, self._user = partition, job.user
+        names = [name for name in expand_hostlist(partition.nodes) if not own or name in own.nodes]
+        self.all = [cluster.nodes[name] for name in names if name in cluster.nodes]
+        self.are_all_in_sight = len(self.all) == len(names)  # older releases hide cloud nodes that are off
+        self.up = [node for node in self.all if not node.trouble]
+        self.in_the_way = [] if own else reservations.in_the_way(job, cluster.reservations, names, cluster.now)
+        self.upcoming = [one for one in self.in_the_way if one.start > cluster.now]
+        reserved = {name for reservation in self.in_the_way for name in reservation.nodes}
+        self.usable = [node for node in self.up if node.name not in reserved]
+        self.request = on_whole_cores(job.requested, self.all, cluster.setting("SelectTypeParameters"))
+        if partition.gives_whole_nodes:  # Slurm then shows every job as if it had asked with --exclusive
+            self.request = replace(self.request, exclusive=False)
+
+    def is_another_users(self, node: Node) -> bool:
+        return node.owner not in ("", self._user)
+
+    def whole(self, nodes: Sequence[Node]) -> list[fit.NodeOffer]:
+        return [fit.whole(node, self.partition.max_cpus_per_node) for node in nodes]
+
+    def free(self, nodes: Sequence[Node]) -> list[fit.NodeOffer]:
+        offers = []
+        for node in nodes:
+            is_taken = self.is_another_users(node) or (self.partition.gives_whole_nodes and node.used_cpus)
+            offers.append(fit.free(node)._replace(cpus=0) if is_taken else fit.free(node))
+        return offers
 
 
 def _asks(short: fit.Shortfall, where: str, is_free: bool) -> str:
@@ -31,7 +61,7 @@ def _asks(short: fit.Shortfall, where: str, is_free: bool) -> str:
     return f"it asks for {short.wanted}, and {most}"
 
 
-def _troubles(nodes: Sequence[NodeCapacity]) -> list[str]:
+def _troubles(nodes: Sequence[Node]) -> list[str]:
     """One sentence for each state and reason."""
     alike = defaultdict(list)
     for node in nodes:
@@ -42,12 +72,12 @@ def _troubles(nodes: Sequence[NodeCapacity]) -> list[str]:
     ]
 
 
-def _resubmit(request: NodeRequest, rooms: Sequence[fit.Room], purpose: str) -> list[str]:
-    options = fit.changes_that_fit(request, rooms)
+def _resubmit(request: Shape, offers: Sequence[fit.NodeOffer], purpose: str) -> list[str]:
+    options = fit.changes_that_fit(request, offers)
     return [f"{purpose} submit it again {words.listed(options)}."] if options else []
 
 
-def _would_serve(request: NodeRequest, nodes: Sequence[NodeCapacity]) -> list[NodeCapacity]:
+def _would_serve(request: Shape, nodes: Sequence[Node]) -> list[Node]:
     """Those that could be one of the job's nodes."""
     named = [node for node in nodes if node.name in request.required]
     return named or [node for node in nodes if fit.could_be_one(request, fit.whole(node))]
@@ -56,16 +86,16 @@ def _would_serve(request: NodeRequest, nodes: Sequence[NodeCapacity]) -> list[No
 def _blocking_reservation(nodes: PartitionNodes) -> Reservation | None:
     """One without which the job would fit, or would fit what is free."""
     request = nodes.request
-    for rooms_of in (nodes.whole, nodes.free):
-        if fit.shortfall(request, rooms_of(nodes.usable)) and not fit.shortfall(request, rooms_of(nodes.up)):
+    for offers_of in (nodes.whole, nodes.free):
+        if fit.shortfall(request, offers_of(nodes.usable)) and not fit.shortfall(request, offers_of(nodes.up)):
             # Busy nodes will come free. So there, only a reservation that a shorter job could beat is the cause.
-            candidates = nodes.in_the_way if rooms_of == nodes.whole else nodes.upcoming
+            candidates = nodes.in_the_way if offers_of == nodes.whole else nodes.upcoming
             wanted = {node.name for node in _would_serve(request, nodes.up)}
             return next((one for one in candidates if not wanted.isdisjoint(one.nodes)), None)
     return None
 
 
-def _why_less_is_free(nodes: PartitionNodes, free: Sequence[fit.Room], short: fit.Shortfall) -> list[str]:
+def _why_less_is_free(nodes: PartitionNodes, free: Sequence[fit.NodeOffer], short: fit.Shortfall) -> list[str]:
     """The rules by which a node that seems to have room has none."""
     request, sentences = nodes.request, []
     if nodes.partition.gives_whole_nodes:
@@ -78,20 +108,20 @@ def _why_less_is_free(nodes: PartitionNodes, free: Sequence[fit.Room], short: fi
     return sentences
 
 
-def _judge_nodes(job: JobDetails, nodes: PartitionNodes, where: str, kind: str, cluster: Cluster) -> Verdict | None:
+def _judge_nodes(job: Job, nodes: PartitionNodes, where: str, kind: str, cluster: Cluster) -> Wait | None:
     """None if the job fits what is free. `kind` is for a request that can never fit."""
     request = nodes.request
     down = _would_serve(request, [node for node in nodes.all if node.trouble])
     if request.required and len(request.required) >= request.nodes:
         down = [node for node in down if node.name in request.required]
     if short := fit.shortfall(request, nodes.whole(nodes.all)):
-        verdict = waits(job, kind, _asks(short, where, is_free=False), True)
+        verdict = Wait(kind, _asks(short, where, is_free=False), True)
         verdict.next_steps = _resubmit(request, nodes.whole(nodes.all), "If less will do,")
         return verdict
     if fit.shortfall(request, nodes.whole(nodes.up)) and down:
         troubles = _troubles(down)
         because = f"it needs nodes that are out of service. {troubles[0]}"
-        verdict = waits(job, "unavailable_nodes", because, None, _UNTIL_ADMINS_ACT.format("them"))
+        verdict = Wait("unavailable_nodes", because, None, _UNTIL_ADMINS_ACT.format("them"))
         verdict.evidence = [f"{trouble}." for trouble in troubles[1 : words.MOST_LISTED]]
         verdict.next_steps = _resubmit(request, nodes.whole(nodes.usable), "To run on the nodes that are up,")
         return verdict
@@ -102,7 +132,7 @@ def _judge_nodes(job: JobDetails, nodes: PartitionNodes, where: str, kind: str, 
         )
     free = nodes.free(nodes.usable)
     if short := fit.shortfall(request, free):
-        verdict = waits(job, "resources", _asks(short, where, is_free=True), False, estimate(job, cluster.now))
+        verdict = Wait("resources", _asks(short, where, is_free=True), False, estimate(job, cluster.now))
         verdict.evidence = [f"{trouble}." for trouble in _troubles(down)[: words.MOST_LISTED]]
         verdict.evidence += [
             f"Some nodes are in {reservations.describe(one, cluster.now)}." for one in nodes.in_the_way[:2]
@@ -114,18 +144,18 @@ def _judge_nodes(job: JobDetails, nodes: PartitionNodes, where: str, kind: str, 
 
 
 def _judge_in(
-    job: JobDetails, partition: Partition, family: str | None, own: Reservation | None, cluster: Cluster
-) -> Verdict | None:
+    job: Job, partition: Partition, family: str | None, own: Reservation | None, cluster: Cluster
+) -> Wait | None:
     name = f"partition {partition.name}"
-    groups = cluster.groups_of(job.job.user)
+    groups = cluster.groups_of(job.user)
     # Slurm's reason is about only one of several partitions.
     may_be_refused = family == "partition" or len(job.partitions) > 1 or partitions.shuts_out(partition, groups)
     if may_be_refused and (refusal := partitions.refusal(job, partition, groups)):
-        refused = waits(job, "partition", f"{name} {refusal.rule}", True)
+        refused = Wait("partition", f"{name} {refusal.rule}", True)
         refused.next_steps = [refusal.fix] if refusal.fix else []
         return refused
     if partition.state in ("DOWN", "INACTIVE"):
-        return waits(job, "partition", f"{name} is {partition.state}", None, _UNTIL_ADMINS_ACT.format("it"))
+        return Wait("partition", f"{name} is {partition.state}", None, _UNTIL_ADMINS_ACT.format("it"))
     nodes = PartitionNodes(job, partition, own, cluster)
     if not nodes.are_all_in_sight:
         return None
@@ -139,8 +169,8 @@ def _judge_in(
     return verdict
 
 
-def _other_partitions(job: JobDetails, never_starts: bool | None, cluster: Cluster) -> list[str]:
-    groups = cluster.groups_of(job.job.user)
+def _other_partitions(job: Job, never_starts: bool | None, cluster: Cluster) -> list[str]:
+    groups = cluster.groups_of(job.user)
     with_room: list[Partition] = []
     others: list[Partition] = []
     for partition in cluster.partitions.values():
@@ -158,35 +188,35 @@ def _other_partitions(job: JobDetails, never_starts: bool | None, cluster: Clust
         verb += f", if the limits of its QOS allow the job (see `sacctmgr show qos {first.qos}`)"
     # With no accounting, newer controllers refuse to move a job: "Resource temporarily unavailable".
     move = f"submit it again with --partition={first.name}"
-    if "Account" in job.fields:
-        move = update(job.name, f"Partition={first.name}")
+    if job.account:
+        move = update(job.display_id, f"Partition={first.name}")
     also = f" The same goes for {words.listed([one.name for one in rest])}." if rest else ""
     return [f"Partition {first.name} {verb}: {move}.{also}"]
 
 
-def _by_reason_alone(job: JobDetails, family: str | None, cluster: Cluster) -> Verdict | None:
+def _by_reason_alone(job: Job, family: str | None, cluster: Cluster) -> Wait | None:
     """For when what can be read here shows no obstacle."""
-    partition = f"partition {job.job.partition}"
+    partition = f"partition {job.partition}"
     if family == "reservation":
-        return waits(job, "reservation", "the nodes that it needs are reserved or in use", None)
-    if family == "partition" and job.reason in ("PartitionDown", "PartitionInactive"):
-        return waits(job, "partition", f"{partition} is down", None, _UNTIL_ADMINS_ACT.format("it"))
+        return Wait("reservation", "the nodes that it needs are reserved or in use", None)
+    if family == "partition" and job.why.text in ("PartitionDown", "PartitionInactive"):
+        return Wait("partition", f"{partition} is down", None, _UNTIL_ADMINS_ACT.format("it"))
     if family == "partition":
-        verdict = waits(job, "partition", f"{partition} does not take this request ({job.reason})", True)
-        verdict.next_steps = [f"Compare `scontrol show job {job.job.job_id}` with `scontrol show partition`."]
+        verdict = Wait("partition", f"{partition} does not take this request ({job.why.text})", True)
+        verdict.next_steps = [f"Compare `scontrol show job {job.job_id}` with `scontrol show partition`."]
         return verdict
-    if "Constraints" in job.reason:
-        return waits(job, "resources", f"no set of nodes in {partition} can ever meet its request", True)
+    if "Constraints" in job.why.text:
+        return Wait("resources", f"no set of nodes in {partition} can ever meet its request", True)
     is_in_sight = bool(cluster.nodes) and "reservations" not in cluster.gaps
     if family == "unavailable_nodes" and not (is_in_sight and cluster.hides("reservations") is False):
-        verdict = waits(job, "unavailable_nodes", "nodes that it needs are down, reserved or taken", None)
+        verdict = Wait("unavailable_nodes", "nodes that it needs are down, reserved or taken", None)
         verdict.evidence = cluster.say_if_hidden("reservations", "the reservations of others")
-        if "Reserved for maintenance" in job.reason:
+        if "Reserved for maintenance" in job.why.text:
             verdict.next_steps = ["Slurm names a maintenance. With a shorter --time, the job may end before it begins."]
         return verdict
     if family in ("resources", "unavailable_nodes"):
-        verdict = waits(job, "resources", "Slurm has found no room for it", False, estimate(job, cluster.now))
-        if job.shuns_other_users:
+        verdict = Wait("resources", "Slurm has found no room for it", False, estimate(job, cluster.now))
+        if job.requested.exclusive_to_user:
             verdict.evidence = ["With --exclusive=user, it needs nodes on which no other user has a job."]
         elif is_in_sight:
             verdict.evidence = [
@@ -197,7 +227,7 @@ def _by_reason_alone(job: JobDetails, family: str | None, cluster: Cluster) -> V
     return None
 
 
-def _partitions_of(job: JobDetails, cluster: Cluster) -> list[Partition]:
+def _partitions_of(job: Job, cluster: Cluster) -> list[Partition]:
     """If the partitions cannot be read, the nodes still say which they are in."""
     if cluster.partitions:
         return cluster.partitions_of(job)
@@ -207,36 +237,34 @@ def _partitions_of(job: JobDetails, cluster: Cluster) -> list[Partition]:
     return [Partition(name, False, None, nodes=",".join(nodes)) for name, nodes in members.items() if nodes]
 
 
-def _most_hopeful(verdicts: Mapping[str, Verdict]) -> Verdict:
+def _most_hopeful(verdicts: Mapping[str, Wait]) -> Wait:
     """Of a job's partitions, the one that will take it first decides whether waiting helps."""
-    best = min(verdicts.values(), key=lambda verdict: BY_HOPE.index(verdict.never_starts))
+    best = min(verdicts.values(), key=lambda verdict: hopelessness(verdict.never_starts))
     for name, other in verdicts.items():
         if other is not best:
-            cause = other.summary.partition(" waits because ")[2].removesuffix(f" {NEVER}")
-            best.evidence.append(f"Also, {cause}" if name in cause else f"In partition {name}, {cause}")
+            outlook = "" if other.never_starts else f" {other.outlook or OUTLOOKS[other.never_starts]}"
+            best.evidence.append(f"In partition {name}, {other.because}.{outlook}")
             if best.never_starts:
                 best.next_steps += [f"For partition {name}: {step}" for step in other.next_steps]
     return best
 
 
-def judge_placement(
-    job: JobDetails, family: str | None, cluster: Cluster, *, only_if_seen: bool = False
-) -> Verdict | None:
+def judge_placement(job: Job, family: str | None, cluster: Cluster, *, only_if_seen: bool = False) -> Wait | None:
     """`family` is that of Slurm's reason. With `only_if_seen`, that reason alone gives no verdict."""
-    if family == "reservation" and job.reason != "Reservation":
+    if family == "reservation" and job.why.text != "Reservation":
         return reservations.judge_gone(job)
-    asked_for = job.fields.get("Reservation", "").split(",")
+    asked_for = job.reservation.split(",")
     own = None
     # The nodes are read first, and then the part that the reason is about, while there are requests left.
     has_nodes = bool(cluster.nodes)
-    if family in ("reservation", "unavailable_nodes") or ("Reservation" in job.fields and family != "partition"):
+    if family in ("reservation", "unavailable_nodes") or (job.reservation and family != "partition"):
         own = next((one for one in cluster.reservations if one.name in asked_for), None)
-        if "Reservation" in job.fields and (early := reservations.judge_own(job, own, cluster.now)):
+        if job.reservation and (early := reservations.judge_own(job, own, cluster.now)):
             return early
     found = {one.name: _judge_in(job, one, family, own, cluster) for one in _partitions_of(job, cluster)}
     verdicts = {name: verdict for name, verdict in found.items() if verdict}
     if len(verdicts) == len(job.partitions):
-        verdict: Verdict | None = _most_hopeful(verdicts)
+        verdict: Wait | None = _most_hopeful(verdicts)
     elif only_if_seen:
         return None
     else:
@@ -244,6 +272,6 @@ def judge_placement(
         verdict = _by_reason_alone(job, "resources" if is_taken_by_one else family, cluster)
         if not verdict or verdict.kind != "partition":
             return verdict  # what cannot be seen here may hold it up in any other partition too
-    if verdict and has_nodes and not own and not job.job.het_job_id:
+    if verdict and has_nodes and not own and not job.het_job_id:
         verdict.next_steps += _other_partitions(job, verdict.never_starts, cluster)
     return verdict

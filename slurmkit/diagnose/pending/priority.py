@@ -7,47 +7,41 @@ from collections.abc import Sequence
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.pending import reservations
-from slurmkit.diagnose.pending.reasons import family_of
-from slurmkit.diagnose.pending.wording import estimate, holds, short_name, waits
-from slurmkit.diagnose.verdict import Verdict
+from slurmkit.diagnose.pending.wait import Wait, estimate, holds
+from slurmkit.model.job import HOLDING, Job
 from slurmkit.notation import whole_number
 from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.notation.job_ids import leading_id, task_ids_of
-from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.squeue import HOLDING_STATES, QueuedJob
+
+_COMPETING = ("priority", "resources", "unavailable_nodes")
 
 
-def _tiers_of_rivals(job: JobDetails, nodes: set[str], cluster: Cluster) -> dict[str, int]:
+def _tiers_of_rivals(job: Job, nodes: set[str], cluster: Cluster) -> dict[str, int]:
     """Of the partitions that share nodes with the job's."""
     sharing = (one for one in cluster.partitions.values() if not nodes.isdisjoint(expand_hostlist(one.nodes)))
     return dict.fromkeys(job.partitions, 0) | {partition.name: partition.tier for partition in sharing}
 
 
-def jobs_ahead(job: JobDetails, tiers: dict[str, int], queue: Sequence[QueuedJob]) -> list[QueuedJob]:
+def jobs_ahead(job: Job, tiers: dict[str, int], queue: Sequence[Job]) -> list[Job]:
     """Those that Slurm tries first, in its order: by their partitions' tiers, then by priority, and then by age."""
     tier_of = {
         names: max((tiers[name] for name in names.split(",") if name in tiers), default=None)
-        for names in {job.job.partition, *(other.partition for other in queue)}
+        for names in {job.partition, *(other.partition for other in queue)}
     }
-    competes = {
-        reason: reason == "None" or family_of(reason) in ("priority", "resources", "unavailable_nodes")
-        for reason in {other.reason for other in queue}
-    }
-    own_rank = (-(tier_of[job.job.partition] or 0), -(job.number("Priority") or 0), leading_id(job.name))
+    own_rank = (-(tier_of[job.partition] or 0), -(job.priority or 0), job.leading_id)
     ranked = [
-        ((-tier, -(whole_number(other.priority) or 0), leading_id(other.name)), other)
+        ((-tier, -(other.priority or 0), other.leading_id), other)
         for other in queue
-        if (tier := tier_of[other.partition]) is not None and competes[other.reason]
+        if (tier := tier_of[other.partition]) is not None and (not other.reason or other.why.family in _COMPETING)
     ]
-    return [other for rank, other in sorted(ranked) if rank < own_rank]
+    return [other for rank, other in sorted(ranked, key=lambda pair: pair[0]) if rank < own_rank]
 
 
-def _task_count(job: QueuedJob) -> int:
-    return len(task_ids_of(job.name)) or 1
+def _task_count(job: Job) -> int:
+    return len(job.task_ids) or 1
 
 
-def judge_priority(job: JobDetails, cluster: Cluster) -> Verdict:
-    queue = cluster.queue("PENDING", "user", "reason", "partition", "priority")
+def judge_priority(job: Job, cluster: Cluster) -> Wait:
+    queue = cluster.queue(["PENDING"], "user", "reason", "partition", "priority")
     known = cluster.partitions_of(job)
     nodes = {name for partition in known for name in expand_hostlist(partition.nodes)}
     ahead = jobs_ahead(job, _tiers_of_rivals(job, nodes, cluster), queue)
@@ -57,19 +51,19 @@ def judge_priority(job: JobDetails, cluster: Cluster) -> Verdict:
         at_least = "at least " if cluster.hides("jobs") else ""
         many = f"{at_least}{words.counted(count, 'job')} {'is' if count == 1 else 'are'}"
     because = f"{many} ahead of it for the nodes of partition {words.listed(job.partitions)}"
-    verdict = waits(job, "priority", because, False, estimate(job, cluster.now))
-    verdict.evidence = [f"Its priority is {job.number('Priority')}.", *hidden]
-    nearest = sorted(ahead, key=lambda one: one.partition != job.job.partition)
-    sentences = [f"Job {short_name(one)} of {one.user} is ahead, with priority {one.priority}." for one in nearest]
+    verdict = Wait("priority", because, False, estimate(job, cluster.now))
+    verdict.evidence = [f"Its priority is {job.priority}.", *hidden]
+    nearest = sorted(ahead, key=lambda one: one.partition != job.partition)
+    sentences = [f"Job {one.display_id} of {one.user} is ahead, with priority {one.priority}." for one in nearest]
     verdict.evidence += words.first_few(sentences, "job")
-    needed = set(job.request.required) or nodes
+    needed = set(job.requested.required) or nodes
     in_the_way = reservations.in_the_way(job, cluster.reservations, needed, cluster.now)
     if blocking := next((one for one in in_the_way if one.nodes >= needed), None):
         verdict.evidence.insert(0, f"It also runs into {reservations.describe(blocking, cluster.now)}.")
         verdict.next_steps = reservations.ways_around(job, blocking, cluster.now)
     else:
         verdict.next_steps = ["A shorter --time lets Slurm fit it into a gap before those jobs (backfill)."]
-    verdict.next_steps.append(f"With multifactor priority, `sprio -j {job.job.job_id}` shows what makes up its own.")
+    verdict.next_steps.append(f"With multifactor priority, `sprio -j {job.job_id}` shows what makes up its own.")
     return verdict
 
 
@@ -78,22 +72,22 @@ def _license_counts(text: str) -> dict[str, int]:
     return {name: whole_number(count) or 1 for name, _, count in items if name}
 
 
-def judge_licenses(job: JobDetails, cluster: Cluster) -> Verdict:
-    wanted = _license_counts(job.fields.get("Licenses", ""))
+def judge_licenses(job: Job, cluster: Cluster) -> Wait:
+    wanted = _license_counts(job.licenses)
     known = {name: cluster.licenses[name] for name in wanted if name in cluster.licenses}
     left = {name: one.total - one.used - one.reserved for name, one in known.items()}
     if not (short := [name for name in known if left[name] < wanted[name]]):
-        because = f"it asks for the licenses {job.fields.get('Licenses')}, which are kept for other jobs"
-        return waits(job, "licenses", because, False, estimate(job, cluster.now))
+        because = f"it asks for the licenses {job.licenses}, which are kept for other jobs"
+        return Wait("licenses", because, False, estimate(job, cluster.now))
     impossible = [name for name in short if known[name].total < wanted[name]]
     name = (impossible or short)[0]
     asks, (total, used, reserved) = f"it asks for {words.amount(wanted[name], f'license/{name}')}", known[name]
-    if impossible and "|" not in job.fields["Licenses"]:
-        return waits(job, "licenses", f"{asks}, and the cluster has {total}", True)
+    if impossible and "|" not in job.licenses:
+        return Wait("licenses", f"{asks}, and the cluster has {total}", True)
     taken = [f"{count} {how}" for count, how in ((used, "in use"), (reserved, "reserved")) if count]
     because = f"{asks}, and the cluster has {total}, with {words.listed(taken) or 'none free'}"
-    verdict = waits(job, "licenses", because, False, "It can start when enough are free.")
-    queue = cluster.queue(HOLDING_STATES, "user", "state", "licenses", "end_time")
+    verdict = Wait("licenses", because, False, "It can start when enough are free.")
+    queue = cluster.queue(HOLDING, "user", "state", "licenses", "end_time")
     held = ((other, _license_counts(other.licenses).get(name)) for other in queue if name in other.licenses)
     sentences = [holds(other, f"uses {count}", cluster.now) for other, count in held if count]
     verdict.evidence = words.first_few(sentences, "job") + cluster.say_if_jobs_are_hidden()

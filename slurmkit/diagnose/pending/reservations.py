@@ -6,10 +6,9 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.pending.wording import is_foreseeable, shorten, update, waits
-from slurmkit.diagnose.verdict import Verdict
-from slurmkit.slurm.capacity import Reservation
-from slurmkit.slurm.job_details import JobDetails
+from slurmkit.diagnose.pending.wait import Wait, is_foreseeable, shorten, update
+from slurmkit.model.job import Job
+from slurmkit.model.resources import Reservation
 
 _TIME_TO_START = timedelta(minutes=2)  # left for the user to type the command, and for Slurm to act on it
 # The longest time from one start of a reservation to the next.
@@ -23,13 +22,13 @@ _PERIODS = {
 
 
 def in_the_way(
-    job: JobDetails, reservations: Sequence[Reservation], nodes: Collection[str], now: datetime
+    job: Job, reservations: Sequence[Reservation], nodes: Collection[str], now: datetime
 ) -> list[Reservation]:
     """Those on `nodes` that the job would run into if it started now. Soonest first."""
     return [
         one
         for one in reservations
-        if one.name not in job.fields.get("Reservation", "").split(",")
+        if one.name not in job.reservation.split(",")
         and one.has_whole_nodes
         and one.end > now
         and (not job.least_time or one.start < now + job.least_time)
@@ -45,13 +44,13 @@ def describe(reservation: Reservation, now: datetime) -> str:
     return f"{title} {reservation.name}, {until}"
 
 
-def ways_around(job: JobDetails, reservation: Reservation, now: datetime) -> list[str]:
+def ways_around(job: Job, reservation: Reservation, now: datetime) -> list[str]:
     steps = []
     if (minutes := (reservation.start - now - _TIME_TO_START) // timedelta(minutes=1)) > 0:
         steps.append(f"If it can end before then, shorten its time limit: {shorten(job, minutes)}.")
     is_long_enough = job.least_time and job.least_time <= reservation.end - max(reservation.start, now)
-    if is_long_enough and (job.job.user in reservation.users or job.fields.get("Account") in reservation.accounts):
-        steps.append(f"You may use that reservation: {update(job.name, f'Reservation={reservation.name}')}.")
+    if is_long_enough and (job.user in reservation.users or job.account in reservation.accounts):
+        steps.append(f"You may use that reservation: {update(job.display_id, f'Reservation={reservation.name}')}.")
     return steps
 
 
@@ -61,7 +60,7 @@ def _longest_gap(reservation: Reservation) -> timedelta | None:
     return period and max(period - (reservation.end - reservation.start), timedelta())
 
 
-def judge_blocked(job: JobDetails, reservation: Reservation, now: datetime, *, fits_outside: bool) -> Verdict:
+def judge_blocked(job: Job, reservation: Reservation, now: datetime, *, fits_outside: bool) -> Wait:
     """For a job that would fit but for somebody else's reservation. `fits_outside` is about nodes, busy or not."""
     if reservation.start > now:
         limit = f"time limit of {words.span(job.least_time)}" if job.least_time else "unlimited time"
@@ -73,41 +72,41 @@ def judge_blocked(job: JobDetails, reservation: Reservation, now: datetime, *, f
     if gap is not None and (job.least_time or timedelta.max) > gap:
         because += f". That reservation repeats, with gaps of at most {words.span(gap)}"
         outlook = "It can start when other nodes are free." if fits_outside else ""
-        verdict = waits(job, kind, because, not fits_outside, outlook)
+        verdict = Wait(kind, because, not fits_outside, outlook)
         if (minutes := (gap - _TIME_TO_START) // timedelta(minutes=1)) > 0:
             steps.append(f"To fit into a gap, shorten its time limit: {shorten(job, minutes)}.")
     elif is_foreseeable(reservation.end, now):
-        verdict = waits(job, kind, because, False, "It can start when that is over.")
+        verdict = Wait(kind, because, False, "It can start when that is over.")
         verdict.evidence.append(f"Reservation {reservation.name} ends at {words.moment(reservation.end, now)}.")
     else:
-        verdict = waits(job, kind, because, None, "Waiting helps only if the admins end it.")
+        verdict = Wait(kind, because, None, "Waiting helps only if the admins end it.")
     verdict.evidence.append(f"Reservation {reservation.name} holds {words.listed(sorted(reservation.nodes))}.")
     verdict.next_steps = steps
     return verdict
 
 
-def leave(job: JobDetails) -> str:
-    return f"To run it outside the reservation: {update(job.name, 'Reservation=')}."
+def leave(job: Job) -> str:
+    return f"To run it outside the reservation: {update(job.display_id, 'Reservation=')}."
 
 
-def judge_gone(job: JobDetails) -> Verdict:
-    verdict = waits(job, "reservation", "the reservation that it asked for has ended or was deleted", True)
+def judge_gone(job: Job) -> Wait:
+    verdict = Wait("reservation", "the reservation that it asked for has ended or was deleted", True)
     verdict.next_steps = [leave(job)]
     return verdict
 
 
-def judge_own(job: JobDetails, reservation: Reservation | None, now: datetime) -> Verdict | None:
+def judge_own(job: Job, reservation: Reservation | None, now: datetime) -> Wait | None:
     """For a job with --reservation. None if that reservation is there for it now."""
-    name = job.fields["Reservation"]
+    name = job.reservation
     if not reservation:
-        verdict = waits(job, "reservation", f"of the reservation {name}, which is not in sight", None)
+        verdict = Wait("reservation", f"of the reservation {name}, which is not in sight", None)
     elif job.least_time and job.least_time > reservation.end - reservation.start and "FLEX" not in reservation.flags:
         length = reservation.end - reservation.start
         because = f"its time limit is longer than reservation {name}, which lasts {words.span(length)}"
-        verdict = waits(job, "reservation", because, None, "Slurm may never start it there, or end it early.")
+        verdict = Wait("reservation", because, None, "Slurm may never start it there, or end it early.")
         verdict.next_steps = [f"Shorten its time limit: {shorten(job, length // timedelta(minutes=1))}."]
     elif reservation.start > now:
-        verdict = waits(job, "reservation", f"it asked for {describe(reservation, now)}", False, "It can start then.")
+        verdict = Wait("reservation", f"it asked for {describe(reservation, now)}", False, "It can start then.")
     else:
         return None
     verdict.next_steps.append(leave(job))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from slurmkit.diagnose.logs.events import Event
-from slurmkit.diagnose.requeue import wording
+from slurmkit.diagnose.requeue import explanations
 from slurmkit.diagnose.requeue.attempts import NEIGHBOURS, Attempt, node_of, nodes_of
 from slurmkit.diagnose.requeue.clocks import machine_of, seconds_between
 from slurmkit.diagnose.requeue.nearby import SAME_RPC, SLOWEST_PROLOG, Nearby, within
@@ -46,7 +46,7 @@ def _cause(attempt: Attempt, requeue: Event, nearby: Nearby) -> tuple[str, list[
     if lines("requeue_exit") or (exited and int(exited.details["status"]) and prompt):
         return "exit_code", lines("exited", "requeue_exit")
     for stopped in lines("stopped"):
-        if cause := wording.CAUSE_BY_SIGNAL_REASON.get(stopped.details.get("reason", "")):
+        if cause := explanations.CAUSE_BY_SIGNAL_REASON.get(stopped.details.get("reason", "")):
             return cause, [stopped]
     return "not_logged", lines("exited", "stopped")
 
@@ -114,7 +114,7 @@ def judge(attempts: list[Attempt], index: int, nearby: Nearby, skews: Mapping[st
     attempt.joined = [event for event in shown if not event.job]
     launched_after = seconds_between(requeue, attempt.launch) or 0
     late_seconds = _rounded(launched_after) if launched_after > SAME_RPC else None
-    wording.put_in_words(verdict, job, shown, late_seconds, launched_in_time=launched_after < -SAME_RPC)
+    explanations.put_in_words(verdict, job, shown, late_seconds, launched_in_time=launched_after < -SAME_RPC)
     skew = skews.get(machine_of(attempt.node[0])) if attempt.node else 0
-    verdict.cautions = wording.cautions(verdict, attempt, later, shown, bool(late_seconds), skew)
+    verdict.cautions = explanations.cautions(verdict, attempt, later, shown, bool(late_seconds), skew)
     return verdict

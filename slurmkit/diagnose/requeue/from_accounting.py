@@ -7,14 +7,14 @@ import os
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from slurmkit.diagnose import words
 from slurmkit.diagnose.logs import LogError, search
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.logs.logfile import LogFile
-from slurmkit.diagnose.requeue import wording
+from slurmkit.diagnose.requeue import explanations
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, Timeline
+from slurmkit.model.job import Job
 from slurmkit.notation.job_ids import leading_id
-from slurmkit.slurm.records import Job
-from slurmkit.slurm.sacct import AccountingRecord
 
 _CAUSE_BY_STATE = {
     "NODE_FAIL": "node_failure",
@@ -31,11 +31,17 @@ _MISSING = (
 )
 
 
-def _latest_job(runs: list[AccountingRecord]) -> list[AccountingRecord]:
-    """sacct also lists older jobs with the same id. Each of those ended for good."""
-    runs = [run for run in runs if run.state != "RESIZING"]
-    ended = [index for index, run in enumerate(runs[:-1]) if run.state not in _CAUSE_BY_STATE]
-    return runs[ended[-1] + 1 :] if ended else runs
+def _local(time: datetime | None) -> str | None:
+    return time.astimezone().replace(tzinfo=None).isoformat() if time else None
+
+
+def _cited(number: int, run: Job) -> LogLine:
+    """The run, much as a row of sacct's."""
+    state = run.state if run.cancelled_by is None else f"{run.state} by {run.cancelled_by}"
+    times = (_local(time) or "Unknown" for time in (run.start_time, run.end_time))
+    nodes = ",".join(run.nodes if len(run.nodes) <= words.MOST_LISTED else [*run.nodes[: words.MOST_LISTED], "..."])
+    cells = [run.job_id, run.display_id, state, ":".join(map(str, run.exit_code)), *times, nodes or "None assigned"]
+    return LogLine("sacct", number, "|".join(map(str, cells)))
 
 
 def _signals_in(path: str | None, job_id: int) -> list[Event]:
@@ -47,22 +53,25 @@ def _signals_in(path: str | None, job_id: int) -> list[Event]:
     return []
 
 
-def _signal_during(run: AccountingRecord, signals: list[Event]) -> Event | None:
+def _signal_during(run: Job, signals: list[Event]) -> Event | None:
     """A signal can arrive just after the run's end. Times sort as text, and before "~"."""
-    latest = (datetime.fromisoformat(run.end) + timedelta(seconds=2)).isoformat() if run.end else "~"
-    return next((signal for signal in signals if (run.start or "~") <= signal.details["at"] <= latest), None)
+    earliest, latest = (
+        _local(run.start_time) or "~",
+        _local(run.end_time and run.end_time + timedelta(seconds=2)) or "~",
+    )
+    return next((signal for signal in signals if earliest <= signal.details["at"] <= latest), None)
 
 
 def _requeue(
-    number: int, job: str, run: AccountingRecord | None, signal: Event | None, counted: LogLine | None, reason: str
+    number: int, job: str, run: Job | None, signal: Event | None, counted: LogLine | None, reason: str
 ) -> Requeue:
     """`reason` is the one that the job has now, if this is its last requeue."""
     cause = _CAUSE_BY_STATE[run.state] if run else "not_logged"
     if cause == "not_logged":
         cause = next((cause for start, cause in _CAUSE_BY_HOLD.items() if reason.startswith(start)), cause)
     if signal and cause == "not_logged":
-        cause = wording.CAUSE_BY_SIGNAL_REASON.get(signal.details.get("reason", ""), cause)
-    evidence = [LogLine("sacct", run.line, run.text)] if run else []
+        cause = explanations.CAUSE_BY_SIGNAL_REASON.get(signal.details.get("reason", ""), cause)
+    evidence = [_cited(number, run)] if run else []
     if signal:
         evidence.append(LogLine.of(signal))
     if counted and not evidence:
@@ -72,8 +81,10 @@ def _requeue(
         node = run.nodes[0] if run.nodes else node
     elif run:
         node = None  # sacct does not say which of several failed
-    verdict = Requeue(cause, node, run.end if run else None, number, evidence, script_ran=True if signal else None)
-    wording.put_in_words(verdict, job, shown=[], late_seconds=None)
+    verdict = Requeue(
+        cause, node, _local(run.end_time) if run else None, number, evidence, script_ran=True if signal else None
+    )
+    explanations.put_in_words(verdict, job, shown=[], late_seconds=None)
     if cause == "not_logged":
         verdict.summary = "The job was requeued, and what can be read here does not say why."
     if run and run.state == "NODE_FAIL":
@@ -81,14 +92,15 @@ def _requeue(
     return verdict
 
 
-def explain_job(job: str, now: Job | None, records: Sequence[AccountingRecord]) -> JobReport:
+def explain_job(job: str, now: Job | None, records: Sequence[Job]) -> JobReport:
     """`now` is the controller's record, and `records` are those of all the job's parts. One of them has the job."""
-    runs = _latest_job([run for run in records if job in (str(run.job_id), run.name)])
+    recorded = next((one for one in records if job in (str(one.job_id), one.display_id)), None)
+    runs = [run for run in recorded.runs if run.state != "RESIZING"] if recorded else []
     if not now and not runs:  # a task that never started, or an array whose own id went to none of its tasks
         return JobReport(leading_id(job), job, "accounting")
     notes: list[str] = []
     job_id = now.job_id if now else runs[-1].job_id
-    output = now.output_path if now else os.path.join(runs[-1].work_dir, f"slurm-{job}.out")
+    output = now.output_path if now else os.path.join(runs[-1].directory, f"slurm-{job}.out")
     stopped = [run for run in runs if run.state in _CAUSE_BY_STATE]
     # A last run that failed with its node or was preempted may have ended the job instead.
     count = max(now.restarts if now else 0, sum(run is not runs[-1] or run.state == "REQUEUED" for run in stopped))
@@ -105,7 +117,7 @@ def explain_job(job: str, now: Job | None, records: Sequence[AccountingRecord]) 
         reason = (now.reason or "") if now and index == count - 1 else ""
         report.requeues.append(_requeue(index + 1, job, run, signal, counted, reason))
     report.attempts = [
-        Timeline(number, run.nodes[0] if run.nodes else None, run.start, [LogLine("sacct", run.line, run.text)])
+        Timeline(number, run.nodes[0] if run.nodes else None, _local(run.start_time), [_cited(number, run)])
         for number, run in enumerate(runs, start=1)
     ]
     if count:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from slurmkit.context import BATCH, NONE, SALLOC, Place, Variables, here, job_id_in, launch_environment
 from slurmkit.errors import SlurmCommandError
-from slurmkit.slurm.controller import find_job
-from slurmkit.slurm.records import Job
+from slurmkit.model.job import Job, main_part
+from slurmkit.slurm.controller import connect
 
 _WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 
@@ -61,7 +61,7 @@ def check(timeout: float = 10) -> tuple[bool | None, str]:
     if not (ours := this_copy(here())):
         return None, "this process is not in a job"
     try:
-        now = find_job(str(ours.job_id), layouts=False, timeout=timeout)
+        now = main_part(connect(timeout=timeout).jobs(str(ours.job_id), layouts=False), str(ours.job_id))
     except SlurmCommandError as error:
         return None, str(error)
     return compare(ours, now) if now else (None, "the controller does not have the job")

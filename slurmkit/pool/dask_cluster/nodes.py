@@ -21,7 +21,7 @@ from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import logger
 from slurmkit.pool.placements.remote import FAILED_STARTS, START_SECONDS
 from slurmkit.pool.transport.dask_setup import Contact
-from slurmkit.slurm import squeue, srun
+from slurmkit.slurm import controller, srun
 
 STOP_SECONDS = 10
 LOOK_SECONDS = 0.5
@@ -92,7 +92,7 @@ class Nodes:
     def are_suspended(self) -> bool:
         """Under salloc, the driver runs on while its steps are suspended."""
         with suppress(SlurmCommandError):
-            return self._job_id is not None and squeue.state_of(self._job_id) in squeue.SUSPENDED_STATES
+            return self._job_id is not None and controller.is_paused(self._job_id)
         return False
 
     def _is_needed(self, node: NodeProgram) -> bool:

@@ -10,7 +10,7 @@ import psutil
 
 from slurmkit.errors import BadValueError, SlurmCommandError
 from slurmkit.escaping import quoted
-from slurmkit.slurm.controller import ask_own_cluster
+from slurmkit.slurm.controller import connect
 
 NODES_TRIED = 3
 
@@ -59,7 +59,7 @@ def default_address(nodes: list[str]) -> str:
     """Our end of the route to `nodes`, or to any node if there are none: a login node's name is often its outside."""
     with suppress(SlurmCommandError):
         wanted = nodes[-NODES_TRIED:]
-        known = ask_own_cluster(lambda controller: controller.nodes())
+        known = connect().nodes()
         for node in [node for node in known if not wanted or node.name in wanted][:NODES_TRIED]:
             for address in _resolve(node.address):
                 if not ipaddress.ip_address(address).is_loopback and (source := source_towards(address)):

@@ -27,7 +27,7 @@ from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, NOT_CON
 from slurmkit.pool.placements.signal_relay import read_signals, write_signal
 from slurmkit.pool.placements.step_plan import plan_workers
 from slurmkit.pool.wire.messages import Greeting
-from slurmkit.slurm import squeue
+from slurmkit.slurm import controller
 from slurmkit.slurm.srun import stop
 
 STRAGGLER_SECONDS = 30  # how long the first nodes wait for the rest, or they would take every short task
@@ -151,7 +151,7 @@ class InSteps(Remote):
 
     def _excuse_if_suspended(self, quiet: set[str]) -> None:
         """Under salloc, the driver runs on while its steps are suspended."""
-        if (done := self._poll.collect()) and not done.exception() and done.result() in squeue.SUSPENDED_STATES:
+        if (done := self._poll.collect()) and not done.exception() and done.result():
             for step in self._steps.values():
                 self.excuse(step.name)
                 if step.name not in self.groups:
@@ -164,7 +164,7 @@ class InSteps(Remote):
             self._poll.hurry()
         self._was_in_doubt = in_doubt
         if in_doubt and self._poll.is_due():
-            self._poll.start(lambda: squeue.state_of(self._job_id))
+            self._poll.start(lambda: controller.is_paused(self._job_id))
 
     def _end_step(self, node: str, cause: Cause) -> None:
         self._stop(step := self._steps.pop(node))

@@ -9,21 +9,22 @@ import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import psutil
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import printable
+from slurmkit.model import limits as limit_search
+from slurmkit.model.job import Job
+from slurmkit.model.limits import Amounts, Association, Cap, Limits, Qos
+from slurmkit.model.reasons import LimitName, limit_named_by, sacctmgr_name
+from slurmkit.model.resources import on_whole_cores
 from slurmkit.pool.placements.placement import logger
-from slurmkit.slurm import assoc_mgr, limit_search, scontrol
-from slurmkit.slurm.assoc_mgr import Amounts, Association, Limits, Qos
-from slurmkit.slurm.commands import OWN_CLUSTER
-from slurmkit.slurm.controller import ask_own_cluster
-from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.limit_names import LimitName, limit_named_by, sacctmgr_name
-from slurmkit.slurm.limit_search import Cap
-from slurmkit.slurm.squeue import QueuedJob, QueueEntry
+from slurmkit.pool.placements.worker_jobs import details_of
+from slurmkit.slurm import sacct
+from slurmkit.slurm.conf import settings_of
+from slurmkit.slurm.controller import connect
 
 RECHECK_SECONDS = 600.0  # a budget may run out while a job waits, or a limit be lowered
 _ARGUMENTS = {"cpu": "threads_per_worker", "mem": "memory_per_worker", "gres/gpu": "gpus_per_worker"}
@@ -38,7 +39,7 @@ class Accounting:
     partition_qos: Mapping[str, str]
     qos_flags: Mapping[str, Collection[str]]
     config: Mapping[str, str]
-    drivers_jobs: Sequence[QueuedJob]  # one for each component of the job in which the driver runs
+    drivers_jobs: Sequence[Job]  # one for each component of the job in which the driver runs
 
     def renews(self, cap: Cap) -> bool:
         """Whether the past use of this budget decays, or is reset."""
@@ -88,7 +89,7 @@ def _why_budget_is_out(cap: Cap, rule: str, accounting: Accounting) -> str | Non
     return f"{rule}, of which {cap.used} are used up, and this site does not renew them. {fix}"
 
 
-def _why_lasting(job: JobDetails, cap: Cap, is_named: bool, accounting: Accounting) -> str | None:
+def _why_lasting(job: Job, cap: Cap, is_named: bool, accounting: Accounting) -> str | None:
     """Why this limit never lets the job start. `is_named` says that it is the one that Slurm's reason is about."""
     chain = limit_search.association_chain(job, accounting.limits)
     rule = _rule(limit_search.set_on(cap, chain), cap.field, cap.resource, cap.allowed)
@@ -108,24 +109,24 @@ def _why_lasting(job: JobDetails, cap: Cap, is_named: bool, accounting: Accounti
         return _filled_by_the_driver(rule)
     # A pending job's record does not show what it will be charged. But no other job is there to be blamed.
     if is_named and cap.resource and (cap.is_per_job or cap.used <= held):
-        if job.request.exclusive:
+        if job.requested.exclusive:
             return f"{rule}, and an exclusive job counts as a whole node. Drop --exclusive, or {_ELSEWHERE}"
-        if held + (rounded := cap.on_whole_cores.requested or 0) > cap.allowed:
+        if held + (rounded := cap.on_whole_cores(job.requested).requested or 0) > cap.allowed:
             too_large = f"{rule}, and on whole cores a worker's job counts as {rounded}. {_how_to_fit(cap)}"
             return _filled_by_the_driver(rule) if held else too_large
     return None
 
 
-def _choices(job: JobDetails) -> Iterator[JobDetails]:
+def _choices(job: Job) -> Iterator[Job]:
     """The job as it would be in each of its partitions and QOS."""
     for partition, qos in itertools.product(job.partitions, job.qos_names or [""]):
-        yield JobDetails(replace(job.job, partition=partition), {**job.fields, "QOS": qos})
+        yield job.changed(partition=partition, qos=qos)
 
 
-def _why_closed(job: JobDetails, name: LimitName, accounting: Accounting) -> str | None:
+def _why_closed(job: Job, name: LimitName, accounting: Accounting) -> str | None:
     """For a job of one partition and one QOS."""
-    limits, own_qos = accounting.limits, job.fields["QOS"]
-    names = [accounting.partition_qos.get(job.job.partition, ""), own_qos]
+    limits, own_qos = accounting.limits, job.qos
+    names = [accounting.partition_qos.get(job.partition, ""), own_qos]
     if "OverPartQOS" in accounting.qos_flags.get(own_qos, ()):
         names.reverse()
     qos = [limits.qos[each] for each in dict.fromkeys(names) if each in limits.qos]
@@ -140,7 +141,7 @@ def _why_closed(job: JobDetails, name: LimitName, accounting: Accounting) -> str
     return None
 
 
-def why_never_starts(job: JobDetails, name: LimitName, accounting: Accounting) -> str | None:
+def why_never_starts(job: Job, name: LimitName, accounting: Accounting) -> str | None:
     """The limit and the fix, for a job that waits for the limit `name`. None if it may yet start somewhere."""
     whys = [_why_closed(choice, name, accounting) for choice in _choices(job)]
     return whys[0] if all(whys) else None
@@ -165,8 +166,8 @@ def why_never_accepted(name: LimitName, accounting: Accounting, user_id: int) ->
         if name.is_of_qos:
             drivers += {job.qos, accounting.partition_qos.get(job.partition, "")}
         else:
-            above = limit_search.accounts_from(job.account, accounting.limits)
-            drivers += {job.account, *(each.account for each in above)}
+            above = limit_search.accounts_from(job.account or "", accounting.limits)
+            drivers += {job.account or "", *(each.account for each in above)}
     whys = []
     for holder, amounts in _holders(accounting.limits, name.is_of_qos, user_id):
         allowed, used = amounts.get((name.field, ""), (None, None))
@@ -179,24 +180,20 @@ def why_never_accepted(name: LimitName, accounting: Accounting, user_id: int) ->
     return whys[0] if whys else None
 
 
-def _details(job_id: str) -> list[JobDetails]:
-    return ask_own_cluster(lambda controller: controller.job_details(job_id))
-
-
-def _as_queued(details: JobDetails) -> QueuedJob:
-    return QueuedJob(
-        details.name,
-        user=details.job.user,
-        partition=details.job.partition,
-        account=details.fields.get("Account", ""),
-        qos=details.fields.get("QOS", ""),
-        tres=",".join(f"{name}={count}{'M' if name == 'mem' else ''}" for name, count in details.granted_tres.items()),
-    )
-
-
-def _components(job_id: int) -> list[QueuedJob]:
+def _components(job_id: int) -> list[Job]:
     """The id of an array's last task also lists the other tasks, which may end sooner."""
-    return [_as_queued(each) for each in _details(str(job_id)) if job_id in (each.job.job_id, each.job.het_job_id)]
+    parts = connect().jobs(str(job_id), layouts=False, details=True)
+    return [part for part in parts if job_id in (part.job_id, part.het_job_id)]
+
+
+def _with_cores(job: Job, name: LimitName) -> Job:
+    """The job with the size of its nodes' cores, if the limit may count those."""
+    if name.resources not in ("cpu", "billing", "mem"):
+        return job
+    nodes = [node for node in connect().nodes() if not node.partitions.isdisjoint(job.partitions)]
+    return job.changed(
+        requested=on_whole_cores(job.requested, nodes, settings_of(None).get("SelectTypeParameters") or "")
+    )
 
 
 class LimitChecks:
@@ -209,33 +206,33 @@ class LimitChecks:
     def _is_due(self, name: LimitName) -> bool:
         return time.monotonic() - self._passed.get(name, -math.inf) > RECHECK_SECONDS
 
-    def _read(self, user: str, name: LimitName, job: JobDetails | None) -> Accounting:
-        partition_qos = {each.name: each.qos for each in scontrol.own_partitions() if each.qos}
+    def _read(self, user: str, name: LimitName, job: Job | None) -> Accounting:
+        partition_qos = {each.name: each.qos for each in connect().partitions() if each.qos}
         of_partitions = {partition_qos[each] for each in job.partitions if each in partition_qos} if job else set()
         qos_names = sorted({*of_partitions, *job.qos_names}) if job else None
         is_budget = name.field in limit_search.BUDGETS
         flags_matter = len(qos_names or ()) > 1 or (is_budget and name.is_of_qos)
         return Accounting(
-            limits=assoc_mgr.limits_of(user, qos_names, OWN_CLUSTER),
+            limits=connect().limits(user, qos_names),
             partition_qos=partition_qos,
-            qos_flags={each: assoc_mgr.qos_flags(each) for each in qos_names or () if flags_matter},
-            config=scontrol.own_config() if is_budget else {},
+            qos_flags={each: sacct.qos_flags(each) for each in qos_names or () if flags_matter},
+            config=connect().config() if is_budget else {},
             drivers_jobs=_components(self._drivers_job_id) if self._drivers_job_id else [],
         )
 
-    def of_pending(self, entries: Mapping[str, QueueEntry]) -> dict[str, str]:
+    def of_pending(self, entries: Mapping[str, Job]) -> dict[str, str]:
         """Why each of these jobs that a limit bars for good will never start."""
         waiting: dict[LimitName, list[str]] = {}
         for job_id, entry in entries.items():
-            if entry.state == "PENDING" and (name := limit_named_by(entry.reason)) and self._is_due(name):
+            if entry.state == "PENDING" and (name := entry.why.limit) and self._is_due(name):
                 waiting.setdefault(name, []).append(job_id)
         whys = {}
         for name, job_ids in waiting.items():
             is_new, self._passed[name] = name not in self._passed, time.monotonic()
             with suppress(SlurmCommandError):
                 # All of a pool's jobs ask for the same, so one stands for them all.
-                for job in _details(job_ids[-1])[:1]:
-                    if why := why_never_starts(job, name, self._read(job.job.user, name, job)):
+                if job := details_of(job_ids[-1]):
+                    if why := why_never_starts(_with_cores(job, name), name, self._read(job.user, name, job)):
                         del self._passed[name]
                         whys.update(dict.fromkeys(job_ids, why))
                     elif is_new and name.field in limit_search.BUDGETS:

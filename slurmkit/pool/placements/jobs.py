@@ -17,6 +17,8 @@ from slurmkit.context.clean_env import clean_env
 from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import printable
 from slurmkit.host.interpreter import python_command
+from slurmkit.model.job import PAUSED, Job
+from slurmkit.model.resources import most_gpus
 from slurmkit.pool.agent.gpus import too_many_gpus, workers_per_gpu
 from slurmkit.pool.causes import RELEASED, UNRESPONSIVE, Cause
 from slurmkit.pool.errors import WorkerStartError
@@ -32,8 +34,9 @@ from slurmkit.pool.placements.scaling import default_linger, shortfall
 from slurmkit.pool.signals import WARNING_SIGNALS, ignoring_in_shell
 from slurmkit.pool.wire.channel import start_thread
 from slurmkit.pool.wire.messages import Greeting, Order, Run
-from slurmkit.slurm import sbatch, scontrol, squeue
-from slurmkit.slurm.squeue import QueueEntry
+from slurmkit.slurm import sbatch
+from slurmkit.slurm.controller import connect
+from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS
 
 DEFAULT_MAX_WORKERS = 16
 SURPLUS_SECONDS = 1.0  # so that a shrinking backlog costs one scancel a second, not one a task
@@ -55,7 +58,11 @@ class ComingJob:
 def _check_gpus(per_worker: float | None) -> None:
     """If the controller does not tell, sbatch will."""
     with suppress(SlurmCommandError):
-        if per_worker and (most := scontrol.most_gpus_on_an_own_node()) is not None and most < per_worker:
+        if (
+            per_worker
+            and (most := most_gpus(connect(timeout=BRIEF_TIMEOUT_SECONDS).nodes())) is not None
+            and most < per_worker
+        ):
             raise too_many_gpus(per_worker, "the cluster's largest node", most, "Lower it")
 
 
@@ -246,7 +253,7 @@ class InJobs(Remote):
             self._polled = in_doubt | self._coming.keys()
             self._polling.start(self._read_queue)
 
-    def _read_queue(self) -> tuple[dict[str, QueueEntry], dict[str, str]]:
+    def _read_queue(self) -> tuple[dict[str, Job], dict[str, str]]:
         """In a background thread. Also returns why each job that a limit bars for good will never start."""
         entries = worker_jobs.read_queue(self._polled)
         return entries, self._limits.of_pending(entries)
@@ -254,7 +261,7 @@ class InJobs(Remote):
     def _collect_squeue(self) -> None:
         if not (done := self._polling.collect()):
             return
-        entries: dict[str, QueueEntry] | None = None
+        entries: dict[str, Job] | None = None
         barred: dict[str, str] = {}
         if not done.exception():
             entries, barred = done.result()
@@ -265,7 +272,7 @@ class InJobs(Remote):
             elif name in self._polls_in_doubt and name in self.groups:
                 self._check_silent(name, entry)
 
-    def _check_silent(self, name: str, entry: QueueEntry | None) -> None:
+    def _check_silent(self, name: str, entry: Job | None) -> None:
         if entry and worker_jobs.has_ended(entry):
             group = self.groups[name]
             late_seconds, life_seconds = group.last_batch_began - group.joined, time.monotonic() - group.began
@@ -275,21 +282,21 @@ class InJobs(Remote):
             self._polls_in_doubt[name] += 1
             if self._polls_in_doubt[name] >= POLLS_FOR_A_CAUSE:
                 self._release(name, self.explained(name, UNRESPONSIVE))
-        elif entry and entry.state in squeue.SUSPENDED_STATES:
+        elif entry and entry.state in PAUSED:
             self.excuse(name)
 
-    def _check_coming(self, name: str, entry: QueueEntry, why_barred: str | None) -> None:
+    def _check_coming(self, name: str, entry: Job, why_barred: str | None) -> None:
         job, now = self._coming[name], self.awake_seconds
-        if entry.state in squeue.SUSPENDED_STATES:
+        if entry.state in PAUSED:
             job.running_since = None
         elif entry.state == "RUNNING" and job.running_since is None:
             job.running_since = now
         if worker_jobs.has_ended(entry):
             cause = self.explained(name, losses.of_job(entry)).text
         elif why_barred:
-            cause = f"will never start ({entry.reason}): {why_barred}"
+            cause = f"will never start ({entry.why.text}): {why_barred}"
         elif worker_jobs.is_stuck(entry):
-            cause = f"will never start: Slurm's reason is {entry.reason}"
+            cause = f"will never start: Slurm's reason is {entry.why.text}"
         elif job.running_since is not None and now - job.running_since > START_SECONDS:
             cause = self.explained(name, NOT_CONNECTED).text
         else:
@@ -301,13 +308,13 @@ class InJobs(Remote):
         if len(self._failed_arrays) == FAILED_STARTS and self.groups and not self._coming:
             logger.warning(f"going on with {len(self.groups)} workers, as more cannot start: job {name} {cause}")
 
-    def _tell_of_wait(self, job: ComingJob, entry: QueueEntry) -> None:
+    def _tell_of_wait(self, job: ComingJob, entry: Job) -> None:
         """Once for each reason, if there is no worker and the reason is not the usual turn in the queue."""
         is_long = entry.state == "PENDING" and time.monotonic() - job.submitted > SILENT_WAIT_SECONDS
-        if is_long and not self.groups and entry.reason not in self._reasons_told:
-            self._reasons_told.add(entry.reason)
+        if is_long and not self.groups and entry.why.text not in self._reasons_told:
+            self._reasons_told.add(entry.why.text)
             logger.warning(
-                f"no worker's job has started, and Slurm's reason is {printable(entry.reason)}. "
+                f"no worker's job has started, and Slurm's reason is {printable(entry.why.text)}. "
                 f"The pool goes on waiting; `slurmkit why {job.array}` says more"
             )
 

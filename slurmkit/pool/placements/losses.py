@@ -6,9 +6,9 @@ import re
 from datetime import timedelta
 
 from slurmkit.escaping import printable
+from slurmkit.model.job import Job
 from slurmkit.notation.times import format_duration
 from slurmkit.pool.causes import Cause, Kind
-from slurmkit.slurm.squeue import QueueEntry
 
 # By the job's state.
 ENDINGS = {
@@ -38,14 +38,14 @@ EARLY_SHARE = 0.02
 LAUNCH_SECONDS = 30.0  # of a job's time that may pass before its agent starts
 
 
-def of_job(job: QueueEntry) -> Cause:
+def of_job(job: Job) -> Cause:
     """The cause for a job that has ended."""
     kind, text = ENDINGS[job.state]
-    words = ", ".join(printable(word) for word in (job.state, job.reason) if word not in ("", "None"))
+    words = ", ".join(printable(word) for word in (job.state, job.reason and job.why.text) if word)
     return Cause(kind, f"{text} ({words})" if words else text)
 
 
-def of_working_job(job: QueueEntry, time_limit: timedelta | None, late_seconds: float, life_seconds: float) -> Cause:
+def of_working_job(job: Job, time_limit: timedelta | None, late_seconds: float, life_seconds: float) -> Cause:
     """As `of_job`, for one that lived `life_seconds`, and began its last batch `late_seconds` after it was ready.
 
     `time_limit` is what a fresh job would get. This one's may have been cut short.

@@ -11,13 +11,12 @@ from slurmkit.context import Variables, het_suffixes
 from slurmkit.context.allocation import variables_after_shrinking
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.environment import assign
+from slurmkit.model.job import Job
 from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.pool.placements.background import BackgroundCommand
 from slurmkit.pool.placements.placement import logger
-from slurmkit.slurm import scontrol
 from slurmkit.slurm.commands import installed_version
-from slurmkit.slurm.controller import ask_own_cluster
-from slurmkit.slurm.records import Job
+from slurmkit.slurm.controller import of_own_job
 
 DEFAULT_LINGER_SECONDS = 60.0
 PAUSE_SECONDS = 5.0  # between two requests: each closes the job's record in the accounts, and opens another
@@ -47,18 +46,19 @@ def warn_of_refusal(cause: object) -> None:
 
 def _shrink(job_id: int, idle: Collection[str], own_sruns: Collection[int]) -> list[str]:
     """Returns the nodes that the job still has. Slurm kills all on a node that it takes, so one with a step stays."""
-    records = [job for job in ask_own_cluster(lambda controller: controller.jobs(str(job_id))) if job.job_id == job_id]
+    controller = of_own_job()
+    records = [job for job in controller.jobs(str(job_id), layouts=False) if job.job_id == job_id]
     if not records:
         raise SlurmCommandError(f"the controller does not list job {job_id}")
     job = records[0]
-    steps = ask_own_cluster(lambda controller: controller.steps(job))
+    steps = controller.steps(job)
     others = [step for step in steps if step.step != "extern" and step.srun_pid not in own_sruns]
     if any(step.step is None for step in others):
         return list(job.nodes)  # an srun waits, perhaps for these very nodes
     in_use = {node for step in others for node in step.nodes}
     kept = [node for node in job.nodes if node not in idle or node in in_use]
     if len(kept) < len(job.nodes):
-        scontrol.shrink(job, kept)
+        controller.shrink(job, kept)
     gpus = sum(count_gres_gpus(layout.gres) for node, layout in job.layout.items() if node in kept)
     assign(variables_after_shrinking(os.environ, kept, gpus))
     return kept

@@ -8,58 +8,61 @@ from datetime import timedelta
 from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError, SlurmTimeoutError
-from slurmkit.notation.times import parse_duration
+from slurmkit.model.job import Job
+from slurmkit.model.resources import has_no_other_choice
 from slurmkit.pool.placements.losses import ENDINGS
-from slurmkit.slurm import pending, sbatch, scontrol, squeue
-from slurmkit.slurm.squeue import QueueEntry
+from slurmkit.slurm import sbatch, squeue
+from slurmkit.slurm.controller import connect
 
 # Why sbatch refused: there is no room now, the controller did not say, or it never will accept this job.
 LIMIT, UNANSWERED, WRONG = "limit", "unanswered", "wrong"
 
 _RESERVED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_REQUEUE", "SBATCH_WAIT")
 
-FORGOTTEN = QueueEntry("", "")
+FORGOTTEN = Job(0)
 
 
-def has_ended(job: QueueEntry) -> bool:
+def has_ended(job: Job) -> bool:
     return job.state in ENDINGS
 
 
-def is_stuck(job: QueueEntry) -> bool:
+def is_stuck(job: Job) -> bool:
     """Whether it is pending for a reason that waiting will not cure. `job` must come from `read_queue`."""
-    return job.state == "PENDING" and pending.is_lasting(job.reason)
+    return job.state == "PENDING" and job.why.is_lasting
 
 
-def _settled(job: QueueEntry) -> QueueEntry:
+def _settled(job: Job) -> Job:
     """An epilog can keep a job COMPLETING for minutes, but its reason shows a time limit at once."""
-    return job._replace(state="TIMEOUT") if (job.state, job.reason) == ("COMPLETING", "TimeLimit") else job
+    return job.changed(state="TIMEOUT") if (job.state, job.reason) == ("COMPLETING", "TimeLimit") else job
 
 
-def read_queue(names: Collection[str]) -> dict[str, QueueEntry]:
+def read_queue(names: Collection[str]) -> dict[str, Job]:
     """Those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason."""
-    entries = {name: _settled(job) for name, job in squeue.own_jobs().items() if name in names}
-    doubtful = {
-        name: job for name, job in entries.items() if is_stuck(job) and pending.may_be_of_one_choice(job.reason)
-    }
+    entries = {name: _settled(job) for name, job in squeue.own_jobs("state", "reason").items() if name in names}
+    doubtful = {name: job for name, job in entries.items() if is_stuck(job) and job.why.is_of_one_choice}
     if not doubtful:
         return entries
     # All of a pool's jobs ask for the same, so one stands for them all.
     try:
-        fields = scontrol.own_job_fields(next(iter(doubtful)))
-        partitions = scontrol.own_partitions() if "," in fields.get("Partition", "") else []
+        request = details_of(next(iter(doubtful)))
+        partitions = connect().partitions() if request and len(request.partitions) > 1 else []
     except SlurmCommandError:
-        fields, partitions = {}, []
+        request, partitions = None, []
     for name, job in doubtful.items():
-        if not (fields and pending.has_no_other_choice(fields, job.reason, partitions)):
-            entries[name] = job._replace(reason="")
+        if not (request and has_no_other_choice(request.changed(reason=job.reason), partitions)):
+            entries[name] = job.changed(reason=None)
     return entries
+
+
+def details_of(name: str) -> Job | None:
+    return next(iter(connect().jobs(name, layouts=False, details=True)), None)
 
 
 def time_limit_of(name: str) -> timedelta | None:
     """None if the job has none or Slurm does not say, and with --time-min, where each job may get another."""
     with suppress(SlurmCommandError):
-        fields = scontrol.own_job_fields(name)
-        return None if parse_duration(fields.get("TimeMin", "")) else parse_duration(fields.get("TimeLimit", ""))
+        job = details_of(name)
+        return job.time_limit if job and not job.min_time else None
     return None
 
 
@@ -83,5 +86,7 @@ def classify_refusal(error: SlurmCommandError, count: int) -> str:
 
 def running_script(script: Path) -> list[str]:
     """The ids of this user's unfinished arrays that run `script`, whose directory's name must be unique."""
-    unfinished = (job for job in squeue.own_jobs().values() if not has_ended(job))
-    return sorted({job.array_job_id for job in unfinished if f"/{script.parent.name}/{script.name}" in job.script})
+    unfinished = (job for job in squeue.own_jobs("state", "script_path").values() if not has_ended(job))
+    return sorted(
+        {str(job.array_job_id) for job in unfinished if f"/{script.parent.name}/{script.name}" in job.script_path}
+    )

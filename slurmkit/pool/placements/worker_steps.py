@@ -13,12 +13,12 @@ from typing import NamedTuple
 from slurmkit.context import STEP, Variables, here, het_suffixes
 from slurmkit.context.allocation import Allocation, read_allocation
 from slurmkit.errors import SlurmCommandError
+from slurmkit.model.job import Job
 from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.options import options_of
 from slurmkit.slurm import srun, step_gres
 from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.controller import ask_own_cluster
-from slurmkit.slurm.records import Job
+from slurmkit.slurm.controller import of_own_job
 from slurmkit.slurm.signals import reaches_every_process
 
 _OF_THE_WHOLE_JOB = re.compile(
@@ -51,7 +51,7 @@ def _components(job: Allocation, environ: Mapping[str, str]) -> Sequence[tuple[i
 def _ask_for_layouts(job_ids: Sequence[int]) -> dict[int, tuple[Job, dict[str, list[str]]]]:
     """Each component's record, and its GPU options by node. Only the controller knows how the GPUs are spread."""
     try:
-        records = ask_own_cluster(lambda controller: controller.jobs(str(job_ids[0])))
+        records = of_own_job().jobs(str(job_ids[0]), details=True)
         return {job.job_id: (job, step_gres.options_by_node(job)) for job in records if job.job_id in job_ids}
     except SlurmCommandError as error:
         logger.warning(f"if the job has GPUs, the workers may not get them all: {error}")

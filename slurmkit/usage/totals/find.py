@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from datetime import datetime, timezone
@@ -10,16 +11,16 @@ from typing import NamedTuple
 from slurmkit.context import SALLOC, Place, job_id_in
 from slurmkit.errors import SlurmCommandError, SlurmkitError
 from slurmkit.host import Host
-from slurmkit.notation.job_ids import leading_id
-from slurmkit.slurm import sacct, sacct_usage
+from slurmkit.model.job import ON_NODES, Job
+from slurmkit.notation.releases import Release
+from slurmkit.slurm import sacct
+from slurmkit.slurm.clusters import cluster_of_own_job, on_several, require_known
 from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.conf import SlurmConf, find_conf_dir
-from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.records import ON_NODES
-from slurmkit.slurm.scontrol import CommandBackEnd
+from slurmkit.slurm.conf import settings_of
+from slurmkit.slurm.controller import connect, find_parts
 from slurmkit.usage.records import NodeUsage
 from slurmkit.usage.sources import NodeResults, ProbeSettings, from_step, from_this_machine
-from slurmkit.usage.totals import accounting, grant, on_nodes
+from slurmkit.usage.totals import accounting, on_nodes
 from slurmkit.usage.totals.record import CGROUP, NODES, Measured
 
 WINDOW_SECONDS = 0.2  # totals need no window, but a probe takes one
@@ -35,17 +36,16 @@ class NamedJobs(NamedTuple):
     not_found: SlurmkitError | None = None  # if Slurm knows only some of the ids
 
 
-def _gathering() -> accounting.Gathering:
-    conf = SlurmConf(directory) if (directory := find_conf_dir()) else None
-    return accounting.gathering_of(lambda key: conf.written_value(key) if conf else "", installed_release())
+def _accounting(cluster: str | None, release: Release) -> sacct.Accounting:
+    return sacct.Accounting(release, accounting.OF_A_JOB, accounting.OF_A_STEP, cluster)
 
 
-def _from_accounting(selection: Sequence[str]) -> list[Measured]:
-    return accounting.measure_last_runs(sacct_usage.uses(selection), _gathering())
+def _measure(jobs: Sequence[Job], release: Release) -> list[Measured]:
+    @functools.cache
+    def sampling_on(cluster: str | None) -> accounting.Sampling:
+        return accounting.sampling_of(lambda key: settings_of(cluster).get(key) or "", release)
 
-
-def _is_without_accounting(error: SlurmCommandError) -> bool:
-    return sacct.DISABLED in error.stderr
+    return [accounting.measure(job, sampling_on(job.cluster)) for job in jobs]
 
 
 def _look_here(host: Host, python: str) -> NodeUsage:
@@ -56,64 +56,63 @@ def _look_here(host: Host, python: str) -> NodeUsage:
     return usage
 
 
-def _look_through_step(granted: grant.Grant, nodes: Sequence[str], python: str) -> dict[str, NodeUsage]:
-    if not nodes or not granted.details or granted.totals.state != "RUNNING":
+def _look_through_step(granted: on_nodes.Grant, nodes: Sequence[str], python: str) -> dict[str, NodeUsage]:
+    if not nodes or not granted.job or granted.totals.state != "RUNNING":
         return {}
     results = NodeResults()
-    from_step(results, nodes, ProbeSettings(WINDOW_SECONDS, True, NODE_SECONDS, python), granted.details.job)
+    from_step(results, nodes, ProbeSettings(WINDOW_SECONDS, True, NODE_SECONDS, python), granted.job)
     failures = [f"{node} could not be read: {why}." for node, why in results.latest.items() if isinstance(why, str)]
     granted.totals.notes += failures[:1]
     return {node: usage for node, usage in results.latest.items() if isinstance(usage, NodeUsage)}
 
 
-def _details(job_id: str) -> list[JobDetails]:
-    return CommandBackEnd(CONTROLLER_SECONDS, local=True).job_details(job_id, layouts=True)
-
-
-def _own_grant(job_id: int, place: Place) -> grant.Grant:
+def _own_grant(job_id: int, place: Place) -> on_nodes.Grant:
     try:
         # One task of each array has the array's id, and is listed with its siblings.
-        if own := [details for details in _details(str(job_id)) if details.job.job_id == job_id]:
-            return grant.from_controller(own[0])
+        parts = connect(timeout=CONTROLLER_SECONDS).jobs(str(job_id), details=True)
+        if own := [job for job in parts if job.job_id == job_id]:
+            return on_nodes.from_controller(own[0])
         trouble = "it does not show this job"
     except SlurmCommandError as error:
         trouble = str(error)
-    granted = grant.from_variables(job_id, place, datetime.now(timezone.utc))
+    granted = on_nodes.from_variables(job_id, place, datetime.now(timezone.utc))
     granted.totals.notes.append(f"There is no advice, as only the controller can say how the job ends, and {trouble}.")
     return granted
 
 
 def is_own_job(job_ids: Sequence[str], place: Place) -> bool:
-    """As in `slurmkit usage $SLURM_JOB_ID`."""
+    """Whether the ids name just the job that this process is in, as in `slurmkit usage $SLURM_JOB_ID`."""
     return list(job_ids) == [str(job_id_in(place.job))]
 
 
 def own_job(place: Place, python: str, *, failed: bool) -> Measured:
-    """The job that this process is in."""
+    """The totals of the job that this process is in."""
     usage = _look_here(place.host, python)  # first, as the controller may be slow
     # The kernel knows better than the variables in an ssh session, and in a heterogeneous job.
     here = next((job for job in usage.jobs if job.has_observer), None)
     if not (job_id := (here and here.job_id) or job_id_in(place.job)):
         raise SlurmkitError("this is not inside a job; give a job's id, or --since 7d for your recent jobs")
     if not here and place.context == SALLOC:
-        return named_jobs([str(job_id)], python, place).jobs[0]
+        return named_jobs([str(job_id)], [cluster_of_own_job(place)], python, place).jobs[0]
     granted, node = _own_grant(job_id, place), (here and here.node) or place.node()
     usages = {node: usage}
     # With no step but the script here, the other nodes most likely have none either, and so have no counters.
     if here and {step for _, step in here.pids} != {"batch"}:
         usages |= _look_through_step(granted, [other for other in granted.by_node if other != node], python)
     totals, is_whole = on_nodes.measure(granted, usages, CGROUP)
-    if granted.details and not is_whole and totals.nodes > 1:
+    if granted.job and not is_whole and totals.nodes > 1:
         totals.notes.append(f"CPUs and memory get no advice. Once it has ended, try `slurmkit usage {job_id}`.")
     return Measured(totals, on_nodes.run_so_far(totals, granted, here, is_whole=is_whole, failed=failed))
 
 
-def _running_job(details: JobDetails, python: str, place: Place) -> Measured:
-    granted, usage = grant.from_controller(details), _look_here(place.host, python)
-    usages = {node: usage for node in usage.nodes if on_nodes.job_on(node, details.job.job_id, usage)}
-    elsewhere = [node for node in details.job.nodes if node not in usages]
-    if elsewhere and details.job.user_id != os.geteuid():
-        granted.totals.notes.append(f"Only {details.job.user} can run a step in it. On its nodes, anyone can ask.")
+def _running_job(job: Job, python: str, place: Place) -> Measured:
+    granted, usages = on_nodes.from_controller(job), {}
+    if not job.cluster:  # on this machine, another cluster's id is that of another job
+        usage = _look_here(place.host, python)
+        usages = {node: usage for node in usage.nodes if on_nodes.job_on(node, job.job_id, usage)}
+    elsewhere = [node for node in job.nodes if node not in usages]
+    if elsewhere and job.user_id != os.geteuid():
+        granted.totals.notes.append(f"Only {job.user} can run a step in it. On its nodes, anyone can ask.")
     else:
         usages |= _look_through_step(granted, elsewhere, python)
     totals, _ = on_nodes.measure(granted, usages, NODES)
@@ -121,52 +120,65 @@ def _running_job(details: JobDetails, python: str, place: Place) -> Measured:
     return Measured(totals, None)
 
 
-def _from_controller(details: JobDetails, why: str) -> Measured:
-    totals = grant.from_controller(details).totals
+def _from_controller(job: Job, why: str) -> Measured:
+    totals = on_nodes.from_controller(job).totals
     if totals.nodes and totals.state not in ON_NODES:
         totals.measured = dict.fromkeys(("cpu", "memory"), why)
     return Measured(totals, None)
 
 
-def _not_recorded(job_ids: Sequence[str], found: Sequence[Measured]) -> list[str]:
-    """With a lone job that has not ended, of which accounting has no figures yet."""
-    if len(found) == len(job_ids) == 1 and not accounting.has_ended(found[0].totals.state):
+def _recorded(job_ids: Sequence[str], clusters: Sequence[str | None], release: Release) -> list[Job]:
+    """Accounting's records of the jobs. Raises if an id names a job on each of several clusters."""
+    jobs = list(dict.fromkeys(job for cluster in clusters for job in _accounting(cluster, release).jobs(job_ids)))
+    for job_id in job_ids if len(clusters) > 1 else ():
+        if len(having := list(dict.fromkeys(job.cluster for job in jobs if job.answers_to(job_id)))) > 1:
+            raise on_several(job_id, having)
+    return jobs
+
+
+def _not_recorded(job_ids: Sequence[str], recorded: Sequence[Job]) -> list[str]:
+    """The ids that accounting lacks, or that of a lone job that has not ended, of which it has no figures yet."""
+    if len(recorded) == len(job_ids) == 1 and not recorded[0].has_ended:
         return list(job_ids)
-    recorded = {str(job.totals.job_id) for job in found}
-    for job in found:
-        recorded.update((job.totals.display_id, str(leading_id(job.totals.display_id))))
-    return [job_id for job_id in job_ids if job_id not in recorded]
+    known = {name for job in recorded for name in (str(job.job_id), job.display_id, str(job.leading_id))}
+    waiting = [job for job in recorded if job.waiting_tasks]
+    return [one for one in job_ids if one not in known and not any(job.answers_to(one) for job in waiting)]
 
 
-def named_jobs(job_ids: Sequence[str], python: str, place: Place) -> NamedJobs:
-    """The controller is asked only about those that accounting cannot answer for."""
-    trouble, why = None, "Accounting has no record of it yet."
+def named_jobs(job_ids: Sequence[str], clusters: list[str | None], python: str, place: Place) -> NamedJobs:
+    """The totals of these jobs. The controller is asked only about those that accounting cannot answer for."""
+    recorded, found, trouble, why = [], [], None, "Accounting has no record of it yet."
     try:
-        found = _from_accounting(sacct.with_ids(job_ids))
+        release = installed_release()
+        recorded = _recorded(job_ids, clusters, release)
+        found = _measure(recorded, release)
     except SlurmCommandError as error:
-        found, trouble = [], error
-        why = "This site keeps no accounting." if _is_without_accounting(error) else "Accounting did not answer."
-    missing = _not_recorded(job_ids, found)
+        trouble = error
+        why = "This site keeps no accounting." if sacct.is_disabled(error) else "Accounting did not answer."
+    missing = _not_recorded(job_ids, recorded)
+    if missing and not recorded:
+        require_known(clusters)
     if len(missing) > MOST_QUESTIONS:
         raise SlurmkitError(f"accounting lacks {len(missing)} of these jobs; name up to {MOST_QUESTIONS} such jobs")
-    known: list[JobDetails] = []
+    known: list[Job] = []
     unknown = []
     for job_id in missing:
-        if not (parts := _details(job_id)) and not (found and len(job_ids) == 1):
+        parts = find_parts(job_id, clusters, details=True, timeout=CONTROLLER_SECONDS)
+        if not parts and not (found and len(job_ids) == 1):
             unknown.append(job_id)
         known += parts
     if not found and not known:
         raise _not_found(unknown, trouble)
-    if len(known) == len(job_ids) == 1 and known[0].job.state in ON_NODES:
+    if len(known) == len(job_ids) == 1 and known[0].state in ON_NODES:
         return NamedJobs([_running_job(known[0], python, place)])
-    latest = [*found, *(_from_controller(details, why) for details in known)]
-    jobs = list({job.totals.job_id: job for job in latest}.values())
+    latest = [*found, *(_from_controller(job, why) for job in known)]
+    jobs = list({(job.totals.cluster, job.totals.job_id): job for job in latest}.values())
     return NamedJobs(jobs, _not_found(unknown, trouble) if unknown else None)
 
 
 def _not_found(job_ids: Sequence[str], trouble: SlurmCommandError | None) -> SlurmkitError:
     subject = f"job {job_ids[0]} is" if len(job_ids) == 1 else f"jobs {', '.join(job_ids)} are"
-    if trouble and _is_without_accounting(trouble):
+    if trouble and sacct.is_disabled(trouble):
         return SlurmkitError(
             f"{subject} not in the queue, and this site keeps no accounting; next time, {_WITHOUT_ACCOUNTING}"
         )
@@ -175,14 +187,18 @@ def _not_found(job_ids: Sequence[str], trouble: SlurmCommandError | None) -> Slu
     return SlurmkitError(f"{subject} not in sacct or in the queue; check the id. {_UNRECORDED}")
 
 
-def recent_jobs(since: datetime, users: Sequence[str], name: str | None) -> list[Measured]:
-    selection = [*sacct.between(since, datetime.now()), f"--user={','.join(users)}"]
+def recent_jobs(since: datetime, users: Sequence[str], name: str | None, clusters: list[str | None]) -> list[Measured]:
+    """The totals of those users' jobs that have run since then."""
+    release = installed_release()
     try:
-        found = _from_accounting(selection)
+        require_known(clusters)
+        jobs = dict.fromkeys(
+            job for cluster in clusters for job in _accounting(cluster, release).jobs_since(since, users)
+        )
     except SlurmCommandError as error:
-        if _is_without_accounting(error):
+        if sacct.is_disabled(error):
             raise SlurmkitError(
                 f"--since needs accounting, which this site does not keep; {_WITHOUT_ACCOUNTING}"
             ) from None
         raise
-    return [job for job in found if job.totals.nodes and name in (None, job.totals.name)]
+    return _measure([job for job in jobs if job.nodes and name in (None, job.name)], release)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slurmkit.model.advice import REMARKS, Run, Suggestion, mib_for, suggest
+from slurmkit.model.advice import REMARKS, Measurement, Suggestion, mib_for, suggest
 from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.notation.sizes import MIB
 from slurmkit.usage.totals.record import ACCOUNTING, Measured, Totals
@@ -34,7 +34,7 @@ class Group:
 
 
 class _Advised(NamedTuple):
-    run: Run
+    run: Measurement
     suggestion: Suggestion
     nodes: int
 

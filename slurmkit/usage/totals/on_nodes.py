@@ -1,19 +1,93 @@
-"""A running job's totals, from what its nodes show."""
+"""A running job's totals: what it was granted, and what its nodes show of its use."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
 
-from slurmkit.model.advice import Run
-from slurmkit.notation.sizes import format_bytes
+from slurmkit.context import Place
+from slurmkit.model.advice import Measurement
+from slurmkit.model.job import Job
+from slurmkit.notation.gres import gpu_indices
+from slurmkit.notation.sizes import MIB, format_bytes
+from slurmkit.notation.times import real_limit
+from slurmkit.sizing.gpus import granted_gpus
+from slurmkit.sizing.memory import memory_bounds
 from slurmkit.usage.gpus import gpus_of_job
 from slurmkit.usage.records import JobUsage, NodeUsage
-from slurmkit.usage.totals.grant import Grant
-from slurmkit.usage.totals.record import NodeTotals, Totals
+from slurmkit.usage.totals.record import CONTROLLER, NodeTotals, Totals
 
 NOTABLE = 1.1  # the upper bound on the peak is worth a remark from this much above the estimate
 _LASTING_STEPS = {"batch", "extern", "interactive"}  # a node forgets a job's counters with the job's last step there
+
+
+class NodeGrant(NamedTuple):
+    cpus: int | None = None
+    memory_bytes: int | None = None
+    gres: str = ""
+
+
+class Grant(NamedTuple):
+    totals: Totals  # with nothing measured yet
+    by_node: Mapping[str, NodeGrant]
+    job: Job | None
+
+
+def _gpus(job: Job) -> int:
+    """Only a site with accounting lists them among the totals, and only a job on its nodes has a layout."""
+    held = sum(len(gpu_indices(layout.gres)) for layout in job.layout.values())
+    asked = job.requested.gres.get("gpu") or job.requested.gres_per_node.get("gpu", 0) * len(job.nodes)
+    return job.granted.gpus or held or asked
+
+
+def from_controller(job: Job) -> Grant:
+    totals = Totals(
+        job_id=job.job_id,
+        display_id=job.display_id,
+        name=job.name,
+        user=job.user,
+        state=job.state,
+        source=CONTROLLER,
+        nodes=len(job.nodes),
+        cpus=job.total_cpus or None,
+        gpus=_gpus(job),
+        elapsed_seconds=int(job.elapsed.total_seconds()) if job.elapsed is not None and job.nodes else None,
+        time_limit_seconds=real_limit(job.time_limit.total_seconds()) if job.time_limit else None,
+        memory_bytes=job.granted.mib_per_node * MIB or None,
+        cluster=job.cluster,
+    )
+    even = NodeGrant(job.total_cpus // max(len(job.nodes), 1), totals.memory_bytes)
+    by_node = dict.fromkeys(job.nodes, even)
+    for node, layout in job.layout.items():
+        # A layout lists every thread of its cores, also where Slurm counts a core as one CPU.
+        share = len(layout.slurm_cpu_ids) / (sum(len(other.slurm_cpu_ids) for other in job.layout.values()) or 1)
+        by_node[node] = NodeGrant(round(share * job.total_cpus) or even.cpus, layout.memory_bytes or None, layout.gres)
+    return Grant(totals, by_node, job)
+
+
+def from_variables(job_id: int, place: Place, now: datetime) -> Grant:
+    """For when the controller does not answer."""
+    job = place.job
+    start, end = job.number("SLURM_JOB_START_TIME"), job.number("SLURM_JOB_END_TIME")
+    nodes, gpus = job.number("SLURM_JOB_NUM_NODES") or 1, granted_gpus(place)
+    memory_bytes = next((value for source, value, _ in memory_bounds(place) if source == "slurm"), None)
+    totals = Totals(
+        job_id=job_id,
+        display_id=str(job_id),
+        name=job.text("SLURM_JOB_NAME") or None,
+        user=job.text("SLURM_JOB_USER") or None,
+        state=None,
+        source=CONTROLLER,
+        nodes=nodes,
+        cpus=sum(count * repeats for count, repeats in job.runs("SLURM_JOB_CPUS_PER_NODE")) or None,
+        gpus=gpus[1] if gpus and nodes == 1 else None,
+        elapsed_seconds=start and max(int(now.timestamp()) - start, 0),
+        time_limit_seconds=real_limit(end - start) if start and end else None,
+        memory_bytes=memory_bytes,
+    )
+    return Grant(totals, {place.node(): NodeGrant(place.job_cpus_here(), memory_bytes)}, None)
 
 
 def job_on(node: str, job_id: int, usage: NodeUsage) -> JobUsage | None:
@@ -87,25 +161,28 @@ def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple
     return totals, len(seen) == totals.nodes and not partial and has_counters
 
 
-def run_so_far(totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole: bool, failed: bool) -> Run | None:
+def run_so_far(
+    totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole: bool, failed: bool
+) -> Measurement | None:
     """As if the job ended now, as it does after an EXIT trap. Only the controller can say that it was not stopped."""
-    if not grant.details or totals.elapsed_seconds is None:
+    if not grant.job or totals.elapsed_seconds is None:
         return None
-    details, limit = grant.details, totals.time_limit_seconds
-    out_of_time = details.job.reason == "TimeLimit" or bool(limit and totals.elapsed_seconds >= limit)
-    is_per_cpu, tasks = not details.mib("MinMemoryNode"), details.number("NumTasks")
+    job, limit = grant.job, totals.time_limit_seconds
+    out_of_time = job.reason == "TimeLimit" or bool(limit and totals.elapsed_seconds >= limit)
+    request = job.requested
+    is_per_cpu, tasks = not request.mib_per_node or bool(request.mib_per_gpu), request.tasks
     # Next time, Slurm may put more of its tasks on one node.
-    may_be_repacked = totals.nodes > 1 and not details.number("NtasksPerN:B:S:C")
-    run = Run(
+    may_be_repacked = totals.nodes > 1 and not request.tasks_per_node
+    run = Measurement(
         elapsed_seconds=totals.elapsed_seconds,
         limit_seconds=limit,
         out_of_memory=bool(here and here.oom_kills),
         out_of_time=out_of_time,
         cut_short=not out_of_time and (failed or totals.state != "RUNNING"),
-        restarted=details.job.restarts > 0,
+        restarted=job.restarts > 0,
         memory_is_per_cpu=is_per_cpu,
         memory_is_divided=tasks != 1 and (is_per_cpu or may_be_repacked),
-        mib_per_cpu=details.mib("MinMemoryCPU") or None,
+        mib_per_cpu=request.mib_per_cpu or None,
     )
     if not is_whole:
         return run
@@ -118,6 +195,6 @@ def run_so_far(totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole:
         return run
     return run._replace(
         tasks=tasks,
-        cpus_per_task=details.number("CPUs/Task"),
+        cpus_per_task=request.cpus_per_task,
         cpu_milliseconds=round(1000 * totals.cpu_seconds),
     )

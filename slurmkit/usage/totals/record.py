@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from slurmkit.model.advice import Run
+from slurmkit.model.advice import Measurement
 from slurmkit.usage.gpus import GpuRow
 
 # Where the figures come from.
@@ -43,6 +43,7 @@ class Totals:
     measured: dict[str, str] = field(default_factory=dict)  # how, for cpu and memory
     suggest: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    cluster: str | None = None  # None for this machine's own
 
     @property
     def busy_cpus(self) -> float | None:
@@ -54,4 +55,4 @@ class Totals:
 
 class Measured(NamedTuple):
     totals: Totals
-    run: Run | None  # what a suggestion rests on; None for a job that has not shown its need yet
+    run: Measurement | None  # what a suggestion rests on; None for a job that has not shown its need yet

@@ -48,7 +48,7 @@ def test_a_fifo_and_somebody_elses_file_are_not_read(read, tmp_path):
 def test_why_a_path_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
     paths = (tmp_path, tmp_path / "no/out", tmp_path / "file/out", tmp_path / "out")
-    assert [why_not_writable(str(path), os.geteuid()) for path in paths] == [
+    assert [found and found.why for found in (why_not_writable(str(path), os.geteuid()) for path in paths)] == [
         "it is a directory",
         f"the directory {tmp_path}/no does not exist",
         f"{tmp_path}/file is not a directory",

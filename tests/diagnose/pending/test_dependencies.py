@@ -1,14 +1,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.diagnose.pending.dependency_chain import parse_dependencies
+from slurmkit.diagnose.pending.dependencies import parse_dependencies
 from slurmkit.diagnose.pending.judge import judge_pending
-from slurmkit.slurm.squeue import QueuedJob
+from slurmkit.model.job import Job
 from tests.diagnose.stand_ins import ClusterThatShows, job_with
 
 
 def waiting(job_id, dependency, reason="Dependency"):
-    return QueuedJob(str(job_id), str(job_id), "ann", "PENDING", reason, "p", dependency=dependency)
+    return Job(job_id, user="ann", state="PENDING", reason=reason, partition="p", dependency=dependency)
 
 
 def verdict_on(job_id, *queue):
@@ -16,7 +16,7 @@ def verdict_on(job_id, *queue):
 
 
 def test_a_chain_of_any_length_leads_to_the_job_that_failed():
-    failed = QueuedJob("1", "1", "ann", "TIMEOUT")
+    failed = Job(1, user="ann", state="TIMEOUT")
     chain = [waiting(2, "afterok:1(failed)"), *(waiting(n, f"afterok:{n - 1}(unfulfilled)") for n in range(3, 5001))]
     verdict = verdict_on(5000, failed, *chain)
     assert verdict.never_starts and "Job 1 ran out of time" in verdict.summary
@@ -29,7 +29,7 @@ def test_a_circle_ends():
 
 
 def test_a_job_that_had_to_fail_and_did_not():
-    verdict = verdict_on(2, QueuedJob("1", "1", "ann", "COMPLETED"), waiting(2, "afternotok:1(failed)"))
+    verdict = verdict_on(2, Job(1, user="ann", state="COMPLETED"), waiting(2, "afternotok:1(failed)"))
     assert verdict.never_starts and "needs job 1 to fail. Job 1 completed" in verdict.summary
 
 

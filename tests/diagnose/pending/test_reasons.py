@@ -2,10 +2,11 @@ import re
 
 import pytest
 
+from slurmkit.diagnose.ended.ending import ending_of
 from slurmkit.diagnose.ended.judge import judge_ended
-from slurmkit.diagnose.ended.records import ending_of
 from slurmkit.diagnose.pending.judge import judge_pending, kind_of
-from slurmkit.slurm.assoc_mgr import parse_limits
+from slurmkit.model.resources import Node
+from slurmkit.slurm.scontrol_resources import parse_limits
 from tests.diagnose.pending import reasons
 from tests.diagnose.stand_ins import ClusterThatShows, job_with
 
@@ -37,7 +38,7 @@ OF_QOS = (
 def test_each_reason_has_its_kind_even_when_nothing_else_can_be_read(kind):
     verdicts = {reason: judge_pending(job_with(reason), [], ClusterThatShows()) for reason in reasons.PENDING[kind]}
     assert {reason: verdict.kind for reason, verdict in verdicts.items()} == dict.fromkeys(verdicts, kind)
-    assert {kind_of(job_with(reason).reason) for reason in verdicts} == {kind}
+    assert {kind_of(job_with(reason).why) for reason in verdicts} == {kind}
 
 
 def test_each_reason_for_an_end_has_its_kind():
@@ -73,8 +74,27 @@ def test_a_limit_on_one_of_several_qos_is_not_final():
     assert outlooks == [True, None]
 
 
-@pytest.mark.parametrize(("used", "never_starts"), [(0, True), (2, None), (3, False)])
-def test_whole_cores_are_blamed_only_where_they_may_have_two_threads(used, never_starts):
+def test_why_and_the_pool_agree_on_which_reasons_last():
+    jobs = {reason: job_with(reason) for kind in reasons.PENDING.values() for reason in kind}
+    hopeless = {reason for reason, job in jobs.items() if judge_pending(job, [], ClusterThatShows()).never_starts}
+    assert hopeless == {reason for reason, job in jobs.items() if job.why.is_lasting or job.why.family == "held"}
+
+
+def verdict_on_three_cpus(used, threads=None):
     limits = parse_limits(f"QOS=q(1) GrpTRES=cpu=3({used}) Account Limits=No Accounts User Limits=No Users")
-    verdict = judge_pending(job_with("QOSGrpCpuLimit", ReqTRES="cpu=3"), [], ClusterThatShows(limits=limits))
-    assert verdict.never_starts is never_starts
+    nodes = [Node("n", "n", "n", set(), "", {"p"}, set(), 8, 0, threads, 1, 1, 0, {}, "")] if threads else []
+    cluster = ClusterThatShows(limits=limits, nodes=nodes, settings={"SelectTypeParameters": "CR_Core_Memory"})
+    return judge_pending(job_with("QOSGrpCpuLimit", ReqTRES="cpu=3"), [], cluster)
+
+
+@pytest.mark.parametrize(
+    ("used", "threads", "never_starts"),
+    [(0, 2, True), (0, 4, True), (2, 2, True), (2, 1, False), (3, None, False), (2, None, None), (0, None, None)],
+)
+def test_whole_cores_are_blamed_only_where_the_nodes_have_them(used, threads, never_starts):
+    assert verdict_on_three_cpus(used, threads).never_starts is never_starts
+
+
+@pytest.mark.parametrize(("threads", "advice"), [(2, ["at most 2 CPUs"]), (4, [])])
+def test_advice_is_in_the_nodes_own_cores(threads, advice):
+    assert re.findall(r"at most \d+ CPUs?", " ".join(verdict_on_three_cpus(0, threads).next_steps)) == advice

@@ -2,8 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from slurmkit.slurm import pending
-from slurmkit.slurm.scontrol import Partition
+from slurmkit.model.reasons import parse_reason
+from slurmkit.model.resources import Partition, has_no_other_choice
+from tests.diagnose.stand_ins import job_with
 
 PARTITIONS = [
     Partition("short", False, timedelta(minutes=5)),
@@ -21,6 +22,9 @@ PARTITIONS = [
         ("Job's account not permitted to use this partition (a allows b not c)", True),
         ("Job's QOS not known, so it can't use this partition (a allows b)", True),
         ("Reservation course was deleted", True),
+        ("BurstBufferOperation", True),
+        ("burst_buffer/lua: slurm_bb_data_in: no such pool", True),
+        ("BurstBufferResources", False),
         ("Reservation", False),
         ("PartitionDown", False),
         ("MaxCpuPerAccount", False),
@@ -30,7 +34,7 @@ PARTITIONS = [
     ],
 )
 def test_reasons(reason, is_lasting):
-    assert pending.is_lasting(reason) == is_lasting
+    assert parse_reason(reason).is_lasting == is_lasting
 
 
 @pytest.mark.parametrize(
@@ -48,10 +52,13 @@ def test_reasons(reason, is_lasting):
     ],
 )
 def test_a_job_is_stuck_only_if_every_partition_is_closed_to_it(fields, is_stuck):
-    job = {"TimeLimit": "00:30:00", "NumNodes": "1-1", **fields}
-    assert pending.has_no_other_choice(job, "PartitionTimeLimit", PARTITIONS) == is_stuck
+    shown = {"QOS": "", "NumNodes": "1-1", **fields}
+    job = job_with("PartitionTimeLimit", **shown).changed(
+        partition=shown["Partition"], time_limit=timedelta(minutes=30)
+    )
+    assert has_no_other_choice(job, PARTITIONS) == is_stuck
 
 
 def test_only_a_job_with_an_account_can_have_an_invalid_one():
-    assert pending.has_no_other_choice({"Partition": "long", "Account": "a"}, "InvalidAccount", [])
-    assert not pending.has_no_other_choice({"Partition": "long"}, "InvalidAccount", [])
+    assert has_no_other_choice(job_with("InvalidAccount"), [])
+    assert not has_no_other_choice(job_with("InvalidAccount").changed(account=None), [])

@@ -1,4 +1,4 @@
-"""Which association, account or QOS holds the limit that a job has met, and which jobs use it up."""
+"""The limits of accounts and QOS: which one a job has met, who holds it, and which jobs use it up."""
 
 from __future__ import annotations
 
@@ -6,15 +6,45 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from slurmkit.model.job import Job
+from slurmkit.model.reasons import LimitName
+from slurmkit.model.shape import Shape
 from slurmkit.notation.times import whole_minutes
-from slurmkit.notation.tres import parse_tres
-from slurmkit.slurm.assoc_mgr import Amounts, Association, Limits, Qos
-from slurmkit.slurm.job_details import JobDetails
-from slurmkit.slurm.limit_names import LimitName
-from slurmkit.slurm.squeue import QueuedJob
 
 BUDGETS = ("GrpTRESMins", "GrpWall")
+
+
+class Amount(NamedTuple):
+    """Memory is in MiB, and time in minutes."""
+
+    allowed: int | None
+    used: int | None
+
+
+# By scontrol's name for the limit, such as GrpTRES, and the resource, which is empty for a limit on jobs or time.
+Amounts = dict[tuple[str, str], Amount]
+
+
+class Association(NamedTuple):
+    account: str
+    user: str  # empty for the account itself
+    partition: str
+    parent: str
+    amounts: Amounts
+
+
+class Qos(NamedTuple):
+    name: str
+    amounts: Amounts
+    by_account: dict[str, Amounts]
+    by_user_id: dict[int, Amounts]
+
+
+class Limits(NamedTuple):
+    associations: list[Association]
+    qos: dict[str, Qos]
 
 
 @dataclass(frozen=True)
@@ -28,7 +58,6 @@ class Cap:
     used: int
     requested: int | None  # None for a job with no time limit, where the limit counts time
     promised: int = 0  # minutes that running jobs may yet use
-    rounding: float = 1.0  # how much more it may be charged, where a core has two threads
 
     @property
     def is_per_job(self) -> bool:
@@ -45,10 +74,17 @@ class Cap:
         requested = math.inf if self.requested is None else self.requested
         return requested < self.allowed if self.field == "MinTRESPJ" else requested > self.allowed
 
-    @property
-    def on_whole_cores(self) -> Cap:
-        """Slurm charges a job for all the threads of its cores, which a pending job's record does not show."""
-        return replace(self, requested=self.requested and round(self.requested * self.rounding), rounding=1.0)
+    def follows_cpus(self, request: Shape) -> bool:
+        """Whether what the job is charged of this resource grows with its CPUs."""
+        return self.resource in ("cpu", "billing") or (self.resource == "mem" and bool(request.mib_per_cpu))
+
+    def on_whole_cores(self, request: Shape) -> Cap:
+        """The limit as Slurm charges it, for all the threads of the job's cores. Its pending record lacks those."""
+        if not self.requested or not self.follows_cpus(request):
+            return self
+        cpus, size = request.tres.get("cpu") or request.cpus, request.cpus_per_core
+        charged = max(math.ceil(cpus / size), request.nodes) * size
+        return replace(self, requested=round(self.requested * max(charged / cpus, 1)))
 
     @property
     def is_broken(self) -> bool:
@@ -61,9 +97,9 @@ class Cap:
         return is_same_field and bool(re.fullmatch(name.resources, self.resource))
 
 
-def _requested(job: JobDetails, field: str, resource: str) -> int | None:
-    tres = job.requested_tres
-    minutes = whole_minutes(job.job.time_limit) if job.job.time_limit else None
+def _requested(job: Job, field: str, resource: str) -> int | None:
+    tres = job.requested.tres
+    minutes = whole_minutes(job.time_limit) if job.time_limit else None
     if "Wall" in field:
         return minutes
     if "TRES" not in field:
@@ -74,13 +110,7 @@ def _requested(job: JobDetails, field: str, resource: str) -> int | None:
     return count // (tres.get("node") or 1) if field.endswith("PN") else count
 
 
-def _rounding(job: JobDetails, resource: str) -> float:
-    cpus = job.requested_tres.get("cpu") or 1
-    follows_cpus = resource in ("cpu", "billing") or (resource == "mem" and "MinMemoryCPU" in job.fields)
-    return (cpus + cpus % 2) / cpus if follows_cpus else 1.0
-
-
-def _caps(job: JobDetails, siblings: Sequence[JobDetails], holder: Qos | Association, amounts: Amounts) -> list[Cap]:
+def _caps(job: Job, siblings: Sequence[Job], holder: Qos | Association, amounts: Amounts) -> list[Cap]:
     caps = []
     for (field, resource), (allowed, used) in amounts.items():
         if allowed is None or "Accrue" in field:
@@ -90,16 +120,14 @@ def _caps(job: JobDetails, siblings: Sequence[JobDetails], holder: Qos | Associa
         requested = _requested(job, field, resource)
         if requested is not None and not field.endswith(("PJ", "PN")):
             requested += sum(_requested(sibling, field, resource) or 0 for sibling in siblings)
-        has_one_thread = resource == "cpu" and "Mins" not in field and (used or 0) % 2  # or its use would be even
-        rounding = 1.0 if has_one_thread else _rounding(job, resource)
-        caps.append(Cap(holder, field, resource, allowed, used or 0, requested, promised, rounding))
+        caps.append(Cap(holder, field, resource, allowed, used or 0, requested, promised))
     return caps
 
 
-def association_chain(job: JobDetails, limits: Limits) -> list[Association]:
+def association_chain(job: Job, limits: Limits) -> list[Association]:
     """The job's own association, and then each account above it that is not hidden."""
-    name = job.fields.get("Account", "")
-    own = {one.partition: one for one in limits.associations if (one.account, one.user) == (name, job.job.user)}
+    name = job.account or ""
+    own = {one.partition: one for one in limits.associations if (one.account, one.user) == (name, job.user)}
     return [own[partition] for partition in (*job.partitions, "") if partition in own][:1] + accounts_from(name, limits)
 
 
@@ -114,7 +142,7 @@ def accounts_from(name: str, limits: Limits) -> list[Association]:
 
 
 def caps_in_force(
-    job: JobDetails, siblings: Sequence[JobDetails], qos_in_order: Sequence[Qos], chain: Sequence[Association]
+    job: Job, siblings: Sequence[Job], qos_in_order: Sequence[Qos], chain: Sequence[Association]
 ) -> list[Cap]:
     """In the order in which Slurm checks them. A QOS that sets a limit hides the same limit further on.
 
@@ -122,15 +150,12 @@ def caps_in_force(
     """
     caps: list[Cap] = []
     hidden: set[tuple[str, str]] = set()
-    same_account = [one for one in siblings if one.fields.get("Account") == job.fields.get("Account")]
+    same_account = [one for one in siblings if one.account == job.account]
     for qos in qos_in_order:
         same_qos = [
-            one
-            for one in siblings
-            if qos.name == one.fields.get("QOS")
-            or (qos.name != job.fields.get("QOS") and one.partitions == job.partitions)
+            one for one in siblings if qos.name == one.qos or (qos.name != job.qos and one.partitions == job.partitions)
         ]
-        of_job = qos.by_account.get(job.fields.get("Account", ""), {}) | qos.by_user_id.get(job.job.user_id, {})
+        of_job = qos.by_account.get(job.account or "", {}) | qos.by_user_id.get(job.user_id, {})
         own = [
             cap for cap in _caps(job, same_qos, qos, qos.amounts | of_job) if (cap.field, cap.resource) not in hidden
         ]
@@ -178,15 +203,13 @@ def name_and_kind(owner: Qos | Association) -> tuple[str, str]:
     return (owner.user, "user") if owner.user else (owner.account, "account")
 
 
-def _counts_against(
-    cap: Cap, job: JobDetails, limits: Limits, partition_qos: Mapping[str, str]
-) -> Callable[[QueuedJob], bool]:
+def _counts_against(cap: Cap, job: Job, limits: Limits, partition_qos: Mapping[str, str]) -> Callable[[Job], bool]:
     holder = cap.holder
     if isinstance(holder, Qos):
         return lambda other: (
             holder.name in (other.qos, partition_qos.get(other.partition))
-            and (not cap.field.endswith("PU") or other.user == job.job.user)
-            and (not cap.field.endswith("PA") or other.account == job.fields.get("Account"))
+            and (not cap.field.endswith("PU") or other.user == job.user)
+            and (not cap.field.endswith("PA") or other.account == job.account)
         )
     if holder.user:
         same = (one for one in limits.associations if (one.account, one.user) == (holder.account, holder.user))
@@ -202,9 +225,9 @@ def _counts_against(
 
 
 def jobs_using(
-    cap: Cap, job: JobDetails, limits: Limits, partition_qos: Mapping[str, str], queue: Sequence[QueuedJob]
-) -> list[tuple[QueuedJob, int]]:
+    cap: Cap, job: Job, limits: Limits, partition_qos: Mapping[str, str], queue: Sequence[Job]
+) -> list[tuple[Job, int]]:
     """Each with how much of the resource it holds, the largest first."""
     counted = filter(_counts_against(cap, job, limits, partition_qos), queue)
-    held = [(other, parse_tres(other.tres).get(cap.resource, 0) if cap.resource else 1) for other in counted]
+    held = [(other, other.granted.tres.get(cap.resource, 0) if cap.resource else 1) for other in counted]
     return sorted((pair for pair in held if pair[1]), key=lambda pair: -pair[1])

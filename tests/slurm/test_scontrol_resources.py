@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.slurm.assoc_mgr import parse_limits
-from slurmkit.slurm.capacity import parse_capacities, parse_licenses, parse_reservations
+from slurmkit.slurm.scontrol_resources import parse_licenses, parse_limits, parse_nodes, parse_reservations
 
 AMOUNTS = st.tuples(st.none() | st.integers(0, 2**63), st.integers(0, 2**63))
 
@@ -28,4 +27,4 @@ def test_limits_are_read_back(jobs, gpus, user, comment):
 
 @given(st.text())
 def test_other_text_has_no_records(text):
-    assert not any((*parse_limits(text), parse_capacities(text), parse_licenses(text), parse_reservations(text)))
+    assert not any((*parse_limits(text), parse_nodes(text), parse_licenses(text), parse_reservations(text)))

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import slurmkit
-from slurmkit.slurm.records import Identity
-from slurmkit.slurm.scontrol_text import parse_jobs
+from slurmkit.model.job import Job
+from slurmkit.notation.times import from_epoch
+from slurmkit.slurm.scontrol_jobs import parse_jobs
 
 RECORD = (
     "JobId={0} JobName={1}\n   UserId=user1(1000) GroupId=user1(1000) MCS_label=N/A\n   Priority=1 Nice=0\n"
@@ -19,7 +20,7 @@ hostile = st.lists(st.sampled_from(["\n", "\n\n", *lines_of_a_record]) | st.text
 @given(st.lists(st.tuples(hostile, hostile), min_size=1, max_size=3))
 def test_no_text_of_a_users_changes_what_is_read_of_a_job(texts):
     printed = "".join(RECORD.format(i, name, comment, "@mark") for i, (name, comment) in enumerate(texts, 1))
-    known = {i: Identity(name, 1000, i) for i, (name, _) in enumerate(texts, 1)}
+    known = {i: Job(i, name, user_id=1000, submit_time=from_epoch(i)) for i, (name, _) in enumerate(texts, 1)}
     found = [(j.job_id, j.name, j.nodes, *j.layout) for j in parse_jobs(printed, "@mark", lambda: known)]
     assert found == [(i, job.name, (f"n{i}",), f"n{i}") for i, job in known.items()]
 
