@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
+import os
 import re
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+FIRST_DESCRIPTOR = 100  # a line may use the low ones for its own files
 
 _LONE_AMPERSAND = re.compile(r"(?<![&|<>;])&(?![&>])")
 _COMMENT = re.compile(r"(?<![^\s;])#.*")
@@ -12,7 +18,7 @@ _ENDS_IN_A_PAUSE = re.compile(r"sleep [\d.]+s?[\s;]*(#.*)?$")  # `server & sleep
 
 # Each process is noted as it starts, since `jobs` forgets those that have ended. Only its parent can wait for it, so
 # a subshell does that as it exits. A plain `wait` returns 0 whatever happened, and a line that calls it has dealt
-# with its processes so far.
+# with its processes so far. The line may drop a subshell's status, so each failure but SIGPIPE is also written down.
 _FUNCTIONS = """_slurmkit_pids= _slurmkit_shell=$$ _slurmkit_note=_slurmkit_note _slurmkit_leave=_slurmkit_leave
 wait() { _slurmkit_pids=; command wait "$@"; }
 _slurmkit_note() {
@@ -23,7 +29,10 @@ _slurmkit_note() {
 _slurmkit_leave() { [ $_slurmkit_shell != ${BASHPID:-none} ] || { trap - EXIT; _slurmkit_finish; }; }
 _slurmkit_finish() {
   _slurmkit_status=$?; unset IFS
-  for _slurmkit_pid in $_slurmkit_pids; do command wait $_slurmkit_pid || _slurmkit_status=$?; done
+  for _slurmkit_pid in $_slurmkit_pids; do
+    command wait $_slurmkit_pid && continue
+    _slurmkit_status=$?; [ $_slurmkit_status = 141 ] || echo $_slurmkit_status >>$_slurmkit_failures
+  done
   command wait; exit $_slurmkit_status
 }
 """
@@ -52,5 +61,21 @@ def with_noted_processes(line: str, parses: Callable[[str], bool]) -> str | None
     return NOTE.join([first, *(_GROUP_IN_BACKGROUND.sub(lambda found: found[0] + _LEAVE, part) for part in rest)])
 
 
-def waiting_for_them(line: str) -> str:
-    return f"{_FUNCTIONS}{line}\n_slurmkit_finish"
+@contextmanager
+def file_for_failures() -> Iterator[int]:
+    """Yields the descriptor of a file with no name, which the line's shell must inherit."""
+    with tempfile.TemporaryFile() as file:
+        descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def waiting_for_them(line: str, failures: int) -> str:
+    return f"_slurmkit_failures=/dev/fd/{failures} {_FUNCTIONS}{line}\n_slurmkit_finish"
+
+
+def first_failure(failures: int) -> int:
+    """The status of the first background command that was found to have failed, or 0."""
+    return int(os.pread(failures, 8, 0).partition(b"\n")[0] or 0)

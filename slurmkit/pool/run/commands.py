@@ -16,16 +16,14 @@ from typing import IO, NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.agent.share import node_name
-from slurmkit.pool.run.background import waiting_for_them, with_noted_processes
+from slurmkit.pool.run.background import file_for_failures, first_failure, waiting_for_them, with_noted_processes
 from slurmkit.pool.run.pipelines import PIPEFAIL, with_checked_pipelines
 from slurmkit.pool.run.plain import plain_words, shell_variables
-from slurmkit.pool.run.privacy import Readers
+from slurmkit.pool.run.privacy import Readers, unquotable
 from slurmkit.pool.signals import trappable
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0
-# bash quotes a command that a signal has ended, unless it has a trap for that signal.
-_NO_QUOTING = "trap : KILL ABRT SEGV BUS FPE ILL; "
 
 
 class ShellCommand(NamedTuple):
@@ -86,25 +84,29 @@ def _checking_pipelines(shell: str, line: str) -> str:
     return checked if checked == line or _parses(shell, checked) else PIPEFAIL + line
 
 
-def _start(
-    line: str, stream: IO[bytes] | None, variables: Mapping[str, str], is_secret: bool
-) -> subprocess.Popen[bytes]:
-    def start(argv: list[str], changes: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def _run(line: str, stream: IO[bytes] | None, variables: Mapping[str, str], is_secret: bool) -> int:
+    """Returns its status."""
+
+    def start(argv: list[str], changes: Mapping[str, str], *descriptors: int) -> subprocess.Popen[bytes]:
         is_inherited = all(os.environ.get(name) == value for name, value in changes.items())  # which is faster
-        return subprocess.Popen(
-            argv, stdout=stream, stderr=stream, env=None if is_inherited else {**os.environ, **changes}
-        )
+        env = None if is_inherited else {**os.environ, **changes}
+        return subprocess.Popen(argv, stdout=stream, stderr=stream, env=env, pass_fds=descriptors)
+
+    def start_shell(script: str, *descriptors: int) -> subprocess.Popen[bytes]:
+        script = unquotable(script, line, parses) if is_secret and shell != "sh" else script
+        with trappable() if "trap" in line else nullcontext("") as prefix:
+            return start([shell, "-c", "--", prefix + script], variables, *descriptors)
 
     shell = _shell()
+    parses = functools.partial(_parses, shell)
     if words := plain_words(shell, line):
         with suppress(OSError):  # the shell says why, or runs it as a script
-            return start(words, {**variables, **shell_variables()})
-    traps = "trap" in line
-    noted = with_noted_processes(line, functools.partial(_parses, shell))
-    line = waiting_for_them(_checking_pipelines(shell, noted)) if noted else _checking_pipelines(shell, line)
-    line = _NO_QUOTING + line if is_secret and shell != "sh" else line
-    with trappable() if traps else nullcontext("") as prefix:
-        return start([shell, "-c", "--", prefix + line], variables)
+            return start(words, {**variables, **shell_variables()}).wait()
+    if not (noted := with_noted_processes(line, parses)):
+        return start_shell(_checking_pipelines(shell, line)).wait()
+    with file_for_failures() as failures:
+        script = waiting_for_them(_checking_pipelines(shell, noted), failures)
+        return start_shell(script, failures).wait() or first_failure(failures)
 
 
 @contextmanager
@@ -124,7 +126,7 @@ def run_command(
     began = time.monotonic()
     with _opened(log, command) if log else nullcontext() as stream:
         is_secret = not log.readers.cover(Path(log.path)) if log else is_secret
-        status = _start(os.fsdecode(command), stream, variables or {}, is_secret).wait()
+        status = _run(os.fsdecode(command), stream, variables or {}, is_secret)
     seconds = time.monotonic() - began
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again

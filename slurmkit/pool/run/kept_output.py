@@ -108,10 +108,12 @@ class KeptOutput:
         self._error: OSError | None = None
 
     def _is_lost(self, piece: Piece) -> bool:
-        """Whether this run's output should have it and does not. What went into a pipe before a requeue may be lost."""
+        """Whether this run's output should have it and does not. What an earlier job put in a pipe may be lost."""
         destination = self._destinations[piece.stream]
         was_requeued = piece.job == self._job and piece.restarts != self._restarts
-        belongs_here = was_requeued or (piece.file is not None and piece.file == destination.file)
+        # A pipe may lead to the same file as before, as with tee. That chance is not worth running every line again.
+        is_same_place = piece.file == destination.file and (piece.file or (piece.job != self._job and piece.is_kept))
+        belongs_here = was_requeued or bool(is_same_place)
         return belongs_here and not destination.is_device and not destination.has(piece)
 
     def can_restore(self) -> bool:

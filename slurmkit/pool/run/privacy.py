@@ -3,12 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 OWNER_ONLY = 0o600
+# bash quotes a command that a signal has ended, unless it has a trap for that signal.
+_TRAP = "trap : KILL ABRT SEGV BUS FPE ILL XCPU XFSZ ALRM TRAP SYS"
+# A subshell inherits no trap but DEBUG, which sets the others again. The last argument keeps $_ as it was.
+_TRAP_IN_SUBSHELLS = (
+    f'_slurmkit_quiet() {{ [ "${{_slurmkit_quieted-}}" = "$BASHPID" ] || {_TRAP}; _slurmkit_quieted=$BASHPID; }}; '
+    """set -T; trap '_slurmkit_quiet "$_"' DEBUG"""
+)
+_UNPARSED = "echo 'slurmkit: bash cannot parse this line, which is private; run bash -n on the file' >&2; exit 2"
+
+
+def unquotable(script: str, line: str, parses: Callable[[str], bool]) -> str:
+    """Change the `script` that runs `line` so that bash's own messages leave out its text."""
+    if not parses(line):
+        return _UNPARSED
+    # A subshell with a trap forks for its last command, and then $! is no longer that command's process.
+    has_subshells = re.search(r"[(|&]", line) and not re.search(r"\$\{?!", line)
+    return f"{_TRAP_IN_SUBSHELLS if has_subshells else _TRAP}; {script}"
 
 
 def open_private(path: str | os.PathLike[str], flags: int) -> int:

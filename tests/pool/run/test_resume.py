@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from slurmkit.pool.run import plain
+from slurmkit.pool.run.commands import run_command
 from slurmkit.pool.run.privacy import Readers
 from tests.command import run_slurmkit
 
@@ -149,6 +150,14 @@ def test_another_job_gets_the_old_results_only_in_the_file_that_lost_them():
     assert (Path("other").read_text(), Path("out").read_text()) == ("", "one\n")
 
 
+def test_a_later_job_prints_again_what_went_into_a_pipe():
+    for job in (7, 8, 9):
+        attempt("| tee out", 0, job=job)
+        assert Path("out").read_text() == "one\n"
+    attempt("| tee -a out", 0, job=9)
+    assert (Path("out").read_text(), Path("ran").read_text()) == ("one\n", "1\n")
+
+
 def test_lines_whose_lost_output_was_too_large_to_keep_run_again():
     code = "import slurmkit.pool.run.kept_output as k, slurmkit.cli as c; k.MOST_BYTES = 0; c.main()"
     program = f"{sys.executable} -c '{code}'"
@@ -185,6 +194,25 @@ def test_a_private_command_goes_into_no_pipe(mode, is_shown):
     TODO.chmod(mode)
     printed = bash(f"{SLURMKIT} run todo 2>&1 | cat").stdout
     assert "line 1" in printed and "Killed" in printed and printed.count("s3cret") == (2 if is_shown else 0)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "printed"),
+    [
+        ("(DIE; exit 3)", 3, "Killed"),
+        ("(cd .; (DIE); true) 2>&1", 0, "Killed"),
+        ("set -eu; echo | while read l; do DIE; done", 137, "Killed"),
+        ("{ DIE; true; } &", 0, "Killed"),
+        ("sh -c 'kill -ALRM $$' s3cret; true", 0, "Alarm"),
+        ("echo s3cret )", 2, "cannot parse"),
+        ("(true a b; echo $_-$?)", 0, "b-0"),
+        ("(trap 'echo mine' ALRM; kill -ALRM $BASHPID; true)", 0, "mine"),
+    ],
+)
+def test_bash_does_not_quote_a_private_command(capfd, line, status, printed):
+    ending = run_command(line.replace("DIE", "sh -c 'kill -9 $$' s3cret").encode(), is_secret=True)
+    output = "".join(capfd.readouterr())
+    assert (ending.status, printed in output, "s3cret" in output) == (status, True, False), output
 
 
 def test_the_user_is_told_when_restored_output_is_that_of_an_edited_line():
