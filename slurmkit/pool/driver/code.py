@@ -36,12 +36,14 @@ class Names(NamedTuple):
     every: frozenset[str]  # attributes too
     imports: frozenset[str]
     sets_a_cell: bool
+    assigned: frozenset[str] = frozenset()  # among the globals
 
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
     steps = list(dis.get_instructions(code))
     used = {step.argval for step in steps if step.opname in _GLOBAL_OPERATIONS}
+    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")}
     text = " ".join(constant for constant in code.co_consts if isinstance(constant, str))
     if not used.isdisjoint(("eval", "exec", "globals")):
         used.update(re.findall(r"[^\W\d]\w*", text))
@@ -56,6 +58,7 @@ def names_in(code: CodeType) -> Names:
         frozenset(step.argval for step in steps if step.opname == "IMPORT_NAME").union(*(n.imports for n in inner)),
         any(names.sets_a_cell for names in inner)
         or any(step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars for step in steps),
+        frozenset(assigned).union(*(names.assigned for names in inner)),
     )
 
 

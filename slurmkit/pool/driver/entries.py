@@ -11,18 +11,19 @@ import threading
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from slurmkit.pool.driver import code
+from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
+from slurmkit.pool.driver.loans import lendable_within
 from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
 from slurmkit.pool.driver.store import digest_of, stream_bytes
 from slurmkit.pool.wire.functions import ABSENT, CachedFunction, functions_within
-from slurmkit.pool.wire.messages import IMPORTED, SCOPE, Binding
+from slurmkit.pool.wire.messages import IMPORTED, Binding
 from slurmkit.pool.wire.pickler import Call, is_importable, is_mock
-from slurmkit.pool.wire.values import ATOMIC, is_pickled_by_name
-from slurmkit.pool.worker.script import bind_class, follow_driver, keep_keys, register_all, update_own
+from slurmkit.pool.wire.values import ATOMIC
+from slurmkit.pool.worker.script import bind_class, follow_driver, register_all, update_own
 
 TABLE_BYTES = 1 << 16
 
@@ -58,7 +59,7 @@ def _read_global(namespace: Namespace, name: str) -> _Reading:
 
 
 def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
-    probes: list[Probe] = []
+    probes = [registrations.probe()]
     code.probe_items(vars(namespace.value), probes)
     attributes = TaskPickler(pickling).reduce_by_value(namespace.value)[2][0]
     attributes.pop("__slotnames__", None)  # pickle adds it
@@ -74,6 +75,8 @@ def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
     values = {name: each for name, each in mutable.items() if not any(functions_within(each))}
     methods = {name: value for name, value in attributes.items() if name not in values}
     methods["__qualname__"] = namespace.value.__qualname__
+    if bases := registrations.bases_of(namespace.value):
+        methods["_abc_bases"] = bases
     main = vars(sys.modules["__main__"])
     is_named = main.get(name := namespace.value.__name__) is namespace.value  # where a task's own pickles look for it
     reach = frozenset([uses_name(pickling.scope(main), name)] if is_named else [])
@@ -153,23 +156,6 @@ def _is_own(value: Any) -> bool:
     return is_importable(value) and code.is_own(sys.modules.get(value.__module__))
 
 
-def is_known_by_identity(kind: Any) -> bool:
-    """Whether a copy of one of its instances is not equal to that instance."""
-    is_function = issubclass(kind, (FunctionType, MethodType, CachedFunction, functools.partial))
-    return kind.__eq__ is object.__eq__ and not is_function and not is_pickled_by_name(kind)
-
-
-def _keys_known_by_identity(value: Any) -> list[Any]:
-    """Of a dictionary or set, or of those among an object's attributes."""
-    attributes = vars(value).values() if type(value).__dictoffset__ and not callable(value) else ()
-    found = []
-    for table in (value, *attributes):
-        if isinstance(table, (dict, set, frozenset)):
-            kinds = set(filter(is_known_by_identity, set(map(type, table)) - ATOMIC))
-            found += [key for key in table if type(key) in kinds] if kinds else []
-    return found
-
-
 def _value_of(variable: ContextVar[Any]) -> dict[str, Any]:
     with suppress(LookupError):
         return {"": variable.get()}
@@ -188,7 +174,8 @@ class Entry:
         self.changed = self.version = self.restored = 0
         self.reading: _Reading | None = None  # None once the driver has let go of what it held
         self.pickle: Pickle | None = None
-        self.keys: list[Any] = []  # in it. An argument that is one of these must be that very object in a worker.
+        self.lendable: list[Any] = []  # in it. An argument that is one of these must be that very object in a worker.
+        self._candidates: int | None = None  # how many those were chosen from; None if they are not known
         self._digest: Hashable = None
         self._quick_digest: Hashable = None  # where there is a quicker way to tell a change than its own pickle
         self.is_whole = True  # False if it is in a module of the user's, and cannot all be pickled
@@ -213,13 +200,15 @@ class Entry:
     def forget(self) -> None:
         """Let go of a large copy, or of an object that the driver no longer has under this name."""
         if self.name and self.reading and not code.still_hold(self.reading.probes):
-            self.reading, self.pickle, self.keys = None, None, []
+            self.reading = self.pickle = None
         elif self.pickle and not isinstance(self.pickle.data, bytes):
             self.pickle = None
+        if not self.pickle:
+            self.lendable, self._candidates = [], None
 
     def refresh(self, pickling: Pickling) -> bool:
         """Pickle it again if it may have changed. Returns whether it has. Raises UnpicklableGlobalError."""
-        old = self.reading
+        old, lent = self.reading, None if self._candidates is None else self.lendable
         is_bound_alike = old is not None and code.still_hold(old.probes)
         if old and is_bound_alike and self._is_known_unchanged(old, pickling):
             return False
@@ -235,6 +224,7 @@ class Entry:
             self.pickle, self.is_whole, self._quick_digest = self._pickle_parts(pickling), False, None
         before, self._digest = self._digest, digest_of(self.pickle.data) if self.pickle else ()
         is_rebound = not old or not self.reading or _are_rebound(old.values, self.reading.values)
+        is_rebound |= lent is not None and lent is not self.lendable
         return before is not None and (is_rebound or before != self._digest)
 
     def _read(self, pickling: Pickling) -> _Reading:
@@ -251,17 +241,24 @@ class Entry:
             return self._take_quick_digest(reading, self.pickle, pickling) == self._quick_digest
         return False
 
-    def payload(self, reading: _Reading) -> tuple[object, dict[str, Any]]:
-        """What a worker loads."""
-        return Call(keep_keys, self.binding[:2], self.keys) if self.keys else reading.methods, reading.values
+    def _lend(self, met: list[Any]) -> list[list[Any]]:
+        """For `Pickling.dump`. The search is made again only if the pickle has other objects than before."""
+        if len(met) != self._candidates or not set(map(id, met)).issuperset(map(id, self.lendable)):
+            found = lendable_within(self.reading and self.reading.mutable, met)
+            if list(map(id, found)) != list(map(id, self.lendable)):
+                self.lendable = found
+            self._candidates = len(met)
+        return [self.lendable]
 
     def _pickle_whole(self, reading: _Reading, pickling: Pickling) -> None:
-        is_scripts = self.name in reading.mutable and self.namespace.kind == SCOPE
-        self.keys = _keys_known_by_identity(reading.values[self.name]) if is_scripts else []
-        self.pickle, self.is_whole = pickling.dump([self.payload(reading)], carries=True), True
+        self.pickle = pickling.dump([(reading.methods, reading.values)], carries=True, lends=self._lend)
+        self.is_whole = True
         # A global gets a quick digest once it has been found as it was, and so is likely to be again.
         is_worth_it = reading.mutable and (not self.name or digest_of(self.pickle.data) == self._digest)
-        self._quick_digest = self._take_quick_digest(reading, self.pickle, pickling) if is_worth_it else None
+        is_enough = not self.lendable  # a digest does not show that one of those was replaced by its like
+        self._quick_digest = (
+            self._take_quick_digest(reading, self.pickle, pickling) if is_worth_it and is_enough else None
+        )
 
     def _take_quick_digest(self, reading: _Reading, whole: Pickle, pickling: Pickling) -> Hashable:
         """Of a class's attributes that can change, or of a large table of plain data. None for anything else."""
@@ -293,4 +290,5 @@ class Entry:
         if not sent:
             return None
         update = Call(update_own, self.namespace.token, self.name, sent, left)
-        return pickling.dump([(None, {self.name: update}) if self.name else (update, {})], carries=True)
+        payload = (None, {self.name: update}) if self.name else (update, {})
+        return pickling.dump([payload], carries=True, lends=self._lend)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import gc
 import itertools
 import pickle
@@ -15,16 +16,18 @@ from typing import Any
 
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.futures import Receiver
-from slurmkit.pool.driver.pickler import NO_REACH, Pickle, TaskPickler
-from slurmkit.pool.driver.script import Snapshot
+from slurmkit.pool.driver.loans import NO_LENDERS, Lenders, lendable_within
+from slurmkit.pool.driver.pickler import NO_REACH, NotingPickler, Pickle, TaskPickler
 from slurmkit.pool.driver.store import Recorder
 from slurmkit.pool.driver.submission import Submitter, kind_of, set_arguments, unpicklable
 from slurmkit.pool.driver.task import Task, Work
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.wire.messages import EACH, ITEM, LIST, STAR
 from slurmkit.pool.wire.payload import PlainPickler
-from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat
-from slurmkit.pool.wire.views import Extent, arrays_within, links_among
+from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat, lendable_among
+from slurmkit.pool.wire.views import Links, arrays_within
+from slurmkit.pool.worker.digests import digest_of
+from slurmkit.pool.worker.loans import FUNCTION
 
 PAGE_BYTES = 32 << 10
 LARGE_BYTES = 8 * PAGE_BYTES  # such an item starts a page
@@ -66,8 +69,8 @@ class _LargeItemError(Exception):
     pass
 
 
-class _OverlapError(Exception):
-    """Arrays of one item overlap, and were pickled apart."""
+class _SharingError(Exception):
+    """An item was pickled apart from something with which it shares memory or an object."""
 
 
 class Mapper:
@@ -86,6 +89,9 @@ class Mapper:
         self._seen: set[Entry] = set()
         self.length = self._known_length = 0
         self._has_views = False  # then each item is searched for them before it is pickled
+        self._lenders, self._functions_lendable = NO_LENDERS, list[Any]()
+        self._lenders_digest: int | None = None
+        self._next_check: int | None = None  # the item before which it is compared, if an iterator may change them
         self._plain_items, self._lone_pages = self._step * max(PAGE_ITEMS * 2 // self._step, 1), 0
         with submitter.lock:
             self._surroundings = submitter.surroundings.read()
@@ -96,14 +102,41 @@ class Mapper:
                     script = submitter.watcher.snapshot(constant.pickle.reach, self._surroundings, self._seen)
                 else:
                     self._function, script = submitter.pickle_with_script(
-                        _carrying(function), function, NO_REACH, self._seen
+                        functools.partial(self._dump_function, function), function, NO_REACH, self._seen
                     )
             except Exception as why:
                 raise unpicklable(why) from why
             number = 0 if constant else next(submitter.numbers)
+            self._borrow_from(submitter.watcher.lenders(self._function.reach))
         self._keeps = function if constant else None
         self._work = Work(script, None, self._function.data, number, STAR if is_star else ITEM)
         self._works = {NO_REACH: self._work}  # by what a page reaches
+
+    def _dump_function(self, function: object, pickler: NotingPickler) -> None:
+        pickler.carries = True
+        pickler.dump(function)
+        self._functions_lendable = lendable_within(function, lendable_among(pickler.met))
+        pickler.dump(self._functions_lendable)
+
+    def _borrow_from(self, script: Lenders) -> None:
+        own = {FUNCTION: self._functions_lendable} if self._functions_lendable else {}
+        self._lenders = Lenders({**script.lendable, **own}, script.by_name)
+        if self._next_check is not None:
+            self.watch_lenders()
+
+    def watch_lenders(self) -> None:
+        """For an iterator that runs code. An item that is borrowed would not show a change that this code makes."""
+        self._lenders_digest, self._next_check = digest_of(self._lenders.lendable), 0
+
+    def _check_lenders(self) -> None:
+        """It takes as long as pickling them, so it is done ever more seldom."""
+        if self._lenders.has_lent:
+            self._next_check = self.length * GROWTH
+            if digest_of(self._lenders.lendable) != self._lenders_digest:
+                raise UnpicklableItemError from pickle.PicklingError(
+                    "the map's items are part of its function or of a global, which has changed while they were read. "
+                    "Have the iterator give copies, or use submit"
+                )
 
     def tasks(self, items: Any, is_inert: bool) -> Iterator[Task]:
         if isinstance(items, range) and len(items):
@@ -114,7 +147,9 @@ class Mapper:
             self._known_length = len(items)
             yield from self.pages(items)
         else:
+            self.watch_lenders()
             yield from self._pages_as_they_come(iter(items))
+            self._check_lenders()
 
     def _pages_as_they_come(self, items: Iterator[Any]) -> Iterator[Task]:
         """An item that could change is pickled before the next is asked for."""
@@ -125,7 +160,7 @@ class Mapper:
             try:
                 ready.append(item if is_safe or is_constant(item) else self._pickle_small(item))
                 must_flush = len(ready) >= wanted
-            except Exception:  # it is large or has views, or its error is found again
+            except Exception:  # it is large or has new lenders, or its error is found again
                 ready.append(item)
                 must_flush = True
             if must_flush:
@@ -137,21 +172,24 @@ class Mapper:
 
     def _pickler(self) -> TaskPickler:
         pickler = TaskPickler(self._submitter.pickling)
-        pickler.globals_by_id = self._work.script.globals_by_id
+        pickler.lenders = self._lenders
         return pickler
 
-    def _pickle_small(self, item: object) -> Pickle:
+    def _pickle_small(self, item: object, links: Links | None = None) -> Pickle:
         with self._submitter.lock:
             pickler = self._pickler()
-            pickler.recorder.most_bytes = PAGE_BYTES - 1
+            pickler.recorder.most_bytes, pickler.links = PAGE_BYTES - 1, links or {}
             pickler.dump(item)
-            if pickler.links_within(item):
-                raise _OverlapError
-            return pickler.finish(is_whole=True)
+            if not links and (links := pickler.links_within(item)):
+                return self._pickle_small(item, links)
+            self._work_for((pickled := pickler.finish(is_whole=True)).reach)
+            return pickled
 
     def pages(self, items: Sequence[Any]) -> Iterator[Task]:
         start = 0
         while start < len(items):
+            if self._next_check is not None and self.length >= self._next_check:
+                self._check_lenders()
             try:
                 with self._submitter.lock:
                     task = self._plain_page(items, start) or self._page(items, start)
@@ -178,18 +216,19 @@ class Mapper:
         pickler.expect_many(type(items[start]))
         recorder, most_items, most_bytes = pickler.recorder, min(max(len(items) // 8, 32), PAGE_ITEMS), PAGE_BYTES
         dump, step, arrays = _linking(pickler) if self._has_views else pickler.dump, self._step, pickler.arrays
+        fewest_arrays = 1 if self._lenders.lendable else 2  # that can overlap anything
         for item in map(items.__getitem__, range(start, min(start + max(MOST_ITEMS // step, 1) * step, len(items)))):
             size, buffers = recorder.size, len(recorder.buffers)
             try:
                 dump(item)
-                if len(arrays) > 1 and not self._has_views and pickler.links_within(item):
+                if len(arrays) >= fewest_arrays and not self._has_views and pickler.links_within(item):
                     self._has_views = True
-                    raise _OverlapError
+                    raise _SharingError
                 arrays.clear()
                 if recorder.size - size > LARGE_BYTES and count and not count % step:
                     self._lone_pages = LONE_PAGES if count == step else 0
                     raise _LargeItemError
-            except _OverlapError:
+            except _SharingError:
                 return self._page(items, start)
             except Exception:
                 if not count:
@@ -208,17 +247,28 @@ class Mapper:
                 break
         try:
             return self._task(pickler.finish(), count, EACH)
+        except _SharingError:
+            return self._page(items, start)
         except Exception:  # some item's class reaches a global that cannot be pickled
             if count == 1:
                 raise
             return self._page(items[start : start + count // 2], 0)
 
-    def _script_for(self, reach: frozenset[Hashable]) -> Snapshot:
-        return self._submitter.watcher.snapshot(self._function.reach | reach, self._surroundings, self._seen)
+    def _work_for(self, reach: frozenset[Hashable]) -> Work:
+        """Raises _SharingError if the items' own classes or functions lead to further lenders, which are then known."""
+        if not (work := self._works.get(reach)):
+            watcher, whole = self._submitter.watcher, self._function.reach | reach
+            script = watcher.snapshot(whole, self._surroundings, self._seen)
+            work = self._works[reach] = self._work._replace(script=script)
+            lenders, known = watcher.lenders(whole), self._lenders
+            if lenders.lendable.keys() - known.lendable.keys() or lenders.by_name.keys() - known.by_name.keys():
+                self._function, self._work, self._works = self._function._replace(reach=whole), work, {NO_REACH: work}
+                self._borrow_from(lenders)
+                raise _SharingError
+        return work
 
     def _task(self, pickled: Pickle, length: int, layout: int) -> Task:
-        if not (work := self._works.get(pickled.reach)):
-            work = self._works[pickled.reach] = self._work._replace(script=self._script_for(pickled.reach))
+        work = self._work_for(pickled.reach)
         task = Task(next(self._submitter.numbers), length, self._kind, work, b"", self.receiver, layout, self.length)
         self.length += length
         task.map_length, task.chunksize = max(self._known_length, self.length), self._chunksize
@@ -229,18 +279,10 @@ class Mapper:
 def _linking(pickler: TaskPickler) -> Callable[[object], None]:
     """As its `dump`, for items whose arrays may overlap."""
     seen: dict[int, object] = {}
-    wholes: dict[int, Extent] = {}
+    wholes: dict[int, Any] = {}
 
     def dump(item: object) -> None:
-        pickler.links = links_among(arrays_within(item, seen), wholes)
+        pickler.links = pickler.links_for(list(arrays_within(item, seen)), wholes)
         pickler.dump(item)
-
-    return dump
-
-
-def _carrying(function: object) -> Callable[[TaskPickler], None]:
-    def dump(pickler: TaskPickler) -> None:
-        pickler.carries = True
-        pickler.dump(function)
 
     return dump

@@ -20,13 +20,15 @@ from typing import Any, NamedTuple
 from slurmkit.pool.driver import code, generators
 from slurmkit.pool.driver.code import Names, Probe
 from slurmkit.pool.driver.inherited import Inheritance, may_be_shared
+from slurmkit.pool.driver.loans import NO_LENDERS
 from slurmkit.pool.driver.store import Recorder, Store, StoredPickle
 from slurmkit.pool.wire import arrays
 from slurmkit.pool.wire.functions import ABSENT, CachedFunction, cell_contents
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE
 from slurmkit.pool.wire.originals import new_token
 from slurmkit.pool.wire.pickler import NEW_INSTANCE, Call, ValuePickler, is_importable, is_sent_by_value
-from slurmkit.pool.wire.views import Links
+from slurmkit.pool.wire.values import lendable_among
+from slurmkit.pool.wire.views import Links, arrays_within, links_among
 from slurmkit.pool.worker import script as worker
 from slurmkit.pool.worker.generators import module_generator, watch
 
@@ -116,12 +118,21 @@ class Pickling:
         self._namespaces: dict[Hashable, Namespace] = {}
         self._cached_results: weakref.WeakKeyDictionary[Any, tuple[int, bool]] = weakref.WeakKeyDictionary()
 
-    def dump(self, value: object, carries: bool = False, links: Links | None = None) -> Pickle:
-        pickler = TaskPickler(self)
+    def dump(
+        self,
+        value: object,
+        carries: bool = False,
+        links: Links | None = None,
+        lends: Callable[[list[Any]], object] | None = None,
+    ) -> Pickle:
+        """`lends` is given what the pickle has that could be lent. What it returns follows as a second pickle."""
+        pickler = NotingPickler(self)
         pickler.carries, pickler.links = carries, links or {}
         pickler.dump(value)
         if not links and (links := pickler.links_within(value)):
-            return self.dump(value, carries, links)
+            return self.dump(value, carries, links, lends)
+        if lends:
+            pickler.dump(lends(lendable_among(pickler.met)))
         return pickler.finish()
 
     def can_send(self, function: Any, result: object) -> bool:
@@ -197,16 +208,25 @@ class TaskPickler(ValuePickler):
         self.inline: object = None  # the function or generator that is being taken apart
         self.carries = False  # whether a random generator is the function's own, and not an argument
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
-        self.globals_by_id: Mapping[int, tuple[Any, ...]] = {}  # objects that stand for the task's own globals
+        self.lenders = NO_LENDERS
 
     def finish(self, is_whole: bool = False) -> Pickle:
         """With `is_whole` it is plain bytes, and must have no buffers."""
         data = b"".join(self.recorder.writes) if is_whole else self._pickling.store.add(self.recorder)
         return Pickle(data, frozenset(self._reach), self._keeps)
 
+    def links_within(self, value: object) -> Links:
+        if self.lenders.may_overlap(self.arrays):
+            return self.links_for(list(arrays_within(value, {})), {})
+        return super().links_within(value)
+
+    def links_for(self, found: list[Any], wholes: dict[int, Any]) -> Links:
+        """As `links_among`, and for those that overlap a lender's."""
+        return links_among(found, wholes) | self.lenders.links(found)
+
     def reducer_override(self, value: Any) -> Any:
-        if self.globals_by_id and id(value) in self.globals_by_id:
-            return worker.global_value, self.globals_by_id[id(value)]
+        if (places := self.lenders.places) and id(value) in places:
+            return self.lenders.reduce(value)
         if type(value) is self.expected:  # as in the base class, whose call would cost a tenth of an item's time
             return NEW_INSTANCE, (self.expected,), value.__dict__
         return NotImplemented if type(value) in self.ordinary_types else self.reduce(value)
@@ -322,11 +342,10 @@ class TaskPickler(ValuePickler):
                 return arrays.reduce_to_file(array, whole)
             if array.flags.writeable:
                 return arrays.reduce_to_read_only(array)
-        is_plain = arrays.is_plain_array(type(array))
-        if is_plain and (view := self.reduce_if_linked(array)):
-            return view
+        if reduced := self.reduce_if_linked(array) or arrays.reduce_masked(array):
+            return reduced
         if array.nbytes < arrays.ARRAY_BYTES:
-            return arrays.reduce_small(array) if is_plain else NotImplemented
+            return arrays.reduce_small(array) if arrays.is_plain_array(type(array)) else NotImplemented
         if arrays.is_scattered(array):
             self.recorder.scattered[id(packed := array.copy())] = array
             self.recorder.packed.append(packed)
@@ -343,3 +362,15 @@ class TaskPickler(ValuePickler):
             return watch, (self._pickling.generators.number_of(generator), Call(pickle.loads, pickle.dumps(generator)))
         self.inline = copy.copy(generator)
         return watch, (self._pickling.generators.number_of(generator), self.inline)
+
+
+class NotingPickler(TaskPickler):
+    """It lists what it pickles, apart from numbers, text and Python's own containers."""
+
+    def __init__(self, pickling: Pickling) -> None:
+        super().__init__(pickling)
+        self.met: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        self.met.append(value)
+        return TaskPickler.reducer_override(self, value)

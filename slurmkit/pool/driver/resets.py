@@ -17,16 +17,23 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import is_users
-from slurmkit.pool.driver.statements import Effect, combined, effects_in, fixed_parameters, loops_in
-from slurmkit.pool.wire.values import ATOMIC
+from slurmkit.pool.driver.statements import (
+    Effect,
+    combined,
+    effects_in,
+    fixed_parameters,
+    has_repeats,
+    loops_in,
+    mark_of,
+)
 
 MOST_CODE_OBJECTS = 4096
 _HISTORY = "_ih"  # where IPython keeps the text of each cell
 _RUN_TEXT = frozenset({"exec", "get_ipython"})  # the second is what a magic becomes
 
 
-def _mark_of(value: object) -> Hashable:
-    return value if type(value) in ATOMIC or type(value) is object else id(value)
+def _value_of(name: str, frame: FrameType) -> object:
+    return frame.f_locals.get(name, frame.f_globals.get(name))
 
 
 class _Outline:
@@ -43,6 +50,9 @@ class _Outline:
         self._in_loops: list[tuple[int, Effect]] = []  # around the last place
         self._last_place: object = None
         self._places: dict[int, object] = {}
+        self._repeats: dict[
+            str, tuple[object, bool]
+        ] = {}  # of the lists that loops run over, with their ids and lengths
 
     def concerns(self, frame: FrameType, wanted: Set[str]) -> bool:
         if (sizes := (len(frame.f_globals), len(wanted))) != self._read_for:  # a new global may be what it calls
@@ -51,18 +61,29 @@ class _Outline:
             self._effects = [(offset, effect) for offset, effect in effects if not wanted.isdisjoint(effect.names)]
         return bool(self._effects)
 
+    def _has_repeats(self, name: str, frame: FrameType) -> bool:
+        if not isinstance(items := _value_of(name, frame), (list, tuple)):
+            return False
+        if name not in self._repeats or self._repeats[name][0] != (id(items), len(items)):
+            self._repeats[name] = (id(items), len(items)), has_repeats(items)
+        return self._repeats[name][1]
+
     def turn(self, frame: FrameType, offset: int) -> list[Hashable]:
         """It differs for each turn of the loops that are around both `offset` and the frame's present place."""
         found: list[Hashable] = []
-        for start, stop, variables in self._loops:
+        for start, stop, variables, source in self._loops:
             if start <= offset <= stop and start <= frame.f_lasti <= stop:
-                values = [frame.f_locals.get(name, frame.f_globals.get(name)) for name in variables] or [object()]
-                found += map(_mark_of, values)
+                is_told = variables and not (source and self._has_repeats(source, frame))
+                found += [mark_of(_value_of(name, frame)) for name in variables] if is_told else [object()]
         return found
+
+    def loop_variables(self, frame: FrameType) -> Iterator[str]:
+        """Of the loops around its present place."""
+        return (name for loop in self._loops if loop.start <= frame.f_lasti <= loop.stop for name in loop.variables)
 
     def arguments(self, frame: FrameType) -> list[Hashable]:
         """They tell one call from the next where the loop is in C, as `map`'s is."""
-        return [_mark_of(frame.f_locals.get(name)) for name in self._parameters]
+        return [mark_of(frame.f_locals.get(name)) for name in self._parameters]
 
     def passed(self, frame: FrameType, callers: list[object]) -> Iterator[Effect]:
         """Those that may have run since the last call."""
@@ -106,6 +127,7 @@ class Resets:
     def __init__(self) -> None:
         self._outlines: dict[int, _Outline] = {}
         self._statement: _Statement | None = None
+        self.rebound_by_tasks: set[str] = set()  # the globals that their code assigns to
 
     def _outline_of(self, frame: FrameType) -> _Outline:
         if len(self._outlines) > MOST_CODE_OBJECTS:
@@ -131,6 +153,11 @@ class Resets:
                 outermost = frame
             if outline.is_users and wanted and outline.concerns(frame, wanted):
                 effects += outline.passed(frame, list(self._callers_places(frame)))
+                # Any iterator may give the same value again, and nothing shows that turn.
+                if self.rebound_by_tasks and (
+                    names := self.rebound_by_tasks.intersection(outline.loop_variables(frame))
+                ):
+                    effects.append(Effect(assigned=frozenset(names)))
             frame = frame.f_back
         if outermost:
             effects += self._since_last_statement(codes, outermost, wanted)

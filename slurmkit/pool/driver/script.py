@@ -14,17 +14,18 @@ import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
-from slurmkit.pool.driver import code
+from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
-from slurmkit.pool.driver.entries import Entry, is_known_by_identity
+from slurmkit.pool.driver.entries import Entry
+from slurmkit.pool.driver.loans import NO_LENDERS, Lenders
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling, Uses
 from slurmkit.pool.driver.resets import Resets
 from slurmkit.pool.driver.store import Part, StoredPickle, parts_of
 from slurmkit.pool.wire.blocks import TaskPickle
 from slurmkit.pool.wire.messages import CLASS, ENUM, SCOPE, Script, Surroundings
-from slurmkit.pool.wire.values import is_constant, shared_objects
+from slurmkit.pool.wire.values import is_constant, is_known_by_identity, shared_objects
 from slurmkit.pool.wire.views import arrays_within, links_among
 
 MOST_SNAPSHOTS = 64
@@ -54,6 +55,17 @@ def _may_run_code(entries: list[Entry], pickled: Pickle) -> bool:
     return entries[0].namespace.kind in (CLASS, ENUM) or ENUM in kinds or (CLASS in kinds and has_instances)
 
 
+def _lenders_among(entries: list[Entry]) -> Lenders:
+    lendable = {entry.binding[:2]: entry.lendable for entry in entries if entry.lendable}
+    by_name = {
+        entry.binding[:2]: entry.reading.values[entry.name]
+        for entry in entries
+        if entry.name and entry.reading and not entry.is_whole
+    }
+    by_name = {key: value for key, value in by_name.items() if is_known_by_identity(type(value))}
+    return Lenders(lendable, by_name) if lendable or by_name else NO_LENDERS
+
+
 @dataclass
 class _Found:
     entries: dict[Entry, None] = field(default_factory=dict)  # in the order in which they were reached
@@ -61,6 +73,7 @@ class _Found:
     open_scopes: set[Namespace] = field(default_factory=set)  # whose code calls `globals()`
     modules: set[ModuleType] = field(default_factory=set)
     submodules: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)  # the modules that its code imports inside a function
     subclasses: dict[type, list[type]] = field(default_factory=dict)  # if the code asks for any
 
 
@@ -71,7 +84,6 @@ class Snapshot:
         self.number, self._bare = number, bare
         self._bundles = [([entry.binding for entry in entries], pickled.data) for entries, pickled in bundles]
         self._keeps = keeps, [pickled.keeps for _, pickled in bundles]
-        self.globals_by_id: dict[int, tuple[Any, ...]] = {}  # of the objects that are equal only to themselves
         self.pickled: bytes | None = None  # if it is small
         if all(isinstance(pickled, bytes) for _, pickled in self._bundles):
             self.pickled = pickle.dumps(self.script(lambda data: cast(bytes, data)), pickle.HIGHEST_PROTOCOL)
@@ -88,6 +100,7 @@ class _Cached(NamedTuple):
     snapshot: Snapshot
     probes: list[Probe]
     mutable: list[Entry]
+    lenders: Lenders  # not in the snapshot, where waiting tasks would keep the driver's objects alive
 
 
 class ScriptWatcher:
@@ -127,6 +140,10 @@ class ScriptWatcher:
             self._cache.clear()
         self._cache[reach] = cached
         return cached.snapshot
+
+    def lenders(self, reach: frozenset[Hashable]) -> Lenders:
+        """For the snapshot that was just taken."""
+        return self._cache[reach].lenders
 
     def note_resets(self, ignored: Container[str] = ()) -> None:
         """Call this before each `submit` or `map`, in its thread."""
@@ -176,6 +193,8 @@ class ScriptWatcher:
             visited.add(item)
             if isinstance(item, Uses):
                 names.update(item.names.every)
+                found.imports |= item.names.imports
+                self._resets.rebound_by_tasks |= item.names.assigned
                 waiting.extend((item.namespace, *_own_imports(item)))
                 used = set(item.names.globals)
                 if "globals" in used:  # it may look up any
@@ -216,7 +235,7 @@ class ScriptWatcher:
 
     def _take(self, found: _Found, surroundings: Surroundings) -> _Cached:
         version = max([self._surroundings_changed, *(entry.version for entry in found.entries)])
-        probes: list[Probe] = []
+        probes = [registrations.probe()]
         constant, mutable = list[Entry](), list[Entry]()
         for entry in found.entries:
             probes += entry.reading.probes if entry.reading else ()
@@ -244,13 +263,11 @@ class ScriptWatcher:
             each.token: (each.kind, cast(bytes, each.made.data))
             for each in sorted(found.namespaces, key=lambda each: each.token)
         }
-        bare = Script(surroundings, sorted(found.submodules), namespaces, [], len(early))
+        registered = registrations.between_imported(surroundings.reloads)
+        modules = sorted(found.submodules | registrations.modules_among(found.imports, registered))
+        bare = Script(surroundings, modules, namespaces, [], len(early), registered)
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
-        for entry in mutable:
-            snapshot.globals_by_id.update((id(key), (*entry.binding[:2], at)) for at, key in enumerate(entry.keys))
-            if entry.name and entry.reading and is_known_by_identity(type(value := entry.reading.values[entry.name])):
-                snapshot.globals_by_id[id(value)] = entry.binding[:2]
-        return _Cached(snapshot, probes, mutable)
+        return _Cached(snapshot, probes, mutable, _lenders_among(mutable))
 
     def _pickle_together(self, entries: list[Entry]) -> Pickle | None:
         """One pickle of them all, if they have an object in common."""
@@ -258,8 +275,11 @@ class ScriptWatcher:
             readings = [entry.reading for entry in entries if entry.reading]
             values = [value for reading in readings for value in reading.mutable.values()]
             do_share = shared_objects(values) or ("numpy" in sys.modules and links_among(arrays_within(values, {})))
-            payloads = [entry.payload(entry.reading) for entry in entries if entry.reading]
+            payloads = [(reading.methods, reading.values) for reading in readings]
+            lendable = [entry.lendable for entry in entries]
             current = [old for old in self._joint if all(entry.changed == changed for entry, changed in old)]
             self._joint = {old: self._joint[old] for old in current[-MOST_SNAPSHOTS:]}
-            self._joint[key] = self._pickling.dump(payloads, carries=True) if do_share else None
+            self._joint[key] = (
+                self._pickling.dump(payloads, carries=True, lends=lambda _: lendable) if do_share else None
+            )
         return self._joint[key]

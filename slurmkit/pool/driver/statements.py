@@ -6,14 +6,16 @@ import dis
 import functools
 import inspect
 import itertools
+import operator
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import is_own, is_users
 from slurmkit.pool.wire.functions import functions_within
+from slurmkit.pool.wire.values import ATOMIC
 
 CALL_DEPTH = 3
 _GLOBALS = ("LOAD_NAME", "LOAD_GLOBAL")
@@ -49,7 +51,8 @@ def combined(effects: Iterable[Effect]) -> Effect:
 class Loop(NamedTuple):
     start: int
     stop: int
-    variables: tuple[str, ...]  # none for `while`
+    variables: tuple[str, ...]  # none if they do not tell one turn from the next, as for `while`
+    source: str = ""  # the variable over which it runs, if it is simply one
 
 
 def _steps_of(code: CodeType) -> Iterator[dis.Instruction]:
@@ -186,6 +189,34 @@ def fixed_parameters(code: CodeType) -> list[str]:
     return [name for name in code.co_varnames[: code.co_argcount] if name not in stored]
 
 
+def mark_of(value: object) -> Hashable:
+    """It is the same for two values if a loop's variable would look the same with either."""
+    return value if type(value) in ATOMIC or type(value) is object else id(value)
+
+
+def has_repeats(items: object) -> bool:
+    """Whether it is a list or tuple that has the same item twice running."""
+    if not isinstance(items, (list, tuple)):
+        return False
+    marks = [tuple(map(mark_of, item)) if type(item) in (list, tuple) else mark_of(item) for item in items]
+    return any(map(operator.eq, marks, marks[1:]))
+
+
+def _iterable_of(code: CodeType, offset: int) -> Steps:
+    """The steps that make what the `for` loop at this offset runs over."""
+    steps = next(steps for steps in _statements(code) if steps[-1].offset == offset)
+    return [step for step in steps[:-1] if step.opname != "GET_ITER"]
+
+
+def _is_repetition(steps: Steps) -> bool:
+    """As `(0, 0)`, `[a, a]`, `[None] * 3` and `repeat(None, 3)` are."""
+    if _has_a_call(steps):
+        return "repeat" in _names_in(steps)
+    loaded = [step.argval for step in steps if step.opname.startswith("LOAD_")]
+    is_product = bool(steps) and (steps[-1].opname == "BINARY_MULTIPLY" or steps[-1].argrepr == "*")
+    return is_product or any(map(has_repeats, (loaded, *loaded)))
+
+
 def loops_in(code: CodeType) -> Iterator[Loop]:
     steps = list(_steps_of(code))
     for_loops: set[int] = set()
@@ -198,7 +229,9 @@ def loops_in(code: CodeType) -> Iterator[Loop]:
                 if target.opname.startswith("STORE_"):
                     variables.append(target.argval)
             for_loops.update(range(steps[index - 1].offset, step.offset + 1))
-            yield Loop(step.offset, step.argval, tuple(variables))
+            source = _iterable_of(code, step.offset)
+            name = source[0].argval if len(source) == 1 and isinstance(source[0].argval, str) else ""
+            yield Loop(step.offset, step.argval, () if _is_repetition(source) else tuple(variables), name)
         elif "JUMP" in step.opname and "NO_INTERRUPT" not in step.opname and step.argval < step.offset:
             # A handler that ends an `except` or a `with` jumps back too, from the end of the code.
             is_handler = any(each.opname == "POP_EXCEPT" for each in steps[max(index - 8, 0) : index])

@@ -17,7 +17,7 @@ from slurmkit.pool.driver import code
 from slurmkit.pool.driver.entries import Entry, UnpicklableGlobalError
 from slurmkit.pool.driver.futures import Receiver
 from slurmkit.pool.driver.inherited import Inheritance
-from slurmkit.pool.driver.pickler import NO_REACH, Pickle, Pickling, TaskPickler
+from slurmkit.pool.driver.pickler import NO_REACH, NotingPickler, Pickle, Pickling, TaskPickler
 from slurmkit.pool.driver.script import ScriptWatcher, Snapshot
 from slurmkit.pool.driver.store import PART_BYTES, Store, parts_of
 from slurmkit.pool.driver.surroundings import DriverSurroundings
@@ -125,18 +125,19 @@ class Submitter:
         return self.pickle_with_script(dump, whole, NO_REACH if with_function else function.pickle.reach, set())
 
     def pickle_with_script(
-        self, dump: Callable[[TaskPickler], None], whole: object, reach: frozenset[Hashable], seen: set[Entry]
+        self, dump: Callable[[NotingPickler], None], whole: object, reach: frozenset[Hashable], seen: set[Entry]
     ) -> tuple[Pickle, Snapshot]:
         """`whole` holds all that `dump` pickles."""
-        dump(pickler := TaskPickler(self.pickling))
+        dump(pickler := NotingPickler(self.pickling))
         pickled = pickler.finish()
-        script = self.watcher.snapshot(reach | pickled.reach, self.surroundings.read(), seen)
+        script = self.watcher.snapshot(reach := reach | pickled.reach, self.surroundings.read(), seen)
+        pickler.lenders = lenders = self.watcher.lenders(reach)
         links = pickler.links_within(whole)
-        if links or (script.globals_by_id and not script.globals_by_id.keys().isdisjoint(pickler.memo.copy())):
-            pickler = TaskPickler(self.pickling)
-            pickler.globals_by_id, pickler.links = script.globals_by_id, links
+        if links or (lenders.places and not lenders.places.keys().isdisjoint(map(id, pickler.met))):
+            pickler = NotingPickler(self.pickling)
+            pickler.lenders, pickler.links = lenders, links
             dump(pickler)
-            pickled = pickler.finish()
+            pickled = pickler.finish()._replace(reach=reach)
         return pickled, script
 
     def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:

@@ -27,10 +27,26 @@ def _view(array: Any, dtype: Any, kind: type) -> Any:
     return array.view(dtype, kind)
 
 
-def _masked(data: Any, mask: Any, fill_value: Any) -> Any:
+def is_masked(array: Any) -> bool:
+    return "numpy.ma" in sys.modules and type(array) is sys.modules["numpy.ma"].MaskedArray
+
+
+def masked(data: Any, mask: Any, fill_value: Any, is_hard: bool) -> Any:
     import numpy.ma
 
-    return numpy.ma.MaskedArray(data, mask, fill_value=fill_value)
+    array: Any = numpy.ma.MaskedArray(data, mask, hard_mask=is_hard)
+    array._fill_value = fill_value
+    return array
+
+
+def masking_of(array: Any) -> tuple[Any, ...]:
+    """The arguments of `masked` after the data. The public `fill_value` would set a default that may not fit."""
+    return sys.modules["numpy.ma"].getmask(array), array._fill_value, array.hardmask
+
+
+def reduce_masked(array: Any) -> Any:
+    """With its data and mask as arrays, which may then be views of others. None for any other array."""
+    return (masked, (array.data, *masking_of(array))) if is_masked(array) else None
 
 
 def reduce_small(array: Any) -> Any:
@@ -51,9 +67,7 @@ def reduce_to_buffers(array: Any) -> Any:
         return _view, (numpy.asarray(array), array.dtype, kind)
     if kind is numpy.ndarray and array.dtype.kind in "mM":
         return _view, (array.view("i8"), array.dtype, kind)
-    if "numpy.ma" in sys.modules and kind is numpy.ma.MaskedArray:
-        return _masked, (array.data, numpy.ma.getmask(array), array.fill_value)
-    return None
+    return reduce_masked(array)
 
 
 def is_scattered(array: Any) -> bool:
@@ -112,7 +126,7 @@ def _read_only(array: Any) -> Any:
 
 
 def reduce_to_read_only(array: Any) -> Any:
-    """For shared memory that a worker cannot open. A write to a copy would be lost with no word."""
+    """For memory that is shared in a way that a pickle cannot keep. A write to a copy would be lost with no word."""
     return _read_only, (array.copy(),)
 
 
@@ -141,8 +155,8 @@ def reduce_to_file(array: Any, whole: Any) -> Any:
     """For a part of the mapping `whole`. If its file has no name, a task gets a copy that refuses to be written."""
     import numpy
 
-    if "numpy.ma" in sys.modules and type(array) is numpy.ma.MaskedArray:
-        return _masked, (array.data, numpy.ma.getmask(array), array.fill_value)
+    if is_masked(array):
+        return reduce_masked(array)
     is_plain = type(array) in (numpy.ndarray, numpy.memmap, numpy.recarray, numpy.matrix)
     if not (is_plain and _has_its_name(whole)):
         return reduce_to_read_only(array)

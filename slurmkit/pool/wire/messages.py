@@ -55,6 +55,10 @@ class Binding(NamedTuple):
     restored: int  # when the driver last did something to it that may have left it as it was
 
 
+ClassName = tuple[str, str, bool]  # its module, its qualified name, and whether that module is the user's own
+Registration = tuple[ClassName, ClassName]  # an abstract base class, and a class that is registered with it
+
+
 class Script(NamedTuple):
     """All that a task reaches by name, as it was when the task was submitted."""
 
@@ -63,6 +67,7 @@ class Script(NamedTuple):
     namespaces: dict[int, tuple[int, bytes]]  # the kind of each, and a pickle of it with nothing in it yet
     bundles: list[tuple[list[Binding], TaskPickle]]  # bindings are pickled together if they share an object
     early: int  # how many of those can be loaded while the classes are still empty
+    registrations: list[Registration]
 
 
 class Initializer(NamedTuple):

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, ClassVar
 
-from slurmkit.pool.wire.arrays import is_plain_array, reduce_small
+from slurmkit.pool.wire.arrays import is_array, is_plain_array, reduce_masked, reduce_small
 from slurmkit.pool.wire.values import is_only_its_attributes
-from slurmkit.pool.wire.views import Links, arrays_within, links_among, may_overlap, reduce_to_view
+from slurmkit.pool.wire.views import Links, arrays_within, links_among, may_overlap
 
 MOST_TYPES = 4096
 NEW_INSTANCE = copyreg.__newobj__  # type: ignore[attr-defined]
@@ -112,6 +112,8 @@ class ValuePickler(pickle.Pickler):
         kind = type(value)
         if is_plain_array(kind):
             return self.reduce_if_linked(value) or reduce_small(value)
+        if is_array(value):
+            return self.reduce_if_linked(value) or reduce_masked(value) or NotImplemented
         if kind is FunctionType or issubclass(kind, type):
             return NotImplemented if is_importable(value) else self.reduce_by_value(value)
         if issubclass(kind, BaseException) and _is_rebuilt_by_its_init(kind):
@@ -129,7 +131,7 @@ class ValuePickler(pickle.Pickler):
 
     def reduce_if_linked(self, array: Any) -> Any:
         self.arrays.append(array)
-        return reduce_to_view(array, self.links[id(array)]) if id(array) in self.links else None
+        return self.links.get(id(array))
 
     def links_within(self, value: object) -> Links:
         """For the value that it has just pickled."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copyreg
+import functools
 import gc
 import itertools
 import sys
 from collections.abc import Iterable
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+from slurmkit.pool.wire.functions import CachedFunction
 
 ATOMIC = frozenset({int, float, complex, bool, str, bytes, type(None)})
 LONGEST_FLAT = 64  # a longer container is pickled sooner than it is looked through
@@ -101,6 +104,19 @@ def is_pickled_by_name(kind: type) -> bool:
     logger = getattr(sys.modules.get("logging"), "Logger", type)
     enum = getattr(sys.modules.get("enum"), "Enum", type)
     return issubclass(kind, (type, ModuleType, BuiltinFunctionType, CodeType, logger, enum))
+
+
+def is_known_by_identity(kind: Any) -> bool:
+    """Whether a copy of one of its instances is not equal to that instance."""
+    is_function = issubclass(kind, (FunctionType, MethodType, CachedFunction, functools.partial))
+    return kind.__eq__ is object.__eq__ and not is_function and not is_pickled_by_name(kind)
+
+
+def lendable_among(values: list[Any]) -> list[Any]:
+    """Those that a copy cannot stand for: arrays, and objects that are equal only to themselves."""
+    array = getattr(sys.modules.get("numpy"), "ndarray", ())
+    kinds = {kind for kind in set(map(type, values)) if is_known_by_identity(kind) or issubclass(kind, array)}
+    return [value for value in values if type(value) in kinds] if kinds else []
 
 
 def _memory_viewed(values: list[Any]) -> list[Any]:

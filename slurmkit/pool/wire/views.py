@@ -7,44 +7,52 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
-from slurmkit.pool.wire.arrays import is_array, is_plain_array, shared_mapping_of, whole_of
+from slurmkit.pool.wire.arrays import (
+    is_array,
+    is_masked,
+    masked,
+    masking_of,
+    reduce_to_read_only,
+    shared_mapping_of,
+    whole_of,
+)
 from slurmkit.pool.wire.values import ATOMIC, is_pickled_by_name
 
 MOST_WORK = 1000  # to tell whether two arrays with gaps overlap, after which they are taken to
 
-
-class Extent(NamedTuple):
-    """The bytes in which some arrays lie. It is pickled once, and they as views of it."""
-
-    memory: Any
-    is_whole: bool  # it is all of the array that owns them
-
-
-Links = dict[int, Extent]  # by the ids of the arrays
+Links = dict[int, Any]  # how to pickle some arrays, as `__reduce__` would say, by their ids
 
 
 def may_overlap(arrays: list[Any]) -> bool:
     return len(arrays) > 1 and len(set(map(id, map(whole_of, arrays)))) < len(arrays)
 
 
+def _holder(value: Any) -> Any:
+    """What to ask the garbage collector about. It would follow a function's globals, and not an array's items."""
+    if type(value) is FunctionType:
+        return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
+    if is_array(value) and value.dtype.hasobject:
+        return sys.modules["numpy"].asarray(value).tolist(), getattr(value, "__dict__", None)
+    return value
+
+
 def arrays_within(value: object, seen: dict[int, object]) -> Iterator[Any]:
     """It adds to `seen`, and passes over what is there. pandas copies before it writes, so its arrays are left out."""
-    level = [value]
+    level, array_type = [value], getattr(sys.modules.get("numpy"), "ndarray", ())
     while level:
         kinds = {kind for kind in set(map(type, level)) - ATOMIC if not is_pickled_by_name(kind)}
         kinds = {kind for kind in kinds if not str(kind.__module__).startswith("pandas")}
         new = {id(each): each for each in itertools.compress(level, map(kinds.__contains__, map(type, level)))}
-        yield from (each for each in new.values() if is_plain_array(type(each)))
+        array_kinds = {kind for kind in kinds if issubclass(kind, array_type)}
+        yield from (each for each in new.values() if type(each) in array_kinds) if array_kinds else ()
         level = [each for key, each in new.items() if key not in seen]
         seen.update(new)
-        level = gc.get_referents(
-            *((each.__closure__, each.__defaults__) if type(each) is FunctionType else each for each in level)
-        )
+        level = gc.get_referents(*(map(_holder, level) if array_kinds or FunctionType in kinds else level))
 
 
-def _bounds(array: Any) -> tuple[int, int]:
+def bounds(array: Any) -> tuple[int, int]:
     """The addresses of its first byte, and of the one after its last."""
     start, reaches = array.ctypes.data, [(size - 1) * step for size, step in zip(array.shape, array.strides)]
     return start + sum(min(each, 0) for each in reaches), start + sum(max(each, 0) for each in reaches) + array.itemsize
@@ -53,7 +61,7 @@ def _bounds(array: Any) -> tuple[int, int]:
 def _neighbours(arrays: list[Any]) -> Iterator[tuple[list[Any], int, int]]:
     """The groups whose bounds run into each other, each with its own bounds."""
     group, start, stop = list[Any](), 0, 0
-    for (first, last), array in sorted(zip(map(_bounds, arrays), arrays), key=lambda pair: pair[0]):
+    for (first, last), array in sorted(zip(map(bounds, arrays), arrays), key=lambda pair: pair[0]):
         if first >= stop:
             yield from [(group, start, stop)] if len(group) > 1 else []
             group, start = [], first
@@ -62,44 +70,73 @@ def _neighbours(arrays: list[Any]) -> Iterator[tuple[list[Any], int, int]]:
     yield from [(group, start, stop)] if len(group) > 1 else []
 
 
+def overlap(one: Any, other: Any) -> bool:
+    return bool(sys.modules["numpy"].may_share_memory(one, other, MOST_WORK))
+
+
 def _do_overlap(group: list[Any]) -> bool:
     """Two columns of a table do not, and need not bring the rest of it."""
     near = itertools.combinations(group, 2) if len(group) < 8 else zip(group, group[1:])
-    largest, numpy = max(group, key=lambda array: array.nbytes), sys.modules["numpy"]
+    largest = max(group, key=lambda array: array.nbytes)
     pairs = itertools.chain(near, ((largest, other) for other in group if other is not largest))
-    return any(numpy.may_share_memory(one, other, MOST_WORK) for one, other in pairs)
+    return any(itertools.starmap(overlap, pairs))
 
 
-def links_among(arrays: Iterable[Any], wholes: dict[int, Extent] | None = None) -> Links:
-    """For those that overlap. `wholes` keeps the extents that cover their owner, by its id, for later calls."""
-    wholes, by_owner, links = {} if wholes is None else wholes, dict[int, list[Any]](), Links()
+def by_owner(arrays: Iterable[Any]) -> dict[int, list[Any]]:
+    """Those that are not empty, by the id of the array that has their memory."""
+    found = dict[int, list[Any]]()
     for array in {id(array): array for array in arrays if array.size}.values():
-        by_owner.setdefault(id(whole_of(array)), []).append(array)
-    for key, views in by_owner.items():
+        found.setdefault(id(whole_of(array)), []).append(array)
+    return found
+
+
+def can_be_a_view(array: Any) -> bool:
+    """Whether its type, layout and bytes are all that its pickle has."""
+    kind, plain = type(array.data if is_masked(array) else array), sys.modules["numpy"].ndarray
+    is_default = kind.__reduce__ is plain.__reduce__ and kind.__reduce_ex__ is plain.__reduce_ex__
+    return is_default and not array.dtype.hasobject
+
+
+def links_among(arrays: Iterable[Any], wholes: dict[int, Any] | None = None) -> Links:
+    """For those that overlap. They travel as views of the bytes that they cover, or else as read-only copies.
+
+    `wholes` keeps the bytes that cover their owner, by its id, for later calls.
+    """
+    wholes, links = {} if wholes is None else wholes, Links()
+    for key, views in by_owner(arrays).items():
         whole = whole_of(views[0])
-        if key in wholes:
-            links.update(dict.fromkeys(map(id, views), wholes[key]))
-        elif len(views) > 1 and _is_plain_memory(whole):
+        if key in wholes and all(map(can_be_a_view, views)):
+            links |= _links_to(wholes[key], views)
+        elif len(views) > 1 and shared_mapping_of(whole) is None:
             for group, start, stop in _neighbours(views):
-                if any(array.flags.writeable for array in group) and _do_overlap(group):
-                    memory = whole.ravel("K").view("u1")[start - whole.ctypes.data : stop - whole.ctypes.data]
-                    extent = Extent(memory, memory.nbytes == whole.nbytes)
-                    links.update(dict.fromkeys(map(id, group), extent))
-                    wholes.update({key: extent} if extent.is_whole else {})
+                if not any(array.flags.writeable for array in group) or not _do_overlap(group):
+                    continue
+                if whole.flags.forc and not whole.dtype.hasobject and all(map(can_be_a_view, group)):
+                    memory = _bytes_of(whole)[start - whole.ctypes.data : stop - whole.ctypes.data]
+                    links |= _links_to(memory, group)
+                    wholes.update({key: memory} if memory.nbytes == whole.nbytes else {})
+                else:
+                    links |= {id(array): reduce_to_read_only(array) for array in group}
     return links
 
 
-def _is_plain_memory(whole: Any) -> bool:
-    return is_array(whole) and whole.flags.forc and not whole.dtype.hasobject and not shared_mapping_of(whole)
+def _links_to(memory: Any, arrays: list[Any]) -> Links:
+    return {id(array): reduce_to_view(array, memory, memory.ctypes.data) for array in arrays}
 
 
-def _view(memory: Any, layout: tuple[Any, ...], is_writable: bool) -> Any:
+def _bytes_of(array: Any) -> Any:
+    return sys.modules["numpy"].asarray(array).ravel("K").view("u1")
+
+
+def _view(memory: Any, kind: type, layout: tuple[Any, ...], is_writable: bool, masking: tuple[Any, ...]) -> Any:
     shape, dtype, offset, strides = layout
-    array = type(memory)(shape, dtype, memory, offset, strides)
+    array = sys.modules["numpy"].ndarray.__new__(kind, shape, dtype, _bytes_of(memory), offset, strides)
     array.flags.writeable &= is_writable
-    return array
+    return masked(array, *masking) if masking else array
 
 
-def reduce_to_view(array: Any, extent: Extent) -> Any:
-    layout = array.shape, array.dtype, array.ctypes.data - extent.memory.ctypes.data, array.strides
-    return _view, (extent.memory, layout, array.flags.writeable)
+def reduce_to_view(array: Any, memory: object, address: int) -> Any:
+    """`memory` is loaded as an array with no gaps, whose original is at `address`."""
+    kind, masking = (type(array.data), masking_of(array)) if is_masked(array) else (type(array), ())
+    layout = array.shape, array.dtype, array.ctypes.data - address, array.strides
+    return _view, (memory, kind, layout, array.flags.writeable, masking)

@@ -104,7 +104,7 @@ class BatchRun:
                 self._values[-1], self._must_report = _for_tasks(self._values[-1]), True
                 self._are_atomic = False
             self._loader.surroundings.restore()
-            self._loader.discard_if_changed()
+            self._loader.discard_if_changed(self._loader.loans)
             self._must_report |= time.perf_counter() >= self._report_due
             self._end_stretch(1, generators)
 
@@ -121,7 +121,10 @@ class BatchRun:
             pages.clear()
             return
         first, is_item = self._ended, calls.form == ITEM
-        stretch, may_stretch = 1 if items.is_watched else function.stretch, not self._setup.timeout_seconds
+        stretch, may_stretch = (
+            1 if items.is_watched or function.loans else function.stretch,
+            not self._setup.timeout_seconds,
+        )
         while (index := self._ended - first) < items.length and self._ended < self._kept:
             began = time.perf_counter()
             count = self._call_items(function, items, range(index, index + stretch), is_item, self._unstarted)
@@ -151,8 +154,10 @@ class BatchRun:
 
     def _undo_changes(self, function: SharedFunction, items: SharedItems) -> bool:
         """Returns whether the last tasks changed anything that the next one would have seen."""
-        have_changed = items.discard_if_changed(self._loader.discard_if_changed())
-        return self._loader.surroundings.restore() | function.discard_if_changed() | have_changed
+        is_lost = self._loader.discard_if_changed(function.loans) | self._loader.discard_if_changed(items.loans)
+        has_changed = function.discard_if_changed(is_lost)
+        has_changed |= items.discard_if_changed(is_lost or (items.loans is not None and not function.is_loaded))
+        return self._loader.surroundings.restore() | has_changed
 
     def _call_items(
         self, function: SharedFunction, items: SharedItems, indexes: range, is_item: bool, positions: Iterable[int]

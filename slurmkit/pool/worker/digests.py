@@ -10,6 +10,7 @@ from typing import Any
 from slurmkit.pool.wire.arrays import is_array, mapping_of, reduce_to_buffers
 from slurmkit.pool.wire.functions import CachedFunction
 from slurmkit.pool.wire.pickler import ValuePickler, is_importable
+from slurmkit.pool.wire.values import lendable_among
 
 
 class _Hash:
@@ -80,6 +81,24 @@ def _round_trip(value: object) -> Any:
 
     Pickler(file := io.BytesIO()).dump(value)
     return Unpickler(io.BytesIO(file.getvalue())).load()
+
+
+def _lendable_in(value: object) -> list[Any]:
+    met = []
+
+    class Pickler(_ContentsPickler):
+        def reducer_override(self, part: Any) -> Any:
+            met.append(part)
+            return super().reducer_override(part)
+
+    Pickler(_Hash()).dump(value)
+    return lendable_among(met)
+
+
+def counterparts(own: object, copy: object) -> dict[int, Any]:
+    """For two that pickle alike: what `own` could lend, by the ids of the same in `copy`. Empty if that is not sure."""
+    owns, copies = _lendable_in(own), _lendable_in(copy)
+    return dict(zip(map(id, copies), owns)) if pickles_alike((own, owns), (copy, copies)) else {}
 
 
 def pickles_alike(own: object, copy: object) -> bool:

@@ -13,12 +13,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from slurmkit.pool.signals import keep_handlers
+from slurmkit.pool.wire.arrays import is_array, whole_of
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
-from slurmkit.pool.wire.messages import EACH, Calls, Initializer, Page, Script
+from slurmkit.pool.wire.messages import EACH, Calls, Initializer, Page, Registration, Script
 from slurmkit.pool.wire.values import shared_objects
-from slurmkit.pool.worker import script
+from slurmkit.pool.worker import loans, script
 from slurmkit.pool.worker.digests import digest_of
 from slurmkit.pool.worker.generators import Watched, collecting
+from slurmkit.pool.worker.loans import Loans
 from slurmkit.pool.worker.surroundings import WorkerSurroundings
 
 RELOAD_SHARE = 0.1  # of an item's time. If loading its function takes less, each item simply gets a new copy.
@@ -28,7 +30,10 @@ class Loader:
     def __init__(self) -> None:
         self.surroundings = WorkerSurroundings()
         self.generators: list[Watched] = []  # in the globals of the current script
+        self.loans: Loans | None = None  # of the last submitted call
         self._script_number = 0
+        self._registrations: list[Registration] = []
+        self._registered: object = None  # what those and the modules were, the last time
         self._initializers: set[int] = set()
         self._constant: tuple[TaskPickle, Any] = b"", None  # the last function that cannot change
         self._shared: SharedFunction | None = None
@@ -44,6 +49,7 @@ class Loader:
                 self._after_import()
 
     def _after_import(self) -> None:
+        script.register_imported(self._registrations)
         self._keep_changes()
         self.surroundings.set_settings_again()
 
@@ -56,6 +62,10 @@ class Loader:
         self.surroundings.enter(given.surroundings)
         with self.importing():
             self.generators = script.apply(given, blocks)
+            self._registrations = given.registrations
+            if (now := (given.registrations, given.surroundings.reloads, len(sys.modules))) != self._registered:
+                self._registered = now
+                script.register_imported(given.registrations)
 
     def initialize(self, initializer: Initializer, blocks: ReceivedBlocks) -> None:
         self._apply(initializer.script, blocks)
@@ -63,6 +73,7 @@ class Loader:
             stream = blocks.open(initializer.call)
             function, (args, kwargs) = stream.load(), stream.load()
         function(*args, **kwargs)
+        loans.end()
         self._initializers.add(initializer.number)
         self._keep_changes()
         self.surroundings.keep_settings()
@@ -82,9 +93,9 @@ class Loader:
             self._apply(pickle.loads(calls.script) if isinstance(calls.script, bytes) else calls.script, blocks)
             self._script_number = calls.script_number
 
-    def discard_if_changed(self) -> bool:
-        """Returns whether a task has changed an argument that is part of a global. Then `prepare` must follow."""
-        if has_changed := bool(script.lent_keys) and script.drop_changed_keys():
+    def discard_if_changed(self, lent: Loans | None) -> bool:
+        """Returns whether a task has changed an argument that it borrowed. Then `prepare` must follow."""
+        if has_changed := lent is not None and lent.drop_if_changed():
             self._script_number = 0
         return has_changed
 
@@ -97,6 +108,7 @@ class Loader:
     def load_call(self, calls: Calls, pickled: TaskPickle, blocks: ReceivedBlocks) -> tuple[list[Any], list[Watched]]:
         """A submitted task as a list of one callable, and the random generators that its function carries."""
         self._shared, modules, generators = None, len(sys.modules), []
+        loans.end()
         if calls.function_number:
             with collecting() as generators:
                 stream = blocks.open(pickled)
@@ -105,22 +117,28 @@ class Loader:
             function, (args, kwargs) = self.constant_function(calls.function, blocks), blocks.load(pickled)
         if len(sys.modules) != modules:  # as `importing` does, which is too slow for here
             self._after_import()
+        self.loans = loans.take()
         return [functools.partial(function, *args, **kwargs)], generators
 
     def shared_function(self, calls: Calls, blocks: ReceivedBlocks) -> SharedFunction:
         """One that can change is kept for its map's next batch."""
         if not calls.function_number:
             self._shared = None
+            loans.end()
             return SharedFunction(calls, lambda: self.constant_function(calls.function, blocks))
 
         def load() -> Any:
             with self.importing():
-                return blocks.load(calls.function)
+                stream = blocks.open(calls.function)
+                function, script.lendable[loans.FUNCTION] = stream.load(), stream.load()
+                return function
 
         if not self._shared or self._shared.numbers != (calls.function_number, calls.script_number):
             self._shared = None  # its memory first
+            loans.end()
             self._shared = SharedFunction(calls, load)
         self._shared.load = load
+        self._shared.get()  # its items may borrow from it
         return self._shared
 
 
@@ -131,6 +149,7 @@ class SharedFunction:
         self.numbers, self.load = (calls.function_number, calls.script_number), load
         self.stretch = 1  # with which its next batch begins
         self.generators: list[Watched] = []
+        self.loans: Loans | None = None
         self._can_change, self._has_changed, self._is_shared = bool(calls.function_number), False, True
         self._function: Any = None
         self._digest: int | None = None
@@ -143,12 +162,18 @@ class SharedFunction:
             with collecting() as self.generators:
                 self._function = self.load()
             self._load_seconds = time.perf_counter() - began
+            self.loans = loans.take()
             self._digest = digest_of(self._function) if self._can_change and self._is_shared else None
         return self._function
 
-    def discard_if_changed(self) -> bool:
+    @property
+    def is_loaded(self) -> bool:
+        return self._function is not None
+
+    def discard_if_changed(self, has_lender_gone: bool) -> bool:
         """Returns whether tasks may have seen each other's changes."""
-        if not self._can_change or (self._digest is not None and self._digest == digest_of(self._function)):
+        is_stale = has_lender_gone and self.loans is not None
+        if not self._can_change or (not is_stale and self._digest and self._digest == digest_of(self._function)):
             return False
         self._function, self._has_changed = None, self._has_changed or self._is_shared
         was_shared, self._is_shared = self._is_shared, False
@@ -188,8 +213,12 @@ class SharedItems:
         self.length = len(self._items)
         may_share = any(layout == EACH for *_, layout in self._pages) or not _is_hashable(self._items)
         self._shared = shared_objects(self._items) if self.length > 1 and may_share else []
+        self.loans = loans.take(self._items)
+        if self.loans:  # it watches the views, which may be far smaller than their owner
+            owners = self.loans.owners()
+            self._shared = [each for each in self._shared if not (is_array(each) and id(whole_of(each)) in owners)]
         self._digest = digest_of(self._shared) if self._shared else None
-        self.is_watched, self._has_changed = bool(self._shared or script.lent_keys), False
+        self.is_watched, self._has_changed = bool(self._shared or self.loans), False
 
     def _add(self, page: Page) -> None:
         _, start, stop, _ = page
@@ -221,6 +250,7 @@ class SharedItems:
         start += indexes.start - self._firsts[at]
         item: list[Any] = []
         self._load((pickled, start, start + 1, layout), item)
+        self.loans = loans.take(item)
         return item
 
     def discard_if_changed(self, has_changed: bool) -> bool:

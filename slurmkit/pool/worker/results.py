@@ -15,8 +15,9 @@ from slurmkit.pool.worker import script
 
 _LOAD_ANYWHERE = ATOMIC | {tuple, list, dict, set, frozenset}  # of values that are flat
 _COPY_OF_SHARED_MEMORY = (
-    "The task has a read-only copy of an array that lies in shared memory or in a file that lost its name. Pass the "
-    "SharedMemory itself and make the array in the task, or use a numpy.memmap of a named file"
+    "The task has a read-only copy of an array whose memory is shared. If it lies in shared memory or in a file that "
+    "lost its name, pass the SharedMemory itself and make the array in the task, or use a numpy.memmap of a named "
+    "file. If it overlaps a global or another argument, pass a copy, or pass the whole array and slice it in the task"
 )
 
 

@@ -6,6 +6,7 @@ initializer keeps lasts until the driver changes that very name.
 
 from __future__ import annotations
 
+import abc
 import atexit
 import builtins
 import functools
@@ -14,24 +15,25 @@ import os
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
 from slurmkit.pool.wire.functions import ABSENT, functions_within
-from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Script
+from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Registration, Script
 from slurmkit.pool.wire.pickler import is_importable
 from slurmkit.pool.wire.values import is_constant
 from slurmkit.pool.worker import generators
-from slurmkit.pool.worker.digests import digest_of, pickles_alike
+from slurmkit.pool.worker.digests import counterparts, pickles_alike
 
 Key = tuple[int, str]  # a namespace's token, and a name in it
+_Loaded = tuple[Binding, dict[str, Any], list[Any]]  # with its values, and what it has to lend
 
 
 class EditedError(Exception):
-    """A module of the user's cannot be made to be as the driver has it."""
+    """A module or global of the user's cannot be made to be as the driver has it."""
 
 
 class _Held(NamedTuple):
@@ -53,10 +55,10 @@ _namespaces: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary
 _scopes: dict[int, Scope] = {}
 _unused_main: list[dict[str, Any]] = []
 _held: dict[Key, _Held] = {}
-_keys: dict[Key, list[Any]] = {}  # of the dictionaries and sets in a global, if they are equal only to themselves
+lendable: dict[Key, list[Any]] = {}  # the objects in each global that an argument may be, or be a view of
 _replaced: dict[Key, tuple[dict[str, Any], Any, Any]] = {}  # a module's variables, its own value, and the driver's
-lent_keys: dict[Key, int | None] = {}  # the digests of those among which a task has its argument
 _initialized: set[Key] = set()
+_spoiled: set[Key] = set()  # of those, the ones that a task has changed through its argument
 _made: list[Any] = []  # the current script's namespaces, which must stay alive
 _kept_alive: list[Any] = []  # those of initializers
 _bare_attributes: dict[int, set[str]] = {}  # of each class that came by value, before it was filled
@@ -77,6 +79,7 @@ def offer_main_module() -> None:
 
 def _forget_globals() -> None:
     """The cycle collector could close a file that a task left open before it had flushed the file's buffer."""
+    lendable.clear()
     for scope in _scopes.values():
         while scope.variables:
             scope.variables.popitem()
@@ -93,12 +96,13 @@ def key_of(value: object) -> Key | None:
     return next((key for key in found if _variables_of(_namespaces[key[0]]).get(key[1]) is value), None)
 
 
-def drop_changed_keys() -> bool:
-    """Have a global loaded anew if a task has changed a key in it that it got as an argument. Returns whether any."""
-    changed = [key for key, digest in lent_keys.items() if digest is None or digest != digest_of(_keys[key])]
-    for key in changed:
-        _held.pop(key, None)
-    return bool(changed)
+def drop(keys: Iterable[Key], has_changed: bool) -> None:
+    """Have these globals loaded anew. That would undo an initializer's work, so one of its own is no longer used."""
+    for key in keys:
+        if key not in _initialized:
+            _held.pop(key, None)
+        elif has_changed:
+            _spoiled.add(key)
 
 
 def _register(value: object, token: int) -> None:
@@ -121,17 +125,8 @@ def _variables_of(owner: Any) -> dict[str, Any]:
     return owner.variables if isinstance(owner, Scope) else vars(owner)
 
 
-def global_value(token: int, name: str, key_number: int | None = None) -> Any:
-    """A global, or one of the keys in it."""
-    if key_number is None:
-        return _variables_of(_namespaces[token])[name]
-    if (token, name) not in lent_keys:
-        lent_keys[token, name] = digest_of(_keys[token, name])
-    return _keys[token, name][key_number]
-
-
-def keep_keys(key: Key, keys: list[Any]) -> None:
-    _keys[key] = keys
+def global_value(token: int, name: str) -> Any:
+    return _variables_of(_namespaces[token])[name]
 
 
 def _import_from(file: str, module: str) -> None:
@@ -277,6 +272,10 @@ def bind_class(token: int, attributes: dict[str, Any], replaces_all: bool) -> No
         if name == "_abc_impl":
             for subclass in value:
                 owner.register(subclass)
+        elif name == "_abc_bases":
+            for module, qualified_name, _ in value:
+                with suppress(ImportError, AttributeError):  # then no task can ask about it
+                    abc.ABCMeta.register(imported(module, qualified_name), owner)
         elif name == "_members_":
             for member, own in value.items():
                 vars(owner[member]).update(own)
@@ -330,17 +329,21 @@ def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> Non
         _variables_of(owner).pop(binding.name, None)
 
 
-def _own_equals(loaded: list[tuple[Binding, dict[str, Any]]], imports: Container[int]) -> dict[int, Any]:
+def _own_equals(loaded: list[_Loaded], imports: Container[int]) -> dict[int, Any]:
     """A module's own objects, by the ids of their copies. They stay if all are alike, as others may refer to them."""
-    found = {}
-    for binding, values in loaded:
-        for name, copy in values.items() if binding.namespace in imports else ():
+    found: dict[int, Any] = {}
+    for binding, values, objects in (each for each in loaded if each[0].namespace in imports):
+        for name, copy in values.items():
             owner = _namespaces[binding.namespace]
             if not is_constant(copy) and type(copy) is not CodeType:
                 own = vars(owner).get(name, getattr(owner, name, None))
                 if own is not copy and not pickles_alike(own, copy):
                     return {}
-                found[id(copy)] = own
+                inner = counterparts(own, copy) if own is not copy and any(it is not copy for it in objects) else {}
+                if any(found.setdefault(key, it) is not it for key, it in {**inner, id(copy): own}.items()):
+                    return {}
+        if values and not found.keys() >= set(map(id, objects)):
+            return {}
     return found
 
 
@@ -354,17 +357,20 @@ def _load(
     was_resetting, _is_resetting = _is_resetting, any(binding[:2] in _held for binding in bindings)
     try:
         with generators.collecting() as watched:
-            payloads = blocks.load(pickled)
+            stream = blocks.open(pickled)
+            payloads, lists = stream.load(), stream.load()
     except Exception as why:
         if isinstance(why, EditedError) or any(binding.namespace not in imports for binding in bindings):
             raise
-        payloads = []  # the modules keep what their import gave them
+        payloads = lists = []  # the modules keep what their import gave them
     finally:
         _is_resetting = was_resetting
-    loaded = [(binding, values) for binding, (_, values) in zip(bindings, payloads) if binding in stale]
+    loaded = [each for each in zip(bindings, (values for _, values in payloads), lists) if each[0] in stale]
     kept = {} if watched else _own_equals(loaded, imports)
-    for binding, values in loaded:
+    for binding, values, objects in loaded:
         _bind(binding, values, kept)
+        lendable[binding[:2]] = [kept.get(id(each), each) for each in objects] if kept else objects
+        _spoiled.discard(binding[:2])
         if binding.changed and binding[:2] in _held and binding.changed != _held[binding[:2]].binding.changed:
             _initialized.discard(binding[:2])
     load = object()
@@ -425,7 +431,6 @@ def _put_back_replaced(script: Script) -> None:
 
 def apply(script: Script, blocks: ReceivedBlocks) -> list[generators.Watched]:
     """Bring this process up to `script`. Returns the random generators in it."""
-    lent_keys.clear()
     try:
         _put_back_replaced(script)
         _make_namespaces(script)
@@ -436,7 +441,22 @@ def apply(script: Script, blocks: ReceivedBlocks) -> list[generators.Watched]:
     finally:
         _unmade.clear()
         _pending.clear()
+    if spoiled := _spoiled and [binding.name for binding in bindings if binding[:2] in _spoiled]:
+        raise EditedError(
+            f"an earlier task has changed an argument that is part of {spoiled[0] or 'a class'}, which the initializer "
+            "uses, so that cannot be loaded again. Pass a copy to a task that changes its argument"
+        )
     return list({each: None for binding in bindings for each in _held[binding[:2]].generators})
+
+
+def register_imported(registrations: list[Registration]) -> None:
+    """As far as this process has imported their modules. A class of the user's own is reason to import the other."""
+    for pair in registrations:
+        present = [is_own for module, _, is_own in pair if module in sys.modules]
+        if len(present) == len(pair) or any(present):
+            with suppress(ImportError, AttributeError):  # its file has been edited or removed
+                base, kind = (imported(module, name) for module, name, _ in pair)
+                abc.ABCMeta.register(base, kind)
 
 
 def keep_for_every_task(script: Script) -> None:

@@ -137,6 +137,22 @@ with pool_in_a_folder(1) as pool:
 
     same(list(map(Sweep().run, "abc")), [1, 1, 1])
 
+    # A loop's variable does not show these turns.
+    zeros, seen = [0, 0, 0], []
+    for count in (0, 0, 0):  # noqa: B007
+        seen.append(pool.submit(use).result()["count"])
+    for count in map(int, "000"):  # noqa: B007
+        seen.append(pool.submit(use).result()["count"])
+    for _ in zeros:
+        grid[:] = 0
+        seen.append(pool.submit(use).result()["grid"])
+    for _ in [None] * 3:
+        items.clear()
+        seen.append(pool.submit(use).result()["items"])
+    for _ in ("same", "same", "same"):
+        seen.append(Sweep().run())
+    same(seen, [1] * 15)
+
     with concurrent.futures.ThreadPoolExecutor(1) as threads:
         for _ in range(3):
             grid[:] = 0

@@ -24,6 +24,10 @@ def write_and_read(written, read):
     return read.sum()
 
 
+def first_of(array):
+    return (array.f0 if array.dtype.names else array).flat[0]
+
+
 def store(array):
     array[1] = 1
 
@@ -59,6 +63,27 @@ with pool_in_a_folder() as pool:
         plain = [write_and_read(*pairs(size)[index]) for index in range(9)]
         same(results([pool.submit(write_and_read, *pair) for pair in pairs(size)]), plain)
         same([next(pool.map(write_and_read, *zip(pair))) for pair in pairs(size)], plain)
+
+    for size in (6, 1 << 16):
+        masked, matrix = np.ma.array(np.zeros(size), mask=False), np.matrix(np.zeros((size, 1)))
+        records = np.zeros(size, "f8,i4").view(np.recarray)
+        for pair in ((masked[:3], masked), (masked.data[:3], masked), (matrix[:3], matrix), (records.f0[:3], records)):
+            same(pool.submit(lambda part, whole: (part.fill(1), first_of(whole))[1], *pair).result(), 1)
+            part, whole = pool.submit(lambda given: given, pair).result()
+            part.fill(1)
+            same((type(part), type(whole), first_of(whole)), (*map(type, pair), 1))
+        same(
+            pool.submit(
+                lambda part, whole: (part.__setitem__(0, np.ma.masked), whole.count())[1], masked[1:], masked
+            ).result(),
+            size - 1,
+        )
+    small = np.ma.array([1, 2], mask=[0, 1], dtype="i1", hard_mask=True)
+    back = pool.submit(lambda given: given, small).result()
+    same((back.tolist(), back.hardmask, back.fill_value), ([1, None], True, small.fill_value))
+    objects = np.zeros(5, object)
+    same(pool.submit(lambda part, whole: len(part) + whole.sum(), objects[:2], objects).result(), 2)
+    refused(pool.submit(write_and_read, objects[:2], objects).result, "overlaps", "pass a copy")
 
     # The items of a map still see nothing of each other's.
     table = np.zeros((600, 4))

@@ -1,0 +1,94 @@
+"""Arguments that are part of a global, or of a map's function. A task borrows them from its worker's copy of that.
+
+A copy of its own would not do for an object that is equal only to itself, or for an array that shares memory.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from slurmkit.pool.wire.arrays import is_array, reduce_to_read_only, shared_mapping_of, whole_of
+from slurmkit.pool.wire.pickler import Call
+from slurmkit.pool.wire.views import Links, arrays_within, bounds, by_owner, can_be_a_view, overlap, reduce_to_view
+from slurmkit.pool.worker import loans
+from slurmkit.pool.worker.loans import Key, Place
+
+
+def lendable_within(value: object, met: list[Any]) -> list[Any]:
+    """Those of `met` that `value` holds. The others were made only to be pickled."""
+    seen: dict[int, object] = {}
+    if met:
+        list(arrays_within(value, seen))
+    held = (each for each in met if id(each) in seen)
+    return [each for each in held if not is_array(each) or shared_mapping_of(each) is None]
+
+
+class Lenders:
+    """What some globals have to lend. `by_name` has those with no whole pickle, of which a worker has its own."""
+
+    def __init__(self, lendable: Mapping[Key, list[Any]], by_name: Mapping[Key, object]) -> None:
+        self.lendable, self.by_name, self.has_lent = lendable, by_name, False
+        self.places: dict[int, Place] = {id(value): (key, None) for key, value in by_name.items()}
+        self._array_places: dict[int, Place] = {}  # apart, since an array inside pandas must not be lent
+        arrays = []
+        for key, objects in lendable.items():
+            for index, each in enumerate(objects):
+                if is_array(each):
+                    arrays.append(each)
+                (self._array_places if is_array(each) else self.places).setdefault(id(each), (key, index))
+        self._arrays = by_owner(arrays)
+        self._bounds: dict[int, Any] = {}
+
+    def reduce(self, value: object) -> Any:
+        """For one that is in `places`."""
+        self.has_lent = True
+        return loans.borrow, (self.places[id(value)],)
+
+    def may_overlap(self, arrays: list[Any]) -> bool:
+        return bool(self._arrays) and any(id(whole_of(array)) in self._arrays for array in arrays)
+
+    def links(self, arrays: Iterable[Any]) -> Links:
+        """For the arrays of one task that share memory with a lender's."""
+        links = Links()
+        for owner, views in by_owner(arrays).items() if self._arrays else ():
+            if owner in self._arrays:
+                links |= self._links_of(owner, views)
+        self.has_lent |= bool(links)
+        return links
+
+    def _overlapping(self, owner: int, view: Any) -> list[Any]:
+        if owner not in self._bounds:  # a global may be a long list of one table's rows
+            self._bounds[owner] = sys.modules["numpy"].array(list(map(bounds, self._arrays[owner]))).T
+        (starts, stops), (start, stop) = self._bounds[owner], bounds(view)
+        near = [self._arrays[owner][at] for at in ((starts < stop) & (start < stops)).nonzero()[0]]
+        return [each for each in near if (each.flags.writeable or view.flags.writeable) and overlap(each, view)]
+
+    def _links_of(self, owner: int, views: list[Any]) -> Links:
+        """If any of them cannot be borrowed, all are read-only copies, and what they overlap is read-only too."""
+        found = {id(view): others for view in views if (others := self._overlapping(owner, view))}
+        links = {id(view): self._link(view, found[id(view)]) for view in views if id(view) in found}
+        if all(links.values()):
+            return links
+        places = [self._array_places[id(each)] for others in found.values() for each in others]
+        return {id(view): (loans.keep_apart, (_as_call(reduce_to_read_only(view)), places)) for view in views}
+
+    def _link(self, view: Any, others: list[Any]) -> Any:
+        if place := self._array_places.get(id(view)):
+            return loans.borrow, (place,)
+        start, stop = bounds(view)
+        for host in others if can_be_a_view(view) else ():
+            first, last = bounds(host)
+            if first <= start and stop <= last and host.flags.forc and host.dtype.isnative and can_be_a_view(host):
+                place = self._array_places[id(host)]
+                reduced = reduce_to_view(view, Call(loans.find, place), first)
+                return loans.note, (place[0], _as_call(reduced))
+        return None
+
+
+def _as_call(reduced: tuple[Any, tuple[Any, ...]]) -> Call:
+    return Call(reduced[0], *reduced[1])
+
+
+NO_LENDERS = Lenders({}, {})
