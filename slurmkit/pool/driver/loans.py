@@ -11,7 +11,16 @@ from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, reduce_to_read_only, shared_mapping_of, whole_of
 from slurmkit.pool.wire.pickler import Call
-from slurmkit.pool.wire.views import Links, arrays_within, bounds, by_owner, can_be_a_view, overlap, reduce_to_view
+from slurmkit.pool.wire.views import (
+    Links,
+    arrays_within,
+    bounds,
+    by_owner,
+    bytes_of,
+    can_be_a_view,
+    overlap,
+    reduce_to_view,
+)
 from slurmkit.pool.worker import loans
 from slurmkit.pool.worker.loans import Key, Place
 
@@ -23,6 +32,16 @@ def lendable_within(value: object, met: list[Any]) -> list[Any]:
         list(arrays_within(value, seen))
     held = (each for each in met if id(each) in seen)
     return [each for each in held if not is_array(each) or shared_mapping_of(each) is None]
+
+
+class _Host:
+    """A lender's array with no gaps, of which arguments can be views."""
+
+    def __init__(self, array: Any, place: Place) -> None:
+        self._key, self._address, self._memory = place[0], array.ctypes.data, Call(bytes_of, Call(loans.find, place))
+
+    def reduce(self, view: Any) -> Any:
+        return loans.note, (self._key, _as_call(reduce_to_view(view, self._memory, self._address)))
 
 
 class Lenders:
@@ -40,6 +59,7 @@ class Lenders:
                 (self._array_places if is_array(each) else self.places).setdefault(id(each), (key, index))
         self._arrays = by_owner(arrays)
         self._bounds: dict[int, Any] = {}
+        self._wholes: dict[int, _Host | None] = {}  # the lender's array that has all of an owner's memory
 
     def reduce(self, value: object) -> Any:
         """For one that is in `places`."""
@@ -67,24 +87,33 @@ class Lenders:
 
     def _links_of(self, owner: int, views: list[Any]) -> Links:
         """If any of them cannot be borrowed, all are read-only copies, and what they overlap is read-only too."""
+        if owner not in self._wholes:
+            whole = whole_of(views[0])
+            self._wholes[owner] = self._host_among([whole]) if owner in self._array_places else None
+        if (host := self._wholes[owner]) and all(map(can_be_a_view, views)):  # the usual case, with no search
+            return {id(view): self._link(view, host) for view in views}
         found = {id(view): others for view in views if (others := self._overlapping(owner, view))}
-        links = {id(view): self._link(view, found[id(view)]) for view in views if id(view) in found}
+        links = {
+            id(view): self._link(view, self._host_of(view, found[id(view)])) for view in views if id(view) in found
+        }
         if all(links.values()):
             return links
         places = [self._array_places[id(each)] for others in found.values() for each in others]
         return {id(view): (loans.keep_apart, (_as_call(reduce_to_read_only(view)), places)) for view in views}
 
-    def _link(self, view: Any, others: list[Any]) -> Any:
+    def _host_among(self, arrays: Iterable[Any]) -> _Host | None:
+        fit = (each for each in arrays if each.flags.forc and each.dtype.isnative and can_be_a_view(each))
+        return next((_Host(each, self._array_places[id(each)]) for each in fit), None)
+
+    def _host_of(self, view: Any, others: list[Any]) -> _Host | None:
+        start, stop = bounds(view)
+        around = (each for each in others if bounds(each)[0] <= start and stop <= bounds(each)[1])
+        return self._host_among(around) if can_be_a_view(view) else None
+
+    def _link(self, view: Any, host: _Host | None) -> Any:
         if place := self._array_places.get(id(view)):
             return loans.borrow, (place,)
-        start, stop = bounds(view)
-        for host in others if can_be_a_view(view) else ():
-            first, last = bounds(host)
-            if first <= start and stop <= last and host.flags.forc and host.dtype.isnative and can_be_a_view(host):
-                place = self._array_places[id(host)]
-                reduced = reduce_to_view(view, Call(loans.find, place), first)
-                return loans.note, (place[0], _as_call(reduced))
-        return None
+        return host and host.reduce(view)
 
 
 def _as_call(reduced: tuple[Any, tuple[Any, ...]]) -> Call:

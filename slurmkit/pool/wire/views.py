@@ -112,7 +112,7 @@ def links_among(arrays: Iterable[Any], wholes: dict[int, Any] | None = None) -> 
                 if not any(array.flags.writeable for array in group) or not _do_overlap(group):
                     continue
                 if whole.flags.forc and not whole.dtype.hasobject and all(map(can_be_a_view, group)):
-                    memory = _bytes_of(whole)[start - whole.ctypes.data : stop - whole.ctypes.data]
+                    memory = bytes_of(whole)[start - whole.ctypes.data : stop - whole.ctypes.data]
                     links |= _links_to(memory, group)
                     wholes.update({key: memory} if memory.nbytes == whole.nbytes else {})
                 else:
@@ -124,19 +124,19 @@ def _links_to(memory: Any, arrays: list[Any]) -> Links:
     return {id(array): reduce_to_view(array, memory, memory.ctypes.data) for array in arrays}
 
 
-def _bytes_of(array: Any) -> Any:
+def bytes_of(array: Any) -> Any:
     return sys.modules["numpy"].asarray(array).ravel("K").view("u1")
 
 
 def _view(memory: Any, kind: type, layout: tuple[Any, ...], is_writable: bool, masking: tuple[Any, ...]) -> Any:
     shape, dtype, offset, strides = layout
-    array = sys.modules["numpy"].ndarray.__new__(kind, shape, dtype, _bytes_of(memory), offset, strides)
+    array = sys.modules["numpy"].ndarray.__new__(kind, shape, dtype, memory, offset, strides)
     array.flags.writeable &= is_writable
     return masked(array, *masking) if masking else array
 
 
 def reduce_to_view(array: Any, memory: object, address: int) -> Any:
-    """`memory` is loaded as an array with no gaps, whose original is at `address`."""
+    """`memory` is loaded as an array of bytes, whose original is at `address`."""
     kind, masking = (type(array.data), masking_of(array)) if is_masked(array) else (type(array), ())
     layout = array.shape, array.dtype, array.ctypes.data - address, array.strides
     return _view, (memory, kind, layout, array.flags.writeable, masking)
