@@ -146,6 +146,8 @@ def test_a_loss_has_the_kind_that_slurm_gives_it(version):
 
         def lose(where, fault):
             salloc = "salloc -Q --mem=300" if where == "allocation" else ""
-            return lambda: cluster.run(f"{salloc} python lost.py {where} {fault}", timeout=TIMEOUT, check=False).stdout
+            return lambda: cluster.run(f"{salloc} python lost.py {where} {fault}", timeout=TIMEOUT, check=False)
 
-        assert dict(zip(expected, together(*(lose(*scene) for scene in expected)))) == expected
+        runs = dict(zip(expected, together(*(lose(*scene) for scene in expected))))
+    errors = "".join(f"\n{scene} exited with {run.returncode}:\n{run.stderr}" for scene, run in runs.items())
+    assert {scene: run.stdout for scene, run in runs.items()} == expected, errors

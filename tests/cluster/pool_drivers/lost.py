@@ -21,7 +21,10 @@ def tell(placement, group, cause):
 def work():
     job = os.environ["SLURM_JOB_ID"]
     if fault == "cancelled":
-        subprocess.run(["scancel", job if where == "jobs" else f"{job}.{os.environ['SLURM_STEP_ID']}"], check=True)
+        target = job if where == "jobs" else f"{job}.{os.environ['SLURM_STEP_ID']}"
+        # scancel is in the step that it ends, and may be killed first. The task must not end because of that.
+        if (status := subprocess.call(["scancel", target])) > 0:
+            raise RuntimeError(f"scancel exited with {status}")
     elif fault == "killed":
         os.kill(os.getppid(), signal.SIGKILL)
     held = b"x" * (400 << 20) if fault == "memory" else b""
@@ -31,4 +34,4 @@ def work():
 
 Placement.dismiss = tell
 with slurmkit.Executor(1, where=where, retries=0, sbatch=["--mem=300"]) as pool:
-    pool.submit(work).exception()
+    print(repr(pool.submit(work).exception()), file=sys.stderr)
