@@ -16,6 +16,7 @@ from slurmkit.notation.tres import parse_tres
 
 # Times in seconds since 1970, and every task of an array.
 PLAIN_OUTPUT = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+_LAST_SECOND = 1 << 37  # some thousand years before a datetime ends
 
 
 class Column(NamedTuple):
@@ -70,7 +71,8 @@ def reason(cell: str) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def moment(cell: str) -> datetime | None:
-    return from_epoch(whole_number(cell))
+    seconds = whole_number(cell)
+    return from_epoch(seconds) if seconds and seconds < _LAST_SECOND else None
 
 
 @functools.lru_cache(maxsize=4096)  # an array's tasks repeat it

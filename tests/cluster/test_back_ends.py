@@ -260,7 +260,7 @@ BROKEN = {
 def test_a_broken_pyslurm_gives_way_to_the_commands(site):
     for name, code in list(BROKEN.items())[: None if site.cluster.version == "26.05" else 1]:
         site.cluster.write(f"{name}/pyslurm/__init__.py", code)
-        call = "controller.connect(timeout=8).jobs(layouts=False), has_loaded, process.is_ready()"
+        call = "controller.connect(timeout=8).jobs(), has_loaded, process.is_ready()"
         jobs, has_loaded, is_ready = evaluate(site.cluster, call, f"PATIENCE=5 PYTHONPATH=/job/{name}")
         assert jobs == list(site.jobs.values()), name
         assert (has_loaded, is_ready) == (name.endswith("when-asked"), False), name

@@ -23,7 +23,7 @@ def site():
         cluster.run(f"sbatch -J old -D /tmp --mem=8G --wrap true; sbatch -J here -D /tmp --wrap {SLEEP}", user="user2")
         cluster.run(f"""export SLURM_CLUSTERS=other
             sbatch -J failed --mem=1G --wrap 'exit 3'; sbatch -J there --wrap {SLEEP}; sbatch -J held -H --wrap true""")
-        wait_for(cluster, "sacct -aLXnP -o state | sort | xargs", "COMPLETED FAILED PENDING RUNNING RUNNING")
+        wait_for(cluster, "sacct -aLXnP -j 1,2,3 -o state | sort | xargs", "COMPLETED FAILED PENDING RUNNING RUNNING")
         wait_for(cluster, "squeue -M lab,other -h -t all -o %i | xargs", "^2 [23] [23]$")
         yield cluster
 

@@ -205,8 +205,10 @@ def _by_reason_alone(job: Job, family: str | None, cluster: Cluster) -> Wait | N
         verdict = Wait("partition", f"{partition} does not take this request ({job.why.text})", True)
         verdict.next_steps = [f"Compare `scontrol show job {job.job_id}` with `scontrol show partition`."]
         return verdict
-    if "Constraints" in job.why.text:
+    if job.reason == "BadConstraints":
         return Wait("resources", f"no set of nodes in {partition} can ever meet its request", True)
+    if job.reason == "Constraints":
+        return Wait("resources", f"no set of nodes in {partition} meets its request as they are now", None)
     is_in_sight = bool(cluster.nodes) and "reservations" not in cluster.gaps
     if family == "unavailable_nodes" and not (is_in_sight and cluster.hides("reservations") is False):
         verdict = Wait("unavailable_nodes", "nodes that it needs are down, reserved or taken", None)
