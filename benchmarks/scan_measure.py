@@ -12,7 +12,7 @@ import time
 import psutil
 
 from slurmkit.host import Host
-from slurmkit.usage.snapshot import take_snapshot
+from slurmkit.usage.live.snapshot import take_snapshot
 
 ROUNDS = 7
 BARE_LOOP = """

@@ -52,7 +52,7 @@ static void sample_cpu(meter *job, int directory, long long now) {
     job->window_began_cpu_microseconds = used;
 }
 
-/* For one sample, this is split_memory in slurmkit/usage/memory.py. */
+/* For one sample, this is split_memory in slurmkit/usage/live/measurements.py. */
 static void sample_memory(meter *job, int directory) {
     struct sk_memory now = sk_memory(directory, &job->storage);
     if (now.anonymous_bytes == UNKNOWN) return;

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from slurmkit.host.topology import Sockets, in_slurm_order
-from slurmkit.usage.report import JobRow, NodeRow
+from slurmkit.usage.live.report import JobRow, NodeRow
 
 SHADES = "·░▒▓█"
 PLAIN_SHADES = ".:+*#"

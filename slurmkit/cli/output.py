@@ -21,7 +21,7 @@ from slurmkit.progress import ProgressBar
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from slurmkit.usage.gpus import GpuRow
+    from slurmkit.usage.live.gpus import GpuRow
 
 UNKNOWN = "?"
 _WIDE_ENOUGH = 1000  # columns, so that nothing is cut to fit

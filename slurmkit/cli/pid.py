@@ -9,7 +9,7 @@ import click
 from slurmkit.cli.output import print_json, to_text
 from slurmkit.host import Host
 from slurmkit.notation.cpulist import format_cpu_list
-from slurmkit.usage.job_of_pid import ProcessReport, job_of_pid
+from slurmkit.usage.live.job_of_pid import ProcessReport, job_of_pid
 
 
 def _describe(found: ProcessReport) -> str:

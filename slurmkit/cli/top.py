@@ -14,9 +14,9 @@ from slurmkit.cli.output import new_console, print_json, remark, to_text
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.job_ids import parse_job_id
 from slurmkit.slurm.clusters import one_cluster
-from slurmkit.usage.collect import Collector
-from slurmkit.usage.report import TopReport
-from slurmkit.usage.sources import ProbeSettings
+from slurmkit.usage.live.collect import Collector
+from slurmkit.usage.live.report import TopReport
+from slurmkit.usage.live.sources import ProbeSettings
 
 ONCE_SECONDS, LIVE_SECONDS = 2.0, 10.0
 

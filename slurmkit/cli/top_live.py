@@ -19,8 +19,8 @@ from rich.text import Text
 
 from slurmkit.cli.output import to_text
 from slurmkit.cli.top_view import PROCESSES, View
-from slurmkit.usage.collect import Collector
-from slurmkit.usage.report import TopReport
+from slurmkit.usage.live.collect import Collector
+from slurmkit.usage.live.report import TopReport
 
 MOST_PROCESSES = 4  # of each step, until "a" is pressed
 MOST_MAPS = 8  # with more nodes, the table comes alone until "m" is pressed

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_t
 from slurmkit.cli.output import without_surrogates
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
-from slurmkit.usage.report import JobRow, TopReport
+from slurmkit.usage.live.report import JobRow, TopReport
 
 Sample = tuple[str, "dict[str, object]", "float | None"]  # a metric, its labels and its value
 

@@ -11,8 +11,8 @@ from rich.text import Text
 from slurmkit.cli.cpu_map import PLAIN_SHADES, SHADES, Badge, badge, draw_map
 from slurmkit.cli.output import UNKNOWN, describe_gpu, size_cell, to_text
 from slurmkit.notation.cpulist import format_cpu_list
-from slurmkit.usage.records import ProcessUsage
-from slurmkit.usage.report import JobRow, NodeRow, TopReport, user_name
+from slurmkit.usage.live.measurements import ProcessUsage
+from slurmkit.usage.live.report import JobRow, NodeRow, TopReport, user_name
 
 JOBS, STEPS, PROCESSES = range(3)  # how much the table shows
 _HEADINGS = ("JOB/STEP/PID", "NODE", "USER", "NAME", "LINUX CPUS", "SLURM IDS", "BUSY", "THR", "RSS")

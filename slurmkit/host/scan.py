@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 
 from slurmkit.host import Host, scan_twin
-from slurmkit.host.records import Cgroup, Process
+from slurmkit.host.processes import Cgroup, Process
 
 _PROCESS = struct.Struct("=11qc31p")  # struct sk_process
 _CGROUP = struct.Struct("=9q")  # struct sk_cgroup

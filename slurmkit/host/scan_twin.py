@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from slurmkit.host.files import read_file
-from slurmkit.host.records import Cgroup, Process
+from slurmkit.host.processes import Cgroup, Process
 from slurmkit.host.twin import parse_number
 
 DEEPEST = 24

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from slurmkit.cli.top_metrics import write_metrics
 from slurmkit.errors import BadValueError
-from slurmkit.usage.report import build_report
+from slurmkit.usage.live.report import build_report
 from tests.usage.machines import job, usage, working
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from slurmkit.cli.top_view import JOBS, View
-from slurmkit.usage.report import build_report
+from slurmkit.usage.live.report import build_report
 from tests.command import run_slurmkit
 from tests.usage.machines import job, large_node, process, usage, working
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.diagnose.logs.events import classify
-from slurmkit.diagnose.logs.records import parse_record
+from slurmkit.diagnose.logs.lines import parse_record
 from slurmkit.diagnose.requeue.from_logs import ALWAYS
 from slurmkit.diagnose.why import explain_from_logs
 from tests.command import run_slurmkit

@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 
 from slurmkit.host.topology import in_slurm_order
 from slurmkit.model.job import Job, NodeLayout
-from slurmkit.usage.records import JobUsage, NodeUsage, ProcessUsage
+from slurmkit.usage.live.measurements import JobUsage, NodeUsage, ProcessUsage
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=timezone.utc)
 

@@ -7,9 +7,9 @@ import pytest
 
 from slurmkit.host.nvml import GpuUse
 from slurmkit.model.job import NodeLayout
-from slurmkit.usage.memory import Memory
-from slurmkit.usage.records import ActiveThread
-from slurmkit.usage.report import build_report
+from slurmkit.usage.live.measurements import ActiveThread
+from slurmkit.usage.live.memory import Memory
+from slurmkit.usage.live.report import build_report
 from tests.usage.machines import job, process, usage, working
 
 OWN, ALL = [0, 1, 8, 9], list(range(16))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from slurmkit.host.nvml import GpuUse
 from slurmkit.notation.gres import gpu_indices
-from slurmkit.usage.gpus import gpus_of_job
+from slurmkit.usage.live.gpus import gpus_of_job
 from tests.usage.machines import usage, working
 
 STAND_IN = Path(__file__).with_name("stand_in_nvml.c")

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from slurmkit.errors import SlurmkitError
 from slurmkit.host import Host
 from slurmkit.host.cgroup_paths import job_of_cgroup
-from slurmkit.usage.job_of_pid import job_of_pid
-from slurmkit.usage.report import build_report
-from slurmkit.usage.snapshot import take_snapshot
-from slurmkit.usage.window import Window, ticks_used
+from slurmkit.usage.live.job_of_pid import job_of_pid
+from slurmkit.usage.live.report import build_report
+from slurmkit.usage.live.snapshot import take_snapshot
+from slurmkit.usage.live.window import Window, ticks_used
 from tests.host.test_readers import both
 from tests.replay import write_tree
 from tests.usage import machines
@@ -81,7 +81,7 @@ def test_an_unknown_layout_is_reported_and_no_job_is_called_idle(tmp_path, nativ
 
 @pytest.mark.parametrize(("command", "is_hidden"), [("solver\0", True), ("", False)], ids=["runs", "has-ended"])
 def test_with_two_slurmds_only_a_live_task_of_unknown_node_is_missed(tmp_path, monkeypatch, command, is_hidden):
-    monkeypatch.setattr("slurmkit.usage.snapshot.listening_steps", lambda _: {(7, "0"): {"n1", "n2"}})
+    monkeypatch.setattr("slurmkit.usage.live.snapshot.listening_steps", lambda _: {(7, "0"): {"n1", "n2"}})
     files = {
         "/proc/30/stat": stat_line(30, "slurmd"),
         "/proc/40/stat": stat_line(40, "slurmstepd"),

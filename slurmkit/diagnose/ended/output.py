@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurmkit.diagnose.logs.events import Event, classify
-from slurmkit.diagnose.logs.records import as_written, parse_record
+from slurmkit.diagnose.logs.lines import as_written, parse_record
 
 MOST_BYTES = 4 << 20  # from the end of a file
 LINES_SHOWN = 10

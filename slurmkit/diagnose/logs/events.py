@@ -6,7 +6,7 @@ import functools
 import re
 from dataclasses import dataclass, field
 
-from slurmkit.diagnose.logs.records import Record
+from slurmkit.diagnose.logs.lines import Record
 from slurmkit.errors import BadValueError
 from slurmkit.notation.hostlist import expand_hostlist
 

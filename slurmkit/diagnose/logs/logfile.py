@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Optional, cast
 
 from slurmkit.diagnose.logs import LogError
-from slurmkit.diagnose.logs.records import as_written
+from slurmkit.diagnose.logs.lines import as_written
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 BLOCK_BYTES = 1 << 17  # small enough for each pass over it to find it in the CPU's cache

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from slurmkit.diagnose.logs import LogError, events
 from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.logs.lines import has_time, parse_record, without_quoting
 from slurmkit.diagnose.logs.logfile import LogFile
-from slurmkit.diagnose.logs.records import has_time, parse_record, without_quoting
 from slurmkit.host import native_library
 
 Finder = Callable[[bytes], Iterable[int]]

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from slurmkit.diagnose.logs.events import Event
-from slurmkit.diagnose.logs.records import in_year_nearest
+from slurmkit.diagnose.logs.lines import in_year_nearest
 
 SAME_MOMENT = 2.0  # seconds; covers logs without fractions, and a message's trip
 SAMPLE = 6  # events from each end of a long list; comparing all with all would take quadratic time

@@ -12,8 +12,8 @@ from slurmkit.model.resources import MOST_THREADS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, format_slurm_memory
 from slurmkit.notation.times import real_limit
-from slurmkit.usage.sources import PROBE_STEP_NAME
-from slurmkit.usage.totals.record import ACCOUNTING, Measured, Totals
+from slurmkit.usage.live.sources import PROBE_STEP_NAME
+from slurmkit.usage.totals.report import ACCOUNTING, Measured, Totals
 
 # The fields of Job and Step that accounting is asked for.
 OF_A_JOB = ("name", "user", "nodes", "elapsed", "time_limit", "requested", "granted")

@@ -18,10 +18,10 @@ from slurmkit.slurm.clusters import cluster_of_own_job, on_several, require_know
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, find_parts
-from slurmkit.usage.records import NodeUsage
-from slurmkit.usage.sources import NodeResults, ProbeSettings, from_step, from_this_machine
+from slurmkit.usage.live.measurements import NodeUsage
+from slurmkit.usage.live.sources import NodeResults, ProbeSettings, from_step, from_this_machine
 from slurmkit.usage.totals import accounting, on_nodes
-from slurmkit.usage.totals.record import CGROUP, NODES, Measured
+from slurmkit.usage.totals.report import CGROUP, NODES, Measured
 
 WINDOW_SECONDS = 0.2  # totals need no window, but a probe takes one
 NODE_SECONDS = 60.0

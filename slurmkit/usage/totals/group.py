@@ -11,7 +11,7 @@ from typing import NamedTuple
 from slurmkit.model.advice import REMARKS, Measurement, Suggestion, mib_for, suggest
 from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.notation.sizes import MIB
-from slurmkit.usage.totals.record import ACCOUNTING, Measured, Totals
+from slurmkit.usage.totals.report import ACCOUNTING, Measured, Totals
 
 _REPLACES_CPUS_PER_GPU = "If it has --cpus-per-gpu, --cpus-per-task takes its place."
 

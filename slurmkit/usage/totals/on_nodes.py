@@ -15,9 +15,9 @@ from slurmkit.notation.sizes import MIB, format_bytes
 from slurmkit.notation.times import real_limit
 from slurmkit.sizing.gpus import granted_gpus
 from slurmkit.sizing.memory import memory_bounds
-from slurmkit.usage.gpus import gpus_of_job
-from slurmkit.usage.records import JobUsage, NodeUsage
-from slurmkit.usage.totals.record import CONTROLLER, NodeTotals, Totals
+from slurmkit.usage.live.gpus import gpus_of_job
+from slurmkit.usage.live.measurements import JobUsage, NodeUsage
+from slurmkit.usage.totals.report import CONTROLLER, NodeTotals, Totals
 
 NOTABLE = 1.1  # the upper bound on the peak is worth a remark from this much above the estimate
 _LASTING_STEPS = {"batch", "extern", "interactive"}  # a node forgets a job's counters with the job's last step there

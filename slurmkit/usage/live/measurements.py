@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurmkit.host.nvml import GpuUse
 from slurmkit.host.topology import Sockets
-from slurmkit.usage.memory import Memory
+from slurmkit.usage.live.memory import Memory
 
 FORMAT = 2  # of `encode`; a node's slurmkit may be another release than the viewer's
 

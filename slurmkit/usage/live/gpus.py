@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from slurmkit.host.nvml import GpuUse
 from slurmkit.notation.gres import count_gres_gpus, gpu_indices
-from slurmkit.usage.records import JobUsage, NodeUsage
+from slurmkit.usage.live.measurements import JobUsage, NodeUsage
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from slurmkit.findings import Finding
 from slurmkit.host.topology import Sockets, in_slurm_order
 from slurmkit.host.users import login_name
 from slurmkit.model.job import ON_NODES, Job, step_order
-from slurmkit.usage import findings
-from slurmkit.usage.gpus import GpuRow, gpus_of_job
-from slurmkit.usage.records import JobUsage, NodeUsage, ProcessUsage
+from slurmkit.usage.live import findings
+from slurmkit.usage.live.gpus import GpuRow, gpus_of_job
+from slurmkit.usage.live.measurements import JobUsage, NodeUsage, ProcessUsage
 
 
 @dataclass

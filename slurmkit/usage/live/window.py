@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from slurmkit.host import Host
 from slurmkit.host.hardware import gpu_device_files
 from slurmkit.host.nvml import GpuUse, gpu_reader
-from slurmkit.host.records import Process
+from slurmkit.host.processes import Process
 from slurmkit.host.topology import read_sockets
 from slurmkit.notation.cpulist import parse_cpu_list
-from slurmkit.usage.job_on_node import JobOnNode
-from slurmkit.usage.memory import split_memory
-from slurmkit.usage.records import ActiveThread, JobUsage, NodeUsage, ProcessUsage
-from slurmkit.usage.snapshot import Snapshot, take_snapshot
+from slurmkit.usage.live.job_on_node import JobOnNode
+from slurmkit.usage.live.measurements import ActiveThread, JobUsage, NodeUsage, ProcessUsage
+from slurmkit.usage.live.memory import split_memory
+from slurmkit.usage.live.snapshot import Snapshot, take_snapshot
 
 REFRESH_SECONDS = 2.0
 ACTIVE = 0.1  # the part of a CPU from which a thread, or a process outside any job, is worth a look

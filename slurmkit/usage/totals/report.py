@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurmkit.model.advice import Measurement
-from slurmkit.usage.gpus import GpuRow
+from slurmkit.usage.live.gpus import GpuRow
 
 # Where the figures come from.
 CGROUP, NODES, ACCOUNTING, CONTROLLER = "cgroup", "nodes", "accounting", "controller"

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from slurmkit.host.cgroup_paths import JobCgroup, job_of_cgroup, node_of_directory
-from slurmkit.host.records import Cgroup
+from slurmkit.host.processes import Cgroup
 from slurmkit.notation.cpulist import parse_cpu_list
 
 # Below slurmstepd's own directories there are only jobs, and `system`, where it waits for them.

@@ -10,12 +10,12 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
 from slurmkit.host.cgroup_paths import step_of_slurmstepd
 from slurmkit.host.nvml import GpuUse
-from slurmkit.host.records import Process
+from slurmkit.host.processes import Process
 from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_processes
 from slurmkit.host.topology import cpu_ticks
 from slurmkit.slurm.scontrol import list_pids
-from slurmkit.usage.daemons import SLURMD, SLURMSTEPD, find_daemons, listening_steps, node_of_slurmd
-from slurmkit.usage.job_on_node import JobOnNode, jobs_in_cgroups, nodes_named
+from slurmkit.usage.live.daemons import SLURMD, SLURMSTEPD, find_daemons, listening_steps, node_of_slurmd
+from slurmkit.usage.live.job_on_node import JobOnNode, jobs_in_cgroups, nodes_named
 
 Owner = tuple[JobOnNode, "str | None"]  # a job on a node, and a step
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from slurmkit.host.records import Cgroup
+from slurmkit.host.processes import Cgroup
 
 
 class Memory(NamedTuple):

@@ -15,11 +15,11 @@ from slurmkit.host import Host
 from slurmkit.model.job import MOVED, ON_NODES, RUNNING, Job, UnknownJobError
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.controller import connect
-from slurmkit.usage.records import NodeUsage
-from slurmkit.usage.report import TopReport, build_report
-from slurmkit.usage.snapshot import take_snapshot
-from slurmkit.usage.sources import NodeResults, ProbeSettings, from_ssh, from_step, from_this_machine
-from slurmkit.usage.window import REFRESH_SECONDS
+from slurmkit.usage.live.measurements import NodeUsage
+from slurmkit.usage.live.report import TopReport, build_report
+from slurmkit.usage.live.snapshot import take_snapshot
+from slurmkit.usage.live.sources import NodeResults, ProbeSettings, from_ssh, from_step, from_this_machine
+from slurmkit.usage.live.window import REFRESH_SECONDS
 
 MOST_STEPS = 32
 ASK_AFTER_CHANGE_SECONDS, ASK_ANYWAY_SECONDS = 4.0, 30.0

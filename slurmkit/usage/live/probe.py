@@ -1,7 +1,7 @@
 """What runs on another node, through srun or ssh. It does not contact the controller.
 
-python -m slurmkit.usage.probe NODE once|follow SECONDS
-python -m slurmkit.usage.probe NODE sruns JOB_ID PID...
+python -m slurmkit.usage.live.probe NODE once|follow SECONDS
+python -m slurmkit.usage.live.probe NODE sruns JOB_ID PID...
 
 NODE is "-" in a step, where Slurm says which node this is.
 """
@@ -15,10 +15,10 @@ import sys
 import time
 
 from slurmkit.host import Host
-from slurmkit.usage.framing import frame
-from slurmkit.usage.records import encode
-from slurmkit.usage.sruns import read_srun
-from slurmkit.usage.window import watch
+from slurmkit.usage.live.framing import frame
+from slurmkit.usage.live.measurements import encode
+from slurmkit.usage.live.sruns import read_srun
+from slurmkit.usage.live.window import watch
 
 
 def _viewer_has_gone(seconds: float) -> bool:

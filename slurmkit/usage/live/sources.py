@@ -17,9 +17,9 @@ from slurmkit.host import Host, nvml
 from slurmkit.model.job import Job
 from slurmkit.slurm import srun
 from slurmkit.slurm.commands import cluster_options, installed_release, read_pipes
-from slurmkit.usage.framing import Unframer
-from slurmkit.usage.records import NodeUsage, decode
-from slurmkit.usage.window import REFRESH_SECONDS, watch
+from slurmkit.usage.live.framing import Unframer
+from slurmkit.usage.live.measurements import NodeUsage, decode
+from slurmkit.usage.live.window import REFRESH_SECONDS, watch
 
 FANOUT = 128
 RETRY_SECONDS = 15.0
@@ -35,7 +35,7 @@ class ProbeSettings:
     python: str  # on the other nodes
 
     def probe(self, *arguments: object) -> list[str]:
-        return [self.python, "-m", "slurmkit.usage.probe", *map(str, arguments)]
+        return [self.python, "-m", "slurmkit.usage.live.probe", *map(str, arguments)]
 
 
 class NodeResults:

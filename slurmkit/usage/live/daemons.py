@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from slurmkit.context import NAMED_STEPS
 from slurmkit.host import Host
-from slurmkit.host.records import Process
+from slurmkit.host.processes import Process
 
 SLURMD, SLURMSTEPD = b"slurmd", b"slurmstepd"
 

@@ -10,11 +10,11 @@ from slurmkit.host import Host
 from slurmkit.host.topology import in_slurm_order, read_sockets
 from slurmkit.model.job import Job
 from slurmkit.slurm.controller import connect
-from slurmkit.usage.job_on_node import JobOnNode
-from slurmkit.usage.records import JobUsage
-from slurmkit.usage.report import linux_cpus, user_name
-from slurmkit.usage.snapshot import Snapshot, take_snapshot
-from slurmkit.usage.window import read_affinity
+from slurmkit.usage.live.job_on_node import JobOnNode
+from slurmkit.usage.live.measurements import JobUsage
+from slurmkit.usage.live.report import linux_cpus, user_name
+from slurmkit.usage.live.snapshot import Snapshot, take_snapshot
+from slurmkit.usage.live.window import read_affinity
 
 
 @dataclass

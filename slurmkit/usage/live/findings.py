@@ -8,8 +8,8 @@ from slurmkit.findings import Finding
 from slurmkit.model.job import Job
 from slurmkit.notation.cpulist import format_cpu_list
 from slurmkit.notation.sizes import format_bytes
-from slurmkit.usage.gpus import GpuRow
-from slurmkit.usage.records import JobUsage
+from slurmkit.usage.live.gpus import GpuRow
+from slurmkit.usage.live.measurements import JobUsage
 
 IDLE_BELOW_CPUS = 0.05
 CROWDED = 1.5  # runnable threads for each CPU
