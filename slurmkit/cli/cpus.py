@@ -24,7 +24,7 @@ def print_cpus(*, physical: bool, job: bool) -> int:
     else:
         count, place = cpus(physical=physical), here()
         if not place.own.number(OVERRIDE) and place.context == SALLOC:
-            from slurmkit.sizing.advice import SALLOC_FIX, SALLOC_MESSAGE
+            from slurmkit.sizing.explain import SALLOC_FIX, SALLOC_MESSAGE
 
             _remark(f"{SALLOC_MESSAGE} {SALLOC_FIX}")
         if OVERRIDE in place.own.ignored:

@@ -15,7 +15,7 @@ from slurmkit.context import here
 from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.slurm.clusters import chosen_clusters
 from slurmkit.usage.totals import find
-from slurmkit.usage.totals.group import advise, summarize
+from slurmkit.usage.totals.report import advise, summarize
 
 
 @click.command()

@@ -12,8 +12,7 @@ from slurmkit.cli.output import UNKNOWN, describe_gpu, print_lines, print_table,
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.notation.times import format_duration
 from slurmkit.slurm.clusters import describe
-from slurmkit.usage.totals.group import Group
-from slurmkit.usage.totals.report import CGROUP, Totals
+from slurmkit.usage.totals.report import CGROUP, Group, Totals
 
 BAR_WIDTH = 20
 MOST_ROWS = 20

@@ -18,8 +18,8 @@ from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB
 from slurmkit.slurm.commands import installed_release
+from slurmkit.usage.live.probe import Srun, read_srun
 from slurmkit.usage.live.sources import PROBE_STEP_NAME, ProbeSettings, step_messages
-from slurmkit.usage.live.sruns import Srun, read_srun
 
 MOST_HOSTS = 4  # each costs the job one short step
 Sruns = dict[tuple["str | None", "int | None"], Srun]

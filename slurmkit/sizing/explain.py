@@ -1,4 +1,4 @@
-"""Every count with its reasons."""
+"""Every count with its reasons, and warnings about ways in which a job uses less than it was given."""
 
 from __future__ import annotations
 
@@ -7,16 +7,20 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from slurmkit import context
-from slurmkit.context import here
-from slurmkit.context.allocation import read_allocation
-from slurmkit.escaping import printable
+from slurmkit.context import BATCH, EXTERN, INTERACTIVE, SALLOC, STEP, Place, here
+from slurmkit.context.allocation import Allocation, read_allocation
+from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
+from slurmkit.notation.options import parse_command_line
+from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import format_bytes
-from slurmkit.sizing.advice import advise
 from slurmkit.sizing.cpus import Bound, cpu_bounds, decide
 from slurmkit.sizing.gpus import gpu_bounds
 from slurmkit.sizing.memory import memory_bounds
 
+SALLOC_MESSAGE = "This salloc shell is not inside the job, so it has 1 CPU."
+SALLOC_FIX = "Start the program with srun. `slurmkit cpus --job` prints the job's total."
+THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _WHERE = {
     context.BATCH: "In the batch script of {job}",
     context.STEP: "In a task of a step of {job}",
@@ -26,6 +30,77 @@ _WHERE = {
     context.JOB: "In {job}",
     context.NONE: "Not in a Slurm job",
 }
+
+
+def _other_nodes(place: Place, job: Allocation | None, cpus: dict[str, int]) -> Finding | None:
+    has_only_a_share = "ranks" in cpus or "worker" in cpus
+    if place.context not in (BATCH, INTERACTIVE, EXTERN) or not job or len(job.nodes) < 2 or has_only_a_share:
+        return None
+    others = [count for name, count in job.nodes.items() if name != place.node()]
+    nodes = "1 other node" if len(others) == 1 else f"{len(others)} other nodes"
+    return Finding(
+        "other_nodes",
+        f"The job has {sum(others)} CPUs on {nodes}, which a pool of local processes cannot reach.",
+        "Use slurmkit.Executor, which runs tasks on every node, or ask for one node with -N1.",
+    )
+
+
+def _sruns_lack_cpus_option(place: Place, release: Release) -> bool:
+    """Whether this job's sruns are on this node to be seen, and none of them was given -c."""
+    commands = [place.host.read(f"/proc/{pid}/cmdline") for pid in place.sruns_here()]
+    lines = [parse_command_line("srun", text.split("\0")[1:], release, unknown_takes_value=True) for text in commands]
+    return bool(lines) and not any("cpus-per-task" in part.options for line in lines for part in line)
+
+
+def _cpus_not_passed(place: Place, cpus: dict[str, int]) -> Finding | None:
+    asked = place.job.number("SLURM_CPUS_PER_TASK") or 1
+    if not (release := place.release()) or not release.srun_ignores_job_cpus_per_task:
+        return None
+    if place.context != STEP or asked == 1 or place.job.text("SRUN_CPUS_PER_TASK") or "ranks" in cpus:
+        return None
+    # The variables are the same whether or not srun was given -c, so look at the result, or at srun itself.
+    bound_to_fewer = cpus.get("affinity", asked) < asked <= cpus["machine"]
+    if not (cpus.get("slurm", asked) < asked or bound_to_fewer or _sruns_lack_cpus_option(place, release)):
+        return None
+    return Finding(
+        "cpus_per_task_not_passed",
+        f"Slurm {release} does not pass the job's -c {asked} on to srun, so this step asked for 1 CPU per task.",
+        f"Use `srun -c {asked}`, or `export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK` before srun.",
+    )
+
+
+def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Finding | None:
+    own = place.own
+    entitled = min(value for name, value in cpus.items() if name not in ("affinity", "override"))
+    if cpus.get("affinity", entitled) * 2 > entitled:
+        return None
+    message = f"This process may run on only {cpus['affinity']} of its {entitled} CPUs."
+    binding = [name for name in THREAD_BINDING if own.text(name).lower() not in ("", "false", "disabled", "none")]
+    if binding:
+        cause = f"{binding[0]}={quoted(own.text(binding[0]))} pins the main thread once OpenMP loads."
+        fix = f"Unset {binding[0]}, or count CPUs and start workers before importing an OpenMP library."
+    elif "slurm" not in cpus:
+        return None
+    elif place.context == STEP and ":" in own.text("SLURM_CPU_BIND"):
+        cause = f"Its binding is SLURM_CPU_BIND={quoted(own.text('SLURM_CPU_BIND'))}, perhaps from a parent job."
+        fix = "Submit with slurmkit.clean_env(), or give srun -c or --cpu-bind=none."
+    else:
+        cause = "Something such as taskset, numactl or mpirun narrowed its affinity."
+        fix = "Remove that binding (for mpirun, --bind-to none), or ask Slurm for fewer CPUs."
+    return Finding("narrow_affinity", f"{message} {cause}", fix)
+
+
+def advise(place: Place, job: Allocation | None, cpus: dict[str, int]) -> list[Finding]:
+    """`cpus` has the value of each source of the CPU count. Call this last: it reports what was ignored so far."""
+    found = [
+        Finding("salloc_shell", SALLOC_MESSAGE, SALLOC_FIX) if place.context == SALLOC else None,
+        _other_nodes(place, job, cpus),
+        _cpus_not_passed(place, cpus) or _narrow_affinity(place, cpus),
+    ]
+    for name, message in {**place.job.ignored, **place.own.ignored}.items():
+        fix = f"Correct or unset {name}; slurmkit.clean_env() keeps one job's variables out of the next."
+        found.append(Finding("ignored_variable", message, fix))
+    return [advice for advice in found if advice]
 
 
 @dataclass(frozen=True)

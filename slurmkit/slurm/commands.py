@@ -61,7 +61,7 @@ def read_pipes(process: subprocess.Popen[bytes]) -> Iterator[tuple[bytes, bytes]
 
 
 @dataclass
-class Command:
+class Invocation:
     """One run of a command. It raises SlurmCommandError if it cannot start, fails or takes too long."""
 
     argv: Sequence[str]
@@ -120,7 +120,7 @@ class Command:
 
 
 def run(argv: Sequence[str], *, timeout: float = TIMEOUT_SECONDS, variables: Variables | None = None) -> str:
-    return Command(argv, timeout, variables or {}).run()
+    return Invocation(argv, timeout, variables or {}).run()
 
 
 def run_on_text(argv: Sequence[str], text: bytes, variables: Variables, timeout: float = TIMEOUT_SECONDS) -> str:
@@ -130,7 +130,7 @@ def run_on_text(argv: Sequence[str], text: bytes, variables: Variables, timeout:
     with tempfile.TemporaryFile() as stdin:
         stdin.write(text)
         stdin.seek(0)
-        command = Command(argv, timeout, variables, stdin=stdin)
+        command = Invocation(argv, timeout, variables, stdin=stdin)
         command.run()
     return command.stderr
 

@@ -158,7 +158,7 @@ class SlurmConf:
         return [self.on_disk(path) for path in found]
 
 
-class Settings:
+class ClusterSettings:
     """The settings of a running cluster, from this machine's slurm.conf where that tells, and else its controller."""
 
     def __init__(self, cluster: str | None = None) -> None:
@@ -184,6 +184,6 @@ class Settings:
 
 
 @functools.cache
-def settings_of(cluster: str | None) -> Settings:
+def settings_of(cluster: str | None) -> ClusterSettings:
     """Each cluster's are read once. None is this machine's own."""
-    return Settings(cluster)
+    return ClusterSettings(cluster)

@@ -21,7 +21,7 @@ from slurmkit.notation.times import parse_duration
 from slurmkit.slurm import columns
 from slurmkit.slurm.clusters import as_chosen, is_federated
 from slurmkit.slurm.columns import Column
-from slurmkit.slurm.commands import Command, cluster_options
+from slurmkit.slurm.commands import Invocation, cluster_options
 
 SLOWEST_QUERY_SECONDS = 600.0
 _SHORTEST_PERIOD = timedelta(minutes=1)  # that MaxQueryTimeRange can be
@@ -201,7 +201,7 @@ class Accounting:
             argv.append("--allocations")
         # With TZ unset, glibc looks at that file for every time that it prints.
         variables = {**columns.PLAIN_OUTPUT, "TZ": os.environ.get("TZ", ":/etc/localtime")}
-        printed = Command([*argv, f"--format={','.join(self.column_names)}"], self._timeout, variables).stream()
+        printed = Invocation([*argv, f"--format={','.join(self.column_names)}"], self._timeout, variables).stream()
         return self.parse(columns.iter_rows(printed, mark, len(self.column_names)), of_federation=of_federation)
 
     def jobs(self, job_ids: Sequence[str]) -> list[Job]:
@@ -269,11 +269,14 @@ def parse_scripts(printed: str) -> dict[int, str]:
 def scripts(job_ids: Iterable[str], cluster: str | None = None) -> dict[int, str]:
     """The scripts that slurmdbd stored, and that this user may read."""
     argv = ["sacct", "--batch-script", *cluster_options(cluster), _with_ids(job_ids)]
-    return parse_scripts(Command(argv, SLOWEST_QUERY_SECONDS).run())
+    return parse_scripts(Invocation(argv, SLOWEST_QUERY_SECONDS).run())
 
 
 def qos_flags(name: str) -> list[str]:
     """The flags of a QOS, which only slurmdbd shows."""
     return (
-        Command(["sacctmgr", "--noheader", "--parsable2", "show", "qos", name, "format=flags"]).run().strip().split(",")
+        Invocation(["sacctmgr", "--noheader", "--parsable2", "show", "qos", name, "format=flags"])
+        .run()
+        .strip()
+        .split(",")
     )

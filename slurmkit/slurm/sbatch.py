@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
-from slurmkit.slurm.commands import Command, run
+from slurmkit.slurm.commands import Invocation, run
 
 # sbatch says one of these, and tries again for two minutes.
 _RETRYING = re.compile(r"sleeping and retrying|temporarily disabled, retrying")
@@ -59,7 +59,7 @@ def submit(arguments: Sequence[str], env: Mapping[str, str]) -> str:
     # The job inherits this environment, so the user's preferences for Slurm's commands stay in it.
     variables = {**env, "SLURM_CLUSTERS": None, "SBATCH_CLUSTERS": None}
     argv = ["sbatch", "--parsable", *arguments]
-    printed = Command(argv, variables=variables, environ={}, give_up_at=_RETRYING.pattern, own_session=True).run()
+    printed = Invocation(argv, variables=variables, environ={}, give_up_at=_RETRYING.pattern, own_session=True).run()
     # A site's wrapper or filter may print lines of its own.
     if not (found := re.findall(r"^(\d+)(?:;.*)?$", printed, re.M)):
         raise SlurmCommandError(f"sbatch printed no job id, but {quoted(printed)}")

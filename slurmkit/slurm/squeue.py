@@ -15,7 +15,7 @@ from slurmkit.notation.times import parse_duration
 from slurmkit.notation.tres import parse_tres
 from slurmkit.slurm import columns
 from slurmkit.slurm.columns import Column
-from slurmkit.slurm.commands import TIMEOUT_SECONDS, Command, cluster_options
+from slurmkit.slurm.commands import TIMEOUT_SECONDS, Invocation, cluster_options
 
 
 def _request(cells: Sequence[str]) -> Shape:
@@ -68,7 +68,7 @@ def _read(fields: Sequence[str], selection: Sequence[str], cluster: str | None, 
     wanted, mark = _IDS | {field: COLUMNS[field] for field in fields}, columns.new_mark()
     names = columns.column_names(wanted.values())
     argv = ["squeue", "--all", "--local", "--noheader", "--noconvert", *cluster_options(cluster), *selection]
-    printed = Command([*argv, "-O", ",".join(f"{name}:{mark}" for name in names)], timeout, columns.PLAIN_OUTPUT)
+    printed = Invocation([*argv, "-O", ",".join(f"{name}:{mark}" for name in names)], timeout, columns.PLAIN_OUTPUT)
     jobs = []
     for known in map(columns.row_reader(wanted, names), columns.iter_rows(printed.stream(), mark, len(names))):
         known.update(parse_display_id(known.pop("display_id")), cluster=cluster)

@@ -215,7 +215,7 @@ def test_the_logs_say_more(scenes):
 
 def test_time_limit(scenes):
     scenes.wait_until("slow", "TIMEOUT", 120)
-    scenes.check("slow", "time_limit", None, "time limit of 1 min", "--time=0:02:00", "still working")
+    scenes.check("slow", "time_limit", None, "time limit of 1 min", "--time=0:05:00", "still working")
     scenes.wait_until("slow_step", "FAILED", 60)
     scenes.check("slow_step", "time_limit", None, r"step {slow_step}\.0 had reached its own time limit")
     scenes.wait_until("slow_step_then_more", "COMPLETED", 60)

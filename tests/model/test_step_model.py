@@ -8,7 +8,7 @@ import pytest
 from slurmkit.diagnose.steps import explain_steps
 from slurmkit.model.job import NodeLayout, Step
 from slurmkit.notation.releases import NEWEST
-from slurmkit.usage.live.sruns import Srun
+from slurmkit.usage.live.probe import Srun
 from tests.cluster.harness import VERSIONS
 from tests.slurm import captures
 from tests.usage import machines

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from slurmkit.notation.options import COMMANDS, options_of, parse_command_line
 from slurmkit.notation.releases import NEWEST, RELEASES, Release
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE, inherited_options
-from slurmkit.usage.live.sruns import Srun
+from slurmkit.usage.live.probe import Srun
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from slurmkit.host.scan import scan_cgroups
 from slurmkit.model.advice import REMARKS, suggest
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site.spank_build import definitions
-from slurmkit.usage.live.memory import split_memory
+from slurmkit.usage.live.measurements import split_memory
 from tests.host.trees import cgroup_trees
 from tests.model.runs import runs
 from tests.replay import write_tree

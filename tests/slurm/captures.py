@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from slurmkit.diagnose.steps import explain_steps
 from slurmkit.notation.releases import Release
 from slurmkit.slurm.scontrol_jobs import parse_jobs, parse_steps
-from slurmkit.usage.live.sruns import Srun
+from slurmkit.usage.live.probe import Srun
 from tests.lint.linting import lint, script
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/slurm"

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from slurmkit import SlurmkitError
 from slurmkit.slurm.columns import iter_rows
-from slurmkit.slurm.commands import Command, run, run_on_text
+from slurmkit.slurm.commands import Invocation, run, run_on_text
 
 
 def streamed(argv, timeout=30):
-    return "".join(Command(argv, timeout).stream())
+    return "".join(Invocation(argv, timeout).stream())
 
 
 def test_output_comes_back_whole_and_preferences_stay_out():
@@ -40,7 +40,7 @@ def test_a_stream_keeps_a_character_that_comes_in_two_pieces_and_outlasts_a_full
 
 
 def test_a_stream_that_is_left_early_ends_its_command():
-    pieces = Command(["sh", "-c", "echo $$; exec sleep 900"], 900).stream()
+    pieces = Invocation(["sh", "-c", "echo $$; exec sleep 900"], 900).stream()
     pid = int(next(pieces))
     pieces.close()
     with pytest.raises(ProcessLookupError):

@@ -23,7 +23,7 @@ from slurmkit.usage.totals.accounting import (
     tasks_at_most,
     tasks_if_even,
 )
-from slurmkit.usage.totals.group import advise, summarize
+from slurmkit.usage.totals.report import advise, summarize
 
 ACCOUNTING = Accounting(Release("24.11"), OF_A_JOB, OF_A_STEP)
 FIELDS = ACCOUNTING.column_names

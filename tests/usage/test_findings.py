@@ -7,8 +7,7 @@ import pytest
 
 from slurmkit.host.nvml import GpuUse
 from slurmkit.model.job import NodeLayout
-from slurmkit.usage.live.measurements import ActiveThread
-from slurmkit.usage.live.memory import Memory
+from slurmkit.usage.live.measurements import ActiveThread, Memory
 from slurmkit.usage.live.report import build_report
 from tests.usage.machines import job, process, usage, working
 

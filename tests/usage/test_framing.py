@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.usage.live.framing import Unframer, frame
 from slurmkit.usage.live.measurements import decode, encode
+from slurmkit.usage.live.probe import Unframer, frame
 from tests.usage.machines import large_node
 
 

@@ -53,7 +53,7 @@ def parse_dependencies(text: str) -> list[Dependency]:
     ]
 
 
-class Link(NamedTuple):
+class ChainLink(NamedTuple):
     """One dependency, and the job that decides it. That is None if it is not in the queue."""
 
     dependency: Dependency
@@ -71,15 +71,15 @@ class Chain:
                 self._by_id[key].append(job)
             if job.state == "PENDING" or job.state in ON_NODES:
                 self._by_name.setdefault((job.user, job.name), job)
-        self._deciding: dict[Dependency, Link] = {}
+        self._deciding: dict[Dependency, ChainLink] = {}
         self.outlooks: dict[Job, bool | None] = {}
         """never_starts, for each job that has been followed."""
-        self.decisive: dict[Job, Link] = {}
+        self.decisive: dict[Job, ChainLink] = {}
 
     def find(self, job_id: str) -> Job | None:
         return next((job for job in self._by_id[job_id] if str(job.job_id) == job_id), None)
 
-    def _link(self, dependency: Dependency) -> Link:
+    def _link(self, dependency: Dependency) -> ChainLink:
         """The dependency with the job that decides it. For an array, that is a task that shows why."""
         waiting_together = (job for job in self._by_id[dependency.job.partition("_")[0]] if job.waiting_tasks)
         parts = self._by_id[dependency.job] or list(waiting_together)
@@ -89,27 +89,29 @@ class Chain:
         if dependency.kind == "afterok" and dependency.is_array and failed:
             dependency = dependency._replace(has_failed=True)
         if dependency.has_failed and dependency.kind != "afternotok":
-            return Link(dependency, next(iter(failed), None))
-        return Link(dependency, next(iter(sorted(unfinished, key=lambda job: job.state != "PENDING") or parts), None))
+            return ChainLink(dependency, next(iter(failed), None))
+        return ChainLink(
+            dependency, next(iter(sorted(unfinished, key=lambda job: job.state != "PENDING") or parts), None)
+        )
 
-    def links(self, job: Job) -> list[Link]:
+    def links(self, job: Job) -> list[ChainLink]:
         links = []
         for dependency in parse_dependencies(job.dependency) if job.state == "PENDING" else []:
             if dependency.kind == "singleton":
                 first = self._by_name.get((job.user, job.name))
-                links.append(Link(dependency, None if first is job else first))
+                links.append(ChainLink(dependency, None if first is job else first))
                 continue
             if dependency not in self._deciding:
                 self._deciding[dependency] = self._link(dependency)
             links.append(self._deciding[dependency])
         return links
 
-    def _outlook_of(self, link: Link) -> bool | None:
+    def _outlook_of(self, link: ChainLink) -> bool | None:
         if link.dependency.has_failed:
             return True
         return self.outlooks.get(link.job) if link.job else None
 
-    def _decide(self, job: Job, links: list[Link]) -> None:
+    def _decide(self, job: Job, links: list[ChainLink]) -> None:
         if not links:
             self.outlooks[job] = _own_outlook(job)
             return
@@ -121,7 +123,7 @@ class Chain:
         self.decisive[job] = min(alike, key=lambda link: link.dependency.has_failed == ("?" in job.dependency))
         self.outlooks[job] = True if not worst and job.why.family == "held" else worst
 
-    def follow(self, start: Job) -> list[Link]:
+    def follow(self, start: Job) -> list[ChainLink]:
         """From `start` to the job that holds up the rest. There is no recursion, as a chain can be long."""
         stack, seen = [(start, False)], set()
         while stack:
@@ -131,7 +133,7 @@ class Chain:
             elif job not in seen:
                 seen.add(job)
                 stack += [(job, True), *((link.job, False) for link in self.links(job) if link.job)]
-        path: list[Link] = []
+        path: list[ChainLink] = []
         current: Job | None = start
         while current and (link := self.decisive.pop(current, None)):
             path.append(link)
@@ -162,11 +164,11 @@ def _state_in_words(job: Job) -> str:
     return describe_end(job.state, job.exit_code)
 
 
-def _name_of(link: Link) -> str:
+def _name_of(link: ChainLink) -> str:
     return link.job.display_id if link.job else link.dependency.job
 
 
-def _needs(link: Link) -> str:
+def _needs(link: ChainLink) -> str:
     dependency = link.dependency
     other = f"job {_name_of(link)}" if _name_of(link) else "an earlier job"
     if dependency.is_array:
@@ -180,7 +182,7 @@ def _needs(link: Link) -> str:
     return f"needs {other} {condition}"
 
 
-def _with_accounting(link: Link, cluster: Cluster) -> Link:
+def _with_accounting(link: ChainLink, cluster: Cluster) -> ChainLink:
     """The controller soon forgets a job that has ended, such as a task that failed in an array that still runs."""
     dependency = link.dependency
     may_hide_a_failure = dependency.is_array and dependency.kind == "afterok" and not dependency.has_failed
@@ -191,7 +193,7 @@ def _with_accounting(link: Link, cluster: Cluster) -> Link:
     if not (failed or (last_runs and not link.job)):
         return link
     job = replace((failed or last_runs)[0], reason=None)  # accounting has the last that it waited for
-    return Link(dependency._replace(has_failed=dependency.has_failed or bool(failed and may_hide_a_failure)), job)
+    return ChainLink(dependency._replace(has_failed=dependency.has_failed or bool(failed and may_hide_a_failure)), job)
 
 
 def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[str]:

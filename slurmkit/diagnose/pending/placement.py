@@ -244,8 +244,9 @@ def _most_hopeful(verdicts: Mapping[str, Wait]) -> Wait:
     best = min(verdicts.values(), key=lambda verdict: hopelessness(verdict.never_starts))
     for name, other in verdicts.items():
         if other is not best:
+            where = "Also" if other.kind in ("partition", "resources") else f"In partition {name}"  # those two name it
             outlook = "" if other.never_starts else f" {other.outlook or OUTLOOKS[other.never_starts]}"
-            best.evidence.append(f"In partition {name}, {other.because}.{outlook}")
+            best.evidence.append(f"{where}, {other.because}.{outlook}")
             if best.never_starts:
                 best.next_steps += [f"For partition {name}: {step}" for step in other.next_steps]
     return best

@@ -14,8 +14,7 @@ from slurmkit.diagnose.logs.events import REQUEUE_NEEDLE, Event, jobs_in
 from slurmkit.diagnose.logs.logfile import LogFile
 from slurmkit.diagnose.requeue import clocks
 from slurmkit.diagnose.requeue.attempts import Attempt, build_attempts, in_order, split_reused
-from slurmkit.diagnose.requeue.causes import batch_node, judge
-from slurmkit.diagnose.requeue.nearby import Nearby
+from slurmkit.diagnose.requeue.causes import Nearby, batch_node, judge
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, RequeueGroup, Timeline, show_time
 from slurmkit.notation.job_ids import leading_id
 

@@ -30,8 +30,7 @@ from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
 from slurmkit.pool.placements.folder import make_folder
 from slurmkit.pool.placements.local import count_gpu_workers
-from slurmkit.pool.placements.step_plan import plan_workers
-from slurmkit.pool.placements.worker_steps import JobPart
+from slurmkit.pool.placements.worker_steps import JobPart, plan_workers
 from slurmkit.pool.transport.dask_setup import Contact, security_of
 from slurmkit.pool.transport.driver import require_dask, reserve_contact
 from slurmkit.slurm import srun

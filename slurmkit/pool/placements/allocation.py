@@ -25,7 +25,7 @@ from slurmkit.pool.placements.placement import Listener, logger, warn_of_few_cpu
 from slurmkit.pool.placements.release import NodeRelease, warn_of_refusal, why_unsafe
 from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, NOT_CONNECTED, START_SECONDS, Remote
 from slurmkit.pool.placements.signal_relay import read_signals, write_signal
-from slurmkit.pool.placements.step_plan import plan_workers
+from slurmkit.pool.placements.worker_steps import plan_workers
 from slurmkit.pool.wire.messages import Greeting
 from slurmkit.slurm import controller
 from slurmkit.slurm.srun import stop

@@ -8,8 +8,10 @@ import math
 import os
 import select
 import signal
+import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -17,19 +19,51 @@ from slurmkit.context import BATCH, INTERACTIVE, NONE, SALLOC, STEP, here, job_i
 from slurmkit.context.ranks import local_ranks, worker_share
 from slurmkit.notation.directives import as_command_line
 from slurmkit.notation.releases import RELEASES
-from slurmkit.pool.placements.main_thread import call_in_main_thread
 from slurmkit.pool.placements.placement import logger
 from slurmkit.pool.placements.sbatch_options import requested_warning
 from slurmkit.pool.placements.signal_relay import ECHO_SECONDS, Echoes, SignalStep
 from slurmkit.pool.signals import WARNING_SIGNALS, handles
 from slurmkit.pool.wire.channel import start_thread
 
+_calls: deque[Callable[[], None]] = deque()
 STEP_DELAY_SECONDS = 1.0  # so that a loop of brief pools does not ask the controller for a step each
 GATHER_SECONDS = 0.5  # Slurm signals a job's steps one after another
 WATCH_SECONDS = 0.1
 
 # Takes the signal, and whether Slurm has sent it to the job's steps.
 WarnTasks = Callable[[int, bool], None]
+
+
+def _call_next(_argument: object) -> int:
+    with suppress(Exception):  # it would be raised in whatever the main thread is doing
+        _calls.popleft()()
+    return 0
+
+
+_CALL_NEXT = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_call_next)
+
+
+def _wake_from_lock(thread_id: int) -> None:
+    """A wait for a lock, as in `join`, makes the pending calls if a signal interrupts it. Other waits do not."""
+    frame = sys._current_frames().get(thread_id)
+    if not frame or frame.f_globals is not vars(threading) or not hasattr(signal, "SIGRTMAX"):
+        return
+    libc, number = ctypes.CDLL(None), int(signal.SIGRTMAX)
+    if signal.getsignal(number) == signal.SIG_DFL:
+        libc.signal(number, libc.getpid)  # a handler that does nothing
+        libc.siginterrupt(number, 1)
+        signal.pthread_kill(thread_id, number)
+
+
+def call_in_main_thread(function: Callable[[], None]) -> None:
+    """From another thread this returns at once, and the call is made when the main thread next runs Python code."""
+    main = threading.main_thread()
+    if threading.current_thread() is main:
+        function()
+    elif main.ident and hasattr(ctypes, "pythonapi"):
+        _calls.append(function)
+        ctypes.pythonapi.Py_AddPendingCall(_CALL_NEXT, None)
+        _wake_from_lock(main.ident)
 
 
 def _set_wakeup_fd(descriptor: int) -> int | None:

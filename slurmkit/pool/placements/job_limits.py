@@ -32,7 +32,7 @@ _ELSEWHERE = "choose another --account, --qos or --partition among the sbatch op
 
 
 @dataclass(frozen=True)
-class Accounting:
+class UsersLimits:
     """What the controller says of this user's limits."""
 
     limits: Limits
@@ -79,7 +79,7 @@ def _filled_by_the_driver(rule: str) -> str:
     )
 
 
-def _why_budget_is_out(cap: Cap, rule: str, accounting: Accounting) -> str | None:
+def _why_budget_is_out(cap: Cap, rule: str, accounting: UsersLimits) -> str | None:
     needed = (accounting.checks_budgets_ahead and cap.requested) or 1
     if needed > cap.allowed:
         return f"{rule}, which is too little for a worker's job. {_how_to_fit(cap)}"
@@ -89,7 +89,7 @@ def _why_budget_is_out(cap: Cap, rule: str, accounting: Accounting) -> str | Non
     return f"{rule}, of which {cap.used} are used up, and this site does not renew them. {fix}"
 
 
-def _why_lasting(job: Job, cap: Cap, is_named: bool, accounting: Accounting) -> str | None:
+def _why_lasting(job: Job, cap: Cap, is_named: bool, accounting: UsersLimits) -> str | None:
     """Why this limit never lets the job start. `is_named` says that it is the one that Slurm's reason is about."""
     chain = limit_search.association_chain(job, accounting.limits)
     rule = _rule(limit_search.set_on(cap, chain), cap.field, cap.resource, cap.allowed)
@@ -123,7 +123,7 @@ def _choices(job: Job) -> Iterator[Job]:
         yield job.changed(partition=partition, qos=qos)
 
 
-def _why_closed(job: Job, name: LimitName, accounting: Accounting) -> str | None:
+def _why_closed(job: Job, name: LimitName, accounting: UsersLimits) -> str | None:
     """For a job of one partition and one QOS."""
     limits, own_qos = accounting.limits, job.qos
     names = [accounting.partition_qos.get(job.partition, ""), own_qos]
@@ -141,7 +141,7 @@ def _why_closed(job: Job, name: LimitName, accounting: Accounting) -> str | None
     return None
 
 
-def why_never_starts(job: Job, name: LimitName, accounting: Accounting) -> str | None:
+def why_never_starts(job: Job, name: LimitName, accounting: UsersLimits) -> str | None:
     """The limit and the fix, for a job that waits for the limit `name`. None if it may yet start somewhere."""
     whys = [_why_closed(choice, name, accounting) for choice in _choices(job)]
     return whys[0] if all(whys) else None
@@ -159,7 +159,7 @@ def _holders(limits: Limits, is_of_qos: bool, user_id: int) -> Iterator[tuple[Qo
         yield from ((association, association.amounts) for association in (*own, *above))
 
 
-def why_never_accepted(name: LimitName, accounting: Accounting, user_id: int) -> str | None:
+def why_never_accepted(name: LimitName, accounting: UsersLimits, user_id: int) -> str | None:
     """For a refusal by a limit on submitted jobs. With no job to tell whose it is, every full one must be lasting."""
     drivers: list[str] = []  # the QOS or accounts of the driver's job
     for job in accounting.drivers_jobs:
@@ -206,13 +206,13 @@ class LimitChecks:
     def _is_due(self, name: LimitName) -> bool:
         return time.monotonic() - self._passed.get(name, -math.inf) > RECHECK_SECONDS
 
-    def _read(self, user: str, name: LimitName, job: Job | None) -> Accounting:
+    def _read(self, user: str, name: LimitName, job: Job | None) -> UsersLimits:
         partition_qos = {each.name: each.qos for each in connect().partitions() if each.qos}
         of_partitions = {partition_qos[each] for each in job.partitions if each in partition_qos} if job else set()
         qos_names = sorted({*of_partitions, *job.qos_names}) if job else None
         is_budget = name.field in limit_search.BUDGETS
         flags_matter = len(qos_names or ()) > 1 or (is_budget and name.is_of_qos)
-        return Accounting(
+        return UsersLimits(
             limits=connect().limits(user, qos_names),
             partition_qos=partition_qos,
             qos_flags={each: sacct.qos_flags(each) for each in qos_names or () if flags_matter},

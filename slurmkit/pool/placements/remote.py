@@ -7,18 +7,20 @@ import json
 import shutil
 import time
 from abc import abstractmethod
-from contextlib import ExitStack
+from collections.abc import Set
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from slurmkit.context import here
 from slurmkit.escaping import printable
+from slurmkit.pool.agent.process import EXIT_SECONDS
 from slurmkit.pool.causes import RELEASED, Cause, Kind
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import default_address, given_address
 from slurmkit.pool.placements.cleanup import CleanupProcess
-from slurmkit.pool.placements.closing import ClosingAgents
 from slurmkit.pool.placements.driver_signals import DriverSignals
 from slurmkit.pool.placements.folder import cannot_write, end_of_log, make_folder
 from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_bytes
@@ -26,14 +28,49 @@ from slurmkit.pool.placements.losses import with_log
 from slurmkit.pool.placements.node import SETTINGS, NodeSettings
 from slurmkit.pool.placements.placement import Listener, Placement, logger
 from slurmkit.pool.transport.driver import Transport, require_dask
+from slurmkit.pool.wire.channel import take_one
 from slurmkit.pool.wire.messages import Close, Closed, Greeting, Order, Reply
 
+CLOSING_SECONDS = EXIT_SECONDS + 1
 NODE_PROGRAM = "slurmkit.pool.placements.node"
 FAILED_STARTS = 2  # in a row, after which no more are tried
 START_SECONDS = 300  # from running to connected; importing from a busy file system can take minutes
 NOT_CONNECTED = Cause(Kind.UNRESPONSIVE, f"did not connect in {START_SECONDS} s")
 LONGEST_TICK_SECONDS = 1.0
 QUIET_SHARE = 0.25  # of the silence that means a hang: from here an agent gets no new task, and Slurm is asked about it
+
+
+class ClosingAgents:
+    """They have a queue of their own, since the dispatcher handles no more events once it is closing the pool."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[str, float] = {}
+        self._heard: SimpleQueue[tuple[str, list[Reply]]] = SimpleQueue()
+
+    @property
+    def awaited(self) -> Set[str]:
+        return self._deadlines.keys()
+
+    def expect(self, name: str) -> None:
+        self._deadlines[name] = time.monotonic() + CLOSING_SECONDS
+
+    def notice(self, name: str, messages: list[Any] | None) -> None:
+        """From any thread. None says that the agent has gone."""
+        for message in [Closed([])] if messages is None else messages:
+            if isinstance(message, Closed):
+                self._heard.put((name, message.last_output))
+
+    def collect(self, wait: bool) -> list[Reply]:
+        """Returns what the workers that have ended printed last."""
+        output: list[Reply] = []
+        with suppress(Empty):
+            while True:
+                seconds = max(self._deadlines.values(), default=0.0) - time.monotonic() if wait else 0.0
+                name, replies = take_one(self._heard, seconds)
+                self._deadlines.pop(name, None)
+                output += replies
+        self._deadlines = {name: due for name, due in self._deadlines.items() if due > time.monotonic()}
+        return output
 
 
 class Remote(Placement):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,11 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import Job
 from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.options import options_of
+from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
+from slurmkit.pool.options import Options
+from slurmkit.pool.placements.placement import logger
+from slurmkit.pool.placements.scaling import workers_per_node
+from slurmkit.sizing.gpus import gpus
 from slurmkit.slurm import srun, step_gres
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.controller import of_own_job
@@ -24,8 +28,6 @@ from slurmkit.slurm.signals import reaches_every_process
 _OF_THE_WHOLE_JOB = re.compile(
     r"SLURM_(JOB_(NAME|NODELIST|NUM_NODES|CPUS_PER_NODE|ACCOUNT|QOS)|ARRAY_\w+|SUBMIT_\w+|RESTART_COUNT)"
 )
-
-logger = logging.getLogger("slurmkit")
 
 
 class JobPart(NamedTuple):
@@ -116,3 +118,39 @@ def start(
             return srun.start(argv, env, stdin=stdin, output=file if stdout is None else stdout, errors=file)
     except OSError as error:
         raise SlurmCommandError(f"cannot write the step's log: {error}") from None
+
+
+def _workers_by_gpus(parts: Mapping[str, JobPart], per_worker: float) -> dict[str, int]:
+    counts = {name: part.gpus for name, part in parts.items()}
+    if not any(counts.values()):  # the job may have shards of GPUs, or the controller was silent
+        counts = dict.fromkeys(parts, gpus())
+    workers = {name: workers_for_gpus(count, per_worker) for name, count in counts.items()}
+    if not any(workers.values()):
+        raise too_many_gpus(per_worker, "the job's largest node", max(counts.values()))
+    return workers
+
+
+def _most_by_memory(part: JobPart, worker_bytes: int | None) -> int | None:
+    """The node's agent has the last word, as it alone can see a cgroup's limit."""
+    layout = part.record.layout.get(part.node) if part.record else None
+    return max(layout.memory_bytes // worker_bytes, 1) if layout and layout.memory_bytes and worker_bytes else None
+
+
+def plan_workers(parts: Mapping[str, JobPart], options: Options) -> tuple[dict[str, int], int]:
+    """The workers of each part that gets any, and the threads of each worker."""
+    threads, per_worker = options.threads_per_worker, options.gpus_per_worker
+    if per_worker:
+        workers = _workers_by_gpus(parts, per_worker)
+    else:
+        workers = {name: part.cpus // threads for name, part in parts.items()}
+    workers = {
+        name: min(count, _most_by_memory(parts[name], options.memory_bytes) or count) for name, count in workers.items()
+    }
+    if plan := workers_per_node(workers, 1, options.max_workers):
+        return plan, threads
+    largest = max(parts, key=lambda name: parts[name].cpus)
+    logger.warning(
+        f"no worker fits, so using 1: a worker needs {threads} CPUs, but the job has at most "
+        f"{parts[largest].cpus} on a node. Ask Slurm for more with -c"
+    )
+    return {largest: 1}, parts[largest].cpus

@@ -10,10 +10,9 @@ from slurmkit.host import Host
 from slurmkit.host.topology import in_slurm_order, read_sockets
 from slurmkit.model.job import Job
 from slurmkit.slurm.controller import connect
-from slurmkit.usage.live.job_on_node import JobOnNode
 from slurmkit.usage.live.measurements import JobUsage
 from slurmkit.usage.live.report import linux_cpus, user_name
-from slurmkit.usage.live.snapshot import Snapshot, take_snapshot
+from slurmkit.usage.live.snapshot import JobOnNode, NodeSnapshot, take_snapshot
 from slurmkit.usage.live.window import read_affinity
 
 
@@ -41,7 +40,7 @@ def _job_of(seen: JobOnNode) -> Job | None:
     return None
 
 
-def _refuse_to_guess(host: Host, snapshot: Snapshot, pid: int) -> None:
+def _refuse_to_guess(host: Host, snapshot: NodeSnapshot, pid: int) -> None:
     """Raises unless the process can be said to be in no job."""
     if pid not in snapshot.processes:
         if not host.affinity(pid):

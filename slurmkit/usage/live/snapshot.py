@@ -2,26 +2,136 @@
 
 from __future__ import annotations
 
+import os
+import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from slurmkit.context import NAMED_STEPS
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host import Host
-from slurmkit.host.cgroup_paths import step_of_slurmstepd
+from slurmkit.host.cgroup_paths import JobCgroup, job_of_cgroup, node_of_directory, step_of_slurmstepd
 from slurmkit.host.nvml import GpuUse
-from slurmkit.host.processes import Process
+from slurmkit.host.processes import Cgroup, Process
 from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_processes
 from slurmkit.host.topology import cpu_ticks
+from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.slurm.scontrol import list_pids
-from slurmkit.usage.live.daemons import SLURMD, SLURMSTEPD, find_daemons, listening_steps, node_of_slurmd
-from slurmkit.usage.live.job_on_node import JobOnNode, jobs_in_cgroups, nodes_named
+
+SLURMD, SLURMSTEPD = b"slurmd", b"slurmstepd"
+# Below slurmstepd's own directories there are only jobs, and `system`, where it waits for them.
+_AMONG_JOBS = re.compile(r"(?:slurmstepd[^/]*\.scope|/slurm(?:_[^/]+)?)/(?!(?:system|slurmd)(?:/|$))")
+
+
+def find_daemons(processes: Iterable[Process]) -> list[Process]:
+    """Anyone can give a process these names, so they must be root's, unless Slurm itself runs without root."""
+    named = [process for process in processes if process.name in (SLURMD, SLURMSTEPD)]
+    owners = {0} if any(p.uid == 0 for p in named) else {p.uid for p in named if p.name == SLURMD}
+    return [process for process in named if process.uid in owners]
+
+
+def node_of_slurmd(host: Host, pid: int) -> str | None:
+    """The name in `slurmd -N NAME`."""
+    given = re.search(r"\0-[A-Za-z]*?N\0?([^\0]+)", host.read(f"/proc/{pid}/cmdline"))
+    return given[1] if given else None
+
+
+def _is_roots(path: str) -> bool:
+    try:
+        return os.lstat(path).st_uid == 0
+    except (OSError, ValueError):
+        return False
+
+
+def listening_steps(host: Host) -> dict[tuple[int, str], set[str]]:
+    """The nodes on this machine of each (job id, step), from the names of slurmstepd's sockets."""
+    steps: dict[tuple[int, str], set[str]] = {}
+    sockets = re.findall(r" (/\S*/([^/\s]+)_(\d{1,10})\.(\d+)(?:\.\d+)?)$", host.read("/proc/net/unix"), re.M | re.A)
+    for path, node, job_id, step in set(sockets):
+        if _is_roots(host.root + path):  # anyone can make a socket with such a name
+            steps.setdefault((int(job_id), NAMED_STEPS.get(step, step)), set()).add(node)
+    return steps
+
+
+@dataclass
+class JobOnNode:
+    """What the kernel shows of one job on one node, at one moment."""
+
+    node: str | None
+    job_id: int | None
+    sluid: str | None = None
+    user_id: int | None = None
+    steps: dict[int, str | None] = field(default_factory=dict)  # each of the job's PIDs, with its step
+    daemons: set[int] = field(default_factory=set)  # its slurmstepds
+    has_unlisted: bool = False  # it has processes whose PIDs we cannot learn
+    cpuset: tuple[int, ...] = ()
+    step_cpusets: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    cpu_microseconds: int | None = None
+    memory: Cgroup | None = None
+    oom_kills: int = 0
+
+    @property
+    def key(self) -> tuple[str | None, int | str | None]:
+        return self.node, self.sluid or self.job_id
+
+
+def nodes_named(hierarchies: Iterable[list[Cgroup]]) -> set[str]:
+    """Where a machine runs several slurmds, each has a cgroup that bears its node's name, even with no job."""
+    paths = (os.fsdecode(group.path) for groups in hierarchies for group in groups)
+    own = (path for path in paths if path.endswith(".scope") or path.count("/") == 1)  # in v2, and in v1
+    return {node for path in own if (node := node_of_directory(path.rpartition("/")[2]))}
+
+
+def _add_limits(job: JobOnNode, place: JobCgroup, group: Cgroup) -> None:
+    cpuset = parse_cpu_list(group.cpuset.decode("ascii", "replace")) if group.cpuset else ()
+    job.oom_kills = max(job.oom_kills, group.oom_kills)
+    if place.step:
+        if cpuset and place.below in ([], ["user"]):  # v1, and v2
+            job.step_cpusets[place.step] = cpuset
+    elif not place.below:
+        job.cpuset = job.cpuset or cpuset
+        if group.cpu_microseconds >= 0:
+            job.cpu_microseconds = group.cpu_microseconds
+        if group.anonymous_bytes >= 0:
+            job.memory = group
+
+
+def _add_pids(job: JobOnNode, place: JobCgroup, group: Cgroup) -> None:
+    if place.below == ["slurm"] or not (place.step or place.below):  # where v2, and v1, keep slurmstepd
+        job.daemons.update(group.pids or ())
+    else:
+        job.steps.update((pid, place.step) for pid in group.pids or () if pid)
+    job.has_unlisted |= group.pids is None or 0 in group.pids
+
+
+def jobs_in_cgroups(hierarchies: Iterable[list[Cgroup]]) -> tuple[list[JobOnNode], list[str]]:
+    """The jobs, and the paths that look like jobs' but fit no layout. A job's PIDs are from its first hierarchy."""
+    jobs: dict[tuple[object, ...], JobOnNode] = {}
+    strange = []
+    for groups in hierarchies:
+        listed_already = set(jobs)
+        for group in groups:
+            path = os.fsdecode(group.path)
+            if not (place := job_of_cgroup(path)):
+                if group.pids != () and _AMONG_JOBS.search(path):
+                    strange.append(path)
+                continue
+            key = place.node, place.job
+            if key not in jobs:
+                jobs[key] = JobOnNode(place.node, place.job_id, place.sluid, place.user_id)
+            _add_limits(jobs[key], place, group)
+            if key not in listed_already:
+                _add_pids(jobs[key], place, group)
+    return list(jobs.values()), strange
+
 
 Owner = tuple[JobOnNode, "str | None"]  # a job on a node, and a step
 
 
 @dataclass
-class Snapshot:
+class NodeSnapshot:
     clock: float
     cpu_ticks: dict[int, tuple[int, int]]
     processes: dict[int, Process]
@@ -43,18 +153,18 @@ class Snapshot:
         return next(((j, j.steps[pid]) for j in self.jobs if pid in j.steps), None)
 
 
-def _children(snapshot: Snapshot, daemon: Process) -> list[Process]:
+def _children(snapshot: NodeSnapshot, daemon: Process) -> list[Process]:
     return [process for process in snapshot.processes.values() if process.parent == daemon.pid]
 
 
-def _node_of_step(host: Host, snapshot: Snapshot, daemon: Process, candidates: set[str]) -> str | None:
+def _node_of_step(host: Host, snapshot: NodeSnapshot, daemon: Process, candidates: set[str]) -> str | None:
     if len(candidates) == 1:
         return next(iter(candidates))
     names = (host.environment(child.pid).get("SLURMD_NODENAME") for child in _children(snapshot, daemon))
     return next((name for name in names if name in candidates), None)
 
 
-def _has_tasks(host: Host, snapshot: Snapshot, daemon: Process) -> bool:
+def _has_tasks(host: Host, snapshot: NodeSnapshot, daemon: Process) -> bool:
     """Not while the step starts or ends: a child then has slurmstepd's name, or no command line."""
     return any(
         child.name != SLURMSTEPD and host.read(f"/proc/{child.pid}/cmdline") for child in _children(snapshot, daemon)
@@ -62,7 +172,7 @@ def _has_tasks(host: Host, snapshot: Snapshot, daemon: Process) -> bool:
 
 
 def _place_daemons(
-    host: Host, snapshot: Snapshot, daemons: list[Process], listening: dict[tuple[int, str], set[str]]
+    host: Host, snapshot: NodeSnapshot, daemons: list[Process], listening: dict[tuple[int, str], set[str]]
 ) -> dict[int, Owner]:
     """Give each slurmstepd to its job. Its title is also what tells a SLUID's job id."""
     by_cgroup = {pid: j for j in snapshot.jobs for pid in (*j.daemons, *j.steps)}
@@ -87,7 +197,7 @@ def _place_daemons(
     return owners
 
 
-def _follow_tree(snapshot: Snapshot, daemons: dict[int, Owner], slurmds: list[Process]) -> None:
+def _follow_tree(snapshot: NodeSnapshot, daemons: dict[int, Owner], slurmds: list[Process]) -> None:
     """What is in no job's cgroup belongs where its nearest ancestor does; an orphan, where its session began."""
     processes = snapshot.processes
     owners: dict[int, Owner] = {pid: (j, step) for j in snapshot.jobs for pid, step in j.steps.items()}
@@ -103,7 +213,7 @@ def _follow_tree(snapshot: Snapshot, daemons: dict[int, Owner], slurmds: list[Pr
             owner[0].steps[pid] = owner[1]
 
 
-def _ask_slurmstepds(snapshot: Snapshot, listening: dict[tuple[int, str], set[str]]) -> None:
+def _ask_slurmstepds(snapshot: NodeSnapshot, listening: dict[tuple[int, str], set[str]]) -> None:
     """With neither cgroups nor a process tree to read. slurmstepd answers only its job's owner."""
     for node in snapshot.nodes:
         try:
@@ -118,10 +228,10 @@ def _ask_slurmstepds(snapshot: Snapshot, listening: dict[tuple[int, str], set[st
                 snapshot.job(node, job_id).has_unlisted = True
 
 
-def take_snapshot(host: Host) -> Snapshot:
+def take_snapshot(host: Host) -> NodeSnapshot:
     hierarchies = [scan_cgroups(host, mount) for mount in cgroup_mounts(host)]
     jobs, strange = jobs_in_cgroups(hierarchies)
-    snapshot = Snapshot(time.monotonic(), cpu_ticks(host), {}, {}, jobs, strange)
+    snapshot = NodeSnapshot(time.monotonic(), cpu_ticks(host), {}, {}, jobs, strange)
     for process in scan_processes(host):
         if process.tid:
             snapshot.threads.setdefault(process.pid, []).append(process)

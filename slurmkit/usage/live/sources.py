@@ -17,8 +17,8 @@ from slurmkit.host import Host, nvml
 from slurmkit.model.job import Job
 from slurmkit.slurm import srun
 from slurmkit.slurm.commands import cluster_options, installed_release, read_pipes
-from slurmkit.usage.live.framing import Unframer
 from slurmkit.usage.live.measurements import NodeUsage, decode
+from slurmkit.usage.live.probe import Unframer
 from slurmkit.usage.live.window import REFRESH_SECONDS, watch
 
 FANOUT = 128

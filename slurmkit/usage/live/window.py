@@ -13,15 +13,13 @@ from slurmkit.host.nvml import GpuUse, gpu_reader
 from slurmkit.host.processes import Process
 from slurmkit.host.topology import read_sockets
 from slurmkit.notation.cpulist import parse_cpu_list
-from slurmkit.usage.live.job_on_node import JobOnNode
-from slurmkit.usage.live.measurements import ActiveThread, JobUsage, NodeUsage, ProcessUsage
-from slurmkit.usage.live.memory import split_memory
-from slurmkit.usage.live.snapshot import Snapshot, take_snapshot
+from slurmkit.usage.live.measurements import ActiveThread, JobUsage, NodeUsage, ProcessUsage, split_memory
+from slurmkit.usage.live.snapshot import JobOnNode, NodeSnapshot, take_snapshot
 
 REFRESH_SECONDS = 2.0
 ACTIVE = 0.1  # the part of a CPU from which a thread, or a process outside any job, is worth a look
 RUNNABLE = b"R"
-Sample = tuple[Snapshot, JobOnNode]
+Sample = tuple[NodeSnapshot, JobOnNode]
 
 
 def read_affinity(host: Host, pid: int, tid: int = 0) -> list[int]:
@@ -30,11 +28,11 @@ def read_affinity(host: Host, pid: int, tid: int = 0) -> list[int]:
     return list(listed) or host.affinity(tid or pid)  # hidepid does not stop the system call
 
 
-def _threads(snapshot: Snapshot, pid: int) -> list[Process]:
+def _threads(snapshot: NodeSnapshot, pid: int) -> list[Process]:
     return snapshot.threads.get(pid) or [snapshot.processes[pid]]
 
 
-def ticks_used(before: Snapshot, after: Snapshot) -> dict[int, int]:
+def ticks_used(before: NodeSnapshot, after: NodeSnapshot) -> dict[int, int]:
     """For each process now: its own CPU time, and that of its children that ended, such as a build's compilers."""
 
     def survivor(process: Process) -> bool:
@@ -63,7 +61,7 @@ def ticks_used(before: Snapshot, after: Snapshot) -> dict[int, int]:
 class Window:
     """`observer` is the PID that does the measuring, whose own work must not make a job look busy."""
 
-    def __init__(self, host: Host, snapshots: Sequence[Snapshot], observer: int) -> None:
+    def __init__(self, host: Host, snapshots: Sequence[NodeSnapshot], observer: int) -> None:
         self.host, self.snapshots, self.observer = host, snapshots, observer
         self.first, self.last = snapshots[0], snapshots[-1]
         self.seconds = self.last.clock - self.first.clock
@@ -90,7 +88,7 @@ class Window:
                 if old and (old.state == thread.state == RUNNABLE or self._cpus(thread.ticks - old.ticks) >= ACTIVE):
                     yield ActiveThread(pid, thread.cpu, read_affinity(self.host, pid, thread.tid))
 
-    def _runnable(self, snapshot: Snapshot, job: JobOnNode) -> int:
+    def _runnable(self, snapshot: NodeSnapshot, job: JobOnNode) -> int:
         pids = (pid for pid in job.steps if pid in snapshot.processes and pid != self.observer)
         return sum(thread.state == RUNNABLE for pid in pids for thread in _threads(snapshot, pid))
 
@@ -192,7 +190,7 @@ class Window:
         )
 
 
-def _leave_out_step(snapshot: Snapshot, observer: int) -> None:
+def _leave_out_step(snapshot: NodeSnapshot, observer: int) -> None:
     """A probe's step is ours and not the job's."""
     if owner := snapshot.owner(observer):
         for job in snapshot.jobs:
@@ -206,7 +204,7 @@ def watch(
     host: Host, seconds: float, stopped: Callable[[float], bool | None], *, once: bool, own_step: bool = False
 ) -> Iterator[NodeUsage]:
     """The usage over the last `seconds`, or over as many as have passed. `stopped` waits, and says whether to stop."""
-    snapshots: list[Snapshot] = []
+    snapshots: list[NodeSnapshot] = []
     with gpu_reader() as read_gpus:
         while True:
             began = time.monotonic()

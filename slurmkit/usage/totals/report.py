@@ -1,15 +1,24 @@
-"""The answer for one job. These records are `slurmkit usage --json`, where None is unknown."""
+"""The answer for one job, and for many: the spread of what they used, and one request that would have fitted them all.
+
+These records are `slurmkit usage --json`, where None is unknown.
+"""
 
 from __future__ import annotations
 
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from slurmkit.model.advice import Measurement
+from slurmkit.model.advice import REMARKS, Measurement, Suggestion, mib_for, suggest
+from slurmkit.notation.job_ids import task_ids_of
+from slurmkit.notation.sizes import MIB
 from slurmkit.usage.live.gpus import GpuRow
 
 # Where the figures come from.
 CGROUP, NODES, ACCOUNTING, CONTROLLER = "cgroup", "nodes", "accounting", "controller"
+_REPLACES_CPUS_PER_GPU = "If it has --cpus-per-gpu, --cpus-per-task takes its place."
 
 
 class NodeTotals(NamedTuple):
@@ -56,3 +65,112 @@ class Totals:
 class Measured(NamedTuple):
     totals: Totals
     run: Measurement | None  # what a suggestion rests on; None for a job that has not shown its need yet
+
+
+class Spread(NamedTuple):
+    jobs: int  # those for which it is known
+    least: float
+    median: float
+    most: float
+
+
+@dataclass
+class Group:
+    jobs: list[Totals]
+    states: dict[str, int]
+    spread: dict[str, Spread | None]
+    suggest: dict[str, str]
+    suggest_for_completed: dict[str, str]
+    notes: list[str]
+
+
+class _Advised(NamedTuple):
+    run: Measurement
+    suggestion: Suggestion
+    nodes: int
+
+
+def advise(measured: Measured) -> Suggestion:
+    """Puts the job's own suggestion in its totals too."""
+    suggestion = suggest(measured.run) if measured.run else Suggestion()
+    measured.totals.suggest = suggestion.options()
+    measured.totals.notes += [REMARKS[remark] for remark in suggestion.remarks]
+    if suggestion.cpus_per_task and measured.totals.source == ACCOUNTING and measured.totals.gpus != 0:
+        measured.totals.notes.append(_REPLACES_CPUS_PER_GPU)
+    return suggestion
+
+
+def _spread(values: Iterable[float | None]) -> Spread | None:
+    known = [value for value in values if value is not None]
+    return Spread(len(known), min(known), statistics.median(known), max(known)) if known else None
+
+
+def _needed(job: _Advised) -> tuple[int | None, int | None, int | None]:
+    """CPUs for each task, MiB and minutes: what it is advised, or else what it had. None if that is not known."""
+    run, suggestion = job.run, job.suggestion
+    # Of several nodes only the mean grant is known, and the fullest may have had more.
+    had_mib = run.memory_bytes // MIB if run.memory_bytes and job.nodes == 1 and not run.memory_is_divided else None
+    had_minutes = run.limit_seconds and run.limit_seconds // 60
+    return suggestion.cpus_per_task or run.cpus_per_task, suggestion.mib or had_mib, suggestion.minutes or had_minutes
+
+
+def _fits_all(jobs: Sequence[_Advised]) -> Suggestion:
+    """A run that was too short to tell decides nothing, but what it was seen to use must fit."""
+    telling = [job for job in jobs if "too_short" not in job.suggestion.remarks]
+    if not telling:
+        return Suggestion()
+    cpus, mib, minutes = (max(filter(None, each)) if all(each) else None for each in zip(*map(_needed, telling)))
+    short_peaks = (job.run.most_bytes or 0 for job in jobs if "too_short" in job.suggestion.remarks)
+    if mib and (peak := max(short_peaks, default=0)):
+        mib = max(mib, mib_for(peak))
+    # Where a job's tasks are a guess, so is the count that it had. Only a count that some job was advised is safe.
+    is_advised = cpus in {job.suggestion.cpus_per_task for job in telling}
+    is_alike = len({(job.run.tasks, job.run.cpus_per_task) for job in telling}) == 1
+    return Suggestion(cpus if is_advised and is_alike else None, mib, minutes)
+
+
+def _remarks_on_request(requests: Sequence[Suggestion], jobs: Sequence[Totals]) -> list[str]:
+    """Those of the jobs' own notes that still hold for a common request."""
+    has_cpus, has_memory = any(one.cpus_per_task for one in requests), any(one.mib for one in requests)
+    holds = {
+        REMARKS["may_be_bursty"]: has_cpus,
+        REMARKS["divided_memory"]: True,
+        REMARKS["counts_in_script"]: has_cpus or has_memory,
+        REMARKS["replaces_mem_per_cpu"]: has_memory,
+        _REPLACES_CPUS_PER_GPU: has_cpus,
+    }
+    given = {note for job in jobs for note in job.notes}
+    return [note for note, does_hold in holds.items() if does_hold and note in given]
+
+
+def summarize(jobs: Sequence[Measured]) -> Group:
+    suggestions = [advise(job) for job in jobs]
+    totals, ran = [job.totals for job in jobs], [job.totals for job in jobs if job.run]
+    ended = [
+        _Advised(job.run, found, job.totals.nodes)
+        for job, found in zip(jobs, suggestions)
+        if job.run and "+" not in job.totals.display_id
+    ]
+    completed = [job for job in ended if not (job.run.cut_short or job.run.out_of_memory or job.run.out_of_time)]
+    spread = {
+        "busy_cpus": _spread(None if job.busy_cpus is None else round(job.busy_cpus, 2) for job in ran),
+        "peak_memory_bytes": _spread(job.peak_memory_bytes for job in ran),
+        "elapsed_seconds": _spread(job.elapsed_seconds for job in ran),
+    }
+    for_all, for_completed = _fits_all(ended), _fits_all(completed)
+    notes = []
+    if component := next((job.display_id for job in totals if "+" in job.display_id), None):
+        notes.append(f"No request covers a heterogeneous job. Name a component, such as {component}, for its advice.")
+    if ended and all(job.suggestion.remarks == ("too_short",) for job in ended):
+        notes.append("Each ran too briefly to tell what it needs.")
+    if unfinished := len(ended) - len(completed):
+        notes.append(f"In {unfinished:,} of them, the job or a step failed or was stopped, so the need is not known.")
+    if len(ran) < len(jobs):
+        notes.append("Jobs that still run, never started or were not measured are not in the spread or the request.")
+    if len({job.name for job in ran}) > 1:
+        notes.append("These jobs have several names, so they may do different work. With --since, --name picks one.")
+    notes += _remarks_on_request((for_all, for_completed), totals)
+    states = Counter[str]()
+    for job in totals:  # the tasks of an array that have not started share one row
+        states[job.state or "UNKNOWN"] += len(task_ids_of(job.display_id)) if "[" in job.display_id else 1
+    return Group(totals, dict(states.most_common()), spread, for_all.options(), for_completed.options(), notes)
