@@ -49,7 +49,7 @@ def test_each_command_reads_the_cluster_that_is_named(site, form):
     assert (why["state"], why["cluster"]) == ("FAILED", "other") and "status 3" in why["verdict"]["summary"]
     running = report(site, form.format("usage 2"))
     assert (running["name"], [node["node"] for node in running["by_node"]]) == ("there", ["m1"])
-    assert running["cpu_seconds"] is not None
+    assert "Its processes have" in running["measured"]["memory"]
     assert "running on m1" in report(site, form.format("why 2"))["verdict"]["summary"]
     assert {node for step in report(site, form.format("steps 2"))["steps"] for node in step["nodes"]} == {"m1"}
     top = report(site, form.format("top 2 --window 0.2"), check=False)
@@ -119,7 +119,7 @@ def restart_with_new_ids(site):
     wait_for(site, "sacct -aXnP -s running | wc -l", "^0")
     site.run(
         """pid=$(cat /run/slurmctld.pid); scontrol shutdown slurmctld; while kill -0 $pid; do sleep 0.2; done
-        echo FirstJobId=100 >>/etc/slurm/slurm.conf; slurmctld -c; sleep 6
+        echo FirstJobId=100 >>/etc/slurm/slurm.conf; rm /var/spool/slurm/job_state*; slurmctld -i; sleep 6
         until [[ $(sinfo -h -o %t) == idle ]]; do sleep 0.2; done""",
         user="root",
     )
