@@ -145,7 +145,7 @@ def test_a_federations_job_is_found_where_it_runs(site):
     site.run("sacctmgr -i add federation both clusters=lab,other", user="root")
     wait_for(site, "scontrol show federation", "Synced:Yes")
     site.run("scontrol update partition=batch state=down", user="root")
-    body = "until [[ -e /job/go ]]; do sleep 0.2; done; exit 3"
+    body = "until [ -e /job/go ]; do sleep 0.2; done; exit 3"
     job = site.run(f"sbatch --parsable -J moved --wrap '{body}'").stdout.strip()
     wait_for(site, f"sacct -aDLXnP -j {job} -o state | xargs", "REVOKED RUNNING")
 
