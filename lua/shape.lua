@@ -55,7 +55,7 @@ local function nodes(job, asked)
   elseif (asked.gpus or 0) > (site.node_gpus or math.huge) then
     least, most = math.ceil(asked.gpus / site.node_gpus), asked.gpus
   else
-    least, most = 1, asked.tasks or 1
+    least, most = 1, asked.tasks or site.gpus_may_spread and asked.gpus or 1
   end
   most = math.min(most, asked.tasks or most, asked.gpus or most)
   return new(math.min(least, most), most)
@@ -114,6 +114,18 @@ local function gpus(job, asked, shape, tasks_per_node)
   return 0, 0
 end
 
+-- On all nodes. Where the tasks may be spread unevenly, this is known better than the fullest node's share.
+local function total_cpus(job, asked, shape)
+  local on_all_nodes = times(shape.cpus_per_node, shape.nodes)
+  local of_tasks = times(shape.cpus_per_task or 1, shape.tasks)
+  local total = asked.cpus_per_gpu and ranges.combine(math.max, of_tasks, times(asked.cpus_per_gpu, shape.gpus))
+    or of_tasks
+  if not total or not on_all_nodes then return nil end
+  -- With these, Slurm may keep more on a node than its tasks need.
+  if not asked.tasks_per_node and not job:any("mincpus") then return total end
+  return new(bounds(total), math.max(select(2, bounds(total)), select(2, bounds(on_all_nodes))))
+end
+
 -- Of two memory options, the one from a variable loses. Slurm refuses any other two.
 local function memory_option(job)
   local prefix, found = (job.command == "sbatch" or job.command == "salloc") and job.command:upper() or "SLURM", nil
@@ -151,6 +163,7 @@ return function(job)
   if job:any("overcommit") then shape.cpus_per_node = nil end
   -- Some releases allocate --mincpus, and others only choose a node that has so many.
   shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, new(1, count(job, "mincpus") or 1))
+  shape.cpus = total_cpus(job, asked, shape)
   shape.memory_gb = memory_gb(job, shape)
   local first_type = next(asked.gpu_types)
   if not first_type or not next(asked.gpu_types, first_type) then shape.gpu_type = first_type or "" end

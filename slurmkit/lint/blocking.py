@@ -6,17 +6,18 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from slurmkit.findings import Finding
+from slurmkit.lint.counts import on_largest_cores
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import Step, is_hidden
 from slurmkit.lint.shell import Command
 from slurmkit.model import step_model
+from slurmkit.model.shape import Shape
 from slurmkit.model.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
-from slurmkit.model.step_request import StepRequest, count, read_request, tasks_per_node
-from slurmkit.notation import whole_number
-from slurmkit.notation.gres import gpus_per_node
+from slurmkit.model.step_request import StepRequest, read_request
 from slurmkit.notation.option_table import MEMORY_OPTIONS
 from slurmkit.notation.releases import Release
-from slurmkit.notation.sizes import parse_slurm_memory
+from slurmkit.notation.sizes import MIB
+from slurmkit.site.job_shape import job_shape
 
 Options = Mapping[str, str]
 _CPUS_OF_A_LARGE_NODE = 4096
@@ -32,45 +33,48 @@ def _at_least(options: Options) -> dict[str, str]:
     return known
 
 
-def _node_counts(job: Options) -> set[int]:
-    """The fewest and the most nodes that the job can get."""
-    if nodes := count(job, "nodes"):
-        return {nodes, whole_number(job["nodes"].partition("-")[2]) or nodes}
-    return {1, count(job, "ntasks") or 1}
+def _amounts(shape: Shape, cpus: int, gpus: int) -> Amounts:
+    return {CPUS: cpus, MEMORY: (shape.mib_per_node or shape.mib_per_cpu * cpus) * MIB, GPUS: gpus}
 
 
-def _granted(job: Options, nodes: int, first: StepRequest) -> Amounts:
-    """On each node. Where the site decides how many CPUs that is, assume enough for `first` to leave some."""
-    tasks = tasks_per_node(job, nodes)
-    cpus, gpus = tasks * (count(job, "cpus-per-task") or 1), gpus_per_node(job, nodes, tasks) or 0
-    if "exclusive" in job or "ntasks" not in job or "cpus-per-gpu" in job:
-        cpus = max(cpus, _CPUS_OF_A_LARGE_NODE)
-    elif first.tasks_per_node * first.cpus_per_task < cpus:
-        cpus += cpus % 2  # whole cores
-    sizes = [parse_slurm_memory(job.get(name, "")) or 0 for name in ("mem", "mem-per-cpu", "mem-per-gpu")]
-    return {CPUS: cpus, MEMORY: max(sizes[0], sizes[1] * cpus, sizes[2] * gpus), GPUS: gpus}
+def _granted(job: Options, first: StepRequest, nodes: int, release: Release) -> tuple[Amounts, Amounts]:
+    """Return what the job has on a node: as it asks, and at most, with large cores and tasks spread unevenly."""
+    shape = job_shape({**job, "nodes": str(nodes)}, release)
+    cpus, gpus = shape.cpus_per_node, shape.gres_per_node.get("gpu", 0)
+    if "exclusive" in job or not {"ntasks", "cpus-per-gpu"} & set(job) or not shape.most_cpus_per_node:
+        # The site decides, so assume enough for `first` to leave some.
+        cpus = most_cpus = max(cpus, _CPUS_OF_A_LARGE_NODE)
+    elif first.tasks * first.cpus_per_task >= shape.cpus and not release.exact_step_shares_cores:
+        most_cpus = cpus  # `first` takes all the job's cores, whatever their size
+    else:
+        most_cpus = on_largest_cores(shape.most_cpus_per_node, shape)
+    return _amounts(shape, cpus, gpus), _amounts(shape, most_cpus, gpus)
+
+
+def _short_of(first: StepRequest, second: StepRequest, granted: Amounts, release: Release) -> list[str]:
+    """Return the resources that `second` waits for. `first` is on every node, so one node stands for all."""
+    # Where the script names no memory or GPUs, the site decides how much the job has, so none counts as held.
+    held = {name: amount if granted[name] else 0 for name, amount in step_model.amounts_taken(first, granted).items()}
+    holder = Holder("first", {"node": held}, first.overlap)
+    second = dataclasses.replace(second, nodes=1, tasks=second.tasks_per_node, node_names=frozenset())
+    return list(step_model.blocking_steps({"node": granted}, [holder], second, release))
 
 
 def _blocked(first: Step, second: Step, job: Options, environ: Options, release: Release) -> Finding | None:
-    """Only if `second` waits on however many nodes the job gets."""
+    """Return a finding if `second` waits for `first`, on however many nodes the job gets."""
     names_a_job = "jobid" in first.options or "jobid" in second.options
     if names_a_job or first.options.get("het-group") != second.options.get("het-group"):
         return None
-    for nodes in sorted(_node_counts(job)):
+    shape, is_sure = job_shape(job, release), True
+    for nodes in sorted({shape.nodes, shape.most_nodes or shape.nodes}):
         holding = read_request(_at_least(first.options), environ, release, nodes)
         request = read_request(_at_least(second.options), environ, release, nodes)
         if nodes > 1 and (holding.nodes < nodes or {"nodelist", "exclude", "relative"} & set(first.options)):
             return None  # which nodes it leaves free is Slurm's choice
-        # The first step is on every node, so one node stands for all.
-        granted = _granted(job, nodes, holding)
-        # Where the script names no memory or GPUs, the site decides how much the job has, so none counts as held.
-        held = {
-            name: amount if granted[name] else 0 for name, amount in step_model.amounts_taken(holding, granted).items()
-        }
-        holder = Holder("first", {"node": held}, holding.overlap)
-        request = dataclasses.replace(request, nodes=1, tasks=request.tasks_per_node, node_names=frozenset())
-        if not (short_of := list(step_model.blocking_steps({"node": granted}, [holder], request, release))):
+        granted, at_most = _granted(job, holding, nodes, release)
+        if not (short_of := _short_of(holding, request, granted, release)):
             return None
+        is_sure = is_sure and bool(_short_of(holding, request, at_most, release))
     flags = step_model.flags_to_share(short_of, request, release)
     if not granted[MEMORY] and request.memory_bytes is None:
         flags.append("--mem=0")  # with a site's DefMemPerCPU, a step that only overlaps finds no memory free
@@ -80,7 +84,8 @@ def _blocked(first: Step, second: Step, job: Options, environ: Options, release:
     who_holds = f"on Slurm {release} this step {'fails beside' if is_refused else 'waits for'} {which}, which holds"
     found = step_model.explain_wait(short_of, flags, request, release, who_holds)
     fix = f"{found.fix}. If one of the two is a helper, start that with `slurmkit side -- COMMAND` instead"
-    return finding("blocked_step", second.command, found.message, fix)
+    message = found.message if is_sure else f"{found.message}, unless the job's whole cores leave it room"
+    return finding("blocked_step", second.command, message, fix, is_sure=is_sure)
 
 
 def _can_meet(one: Command, other: Command) -> bool:

@@ -3,50 +3,52 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 
 from slurmkit.findings import Finding
 from slurmkit.lint.rules import HasPlace, finding
 from slurmkit.lint.script import MPI_LAUNCHERS, Script, Step, is_hidden
-from slurmkit.model.step_request import count, tasks_per_node
+from slurmkit.model.shape import Shape
+from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
 
-Options = Mapping[str, str]
+MOST_THREADS_PER_CORE = 8  # as on POWER
 _THREAD_FLAGS = re.compile(r"--(?:(?:num[-_]?|n)?threads|runThreadN|cpus|cores)(?:=(.*))?")
-_SIZED_BY_THE_SITE = ("exclusive", "overcommit", "cpus-per-gpu", "mincpus", "tres-per-task", "ntasks-per-gpu")
 _ANOTHER_JOB = ("jobid", "het-group", "multi-prog")
 TASK_COUNT_VARIABLE = re.compile(r"\$\{?SLURM_(NTASKS|NPROCS)\}?")
 
 
-def most_nodes(job: Options) -> int | None:
-    """None if the options leave it open."""
-    if "nodes" in job:
-        return whole_number(job["nodes"].rpartition("-")[2]) if re.fullmatch(r"\d+(-\d+)?", job["nodes"]) else None
-    if {"nodelist", "nodefile", "gpus"} & set(job):
+def exact_nodes(shape: Shape) -> int | None:
+    return shape.nodes if shape.nodes == shape.most_nodes else None
+
+
+def job_tasks(script: Script) -> int | None:
+    """Return the tasks that an srun with no count inherits, or None if the job names no count."""
+    return script.shape.tasks if {"ntasks", "ntasks-per-node"} & set(script.job) else None
+
+
+def on_largest_cores(cpus: int, shape: Shape) -> int:
+    """Return what `cpus` on one node can grow to, since Slurm grants whole cores and lint does not know their size."""
+    if shape.limits_its_threads:  # each CPU that it asks for may then bring a core
+        return cpus * MOST_THREADS_PER_CORE
+    return replace(shape, cpus_per_node=cpus, cpus_per_core=MOST_THREADS_PER_CORE).cpus_on_whole_cores
+
+
+def _job_cpus(script: Script) -> tuple[int, int] | None:
+    """Return the most CPUs that the job gets on cores of one thread, and on the largest. None if the site decides."""
+    shape = script.shape
+    is_sized = job_tasks(script) or {"cpus-per-task", "cpus-per-gpu"} & set(script.job)
+    if not is_sized or "exclusive" in script.job or not (shape.most_cpus and shape.most_nodes):
         return None
-    return count(job, "ntasks") or 1
-
-
-def exact_nodes(job: Options) -> int | None:
-    nodes = count(job, "nodes") or 1
-    return nodes if nodes == most_nodes(job) else None
-
-
-def job_tasks(job: Options) -> int | None:
-    """What an srun with no count inherits. None if the job names no count."""
-    per_node, nodes = count(job, "ntasks-per-node"), exact_nodes(job)
-    return count(job, "ntasks") or (per_node * nodes if per_node and nodes else None)
-
-
-def _job_cpus(job: Options) -> int | None:
-    """Those that the job asks for, in whole cores of two threads."""
-    tasks = job_tasks(job) or (exact_nodes(job) if "cpus-per-task" in job else None)
-    if not tasks or any(option in job for option in _SIZED_BY_THE_SITE):
-        return None
-    cpus, nodes = tasks * (count(job, "cpus-per-task") or 1), most_nodes(job) or tasks
-    return cpus if cpus % (2 * nodes) == 0 else cpus + nodes
+    on_cores = shape.most_cpus + (MOST_THREADS_PER_CORE - 1) * shape.most_nodes
+    if shape.limits_its_threads:
+        on_cores = on_largest_cores(shape.most_cpus, shape)
+    if shape.most_cpus_per_node:
+        on_cores = min(on_cores, on_largest_cores(shape.most_cpus_per_node, shape) * shape.most_nodes)
+    return shape.most_cpus, on_cores
 
 
 def plain_steps(script: Script) -> list[Step]:
@@ -57,42 +59,48 @@ def plain_steps(script: Script) -> list[Step]:
     return [step for step in script.steps if not any(option in step.options for option in _ANOTHER_JOB)]
 
 
-def _too_large(step: Step, wanted: str, has: str, *, is_sure: bool = True) -> Finding:
+def _too_large(step: Step, wanted: str, has: str, unless: str | None = None) -> Finding:
     message = f"this step asks for {wanted}, but the job asks for {has}, so the step fails"
-    if not is_sure:
-        message += " unless the site gives whole nodes"
+    if unless:
+        message += f" unless {unless}"
     fix = "ask for more in the #SBATCH lines, or for less here"
-    return finding("step_larger_than_job", step.command, message, fix, is_sure=is_sure)
+    return finding("step_larger_than_job", step.command, message, fix, is_sure=not unless)
 
 
-def _larger_than_job(step: Step, job: Options) -> Finding | None:
-    nodes, most = count(step.options, "nodes"), most_nodes(job)
-    if nodes and most and nodes > most and ("nodes" in job or "ntasks" in job):
-        return _too_large(step, f"{nodes} nodes", f"at most {most}")
-    if most == 1 and "exclusive" not in job and not any(map(is_hidden, [*job.values(), *step.options.values()])):
-        tasks_here = tasks_per_node(job, 1)
-        has, wants = gpus_per_node(job, 1, tasks_here), gpus_per_node(step.options, 1, 1)
+def _too_many_cpus(step: Step, script: Script) -> Finding | None:
+    tasks, job_cpus = count(step.options, "ntasks"), _job_cpus(script)
+    if not job_cpus or "overcommit" in step.options or (not tasks and "ntasks" in step.options):
+        return None
+    (asked, on_cores), inherited_tasks = job_cpus, job_tasks(script) or 1
+    cpus = (tasks or inherited_tasks) * (count(step.options, "cpus-per-task") or 1)
+    if cpus <= asked:
+        return None
+    unless = None
+    if cpus <= on_cores:
+        unless = "the site gives whole nodes, or its cores have enough threads"
+    elif not {"cpus-per-task", "cpus-per-gpu"} & set(script.job) and (tasks or 0) <= inherited_tasks:
+        unless = "the site gives whole nodes"  # whose guides leave -c out of the job, and give it to srun
+    return _too_large(step, f"{cpus} CPUs", str(script.shape.cpus), unless)
+
+
+def _larger_than_job(step: Step, script: Script) -> Finding | None:
+    job, shape, nodes = script.job, script.shape, count(step.options, "nodes")
+    if nodes and shape.most_nodes and nodes > shape.most_nodes and ("nodes" in job or "ntasks" in job):
+        return _too_large(step, f"{nodes} nodes", f"at most {shape.most_nodes}")
+    is_known = not any(map(is_hidden, [*job.values(), *step.options.values()]))
+    if shape.most_nodes == 1 and "exclusive" not in job and is_known:
+        has, wants = shape.most_gpus_per_node, gpus_per_node(step.options, 1, 1)
         if has and wants and wants > has:
             return _too_large(step, f"{wants} GPUs", str(has))
-    tasks, has_cpus = count(step.options, "ntasks"), _job_cpus(job)
-    if not has_cpus or "overcommit" in step.options or (not tasks and "ntasks" in step.options):
-        return None
-    cpus_per_task = count(step.options, "cpus-per-task") or 1
-    cpus = (tasks or job_tasks(job) or 1) * cpus_per_task
-    if cpus <= has_cpus:
-        return None
-    asked = (job_tasks(job) or 1) * (count(job, "cpus-per-task") or 1)
-    # Where jobs get whole nodes, guides leave -c out of the job and give it to srun.
-    is_sure = "cpus-per-task" in job or (tasks or 0) > (job_tasks(job) or 1)
-    return _too_large(step, f"{cpus} CPUs", str(asked), is_sure=is_sure)
+    return _too_many_cpus(step, script)
 
 
 def steps_larger_than_job(script: Script) -> Iterator[Finding]:
-    return filter(None, (_larger_than_job(step, script.job) for step in plain_steps(script)))
+    return filter(None, (_larger_than_job(step, script) for step in plain_steps(script)))
 
 
 def more_ranks_than_tasks(script: Script) -> Iterator[Finding]:
-    tasks = job_tasks(script.job) if script.knows_job else None
+    tasks = job_tasks(script) if script.knows_job else None
     for command in script.shell.commands:
         text = " ".join(command.words)
         if not tasks or command.program not in MPI_LAUNCHERS or re.search("oversubscribe|host|machinefile", text, re.I):
@@ -104,7 +112,7 @@ def more_ranks_than_tasks(script: Script) -> Iterator[Finding]:
 
 
 def step_task_counts(script: Script) -> Iterator[Finding]:
-    tasks, nodes = job_tasks(script.job), exact_nodes(script.job)
+    tasks, nodes = job_tasks(script), exact_nodes(script.shape)
     if not tasks or not nodes:
         return
     is_inherited = "ntasks" in script.job or script.release.step_keeps_implied_task_count
@@ -143,18 +151,20 @@ def thread_counts(script: Script) -> Iterator[tuple[HasPlace, str]]:
 
 
 def too_many_threads(script: Script) -> Iterator[Finding]:
-    cpus = _job_cpus(script.job) if script.knows_job else None
+    cpus, _ = (script.knows_job and _job_cpus(script)) or (0, 0)
     for place, text in thread_counts(script):
         if cpus and (threads := whole_number(text) or 0) > cpus:
+            # A site may count each core as one CPU, however many threads it has.
+            fits_cores = threads <= MOST_THREADS_PER_CORE * cpus
             message = f"{threads} threads will take turns on the job's few CPUs, unless the site gives whole nodes"
+            message += ", or its cores have enough threads" if fits_cores else ""
             fix = f"ask for --cpus-per-task={threads}, and write $SLURM_CPUS_PER_TASK here"
-            # A site may count cores as CPUs, each with two threads.
-            is_sure = "cpus-per-task" in script.job and threads > 2 * cpus
+            is_sure = bool({"cpus-per-task", "cpus-per-gpu"} & set(script.job)) and not fits_cores
             yield finding("too_many_threads", place, message, fix, is_sure=is_sure)
 
 
 def tasks_for_threads(script: Script) -> Iterator[Finding]:
-    tasks = job_tasks(script.job) or 1
+    tasks = job_tasks(script) or 1
     if tasks == 1 or not any(not set(TASK_COUNT_OPTIONS) & set(step.options) for step in plain_steps(script)):
         return
     for place, text in thread_counts(script):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.counts import TASK_COUNT_VARIABLE, exact_nodes, job_tasks, most_nodes, plain_steps, thread_counts
+from slurmkit.lint.counts import TASK_COUNT_VARIABLE, job_tasks, plain_steps, thread_counts
 from slurmkit.lint.rules import finding
 from slurmkit.lint.script import MPI_LAUNCHERS, Script, is_hidden
 from slurmkit.model.step_request import count
@@ -61,12 +61,11 @@ def _does_work(script: Script) -> bool:
 
 def unused_nodes(script: Script, read_beside: ReadBeside) -> Iterator[Finding]:
     """`read_beside` gives the text of a file that the script names, if it can be found."""
-    nodes = count(script.job, "nodes") or 1
-    nodes = min(nodes, count(script.job, "ntasks") or nodes)
+    nodes = script.shape.nodes
     if nodes > 1 and script.shell.commands and not _may_launch(script, read_beside):
         message = f"the job asks for {nodes} nodes, but nothing here starts work on any but the first"
         fix = "ask for --nodes=1. To use every node, a Python pool needs slurmkit.Executor, and an MPI program srun"
-        yield finding("unused_nodes", script.given["nodes"], message, fix)
+        yield finding("unused_nodes", script.place_of("nodes", "ntasks-per-node"), message, fix)
 
 
 def tasks_may_spread(script: Script, read_beside: ReadBeside) -> Iterator[Finding]:
@@ -74,7 +73,7 @@ def tasks_may_spread(script: Script, read_beside: ReadBeside) -> Iterator[Findin
     if tasks == 1 or not script.knows_job or {"nodes", "ntasks-per-node", "nodelist"} & set(script.job):
         return
     if _does_work(script) and not _may_launch(script, read_beside):
-        cpus = tasks * (count(script.job, "cpus-per-task") or 1)
+        cpus = script.shape.cpus
         are_threads = any(
             text == str(tasks) or TASK_COUNT_VARIABLE.fullmatch(text) for _, text in thread_counts(script)
         )
@@ -92,7 +91,7 @@ def _is_torch_launcher(words: list[str]) -> bool:
 
 
 def one_node_launchers(script: Script) -> Iterator[Finding]:
-    nodes = count(script.job, "nodes") or 1
+    nodes = script.shape.nodes
     if nodes == 1 or _STARTS_IT_ELSEWHERE.search(script.shell.code):
         return
     for command in script.shell.commands:
@@ -111,9 +110,9 @@ def launchers_per_task(script: Script) -> Iterator[Finding]:
     for step in plain_steps(script):
         if any(is_hidden(step.options.get(name, "")) for name in ("ntasks", "ntasks-per-node", "nodes")):
             continue
-        nodes = count(step.options, "nodes") or exact_nodes(script.job) or most_nodes(script.job) or 1
+        nodes = count(step.options, "nodes") or script.shape.most_nodes or 1
         per_node = count(step.options, "ntasks-per-node")
-        tasks = count(step.options, "ntasks") or (per_node * nodes if per_node else job_tasks(script.job)) or nodes
+        tasks = count(step.options, "ntasks") or (per_node * nodes if per_node else job_tasks(script)) or nodes
         if os.path.basename(step.program[0]) in MPI_LAUNCHERS and tasks > 1:
             message = f"srun starts {tasks} copies of {step.program[0]}, and each starts the whole program"
             yield finding("launcher_per_task", step.command, message, "use srun or the MPI launcher, and not both")

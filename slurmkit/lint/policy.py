@@ -13,9 +13,9 @@ from slurmkit.lint.script import Script, Step
 from slurmkit.model.step_request import count
 from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
 from slurmkit.notation.releases import Release
+from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.simulate import Outcome, Simulator, Submission
 from slurmkit.site.users import current_user
-from slurmkit.slurm.batch_variables import predict_batch_variables
 
 _IN_BACKGROUND = {"/proc/self/status": "SigIgn:\t0000000000000006\n"}
 _TASK_COUNTS = {*TASK_COUNT_OPTIONS, "multi-prog"}
@@ -52,7 +52,7 @@ def _job_findings(outcome: Outcome, script: Script) -> Iterator[Finding]:
             yield placed
         # The filter cannot see the script's body. Here, a script with no bare srun is known to be safe.
         elif any(not _TASK_COUNTS & set(step.options) for step in script.steps):
-            # A core of two threads holds two tasks of one CPU. A larger task is multiplied only on whole nodes.
+            # A core of several threads holds as many tasks of one CPU. A larger task is multiplied only on whole nodes.
             is_sure = count(script.job, "cpus-per-task") == 1 or "exclusive" in script.job
             yield placed if is_sure else replace(placed, level=NOTE)
     yield from _refusal_by_own_filter(outcome, script.place_of())
@@ -69,7 +69,7 @@ class Policy:
         outcome = self._simulator.submit(replace(self._submitter, words=["sbatch", "script"], script=text))
         findings, is_refused = list(_job_findings(outcome, script)), outcome.refused
         job = script.job | outcome.added[0] if self._installed else script.job
-        environ = predict_batch_variables(job)
+        environ = predict_batch_variables(job, script.release)
         environ |= {name: value for name, value in script.variables.items() if name.startswith(("SLURM", "SRUN"))}
         steps = []
         for step in script.steps:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.counts import most_nodes
 from slurmkit.lint.header import Given
 from slurmkit.lint.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
 from slurmkit.lint.rules import finding
@@ -97,7 +96,7 @@ def fractional_gpus(script: Script) -> Iterator[Finding]:
 
 def too_few_nodes(script: Script) -> Iterator[Finding]:
     """The controller refuses these, unless the job is submitted held."""
-    nodes, tasks, per_node = most_nodes(script.job), count(script.job, "ntasks"), count(script.job, "ntasks-per-node")
+    nodes, tasks, per_node = script.shape.most_nodes, count(script.job, "ntasks"), count(script.job, "ntasks-per-node")
     if not (given := script.given.get("nodes")):
         return
     if given.value == "0" and not re.search("^#(BB|DW)", script.text, re.M) and not {"bb", "bbf"} & set(script.job):

@@ -12,9 +12,11 @@ from slurmkit.lint.header import Given, Header, last_uses, values_of
 from slurmkit.lint.repairs import DASHES
 from slurmkit.lint.rules import HasPlace, Place
 from slurmkit.lint.shell import Command, Shell, read_shell, without_wrappers
+from slurmkit.model.shape import Shape
 from slurmkit.notation.directives import Word, has_foreign_directives
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
+from slurmkit.site.job_shape import job_shape
 
 MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun")
 _SHELLS = re.compile(r"(?!#!)|#!.*\b(ba|da|z|k)?sh\b")
@@ -78,6 +80,10 @@ class Script:
     @functools.cached_property
     def job(self) -> dict[str, str]:
         return values_of(self.header.components[0])
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        return job_shape(self.job, self.release)
 
     @functools.cached_property
     def knows_job(self) -> bool:

@@ -18,12 +18,15 @@ class Shape:
     tasks: int | None = None
     tasks_per_node: int | None = None
     cpus: int = 1
+    most_cpus: int | None = None  # before any rounding to whole cores
     cpus_per_task: int = 1
     cpus_per_node: int = 1
+    most_cpus_per_node: int | None = None
     mib_per_node: int = 0
     mib_per_cpu: int = 0
     gres: Mapping[str, int] = field(default_factory=dict)  # over all nodes, by name and by type: gpu and gpu:a100
     gres_per_node: Mapping[str, int] = field(default_factory=dict)
+    most_gpus_per_node: int | None = None
     constraint: str = ""
     required: tuple[str, ...] = ()  # nodes
     excluded: tuple[str, ...] = ()

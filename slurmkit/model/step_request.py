@@ -42,12 +42,6 @@ def count(options: Mapping[str, str], name: str) -> int | None:
     return whole_number(options.get(name, "").partition("-")[0]) or None
 
 
-def tasks_per_node(options: Mapping[str, str], nodes: int) -> int:
-    """If Slurm spreads them evenly."""
-    tasks = count(options, "ntasks")
-    return math.ceil(tasks / nodes) if tasks else count(options, "ntasks-per-node") or 1
-
-
 def _node_names(nodelist: str) -> frozenset[str]:
     try:
         return frozenset() if "/" in nodelist else frozenset(expand_hostlist(nodelist))  # with a /, it names a file
@@ -61,16 +55,29 @@ def _is_exact(options: Mapping[str, str], release: Release) -> bool:
     return "exact" in options or "exclusive" in options or (implied and "whole" not in options)
 
 
+def _nodes_and_tasks(
+    given: Mapping[str, str], options: Mapping[str, str], release: Release, job_nodes: int
+) -> tuple[int, int]:
+    """Return a step's nodes and tasks. Unlike a job, it spreads over all the nodes that it has a task for.
+
+    That is because it inherits the job's --nodes, which neither --ntasks-per-node nor --nodelist lowers.
+    """
+    tasks, per_node = count(options, "ntasks"), count(options, "ntasks-per-node")
+    nodes = min(count(given, "nodes") or job_nodes, tasks or job_nodes, job_nodes)
+    return nodes, tasks or nodes * (per_node or 1)
+
+
 def read_request(given: Mapping[str, str], environ: Mapping[str, str], release: Release, job_nodes: int) -> StepRequest:
+    """Return what an srun asks for, with the options that it is `given` and those that it finds in `environ`."""
     inherited = inherited_options(given, environ, release)
     inherits_gpus = any(name in inherited for name in (*GPU_OPTIONS, "cpus-per-gpu", "mem-per-gpu"))
     if any(name in given for name in GPU_OPTIONS):
         inherited = {name: value for name, value in inherited.items() if name not in (*GPU_OPTIONS, "tres-per-task")}
     options = {**inherited, **given}
 
-    names, tasks = _node_names(options.get("nodelist", "")), count(options, "ntasks")
-    nodes = min(count(given, "nodes") or len(names) or tasks or job_nodes, job_nodes)
-    tasks_here = tasks_per_node(options, nodes)
+    names = _node_names(options.get("nodelist", ""))
+    nodes, tasks = _nodes_and_tasks(given, options, release, job_nodes)
+    tasks_here = math.ceil(tasks / nodes)
     gpus = gpus_per_node(options, nodes, tasks_here)
     cpus_per_task = count(options, "cpus-per-task") or 1
     if gpus and (cpus_per_gpu := count(options, "cpus-per-gpu")):
@@ -82,7 +89,7 @@ def read_request(given: Mapping[str, str], environ: Mapping[str, str], release: 
         exclusive="exclusive" in options,
         nodes=nodes,
         node_names=names,
-        tasks=tasks or tasks_here * nodes,
+        tasks=tasks,
         cpus_per_task=cpus_per_task,
         memory_bytes=memory_per_gpu * gpus if memory_per_gpu and gpus else parse_slurm_memory(options.get("mem", "")),
         memory_per_cpu_bytes=parse_slurm_memory(options.get("mem-per-cpu", "")),

@@ -13,10 +13,10 @@ from slurmkit.notation.options import COMMANDS, SET, all_option_names, as_word, 
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.notation.submission import as_filter_sees, script_name
 from slurmkit.site import PolicyError
+from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.simulate import Outcome, Submission
 from slurmkit.site.tables import ACCOUNT_NAME, TOP_KEYS, Table, nearest
 from slurmkit.site.users import User
-from slurmkit.slurm.batch_variables import predict_batch_variables
 
 _KEYS = ("command", "refused_by", "warned_by", "becomes", "user", "groups", "directory", "job")
 
@@ -38,7 +38,7 @@ class Test:
         if self.job is None:
             return self.submission
         options = parse_command_line("sbatch", self.job, release)[0].options
-        return replace(self.submission, environ=predict_batch_variables(options))
+        return replace(self.submission, environ=predict_batch_variables(options, release))
 
 
 def _words(table: Table, key: str) -> list[str]:

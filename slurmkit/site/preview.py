@@ -17,11 +17,11 @@ from slurmkit.notation.submission import script_name
 from slurmkit.site.expressions import FACTS
 from slurmkit.site.install import line_to_add
 from slurmkit.site.installed import choose_settings, filter_path, read_stamp
+from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings, parse_settings
 from slurmkit.site.simulate import Simulator, Submission
 from slurmkit.site.users import User
-from slurmkit.slurm.batch_variables import predict_batch_variables
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import decode, read_bytes
 
@@ -57,7 +57,8 @@ def inside_job(sbatch_options: str, environ: Mapping[str, str], release: Release
         words = shlex.split(sbatch_options)
     except ValueError as error:
         raise BadValueError(f"--job cannot be read: {error}; write it like --job '-n1 --gres=gpu:1'") from None
-    return outside_any_job(environ) | predict_batch_variables(parse_command_line("sbatch", words, release)[0].options)
+    options = parse_command_line("sbatch", words, release)[0].options
+    return outside_any_job(environ) | predict_batch_variables(options, release)
 
 
 def read_submission(words: Sequence[str], environ: Mapping[str, str], user: User, release: Release) -> Submission:

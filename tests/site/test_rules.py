@@ -10,20 +10,19 @@ from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
+from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.lua import LUA_VERSIONS, lua_value
 from slurmkit.site.render import render
 from slurmkit.site.settings import parse_settings
 from slurmkit.site.simulate import simulate
-from slurmkit.slurm.batch_variables import predict_batch_variables
 
 
 def run(command, job=None, settings="", slurm="24.11", environ=None, files=None):
     """The outcome, which must be the same in every Lua."""
     version = Release(slurm)
     lua = render(parse_settings(settings), version).encode()
-    variables = (
-        {} if job is None else predict_batch_variables(parse_command_line("sbatch", job.split(), version)[0].options)
-    )
+    options = parse_command_line("sbatch", (job or "").split(), version)[0].options
+    variables = {} if job is None else predict_batch_variables(options, version)
     outcomes = [
         simulate(lua, shlex.split(command), variables | (environ or {}), version, files=files, lua_version=lua_version)
         for lua_version in LUA_VERSIONS
