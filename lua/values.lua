@@ -7,6 +7,7 @@ function values.mib(text)
   return number and tonumber(number) * 1024 ^ (("MGTP"):find(unit:upper(), 1, true) or 1) / 1024
 end
 
+-- Whatever was typed, a filter sees [DAYS-]HH:MM:SS. What may be typed is slurmkit/notation/times.py's to read.
 function values.minutes(text)
   if text == "UNLIMITED" then return math.huge end
   local hours, minutes = (text or ""):match("(%d+):(%d+):%d+$")

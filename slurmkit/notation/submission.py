@@ -14,7 +14,7 @@ from slurmkit.notation.options import SET, CommandLine, options_of, parse_comman
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.srun_variables import inherited_options
-from slurmkit.notation.times import format_duration, parse_duration, whole_minutes
+from slurmkit.notation.times import format_duration, is_unlimited, parse_duration, whole_minutes
 
 # sbatch reads these with the prefix SBATCH_, and salloc with SALLOC_.
 _NAMED_AFTER_THEIR_OPTION = """account clusters constraint cpus-per-gpu exclusive gpu-bind gpus gpus-per-node
@@ -74,7 +74,7 @@ def _shown_size(size: int) -> str:
 
 def _shown_time(text: str) -> str:
     duration = parse_duration(text)
-    if duration is None and text.lower() not in ("unlimited", "infinite", "-1"):
+    if duration is None and not is_unlimited(text):
         return text
     if not duration:
         return "UNLIMITED"

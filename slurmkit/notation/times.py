@@ -10,17 +10,32 @@ from datetime import datetime, timedelta, timezone
 from slurmkit.notation import bad_value
 
 NO_LIMIT_SECONDS = 365 * 86400  # after its start, where Slurm puts the end of a job that has no time limit
-_DURATION = r"(?:(\d{1,5})-)?(\d{1,6}(?::\d\d?){0,2})"
+# No field has a limit: 00:120:00 is two hours. After days, the hours may be left out.
+_DURATION = re.compile(r"(?:(\d+)-(?=\d|$)|(?=\d))(?:(\d+)(?::(\d+)(?::(\d+))?)?)?", re.A)
+_UNLIMITED = ("-1", "infinite", "unlimited")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def parse_duration(text: str) -> timedelta | None:
-    """M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. None for anything else, such as UNLIMITED."""
-    if not (match := re.fullmatch(_DURATION, text, re.A)):
+    """Read M, M:S, H:M:S, D-H, D-H:M or D-H:M:S as Slurm does. None for anything else, such as UNLIMITED."""
+    if not (match := _DURATION.fullmatch(text)):
         return None
-    numbers = [int(number) for number in match[2].split(":")]
-    units = ("hours", "minutes", "seconds") if match[1] or len(numbers) == 3 else ("minutes", "seconds")
-    return timedelta(days=int(match[1] or 0), **dict(zip(units, numbers)))
+    days, first, second, third = match.groups()
+    hours, minutes, seconds = (first, second, third) if days or third else (None, first, second)
+    try:
+        return timedelta(int(days or 0), int(hours or 0) * 3600 + int(minutes or 0) * 60 + int(seconds or 0))
+    except (OverflowError, ValueError):  # millions of years
+        return None
+
+
+def is_unlimited(text: str) -> bool:
+    """Tell whether this is one of Slurm's words for no time limit. A limit of 0 means the same."""
+    return text.lower() in _UNLIMITED
+
+
+def is_duration(text: str) -> bool:
+    """Tell whether sbatch takes this as a time limit. It even takes negative days, which squeue shows as INVALID."""
+    return is_unlimited(text) or bool(_DURATION.fullmatch(text) or re.fullmatch(r"-\d+", text, re.A))
 
 
 def parse_spoken_duration(text: str) -> timedelta | None:

@@ -6,6 +6,8 @@ import math
 import re
 from collections.abc import Callable, Collection
 
+from slurmkit.notation.times import is_duration
+
 Test = Callable[[str], bool]
 
 
@@ -56,15 +58,6 @@ def is_switches(text: str) -> bool:
 
 def has_any(text: str, words: Collection[str]) -> bool:
     return any(item.upper() in words for item in text.split(","))
-
-
-def is_duration(text: str) -> bool:
-    if text.upper() in ("-1", "INFINITE", "UNLIMITED"):
-        return True
-    if not _match(r"(\d*-)?\d*(:\d*){0,2}", text):
-        return False
-    colons, numbers = text.count(":"), len(re.findall(r"\d+", text))
-    return numbers >= colons + (2 if colons and "-" in text else 1)
 
 
 _MINUTES = r":[0-5]\d(:[0-5]\d)?"

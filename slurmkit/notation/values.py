@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from slurmkit.notation import value_syntax as syntax
 from slurmkit.notation.releases import Release
+from slurmkit.notation.times import is_duration
 from slurmkit.notation.value_syntax import each, integer, matching
 
 
@@ -72,7 +73,7 @@ _ROWS: list[tuple[str, str | None, str | None, Form]] = [
     ("priority", None, None, Form(syntax.is_priority, "100")),
     ("switches", None, None, Form(syntax.is_switches, "1@60")),
     (SIZES, None, None, Form(matching(r"\s*(\+?\d{1,18}|-0+)([KMGT]B?)?"), "4G")),
-    (DURATIONS, None, None, Form(syntax.is_duration, "2:00:00")),
+    (DURATIONS, None, None, Form(is_duration, "2:00:00")),
     ("begin deadline", None, None, Form(syntax.is_moment, "now+2hours")),
     ("nodes", None, "23.02", Form(syntax.is_node_range, "2")),
     ("nodes", None, None, Form(syntax.is_node_range_or_list, "2")),

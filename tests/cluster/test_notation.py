@@ -3,6 +3,7 @@
 import random
 import re
 import shlex
+from datetime import timedelta
 
 import pytest
 
@@ -10,8 +11,13 @@ from slurmkit import expand_hostlist
 from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.hostlist import find_in_hostlist
+from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
-from slurmkit.notation.times import parse_duration
+from slurmkit.notation.times import parse_duration, whole_minutes
+from slurmkit.notation.values import is_valid
+from slurmkit.site.render import render
+from slurmkit.site.settings import parse_settings
+from slurmkit.site.simulate import Simulator, Submission
 from tests.cluster import harness
 
 pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
@@ -68,6 +74,29 @@ def test_times_mean_what_they_mean_to_sbatch(cluster):
         # Slurm rounds up to a minute.
         assert 0 <= (parse_duration(shown) - parse_duration(text)).total_seconds() < 60, (text, shown)
         assert shown.endswith(":00")
+
+
+def test_any_spelling_of_a_time_has_one_meaning_to_sbatch_lint_preview_and_the_filter(cluster):
+    rng, release = random.Random(6), Release(cluster.version)
+    pieces = ["0", "00", "1", "7", "59", "120", "0100", ":", ":", ":", "-"]
+    texts = {"".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(400)}
+    texts = ["00:120:00", "0-0:120", "1-", *sorted(text for text in texts if not re.search(r"\d{5}|^-\d+$", text))]
+    settings = 'rules = [{ name = "time", warn = "{time_minutes} minutes" }]'
+    install = f"slurmkit policy install --config {cluster.write('site.toml', settings)}"
+    cluster.run(f"{install} && echo CliFilterPlugins=lua >>/etc/slurm/slurm.conf", user="root")
+    submit = "job=$(sbatch -H --parsable --time={} --wrap true 2>/tmp/said) && echo $(squeue -h -j $job -o %l; cat /tmp/said)"
+    try:
+        printed = cluster.run("".join(f"{submit.format(text)} || echo\n" for text in texts)).stdout.splitlines()
+    finally:
+        cluster.run("scancel -u user1; sed -i /^CliFilterPlugins/d /etc/slurm/slurm.conf", user="root")
+    simulator = Simulator(render(parse_settings(settings), release).encode(), release)
+    assert len(printed) == len(texts) and min(printed.count(""), sum(map(bool, printed))) >= 40
+    for text, line in zip(texts, printed):
+        assert is_valid("time", text, release) == (parse_duration(text) is not None) == bool(line), text
+        if line:
+            limit, _, said = line.partition(" ")
+            assert whole_minutes(parse_duration(text)) == whole_minutes(parse_duration(limit) or timedelta()), text
+            assert simulator.submit(Submission(["sbatch", f"--time={text}", "--wrap=true"])).messages == [said], text
 
 
 def test_sizes_mean_what_they_mean_to_sbatch(cluster):

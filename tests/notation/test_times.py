@@ -18,6 +18,20 @@ def test_each_of_slurms_forms(text, minutes):
     assert parse_duration(text) == timedelta(minutes=minutes)
 
 
+@pytest.mark.parametrize(
+    ("text", "hours"), [("00:120:00", 2), ("0-0:120", 2), ("1-", 24), ("120000-01:00:00", 2880001)]
+)
+def test_no_field_has_a_limit(text, hours):
+    assert parse_duration(text) == timedelta(hours=hours)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "-", "1-:5", ":5", "5:", "1:2:3:4", "5\n", "UNLIMITED", "9" * 12 + "-0", "9" * 5000]
+)
+def test_what_is_no_duration(text):
+    assert parse_duration(text) is None
+
+
 @given(st.text("019:-x ", max_size=12))
 def test_any_text_is_a_duration_or_none(text):
     assert parse_duration(text) is None or not text.strip("0123456789:-")
