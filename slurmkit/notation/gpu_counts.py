@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from slurmkit.notation.gres import Gres, as_gres, gpu_items
 from slurmkit.notation.option_table import GPU_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.values import leading_number
@@ -33,15 +34,19 @@ class Clash(NamedTuple):
     fix: str
 
 
+def _requested(options: Options) -> list[tuple[str, Gres]]:
+    """Return each request for GPUs, with the option that makes it."""
+    names = filter(options.__contains__, GPU_OPTIONS)
+    lists = {name: options[name] if name == "gres" else as_gres(options[name]) for name in names}
+    return [(name, item) for name, text in lists.items() for item in gpu_items(text) if item.amount]
+
+
 def _gpu_counts(options: Options) -> dict[str, int]:
-    """With --gres as --gpus-per-node. Slurm counts each kind of GPU apart, so several kinds give nothing."""
-    counts, kinds = {}, set()
-    for name in filter(options.__contains__, GPU_OPTIONS):
-        prefix = "gpu:" if name == "gres" else ""
-        if match := re.fullmatch(rf"{prefix}(\w+:)?([1-9]\d{{0,8}})", options[name], re.A):
-            counts["gpus-per-node" if name == "gres" else name] = int(match[2])
-            kinds.add(match[1])
-    return counts if len(kinds) == 1 and not {"gres", "gpus-per-node"} <= set(options) else {}
+    """Count the GPUs of each option, with --gres as --gpus-per-node. Empty for several types, which count apart."""
+    requested = _requested(options)
+    counts = {"gpus-per-node" if name == "gres" else name: item.amount for name, item in requested}
+    is_one_type = len({item.type for _, item in requested}) == 1
+    return counts if is_one_type and len(counts) == len(requested) else {}
 
 
 def _number(options: Options, name: str) -> int:
@@ -114,14 +119,8 @@ def _wrong_numbers(options: Options, counts: Mapping[str, int]) -> Iterator[Clas
 
 
 def _with_and_without_kind(options: Options) -> Iterator[Clash]:
-    with_kind, without_kind = [], []
-    for name in filter(options.__contains__, GPU_OPTIONS):
-        for item in options[name].split(","):
-            gpus = item if name == "gres" else f"gpu:{item}"
-            if re.fullmatch(r"gpu(:[1-9]\d*)?", gpus):
-                without_kind.append(name)
-            elif match := re.fullmatch(r"gpu:([A-Za-z][\w.-]*)(:[1-9]\d*)?", gpus):
-                with_kind.append((name, match[1]))
+    with_kind = [(name, item.type) for name, item in _requested(options) if item.type[:1].isalpha()]
+    without_kind = [name for name, item in _requested(options) if not item.type]
     if with_kind and without_kind:
         (one, kind), other = with_kind[0], without_kind[0]
         reason = f"--{one} names a kind of GPU, and --{other} asks for GPUs of any kind"

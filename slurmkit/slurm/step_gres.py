@@ -6,22 +6,21 @@ that is too many or too few.
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 
+from slurmkit.notation.gres import gres_items
 from slurmkit.slurm import scontrol
 from slurmkit.slurm.records import Job
 
-_GRANTED = re.compile(r"(?:^|,)(\w+)(?::([^,()]+?))??(?::(\d+)\(IDX:|\(CNT:(\d+)\))", re.A)
 _PARTS_OF_GPUS = ("mps", "shard")  # a step cannot ask for both these and whole GPUs
 
 
 def parse_granted(text: str) -> dict[str, Counter[str]]:
     """Counts by name and type, from a layout's `gpu:a100:2(IDX:0,3),bandwidth(CNT:5)`. No type is an empty one."""
     granted: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, kind, devices, units in _GRANTED.findall(text):
-        if (count := int(devices or units)) and name not in _PARTS_OF_GPUS:
-            granted[name][kind] += count
+    for item in gres_items(text):
+        if item.is_granted and item.amount and item.name not in _PARTS_OF_GPUS:
+            granted[item.name][item.type] += item.amount
     return dict(granted)
 
 
@@ -29,7 +28,7 @@ def gres_option(granted: dict[str, Counter[str]], request: str) -> str:
     """`request` is the job's, as a list of TRES. Before 23.02, a step must name types as its job did."""
     items = []
     for name, counts in granted.items():
-        asked_for_any = re.search(rf"(?:^|,)(?:gres[:/])?{name}(?:[:=]\d+[KMGTP]?)?(?:,|$)", request, re.I)
+        asked_for_any = any(item.name == name and not item.type for item in gres_items(request))
         if len(counts) == 1 or asked_for_any or "" in counts:
             items.append(f"{name}:{sum(counts.values())}")
         else:

@@ -9,7 +9,7 @@ import pytest
 
 from slurmkit import expand_hostlist
 from slurmkit.notation.cpulist import parse_cpu_list
-from slurmkit.notation.gres import count_gres_gpus
+from slurmkit.notation.gres import count_gres_gpus, count_typed_gpus, gpu_indices, gpu_types, parse_gres
 from slurmkit.notation.hostlist import find_in_hostlist
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
@@ -18,6 +18,7 @@ from slurmkit.notation.values import is_valid
 from slurmkit.site.render import render
 from slurmkit.site.settings import parse_settings
 from slurmkit.site.simulate import Simulator, Submission
+from slurmkit.slurm.step_gres import parse_granted
 from tests.cluster import harness
 
 pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11", "26.05")]
@@ -84,7 +85,8 @@ def test_any_spelling_of_a_time_has_one_meaning_to_sbatch_lint_preview_and_the_f
     settings = 'rules = [{ name = "time", warn = "{time_minutes} minutes" }]'
     install = f"slurmkit policy install --config {cluster.write('site.toml', settings)}"
     cluster.run(f"{install} && echo CliFilterPlugins=lua >>/etc/slurm/slurm.conf", user="root")
-    submit = "job=$(sbatch -H --parsable --time={} --wrap true 2>/tmp/said) && echo $(squeue -h -j $job -o %l; cat /tmp/said)"
+    submit = "job=$(sbatch -H --parsable --time={} --wrap true 2>/tmp/said)"
+    submit += " && echo $(squeue -h -j $job -o %l; cat /tmp/said)"
     try:
         printed = cluster.run("".join(f"{submit.format(text)} || echo\n" for text in texts)).stdout.splitlines()
     finally:
@@ -111,3 +113,35 @@ def test_gres_counts_the_gpus_that_a_job_gets(cluster, gres):
     layout = cluster.job(f"sbatch --gres={gres}", "scontrol -d show job $SLURM_JOB_ID | grep CPU_IDs")
     indexes = parse_cpu_list(",".join(re.findall(r"IDX:([\d,-]+)", layout)))
     assert count_gres_gpus(gres) == count_gres_gpus(layout.partition("GRES=")[2].strip()) == len(indexes), layout
+
+
+# The GPUs are bound to sockets, so a node shows (S:0-1). Seats have no device files, so a job shows (CNT:2).
+SOCKETS_AND_COUNTS = """
+printf '%s\\n' 'Name=gpu File=/dev/nvidia0 Cores=0-15' 'Name=gpu File=/dev/nvidia1 Cores=16-31' \\
+  'Name=seat Type=a100 Count=4 Flags=CountOnly' >/etc/slurm/gres.conf
+sed -i 's/Gres=gpu:2/Gres=gpu:2,seat:a100:4/; s/^GresTypes=gpu/&,seat/' /etc/slurm/slurm.conf
+"""
+
+
+@pytest.mark.parametrize("version", harness.VERSIONS)
+def test_every_reader_agrees_on_sockets_and_on_gres_without_devices(version):
+    with harness.start(version, "wide", SOCKETS_AND_COUNTS) as cluster:
+        body = "scontrol -d show job $SLURM_JOB_ID | grep CPU_IDs; scontrol -d show node $SLURMD_NODENAME"
+        printed = cluster.job("sbatch --gres=gpu:2,seat:a100:2", body)
+    granted, node, used = (re.search(rf" {name}=(\S+)", printed)[1] for name in ("GRES", "Gres", "GresUsed"))
+    assert "gpu:2(S:0-1)" in node and "seat:a100(CNT:2)" in granted
+    assert parse_gres(node) == {"gpu": 2, "seat": 4, "seat:a100": 4}
+    assert parse_gres(granted) == parse_gres(used) == {"gpu": 2, "seat": 2, "seat:a100": 2}
+    assert parse_granted(granted) == {"gpu": {"": 2}, "seat": {"a100": 2}}
+    assert [(count_gres_gpus(text), gpu_types(text)) for text in (granted, node, used)] == [(2, ())] * 3
+    assert gpu_indices(granted) == gpu_indices(used) == [0, 1]
+
+
+def test_generated_requests_for_gpus_count_what_the_job_gets(cluster):
+    rng = random.Random(7)
+    for _ in range(6):
+        kinds = rng.choice([[""], ["a100"], ["v100"], ["a100", "v100"]])
+        asked = ",".join(":".join(filter(None, [kind, rng.choice(["1", "2", "" if kind else "3"])])) for kind in kinds)
+        layout = cluster.job(f"sbatch --gpus-per-node={asked}", "scontrol -d show job $SLURM_JOB_ID | grep CPU_IDs")
+        granted = layout.partition("GRES=")[2].strip()
+        assert count_typed_gpus(asked) == len(gpu_indices(granted)) == parse_gres(granted)["gpu"], (asked, layout)

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.notation.gres import count_gres_gpus, count_typed_gpus, gpus_per_node, parse_gres
+from slurmkit.notation.gres import count_gres_gpus, count_typed_gpus, gpu_types, gpus_per_node, parse_gres
+from slurmkit.slurm.step_gres import parse_granted
 
 
 @pytest.mark.parametrize(
@@ -57,3 +58,23 @@ def test_each_gres_and_type_is_counted():
 def test_the_count_of_gpus_agrees(items, noise):
     assert parse_gres(",".join(items)).get("gpu", 0) == count_gres_gpus(",".join(items))
     assert all(count >= 0 for count in parse_gres(noise).values())
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "is_granted"),
+    [
+        ("gpu:a100(CNT:2)", "a100", True),
+        ("gpu:2080(CNT:2)", "2080", True),
+        ("gpu(CNT:2)", "", True),
+        ("gpu(IDX:0,3)", "", True),
+        ("gpu:(null):2(IDX:0-1)", "", True),
+        ("gpu:2(S:0-1)", "", False),
+        ("gpu:a100:2(S:0,1)", "a100", False),
+        ("gres/gpu:a100=2", "a100", False),
+    ],
+)
+def test_every_reader_finds_the_same_two_gpus(text, kind, is_granted):
+    assert count_gres_gpus(text) == 2
+    assert gpu_types(text) == ((kind,) if kind else ())
+    assert parse_gres(text) == {"gpu": 2} | ({f"gpu:{kind}": 2} if kind else {})
+    assert parse_granted(text) == ({"gpu": {kind: 2}} if is_granted else {})
