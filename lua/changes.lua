@@ -13,20 +13,22 @@ function changes.fits(form, text)
   for _, item in ipairs(items) do
     local fits = false
     for _, pattern in ipairs(form.patterns) do fits = fits or item:match("^" .. pattern .. "$") ~= nil end
-    if not fits then return false end
+    local first, last = item:match("^[%w_.-]+%[(%d+)%-(%d+)%]$") -- no pattern can say that a range must rise
+    if not fits or (form.is_list and first and tonumber(first) > tonumber(last)) then return false end
   end
   return true
 end
 
--- The text to write, or nil if Slurm might not take it.
+-- The text to write, or nil if Slurm might not take it. What the settings spell out was checked as they were read.
 local function checked(form, change)
   local value = change.value
   if value == true then return form.flag end
+  if not change.is_computed then return value end
   if type(value) == "number" then value = use("values").format_number(value, 6) end
   if type(value) ~= "string" then return nil end
-  if form.is_size and change.is_computed then
+  if form.is_size then
     -- Slurm takes no fractions, and a computed 0 would ask for all of a node's memory.
-    local number, unit = value:match("^(%d+%.?%d*)([MGT]?)$")
+    local number, unit = value:upper():match("^(%d+%.?%d*)([KMGT]?)B?$")
     if tonumber(number or "") == 0 then return nil end
     if number and number:find(".", 1, true) then
       value = ("%.0fM"):format(math.ceil(tonumber(number) * use("values").mib("1" .. unit)))
@@ -36,6 +38,14 @@ local function checked(form, change)
 end
 
 local function least(job, fact) return (use("ranges").bounds(use("shape")(job)[fact])) or 0 end
+
+local function mixes_gpu_types(name, value)
+  local read = name == "gres" and use("values").gres_gpus or name:match("^gpus") and use("values").typed_gpus
+  if not read then return false end
+  local has = {}
+  for _, kind in ipairs(select(2, read(value))) do has[kind == ""] = true end
+  return has[true] and has[false]
+end
 
 -- Why Slurm would refuse the job with this option, if it would.
 local function obstacle(job, name, value, form, will_get_gpus)
@@ -47,6 +57,7 @@ local function obstacle(job, name, value, form, will_get_gpus)
   if name == "cpus-per-gpu" and least(job, "tasks") > tonumber(value) * math.max(least(job, "gpus"), 1) then
     return "the job has more tasks than that gives it CPUs"
   end
+  if mixes_gpu_types(name, value) then return "it gives a type to only some of its GPUs" end
   if name == "gpus-per-task" and not job:any("ntasks") then return "the job has no --ntasks" end
   if name == "gpus" and use("values").typed_gpus(value) < least(job, "nodes") then
     return "the job has more nodes than that"

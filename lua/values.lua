@@ -4,7 +4,9 @@ local values = {}
 -- --mem=0 reads as "0?".
 function values.mib(text)
   local number, unit = (text or ""):match("^(%d+)(%a?)")
-  return number and tonumber(number) * 1024 ^ (("MGTP"):find(unit:upper(), 1, true) or 1) / 1024
+  if not number then return nil end
+  local place = unit ~= "" and ("KMGTP"):find(unit:upper(), 1, true) or 2
+  return tonumber(number) * 1024 ^ (place - 2)
 end
 
 -- Whatever was typed, a filter sees [DAYS-]HH:MM:SS. What may be typed is slurmkit/notation/times.py's to read.

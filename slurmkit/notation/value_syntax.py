@@ -89,7 +89,7 @@ def _node_count(text: str) -> int | None:
 
 def is_node_range(text: str) -> bool:
     first, _, last = text.partition("-")
-    if first and text == f"{first}-":
+    if text == f"{first}-":
         return False
     least, most = _node_count(first), _node_count(last)
     return least is not None and most is not None and (not most or least <= most)
@@ -102,7 +102,9 @@ def _is_range(text: str) -> bool:
 
 
 def is_node_range_or_list(text: str) -> bool:
-    return each(_is_range)(text) if "," in text or ":" in text else is_node_range(text)
+    if "," in text or ":" in text:
+        return each(_is_range)(text) and not text.startswith(",")
+    return is_node_range(text)
 
 
 def is_sockets_cores_threads(text: str) -> bool:

@@ -1,11 +1,14 @@
-"""The options that a site may set. Slurm exits on a value that it cannot parse, so each has a form to fit.
+"""The options that a site may set. Slurm exits on a value that it cannot parse, so each value is checked first.
 
-The forms are Lua patterns, because a computed value is checked in the filter, by lua/changes.lua.
+A value that the settings spell out is judged by notation/values.py, as lint judges it. A computed one is judged in the
+filter, by lua/changes.lua, so the usual forms are repeated here as Lua patterns. A test holds that they take nothing
+which notation/values.py refuses.
 """
 
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any, NamedTuple
 
 from slurmkit.notation.option_table import (
@@ -16,8 +19,9 @@ from slurmkit.notation.option_table import (
     TASK_COUNT_OPTIONS,
 )
 from slurmkit.notation.options import COMMANDS, options_of, spellings
-from slurmkit.notation.releases import Release
+from slurmkit.notation.releases import RELEASES, Release
 from slurmkit.notation.srun_variables import variables_of
+from slurmkit.notation.values import is_valid
 from slurmkit.site.lua import Sandbox, lua_source, lua_value, to_bytes
 
 JOBS = COMMANDS
@@ -26,7 +30,7 @@ EVERY_COMMAND = (*JOBS, STEP)
 
 
 class Form(NamedTuple):
-    """What an option's value must look like, and the commands that take it."""
+    """What an option's computed value must look like, and the commands that take the option."""
 
     patterns: list[str]  # the value, or each item of a list, must fit one of them
     example: str
@@ -48,11 +52,11 @@ def _any_case(word: str) -> str:
     return "".join(f"[{letter}{letter.upper()}]" for letter in word)
 
 
-_NUMBER, _TYPE = _digits(4, "[1-9]"), "[%w_.-]+"
-_CLOCKS = [_digits(6) + ":%d%d?" * parts for parts in range(3)]
+_NUMBER, _HOST = _digits(4, "[1-9]"), "[%w_.-]+"
+_CLOCKS = [_digits(6) + f":{_digits(4)}" * parts for parts in range(3)]
 _SRUN, _BATCH = ("srun", STEP), ("sbatch",)
 _COUNT = Form([_NUMBER], "4")
-_SIZE = Form([f"{_digits(9)}[KMGT]?"], '"2G"')
+_SIZE = Form([_digits(9), f"{_digits(9)}[KMGTkmgt][Bb]?"], '"2G"')
 _TIME = Form(
     [*_CLOCKS, *(f"{_digits(5)}%-{clock}" for clock in _CLOCKS), _any_case("unlimited"), _any_case("infinite")],
     '"1-12:00:00"',
@@ -60,10 +64,12 @@ _TIME = Form(
 _NAME = Form(["[%w_.,-]+"], '"name"')
 _TEXT = Form(["[ -\udcff]+"], '"text"')  # any bytes from the space up
 _FLAG = Form([], "true", flag=True)
-_GPUS = Form([_NUMBER, f"{_TYPE}:{_NUMBER}"], "1")
+_GRES, _GRES_TYPES = "%l[%w_]*", ["%d+", "[%w_.-]*%a[%w_.-]*"]
+_TYPED_GRES = [f"{_GRES}:{kind}{count}" for kind in _GRES_TYPES for count in ("", f":{_digits(9)}[KMGT]?")]
+_GPUS = Form([_NUMBER, *(f"{kind}:{_NUMBER}" for kind in _GRES_TYPES)], "1")
 _SPREADS = ["", *(f":{one}" for one in ("block", "cyclic", "fcyclic"))]
 _MAIL = "NONE BEGIN END FAIL REQUEUE ALL ARRAY_TASKS TIME_LIMIT TIME_LIMIT_[589]0"
-_SIGNALS = "HUP INT QUIT TERM USR[12] URG XCPU".split()
+_SIGNALS = [to + name for to in ("", "B:") for name in "HUP INT QUIT TERM USR[12] URG XCPU".split()]
 _LIMITS = "ALL NONE AS CORE CPU DATA FSIZE MEMLOCK NOFILE NPROC RSS STACK"
 
 OPTIONS = {
@@ -88,11 +94,11 @@ OPTIONS = {
         '"block:block"',
         EVERY_COMMAND,
     ),
-    "exclude": Form([_TYPE, f"{_TYPE}%[%d+%]", f"{_TYPE}%[%d+%-%d+%]"], '"n[01-04],n09"', is_list=True),
+    "exclude": Form([_HOST, f"{_HOST}%[%d+%]", f"{_HOST}%[%d+%-%d+%]"], '"n[01-04],n09"', is_list=True),
     "exclusive": Form(_words("user mcs"), "true", flag="exclusive"),
     "export": Form(["[%a_][%w_]*", "[%a_][%w_]*=[%w_./:+-]*"], '"NONE"', ("sbatch", *_SRUN), is_list=True),
     "gpu-bind": Form(["closest", "none", f"single:{_NUMBER}"], '"closest"', needs_gpus=True),
-    "gres": Form([f"%l[%w_]*{f':{_TYPE}' * parts}" for parts in range(3)], '"gpu:1"', is_list=True),
+    "gres": Form([_GRES, *_TYPED_GRES], '"gpu:1"', is_list=True),
     "gres-flags": Form(_words("enforce-binding disable-binding"), '"enforce-binding"'),
     "hint": Form(_words("compute_bound memory_bound multithread nomultithread"), '"nomultithread"'),
     "kill-on-bad-exit": Form(["[01]"], "1", _SRUN),
@@ -105,10 +111,17 @@ OPTIONS = {
     "nice": Form([_digits(9)], "100"),
     "open-mode": Form(_words("append truncate"), '"append"', ("sbatch", *_SRUN)),
     "propagate": Form(_LIMITS.split(), '"NONE"', ("sbatch", *_SRUN), is_list=True),
-    "signal": Form(
-        [f"{to}{name}@{_digits(4)}" for to in ("", "B:") for name in _SIGNALS], '"B:USR1@120"', commands=_BATCH
-    ),
+    "signal": Form([signal + lead for signal in _SIGNALS for lead in ("", f"@{_digits(4)}")], '"B:USR1@120"', _BATCH),
     "switches": Form([_NUMBER, *(f"{_NUMBER}@{clock}" for clock in _CLOCKS)], '"1@60"'),
+}
+
+# sbatch can read these, but then it or srun exits, for want of a file, a privilege, another option or a type of GPU.
+_NEEDS_MORE = {
+    **dict.fromkeys(GPU_OPTIONS, r"(^|[,:=])\d*[-.][-.\d]*($|[,:=])"),  # -1 or 1.5 is read as the name of a type
+    "distribution": "arbitrary|hostfile",
+    "exclude": "[/{]",
+    "gres-flags": "sharing",
+    "nice": r"^\s*-",
 }
 
 # Options that answer the same question, or that Slurm refuses together.
@@ -136,7 +149,7 @@ def rivals(name: str) -> set[str]:
     return {other for group in _GROUPS if name in group for other in group} - {name}
 
 
-def _for_lua(name: str) -> dict[str, object]:
+def _for_lua(name: str, release: Release) -> dict[str, object]:
     form, yields_to = OPTIONS[name], rivals(name) | _ONE_WAY.get(name, set())
     switches = {
         "flag": form.flag,
@@ -147,7 +160,7 @@ def _for_lua(name: str) -> dict[str, object]:
         "rival_variables": [one for rival in sorted(rivals(name) & set(MEMORY_OPTIONS)) for one in variables_of(rival)],
     }
     return {
-        "patterns": form.patterns,
+        "patterns": [one for one in form.patterns if not one.isalpha() or is_valid(name, one, release)],
         "commands": dict.fromkeys(form.commands, True),
         "yields_to": sorted(spellings(*yields_to)),
         "conflicts": sorted(spellings(*yields_to - _COMPATIBLE.get(name, set()))),
@@ -159,17 +172,28 @@ def is_in_release(name: str, release: Release) -> bool:
     return name in options_of(OPTIONS[name].commands[0], release)
 
 
-def option_forms(names: list[str]) -> str:
-    """The Lua module that tells lua/changes.lua about these options."""
-    return f"return {lua_value({name: _for_lua(name) for name in names})}\n"
+def option_forms(names: list[str], release: Release) -> str:
+    """Return the Lua module that tells lua/changes.lua about these options."""
+    return f"return {lua_value({name: _for_lua(name, release) for name in names})}\n"
 
 
 @functools.cache
-def _checker() -> tuple[Any, Any]:
+def _checker(release: Release) -> tuple[Any, Any]:
     sandbox = Sandbox()
-    return sandbox.run(lua_source("changes"))[b"fits"], sandbox.run(option_forms(list(OPTIONS)))
+    return sandbox.run(lua_source("changes"))[b"fits"], sandbox.run(option_forms(list(OPTIONS), release))
 
 
-def fits(name: str, value: str) -> bool:
-    check, forms = _checker()
+def may_be_computed(name: str, value: str, release: Release = RELEASES[-1]) -> bool:
+    """Tell whether the filter would set this value if a rule computed it."""
+    check, forms = _checker(release)
     return bool(check(forms[name.encode()], to_bytes(value)))
+
+
+def may_be_set(name: str, value: str, release: Release | None = None) -> bool:
+    """Tell whether the settings may spell this value out, for this release or else for any."""
+    if not release:
+        return any(may_be_set(name, value, one) for one in reversed(RELEASES))
+    if name not in options_of("sbatch", release) or not OPTIONS[name].patterns:  # lint has no word on these
+        return may_be_computed(name, value, release)
+    needs_more = name in _NEEDS_MORE and re.search(_NEEDS_MORE[name], value, re.I)
+    return bool(re.fullmatch(r"[^\x00-\x1f]+", value)) and is_valid(name, value, release) and not needs_more

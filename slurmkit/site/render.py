@@ -107,10 +107,14 @@ def _option_forms(settings: Settings, release: Release) -> str:
     for place, options in named.items():
         if lacking := [name for name in options if not defaults.is_in_release(name, release)]:
             raise PolicyError(f"{place}: Slurm {release} has no --{lacking[0]}; take it out")
+        for name, value in options.items():
+            if isinstance(value, str) and not defaults.may_be_set(name, value, release):
+                fix = f"write it like {defaults.OPTIONS[name].example}"
+                raise PolicyError(f"{place}: Slurm {release} refuses {quoted(value)} for --{name}; {fix}")
     wanted = {name for options in named.values() for name in options}
     if _has_lua_rule(settings):
         wanted = {name for name in defaults.OPTIONS if defaults.is_in_release(name, release)}
-    return defaults.option_forms(sorted(wanted))
+    return defaults.option_forms(sorted(wanted), release)
 
 
 def _modules(settings: Settings, release: Release) -> dict[str, str]:

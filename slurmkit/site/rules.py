@@ -101,7 +101,7 @@ def _value(table: Table, name: str, mentions: Mentions) -> tuple[str | bool | No
         return value, lua_value(value)
     lua = f"actions.value({compile_template(text, place, mentions)})"
     trials = ("".join(piece if isinstance(piece, str) else sample for piece in pieces) for sample in _SAMPLES)
-    if len(pieces) > 1 and not any(defaults.fits(name, trial) for trial in trials):
+    if len(pieces) > 1 and not any(defaults.may_be_computed(name, trial) for trial in trials):
         raise table.wrong(name, text, f"like {defaults.OPTIONS[name].example} once it is filled in")
     return None, lua
 

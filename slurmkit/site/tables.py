@@ -85,7 +85,7 @@ class Table:
         if value is True and form.flag:
             return True
         is_short = (type(value) is int and abs(value) < 1e18) or (type(value) is str and len(value) <= _LONGEST_VALUE)
-        if not is_short or not defaults.fits(name, str(value)):
+        if not is_short or not defaults.may_be_set(name, str(value)):
             raise self.wrong(name, value, f"like {form.example}")
         return str(value)
 

@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+from slurmkit.notation.gres import gpu_types, parse_gres
 from slurmkit.notation.releases import Release
 from slurmkit.site import defaults
 from tests.cluster import harness
+from tests.site import values
 
 pytestmark = [pytest.mark.cluster, pytest.mark.releases("22.05")]
 
@@ -159,3 +161,44 @@ def test_the_defaults_that_once_misfired(cluster):
     for command in ("srun", "salloc -Q srun"):
         done = cluster.run(f"{command} printenv SLURM_JOB_CPUS_PER_NODE")
         assert (done.stdout, done.stderr) == ("64\n", "")
+
+
+def names_what_the_lab_has(name, value):
+    if name == "gres":
+        return value == "none" or set(parse_gres(value)) <= {"gpu", *(f"gpu:{kind}" for kind in gpu_types(value))}
+    return name != "mpi" or value in ("none", "pmi2")
+
+
+def words_of_submission(command, name):
+    beside = {"gpus-per-task": "-n1", "gres-flags": GPU}.get(name, "")
+    beside = GPU if defaults.OPTIONS[name].needs_gpus else beside
+    return f"{command} --test-only {beside} {'--wrap' if command == 'sbatch' else ''} true"
+
+
+def test_slurm_exits_on_no_value_that_a_site_may_set(cluster):
+    release = Release(cluster.version)
+    cases = sorted({("mem", "4GB"), ("signal", "B:USR1"), *values.typed(2), *values.computed(2, 1)})
+    cases = [case for case in cases if defaults.is_in_release(case[0], release) and defaults.may_be_set(*case, release)]
+    cases = [case for case in cases if names_what_the_lab_has(*case)]
+    assert {("mem", "4GB"), ("signal", "B:USR1")} <= set(cases) and len(cases) > 400
+    settings, tries = 'warnings = { cpus_without_ntasks = "off", mem_per_gpu = "off" }\n', []
+    for number, (name, value) in enumerate(cases):
+        commands = [one for one in defaults.OPTIONS[name].commands if one in ("sbatch", "srun")]
+        settings += f'[[rules]]\nname = "r{number}"\ncommand = {json.dumps(commands)}\n'
+        settings += f"when = 'directory == \"/tmp/{number}\"'\n"
+        settings += f"set.{name} = {json.dumps(re.sub('([{}])', lambda brace: brace[1] * 2, value))}\n"
+        tries += [(number, name, value, command) for command in commands]
+    cluster.run(f"slurmkit policy install --force --config {cluster.write('site.toml', settings)}", user="root")
+    lines = [
+        f"mkdir -p /tmp/{number}; cd /tmp/{number}; {words_of_submission(command, name)} 2>&1; echo; echo ==="
+        for number, name, _, command in tries
+    ]
+    printed = cluster.run("\n".join(["export SLURMKIT_POLICY_DEBUG=1", *lines]), timeout=600).stdout.split("\n===\n")
+    # The controller answers only a command that has read all its options. What it then refuses is the site's affair.
+    exits = [
+        (command, name, value, said.splitlines()[-2:])
+        for (_, name, value, command), said in zip(tries, printed)
+        if not re.search("to start at|allocation failure", said)
+    ]
+    assert not exits, "\n".join(map(str, exits))
+    assert sum(f"set --{name}={value}" in said for (_, name, value, _), said in zip(tries, printed)) > 0.9 * len(tries)
