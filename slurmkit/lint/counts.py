@@ -60,7 +60,7 @@ def plain_steps(script: Script) -> list[Step]:
 
 
 def _too_large(step: Step, wanted: str, has: str, unless: str | None = None) -> Finding:
-    message = f"this step asks for {wanted}, but the job asks for {has}, so the step fails"
+    message = f"this step asks for {wanted}, but the job asks for {has}, so the step cannot start"
     if unless:
         message += f" unless {unless}"
     fix = "ask for more in the #SBATCH lines, or for less here"

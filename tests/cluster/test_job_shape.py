@@ -21,19 +21,14 @@ TRY_STEPS = """#!/opt/venv/bin/python
 import json, os, subprocess, sys
 path, *steps = sys.argv[1:]
 def hosts(step):
-    argv = ["srun", *step.split(), "printenv", "SLURMD_NODENAME"]
+    argv = ["srun", "--immediate", *step.split(), "printenv", "SLURMD_NODENAME"]
     return subprocess.run(argv, capture_output=True, text=True, timeout=60).stdout.split()
 json.dump({"environ": dict(os.environ), "hosts": {step: hosts(step) for step in steps}}, open(path, "w"))
 """
 # Prints whether the second step starts while the first runs.
 TRY_PAIR = """#!/bin/bash
-read -r < <(exec srun $1 sh -c 'echo; exec sleep 900')
-srun $2 true 2>/dev/null &
-while kill -0 $! 2>/dev/null; do
-  if scontrol show step $SLURM_JOB_ID | grep -q State=PENDING; then echo waits; exit; fi
-  sleep 0.2
-done
-wait $! && echo starts
+read -r < <(exec srun $1 sh -c 'echo; exec sleep 900') || exit
+srun --immediate $2 true && echo starts || echo waits
 """
 
 
@@ -134,7 +129,8 @@ def test_lint_is_sure_only_of_what_holds_on_cores_of_any_size(version):
                 waits[job, first, second].append("waits" in printed)
 
     def level_for(outcomes):
-        return ["warning"] if all(outcomes) else ["note"] if any(outcomes) else []
+        """Where only large cores bring the fault about, lint is silent."""
+        return ["warning"] if all(outcomes) else ["note"] if outcomes[0] else []
 
     said = {(job, step): levels(version, job, f"srun {step} a", "step_larger_than_job") for job, step in fails}
     said |= {one: levels(version, one[0], "srun {1} a &\nsrun {2} b".format(*one), "blocked_step") for one in waits}
