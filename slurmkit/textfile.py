@@ -7,24 +7,34 @@ import os
 import re
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from slurmkit.errors import BadValueError
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 WIDE_ENCODINGS = ("utf_32", "utf_16")  # these fit only a file that starts with their byte-order mark
 _ENCODINGS = [*WIDE_ENCODINGS, "utf_8", "cp1252", "latin_1"]  # the last fits any bytes
 
 
-def encoding_of(data: bytes) -> str:
-    """The first of our encodings that fits. The library's own ranking can take odd UTF-8 for something else."""
+def _decoded(data: bytes) -> CharsetMatch:
     from charset_normalizer import from_bytes  # slow to import, and most commands read no text file
 
-    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+    # With one byte as its sample, it goes by what decodes, and not by what looks like a language. A script does not.
+    matches = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    return cast("CharsetMatch", matches.best())
+
+
+def encoding_of(data: bytes) -> str:
+    return _decoded(data).encoding
 
 
 def decode(data: bytes) -> str:
-    """With Unix line ends, and without a byte-order mark."""
-    return re.sub(r"\r\r?\n|\r", "\n", data.decode(encoding_of(data)).removeprefix("\ufeff"))
+    """Return the text, with Unix line ends and without a byte-order mark."""
+    return re.sub(r"\r\r?\n|\r", "\n", str(_decoded(data)))
 
 
 def read_bytes(path: Path, most_bytes: int = -1) -> bytes:
@@ -40,7 +50,7 @@ def read_text(path: Path) -> str:
 
 
 def write_atomically(path: Path, data: bytes, mode: int) -> None:
-    """Readers see the old file or the new one, never a part."""
+    """Replace a file in one step. Readers see the old file or the new one, never a part."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name[:100]}.", delete=False) as file:
         try:
             file.write(data)

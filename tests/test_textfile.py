@@ -14,6 +14,12 @@ def test_unicode_is_never_taken_for_something_else(encoding, text, ending):
     assert decode(text.replace("\n", ending).encode(encoding)) == text
 
 
+@given(st.text("ab \n#éü€\u2013\u201c\u00a0", min_size=1))
+def test_windows_1252_is_never_taken_for_latin_1(text):
+    data = f"{text} é.".encode("cp1252")
+    assert decode(data) == f"{text} é."
+
+
 def test_windows_1252_and_bytes_that_fit_nothing():
     assert decode("Zürich \u2013 5 €".encode("cp1252")) == "Zürich \u2013 5 €"
     assert decode(b"a\x81\xffz") == "a\x81\xffz"
