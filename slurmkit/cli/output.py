@@ -91,23 +91,36 @@ def new_console() -> Console:
     return Console(width=width, markup=False, emoji=False, highlight=False)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that starts with ">" is for a column of numbers. A cell of None is unknown, and a row may be short.
-
-    It is laid out here, because rich's Table takes a millisecond for each row.
-    """
-    import click
+def column_widths(rows: Iterable[Sequence[str]]) -> list[int]:
+    """Return the width on the screen of each column's widest cell. A row may be short."""
     from rich.cells import cell_len
+
+    columns = itertools.zip_longest(*rows, fillvalue="")
+    return [max(len(cell) if cell.isascii() else cell_len(cell) for cell in cells) for cells in columns]
+
+
+def fit_cell(cell: str, width: int, is_number: bool) -> str:
+    """Pad a cell to this width on the screen, or cut it with an ellipsis. Numbers are aligned to the right.
+
+    Tables are laid out with this, because rich's Table takes a millisecond for each row.
+    """
+    if cell.isascii() and len(cell) <= width:
+        return cell.rjust(width) if is_number else cell.ljust(width)
+    from rich.cells import cell_len, set_cell_size
+
+    if (spare := width - cell_len(cell)) < 0:
+        return set_cell_size(cell, width - 1) + "…"
+    return " " * spare + cell if is_number else cell + " " * spare
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. A heading that starts with ">" is for numbers. A cell of None is unknown; a row may be short."""
+    import click
 
     table = [[heading.lstrip(">") for heading in headings]]
     table += [[UNKNOWN if cell is None else to_text(str(cell)) for cell in row] for row in rows]
-    columns = []
-    for heading, cells in zip(headings, itertools.zip_longest(*table, fillvalue="")):
-        lengths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
-        width, is_number = max(lengths), heading.startswith(">")
-        gaps = (" " * (width - length) for length in lengths)
-        columns.append([gap + cell if is_number else cell + gap for cell, gap in zip(cells, gaps)])
-    first, *rest = ("  ".join(cells).rstrip() for cells in zip(*columns))
+    widths, are_numbers = column_widths(table), [heading.startswith(">") for heading in headings]
+    first, *rest = ("  ".join(map(fit_cell, cells, widths, are_numbers)).rstrip() for cells in table)
     click.echo("\n".join([click.style(first, bold=True), *rest]))
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len
 from rich.text import Text
 
 from slurmkit.cli.cpu_map import PLAIN_SHADES, SHADES, Badge, badge, draw_map
-from slurmkit.cli.output import UNKNOWN, describe_gpu, size_cell, to_text
+from slurmkit.cli.output import UNKNOWN, column_widths, describe_gpu, fit_cell, size_cell, to_text
 from slurmkit.notation.cpulist import format_cpu_list
 from slurmkit.usage.records import ProcessUsage
 from slurmkit.usage.report import JobRow, NodeRow, TopReport, user_name
@@ -70,9 +69,10 @@ def _job_lines(row: JobRow, mark: Badge, detail: int, most: int | None) -> Itera
 
 
 def _fit(lines: list[Row], width: int, columns: list[int]) -> Iterator[Text]:
-    """Laid out here, because rich's Table is too slow for thousands of rows on each refresh."""
+    """Lay the table out in `width`. To make it fit, the last columns go, then the gaps narrow, then names are cut."""
     lines = [line._replace(cells=[to_text(cell) for cell in line.cells]) for line in lines]
-    widths = {c: max(cell_len(line.cells[c]) for line in lines if len(line.cells) > max(c, 1)) for c in columns}
+    widest = column_widths(line.cells for line in lines if len(line.cells) > 1)
+    widths = {column: widest[column] for column in columns}
     while columns[-1] >= len(_HEADINGS) and sum(widths.values()) + len(columns) - 1 > width:
         del widths[columns.pop()]
     gap = 2 if sum(widths.values()) + 2 * len(columns) <= width else 1
@@ -84,12 +84,10 @@ def _fit(lines: list[Row], width: int, columns: list[int]) -> Iterator[Text]:
     for cells, style, mark in lines:
         text = Text(cells[0] if len(cells) == 1 else "", style)
         for column in (c for c in columns if max(c, 1) < len(cells)):
-            cell = Text(cells[column], f"bold {mark.style}" if mark and column in (0, _NAME) else "")
-            cell.truncate(widths[column], overflow="ellipsis")
-            cell.align("right" if column in _NUMBERS else "left", widths[column])
             if column:
                 text.append(" " * gap)
-            text.append(cell)
+            cell = fit_cell(cells[column], widths[column], column in _NUMBERS)
+            text.append(cell, f"bold {mark.style}" if mark and column in (0, _NAME) else "")
         yield text
 
 
