@@ -68,7 +68,10 @@ def _lines_as_saved(data: bytes) -> list[str]:
 
 
 def diff(name: str, old: bytes, new: bytes) -> Iterator[str]:
-    """A repair adds and removes no line, so lines are compared in pairs."""
+    """Yield a unified diff. A repair adds and removes no line, so lines are compared in pairs.
+
+    difflib would take seconds for some thousands of lines, since its time grows with the square of the changes.
+    """
     old_lines, new_lines = _lines_as_saved(old), _lines_as_saved(new)
     changed = [pair[0] != pair[1] for pair in zip(old_lines, new_lines)]
     if any(changed):

@@ -32,7 +32,7 @@ from slurmkit.slurm.scontrol import Partition
 
 # With these, jobs are rejected or never start. With any other kind, a rule merely does not apply.
 HARMFUL = ("no_lua_plugin", "no_json_serializer", "sets_unknown_partition", "time_over_limit")
-_DEFAULTS = "[[defaults]]"
+_DEFAULTS = "defaults"  # the built-in rule that applies [[defaults]]
 _LUA_PLUGIN = "cli_filter_lua.so"
 _SHAPES = ("", "--gpus=1", "--nodes=2", "--mem=1T", "--exclusive")
 
@@ -98,9 +98,13 @@ class _Choice(NamedTuple):
     """A time or a partition that the policy chose for a job."""
 
     option: str
-    place: str
+    rule: str
     partitions: str
     time: str
+
+    @property
+    def place(self) -> str:
+        return "[[defaults]]" if self.rule == _DEFAULTS else f"rule {self.rule}"
 
 
 def _choices(settings: Settings, release: Release, partitions: Sequence[Partition]) -> dict[_Choice, str]:
@@ -118,14 +122,14 @@ def _choices(settings: Settings, release: Release, partitions: Sequence[Partitio
         outcome = simulator.submit(submission)
         for added, options in zip(() if outcome.refused else outcome.added, outcome.options):
             for option in sorted(added.keys() & {"time", "partition"}):
-                place = _DEFAULTS if outcome.set_by[option] == "defaults" else f"rule {outcome.set_by[option]}"
-                choice = _Choice(option, place, options.get("partition", default), added.get("time", ""))
+                set_by = outcome.set_by[option]
+                choice = _Choice(option, set_by, options.get("partition", default), added.get("time", ""))
                 choices.setdefault(choice, f"`{shlex.join(submission.words)}`")
     # A rule may apply to none of those jobs, and still set a time that its partition cannot have, or none can.
     for rule in settings.rules:
         if isinstance(time := rule.options.get("time"), str):
             names = _names(rule.options.get("partition")) or [one.name for one in partitions]
-            choices.setdefault(_Choice("time", f"rule {rule.name}", ",".join(names), time), "such a job")
+            choices.setdefault(_Choice("time", rule.name, ",".join(names), time), "such a job")
     return choices
 
 
@@ -147,7 +151,7 @@ def _over_limit(choice: _Choice, job: str, limits: dict[str, timedelta | None]) 
     limit = f"the MaxTime of {where} ({max(allowed).total_seconds() // 60:.0f} minutes)"
     if len(names) > 1:
         fix = "lower it, or raise MaxTime"
-    elif choice.place == _DEFAULTS:
+    elif choice.rule == _DEFAULTS:
         fix = f'lower it, or add a [[defaults]] entry with partition = "{names[0]}" and a time that fits'
     else:
         fix = f'lower it, or add `and partition != "{names[0]}"` to the rule\'s condition'
@@ -176,7 +180,7 @@ def compare_with_partitions(settings: Settings, release: Release, partitions: Se
     for choice, job in _choices(settings, release, partitions).items():
         if choice.option == "time":
             findings.append(_over_limit(choice, job, limits))
-        elif choice.place != _DEFAULTS:  # whose names are all spelt out
+        elif choice.rule != _DEFAULTS:  # whose names are all spelt out
             named += [(choice.place, name, True) for name in _names(choice.partitions)]
     for place, name, is_set in named:
         if not any(fnmatchcase(known, name) for known in limits):

@@ -247,17 +247,3 @@ class Simulator:
         self.sandbox.printed.clear()
         self._outcome = Outcome()
         return outcome
-
-
-def simulate(
-    lua: bytes,
-    words: Sequence[str],
-    environ: Mapping[str, str],
-    release: Release,
-    *,
-    files: Mapping[str, str] | None = None,
-    lua_version: str = LUA_VERSIONS[0],
-) -> Outcome:
-    """What the filter does to one command of the current user's."""
-    submission = Submission(words, environ, directory=os.path.abspath("."), files=files or {})
-    return Simulator(lua, release, lua_version, environ).submit(submission)

@@ -16,7 +16,7 @@ from slurmkit.site.expressions import Mentions, compile_condition
 from slurmkit.site.lua import LUA_VERSIONS, Sandbox, lua_source, lua_value
 from slurmkit.site.render import render
 from slurmkit.site.settings import parse_settings
-from slurmkit.site.simulate import simulate
+from tests.site.simulating import simulate
 
 NUMBER_FACTS, TEXT_FACTS = ("gpus", "nodes", "memory_gb"), ("partition", "user")
 FUNCTIONS = {"min": min, "max": max, "ceil": math.ceil, "matches": fnmatch.fnmatchcase}

@@ -10,10 +10,10 @@ from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings, parse_settings
-from slurmkit.site.simulate import simulate
 from slurmkit.site.trial import try_out
 from tests.command import run_slurmkit
 from tests.replay import write_tree
+from tests.site.simulating import simulate
 
 SITE = b"""\xef\xbb\xbf#!/usr/bin/lua\r
 -- caf\xe9 ]] "\\\r

@@ -14,7 +14,7 @@ from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.lua import LUA_VERSIONS, lua_value
 from slurmkit.site.render import render
 from slurmkit.site.settings import parse_settings
-from slurmkit.site.simulate import simulate
+from tests.site.simulating import simulate
 
 
 def run(command, job=None, settings="", slurm="24.11", environ=None, files=None):

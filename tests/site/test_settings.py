@@ -8,8 +8,8 @@ from slurmkit import SlurmkitError
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings, load_settings, parse_settings
-from slurmkit.site.simulate import simulate
 from slurmkit.site.trial import try_out
+from tests.site.simulating import simulate
 
 EXAMPLE = Path(__file__).parents[2] / "examples/slurmkit.toml"
 

@@ -1,0 +1,10 @@
+import os
+
+from slurmkit.site.lua import LUA_VERSIONS
+from slurmkit.site.simulate import Simulator, Submission
+
+
+def simulate(lua, words, environ, release, *, files=None, lua_version=LUA_VERSIONS[0]):
+    """Return what the filter does to one command of the current user's."""
+    submission = Submission(words, environ, directory=os.path.abspath("."), files=files or {})
+    return Simulator(lua, release, lua_version, environ).submit(submission)
