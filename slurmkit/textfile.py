@@ -21,7 +21,7 @@ _ENCODINGS = [*WIDE_ENCODINGS, "utf_8", "cp1252", "latin_1"]  # the last fits an
 def _decoded(data: bytes) -> CharsetMatch:
     from charset_normalizer import from_bytes  # slow to import, and most commands read no text file
 
-    # With one byte as its sample, it goes by what decodes, and not by what looks like a language. A script does not.
+    # A sample of one byte makes it go by what decodes. It would otherwise rank by language, which misreads scripts.
     matches = from_bytes(
         data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     )
