@@ -14,7 +14,7 @@ from slurmkit.model import step_model
 from slurmkit.model.shape import Shape
 from slurmkit.model.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
 from slurmkit.model.step_request import StepRequest, read_request
-from slurmkit.notation.option_table import MEMORY_OPTIONS
+from slurmkit.notation.options import MEMORY_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB
 from slurmkit.site.job_shape import job_shape

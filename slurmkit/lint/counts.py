@@ -13,7 +13,7 @@ from slurmkit.model.shape import Shape
 from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
-from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
+from slurmkit.notation.options import TASK_COUNT_OPTIONS
 
 MOST_THREADS_PER_CORE = 8  # as on POWER
 _THREAD_FLAGS = re.compile(r"--(?:(?:num[-_]?|n)?threads|runThreadN|cpus|cores)(?:=(.*))?")

@@ -11,7 +11,7 @@ from slurmkit.findings import Finding
 from slurmkit.lint.rules import ERROR, NOTE, WARNING, HasPlace, finding
 from slurmkit.lint.script import Script, Step
 from slurmkit.model.step_request import count
-from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
+from slurmkit.notation.options import TASK_COUNT_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.simulate import Outcome, Simulator, Submission

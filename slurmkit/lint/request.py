@@ -15,7 +15,7 @@ from slurmkit.lint.script import Script
 from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
-from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS
+from slurmkit.notation.options import GPU_OPTIONS, MEMORY_OPTIONS
 from slurmkit.notation.values import is_valid
 
 _PATHS = ("output", "error", "input", "chdir")

@@ -10,7 +10,7 @@ from slurmkit.lint.rules import finding
 from slurmkit.lint.script import Script
 from slurmkit.lint.shell import Expansion
 from slurmkit.model.step_request import count
-from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
+from slurmkit.notation.options import TASK_COUNT_OPTIONS
 
 # Slurm sets each variable only for a job with one of its options. The first is the one to add.
 _SET_ONLY_BY = {

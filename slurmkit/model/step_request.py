@@ -10,7 +10,7 @@ from slurmkit.errors import BadValueError
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.hostlist import expand_hostlist
-from slurmkit.notation.option_table import GPU_OPTIONS
+from slurmkit.notation.options import GPU_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import parse_slurm_memory
 from slurmkit.notation.srun_variables import inherited_options

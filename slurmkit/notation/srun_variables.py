@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from slurmkit.notation.option_table import MEMORY_OPTIONS
-from slurmkit.notation.options import options_of
+from slurmkit.notation.options import MEMORY_OPTIONS, options_of
 from slurmkit.notation.releases import Release
 
 _NAMED_AFTER_THEIR_OPTION = """account acctg-freq bcast bcast-exclude cluster-constraint clusters compress

@@ -9,8 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
-from slurmkit.notation.option_table import RESET_FOR_EACH_COMPONENT
-from slurmkit.notation.options import SET, CommandLine, options_of, parse_command_line
+from slurmkit.notation.options import RESET_FOR_EACH_COMPONENT, SET, CommandLine, options_of, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.srun_variables import inherited_options

@@ -11,14 +11,16 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-from slurmkit.notation.option_table import (
+from slurmkit.notation.options import (
+    COMMANDS,
     CONFLICTS,
     GPU_OPTIONS,
     MEMORY_OPTIONS,
     RESET_FOR_EACH_COMPONENT,
     TASK_COUNT_OPTIONS,
+    options_of,
+    spellings,
 )
-from slurmkit.notation.options import COMMANDS, options_of, spellings
 from slurmkit.notation.releases import RELEASES, Release
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.notation.values import is_valid

@@ -8,8 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from slurmkit.escaping import quoted
-from slurmkit.notation.option_table import ALIASES
-from slurmkit.notation.options import COMMANDS, SET, all_option_names, as_word, parse_command_line
+from slurmkit.notation.options import ALIASES, COMMANDS, SET, all_option_names, as_word, parse_command_line
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.notation.submission import as_filter_sees, script_name
 from slurmkit.site import PolicyError

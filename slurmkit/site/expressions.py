@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurmkit.escaping import quoted
-from slurmkit.notation.option_table import ALIASES
-from slurmkit.notation.options import all_option_names, options_of
+from slurmkit.notation.options import ALIASES, all_option_names, options_of
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
 from slurmkit.site.defaults import EVERY_COMMAND

@@ -11,8 +11,16 @@ from datetime import timedelta
 
 from slurmkit.notation import whole_number
 from slurmkit.notation.directives import as_command_line, has_foreign_directives
-from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
-from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, as_word, parse_command_line
+from slurmkit.notation.options import (
+    COMMANDS,
+    GPU_OPTIONS,
+    MEMORY_OPTIONS,
+    TASK_COUNT_OPTIONS,
+    CommandLine,
+    all_option_names,
+    as_word,
+    parse_command_line,
+)
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB
 from slurmkit.notation.submission import read_components

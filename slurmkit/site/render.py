@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from slurmkit.escaping import quoted
 from slurmkit.notation.launchers import MPI_DAEMONS
-from slurmkit.notation.option_table import TASK_COUNT_OPTIONS
-from slurmkit.notation.options import spellings
+from slurmkit.notation.options import TASK_COUNT_OPTIONS, spellings
 from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.site import PolicyError, defaults

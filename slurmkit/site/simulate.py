@@ -12,8 +12,15 @@ from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
 from slurmkit.notation.directives import as_command_line, has_foreign_directives
-from slurmkit.notation.option_table import ALIASES, RESET_FOR_EACH_COMPONENT
-from slurmkit.notation.options import COMMANDS, SET, CommandLine, all_option_names, parse_command_line
+from slurmkit.notation.options import (
+    ALIASES,
+    COMMANDS,
+    RESET_FOR_EACH_COMPONENT,
+    SET,
+    CommandLine,
+    all_option_names,
+    parse_command_line,
+)
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import as_filter_sees, read_components, script_name
 from slurmkit.site import PolicyError

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from slurmkit.notation.devices import NO_DEVICES
-from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
+from slurmkit.notation.options import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.slurm import srun
 

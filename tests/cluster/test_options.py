@@ -7,8 +7,7 @@ import shlex
 
 import pytest
 
-from slurmkit.notation.option_table import ALIASES, CONFLICTS
-from slurmkit.notation.options import COMMANDS, all_option_names, options_of, parse_command_line
+from slurmkit.notation.options import ALIASES, COMMANDS, CONFLICTS, all_option_names, options_of, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE, inherited_options
 from tests.cluster import harness
