@@ -13,8 +13,8 @@ from slurmkit.cli.output import print_json, print_lines, remark
 from slurmkit.errors import BadValueError
 from slurmkit.findings import Finding
 from slurmkit.lint import files
-from slurmkit.lint.check import Linter
-from slurmkit.lint.rules import NOTE
+from slurmkit.lint.catalog import NOTE
+from slurmkit.lint.linter import Linter
 from slurmkit.lint.setup import make_linter
 from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.releases import parse_release

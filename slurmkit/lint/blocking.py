@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from slurmkit.findings import Finding
-from slurmkit.lint.counts import on_largest_cores
-from slurmkit.lint.rules import finding
-from slurmkit.lint.script import Step, is_hidden
-from slurmkit.lint.shell import Command
+from slurmkit.lint.catalog import finding
+from slurmkit.lint.parse.script import Step, is_hidden
+from slurmkit.lint.parse.shell import Command
+from slurmkit.lint.rules.steps import on_largest_cores
 from slurmkit.model import step_model
 from slurmkit.model.shape import Shape
 from slurmkit.model.step_model import CPUS, GPUS, MEMORY, Amounts, Holder

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import finding
-from slurmkit.lint.script import Script
+from slurmkit.lint.catalog import finding
+from slurmkit.lint.parse.script import Script
 from slurmkit.slurm import sbatch, scontrol
 from slurmkit.slurm.commands import run_for_stderr
 from slurmkit.slurm.pending import obstacle

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import Place, brief, finding
+from slurmkit.lint.catalog import Place, brief, finding
 from slurmkit.lint.spelling import closest
 
 _COMMENT = re.compile(r"#[ \t]*slurmkit:[ \t]*disable(-file)?[ \t]*=[ \t]*([\w-]+(?:[ \t]*,[ \t]*[\w-]+)*)")

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import brief, finding
-from slurmkit.lint.script import Script
+from slurmkit.lint.catalog import brief, finding
+from slurmkit.lint.parse.script import Script
 
 
 def missing_output_folders(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import Place, finding
+from slurmkit.lint.catalog import Place, finding
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 _BOM = "\ufeff"

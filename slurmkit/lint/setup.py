@@ -7,12 +7,12 @@ from pathlib import Path
 
 from slurmkit.errors import BadValueError, SlurmCommandError
 from slurmkit.escaping import quoted
-from slurmkit.lint.check import Linter
+from slurmkit.lint.catalog import LEVELS
 from slurmkit.lint.controller import Controller
 from slurmkit.lint.disabling import rule_hint
+from slurmkit.lint.linter import Linter
 from slurmkit.lint.plugins import PluginOptions
-from slurmkit.lint.policy import Policy
-from slurmkit.lint.rules import LEVELS
+from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.notation.releases import NEWEST, Release, parse_release
 from slurmkit.site.installed import choose_settings, read_installed
 from slurmkit.site.preview import choose_filter

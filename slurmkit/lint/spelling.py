@@ -13,6 +13,7 @@ from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import format_duration, parse_spoken_duration
 from slurmkit.notation.values import DURATIONS, SIZES, form_of
 
+DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 # Words from other schedulers and from plain English, which no likeness of letters would find.
 _OPTION_MEANT = {

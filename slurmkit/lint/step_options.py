@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.header import Given
-from slurmkit.lint.refusals import value_fix, why_unknown
-from slurmkit.lint.rules import brief, finding
-from slurmkit.lint.script import Script, Step, is_hidden
+from slurmkit.lint.catalog import brief, finding
+from slurmkit.lint.parse.header import Given
+from slurmkit.lint.parse.script import Script, Step, is_hidden
+from slurmkit.lint.rules.refusals import value_fix, why_unknown
 from slurmkit.lint.spelling import option_meant
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release

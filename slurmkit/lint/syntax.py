@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import Place, brief, finding
-from slurmkit.lint.script import Script, is_shell
+from slurmkit.lint.catalog import Place, brief, finding
+from slurmkit.lint.parse.script import Script, is_shell
 from slurmkit.slurm.commands import run, run_for_stderr
 
 _PLAIN_BASH = {"BASH_ENV": "", "LC_ALL": "C"}

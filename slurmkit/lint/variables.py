@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import finding
-from slurmkit.lint.script import Script
-from slurmkit.lint.shell import Expansion
+from slurmkit.lint.catalog import finding
+from slurmkit.lint.parse.script import Script
+from slurmkit.lint.parse.shell import Expansion
 from slurmkit.model.step_request import count
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from slurmkit.lint.rules import ERROR, LEVELS
+from slurmkit.lint.catalog import ERROR, LEVELS
 from tests.cluster import harness
 from tests.lint import documented
 from tests.lint.linting import findings_of, lint, script

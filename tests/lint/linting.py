@@ -1,8 +1,8 @@
 import functools
 from pathlib import Path
 
-from slurmkit.lint.check import Linter
-from slurmkit.lint.policy import Policy
+from slurmkit.lint.linter import Linter
+from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.notation.releases import Release
 from slurmkit.site.render import render
 from slurmkit.site.settings import Settings

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slurmkit.lint.rules import LEVELS
+from slurmkit.lint.catalog import LEVELS
 from tests.lint import documented
 from tests.lint.linting import findings_of
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import Place, brief, finding
-from slurmkit.lint.shell import Command
+from slurmkit.lint.catalog import Place, brief, finding
+from slurmkit.lint.parse.shell import Command
+from slurmkit.lint.spelling import DASHES
 from slurmkit.notation.directives import PREFIXES, Word
 from slurmkit.notation.options import long_matches, options_of
 from slurmkit.notation.releases import Release
 
-DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 _SPACES = "\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000"
 _WITHOUT_WIDTH = "\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff"
 _INVISIBLE = re.compile(f"[{_SPACES}{_WITHOUT_WIDTH}]+")

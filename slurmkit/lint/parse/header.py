@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from slurmkit.lint.rules import brief
+from slurmkit.lint.catalog import brief
 from slurmkit.notation.directives import Word, read_directives
 from slurmkit.notation.options import SET, Fault, Use, options_of, read_option
 from slurmkit.notation.releases import Release

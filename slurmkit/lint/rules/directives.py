@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.header import Given, last_uses, read_header
-from slurmkit.lint.rules import Place, brief, finding
-from slurmkit.lint.script import Script, is_shell
+from slurmkit.lint.catalog import Place, brief, finding
+from slurmkit.lint.parse.header import Given, last_uses, read_header
+from slurmkit.lint.parse.script import Script, is_shell
 from slurmkit.lint.spelling import closest, value_meant
 from slurmkit.notation.directives import PREFIXES, header_lines
 from slurmkit.notation.values import MAIL_TYPES

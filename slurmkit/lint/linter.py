@@ -10,17 +10,18 @@ from pathlib import Path
 
 from slurmkit.errors import BadValueError
 from slurmkit.findings import Finding
-from slurmkit.lint import counts, directives, launchers, refusals, repairs, request, shell_faults, variables
+from slurmkit.lint import fix, variables
 from slurmkit.lint.blocking import blocked_steps
+from slurmkit.lint.catalog import ERROR, LEVELS, WARNING
 from slurmkit.lint.controller import Controller
 from slurmkit.lint.disabling import Disabled
-from slurmkit.lint.header import read_header
 from slurmkit.lint.output_folder import missing_output_folders
+from slurmkit.lint.parse.header import read_header
+from slurmkit.lint.parse.script import Script, read_body
 from slurmkit.lint.plugins import PluginOptions
-from slurmkit.lint.policy import Policy
-from slurmkit.lint.rules import ERROR, LEVELS, WARNING
+from slurmkit.lint.rules import directives, launchers, refusals, request, shell, steps
+from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.lint.saved_text import SavedText, read_saved_text
-from slurmkit.lint.script import Script, read_body
 from slurmkit.lint.step_options import bad_step_options
 from slurmkit.lint.syntax import syntax_errors
 from slurmkit.notation.directives import LARGEST_SCRIPT
@@ -44,20 +45,20 @@ _RULES_OF_THE_TEXT: list[Callable[[Script], Iterator[Finding]]] = [
     request.output_is_folder,
     request.time_in_minutes,
     request.fewer_tasks_than_nodes,
-    shell_faults.bad_interpreter,
-    shell_faults.broken_continuations,
-    shell_faults.comments_inside_commands,
-    shell_faults.typographic_quotes,
-    shell_faults.script_folder,
-    shell_faults.no_wait,
-    shell_faults.loop_input_eaten,
+    shell.bad_interpreter,
+    shell.broken_continuations,
+    shell.comments_inside_commands,
+    shell.typographic_quotes,
+    shell.script_folder,
+    shell.no_wait,
+    shell.loop_input_eaten,
     syntax_errors,
     bad_step_options,
-    counts.steps_larger_than_job,
-    counts.more_ranks_than_tasks,
-    counts.step_task_counts,
-    counts.tasks_for_threads,
-    counts.too_many_threads,
+    steps.steps_larger_than_job,
+    steps.more_ranks_than_tasks,
+    steps.step_task_counts,
+    steps.tasks_for_threads,
+    steps.too_many_threads,
     variables.unset_variables,
     variables.environment_not_exported,
     launchers.one_node_launchers,
@@ -106,7 +107,7 @@ class Linter:
         return refusals.check_header(read_header(text, self.release, self.plugin_options.has), self.release)
 
     def _repair_header(self, lines: list[str], is_on: Callable[[Finding], bool]) -> list[Finding]:
-        return repairs.repair_header(lines, self.release, lambda line: bool(self._refusals(line)), is_on)
+        return fix.repair_header(lines, self.release, lambda line: bool(self._refusals(line)), is_on)
 
     def _form(self, saved: SavedText, script: Script, repaired: list[Finding]) -> list[Finding]:
         """Errors are for what sbatch refuses as the script stands. What a repair uncovers may be only a warning."""
@@ -146,12 +147,10 @@ class Linter:
         is_refused = any(found.level == ERROR for found in findings)
         unread_lines = {found.line for found in refusals.check_header(script.header, self.release)}
         filtered = self.policy.apply(script, unread_lines)
-        warnings = [
-            _as_warning(one.finding) for one in repairs.repairs_of_commands(script.shell.commands, self.release)
-        ]
+        warnings = [_as_warning(one.finding) for one in fix.repairs_of_commands(script.shell.commands, self.release)]
         warnings += [found for rule in _RULES_OF_THE_TEXT for found in rule(script)]
         warnings += self._on_disk(script, folder)
-        warnings += counts.cpus_per_task_not_inherited(script, filtered.steps)
+        warnings += steps.cpus_per_task_not_inherited(script, filtered.steps)
         if len(script.header.components) == 1:
             commands = script.shell.commands
             warnings += blocked_steps(commands, filtered.steps, filtered.job, filtered.environ, self.release)
@@ -169,10 +168,10 @@ class Linter:
         lines, is_on = list(saved.lines), Disabled(saved.lines, self.disabled, self.rule_names).allows
         self._repair_header(lines, is_on)
         by_line = defaultdict(list)
-        for repair in repairs.repairs_of_commands(read_body("\n".join(lines)).commands, self.release):
+        for repair in fix.repairs_of_commands(read_body("\n".join(lines)).commands, self.release):
             if is_on(repair.finding):
                 by_line[repair.finding.line].append(repair)
         for number, line in enumerate(lines, start=1):
             if number in by_line:
-                lines[number - 1] = repairs.apply(line, by_line[number])
+                lines[number - 1] = fix.apply(line, by_line[number])
         return saved.to_bytes(lines, is_on)

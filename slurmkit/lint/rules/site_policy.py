@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import ERROR, NOTE, WARNING, HasPlace, finding
-from slurmkit.lint.script import Script, Step
+from slurmkit.lint.catalog import ERROR, NOTE, WARNING, HasPlace, finding
+from slurmkit.lint.parse.script import Script, Step
 from slurmkit.model.step_request import count
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
 from slurmkit.notation.releases import Release

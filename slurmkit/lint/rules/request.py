@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.header import Given
-from slurmkit.lint.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
-from slurmkit.lint.rules import finding
-from slurmkit.lint.script import Script
+from slurmkit.lint.catalog import finding
+from slurmkit.lint.parse.header import Given
+from slurmkit.lint.parse.script import Script
+from slurmkit.lint.rules.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
 from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node

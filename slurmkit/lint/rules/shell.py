@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import Place, brief, finding
-from slurmkit.lint.script import MPI_LAUNCHERS, Script
-from slurmkit.lint.shell import Command
+from slurmkit.lint.catalog import Place, brief, finding
+from slurmkit.lint.parse.script import MPI_LAUNCHERS, Script
+from slurmkit.lint.parse.shell import Command
 from slurmkit.lint.spelling import CURLY_QUOTES
 from slurmkit.notation import whole_number
 from slurmkit.notation.directives import Word

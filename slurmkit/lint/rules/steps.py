@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import HasPlace, finding
-from slurmkit.lint.script import MPI_LAUNCHERS, Script, Step, is_hidden
+from slurmkit.lint.catalog import HasPlace, finding
+from slurmkit.lint.parse.script import MPI_LAUNCHERS, Script, Step, is_hidden
 from slurmkit.model.shape import Shape
 from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slurmkit.lint.header import Given, Header, last_uses, values_of
-from slurmkit.lint.repairs import DASHES
-from slurmkit.lint.rules import HasPlace, Place
-from slurmkit.lint.shell import Command, Shell, read_shell, without_wrappers
+from slurmkit.lint.catalog import HasPlace, Place
+from slurmkit.lint.parse.header import Given, Header, last_uses, values_of
+from slurmkit.lint.parse.shell import Command, Shell, read_shell, without_wrappers
+from slurmkit.lint.spelling import DASHES
 from slurmkit.model.shape import Shape
 from slurmkit.notation.directives import Word, has_foreign_directives
 from slurmkit.notation.options import parse_command_line

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.header import Given, Header, Stray, last_uses, values_of
-from slurmkit.lint.rules import Place, brief, finding
+from slurmkit.lint.catalog import Place, brief, finding
+from slurmkit.lint.parse.header import Given, Header, Stray, last_uses, values_of
 from slurmkit.lint.spelling import CURLY_QUOTES, option_meant, value_meant
 from slurmkit.notation.combinations import clashes, clashes_across
 from slurmkit.notation.directives import Word

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.counts import TASK_COUNT_VARIABLE, job_tasks, plain_steps, thread_counts
-from slurmkit.lint.rules import finding
-from slurmkit.lint.script import MPI_LAUNCHERS, Script, is_hidden
+from slurmkit.lint.catalog import finding
+from slurmkit.lint.parse.script import MPI_LAUNCHERS, Script, is_hidden
+from slurmkit.lint.rules.steps import TASK_COUNT_VARIABLE, job_tasks, plain_steps, thread_counts
 from slurmkit.model.step_request import count
 
 ReadBeside = Callable[[str], "str | None"]

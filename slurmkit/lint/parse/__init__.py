@@ -1,0 +1,1 @@
+"""Reading a job script: its #SBATCH lines, and its commands."""
