@@ -14,8 +14,7 @@ from slurmkit.errors import BadValueError
 from slurmkit.findings import Finding
 from slurmkit.lint import files
 from slurmkit.lint.catalog import NOTE
-from slurmkit.lint.linter import Linter
-from slurmkit.lint.setup import make_linter
+from slurmkit.lint.linter import Linter, make_linter
 from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.releases import parse_release
 from slurmkit.textfile import read_bytes

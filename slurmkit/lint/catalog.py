@@ -1,10 +1,17 @@
-"""The name and the level of each of lint's own rules. docs/lint_rules.md has an example of each."""
+"""The names and levels of lint's own rules, and the comments that turn a rule off.
+
+`# slurmkit: disable=RULE` is for a line, and `disable-file=RULE` for the file. docs/lint_rules.md shows each rule.
+"""
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 from slurmkit.findings import Finding
+from slurmkit.lint.spelling import closest
 
 ERROR = "error"  # sbatch or the site refuses the script
 WARNING = "warning"  # the job is accepted, and goes wrong
@@ -44,3 +51,37 @@ def finding(rule: str, place: HasPlace, message: str, fix: str | None, *, is_sur
 def brief(text: str) -> str:
     """A piece of the script, short enough for a message."""
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+_COMMENT = re.compile(r"#[ \t]*slurmkit:[ \t]*disable(-file)?[ \t]*=[ \t]*([\w-]+(?:[ \t]*,[ \t]*[\w-]+)*)")
+_WHOLE_FILE = 0
+
+
+def rule_hint(name: str, rules: Collection[str]) -> str:
+    return f"write {meant}" if (meant := closest(name, rules)) else "take the name from the end of a finding"
+
+
+class Disabled:
+    def __init__(self, lines: list[str], everywhere: Collection[str], rules: Collection[str]) -> None:
+        self._by_line: defaultdict[int | None, set[str]] = defaultdict(set, {_WHOLE_FILE: set(everywhere)})
+        self.findings: list[Finding] = []
+        carried: set[str] = set()
+        for number, line in enumerate(lines, start=1):
+            here, carried = carried, set()
+            if match := _COMMENT.search(line):
+                names = set(re.findall(r"[\w-]+", match[2]))
+                for name in sorted(names.difference(rules)):
+                    place, message = Place(number, match.start() + 1), f"there is no rule {brief(name)}"
+                    self.findings.append(finding("unknown_rule", place, message, rule_hint(name, rules)))
+                if match[1]:
+                    self._by_line[_WHOLE_FILE] |= names
+                elif line[: match.start()].strip():
+                    here |= names
+                else:  # alone on its line, it is about the next
+                    carried = here | names.intersection(rules)
+            if line.endswith("\\"):
+                carried |= here
+            self._by_line[number] = here
+
+    def allows(self, found: Finding) -> bool:
+        return found.kind not in self._by_line[_WHOLE_FILE] and found.kind not in self._by_line[found.line]

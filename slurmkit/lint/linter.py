@@ -1,4 +1,4 @@
-"""Every rule, run on one script."""
+"""The linter, which runs every rule on a script, and how one is set up for this machine's Slurm and policy."""
 
 from __future__ import annotations
 
@@ -8,24 +8,25 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from slurmkit.errors import BadValueError
+from slurmkit.errors import BadValueError, SlurmCommandError
+from slurmkit.escaping import quoted
 from slurmkit.findings import Finding
-from slurmkit.lint import fix, variables
-from slurmkit.lint.blocking import blocked_steps
-from slurmkit.lint.catalog import ERROR, LEVELS, WARNING
+from slurmkit.lint import fix
+from slurmkit.lint.catalog import ERROR, LEVELS, WARNING, Disabled, rule_hint
 from slurmkit.lint.controller import Controller
-from slurmkit.lint.disabling import Disabled
-from slurmkit.lint.output_folder import missing_output_folders
-from slurmkit.lint.parse.header import read_header
+from slurmkit.lint.files import SavedText, read_saved_text
+from slurmkit.lint.parse.header import PluginOptions, read_header
 from slurmkit.lint.parse.script import Script, read_body
-from slurmkit.lint.plugins import PluginOptions
 from slurmkit.lint.rules import directives, launchers, refusals, request, shell, steps
 from slurmkit.lint.rules.site_policy import Policy
-from slurmkit.lint.saved_text import SavedText, read_saved_text
-from slurmkit.lint.step_options import bad_step_options
-from slurmkit.lint.syntax import syntax_errors
 from slurmkit.notation.directives import LARGEST_SCRIPT
-from slurmkit.notation.releases import Release
+from slurmkit.notation.releases import NEWEST, Release, parse_release
+from slurmkit.site.installed import choose_settings, read_installed
+from slurmkit.site.preview import choose_filter
+from slurmkit.site.rules import built_in_rules
+from slurmkit.site.settings import Settings
+from slurmkit.slurm.commands import installed_release
+from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import read_text
 
 _RULES_OF_THE_TEXT: list[Callable[[Script], Iterator[Finding]]] = [
@@ -52,15 +53,15 @@ _RULES_OF_THE_TEXT: list[Callable[[Script], Iterator[Finding]]] = [
     shell.script_folder,
     shell.no_wait,
     shell.loop_input_eaten,
-    syntax_errors,
-    bad_step_options,
+    shell.syntax_errors,
+    refusals.bad_step_options,
     steps.steps_larger_than_job,
     steps.more_ranks_than_tasks,
     steps.step_task_counts,
     steps.tasks_for_threads,
     steps.too_many_threads,
-    variables.unset_variables,
-    variables.environment_not_exported,
+    shell.unset_variables,
+    shell.environment_not_exported,
     launchers.one_node_launchers,
     launchers.launchers_per_task,
 ]
@@ -131,7 +132,7 @@ class Linter:
     def _on_disk(self, script: Script, folder: Path) -> Iterator[Finding]:
         yield from launchers.unused_nodes(script, lambda name: _read_beside(folder, name))
         yield from launchers.tasks_may_spread(script, lambda name: _read_beside(folder, name))
-        yield from missing_output_folders(
+        yield from request.missing_output_folders(
             script, lambda path: self._is_missing(path, folder), knows_release=self.knows_release
         )
 
@@ -153,7 +154,7 @@ class Linter:
         warnings += steps.cpus_per_task_not_inherited(script, filtered.steps)
         if len(script.header.components) == 1:
             commands = script.shell.commands
-            warnings += blocked_steps(commands, filtered.steps, filtered.job, filtered.environ, self.release)
+            warnings += steps.blocked_steps(commands, filtered.steps, filtered.job, filtered.environ, self.release)
         findings += filtered.findings + [found for found in warnings if found.line not in unread_lines]
         if self.controller and not is_refused and not filtered.is_refused:
             findings += self.controller.verdict(data, script, filtered.job)
@@ -175,3 +176,47 @@ class Linter:
             if number in by_line:
                 lines[number - 1] = fix.apply(line, by_line[number])
         return saved.to_bytes(lines, is_on)
+
+
+def _release_here() -> Release | None:
+    try:
+        return parse_release(installed_release())
+    except SlurmCommandError:
+        return None
+
+
+def _settings(config: Path | None, conf: SlurmConf | None, is_in_force: bool) -> Settings:
+    if conf and is_in_force and not config:
+        installed = read_installed(conf)
+        return (installed and installed.settings) or Settings()
+    return choose_settings(config, conf)
+
+
+def make_linter(
+    release: Release | None,
+    config: Path | None,
+    conf: SlurmConf | None,
+    *,
+    plugin_options: Collection[str],
+    disabled: Collection[str],
+    asks_controller: bool,
+) -> Linter:
+    # With no slurm.conf, Slurm's commands take long to say anything, so a given release spares asking them.
+    here = _release_here() if conf or not release else None
+    chosen = release or here or NEWEST
+    lua, is_in_force = choose_filter(config, conf, chosen)
+    settings = _settings(config, conf, is_in_force)
+    rule_names = {*LEVELS, *(rule.name for rule in (*built_in_rules(), *settings.rules))}
+    for name in disabled:
+        if name not in rule_names:
+            raise BadValueError(f"--disable: there is no rule {quoted(name)}; {rule_hint(name, rule_names)}")
+    return Linter(
+        chosen,
+        Policy(lua, chosen, installed=is_in_force),
+        knows_release=bool(release or here),
+        is_on_cluster=chosen == here,
+        plugin_options=PluginOptions({*plugin_options, *settings.plugin_options}, asks_sbatch=chosen == here),
+        rule_names=rule_names,
+        disabled=disabled,
+        controller=Controller() if asks_controller else None,
+    )

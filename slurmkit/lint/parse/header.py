@@ -1,16 +1,20 @@
-"""The options in a script's #SBATCH lines, each with its place, and what sbatch cannot read among them."""
+"""The options in a script's #SBATCH lines, among them a SPANK plugin's, and what sbatch cannot read there."""
 
 from __future__ import annotations
 
+import functools
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from slurmkit.errors import SlurmCommandError
 from slurmkit.lint.catalog import brief
 from slurmkit.notation.directives import Word, read_directives
 from slurmkit.notation.options import SET, Fault, Use, options_of, read_option
 from slurmkit.notation.releases import Release
+from slurmkit.slurm.commands import run
 
 IsPluginOption = Callable[[str], bool]
 
@@ -124,3 +128,35 @@ def read_header(text: str, release: Release, is_plugin_option: IsPluginOption) -
             header.unreadable.append(directive.unreadable)
     _read_component(header, words, release, is_plugin_option)
     return header
+
+
+# Those of pyxis, Shifter, uenv, Singularity, auks, spank-x11 and the GPU mode plugin.
+_COMMON = re.compile(
+    r"(no-)?container-(image|mounts|workdir|name|save|mount-home|remap-root|entrypoint(-log)?|writable|readonly|env)"
+    r"|image|volume|module|uenv|view|repo|environment|singularity-(container|bind|args)|auks|x11|gpu_cmode"
+)
+
+
+def parse_help(printed: str) -> list[str]:
+    return re.findall(r"^\s+--([\w.-]+)", printed.partition("Options provided by plugins:")[2], re.M)
+
+
+class PluginOptions:
+    """The installed sbatch knows them. Without it, the common ones get the benefit of the doubt."""
+
+    def __init__(self, listed: Collection[str] = (), *, asks_sbatch: bool = False) -> None:
+        self._listed, self._asks_sbatch = listed, asks_sbatch
+
+    @functools.cached_property
+    def _installed(self) -> list[str] | None:
+        try:
+            return parse_help(run(["sbatch", "--help"], timeout=10)) if self._asks_sbatch else None
+        except SlurmCommandError:
+            return None
+
+    def has(self, name: str) -> bool:
+        if name in self._listed:
+            return True
+        if self._installed is None:
+            return bool(_COMMON.fullmatch(name))
+        return any(known.startswith(name) for known in self._installed)  # sbatch takes a name's beginning too

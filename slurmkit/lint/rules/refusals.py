@@ -1,4 +1,4 @@
-"""What sbatch refuses for its form."""
+"""What sbatch refuses for its form, and the options that srun will refuse once the job has waited its turn."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import Place, brief, finding
 from slurmkit.lint.parse.header import Given, Header, Stray, last_uses, values_of
+from slurmkit.lint.parse.script import Script, Step, is_hidden
 from slurmkit.lint.spelling import CURLY_QUOTES, option_meant, value_meant
 from slurmkit.notation.combinations import clashes, clashes_across
 from slurmkit.notation.directives import Word
-from slurmkit.notation.options import Fault, Use, long_matches, options_of
+from slurmkit.notation.options import Fault, Use, long_matches, options_of, parse_command_line
 from slurmkit.notation.releases import RELEASES, Release
-from slurmkit.notation.values import JUDGED_LAST, form_of, is_valid
+from slurmkit.notation.values import COUNTS, DURATIONS, JUDGED_LAST, SIZES, form_of, is_valid
 
 SHELL_EXPANSION = re.compile(r"\$[{(A-Za-z_\d]|`")
 PLACEHOLDER = re.compile(r"<[A-Za-z]|\{\{")
@@ -198,3 +199,31 @@ def misread_long_options(header: Header, release: Release) -> Iterator[Finding]:
     for given in header.all_given():
         if name := _long_option_with_one_dash(given.word, release):
             yield _one_dash(given.word, name)
+
+
+_SAME_AS_IN_SBATCH = frozenset(f"{COUNTS} {SIZES} {DURATIONS}".split())
+_SURELY_MISSPELT = 0.85  # anything less like a known option may be a plugin's
+
+
+def _unknown_options(step: Step, release: Release) -> Iterator[Finding]:
+    for word in parse_command_line("srun", step.command.words[1:], release)[0].not_understood[:1]:
+        name = word.removeprefix("--").partition("=")[0]
+        if not word.startswith("--") or is_hidden(name) or not name.isascii():
+            continue
+        message = f"srun has no option --{brief(name)}"
+        if reason := why_unknown(name, "srun", release):
+            yield finding("bad_step_option", step.command, f"{message} on Slurm {release}: {reason}", "take it out")
+        elif (meant := option_meant(name, "srun", release, _SURELY_MISSPELT)) and meant != name:
+            yield finding("bad_step_option", step.command, message, f"write --{meant}")
+
+
+def bad_step_options(script: Script) -> Iterator[Finding]:
+    for step in script.steps:
+        yield from _unknown_options(step, script.release)
+        for name, value in step.options.items():
+            if name == "ntasks" and "-np" in step.command.words and value == "p":
+                yield finding("bad_step_option", step.command, "-np is an option of mpirun, not of srun", "write -n")
+            elif name in _SAME_AS_IN_SBATCH and not is_hidden(value) and not is_valid(name, value, script.release):
+                given = Given(name, f"--{name}", value, step.command.typed[0])
+                message = f"srun refuses the value in {given}"
+                yield finding("bad_step_option", step.command, message, value_fix(given, script.release))

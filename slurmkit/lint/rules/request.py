@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.catalog import finding
+from slurmkit.lint.catalog import brief, finding
 from slurmkit.lint.parse.header import Given
 from slurmkit.lint.parse.script import Script
 from slurmkit.lint.rules.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
@@ -156,3 +157,19 @@ def gpu_not_requested(script: Script) -> Iterator[Finding]:
             message = "this uses a GPU, but the job asks for none, and most sites then give none"
             yield finding("gpu_not_requested", command, message, "add #SBATCH --gpus-per-node=1")
             return
+
+
+def missing_output_folders(
+    script: Script, is_missing: Callable[[str], bool], *, knows_release: bool
+) -> Iterator[Finding]:
+    if script.release.makes_output_folder and knows_release:
+        return
+    seen = set()
+    for given in filter(None, map(script.given.get, ("output", "error"))):
+        folder = os.path.dirname(given.value or "")
+        path = os.path.join(script.job.get("chdir", ""), folder)
+        if folder and folder not in seen and not re.search("[$`~%]", path) and is_missing(path):
+            seen.add(folder)
+            message = f"there is no folder {brief(path)}, and before Slurm 23.02 the job then fails with no output"
+            fix = "make the folder before you submit; a mkdir in the script comes too late"
+            yield finding("output_folder_missing", given, message, fix, is_sure=knows_release)

@@ -1,18 +1,26 @@
-"""Faults of the script as a shell script, where a batch job makes them likely or costly."""
+"""Faults that show as the shell runs the script: its syntax, its background commands and its variables.
+
+bash itself judges the syntax, since our own parser rejects some scripts that bash takes.
+"""
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator
 
+from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import Place, brief, finding
-from slurmkit.lint.parse.script import MPI_LAUNCHERS, Script
-from slurmkit.lint.parse.shell import Command
+from slurmkit.lint.parse.script import MPI_LAUNCHERS, Script, is_shell
+from slurmkit.lint.parse.shell import Command, Expansion
 from slurmkit.lint.spelling import CURLY_QUOTES
+from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
 from slurmkit.notation.directives import Word
+from slurmkit.notation.options import TASK_COUNT_OPTIONS
+from slurmkit.slurm.commands import run, run_for_stderr
 
 _QUICK = frozenset(
     ". : [ test cd pushd popd date echo printf exit export set hostname pwd ls mkdir module ml conda source deactivate"
@@ -130,3 +138,121 @@ def loop_input_eaten(script: Script) -> Iterator[Finding]:
         if command.program in MPI_LAUNCHERS and command.scope.shares_loop_input and "none" not in command.words:
             message = f"{command.program} reads the rest of the loop's input, so the loop stops after one line"
             yield finding("loop_input_eaten", command, message, "add </dev/null to this command")
+
+
+_PLAIN_BASH = {"BASH_ENV": "", "LC_ALL": "C"}
+_OTHER_SHELLS = re.compile(r"#!.*\b[zk]sh\b")
+_COMPLAINT = re.compile(r"^.*?: line (\d+): (warning: here-document at line (\d+))?(.*)", re.M)
+
+
+@functools.cache
+def _has_modern_bash() -> bool:
+    """macOS has bash 3, which rejects syntax that every cluster takes."""
+    try:
+        return run(["bash", "-c", "echo $((BASH_VERSINFO >= 4))"], variables=_PLAIN_BASH).strip() == "1"
+    except SlurmCommandError:
+        return False
+
+
+def _ask_bash(text: str) -> str:
+    """With -n, bash runs nothing."""
+    try:
+        return run_for_stderr(["bash", "-O", "extglob", "-n"], stdin=text.encode(), variables=_PLAIN_BASH, timeout=10)
+    except SlurmCommandError as error:
+        return error.stderr
+
+
+def _last_line_read(script: Script) -> int | None:
+    lines = script.text.split("\n")
+    exits = (command.line for command in script.shell.commands if command.is_plain_exit)
+    return next((line for line in exits if not lines[line - 2].endswith(("&&", "||", "\\"))), None)
+
+
+def syntax_errors(script: Script) -> Iterator[Finding]:
+    if not is_shell(script.text) or _OTHER_SHELLS.match(script.text) or not _has_modern_bash():
+        return
+    lines = script.text.rstrip("\n").split("\n")[: _last_line_read(script)]
+    if not (complaint := _COMPLAINT.search(_ask_bash("\n".join(lines) + "\n"))):
+        return
+    place = Place(max(1, min(int(complaint[3] or complaint[1]), len(lines))))
+    if complaint[2]:
+        message, fix = "this here-document never ends", "put its closing word alone on a line, with no space around it"
+    else:
+        message = f"bash stops here: {brief(complaint[4])}"
+        fix = "look at this line and above it for a quote, a bracket or a block that is not closed"
+    yield finding("shell_syntax", place, message, fix)
+
+
+# Slurm sets each variable only for a job with one of its options. The first is the one to add.
+_SET_ONLY_BY = {
+    "SLURM_CPUS_PER_TASK": ("cpus-per-task", "tres-per-task"),
+    "SLURM_NTASKS": TASK_COUNT_OPTIONS,
+    "SLURM_NPROCS": TASK_COUNT_OPTIONS,
+    "SLURM_NTASKS_PER_NODE": ("ntasks-per-node",),
+    "SLURM_GPUS": ("gpus",),
+    "SLURM_GPUS_PER_NODE": ("gpus-per-node",),
+    "SLURM_GPUS_PER_TASK": ("gpus-per-task", "tres-per-task"),
+    "SLURM_ARRAY_TASK_ID": ("array",),
+    "SLURM_ARRAY_JOB_ID": ("array",),
+}
+_OTHERS_THAT_SLURM_SETS = """SLURM_JOB_ID SLURM_JOBID SLURM_JOB_NAME SLURM_SUBMIT_DIR SLURM_JOB_NODELIST SLURM_NODELIST
+    SLURM_JOB_NUM_NODES SLURM_NNODES SLURM_CPUS_ON_NODE SLURM_JOB_CPUS_PER_NODE SLURM_GPUS_ON_NODE SLURM_PROCID
+    SLURM_LOCALID SLURM_NODEID SLURM_MEM_PER_NODE SLURM_MEM_PER_CPU SLURM_TASKS_PER_NODE SLURM_ARRAY_TASK_COUNT
+    SLURMD_NODENAME""".split()
+_FROM_PBS = {
+    "PBS_O_WORKDIR": "SLURM_SUBMIT_DIR",
+    "PBS_JOBID": "SLURM_JOB_ID",
+    "PBS_ARRAYID": "SLURM_ARRAY_TASK_ID",
+    "PBS_NODEFILE": "SLURM_JOB_NODELIST",
+    "SGE_TASK_ID": "SLURM_ARRAY_TASK_ID",
+    "NSLOTS": "SLURM_CPUS_ON_NODE",
+}
+
+
+def _skeleton(name: str) -> str:
+    """Most misspellings add or drop an underscore or a plural."""
+    return re.sub("[_S]", "", name.upper())
+
+
+_NAMES = [*_OTHERS_THAT_SLURM_SETS, *_SET_ONLY_BY]
+_NAME_OF_SKELETON = {_skeleton(name): name for name in reversed(_NAMES)}
+_NAME_OF_SKELETON |= {_skeleton(name): "SLURM_ARRAY_TASK_ID" for name in ("SLURM_TASK_ID", "SLURM_ARRAY_ID")}
+
+
+def _relied_on(script: Script) -> list[Expansion]:
+    """The first use of each variable that the script neither sets nor checks."""
+    expansions = script.shell.expansions
+    safe = {*script.variables, *(one.name for one in expansions if one.is_checked)}
+    return list({one.name: one for one in reversed(expansions) if one.name not in safe and not one.is_printed}.values())
+
+
+def _without_its_option(use: Expansion, script: Script) -> Finding:
+    option, tasks = _SET_ONLY_BY[use.name][0], count(script.job, "ntasks") or count(script.job, "ntasks-per-node") or 1
+    message = f"${use.name} is empty, since the job has no --{option}"
+    if option == "cpus-per-task" and tasks > 1:
+        fix = f"for one program with threads, ask for --ntasks=1 --cpus-per-task={tasks}; for MPI, add -c 1"
+        return finding("tasks_for_threads", use, f"{message}: it asks for {tasks} tasks, which are processes", fix)
+    # The size of an array is often given on the command line.
+    return finding("unset_variable", use, message, f"add #SBATCH --{option}=N", is_sure=option != "array")
+
+
+def unset_variables(script: Script) -> Iterator[Finding]:
+    for use in _relied_on(script):
+        if use.name in _SET_ONLY_BY:
+            if script.knows_job and not any(option in script.job for option in _SET_ONLY_BY[use.name]):
+                yield _without_its_option(use, script)
+        elif use.name in _FROM_PBS and script.knows_job:
+            message = f"${use.name} is another scheduler's, and empty unless your site sets it"
+            yield finding("unset_variable", use, message, f"use ${_FROM_PBS[use.name]}", is_sure=False)
+        elif use.name not in _NAMES and (meant := _NAME_OF_SKELETON.get(_skeleton(use.name))):
+            yield finding("unset_variable", use, f"Slurm sets no ${use.name}", f"write ${meant}")
+
+
+def environment_not_exported(script: Script) -> Iterator[Finding]:
+    exported = script.job.get("export", "ALL")
+    if "ALL" in exported.upper().split(",") or "_EXPORT_ENV" in script.shell.code:
+        return
+    if step := next((step for step in script.steps if "export" not in step.options), None):
+        message = f"srun inherits {script.given['export']}, so its tasks lose the script's variables and modules"
+        fix = "add `export SLURM_EXPORT_ENV=ALL` above, unless your site's profile does"
+        yield finding("environment_not_exported", step.command, message, fix)
