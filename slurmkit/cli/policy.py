@@ -15,10 +15,10 @@ from slurmkit.cli.replay import replay
 from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
 from slurmkit.site import check as checker
-from slurmkit.site import install as installer
-from slurmkit.site import preview as previews
-from slurmkit.site import trial
-from slurmkit.site.installed import carried_file, choose_settings
+from slurmkit.site.cli_filter import validate
+from slurmkit.site.cli_filter.read_back import carried_file, choose_settings
+from slurmkit.site.policy import install as installer
+from slurmkit.site.policy import preview as previews
 from slurmkit.site.users import User, current_user
 
 
@@ -48,7 +48,7 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
     """
     conf = site_options.find_slurm_conf(conf_dir)
     settings, release = site_options.read_settings(config, conf), site_options.release_or_installed(slurm_version)
-    candidate, failures = installer.make_candidate(settings, release, conf), trial.failing_tests(settings, release)
+    candidate, failures = installer.make_candidate(settings, release, conf), validate.failing_tests(settings, release)
     for finding in (*candidate.warnings, *failures):
         remark(site_options.with_fix(finding))
     if failures:

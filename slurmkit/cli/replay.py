@@ -14,7 +14,7 @@ from slurmkit.cli import site_options
 from slurmkit.cli.options import parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
 from slurmkit.site import replay as replays
-from slurmkit.site.trial import failing_tests
+from slurmkit.site.cli_filter.validate import failing_tests
 from slurmkit.slurm.commands import installed_release
 
 _MOST_USERS = 8

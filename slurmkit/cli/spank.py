@@ -9,7 +9,7 @@ import click
 
 from slurmkit.cli import site_options
 from slurmkit.cli.output import print_lines
-from slurmkit.site import spank as plugin
+from slurmkit.site.plugin import install as plugin
 
 
 @click.group()

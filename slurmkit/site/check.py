@@ -6,11 +6,12 @@ import os
 
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
-from slurmkit.site import PolicyError, cluster_fit, files, trial
-from slurmkit.site.install import changed_file, line_to_add
-from slurmkit.site.installed import SITE_NAME, Installed, filter_path, read_installed
-from slurmkit.site.render import loadable, render
-from slurmkit.site.settings import Settings
+from slurmkit.site import PolicyError, cluster_fit, files
+from slurmkit.site.cli_filter import validate
+from slurmkit.site.cli_filter.read_back import SITE_NAME, Installed, filter_path, read_installed
+from slurmkit.site.cli_filter.render import loadable, render
+from slurmkit.site.config.settings import Settings
+from slurmkit.site.policy.install import changed_file, line_to_add
 from slurmkit.slurm.conf import SlurmConf
 
 _AGAIN = "run slurmkit policy install"
@@ -32,7 +33,7 @@ def _not_current(installed: Installed, release: Release, conf: SlurmConf) -> Fin
         message = f"the filter was rendered for Slurm {installed.release}, but this is {release}"
         return Finding("wrong_version", message, f"{_AGAIN} again, which keeps its settings")
     try:
-        trial.try_out(installed.lua, release, (installed.settings or Settings()).rollout)
+        validate.try_out(installed.lua, release, (installed.settings or Settings()).rollout)
     except PolicyError as error:
         return Finding("does_not_load", str(error), _AGAIN)
     if not installed.settings:
@@ -58,6 +59,6 @@ def check(release: Release, conf: SlurmConf) -> list[Finding]:
         problems.append(Finding("unreadable", f"users cannot read {live}, so they cannot submit", f"chmod a+r {live}"))
     problems.append(_not_current(installed, release, conf))
     if installed.settings and installed.release == release:
-        problems += trial.failing_tests(installed.settings, release)
+        problems += validate.failing_tests(installed.settings, release)
         problems += cluster_fit.compare_with_cluster(installed.settings, release, conf)
     return list(filter(None, problems))

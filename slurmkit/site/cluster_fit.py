@@ -17,14 +17,14 @@ from slurmkit.findings import Finding
 from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
-from slurmkit.site import defaults
+from slurmkit.site.cli_filter.render import default_partitions
+from slurmkit.site.cli_filter.validate import for_everyone
+from slurmkit.site.config import settable
+from slurmkit.site.config.settings import Settings
+from slurmkit.site.config.tables import nearest
 from slurmkit.site.files import read_if_there
-from slurmkit.site.lua import LUA_VERSIONS
-from slurmkit.site.render import default_partitions
-from slurmkit.site.settings import Settings
-from slurmkit.site.simulate import Submission
-from slurmkit.site.tables import nearest
-from slurmkit.site.trial import for_everyone
+from slurmkit.site.sandbox import LUA_VERSIONS
+from slurmkit.site.simulator import Submission
 from slurmkit.site.users import User, group_id
 from slurmkit.slurm import scontrol
 from slurmkit.slurm.conf import SlurmConf, has_slurms_plugins
@@ -112,7 +112,7 @@ def _choices(settings: Settings, release: Release, partitions: Sequence[Partitio
     submissions = [test.submission_for(release) for test in settings.tests]
     submissions += [
         Submission([command, *where, *shape.split(), "program"], user=User("user", frozenset()))
-        for command in defaults.JOBS
+        for command in settable.JOBS
         for where in ([], *([f"--partition={one.name}"] for one in partitions))
         for shape in _SHAPES
     ]

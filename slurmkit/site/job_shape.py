@@ -13,7 +13,7 @@ from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
 from slurmkit.notation.submission import as_filter_sees
 from slurmkit.notation.values import is_valid
-from slurmkit.site.lua import Sandbox, lua_source, to_bytes
+from slurmkit.site.sandbox import Sandbox, lua_source, to_bytes
 
 _LUA_MODULES = ("job", "lists", "ranges", "shape", "values")
 _THREAD_OPTIONS = ("threads-per-core", "ntasks-per-core", "extra-node-info", "hint")

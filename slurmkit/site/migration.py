@@ -11,10 +11,10 @@ import tomli_w
 
 from slurmkit.errors import SlurmkitError
 from slurmkit.notation.releases import Release
-from slurmkit.site.defaults import EVERY_COMMAND
-from slurmkit.site.render import default_partitions
-from slurmkit.site.rules import built_in_rules
-from slurmkit.site.settings import Settings, load_settings, parse_settings
+from slurmkit.site.cli_filter.render import default_partitions
+from slurmkit.site.config.rules import built_in_rules
+from slurmkit.site.config.settable import EVERY_COMMAND
+from slurmkit.site.config.settings import Settings, load_settings, parse_settings
 
 _WARNINGS = ("cpus_without_ntasks", "inherited_variables", "gres_none_with_gpus", "mem_per_gpu", "blocking_helper")
 

@@ -26,7 +26,7 @@ from slurmkit.notation.sizes import MIB
 from slurmkit.notation.submission import read_components
 from slurmkit.notation.times import whole_minutes
 from slurmkit.site.history import PastJob
-from slurmkit.site.simulate import Submission
+from slurmkit.site.simulator import Submission
 from slurmkit.site.users import User
 from slurmkit.slurm.records import Request
 from slurmkit.slurm.scontrol import Partition

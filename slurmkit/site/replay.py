@@ -14,12 +14,12 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.notation import whole_number
 from slurmkit.notation.options import COMMANDS, as_word
 from slurmkit.notation.releases import Release
+from slurmkit.site.cli_filter.render import active_rules, render
+from slurmkit.site.config.rules import CHANGE
+from slurmkit.site.config.settings import Settings
 from slurmkit.site.history import History, PastJob
 from slurmkit.site.rebuild import ClusterDefaults, submissions_of
-from slurmkit.site.render import active_rules, render
-from slurmkit.site.rules import CHANGE
-from slurmkit.site.settings import Settings
-from slurmkit.site.simulate import Outcome, Simulator, Submission
+from slurmkit.site.simulator import Outcome, Simulator, Submission
 from slurmkit.slurm import scontrol
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.controller import ask

@@ -7,7 +7,7 @@ import pytest
 
 from slurmkit.notation.gres import gpu_types, parse_gres
 from slurmkit.notation.releases import Release
-from slurmkit.site import defaults
+from slurmkit.site.config import settable
 from tests.cluster import harness
 from tests.site import values
 
@@ -99,10 +99,10 @@ def cluster(request):
 
 def install_rules(cluster, table):
     """Each applies in a directory that is named after its option."""
-    names = [name for name in table if defaults.is_in_release(name, Release(cluster.version))]
+    names = [name for name in table if settable.is_in_release(name, Release(cluster.version))]
     settings = 'warnings = { cpus_without_ntasks = "off", mem_per_gpu = "off" }\n'
     for name in names:
-        commands = json.dumps([one for one in defaults.OPTIONS[name].commands if one != "step"])
+        commands = json.dumps([one for one in settable.OPTIONS[name].commands if one != "step"])
         settings += f'[[rules]]\nname = "{name}"\ncommand = {commands}\nwhen = \'directory == "/tmp/{name}"\'\n'
         settings += f"default.{name} = {json.dumps(table[name][0])}\n"
     cluster.run(f"slurmkit policy install --config {cluster.write('site.toml', settings)}", user="root")
@@ -122,7 +122,7 @@ def with_and_without(cluster, name, script):
 
 
 def test_no_option_is_left_out():
-    assert {*IN_THE_RECORD, *IN_THE_JOB} == set(defaults.OPTIONS)
+    assert {*IN_THE_RECORD, *IN_THE_JOB} == set(settable.OPTIONS)
 
 
 def set_job_requeue(cluster, value):
@@ -171,19 +171,19 @@ def names_what_the_lab_has(name, value):
 
 def words_of_submission(command, name):
     beside = {"gpus-per-task": "-n1", "gres-flags": GPU}.get(name, "")
-    beside = GPU if defaults.OPTIONS[name].needs_gpus else beside
+    beside = GPU if settable.OPTIONS[name].needs_gpus else beside
     return f"{command} --test-only {beside} {'--wrap' if command == 'sbatch' else ''} true"
 
 
 def test_slurm_exits_on_no_value_that_a_site_may_set(cluster):
     release = Release(cluster.version)
     cases = sorted({("mem", "4GB"), ("signal", "B:USR1"), *values.typed(2), *values.computed(2, 1)})
-    cases = [case for case in cases if defaults.is_in_release(case[0], release) and defaults.may_be_set(*case, release)]
+    cases = [case for case in cases if settable.is_in_release(case[0], release) and settable.may_be_set(*case, release)]
     cases = [case for case in cases if names_what_the_lab_has(*case)]
     assert {("mem", "4GB"), ("signal", "B:USR1")} <= set(cases) and len(cases) > 400
     settings, tries = 'warnings = { cpus_without_ntasks = "off", mem_per_gpu = "off" }\n', []
     for number, (name, value) in enumerate(cases):
-        commands = [one for one in defaults.OPTIONS[name].commands if one in ("sbatch", "srun")]
+        commands = [one for one in settable.OPTIONS[name].commands if one in ("sbatch", "srun")]
         settings += f'[[rules]]\nname = "r{number}"\ncommand = {json.dumps(commands)}\n'
         settings += f"when = 'directory == \"/tmp/{number}\"'\n"
         settings += f"set.{name} = {json.dumps(re.sub('([{}])', lambda brace: brace[1] * 2, value))}\n"

@@ -7,7 +7,7 @@ import pytest
 
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import as_filter_sees
-from slurmkit.site.settings import load_settings
+from slurmkit.site.config.settings import load_settings
 from tests.cluster import harness
 
 pytestmark = [pytest.mark.cluster, pytest.mark.releases("20.11")]

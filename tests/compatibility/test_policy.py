@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from slurmkit.site.settings import load_settings, parse_settings
+from slurmkit.site.config.settings import load_settings, parse_settings
 from tests.command import run_slurmkit
 from tests.compatibility.release import STORED, recorded, report_of
 

@@ -4,8 +4,8 @@ from pathlib import Path
 from slurmkit.lint.linter import Linter
 from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.notation.releases import Release
-from slurmkit.site.render import render
-from slurmkit.site.settings import Settings
+from slurmkit.site.cli_filter.render import render
+from slurmkit.site.config.settings import Settings
 
 
 @functools.cache

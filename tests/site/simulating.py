@@ -1,7 +1,7 @@
 import os
 
-from slurmkit.site.lua import LUA_VERSIONS
-from slurmkit.site.simulate import Simulator, Submission
+from slurmkit.site.sandbox import LUA_VERSIONS
+from slurmkit.site.simulator import Simulator, Submission
 
 
 def simulate(lua, words, environ, release, *, files=None, lua_version=LUA_VERSIONS[0]):

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from slurmkit.escaping import printable
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
-from slurmkit.site.expressions import Mentions, compile_condition
-from slurmkit.site.lua import LUA_VERSIONS, Sandbox, lua_source, lua_value
-from slurmkit.site.render import render
-from slurmkit.site.settings import parse_settings
+from slurmkit.site.cli_filter.render import render
+from slurmkit.site.config.expressions import Mentions, compile_condition
+from slurmkit.site.config.settings import parse_settings
+from slurmkit.site.sandbox import LUA_VERSIONS, Sandbox, lua_source, lua_value
 from tests.site.simulating import simulate
 
 NUMBER_FACTS, TEXT_FACTS = ("gpus", "nodes", "memory_gb"), ("partition", "user")

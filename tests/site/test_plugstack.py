@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.site import PolicyError, plugstack
-from slurmkit.site.settings import PluginSettings, Rollout, Settings
+from slurmkit.site import PolicyError
+from slurmkit.site.config.settings import PluginSettings, Rollout, Settings
+from slurmkit.site.plugin import plugstack
 from slurmkit.slurm.conf import SlurmConf
 
 names = st.lists(st.text("aé%=@\\$.", min_size=1, max_size=4), min_size=1, max_size=2, unique=True).map(tuple)

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from slurmkit.notation.releases import NEWEST
 from slurmkit.notation.sizes import MIB
 from slurmkit.site import history
+from slurmkit.site.config.settings import parse_settings
 from slurmkit.site.history import History, PastJob
 from slurmkit.site.rebuild import ClusterDefaults, submissions_of
 from slurmkit.site.replay import ReplayReport, replay_jobs
-from slurmkit.site.settings import parse_settings
 from slurmkit.slurm import sacct, scontrol, squeue
 from slurmkit.slurm.records import Request
 from slurmkit.slurm.scontrol import Partition

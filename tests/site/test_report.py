@@ -15,7 +15,7 @@ from slurmkit.host import Host
 from slurmkit.host.scan import scan_cgroups
 from slurmkit.model.advice import REMARKS, suggest
 from slurmkit.notation.releases import NEWEST
-from slurmkit.site.spank_build import definitions
+from slurmkit.site.plugin.build import definitions
 from slurmkit.usage.memory import split_memory
 from tests.host.trees import cgroup_trees
 from tests.model.runs import runs

@@ -8,11 +8,11 @@ import pytest
 
 from slurmkit.notation.releases import NEWEST, RELEASES
 from slurmkit.site import PolicyError
-from slurmkit.site.lua import LUA_VERSIONS
-from slurmkit.site.render import render
-from slurmkit.site.settings import load_settings, parse_settings
-from slurmkit.site.simulate import Simulator, Submission
-from slurmkit.site.trial import failing_tests
+from slurmkit.site.cli_filter.render import render
+from slurmkit.site.cli_filter.validate import failing_tests
+from slurmkit.site.config.settings import load_settings, parse_settings
+from slurmkit.site.sandbox import LUA_VERSIONS
+from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 from tests.command import run_slurmkit
 

@@ -5,10 +5,10 @@ import pytest
 from slurmkit.notation.releases import NEWEST, RELEASES, Release
 from slurmkit.notation.values import is_valid
 from slurmkit.site import PolicyError
-from slurmkit.site.defaults import may_be_computed, may_be_set
-from slurmkit.site.render import render
-from slurmkit.site.settings import parse_settings
-from slurmkit.site.simulate import Simulator, Submission
+from slurmkit.site.cli_filter.render import render
+from slurmkit.site.config.settable import may_be_computed, may_be_set
+from slurmkit.site.config.settings import parse_settings
+from slurmkit.site.simulator import Simulator, Submission
 from tests.site import values
 
 

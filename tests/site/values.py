@@ -3,7 +3,7 @@
 import random
 import re
 
-from slurmkit.site.defaults import OPTIONS
+from slurmkit.site.config.settable import OPTIONS
 from tests.lint.generated import TEXT, VALUES_OF, mutated
 
 _CLASSES = {"%d": "0-9", "%a": "A-Za-z", "%l": "a-z", "%w": "A-Za-z0-9"}

@@ -14,7 +14,7 @@ from slurmkit.model.step_request import count
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
 from slurmkit.notation.releases import Release
 from slurmkit.site.job_shape import predict_batch_variables
-from slurmkit.site.simulate import Outcome, Simulator, Submission
+from slurmkit.site.simulator import Outcome, Simulator, Submission
 from slurmkit.site.users import current_user
 
 _IN_BACKGROUND = {"/proc/self/status": "SigIgn:\t0000000000000006\n"}

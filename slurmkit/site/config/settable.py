@@ -24,7 +24,7 @@ from slurmkit.notation.options import (
 from slurmkit.notation.releases import RELEASES, Release
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.notation.values import is_valid
-from slurmkit.site.lua import Sandbox, lua_source, lua_value, to_bytes
+from slurmkit.site.sandbox import Sandbox, lua_source, lua_value, to_bytes
 
 JOBS = COMMANDS
 STEP = "step"

@@ -11,10 +11,10 @@ from typing import Any
 from slurmkit.errors import SlurmkitError
 from slurmkit.notation.releases import Release, parse_release
 from slurmkit.site import PolicyError, migration
+from slurmkit.site.cli_filter.render import LAST_LINE, STAMP, loadable
+from slurmkit.site.config.settings import NAME, Settings, file_of, follows_usual_file, load_settings, parse_settings
 from slurmkit.site.files import read_if_there
-from slurmkit.site.lua import Sandbox, to_bytes
-from slurmkit.site.render import LAST_LINE, STAMP, loadable
-from slurmkit.site.settings import NAME, Settings, file_of, follows_usual_file, load_settings, parse_settings
+from slurmkit.site.sandbox import Sandbox, to_bytes
 from slurmkit.slurm.conf import SlurmConf
 
 SITE_NAME = "cli_filter.site.lua"

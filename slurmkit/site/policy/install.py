@@ -10,12 +10,13 @@ from typing import NamedTuple
 from slurmkit.errors import SlurmkitError
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
-from slurmkit.site import PolicyError, cluster_fit, files, trial
+from slurmkit.site import PolicyError, cluster_fit, files
+from slurmkit.site.cli_filter import validate
+from slurmkit.site.cli_filter.read_back import SITE_NAME, Installed, filter_path, read_installed, read_stamp
+from slurmkit.site.cli_filter.render import STAMP, loadable, render
+from slurmkit.site.config.settings import Settings, file_of, load_settings
 from slurmkit.site.files import InstallReport, read_if_there
-from slurmkit.site.installed import SITE_NAME, Installed, filter_path, read_installed, read_stamp
-from slurmkit.site.lua import to_text
-from slurmkit.site.render import STAMP, loadable, render
-from slurmkit.site.settings import Settings, file_of, load_settings
+from slurmkit.site.sandbox import to_text
 from slurmkit.slurm.conf import SlurmConf
 
 _HOOKS = ("slurm_cli_setup_defaults", "slurm_cli_pre_submit", "slurm_cli_post_submit")
@@ -72,9 +73,11 @@ def _site_filter(conf: SlurmConf) -> tuple[Path, bytes]:
 
 def make_candidate(settings: Settings, release: Release, conf: SlurmConf | None) -> Candidate:
     path, site_filter = _site_filter(conf) if conf else (Path(SITE_NAME), b"")
-    doubt = site_filter and trial.try_site_filter(site_filter, path, cluster_fit.lua_versions_of_slurm(release, conf))
+    doubt = site_filter and validate.try_site_filter(
+        site_filter, path, cluster_fit.lua_versions_of_slurm(release, conf)
+    )
     lua = render(settings, release, site_filter).encode()
-    trial.try_out(lua, release, settings.rollout)
+    validate.try_out(lua, release, settings.rollout)
     return Candidate(lua, site_filter, [doubt] if doubt else [])
 
 
@@ -129,13 +132,13 @@ def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: b
     found = cluster_fit.missing_plugins(release, conf) + cluster_fit.compare_with_cluster(settings, release, conf)
     harms = [] if force else _harms(found, installed.settings if installed else None, release, conf)
     warnings = [*candidate.warnings, *(finding for finding in found if finding not in harms)]
-    warnings += trial.doubtful_tests(settings, release)
+    warnings += validate.doubtful_tests(settings, release)
     warnings += [*cluster_fit.unknown_people(settings), *filter(None, [changed_file(settings, conf)])]
     report = InstallReport(
         dry_run=dry_run,
         diff=_diff(installed, settings, candidate.site_filter),
         warnings=warnings,
-        findings=trial.failing_tests(settings, release) + harms,
+        findings=validate.failing_tests(settings, release) + harms,
     )
     if report.findings:
         report.messages.append(

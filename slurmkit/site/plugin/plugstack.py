@@ -11,8 +11,8 @@ from urllib.parse import quote, unquote
 from slurmkit.host.users import user_id
 from slurmkit.notation import whole_number
 from slurmkit.site import PolicyError, files
-from slurmkit.site.settings import PluginSettings, Rollout, Settings
-from slurmkit.site.spank_build import NAME
+from slurmkit.site.config.settings import PluginSettings, Rollout, Settings
+from slurmkit.site.plugin.build import NAME
 from slurmkit.site.users import group_id, ids_of
 from slurmkit.slurm.conf import SlurmConf, plugstack_lines
 

@@ -11,10 +11,17 @@ from typing import Any
 from slurmkit.escaping import quoted
 from slurmkit.notation.options import all_option_names
 from slurmkit.notation.releases import NEWEST, Release
-from slurmkit.site import SOURCES, PolicyError, defaults
-from slurmkit.site.expressions import Mentions, compile_condition, compile_template, no_such_option, split_template
-from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox, lua_value
-from slurmkit.site.tables import TOP_KEYS, Table, nearest
+from slurmkit.site import SOURCES, PolicyError
+from slurmkit.site.config import settable
+from slurmkit.site.config.expressions import (
+    Mentions,
+    compile_condition,
+    compile_template,
+    no_such_option,
+    split_template,
+)
+from slurmkit.site.config.tables import TOP_KEYS, Table, nearest
+from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox, lua_value
 
 WARN, REFUSE, CHANGE = "warn", "refuse", "change"
 _NAME = (r"(?!(all|spank)$)[A-Za-z][A-Za-z0-9_-]{0,63}", 'a word, such as "gpu_jobs", other than "all" and "spank"')
@@ -101,14 +108,14 @@ def _value(table: Table, name: str, mentions: Mentions) -> tuple[str | bool | No
         return value, lua_value(value)
     lua = f"actions.value({compile_template(text, place, mentions)})"
     trials = ("".join(piece if isinstance(piece, str) else sample for piece in pieces) for sample in _SAMPLES)
-    if len(pieces) > 1 and not any(defaults.may_be_computed(name, trial) for trial in trials):
-        raise table.wrong(name, text, f"like {defaults.OPTIONS[name].example} once it is filled in")
+    if len(pieces) > 1 and not any(settable.may_be_computed(name, trial) for trial in trials):
+        raise table.wrong(name, text, f"like {settable.OPTIONS[name].example} once it is filled in")
     return None, lua
 
 
 def _commands(table: Table, mentions: Mentions) -> tuple[str, ...]:
     commands = table.commands(
-        "command", defaults.EVERY_COMMAND if defaults.STEP in mentions.commands else defaults.JOBS
+        "command", settable.EVERY_COMMAND if settable.STEP in mentions.commands else settable.JOBS
     )
     if not commands:
         raise table.wrong("command", [], "at least one command")
@@ -139,11 +146,11 @@ def _rule_from_table(table: Table) -> Rule:
     options: dict[str, str | bool | None] = {}
     changes = []
     for key in ("set", "default"):
-        wanted = table.table(key, defaults.OPTIONS)
+        wanted = table.table(key, settable.OPTIONS)
         for option in wanted.values:
             if option in options:
                 raise PolicyError(f"{table.prefix}{option} is in both set and default; keep one of them")
-            if not set(commands) & set(defaults.OPTIONS[option].commands):
+            if not set(commands) & set(settable.OPTIONS[option].commands):
                 raise wanted.not_for(option, commands[0])
             wanted.refuse_rivals(option, options)
             options[option], lua = _value(wanted, option, mentions)
@@ -170,8 +177,8 @@ def _check_option_names(source: str, file_name: str) -> None:
         place, name = f"{file_name}:{code.count(chr(10), 0, found.start()) + 1}", found[2]
         if name not in all_option_names():
             raise PolicyError(f"{place}: {no_such_option(name)}")
-        if found[1] in ("default", "set") and name not in defaults.OPTIONS:
-            raise PolicyError(f'{place}: a rule cannot set --{name}; did you mean "{nearest(name, defaults.OPTIONS)}"?')
+        if found[1] in ("default", "set") and name not in settable.OPTIONS:
+            raise PolicyError(f'{place}: a rule cannot set --{name}; did you mean "{nearest(name, settable.OPTIONS)}"?')
 
 
 def read_site_rule(value: object, position: str, read_file: Callable[[str], str]) -> Rule:

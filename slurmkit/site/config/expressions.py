@@ -14,9 +14,9 @@ from slurmkit.escaping import quoted
 from slurmkit.notation.options import ALIASES, all_option_names, options_of
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
-from slurmkit.site.defaults import EVERY_COMMAND
-from slurmkit.site.lua import lua_value
-from slurmkit.site.tables import nearest
+from slurmkit.site.config.settable import EVERY_COMMAND
+from slurmkit.site.config.tables import nearest
+from slurmkit.site.sandbox import lua_value
 
 LONGEST_EXPRESSION = 4000
 DEEPEST_NESTING = 30

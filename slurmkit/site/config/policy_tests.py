@@ -12,9 +12,9 @@ from slurmkit.notation.options import ALIASES, COMMANDS, SET, all_option_names, 
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.notation.submission import as_filter_sees, script_name
 from slurmkit.site import PolicyError
+from slurmkit.site.config.tables import ACCOUNT_NAME, TOP_KEYS, Table, nearest
 from slurmkit.site.job_shape import predict_batch_variables
-from slurmkit.site.simulate import Outcome, Submission
-from slurmkit.site.tables import ACCOUNT_NAME, TOP_KEYS, Table, nearest
+from slurmkit.site.simulator import Outcome, Submission
 from slurmkit.site.users import User
 
 _KEYS = ("command", "refused_by", "warned_by", "becomes", "user", "groups", "directory", "job")

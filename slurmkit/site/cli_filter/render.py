@@ -12,11 +12,12 @@ from slurmkit.notation.launchers import MPI_DAEMONS
 from slurmkit.notation.options import TASK_COUNT_OPTIONS, spellings
 from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import variables_of
-from slurmkit.site import PolicyError, defaults
-from slurmkit.site.expressions import FACTS
-from slurmkit.site.lua import lua_code, lua_source, lua_value
-from slurmkit.site.rules import Rule, built_in_rules
-from slurmkit.site.settings import Settings
+from slurmkit.site import PolicyError
+from slurmkit.site.config import settable
+from slurmkit.site.config.expressions import FACTS
+from slurmkit.site.config.rules import Rule, built_in_rules
+from slurmkit.site.config.settings import Settings
+from slurmkit.site.sandbox import lua_code, lua_source, lua_value
 from slurmkit.site.users import group_id, ids_of
 
 STAMP = "-- slurmkit policy "
@@ -39,7 +40,7 @@ def active_rules(settings: Settings, release: Release) -> list[Rule]:
 
 def default_partitions(settings: Settings) -> dict[str, str]:
     """Where a job that names no partition goes: the site's default for that command, or else Slurm's."""
-    found = dict.fromkeys(defaults.JOBS, settings.default_partition) if settings.default_partition else {}
+    found = dict.fromkeys(settable.JOBS, settings.default_partition) if settings.default_partition else {}
     for entry in reversed(settings.defaults):
         if not entry.partitions and (partition := entry.options.get("partition")):
             found |= dict.fromkeys(entry.commands, str(partition))
@@ -104,16 +105,16 @@ def _option_forms(settings: Settings, release: Release) -> str:
     named = {f"rule {quoted(rule.name)}": rule.options for rule in settings.rules}
     named |= {f"defaults[{index}]": dict(entry.options) for index, entry in enumerate(settings.defaults, start=1)}
     for place, options in named.items():
-        if lacking := [name for name in options if not defaults.is_in_release(name, release)]:
+        if lacking := [name for name in options if not settable.is_in_release(name, release)]:
             raise PolicyError(f"{place}: Slurm {release} has no --{lacking[0]}; take it out")
         for name, value in options.items():
-            if isinstance(value, str) and not defaults.may_be_set(name, value, release):
-                fix = f"write it like {defaults.OPTIONS[name].example}"
+            if isinstance(value, str) and not settable.may_be_set(name, value, release):
+                fix = f"write it like {settable.OPTIONS[name].example}"
                 raise PolicyError(f"{place}: Slurm {release} refuses {quoted(value)} for --{name}; {fix}")
     wanted = {name for options in named.values() for name in options}
     if _has_lua_rule(settings):
-        wanted = {name for name in defaults.OPTIONS if defaults.is_in_release(name, release)}
-    return defaults.option_forms(sorted(wanted), release)
+        wanted = {name for name in settable.OPTIONS if settable.is_in_release(name, release)}
+    return settable.option_forms(sorted(wanted), release)
 
 
 def _modules(settings: Settings, release: Release) -> dict[str, str]:
@@ -142,7 +143,7 @@ def _compact(source: str) -> str:
 
 
 def _rule(rule: Rule) -> str:
-    commands = "JOBS" if rule.commands == defaults.JOBS else lua_value(dict.fromkeys(rule.commands, True))
+    commands = "JOBS" if rule.commands == settable.JOBS else lua_value(dict.fromkeys(rule.commands, True))
     fields = [f"name = {lua_value(rule.name)}", f"level = {lua_value(rule.level)}", f"commands = {commands}"]
     fields += [f"{key} = true" for key in ("skippable", "is_sites") if getattr(rule, key)]
     if rule.condition:
@@ -156,7 +157,7 @@ def render(settings: Settings, release: Release, site_filter: bytes | None = Non
     parts = [
         f"{STAMP}{json.dumps(stamp)}\n-- Written by `slurmkit policy`. Change the settings and install again.",
         f"local site = {lua_value(_site(settings, release, site_filter))}",
-        f"local rules, sources, JOBS = {{}}, {{}}, {lua_value(dict.fromkeys(defaults.JOBS, True))}",
+        f"local rules, sources, JOBS = {{}}, {{}}, {lua_value(dict.fromkeys(settable.JOBS, True))}",
         *(f"sources.{name} = {lua_code(_compact(source))}" for name, source in _modules(settings, release).items()),
         *map(_rule, active_rules(settings, release)),
         f"local function load_hooks(...)\n{_compact(lua_source('hooks'))}end",

@@ -10,11 +10,13 @@ from pathlib import Path
 from slurmkit.errors import SlurmkitError
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
-from slurmkit.site import PolicyError, cluster_fit, files, installed, plugstack
+from slurmkit.site import PolicyError, cluster_fit, files
+from slurmkit.site.cli_filter import read_back
+from slurmkit.site.config.settings import NAME as SETTINGS_NAME
+from slurmkit.site.config.settings import Settings, file_of, follows_usual_file, load_settings
 from slurmkit.site.files import InstallReport
-from slurmkit.site.settings import NAME as SETTINGS_NAME
-from slurmkit.site.settings import Settings, file_of, follows_usual_file, load_settings
-from slurmkit.site.spank_build import NAME, STAMP, build, digest
+from slurmkit.site.plugin import plugstack
+from slurmkit.site.plugin.build import NAME, STAMP, build, digest
 from slurmkit.slurm.conf import SlurmConf
 
 _AGAIN = "run slurmkit spank install, and copy the plugin to every node"
@@ -30,8 +32,8 @@ def choose_settings(config: Path | None, conf: SlurmConf) -> Settings:
     if config:
         return load_settings(config, conf)
     if not line or not line.arguments:
-        return installed.choose_settings(None, conf)
-    carried, policy = line.settings(), installed.read_installed(conf)
+        return read_back.choose_settings(None, conf)
+    carried, policy = line.settings(), read_back.read_installed(conf)
     # A line from slurmkit 0.1.0 does not say where it came from. Most likely that is where the policy did, and it is
     # not a file that has no [spank].
     if not follows_usual_file(carried.origin or (policy.origin if policy else None), conf):

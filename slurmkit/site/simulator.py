@@ -24,7 +24,7 @@ from slurmkit.notation.options import (
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import as_filter_sees, read_components, script_name
 from slurmkit.site import PolicyError
-from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
+from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
 from slurmkit.site.users import User, current_user
 
 _QUESTIONS = ("get_option", "set_option", "options_as_json", "user", "in_group", "is_unrecorded")

@@ -9,7 +9,8 @@ from datetime import date, time
 from typing import Any
 
 from slurmkit.escaping import quoted
-from slurmkit.site import PolicyError, defaults
+from slurmkit.site import PolicyError
+from slurmkit.site.config import settable
 
 TOP_KEYS = ("format", "overlap", "gres_none", "cpus_per_task", "helpers", "default_partition")
 ACCOUNT_NAME = r"[^\s,:\x00-\x1f][^,:\x00-\x1f]{0,255}"  # of a user or a group, such as "domain users"
@@ -67,8 +68,8 @@ class Table:
                 raise self.wrong(key, name, expected)
         return tuple(dict.fromkeys(names))
 
-    def commands(self, key: str, default: tuple[str, ...] = defaults.JOBS) -> tuple[str, ...]:
-        return self.names(key, "|".join(defaults.EVERY_COMMAND), '"sbatch", "salloc", "srun" or "step"', default)
+    def commands(self, key: str, default: tuple[str, ...] = settable.JOBS) -> tuple[str, ...]:
+        return self.names(key, "|".join(settable.EVERY_COMMAND), '"sbatch", "salloc", "srun" or "step"', default)
 
     def table(self, key: str, keys: Collection[str], elsewhere: Collection[str] = ()) -> Table:
         return Table(self.values.get(key, {}), f"{self.prefix}{key}.", keys, elsewhere)
@@ -81,18 +82,18 @@ class Table:
 
     def option(self, name: str) -> str | bool:
         """The value of one of Slurm's options."""
-        value, form = self.values[name], defaults.OPTIONS[name]
+        value, form = self.values[name], settable.OPTIONS[name]
         if value is True and form.flag:
             return True
         is_short = (type(value) is int and abs(value) < 1e18) or (type(value) is str and len(value) <= _LONGEST_VALUE)
-        if not is_short or not defaults.may_be_set(name, str(value)):
+        if not is_short or not settable.may_be_set(name, str(value)):
             raise self.wrong(name, value, f"like {form.example}")
         return str(value)
 
     def refuse_rivals(self, name: str, others: Collection[str]) -> None:
-        if rival := sorted(defaults.rivals(name) & set(others)):
+        if rival := sorted(settable.rivals(name) & set(others)):
             raise PolicyError(f"{self.prefix}{name} cannot go with {rival[0]}; keep one of them")
 
     def not_for(self, name: str, command: str) -> PolicyError:
-        commands = " or ".join(defaults.OPTIONS[name].commands)
+        commands = " or ".join(settable.OPTIONS[name].commands)
         return PolicyError(f"{self.prefix}{name} is not for {command}; set command to {commands}")

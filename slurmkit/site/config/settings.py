@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from slurmkit.errors import SlurmkitError
 from slurmkit.escaping import quoted
-from slurmkit.site import PolicyError, defaults
-from slurmkit.site.expectations import Test, read_test
-from slurmkit.site.rules import CHANGE, Rule, built_in_rules, read_site_rule
-from slurmkit.site.tables import ACCOUNT_NAME, TOP_KEYS, Table
+from slurmkit.site import PolicyError
+from slurmkit.site.config import settable
+from slurmkit.site.config.policy_tests import Test, read_test
+from slurmkit.site.config.rules import CHANGE, Rule, built_in_rules, read_site_rule
+from slurmkit.site.config.tables import ACCOUNT_NAME, TOP_KEYS, Table
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import decode, read_bytes
@@ -88,9 +89,9 @@ class Settings:
 
 def _defaults(value: object, name: str) -> Defaults:
     entry = Table(value, f"{name}.", ("command", "partition", "options"), TOP_KEYS)
-    commands, options = entry.commands("command"), entry.table("options", defaults.OPTIONS)
+    commands, options = entry.commands("command"), entry.table("options", settable.OPTIONS)
     for option in options.values:
-        if wrong := [command for command in commands if command not in defaults.OPTIONS[option].commands]:
+        if wrong := [command for command in commands if command not in settable.OPTIONS[option].commands]:
             raise options.not_for(option, wrong[0])
         options.refuse_rivals(option, options.values)
     return Defaults(

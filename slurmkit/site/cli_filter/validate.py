@@ -10,11 +10,11 @@ from pathlib import Path
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
 from slurmkit.site import PolicyError
-from slurmkit.site.expectations import why_it_fails
-from slurmkit.site.lua import LUA_VERSIONS, LuaError, Sandbox
-from slurmkit.site.render import loadable, render
-from slurmkit.site.settings import Rollout, Settings
-from slurmkit.site.simulate import Simulator, Submission
+from slurmkit.site.cli_filter.render import loadable, render
+from slurmkit.site.config.policy_tests import why_it_fails
+from slurmkit.site.config.settings import Rollout, Settings
+from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox
+from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 
 _IN_A_JOB = {"SLURM_JOB_ID": "1", "SLURM_JOB_CPUS_PER_NODE": "4"}

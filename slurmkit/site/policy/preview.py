@@ -14,13 +14,13 @@ from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.options import CommandLine, as_word, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import script_name
-from slurmkit.site.expressions import FACTS
-from slurmkit.site.install import line_to_add
-from slurmkit.site.installed import choose_settings, filter_path, read_stamp
+from slurmkit.site.cli_filter.read_back import choose_settings, filter_path, read_stamp
+from slurmkit.site.cli_filter.render import render
+from slurmkit.site.config.expressions import FACTS
+from slurmkit.site.config.settings import Settings, parse_settings
 from slurmkit.site.job_shape import predict_batch_variables
-from slurmkit.site.render import render
-from slurmkit.site.settings import Settings, parse_settings
-from slurmkit.site.simulate import Simulator, Submission
+from slurmkit.site.policy.install import line_to_add
+from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import decode, read_bytes

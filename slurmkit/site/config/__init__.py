@@ -1,0 +1,1 @@
+"""The site's slurmkit.toml: its settings, its rules and its tests."""

@@ -1,0 +1,1 @@
+"""What `slurmkit policy` does with the filter: preview, install, check and uninstall."""
