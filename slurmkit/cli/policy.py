@@ -14,7 +14,6 @@ from slurmkit.cli.output import UNKNOWN, print_json, print_lines, print_table, r
 from slurmkit.cli.replay import replay
 from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
-from slurmkit.site import check as checker
 from slurmkit.site.cli_filter import validate
 from slurmkit.site.cli_filter.read_back import carried_file, choose_settings
 from slurmkit.site.policy import install as installer
@@ -99,7 +98,7 @@ def check(conf_dir: Path | None, root: Path | None, slurm_version: str | None, a
       slurmkit policy check
     """
     release = site_options.release_or_installed(slurm_version)
-    findings = checker.check(release, site_options.read_slurm_conf(conf_dir, root))
+    findings = installer.check(release, site_options.read_slurm_conf(conf_dir, root))
     return site_options.report_findings(findings, as_json, f"The policy is enabled and up to date for Slurm {release}.")
 
 

@@ -1,17 +1,25 @@
-"""Reading an installed filter: its stamp, and the settings and the site's own filter that it carries."""
+"""Reading an installed filter back: its stamp, and the settings and the site's own filter that it carries.
+
+A filter from slurmkit 0.1.0 carries the meaning of its settings but not their text, so those are written anew.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from slurmkit.errors import SlurmkitError
 from slurmkit.notation.releases import Release, parse_release
-from slurmkit.site import PolicyError, migration
-from slurmkit.site.cli_filter.render import LAST_LINE, STAMP, loadable
+from slurmkit.site import PolicyError
+from slurmkit.site.cli_filter.render import LAST_LINE, STAMP, default_partitions, loadable
+from slurmkit.site.config.rules import built_in_rules
+from slurmkit.site.config.settable import EVERY_COMMAND
 from slurmkit.site.config.settings import NAME, Settings, file_of, follows_usual_file, load_settings, parse_settings
 from slurmkit.site.files import read_if_there
 from slurmkit.site.sandbox import Sandbox, to_bytes
@@ -62,7 +70,7 @@ def _unpacked(lua: bytes, release: Release, origin: str | None, conf: SlurmConf)
     if "settings" in site:
         settings = parse_settings(site["settings"]["text"], carried=dict(site["settings"]["files"]))
     else:
-        settings = migration.recover_settings(site, rules, release, file_of(origin, conf) if origin else None)
+        settings = _recover_settings(site, rules, release, file_of(origin, conf) if origin else None)
     group_ids = {name: int(number) for name, number in dict(site.get("group_ids", {})).items()}
     site_filter = to_bytes(site["chained_source"]) if site.get("chained_source", "").strip() else None
     settings = replace(settings, origin=origin, group_ids=group_ids, node_gpus=int(site.get("node_gpus", 0)))
@@ -116,3 +124,51 @@ def carried_file(conf: SlurmConf, name: str | None) -> bytes:
             f"the filter has no copy of {name}; besides its settings it has {', '.join(copies) or 'no file'}"
         )
     return copies[name] if name else to_bytes(installed.settings.text)
+
+
+_WARNINGS = ("cpus_without_ntasks", "inherited_variables", "gres_none_with_gpus", "mem_per_gpu", "blocking_helper")
+
+
+def _entry(table: dict[str, Any]) -> dict[str, object]:
+    entry: dict[str, object] = {"command": [command for command in EVERY_COMMAND if command in table["commands"]]}
+    if "partitions" in table:
+        entry["partition"] = sorted(table["partitions"])
+    return entry | {"options": {option["name"]: option["value"] for option in table["options"]}}
+
+
+def _rebuilt(site: dict[str, Any], levels: dict[str, str], applied: set[str]) -> Settings:
+    values = {key: site[key] for key in ("overlap", "gres_none", "helpers")}
+    if "cpus_per_task" in applied:
+        values["cpus_per_task"] = "cpus_per_task" in levels
+    values["warnings"] = {name: levels.get(name, "off") for name in _WARNINGS if name in applied}
+    values["defaults"] = [_entry(table) for table in site["defaults"]]
+    # `default_partition` shows for each command whose partition no entry of [[defaults]] sets.
+    from_entries = default_partitions(parse_settings(tomli_w.dumps(values)))
+    for command, name in dict(site["default_partition"]).items():
+        if command not in from_entries:
+            values["default_partition"] = name
+    return parse_settings(f"# Recovered from the filter that slurmkit 0.1.0 installed.\n{tomli_w.dumps(values)}")
+
+
+def _meaning(settings: Settings, applied: set[str]) -> object:
+    """What such a filter shows of the settings."""
+    entries = sorted(settings.defaults, key=lambda entry: not entry.partitions)
+    return (
+        replace(settings, defaults=(), warnings={}, cpus_per_task=True, default_partition=None, spank=Settings().spank),
+        [(set(entry.commands), set(entry.partitions), entry.options) for entry in entries],
+        {name: level for name, level in settings.warnings.items() if name in applied},
+        settings.cpus_per_task or "cpus_per_task" not in applied,
+        default_partitions(settings),
+    )
+
+
+def _recover_settings(
+    site: dict[str, Any], rules: list[dict[str, Any]], release: Release, file: Path | None
+) -> Settings:
+    """`file` is the one that they came from. If it still means the same, it is better: it has the site's comments."""
+    applied = {rule.name for rule in built_in_rules() if rule.is_for(release)}
+    rebuilt = _rebuilt(site, {rule["name"]: rule["level"] for rule in rules}, applied)
+    with contextlib.suppress(SlurmkitError):
+        if file and _meaning(written := load_settings(file), applied) == _meaning(rebuilt, applied):
+            return written
+    return rebuilt
