@@ -33,7 +33,7 @@ def _lines(name: str, found: Finding) -> Iterator[str]:
         yield f"  Fix: {found.fix}"
 
 
-class _Run:
+class _LintCommand:
     def __init__(self, linter: Linter, *, fixes: bool, shows_diff: bool, as_json: bool) -> None:
         self.linter, self.fixes, self.shows_diff, self.as_json = linter, fixes, shows_diff, as_json
         self.rows: list[dict[str, object]] = []
@@ -142,7 +142,7 @@ def lint(
     )
     if not linter.knows_release:
         remark(site_options.ASSUMING_NEWEST)
-    run = _Run(linter, fixes=fixes, shows_diff=shows_diff, as_json=as_json)
+    run = _LintCommand(linter, fixes=fixes, shows_diff=shows_diff, as_json=as_json)
     for argument in scripts:
         for name in run.scripts_in(argument, only_jobs):
             run.lint(name)

@@ -47,12 +47,12 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
     """
     conf = site_options.find_slurm_conf(conf_dir)
     settings, release = site_options.read_settings(config, conf), site_options.release_or_installed(slurm_version)
-    candidate, failures = installer.make_candidate(settings, release, conf), validate.failing_tests(settings, release)
-    for finding in (*candidate.warnings, *failures):
+    validated, failures = installer.make_filter(settings, release, conf), validate.failing_tests(settings, release)
+    for finding in (*validated.warnings, *failures):
         remark(site_options.with_fix(finding))
     if failures:
         return 1
-    click.echo(candidate.lua, nl=False)
+    click.echo(validated.lua, nl=False)
     return 0
 
 

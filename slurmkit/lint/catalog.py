@@ -31,19 +31,19 @@ LEVELS = {
 }
 
 
-class HasPlace(Protocol):
+class HasPosition(Protocol):
     @property
     def line(self) -> int: ...
     @property
     def column(self) -> int: ...
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     line: int = 1
     column: int = 1
 
 
-def finding(rule: str, place: HasPlace, message: str, fix: str | None, *, is_sure: bool = True) -> Finding:
+def finding(rule: str, place: HasPosition, message: str, fix: str | None, *, is_sure: bool = True) -> Finding:
     """A rule that is not sure, because the answer depends on the site, gives a note."""
     return Finding(rule, message, fix, place.line, place.column, LEVELS[rule] if is_sure else NOTE)
 
@@ -61,7 +61,7 @@ def rule_hint(name: str, rules: Collection[str]) -> str:
     return f"write {meant}" if (meant := closest(name, rules)) else "take the name from the end of a finding"
 
 
-class Disabled:
+class DisabledRules:
     def __init__(self, lines: list[str], everywhere: Collection[str], rules: Collection[str]) -> None:
         self._by_line: defaultdict[int | None, set[str]] = defaultdict(set, {_WHOLE_FILE: set(everywhere)})
         self.findings: list[Finding] = []
@@ -71,7 +71,7 @@ class Disabled:
             if match := _COMMENT.search(line):
                 names = set(re.findall(r"[\w-]+", match[2]))
                 for name in sorted(names.difference(rules)):
-                    place, message = Place(number, match.start() + 1), f"there is no rule {brief(name)}"
+                    place, message = Position(number, match.start() + 1), f"there is no rule {brief(name)}"
                     self.findings.append(finding("unknown_rule", place, message, rule_hint(name, rules)))
                 if match[1]:
                     self._by_line[_WHOLE_FILE] |= names

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import finding
-from slurmkit.lint.parse.script import Script
+from slurmkit.lint.parse.script import JobScript
 from slurmkit.slurm import sbatch, scontrol
 from slurmkit.slurm.commands import run_for_stderr
 from slurmkit.slurm.pending import obstacle
@@ -38,7 +38,7 @@ _OPTIONS_BY_WORDS = {
 }
 
 
-def _refusal(stderr: str, script: Script) -> Finding:
+def _refusal(stderr: str, script: JobScript) -> Finding:
     lines = (re.sub(r"^(sbatch: |error: |allocation failure: )+", "", line) for line in stderr.splitlines())
     said = "; ".join(filter(None, lines))
     options = next((options for words, options in _OPTIONS_BY_WORDS.items() if words in said.lower()), ())
@@ -56,7 +56,7 @@ class Controller:
     def _partitions(self) -> dict[str, Partition]:
         return {partition.name: partition for partition in scontrol.partitions()}
 
-    def _never_starts(self, script: Script, job: Mapping[str, str], chosen: str) -> Finding | None:
+    def _never_starts(self, script: JobScript, job: Mapping[str, str], chosen: str) -> Finding | None:
         names = {chosen, *job.get("partition", chosen).split(",")}
         obstacles = {name: obstacle(job, self._partitions[name]) for name in names if name in self._partitions}
         if not all(obstacles.values()) or not (found := obstacles.get(chosen)):
@@ -66,7 +66,7 @@ class Controller:
         is_sure = found.option == "partition" or not {"qos", "reservation"} & set(job)  # these can lift a limit
         return finding("never_starts", script.place_of(found.option), message, fix, is_sure=is_sure)
 
-    def verdict(self, data: bytes, script: Script, job: Mapping[str, str]) -> Iterator[Finding]:
+    def verdict(self, data: bytes, script: JobScript, job: Mapping[str, str]) -> Iterator[Finding]:
         try:
             said = run_for_stderr(["sbatch", "--test-only"], stdin=data)
         except SlurmCommandError as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from slurmkit.errors import BadValueError
 from slurmkit.findings import Finding
-from slurmkit.lint.catalog import Place, finding
+from slurmkit.lint.catalog import Position, finding
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of, read_bytes, write_atomically
 
 _BOM = "\ufeff"
@@ -34,7 +34,7 @@ class SavedText:
         if self.encoding in WIDE_ENCODINGS:
             message += f", and this one is saved as {self.encoding.upper().replace('_', '-')}"
         fix = "save it as UTF-8 with no BOM, as `slurmkit lint --fix` does"
-        return finding("bom", Place(), message, fix) if self.has_bom else None
+        return finding("bom", Position(), message, fix) if self.has_bom else None
 
     def _crlf(self) -> Finding | None:
         for index, end in enumerate(self.line_ends):
@@ -42,7 +42,7 @@ class SavedText:
                 message = "sbatch refuses a script with CRLF line ends"
                 if end == "\r":
                     message = "the lines end in CR alone, so Slurm sees one long line"
-                place = Place(index + 1, len(self.lines[index]) + 1)
+                place = Position(index + 1, len(self.lines[index]) + 1)
                 return finding("crlf", place, message, "save it with Unix line ends, as `slurmkit lint --fix` does")
         return None
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slurmkit.findings import Finding
-from slurmkit.lint.catalog import Place, brief, finding
+from slurmkit.lint.catalog import Position, brief, finding
 from slurmkit.lint.parse.shell import Command
 from slurmkit.lint.spelling import DASHES
 from slurmkit.notation.directives import PREFIXES, Word
@@ -44,19 +44,19 @@ def apply(line: str, repairs: Iterable[Repair]) -> str:
     return "".join([*pieces, line[position:]])
 
 
-def _unquoted_matches(pattern: re.Pattern[str], word: Word) -> Iterator[tuple[Place, re.Match[str]]]:
+def _unquoted_matches(pattern: re.Pattern[str], word: Word) -> Iterator[tuple[Position, re.Match[str]]]:
     """What stands in quotes or in a comment is the author's own text."""
     masked = _QUOTED.sub(lambda match: ("#" if match[0][0] == "#" else "'") * len(match[0]), word.text)
-    return ((Place(word.line, word.column + match.start()), match) for match in pattern.finditer(masked))
+    return ((Position(word.line, word.column + match.start()), match) for match in pattern.finditer(masked))
 
 
-def _invisible(place: Place, characters: str, new: str) -> Repair:
+def _invisible(place: Position, characters: str, new: str) -> Repair:
     message = f"there is an invisible character here, U+{ord(characters[0]):04X}"
     fix = "type a plain space in its place" if new else "delete it"
     return Repair(finding("invisible_character", place, message, fix), characters, new)
 
 
-def _space_or_nothing(place: Place, characters: str) -> Repair:
+def _space_or_nothing(place: Position, characters: str) -> Repair:
     return _invisible(place, characters, " " if re.search(f"[{_SPACES}]", characters) else "")
 
 
@@ -78,14 +78,14 @@ def _invisible_in_command(word: Word, is_program: bool) -> Iterator[Repair]:
             yield Repair(replace(repair.finding, fix=fix), match[0], match[0])
 
 
-def _plain_hyphen(place: Place, dash: str) -> Repair:
+def _plain_hyphen(place: Position, dash: str) -> Repair:
     found = finding("typographic_dash", place, "this is a typographic dash", "type a plain hyphen in its place")
     return Repair(found, dash, "-")
 
 
 def _minus_sign(word: Word) -> Iterator[Repair]:
     if re.match(rf"[{DASHES}]\.?\d", word.text):
-        yield _plain_hyphen(Place(word.line, word.column), word.text[0])
+        yield _plain_hyphen(Position(word.line, word.column), word.text[0])
 
 
 def _dashes_meant(dashes: str, name: str, command: str | None, release: Release) -> str | None:
@@ -147,7 +147,7 @@ def repair_header(
         if visible[:1] not in ("", "#"):
             break
         if invisible := line.removesuffix(visible).strip(" \t"):  # to sbatch a command, which ends the directives
-            found = _invisible(Place(index + 1), invisible, "").finding
+            found = _invisible(Position(index + 1), invisible, "").finding
             if is_on(found):
                 findings.append(found)
                 lines[index] = visible

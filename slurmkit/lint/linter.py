@@ -12,11 +12,11 @@ from slurmkit.errors import BadValueError, SlurmCommandError
 from slurmkit.escaping import quoted
 from slurmkit.findings import Finding
 from slurmkit.lint import fix
-from slurmkit.lint.catalog import ERROR, LEVELS, WARNING, Disabled, rule_hint
+from slurmkit.lint.catalog import ERROR, LEVELS, WARNING, DisabledRules, rule_hint
 from slurmkit.lint.controller import Controller
 from slurmkit.lint.files import SavedText, read_saved_text
 from slurmkit.lint.parse.header import PluginOptions, read_header
-from slurmkit.lint.parse.script import Script, read_body
+from slurmkit.lint.parse.script import JobScript, read_body
 from slurmkit.lint.rules import directives, launchers, refusals, request, shell, steps
 from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.notation.directives import LARGEST_SCRIPT
@@ -29,7 +29,7 @@ from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import read_text
 
-_RULES_OF_THE_TEXT: list[Callable[[Script], Iterator[Finding]]] = [
+_RULES_OF_THE_TEXT: list[Callable[[JobScript], Iterator[Finding]]] = [
     directives.late_directives,
     directives.ignored_directives,
     directives.directives_on_one_line,
@@ -110,7 +110,7 @@ class Linter:
     def _repair_header(self, lines: list[str], is_on: Callable[[Finding], bool]) -> list[Finding]:
         return fix.repair_header(lines, self.release, lambda line: bool(self._refusals(line)), is_on)
 
-    def _form(self, saved: SavedText, script: Script, repaired: list[Finding]) -> list[Finding]:
+    def _form(self, saved: SavedText, script: JobScript, repaired: list[Finding]) -> list[Finding]:
         """Errors are for what sbatch refuses as the script stands. What a repair uncovers may be only a warning."""
         findings = [*refusals.check_shebang(script.text), *refusals.check_header(script.header, self.release)]
         as_it_stands = findings
@@ -129,7 +129,7 @@ class Linter:
             return False
         return not os.path.exists(path) and not os.path.exists(folder / path)  # it may be submitted from either
 
-    def _on_disk(self, script: Script, folder: Path) -> Iterator[Finding]:
+    def _on_disk(self, script: JobScript, folder: Path) -> Iterator[Finding]:
         yield from launchers.unused_nodes(script, lambda name: _read_beside(folder, name))
         yield from launchers.tasks_may_spread(script, lambda name: _read_beside(folder, name))
         yield from request.missing_output_folders(
@@ -142,7 +142,9 @@ class Linter:
         lines = list(saved.lines)
         repaired = self._repair_header(lines, lambda found: True)
         text = "\n".join(lines)
-        script = Script(text, self.release, read_header(text, self.release, self.plugin_options.has), read_body(text))
+        script = JobScript(
+            text, self.release, read_header(text, self.release, self.plugin_options.has), read_body(text)
+        )
 
         findings = self._form(saved, script, repaired)
         is_refused = any(found.level == ERROR for found in findings)
@@ -159,14 +161,14 @@ class Linter:
         if self.controller and not is_refused and not filtered.is_refused:
             findings += self.controller.verdict(data, script, filtered.job)
 
-        disabled = Disabled(saved.lines, self.disabled, self.rule_names)
+        disabled = DisabledRules(saved.lines, self.disabled, self.rule_names)
         kept = filter(disabled.allows, {*findings, *disabled.findings})
         return sorted(kept, key=lambda found: (found.line, found.column, found.kind, found.message))
 
     def fix(self, data: bytes) -> bytes:
         """The script with every safe repair made."""
         saved = _read(data)
-        lines, is_on = list(saved.lines), Disabled(saved.lines, self.disabled, self.rule_names).allows
+        lines, is_on = list(saved.lines), DisabledRules(saved.lines, self.disabled, self.rule_names).allows
         self._repair_header(lines, is_on)
         by_line = defaultdict(list)
         for repair in fix.repairs_of_commands(read_body("\n".join(lines)).commands, self.release):

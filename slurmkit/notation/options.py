@@ -124,7 +124,7 @@ class Fault(enum.Enum):
     TAKES_NO_VALUE = enum.auto()
 
 
-class Use(NamedTuple):
+class OptionUse(NamedTuple):
     """One option, as it was given."""
 
     typed: str  # such as --cpus or -c
@@ -174,37 +174,37 @@ def long_matches(typed: str, known: Mapping[str, Option]) -> list[str]:
     return [typed] if typed in known else [name for name in known if name.startswith(typed)]
 
 
-def _with_next_word(typed: str, option: Option, following: str | None) -> Use:
+def _with_next_word(typed: str, option: Option, following: str | None) -> OptionUse:
     if following is None:
-        return Use(typed, option, fault=Fault.NEEDS_VALUE)
-    return Use(typed, option, following, takes_next_word=True)
+        return OptionUse(typed, option, fault=Fault.NEEDS_VALUE)
+    return OptionUse(typed, option, following, takes_next_word=True)
 
 
-def _read_long_option(word: str, following: str | None, known: Mapping[str, Option]) -> Use:
+def _read_long_option(word: str, following: str | None, known: Mapping[str, Option]) -> OptionUse:
     typed, equals, value = word.partition("=")
     matches = long_matches(typed[2:], known)
     if len(matches) != 1:
-        return Use(typed, None, fault=Fault.AMBIGUOUS if matches else Fault.UNKNOWN)
+        return OptionUse(typed, None, fault=Fault.AMBIGUOUS if matches else Fault.UNKNOWN)
     option = known[matches[0]]
     if equals:
-        return Use(typed, option, value, fault=None if option.takes_value else Fault.TAKES_NO_VALUE)
-    return _with_next_word(typed, option, following) if option.needs_value else Use(typed, option)
+        return OptionUse(typed, option, value, fault=None if option.takes_value else Fault.TAKES_NO_VALUE)
+    return _with_next_word(typed, option, following) if option.needs_value else OptionUse(typed, option)
 
 
-def _read_letters(word: str, following: str | None, known: Mapping[str, Option]) -> list[Use]:
+def _read_letters(word: str, following: str | None, known: Mapping[str, Option]) -> list[OptionUse]:
     """The first letter that takes a value takes the rest of the word."""
-    uses: list[Use] = []
+    uses: list[OptionUse] = []
     for end, letter in enumerate(word[1:], start=2):
         typed, option = f"-{letter}", next((option for option in known.values() if option.letter == letter), None)
         if not option:
-            return [*uses, Use(typed, None, fault=Fault.UNKNOWN)]
+            return [*uses, OptionUse(typed, None, fault=Fault.UNKNOWN)]
         if option.takes_value and end < len(word):
-            return [*uses, Use(typed, option, word[end:])]
-        uses.append(_with_next_word(typed, option, following) if option.needs_value else Use(typed, option))
+            return [*uses, OptionUse(typed, option, word[end:])]
+        uses.append(_with_next_word(typed, option, following) if option.needs_value else OptionUse(typed, option))
     return uses
 
 
-def read_option(word: str, following: str | None, known: Mapping[str, Option]) -> list[Use]:
+def read_option(word: str, following: str | None, known: Mapping[str, Option]) -> list[OptionUse]:
     """The options in one word that starts with a dash. Only the last can have a fault, or take the next word."""
     if word.startswith("--"):
         return [_read_long_option(word, following, known)]

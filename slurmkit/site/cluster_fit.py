@@ -18,7 +18,7 @@ from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
 from slurmkit.site.cli_filter.render import default_partitions
-from slurmkit.site.cli_filter.validate import for_everyone
+from slurmkit.site.cli_filter.validate import simulator_of_rules
 from slurmkit.site.config import settable
 from slurmkit.site.config.settings import Settings
 from slurmkit.site.config.tables import nearest
@@ -116,7 +116,10 @@ def _choices(settings: Settings, release: Release, partitions: Sequence[Partitio
         for where in ([], *([f"--partition={one.name}"] for one in partitions))
         for shape in _SHAPES
     ]
-    simulator, default = for_everyone(settings, release), next((one.name for one in partitions if one.is_default), "")
+    simulator, default = (
+        simulator_of_rules(settings, release),
+        next((one.name for one in partitions if one.is_default), ""),
+    )
     choices: dict[_Choice, str] = {}
     for submission in submissions:
         outcome = simulator.submit(submission)

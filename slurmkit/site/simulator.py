@@ -62,7 +62,7 @@ class Submission:
         return doubts
 
 
-class Failure(NamedTuple):
+class FilterFailure(NamedTuple):
     """A part of the filter that threw, and was skipped."""
 
     part: str  # rule, policy, site_filter or site_filter_load
@@ -89,7 +89,7 @@ class Outcome:
     refused: bool = False
     findings: list[Finding] = field(default_factory=list)
     """Its warnings and refusals. `kind` is the rule's name."""
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[FilterFailure] = field(default_factory=list)
     refused_by: set[str] = field(default_factory=set)
     changed_by: set[str] = field(default_factory=set)
     set_by: dict[str, str] = field(default_factory=dict)
@@ -206,7 +206,7 @@ class Simulator:
 
     def on_failure(self, part: bytes, message: bytes, rule: bytes | None = None) -> None:
         self._outcome.failures.append(
-            Failure(to_text(part), printable(to_text(message)), to_text(rule) if rule else None)
+            FilterFailure(to_text(part), printable(to_text(message)), to_text(rule) if rule else None)
         )
 
     def on_change(self, rule: bytes, option: bytes) -> None:

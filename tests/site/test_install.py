@@ -9,7 +9,7 @@ import pytest
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
 from slurmkit.site.cli_filter.render import render
-from slurmkit.site.cli_filter.validate import try_out
+from slurmkit.site.cli_filter.validate import run_sample_commands
 from slurmkit.site.config.settings import Settings, parse_settings
 from tests.command import run_slurmkit
 from tests.replay import write_tree
@@ -100,7 +100,7 @@ def test_a_filter_that_fails_is_not_let_through():
     lua = render(Settings(), NEWEST)
     for damaged in (lua[:-500], lua.replace('job:any("overlap"', 'job:nothing("overlap"')):
         with pytest.raises(PolicyError, match=r"fails in Lua 5\.1"):
-            try_out(damaged.encode(), NEWEST)
+            run_sample_commands(damaged.encode(), NEWEST)
 
 
 def test_a_trial_of_the_sites_filter_changes_nothing(policy, tmp_path):

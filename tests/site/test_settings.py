@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from slurmkit import SlurmkitError
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site.cli_filter.render import render
-from slurmkit.site.cli_filter.validate import try_out
+from slurmkit.site.cli_filter.validate import run_sample_commands
 from slurmkit.site.config.settings import Settings, load_settings, parse_settings
 from tests.site.simulating import simulate
 
@@ -72,4 +72,4 @@ def test_any_settings_are_refused_or_give_a_filter_that_runs(key, value):
         assert key in str(error)
     else:
         assert not simulate(render(settings, NEWEST).encode(), ["sbatch", "job.sh"], {}, NEWEST).failures
-        try_out(render(settings, NEWEST).encode(), NEWEST)
+        run_sample_commands(render(settings, NEWEST).encode(), NEWEST)

@@ -12,14 +12,14 @@ from typing import NamedTuple
 from slurmkit.errors import SlurmCommandError
 from slurmkit.lint.catalog import brief
 from slurmkit.notation.directives import Word, read_directives
-from slurmkit.notation.options import SET, Fault, Use, options_of, read_option
+from slurmkit.notation.options import SET, Fault, OptionUse, options_of, read_option
 from slurmkit.notation.releases import Release
 from slurmkit.slurm.commands import run
 
 IsPluginOption = Callable[[str], bool]
 
 
-class Given(NamedTuple):
+class GivenOption(NamedTuple):
     """One use of an option."""
 
     name: str
@@ -46,32 +46,32 @@ class Given(NamedTuple):
         return self.typed if self.value is None else self.with_value(self.value)
 
 
-class Stray(NamedTuple):
+class StrayWords(NamedTuple):
     """Words that are neither options nor their values."""
 
     words: list[Word]
-    after: Given | None
+    after: GivenOption | None
     """The option before them on their line."""
 
 
 @dataclass
 class Header:
-    components: list[list[Given]] = field(default_factory=lambda: [[]])
+    components: list[list[GivenOption]] = field(default_factory=lambda: [[]])
     """There is more than one for a heterogeneous job."""
-    faults: list[tuple[Word, Use]] = field(default_factory=list)
-    strays: list[Stray] = field(default_factory=list)
+    faults: list[tuple[Word, OptionUse]] = field(default_factory=list)
+    strays: list[StrayWords] = field(default_factory=list)
     unreadable: list[Word] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
 
-    def all_given(self) -> list[Given]:
+    def all_given(self) -> list[GivenOption]:
         return [given for component in self.components for given in component]
 
 
-def last_uses(component: list[Given]) -> dict[str, Given]:
+def last_uses(component: list[GivenOption]) -> dict[str, GivenOption]:
     return {given.name: given for given in component}
 
 
-def values_of(component: list[Given]) -> dict[str, str]:
+def values_of(component: list[GivenOption]) -> dict[str, str]:
     return {given.name: SET if given.value is None else given.value for given in component}
 
 
@@ -84,7 +84,9 @@ def _add_stray(header: Header, word: Word) -> None:
     if header.strays and header.strays[-1].words[0].line == word.line:
         header.strays[-1].words.append(word)
     else:
-        header.strays.append(Stray([word], component[-1] if component and component[-1].line == word.line else None))
+        header.strays.append(
+            StrayWords([word], component[-1] if component and component[-1].line == word.line else None)
+        )
 
 
 def _read_component(header: Header, words: list[Word], release: Release, is_plugin_option: IsPluginOption) -> None:
@@ -100,7 +102,7 @@ def _read_component(header: Header, words: list[Word], release: Release, is_plug
         for use in uses:
             if use.option and not use.fault:
                 next_word = following if use.takes_next_word else None
-                header.components[-1].append(Given(use.option.name, use.typed, use.value, word, next_word))
+                header.components[-1].append(GivenOption(use.option.name, use.typed, use.value, word, next_word))
         last = uses[-1]
         is_taken = last.takes_next_word
         if last.fault in (Fault.UNKNOWN, Fault.AMBIGUOUS):

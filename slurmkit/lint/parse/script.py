@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slurmkit.lint.catalog import HasPlace, Place
-from slurmkit.lint.parse.header import Given, Header, last_uses, values_of
+from slurmkit.lint.catalog import HasPosition, Position
+from slurmkit.lint.parse.header import GivenOption, Header, last_uses, values_of
 from slurmkit.lint.parse.shell import Command, Shell, read_shell, without_wrappers
 from slurmkit.lint.spelling import DASHES
 from slurmkit.model.shape import Shape
@@ -23,7 +23,7 @@ _SHELLS = re.compile(r"(?!#!)|#!.*\b(ba|da|z|k)?sh\b")
 _OTHER_LANGUAGES = re.compile(r"#!.*\b(python|perl|Rscript|julia|t?csh)")
 
 
-class Step(NamedTuple):
+class SrunCall(NamedTuple):
     """An srun whose options can be known from the text."""
 
     command: Command
@@ -50,7 +50,7 @@ def read_body(text: str) -> Shell:
     return Shell(comments=comments, code=text)
 
 
-def _read_step(command: Command, release: Release) -> Step | None:
+def _read_step(command: Command, release: Release) -> SrunCall | None:
     line, *others = parse_command_line("srun", command.words[1:], release)
     if others or not line.argv:
         return None
@@ -62,18 +62,18 @@ def _read_step(command: Command, release: Release) -> Step | None:
         other_reading = parse_command_line("srun", command.words[1:], release, unknown_takes_value=True)[0]
         if other_reading.options != line.options:
             return None
-    return Step(command, line.options, without_wrappers(line.argv))
+    return SrunCall(command, line.options, without_wrappers(line.argv))
 
 
 @dataclass
-class Script:
+class JobScript:
     text: str
     release: Release
     header: Header
     shell: Shell
 
     @functools.cached_property
-    def given(self) -> dict[str, Given]:
+    def given(self) -> dict[str, GivenOption]:
         """The options of the job's first component, which is where the script runs."""
         return last_uses(self.header.components[0])
 
@@ -93,7 +93,7 @@ class Script:
         return bool(self.job) and is_one_component and is_whole
 
     @functools.cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[SrunCall]:
         sruns = (command for command in self.shell.commands if command.program == "srun")
         return [step for command in sruns if (step := _read_step(command, self.release))]
 
@@ -102,7 +102,7 @@ class Script:
         """The last value that the script gives each."""
         return {assignment.name: assignment.value for assignment in self.shell.assignments}
 
-    def place_of(self, *options: str) -> HasPlace:
+    def place_of(self, *options: str) -> HasPosition:
         """That of the first of these options that the job has, or else of the first directive."""
         places = (self.given[name] for name in options if name in self.given)
-        return next(places, Place(min(self.header.lines, default=1)))
+        return next(places, Position(min(self.header.lines, default=1)))

@@ -78,7 +78,7 @@ _QUOTING = re.compile(r"""\\(.)|"((?:[^"\\]|\\.)*)"|'([^']*)'""", re.S)
 _VARIABLE = re.compile(r"\$\{?(\w+)(:?[-=+?])?")
 
 
-class Scope(NamedTuple):
+class CommandScope(NamedTuple):
     """What stands around a command. A loop, an `if` or a branch is known by the offset at which it starts."""
 
     depth: int = 0
@@ -101,7 +101,7 @@ class Command:
     """From the program on, as written."""
     words: list[str]
     """The same without quotes. Expansions are left as written."""
-    scope: Scope
+    scope: CommandScope
 
     @property
     def line(self) -> int:
@@ -125,7 +125,7 @@ class Command:
         return self.program == "exit" and self.column == 1 and not self.scope.depth
 
 
-class Assignment(NamedTuple):
+class ShellAssignment(NamedTuple):
     name: str
     value: str
     line: int
@@ -144,7 +144,7 @@ class Expansion(NamedTuple):
 @dataclass
 class Shell:
     commands: list[Command] = field(default_factory=list)
-    assignments: list[Assignment] = field(default_factory=list)
+    assignments: list[ShellAssignment] = field(default_factory=list)
     expansions: list[Expansion] = field(default_factory=list)
     comments: list[Word] = field(default_factory=list)
     code: str = ""
@@ -171,7 +171,7 @@ def without_wrappers(words: list[str]) -> list[str]:
     return words[start:]
 
 
-class _Reader:
+class _TreeReader:
     def __init__(self, text: str) -> None:
         self.text, self.shell = text, Shell()
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
@@ -193,7 +193,7 @@ class _Reader:
         condition = " ".join(map(self.source, loop.children_by_field_name("condition")))
         return bool(re.match(r"(IFS=\S* +)?read\b", condition)) and not re.search(r"<| -\w*u", condition)
 
-    def add_command(self, node: Node, scope: Scope) -> Scope:
+    def add_command(self, node: Node, scope: CommandScope) -> CommandScope:
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         typed = [self.word(part) for part in parts]
         if not (words := without_wrappers([_unquote(word.text) for word in typed])):
@@ -204,7 +204,7 @@ class _Reader:
         self.shell.commands.append(command)
         return scope._replace(is_printed=command.only_prints, is_test=command.program in ("test", "["))
 
-    def record(self, node: Node, scope: Scope) -> Scope:
+    def record(self, node: Node, scope: CommandScope) -> CommandScope:
         """Returns the scope of what is inside the node."""
         if node.type == "command":
             return self.add_command(node, scope)
@@ -216,7 +216,7 @@ class _Reader:
         elif node.type == "variable_assignment":
             text, line, column = self.word(node)
             name, _, value = text.partition("=")
-            self.shell.assignments.append(Assignment(name, value.strip("\"'"), line, column))
+            self.shell.assignments.append(ShellAssignment(name, value.strip("\"'"), line, column))
         elif node.type in ("simple_expansion", "expansion"):
             text, line, column = self.word(node)
             if match := _VARIABLE.search(text):
@@ -224,7 +224,7 @@ class _Reader:
                 self.shell.expansions.append(Expansion(match[1], line, column, is_checked, scope.is_printed))
         return scope
 
-    def inside(self, node: Node, scope: Scope, parent_start: int) -> Scope:
+    def inside(self, node: Node, scope: CommandScope, parent_start: int) -> CommandScope:
         if node.type in _NESTING:
             scope = scope._replace(depth=scope.depth + 1)
             if scope.depth > DEEPEST_NESTING:
@@ -237,14 +237,14 @@ class _Reader:
             owner = node.start_byte if node.type == "if_statement" else parent_start
             return scope._replace(branches={**scope.branches, owner: node.start_byte})
         if node.type == "function_definition" and (name := node.child_by_field_name("name")):
-            return Scope(scope.depth, function=self.source(name))
+            return CommandScope(scope.depth, function=self.source(name))
         if node.type == "test_command":
             return scope._replace(is_test=True)
         if node.type == "redirected_statement" and self.replaces_input(node.children):
             return scope._replace(shares_loop_input=False)
         return scope
 
-    def children(self, node: Node, scope: Scope) -> Iterator[tuple[Node, Scope, int]]:
+    def children(self, node: Node, scope: CommandScope) -> Iterator[tuple[Node, CommandScope, int]]:
         children = node.children
         for child, following in zip(children, [*children[1:], None]):
             if child.is_named:
@@ -257,7 +257,7 @@ class _Reader:
 
     def read(self) -> Shell:
         root = parse(self.text)
-        stack = [(root, Scope(), 0)]  # recursion would not do, since each && of a chain is one level deeper
+        stack = [(root, CommandScope(), 0)]  # recursion would not do, since each && of a chain is one level deeper
         while stack:
             node, scope, parent_start = stack.pop()
             scope = self.inside(node, self.record(node, scope), parent_start)
@@ -284,4 +284,4 @@ def _blank_out(text: str, spans: list[tuple[int, int]], filler: str) -> str:
 
 
 def read_shell(text: str) -> Shell:
-    return _Reader(text).read()
+    return _TreeReader(text).read()

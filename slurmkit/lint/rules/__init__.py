@@ -1,1 +1,1 @@
-"""lint's rules. Each takes a Script, and yields a finding for each fault. linter.py lists them."""
+"""lint's rules. Each takes a JobScript, and yields a finding for each fault. linter.py lists them."""

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.catalog import Place, brief, finding
-from slurmkit.lint.parse.header import Given, last_uses, read_header
-from slurmkit.lint.parse.script import Script, is_shell
+from slurmkit.lint.catalog import Position, brief, finding
+from slurmkit.lint.parse.header import GivenOption, last_uses, read_header
+from slurmkit.lint.parse.script import JobScript, is_shell
 from slurmkit.lint.spelling import closest, value_meant
 from slurmkit.notation.directives import PREFIXES, header_lines
 from slurmkit.notation.values import MAIL_TYPES
@@ -19,7 +19,7 @@ _ADDING_UP = ("mail-type", "profile", "gres-flags", "mem-bind", "signal", "verbo
 _RIVALS_OF_HINT = ("threads-per-core", "ntasks-per-core", "extra-node-info")
 
 
-def late_directives(script: Script) -> Iterator[Finding]:
+def late_directives(script: JobScript) -> Iterator[Finding]:
     if not is_shell(script.text) and not script.header.lines:
         return  # a program that writes job scripts
     if script.text.startswith(("!/", "!#/")):
@@ -32,13 +32,13 @@ def late_directives(script: Script) -> Iterator[Finding]:
             yield finding("late_directive", comment, message, fix)
 
 
-def _holds_only_options(text: str, script: Script) -> bool:
+def _holds_only_options(text: str, script: JobScript) -> bool:
     """As against a comment that shows how to submit the script."""
     header = read_header(f"#SBATCH {text}", script.release, lambda name: False)
     return not (header.faults or header.strays or header.unreadable)
 
 
-def ignored_directives(script: Script) -> Iterator[Finding]:
+def ignored_directives(script: JobScript) -> Iterator[Finding]:
     lines, header = script.text.split("\n"), list(header_lines(script.text))
     for number, line in enumerate(lines[: len(header) + 1], start=1):  # `SBATCH -n1` is the first command
         if line.startswith(PREFIXES) or not (match := _LIKE_A_DIRECTIVE.match(line)):
@@ -55,18 +55,18 @@ def ignored_directives(script: Script) -> Iterator[Finding]:
         else:
             message = f"sbatch ignores this line, since it starts with {mark}{name}{punctuation} and not #SBATCH"
         fix = f"start the line with #SBATCH {brief(options.split()[0])}, or with ##SBATCH to disable it"
-        yield finding("ignored_directive", Place(number, len(indent) + 1), message, fix, is_sure=not may_be_meant)
+        yield finding("ignored_directive", Position(number, len(indent) + 1), message, fix, is_sure=not may_be_meant)
 
 
-def directives_on_one_line(script: Script) -> Iterator[Finding]:
+def directives_on_one_line(script: JobScript) -> Iterator[Finding]:
     lines = script.text.split("\n")
     for number in script.header.lines:
         if second := re.match(r"#SBATCH[^#'\"]*[^#'\"\s][ \t]+(#SBATCH +-)", lines[number - 1]):
             message, fix = "sbatch takes a second #SBATCH on a line for a comment", "put it on a line of its own"
-            yield finding("ignored_directive", Place(number, second.start(1) + 1), message, fix)
+            yield finding("ignored_directive", Position(number, second.start(1) + 1), message, fix)
 
 
-def _unknown_mail_types(given: Given, script: Script) -> Iterator[Finding]:
+def _unknown_mail_types(given: GivenOption, script: JobScript) -> Iterator[Finding]:
     items = [item for item in (given.value or "").split(",") if item]
     unknown = [item for item in items if item.upper() not in MAIL_TYPES]
     if unknown and len(unknown) < len(items):
@@ -75,7 +75,7 @@ def _unknown_mail_types(given: Given, script: Script) -> Iterator[Finding]:
         yield finding("ignored_option", given, f"sbatch ignores {brief(unknown[0])} in {given}", fix)
 
 
-def ignored_options(script: Script) -> Iterator[Finding]:
+def ignored_options(script: JobScript) -> Iterator[Finding]:
     for component in script.header.components:
         last = last_uses(component)
         for given in component:
@@ -97,7 +97,7 @@ def ignored_options(script: Script) -> Iterator[Finding]:
             yield finding("ignored_option", last["hint"], message, "keep one of the two")
 
 
-def swallowed_options(script: Script) -> Iterator[Finding]:
+def swallowed_options(script: JobScript) -> Iterator[Finding]:
     for given in script.header.all_given():
         if given.next_word and re.match("--?[A-Za-z]", given.next_word.text):
             message = f"{given.typed} has no value, so it takes {brief(given.next_word.text)} as one"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import finding
-from slurmkit.lint.parse.script import MPI_LAUNCHERS, Script, is_hidden
+from slurmkit.lint.parse.script import MPI_LAUNCHERS, JobScript, is_hidden
 from slurmkit.lint.rules.steps import TASK_COUNT_VARIABLE, job_tasks, plain_steps, thread_counts
 from slurmkit.model.step_request import count
 
@@ -34,7 +34,7 @@ _NOTEBOOK = re.compile(r"jupyter|papermill|marimo|rserver|rstudio|\.ipynb|python
 _CPUS_OF_A_COMMON_NODE = 64
 
 
-def _may_launch(script: Script, read_beside: ReadBeside) -> bool:
+def _may_launch(script: JobScript, read_beside: ReadBeside) -> bool:
     if _REACHES_OUT.search(script.shell.code) or _NOTEBOOK.search(script.shell.code):
         return True
     texts: dict[str, str | None] = {}
@@ -55,11 +55,11 @@ def _may_launch(script: Script, read_beside: ReadBeside) -> bool:
     return False
 
 
-def _does_work(script: Script) -> bool:
+def _does_work(script: JobScript) -> bool:
     return any(not _HARMLESS.fullmatch(command.words[0]) for command in script.shell.commands)
 
 
-def unused_nodes(script: Script, read_beside: ReadBeside) -> Iterator[Finding]:
+def unused_nodes(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
     """`read_beside` gives the text of a file that the script names, if it can be found."""
     nodes = script.shape.nodes
     if nodes > 1 and script.shell.commands and not _may_launch(script, read_beside):
@@ -68,7 +68,7 @@ def unused_nodes(script: Script, read_beside: ReadBeside) -> Iterator[Finding]:
         yield finding("unused_nodes", script.place_of("nodes", "ntasks-per-node"), message, fix)
 
 
-def tasks_may_spread(script: Script, read_beside: ReadBeside) -> Iterator[Finding]:
+def tasks_may_spread(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
     tasks = count(script.job, "ntasks") or 1
     if tasks == 1 or not script.knows_job or {"nodes", "ntasks-per-node", "nodelist"} & set(script.job):
         return
@@ -90,7 +90,7 @@ def _is_torch_launcher(words: list[str]) -> bool:
     return any(_TORCH_LAUNCHER.match(" ".join(words[start : start + 4])) for start in starts)
 
 
-def one_node_launchers(script: Script) -> Iterator[Finding]:
+def one_node_launchers(script: JobScript) -> Iterator[Finding]:
     nodes = script.shape.nodes
     if nodes == 1 or _STARTS_IT_ELSEWHERE.search(script.shell.code):
         return
@@ -106,7 +106,7 @@ def _starts_several_workers(words: list[str]) -> bool:
     return bool(found and found[1] != "1") and not re.search(r"--nnodes[= ]\S*(TASKS|NPROCS)", " ".join(words))
 
 
-def launchers_per_task(script: Script) -> Iterator[Finding]:
+def launchers_per_task(script: JobScript) -> Iterator[Finding]:
     for step in plain_steps(script):
         if any(is_hidden(step.options.get(name, "")) for name in ("ntasks", "ntasks-per-node", "nodes")):
             continue

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 
 from slurmkit.findings import Finding
-from slurmkit.lint.catalog import Place, brief, finding
-from slurmkit.lint.parse.header import Given, Header, Stray, last_uses, values_of
-from slurmkit.lint.parse.script import Script, Step, is_hidden
+from slurmkit.lint.catalog import Position, brief, finding
+from slurmkit.lint.parse.header import GivenOption, Header, StrayWords, last_uses, values_of
+from slurmkit.lint.parse.script import JobScript, SrunCall, is_hidden
 from slurmkit.lint.spelling import CURLY_QUOTES, option_meant, value_meant
 from slurmkit.notation.combinations import clashes, clashes_across
 from slurmkit.notation.directives import Word
-from slurmkit.notation.options import Fault, Use, long_matches, options_of, parse_command_line
+from slurmkit.notation.options import Fault, OptionUse, long_matches, options_of, parse_command_line
 from slurmkit.notation.releases import RELEASES, Release
 from slurmkit.notation.values import COUNTS, DURATIONS, JUDGED_LAST, SIZES, form_of, is_valid
 
@@ -48,7 +48,7 @@ def why_unknown(name: str, command: str, release: Release) -> str | None:
     return f"it is an option of {others[0]}" if others else None
 
 
-def _unknown_option(word: Word, use: Use, release: Release) -> Finding:
+def _unknown_option(word: Word, use: OptionUse, release: Release) -> Finding:
     message, name = f"sbatch has no option {brief(use.typed)}", word.text.lstrip("-").partition("=")[0]
     if reason := why_unknown(name, "sbatch", release):
         return finding("unknown_option", word, f"{message} on Slurm {release}: {reason}", "take it out")
@@ -64,7 +64,7 @@ def _unknown_option(word: Word, use: Use, release: Release) -> Finding:
     return finding("unknown_option", word, message, fix)
 
 
-def _ambiguous_option(word: Word, use: Use, release: Release) -> Finding:
+def _ambiguous_option(word: Word, use: OptionUse, release: Release) -> Finding:
     names = long_matches(use.typed[2:], options_of("sbatch", release))
     listed = ", ".join(f"--{name}" for name in names[:6]) + (" and more" if len(names) > 6 else "")
     meant = option_meant(use.typed, "sbatch", release) or names[0]
@@ -72,13 +72,13 @@ def _ambiguous_option(word: Word, use: Use, release: Release) -> Finding:
     return finding("ambiguous_option", word, f"{use.typed} is the start of several options: {listed}", fix)
 
 
-def _missing_value(given: Given, release: Release) -> Finding:
+def _missing_value(given: GivenOption, release: Release) -> Finding:
     form = form_of(given.name, release)
     fix = f"give it one, as in {given.with_value(form.example if form else 'VALUE')}"
     return finding("missing_value", given, f"{given.typed} needs a value", fix)
 
 
-def _fault(word: Word, use: Use, release: Release) -> Finding:
+def _fault(word: Word, use: OptionUse, release: Release) -> Finding:
     if name := _long_option_with_one_dash(word, release):
         return _one_dash(word, name)
     if use.fault == Fault.AMBIGUOUS:
@@ -86,11 +86,11 @@ def _fault(word: Word, use: Use, release: Release) -> Finding:
     if not use.option:
         return _unknown_option(word, use, release)
     if use.fault == Fault.NEEDS_VALUE:
-        return _missing_value(Given(use.option.name, use.typed, None, word), release)
+        return _missing_value(GivenOption(use.option.name, use.typed, None, word), release)
     return finding("bad_value", word, f"{use.typed} takes no value", f"write {use.typed} alone")
 
 
-def value_fix(given: Given, release: Release) -> str:
+def value_fix(given: GivenOption, release: Release) -> str:
     form = form_of(given.name, release)
     assert form and given.value is not None
     if meant := value_meant(given.name, given.value, release):
@@ -101,7 +101,7 @@ def value_fix(given: Given, release: Release) -> str:
     return f"write it like {given.with_value(form.example)}{choices}"
 
 
-def _bad_value(given: Given, release: Release) -> Finding:
+def _bad_value(given: GivenOption, release: Release) -> Finding:
     assert given.value is not None
     if name := _long_option_with_one_dash(given.word, release):
         return _one_dash(given.word, name)
@@ -114,7 +114,7 @@ def _bad_value(given: Given, release: Release) -> Finding:
     return finding("bad_value", given, f"sbatch refuses the value in {given}", value_fix(given, release))
 
 
-def _stray_fix(stray: Stray, release: Release) -> str:
+def _stray_fix(stray: StrayWords, release: Release) -> str:
     known, texts = options_of("sbatch", release), [word.text for word in stray.words]
     name = texts[0].partition("=")[0]
     if texts[0] in ("-", "--"):
@@ -138,7 +138,7 @@ def _stray_fix(stray: Stray, release: Release) -> str:
     return f"write {given.with_value(meant)}" if meant else "put # before a comment"
 
 
-def _stray_word(stray: Stray, release: Release) -> Finding:
+def _stray_word(stray: StrayWords, release: Release) -> Finding:
     if stray.after and (name := _long_option_with_one_dash(stray.after.word, release)):
         return _one_dash(stray.after.word, name)
     message = f"{brief(stray.words[0].text)!r} is neither an option nor the value of one"
@@ -153,7 +153,7 @@ def _unreadable(word: Word) -> Finding:
     return finding("unmatched_quote", word, f"a quote in {brief(word.text)} is never closed", fix)
 
 
-def _check_component(component: list[Given], release: Release) -> Iterator[Finding]:
+def _check_component(component: list[GivenOption], release: Release) -> Iterator[Finding]:
     last, valid = last_uses(component), []
     for given in component:
         is_hidden = given.name in JUDGED_LAST and last[given.name] is not given
@@ -191,7 +191,7 @@ def check_shebang(text: str) -> Iterator[Finding]:
         fix = f"move {brief(later[1])} to the very start of the file"
     else:
         fix = "make #!/bin/bash the first line"
-    yield finding("no_shebang", Place(), "sbatch refuses a script that does not start with #!", fix)
+    yield finding("no_shebang", Position(), "sbatch refuses a script that does not start with #!", fix)
 
 
 def misread_long_options(header: Header, release: Release) -> Iterator[Finding]:
@@ -205,7 +205,7 @@ _SAME_AS_IN_SBATCH = frozenset(f"{COUNTS} {SIZES} {DURATIONS}".split())
 _SURELY_MISSPELT = 0.85  # anything less like a known option may be a plugin's
 
 
-def _unknown_options(step: Step, release: Release) -> Iterator[Finding]:
+def _unknown_options(step: SrunCall, release: Release) -> Iterator[Finding]:
     for word in parse_command_line("srun", step.command.words[1:], release)[0].not_understood[:1]:
         name = word.removeprefix("--").partition("=")[0]
         if not word.startswith("--") or is_hidden(name) or not name.isascii():
@@ -217,13 +217,13 @@ def _unknown_options(step: Step, release: Release) -> Iterator[Finding]:
             yield finding("bad_step_option", step.command, message, f"write --{meant}")
 
 
-def bad_step_options(script: Script) -> Iterator[Finding]:
+def bad_step_options(script: JobScript) -> Iterator[Finding]:
     for step in script.steps:
         yield from _unknown_options(step, script.release)
         for name, value in step.options.items():
             if name == "ntasks" and "-np" in step.command.words and value == "p":
                 yield finding("bad_step_option", step.command, "-np is an option of mpirun, not of srun", "write -n")
             elif name in _SAME_AS_IN_SBATCH and not is_hidden(value) and not is_valid(name, value, script.release):
-                given = Given(name, f"--{name}", value, step.command.typed[0])
+                given = GivenOption(name, f"--{name}", value, step.command.typed[0])
                 message = f"srun refuses the value in {given}"
                 yield finding("bad_step_option", step.command, message, value_fix(given, script.release))

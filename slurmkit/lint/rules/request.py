@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import brief, finding
-from slurmkit.lint.parse.header import Given
-from slurmkit.lint.parse.script import Script
+from slurmkit.lint.parse.header import GivenOption
+from slurmkit.lint.parse.script import JobScript
 from slurmkit.lint.rules.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
 from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
@@ -36,7 +36,7 @@ _TOO_FEW_MIB = 100  # for even a shell and a small program
 _ROUND_HOURS = ("12", "24", "36", "48", "72", "96", "168")
 
 
-def _unexpanded_variable(given: Given, value: str) -> Finding:
+def _unexpanded_variable(given: GivenOption, value: str) -> Finding:
     message = f"sbatch expands no variable or command in an #SBATCH line, so it takes {given} as it stands"
     with_patterns = re.sub(r"\$\{?(\w+)\}?", lambda match: _PATTERN_OF_VARIABLE.get(match[1], match[0]), value)
     if given.name in ("output", "error", "input") and not SHELL_EXPANSION.search(with_patterns):
@@ -47,7 +47,7 @@ def _unexpanded_variable(given: Given, value: str) -> Finding:
     return finding("unexpanded_text", given, message, fix, is_sure=given.name != "mail-user")
 
 
-def unexpanded_text(script: Script) -> Iterator[Finding]:
+def unexpanded_text(script: JobScript) -> Iterator[Finding]:
     for given in script.header.all_given():
         value = given.value or ""
         if given.name in _READ_BY_OTHERS or not is_valid(given.name, value, script.release):
@@ -62,14 +62,14 @@ def unexpanded_text(script: Script) -> Iterator[Finding]:
             yield finding("unexpanded_text", given, message, "take it out", is_sure=given.name == "chdir")
 
 
-def placeholders(script: Script) -> Iterator[Finding]:
+def placeholders(script: JobScript) -> Iterator[Finding]:
     for given in script.header.all_given():
         value = given.value or ""
         if given.name not in _READ_BY_OTHERS and (PLACEHOLDER.match(value) or _YOURS.match(value)):
             yield finding("placeholder", given, f"{given} still has a template's placeholder", PLACEHOLDER_FIX)
 
 
-def array_one_output(script: Script) -> Iterator[Finding]:
+def array_one_output(script: JobScript) -> Iterator[Finding]:
     indexes = script.job.get("array", "").partition("%")[0]
     if len(set(re.findall(r"\d+", indexes))) < 2 or script.job.get("open-mode", "").lower().startswith("a"):
         return
@@ -81,21 +81,21 @@ def array_one_output(script: Script) -> Iterator[Finding]:
             yield finding("array_one_output", given, message, f"write {given.with_value(better)}")
 
 
-def memory_without_unit(script: Script) -> Iterator[Finding]:
+def memory_without_unit(script: JobScript) -> Iterator[Finding]:
     for given in script.header.all_given():
         if given.name in MEMORY_OPTIONS and 0 < (mib := whole_number(given.value or "") or 0) < _TOO_FEW_MIB:
             fix = f"write {given.with_value(f'{mib}G')}, or {mib}M if that is what you mean"
             yield finding("memory_without_unit", given, f"{given} has no unit, so it asks for {mib} MiB", fix)
 
 
-def fractional_gpus(script: Script) -> Iterator[Finding]:
+def fractional_gpus(script: JobScript) -> Iterator[Finding]:
     for given in script.header.all_given():
         if given.name in GPU_OPTIONS and (match := re.fullmatch(r"(?:gpu:)?(-\d+|\d*\.\d+)", given.value or "")):
             message = f"Slurm takes {match[1]} for the name of a kind of GPU, which no node has"
             yield finding("never_starts", given, message, "ask for a whole number of GPUs")
 
 
-def too_few_nodes(script: Script) -> Iterator[Finding]:
+def too_few_nodes(script: JobScript) -> Iterator[Finding]:
     """The controller refuses these, unless the job is submitted held."""
     nodes, tasks, per_node = script.shape.most_nodes, count(script.job, "ntasks"), count(script.job, "ntasks-per-node")
     if not (given := script.given.get("nodes")):
@@ -108,14 +108,14 @@ def too_few_nodes(script: Script) -> Iterator[Finding]:
         yield finding("never_starts", script.given["ntasks"], message, fix)
 
 
-def output_is_folder(script: Script) -> Iterator[Finding]:
+def output_is_folder(script: JobScript) -> Iterator[Finding]:
     for given in filter(None, map(script.given.get, ("output", "error"))):
         if given.value == "" or (given.value or "").endswith("/"):
             fix = f"write {given.with_value(f'{given.value}%j.out')}"
             yield finding("output_is_folder", given, f"{given} names no file, so the job fails with no output", fix)
 
 
-def time_in_minutes(script: Script) -> Iterator[Finding]:
+def time_in_minutes(script: JobScript) -> Iterator[Finding]:
     if given := script.given.get("time"):
         number, _, rest = (given.value or "").partition(":")
         if number in _ROUND_HOURS and rest == "00":
@@ -123,7 +123,7 @@ def time_in_minutes(script: Script) -> Iterator[Finding]:
             yield finding("time_in_minutes", given, f"{given} is {number} minutes", fix)
 
 
-def fewer_tasks_than_nodes(script: Script) -> Iterator[Finding]:
+def fewer_tasks_than_nodes(script: JobScript) -> Iterator[Finding]:
     nodes, tasks = count(script.job, "nodes"), count(script.job, "ntasks")
     if nodes and tasks and tasks < nodes:
         message = f"{script.given['ntasks']} counts the tasks on all nodes, so the job gets {tasks} of {nodes} nodes"
@@ -131,7 +131,7 @@ def fewer_tasks_than_nodes(script: Script) -> Iterator[Finding]:
         yield finding("fewer_tasks_than_nodes", script.given["ntasks"], message, fix)
 
 
-def array_past_list(script: Script) -> Iterator[Finding]:
+def array_past_list(script: JobScript) -> Iterator[Finding]:
     """Only for a list that the script writes out once, in plain words."""
     indexes = re.fullmatch(r"\d{1,9}-(\d{1,9})(%\d+)?", script.job.get("array", ""))
     names = set(re.findall(r"\$\{(\w+)\[\$?\{?SLURM_ARRAY_TASK_ID\}?\]\}", script.shell.code))
@@ -147,7 +147,7 @@ def array_past_list(script: Script) -> Iterator[Finding]:
                 yield finding("array_past_list", script.given["array"], message, f"write --array=0-{length - 1}")
 
 
-def gpu_not_requested(script: Script) -> Iterator[Finding]:
+def gpu_not_requested(script: JobScript) -> Iterator[Finding]:
     may_get_one = (*GPU_OPTIONS, "tres-per-task", "exclusive")
     if not script.knows_job or any(option in script.job for option in may_get_one):
         return
@@ -160,7 +160,7 @@ def gpu_not_requested(script: Script) -> Iterator[Finding]:
 
 
 def missing_output_folders(
-    script: Script, is_missing: Callable[[str], bool], *, knows_release: bool
+    script: JobScript, is_missing: Callable[[str], bool], *, knows_release: bool
 ) -> Iterator[Finding]:
     if script.release.makes_output_folder and knows_release:
         return

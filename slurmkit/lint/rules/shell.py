@@ -12,8 +12,8 @@ from collections.abc import Iterator
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
-from slurmkit.lint.catalog import Place, brief, finding
-from slurmkit.lint.parse.script import MPI_LAUNCHERS, Script, is_shell
+from slurmkit.lint.catalog import Position, brief, finding
+from slurmkit.lint.parse.script import MPI_LAUNCHERS, JobScript, is_shell
 from slurmkit.lint.parse.shell import Command, Expansion
 from slurmkit.lint.spelling import CURLY_QUOTES
 from slurmkit.model.step_request import count
@@ -32,11 +32,11 @@ _OPENING_QUOTE = re.compile(rf"([\w-]+=)?[{CURLY_QUOTES}]")
 _KNOWS_OF_THE_COPY = re.compile(r"SLURM_SUBMIT_DIR|scontrol|\bsbatch\b|\[.{0,20}SLURM_JOB_?ID")
 
 
-def _place(text: str, offset: int) -> Place:
-    return Place(text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset))
+def _place(text: str, offset: int) -> Position:
+    return Position(text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset))
 
 
-def bad_interpreter(script: Script) -> Iterator[Finding]:
+def bad_interpreter(script: JobScript) -> Iterator[Finding]:
     first_line = script.text.partition("\n")[0]
     if not first_line.startswith("#!"):
         return
@@ -45,13 +45,13 @@ def bad_interpreter(script: Script) -> Iterator[Finding]:
     if not path.startswith(("/", "./", "../")) or path.endswith("/"):
         message = f"{brief(first_line)} is not a program's full path, so the job fails as it starts"
         fix = "write #!/bin/bash" if name in ("bash", "env") else f"write #!/usr/bin/env {brief(name)}"
-        yield finding("bad_interpreter", Place(), message, fix)
+        yield finding("bad_interpreter", Position(), message, fix)
     elif name in ("bash", "sh", "env") and len(arguments) > 1 and not arguments[0].startswith("-S"):
         message = f"Linux passes {brief(' '.join(arguments))!r} to {name} as one word, so the job fails as it starts"
-        yield finding("bad_interpreter", Place(), message, "keep one word after the path, and use `set` for options")
+        yield finding("bad_interpreter", Position(), message, "keep one word after the path, and use `set` for options")
 
 
-def broken_continuations(script: Script) -> Iterator[Finding]:
+def broken_continuations(script: JobScript) -> Iterator[Finding]:
     if not script.shell.is_understood:
         return
     lines = script.shell.bare_code.split("\n")
@@ -70,10 +70,10 @@ def broken_continuations(script: Script) -> Iterator[Finding]:
         code = line.rstrip(" \t")
         if code != line and code.endswith("\\") and not code.endswith("\\\\") and below.strip():
             message = "there is a space after this backslash, so the command ends here"
-            yield finding("broken_continuation", Place(number, len(code)), message, "delete all that follows it")
+            yield finding("broken_continuation", Position(number, len(code)), message, "delete all that follows it")
 
 
-def comments_inside_commands(script: Script) -> Iterator[Finding]:
+def comments_inside_commands(script: JobScript) -> Iterator[Finding]:
     """Where an option follows the comment, `broken_continuations` finds it."""
     code = script.shell.bare_code.split("\n")
     for comment in script.shell.comments:
@@ -85,7 +85,7 @@ def comments_inside_commands(script: Script) -> Iterator[Finding]:
             yield finding("broken_continuation", comment, message, "move it above the command")
 
 
-def typographic_quotes(script: Script) -> Iterator[Finding]:
+def typographic_quotes(script: JobScript) -> Iterator[Finding]:
     words = [word for command in script.shell.commands if not command.only_prints for word in command.typed]
     words += [Word(one.value, one.line, one.column) for one in script.shell.assignments]
     words += [Word(given.value or "", given.line, given.column) for given in script.header.all_given()]
@@ -96,7 +96,7 @@ def typographic_quotes(script: Script) -> Iterator[Finding]:
             yield finding("typographic_quote", word, message, "type plain quotes in their place")
 
 
-def script_folder(script: Script) -> Iterator[Finding]:
+def script_folder(script: JobScript) -> Iterator[Finding]:
     code = script.shell.code
     if script.header.lines and not _KNOWS_OF_THE_COPY.search(code) and (match := _OWN_FOLDER.search(code)):
         place = _place(code, match.start())
@@ -113,7 +113,7 @@ def _is_quick(command: Command, background: Command) -> bool:
     return seconds is not None and seconds <= _LONGEST_QUICK_SLEEP and not is_polling
 
 
-def no_wait(script: Script) -> Iterator[Finding]:
+def no_wait(script: JobScript) -> Iterator[Finding]:
     commands = script.shell.commands
     waits_elsewhere = (one.program == "trap" or (one.program == "wait" and one.scope.function) for one in commands)
     if not script.header.lines or not script.shell.is_understood or any(waits_elsewhere):
@@ -129,7 +129,7 @@ def no_wait(script: Script) -> Iterator[Finding]:
         yield finding("no_wait", last, message, "add `wait` at the end of the script")
 
 
-def loop_input_eaten(script: Script) -> Iterator[Finding]:
+def loop_input_eaten(script: JobScript) -> Iterator[Finding]:
     for step in script.steps:
         if step.command.scope.shares_loop_input and "input" not in step.options:
             message = "srun reads the rest of the loop's input, so the loop skips lines or stops after one"
@@ -162,19 +162,19 @@ def _ask_bash(text: str) -> str:
         return error.stderr
 
 
-def _last_line_read(script: Script) -> int | None:
+def _last_line_read(script: JobScript) -> int | None:
     lines = script.text.split("\n")
     exits = (command.line for command in script.shell.commands if command.is_plain_exit)
     return next((line for line in exits if not lines[line - 2].endswith(("&&", "||", "\\"))), None)
 
 
-def syntax_errors(script: Script) -> Iterator[Finding]:
+def syntax_errors(script: JobScript) -> Iterator[Finding]:
     if not is_shell(script.text) or _OTHER_SHELLS.match(script.text) or not _has_modern_bash():
         return
     lines = script.text.rstrip("\n").split("\n")[: _last_line_read(script)]
     if not (complaint := _COMPLAINT.search(_ask_bash("\n".join(lines) + "\n"))):
         return
-    place = Place(max(1, min(int(complaint[3] or complaint[1]), len(lines))))
+    place = Position(max(1, min(int(complaint[3] or complaint[1]), len(lines))))
     if complaint[2]:
         message, fix = "this here-document never ends", "put its closing word alone on a line, with no space around it"
     else:
@@ -219,14 +219,14 @@ _NAME_OF_SKELETON = {_skeleton(name): name for name in reversed(_NAMES)}
 _NAME_OF_SKELETON |= {_skeleton(name): "SLURM_ARRAY_TASK_ID" for name in ("SLURM_TASK_ID", "SLURM_ARRAY_ID")}
 
 
-def _relied_on(script: Script) -> list[Expansion]:
+def _relied_on(script: JobScript) -> list[Expansion]:
     """The first use of each variable that the script neither sets nor checks."""
     expansions = script.shell.expansions
     safe = {*script.variables, *(one.name for one in expansions if one.is_checked)}
     return list({one.name: one for one in reversed(expansions) if one.name not in safe and not one.is_printed}.values())
 
 
-def _without_its_option(use: Expansion, script: Script) -> Finding:
+def _without_its_option(use: Expansion, script: JobScript) -> Finding:
     option, tasks = _SET_ONLY_BY[use.name][0], count(script.job, "ntasks") or count(script.job, "ntasks-per-node") or 1
     message = f"${use.name} is empty, since the job has no --{option}"
     if option == "cpus-per-task" and tasks > 1:
@@ -236,7 +236,7 @@ def _without_its_option(use: Expansion, script: Script) -> Finding:
     return finding("unset_variable", use, message, f"add #SBATCH --{option}=N", is_sure=option != "array")
 
 
-def unset_variables(script: Script) -> Iterator[Finding]:
+def unset_variables(script: JobScript) -> Iterator[Finding]:
     for use in _relied_on(script):
         if use.name in _SET_ONLY_BY:
             if script.knows_job and not any(option in script.job for option in _SET_ONLY_BY[use.name]):
@@ -248,7 +248,7 @@ def unset_variables(script: Script) -> Iterator[Finding]:
             yield finding("unset_variable", use, f"Slurm sets no ${use.name}", f"write ${meant}")
 
 
-def environment_not_exported(script: Script) -> Iterator[Finding]:
+def environment_not_exported(script: JobScript) -> Iterator[Finding]:
     exported = script.job.get("export", "ALL")
     if "ALL" in exported.upper().split(",") or "_EXPORT_ENV" in script.shell.code:
         return

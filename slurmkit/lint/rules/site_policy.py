@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slurmkit.findings import Finding
-from slurmkit.lint.catalog import ERROR, NOTE, WARNING, HasPlace, finding
-from slurmkit.lint.parse.script import Script, Step
+from slurmkit.lint.catalog import ERROR, NOTE, WARNING, HasPosition, finding
+from slurmkit.lint.parse.script import JobScript, SrunCall
 from slurmkit.model.step_request import count
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
 from slurmkit.notation.releases import Release
@@ -23,29 +23,29 @@ _TASK_COUNTS = {*TASK_COUNT_OPTIONS, "multi-prog"}
 _ABOUT = {"cpus_without_ntasks": "cpus-per-task", "gres_none_with_gpus": "gres", "mem_per_gpu": "mem-per-gpu"}
 
 
-class Filtered(NamedTuple):
+class FilteredJob(NamedTuple):
     """The job and its steps have the options that the filter adds, if it is installed."""
 
     findings: list[Finding]
     job: dict[str, str]
-    steps: list[Step]
+    steps: list[SrunCall]
     environ: dict[str, str]
     """What the steps inherit."""
     is_refused: bool
 
 
-def _placed(outcome: Outcome, found: Finding, place: HasPlace) -> Finding:
+def _placed(outcome: Outcome, found: Finding, place: HasPosition) -> Finding:
     level = ERROR if found.kind in outcome.refused_by else WARNING
     return replace(found, line=place.line, column=place.column, level=level)
 
 
-def _refusal_by_own_filter(outcome: Outcome, place: HasPlace) -> Iterator[Finding]:
+def _refusal_by_own_filter(outcome: Outcome, place: HasPosition) -> Iterator[Finding]:
     if outcome.refused and not outcome.refused_by:
         said = outcome.messages[-1] if outcome.messages else "it gives no reason"
         yield finding("site_refusal", place, f"the site's filter refuses this: {said}", None)
 
 
-def _job_findings(outcome: Outcome, script: Script) -> Iterator[Finding]:
+def _job_findings(outcome: Outcome, script: JobScript) -> Iterator[Finding]:
     for found in outcome.findings:
         placed = _placed(outcome, found, script.place_of(_ABOUT.get(found.kind, "")))
         if found.kind != "cpus_without_ntasks" or placed.level == ERROR:
@@ -63,7 +63,7 @@ class Policy:
         self._simulator, self._installed = Simulator(lua, release), installed
         self._submitter = Submission((), user=current_user(), directory=os.path.abspath("."))
 
-    def apply(self, script: Script, refused_lines: set[int | None]) -> Filtered:
+    def apply(self, script: JobScript, refused_lines: set[int | None]) -> FilteredJob:
         lines = enumerate(script.text.split("\n"), start=1)
         text = "\n".join("#" if number in refused_lines else line for number, line in lines)
         outcome = self._simulator.submit(replace(self._submitter, words=["sbatch", "script"], script=text))
@@ -81,4 +81,4 @@ class Policy:
             findings += [_placed(outcome, one, step.command) for one in kept]
             findings += _refusal_by_own_filter(outcome, step.command)
             steps.append(step._replace(options={**step.options, **outcome.added[0]}) if self._installed else step)
-        return Filtered(findings, job, steps, environ, is_refused)
+        return FilteredJob(findings, job, steps, environ, is_refused)

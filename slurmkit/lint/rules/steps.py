@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from slurmkit.findings import Finding
-from slurmkit.lint.catalog import HasPlace, finding
-from slurmkit.lint.parse.script import MPI_LAUNCHERS, Script, Step, is_hidden
+from slurmkit.lint.catalog import HasPosition, finding
+from slurmkit.lint.parse.script import MPI_LAUNCHERS, JobScript, SrunCall, is_hidden
 from slurmkit.lint.parse.shell import Command
 from slurmkit.model import step_model
 from slurmkit.model.shape import Shape
@@ -32,7 +32,7 @@ def exact_nodes(shape: Shape) -> int | None:
     return shape.nodes if shape.nodes == shape.most_nodes else None
 
 
-def job_tasks(script: Script) -> int | None:
+def job_tasks(script: JobScript) -> int | None:
     """Return the tasks that an srun with no count inherits, or None if the job names no count."""
     return script.shape.tasks if {"ntasks", "ntasks-per-node"} & set(script.job) else None
 
@@ -44,7 +44,7 @@ def on_largest_cores(cpus: int, shape: Shape) -> int:
     return replace(shape, cpus_per_node=cpus, cpus_per_core=MOST_THREADS_PER_CORE).cpus_on_whole_cores
 
 
-def _job_cpus(script: Script) -> tuple[int, int] | None:
+def _job_cpus(script: JobScript) -> tuple[int, int] | None:
     """Return the most CPUs that the job gets on cores of one thread, and on the largest. None if the site decides."""
     shape = script.shape
     is_sized = job_tasks(script) or {"cpus-per-task", "cpus-per-gpu"} & set(script.job)
@@ -58,7 +58,7 @@ def _job_cpus(script: Script) -> tuple[int, int] | None:
     return shape.most_cpus, on_cores
 
 
-def plain_steps(script: Script) -> list[Step]:
+def plain_steps(script: JobScript) -> list[SrunCall]:
     """Those that run in this job, and take from it what their options do not say."""
     resizes = any(re.fullmatch(r"SLURM_(NTASKS.*|NPROCS|NNODES|JOB_NUM_NODES)", name) for name in script.variables)
     if not script.knows_job or resizes or any(command.program == "salloc" for command in script.shell.commands):
@@ -66,7 +66,7 @@ def plain_steps(script: Script) -> list[Step]:
     return [step for step in script.steps if not any(option in step.options for option in _ANOTHER_JOB)]
 
 
-def _too_large(step: Step, wanted: str, has: str, unless: str | None = None) -> Finding:
+def _too_large(step: SrunCall, wanted: str, has: str, unless: str | None = None) -> Finding:
     message = f"this step asks for {wanted}, but the job asks for {has}, so the step cannot start"
     if unless:
         message += f" unless {unless}"
@@ -74,7 +74,7 @@ def _too_large(step: Step, wanted: str, has: str, unless: str | None = None) -> 
     return finding("step_larger_than_job", step.command, message, fix, is_sure=not unless)
 
 
-def _too_many_cpus(step: Step, script: Script) -> Finding | None:
+def _too_many_cpus(step: SrunCall, script: JobScript) -> Finding | None:
     tasks, job_cpus = count(step.options, "ntasks"), _job_cpus(script)
     if not job_cpus or "overcommit" in step.options or (not tasks and "ntasks" in step.options):
         return None
@@ -90,7 +90,7 @@ def _too_many_cpus(step: Step, script: Script) -> Finding | None:
     return _too_large(step, f"{cpus} CPUs", str(script.shape.cpus), unless)
 
 
-def _larger_than_job(step: Step, script: Script) -> Finding | None:
+def _larger_than_job(step: SrunCall, script: JobScript) -> Finding | None:
     job, shape, nodes = script.job, script.shape, count(step.options, "nodes")
     if nodes and shape.most_nodes and nodes > shape.most_nodes and ("nodes" in job or "ntasks" in job):
         return _too_large(step, f"{nodes} nodes", f"at most {shape.most_nodes}")
@@ -102,11 +102,11 @@ def _larger_than_job(step: Step, script: Script) -> Finding | None:
     return _too_many_cpus(step, script)
 
 
-def steps_larger_than_job(script: Script) -> Iterator[Finding]:
+def steps_larger_than_job(script: JobScript) -> Iterator[Finding]:
     return filter(None, (_larger_than_job(step, script) for step in plain_steps(script)))
 
 
-def more_ranks_than_tasks(script: Script) -> Iterator[Finding]:
+def more_ranks_than_tasks(script: JobScript) -> Iterator[Finding]:
     tasks = job_tasks(script) if script.knows_job else None
     for command in script.shell.commands:
         text = " ".join(command.words)
@@ -118,7 +118,7 @@ def more_ranks_than_tasks(script: Script) -> Iterator[Finding]:
             yield finding("step_larger_than_job", command, message, fix, is_sure=False)
 
 
-def step_task_counts(script: Script) -> Iterator[Finding]:
+def step_task_counts(script: JobScript) -> Iterator[Finding]:
     tasks, nodes = job_tasks(script), exact_nodes(script.shape)
     if not tasks or not nodes:
         return
@@ -135,7 +135,7 @@ def step_task_counts(script: Script) -> Iterator[Finding]:
             yield finding("step_task_count", step.command, message, f"add --ntasks={tasks // nodes * step_nodes}")
 
 
-def cpus_per_task_not_inherited(script: Script, steps: list[Step]) -> Iterator[Finding]:
+def cpus_per_task_not_inherited(script: JobScript, steps: list[SrunCall]) -> Iterator[Finding]:
     """`steps` have the options that the site's policy adds."""
     cpus = count(script.job, "cpus-per-task") or 1
     if not script.release.srun_ignores_job_cpus_per_task or cpus <= 2 or "SRUN_CPUS_PER_TASK" in script.variables:
@@ -146,7 +146,7 @@ def cpus_per_task_not_inherited(script: Script, steps: list[Step]) -> Iterator[F
             yield finding("cpus_per_task_not_inherited", step.command, message, f"add --cpus-per-task={cpus}")
 
 
-def thread_counts(script: Script) -> Iterator[tuple[HasPlace, str]]:
+def thread_counts(script: JobScript) -> Iterator[tuple[HasPosition, str]]:
     """Where the script tells a program how many threads to start, and what it says."""
     yield from ((one, one.value) for one in script.shell.assignments if one.name == "OMP_NUM_THREADS")
     for command in script.shell.commands:
@@ -157,7 +157,7 @@ def thread_counts(script: Script) -> Iterator[tuple[HasPlace, str]]:
                 yield typed, flag[1] or following
 
 
-def too_many_threads(script: Script) -> Iterator[Finding]:
+def too_many_threads(script: JobScript) -> Iterator[Finding]:
     cpus, _ = (script.knows_job and _job_cpus(script)) or (0, 0)
     for place, text in thread_counts(script):
         if cpus and (threads := whole_number(text) or 0) > cpus:
@@ -170,7 +170,7 @@ def too_many_threads(script: Script) -> Iterator[Finding]:
             yield finding("too_many_threads", place, message, fix, is_sure=is_sure)
 
 
-def tasks_for_threads(script: Script) -> Iterator[Finding]:
+def tasks_for_threads(script: JobScript) -> Iterator[Finding]:
     tasks = job_tasks(script) or 1
     if tasks == 1 or not any(not set(TASK_COUNT_OPTIONS) & set(step.options) for step in plain_steps(script)):
         return
@@ -222,7 +222,7 @@ def _short_of(first: StepRequest, second: StepRequest, granted: Amounts, release
     return list(step_model.blocking_steps({"node": granted}, [holder], second, release))
 
 
-def _blocked(first: Step, second: Step, job: Options, environ: Options, release: Release) -> Finding | None:
+def _blocked(first: SrunCall, second: SrunCall, job: Options, environ: Options, release: Release) -> Finding | None:
     """Return a finding if `second` waits for `first`, on however many nodes the job gets."""
     names_a_job = "jobid" in first.options or "jobid" in second.options
     if names_a_job or first.options.get("het-group") != second.options.get("het-group"):
@@ -257,13 +257,13 @@ def _can_meet(one: Command, other: Command) -> bool:
 
 
 def blocked_steps(
-    commands: Sequence[Command], steps: Sequence[Step], job: Options, environ: Options, release: Release
+    commands: Sequence[Command], steps: Sequence[SrunCall], job: Options, environ: Options, release: Release
 ) -> Iterator[Finding]:
     """`environ` is what the steps inherit."""
     environ = _at_least(environ)
     step_of_command = {id(step.command): step for step in steps}
     waiting_loops = {loop for command in commands if command.program == "wait" for loop in command.scope.loops}
-    running: list[Step] = []
+    running: list[SrunCall] = []
     for command in commands:
         if command.program in ("wait", "kill", "scancel"):
             running.clear()

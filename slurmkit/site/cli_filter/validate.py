@@ -1,4 +1,4 @@
-"""Trying a filter before it goes live: in every Lua that Slurm may have, and against the site's [[tests]]."""
+"""Validating a filter before it goes live: in every Lua that Slurm may have, and against the site's [[tests]]."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 
 _IN_A_JOB = {"SLURM_JOB_ID": "1", "SLURM_JOB_CPUS_PER_NODE": "4"}
-_TRIALS: tuple[tuple[list[str], dict[str, str]], ...] = (
+_SAMPLE_COMMANDS: tuple[tuple[list[str], dict[str, str]], ...] = (
     (["sbatch", "-c2", "job.sh"], {}),
     # Every fact is known here, so no error in a rule can pass for an unknown fact.
     ("sbatch -A a -q q -p p -N1 -n1 --gres=gpu:a:1 --mem=1G -t5 job.sh".split(), {}),
@@ -28,12 +28,12 @@ _TRIALS: tuple[tuple[list[str], dict[str, str]], ...] = (
 )
 
 
-def try_out(lua: bytes, release: Release, rollout: Rollout | None = None) -> None:
+def run_sample_commands(lua: bytes, release: Release, rollout: Rollout | None = None) -> None:
     """Raises if a rule fails, unless it wanted something that only a real cluster has."""
     user = User((*rollout.users, "user")[0], frozenset(rollout.groups)) if rollout else User("user", frozenset())
     for lua_version in LUA_VERSIONS:
         simulator = Simulator(lua, release, lua_version)
-        for words, environ in _TRIALS:
+        for words, environ in _SAMPLE_COMMANDS:
             simulator.sandbox.lacked_something = False
             for failure in simulator.submit(Submission(words, environ, user=user)).failures:
                 if failure.part == "policy" or (failure.part == "rule" and not simulator.sandbox.lacked_something):
@@ -53,7 +53,7 @@ def _why_it_does_not_load(source: bytes, name: str, sandbox: Sandbox) -> str | N
     return None
 
 
-def try_site_filter(source: bytes, path: Path, lua_versions: Sequence[str]) -> Finding | None:
+def check_site_filter(source: bytes, path: Path, lua_versions: Sequence[str]) -> Finding | None:
     """Raises if it cannot load in any of these Luas. Returns a warning if only a real cluster could tell."""
     if not loadable(source).strip():
         return None
@@ -68,7 +68,7 @@ def try_site_filter(source: bytes, path: Path, lua_versions: Sequence[str]) -> F
     raise PolicyError(f"{path} does not load, so its rules would stop: {causes[0]}; correct it. Nothing was changed")
 
 
-def for_everyone(settings: Settings, release: Release) -> Simulator:
+def simulator_of_rules(settings: Settings, release: Release) -> Simulator:
     """The rules alone, without [rollout] and without the site's own filter."""
     return Simulator(render(replace(settings, rollout=None), release).encode(), release)
 
@@ -76,7 +76,7 @@ def for_everyone(settings: Settings, release: Release) -> Simulator:
 def failing_tests(settings: Settings, release: Release) -> list[Finding]:
     if not settings.tests:
         return []
-    simulator = for_everyone(settings, release)
+    simulator = simulator_of_rules(settings, release)
     causes = (why_it_fails(test, simulator.submit(test.submission_for(release)), release) for test in settings.tests)
     return [Finding("test_failed", cause, "correct the rule or the test") for cause in causes if cause]
 

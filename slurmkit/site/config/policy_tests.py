@@ -21,9 +21,7 @@ _KEYS = ("command", "refused_by", "warned_by", "becomes", "user", "groups", "dir
 
 
 @dataclass(frozen=True)
-class Test:
-    __test__ = False  # not for pytest
-
+class PolicyTest:
     position: str
     submission: Submission
     job: list[str] | None
@@ -71,7 +69,9 @@ def _becomes(table: Table) -> dict[str, str | None]:
     return options
 
 
-def read_test(value: object, position: str, rule_names: Collection[str], read_script: Callable[[str], str]) -> Test:
+def read_test(
+    value: object, position: str, rule_names: Collection[str], read_script: Callable[[str], str]
+) -> PolicyTest:
     """`read_script` gives the script of that name beside the settings, or nothing."""
     table = Table(value, f"{position}: ", _KEYS, TOP_KEYS)
     words = _words(table, "command") if "command" in table.values else []
@@ -85,7 +85,7 @@ def read_test(value: object, position: str, rule_names: Collection[str], read_sc
         user=User(name, frozenset(table.names("groups", ACCOUNT_NAME, "a group's name"))),
         directory=table.text("directory") or f"/home/{name}",
     )
-    return Test(
+    return PolicyTest(
         position=position,
         submission=submission,
         job=_words(table, "job") if "job" in table.values else None,
@@ -103,7 +103,7 @@ def _option(name: str, value: str | None) -> str:
     return f"no --{name}" if value is None else as_word(name, value)
 
 
-def _differences(test: Test, outcome: Outcome, release: Release) -> Iterator[str]:
+def _differences(test: PolicyTest, outcome: Outcome, release: Release) -> Iterator[str]:
     yield from (failure.message for failure in outcome.failures)
     if not test.refused_by <= outcome.refused_by or (outcome.refused and not test.refused_by):
         yield f"it should be refused by {_listed(test.refused_by)}, but is refused by {_listed(outcome.refused_by)}"
@@ -119,7 +119,7 @@ def _differences(test: Test, outcome: Outcome, release: Release) -> Iterator[str
             yield f"it should have {_option(name, value)}, but has {_option(name, found)}"
 
 
-def why_it_fails(test: Test, outcome: Outcome, release: Release) -> str | None:
+def why_it_fails(test: PolicyTest, outcome: Outcome, release: Release) -> str | None:
     if not (differences := list(_differences(test, outcome, release))):
         return None
     return f"{test.position}, `{shlex.join(test.submission.words)}`: " + "; ".join(differences + outcome.explanations())

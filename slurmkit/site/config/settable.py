@@ -31,7 +31,7 @@ STEP = "step"
 EVERY_COMMAND = (*JOBS, STEP)
 
 
-class Form(NamedTuple):
+class SettableOption(NamedTuple):
     """What an option's computed value must look like, and the commands that take the option."""
 
     patterns: list[str]  # the value, or each item of a list, must fit one of them
@@ -57,18 +57,18 @@ def _any_case(word: str) -> str:
 _NUMBER, _HOST = _digits(4, "[1-9]"), "[%w_.-]+"
 _CLOCKS = [_digits(6) + f":{_digits(4)}" * parts for parts in range(3)]
 _SRUN, _BATCH = ("srun", STEP), ("sbatch",)
-_COUNT = Form([_NUMBER], "4")
-_SIZE = Form([_digits(9), f"{_digits(9)}[KMGTkmgt][Bb]?"], '"2G"')
-_TIME = Form(
+_COUNT = SettableOption([_NUMBER], "4")
+_SIZE = SettableOption([_digits(9), f"{_digits(9)}[KMGTkmgt][Bb]?"], '"2G"')
+_TIME = SettableOption(
     [*_CLOCKS, *(f"{_digits(5)}%-{clock}" for clock in _CLOCKS), _any_case("unlimited"), _any_case("infinite")],
     '"1-12:00:00"',
 )
-_NAME = Form(["[%w_.,-]+"], '"name"')
-_TEXT = Form(["[ -\udcff]+"], '"text"')  # any bytes from the space up
-_FLAG = Form([], "true", flag=True)
+_NAME = SettableOption(["[%w_.,-]+"], '"name"')
+_TEXT = SettableOption(["[ -\udcff]+"], '"text"')  # any bytes from the space up
+_FLAG = SettableOption([], "true", flag=True)
 _GRES, _GRES_TYPES = "%l[%w_]*", ["%d+", "[%w_.-]*%a[%w_.-]*"]
 _TYPED_GRES = [f"{_GRES}:{kind}{count}" for kind in _GRES_TYPES for count in ("", f":{_digits(9)}[KMGT]?")]
-_GPUS = Form([_NUMBER, *(f"{kind}:{_NUMBER}" for kind in _GRES_TYPES)], "1")
+_GPUS = SettableOption([_NUMBER, *(f"{kind}:{_NUMBER}" for kind in _GRES_TYPES)], "1")
 _SPREADS = ["", *(f":{one}" for one in ("block", "cyclic", "fcyclic"))]
 _MAIL = "NONE BEGIN END FAIL REQUEUE ALL ARRAY_TASKS TIME_LIMIT TIME_LIMIT_[589]0"
 _SIGNALS = [to + name for to in ("", "B:") for name in "HUP INT QUIT TERM USR[12] URG XCPU".split()]
@@ -76,7 +76,7 @@ _LIMITS = "ALL NONE AS CORE CPU DATA FSIZE MEMLOCK NOFILE NPROC RSS STACK"
 
 OPTIONS = {
     **dict.fromkeys(("cpus-per-task", "mincpus", "ntasks-per-node", "threads-per-core"), _COUNT),
-    **dict.fromkeys(("nodes", "ntasks"), Form([_digits(6, "[1-9]")], "4")),
+    **dict.fromkeys(("nodes", "ntasks"), SettableOption([_digits(6, "[1-9]")], "4")),
     **dict.fromkeys(("mem", "mem-per-cpu", "tmp"), _SIZE),
     **dict.fromkeys(("time", "time-min"), _TIME),
     **dict.fromkeys(("account", "partition", "qos", "reservation", "wckey"), _NAME),
@@ -86,35 +86,37 @@ OPTIONS = {
     **dict.fromkeys(("contiguous", "oversubscribe"), _FLAG),
     **dict.fromkeys(("hold", "no-requeue", "requeue"), _FLAG._replace(commands=_BATCH)),
     **dict.fromkeys(("label", "unbuffered"), _FLAG._replace(commands=_SRUN)),
-    "cpu-bind": Form(_words("none threads cores sockets ldoms"), '"cores"', _SRUN),
-    "cpu-freq": Form(
+    "cpu-bind": SettableOption(_words("none threads cores sockets ldoms"), '"cores"', _SRUN),
+    "cpu-freq": SettableOption(
         [_digits(7, "[1-9]"), *map(_any_case, ("low", "medium", "high", "performance"))], '"high"', EVERY_COMMAND
     ),
     "cpus-per-gpu": _COUNT._replace(needs_gpus=True),
-    "distribution": Form(
+    "distribution": SettableOption(
         sorted({first + second + third for first in ("block", "cyclic") for second in _SPREADS for third in _SPREADS}),
         '"block:block"',
         EVERY_COMMAND,
     ),
-    "exclude": Form([_HOST, f"{_HOST}%[%d+%]", f"{_HOST}%[%d+%-%d+%]"], '"n[01-04],n09"', is_list=True),
-    "exclusive": Form(_words("user mcs"), "true", flag="exclusive"),
-    "export": Form(["[%a_][%w_]*", "[%a_][%w_]*=[%w_./:+-]*"], '"NONE"', ("sbatch", *_SRUN), is_list=True),
-    "gpu-bind": Form(["closest", "none", f"single:{_NUMBER}"], '"closest"', needs_gpus=True),
-    "gres": Form([_GRES, *_TYPED_GRES], '"gpu:1"', is_list=True),
-    "gres-flags": Form(_words("enforce-binding disable-binding"), '"enforce-binding"'),
-    "hint": Form(_words("compute_bound memory_bound multithread nomultithread"), '"nomultithread"'),
-    "kill-on-bad-exit": Form(["[01]"], "1", _SRUN),
-    "kill-on-invalid-dep": Form(_words("yes no"), '"yes"', _BATCH),
-    "licenses": Form(["[%w_.@-]+", f"[%w_.@-]+:{_digits(6, '[1-9]')}"], '"matlab:1"', is_list=True),
-    "mail-type": Form(_MAIL.split(), '"FAIL"', is_list=True),
-    "mem-bind": Form(_words("none local rank"), '"local"', EVERY_COMMAND),
+    "exclude": SettableOption([_HOST, f"{_HOST}%[%d+%]", f"{_HOST}%[%d+%-%d+%]"], '"n[01-04],n09"', is_list=True),
+    "exclusive": SettableOption(_words("user mcs"), "true", flag="exclusive"),
+    "export": SettableOption(["[%a_][%w_]*", "[%a_][%w_]*=[%w_./:+-]*"], '"NONE"', ("sbatch", *_SRUN), is_list=True),
+    "gpu-bind": SettableOption(["closest", "none", f"single:{_NUMBER}"], '"closest"', needs_gpus=True),
+    "gres": SettableOption([_GRES, *_TYPED_GRES], '"gpu:1"', is_list=True),
+    "gres-flags": SettableOption(_words("enforce-binding disable-binding"), '"enforce-binding"'),
+    "hint": SettableOption(_words("compute_bound memory_bound multithread nomultithread"), '"nomultithread"'),
+    "kill-on-bad-exit": SettableOption(["[01]"], "1", _SRUN),
+    "kill-on-invalid-dep": SettableOption(_words("yes no"), '"yes"', _BATCH),
+    "licenses": SettableOption(["[%w_.@-]+", f"[%w_.@-]+:{_digits(6, '[1-9]')}"], '"matlab:1"', is_list=True),
+    "mail-type": SettableOption(_MAIL.split(), '"FAIL"', is_list=True),
+    "mem-bind": SettableOption(_words("none local rank"), '"local"', EVERY_COMMAND),
     "mem-per-gpu": _SIZE._replace(needs_gpus=True),
     "mpi": _NAME._replace(commands=_SRUN),
-    "nice": Form([_digits(9)], "100"),
-    "open-mode": Form(_words("append truncate"), '"append"', ("sbatch", *_SRUN)),
-    "propagate": Form(_LIMITS.split(), '"NONE"', ("sbatch", *_SRUN), is_list=True),
-    "signal": Form([signal + lead for signal in _SIGNALS for lead in ("", f"@{_digits(4)}")], '"B:USR1@120"', _BATCH),
-    "switches": Form([_NUMBER, *(f"{_NUMBER}@{clock}" for clock in _CLOCKS)], '"1@60"'),
+    "nice": SettableOption([_digits(9)], "100"),
+    "open-mode": SettableOption(_words("append truncate"), '"append"', ("sbatch", *_SRUN)),
+    "propagate": SettableOption(_LIMITS.split(), '"NONE"', ("sbatch", *_SRUN), is_list=True),
+    "signal": SettableOption(
+        [signal + lead for signal in _SIGNALS for lead in ("", f"@{_digits(4)}")], '"B:USR1@120"', _BATCH
+    ),
+    "switches": SettableOption([_NUMBER, *(f"{_NUMBER}@{clock}" for clock in _CLOCKS)], '"1@60"'),
 }
 
 # sbatch can read these, but then it or srun exits, for want of a file, a privilege, another option or a type of GPU.

@@ -14,7 +14,7 @@ from slurmkit.errors import SlurmkitError
 from slurmkit.escaping import quoted
 from slurmkit.site import PolicyError
 from slurmkit.site.config import settable
-from slurmkit.site.config.policy_tests import Test, read_test
+from slurmkit.site.config.policy_tests import PolicyTest, read_test
 from slurmkit.site.config.rules import CHANGE, Rule, built_in_rules, read_site_rule
 from slurmkit.site.config.tables import ACCOUNT_NAME, TOP_KEYS, Table
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
@@ -70,7 +70,7 @@ class Settings:
     defaults: tuple[Defaults, ...] = ()
     warnings: dict[str, str] = field(default_factory=dict)  # the levels that differ from the rules' own
     rules: tuple[Rule, ...] = ()
-    tests: tuple[Test, ...] = ()
+    tests: tuple[PolicyTest, ...] = ()
     rollout: Rollout | None = None
     spank: PluginSettings = field(default_factory=PluginSettings)
     plugin_options: tuple[str, ...] = ()  # those that the site's SPANK plugins add to sbatch, for lint

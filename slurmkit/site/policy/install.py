@@ -26,8 +26,8 @@ _DOES_NOTHING = f"""{STAMP}{{"format": 1, "uninstalled": true}}
 {_EMPTY_HOOKS}"""
 
 
-class Candidate(NamedTuple):
-    """A filter that has passed its trial."""
+class ValidatedFilter(NamedTuple):
+    """A filter that has been run in every Lua."""
 
     lua: bytes
     site_filter: bytes
@@ -71,14 +71,14 @@ def _site_filter(conf: SlurmConf) -> tuple[Path, bytes]:
     return aside, read_if_there(aside) or b""
 
 
-def make_candidate(settings: Settings, release: Release, conf: SlurmConf | None) -> Candidate:
+def make_filter(settings: Settings, release: Release, conf: SlurmConf | None) -> ValidatedFilter:
     path, site_filter = _site_filter(conf) if conf else (Path(SITE_NAME), b"")
-    doubt = site_filter and validate.try_site_filter(
+    doubt = site_filter and validate.check_site_filter(
         site_filter, path, cluster_fit.lua_versions_of_slurm(release, conf)
     )
     lua = render(settings, release, site_filter).encode()
-    validate.try_out(lua, release, settings.rollout)
-    return Candidate(lua, site_filter, [doubt] if doubt else [])
+    validate.run_sample_commands(lua, release, settings.rollout)
+    return ValidatedFilter(lua, site_filter, [doubt] if doubt else [])
 
 
 def changed_file(settings: Settings, conf: SlurmConf) -> Finding | None:
@@ -104,7 +104,9 @@ def _diff(installed: Installed | None, settings: Settings, site_filter: bytes) -
     return lines
 
 
-def _harms(found: list[Finding], old: Settings | None, release: Release, conf: SlurmConf) -> list[Finding]:
+def _new_harmful_findings(
+    found: list[Finding], old: Settings | None, release: Release, conf: SlurmConf
+) -> list[Finding]:
     """A fault that is live already must not keep an admin from upgrading, or from mending another."""
     harms = [finding for finding in found if finding.kind in cluster_fit.HARMFUL]
     if harms and old:
@@ -128,15 +130,15 @@ def _put_in_place(lua: bytes, live: Path) -> list[str]:
 
 def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: bool, force: bool) -> InstallReport:
     """With `force`, what does not fit the cluster is only a warning."""
-    live, installed, candidate = filter_path(conf), read_installed(conf), make_candidate(settings, release, conf)
+    live, installed, validated = filter_path(conf), read_installed(conf), make_filter(settings, release, conf)
     found = cluster_fit.missing_plugins(release, conf) + cluster_fit.compare_with_cluster(settings, release, conf)
-    harms = [] if force else _harms(found, installed.settings if installed else None, release, conf)
-    warnings = [*candidate.warnings, *(finding for finding in found if finding not in harms)]
+    harms = [] if force else _new_harmful_findings(found, installed.settings if installed else None, release, conf)
+    warnings = [*validated.warnings, *(finding for finding in found if finding not in harms)]
     warnings += validate.doubtful_tests(settings, release)
     warnings += [*cluster_fit.unknown_people(settings), *filter(None, [changed_file(settings, conf)])]
     report = InstallReport(
         dry_run=dry_run,
-        diff=_diff(installed, settings, candidate.site_filter),
+        diff=_diff(installed, settings, validated.site_filter),
         warnings=warnings,
         findings=validate.failing_tests(settings, release) + harms,
     )
@@ -147,15 +149,15 @@ def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: b
         return report
     if settings.tests:
         report.messages.append(f"all tests pass ({len(settings.tests)})")
-    report.changed = not files.is_up_to_date(live, candidate.lua)
+    report.changed = not files.is_up_to_date(live, validated.lua)
     if not report.changed:
         report.messages.append(f"{live} is up to date for Slurm {release}; nothing changed")
     elif dry_run:
         was = f", in place of the one for {installed.release}" if installed and installed.release != release else ""
         report.messages.append(f"would install {live} for Slurm {release}{was}; nothing changed")
     else:
-        report.messages += [*_put_in_place(candidate.lua, live), f"installed {live} for Slurm {release}"]
-    if report.changed and candidate.site_filter.strip():
+        report.messages += [*_put_in_place(validated.lua, live), f"installed {live} for Slurm {release}"]
+    if report.changed and validated.site_filter.strip():
         aside = live.with_name(SITE_NAME)
         report.messages.append(f"it runs the site's own filter first; to change that, edit {aside} and install again")
     if line := line_to_add(conf):
@@ -207,7 +209,7 @@ def _not_current(installed: Installed, release: Release, conf: SlurmConf) -> Fin
         message = f"the filter was rendered for Slurm {installed.release}, but this is {release}"
         return Finding("wrong_version", message, f"{_AGAIN} again, which keeps its settings")
     try:
-        validate.try_out(installed.lua, release, (installed.settings or Settings()).rollout)
+        validate.run_sample_commands(installed.lua, release, (installed.settings or Settings()).rollout)
     except PolicyError as error:
         return Finding("does_not_load", str(error), _AGAIN)
     if not installed.settings:
