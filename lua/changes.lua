@@ -3,7 +3,7 @@
 local use = ...
 local changes = {}
 
--- Whether a value has one of the forms that slurmkit/site/defaults.py gives the option. That module asks this too.
+-- Whether a value has one of the forms that slurmkit/site/config/settable.py gives the option. That asks this too.
 function changes.fits(form, text)
   local items = { text }
   if form.is_list then

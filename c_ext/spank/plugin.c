@@ -3,7 +3,7 @@
  *
  * plugstack.conf:  optional slurmkit-spank.so [variables=A,B] [thread_variables=C,D] [min_python_cpu_count=N]
  *                                             [report=yes] [users=NAME:UID,...] [groups=NAME:GID,...]
- * slurmkit/site/spank_build.py defines the macros that these files use and do not define. */
+ * slurmkit/site/plugin/build.py defines the macros that these files use and do not define. */
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/types.h>

@@ -1,4 +1,4 @@
-/* slurmkit/site/spank_build.py defines the percentages and the remarks. */
+/* slurmkit/site/plugin/build.py defines the percentages and the remarks. */
 #include "suggestion.h"
 
 static long long greater(long long a, long long b) { return a > b ? a : b; }

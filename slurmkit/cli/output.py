@@ -32,7 +32,7 @@ def remark(text: str) -> None:
 
 
 def without_surrogates(text: str) -> str:
-    """A name need not be UTF-8, and strict parsers refuse the lone surrogates that stand for its bytes."""
+    """Escape the bytes of a name that are not UTF-8. Strict parsers refuse the surrogates that stand for them."""
     return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -53,12 +53,12 @@ def _for_json(value: Any) -> Any:
 
 
 def print_json(report: object) -> None:
-    """The fields of dataclasses and named tuples become keys."""
+    """Print a report as JSON. The fields of dataclasses and named tuples become keys."""
     print(json.dumps(_for_json(report), indent=2), flush=True)
 
 
 def to_text(name: str) -> str:
-    """`name` in characters that stdout can show, and that no terminal obeys."""
+    """Return `name` in characters that stdout can show, and that no terminal obeys."""
     if name.isascii():
         return printable(name)
     encoding = sys.stdout.encoding or "ascii"
@@ -125,7 +125,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 class Progress(contextlib.AbstractContextManager["Progress"]):
-    """Once the work has taken a moment, a bar in a terminal, and a remark every ten seconds elsewhere."""
+    """A report of slow work: a bar in a terminal, and a remark every ten seconds elsewhere."""
 
     def __init__(self) -> None:
         self._bar: ProgressBar | None = None
@@ -143,7 +143,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             remark(sentence)
 
     def reading(self, name: str, done: int, size: int | None) -> None:
-        """`done` and `size` are bytes of the file."""
+        """Show how much of a file has been read. `done` and `size` are in bytes."""
         shown = printable(os.path.basename(name))[:50]
         amount = f"{min(done / size, 1):.0%}" if size else f"{done // MIB} MiB"
         self.show(done // MIB, size // MIB if size else None, f"MiB of {shown}", f"reading {shown}: {amount}")

@@ -92,7 +92,7 @@ def _fit(lines: list[Row], width: int, columns: list[int]) -> Iterator[Text]:
 
 
 class View:
-    """Keeps each job's letter and colour from one refresh to the next."""
+    """The drawing of reports. It keeps each job's letter and colour from one refresh to the next."""
 
     def __init__(self, unicode: bool) -> None:
         self.shades = SHADES if unicode else PLAIN_SHADES
@@ -118,7 +118,7 @@ class View:
         return Text(f"map: Linux CPU, job, load {self.shades}   ~ not held by a cpuset   ? unknown", "dim")
 
     def lines(self, report: TopReport, width: int, detail: int, most: int | None, maps: bool = True) -> Iterator[Text]:
-        """`most` limits the processes shown of each step."""
+        """Yield the report's lines. `most` limits the processes shown of each step."""
         jobs = self._badges(report.jobs)
         on_node: dict[str, list[tuple[JobRow, Badge]]] = {}
         for row, mark in jobs:

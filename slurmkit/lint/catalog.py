@@ -44,12 +44,12 @@ class Position(NamedTuple):
 
 
 def finding(rule: str, place: HasPosition, message: str, fix: str | None, *, is_sure: bool = True) -> Finding:
-    """A rule that is not sure, because the answer depends on the site, gives a note."""
+    """Make a finding at this place. A rule that is not sure, because the answer depends on the site, gives a note."""
     return Finding(rule, message, fix, place.line, place.column, LEVELS[rule] if is_sure else NOTE)
 
 
 def brief(text: str) -> str:
-    """A piece of the script, short enough for a message."""
+    """Shorten a piece of the script for a message."""
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 

@@ -50,7 +50,7 @@ def _refusal(stderr: str, script: JobScript) -> Finding:
 
 
 class Controller:
-    """Asks once for each script, and once in all for the partitions."""
+    """The controller's judge of scripts. It asks once for each script, and once in all for the partitions."""
 
     @functools.cached_property
     def _partitions(self) -> dict[str, Partition]:

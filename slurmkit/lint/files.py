@@ -53,7 +53,7 @@ class SavedText:
         return self.has_bom or any(end.endswith("\r\n") for end in self.line_ends)
 
     def to_bytes(self, lines: list[str], is_on: Callable[[Finding], bool]) -> bytes:
-        """These lines, saved as sbatch wants them. What a rule that is off would change is kept."""
+        """Encode these lines as sbatch wants them. What a rule that is off would change is kept."""
         bom, crlf = self._bom(), self._crlf()
         ends = self.line_ends if crlf and not is_on(crlf) else ["\n"] * len(self.line_ends)
         text = "".join(line + end for line, end in itertools.zip_longest(lines, ends, fillvalue=""))
@@ -79,7 +79,10 @@ _STARTS_AS_A_SCRIPT = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(#!|#SBA
 
 
 def is_job_script(path: Path) -> bool:
-    """By its suffix, or else by an #SBATCH line before its first command. A manual that shows one is no script."""
+    """Tell a job script by its suffix, or by an #SBATCH line before its first command.
+
+    A manual that shows one is none.
+    """
     if not path.is_file() or not path.stat().st_size:
         return False
     if path.suffix in _SUFFIXES:
@@ -98,7 +101,7 @@ def is_job_script(path: Path) -> bool:
 
 
 def files_under(folder: Path, on_error: Callable[[str], None]) -> Iterator[Path]:
-    """Hidden files and folders are left out, and links to folders are not followed."""
+    """Yield the files under a folder. Hidden files and folders are left out, and links to folders are not followed."""
 
     def fail(error: OSError) -> None:
         on_error(f"cannot read {error.filename}: {error.strerror}")
@@ -109,7 +112,7 @@ def files_under(folder: Path, on_error: Callable[[str], None]) -> Iterator[Path]
 
 
 def rewrite(path: Path, data: bytes) -> None:
-    """The file keeps its mode, and a link to it stays a link."""
+    """Replace a script's bytes. The file keeps its mode, and a link to it stays a link."""
     target = path.resolve()
     if not target.is_file() or not os.access(target, os.W_OK):
         raise BadValueError("cannot be written, so it is unchanged; make it writable, or use --diff")

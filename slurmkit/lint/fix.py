@@ -34,7 +34,7 @@ class Repair(NamedTuple):
 
 
 def apply(line: str, repairs: Iterable[Repair]) -> str:
-    """The repairs are all of this line, from left to right."""
+    """Apply a line's repairs, which are in order from left to right."""
     pieces, position = [], 0
     for repair in repairs:
         start = (repair.finding.column or 1) - 1
@@ -45,7 +45,7 @@ def apply(line: str, repairs: Iterable[Repair]) -> str:
 
 
 def _unquoted_matches(pattern: re.Pattern[str], word: Word) -> Iterator[tuple[Position, re.Match[str]]]:
-    """What stands in quotes or in a comment is the author's own text."""
+    """Yield the matches outside quotes and comments, which are the author's own text."""
     masked = _QUOTED.sub(lambda match: ("#" if match[0][0] == "#" else "'") * len(match[0]), word.text)
     return ((Position(word.line, word.column + match.start()), match) for match in pattern.finditer(masked))
 
@@ -66,7 +66,10 @@ def _invisible_characters(word: Word, release: Release) -> Iterator[Repair]:
 
 
 def _invisible_in_command(word: Word, is_program: bool) -> Iterator[Repair]:
-    """A space in the middle of an argument may be part of a file's name, and half of that name may be another file."""
+    """Yield repairs for the invisible characters in a word of a command.
+
+    A space in the middle of an argument may be part of a file's name, and half of that name may be another file.
+    """
     for place, match in _unquoted_matches(_INVISIBLE, word):
         repair = _space_or_nothing(place, match[0])
         before, after = word.text[: match.start()][-80:], word.text[match.end() : match.end() + 1]
@@ -89,7 +92,10 @@ def _minus_sign(word: Word) -> Iterator[Repair]:
 
 
 def _dashes_meant(dashes: str, name: str, command: str | None, release: Release) -> str | None:
-    """A word processor makes one dash of two. So the count is known only from the option's name."""
+    """Return the dashes that the author typed, if they can be told.
+
+    A word processor makes one dash of two. So the count is known only from the option's name.
+    """
     if len(dashes) > 1 or (command and len(name) > 1 and long_matches(name, options_of(command, release))):
         return "--"
     return "-" if command or len(name) == 1 or dashes == "-" else None
@@ -140,7 +146,7 @@ def _repair_directive(
 def repair_header(
     lines: list[str], release: Release, is_refused: Callable[[str], bool], is_on: Callable[[Finding], bool]
 ) -> list[Finding]:
-    """Edits `lines`. `is_refused` tells whether sbatch refuses one #SBATCH line."""
+    """Repair the header in `lines`, and return what was found. `is_refused` tells whether sbatch refuses one line."""
     findings = []
     for index, line in enumerate(lines):
         visible = _INDENT.sub("", line)

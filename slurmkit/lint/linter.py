@@ -111,7 +111,10 @@ class Linter:
         return fix.repair_header(lines, self.release, lambda line: bool(self._refusals(line)), is_on)
 
     def _form(self, saved: SavedText, script: JobScript, repaired: list[Finding]) -> list[Finding]:
-        """Errors are for what sbatch refuses as the script stands. What a repair uncovers may be only a warning."""
+        """Return the faults of the script's form.
+
+        Errors are for what sbatch refuses as the script stands. What a repair uncovers may be only a warning.
+        """
         findings = [*refusals.check_shebang(script.text), *refusals.check_header(script.header, self.release)]
         as_it_stands = findings
         if repaired:
@@ -137,7 +140,10 @@ class Linter:
         )
 
     def check(self, data: bytes, folder: Path = Path()) -> list[Finding]:
-        """`folder` is the script's. The rules see the script as `fix` would leave it, so one fault hides no other."""
+        """Return the script's findings, in order.
+
+        `folder` is the script's. The rules see the script as `fix` would leave it, so one fault hides no other.
+        """
         saved = _read(data)
         lines = list(saved.lines)
         repaired = self._repair_header(lines, lambda found: True)
@@ -166,7 +172,7 @@ class Linter:
         return sorted(kept, key=lambda found: (found.line, found.column, found.kind, found.message))
 
     def fix(self, data: bytes) -> bytes:
-        """The script with every safe repair made."""
+        """Return the script with every safe repair made."""
         saved = _read(data)
         lines, is_on = list(saved.lines), DisabledRules(saved.lines, self.disabled, self.rule_names).allows
         self._repair_header(lines, is_on)

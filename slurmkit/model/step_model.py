@@ -27,7 +27,7 @@ class Holder(NamedTuple):
 
 
 def amounts_taken(request: StepRequest, granted: Amounts) -> Amounts:
-    """What a step takes on a node where its job was `granted` this much."""
+    """Return what a step takes on a node where its job was `granted` this much."""
     cpus = min(request.tasks_per_node * request.cpus_per_task, granted[CPUS]) if request.exact else granted[CPUS]
     memory = granted[MEMORY]
     if request.memory_bytes is not None:
@@ -38,7 +38,7 @@ def amounts_taken(request: StepRequest, granted: Amounts) -> Amounts:
 
 
 def _tasks_that_fit(request: StepRequest, granted: Amounts, free: Amounts, release: Release) -> dict[str, float]:
-    """On one node, by each resource alone."""
+    """Count the step's tasks that fit on one node, by each resource alone."""
     wanted = amounts_taken(request, granted)
     fit = {name: math.inf if wanted[name] <= max(free[name], 0) + _ROUNDING else 0 for name in RESOURCES}
     per_task = {CPUS: request.cpus_per_task} if request.exact else {}
@@ -61,7 +61,7 @@ def _tasks_that_fit(request: StepRequest, granted: Amounts, free: Amounts, relea
 def blocking_steps(
     job: Mapping[str, Amounts], running: Sequence[Holder], request: StepRequest, release: Release
 ) -> dict[str, list[str]]:
-    """For each resource that `request` lacks, the steps that hold it. Empty if it can start. `job` is by node."""
+    """Return the steps that hold each resource that `request` lacks. Empty if it can start. `job` is by node."""
     holders = [step for step in running if release.overlap_shares_only_cpus or not step.overlap]
     free = {node: dict(granted) for node, granted in job.items()}
     for step in holders:
@@ -84,7 +84,7 @@ def blocking_steps(
 
 
 def flags_to_share(short_of: Sequence[str], request: StepRequest, release: Release) -> list[str]:
-    """The options that let the step start beside those that block it."""
+    """Return the options that let the step start beside those that block it."""
     flags = [] if request.overlap else ["--overlap"]
     if MEMORY in short_of and (release.overlap_shares_only_cpus or request.memory_per_cpu_bytes is not None):
         flags.append("--mem=0")
@@ -96,7 +96,7 @@ def flags_to_share(short_of: Sequence[str], request: StepRequest, release: Relea
 def explain_wait(
     short_of: Sequence[str], flags: Sequence[str], request: StepRequest, release: Release, who_holds: str
 ) -> Finding:
-    """`who_holds` starts the message, as in "step 0 holds"."""
+    """Word why a step waits, and the fix. `who_holds` starts the message, as in "step 0 holds"."""
     *others, last = (_NAMES[resource] for resource in short_of)
     what = f"{', '.join(others)} and {last}" if others else last
     needs_no_gpu = release.overlap_shares_only_cpus and GPUS in short_of

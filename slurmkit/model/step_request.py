@@ -18,7 +18,7 @@ from slurmkit.notation.srun_variables import inherited_options
 
 @dataclass(frozen=True)
 class StepRequest:
-    """None is "as much as the job has"."""
+    """What a step asks for. None is as much as the job has."""
 
     overlap: bool
     exact: bool
@@ -38,7 +38,7 @@ class StepRequest:
 
 
 def count(options: Mapping[str, str], name: str) -> int | None:
-    """The number in an option, or the least of a range such as --nodes=2-4."""
+    """Return the number in an option, or the least of a range such as --nodes=2-4."""
     return whole_number(options.get(name, "").partition("-")[0]) or None
 
 

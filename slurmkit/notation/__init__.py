@@ -4,7 +4,7 @@ MOST_NODES = 1 << 20  # several times the largest cluster; keeps a damaged varia
 
 
 def bad_value(value: object, complaint: str) -> Exception:
-    """The imports are in here because cpus() loads this package, and it seldom needs them."""
+    """Make a BadValueError. The imports are in here because cpus() loads this package, and seldom needs them."""
     from slurmkit.errors import BadValueError
     from slurmkit.escaping import quoted
 
@@ -12,5 +12,5 @@ def bad_value(value: object, complaint: str) -> Exception:
 
 
 def whole_number(text: str) -> "int | None":
-    """1 to 18 plain digits. `int` alone would also take signs, underscores and other scripts' digits."""
+    """Read 1 to 18 plain digits. `int` alone would also take signs, underscores and other scripts' digits."""
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 18 else None

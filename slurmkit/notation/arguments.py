@@ -7,7 +7,7 @@ from slurmkit.escaping import quoted
 
 
 def checked_count(value: object, name: str, least: int) -> int:
-    """`value` as an int, NumPy's included, or an error that blames the argument `name`."""
+    """Return `value` as an int, NumPy's included, or raise an error that blames the argument `name`."""
     try:
         count = operator.index(value)  # type: ignore[arg-type]
     except TypeError:

@@ -13,5 +13,5 @@ def bash_parser() -> Parser:
 
 
 def only_ascii(text: str) -> str:
-    """Each character keeps its offset. The parser can crash on those that this replaces."""
+    """Replace the characters on which the parser can crash. Each character keeps its offset."""
     return re.sub(r"[^\t\n -~]", "_", text)

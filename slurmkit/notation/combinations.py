@@ -58,7 +58,7 @@ def _number(options: Options, name: str) -> int:
 
 
 def _has_task_count(options: Options, release: Release) -> bool:
-    """sbatch works one out from others, if it can."""
+    """Tell whether the options give a number of tasks, or let sbatch work one out."""
     if {"ntasks", "nodelist", "nodefile", "extra-node-info"} & set(options):
         return True
     if "nodes" not in options:
@@ -179,7 +179,7 @@ _AT_MOST = [
 
 
 def _minutes(text: str) -> int:
-    """0 for no limit."""
+    """Return a time limit in minutes, or 0 for none."""
     duration = parse_duration(text)
     return whole_minutes(duration) if duration else 0
 
@@ -208,7 +208,7 @@ def _node_list_clashes(options: Options, release: Release) -> Iterator[Clash]:
 
 
 def clashes_across(components: Sequence[Options]) -> Iterator[tuple[int, Clash]]:
-    """In a heterogeneous job, each with the index of the component at fault."""
+    """Yield the clashes between a heterogeneous job's components, each with the index of the one at fault."""
     has_mem = False
     for index, options in enumerate(components):
         if "array" in options and len(components) > 1:
@@ -221,7 +221,7 @@ def clashes_across(components: Sequence[Options]) -> Iterator[tuple[int, Clash]]
 
 
 def clashes(options: Options, release: Release) -> Iterator[Clash]:
-    """Among the options of one component, whose values are valid."""
+    """Yield the clashes among the options of one component, whose values are valid."""
     for one, other, since, applies in _PAIRS:
         if one in options and other in options and release.is_within(since, None) and applies(options):
             yield Clash((one, other), f"--{one} and --{other} cannot go together", "keep one of them")

@@ -4,7 +4,7 @@ from slurmkit.notation import MOST_NODES, bad_value, whole_number
 
 
 def parse_runs(text: str) -> list[tuple[int, int]]:
-    """(count, nodes in a row with that count) for each item."""
+    """Return (count, nodes in a row with that count) for each item."""
     if not isinstance(text, str):
         raise bad_value(text, "is not a count per node; give text such as '72(x2),36'")
     runs = []
@@ -21,5 +21,5 @@ def parse_runs(text: str) -> list[tuple[int, int]]:
 
 
 def parse_cpus_per_node(text: str) -> list[int]:
-    """`"72(x2),36"` gives `[72, 72, 36]`, in the order of the job's node list."""
+    """Expand `"72(x2),36"` to `[72, 72, 36]`, in the order of the job's node list."""
     return [count for count, nodes in parse_runs(text) for _ in range(nodes)]

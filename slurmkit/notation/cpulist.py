@@ -10,7 +10,7 @@ MOST_CPUS = 1 << 16
 
 
 def parse_cpu_list(text: str) -> tuple[int, ...]:
-    """In rising order. Empty if the text is anything else, since half a list would be a wrong one."""
+    """Return the CPUs in rising order. Empty if the text is anything else, since half a list would be a wrong one."""
     cpus: set[int] = set()
     for item in text.strip().split(","):
         low, dash, high = item.partition("-")

@@ -14,7 +14,7 @@ VISIBLE_DEVICES = tuple(NO_DEVICES)
 
 
 def device_lists(environ: Mapping[str, str]) -> dict[str, str]:
-    """Those of the variables that limit the devices."""
+    """Return those of the variables that limit the devices."""
     lists = {name: environ[name].strip() for name in VISIBLE_DEVICES if name in environ}
     if lists.get("ZE_AFFINITY_MASK") in ("", "default"):
         del lists["ZE_AFFINITY_MASK"]
@@ -22,7 +22,10 @@ def device_lists(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def device_ids(text: str) -> list[str]:
-    """Ids may be numbers, UUIDs or MIG names. As in CUDA, the list ends at one that is none, like -1 or NoDevFiles."""
+    """Split a list of devices.
+
+    Ids may be numbers, UUIDs or MIG names. As in CUDA, the list ends at one that is none, like -1 or NoDevFiles.
+    """
     devices = []
     for item in map(str.strip, text.split(",")):
         if not (item[:1].isdigit() or item.startswith(("GPU-", "MIG-"))):

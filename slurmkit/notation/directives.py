@@ -62,7 +62,7 @@ def _read_directive(line: str, number: int, release: Release) -> Directive:
 
 
 def header_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines before the first command, with their numbers. sbatch reads no further."""
+    """Yield the lines before the first command, with their numbers. sbatch reads no further."""
     for number, line in enumerate(text.split("\n"), start=1):
         if line.lstrip(_SPACE)[:1] not in ("", "#"):
             return
@@ -74,12 +74,12 @@ def read_directives(text: str, release: Release) -> list[Directive]:
 
 
 def has_foreign_directives(text: str) -> bool:
-    """sbatch translates those of PBS and LSF into options of its own, and we do not."""
+    """Tell whether there are #PBS or #BSUB lines. sbatch translates them into options, and we do not."""
     return bool(re.search(r"^#(PBS|BSUB)\s", text, re.M))
 
 
 def as_command_line(text: str, release: Release) -> list[str]:
-    """The words that would say the same after `sbatch` as this script's directives."""
+    """Return the words that would say the same after `sbatch` as this script's directives."""
     words = []
     for directive in read_directives(text, release):
         if directive.starts_component:

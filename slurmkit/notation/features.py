@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 
 def may_serve(constraint: str, features: Collection[str]) -> bool:
-    """Whether a node with these features can be one of the job's. Slurm reads & and | from left to right."""
+    """Tell whether a node with these features can be one of the job's. Slurm reads & and | from left to right."""
     if "*" in constraint:  # a count is about some of the job's nodes, and rules none out
         return True
     outer: list[tuple[bool, str]] = []
@@ -28,7 +28,7 @@ def may_serve(constraint: str, features: Collection[str]) -> bool:
 
 
 def node_counts(constraint: str) -> dict[str, int]:
-    """How many nodes must serve each part of `[a*2&(b|c)*1]`."""
+    """Return how many nodes must serve each part of `[a*2&(b|c)*1]`."""
     return {
         part: int(count) for part, count in re.findall(r"(\([^()*]*\)|[^&|,()\[\]*]+)\*(\d{1,9})", constraint, re.A)
     }

@@ -9,7 +9,7 @@ _WIDEST = 10  # Slurm pads no number further
 
 
 def expand_file_pattern(pattern: str, values: Mapping[str, object]) -> str:
-    """`values` are by letter. A letter that has none stays as it is."""
+    """Fill in a file's pattern from `values`, which are by letter. A letter that has none stays as it is."""
     if "\\" in pattern:
         return pattern.replace("\\", "")
 

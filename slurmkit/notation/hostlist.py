@@ -15,7 +15,7 @@ class _Pattern:
         self.brackets: list[list[tuple[range, int]]] = []  # each range with the width that its numbers are padded to
 
     def _stride(self, index: int) -> int:
-        """How far apart two names are that differ only by one bracket's next number.
+        """Return how far apart two names are that differ only by one bracket's next number.
 
         Slurm counts through the last bracket fastest, and then through the others from the left.
         """
@@ -33,7 +33,7 @@ class _Pattern:
         return names
 
     def find(self, name: str, start: int = 0) -> "int | None":
-        """The first position of `name`, which here is what is left of it after `start` brackets."""
+        """Return the first position of `name`, which here is what is left of it after `start` brackets."""
         if not name.startswith(self.texts[start]):
             return None
         rest = name[len(self.texts[start]) :]
@@ -97,12 +97,12 @@ def _parse(text: str) -> list[_Pattern]:
 
 
 def expand_hostlist(text: str) -> list[str]:
-    """`"n[09-10],a1"` gives `["n09", "n10", "a1"]`: in the order of `scontrol show hostnames`, with duplicates."""
+    """Expand `"n[09-10],a1"` to `["n09", "n10", "a1"]`, in the order of `scontrol show hostnames`, with duplicates."""
     return [name for pattern in _parse(text) for name in pattern.names()]
 
 
 def find_in_hostlist(text: str, name: str) -> "tuple[int | None, int]":
-    """The position of `name`, if it is there, and the number of nodes, without spelling out a long list."""
+    """Return the position of `name`, if it is there, and the number of nodes, without spelling out a long list."""
     position, size = None, 0
     for pattern in _parse(text):
         if position is None and (inner := pattern.find(name)) is not None:

@@ -8,7 +8,7 @@ _FIRST_RESERVED = 0xFFFFFFF0
 
 
 def parse_job_id(value: object) -> str:
-    """Without leading zeros."""
+    """Check a job's id, and return it without leading zeros."""
     text = str(value) if isinstance(value, str) or (type(value) is int and abs(value) < 1 << 63) else ""
     match = re.fullmatch(r"(\d{1,10})(?:([_+])(\d{1,10}))?", text.strip(), re.A)
     if not match or not 0 < int(match[1]) < _FIRST_RESERVED:
@@ -17,17 +17,17 @@ def parse_job_id(value: object) -> str:
 
 
 def parse_pasted_job_id(text: str) -> str:
-    """Also as squeue and sacct print one: `12_[3-9]` stands for its whole array, and `12.0` for its job."""
+    """Read an id as squeue and sacct print one too: `12_[3-9]` stands for its whole array, and `12.0` for its job."""
     return parse_job_id(re.sub(r"(?<=\d)(_\[[\d,:%-]+]|\.(\d+|batch|extern))$", "", text))
 
 
 def leading_id(job_id: str) -> int:
-    """The id of the whole array or heterogeneous job."""
+    """Return the id of the whole array or heterogeneous job."""
     return int(re.split(r"[_+]", job_id)[0])
 
 
 def parse_task_ids(text: str) -> list[int]:
-    """Those of an array, as in `1,4-10:2%3`."""
+    """Read the task ids of an array, as in `1,4-10:2%3`."""
     ids: list[int] = []
     for first, last, step in re.findall(r"(?:^|,)(\d{1,10})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", text, re.A):
         ids += range(int(first), int(last or first) + 1, int(step or 1))
@@ -35,5 +35,5 @@ def parse_task_ids(text: str) -> list[int]:
 
 
 def task_ids_of(name: str) -> list[int]:
-    """Of 12_3 or 12_[4-9%2]. Empty for a job that is not of an array."""
+    """Return the task ids in 12_3 or 12_[4-9%2]. Empty for a job that is not of an array."""
     return parse_task_ids(name.partition("_")[2].lstrip("["))

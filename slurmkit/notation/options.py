@@ -148,7 +148,7 @@ class CommandLine:
 
 @functools.cache
 def options_of(command: str, release: Release) -> Mapping[str, Option]:
-    """By every long name that the command takes."""
+    """Return a command's options, by every long name that it takes."""
     found = {}
     for commands, since, before, words in ROWS:
         if command in commands.split() and release.is_within(since, before):
@@ -160,17 +160,17 @@ def options_of(command: str, release: Release) -> Mapping[str, Option]:
 
 @functools.cache
 def all_option_names() -> frozenset[str]:
-    """Of any command, in any release."""
+    """Return the long options of every command, in every release."""
     return frozenset(name for command in COMMANDS for release in RELEASES for name in options_of(command, release))
 
 
 def spellings(*names: str) -> list[str]:
-    """These options with their older names, which Slurm shows to Lua as options of their own."""
+    """Return these options with their older names, which Slurm shows to Lua as options of their own."""
     return [*names, *(alias for alias, name in ALIASES.items() if name in names)]
 
 
 def long_matches(typed: str, known: Mapping[str, Option]) -> list[str]:
-    """The names that `--typed` can mean. Any beginning of a name will do, if no other name begins so."""
+    """Return the names that `--typed` can mean. Any beginning of a name will do, if no other name begins so."""
     return [typed] if typed in known else [name for name in known if name.startswith(typed)]
 
 
@@ -192,7 +192,7 @@ def _read_long_option(word: str, following: str | None, known: Mapping[str, Opti
 
 
 def _read_letters(word: str, following: str | None, known: Mapping[str, Option]) -> list[OptionUse]:
-    """The first letter that takes a value takes the rest of the word."""
+    """Read bundled letters, such as -Hn4. The first letter that takes a value takes the rest of the word."""
     uses: list[OptionUse] = []
     for end, letter in enumerate(word[1:], start=2):
         typed, option = f"-{letter}", next((option for option in known.values() if option.letter == letter), None)
@@ -205,7 +205,7 @@ def _read_letters(word: str, following: str | None, known: Mapping[str, Option])
 
 
 def read_option(word: str, following: str | None, known: Mapping[str, Option]) -> list[OptionUse]:
-    """The options in one word that starts with a dash. Only the last can have a fault, or take the next word."""
+    """Return the options in one word that starts with a dash. Only the last can have a fault, or take the next word."""
     if word.startswith("--"):
         return [_read_long_option(word, following, known)]
     return _read_letters(word, following, known)
@@ -214,7 +214,7 @@ def read_option(word: str, following: str | None, known: Mapping[str, Option]) -
 def parse_command_line(
     command: str, words: Sequence[str], release: Release, *, unknown_takes_value: bool = False
 ) -> list[CommandLine]:
-    """The components of `command WORDS`. There is more than one for a heterogeneous job or step.
+    """Parse `command WORDS` into its components. There is more than one for a heterogeneous job or step.
 
     Nothing tells whether a SPANK plugin's `--option` takes the next word; `unknown_takes_value` assumes so.
     """
@@ -241,5 +241,5 @@ def parse_command_line(
 
 
 def as_word(name: str, value: str) -> str:
-    """The word that gives an option this value."""
+    """Return the word that gives an option this value."""
     return f"--{name}" if value == SET or name == value == "exclusive" else f"--{name}={value}"

@@ -4,7 +4,7 @@ from slurmkit.notation import bad_value
 
 
 class _Quirk:
-    """True of the releases from `since` up to, but not including, `before`."""
+    """A trait of the releases from `since` up to, but not including, `before`."""
 
     def __init__(self, since: str = "00.00", before: str = "99.99") -> None:
         self.since, self.before = since, before
@@ -14,7 +14,7 @@ class _Quirk:
 
 
 class Release(str):
-    """Year and month, as in "24.11". In this form, releases sort as text."""
+    """A release as year and month, such as "24.11". In this form, releases sort as text."""
 
     # --overlap shares neither memory nor GPUs, and an overlapping step still keeps later steps waiting.
     overlap_shares_only_cpus = _Quirk(before="22.05")
@@ -63,11 +63,11 @@ class Release(str):
         return (not since or since <= self) and (not before or self < before)
 
     def shrinks_safely(self, patch: int) -> bool:
-        """Earlier controllers can crash after a job has given up nodes."""
+        """Tell whether a job may give up nodes. Earlier controllers can crash after that."""
         return (self, patch) >= ("23.11", 8)
 
     def quirks(self) -> dict[str, bool]:
-        """Each quirk by name, for the Lua rules and the plugin."""
+        """Return each quirk by name, for the Lua rules and the plugin."""
         return {name: getattr(self, name) for name, value in vars(Release).items() if isinstance(value, _Quirk)}
 
 
@@ -77,7 +77,7 @@ _PROTOCOL_OF_OLDEST = 36  # the high byte; each release adds one
 
 
 def parse_release(text: str) -> Release:
-    """From "24.11" or "24.11.5". A release that is newer than ours behaves like the newest."""
+    """Read "24.11" or "24.11.5". A release that is newer than ours behaves like the newest."""
     import re  # not at the top, since cpus() loads this module
 
     match = re.fullmatch(r"(\d\d\.(?:0[1-9]|1[0-2]))([.-][\w.-]*)?", text.strip(), re.A)
@@ -87,5 +87,5 @@ def parse_release(text: str) -> Release:
 
 
 def release_of_protocol(version: int) -> Release:
-    """The nearest release that we know to this version of Slurm's protocol."""
+    """Return the nearest release that we know to this version of Slurm's protocol."""
     return RELEASES[min(max((version >> 8) - _PROTOCOL_OF_OLDEST, 0), len(RELEASES) - 1)]

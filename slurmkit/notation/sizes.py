@@ -19,7 +19,7 @@ def _in_bytes(match: re.Match[str]) -> int:
 
 
 def parse_bytes(value: object, name: str) -> int:
-    """`"1.5G"` in bytes. `name` is the argument that an error should blame."""
+    """Read `"1.5G"` as bytes. `name` is the argument that an error should blame."""
     is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
     match = _SIZE.fullmatch(value) if isinstance(value, str) else None
     if is_number or (match and not match[2] and not match[3]):
@@ -34,7 +34,7 @@ def parse_bytes(value: object, name: str) -> int:
 
 
 def parse_slurm_memory(text: str) -> int | None:
-    """The bytes in `--mem=2G` or a TRES such as `mem=1.50G`. A bare number is MiB. None if it is not a size."""
+    """Return the bytes in `--mem=2G` or a TRES such as `mem=1.50G`. A bare number is MiB. None if it is not a size."""
     if not (match := _SIZE.fullmatch(text)):
         return None
     return _in_bytes(match) if match[2] or match[3] else int(Fraction(match[1]) * MIB)
@@ -46,17 +46,17 @@ def _in_largest_unit(size: int, least_power: int) -> tuple[float, str]:
 
 
 def format_bytes(size: int) -> str:
-    """For a sentence: "1.5 GiB"."""
+    """Write a size for a sentence: "1.5 GiB"."""
     number, prefix = _in_largest_unit(size, least_power=0)
     return f"{number:.4g} {prefix}iB" if prefix else f"{size} B"
 
 
 def format_bytes_briefly(size: int) -> str:
-    """For a table, in at most five characters: "1.5G"."""
+    """Write a size for a table, in at most five characters: "1.5G"."""
     number, prefix = _in_largest_unit(size, least_power=1)
     return f"{number:.{1 if number < 9.95 else 0}f}{prefix}" if size else "0"
 
 
 def format_slurm_memory(mib: int) -> str:
-    """For an option such as --mem: "300M" or "4G"."""
+    """Write a size for an option such as --mem: "300M" or "4G"."""
     return f"{mib}M" if mib % 1024 else f"{mib // 1024}G"

@@ -36,12 +36,12 @@ OPTION_OF_VARIABLE = {
 
 
 def variables_of(*options: str) -> list[str]:
-    """Those that give srun one of these options, in any release."""
+    """Return the variables that give srun one of these options, in any release."""
     return [variable for variable, option in OPTION_OF_VARIABLE.items() if option in options]
 
 
 def inherited_options(given: Mapping[str, str], environ: Mapping[str, str], release: Release) -> dict[str, str]:
-    """The options that an srun takes from `environ`, beside those that it was `given`."""
+    """Return the options that an srun takes from `environ`, beside those that it was `given`."""
     unread = {"SLURM_CPUS_PER_TASK" if release.srun_ignores_job_cpus_per_task else "SRUN_CPUS_PER_TASK"}
     if not release.srun_inherits_ntasks_per_core:
         unread.add("SLURM_NTASKS_PER_CORE")

@@ -39,7 +39,7 @@ def _from_variables(line: CommandLine, environ: Mapping[str, str], release: Rele
 def read_components(
     command: str, words: Sequence[str], directives: Sequence[str], environ: Mapping[str, str], release: Release
 ) -> list[CommandLine]:
-    """Each with the options that it is given itself. The command line beats variables, which beat the script."""
+    """Return each component with its own options. The command line beats variables, which beat the script."""
     typed = parse_command_line(command, words, release)
     scripted = parse_command_line(command, directives, release, unknown_takes_value=True)
     components = []
@@ -81,7 +81,7 @@ def _shown_time(text: str) -> str:
 
 
 def _shown_nodes(text: str) -> str:
-    """From `2`, `2-4`, `1k` or `1,2,4`."""
+    """Write `2`, `2-4`, `1k` or `1,2,4` as a filter sees it."""
     found = re.findall(r"(\d{1,9})([kK]?)", text.partition(":")[0], re.A)
     counts = [int(number) * (1024 if suffix else 1) for number, suffix in found]
     if not counts or not text[0].isdigit():
@@ -91,7 +91,7 @@ def _shown_nodes(text: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def as_filter_sees(name: str, value: str, release: Release, directory: str) -> str:
-    """An option's value as Slurm shows it to a cli_filter. One that Slurm would refuse stays as it is."""
+    """Return an option's value as Slurm shows it to a cli_filter. One that Slurm would refuse stays as it is."""
     if name in _SIZES and (size := parse_slurm_memory(value)) is not None:
         return _shown_size(size)
     if name in ("time", "time-min"):

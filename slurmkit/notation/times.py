@@ -39,7 +39,7 @@ def is_duration(text: str) -> bool:
 
 
 def parse_spoken_duration(text: str) -> timedelta | None:
-    """`2h`, `1h30m` or `1.5 days`, which Slurm does not take."""
+    """Read `2h`, `1h30m` or `1.5 days`, which Slurm does not take."""
     part = r"(\d{1,5}(?:\.\d{1,5})?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?![a-z]) ?"
     if not re.fullmatch(f"(?:{part}){{1,4}}", text := text.lower(), re.A):
         return None
@@ -47,29 +47,29 @@ def parse_spoken_duration(text: str) -> timedelta | None:
 
 
 def real_limit(seconds: float | None) -> int | None:
-    """None if a time limit only stands for having none."""
+    """Return a time limit in whole seconds, or None if it only stands for having none."""
     return int(seconds) if seconds and seconds > 0 and seconds != NO_LIMIT_SECONDS else None
 
 
 def whole_minutes(duration: timedelta) -> int:
-    """Slurm keeps a time limit in minutes, rounded up."""
+    """Round up to minutes, as Slurm does with a time limit."""
     return math.ceil(duration.total_seconds() / 60)
 
 
 def format_duration(duration: timedelta) -> str:
-    """As Slurm takes it: 2:00:00 or 3-00:00:00."""
+    """Write a duration as Slurm takes it: 2:00:00 or 3-00:00:00."""
     hours, minutes, seconds = duration.seconds // 3600, duration.seconds // 60 % 60, duration.seconds % 60
     start = f"{duration.days}-{hours:02}" if duration.days else str(hours)
     return f"{start}:{minutes:02}:{seconds:02}"
 
 
 def from_epoch(seconds: int | None) -> datetime | None:
-    """Slurm writes 0 for a time that has not come."""
+    """Return the moment in UTC, or None for 0, which Slurm writes for a time that has not come."""
     return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
 
 
 def parse_moment(text: str, now: datetime, *, end: bool = False) -> float:
-    """`2026-03-01`, `2026-03-01T14:00` or `7d` (ago), in seconds since 1970 as if the local clock were in UTC.
+    """Read `2026-03-01`, `2026-03-01T14:00` or `7d` (ago), as seconds since 1970 with the local clock for UTC.
 
     With `end`, it is the last instant of the day or second that the text names.
     """

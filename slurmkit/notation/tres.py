@@ -9,7 +9,7 @@ from slurmkit.notation.sizes import MIB, parse_slurm_memory
 
 
 def parse_tres(text: str) -> dict[str, int]:
-    """Memory is in MiB, as in Slurm's limits. An item that cannot be read is left out."""
+    """Read a list of TRES. Memory is in MiB, as in Slurm's limits. An item that cannot be read is left out."""
     amounts = {}
     for item in text.split(","):
         name, _, amount = item.rpartition("=")
@@ -26,5 +26,5 @@ def mib_per_node(tres: Mapping[str, int]) -> int | None:
 
 
 def gpus_in(tres: Mapping[str, int]) -> int:
-    """The count of each type is part of gres/gpu too, where the site tracks both."""
+    """Count the GPUs. The count of each type is part of gres/gpu too, where the site tracks both."""
     return tres.get("gres/gpu") or sum(count for name, count in tres.items() if name.startswith("gres/gpu:"))

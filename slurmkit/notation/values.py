@@ -27,12 +27,12 @@ def matching(pattern: str) -> Predicate:
 
 
 def each(test: Predicate, separator: str = ",") -> Predicate:
-    """Slurm skips the empty items of a list."""
+    """Make a test of each item of a list. Slurm skips the empty items of a list."""
     return lambda text: all(test(item) for item in text.split(separator) if item)
 
 
 def _number(text: str) -> int | None:
-    """As C's strtol reads it, if nothing is left over."""
+    """Read a number as C's strtol does, if nothing is left over."""
     match = _match(r"\s*([-+]?\d{1,30})", text)
     return int(match[1]) if match else None
 
@@ -46,7 +46,7 @@ def integer(least: float, most: float = math.inf, *, may_be_empty: bool = False)
 
 
 def _leading_integer(text: str) -> int:
-    """As C's atoi reads it."""
+    """Read a number as C's atoi does."""
     match = _match(r"\s*([-+]?\d{1,30}).*", text)
     return int(match[1]) if match else 0
 
@@ -103,7 +103,7 @@ def is_node_range(text: str) -> bool:
 
 
 def _is_range(text: str) -> bool:
-    """Of a Slurm bitmap: 3, 1-8 or 1-8:2."""
+    """Tell whether this is a range of a Slurm bitmap: 3, 1-8 or 1-8:2."""
     match = _match(r"\s*\+?(\d{1,18})(?:-\s*\+?(\d{1,18})(?::\s*\+?0*[1-9]\d*)?)?", text)
     return bool(match and int(match[1]) <= int(match[2] or match[1]))
 
@@ -136,7 +136,10 @@ _GRES_COUNT = r"\s*\+?\d+([KMGTP](i?B)?)?"
 
 
 def gres(before_count: str) -> Predicate:
-    """What is not a number may be the name of a kind of GPU. Slurm drops an item with a count of 0 unread."""
+    """Make a test of a list of GRES.
+
+    What is not a number may be the name of a kind of GPU. Slurm drops an item with a count of 0 unread.
+    """
     name = r"(?![1-9]\d*$)[\w./+-]+"
     return each(matching(rf"(gres:)?{name}(:[^{before_count}]+)?([{before_count}]{_GRES_COUNT})?|.*:0"))
 
@@ -150,12 +153,12 @@ def without_fraction(test: Predicate) -> Predicate:
 
 
 def is_tres_of_a_task(text: str) -> bool:
-    """sbatch passes over a word that has no count."""
+    """Tell whether this is an item of --tres-per-task. sbatch passes over a word that has no count."""
     return bool(_match(rf"cpu[:=]{_GRES_COUNT}|(gres|license).*|.*[:=]0|[^:=]+", text))
 
 
 def names_file_or_feature(node_list: str) -> bool:
-    """With a slash it names a file, and with a brace a feature."""
+    """Tell whether a node list is really a file, which has a slash, or a feature, which has a brace."""
     return "/" in node_list or "{" in node_list
 
 
@@ -184,7 +187,7 @@ def is_distribution(text: str) -> bool:
 
 
 def is_loose_distribution(text: str) -> bool:
-    """One item that makes sense is enough, and so is the beginning of a word."""
+    """Judge --distribution as 20.11 does. One item that makes sense is enough, and so is the beginning of a word."""
     items = [item for item in text.lower().split(",") if item]
     words = ("block", "cyclic", "arbitrary", "hostfile", "pack", "nopack")
     is_word = any(word.startswith(item) for item in items for word in words)
@@ -361,6 +364,6 @@ def is_valid(option: str, value: str, release: Release) -> bool:
 
 
 def leading_number(value: str) -> int | None:
-    """The count in a valid value, or the least of a range."""
+    """Return the count in a valid value, or the least of a range."""
     match = re.match(r"\s*\+?(\d{1,9})(?=$|[-,])", value, re.A)
     return int(match[1]) if match else None

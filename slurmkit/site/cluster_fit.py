@@ -38,7 +38,7 @@ _SHAPES = ("", "--gpus=1", "--nodes=2", "--mem=1T", "--exclusive")
 
 
 def lua_versions_of_slurm(release: Release, conf: SlurmConf | None) -> Sequence[str]:
-    """The one that its Lua plugin names, or else all that it could have."""
+    """Return the Lua version that Slurm's plugin names, or else all that it could have."""
     plugins = (
         read_if_there(directory / _LUA_PLUGIN) for directory in (conf.plugin_directories(release) if conf else ())
     )
@@ -79,7 +79,7 @@ def unknown_people(settings: Settings) -> list[Finding]:
 
 
 def _partitions_named(settings: Settings) -> Iterator[tuple[str, str, bool]]:
-    """The place, the name or pattern, and whether jobs are sent there."""
+    """Yield each partition that the settings name: the place, the name or pattern, and whether jobs are sent there."""
     if settings.default_partition:
         yield "default_partition", settings.default_partition, False
     for index, entry in enumerate(settings.defaults, start=1):
@@ -108,7 +108,7 @@ class _Choice(NamedTuple):
 
 
 def _choices(settings: Settings, release: Release, partitions: Sequence[Partition]) -> dict[_Choice, str]:
-    """Each with a job that shows it. The jobs are the site's tests, and a few shapes in each partition."""
+    """Return the policy's choices, each with a job that shows it: a test of the site's, or one of a few shapes."""
     submissions = [test.submission_for(release) for test in settings.tests]
     submissions += [
         Submission([command, *where, *shape.split(), "program"], user=User("user", frozenset()))
@@ -192,7 +192,7 @@ def compare_with_partitions(settings: Settings, release: Release, partitions: Se
 
 
 def read_partitions(conf: SlurmConf) -> list[Partition]:
-    """Empty where the controller does not answer."""
+    """Ask the controller for its partitions. Empty where it does not answer."""
     try:
         return scontrol.partitions(conf.path) if conf.controller_answers else []
     except SlurmCommandError:
@@ -207,7 +207,7 @@ def compare_with_cluster(settings: Settings, release: Release, conf: SlurmConf) 
 
 
 def with_node_gpus(settings: Settings, conf: SlurmConf | None) -> Settings:
-    """So that the rules know that `--gpus=8` needs several nodes. Without a controller, the installed count stays."""
+    """Add the most GPUs on a node, so that rules know what `--gpus=8` needs. With no controller, the count stays."""
     with contextlib.suppress(SlurmCommandError):
         if settings.rules and conf and conf.controller_answers:
             return replace(settings, node_gpus=scontrol.most_gpus_on_a_node(conf.path))

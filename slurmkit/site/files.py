@@ -17,7 +17,7 @@ from slurmkit.textfile import read_bytes, write_atomically
 
 @dataclass
 class InstallReport:
-    """This record is `--json` of `policy install` and `spank install`."""
+    """What an install did. This record is `--json` of `policy install` and `spank install`."""
 
     changed: bool = False
     """In a dry run, whether a real one would change anything."""
@@ -69,7 +69,7 @@ def back_up(path: Path) -> Path:
 
 
 def replace(path: Path, data: bytes) -> None:
-    """Every user's srun reads it, whatever root's umask is."""
+    """Replace a file, and let every user's srun read it, whatever root's umask is."""
     require_writable(path.parent)
     try:
         write_atomically(path, data, 0o644)

@@ -36,7 +36,7 @@ def lua_source(name: str) -> str:
 
 
 def lua_value(value: object, indent: str = "") -> str:
-    """In ASCII. Text stays text, whatever is in it."""
+    """Write a value as Lua source, in ASCII. Text stays text, whatever is in it."""
     if isinstance(value, (bool, int)):
         return str(value).lower()
     if isinstance(value, (str, bytes)):
@@ -57,7 +57,7 @@ def _lua_key(key: str) -> str:
 
 
 def lua_code(source: str) -> str:
-    """Source as a Lua string that can still be read in the installed file."""
+    """Quote source as a Lua string that can still be read in the installed file."""
     if not source.isascii() or "]==]" in source or not source.endswith("\n"):
         return lua_value(source)
     return f"[==[\n{source}]==]"
@@ -109,7 +109,7 @@ class Sandbox:
         return self._runtime.table_from(items)
 
     def to_python(self, value: Any, depth: int = 0) -> Any:
-        """A table with the keys 1 to n is a list, and so is an empty one. Any other is a dict."""
+        """Convert a Lua value. A table with the keys 1 to n is a list, and so is an empty one. Any other is a dict."""
         if isinstance(value, bytes):
             return to_text(value)
         if self._lupa.lua_type(value) != "table" or depth > 8:

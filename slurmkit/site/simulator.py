@@ -46,7 +46,7 @@ class Submission:
     """For a job rebuilt from Slurm's records: the facts, and the --options, that those do not tell."""
 
     def doubts(self, release: Release) -> list[str]:
-        """Why real Slurm may see it differently."""
+        """Return the reasons why real Slurm may see this submission differently."""
         command = os.path.basename(self.words[0])
         directives = as_command_line(self.script, release)
         typed = parse_command_line(command, self.words[1:], release)
@@ -105,7 +105,7 @@ class Outcome:
         return {finding.kind for finding in self.findings} - self.refused_by
 
     def explanations(self) -> list[str]:
-        """Why rules did less than their author might expect. The user is not told this."""
+        """Say why rules did less than their author might expect. The user is not told this."""
         lines = []
         for rule, facts in self.undecided.items():
             lack = "did not do all that it says" if rule in self.changed_by | self.warned_by else "did not fire"
@@ -223,7 +223,7 @@ class Simulator:
         self._outcome.left_alone = True
 
     def submit(self, submission: Submission) -> Outcome:
-        """What the filter does to it. The first outcome also has what the filter did as it loaded."""
+        """Run the filter on a submission. The first outcome also has what the filter did as it loaded."""
         words, environ = submission.words, submission.environ
         if not words or (command := os.path.basename(words[0])) not in COMMANDS:
             raise BadValueError(f"give a command that starts with {', '.join(COMMANDS)}, such as: -- srun --pty bash")

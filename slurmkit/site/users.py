@@ -21,7 +21,10 @@ def group_id(name: str) -> int | None:
 
 
 def ids_of(names: Iterable[str], look_up: Callable[[str], int | None], earlier: Mapping[str, int]) -> dict[str, int]:
-    """A name that this machine does not know keeps the id that it was installed with, or is left out."""
+    """Look up users or groups.
+
+    A name that this machine does not know keeps the id that it was installed with, or is left out.
+    """
     found = {name: look_up(name) for name in names}
     found = {name: earlier.get(name) if number is None else number for name, number in found.items()}
     return {name: number for name, number in found.items() if number is not None}
@@ -37,7 +40,7 @@ class User(NamedTuple):
     groups: frozenset[str] | None = None  # None: ask this machine
 
     def in_group(self, group: str) -> bool | None:
-        """None if this machine knows no such user or group."""
+        """Tell whether the user is in a group. None if this machine knows no such user or group."""
         if self.groups is not None:
             return group in self.groups
         if not self.name or user_id(self.name) is None or group_id(group) is None:

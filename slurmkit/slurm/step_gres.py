@@ -16,7 +16,7 @@ _PARTS_OF_GPUS = ("mps", "shard")  # a step cannot ask for both these and whole 
 
 
 def parse_granted(text: str) -> dict[str, Counter[str]]:
-    """Counts by name and type, from a layout's `gpu:a100:2(IDX:0,3),bandwidth(CNT:5)`. No type is an empty one."""
+    """Count a layout's `gpu:a100:2(IDX:0,3),bandwidth(CNT:5)` by name and type. No type is an empty one."""
     granted: dict[str, Counter[str]] = defaultdict(Counter)
     for item in gres_items(text):
         if item.is_granted and item.amount and item.name not in _PARTS_OF_GPUS:
@@ -25,7 +25,10 @@ def parse_granted(text: str) -> dict[str, Counter[str]]:
 
 
 def gres_option(granted: dict[str, Counter[str]], request: str) -> str:
-    """`request` is the job's, as a list of TRES. Before 23.02, a step must name types as its job did."""
+    """Write the --gres that asks for all that was granted.
+
+    `request` is the job's, as a list of TRES. Before 23.02, a step must name types as its job did.
+    """
     items = []
     for name, counts in granted.items():
         asked_for_any = any(item.name == name and not item.type for item in gres_items(request))
@@ -37,7 +40,10 @@ def gres_option(granted: dict[str, Counter[str]], request: str) -> str:
 
 
 def options_by_node(job: Job) -> dict[str, list[str]]:
-    """Empty for a job without GPUs. `job` is our user's, and may be one component of a heterogeneous job."""
+    """Return srun's options for each node.
+
+    Empty for a job without GPUs. `job` is our user's, and may be one component of a heterogeneous job.
+    """
     granted = {node: parse_granted(layout.gres) for node, layout in job.layout.items()}
     if not any("gpu" in gres for gres in granted.values()):
         return {}

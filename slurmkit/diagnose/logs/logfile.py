@@ -46,7 +46,7 @@ def _pieces(file: io.BufferedReader) -> Iterator[bytes]:
 
 
 def _in_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Only UTF-16 and UTF-32 are converted. Of any other log, just the lines that match are ever decoded."""
+    """Convert UTF-16 and UTF-32 to UTF-8. Of any other log, just the lines that match are ever decoded."""
     first = next(pieces, b"")
     pieces = itertools.chain([first], pieces)
     if (encoding := encoding_of(first[:4])) in WIDE_ENCODINGS:
@@ -55,7 +55,7 @@ def _in_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class LogFile:
-    """`name` is a path, or - for standard input."""
+    """A log to read. `name` is a path, or - for standard input."""
 
     def __init__(self, name: str, progress: OnProgress = lambda name, done, size: None) -> None:
         self.name, self._progress = "stdin" if name == "-" else name, progress
@@ -80,7 +80,10 @@ class LogFile:
             self._file, self.size = copy, copy.tell()
 
     def _chunks(self) -> Iterator[bytes]:
-        """All but the last have at least BLOCK_BYTES. The first is larger, so that a pasted mail is in one piece."""
+        """Yield the decompressed bytes.
+
+        All but the last have at least BLOCK_BYTES. The first is larger, so that a pasted mail is in one piece.
+        """
         # Opened by its descriptor, so that its content tells the compression and not the end of its name.
         with open(os.open(self._path, os.O_RDONLY) if self._path else os.dup(self._file.fileno()), "rb") as file:
             if self.size is not None:
@@ -101,7 +104,7 @@ class LogFile:
             yield b"".join(pieces)
 
     def blocks(self) -> Iterator[bytes]:
-        """Each block ends with a line end."""
+        """Yield the log in blocks, each of which ends with a line end."""
         carried, started = b"", False
         for chunk in self._chunks():
             text = chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")

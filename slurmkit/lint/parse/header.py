@@ -38,7 +38,7 @@ class GivenOption(NamedTuple):
         return self.word.column
 
     def with_value(self, value: str) -> str:
-        """As it should be typed."""
+        """Show the option with this value, as it should be typed."""
         shown = shlex.quote(value) if set(value) & set(" \t#'\"") else value
         return brief(f"{self.typed}={shown}" if self.typed.startswith("--") else f"{self.typed} {shown}")
 
@@ -116,7 +116,7 @@ def _read_component(header: Header, words: list[Word], release: Release, is_plug
 
 
 def read_header(text: str, release: Release, is_plugin_option: IsPluginOption) -> Header:
-    """Unlike sbatch, this reads on after a fault."""
+    """Read a script's #SBATCH lines. Unlike sbatch, this reads on after a fault."""
     header = Header()
     words: list[Word] = []
     for directive in read_directives(text, release):

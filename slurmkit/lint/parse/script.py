@@ -33,7 +33,7 @@ class SrunCall(NamedTuple):
 
 
 def is_hidden(value: str) -> bool:
-    """Whether the shell decides it only as the script runs."""
+    """Tell whether the shell decides this value only as the script runs."""
     return "$" in value or "`" in value
 
 
@@ -42,7 +42,7 @@ def is_shell(text: str) -> bool:
 
 
 def read_body(text: str) -> Shell:
-    """Of another language we know only the comments."""
+    """Read a script's commands. Of a language other than the shell's, only the comments are read."""
     if is_shell(text):
         return read_shell(text)
     lines = enumerate(text.split("\n"), start=1)
@@ -74,7 +74,7 @@ class JobScript:
 
     @functools.cached_property
     def given(self) -> dict[str, GivenOption]:
-        """The options of the job's first component, which is where the script runs."""
+        """Return the options of the job's first component, which is where the script runs."""
         return last_uses(self.header.components[0])
 
     @functools.cached_property
@@ -87,7 +87,7 @@ class JobScript:
 
     @functools.cached_property
     def knows_job(self) -> bool:
-        """Whether `job` says all that the job asks for. A script with no directives gets them from its caller."""
+        """Tell whether `job` says all that the job asks for. A script with no directives gets them from its caller."""
         is_one_component = len(self.header.components) == 1
         is_whole = not (self.header.faults or self.header.unreadable or has_foreign_directives(self.text))
         return bool(self.job) and is_one_component and is_whole
@@ -99,10 +99,10 @@ class JobScript:
 
     @functools.cached_property
     def variables(self) -> dict[str, str]:
-        """The last value that the script gives each."""
+        """Return the last value that the script gives each variable."""
         return {assignment.name: assignment.value for assignment in self.shell.assignments}
 
     def place_of(self, *options: str) -> HasPosition:
-        """That of the first of these options that the job has, or else of the first directive."""
+        """Return the position of the first of these options that the job has, or else of the first directive."""
         places = (self.given[name] for name in options if name in self.given)
         return next(places, Position(min(self.header.lines, default=1)))

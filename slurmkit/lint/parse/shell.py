@@ -27,7 +27,10 @@ _FREE_BYTES = 10_000_000
 
 
 def _calm_long_lines(text: str) -> str:
-    """At each $ and <<, the parser counts the columns from the start of the line again."""
+    """Replace each $ and << far into a long line.
+
+    At each $ and <<, the parser counts the columns from the start of the line again.
+    """
 
     def calm(long_line: re.Match[str]) -> str:
         return long_line[1] + long_line[2].replace("<<", "< ").replace("$(", "<(").replace("$", "_")
@@ -36,7 +39,7 @@ def _calm_long_lines(text: str) -> str:
 
 
 def _cut_long_pipelines(text: str) -> str:
-    """A syntax error in a pipeline takes memory by the square of its length."""
+    """Break very long pipelines into several. A syntax error in a pipeline takes memory by the square of its length."""
     counter = itertools.count(1)
 
     def cut(pipe: re.Match[str]) -> str:
@@ -46,7 +49,7 @@ def _cut_long_pipelines(text: str) -> str:
 
 
 class _MeteredInput:
-    """It ends early for a parser that keeps going back over the same text."""
+    """The parser's input, which ends early if the parser keeps going back over the same text."""
 
     def __init__(self, data: bytes) -> None:
         self.data, self.bytes_left = data, _MOST_READINGS * len(data) + _FREE_BYTES
@@ -57,7 +60,7 @@ class _MeteredInput:
 
 
 def parse(text: str) -> Node:
-    """The tree's offsets are those of the text's characters."""
+    """Parse a script. The tree's offsets are those of the text's characters."""
     source = _MeteredInput(_cut_long_pipelines(_calm_long_lines(only_ascii(text))).encode())
     tree = bash_parser().parse(source.read)
     if source.bytes_left <= 0:
@@ -121,7 +124,7 @@ class Command:
 
     @property
     def is_plain_exit(self) -> bool:
-        """bash never reads what follows one, and people keep notes and data there."""
+        """Tell whether this is an `exit` at the top level. bash reads no further, and people keep notes after it."""
         return self.program == "exit" and self.column == 1 and not self.scope.depth
 
 
@@ -162,7 +165,7 @@ def _unquote(text: str) -> str:
 
 
 def without_wrappers(words: list[str]) -> list[str]:
-    """`time env A=1 program` runs `program`."""
+    """Strip the commands that only start another: `time env A=1 program` runs `program`."""
     start = 0
     while start + 1 < len(words) and os.path.basename(words[start]) in _WRAPPERS:
         start += 1
@@ -205,7 +208,7 @@ class _TreeReader:
         return scope._replace(is_printed=command.only_prints, is_test=command.program in ("test", "["))
 
     def record(self, node: Node, scope: CommandScope) -> CommandScope:
-        """Returns the scope of what is inside the node."""
+        """Store what the node holds, and return the scope of what is inside it."""
         if node.type == "command":
             return self.add_command(node, scope)
         if node.type == "comment":

@@ -33,7 +33,7 @@ def late_directives(script: JobScript) -> Iterator[Finding]:
 
 
 def _holds_only_options(text: str, script: JobScript) -> bool:
-    """As against a comment that shows how to submit the script."""
+    """Tell whether the text is nothing but options, unlike a comment that shows how to submit the script."""
     header = read_header(f"#SBATCH {text}", script.release, lambda name: False)
     return not (header.faults or header.strays or header.unreadable)
 

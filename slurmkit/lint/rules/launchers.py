@@ -60,7 +60,10 @@ def _does_work(script: JobScript) -> bool:
 
 
 def unused_nodes(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
-    """`read_beside` gives the text of a file that the script names, if it can be found."""
+    """Find a job of several nodes that uses only the first.
+
+    `read_beside` gives the text of a file that the script names, if it can be found.
+    """
     nodes = script.shape.nodes
     if nodes > 1 and script.shell.commands and not _may_launch(script, read_beside):
         message = f"the job asks for {nodes} nodes, but nothing here starts work on any but the first"

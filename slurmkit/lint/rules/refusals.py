@@ -41,7 +41,7 @@ def _one_dash(word: Word, name: str) -> Finding:
 
 
 def why_unknown(name: str, command: str, release: Release) -> str | None:
-    """If some other release or command has this option."""
+    """Say which other release or command has this option, if any does."""
     if having := [other for other in RELEASES if name in options_of(command, other)]:
         return f"it came with Slurm {having[0]}" if release < having[0] else f"Slurm {having[-1]} was the last with it"
     others = [other for other in ("sbatch", "srun", "salloc") if name in options_of(other, release)]
@@ -167,7 +167,7 @@ def _check_component(component: list[GivenOption], release: Release) -> Iterator
 
 
 def check_header(header: Header, release: Release) -> list[Finding]:
-    """After one fault, the rest of a line may be misread. So each line gets only its first."""
+    """Find what sbatch refuses in a header. A line gets only its first fault, since the rest may be misread."""
     findings = [_unreadable(word) for word in header.unreadable]
     if not findings and any(given.name == "autocomplete" for given in header.all_given()):
         return []  # sbatch answers that and ends, with no error
@@ -195,7 +195,7 @@ def check_shebang(text: str) -> Iterator[Finding]:
 
 
 def misread_long_options(header: Header, release: Release) -> Iterator[Finding]:
-    """Those that sbatch accepts all the same: -partition=gpu asks for the partition "artition=gpu"."""
+    """Find long options with one dash that sbatch accepts: -partition=gpu asks for the partition "artition=gpu"."""
     for given in header.all_given():
         if name := _long_option_with_one_dash(given.word, release):
             yield _one_dash(given.word, name)

@@ -96,7 +96,7 @@ def fractional_gpus(script: JobScript) -> Iterator[Finding]:
 
 
 def too_few_nodes(script: JobScript) -> Iterator[Finding]:
-    """The controller refuses these, unless the job is submitted held."""
+    """Find a job whose nodes cannot hold its tasks. The controller refuses it, unless it is submitted held."""
     nodes, tasks, per_node = script.shape.most_nodes, count(script.job, "ntasks"), count(script.job, "ntasks-per-node")
     if not (given := script.given.get("nodes")):
         return
@@ -132,7 +132,7 @@ def fewer_tasks_than_nodes(script: JobScript) -> Iterator[Finding]:
 
 
 def array_past_list(script: JobScript) -> Iterator[Finding]:
-    """Only for a list that the script writes out once, in plain words."""
+    """Find an array that is longer than the list that it indexes, if the script writes that out in plain words."""
     indexes = re.fullmatch(r"\d{1,9}-(\d{1,9})(%\d+)?", script.job.get("array", ""))
     names = set(re.findall(r"\$\{(\w+)\[\$?\{?SLURM_ARRAY_TASK_ID\}?\]\}", script.shell.code))
     counts_from_one = re.match(r"#!.*\bzsh", script.text)

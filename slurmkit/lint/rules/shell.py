@@ -74,7 +74,10 @@ def broken_continuations(script: JobScript) -> Iterator[Finding]:
 
 
 def comments_inside_commands(script: JobScript) -> Iterator[Finding]:
-    """Where an option follows the comment, `broken_continuations` finds it."""
+    """Find a comment that cuts a continued command short.
+
+    Where an option follows the comment, `broken_continuations` finds it.
+    """
     code = script.shell.bare_code.split("\n")
     for comment in script.shell.comments:
         if not 1 < comment.line < len(code) or not comment.text.endswith("\\"):
@@ -147,7 +150,7 @@ _COMPLAINT = re.compile(r"^.*?: line (\d+): (warning: here-document at line (\d+
 
 @functools.cache
 def _has_modern_bash() -> bool:
-    """macOS has bash 3, which rejects syntax that every cluster takes."""
+    """Tell whether bash is 4 or later. macOS has bash 3, which rejects syntax that every cluster takes."""
     try:
         return run(["bash", "-c", "echo $((BASH_VERSINFO >= 4))"], variables=_PLAIN_BASH).strip() == "1"
     except SlurmCommandError:
@@ -155,7 +158,7 @@ def _has_modern_bash() -> bool:
 
 
 def _ask_bash(text: str) -> str:
-    """With -n, bash runs nothing."""
+    """Return bash's complaints about a script. With -n, bash runs nothing."""
     try:
         return run_for_stderr(["bash", "-O", "extglob", "-n"], stdin=text.encode(), variables=_PLAIN_BASH, timeout=10)
     except SlurmCommandError as error:
@@ -210,7 +213,7 @@ _FROM_PBS = {
 
 
 def _skeleton(name: str) -> str:
-    """Most misspellings add or drop an underscore or a plural."""
+    """Reduce a name to what its misspellings share. Most add or drop an underscore or a plural."""
     return re.sub("[_S]", "", name.upper())
 
 
@@ -220,7 +223,7 @@ _NAME_OF_SKELETON |= {_skeleton(name): "SLURM_ARRAY_TASK_ID" for name in ("SLURM
 
 
 def _relied_on(script: JobScript) -> list[Expansion]:
-    """The first use of each variable that the script neither sets nor checks."""
+    """Return the first use of each variable that the script neither sets nor checks."""
     expansions = script.shell.expansions
     safe = {*script.variables, *(one.name for one in expansions if one.is_checked)}
     return list({one.name: one for one in reversed(expansions) if one.name not in safe and not one.is_printed}.values())

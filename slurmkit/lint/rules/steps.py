@@ -59,7 +59,7 @@ def _job_cpus(script: JobScript) -> tuple[int, int] | None:
 
 
 def plain_steps(script: JobScript) -> list[SrunCall]:
-    """Those that run in this job, and take from it what their options do not say."""
+    """Return the steps that run in this job, and take from it what their options do not say."""
     resizes = any(re.fullmatch(r"SLURM_(NTASKS.*|NPROCS|NNODES|JOB_NUM_NODES)", name) for name in script.variables)
     if not script.knows_job or resizes or any(command.program == "salloc" for command in script.shell.commands):
         return []
@@ -136,7 +136,7 @@ def step_task_counts(script: JobScript) -> Iterator[Finding]:
 
 
 def cpus_per_task_not_inherited(script: JobScript, steps: list[SrunCall]) -> Iterator[Finding]:
-    """`steps` have the options that the site's policy adds."""
+    """Find exact steps that lose the job's --cpus-per-task. `steps` have the options that the site's policy adds."""
     cpus = count(script.job, "cpus-per-task") or 1
     if not script.release.srun_ignores_job_cpus_per_task or cpus <= 2 or "SRUN_CPUS_PER_TASK" in script.variables:
         return
@@ -147,7 +147,7 @@ def cpus_per_task_not_inherited(script: JobScript, steps: list[SrunCall]) -> Ite
 
 
 def thread_counts(script: JobScript) -> Iterator[tuple[HasPosition, str]]:
-    """Where the script tells a program how many threads to start, and what it says."""
+    """Yield each place where the script tells a program how many threads to start, with what it says."""
     yield from ((one, one.value) for one in script.shell.assignments if one.name == "OMP_NUM_THREADS")
     for command in script.shell.commands:
         if command.only_prints or command.program in ("sbatch", "snakemake"):
@@ -187,7 +187,7 @@ _MOST_STEPS_COMPARED = 8  # each new step is compared with the first few that st
 
 
 def _at_least(options: Options) -> dict[str, str]:
-    """Where a variable hides a value, assume the one that blocks least."""
+    """Replace each value that a variable hides with the one that blocks least."""
     known = dict(options)
     for name, value in options.items():
         if is_hidden(value):
@@ -246,7 +246,7 @@ def _blocked(first: SrunCall, second: SrunCall, job: Options, environ: Options, 
     who_holds = f"on Slurm {release} this step {'fails beside' if is_refused else 'waits for'} {which}, which holds"
     found = step_model.explain_wait(short_of, flags, request, release, who_holds)
     fix = f"{found.fix}. If one of the two is a helper, start that with `slurmkit side -- COMMAND` instead"
-    message = found.message if is_sure else f"{found.message}, unless the job's whole cores leave it room"
+    message = found.message if is_sure else f"{found.message}, unless large cores or an uneven job leave it room"
     return finding("blocked_step", second.command, message, fix, is_sure=is_sure)
 
 
@@ -259,7 +259,7 @@ def _can_meet(one: Command, other: Command) -> bool:
 def blocked_steps(
     commands: Sequence[Command], steps: Sequence[SrunCall], job: Options, environ: Options, release: Release
 ) -> Iterator[Finding]:
-    """`environ` is what the steps inherit."""
+    """Find steps that are started to run together, of which one waits. `environ` is what the steps inherit."""
     environ = _at_least(environ)
     step_of_command = {id(step.command): step for step in steps}
     waiting_loops = {loop for command in commands if command.program == "wait" for loop in command.scope.loops}

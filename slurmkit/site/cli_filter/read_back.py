@@ -45,7 +45,7 @@ def filter_path(conf: SlurmConf) -> Path:
 
 
 def read_stamp(lua: bytes) -> dict[str, Any] | None:
-    """What a filter says about itself, or None if slurmkit did not write it. An editor may have added lines."""
+    """Return what a filter says about itself, or None if slurmkit did not write it. An editor may have added lines."""
     found = re.search(rb"^(?:\xef\xbb\xbf)?" + re.escape(STAMP.encode()) + rb"(\{.*)", lua, re.M)
     if not found:
         return None
@@ -56,7 +56,10 @@ def read_stamp(lua: bytes) -> dict[str, Any] | None:
 
 
 def _tables(lua: bytes) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The filter's `site` and `rules`. With its last line replaced, it defines no hook and runs no site's code."""
+    """Return the filter's `site` and `rules`.
+
+    With its last line replaced, it defines no hook and runs no site's code.
+    """
     before, last_line, _ = loadable(lua).rpartition(b"\n" + LAST_LINE.encode())
     if not last_line:
         raise PolicyError("its last line is missing")
@@ -78,7 +81,7 @@ def _unpacked(lua: bytes, release: Release, origin: str | None, conf: SlurmConf)
 
 
 def read_installed(conf: SlurmConf) -> Installed | None:
-    """None if the filter is absent, uninstalled or not slurmkit's."""
+    """Read the installed filter. None if it is absent, uninstalled or not slurmkit's."""
     lua = read_if_there(filter_path(conf))
     if not lua or (stamp := read_stamp(lua)) is None or stamp.get("uninstalled"):
         return None
@@ -93,7 +96,7 @@ def read_installed(conf: SlurmConf) -> Installed | None:
 
 
 def choose_settings(config: Path | None, conf: SlurmConf | None) -> Settings:
-    """From `config`. Without it, nothing that is installed is lost: see "Which settings apply" in docs/policy.md."""
+    """Load `config`, or else keep what is installed: see "Which settings apply" in docs/policy.md."""
     if not conf:
         return load_settings(config) if config else Settings()
     installed = read_installed(conf)
@@ -111,7 +114,7 @@ def choose_settings(config: Path | None, conf: SlurmConf | None) -> Settings:
 
 
 def carried_file(conf: SlurmConf, name: str | None) -> bytes:
-    """The installed filter's copy of a file. With no name, its settings."""
+    """Return the installed filter's copy of a file. With no name, its settings."""
     if not (installed := read_installed(conf)):
         raise PolicyError(f"slurmkit's filter is not at {filter_path(conf)}, so it has nothing to show")
     if not installed.settings:
@@ -151,7 +154,7 @@ def _rebuilt(site: dict[str, Any], levels: dict[str, str], applied: set[str]) ->
 
 
 def _meaning(settings: Settings, applied: set[str]) -> object:
-    """What such a filter shows of the settings."""
+    """Return what such a filter shows of the settings."""
     entries = sorted(settings.defaults, key=lambda entry: not entry.partitions)
     return (
         replace(settings, defaults=(), warnings={}, cpus_per_task=True, default_partition=None, spank=Settings().spank),
@@ -165,7 +168,10 @@ def _meaning(settings: Settings, applied: set[str]) -> object:
 def _recover_settings(
     site: dict[str, Any], rules: list[dict[str, Any]], release: Release, file: Path | None
 ) -> Settings:
-    """`file` is the one that they came from. If it still means the same, it is better: it has the site's comments."""
+    """Return the settings of a filter from slurmkit 0.1.0. `file` is the one that they came from.
+
+    If it still means the same, it is better: it has the site's comments.
+    """
     applied = {rule.name for rule in built_in_rules() if rule.is_for(release)}
     rebuilt = _rebuilt(site, {rule["name"]: rule["level"] for rule in rules}, applied)
     with contextlib.suppress(SlurmkitError):

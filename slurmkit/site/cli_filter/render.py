@@ -28,7 +28,7 @@ _ALSO_SET_BY = {"tres-per-task": ("cpus-per-task", "gpus-per-task")}
 
 
 def active_rules(settings: Settings, release: Release) -> list[Rule]:
-    """In running order. The site's rules come first, so that they see what the user asked for and nothing else."""
+    """Return the rules in running order. The site's come first, so that they see only what the user asked for."""
     levels = dict(settings.warnings)
     # A built-in rule that changes options is turned off by the setting of its own name.
     levels |= {
@@ -39,7 +39,7 @@ def active_rules(settings: Settings, release: Release) -> list[Rule]:
 
 
 def default_partitions(settings: Settings) -> dict[str, str]:
-    """Where a job that names no partition goes: the site's default for that command, or else Slurm's."""
+    """Return where a job that names no partition goes: the site's default for that command, or else Slurm's."""
     found = dict.fromkeys(settable.JOBS, settings.default_partition) if settings.default_partition else {}
     for entry in reversed(settings.defaults):
         if not entry.partitions and (partition := entry.options.get("partition")):
@@ -48,7 +48,7 @@ def default_partitions(settings: Settings) -> dict[str, str]:
 
 
 def _inherited() -> list[list[str]]:
-    """Each variable that harms a new job, followed by the options that would give that job a value of its own."""
+    """Return each variable that harms a new job, with the options that would give that job a value of its own."""
     return [
         [variable, *spellings(option), *_ALSO_SET_BY.get(option, ())]
         for option in _HARMFUL_TO_INHERIT
@@ -57,7 +57,7 @@ def _inherited() -> list[list[str]]:
 
 
 def loadable(site_filter: bytes) -> bytes:
-    """Lua skips a BOM and a #! line in a file, but not in a string."""
+    """Strip a BOM and a #! line, which Lua skips in a file but not in a string."""
     return re.sub(rb"\A#.*", b"", site_filter.removeprefix(codecs.BOM_UTF8))
 
 
@@ -118,7 +118,7 @@ def _option_forms(settings: Settings, release: Release) -> str:
 
 
 def _modules(settings: Settings, release: Release) -> dict[str, str]:
-    """Those that these settings can call on. Even as text, each costs every submission a little."""
+    """Return the Lua modules that these settings can call on. Even as text, each costs every submission a little."""
     names = ["process", "job"]
     if settings.overlap == "whole-job":
         names += ["smaller_than_job", "values"]
@@ -138,7 +138,7 @@ def _modules(settings: Settings, release: Release) -> dict[str, str]:
 
 
 def _compact(source: str) -> str:
-    """Our Lua without comment lines and indentation, which every submission would read. Lines keep their numbers."""
+    """Strip our Lua of comment lines and indentation, which every submission would read. Lines keep their numbers."""
     return re.sub(r"^ *(--.*)?", "", source, flags=re.M)
 
 

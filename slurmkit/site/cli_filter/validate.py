@@ -29,7 +29,7 @@ _SAMPLE_COMMANDS: tuple[tuple[list[str], dict[str, str]], ...] = (
 
 
 def run_sample_commands(lua: bytes, release: Release, rollout: Rollout | None = None) -> None:
-    """Raises if a rule fails, unless it wanted something that only a real cluster has."""
+    """Run a few commands through the filter in every Lua. Raises if a rule fails, unless for want of a cluster."""
     user = User((*rollout.users, "user")[0], frozenset(rollout.groups)) if rollout else User("user", frozenset())
     for lua_version in LUA_VERSIONS:
         simulator = Simulator(lua, release, lua_version)
@@ -54,7 +54,10 @@ def _why_it_does_not_load(source: bytes, name: str, sandbox: Sandbox) -> str | N
 
 
 def check_site_filter(source: bytes, path: Path, lua_versions: Sequence[str]) -> Finding | None:
-    """Raises if it cannot load in any of these Luas. Returns a warning if only a real cluster could tell."""
+    """Load the site's own filter.
+
+    Raises if it cannot load in any of these Luas. Returns a warning if only a real cluster could tell.
+    """
     if not loadable(source).strip():
         return None
     sandboxes = [Sandbox(version) for version in lua_versions]
@@ -69,7 +72,7 @@ def check_site_filter(source: bytes, path: Path, lua_versions: Sequence[str]) ->
 
 
 def simulator_of_rules(settings: Settings, release: Release) -> Simulator:
-    """The rules alone, without [rollout] and without the site's own filter."""
+    """Return a simulator of the rules alone, without [rollout] and without the site's own filter."""
     return Simulator(render(replace(settings, rollout=None), release).encode(), release)
 
 
@@ -82,7 +85,7 @@ def failing_tests(settings: Settings, release: Release) -> list[Finding]:
 
 
 def doubtful_tests(settings: Settings, release: Release) -> list[Finding]:
-    """Those that may pass without trying what their author meant."""
+    """Find the tests that may pass without trying what their author meant."""
     return [
         Finding("doubtful_test", f"{test.position}: {doubt}", "see that the command says what you meant")
         for test in settings.tests

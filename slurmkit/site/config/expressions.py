@@ -82,7 +82,7 @@ def no_such_option(name: str) -> str:
 
 
 def _fold(function: str, operands: list[str]) -> str:
-    """As a balanced tree, since Lua limits how deeply calls nest."""
+    """Join the operands as a balanced tree, since Lua limits how deeply calls nest."""
     if len(operands) == 1:
         return operands[0]
     middle = len(operands) // 2
@@ -98,7 +98,10 @@ def _literally(text: str) -> str:
 
 
 def _glob_to_lua(pattern: str) -> list[str] | None:
-    """The Lua patterns between its stars. None if it has a [set] of other than letters, digits and their ranges."""
+    """Return the Lua patterns between its stars.
+
+    None if it has a [set] of other than letters, digits and their ranges.
+    """
     parts = [""]
     for token in re.findall(r"\[!?\]?[^\]]*\]|.", pattern, re.S):
         if token == "*":
@@ -290,14 +293,14 @@ def _check_length(text: str, place: str) -> None:
 
 
 def compile_condition(text: str, place: str, mentions: Mentions) -> str:
-    """Lua in which `x` is lua/expressions.lua and `job` the submission. `place` is what an error calls the text."""
+    """Compile a condition to Lua, where `x` is lua/expressions.lua and `job` the submission. Errors name `place`."""
     _check_length(text, place)
     compiler, tree = _parse(text, place, 1, mentions)
     return compiler.typed(tree, TRUTH)
 
 
 def split_template(text: str, place: str) -> list[str | tuple[int, str]]:
-    """Plain text, and each {expression} with its column. {{ and }} are plain braces."""
+    """Split a template into plain text, and each {expression} with its column. {{ and }} are plain braces."""
     _check_length(text, place)
     pieces: list[str | tuple[int, str]] = []
     for token in re.finditer(r"""\{\{|\}\}|\{((?:"[^"]*"|'[^']*'|[^{}"'])*)\}|[^{}]+|.""", text, re.S):
@@ -313,7 +316,7 @@ def split_template(text: str, place: str) -> list[str | tuple[int, str]]:
 
 
 def compile_template(text: str, place: str, mentions: Mentions) -> str:
-    """A Lua list of its pieces, for lua/actions.lua to join."""
+    """Compile a template to a Lua list of its pieces, for lua/actions.lua to join."""
     codes = []
     for piece in split_template(text, place):
         if isinstance(piece, str):

@@ -72,7 +72,7 @@ def _becomes(table: Table) -> dict[str, str | None]:
 def read_test(
     value: object, position: str, rule_names: Collection[str], read_script: Callable[[str], str]
 ) -> PolicyTest:
-    """`read_script` gives the script of that name beside the settings, or nothing."""
+    """Read one [[tests]] table. `read_script` gives the script of that name beside the settings, or nothing."""
     table = Table(value, f"{position}: ", _KEYS, TOP_KEYS)
     words = _words(table, "command") if "command" in table.values else []
     if not words or os.path.basename(words[0]) not in COMMANDS:

@@ -60,7 +60,10 @@ def _name(table: Table) -> str:
 
 
 def _releases(table: Table) -> dict[str, Any]:
-    """A built-in rule names a quirk, and a site's gives the first release, or the first that it is not for."""
+    """Read the releases that a rule is for.
+
+    A built-in rule names a quirk, and a site's gives the first release, or the first that it is not for.
+    """
     if isinstance(table.values.get("releases"), str):
         return {"quirk": table.choice("releases", *NEWEST.quirks())}
     bounds = Table(table.values.get("releases") or {}, f"{table.prefix}releases.", ("since", "before"))
@@ -92,14 +95,14 @@ def read_lua_rule(source: str, file_name: str, sandbox: Sandbox) -> Rule:
 
 @functools.cache
 def built_in_rules() -> tuple[Rule, ...]:
-    """In the order of their files' numbers: warnings judge what the user asked for, before a step's options change."""
+    """Load the built-in rules, in their files' order: warnings judge the user's request before any rule changes it."""
     sandbox, paths = Sandbox(), sorted((SOURCES / "lua/rules").glob("*.lua"))
     rules = [read_lua_rule(path.read_text(encoding="utf-8"), path.name, sandbox) for path in paths]
     return tuple(replace(rule, skippable=True) for rule in rules)
 
 
 def _value(table: Table, name: str, mentions: Mentions) -> tuple[str | bool | None, str]:
-    """The value if it is fixed, and Lua that gives it."""
+    """Return the value if it is fixed, and Lua that gives it."""
     text, place = table.values[name], f"{table.prefix}{name}"
     pieces = split_template(text, place) if isinstance(text, str) else []
     if all(isinstance(piece, str) for piece in pieces):
@@ -171,7 +174,7 @@ return {{ run = run }}
 
 
 def _check_option_names(source: str, file_name: str) -> None:
-    """`not job:given("tiem")` would hold for every job."""
+    """Raise if a rule misspells an option, since `not job:given("tiem")` would hold for every job."""
     code = re.sub(r"^[ \t]*--.*", "", source, flags=re.M)
     for found in re.finditer(r"""\bjob:(given|option|default|set)\s*\(\s*["']([^"'\n]*)["']\s*[,)]""", code):
         place, name = f"{file_name}:{code.count(chr(10), 0, found.start()) + 1}", found[2]
@@ -182,7 +185,7 @@ def _check_option_names(source: str, file_name: str) -> None:
 
 
 def read_site_rule(value: object, position: str, read_file: Callable[[str], str]) -> Rule:
-    """One [[rules]] table. `read_file` gives a file that it names."""
+    """Read one [[rules]] table. `read_file` gives a file that it names."""
     name = value.get("name") if isinstance(value, dict) else None
     table = Table(value, f"rule {quoted(name)}: " if isinstance(name, str) else f"{position}: ", _KEYS, TOP_KEYS)
     if not (file_name := table.text("lua")):

@@ -149,7 +149,7 @@ _COMPATIBLE = {
 
 
 def rivals(name: str) -> set[str]:
-    """The options that cannot be defaults beside this one."""
+    """Return the options that cannot be defaults beside this one."""
     return {other for group in _GROUPS if name in group for other in group} - {name}
 
 

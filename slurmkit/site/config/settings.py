@@ -82,7 +82,7 @@ class Settings:
     files: dict[str, str] = field(default_factory=dict, compare=False)
 
     def groups(self) -> list[str]:
-        """Every group that the settings name."""
+        """Return every group that the settings name."""
         named = {group for rule in self.rules for group in rule.mentions.groups}
         return sorted(named.union(self.rollout.groups if self.rollout else ()))
 
@@ -191,7 +191,10 @@ def _settings_from(text: str, path: Path | None, carried: Mapping[str, str] | No
 
 
 def parse_settings(text: str, path: Path | None = None, carried: Mapping[str, str] | None = None) -> Settings:
-    """The files that they name come from `carried` if it is given, and else from beside `path`."""
+    """Read and check settings.
+
+    The files that they name come from `carried` if it is given, and else from beside `path`.
+    """
     try:
         return _settings_from(text, path, carried)
     except RecursionError:
@@ -214,12 +217,12 @@ def load_settings(path: Path, conf: SlurmConf | None = None) -> Settings:
 
 
 def file_of(origin: str | None, conf: SlurmConf) -> Path | None:
-    """The file that installed settings came from, if it is on this machine and this user can read it."""
+    """Return the file that installed settings came from, if it is on this machine and this user can read it."""
     path = conf.on_disk(origin or NAME)
     return path if os.path.isfile(path) and os.access(path, os.R_OK) else None
 
 
 def follows_usual_file(origin: str | None, conf: SlurmConf) -> bool:
-    """Whether what was installed from `origin` takes its settings from slurmkit.toml when no --config is given."""
+    """Tell whether what was installed from `origin` takes its settings from slurmkit.toml when no --config is given."""
     usual = conf.directory / NAME
     return usual.exists() and conf.on_disk(origin or NAME).resolve() == usual.resolve()

@@ -22,7 +22,10 @@ def nearest(word: str, choices: Collection[str]) -> str:
 
 
 class Table:
-    """`prefix` goes before a key in messages, such as "warnings." or 'rule "big": '."""
+    """A table of the settings, whose errors name the key.
+
+    `prefix` goes before a key in messages, such as "warnings." or 'rule "big": '.
+    """
 
     def __init__(self, value: object, prefix: str, keys: Collection[str], elsewhere: Collection[str] = ()) -> None:
         if not isinstance(value, dict):
@@ -60,7 +63,7 @@ class Table:
         return value
 
     def names(self, key: str, pattern: str, expected: str, default: tuple[str, ...] = ()) -> tuple[str, ...]:
-        """A list of names. One name by itself will do."""
+        """Read a list of names. One name by itself will do."""
         value = self.values.get(key, default)
         names = value if isinstance(value, (list, tuple)) else [value]
         for name in names:
@@ -75,13 +78,13 @@ class Table:
         return Table(self.values.get(key, {}), f"{self.prefix}{key}.", keys, elsewhere)
 
     def entries(self, key: str) -> list[tuple[str, object]]:
-        """Each [[key]], with what to call it."""
+        """Return each [[key]], with what to call it."""
         if not isinstance(entries := self.values.get(key, []), list):
             raise PolicyError(f"{key} must be a list of tables; write [[{key}]] with two pairs of brackets")
         return [(f"{key}[{index}]", entry) for index, entry in enumerate(entries, start=1)]
 
     def option(self, name: str) -> str | bool:
-        """The value of one of Slurm's options."""
+        """Return the value of one of Slurm's options."""
         value, form = self.values[name], settable.OPTIONS[name]
         if value is True and form.flag:
             return True

@@ -33,7 +33,7 @@ def _sources() -> list[Path]:
 
 
 def definitions(release: Release) -> list[str]:
-    """What the C code would otherwise repeat."""
+    """Return the compiler's -D options, for what the C code would otherwise repeat."""
     return [
         f'-DRANK_LAUNCHERS="{",".join(RANK_LAUNCHERS)}"',
         f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",

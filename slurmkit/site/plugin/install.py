@@ -27,7 +27,7 @@ def _for_plugin(settings: Settings) -> Settings:
 
 
 def choose_settings(config: Path | None, conf: SlurmConf) -> Settings:
-    """From `config`. Without it, the plugin keeps its own, and one that has none takes the policy's."""
+    """Load `config`. Without it, the plugin keeps its settings, and one that has none takes the policy's."""
     line = plugstack.registered(conf)
     if config:
         return load_settings(config, conf)
@@ -56,7 +56,7 @@ def _changed_file(settings: Settings, conf: SlurmConf) -> Finding | None:
 
 
 def _file_named(name: str, release: Release | None, conf: SlurmConf) -> Path | None:
-    """The file that Slurm loads for this name in plugstack.conf."""
+    """Return the file that Slurm loads for this name in plugstack.conf."""
     if name.startswith("/"):
         return conf.on_disk(name)
     candidates = [directory / name for directory in (conf.plugin_directories(release) if release else ())]
@@ -64,7 +64,7 @@ def _file_named(name: str, release: Release | None, conf: SlurmConf) -> Path | N
 
 
 def _place(release: Release, conf: SlurmConf, plugin_dir: Path | None, side_by_side: bool) -> tuple[Path, str]:
-    """Where the file goes, and what plugstack.conf calls it."""
+    """Return where the file goes, and what plugstack.conf calls it."""
     line = plugstack.registered(conf)
     if side_by_side or (line and line.plugin == NAME and not plugin_dir):
         path = plugin_dir / NAME if plugin_dir else _file_named(NAME, release, conf)
@@ -124,7 +124,10 @@ def uninstall(conf: SlurmConf) -> list[str]:
 
 
 def _unreadable(path: Path, conf: SlurmConf) -> Finding | None:
-    """srun loads the plugin as the user. A directory above slurm.conf must be open already, or Slurm would not work."""
+    """Find what keeps users from reading the plugin.
+
+    srun loads the plugin as the user. A directory above slurm.conf must be open already, or Slurm would not work.
+    """
     message = f"users cannot read {path}, so each srun and sbatch of theirs fails to load it"
     for directory in path.parents:
         is_closed = os.path.exists(directory) and not directory.stat().st_mode & stat.S_IXOTH

@@ -32,7 +32,10 @@ class Line:
         return list(filter(None, self.arguments.get(key, "").split(",")))
 
     def ids(self, key: str) -> dict[str, int]:
-        """Of `users` or `groups`. The plugin goes by the ids, so that it need not ask LDAP as each task starts."""
+        """Return the ids in `users` or `groups`.
+
+        The plugin goes by them, so that it need not ask LDAP for each task.
+        """
         pairs = (item.partition(":") for item in self._items(key))
         return {_unquoted(name): int(number) for name, _, number in pairs if whole_number(number) is not None}
 
@@ -56,7 +59,7 @@ def _unquoted(text: str) -> str:
 
 
 def line_for(plugin: str, settings: Settings, before: Line | None) -> str:
-    """As `optional`, a plugin that is missing or stale on some node fails no job there."""
+    """Write the plugin's line. As `optional`, a plugin that is missing or stale on some node fails no job there."""
     least = settings.spank.min_python_cpu_count
     arguments = {
         "variables": ",".join(settings.spank.variables),
@@ -89,7 +92,7 @@ def registered(conf: SlurmConf) -> Line | None:
 
 
 def with_line(conf: SlurmConf, line: str | None) -> bytes | None:
-    """plugstack.conf with `line` in place of ours, or without ours. None if it is so already. Other bytes stay."""
+    """Return plugstack.conf with `line` in place of ours, or without ours. None if it is so already."""
     path = path_of(conf)
     old = os.fsdecode(files.read_if_there(path) or b"")
     lines = old.splitlines(keepends=True)

@@ -39,7 +39,7 @@ def _enables_lua(plugins: str) -> bool:
 
 
 def line_to_add(conf: SlurmConf) -> str | None:
-    """The line that slurm.conf lacks, with the plugins that it has already."""
+    """Return the line that slurm.conf lacks, with the plugins that it has already."""
     plugins = conf.value("CliFilterPlugins")
     if _enables_lua(plugins):
         return None
@@ -47,7 +47,7 @@ def line_to_add(conf: SlurmConf) -> str | None:
 
 
 def _why_a_filter_must_stay(conf: SlurmConf) -> str | None:
-    """What to do before the file can go. Slurm fails every submission if it is missing while Lua is enabled."""
+    """Return what to do before the file can go. Slurm fails every submission if it is missing while Lua is enabled."""
     if not line_to_add(conf):
         return "take lua out of CliFilterPlugins in slurm.conf"
     if _enables_lua(conf.running_value("CliFilterPlugins") or ""):
@@ -58,7 +58,7 @@ def _why_a_filter_must_stay(conf: SlurmConf) -> str | None:
 
 
 def _site_filter(conf: SlurmConf) -> tuple[Path, bytes]:
-    """The site's own filter: the live one if slurmkit did not write it, or the one that an install set aside."""
+    """Return the site's own filter: the live one if slurmkit did not write it, or the one that an install set aside."""
     live = filter_path(conf)
     if (source := read_if_there(live)) is not None and read_stamp(source) is None:
         return live, source
@@ -82,7 +82,7 @@ def make_filter(settings: Settings, release: Release, conf: SlurmConf | None) ->
 
 
 def changed_file(settings: Settings, conf: SlurmConf) -> Finding | None:
-    """Whether the file that installed settings came from now says something else."""
+    """Tell whether the file that installed settings came from now says something else."""
     if not (path := file_of(settings.origin, conf)):
         return None
     again = f"run slurmkit policy install --config {path}"
@@ -107,7 +107,10 @@ def _diff(installed: Installed | None, settings: Settings, site_filter: bytes) -
 def _new_harmful_findings(
     found: list[Finding], old: Settings | None, release: Release, conf: SlurmConf
 ) -> list[Finding]:
-    """A fault that is live already must not keep an admin from upgrading, or from mending another."""
+    """Return the harmful findings that the installed settings do not have.
+
+    A fault that is live already must not keep an admin from upgrading, or from mending another.
+    """
     harms = [finding for finding in found if finding.kind in cluster_fit.HARMFUL]
     if harms and old:
         known = cluster_fit.compare_with_cluster(old, release, conf)
@@ -129,7 +132,7 @@ def _put_in_place(lua: bytes, live: Path) -> list[str]:
 
 
 def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: bool, force: bool) -> InstallReport:
-    """With `force`, what does not fit the cluster is only a warning."""
+    """Validate the filter, and put it in place. With `force`, what does not fit the cluster is only a warning."""
     live, installed, validated = filter_path(conf), read_installed(conf), make_filter(settings, release, conf)
     found = cluster_fit.missing_plugins(release, conf) + cluster_fit.compare_with_cluster(settings, release, conf)
     harms = [] if force else _new_harmful_findings(found, installed.settings if installed else None, release, conf)
@@ -204,7 +207,10 @@ def _not_enabled(conf: SlurmConf) -> Finding | None:
 
 
 def _not_current(installed: Installed, release: Release, conf: SlurmConf) -> Finding | None:
-    """The files that it came from count only where they are, since a configless node has just the filter."""
+    """Find why the installed filter is stale or broken.
+
+    The files that it came from count only where they are, since a configless node has just the filter.
+    """
     if installed.release != release:
         message = f"the filter was rendered for Slurm {installed.release}, but this is {release}"
         return Finding("wrong_version", message, f"{_AGAIN} again, which keeps its settings")

@@ -30,7 +30,7 @@ _ANY_RULE = 'rules = [{ name = "facts", when = false, warn = "never" }]'  # so t
 
 @dataclass
 class Preview:
-    """This record is `slurmkit policy preview --json`."""
+    """What a command would become. This record is `slurmkit policy preview --json`."""
 
     command: list[str]
     messages: list[str]
@@ -40,7 +40,7 @@ class Preview:
 
 
 def choose_filter(config: Path | None, conf: SlurmConf | None, release: Release) -> tuple[bytes, bool]:
-    """The filter from `config`, or the one in force, or the one that `install` would write; and whether it counts."""
+    """Return the filter from `config`, the one in force or the one `install` would write, and whether it counts."""
     if not config and conf and (live := filter_path(conf)).exists() and not line_to_add(conf):
         lua = read_bytes(live)
         if (read_stamp(lua) or {}).get("slurm") == release:
@@ -62,7 +62,7 @@ def inside_job(sbatch_options: str, environ: Mapping[str, str], release: Release
 
 
 def read_submission(words: Sequence[str], environ: Mapping[str, str], user: User, release: Release) -> Submission:
-    """With the script that an sbatch names, if it is there."""
+    """Make a submission, with the script that an sbatch names if it is there."""
     name = script_name(words, release)
     data = read_bytes(Path(name), LARGEST_SCRIPT + 1) if name and os.path.exists(name) else b""
     if len(data) > LARGEST_SCRIPT:
@@ -71,7 +71,7 @@ def read_submission(words: Sequence[str], environ: Mapping[str, str], user: User
 
 
 def _option_words(words: Sequence[str], lines: list[CommandLine]) -> list[list[str]]:
-    """For each component, the words before its program."""
+    """Return each component's words before its program."""
     groups: list[list[str]] = [[]]
     for word in words:
         if word == ":" and len(groups) < len(lines):
@@ -82,7 +82,10 @@ def _option_words(words: Sequence[str], lines: list[CommandLine]) -> list[list[s
 
 
 def _with_options(words: Sequence[str], added: list[dict[str, str]], release: Release) -> list[str]:
-    """New options go at the start of their component. One that replaces the user's goes after it, and so wins."""
+    """Return the command with the filter's options.
+
+    New options go at the start of their component. One that replaces the user's goes after it, and so wins.
+    """
     lines = parse_command_line(os.path.basename(words[0]), words[1:], release)
     typed, result = _option_words(words[1:], lines), [words[0]]
     for index, options in enumerate(added):
@@ -99,7 +102,7 @@ def _with_options(words: Sequence[str], added: list[dict[str, str]], release: Re
 
 
 def _for_json(value: object) -> object:
-    """A range is [least, most], and no limit is "unlimited"."""
+    """Convert a fact for JSON. A range is [least, most], and no limit is "unlimited"."""
     if isinstance(value, list):
         return [_for_json(bound) for bound in value]
     if isinstance(value, float):
@@ -108,7 +111,7 @@ def _for_json(value: object) -> object:
 
 
 def facts_of(submission: Submission, settings: Settings, release: Release) -> list[dict[str, object]]:
-    """For each component, what the site's first rule sees. None is unknown."""
+    """Return the facts that the site's first rule sees, for each component. None is unknown."""
     settings = replace(settings, rules=parse_settings(_ANY_RULE).rules, rollout=None)
     simulator = Simulator(render(settings, release).encode(), release)
     simulator.submit(replace(submission, environ={**submission.environ, "SLURMKIT_POLICY_SKIP": "all"}))
