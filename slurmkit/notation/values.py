@@ -69,21 +69,19 @@ def has_any(text: str, words: Collection[str]) -> bool:
 
 _MINUTES = r":[0-5]\d(:[0-5]\d)?"
 _MONTH, _DAY = r"(1[0-2]|0[1-9]|[1-9](?!\d))", r"(0[1-9]|[12]\d|3[01]|[1-9](?!\d))"
-_PART_OF_MOMENT = re.compile(
-    rf"""(?-i:[-\ \tT])|today|tomorrow|midnight|noon|elevenses|fika|teatime
+# Compiled on first use, since few scripts have --begin and every lint and policy command loads this module.
+_PART_OF_MOMENT = rf"""(?aix)(?-i:[-\ \tT])|today|tomorrow|midnight|noon|elevenses|fika|teatime
     |now\s*($|[-+]\s*\d[\d\s]*($|(second|minute|hour|day|week)s?))
     |(1[0-2]|0?\d){_MINUTES}\s*[ap]m|(2[0-3]|[01]?\d){_MINUTES}
     |\d{{4}}-(1[0-2]|0[1-9])-{_DAY}
-    |(?!\d\d?:|\d{{4}}-..-){_MONTH}[./]?{_DAY}[./]?(\d\d|(?!\d))""",
-    re.A | re.I | re.X,
-)
+    |(?!\d\d?:|\d{{4}}-..-){_MONTH}[./]?{_DAY}[./]?(\d\d|(?!\d))"""
 
 
 def is_moment(text: str) -> bool:
     if _match(r"uts\d{7,18}", text):
         return True
-    position = 0
-    while position < len(text) and (part := _PART_OF_MOMENT.match(text, position)):
+    pattern, position = re.compile(_PART_OF_MOMENT), 0
+    while position < len(text) and (part := pattern.match(text, position)):
         position = part.end()
     return position == len(text) and bool(text.strip("- \tT"))
 

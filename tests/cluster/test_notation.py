@@ -82,6 +82,7 @@ def test_any_spelling_of_a_time_has_one_meaning_to_sbatch_lint_preview_and_the_f
     pieces = ["0", "00", "1", "7", "59", "120", "0100", ":", ":", ":", "-"]
     texts = {"".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(400)}
     texts = ["00:120:00", "0-0:120", "1-", *sorted(text for text in texts if not re.search(r"\d{5}|^-\d+$", text))]
+    texts = [text for text in texts if (parse_duration(text) or timedelta()).days < 365]  # squeue shows no longer one
     settings = 'rules = [{ name = "time", warn = "{time_minutes} minutes" }]'
     install = f"slurmkit policy install --config {cluster.write('site.toml', settings)}"
     cluster.run(f"{install} && echo CliFilterPlugins=lua >>/etc/slurm/slurm.conf", user="root")

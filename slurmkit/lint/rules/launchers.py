@@ -14,13 +14,13 @@ from slurmkit.model.step_request import count
 
 ReadBeside = Callable[[str], "str | None"]
 # Anything that hints at reaching another node: launchers, libraries, solvers with their own MPI, and node lists.
-_REACHES_OUT = re.compile(
-    r"srun|mpirun|mpiexec|mpprun|\b(ibrun|aprun|jsrun|orterun|prun|charmrun|upcrun|oshrun|ssh|pdsh|clush|mympirun)\b"
+# It is slow to compile, and a job of one task has no use for it.
+_REACHES_OUT = (
+    r"(?i)srun|mpirun|mpiexec|mpprun|\b(ibrun|aprun|jsrun|orterun|prun|charmrun|upcrun|oshrun|ssh|pdsh|clush|mympirun)\b"
     r"|torchrun|torch\.distributed\.(run|launch)|deepspeed|horovodrun|accelerate|\bray\b|dask|parsl|spark|launcher"
     r"|disbatch|pexpect|slurmkit\W+(run|Executor)|import.{0,200}\bExecutor|ClusterManager|makeCluster"
     r"|\b(fluent|starccm|abaqus|orca|g09|g16|cfx5solve|comsol|ansys\w*|mapdl|molpro|qchem|rungms|foamJob|runParallel)\b"
-    r"|node_?list|node_?file|host_?file|machine_?file|hostnames|availableWorkers|(?<![a-z])mpi(?![a-z])",
-    re.I,
+    r"|node_?list|node_?file|host_?file|machine_?file|hostnames|availableWorkers|(?<![a-z])mpi(?![a-z])"
 )
 _HARMLESS = re.compile(
     r"[.:\[]|cd|cp|cat|conda|date|echo|exit|hostname|ls|mkdir|ml|module|mv|printf|pwd|rm|set|sleep|source|ulimit|wait"
@@ -35,7 +35,7 @@ _CPUS_OF_A_COMMON_NODE = 64
 
 
 def _may_launch(script: JobScript, read_beside: ReadBeside) -> bool:
-    if _REACHES_OUT.search(script.shell.code) or _NOTEBOOK.search(script.shell.code):
+    if re.search(_REACHES_OUT, script.shell.code) or _NOTEBOOK.search(script.shell.code):
         return True
     texts: dict[str, str | None] = {}
     for command in script.shell.commands:
@@ -48,7 +48,7 @@ def _may_launch(script: JobScript, read_beside: ReadBeside) -> bool:
         if runs_script or not _HARMLESS.fullmatch(program):
             new = {word: read_beside(word) for word in command.words if word not in texts}
             texts |= new
-            if any(_REACHES_OUT.search(text) for text in new.values() if text):
+            if any(re.search(_REACHES_OUT, text) for text in new.values() if text):
                 return True
             if runs_script and all(texts[word] is None for word in command.words):
                 return True
