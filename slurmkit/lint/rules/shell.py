@@ -172,10 +172,10 @@ def _last_line_read(script: JobScript) -> int | None:
 
 
 def syntax_errors(script: JobScript) -> Iterator[Finding]:
-    if not is_shell(script.text) or _OTHER_SHELLS.match(script.text) or not _has_modern_bash():
+    if not is_shell(script.text) or _OTHER_SHELLS.match(script.text):
         return
     lines = script.text.rstrip("\n").split("\n")[: _last_line_read(script)]
-    if not (complaint := _COMPLAINT.search(_ask_bash("\n".join(lines) + "\n"))):
+    if not (complaint := _COMPLAINT.search(_ask_bash("\n".join(lines) + "\n"))) or not _has_modern_bash():
         return
     place = Position(max(1, min(int(complaint[3] or complaint[1]), len(lines))))
     if complaint[2]:

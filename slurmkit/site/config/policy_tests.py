@@ -13,7 +13,6 @@ from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.notation.submission import as_filter_sees, script_name
 from slurmkit.site import PolicyError
 from slurmkit.site.config.tables import ACCOUNT_NAME, TOP_KEYS, Table, nearest
-from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.simulator import Outcome, Submission
 from slurmkit.site.users import User
 
@@ -34,6 +33,8 @@ class PolicyTest:
     def submission_for(self, release: Release) -> Submission:
         if self.job is None:
             return self.submission
+        from slurmkit.site.job_shape import predict_batch_variables  # slow to import, and most tests have no job
+
         options = parse_command_line("sbatch", self.job, release)[0].options
         return replace(self.submission, environ=predict_batch_variables(options, release))
 

@@ -18,7 +18,6 @@ from slurmkit.site.cli_filter.read_back import choose_settings, filter_path, rea
 from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.expressions import FACTS
 from slurmkit.site.config.settings import Settings, parse_settings
-from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.policy.install import line_to_add
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
@@ -53,6 +52,8 @@ def outside_any_job(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def inside_job(sbatch_options: str, environ: Mapping[str, str], release: Release) -> dict[str, str]:
+    from slurmkit.site.job_shape import predict_batch_variables  # slow to import, and only --job needs it
+
     try:
         words = shlex.split(sbatch_options)
     except ValueError as error:
