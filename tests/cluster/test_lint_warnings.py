@@ -150,6 +150,7 @@ def test_test_only_gives_the_controllers_verdict_and_submits_nothing(cluster):
     ("options", "reason"),
     [
         ("-p short -t 90", "PartitionTimeLimit"),
+        ("-p short -t 00:120:00", "PartitionTimeLimit"),
         ("-p closed", "PartitionDown"),
         ("-p short --mem=600", "MaxMemPerLimit"),
     ],
