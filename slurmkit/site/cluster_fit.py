@@ -15,6 +15,7 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
 from slurmkit.findings import Finding
 from slurmkit.host.users import user_id
+from slurmkit.model.resources import Partition, most_gpus
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
 from slurmkit.site.cli_filter.render import default_partitions
@@ -26,9 +27,7 @@ from slurmkit.site.files import read_if_there
 from slurmkit.site.sandbox import LUA_VERSIONS
 from slurmkit.site.simulator import Submission
 from slurmkit.site.users import User, group_id
-from slurmkit.slurm import scontrol
 from slurmkit.slurm.conf import SlurmConf, has_slurms_plugins
-from slurmkit.slurm.scontrol import Partition
 
 # With these, jobs are rejected or never start. With any other kind, a rule merely does not apply.
 HARMFUL = ("no_lua_plugin", "no_json_serializer", "sets_unknown_partition", "time_over_limit")
@@ -194,7 +193,7 @@ def compare_with_partitions(settings: Settings, release: Release, partitions: Se
 def read_partitions(conf: SlurmConf) -> list[Partition]:
     """Ask the controller for its partitions. Empty where it does not answer."""
     try:
-        return scontrol.partitions(conf.path) if conf.controller_answers else []
+        return conf.controller.partitions() if conf.controller_answers else []
     except SlurmCommandError:
         return []
 
@@ -210,5 +209,5 @@ def with_node_gpus(settings: Settings, conf: SlurmConf | None) -> Settings:
     """Add the most GPUs on a node, so that rules know what `--gpus=8` needs. With no controller, the count stays."""
     with contextlib.suppress(SlurmCommandError):
         if settings.rules and conf and conf.controller_answers:
-            return replace(settings, node_gpus=scontrol.most_gpus_on_a_node(conf.path))
+            return replace(settings, node_gpus=most_gpus(conf.controller.nodes()) or 0)
     return settings

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from slurmkit.model.job import Job
 from slurmkit.notation.gres import gres_items
-from slurmkit.slurm import scontrol
-from slurmkit.slurm.records import Job
 
 _PARTS_OF_GPUS = ("mps", "shard")  # a step cannot ask for both these and whole GPUs
 
@@ -42,15 +41,14 @@ def gres_option(granted: dict[str, Counter[str]], request: str) -> str:
 def options_by_node(job: Job) -> dict[str, list[str]]:
     """Return srun's options for each node.
 
-    Empty for a job without GPUs. `job` is our user's, and may be one component of a heterogeneous job.
+    Empty for a job without GPUs. `job` has its details, and may be one component of a heterogeneous job.
     """
     granted = {node: parse_granted(layout.gres) for node, layout in job.layout.items()}
     if not any("gpu" in gres for gres in granted.values()):
         return {}
     request = ""
     if any(len(counts) > 1 for gres in granted.values() for counts in gres.values()):
-        fields = scontrol.own_job_fields(str(job.job_id))
-        request = ",".join(value for name, value in fields.items() if name.startswith("TresPer"))
+        request = job.requested.gres_text
     wanted = {node: gres_option(gres, request) for node, gres in granted.items()}
     options: dict[str, list[str]] = {}
     for option in set(wanted.values()):

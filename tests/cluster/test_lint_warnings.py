@@ -22,7 +22,7 @@ echo "ran on=$SLURMD_NODENAME task=$SLURM_ARRAY_TASK_ID cpus=$SLURM_CPUS_ON_NODE
 # Like the real one, it starts its workers on the node where it runs.
 TORCHRUN = '#!/bin/bash\nfor worker in $(seq "${1#*=}"); do ./run; done\n'
 SETUP = """
-echo 'PartitionName=short Nodes=ALL MaxTime=60 MaxMemPerNode=500' >>/etc/slurm/slurm.conf
+echo 'PartitionName=short Nodes=ALL MaxTime=60 MaxMemPerNode=500 MaxNodes=2' >>/etc/slurm/slurm.conf
 echo 'PartitionName=closed Nodes=ALL State=DOWN' >>/etc/slurm/slurm.conf
 """
 
@@ -151,6 +151,7 @@ def test_test_only_gives_the_controllers_verdict_and_submits_nothing(cluster):
     [
         ("-p short -t 90", "PartitionTimeLimit"),
         ("-p short -t 00:120:00", "PartitionTimeLimit"),
+        ("-p short -n8 --ntasks-per-node=2", "PartitionNodeLimit"),
         ("-p closed", "PartitionDown"),
         ("-p short --mem=600", "MaxMemPerLimit"),
     ],

@@ -6,10 +6,9 @@ from datetime import datetime, timezone
 import pytest
 
 from slurmkit.host.nvml import GpuUse
-from slurmkit.slurm.records import NodeLayout
-from slurmkit.usage.memory import Memory
-from slurmkit.usage.records import ActiveThread
-from slurmkit.usage.report import build_report
+from slurmkit.model.job import NodeLayout
+from slurmkit.usage.live.measurements import ActiveThread, Memory
+from slurmkit.usage.live.report import build_report
 from tests.usage.machines import job, process, usage, working
 
 OWN, ALL = [0, 1, 8, 9], list(range(16))

@@ -20,7 +20,7 @@ from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
 from slurmkit.notation.directives import Word
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
-from slurmkit.slurm.commands import run, run_for_stderr
+from slurmkit.slurm.commands import run, run_on_text
 
 _QUICK = frozenset(
     ". : [ test cd pushd popd date echo printf exit export set hostname pwd ls mkdir module ml conda source deactivate"
@@ -160,7 +160,7 @@ def _has_modern_bash() -> bool:
 def _ask_bash(text: str) -> str:
     """Return bash's complaints about a script. With -n, bash runs nothing."""
     try:
-        return run_for_stderr(["bash", "-O", "extglob", "-n"], stdin=text.encode(), variables=_PLAIN_BASH, timeout=10)
+        return run_on_text(["bash", "-O", "extglob", "-n"], text.encode(), _PLAIN_BASH, timeout=10)
     except SlurmCommandError as error:
         return error.stderr
 
