@@ -151,7 +151,6 @@ def test_test_only_gives_the_controllers_verdict_and_submits_nothing(cluster):
     [
         ("-p short -t 90", "PartitionTimeLimit"),
         ("-p short -t 00:120:00", "PartitionTimeLimit"),
-        ("-p short -n8 --ntasks-per-node=2", "PartitionNodeLimit"),
         ("-p closed", "PartitionDown"),
         ("-p short --mem=600", "MaxMemPerLimit"),
     ],
@@ -163,6 +162,14 @@ def test_a_job_that_never_starts(cluster, options, reason):
         until squeue -h -j $job -t pending -o %r | grep -x {reason}; do sleep 0.2; done
         scancel $job"""
     assert cluster.run(script, timeout=60).stdout == f"{reason}\n"
+
+
+@pytest.mark.parametrize(("tasks", "fits"), [(4, True), (8, False)])
+def test_tasks_per_node_count_against_a_partitions_nodes(cluster, tasks, fits):
+    """Some releases refuse the job that does not fit, and others keep it waiting."""
+    options = f"-p short -n{tasks} --ntasks-per-node=2"
+    assert verdict(cluster, options)[0] == (0 if fits else 1)
+    assert (cluster.run(f"srun --immediate=5 {options} true", check=False).returncode == 0) == fits
 
 
 def test_a_fraction_of_a_gpu_is_refused(cluster):
