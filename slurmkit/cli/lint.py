@@ -13,9 +13,8 @@ from slurmkit.cli.output import print_json, print_lines, remark
 from slurmkit.errors import BadValueError
 from slurmkit.findings import Finding
 from slurmkit.lint import files
-from slurmkit.lint.check import Linter
-from slurmkit.lint.rules import NOTE
-from slurmkit.lint.setup import make_linter
+from slurmkit.lint.catalog import NOTE
+from slurmkit.lint.linter import Linter, make_linter
 from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.releases import parse_release
 from slurmkit.textfile import read_bytes
@@ -34,7 +33,7 @@ def _lines(name: str, found: Finding) -> Iterator[str]:
         yield f"  Fix: {found.fix}"
 
 
-class _Run:
+class _LintCommand:
     def __init__(self, linter: Linter, *, fixes: bool, shows_diff: bool, as_json: bool) -> None:
         self.linter, self.fixes, self.shows_diff, self.as_json = linter, fixes, shows_diff, as_json
         self.rows: list[dict[str, object]] = []
@@ -143,7 +142,7 @@ def lint(
     )
     if not linter.knows_release:
         remark(site_options.ASSUMING_NEWEST)
-    run = _Run(linter, fixes=fixes, shows_diff=shows_diff, as_json=as_json)
+    run = _LintCommand(linter, fixes=fixes, shows_diff=shows_diff, as_json=as_json)
     for argument in scripts:
         for name in run.scripts_in(argument, only_jobs):
             run.lint(name)

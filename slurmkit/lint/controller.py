@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
-from slurmkit.lint.rules import finding
-from slurmkit.lint.script import Script
+from slurmkit.lint.catalog import finding
+from slurmkit.lint.parse.script import JobScript
 from slurmkit.model.resources import obstacle
 from slurmkit.model.shape import Shape
-from slurmkit.model.step_request import count
-from slurmkit.notation.sizes import MIB, parse_slurm_memory
+from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
+from slurmkit.site.job_shape import job_shape
 from slurmkit.slurm import sbatch
 from slurmkit.slurm.clusters import chosen_clusters
 from slurmkit.slurm.commands import run_on_text
@@ -44,7 +44,7 @@ _OPTIONS_BY_WORDS = {
 }
 
 
-def _refusal(stderr: str, script: Script) -> Finding:
+def _refusal(stderr: str, script: JobScript) -> Finding:
     lines = (re.sub(r"^(sbatch: |error: |allocation failure: )+", "", line) for line in stderr.splitlines())
     said = "; ".join(filter(None, lines))
     options = next((options for words, options in _OPTIONS_BY_WORDS.items() if words in said.lower()), ())
@@ -55,23 +55,25 @@ def _refusal(stderr: str, script: Script) -> Finding:
     return finding("controller_refusal", place, f"Slurm refuses the job: {said}", None)
 
 
-def _least_request(job: Mapping[str, str]) -> Shape:
-    nodes, mib = count(job, "nodes"), (parse_slurm_memory(job.get("mem", "")) or 0) // MIB
-    return Shape(nodes or 1, nodes if job.get("nodes", "").isdigit() else None, mib_per_node=mib)
+def _least_request(job: Mapping[str, str], release: Release) -> Shape:
+    """Return the nodes and the --mem to hold against a partition. Its MinNodes raises a count that is left open."""
+    shape = job_shape(job, release)
+    most_nodes = shape.most_nodes if "nodes" in job else None
+    return Shape(shape.nodes, most_nodes, mib_per_node=shape.mib_per_node if "mem" in job else 0)
 
 
 class Controller:
-    """Asks once for each script, and once in all for the partitions."""
+    """The controller's judge of scripts. It asks once for each script, and once in all for the partitions."""
 
     def __init__(self) -> None:
         self._partitions = functools.cache(lambda cluster: {one.name: one for one in connect(cluster).partitions()})
 
-    def _never_starts(self, script: Script, job: Mapping[str, str], chosen: str) -> Finding | None:
+    def _never_starts(self, script: JobScript, job: Mapping[str, str], chosen: str) -> Finding | None:
         cluster, *others = chosen_clusters(job.get("clusters") or os.environ.get("SBATCH_CLUSTERS") or None)
         if others:  # sbatch chooses among them as it submits
             return None
         names, partitions = {chosen, *job.get("partition", chosen).split(",")}, self._partitions(cluster)
-        request, time = _least_request(job), parse_duration(job.get("time-min") or job.get("time", ""))
+        request, time = _least_request(job, script.release), parse_duration(job.get("time-min") or job.get("time", ""))
         obstacles = {name: obstacle(request, time, partitions[name]) for name in names if name in partitions}
         if not all(obstacles.values()) or not (found := obstacles.get(chosen)):
             return None
@@ -80,7 +82,7 @@ class Controller:
         is_sure = found.option == "partition" or not {"qos", "reservation"} & set(job)  # these can lift a limit
         return finding("never_starts", script.place_of(found.option), message, fix, is_sure=is_sure)
 
-    def verdict(self, data: bytes, script: Script, job: Mapping[str, str]) -> Iterator[Finding]:
+    def verdict(self, data: bytes, script: JobScript, job: Mapping[str, str]) -> Iterator[Finding]:
         try:
             said = run_on_text(["sbatch", "--test-only"], data, {"SLURM_CLUSTERS": os.environ.get("SLURM_CLUSTERS")})
         except SlurmCommandError as error:

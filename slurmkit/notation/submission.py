@@ -9,12 +9,11 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
-from slurmkit.notation.option_table import RESET_FOR_EACH_COMPONENT
-from slurmkit.notation.options import SET, CommandLine, options_of, parse_command_line
+from slurmkit.notation.options import RESET_FOR_EACH_COMPONENT, SET, CommandLine, options_of, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.srun_variables import inherited_options
-from slurmkit.notation.times import format_duration, parse_duration, whole_minutes
+from slurmkit.notation.times import format_duration, is_unlimited, parse_duration, whole_minutes
 
 # sbatch reads these with the prefix SBATCH_, and salloc with SALLOC_.
 _NAMED_AFTER_THEIR_OPTION = """account clusters constraint cpus-per-gpu exclusive gpu-bind gpus gpus-per-node
@@ -40,7 +39,7 @@ def _from_variables(line: CommandLine, environ: Mapping[str, str], release: Rele
 def read_components(
     command: str, words: Sequence[str], directives: Sequence[str], environ: Mapping[str, str], release: Release
 ) -> list[CommandLine]:
-    """Each with the options that it is given itself. The command line beats variables, which beat the script."""
+    """Return each component with its own options. The command line beats variables, which beat the script."""
     typed = parse_command_line(command, words, release)
     scripted = parse_command_line(command, directives, release, unknown_takes_value=True)
     components = []
@@ -74,7 +73,7 @@ def _shown_size(size: int) -> str:
 
 def _shown_time(text: str) -> str:
     duration = parse_duration(text)
-    if duration is None and text.lower() not in ("unlimited", "infinite", "-1"):
+    if duration is None and not is_unlimited(text):
         return text
     if not duration:
         return "UNLIMITED"
@@ -82,7 +81,7 @@ def _shown_time(text: str) -> str:
 
 
 def _shown_nodes(text: str) -> str:
-    """From `2`, `2-4`, `1k` or `1,2,4`."""
+    """Write `2`, `2-4`, `1k` or `1,2,4` as a filter sees it."""
     found = re.findall(r"(\d{1,9})([kK]?)", text.partition(":")[0], re.A)
     counts = [int(number) * (1024 if suffix else 1) for number, suffix in found]
     if not counts or not text[0].isdigit():
@@ -92,7 +91,7 @@ def _shown_nodes(text: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def as_filter_sees(name: str, value: str, release: Release, directory: str) -> str:
-    """An option's value as Slurm shows it to a cli_filter. One that Slurm would refuse stays as it is."""
+    """Return an option's value as Slurm shows it to a cli_filter. One that Slurm would refuse stays as it is."""
     if name in _SIZES and (size := parse_slurm_memory(value)) is not None:
         return _shown_size(size)
     if name in ("time", "time-min"):

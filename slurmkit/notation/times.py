@@ -10,21 +10,36 @@ from datetime import datetime, timedelta, timezone
 from slurmkit.notation import bad_value
 
 NO_LIMIT_SECONDS = 365 * 86400  # after its start, where Slurm puts the end of a job that has no time limit
-_DURATION = r"(?:(\d{1,5})-)?(\d{1,6}(?::\d\d?){0,2})"
+# No field has a limit: 00:120:00 is two hours. After days, the hours may be left out.
+_DURATION = re.compile(r"(?:(\d+)-(?=\d|$)|(?=\d))(?:(\d+)(?::(\d+)(?::(\d+))?)?)?", re.A)
+_UNLIMITED = ("-1", "infinite", "unlimited")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def parse_duration(text: str) -> timedelta | None:
-    """M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. None for anything else, such as UNLIMITED."""
-    if not (match := re.fullmatch(_DURATION, text, re.A)):
+    """Read M, M:S, H:M:S, D-H, D-H:M or D-H:M:S as Slurm does. None for anything else, such as UNLIMITED."""
+    if not (match := _DURATION.fullmatch(text)):
         return None
-    numbers = [int(number) for number in match[2].split(":")]
-    units = ("hours", "minutes", "seconds") if match[1] or len(numbers) == 3 else ("minutes", "seconds")
-    return timedelta(days=int(match[1] or 0), **dict(zip(units, numbers)))
+    days, first, second, third = match.groups()
+    hours, minutes, seconds = (first, second, third) if days or third else (None, first, second)
+    try:
+        return timedelta(int(days or 0), int(hours or 0) * 3600 + int(minutes or 0) * 60 + int(seconds or 0))
+    except (OverflowError, ValueError):  # millions of years
+        return None
+
+
+def is_unlimited(text: str) -> bool:
+    """Tell whether this is one of Slurm's words for no time limit. A limit of 0 means the same."""
+    return text.lower() in _UNLIMITED
+
+
+def is_duration(text: str) -> bool:
+    """Tell whether sbatch takes this as a time limit. It even takes negative days, which squeue shows as INVALID."""
+    return is_unlimited(text) or bool(_DURATION.fullmatch(text) or re.fullmatch(r"-\d+", text, re.A))
 
 
 def parse_spoken_duration(text: str) -> timedelta | None:
-    """`2h`, `1h30m` or `1.5 days`, which Slurm does not take."""
+    """Read `2h`, `1h30m` or `1.5 days`, which Slurm does not take."""
     part = r"(\d{1,5}(?:\.\d{1,5})?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?![a-z]) ?"
     if not re.fullmatch(f"(?:{part}){{1,4}}", text := text.lower(), re.A):
         return None
@@ -32,29 +47,29 @@ def parse_spoken_duration(text: str) -> timedelta | None:
 
 
 def real_limit(seconds: float | None) -> int | None:
-    """None if a time limit only stands for having none."""
+    """Return a time limit in whole seconds, or None if it only stands for having none."""
     return int(seconds) if seconds and seconds > 0 and seconds != NO_LIMIT_SECONDS else None
 
 
 def whole_minutes(duration: timedelta) -> int:
-    """Slurm keeps a time limit in minutes, rounded up."""
+    """Round up to minutes, as Slurm does with a time limit."""
     return math.ceil(duration.total_seconds() / 60)
 
 
 def format_duration(duration: timedelta) -> str:
-    """As Slurm takes it: 2:00:00 or 3-00:00:00."""
+    """Write a duration as Slurm takes it: 2:00:00 or 3-00:00:00."""
     hours, minutes, seconds = duration.seconds // 3600, duration.seconds // 60 % 60, duration.seconds % 60
     start = f"{duration.days}-{hours:02}" if duration.days else str(hours)
     return f"{start}:{minutes:02}:{seconds:02}"
 
 
 def from_epoch(seconds: int | None) -> datetime | None:
-    """Slurm writes 0 for a time that has not come."""
+    """Return the moment in UTC, or None for 0, which Slurm writes for a time that has not come."""
     return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
 
 
 def parse_moment(text: str, now: datetime, *, end: bool = False) -> float:
-    """`2026-03-01`, `2026-03-01T14:00` or `7d` (ago), in seconds since 1970 as if the local clock were in UTC.
+    """Read `2026-03-01`, `2026-03-01T14:00` or `7d` (ago), as seconds since 1970 with the local clock for UTC.
 
     With `end`, it is the last instant of the day or second that the text names.
     """

@@ -18,26 +18,26 @@ from slurmkit.host.users import user_id
 from slurmkit.model.resources import Partition, most_gpus
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
-from slurmkit.site import defaults
+from slurmkit.site.cli_filter.render import default_partitions
+from slurmkit.site.cli_filter.validate import simulator_of_rules
+from slurmkit.site.config import settable
+from slurmkit.site.config.settings import Settings
+from slurmkit.site.config.tables import nearest
 from slurmkit.site.files import read_if_there
-from slurmkit.site.lua import LUA_VERSIONS
-from slurmkit.site.render import default_partitions
-from slurmkit.site.settings import Settings
-from slurmkit.site.simulate import Submission
-from slurmkit.site.tables import nearest
-from slurmkit.site.trial import for_everyone
+from slurmkit.site.sandbox import LUA_VERSIONS
+from slurmkit.site.simulator import Submission
 from slurmkit.site.users import User, group_id
 from slurmkit.slurm.conf import SlurmConf, has_slurms_plugins
 
 # With these, jobs are rejected or never start. With any other kind, a rule merely does not apply.
 HARMFUL = ("no_lua_plugin", "no_json_serializer", "sets_unknown_partition", "time_over_limit")
-_DEFAULTS = "[[defaults]]"
+_DEFAULTS = "defaults"  # the built-in rule that applies [[defaults]]
 _LUA_PLUGIN = "cli_filter_lua.so"
 _SHAPES = ("", "--gpus=1", "--nodes=2", "--mem=1T", "--exclusive")
 
 
 def lua_versions_of_slurm(release: Release, conf: SlurmConf | None) -> Sequence[str]:
-    """The one that its Lua plugin names, or else all that it could have."""
+    """Return the Lua version that Slurm's plugin names, or else all that it could have."""
     plugins = (
         read_if_there(directory / _LUA_PLUGIN) for directory in (conf.plugin_directories(release) if conf else ())
     )
@@ -78,7 +78,7 @@ def unknown_people(settings: Settings) -> list[Finding]:
 
 
 def _partitions_named(settings: Settings) -> Iterator[tuple[str, str, bool]]:
-    """The place, the name or pattern, and whether jobs are sent there."""
+    """Yield each partition that the settings name: the place, the name or pattern, and whether jobs are sent there."""
     if settings.default_partition:
         yield "default_partition", settings.default_partition, False
     for index, entry in enumerate(settings.defaults, start=1):
@@ -97,34 +97,41 @@ class _Choice(NamedTuple):
     """A time or a partition that the policy chose for a job."""
 
     option: str
-    place: str
+    rule: str
     partitions: str
     time: str
 
+    @property
+    def place(self) -> str:
+        return "[[defaults]]" if self.rule == _DEFAULTS else f"rule {self.rule}"
+
 
 def _choices(settings: Settings, release: Release, partitions: Sequence[Partition]) -> dict[_Choice, str]:
-    """Each with a job that shows it. The jobs are the site's tests, and a few shapes in each partition."""
+    """Return the policy's choices, each with a job that shows it: a test of the site's, or one of a few shapes."""
     submissions = [test.submission_for(release) for test in settings.tests]
     submissions += [
         Submission([command, *where, *shape.split(), "program"], user=User("user", frozenset()))
-        for command in defaults.JOBS
+        for command in settable.JOBS
         for where in ([], *([f"--partition={one.name}"] for one in partitions))
         for shape in _SHAPES
     ]
-    simulator, default = for_everyone(settings, release), next((one.name for one in partitions if one.is_default), "")
+    simulator, default = (
+        simulator_of_rules(settings, release),
+        next((one.name for one in partitions if one.is_default), ""),
+    )
     choices: dict[_Choice, str] = {}
     for submission in submissions:
         outcome = simulator.submit(submission)
         for added, options in zip(() if outcome.refused else outcome.added, outcome.options):
             for option in sorted(added.keys() & {"time", "partition"}):
-                place = _DEFAULTS if outcome.set_by[option] == "defaults" else f"rule {outcome.set_by[option]}"
-                choice = _Choice(option, place, options.get("partition", default), added.get("time", ""))
+                set_by = outcome.set_by[option]
+                choice = _Choice(option, set_by, options.get("partition", default), added.get("time", ""))
                 choices.setdefault(choice, f"`{shlex.join(submission.words)}`")
     # A rule may apply to none of those jobs, and still set a time that its partition cannot have, or none can.
     for rule in settings.rules:
         if isinstance(time := rule.options.get("time"), str):
             names = _names(rule.options.get("partition")) or [one.name for one in partitions]
-            choices.setdefault(_Choice("time", f"rule {rule.name}", ",".join(names), time), "such a job")
+            choices.setdefault(_Choice("time", rule.name, ",".join(names), time), "such a job")
     return choices
 
 
@@ -146,7 +153,7 @@ def _over_limit(choice: _Choice, job: str, limits: dict[str, timedelta | None]) 
     limit = f"the MaxTime of {where} ({max(allowed).total_seconds() // 60:.0f} minutes)"
     if len(names) > 1:
         fix = "lower it, or raise MaxTime"
-    elif choice.place == _DEFAULTS:
+    elif choice.rule == _DEFAULTS:
         fix = f'lower it, or add a [[defaults]] entry with partition = "{names[0]}" and a time that fits'
     else:
         fix = f'lower it, or add `and partition != "{names[0]}"` to the rule\'s condition'
@@ -175,7 +182,7 @@ def compare_with_partitions(settings: Settings, release: Release, partitions: Se
     for choice, job in _choices(settings, release, partitions).items():
         if choice.option == "time":
             findings.append(_over_limit(choice, job, limits))
-        elif choice.place != _DEFAULTS:  # whose names are all spelt out
+        elif choice.rule != _DEFAULTS:  # whose names are all spelt out
             named += [(choice.place, name, True) for name in _names(choice.partitions)]
     for place, name, is_set in named:
         if not any(fnmatchcase(known, name) for known in limits):
@@ -184,7 +191,7 @@ def compare_with_partitions(settings: Settings, release: Release, partitions: Se
 
 
 def read_partitions(conf: SlurmConf) -> list[Partition]:
-    """Empty where the controller does not answer."""
+    """Ask the controller for its partitions. Empty where it does not answer."""
     try:
         return conf.controller.partitions() if conf.controller_answers else []
     except SlurmCommandError:
@@ -199,7 +206,7 @@ def compare_with_cluster(settings: Settings, release: Release, conf: SlurmConf) 
 
 
 def with_node_gpus(settings: Settings, conf: SlurmConf | None) -> Settings:
-    """So that the rules know that `--gpus=8` needs several nodes. Without a controller, the installed count stays."""
+    """Add the most GPUs on a node, so that rules know what `--gpus=8` needs. With no controller, the count stays."""
     with contextlib.suppress(SlurmCommandError):
         if settings.rules and conf and conf.controller_answers:
             return replace(settings, node_gpus=most_gpus(conf.controller.nodes()) or 0)

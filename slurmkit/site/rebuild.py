@@ -14,13 +14,21 @@ from slurmkit.model.resources import Partition
 from slurmkit.model.shape import Shape
 from slurmkit.notation import whole_number
 from slurmkit.notation.directives import as_command_line, has_foreign_directives
-from slurmkit.notation.option_table import GPU_OPTIONS, MEMORY_OPTIONS, TASK_COUNT_OPTIONS
-from slurmkit.notation.options import COMMANDS, CommandLine, all_option_names, as_word, parse_command_line
+from slurmkit.notation.options import (
+    COMMANDS,
+    GPU_OPTIONS,
+    MEMORY_OPTIONS,
+    TASK_COUNT_OPTIONS,
+    CommandLine,
+    all_option_names,
+    as_word,
+    parse_command_line,
+)
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import read_components
 from slurmkit.notation.times import whole_minutes
 from slurmkit.site.history import PastJob
-from slurmkit.site.simulate import Submission
+from slurmkit.site.simulator import Submission
 from slurmkit.site.users import User
 
 _WRAPPED = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"

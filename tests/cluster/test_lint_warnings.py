@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from slurmkit.lint.rules import ERROR, LEVELS
+from slurmkit.lint.catalog import ERROR, LEVELS
 from tests.cluster import harness
 from tests.lint import documented
 from tests.lint.linting import findings_of, lint, script
@@ -22,7 +22,7 @@ echo "ran on=$SLURMD_NODENAME task=$SLURM_ARRAY_TASK_ID cpus=$SLURM_CPUS_ON_NODE
 # Like the real one, it starts its workers on the node where it runs.
 TORCHRUN = '#!/bin/bash\nfor worker in $(seq "${1#*=}"); do ./run; done\n'
 SETUP = """
-echo 'PartitionName=short Nodes=ALL MaxTime=60 MaxMemPerNode=500' >>/etc/slurm/slurm.conf
+echo 'PartitionName=short Nodes=ALL MaxTime=60 MaxMemPerNode=500 MaxNodes=2' >>/etc/slurm/slurm.conf
 echo 'PartitionName=closed Nodes=ALL State=DOWN' >>/etc/slurm/slurm.conf
 """
 
@@ -150,6 +150,7 @@ def test_test_only_gives_the_controllers_verdict_and_submits_nothing(cluster):
     ("options", "reason"),
     [
         ("-p short -t 90", "PartitionTimeLimit"),
+        ("-p short -t 00:120:00", "PartitionTimeLimit"),
         ("-p closed", "PartitionDown"),
         ("-p short --mem=600", "MaxMemPerLimit"),
     ],
@@ -161,6 +162,14 @@ def test_a_job_that_never_starts(cluster, options, reason):
         until squeue -h -j $job -t pending -o %r | grep -x {reason}; do sleep 0.2; done
         scancel $job"""
     assert cluster.run(script, timeout=60).stdout == f"{reason}\n"
+
+
+@pytest.mark.parametrize(("tasks", "fits"), [(4, True), (8, False)])
+def test_tasks_per_node_count_against_a_partitions_nodes(cluster, tasks, fits):
+    """Some releases refuse the job that does not fit, and others keep it waiting."""
+    options = f"-p short -n{tasks} --ntasks-per-node=2"
+    assert verdict(cluster, options)[0] == (0 if fits else 1)
+    assert (cluster.run(f"srun --immediate=5 {options} true", check=False).returncode == 0) == fits
 
 
 def test_a_fraction_of_a_gpu_is_refused(cluster):
