@@ -13,8 +13,8 @@ import click
 from slurmkit.cli import site_options
 from slurmkit.cli.options import clusters_option, parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
-from slurmkit.site import replay as replays
 from slurmkit.site.cli_filter.validate import failing_tests
+from slurmkit.site.replay import report as replays
 from slurmkit.slurm.clusters import one_cluster
 from slurmkit.slurm.commands import installed_release
 

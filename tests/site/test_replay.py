@@ -12,9 +12,9 @@ from slurmkit.model.shape import Shape
 from slurmkit.notation.releases import NEWEST
 from slurmkit.notation.sizes import MIB
 from slurmkit.site.config.settings import parse_settings
-from slurmkit.site.history import History, PastJob
-from slurmkit.site.rebuild import ClusterDefaults, submissions_of
-from slurmkit.site.replay import ReplayReport, replay_jobs
+from slurmkit.site.replay.history import History, PastJob
+from slurmkit.site.replay.rebuild import ClusterDefaults, submissions_of
+from slurmkit.site.replay.report import ReplayReport, replay_jobs
 from slurmkit.slurm import sacct, squeue
 from slurmkit.slurm.scontrol_resources import parse_partitions
 

@@ -17,8 +17,8 @@ from slurmkit.notation.releases import Release
 from slurmkit.site.cli_filter.render import active_rules, render
 from slurmkit.site.config.rules import CHANGE
 from slurmkit.site.config.settings import Settings
-from slurmkit.site.history import History, PastJob
-from slurmkit.site.rebuild import ClusterDefaults, submissions_of
+from slurmkit.site.replay.history import History, PastJob
+from slurmkit.site.replay.rebuild import ClusterDefaults, submissions_of
 from slurmkit.site.simulator import Outcome, Simulator, Submission
 from slurmkit.slurm.clusters import require_known
 from slurmkit.slurm.commands import installed_release

@@ -27,7 +27,7 @@ from slurmkit.notation.options import (
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import read_components
 from slurmkit.notation.times import whole_minutes
-from slurmkit.site.history import PastJob
+from slurmkit.site.replay.history import PastJob
 from slurmkit.site.simulator import Submission
 from slurmkit.site.users import User
 

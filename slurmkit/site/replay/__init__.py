@@ -1,0 +1,1 @@
+"""`slurmkit policy replay`: what a policy would have done to past submissions."""
