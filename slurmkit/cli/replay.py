@@ -14,14 +14,15 @@ from slurmkit.cli import site_options
 from slurmkit.cli.options import clusters_option, parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
 from slurmkit.site.cli_filter.validate import failing_tests
-from slurmkit.site.replay import report as replays
+from slurmkit.site.replay import run as replays
+from slurmkit.site.replay.report import COULD_NOT_TELL, ReplayReport, RuleReport
 from slurmkit.slurm.clusters import one_cluster
 from slurmkit.slurm.commands import installed_release
 
 _MOST_USERS = 8
 
 
-def _about_rule(rule: replays.RuleReport) -> Iterator[str]:
+def _about_rule(rule: RuleReport) -> Iterator[str]:
     yield from ("", rule.name)
     if rule.users:
         more = f" and {len(rule.users) - _MOST_USERS} more" if rule.users[_MOST_USERS:] else ""
@@ -29,12 +30,12 @@ def _about_rule(rule: replays.RuleReport) -> Iterator[str]:
     if rule.unknown:
         yield "  could not tell: " + ", ".join(f"{name} ({count})" for name, count in rule.unknown.most_common())
     for example in rule.examples:
-        if example.outcome != replays.COULD_NOT_TELL:
+        if example.outcome != COULD_NOT_TELL:
             yield f"  job {example.job_id} of {example.user}: {example.command}"
             yield f"    {example.outcome}: {example.detail}"
 
 
-def _print_report(report: replays.ReplayReport) -> None:
+def _print_report(report: ReplayReport) -> None:
     totals = f"{report.changed} changed, {report.warned} warned and {report.refused} refused"
     lines = [f"Jobs since {report.since}: {report.jobs}, of which {totals}."]
     if any(rule.could_not_tell for rule in report.rules):

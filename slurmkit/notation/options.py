@@ -211,6 +211,13 @@ def read_option(word: str, following: str | None, known: Mapping[str, Option]) -
     return _read_letters(word, following, known)
 
 
+def _plain_option(word: str, known: Mapping[str, Option]) -> str | None:
+    """Return the option of a word such as --mem=4G. Most are so, and `replay` reads millions."""
+    typed, equals, _ = word.partition("=")
+    option = known.get(typed[2:]) if equals and typed.startswith("--") else None
+    return option.name if option and option.takes_value else None
+
+
 def parse_command_line(
     command: str, words: Sequence[str], release: Release, *, unknown_takes_value: bool = False
 ) -> list[CommandLine]:
@@ -225,6 +232,8 @@ def parse_command_line(
             components.append(CommandLine(command))
         elif line.argv or not word.startswith("-") or word == "-":
             line.argv.append(word)
+        elif plain := _plain_option(word, known):
+            line.options[plain] = word.partition("=")[2]
         elif word == "--":
             if rest:
                 line.argv.append(rest.popleft())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -44,6 +45,9 @@ class Submission:
     """They stand in for those of /proc."""
     unrecorded: frozenset[str] = frozenset()
     """For a job rebuilt from Slurm's records: the facts, and the --options, that those do not tell."""
+
+    components: Sequence[CommandLine] = ()
+    """What its words and script come to, if that has been worked out already."""
 
     def doubts(self, release: Release) -> list[str]:
         """Return the reasons why real Slurm may see this submission differently."""
@@ -124,7 +128,9 @@ class _Options:
         self.values = {name: value for name, value in earlier.items() if name not in RESET_FOR_EACH_COMPONENT}
         self.written: dict[str, str] = {}
 
-    def _name(self, name: bytes) -> str:
+    @staticmethod
+    @functools.cache
+    def _name(name: bytes) -> str:
         if (text := to_text(name)) not in all_option_names():
             raise ValueError(f"Slurm has no option {quoted(text)}")
         return ALIASES.get(text, text)
@@ -227,8 +233,9 @@ class Simulator:
         words, environ = submission.words, submission.environ
         if not words or (command := os.path.basename(words[0])) not in COMMANDS:
             raise BadValueError(f"give a command that starts with {', '.join(COMMANDS)}, such as: -- srun --pty bash")
-        directives = as_command_line(submission.script, self.release)
-        components = read_components(command, words[1:], directives, environ, self.release)
+        components = submission.components or read_components(
+            command, words[1:], as_command_line(submission.script, self.release), environ, self.release
+        )
         files = {"/proc/self/cmdline": "".join(f"{word}\0" for word in words), **submission.files}
         if command == "sbatch" and components[0].argv:
             files[components[0].argv[0]] = submission.script

@@ -6,15 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.twenty_rules import TWENTY_RULES
 from slurmkit.model.job import Job, parse_display_id
 from slurmkit.model.resources import Partition
 from slurmkit.model.shape import Shape
 from slurmkit.notation.releases import NEWEST
 from slurmkit.notation.sizes import MIB
+from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settings import parse_settings
 from slurmkit.site.replay.history import History, PastJob
 from slurmkit.site.replay.rebuild import ClusterDefaults, submissions_of
-from slurmkit.site.replay.report import ReplayReport, replay_jobs
+from slurmkit.site.replay.report import Tally
+from slurmkit.site.replay.run import Replayer, tallies
 from slurmkit.slurm import sacct, squeue
 from slurmkit.slurm.scontrol_resources import parse_partitions
 
@@ -29,13 +32,16 @@ def record(nodes=1, cpus=1, memory_bytes=100 * MIB, gpus=0, gpu_types=(), **fiel
     return job.changed(requested=requested, **fields)
 
 
+def replayer_of(settings):
+    return Replayer(settings, NEWEST, render(settings, NEWEST).encode(), DEFAULTS)
+
+
 def verdict(when, script=None, keys="", **fields):
     """What a rule with this condition makes of the job."""
     settings = parse_settings(
         f"default_partition = 'batch'\n[[rules]]\nname = 'r'\nwhen = '''{when} '''\nwarn = 'x'\n{keys}"
     )
-    report = ReplayReport("")
-    list(replay_jobs([PastJob([record(**fields)], script=script)], settings, NEWEST, DEFAULTS, report))
+    report = replayer_of(settings).tally([PastJob([record(**fields)], script=script)]).finish()
     return sorted(report.rules[0].unknown) or bool(report.rules[0].warned)
 
 
@@ -136,7 +142,22 @@ def test_each_job_comes_once_and_a_long_history_takes_few_queries(monkeypatch):
         return [record(submit_time=now, **parse_display_id(name)) for name in ("7", f"8_{len(asked)}")]
 
     monkeypatch.setattr(sacct.Accounting, "last_runs_between", last_runs_between)
-    history = History(now - timedelta(days=3650), NEWEST, None, controller_answers=False, stores_scripts=False)
+    history = History(now - timedelta(days=3650), NEWEST, None, controller_answers=False)
     jobs = list(history.jobs())
     assert [(job.job_id, len(job.array_tasks)) for job in jobs] == [(7, 0), (8, len(asked))] and len(asked) <= 20
     assert [start for start, _ in asked[:-1]] == [end for _, end in asked[1:]]
+
+
+def test_several_processes_give_the_report_of_one(monkeypatch):
+    monkeypatch.setenv("SLURMKIT_CPUS", "2")
+    settings = parse_settings(TWENTY_RULES)
+    lines = ["srun --pty -t 300 job.sh", "sbatch -G1 --wrap true", "sbatch job.sh", "salloc -N3 -t 5000", ""]
+    jobs = [
+        PastJob([record(job_id=7919 * n % 3511 + 1, user=f"u{n % 7}", submit_line=lines[n % 5])]) for n in range(3500)
+    ]
+    total = Tally(settings, NEWEST)
+    for tally in tallies(replayer_of(settings), iter(jobs)):
+        total.merge(tally)
+    report = total.finish()
+    assert report == replayer_of(settings).tally(jobs).finish()
+    assert report.jobs == 3500 and report.refused == 1400 and report.changed and report.warned

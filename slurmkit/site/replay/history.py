@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import TypeVar
 
@@ -54,11 +54,9 @@ def _submission_of(record: Job) -> tuple[int, str]:
 class History:
     """The submissions to one cluster. `release` is that of Slurm's commands here."""
 
-    def __init__(
-        self, since: datetime, release: Release, cluster: str | None, *, controller_answers: bool, stores_scripts: bool
-    ) -> None:
+    def __init__(self, since: datetime, release: Release, cluster: str | None, *, controller_answers: bool) -> None:
         self.since, self.cluster = since, cluster
-        self.controller_answers, self.stores_scripts = controller_answers, stores_scripts
+        self.controller_answers = controller_answers
         self.notes: list[str] = []
         self.read_back_to = datetime.now() + timedelta(seconds=2)
         # With no submit line on record, only a job's steps show whether it ran a batch script.
@@ -87,22 +85,6 @@ class History:
             batch = {record.leading_id for record in records if any(step.step == "batch" for step in record.steps)}
             records = [one.changed(is_batch=one.leading_id in batch) if one.start_time else one for one in records]
         return self._new_jobs(records)
-
-    def _scripts_of(self, jobs: Sequence[PastJob]) -> dict[int, str]:
-        # The id of a whole array would fetch the script once for each task.
-        firsts = (job.components[0] for job in jobs if _is_from_sbatch(job))
-        ids = [str(one.leading_id) if one.array_task_id is None else one.display_id for one in firsts]
-        try:
-            return sacct.scripts(ids, self.cluster) if ids and self.stores_scripts else {}
-        except SlurmCommandError as error:
-            self.notes.append(f"The stored scripts could not be read ({error}).")
-            self.stores_scripts = False
-            return {}
-
-    def _with_scripts(self, jobs: Sequence[PastJob]) -> Iterator[PastJob]:
-        for batch in _in_batches(jobs):
-            scripts = self._scripts_of(batch)
-            yield from (replace(job, script=scripts.get(job.job_id)) for job in batch)
 
     def _windows(self) -> Iterator[tuple[datetime, datetime]]:
         """Stretches of time, from now backwards."""
@@ -137,11 +119,16 @@ class History:
                 yield from self._new_jobs(queue, is_from_queue=True)
                 yield from self._arrays.values()
                 return
-            yield from self._with_scripts(jobs)
+            yield from jobs
         for batch in _in_batches(self._not_yet_seen()):
-            yield from self._with_scripts(self._from_accounting(self._accounting.last_runs(batch)))
-        yield from self._with_scripts(list(self._arrays.values()))
+            yield from self._from_accounting(self._accounting.last_runs(batch))
+        yield from self._arrays.values()
 
 
-def _is_from_sbatch(job: PastJob) -> bool:
-    return job.components[0].submit_line.partition(" ")[0].endswith("sbatch")
+def add_scripts(jobs: Sequence[PastJob], cluster: str | None) -> list[PastJob]:
+    """Return the jobs with the scripts that slurmdbd has of them."""
+    firsts = (job.components[0] for job in jobs if job.components[0].submit_line.partition(" ")[0].endswith("sbatch"))
+    # The id of a whole array would fetch the script once for each task.
+    ids = [str(one.leading_id) if one.array_task_id is None else one.display_id for one in firsts]
+    scripts = sacct.scripts(ids, cluster) if ids else {}
+    return [PastJob(job.components, job.array_tasks, scripts.get(job.job_id), job.is_from_queue) for job in jobs]

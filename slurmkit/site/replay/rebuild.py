@@ -176,7 +176,8 @@ def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) ->
         return [_rebuilt(job, command, [], defaults) for command in commands]
     line = parse_command_line(command, words[1:], release, unknown_takes_value=True)[-1]
     directives = as_command_line(job.script or "", release)
-    typed = read_components(command, _typed_before_doubt(words[1:], job), directives, {}, release)
+    sure_words = _typed_before_doubt(words[1:], job)
+    typed = read_components(command, sure_words, directives, {}, release)
     is_whole = command != "sbatch" or job.script is not None or "wrap" in line.options
     is_named = any("job-name" in one.options for one in typed)
     if not is_whole or _had_more_than_typed(job, typed) or not _is_read_right(line, job, is_named):
@@ -185,4 +186,6 @@ def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) ->
     relative = any(not one.options.get("chdir", "/").startswith("/") for one in typed)
     chdir = [as_word("chdir", first.directory)] if relative else []
     end = len(words) - len(line.argv)
-    return [Submission([*words[:end], *chdir, *words[end:]], {}, job.script or "", User(first.user), first.directory)]
+    known = typed if not chdir and len(sure_words) + 1 == len(words) else []
+    words = [*words[:end], *chdir, *words[end:]]
+    return [Submission(words, {}, job.script or "", User(first.user), first.directory, components=known)]

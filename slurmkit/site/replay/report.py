@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
+import math
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
+from itertools import chain
 
-from slurmkit.errors import SlurmCommandError
-from slurmkit.notation import whole_number
 from slurmkit.notation.options import COMMANDS, as_word
 from slurmkit.notation.releases import Release
-from slurmkit.site.cli_filter.render import active_rules, render
+from slurmkit.site.cli_filter.render import active_rules
 from slurmkit.site.config.rules import CHANGE
 from slurmkit.site.config.settings import Settings
-from slurmkit.site.replay.history import History, PastJob
-from slurmkit.site.replay.rebuild import ClusterDefaults, submissions_of
-from slurmkit.site.simulator import Outcome, Simulator, Submission
-from slurmkit.slurm.clusters import require_known
-from slurmkit.slurm.commands import installed_release
-from slurmkit.slurm.controller import connect
-from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS
+from slurmkit.site.replay.history import PastJob
+from slurmkit.site.simulator import Outcome, Submission
 
 CHANGED, WARNED, REFUSED, COULD_NOT_TELL = "changed", "warned", "refused", "could_not_tell"
 EXAMPLES_OF_EACH_OUTCOME = 3
@@ -91,31 +84,45 @@ def _detail(rule: str, verdict: str, outcome: Outcome) -> str:
     return " ".join(changes) or "a later rule changed it again"
 
 
-class _Tally:
-    def __init__(self, report: ReplayReport, settings: Settings, release: Release) -> None:
-        self.report = report
+class Tally:
+    """Counts what the rules do to some jobs. Those of several processes add up."""
+
+    def __init__(self, settings: Settings, release: Release, since: str = "") -> None:
+        self.report = report = ReplayReport(since)
         rules = [rule for rule in active_rules(settings, release) if set(rule.commands) & set(COMMANDS)]
         report.rules = [RuleReport(rule.name) for rule in rules if rule.name != _NEEDS_VARIABLES]
         self.rules = {rule.name: rule for rule in report.rules}
         self.jobs_of_users = {name: Counter[str]() for name in self.rules}
         # The built-in warnings are about how options were spelt, which a recorded request does not show.
         self.about_spelling = [rule.name for rule in rules if not rule.is_sites and rule.level != CHANGE]
+        self._last_example: dict[tuple[str, str], int] = {}  # by rule and verdict, once those have enough
 
-    def count(self, name: str, verdict: str, job: PastJob, submission: Submission, detail: Callable[[], str]) -> None:
+    def _keep_examples(self, rule: RuleReport, examples: list[Example]) -> None:
+        """sacct's order changes from call to call, so the examples are the jobs with the lowest ids."""
+        kept: dict[str, list[Example]] = {}
+        for example in sorted([*rule.examples, *examples], key=lambda example: example.job_id):
+            if len(alike := kept.setdefault(example.outcome, [])) < EXAMPLES_OF_EACH_OUTCOME:
+                alike.append(example)
+        rule.examples = sorted(chain(*kept.values()), key=lambda example: (example.job_id, example.outcome))
+        for verdict, alike in kept.items():
+            if len(alike) == EXAMPLES_OF_EACH_OUTCOME:
+                self._last_example[rule.name, verdict] = alike[-1].job_id
+
+    def _count(self, name: str, verdict: str, job: PastJob, submission: Submission, detail: Callable[[], str]) -> None:
         rule, first = self.rules[name], job.components[0]
         setattr(rule, verdict, getattr(rule, verdict) + 1)
-        # sacct's order changes from call to call, so the examples are the jobs with the lowest ids.
-        alike = [example for example in rule.examples if example.outcome == verdict]
-        if len(alike) == EXAMPLES_OF_EACH_OUTCOME:
-            if alike[-1].job_id <= job.job_id:
-                return
-            rule.examples.remove(alike[-1])
-        command = first.submit_line or shlex.join(submission.words)
-        rule.examples.append(Example(job.job_id, first.user, verdict, command[:_LONGEST_EXAMPLE], detail()))
-        rule.examples.sort(key=lambda example: example.job_id)
+        if (job_id := first.leading_id) < self._last_example.get((name, verdict), math.inf):
+            command = first.submit_line or shlex.join(submission.words)
+            self._keep_examples(rule, [Example(job_id, first.user, verdict, command[:_LONGEST_EXAMPLE], detail())])
 
     def add(self, job: PastJob, submission: Submission, outcomes: list[Outcome]) -> None:
         """`outcomes` has one for each command that could have submitted the job."""
+        source = "recorded_request" if submission.unrecorded else "submit_line"
+        self.report.jobs += 1
+        self.report.sources["queue" if job.is_from_queue else source] += 1
+        if outcomes[0].left_alone:
+            self.report.outside_rollout += 1
+            return
         verdicts, *others = map(_verdicts, outcomes)
         unknown: dict[str, set[str]] = {}
         for outcome in outcomes:
@@ -137,85 +144,30 @@ class _Tally:
         for name, of_rule in verdicts.items():
             self.jobs_of_users[name][job.components[0].user] += 1
             for verdict in sorted(of_rule):
-                self.count(name, verdict, job, submission, partial(_detail, name, verdict, outcomes[0]))
+                self._count(name, verdict, job, submission, partial(_detail, name, verdict, outcomes[0]))
         for name in self.rules.keys() & unknown.keys() - verdicts.keys():
             self.rules[name].unknown.update(unknown[name])
-            self.count(name, COULD_NOT_TELL, job, submission, partial(", ".join, sorted(unknown[name])))
+            self._count(name, COULD_NOT_TELL, job, submission, partial(", ".join, sorted(unknown[name])))
         for verdict in set().union(*verdicts.values()):
             setattr(self.report, verdict, getattr(self.report, verdict) + 1)
 
-    def finish(self) -> None:
+    def merge(self, other: Tally) -> None:
+        _add_counts(self.report, other.report)
+        for source, count in other.report.sources.items():
+            self.report.sources[source] += count
+        for name, rule in self.rules.items():
+            _add_counts(rule, other.rules[name])
+            rule.unknown.update(other.rules[name].unknown)
+            self._keep_examples(rule, other.rules[name].examples)
+            self.jobs_of_users[name].update(other.jobs_of_users[name])
+
+    def finish(self) -> ReplayReport:
         for name, counts in self.jobs_of_users.items():
             self.rules[name].users = sorted(counts, key=lambda user: (-counts[user], user))
+        return self.report
 
 
-def replay_jobs(
-    jobs: Iterable[PastJob], settings: Settings, release: Release, defaults: ClusterDefaults, report: ReplayReport
-) -> Iterator[int]:
-    """Fills in the report, and yields the number of jobs after each."""
-    simulator, tally = Simulator(render(settings, release).encode(), release), _Tally(report, settings, release)
-    for job in jobs:
-        submissions = submissions_of(job, defaults, release)
-        outcomes = [simulator.submit(submission) for submission in submissions]
-        report.jobs += 1
-        source = "recorded_request" if submissions[0].unrecorded else "submit_line"
-        report.sources["queue" if job.is_from_queue else source] += 1
-        if outcomes[0].left_alone:
-            report.outside_rollout += 1
-        else:
-            tally.add(job, submissions[0], outcomes)
-        yield report.jobs
-    tally.finish()
-
-
-def _read_cluster(settings: Settings, cluster: str | None) -> tuple[dict[str, str], ClusterDefaults]:
-    """The controller's settings, and its defaults. Empty where it does not answer."""
-    controller = connect(cluster, BRIEF_TIMEOUT_SECONDS)
-    with contextlib.suppress(SlurmCommandError):
-        if controller.is_up():
-            config, partitions = controller.config(), controller.partitions()
-            return config, ClusterDefaults(
-                partition=next((one.name for one in partitions if one.is_default), None),
-                partitions={one.name: one for one in partitions},
-                mib_per_cpu=whole_number(config.get("defmempercpu", "")),
-                mib_per_node=whole_number(config.get("defmempernode", "")),
-                node_sizes_mib=frozenset(node.installed_mib for node in controller.nodes()),
-                records_gpus="gres/gpu" in config.get("accountingstoragetres", "").split(","),
-            )
-    return {}, ClusterDefaults(partition=settings.default_partition)
-
-
-def _notes(report: ReplayReport, defaults: ClusterDefaults, release: Release, stores_scripts: bool) -> Iterator[str]:
-    if rebuilt := report.jobs - report.sources["submit_line"]:
-        yield (
-            f"Jobs that were rebuilt from what Slurm recorded of their request: {rebuilt}. For those, a partition, "
-            "time limit or memory that equals Slurm's default is taken as not given."
-        )
-    if report.sources["recorded_request"] and release.accounting_keeps_submit_line and not stores_scripts:
-        yield "With AccountingStoreFlags=job_script in slurm.conf, later jobs can be replayed from their scripts."
-    if report.sources["recorded_request"] and not defaults.records_gpus:
-        yield "Those records show no GPUs unless slurm.conf has AccountingStorageTRES=gres/gpu."
-    if report.outside_rollout:
-        yield f"Jobs left alone because of [rollout]: {report.outside_rollout}. --everyone includes them."
-
-
-def replay(
-    settings: Settings,
-    release: Release,
-    since: datetime,
-    cluster: str | None,
-    on_progress: Callable[[int, datetime], None],
-) -> ReplayReport:
-    """Replay that cluster's history. `on_progress` gets the number of jobs so far, and how far back they go."""
-    require_known([cluster])
-    config, defaults = _read_cluster(settings, cluster)
-    here = installed_release()
-    stores_scripts = here.accounting_keeps_submit_line and "job_script" in config.get(
-        "accountingstoreflags", "job_script"
-    )
-    history = History(since, here, cluster, controller_answers=bool(config), stores_scripts=stores_scripts)
-    report = ReplayReport(since.isoformat(timespec="seconds"))
-    for count in replay_jobs(history.jobs(), settings, release, defaults, report):
-        on_progress(count, history.read_back_to)
-    report.notes = [*history.notes, *_notes(report, defaults, here, stores_scripts)]
-    return report
+def _add_counts(total: ReplayReport | RuleReport, part: ReplayReport | RuleReport) -> None:
+    for name, count in vars(part).items():
+        if isinstance(count, int):
+            setattr(total, name, getattr(total, name) + count)
