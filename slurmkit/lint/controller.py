@@ -62,7 +62,7 @@ def _least_request(job: Mapping[str, str], release: Release) -> Shape:
     return Shape(shape.nodes, most_nodes, mib_per_node=shape.mib_per_node if "mem" in job else 0)
 
 
-class Controller:
+class ControllerCheck:
     """The controller's judge of scripts. It asks once for each script, and once in all for the partitions."""
 
     def __init__(self) -> None:

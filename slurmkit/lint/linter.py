@@ -13,7 +13,7 @@ from slurmkit.escaping import quoted
 from slurmkit.findings import Finding
 from slurmkit.lint import fix
 from slurmkit.lint.catalog import ERROR, LEVELS, WARNING, DisabledRules, rule_hint
-from slurmkit.lint.controller import Controller
+from slurmkit.lint.controller import ControllerCheck
 from slurmkit.lint.files import SavedText, read_saved_text
 from slurmkit.lint.parse.header import PluginOptions, read_header
 from slurmkit.lint.parse.script import JobScript, read_body
@@ -102,7 +102,7 @@ class Linter:
     plugin_options: PluginOptions = field(default_factory=PluginOptions)
     rule_names: Collection[str] = tuple(LEVELS)
     disabled: Collection[str] = ()
-    controller: Controller | None = None
+    controller: ControllerCheck | None = None
 
     def _refusals(self, text: str) -> list[Finding]:
         return refusals.check_header(read_header(text, self.release, self.plugin_options.has), self.release)
@@ -226,5 +226,5 @@ def make_linter(
         plugin_options=PluginOptions({*plugin_options, *settings.plugin_options}, asks_sbatch=chosen == here),
         rule_names=rule_names,
         disabled=disabled,
-        controller=Controller() if asks_controller else None,
+        controller=ControllerCheck() if asks_controller else None,
     )
