@@ -34,7 +34,7 @@ def badge(number: int) -> Badge:
 
 
 def _cell(cpu: int, load: float | None, owners: list[Badge], digits: int, shades: str) -> Text:
-    """With `digits`, "12 A██"; without, "A█"."""
+    """Draw one CPU: with `digits` as "12 A██", and without as "A█"."""
     if len(owners) > 1:
         letter, style = SHARED, "bold"
     else:
@@ -64,7 +64,10 @@ def _blocks(sockets: Sockets, cells: dict[int, Text], digits: int, width: int) -
 
 
 def draw_map(node: NodeRow, jobs: Sequence[tuple[JobRow, Badge]], width: int, shades: str) -> list[Text]:
-    """Each CPU bears its Linux number if the map stays low that way. If not, each line starts with its first CPU's."""
+    """Draw a node's CPUs.
+
+    Each CPU bears its Linux number if the map stays low that way. If not, each line starts with its first CPU's.
+    """
     owners: dict[int, list[Badge]] = {cpu: [] for cpu in in_slurm_order(node.sockets)}
     for row, mark in jobs:
         for cpu in owners.keys() & row.cpus:

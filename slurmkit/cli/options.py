@@ -28,7 +28,7 @@ def parse_since(text: str) -> datetime:
 
 
 def parse_users(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    """Login names, from names or ids that may have commas between them."""
+    """Return login names, from names or ids that may have commas between them."""
     names = []
     for word in (word.strip() for value in values for word in value.split(",")):
         number = whole_number(word)

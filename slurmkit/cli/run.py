@@ -45,7 +45,7 @@ def _seconds(text: str) -> float:
 
 
 def _check(settings: RunSettings, where: str, options: dict[str, Any]) -> None:
-    """Before the journal is touched, and so that an error names the flag."""
+    """Refuse bad options before the journal is touched, and with an error that names the flag."""
     if options["memory_per_worker"] is not None:
         parse_bytes(options["memory_per_worker"], "--memory-per-worker")
     checked_gpus(options["gpus_per_worker"], "--gpus-per-worker")

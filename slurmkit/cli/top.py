@@ -28,7 +28,7 @@ def _seconds(context: click.Context, option: click.Parameter, value: float | Non
 
 
 def _show(collector: Collector, report: TopReport | None) -> None:
-    """Live if there is no report yet. rich is imported here, since --json has no use for it."""
+    """Show the report, or the live view if there is none. rich is imported here, since --json has no use for it."""
     from slurmkit.cli.top_live import show_live
     from slurmkit.cli.top_view import PROCESSES, View
 

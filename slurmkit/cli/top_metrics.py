@@ -85,7 +85,10 @@ def registry_of(report: TopReport) -> CollectorRegistry:
 
 
 def write_metrics(report: TopReport, path: str) -> None:
-    """To stdout if `path` is "-". A file is replaced in one step, so node_exporter never reads half of it."""
+    """Write the metrics, to stdout if `path` is "-".
+
+    A file is replaced in one step, so node_exporter never reads half of it.
+    """
     if path == "-":
         sys.stdout.buffer.write(generate_latest(registry_of(report)))
         sys.stdout.buffer.flush()

@@ -89,7 +89,7 @@ def print_job(job: Totals) -> None:
 
 
 def _notable(jobs: Sequence[Totals]) -> list[Totals]:
-    """Some that did not complete, and those that used the most memory and time, in their own order."""
+    """Pick some jobs that did not complete, and those that used the most memory and time, in their own order."""
     chosen = [job for job in jobs if job.state != "COMPLETED" and job.nodes][: MOST_ROWS // 2]
     by_memory = sorted(jobs, key=lambda job: -(job.peak_memory_bytes or 0))
     by_time = sorted(jobs, key=lambda job: -(job.elapsed_seconds or 0))

@@ -135,7 +135,7 @@ class Place:
         return (all_tasks + nodes - 1) // nodes
 
     def release(self) -> "Release | None":
-        """From the protocol version, which only releases up to 23.02 export."""
+        """Tell Slurm's release from the protocol version, which only releases up to 23.02 export."""
         fields = self.job.text("SLURM_WORKING_CLUSTER").split(":")
         if len(fields) < 5 or not (protocol := whole_number(fields[-2])):
             return None
@@ -161,7 +161,7 @@ def job_id_in(variables: Variables) -> "int | None":
 
 
 def het_suffixes(variables: Variables) -> list[str]:
-    """`_HET_GROUP_0` and so on, if the job is heterogeneous. A job submitted from one inherits them, too."""
+    """Return `_HET_GROUP_0` and so on, if the job is heterogeneous. A job submitted from one inherits them, too."""
     suffixes: list[str] = []
     while f"SLURM_JOB_ID_HET_GROUP_{len(suffixes)}" in variables.environ:
         suffixes.append(f"_HET_GROUP_{len(suffixes)}")

@@ -51,7 +51,7 @@ def _is_the_jobs(name: str, value: str, launched: Mapping[str, str]) -> bool:
 
 
 def _is_users(name: str, value: str, place: Place) -> bool:
-    """For a variable that both users and Slurm set."""
+    """Tell whether the user set a variable that Slurm sets too."""
     host = place.host
     if place.context not in (STEP, INTERACTIVE):
         return not _is_the_jobs(name, value, _script_environment(host, "self", place.own))

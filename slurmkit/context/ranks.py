@@ -46,7 +46,7 @@ def local_ranks(place: Place) -> Ranks:
 
 
 def _scope(place: Place) -> str:
-    """Differs in any job or step that a worker starts, and these inherit its variables."""
+    """Name this job and step, so that one which a worker starts can tell that the variables are not its own."""
     return ".".join(place.own.text(name) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURMD_NODENAME"))
 
 
@@ -56,7 +56,7 @@ def describe_worker(place: Place, cpus: int, memory_bytes: int) -> str:
 
 
 def worker_share(place: Place) -> "tuple[int, int, int] | None":
-    """In a worker of `Executor`: its CPUs, its bytes of memory, and the ranks that were started inside it."""
+    """Return a pool worker's CPUs, its bytes of memory, and the ranks that were started inside it."""
     *fields, scope = place.own.text(WORKER_VARIABLE).split(",", 3)
     if len(fields) != 3 or scope != _scope(place):
         return None

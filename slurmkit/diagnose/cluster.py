@@ -106,7 +106,10 @@ class Cluster:
         return parts if any(part.answers_to(job_id) for part in parts) else []
 
     def accounting(self, job_id: str, parts: Sequence[Job] = ()) -> list[Job]:
-        """slurmdbd's records of the job, the first to end first. `parts` are the controller's, which may be newer."""
+        """Return slurmdbd's records of the job, the first to end first.
+
+        `parts` are the controller's, which may be newer.
+        """
         if not self.release:
             return []
         accounting = sacct.Accounting(self.release, _OF_A_RUN, _OF_A_STEP, self.name, TIMEOUT_SECONDS)

@@ -91,7 +91,7 @@ def _judge_one(logged: LoggedJob) -> tuple[str | None, Verdict]:
 
 
 def judge_logged(job: str, logged: LoggedJob) -> tuple[str | None, Verdict]:
-    """`job` is the id that was asked about."""
+    """Return the job's last state in the logs, and the verdict. `job` is the id that was asked about."""
     tasks = []
     for one in (logged, *logged.other_tasks) if logged.other_tasks else ():
         state, verdict = _judge_one(one)

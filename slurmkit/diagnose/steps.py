@@ -70,7 +70,10 @@ def _read_on_node(job: Job, node: str, pids: list[int], settings: ProbeSettings)
 
 
 def _read_sruns(job: Job, steps: list[Step], host: Host, settings: ProbeSettings, most_hosts: int) -> Sruns:
-    """Here where possible. If an srun waits, its job's owner can also read them on the job's nodes."""
+    """Read each srun's command line, here where possible.
+
+    If one waits, the job's owner also reads them on its nodes.
+    """
     here = host.short_hostname()
     nodes_of_job = set(job.nodes)
     found: Sruns = {}
@@ -98,12 +101,15 @@ def _granted(job: Job) -> dict[str, Amounts]:
 
 
 def _memory_bytes(step: Step) -> int | None:
-    """Over all its nodes."""
+    """Return the step's memory over all its nodes."""
     return step.granted.tres.get("mem", 0) * MIB if step.granted else None
 
 
 def _gpus(step: Step, request: StepRequest | None, granted: dict[str, Amounts]) -> int | None:
-    """Over all its nodes. A step that names no GPUs gets all of the job's, and Slurm's record may not show them."""
+    """Count the step's GPUs over all its nodes.
+
+    A step that names no GPUs gets all of the job's, and Slurm's record may not show them.
+    """
     if step.granted and "gres/gpu" in step.granted.tres:
         return step.granted.gpus
     if request and request.gpus == 0:
@@ -135,7 +141,7 @@ def _running_step(
 
 
 def _holder(step: RunningStep, request: StepRequest | None, granted: dict[str, Amounts]) -> Holder:
-    """Slurm gives only a step's totals, so share them among its nodes as the job's are."""
+    """Divide a step's totals, which are all that Slurm gives, among its nodes as the job's are divided."""
     # Slurm records all that a step with --mem=0 may use, although it reserves none.
     memory = 0 if request and request.memory_bytes == 0 else step.memory_bytes or 0
     held: dict[str, dict[str, float]] = {node: {} for node in step.nodes if node in granted}
@@ -184,7 +190,7 @@ def explain_steps(job: Job, steps: list[Step], sruns: Sruns, release: Release) -
 
 
 def inspect_steps(job: Job, steps: list[Step], python: str, most_hosts: int = MOST_HOSTS) -> StepsReport:
-    """`python` is the one that has slurmkit on the job's nodes."""
+    """Report what each step holds, and why an srun waits. `python` is the one that has slurmkit on the job's nodes."""
     steps = [step for step in steps if step.name != PROBE_STEP_NAME]
     settings = ProbeSettings(window_seconds=0, once=True, timeout_seconds=30, python=python)
     return explain_steps(job, steps, _read_sruns(job, steps, Host(), settings, most_hosts), installed_release())

@@ -34,7 +34,7 @@ class Tasks:
 
 
 def _merged(tasks: Sequence[Tasks]) -> list[Tasks]:
-    """Each group has the verdict of its first task."""
+    """Merge the tasks that are alike into groups, each with the verdict of its first task."""
     groups: dict[Hashable, Tasks] = {}
     for one in sorted((one for one in tasks if one.ids), key=lambda one: one.ids[0]):
         kind = one.verdict.kind

@@ -10,7 +10,7 @@ class Citation(str):
 
     @classmethod
     def of(cls, file: str, line: int, text: str) -> Citation:
-        """`line` is 0 if it is not known."""
+        """Cite a line of a file. `line` is 0 if it is not known."""
         return cls(f"{file}:{line}: {text}" if line else f"{file}: {text}")
 
 

@@ -22,13 +22,13 @@ def listed(names: Sequence[str], conjunction: str = "and") -> str:
 
 
 def first_few(sentences: Sequence[str], noun: str) -> list[str]:
-    """Of sentences that are each about one such thing."""
+    """Keep the first few sentences, which are each about one `noun`, and count the rest."""
     left_out = len(sentences) - MOST_LISTED
     return [*sentences[:MOST_LISTED], f"There are {left_out:,} more such {noun}s."] if left_out > 1 else [*sentences]
 
 
 def resource_noun(resource: str) -> str:
-    """`resource` is a TRES or a GRES, such as cpu, gres/gpu:a100 or license/matlab."""
+    """Name a TRES or a GRES, such as cpu, gres/gpu:a100 or license/matlab, as a sentence would."""
     name, _, kind = resource.partition(":")
     if name.startswith("license/"):
         return f"{resource.removeprefix('license/')} license"
@@ -41,12 +41,12 @@ def memory(mib: int) -> str:
 
 
 def amount(count: int, resource: str) -> str:
-    """So much of a resource, such as "2 CPUs". Memory is given in MiB."""
+    """Word so much of a resource, such as "2 CPUs". Memory is given in MiB."""
     return f"{memory(count)} of memory" if resource == "mem" else counted(count, resource_noun(resource))
 
 
 def span(length: timedelta) -> str:
-    """In its two largest units."""
+    """Word a length of time in its two largest units."""
     seconds = max(int(length.total_seconds()), 0)
     parts: list[tuple[int, str]] = []
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
@@ -57,7 +57,7 @@ def span(length: timedelta) -> str:
 
 
 def moment(time: datetime, now: datetime) -> str:
-    """On the local clock, with how far off it is."""
+    """Word a time on the local clock, with how far off it is."""
     distance = abs(time - now)
     if distance > timedelta(minutes=5):
         distance = timedelta(minutes=distance // timedelta(minutes=1))

@@ -38,7 +38,7 @@ class Host:
         return os.fsdecode(read_file(self.root + path))
 
     def cgroup_limits(self, first: int, last: int) -> "list[tuple[int, str] | None]":
-        """For each resource from `first` to `last`, the tightest limit over this process and the file that sets it."""
+        """Return the tightest limit over this process and its file, for each resource from `first` to `last`."""
         root, membership = os.fsencode(self.root), self.membership
         if not self.native:
             from slurmkit.host import twin
@@ -49,7 +49,7 @@ class Host:
         return [(one.value, os.fsdecode(_native.ffi.string(one.file))) if one.value >= 0 else None for one in limits]
 
     def affinity(self, pid: int = 0) -> list[int]:
-        """Linux CPU numbers, of the calling thread by default. Empty where the system has no affinity."""
+        """Return the Linux CPUs of a process, or of the calling thread. Empty where the system has no affinity."""
         try:
             return sorted(os.sched_getaffinity(pid))
         except (AttributeError, OSError):  # macOS and Windows have no such call

@@ -22,7 +22,7 @@ class JobCgroup:
 
 
 def is_sluid(text: str) -> bool:
-    """From 26.05, a job's cgroup is named by this id, which is new for each run of the job."""
+    """Tell whether this is a SLUID, which is new for each run of a job, and names its cgroup from 26.05."""
     return len(text) == 14 and text[0] == "s" and not text[1:].strip(_SLUID_DIGITS)
 
 
@@ -32,14 +32,20 @@ def without_component(step: str) -> str:
 
 
 def node_of_directory(name: str) -> "str | None":
-    """Slurm puts the node's name in its own cgroup only if it was built to run several slurmds on a machine."""
+    """Return the node in a cgroup's name.
+
+    Slurm puts the node's name in its own cgroup only if it was built to run several slurmds on a machine.
+    """
     if name.endswith(".scope"):
         return name.rpartition("_slurmstepd")[0] or None
     return name.removeprefix("slurm_") if name.startswith("slurm_") else None
 
 
 def job_of_cgroup(path: str) -> "JobCgroup | None":
-    """In every layout that Slurm has used. Of one job's cgroup inside another's, the outer one counts."""
+    """Find the job of a cgroup's path, in every layout that Slurm has used.
+
+    Of one job's cgroup inside another's, the outer one counts.
+    """
     names, below_slurm = path.split("/"), False
     for index, name in enumerate(names):
         if below_slurm and (is_sluid(name) or (name.startswith("job_") and whole_number(name[4:]) is not None)):
@@ -49,7 +55,7 @@ def job_of_cgroup(path: str) -> "JobCgroup | None":
 
 
 def step_of_cgroup(membership: bytes) -> "tuple[str, str] | None":
-    """(job id or SLUID, step) from /proc/PID/cgroup. The step is a number, batch, interactive, extern or empty."""
+    """Read (job id or SLUID, step) from /proc/PID/cgroup. The step is a number, batch, interactive, extern or empty."""
     found = None
     for line in membership.decode("ascii", "replace").split("\n"):
         if "slurm" in line and (cgroup := job_of_cgroup(line)):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 
 def assign(values: Mapping[str, str | None]) -> None:
-    """None unsets a variable."""
+    """Set the variables. None unsets a variable."""
     for name, value in values.items():
         if value is None:
             os.environ.pop(name, None)
@@ -30,7 +30,7 @@ def folder_reader() -> Callable[[], object]:
 
 
 def working_folder() -> str | None:
-    """None if it has been deleted."""
+    """Return the working directory. None if it has been deleted."""
     try:
         return os.getcwd()
     except OSError:

@@ -41,7 +41,7 @@ def memory_bytes(host: Host) -> int:
 
 
 def gpu_device_files(host: Host) -> list[str]:
-    """One for each NVIDIA or AMD card."""
+    """List the device files, one for each NVIDIA or AMD card."""
     devices = host.numbered("/dev", "nvidia")
     if not devices and os.path.exists(f"{host.root}/dev/kfd"):
         renderers = host.numbered("/dev/dri", "renderD")

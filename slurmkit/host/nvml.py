@@ -25,7 +25,7 @@ def is_installed() -> bool:
 
 
 def _answer(question: Callable[..., Any], *arguments: object) -> Any:
-    """None where this GPU or driver does not support the question."""
+    """Ask NVML. None where this GPU or driver does not support the question."""
     import pynvml
 
     try:

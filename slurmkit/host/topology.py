@@ -14,7 +14,10 @@ _SYSTEM = "/sys/devices/system"
 
 
 def read_sockets(host: Host) -> Sockets:
-    """In hwloc's logical order, in which Slurm counts its CPU ids: at each level, the lowest Linux CPU goes first."""
+    """Read which CPUs share a core and a socket.
+
+    In hwloc's logical order, in which Slurm counts its CPU ids: at each level, the lowest Linux CPU goes first.
+    """
     online = parse_cpu_list(host.read(f"{_SYSTEM}/cpu/online")) or tuple(cpu_ticks(host))
     numa_lists = glob.glob(f"{glob.escape(host.root)}{_SYSTEM}/node/node*/cpulist")
     numa = {cpu: path for path in numa_lists for cpu in parse_cpu_list(host.read(path.removeprefix(host.root)))}
@@ -32,12 +35,12 @@ def read_sockets(host: Host) -> Sockets:
 
 
 def in_slurm_order(sockets: Sockets) -> list[int]:
-    """Item i is the Linux number of the CPU that Slurm calls i."""
+    """List the Linux CPU numbers, so that item i is the CPU that Slurm calls i."""
     return [cpu for socket in sockets for core in socket for cpu in core]
 
 
 def cpu_ticks(host: Host) -> dict[int, tuple[int, int]]:
-    """(busy, all) since boot, for each Linux CPU."""
+    """Read each Linux CPU's busy ticks and all its ticks since boot."""
     ticks = {}
     for cpu, numbers in re.findall(r"^cpu(\d+)((?: \d+){8})", host.read("/proc/stat"), re.M | re.A):
         user, nice, system, idle, iowait, irq, softirq, steal = map(int, numbers.split())

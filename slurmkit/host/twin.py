@@ -9,7 +9,7 @@ MOST_CPUS = 1 << 22
 
 
 def parse_number(text: bytes) -> int:
-    """1 to 18 digits, or -1. That excludes "max", "-1" and the 19-digit number that is cgroup v1's "no limit"."""
+    """Read 1 to 18 digits, or -1. That excludes "max", "-1" and the 19-digit number that is cgroup v1's "no limit"."""
     return int(text) if text.isdigit() and len(text) <= 18 else -1
 
 

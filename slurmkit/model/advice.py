@@ -70,7 +70,7 @@ class Suggestion(NamedTuple):
     remarks: tuple[str, ...] = ()  # keys of REMARKS
 
     def options(self) -> dict[str, str]:
-        """By sbatch's long names."""
+        """Return the options to change, by sbatch's long names."""
         values = {
             "cpus-per-task": self.cpus_per_task and str(self.cpus_per_task),
             "mem": self.mib and format_slurm_memory(self.mib),
@@ -94,7 +94,10 @@ def mib_for(peak_bytes: int) -> int:
 
 
 def _mib_after_kill(limit_bytes: int, peak_bytes: int) -> int:
-    """It was stopped as it grew, so its need is not known. Where Slurm only samples, it may have passed its limit."""
+    """Return the memory to ask for after a kill.
+
+    It was stopped as it grew, so its need is not known. Where Slurm only samples, it may have passed its limit.
+    """
     mib = 2 * _divide_up(limit_bytes, MIB)
     return max(mib if mib <= 2048 else _round_up(mib, 1024), mib_for(peak_bytes) if peak_bytes > limit_bytes else 0)
 
@@ -105,7 +108,10 @@ def _round_minutes(seconds: int) -> int:
 
 
 def minutes_for(run: Measurement, cpus_per_task: int | None = None) -> int:
-    """With fewer `cpus_per_task`, it allows for the worst case: one task did all the work, on all its CPUs."""
+    """Return the time limit to ask for.
+
+    With fewer `cpus_per_task`, it allows for the worst case: one task did all the work, on all its CPUs.
+    """
     seconds = run.elapsed_seconds * TIME_PERCENT // 100
     if cpus_per_task and run.cpus_per_task and run.cpu_milliseconds:
         at_full_speed = min(_divide_up(run.cpu_milliseconds, 1000 * run.cpus_per_task), run.elapsed_seconds)
@@ -115,7 +121,7 @@ def minutes_for(run: Measurement, cpus_per_task: int | None = None) -> int:
 
 
 def cpus_for(millicpus: int, tasks: int) -> int:
-    """For each task. It rounds to the nearest, so that a program with one thread gets one CPU."""
+    """Return the CPUs to ask for each task. It rounds to the nearest, so a program with one thread gets one CPU."""
     return max((millicpus * CPU_PERCENT // 100 // tasks + 500) // 1000, 1)
 
 
@@ -140,7 +146,7 @@ def _has_used(used: int | None, granted: int | None, percent: int) -> bool:
 
 
 def _less_memory(run: Measurement, cpus: int | None) -> Suggestion:
-    """With fewer `cpus`, memory that was granted by the CPU must not shrink along with them."""
+    """Suggest less memory. With fewer `cpus`, memory that was granted by the CPU must not shrink along with them."""
     enough = None if run.most_bytes is None else mib_for(run.most_bytes)
     has_spare = enough is not None and enough * MIB < (run.memory_bytes or 0)
     if run.memory_is_divided:
@@ -155,7 +161,7 @@ def _less_memory(run: Measurement, cpus: int | None) -> Suggestion:
 
 
 def _after_success(run: Measurement) -> Suggestion:
-    """Never more than it had, which the partition might refuse."""
+    """Suggest a request after a success. It is never more than the job had, which the partition might refuse."""
     cpus, cpu_remarks = _fewer_cpus(run)
     memory, minutes = _less_memory(run, cpus), minutes_for(run, cpus)
     is_shorter = not run.limit_seconds or 60 * minutes < run.limit_seconds

@@ -156,14 +156,14 @@ class Job:
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, object]) -> Job:
-        """As `Job(**fields)`, in a fifth of the time, for the readers of a whole queue or history."""
+        """Make a job as `Job(**fields)` does, but faster, for the readers of a whole queue or history."""
         job = object.__new__(cls)
         job.__dict__.update(fields)
         job.__dict__.setdefault("layout", {})
         return job
 
     def changed(self, **fields: object) -> Job:
-        """As `dataclasses.replace`, at the speed of `from_fields`."""
+        """Return a copy with these fields changed, at the speed of `from_fields`."""
         return self.from_fields({**self.__dict__, **fields})
 
     def __hash__(self) -> int:
@@ -296,7 +296,7 @@ def is_of_submission(job: Job, part: Job) -> bool:
 
 
 def latest_submission(jobs: Iterable[Job], job_id: str) -> list[Job]:
-    """Those of one cluster's jobs that the id names today."""
+    """Return those of one cluster's jobs that the id names today."""
     named = [job for job in jobs if job.answers_to(job_id)]
     # Each array and each heterogeneous job has one part whose own id is that of the whole.
     heads = [job for job in named if str(job.job_id) == job_id]

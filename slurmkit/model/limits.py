@@ -65,7 +65,7 @@ class Cap:
 
     @property
     def is_budget(self) -> bool:
-        """Its use stays when the jobs have ended."""
+        """Whether its use stays when the jobs have ended."""
         return self.field in BUDGETS
 
     @property
@@ -132,7 +132,7 @@ def association_chain(job: Job, limits: Limits) -> list[Association]:
 
 
 def accounts_from(name: str, limits: Limits) -> list[Association]:
-    """That account, and then each above it that is not hidden."""
+    """Return that account, and then each above it that is not hidden."""
     chain = []
     accounts = {one.account: one for one in limits.associations if not one.user}
     while account := accounts.pop(name, None):
@@ -144,9 +144,10 @@ def accounts_from(name: str, limits: Limits) -> list[Association]:
 def caps_in_force(
     job: Job, siblings: Sequence[Job], qos_in_order: Sequence[Qos], chain: Sequence[Association]
 ) -> list[Cap]:
-    """In the order in which Slurm checks them. A QOS that sets a limit hides the same limit further on.
+    """List the limits on a job, in the order in which Slurm checks them.
 
-    `siblings` are the other components of a heterogeneous job, which must fit beside it.
+    A QOS that sets a limit hides the same limit further on. `siblings` are the other components of a heterogeneous job,
+    which must fit beside it.
     """
     caps: list[Cap] = []
     hidden: set[tuple[str, str]] = set()
@@ -172,7 +173,7 @@ def caps_in_force(
 
 
 def blocking_cap(caps: Sequence[Cap], name: LimitName | None) -> Cap | None:
-    """Slurm may charge the job more than it asks for. So if none seems broken, it is the tightest."""
+    """Pick the limit that holds the job back. Slurm may charge more than is asked, so it may be only the tightest."""
     named = [cap for cap in caps if name and cap.is_named_by(name)]
     spent = [cap for cap in named if cap.is_budget and cap.used >= cap.allowed]
     if broken := spent or [cap for cap in named or caps if cap.is_broken]:
@@ -181,7 +182,10 @@ def blocking_cap(caps: Sequence[Cap], name: LimitName | None) -> Cap | None:
 
 
 def first_too_small(caps: Sequence[Cap]) -> Cap | None:
-    """Slurm gives a job with no time limit the longest that it may have, and only some sites check a budget ahead."""
+    """Find a limit that the job breaks alone.
+
+    Slurm gives a job with no time limit the longest that it may have, and only some sites check a budget ahead.
+    """
     return next((cap for cap in caps if cap.requested is not None and not cap.is_budget and cap.is_too_small), None)
 
 
@@ -227,7 +231,7 @@ def _counts_against(cap: Cap, job: Job, limits: Limits, partition_qos: Mapping[s
 def jobs_using(
     cap: Cap, job: Job, limits: Limits, partition_qos: Mapping[str, str], queue: Sequence[Job]
 ) -> list[tuple[Job, int]]:
-    """Each with how much of the resource it holds, the largest first."""
+    """List the jobs that count against the limit, each with how much it holds, the largest first."""
     counted = filter(_counts_against(cap, job, limits, partition_qos), queue)
     held = [(other, other.granted.tres.get(cap.resource, 0) if cap.resource else 1) for other in counted]
     return sorted((pair for pair in held if pair[1]), key=lambda pair: -pair[1])

@@ -91,7 +91,7 @@ def _with_ranks_and_workers(place: Place, bounds: list[Bound], affinity: list[in
 
 
 def cpu_bounds(place: Place, physical: bool = False) -> list[Bound]:
-    """Every bound on the count. `decide` picks from them."""
+    """List every bound on the count. `decide` picks from them."""
     host = place.host
     affinity = host.affinity()
     share = slurm_share(place, affinity)

@@ -91,7 +91,10 @@ def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Finding | None:
 
 
 def advise(place: Place, job: Allocation | None, cpus: dict[str, int]) -> list[Finding]:
-    """`cpus` has the value of each source of the CPU count. Call this last: it reports what was ignored so far."""
+    """List the warnings, each with its fix.
+
+    `cpus` has the value of each source of the CPU count. Call this last: it reports what was ignored so far.
+    """
     found = [
         Finding("salloc_shell", SALLOC_MESSAGE, SALLOC_FIX) if place.context == SALLOC else None,
         _other_nodes(place, job, cpus),
@@ -168,5 +171,5 @@ def explain_place(place: context.Place) -> Explanation:
 
 
 def explain() -> Explanation:
-    """Each source of `cpus()`, `memory()` and `gpus()`, the one that decided, and warnings with their fixes."""
+    """Return each source of `cpus()`, `memory()` and `gpus()`, the one that decided, and warnings with their fixes."""
     return explain_place(here())

@@ -34,7 +34,7 @@ def granted_gpus(place: Place) -> Bound | None:
 
 
 def _cards_are_split(place: Place, cards: int, granted: Bound | None, visible: dict[str, str]) -> bool:
-    """Under MIG, the device file of one card stands for several GPUs."""
+    """Tell whether MIG is on, under which the device file of one card stands for several GPUs."""
     more_than_exist = granted is not None and granted[1] > cards
     return more_than_exist or any("MIG-" in text for text in visible.values()) or may_use_mig(place.host)
 

@@ -10,7 +10,7 @@ _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 
 
 def task_variables(share: int, environ: dict[str, str]) -> dict[str, str]:
-    """Those to set. A value of the user's stays, and one that slurmkit set for a parent is replaced."""
+    """Return the variables to set. A value of the user's stays, and one that slurmkit set for a parent is replaced."""
     inherited = set_for_task(environ)
     counts = dict.fromkeys(("PYTHON_CPU_COUNT", "LOKY_MAX_CPU_COUNT", *inherited), share)
     counts["PYTHON_CPU_COUNT"] = max(share, MIN_PYTHON_CPU_COUNT)
@@ -20,6 +20,6 @@ def task_variables(share: int, environ: dict[str, str]) -> dict[str, str]:
 
 
 def python_path(environ: dict[str, str]) -> str:
-    """PYTHONPATH, with the folder first that makes older Pythons read PYTHON_CPU_COUNT."""
+    """Return PYTHONPATH, with the folder first that makes older Pythons read PYTHON_CPU_COUNT."""
     entries = environ["PYTHONPATH"].split(os.pathsep) if environ.get("PYTHONPATH") else []
     return os.pathsep.join([_STARTUP, *(entry for entry in entries if entry != _STARTUP)])

@@ -34,7 +34,7 @@ def _registered() -> list[str]:
 
 
 def chosen_clusters(option: str | None = None) -> list[str | None]:
-    """Those that --clusters names, or else SLURM_CLUSTERS, as for squeue: one name, several with commas, or `all`."""
+    """Return the clusters that --clusters names, or else SLURM_CLUSTERS: one name, several with commas, or `all`."""
     text = os.environ.get("SLURM_CLUSTERS", "") if option is None else option
     names = [name for name in re.split(r"[,\s]+", text) if name]
     if not names and option is not None:
@@ -55,14 +55,14 @@ def require_known(clusters: list[str | None]) -> None:
 
 
 def describe(clusters: list[str] | list[str | None]) -> str:
-    """Their names, with commas."""
+    """List their names, with commas."""
     from slurmkit.slurm.conf import settings_of
 
     return printable(", ".join(name or settings_of(None).get("ClusterName") or "this one" for name in clusters))
 
 
 def one_cluster(option: str | None = None) -> str | None:
-    """As `chosen_clusters`, for a question that can be about only one."""
+    """Return the one cluster that is chosen. Raises if there are several."""
     first, *others = clusters = chosen_clusters(option)
     if others:
         raise BadValueError(f"this reads one cluster at a time; choose one of {describe(clusters)} with -M")

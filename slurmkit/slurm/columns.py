@@ -40,7 +40,7 @@ def row_reader(columns: Mapping[str, Column], names: Sequence[str]) -> Callable[
 
 
 def new_mark() -> str:
-    """Text for Slurm to print, which no user can guess and so none can put in a job's name."""
+    """Make text for Slurm to print, which no user can guess and so none can put in a job's name."""
     return f"@{os.urandom(6).hex()}"  # with the seconds before it, it must fit Slurm's 32 bytes for a time
 
 

@@ -37,7 +37,7 @@ def has_slurms_plugins(directory: Path) -> bool:
 
 
 def _lines(path: Path) -> list[str]:
-    """Without comments, and with continued lines joined."""
+    """Read a file's lines without comments, and with continued lines joined."""
     text = re.sub(r"\\[ \t]*\n", "", re.sub(r"(?<!\\)#.*", "", read_text(path)))
     return [line.strip() for line in text.split("\n") if line.strip()]
 
@@ -48,7 +48,10 @@ def under_root(root: Path, path: Path) -> Path:
 
 
 def plugstack_lines(path: Path, root: Path = NO_ROOT, depth: int = 0) -> Iterator[str]:
-    """Here an Include is a pattern, and starts at the directory of the file that it stands in."""
+    """Yield the lines of plugstack.conf.
+
+    Here an Include is a pattern, and starts at the directory of the file that it stands in.
+    """
     if depth > DEEPEST_INCLUDE or not path.is_file():
         return
     for line in _lines(path):
@@ -113,7 +116,7 @@ class SlurmConf:
 
     @functools.cached_property
     def installed_release(self) -> Release | None:
-        """That of the commands on PATH, if there are any."""
+        """The release of the commands on PATH, if there are any."""
         try:
             return installed_release()
         except SlurmCommandError:
@@ -185,5 +188,5 @@ class ClusterSettings:
 
 @functools.cache
 def settings_of(cluster: str | None) -> ClusterSettings:
-    """Each cluster's are read once. None is this machine's own."""
+    """Return a cluster's settings, which are read once. None is this machine's own cluster."""
     return ClusterSettings(cluster)

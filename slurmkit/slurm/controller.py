@@ -16,7 +16,7 @@ from slurmkit.slurm.scontrol import Controller
 
 
 def connect(cluster: str | None = None, timeout: float = TIMEOUT_SECONDS) -> Controller:
-    """That cluster's controller: through pyslurm if one that fits has loaded, and else through scontrol."""
+    """Return that cluster's controller: through pyslurm if one that fits has loaded, and else through scontrol."""
     if cluster is None and (process := pyslurm_process.current()) and process.is_ready():
         return PyslurmController(process, timeout)
     return Controller(cluster, timeout)
@@ -48,7 +48,7 @@ def parts_on(controller: Controller, job_id: str, *, layouts: bool = True, detai
 def find_parts(
     job_id: str, clusters: Sequence[str | None], *, details: bool = False, timeout: float = TIMEOUT_SECONDS
 ) -> list[Job]:
-    """As `parts_on`, from whichever of the clusters has such a job. Raises if several have."""
+    """Return the records of the job from whichever of the clusters has it. Raises if several have."""
     by_cluster: dict[str | None, list[Job]] = {}
     for cluster in clusters:
         if parts := parts_on(connect(cluster, timeout), job_id, details=details):
@@ -75,7 +75,10 @@ def job(job_id: int | str) -> Job:
 
 
 def _where_it_runs(job: Job) -> Job:
-    """At a site with fed_display, a controller also lists the jobs that its siblings run."""
+    """Give a job the cluster that runs it.
+
+    At a site with fed_display, a controller also lists the jobs that its siblings run.
+    """
     is_on_one_sibling = len(job.siblings) == 1 and job.state not in WAITING
     return replace(job, cluster=as_chosen(job.siblings[0])) if is_on_one_sibling else job
 

@@ -26,7 +26,7 @@ _MOST_LAYOUTS_KEPT = 100_000
 
 
 def _count(value: object) -> int | None:
-    """pyslurm gives a word for no limit."""
+    """Return a limit, or None for pyslurm's word for no limit."""
     return value if isinstance(value, int) else None
 
 
@@ -98,7 +98,7 @@ def _node(row: Row) -> Node:
 
 
 def _access(lists: Mapping[str, Sequence[str]]) -> dict[str, frozenset[str]]:
-    """pyslurm gives ALL for a list that is not set, even for one of those who are denied."""
+    """Keep the lists that are set. pyslurm gives ALL for the others, even for a list of those who are denied."""
     return {kind: frozenset(names) for kind, names in lists.items() if names != ["ALL"]}
 
 

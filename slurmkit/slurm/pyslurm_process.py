@@ -62,7 +62,10 @@ def _load(pyslurm: Any, kind: str, job_id: int | None) -> Any:
 
 
 def _rows(pyslurm: Any, kind: str, job_id: int | None) -> list[dict[str, Any]] | None:
-    """None where this release of pyslurm lacks a class or an attribute, or cannot read a value such as a GRES."""
+    """Load the records of one kind.
+
+    None where this release of pyslurm lacks a class or an attribute, or cannot read a value such as a GRES.
+    """
     try:
         if kind == "reservations":
             return [{"name": name, **row} for name, row in pyslurm.reservation().get().items()]

@@ -53,7 +53,7 @@ def _nodes(cell: str) -> tuple[str, ...]:
 
 @_cached
 def _time(cell: str, unit_seconds: int = 1) -> timedelta | None:
-    """Slurm's counts have 32 bits, and the highest values stand for none."""
+    """Read a count of time. Slurm's counts have 32 bits, and the highest values stand for none."""
     count = whole_number(cell)
     return timedelta(seconds=count * unit_seconds) if count is not None and count < 1 << 31 else None
 
@@ -89,7 +89,10 @@ def _memory(usage: str) -> int | None:
 
 
 def _cpu_seconds(cells: tuple[str, str]) -> float | None:
-    """TotalCPU lacks what a killed task's children used, and the samples lack what came after the last."""
+    """Take the greater of two counts.
+
+    TotalCPU lacks what a killed task's children used, and the samples lack what came after the last.
+    """
     sampled = _CPU.search(cells[1])
     seconds = max(_seconds(cells[0]), _seconds(sampled[1]) if sampled else 0)
     return seconds if seconds or sampled else None
@@ -226,7 +229,7 @@ class Accounting:
         return list(self._runs(_with_ids(job_ids)))
 
     def _in_period(self, start: datetime, end: datetime, *selection: str, of_federation: bool = False) -> list[Job]:
-        """Asks in shorter periods where the site's MaxQueryTimeRange refuses a long one."""
+        """Read the runs of a period, in shorter ones where the site's MaxQueryTimeRange refuses it."""
         runs: dict[object, Job] = {}
         while start < end:
             until = start + min(end - start, self._longest_period)
@@ -242,11 +245,11 @@ class Accounting:
         return list(runs.values())
 
     def last_runs_between(self, start: datetime, end: datetime) -> list[Job]:
-        """Everyone's jobs that waited or ran then. A job that is held, or waits for another, does not count."""
+        """Return everyone's jobs that waited or ran then. A job that is held, or waits for another, does not count."""
         return self._in_period(start, end)
 
     def jobs_since(self, start: datetime, users: Sequence[str]) -> list[Job]:
-        """Those users' jobs that waited or ran since then, with their runs since then."""
+        """Return those users' jobs that waited or ran since then, with their runs since then."""
         selection, now = ("--duplicates", f"--user={','.join(users)}"), datetime.now()
         return join_runs(self._in_period(start, now, *selection, of_federation=not self._cluster))
 
@@ -256,7 +259,10 @@ def _with_ids(job_ids: Iterable[object]) -> str:
 
 
 def parse_scripts(printed: str) -> dict[int, str]:
-    """By the id of the whole array or heterogeneous job. A script could fake a heading, so an id with two has none."""
+    """Return the scripts, by the id of the whole array or heterogeneous job.
+
+    A script could fake a heading, so an id with two has none.
+    """
     parts = _SCRIPT_HEADING.split(printed)
     found: dict[int, set[str]] = {}
     for job_id, text in zip(parts[1::2], parts[2::2]):

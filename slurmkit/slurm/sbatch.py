@@ -31,7 +31,7 @@ _UNANSWERED = re.compile(
 
 
 def _verdict(stderr: str) -> str:
-    """Without the warnings before it, and whatever the site's filters printed."""
+    """Cut sbatch's refusal from the warnings before it, and whatever the site's filters printed."""
     return stderr.rpartition("submission failed: ")[2]
 
 

@@ -49,7 +49,7 @@ class Controller:
         return {job.job_id: job for job in found}
 
     def jobs(self, job_id: str | None = None, *, layouts: bool = True, details: bool = False) -> list[Job]:
-        """Every job, or those that answer to `job_id`, in order of id.
+        """Return every job, or those that answer to `job_id`, in order of id.
 
         `layouts` cost the controller a request for its nodes. `details` are the fields of Job that are not public.
         """
@@ -83,7 +83,10 @@ class Controller:
         return scontrol_resources.parse_licenses(self._run("--oneliner", "show", "licenses"))
 
     def limits(self, user: str, qos_names: Sequence[str] | None) -> Limits:
-        """That user's associations, every account's, and those QOS, or with None every QOS. Anyone may read them."""
+        """Read that user's associations, every account's, and those QOS, or with None every QOS.
+
+        Anyone may read them.
+        """
         wanted = ["flags=assoc,qos" if qos_names or qos_names is None else "flags=assoc"]
         wanted += [f"qos={','.join(qos_names)}"] if qos_names else []
         return scontrol_resources.parse_limits(self._run("--oneliner", "show", "assoc_mgr", f"users={user}", *wanted))
@@ -113,7 +116,7 @@ class Controller:
 
 
 def list_pids(node: str) -> list[tuple[int, int, str]]:
-    """(PID, job id, step) from the slurmstepds of a node on this machine. Does not contact the controller."""
+    """List (PID, job id, step) from the slurmstepds of a node on this machine. Does not contact the controller."""
     printed = run(["scontrol", "listpids", "*", node], timeout=BRIEF_TIMEOUT_SECONDS)
     return [
         (int(row[0]), int(row[1]), without_component(row[2]))

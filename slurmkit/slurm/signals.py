@@ -11,7 +11,7 @@ from slurmkit.textfile import read_text
 
 
 def reaches_every_process(environ: Mapping[str, str]) -> bool:
-    """Otherwise only a task's first process gets it. False outside a job, and if the configuration cannot be read."""
+    """Tell whether a step's signal reaches every process, and not only each task's first. False if that is unknown."""
     if "SLURMD_NODENAME" not in environ:
         return False
     from slurmkit.slurm.conf import SlurmConf, find_conf_dir  # a pool on a laptop starts sooner without it

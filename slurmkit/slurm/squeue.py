@@ -79,12 +79,15 @@ def _read(fields: Sequence[str], selection: Sequence[str], cluster: str | None, 
 def jobs(
     *fields: str, states: Sequence[str] = ("all",), cluster: str | None = None, timeout: float = TIMEOUT_SECONDS
 ) -> list[Job]:
-    """Everyone's jobs in those states, by id, with their ids and the named `fields` filled in."""
+    """Return everyone's jobs in those states, by id, with their ids and the named `fields` filled in."""
     return _read(fields, ["--sort=i", f"--states={','.join(states)}"], cluster, timeout)
 
 
 def own_jobs(*fields: str) -> dict[str, Job]:
-    """This user's jobs on this machine's cluster, by `display_id`. Each task of an array has a record, as 12_3."""
+    """Return this user's jobs on this machine's cluster, by `display_id`.
+
+    Each task of an array has a record, as 12_3.
+    """
     # By user, since squeue fails on an id that it has forgotten, and fetches every job when given several.
     found = _read(fields, ["--states=all", "--array", f"--user={os.getuid()}"], None, TIMEOUT_SECONDS)
     return {job.display_id: job for job in found}

@@ -16,7 +16,7 @@ OWN_PROGRAM = ("--cpu-bind=none", "--mpi=none", "--export=ALL")
 
 
 def job_options(job_id: int, het_group: int | None = None) -> list[str]:
-    """Those that name a job, or one component of a heterogeneous job."""
+    """Return the options that name a job, or one component of a heterogeneous job."""
     return [f"--jobid={job_id}"] if het_group is None else [f"--jobid={job_id}", f"--het-group={het_group}"]
 
 
@@ -35,7 +35,10 @@ def start(
     output: int | IO[bytes] | None,
     errors: IO[bytes] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """`environ` must name no job. Without `errors`, they join `output`. The caller keeps the time, and calls `stop`."""
+    """Start an srun.
+
+    `environ` must name no job. Without `errors`, they join `output`. The caller keeps the time, and calls `stop`.
+    """
     # A user's preferences, such as SLURM_WAIT or a task prolog, are for their own steps.
     kept = {name: value for name, value in environ.items() if name not in OPTION_OF_VARIABLE}
     try:
@@ -55,7 +58,10 @@ def still_running(sruns: Sequence[subprocess.Popen[bytes]], seconds: float) -> l
 
 
 def stop(sruns: Sequence[subprocess.Popen[bytes]], seconds: float) -> None:
-    """Tasks that read a pipe may end by themselves, as a step that succeeded. Each stage waits up to `seconds`."""
+    """End the sruns, gently at first.
+
+    Tasks that read a pipe may end by themselves, as a step that succeeded. Each stage waits up to `seconds`.
+    """
     for srun in sruns:
         if srun.stdin:
             srun.stdin.close()

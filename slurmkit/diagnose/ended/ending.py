@@ -158,7 +158,7 @@ def _from_accounting(job: Job) -> Ending:
 
 
 def _from_controller(job: Job, recorded: Job | None) -> Ending:
-    """Accounting adds the steps and who cancelled the job. It can be a few seconds behind."""
+    """Build the ending from the controller's record. Accounting, which may lag, adds its steps and who cancelled it."""
     job = job.changed(nodes=job.nodes or ((job.batch_host,) if job.batch_host else ()))
     if recorded:
         job = job.changed(

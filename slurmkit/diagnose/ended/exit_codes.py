@@ -60,5 +60,5 @@ def describe_exit(code: ExitCode) -> str:
 
 
 def describe_end(state: str, code: ExitCode) -> str:
-    """Follows a job's name."""
+    """Say how a job or step ended, in words that follow its name."""
     return _STATES.get(state) or (describe_exit(code) if any(code) else f"is {state}")

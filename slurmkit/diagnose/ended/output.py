@@ -52,7 +52,7 @@ def _tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, float]:
 
 
 def _slurms_lines(path: str, text: bytes, job_id: int) -> list[Event]:
-    """Those of the job's last run. With --open-mode=append, the file has the earlier runs too."""
+    """Find slurmstepd's lines of the job's last run. With --open-mode=append, the file has the earlier runs too."""
     events: list[Event] = []
     for found in deque(_OF_SLURM.finditer(text), maxlen=_MOST_EVENTS):
         # Slurm's line can follow a progress bar that has no line end.
@@ -78,7 +78,10 @@ def _read(path: str, job_id: int, owner: int | None, most_bytes: int) -> JobOutp
 
 
 def read_output(paths: Sequence[str], job_id: int, owner: int | None, most_bytes: int = MOST_BYTES) -> JobOutput | None:
-    """`paths` has stderr first, where slurmstepd writes. It is the first file that has text, or else the first."""
+    """Read the first of the files that has text, or else the first.
+
+    `paths` has stderr first, where slurmstepd writes.
+    """
     outputs = [_read(path, job_id, owner, most_bytes) for path in paths if path != os.devnull]
     return next((output for output in outputs if output.last_lines), outputs[0] if outputs else None)
 

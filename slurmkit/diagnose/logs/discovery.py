@@ -21,7 +21,7 @@ def _log_paths(may_ask_controller: bool) -> list[str]:
 
 
 def find_logs(progress: OnProgress, *, may_ask_controller: bool = True) -> tuple[list[LogFile], list[str]]:
-    """Those that Slurm's configuration names and that are not empty, and notes on those that cannot be read."""
+    """Open the logs that Slurm's settings name and that are not empty, with notes on those that cannot be read."""
     logs, notes = [], []
     for path in _log_paths(may_ask_controller):
         try:

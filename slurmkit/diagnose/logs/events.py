@@ -107,7 +107,7 @@ REQUEUE_KINDS = ("node_failure", "preempted", "system_requeue", "requeuing")
 
 @functools.cache  # compiled on first use, since most users can read no log
 def _patterns(names_a_job: bool) -> list[tuple[str, bool, re.Pattern[str]]]:
-    """Each with its kind, and whether a node writes it."""
+    """Return the patterns of lines, each with its kind and whether a node writes it."""
     if not names_a_job:
         return [
             (kind, not kind.startswith("node_"), re.compile(one, re.A | re.I)) for kind, one in _ABOUT_NODES.items()

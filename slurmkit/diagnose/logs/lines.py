@@ -42,7 +42,7 @@ class Record:
 
 
 def as_written(block: bytes) -> bytes:
-    """Without what a terminal, a web page or a mail client adds to pasted lines."""
+    """Strip what a terminal, a web page or a mail client adds to pasted lines."""
     if b"\x1b" in block:
         block = _COLOUR.sub(b"", block)
     return block if block.isascii() else _NO_BREAK_SPACE.sub(b" ", block)
@@ -67,7 +67,7 @@ def has_time(text: str) -> bool:
 
 
 def in_year_nearest(wall: float, reference: float) -> float:
-    """For the formats that have no year."""
+    """Move a time that has no year into the year nearest to `reference`."""
     _, *rest = time.gmtime(wall)[:6]
     year = time.gmtime(reference).tm_year
     years = (calendar.timegm((year + shift, *rest)) + wall % 1 for shift in (-1, 0, 1))
@@ -94,7 +94,10 @@ def _set_time(record: Record, found: re.Match[str], modified: float) -> None:
 
 
 def parse_record(file: str, line: int, text: str, modified: float) -> Record:
-    """`modified` is when the file was last written, which gives a year to times that have none."""
+    """Split a line into its time, host and message.
+
+    `modified` is when the file was last written, which gives a year to times that have none.
+    """
     record = Record(file, line, without_quoting(text), "")
     outer, rest = _take_time(text)
     if not outer:

@@ -37,13 +37,13 @@ class Dependency(NamedTuple):
     delay_minutes: int = 0
 
     def __str__(self) -> str:
-        """As --dependency takes it."""
+        """Write it as --dependency takes it."""
         delay = f"+{self.delay_minutes}" if self.delay_minutes else ""
         return f"{self.kind}:{self.job}{delay}" if self.job else self.kind
 
 
 def parse_dependencies(text: str) -> list[Dependency]:
-    """As Slurm shows those that are not yet met: `afterok:12(failed),afterany:13_*(unfulfilled)`."""
+    """Read the dependencies that are not yet met: `afterok:12(failed),afterany:13_*(unfulfilled)`."""
     items = filter(None, map(_ITEM.fullmatch, re.split(r"[,?]", text)))
     return [
         Dependency(
@@ -124,7 +124,7 @@ class Chain:
         self.outlooks[job] = True if not worst and job.why.family == "held" else worst
 
     def follow(self, start: Job) -> list[ChainLink]:
-        """From `start` to the job that holds up the rest. There is no recursion, as a chain can be long."""
+        """Return the links from `start` to the job that holds up the rest. A chain can be too long for recursion."""
         stack, seen = [(start, False)], set()
         while stack:
             job, is_ready = stack.pop()
@@ -197,7 +197,7 @@ def _with_accounting(link: ChainLink, cluster: Cluster) -> ChainLink:
 
 
 def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[str]:
-    """For the job that depends on the one that failed. Its other dependencies stay."""
+    """Suggest how the job that depends on the one that failed can go on. Its other dependencies stay."""
     others = [str(one) for one in parse_dependencies(dependencies) if (one.kind, one.job) != failed[:2]]
     separator = "?" if "?" in dependencies else ","
     with_new = update(name, f"Dependency={separator.join([*others, f'{failed.kind}:NEW_ID'])}")

@@ -197,7 +197,7 @@ def could_be_one(request: Shape, offer: NodeOffer) -> bool:
 
 
 def changes_that_fit(request: Shape, offers: Sequence[NodeOffer]) -> list[str]:
-    """Options that together make the request fit. Empty if no few do."""
+    """Find options that together make the request fit. Empty if no few do."""
     if not shortfall(request, offers):
         return []
     if request.required and not shortfall(replace(request, required=()), offers):

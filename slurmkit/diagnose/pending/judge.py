@@ -111,7 +111,7 @@ def _by_reason(job: Job, parts: Sequence[Job], cluster: Cluster) -> Wait | None:
 
 
 def _add_next_obstacle(job: Job, verdict: Wait, cluster: Cluster) -> None:
-    """Slurm looks at a job's partition and limits only once its dependencies are met and its time has come."""
+    """Add a partition's rule or a limit that Slurm checks only once the job's dependencies are met and it is due."""
     groups = cluster.groups_of(job.user)
     known = cluster.partitions_of(job)
     refusals = [found for partition in known if (found := refusal(job, partition, groups))]
@@ -152,7 +152,7 @@ def judge_pending(job: Job, parts: Sequence[Job], cluster: Cluster) -> Verdict:
 
 
 def judge_heterogeneous(job: Job, parts: Sequence[Job], cluster: Cluster) -> Verdict:
-    """Its components start together, so the verdict is on the one that holds up the rest."""
+    """Judge the component that holds up the rest, since they all start together."""
     telling = next((one for one in (job, *parts) if one.why.family not in (None, "priority", *_ABOUT_NODES)), None)
     if not telling and any(one.why.family in _ABOUT_NODES for one in parts):
         seen = [(judge_placement(one, one.why.family, cluster, only_if_seen=True), one) for one in parts]

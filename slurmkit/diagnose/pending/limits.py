@@ -41,7 +41,7 @@ def _unit(cap: Cap) -> str | None:
 
 
 def _rule(cap: Cap, owner: Qos | Association) -> str:
-    """Such as "QOS gpu allows each user 2 GPUs at once (MaxTRESPerUser)"."""
+    """Word a limit, as in "QOS gpu allows each user 2 GPUs at once (MaxTRESPerUser)"."""
     whom = {"PJ": "a job ", "PN": "a job ", "PU": "each user ", "PA": "each account "}.get(cap.field[-2:], "")
     if isinstance(owner, Qos):
         subject, whom = f"QOS {owner.name} allows", whom or "all its jobs together "
@@ -173,7 +173,7 @@ def _find_cap(
     chain: Sequence[Association],
     cluster: Cluster,
 ) -> Cap | None:
-    """`qos` has the partitions' first."""
+    """Find the limit that holds the job back. `qos` has those of its partitions first."""
     name = job.why.limit
     cap = limit_search.blocking_cap(limit_search.caps_in_force(job, siblings, qos, chain), name)
     if len(qos) > 1:
@@ -186,7 +186,7 @@ def _find_cap(
 def _read_limits(
     job: Job, partitions: Mapping[str, Partition], cluster: Cluster
 ) -> tuple[Limits, list[Qos], list[Association]]:
-    """With the job's QOS, those of its partitions first, and its chain of associations."""
+    """Read the limits, the job's QOS with those of its partitions first, and its chain of associations."""
     of_partitions = [partitions[name].qos for name in job.partitions if name in partitions and partitions[name].qos]
     names = list(dict.fromkeys(of_partitions + job.qos_names))
     limits = cluster.limits(job.user, names)
@@ -211,7 +211,7 @@ def limit_ahead(job: Job, cluster: Cluster) -> tuple[str, list[str]] | None:
 
 
 def judge_limit(job: Job, siblings: Sequence[Job], cluster: Cluster) -> Wait:
-    """`siblings` are the other components of a heterogeneous job."""
+    """Explain the limit that the job waits for. `siblings` are the other components of a heterogeneous job."""
     named = job.why.limit
     partitions = cluster.partitions if not named or named.is_of_qos else {}
     partition_qos = {name: partition.qos for name, partition in partitions.items() if partition.qos}
@@ -262,7 +262,7 @@ def judge_limit(job: Job, siblings: Sequence[Job], cluster: Cluster) -> Wait:
 
 
 def judge_array_limit(job: Job, parts: Sequence[Job]) -> Wait:
-    """`parts` are the records of the job's array."""
+    """Explain a wait for the % of --array. `parts` are the records of the job's array."""
     allowed = job.array_throttle
     running = [part.display_id for part in parts if part.state in HOLDING]
     because = f"its array may run only {words.counted(allowed or 0, 'task')} at once (the % in --array)"

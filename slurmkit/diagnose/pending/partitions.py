@@ -62,14 +62,17 @@ def _not_admitted(job: Job, partition: Partition, groups: Collection[str]) -> Re
 
 
 def refusal(job: Job, partition: Partition, groups: Collection[str]) -> Refusal | None:
-    """`groups` are those of the job's user. A QOS can lift a limit, so this is sure only where Slurm agrees."""
+    """Find the partition's rule that shuts the job out.
+
+    `groups` are those of the job's user. A QOS can lift a limit, so this is sure only where Slurm agrees.
+    """
     limit, access = _over_a_limit(job, partition), _not_admitted(job, partition, groups)
     is_about_access = re.search(r"NotAllowed|use this partition", job.why.text)
     return (access or limit) if is_about_access else (limit or access)
 
 
 def shuts_out(partition: Partition, groups: Collection[str]) -> bool:
-    """Newer releases may give such a job a reason about nodes."""
+    """Tell whether the partition admits none of these groups. Newer releases may then give a reason about nodes."""
     return bool(groups) and "root" not in groups and partition.allowed.get("Groups", set(groups)).isdisjoint(groups)
 
 

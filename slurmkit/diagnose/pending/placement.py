@@ -62,7 +62,7 @@ def _asks(short: fit.Shortfall, where: str, is_free: bool) -> str:
 
 
 def _troubles(nodes: Sequence[Node]) -> list[str]:
-    """One sentence for each state and reason."""
+    """Describe nodes that are out of service, in one sentence for each state and reason."""
     alike = defaultdict(list)
     for node in nodes:
         alike["+".join(sorted(node.trouble)), node.reason].append(node.name)
@@ -78,13 +78,13 @@ def _resubmit(request: Shape, offers: Sequence[fit.NodeOffer], purpose: str) -> 
 
 
 def _would_serve(request: Shape, nodes: Sequence[Node]) -> list[Node]:
-    """Those that could be one of the job's nodes."""
+    """Return the nodes that could be one of the job's."""
     named = [node for node in nodes if node.name in request.required]
     return named or [node for node in nodes if fit.could_be_one(request, fit.whole(node))]
 
 
 def _blocking_reservation(nodes: PartitionNodes) -> Reservation | None:
-    """One without which the job would fit, or would fit what is free."""
+    """Find a reservation without which the job would fit, or would fit what is free."""
     request = nodes.request
     for offers_of in (nodes.whole, nodes.free):
         if fit.shortfall(request, offers_of(nodes.usable)) and not fit.shortfall(request, offers_of(nodes.up)):
@@ -109,7 +109,10 @@ def _why_less_is_free(nodes: PartitionNodes, free: Sequence[fit.NodeOffer], shor
 
 
 def _judge_nodes(job: Job, nodes: PartitionNodes, where: str, kind: str, cluster: Cluster) -> Wait | None:
-    """None if the job fits what is free. `kind` is for a request that can never fit."""
+    """Explain a wait by the partition's nodes.
+
+    None if the job fits what is free. `kind` is for a request that can never fit.
+    """
     request = nodes.request
     down = _would_serve(request, [node for node in nodes.all if node.trouble])
     if request.required and len(request.required) >= request.nodes:
@@ -195,7 +198,7 @@ def _other_partitions(job: Job, never_starts: bool | None, cluster: Cluster) -> 
 
 
 def _by_reason_alone(job: Job, family: str | None, cluster: Cluster) -> Wait | None:
-    """For when what can be read here shows no obstacle."""
+    """Explain a wait by Slurm's reason, where what can be read here shows no obstacle."""
     partition = f"partition {job.partition}"
     if family == "reservation":
         return Wait("reservation", "the nodes that it needs are reserved or in use", None)
@@ -230,7 +233,7 @@ def _by_reason_alone(job: Job, family: str | None, cluster: Cluster) -> Wait | N
 
 
 def _partitions_of(job: Job, cluster: Cluster) -> list[Partition]:
-    """If the partitions cannot be read, the nodes still say which they are in."""
+    """Return the job's partitions. If the partitions cannot be read, the nodes still say which they are in."""
     if cluster.partitions:
         return cluster.partitions_of(job)
     members = {
@@ -240,7 +243,7 @@ def _partitions_of(job: Job, cluster: Cluster) -> list[Partition]:
 
 
 def _most_hopeful(verdicts: Mapping[str, Wait]) -> Wait:
-    """Of a job's partitions, the one that will take it first decides whether waiting helps."""
+    """Return the verdict of the partition that is likeliest to take the job, with the others' as evidence."""
     best = min(verdicts.values(), key=lambda verdict: hopelessness(verdict.never_starts))
     for name, other in verdicts.items():
         if other is not best:
@@ -253,7 +256,10 @@ def _most_hopeful(verdicts: Mapping[str, Wait]) -> Wait:
 
 
 def judge_placement(job: Job, family: str | None, cluster: Cluster, *, only_if_seen: bool = False) -> Wait | None:
-    """`family` is that of Slurm's reason. With `only_if_seen`, that reason alone gives no verdict."""
+    """Explain why Slurm cannot place the job.
+
+    `family` is that of Slurm's reason. With `only_if_seen`, that reason alone gives no verdict.
+    """
     if family == "reservation" and job.why.text != "Reservation":
         return reservations.judge_gone(job)
     asked_for = job.reservation.split(",")

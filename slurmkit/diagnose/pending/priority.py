@@ -16,13 +16,13 @@ _COMPETING = ("priority", "resources", "unavailable_nodes")
 
 
 def _tiers_of_rivals(job: Job, nodes: set[str], cluster: Cluster) -> dict[str, int]:
-    """Of the partitions that share nodes with the job's."""
+    """Return the tier of each partition that shares nodes with the job's."""
     sharing = (one for one in cluster.partitions.values() if not nodes.isdisjoint(expand_hostlist(one.nodes)))
     return dict.fromkeys(job.partitions, 0) | {partition.name: partition.tier for partition in sharing}
 
 
 def jobs_ahead(job: Job, tiers: dict[str, int], queue: Sequence[Job]) -> list[Job]:
-    """Those that Slurm tries first, in its order: by their partitions' tiers, then by priority, and then by age."""
+    """Return the jobs that Slurm tries first, in its order: by their partitions' tiers, priority and age."""
     tier_of = {
         names: max((tiers[name] for name in names.split(",") if name in tiers), default=None)
         for names in {job.partition, *(other.partition for other in queue)}

@@ -24,7 +24,7 @@ _PERIODS = {
 def in_the_way(
     job: Job, reservations: Sequence[Reservation], nodes: Collection[str], now: datetime
 ) -> list[Reservation]:
-    """Those on `nodes` that the job would run into if it started now. Soonest first."""
+    """Return the reservations on `nodes` that the job would run into if it started now, soonest first."""
     return [
         one
         for one in reservations
@@ -55,13 +55,13 @@ def ways_around(job: Job, reservation: Reservation, now: datetime) -> list[str]:
 
 
 def _longest_gap(reservation: Reservation) -> timedelta | None:
-    """Between two times of a reservation that repeats."""
+    """Return the longest gap between two times of a reservation that repeats."""
     period = next((period for flag, period in _PERIODS.items() if flag in reservation.flags), None)
     return period and max(period - (reservation.end - reservation.start), timedelta())
 
 
 def judge_blocked(job: Job, reservation: Reservation, now: datetime, *, fits_outside: bool) -> Wait:
-    """For a job that would fit but for somebody else's reservation. `fits_outside` is about nodes, busy or not."""
+    """Explain a job that would fit but for another's reservation. `fits_outside` is about nodes, busy or not."""
     if reservation.start > now:
         limit = f"time limit of {words.span(job.least_time)}" if job.least_time else "unlimited time"
         because = f"its {limit} runs into {describe(reservation, now)}"
@@ -96,7 +96,7 @@ def judge_gone(job: Job) -> Wait:
 
 
 def judge_own(job: Job, reservation: Reservation | None, now: datetime) -> Wait | None:
-    """For a job with --reservation. None if that reservation is there for it now."""
+    """Explain the wait of a job with --reservation. None if that reservation is there for it now."""
     name = job.reservation
     if not reservation:
         verdict = Wait("reservation", f"of the reservation {name}, which is not in sight", None)

@@ -78,7 +78,7 @@ class Attempt:
 
 
 def in_order(events: Sequence[Event]) -> list[Event]:
-    """By time, and otherwise as in the files. A line that two logs both hold counts once."""
+    """Sort the events by time, and otherwise as in the files. A line that two logs both hold counts once."""
     timed = all(event.time is not None for event in events if event.kind != "unknown")
     keys, last = {}, -math.inf
     for event in events:
@@ -144,7 +144,7 @@ def _from_controller(events: Sequence[Event], starts_unlogged: bool) -> list[Att
 
 
 def _copies(events: Sequence[Event]) -> list[list[Event]]:
-    """Each node's events, grouped by the launch that they are about."""
+    """Group each node's events by the launch that they are about."""
     copies: list[list[Event]] = []
     latest: dict[str, tuple[list[Event], set[str]]] = {}
     for event in events:
@@ -164,7 +164,7 @@ def _copies(events: Sequence[Event]) -> list[list[Event]]:
 
 @functools.lru_cache(maxsize=4096)
 def _words_of_path(path: str) -> list[str]:
-    """Each stretch of it from the start of a word to the end of a word, longest first."""
+    """List each stretch of a path from the start of a word to the end of a word, longest first."""
     words = list(re.finditer(r"[^\W_]+", path))
     stretches = (path[first.start() : last.end()] for at, first in enumerate(words) for last in words[at : at + 8])
     return sorted(stretches, key=len, reverse=True)
@@ -182,7 +182,10 @@ def node_of(copy: Sequence[Event], known: Collection[str]) -> str | None:
 
 
 def _owner(anchor: Event, node: str | None, attempts: Iterable[Attempt]) -> Attempt | None:
-    """`anchor` is a copy's launch or first line, and `node` its node if the controller has named that one."""
+    """Find the attempt that a copy of the job belongs to.
+
+    `anchor` is a copy's launch or first line, and `node` its node if the controller has named that one.
+    """
     free = (
         attempt
         for attempt in attempts
@@ -198,7 +201,7 @@ def _owner(anchor: Event, node: str | None, attempts: Iterable[Attempt]) -> Atte
 
 
 def build_attempts(events: Sequence[Event]) -> list[Attempt]:
-    """`events` are one job's, in order and on one clock."""
+    """Divide a job's events into its attempts. `events` are one job's, in order and on one clock."""
     controller = [event for event in events if not event.on_node]
     # 26.05 does not log the starts that backfill makes. An excerpt may lack any start.
     first = next((event for event in controller if event.kind == "start" or event.requeues), None)

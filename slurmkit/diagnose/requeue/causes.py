@@ -62,7 +62,7 @@ class Nearby:
         return [event for kind in _NODE_FAILURES for node in nodes for event in self._before(moment, kind, node)[:1]]
 
     def _is_the_jobs(self, line: Event, attempt: Attempt, requeue: Event, is_same_node: bool) -> bool:
-        """It is if the attempt had begun, and the requeue came at once or was the first after the line."""
+        """Tell whether a line that names no job is about this attempt: one that had begun, and was requeued for it."""
         if is_same_node and line.time is not None and not -SAME_RPC <= line.time - attempt.began <= SLOWEST_PROLOG:
             return False
         others = (other for other in self._before(requeue, "requeuing") if other.job != requeue.job)
@@ -76,7 +76,7 @@ class Nearby:
         return next((line for line in lines if self._is_the_jobs(line, attempt, requeue, bool(nodes[0]))), None)
 
     def failed_login(self, attempt: Attempt, requeue: Event) -> Event | None:
-        """slurmd's line, which names nothing. Only the batch host loads a login environment."""
+        """Find slurmd's line about a login environment, which names no job. Only the batch host loads one."""
         batch_host = nodes_of(attempt.start)[:1]
         for line in self._before(requeue, "no_login_environment"):
             writer = node_of([line], batch_host)

@@ -29,7 +29,7 @@ def _without_rotation(path: str) -> str:
 
 
 def machine_of(event: Event) -> str:
-    """One name for the lines of one node: its host name, or else its file's name without the marks of rotation."""
+    """Name the node of a line: by its host name, or else by its file's name without the marks of rotation."""
     return event.record.host or _without_rotation(event.record.file)
 
 
@@ -40,7 +40,7 @@ def seconds_between(earlier: Event | None, later: Event | None) -> float | None:
 
 
 def set_times(events: Sequence[Event]) -> None:
-    """Years and zones. A time with no zone is taken to be in the zone that the other logs show."""
+    """Give the events their years and zones. A time with no zone is in the zone that the other logs show."""
     dated = sorted((e for e in events if e.record.wall is not None and e.record.has_year), key=lambda e: e.on_node)
     zone = next((event.record.zone for event in dated if event.record.zone is not None), 0)
     for event in events:
@@ -59,7 +59,7 @@ def _ends_of(count: int) -> set[int]:
 
 
 def _pairs(node: Sequence[Event], controller: Mapping[str, list[float]]) -> list[tuple[float, str, float]]:
-    """Each is how much later a node's event came than one of the controller's, its kind, and the controller's time."""
+    """Pair a node's events with the controller's: how much later each came, its kind, and the controller's time."""
     comparable = [event for event in node if event.kind in _SIMULTANEOUS]
     pairs = []
     for ours in (comparable[index] for index in sorted(_ends_of(len(comparable)))):

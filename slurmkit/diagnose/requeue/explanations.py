@@ -166,7 +166,10 @@ def _when_missing(verdict: Requeue, launched_in_time: bool, late_seconds: float 
 def put_in_words(
     verdict: Requeue, job: str, shown: Sequence[Event], late_seconds: float | None, *, launched_in_time: bool = False
 ) -> None:
-    """`shown` are the lines that show the cause. `late_seconds` is the time from the requeue to a later launch."""
+    """Fill in the verdict's sentences.
+
+    `shown` are the lines that show the cause. `late_seconds` is the time from the requeue to a later launch.
+    """
     details = {name: value for event in shown for name, value in event.details.items()}
     words = {
         "node": verdict.node or "the node",

@@ -45,7 +45,7 @@ def _cited(number: int, run: Job) -> LogLine:
 
 
 def _signals_in(path: str | None, job_id: int) -> list[Event]:
-    """slurmstepd's lines in the job's output. They outlast a restart only with --open-mode=append."""
+    """Find slurmstepd's lines in the job's output. They outlast a restart only with --open-mode=append."""
     with contextlib.suppress(LogError):
         if path and os.path.isfile(path):
             found = search.search(LogFile(path), search.find_text(b"*** JOB "), with_nodes=False)
@@ -65,7 +65,7 @@ def _signal_during(run: Job, signals: list[Event]) -> Event | None:
 def _requeue(
     number: int, job: str, run: Job | None, signal: Event | None, counted: LogLine | None, reason: str
 ) -> Requeue:
-    """`reason` is the one that the job has now, if this is its last requeue."""
+    """Build the verdict on one requeue. `reason` is the one that the job has now, if this is its last requeue."""
     cause = _CAUSE_BY_STATE[run.state] if run else "not_logged"
     if cause == "not_logged":
         cause = next((cause for start, cause in _CAUSE_BY_HOLD.items() if reason.startswith(start)), cause)
@@ -93,7 +93,10 @@ def _requeue(
 
 
 def explain_job(job: str, now: Job | None, records: Sequence[Job]) -> JobReport:
-    """`now` is the controller's record, and `records` are those of all the job's parts. One of them has the job."""
+    """Report the job's requeues.
+
+    `now` is the controller's record, and `records` are those of all the job's parts. One of them has the job.
+    """
     recorded = next((one for one in records if job in (str(one.job_id), one.display_id)), None)
     runs = [run for run in recorded.runs if run.state != "RESIZING"] if recorded else []
     if not now and not runs:  # a task that never started, or an array whose own id went to none of its tasks

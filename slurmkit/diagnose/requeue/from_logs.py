@@ -47,7 +47,7 @@ class Logs:
 
 
 def _age(log: LogFile) -> tuple[int, str]:
-    """Oldest first by the marks of rotation, for logs whose lines have no times."""
+    """Return a sort key that puts logs oldest first by their marks of rotation, for lines that have no times."""
     number = re.search(r"\.(\d{1,3})(\.\w+)?$", log.name)
     return (-int(number[1]) if number else 0 if re.search(r"\d{8}", log.name) else 1), log.name
 
@@ -97,7 +97,7 @@ def _own_events(events: Sequence[Event], raw_id: int) -> list[Event]:
 
 
 def _other_tasks(relatives: Sequence[Event], nearby: Nearby) -> list[LoggedJob]:
-    """Of the last array that had the id."""
+    """Return the other tasks of the last array that had the id."""
     by_id: dict[int, list[Event]] = defaultdict(list)
     for event in in_order(relatives):
         if event.kind == "submit":
@@ -108,7 +108,10 @@ def _other_tasks(relatives: Sequence[Event], nearby: Nearby) -> list[LoggedJob]:
 
 
 def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controller: bool = False) -> LoggedJob | None:
-    """`job` is 12, 10_3 or 10+2. None if the logs do not have it, or with `needs_controller`, if only the nodes' do."""
+    """Report what the logs show of a job.
+
+    `job` is 12, 10_3 or 10+2. None if the logs do not have it, or with `needs_controller`, if only the nodes' do.
+    """
     first = leading_id(job)
     events = logs.search(search.find_jobs([first]), again=not job.isdigit())
     relatives = [event for event in events if event.job and event.job.first == first and _in(period, event.time)]
@@ -148,7 +151,7 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controll
 
 
 def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:
-    """Grouped by node and cause, with the node that has most first."""
+    """Count the requeues by node and cause, with the node that has most first."""
     requeues = logs.search(search.find_text(REQUEUE_NEEDLE), with_nodes=False, again=True)
     ids = {e.job.raw for e in requeues if e.requeues and e.job and e.job.raw and _in(period, e.time)}
     events = logs.search(search.find_jobs(ids)) if ids else []

@@ -16,7 +16,7 @@ NODES_TRIED = 3
 
 
 def _resolve(name: str) -> list[str]:
-    """IPv4 first."""
+    """Look up a name's addresses, IPv4 first."""
     try:
         found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -43,7 +43,7 @@ def source_towards(address: str) -> str | None:
 
 
 def given_address(name: str) -> str:
-    """`name` is an interface such as ib0, a host name or an IP address."""
+    """Return this machine's address for an interface such as ib0, a host name or an IP address."""
     interfaces = psutil.net_if_addrs()
     of_interface = [entry.address for entry in interfaces.get(name, ()) if entry.family == socket.AF_INET]
     for address in of_interface or _resolve(name):
@@ -56,7 +56,10 @@ def given_address(name: str) -> str:
 
 
 def default_address(nodes: list[str]) -> str:
-    """Our end of the route to `nodes`, or to any node if there are none: a login node's name is often its outside."""
+    """Choose the address to listen on.
+
+    Our end of the route to `nodes`, or to any node if there are none: a login node's name is often its outside.
+    """
     with suppress(SlurmCommandError):
         wanted = nodes[-NODES_TRIED:]
         known = connect().nodes()

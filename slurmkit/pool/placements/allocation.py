@@ -138,7 +138,7 @@ class InSteps(Remote):
             release.ask(self._srun_pids)
 
     def _drop(self, node: str, problem: str) -> None:
-        """`problem` is why the pool fails, if that was its last node."""
+        """Give up on a node. `problem` is why the pool fails, if that was its last node."""
         self._plan.pop(node, None)
         if not self._plan:
             raise WorkerStartError(f"workers cannot start: {problem}")
@@ -150,7 +150,7 @@ class InSteps(Remote):
         self._ending = [srun for srun in (*self._ending, step.srun) if srun.poll() is None]
 
     def _excuse_if_suspended(self, quiet: set[str]) -> None:
-        """Under salloc, the driver runs on while its steps are suspended."""
+        """Ask whether silent steps are only suspended. Under salloc, the driver runs on while they are."""
         if (done := self._poll.collect()) and not done.exception() and done.result():
             for step in self._steps.values():
                 self.excuse(step.name)

@@ -42,7 +42,7 @@ class Poll(BackgroundCommand):
         self._pause_seconds = POLL_RANGE_SECONDS[0]
 
     def hurry(self) -> None:
-        """Something has changed, so start again from the shortest pause."""
+        """Start again from the shortest pause, as something has changed."""
         now, self._pause_seconds = time.monotonic(), POLL_RANGE_SECONDS[0]
         self.due = min(max(self.due, now + self._pause_seconds / 2), now + self._pause_seconds)
 

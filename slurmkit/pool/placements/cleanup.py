@@ -24,12 +24,15 @@ RETRY_SECONDS = (0, 2, 5, 15, 60, 120)
 
 
 def cancel_jobs(folder: Path) -> None:
-    """Jobs are found by their script, as the driver may not have heard the id of its last submission."""
+    """Cancel the pool's jobs.
+
+    Jobs are found by their script, as the driver may not have heard the id of its last submission.
+    """
     sbatch.cancel(running_script(folder / SCRIPT))
 
 
 def _stop_sbatch(script: Path) -> None:
-    """One that is retrying a full or silent controller could succeed long after the driver has gone."""
+    """End an sbatch that is still retrying, which could succeed long after the driver has gone."""
     import psutil
 
     for process in psutil.process_iter(["name"]):
@@ -49,7 +52,7 @@ class CleanupProcess:
         )
 
     def dismiss(self, all_done: bool) -> None:
-        """Unless `all_done`, it stays behind and goes on trying."""
+        """Let the process end. Unless `all_done`, it stays behind and goes on trying."""
         if all_done:
             self._process.kill()
             self._process.communicate()

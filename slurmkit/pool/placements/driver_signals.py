@@ -56,7 +56,10 @@ def _wake_from_lock(thread_id: int) -> None:
 
 
 def call_in_main_thread(function: Callable[[], None]) -> None:
-    """From another thread this returns at once, and the call is made when the main thread next runs Python code."""
+    """Have the main thread call a function.
+
+    From another thread this returns at once, and the call is made when the main thread next runs Python code.
+    """
     main = threading.main_thread()
     if threading.current_thread() is main:
         function()
@@ -67,7 +70,7 @@ def call_in_main_thread(function: Callable[[], None]) -> None:
 
 
 def _set_wakeup_fd(descriptor: int) -> int | None:
-    """As `signal.set_wakeup_fd`, from any thread. Before Python 3.13 only from the main one, and else None."""
+    """Call `signal.set_wakeup_fd` from any thread. Before Python 3.13, any but the main one gets None."""
     with suppress(AttributeError):
         return int(ctypes.pythonapi.PySignal_SetWakeupFd(descriptor))
     with suppress(ValueError):
@@ -159,7 +162,7 @@ class Switchboard:
                 self._pipe.read()  # or a later pool would take these for new
 
     def leave_to_parent(self) -> None:
-        """In a fork, whose signals are not the driver's."""
+        """Stop handling signals in a fork, since those are not the driver's."""
         if self._pipe.is_installed:
             self._pipe.remove()
         self._reset()
@@ -207,14 +210,17 @@ def _survive(number: int, _frame: object) -> None:
 
 
 def _is_handled(pid: int | str, number: int) -> bool:
-    """By the kernel's account, which includes a handler that C code has set. True if that cannot be read."""
+    """Tell whether a process handles a signal.
+
+    By the kernel's account, which includes a handler that C code has set. True if that cannot be read.
+    """
     with suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as status:
         return handles(status.read(), number)
     return True
 
 
 def _survive_warnings() -> None:
-    """HUP is left alone, as it also says that the terminal has gone."""
+    """Keep warning signals from ending the driver. HUP is left alone, as it also says that the terminal has gone."""
     for number in WARNING_SIGNALS:
         if number != signal.SIGHUP and signal.getsignal(number) == signal.SIG_DFL and not _is_handled("self", number):
             signal.signal(number, _survive)
@@ -229,7 +235,10 @@ def _warn_driver(number: int) -> None:
 
 @functools.cache  # once, however many pools the program makes
 def _tell_of_doomed_script() -> None:
-    """Nothing here can save a batch script that Slurm signals. An option on sbatch's command line is not in sight."""
+    """Warn of a batch script that its own --signal will end.
+
+    Nothing here can save a batch script that Slurm signals. An option on sbatch's command line is not in sight.
+    """
     place = here()
     if place.context != BATCH or (pid := place.job.number("SLURM_TASK_PID")) in (None, os.getpid()):
         return

@@ -34,7 +34,10 @@ def cannot_write(place: object, error: Exception) -> WorkerStartError:
 
 
 def make_folder() -> Path:
-    """It must be the same directory on every node, which /tmp is not and a home usually is."""
+    """Make the pool's private directory.
+
+    It must be the same directory on every node, which /tmp is not and a home usually is.
+    """
     chosen, problems = os.environ.get(DIRECTORY_VARIABLE), []
     for parent in [chosen] if chosen else ["~/.cache/slurmkit", "."]:
         try:
@@ -53,7 +56,7 @@ def make_folder() -> Path:
 
 
 def end_of_log(path: Path) -> str:
-    """To append to a message."""
+    """Return the last lines of a log, to append to a message."""
     try:
         with path.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))

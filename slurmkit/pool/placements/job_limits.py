@@ -54,7 +54,7 @@ class UsersLimits:
 
 
 def _rule(holder: Qos | Association, field: str, resource: str, allowed: int) -> str:
-    """Such as "QOS small has MaxTRESPerUser=cpu=2"."""
+    """Word a limit, as in "QOS small has MaxTRESPerUser=cpu=2"."""
     name, kind = limit_search.name_and_kind(holder)
     owner = f"{'QOS' if kind == 'qos' else kind} {name}"
     if isinstance(holder, Association) and holder.user:
@@ -124,7 +124,7 @@ def _choices(job: Job) -> Iterator[Job]:
 
 
 def _why_closed(job: Job, name: LimitName, accounting: UsersLimits) -> str | None:
-    """For a job of one partition and one QOS."""
+    """Say why a job of one partition and one QOS never starts, if that is so."""
     limits, own_qos = accounting.limits, job.qos
     names = [accounting.partition_qos.get(job.partition, ""), own_qos]
     if "OverPartQOS" in accounting.qos_flags.get(own_qos, ()):
@@ -148,7 +148,7 @@ def why_never_starts(job: Job, name: LimitName, accounting: UsersLimits) -> str 
 
 
 def _holders(limits: Limits, is_of_qos: bool, user_id: int) -> Iterator[tuple[Qos | Association, Amounts]]:
-    """All that a job of this user's could count against, whichever its account and QOS."""
+    """Yield all that a job of this user's could count against, whichever its account and QOS."""
     own = [association for association in limits.associations if association.user]
     if is_of_qos:
         for qos in limits.qos.values():
@@ -160,7 +160,10 @@ def _holders(limits: Limits, is_of_qos: bool, user_id: int) -> Iterator[tuple[Qo
 
 
 def why_never_accepted(name: LimitName, accounting: UsersLimits, user_id: int) -> str | None:
-    """For a refusal by a limit on submitted jobs. With no job to tell whose it is, every full one must be lasting."""
+    """Say why a limit on submitted jobs never admits one.
+
+    With no job to tell whose it is, all that are full must last.
+    """
     drivers: list[str] = []  # the QOS or accounts of the driver's job
     for job in accounting.drivers_jobs:
         if name.is_of_qos:

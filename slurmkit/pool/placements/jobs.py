@@ -56,7 +56,7 @@ class ComingJob:
 
 
 def _check_gpus(per_worker: float | None) -> None:
-    """If the controller does not tell, sbatch will."""
+    """Refuse more GPUs than any node has. If the controller does not tell, sbatch will."""
     with suppress(SlurmCommandError):
         if (
             per_worker
@@ -186,7 +186,7 @@ class InJobs(Remote):
         self._submitting.start(self._run_sbatch)
 
     def _run_sbatch(self) -> str:
-        """In a background thread. The first array shows what time limit the site gives such jobs."""
+        """Submit an array. In a background thread. The first array shows what time limit the site gives such jobs."""
         script, logs = self.folder / SCRIPT, self.folder
         array = worker_jobs.submit(script, self._asked, logs, self._sbatch, self._environment, self._directory)
         if not self._has_submitted:
@@ -227,7 +227,10 @@ class InJobs(Remote):
         return min(POLL_RANGE_SECONDS[0] * 2 ** min(self._refusals - 1, 10), POLL_RANGE_SECONDS[1])
 
     def _collect_refusal_check(self) -> None:
-        """One finding is not enough, as a limit that was full may have had room again when it was read."""
+        """Take the result of checking a refusal.
+
+        One finding is not enough, as a limit that was full may have had room again when it was read.
+        """
         if done := self._checking_refusal.collect():
             why = done.result()
             self._lasting_refusals = self._lasting_refusals + 1 if why else 0
@@ -244,7 +247,7 @@ class InJobs(Remote):
             self._cancelling.start(lambda: sbatch.cancel(sorted(names)))
 
     def _poll(self, quiet: set[str]) -> None:
-        """Only about jobs that we do not hear from."""
+        """Ask Slurm about the jobs that we do not hear from."""
         in_doubt = (quiet | self.disconnected) & self.groups.keys()
         if in_doubt - self._polls_in_doubt.keys():
             self._polling.hurry()
@@ -254,7 +257,7 @@ class InJobs(Remote):
             self._polling.start(self._read_queue)
 
     def _read_queue(self) -> tuple[dict[str, Job], dict[str, str]]:
-        """In a background thread. Also returns why each job that a limit bars for good will never start."""
+        """Read the queue, and why each job that a limit bars for good will never start. Runs in a background thread."""
         entries = worker_jobs.read_queue(self._polled)
         return entries, self._limits.of_pending(entries)
 
@@ -309,7 +312,7 @@ class InJobs(Remote):
             logger.warning(f"going on with {len(self.groups)} workers, as more cannot start: job {name} {cause}")
 
     def _tell_of_wait(self, job: ComingJob, entry: Job) -> None:
-        """Once for each reason, if there is no worker and the reason is not the usual turn in the queue."""
+        """Warn once for each reason, if there is no worker and the reason is not the usual turn in the queue."""
         is_long = entry.state == "PENDING" and time.monotonic() - job.submitted > SILENT_WAIT_SECONDS
         if is_long and not self.groups and entry.why.text not in self._reasons_told:
             self._reasons_told.add(entry.why.text)

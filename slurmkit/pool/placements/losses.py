@@ -46,8 +46,9 @@ def of_job(job: Job) -> Cause:
 
 
 def of_working_job(job: Job, time_limit: timedelta | None, late_seconds: float, life_seconds: float) -> Cause:
-    """As `of_job`, for one that lived `life_seconds`, and began its last batch `late_seconds` after it was ready.
+    """Return the cause for a job that ended while it worked.
 
+    As `of_job`, for one that lived `life_seconds`, and began its last batch `late_seconds` after it was ready.
     `time_limit` is what a fresh job would get. This one's may have been cut short.
     """
     began_early = late_seconds <= max(EARLY_SECONDS, EARLY_SHARE * life_seconds)

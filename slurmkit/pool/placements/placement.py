@@ -85,7 +85,7 @@ class Placement(ABC):
 
     @abstractmethod
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
-        """None of this group's workers can be started."""
+        """Learn that none of this group's workers can be started."""
 
     @abstractmethod
     def close(self) -> None:

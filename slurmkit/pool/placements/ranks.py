@@ -24,7 +24,10 @@ class Rank(NamedTuple):
 
 
 def rank_of(place: Place) -> Rank | None:
-    """This process's place among the ranks that were started together with it. None if no launcher started it."""
+    """Return this process's place among the ranks that were started together with it.
+
+    None if no launcher started it.
+    """
     own = place.own
     # A batch script inherits the variables of a rank that submitted it.
     inherited = launch_environment(place.host, own) if place.context == BATCH else {}

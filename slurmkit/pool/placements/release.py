@@ -112,6 +112,6 @@ class NodeRelease:
         return gone
 
     def finish(self) -> None:
-        """So that the driver's variables are right when the pool has closed."""
+        """Wait for a release that is under way, so that the driver's variables are right when the pool has closed."""
         wait([self._asking.future] if self._asking.future else [])
         self.collect()

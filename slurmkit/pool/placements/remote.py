@@ -55,7 +55,7 @@ class ClosingAgents:
         self._deadlines[name] = time.monotonic() + CLOSING_SECONDS
 
     def notice(self, name: str, messages: list[Any] | None) -> None:
-        """From any thread. None says that the agent has gone."""
+        """Note what a closing agent has sent. From any thread. None says that the agent has gone."""
         for message in [Closed([])] if messages is None else messages:
             if isinstance(message, Closed):
                 self._heard.put((name, message.last_output))
@@ -150,7 +150,10 @@ class Remote(Placement):
                 self.on_agent_closed()
 
     def ask_to_close(self, name: str) -> None:
-        """For a group whose workers are idle, or have been stopped. One that cannot answer is not asked."""
+        """Ask an agent to close, for a group whose workers are idle, or have been stopped.
+
+        One that cannot answer is not asked.
+        """
         if name not in self.disconnected and not self._is_quiet(name) and self._transport.process.poll() is None:
             self.closing_agents.expect(name)
             self._transport.send(name, Close())
@@ -188,7 +191,7 @@ class Remote(Placement):
         return quiet
 
     def excuse(self, name: str) -> None:
-        """Slurm has suspended this group, so its silence so far says nothing."""
+        """Do not count the silence so far of a group that Slurm has suspended."""
         self._seen_suspended[name] = self.awake_seconds
 
     def is_hung(self, name: str) -> bool:
@@ -235,4 +238,4 @@ class Remote(Placement):
 
     @abstractmethod
     def end_workers(self) -> bool:
-        """False if some may be left."""
+        """End all the workers. False if some may be left."""

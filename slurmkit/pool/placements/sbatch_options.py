@@ -52,7 +52,7 @@ def resource_options(cpus: int, memory_bytes: int | None) -> list[str]:
 
 
 def gpu_options(words: Sequence[str], gpus_per_worker: float | None) -> list[str]:
-    """To follow a user's options, unless those ask for GPUs, as they must to choose a type."""
+    """Return the GPU options to follow a user's, unless those ask for GPUs, as they must to choose a type."""
     given = _given(words)
     if not gpus_per_worker or gpus_per_node(given, nodes=1, tasks_per_node=1):
         return []
@@ -81,6 +81,6 @@ def requested_warning(words: Sequence[str], environ: Mapping[str, str]) -> Reque
 
 
 def signal_options(words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
-    """To follow a user's options. Without B:, Slurm warns only a job's steps, and the agent is its batch script."""
+    """Return the --signal to follow a user's options. Without B:, Slurm warns only steps, and the agent is a script."""
     warning = requested_warning(words, environ)
     return [f"--signal=B{warning.flags}:{warning.text}"] if warning and "B" not in warning.flags else []

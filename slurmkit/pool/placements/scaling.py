@@ -11,7 +11,10 @@ LINGER_RANGE_SECONDS = (1.0, 60.0)
 
 
 def default_linger(arrival_seconds: Sequence[float]) -> float:
-    """Keeping a worker for as long as replacing it would take costs at most twice the better choice."""
+    """Return how long to keep an idle worker.
+
+    Keeping a worker for as long as replacing it would take costs at most twice the better choice.
+    """
     shortest, longest = LINGER_RANGE_SECONDS
     return min(max(statistics.median(arrival_seconds or [0]), shortest), longest)
 
@@ -22,7 +25,10 @@ def shortfall(waiting_tasks: int, free: int, connected: int, coming: int, max_wo
 
 
 def workers_per_node(cpus: Mapping[str, int], threads: int, max_workers: int | None) -> dict[str, int]:
-    """As many as fit each node's CPUs; or `max_workers`, in proportion to those. Nodes with none are left out."""
+    """Give each node its workers: as many as fit each node's CPUs; or `max_workers`, in proportion to those.
+
+    Nodes with none are left out.
+    """
     fit = {node: count // threads for node, count in cpus.items() if count >= threads}
     if not max_workers or max_workers >= sum(fit.values()):
         return fit

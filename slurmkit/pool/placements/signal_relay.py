@@ -96,7 +96,10 @@ class SignalStep:
         self._srun: subprocess.Popen[bytes] | None = None
 
     def start(self, is_in_batch_step: bool) -> None:
-        """If Slurm will not have it, the warnings for steps go unheard. Unless it is closed, it ends with the job."""
+        """Start the step that hears warnings.
+
+        If Slurm will not have it, the warnings for steps go unheard. Unless it is closed, it ends with the job.
+        """
         traps = "".join(f"trap 'echo {_MARK} {each:d}; woken=1' {each.name[3:]}; " for each in WARNING_SIGNALS)
         # A signal cuts `read` short. A `sleep` could outlive the job, where Slurm loses track of orphans.
         script = f'{traps}while woken=; ! read -r _ && [ "$woken" ]; do :; done'

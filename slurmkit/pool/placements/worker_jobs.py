@@ -37,7 +37,7 @@ def _settled(job: Job) -> Job:
 
 
 def read_queue(names: Collection[str]) -> dict[str, Job]:
-    """Those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason."""
+    """Return those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason."""
     entries = {name: _settled(job) for name, job in squeue.own_jobs("state", "reason").items() if name in names}
     doubtful = {name: job for name, job in entries.items() if is_stuck(job) and job.why.is_of_one_choice}
     if not doubtful:
@@ -59,7 +59,10 @@ def details_of(name: str) -> Job | None:
 
 
 def time_limit_of(name: str) -> timedelta | None:
-    """None if the job has none or Slurm does not say, and with --time-min, where each job may get another."""
+    """Return a job's time limit.
+
+    None if the job has none or Slurm does not say, and with --time-min, where each job may get another.
+    """
     with suppress(SlurmCommandError):
         job = details_of(name)
         return job.time_limit if job and not job.min_time else None
@@ -75,7 +78,7 @@ def submit(script: Path, count: int, logs: Path, options: Sequence[str], env: Ma
 
 
 def classify_refusal(error: SlurmCommandError, count: int) -> str:
-    """`count` is the size of the array that was refused."""
+    """Say why sbatch refused. `count` is the size of the array that was refused."""
     said = error.stderr
     if sbatch.lacks_room(said):
         return LIMIT

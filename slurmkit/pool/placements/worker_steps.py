@@ -41,7 +41,7 @@ class JobPart(NamedTuple):
 
 
 def _components(job: Allocation, environ: Mapping[str, str]) -> Sequence[tuple[int | None, Allocation]]:
-    """Each with its --het-group."""
+    """List the job's components, each with its --het-group."""
     found = []
     for group, suffix in enumerate(het_suffixes(Variables(environ))):
         own = {name.removesuffix(suffix): value for name, value in environ.items() if name.endswith(suffix)}
@@ -51,7 +51,7 @@ def _components(job: Allocation, environ: Mapping[str, str]) -> Sequence[tuple[i
 
 
 def _ask_for_layouts(job_ids: Sequence[int]) -> dict[int, tuple[Job, dict[str, list[str]]]]:
-    """Each component's record, and its GPU options by node. Only the controller knows how the GPUs are spread."""
+    """Read each component's record, and its GPU options by node. Only the controller knows how the GPUs are spread."""
     try:
         records = of_own_job().jobs(str(job_ids[0]), details=True)
         return {job.job_id: (job, step_gres.options_by_node(job)) for job in records if job.job_id in job_ids}
@@ -61,7 +61,10 @@ def _ask_for_layouts(job_ids: Sequence[int]) -> dict[int, tuple[Job, dict[str, l
 
 
 def _echo_options(environ: Mapping[str, str]) -> list[str]:
-    """At some sites Slurm signals the sruns of a driver that runs in a step, and each would signal its step again."""
+    """Return the options that keep srun from passing signals on.
+
+    At some sites Slurm signals the sruns of a driver that runs in a step, and each would signal its step again.
+    """
     with suppress(SlurmCommandError):
         is_signalled = here().context == STEP and reaches_every_process(environ)
         if is_signalled and "ignore-signals" in options_of("srun", installed_release()):
@@ -70,7 +73,7 @@ def _echo_options(environ: Mapping[str, str]) -> list[str]:
 
 
 def parts_of(job: Allocation, environ: Mapping[str, str]) -> dict[str, JobPart]:
-    """By a name for each: its node's, and NODE+GROUP for a further component on the same node."""
+    """Return the job's parts by their nodes' names, and as NODE+GROUP for a further component on the same node."""
     components, parts = _components(job, environ), {}
     known = _ask_for_layouts([component.job_id for _, component in components])
     echo_options = _echo_options(environ)
@@ -88,7 +91,7 @@ def parts_of(job: Allocation, environ: Mapping[str, str]) -> dict[str, JobPart]:
 
 
 def whole_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Those that a step from `start` lacks, or has for its one node only. A task's own srun needs them."""
+    """Return the variables that a step from `start` lacks, or has for its one node only. A task's srun needs them."""
     is_heterogeneous = bool(het_suffixes(Variables(environ)))  # then they would describe another component
     return {
         name: value for name, value in environ.items() if _OF_THE_WHOLE_JOB.fullmatch(name) and not is_heterogeneous
@@ -105,7 +108,7 @@ def start(
     stdin: int = subprocess.DEVNULL,
     stdout: int | None = None,
 ) -> subprocess.Popen[bytes]:
-    """One task that has all of `part`. `env` must name no job. With no `log`, it prints where the driver does.
+    """Start one task that has all of `part`. `env` must name no job. With no `log`, it prints where the driver does.
 
     Given `stdout`, only its errors go to the log.
     """

@@ -110,7 +110,7 @@ class Collector:
         self._launch(from_ssh, names, {name: nodes[name].hostname for name in names})
 
     def _start_steps(self, jobs: list[Job], only: Sequence[str]) -> None:
-        """One step for each job that has nodes which nothing else reaches."""
+        """Start one step for each job that has nodes which nothing else reaches."""
         here = () if self.cluster else take_snapshot(self.host).nodes
         plan: dict[Job, list[str]] = {}
         local, covered = [], set()

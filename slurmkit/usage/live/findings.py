@@ -31,7 +31,7 @@ def _is_idle(usage: JobUsage) -> bool:
 
 
 def _has_processes(usage: JobUsage) -> bool:
-    """Beyond the one `sleep` that holds the extern step open."""
+    """Tell whether the job has any process beyond the one `sleep` that holds the extern step open."""
     return usage.has_unlisted or [step for _, step in usage.pids] not in ([], ["extern"])
 
 
@@ -64,7 +64,7 @@ def _unused_memory(usage: JobUsage, granted: int | None) -> str | None:
 
 
 def underused(usage: JobUsage, cpus: int, memory_bytes: int | None) -> Finding | None:
-    """`cpus` and `memory_bytes` are what it was granted on this node."""
+    """Remark on a job that uses little of its grant. `cpus` and `memory_bytes` are what it was granted on this node."""
     parts = [part for part in (_unused_cpus(usage, cpus), _unused_memory(usage, memory_bytes)) if part]
     return Finding("underused", f"{', and '.join(parts)}; see `slurmkit usage`") if parts else None
 
@@ -79,7 +79,10 @@ def idle_gpu(usage: JobUsage, gpus: Sequence[GpuRow], seconds: float) -> Finding
 
 
 def oversubscribed(usage: JobUsage, granted: int, machine: int) -> Finding | None:
-    """`granted` and `machine` are counts of CPUs; `granted` is 0 if unknown."""
+    """Remark on a job with more busy threads than CPUs.
+
+    `granted` and `machine` are counts of CPUs; `granted` is 0 if unknown.
+    """
     threads = usage.runnable_threads or 0
     if granted and threads >= CROWDED * granted:
         return Finding("oversubscribed", f"{threads} threads want to run on {granted} CPUs; see `slurmkit env`")
@@ -110,7 +113,7 @@ def stray(usage: JobUsage, cpus: Collection[int]) -> Finding | None:
 
 
 def single_node(job: Job, usages: Mapping[str, JobUsage]) -> Finding | None:
-    """`usages` has those of the job's nodes that were measured."""
+    """Remark on a job that works on only one of its nodes. `usages` has those of the job's nodes that were measured."""
     count = len(job.nodes)
     if count < 2:
         return None

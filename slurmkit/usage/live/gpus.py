@@ -25,7 +25,10 @@ def _row(index: int | None, gpu: GpuUse) -> GpuRow:
 
 
 def _by_index(indices: list[int], gpus: Sequence[GpuUse], in_use: list[GpuUse]) -> list[GpuUse] | None:
-    """Slurm counts in NVML's order with AutoDetect, and otherwise by device file. None if that leaves a doubt."""
+    """Find the GPUs that have Slurm's indices.
+
+    Slurm counts in NVML's order with AutoDetect, and otherwise by device file. None if that leaves a doubt.
+    """
     if not indices or max(indices) >= len(gpus):
         return None
     readings = [[order[index] for index in indices] for order in (gpus, sorted(gpus, key=lambda gpu: gpu.minor))]
@@ -34,7 +37,7 @@ def _by_index(indices: list[int], gpus: Sequence[GpuUse], in_use: list[GpuUse]) 
 
 
 def gpus_of_job(gres: str, used: JobUsage, node: NodeUsage) -> list[GpuRow]:
-    """One for each GPU that `gres` grants on this node."""
+    """Return a row for each GPU that `gres` grants on this node."""
     indices = gpu_indices(gres)
     count = len(indices) or count_gres_gpus(gres)
     pids = {pid for pid, _ in used.pids}

@@ -52,7 +52,7 @@ def _refuse_to_guess(host: Host, snapshot: NodeSnapshot, pid: int) -> None:
 
 
 def job_of_pid(number: int, host: Host) -> ProcessReport:
-    """`number` may also be a thread's id."""
+    """Report the job and step of a process. `number` may also be a thread's id."""
     snapshot = take_snapshot(host)
     threads = (thread for threads in snapshot.threads.values() for thread in threads if thread.tid == number)
     process = snapshot.processes.get(number) or next(threads, None)

@@ -31,7 +31,7 @@ _LINE = re.compile(r"slurmkit-probe (\S+) ([+.])(.*)\|$")
 
 
 def frame(node: str, message: str) -> bytes:
-    """`message` is ASCII on one line."""
+    """Cut a message into lines that srun keeps whole. `message` is ASCII on one line."""
     starts = range(0, len(message), PIECE)
     lines = (f"slurmkit-probe {node} {'.' if at == starts[-1] else '+'}{message[at : at + PIECE]}|\n" for at in starts)
     return "".join(lines).encode()
@@ -43,7 +43,7 @@ class Unframer:
         self._other: list[str] = []
 
     def feed(self, line: bytes) -> tuple[str, str] | None:
-        """(node, message) if this line completes one."""
+        """Take one line, and return the node and the message if it completes one."""
         text = line.decode(errors="replace").strip()
         if not (found := _LINE.search(text)):
             # srun's last words are that a task exited, which must not crowd out the task's reason.
@@ -63,7 +63,10 @@ class Srun(NamedTuple):
     variables: dict[str, str] | None  # those that srun reads; None for another user's
 
     def options(self, release: Release) -> dict[str, str]:
-        """srun accepted them, so one that we do not know is a plugin's, and most of those take a value."""
+        """Parse its options.
+
+        srun accepted them, so one that we do not know is a plugin's, and most of those take a value.
+        """
         return parse_command_line("srun", self.argv[1:], release, unknown_takes_value=True)[0].options
 
 

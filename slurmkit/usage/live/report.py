@@ -148,7 +148,7 @@ def _ended_since(job: Job | None, since: float) -> bool:
 def _pair(
     node: str, usage: NodeUsage, known: Mapping[object, Job], here: list[Job]
 ) -> list[tuple[Job | None, JobUsage]]:
-    """Each job that the kernel or the controller has on this node."""
+    """Pair the controller's record with the kernel's, for each job that either has on this node."""
     pairs: list[tuple[Job | None, JobUsage]] = []
     for used in usage.jobs:
         if used.node not in (node, None):
@@ -206,9 +206,10 @@ def build_report(
     users: Sequence[str] = (),
     fresh: bool = True,
 ) -> TopReport:
-    """`usages` is by node. `jobs` is None if the controller did not answer. `wanted` and `users` limit the rows.
+    """Join the nodes' usage with the controller's jobs.
 
-    Unless `jobs` is `fresh`, a job that it lacks may only be new.
+    `usages` is by node. `jobs` is None if the controller did not answer. `wanted` and `users` limit the rows. Unless
+    `jobs` is `fresh`, a job that it lacks may only be new.
     """
     report = TopReport()
     known: dict[object, Job] = {key: job for job in jobs or () for key in (job.job_id, job.sluid) if key}

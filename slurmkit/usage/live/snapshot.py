@@ -26,7 +26,10 @@ _AMONG_JOBS = re.compile(r"(?:slurmstepd[^/]*\.scope|/slurm(?:_[^/]+)?)/(?!(?:sy
 
 
 def find_daemons(processes: Iterable[Process]) -> list[Process]:
-    """Anyone can give a process these names, so they must be root's, unless Slurm itself runs without root."""
+    """Pick out slurmd and slurmstepd.
+
+    Anyone can give a process these names, so they must be root's, unless Slurm itself runs without root.
+    """
     named = [process for process in processes if process.name in (SLURMD, SLURMSTEPD)]
     owners = {0} if any(p.uid == 0 for p in named) else {p.uid for p in named if p.name == SLURMD}
     return [process for process in named if process.uid in owners]
@@ -165,7 +168,7 @@ def _node_of_step(host: Host, snapshot: NodeSnapshot, daemon: Process, candidate
 
 
 def _has_tasks(host: Host, snapshot: NodeSnapshot, daemon: Process) -> bool:
-    """Not while the step starts or ends: a child then has slurmstepd's name, or no command line."""
+    """Tell whether a step has tasks. While it starts or ends, a child has slurmstepd's name, or no command line."""
     return any(
         child.name != SLURMSTEPD and host.read(f"/proc/{child.pid}/cmdline") for child in _children(snapshot, daemon)
     )
@@ -214,7 +217,7 @@ def _follow_tree(snapshot: NodeSnapshot, daemons: dict[int, Owner], slurmds: lis
 
 
 def _ask_slurmstepds(snapshot: NodeSnapshot, listening: dict[tuple[int, str], set[str]]) -> None:
-    """With neither cgroups nor a process tree to read. slurmstepd answers only its job's owner."""
+    """Ask each slurmstepd for its processes, where no cgroup or process tree tells. It answers only its job's owner."""
     for node in snapshot.nodes:
         try:
             listed = list_pids(node)

@@ -83,7 +83,7 @@ def step_messages(
     *,
     with_gpus: bool = False,
 ) -> Generator[tuple[str, str], None, None]:
-    """(node, message) from one overlapping step. Ends with a SlurmCommandError that says why no more will come."""
+    """Yield each node's messages from one overlapping step. Ends with a SlurmCommandError that says why."""
     step, unframer, rest = _start_probe(job, nodes, command, with_gpus), Unframer(), b""
     try:
         deadline = time.monotonic() + patience
@@ -123,7 +123,10 @@ def from_step(results: NodeResults, nodes: Sequence[str], settings: ProbeSetting
 
 
 def from_ssh(results: NodeResults, nodes: Sequence[str], settings: ProbeSettings, addresses: dict[str, str]) -> None:
-    """Each node is asked again when its own ssh ends, so a slow one delays no other, and none is left running."""
+    """Post each node's usage, as read over ssh.
+
+    Each node is asked again when its own ssh ends, so a slow one delays no other, and none is left running.
+    """
     if not shutil.which("ssh"):
         raise SlurmkitError("ssh is not installed here, or not on PATH; `slurmkit top JOB` needs none for your jobs")
     from ClusterShell.Event import EventHandler

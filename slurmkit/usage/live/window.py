@@ -33,7 +33,7 @@ def _threads(snapshot: NodeSnapshot, pid: int) -> list[Process]:
 
 
 def ticks_used(before: NodeSnapshot, after: NodeSnapshot) -> dict[int, int]:
-    """For each process now: its own CPU time, and that of its children that ended, such as a build's compilers."""
+    """Count each process's CPU time, with that of its children that ended, such as a build's compilers."""
 
     def survivor(process: Process) -> bool:
         now = after.processes.get(process.pid)
@@ -93,7 +93,7 @@ class Window:
         return sum(thread.state == RUNNABLE for pid in pids for thread in _threads(snapshot, pid))
 
     def _counted(self, samples: list[Sample]) -> float | None:
-        """By the job's cgroup, which misses nothing that ran in it, and which hidepid does not hide."""
+        """Count the CPU use by the job's cgroup, which misses nothing and which hidepid does not hide."""
         (first, old), (last, new) = samples[0], samples[-1]
         if first is last or old.cpu_microseconds is None or new.cpu_microseconds is None:
             return None
@@ -110,7 +110,7 @@ class Window:
         return time.clock_gettime(time.CLOCK_BOOTTIME) - began
 
     def _gpus(self) -> Iterator[GpuUse]:
-        """NVML's utilization covers a second at most, so this is the mean of the snapshots'."""
+        """Yield each GPU with the mean of the snapshots' utilization, since NVML's covers a second at most."""
         for gpu in self.last.gpus:
             seen = (old for snapshot in self.snapshots for old in snapshot.gpus if old.minor == gpu.minor)
             percents = [old.utilization_percent for old in seen if old.utilization_percent is not None]

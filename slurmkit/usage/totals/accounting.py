@@ -26,7 +26,7 @@ _LEAST_WORK_SECONDS = 1  # of CPU time; a step that used less cannot have filled
 
 
 def tasks_if_even(step: Step) -> int:
-    """On its fullest node. Accounting does not record how a step's tasks were spread."""
+    """Count the tasks on a step's fullest node, if they were spread evenly. Accounting does not record that."""
     return -(-(step.tasks or 1) // max(len(step.nodes), 1))
 
 
@@ -44,7 +44,10 @@ def _bytes_of_largest(step: Step, count: int) -> int:
 
 
 def fullest_node_bytes(steps: Sequence[Step], tasks_on_node: Callable[[Step], int]) -> int:
-    """Steps that ran at one time on a node add up, and steps that took turns do not."""
+    """Find the most that one node held.
+
+    Steps that ran at one time on a node add up, and steps that took turns do not.
+    """
     changes = []
     for step in steps:
         size, start = _bytes_of_largest(step, tasks_on_node(step)), step.start or 0
@@ -132,7 +135,10 @@ def _elapsed_seconds(job: Job) -> int:
 
 
 def _tasks(job: Job, totals: Totals, numbered: Sequence[Step]) -> int | None:
-    """Accounting does not record --ntasks, but a step that had all the job's CPUs shows it."""
+    """Work out the job's number of tasks.
+
+    Accounting does not record --ntasks, but a step that had all the job's CPUs shows it.
+    """
     if whole := [step for step in numbered if step.granted and step.granted.tres.get("cpu") == totals.cpus]:
         widest = max(whole, key=lambda step: step.tasks or 1)
         return widest.tasks or 1 if tasks_at_most(widest) == tasks_if_even(widest) else None
@@ -146,7 +152,7 @@ def _tasks(job: Job, totals: Totals, numbered: Sequence[Step]) -> int | None:
 
 
 def _is_memory_divided(job: Job, totals: Totals, numbered: Sequence[Step]) -> bool:
-    """Among steps that each had a part of it, or among nodes whose number Slurm chose."""
+    """Tell whether its memory was divided among steps, or among nodes whose number Slurm chose."""
     if job.requested.tres.get("node", totals.nodes) < totals.nodes:
         totals.notes.append(
             f"Slurm chose its {totals.nodes} nodes. For advice on --mem, ask for a number with --nodes."

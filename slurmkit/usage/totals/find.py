@@ -128,7 +128,7 @@ def _from_controller(job: Job, why: str) -> Measured:
 
 
 def _recorded(job_ids: Sequence[str], clusters: Sequence[str | None], release: Release) -> list[Job]:
-    """Accounting's records of the jobs. Raises if an id names a job on each of several clusters."""
+    """Read accounting's records of the jobs. Raises if an id names a job on each of several clusters."""
     jobs = list(dict.fromkeys(job for cluster in clusters for job in _accounting(cluster, release).jobs(job_ids)))
     for job_id in job_ids if len(clusters) > 1 else ():
         if len(having := list(dict.fromkeys(job.cluster for job in jobs if job.answers_to(job_id)))) > 1:

@@ -36,7 +36,10 @@ class Grant(NamedTuple):
 
 
 def _gpus(job: Job) -> int:
-    """Only a site with accounting lists them among the totals, and only a job on its nodes has a layout."""
+    """Count the job's GPUs.
+
+    Only a site with accounting lists them among the totals, and only a job on its nodes has a layout.
+    """
     held = sum(len(gpu_indices(layout.gres)) for layout in job.layout.values())
     asked = job.requested.gres.get("gpu") or job.requested.gres_per_node.get("gpu", 0) * len(job.nodes)
     return job.granted.gpus or held or asked
@@ -68,7 +71,7 @@ def from_controller(job: Job) -> Grant:
 
 
 def from_variables(job_id: int, place: Place, now: datetime) -> Grant:
-    """For when the controller does not answer."""
+    """Read the grant from the job's variables, for when the controller does not answer."""
     job = place.job
     start, end = job.number("SLURM_JOB_START_TIME"), job.number("SLURM_JOB_END_TIME")
     nodes, gpus = job.number("SLURM_JOB_NUM_NODES") or 1, granted_gpus(place)
@@ -134,7 +137,7 @@ def _is_whole(used: JobUsage) -> bool:
 
 
 def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple[Totals, bool]:
-    """With whether the counters cover every node since the job began."""
+    """Return the totals, and whether the counters cover every node since the job began."""
     found = {node: job_on(node, grant.totals.job_id, usage) for node, usage in usages.items() if node in grant.by_node}
     seen = {node: used for node, used in found.items() if used}
     totals = replace(grant.totals, source=source, notes=list(grant.totals.notes))
@@ -164,7 +167,10 @@ def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple
 def run_so_far(
     totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole: bool, failed: bool
 ) -> Measurement | None:
-    """As if the job ended now, as it does after an EXIT trap. Only the controller can say that it was not stopped."""
+    """Measure the run as if the job ended now, as it does after an EXIT trap.
+
+    Only the controller can say that it was not stopped.
+    """
     if not grant.job or totals.elapsed_seconds is None:
         return None
     job, limit = grant.job, totals.time_limit_seconds

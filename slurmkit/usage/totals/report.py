@@ -56,7 +56,7 @@ class Totals:
 
     @property
     def busy_cpus(self) -> float | None:
-        """On average."""
+        """The CPUs that it kept busy on average."""
         if self.cpu_seconds is None or not self.elapsed_seconds:
             return None
         return self.cpu_seconds / self.elapsed_seconds
@@ -91,7 +91,7 @@ class _Advised(NamedTuple):
 
 
 def advise(measured: Measured) -> Suggestion:
-    """Puts the job's own suggestion in its totals too."""
+    """Return the job's suggestion, and put it in its totals too."""
     suggestion = suggest(measured.run) if measured.run else Suggestion()
     measured.totals.suggest = suggestion.options()
     measured.totals.notes += [REMARKS[remark] for remark in suggestion.remarks]
@@ -106,7 +106,10 @@ def _spread(values: Iterable[float | None]) -> Spread | None:
 
 
 def _needed(job: _Advised) -> tuple[int | None, int | None, int | None]:
-    """CPUs for each task, MiB and minutes: what it is advised, or else what it had. None if that is not known."""
+    """Return CPUs for each task, MiB and minutes: what it is advised, or else what it had.
+
+    None if that is not known.
+    """
     run, suggestion = job.run, job.suggestion
     # Of several nodes only the mean grant is known, and the fullest may have had more.
     had_mib = run.memory_bytes // MIB if run.memory_bytes and job.nodes == 1 and not run.memory_is_divided else None
@@ -130,7 +133,7 @@ def _fits_all(jobs: Sequence[_Advised]) -> Suggestion:
 
 
 def _remarks_on_request(requests: Sequence[Suggestion], jobs: Sequence[Totals]) -> list[str]:
-    """Those of the jobs' own notes that still hold for a common request."""
+    """Return those of the jobs' own notes that still hold for a common request."""
     has_cpus, has_memory = any(one.cpus_per_task for one in requests), any(one.mib for one in requests)
     holds = {
         REMARKS["may_be_bursty"]: has_cpus,
