@@ -10,6 +10,15 @@ MOST_REQUESTS = 5
 SLEEP = "sleep 900"
 
 
+def check_verdict(verdict, ids, kind, never_starts, *phrases):
+    """Each phrase is a pattern, and may name a scene's job."""
+    text = "\n".join([verdict["summary"], *verdict["next_steps"], *verdict["evidence"]])
+    text += "\n".join(["", *verdict["output"]["last_lines"]]) if verdict["output"] else ""
+    assert (verdict["kind"], verdict["never_starts"]) == (kind, never_starts), text
+    for phrase in phrases:
+        assert re.search(phrase.format(**ids), text), text
+
+
 class Scenes:
     def __init__(self, cluster):
         self.cluster, self.ids, self._verdicts = cluster, {}, {}
@@ -44,13 +53,7 @@ class Scenes:
         return self._verdicts[name]
 
     def check(self, name, kind, never_starts, *phrases):
-        """Each phrase is a pattern, and may name a scene's job."""
-        verdict = self.verdict(name)
-        text = "\n".join([verdict["summary"], *verdict["next_steps"], *verdict["evidence"]])
-        text += "\n".join(["", *verdict["output"]["last_lines"]]) if verdict["output"] else ""
-        assert (verdict["kind"], verdict["never_starts"]) == (kind, never_starts), text
-        for phrase in phrases:
-            assert re.search(phrase.format(**self.ids), text), text
+        check_verdict(self.verdict(name), self.ids, kind, never_starts, *phrases)
 
     def follow_advice(self, name, containing):
         """Run the suggested command that has these words, as the user."""

@@ -1,11 +1,14 @@
 """Each kind of verdict, made to happen, and asked for by a user who has no logs and no accounting."""
 
 import json
+import time
 
 import pytest
 
 from tests.cluster import harness, monitoring
-from tests.cluster.asking_why import SLEEP, Scenes
+from tests.cluster.asking_why import SLEEP, Scenes, check_verdict
+from tests.diagnose.pending.recorded import PENDING_KINDS, verdict_of
+from tests.slurm import captures
 
 pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05"), pytest.mark.slow]
 
@@ -109,7 +112,7 @@ def stage_waits(scenes):
     scenes.wait_until("throttled", "JobArrayTaskLimit")
 
 
-@pytest.fixture(scope="module", params=("20.11", "26.05"))
+@pytest.fixture(scope="module", params=harness.VERSIONS)
 def scenes(request):
     with harness.start(request.param, "wide", SETUP) as cluster:
         scenes = Scenes(cluster)
@@ -174,11 +177,27 @@ VERDICTS = {
     "first": ("resources", False, "4 CPUs on a node"),
     "second": ("priority", False, "Job {first} of user2 is ahead"),
 }
+PENDING = [name for name, (kind, *_) in VERDICTS.items() if kind in PENDING_KINDS.split()]
 
 
 @pytest.mark.parametrize("name", VERDICTS)
 def test_verdict(scenes, name):
     scenes.check(name, *VERDICTS[name])
+
+
+def test_pending_verdicts_need_only_what_the_commands_print(monkeypatch, request, scenes):
+    """--record keeps that for tests/diagnose/pending/test_recorded.py."""
+    recorded = {name: {"printed": {}} for name in PENDING}
+    for name, scene in recorded.items():
+
+        def answer(line, printed=scene["printed"]):
+            done = scenes.cluster.run(line, check=False)
+            return printed.setdefault(line, (done.returncode, done.stdout, done.stderr))
+
+        scene["time"] = time.time()
+        check_verdict(verdict_of(monkeypatch, scenes.ids[name], answer, scene["time"]), scenes.ids, *VERDICTS[name])
+    if request.config.getoption("--record"):
+        captures.store(scenes.cluster.version, "pending", {"ids": scenes.ids, "scenes": recorded})
 
 
 def test_an_array_is_grouped_by_verdict(scenes):
