@@ -16,10 +16,16 @@ def main() -> None:
         from slurmkit.cli.exec_body import run_usual_form
 
         run_usual_form(arguments[1:])
+    import gc
+
+    # Importing makes many objects and next to no garbage, yet the collector would walk them again and again.
+    gc.set_threshold(50_000)
     if arguments[:1] == ["top"]:
         from slurmkit.slurm import pyslurm_process
 
         pyslurm_process.current(start_at_once=True)  # it loads while this process loads click
     from slurmkit.cli.group import run
 
-    sys.exit(run(arguments))
+    status = run(arguments)
+    gc.freeze()  # and once more as Python exits
+    sys.exit(status)

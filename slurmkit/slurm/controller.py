@@ -11,13 +11,14 @@ from slurmkit.notation.job_ids import leading_id, parse_job_id
 from slurmkit.slurm import pyslurm_process
 from slurmkit.slurm.clusters import as_chosen, chosen_clusters, cluster_of_own_job, is_federated, on_several
 from slurmkit.slurm.commands import TIMEOUT_SECONDS
-from slurmkit.slurm.pyslurm_back_end import PyslurmController
 from slurmkit.slurm.scontrol import Controller
 
 
 def connect(cluster: str | None = None, timeout: float = TIMEOUT_SECONDS) -> Controller:
     """Return that cluster's controller: through pyslurm if one that fits has loaded, and else through scontrol."""
     if cluster is None and (process := pyslurm_process.current()) and process.is_ready():
+        from slurmkit.slurm.pyslurm_back_end import PyslurmController
+
         return PyslurmController(process, timeout)
     return Controller(cluster, timeout)
 

@@ -6,16 +6,19 @@ import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.cgroup_paths import without_component
 from slurmkit.model.job import Job, Step
-from slurmkit.model.limits import Limits
-from slurmkit.model.resources import License, Node, Partition, Reservation
 from slurmkit.notation import whole_number
-from slurmkit.slurm import scontrol_jobs, scontrol_resources, squeue
+from slurmkit.slurm import scontrol_jobs, squeue
 from slurmkit.slurm.columns import PLAIN_OUTPUT, new_mark
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, Variables, cluster_options, run
+
+if TYPE_CHECKING:  # most programs ask only about jobs, so the rest is imported where it is read
+    from slurmkit.model.limits import Limits
+    from slurmkit.model.resources import License, Node, Partition, Reservation
 
 BRIEF_TIMEOUT_SECONDS = 10.0
 
@@ -68,32 +71,44 @@ class Controller:
         return scontrol_jobs.parse_steps(shown, mark, job, details=details)
 
     def nodes(self, *, used_gres: bool = False) -> list[Node]:
+        from slurmkit.slurm.scontrol_resources import parse_nodes
+
         options = ["--details"] if used_gres else []
         # An admin's reason ends in its time, which is for people to read.
-        return scontrol_resources.parse_nodes(self._run("--all", *options, "show", "node", variables={}))
+        return parse_nodes(self._run("--all", *options, "show", "node", variables={}))
 
     def partitions(self) -> list[Partition]:
-        return scontrol_resources.parse_partitions(self._run("--all", "--oneliner", "show", "partition"))
+        from slurmkit.slurm.scontrol_resources import parse_partitions
+
+        return parse_partitions(self._run("--all", "--oneliner", "show", "partition"))
 
     def reservations(self) -> list[Reservation]:
         """The reservations, soonest first."""
-        return scontrol_resources.parse_reservations(self._run("--oneliner", "show", "reservation"))
+        from slurmkit.slurm.scontrol_resources import parse_reservations
+
+        return parse_reservations(self._run("--oneliner", "show", "reservation"))
 
     def licenses(self) -> dict[str, License]:
-        return scontrol_resources.parse_licenses(self._run("--oneliner", "show", "licenses"))
+        from slurmkit.slurm.scontrol_resources import parse_licenses
+
+        return parse_licenses(self._run("--oneliner", "show", "licenses"))
 
     def limits(self, user: str, qos_names: Sequence[str] | None) -> Limits:
         """Read that user's associations, every account's, and those QOS, or with None every QOS.
 
         Anyone may read them.
         """
+        from slurmkit.slurm.scontrol_resources import parse_limits
+
         wanted = ["flags=assoc,qos" if qos_names or qos_names is None else "flags=assoc"]
         wanted += [f"qos={','.join(qos_names)}"] if qos_names else []
-        return scontrol_resources.parse_limits(self._run("--oneliner", "show", "assoc_mgr", f"users={user}", *wanted))
+        return parse_limits(self._run("--oneliner", "show", "assoc_mgr", f"users={user}", *wanted))
 
     def config(self) -> dict[str, str]:
         """The settings that it runs with, by lower-case key."""
-        return scontrol_resources.parse_config(self._run("show", "config"))
+        from slurmkit.slurm.scontrol_resources import parse_config
+
+        return parse_config(self._run("show", "config"))
 
     def siblings(self) -> list[str]:
         """The other clusters of its federation."""
