@@ -16,7 +16,7 @@ from slurmkit.cli.output import Progress, print_json, print_lines, print_table, 
 from slurmkit.site.cli_filter.validate import failing_tests
 from slurmkit.site.replay import run as replays
 from slurmkit.site.replay.report import COULD_NOT_TELL, ReplayReport, RuleReport
-from slurmkit.slurm.clusters import one_cluster
+from slurmkit.slurm.clusters import chosen_clusters, one_cluster
 from slurmkit.slurm.commands import installed_release
 
 _MOST_USERS = 8
@@ -89,7 +89,7 @@ def replay(
             progress.show(jobs, None, f"jobs, back to {day}", f"replayed {jobs} jobs, back to {day}")
 
         settings = replace(settings, rollout=None) if everyone else settings
-        report = replays.replay(settings, release, start, one_cluster(clusters), show)
+        report = replays.replay(settings, release, start, one_cluster(chosen_clusters(clusters)), show)
     if as_json:
         print_json(report)
     else:

@@ -9,10 +9,8 @@ import click
 
 from slurmkit.cli.options import clusters_option, python_option
 from slurmkit.cli.output import print_json, print_lines, print_table, size_cell, to_text
-from slurmkit.context import here
 from slurmkit.diagnose.steps import RunningStep, StepsReport, inspect_steps
 from slurmkit.notation.job_ids import parse_job_id
-from slurmkit.slurm.clusters import chosen_clusters, cluster_of_own_job
 from slurmkit.slurm.controller import connect, require_job
 
 _HEADINGS = ("STEP", "NAME", ">NODES", ">TASKS", ">CPUS", ">MEMORY", ">GPUS", "OVERLAP", "SRUN")
@@ -54,11 +52,9 @@ def steps(job_id: str | None, as_json: bool, clusters: str | None, python: str) 
     Example:
       slurmkit steps 1234
     """
-    own_id = os.environ.get("SLURM_JOB_ID")
-    if job_id is None and (not (job_id := own_id) or clusters is not None):
+    if job_id is None and (not (job_id := os.environ.get("SLURM_JOB_ID")) or clusters is not None):
         raise click.UsageError("outside a job, and with -M, give a job id, as in `slurmkit steps 1234`.")
-    is_own = job_id == own_id and clusters is None
-    job = require_job(parse_job_id(job_id), [cluster_of_own_job(here())] if is_own else chosen_clusters(clusters))
+    job = require_job(parse_job_id(job_id), clusters)
     if job.array_job_id and job.array_task_id is None:
         raise click.UsageError(f"job {job.job_id} is an array; name one of its tasks, as in {job.job_id}_1.")
     report = inspect_steps(job, connect(job.cluster).steps(job, details=True), python)

@@ -13,7 +13,7 @@ from slurmkit.cli.options import clusters_option, parse_users, python_option
 from slurmkit.cli.output import new_console, print_json, remark, to_text
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.job_ids import parse_job_id
-from slurmkit.slurm.clusters import one_cluster
+from slurmkit.slurm.clusters import clusters_for, one_cluster
 from slurmkit.usage.live.collect import Collector
 from slurmkit.usage.live.report import TopReport
 from slurmkit.usage.live.sources import ProbeSettings
@@ -106,8 +106,9 @@ def top(
     for ending in (signal.SIGTERM, signal.SIGHUP):  # leave as on Ctrl-C: the step ended, the terminal restored
         signal.signal(ending, signal.default_int_handler)
     is_about_this_node = clusters is None and not (job_ids or users or nodes or cluster)
-    where = None if is_about_this_node else one_cluster(clusters)
-    with Collector(settings, [parse_job_id(job_id) for job_id in job_ids], users, where) as collector:
+    wanted = [parse_job_id(job_id) for job_id in job_ids]
+    where = None if is_about_this_node else one_cluster(clusters_for(wanted, clusters, running_only=True))
+    with Collector(settings, wanted, users, where) as collector:
         collector.start(only, cluster)
         if not collector.settings.once:
             _show(collector, None)

@@ -62,7 +62,7 @@ def usage(
     wanted = list(dict.fromkeys(parse_pasted_job_id(word) for words in job_ids for word in words.split(",")))
     place, not_found = here(), None
     if since is not None:
-        jobs = find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name, chosen_clusters(clusters))
+        jobs = find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name, clusters)
     elif wanted and (clusters is not None or not find.is_own_job(wanted, place)):
         jobs, not_found = find.named_jobs(wanted, chosen_clusters(clusters), python, place)
     else:

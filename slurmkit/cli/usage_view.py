@@ -72,7 +72,8 @@ def print_job(job: Totals) -> None:
     facts[0] += f" on cluster {job.cluster}" if job.cluster else ""
     if not job.nodes:
         where = f"-M {job.cluster} " if job.cluster else ""
-        print_lines([f"{', '.join(facts)}, has not run. `slurmkit why {where}{job.job_id}` says why."])
+        story = f". {job.notes[0]}" if job.notes else ", has not run."
+        print_lines([f"{', '.join(facts)}{story} `slurmkit why {where}{job.job_id}` says why."])
         return
     print_lines([", ".join(facts) + (f", on {job.nodes} nodes" if job.nodes > 1 else ""), *_bars(job)])
     if len(job.by_node) > 1:

@@ -16,12 +16,13 @@ from datetime import datetime, timezone
 from typing import NamedTuple, TypeVar
 
 from slurmkit.errors import SlurmCommandError
-from slurmkit.model.job import Job, is_of_submission
+from slurmkit.model.job import MOVED, Job, is_of_submission
 from slurmkit.model.limits import Limits
 from slurmkit.model.resources import License, Node, Partition, Reservation
+from slurmkit.notation.job_ids import leading_id
 from slurmkit.notation.releases import Release
 from slurmkit.slurm import sacct, squeue
-from slurmkit.slurm.clusters import chosen_clusters, on_several, require_known
+from slurmkit.slurm.clusters import clusters_for, is_federated, on_several, require_known
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, installed_release
 from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, parts_on
@@ -119,7 +120,9 @@ class Cluster:
         return sorted(jobs, key=lambda job: (job.end_time or _NOT_YET, job.start_time or _NOT_YET))
 
     def queue(self, states: Sequence[str], *fields: str) -> list[Job]:
-        return self._read("queue", lambda: squeue.jobs(*fields, states=states, cluster=self.name), requests=2) or []
+        """The jobs in those states, less those that another cluster of the federation has taken."""
+        jobs = self._read("queue", lambda: squeue.jobs(*fields, states=states, cluster=self.name), requests=2)
+        return [job for job in jobs or () if job.state != MOVED]
 
     def limits(self, user: str, qos_names: Sequence[str]) -> Limits:
         return self._read("limits", lambda: self.controller.limits(user, qos_names), requests=1) or Limits([], {})
@@ -158,16 +161,18 @@ def _find_on(cluster: Cluster, job_id: str) -> Found:
     parts = cluster.job(job_id)
     recorded = [] if parts else cluster.accounting(job_id)
     first = next(iter(parts or recorded), None)
-    is_on_a_sibling = first and first.cluster != cluster.name
-    return Found(Cluster(first.cluster) if first and is_on_a_sibling else cluster, parts, recorded)
+    if first and first.cluster != cluster.name:
+        cluster, gaps = Cluster(first.cluster), cluster.gaps
+        cluster.gaps = gaps
+    return Found(cluster, parts, recorded)
 
 
 def find_job(job_id: str, option: str | None) -> Found:
     """Find the job on the clusters that --clusters or SLURM_CLUSTERS names. Raises if several have that id."""
-    names = chosen_clusters(option)
+    names = clusters_for([job_id], option)
     searched = [_find_on(Cluster(name), job_id) for name in names]
     having = {found.cluster.name: found for found in searched if found.parts or found.recorded}
-    if len(having) > 1:
+    if len(having) > 1 and not is_federated(leading_id(job_id)):  # each of a federation has a copy of one that waits
         raise on_several(job_id, list(having))
     if any(found.cluster.gaps for found in searched):
         require_known(names)

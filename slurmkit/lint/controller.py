@@ -69,7 +69,9 @@ class ControllerCheck:
         self._partitions = functools.cache(lambda cluster: {one.name: one for one in connect(cluster).partitions()})
 
     def _never_starts(self, script: JobScript, job: Mapping[str, str], chosen: str) -> Finding | None:
-        cluster, *others = chosen_clusters(job.get("clusters") or os.environ.get("SBATCH_CLUSTERS") or None)
+        cluster, *others = chosen_clusters(
+            job.get("clusters") or os.environ.get("SBATCH_CLUSTERS") or None, running_only=True
+        )
         if others:  # sbatch chooses among them as it submits
             return None
         names, partitions = {chosen, *job.get("partition", chosen).split(",")}, self._partitions(cluster)

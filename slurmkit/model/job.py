@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from slurmkit.errors import SlurmkitError
@@ -198,6 +199,19 @@ class Job:
     @property
     def runs(self) -> list[Job]:
         return [*self.earlier_runs, self]
+
+    @property
+    def whole_run(self) -> Job:
+        """Its latest run in one piece, at its widest. Accounting starts a new record each time that a job shrinks."""
+        if not (pieces := list(takewhile(lambda run: run.state == "RESIZING", reversed(self.earlier_runs)))):
+            return self
+        pieces = [*reversed(pieces), self]
+        first, steps = pieces[0], {step.step: step for piece in pieces for step in piece.steps}
+        elapsed = sum((piece.elapsed or timedelta() for piece in pieces), timedelta())
+        of_first = {
+            name: getattr(first, name) for name in ("nodes", "requested", "granted", "start_time", "time_limit")
+        }
+        return self.changed(**of_first, elapsed=elapsed, steps=list(steps.values()))
 
     @property
     def first_submit_time(self) -> datetime:

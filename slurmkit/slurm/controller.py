@@ -6,10 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from slurmkit.context import here
+from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import MOVED, PAUSED, WAITING, Job, UnknownJobError, main_part
 from slurmkit.notation.job_ids import leading_id, parse_job_id
 from slurmkit.slurm import pyslurm_process
-from slurmkit.slurm.clusters import as_chosen, chosen_clusters, cluster_of_own_job, is_federated, on_several
+from slurmkit.slurm.clusters import (
+    as_chosen,
+    chosen_clusters,
+    cluster_of_own_job,
+    clusters_for,
+    is_federated,
+    on_several,
+)
 from slurmkit.slurm.commands import TIMEOUT_SECONDS
 from slurmkit.slurm.scontrol import Controller
 
@@ -46,13 +54,11 @@ def parts_on(controller: Controller, job_id: str, *, layouts: bool = True, detai
     return []
 
 
-def find_parts(
-    job_id: str, clusters: Sequence[str | None], *, details: bool = False, timeout: float = TIMEOUT_SECONDS
-) -> list[Job]:
+def _find_parts(job_id: str, clusters: Sequence[str | None]) -> list[Job]:
     """Return the records of the job from whichever of the clusters has it. Raises if several have."""
     by_cluster: dict[str | None, list[Job]] = {}
     for cluster in clusters:
-        if parts := parts_on(connect(cluster, timeout), job_id, details=details):
+        if parts := parts_on(connect(cluster), job_id):
             by_cluster[parts[0].cluster] = parts
             if is_federated(leading_id(job_id)):
                 break
@@ -61,8 +67,9 @@ def find_parts(
     return next(iter(by_cluster.values()), [])
 
 
-def require_job(job_id: str, clusters: Sequence[str | None]) -> Job:
-    if not (found := main_part(find_parts(job_id, clusters), job_id)):
+def require_job(job_id: str, option: str | None = None) -> Job:
+    """Return the job from the cluster that has it, or raise. `option` is the value of --clusters."""
+    if not (found := main_part(_find_parts(job_id, clusters_for([job_id], option, running_only=True)), job_id)):
         raise UnknownJobError(job_id)
     return found
 
@@ -72,7 +79,7 @@ def job(job_id: int | str) -> Job:
 
     Raises a SlurmkitError that is also a LookupError if the controller shows no such job.
     """
-    return require_job(parse_job_id(job_id), chosen_clusters())
+    return require_job(parse_job_id(job_id))
 
 
 def _where_it_runs(job: Job) -> Job:
@@ -86,11 +93,14 @@ def _where_it_runs(job: Job) -> Job:
 
 def jobs() -> list[Job]:
     """Return every job that the controller shows you, by id: waiting, running, or ended in the last few minutes."""
-    shown = [job for cluster in chosen_clusters() for job in connect(cluster).jobs()]
+    shown = [job for cluster in chosen_clusters(running_only=True) for job in connect(cluster).jobs()]
     found = [_where_it_runs(job) for job in shown if job.state != MOVED]
     moved = {job.job_id: job for job in shown if job.state == MOVED}
     for sibling in {name for job in moved.values() for name in job.siblings[:1]}:
-        found += [job for job in connect(as_chosen(sibling)).jobs() if job.job_id in moved and job.state != MOVED]
+        try:
+            found += [job for job in connect(as_chosen(sibling)).jobs() if job.job_id in moved and job.state != MOVED]
+        except SlurmCommandError:  # then all that is known is that they went there
+            found += [_where_it_runs(job) for job in moved.values() if job.siblings[:1] == (sibling,)]
     # Each cluster of a federation has a copy of a job that waits.
     unique = {(job.job_id, is_federated(job.job_id) or job.cluster): job for job in reversed(found)}
     return sorted(unique.values(), key=lambda job: (job.job_id, job.cluster or ""))

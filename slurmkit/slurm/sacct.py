@@ -218,10 +218,13 @@ class Accounting:
             for number in {job.job_id, job.leading_id}:
                 by_number.setdefault(number, []).append(job)
         named = {one: latest_submission(by_number.get(leading_id(one), ()), one) for one in job_ids}
-        # The tasks that never started share a record, which only their array's id selects.
-        if tasks := [one for one, jobs in named.items() if "_" in one and not jobs]:
-            arrays = join_runs(self._runs("--duplicates", "--allocations", _with_ids(map(leading_id, tasks))))
-            named |= {one: latest_submission(arrays, one) for one in tasks}
+        # The tasks that never started share a record, which only their array's id selects. It may be the newest.
+        if tasks := [one for one in job_ids if "_" in one]:
+            arrays = join_runs(
+                self._runs("--duplicates", "--allocations", _with_ids(sorted({*map(leading_id, tasks)})))
+            )
+            waiting = [job for job in arrays if job.waiting_tasks]
+            named |= {one: latest_submission([*named[one], *waiting], one) for one in tasks}
         return list(dict.fromkeys(job for jobs in named.values() for job in jobs))
 
     def last_runs(self, job_ids: Iterable[int]) -> list[Job]:
@@ -248,10 +251,10 @@ class Accounting:
         """Return everyone's jobs that waited or ran then. A job that is held, or waits for another, does not count."""
         return self._in_period(start, end)
 
-    def jobs_since(self, start: datetime, users: Sequence[str]) -> list[Job]:
+    def jobs_since(self, start: datetime, users: Sequence[str], *, of_federation: bool) -> list[Job]:
         """Return those users' jobs that waited or ran since then, with their runs since then."""
         selection, now = ("--duplicates", f"--user={','.join(users)}"), datetime.now()
-        return join_runs(self._in_period(start, now, *selection, of_federation=not self._cluster))
+        return join_runs(self._in_period(start, now, *selection, of_federation=of_federation))
 
 
 def _with_ids(job_ids: Iterable[object]) -> str:

@@ -93,9 +93,17 @@ def test_a_job_asks_its_own_cluster_about_itself(site):
     """The other cluster has a job of the same id, which is held."""
     code = "import slurmkit; print(slurmkit.superseded())"
     body = f"export SLURM_CLUSTERS=other; python -c '{code}'; slurmkit usage --json | grep '\"name\"'; slurmkit steps"
+    body += "; slurmkit why $SLURM_JOB_ID"
     site.run("sbatch -W -o /dev/null --wrap true; sbatch -M other -H --wrap true")
     printed = site.job("sbatch -J own", body)
     assert printed.startswith('False\n  "name": "own",\n') and "4.batch" in printed
+    assert "Job 4 is running on n" in printed
+    ask = "slurmkit why $SLURM_JOB_ID; python -c 'import slurmkit; print(slurmkit.job(5).cluster)'"
+    site.run("sbatch -H --wrap true")
+    printed = site.run(
+        f"salloc -Q -J ask -M other {site.write('ask.sh', f'#!/bin/bash{chr(10)}{ask}')}; scancel 5"
+    ).stdout
+    assert printed.startswith("Job 5 is running on m1") and printed.endswith("other\n")
     site.run("scancel -M other 4")
 
 
@@ -108,9 +116,36 @@ def test_a_long_period_is_read_within_the_sites_longest_query(site):
     site.run(f"mariadb slurm_acct_db -e '{moved}'", user="root")
     assert "Too wide" in site.run("sacct -M other -S now-7days", check=False).stderr
     names = [job["name"] for job in report(site, "slurmkit usage -M other --since 7d")["jobs"]]
-    assert sorted(names) == ["failed", "held", "there"]
+    assert sorted(names) == ["ask", "failed", "held", "there"]
     replay = "slurmkit policy replay -M other --since"
     assert report(site, f"{replay} 30d")["jobs"] == report(site, f"{replay} 1h")["jobs"] + 1
+
+
+def test_a_cluster_whose_controller_has_stopped_is_still_one_of_all(site):
+    stop = "pid=$(cat /run/other-slurmctld.pid); kill $pid; while kill -0 $pid 2>/dev/null; do sleep 0.2; done"
+    site.run(stop, user="root")
+    wait_for(site, "sacctmgr -nP show cluster other format=controlport", "^0")
+    for command in ("why", "usage"):
+        assert "lab, other each have a job" in refusal(site, f"slurmkit {command} -M all 1")
+    assert "failed" in [job["name"] for job in report(site, "slurmkit usage -M all --since 7d")["jobs"]]
+    site.run("SLURM_CONF=/etc/slurm2/slurm.conf slurmctld", user="root")
+    wait_for(site, "squeue -M other -h -o %j", "there")
+
+
+def test_a_job_that_shrank_or_was_requeued_keeps_what_it_used(site):
+    shrink = "srun sleep 2; scontrol update jobid=$SLURM_JOB_ID NumNodes=1; sleep 2"
+    shrunk = site.run(f"sbatch --parsable -W -N3 -D /tmp --wrap '{shrink}'").stdout.strip()
+    again = site.run("sbatch --parsable --wrap 'sleep 2; scontrol requeuehold $SLURM_JOB_ID; sleep 900'").stdout.strip()
+    wait_for(site, f"squeue -h -j {again} -o '%T %r'", "PENDING .*held")
+    assert "It was requeued" in site.run(f"slurmkit usage {again}").stdout
+    site.run(f"scancel {again}")
+    wait_for(site, f"sacct -DXnP -j {shrunk},{again} -o state | xargs", "RESIZING COMPLETED REQUEUED CANCELLED")
+    usage = report(site, f"slurmkit usage {shrunk}")
+    assert (usage["nodes"], usage["suggest"]) == (3, {}) and usage["elapsed_seconds"] >= 4
+    assert not any("No step ran" in note for note in usage["notes"])
+    usage = report(site, f"slurmkit usage {again}")
+    assert (usage["state"], usage["nodes"]) == ("CANCELLED", 1) and usage["elapsed_seconds"] >= 2
+    assert "while it waited to run again" in report(site, f"slurmkit why {again}")["verdict"]["summary"]
 
 
 def restart_with_new_ids(site):
@@ -139,6 +174,10 @@ def test_an_id_that_was_used_before_names_only_the_latest_job(site):
     assert report(site, "slurmkit usage 100_2")["user"] == "user2"
     recent = report(site, "slurmkit usage --since 1h --user user1,user2")["jobs"]
     assert sorted(job["display_id"] for job in recent if job["job_id"] == 100) == ["100", "100_3"]
+    restart_with_new_ids(site)
+    site.run("sbatch -H -a 2-6 -J newest --wrap true; scancel 100")
+    wait_for(site, "sacct -aDXnP -j 100 -o state", "CANCELLED")
+    assert [report(site, f"slurmkit usage 100_{task}")["name"] for task in (1, 2)] == ["wrap", "newest"]
 
 
 def test_a_federations_job_is_found_where_it_runs(site):
@@ -159,6 +198,15 @@ def test_a_federations_job_is_found_where_it_runs(site):
     )
     for variable in ("", "SLURM_CLUSTERS=all"):
         assert site.run(f"{variable} python -c '{code}'").stdout == f"{[('RUNNING', 'other')] * 2}\n"
+
+    after = site.run(f"sbatch --parsable -d afterok:{job} --wrap true").stdout.strip()
+    wait_for(site, f"squeue -h -j {after} -o %r", "Dependency")
+    assert f"Job {job} is running" in report(site, f"slurmkit why {after}")["verdict"]["summary"]
+    waiting = site.run("sbatch --parsable --exclusive --wrap true").stdout.strip()
+    wait_for(site, f"squeue -h -j {waiting} -o %r", "PartitionDown")
+    verdict = report(site, f"slurmkit why -M all {waiting}")["verdict"]
+    assert verdict["never_starts"] is None and "another may start it" in verdict["summary"]
+    site.run(f"scancel {after} {waiting}")
 
     site.write("go", "")
     wait_for(site, f"sacct -aDLXnP -j {job} -o state | xargs", "REVOKED FAILED")

@@ -69,6 +69,13 @@ def test_advice_on_a_limit_is_the_most_that_fits_on_those_nodes_cores(scenes, pa
     scenes.as_root(f"scancel {scenes.ids[partition]}")
 
 
+def test_no_other_partition_escapes_the_limit_of_the_jobs_own_qos(scenes):
+    scenes.submit("either", "-o /dev/null -p one,batch -q small -c8")
+    scenes.wait_until("either", "QOSMaxCpuPerJobLimit")
+    scenes.check("either", "limit", True, "Waiting will not help")
+    scenes.as_root("scancel {either}")
+
+
 def test_why_and_usage_advise_the_same_memory_and_write_it_one_way(scenes):
     wait_for_accounting(scenes, "memory")
     verdict = scenes.verdict("memory")

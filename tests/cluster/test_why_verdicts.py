@@ -95,7 +95,8 @@ def stage_waits(scenes):
     scenes.submit("too_long", "-p short -t 20")
     scenes.submit("too_wide", "-p short -t 5 -N2")
     scenes.submit("too_much_memory", "-p short -t 5 --mem=2100")
-    scenes.submit("too_many_nodes", "-t 5 -N4 --begin=now+1hour")  # 24.11 refuses five at submission
+    refuses_five = scenes.cluster.version == "24.11"  # at submission, while older releases refuse the update
+    scenes.submit("too_many_nodes", "-t 5 -N4 --begin=now+1hour" if refuses_five else "-t 5 -N5")
     scenes.submit("closed", "-p closed -t 5")
     scenes.submit("license", "-t 5 -L matlab")
     scenes.submit("dead_node", "-w n3 -t 5")
@@ -105,7 +106,8 @@ def stage_waits(scenes):
     scenes.submit("first", "-p busy -t 5 -c4", user="user2")
     scenes.submit("second", "-p busy -t 5 -c4")
     scenes.submit("shut_out", "-p staff -t 5 --begin=now+3")
-    scenes.as_root("scontrol update jobid={too_many_nodes} NumNodes=5 StartTime=now")
+    if refuses_five:
+        scenes.as_root("scontrol update jobid={too_many_nodes} NumNodes=5 StartTime=now")
     scenes.as_root("scontrol hold {held_by_admin}; scontrol update partition=staff AllowGroups=user2")
     scenes.wait_until("second", "Priority")
     scenes.wait_until("doomed", "Never")

@@ -79,7 +79,9 @@ class Ending:
     def after(self) -> str:
         """When it ended, to follow a verb."""
         if not self.has_started:
-            return " before it started"
+            return (
+                " while it waited to run again" if self.job.restarts or self.job.earlier_runs else " before it started"
+            )
         return f" after {words.span(self.job.elapsed)}" if self.job.elapsed else ""
 
     def lines(self, *kinds: str) -> list[Event]:
@@ -150,6 +152,7 @@ def _from_accounting(job: Job) -> Ending:
     # Accounting's reason is the last that the job waited for, and only this one tells of its end.
     if job.reason and (job.reason != "DependencyNeverSatisfied" or job.nodes):
         job = job.changed(reason=None)
+    job = job.whole_run
     ending = Ending(job, has_started=bool(job.nodes), status_may_lack_128=True)
     if any(step.step == "batch" for step in job.steps):
         # Before 24.05 the path is not on record, so Slurm's default counts only if that file is there.
@@ -163,7 +166,7 @@ def _from_controller(job: Job, recorded: Job | None) -> Ending:
     if recorded:
         job = job.changed(
             state=recorded.state if job.state == "COMPLETING" and recorded.end_time else job.state,
-            steps=recorded.steps,
+            steps=recorded.whole_run.steps,
             cancelled_by=recorded.cancelled_by,
             steps_exit_code=max(job.steps_exit_code, recorded.steps_exit_code),
             failed_node=job.failed_node or recorded.failed_node,

@@ -125,6 +125,17 @@ def _add_next_obstacle(job: Job, verdict: Wait, cluster: Cluster) -> None:
         verdict.never_starts_then = True
 
 
+def _may_escape(job: Job, wait: Wait, cluster: Cluster) -> bool:
+    """Tell whether another of the job's partitions or QOS may be free of the limit."""
+    if not job.has_choices:
+        return False
+    limit, known = wait.limit, cluster.partitions_of(job)
+    if not limit or (limit.owner_kind, limit.owner) != ("qos", job.qos) or len(known) < len(job.partitions):
+        return True
+    # A partition's own QOS can override the job's, and its nodes may have other cores.
+    return any(one.qos for one in known) or (limit.requested or 0) <= (limit.allowed or 0)
+
+
 def _unknown(job: Job) -> Verdict:
     summary = f'Job {job.display_id} is pending, and all that Slurm says is "{job.why.text}".'
     if not job.reason:
@@ -138,7 +149,11 @@ def judge_pending(job: Job, parts: Sequence[Job], cluster: Cluster) -> Verdict:
     wait = _by_reason(job, parts, cluster)
     if wait and wait.kind in ("dependency", "begin_time", "held"):
         _add_next_obstacle(job, wait, cluster)
-    if wait and wait.kind == "limit" and wait.never_starts and job.has_choices:
+    if wait and len(job.siblings) > 1 and wait.kind not in ("dependency", "begin_time", "held"):
+        wait.evidence.append(f"The clusters {words.listed(job.siblings)} of its federation each try to start it.")
+        if wait.never_starts is not False:
+            wait.never_starts, wait.outlook = None, "That is so on this cluster, and another may start it."
+    elif wait and wait.kind == "limit" and wait.never_starts and _may_escape(job, wait, cluster):
         wait.never_starts, wait.outlook = None, "It may still start in another of its partitions or QOS."
     if job.is_held and not (wait and (wait.never_starts or wait.never_starts_then)):
         wait = _judge_hold(job)

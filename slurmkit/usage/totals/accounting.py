@@ -203,6 +203,9 @@ def _granted(job: Job, sampling: Sampling) -> Totals:
 
 def measure(job: Job, sampling: Sampling) -> Measured:
     """The totals of the job's last run, and what a suggestion for it rests on."""
+    # A job that ended while it waited to run again is measured by the run before.
+    ran = [run for run in job.earlier_runs if run.nodes] if job.has_ended and not job.nodes else []
+    job = (ran[-1].changed(state=job.state, earlier_runs=ran[:-1]) if ran else job).whole_run
     totals = _granted(job, sampling)
     if not job.nodes or not job.has_ended:
         return Measured(totals, None)
@@ -236,7 +239,7 @@ def measure(job: Job, sampling: Sampling) -> Measured:
         out_of_memory=job.state == "OUT_OF_MEMORY" or any(step.state == "OUT_OF_MEMORY" for step in steps),
         out_of_time=job.state == "TIMEOUT",
         cut_short=job.state not in ("COMPLETED", "TIMEOUT") or failed is not None,
-        restarted=bool(job.earlier_runs),
+        restarted=bool(job.earlier_runs or ran),
         memory_is_per_cpu=True,  # accounting does not say
         memory_is_divided=_is_memory_divided(job, totals, numbered),
     )

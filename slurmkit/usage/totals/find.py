@@ -14,10 +14,10 @@ from slurmkit.host import Host
 from slurmkit.model.job import ON_NODES, Job
 from slurmkit.notation.releases import Release
 from slurmkit.slurm import sacct
-from slurmkit.slurm.clusters import cluster_of_own_job, on_several, require_known
+from slurmkit.slurm.clusters import chosen_clusters, cluster_of_own_job, names_in, on_several, require_known
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import settings_of
-from slurmkit.slurm.controller import connect, find_parts
+from slurmkit.slurm.controller import connect, parts_on
 from slurmkit.usage.live.measurements import NodeUsage
 from slurmkit.usage.live.sources import NodeResults, ProbeSettings, from_step, from_this_machine
 from slurmkit.usage.totals import accounting, on_nodes
@@ -122,6 +122,8 @@ def _running_job(job: Job, python: str, place: Place) -> Measured:
 
 def _from_controller(job: Job, why: str) -> Measured:
     totals = on_nodes.from_controller(job).totals
+    if job.restarts and not totals.nodes:
+        totals.notes.append("It was requeued, and has not run since.")
     if totals.nodes and totals.state not in ON_NODES:
         totals.measured = dict.fromkeys(("cpu", "memory"), why)
     return Measured(totals, None)
@@ -145,6 +147,20 @@ def _not_recorded(job_ids: Sequence[str], recorded: Sequence[Job]) -> list[str]:
     return [one for one in job_ids if one not in known and not any(job.answers_to(one) for job in waiting)]
 
 
+def _in_queue(job_id: str, clusters: Sequence[str | None]) -> list[Job]:
+    """Ask the controllers for a job that has no figures in accounting. One that is down matters only if none has it."""
+    silent = None
+    for cluster in clusters:
+        try:
+            if parts := parts_on(connect(cluster, CONTROLLER_SECONDS), job_id, details=True):
+                return parts
+        except SlurmCommandError as error:
+            silent = error
+    if silent:
+        raise silent
+    return []
+
+
 def named_jobs(job_ids: Sequence[str], clusters: list[str | None], python: str, place: Place) -> NamedJobs:
     """The totals of these jobs. The controller is asked only about those that accounting cannot answer for."""
     recorded, found, trouble, why = [], [], None, "Accounting has no record of it yet."
@@ -163,7 +179,7 @@ def named_jobs(job_ids: Sequence[str], clusters: list[str | None], python: str, 
     known: list[Job] = []
     unknown = []
     for job_id in missing:
-        parts = find_parts(job_id, clusters, details=True, timeout=CONTROLLER_SECONDS)
+        parts = _in_queue(job_id, [recorded[0].cluster] if recorded and len(job_ids) == 1 else clusters)
         if not parts and not (found and len(job_ids) == 1):
             unknown.append(job_id)
         known += parts
@@ -187,13 +203,15 @@ def _not_found(job_ids: Sequence[str], trouble: SlurmCommandError | None) -> Slu
     return SlurmkitError(f"{subject} not in sacct or in the queue; check the id. {_UNRECORDED}")
 
 
-def recent_jobs(since: datetime, users: Sequence[str], name: str | None, clusters: list[str | None]) -> list[Measured]:
-    """The totals of those users' jobs that have run since then."""
-    release = installed_release()
+def recent_jobs(since: datetime, users: Sequence[str], name: str | None, option: str | None) -> list[Measured]:
+    """The totals of those users' jobs that have run since then. `option` is the value of --clusters."""
+    release, clusters, of_federation = installed_release(), chosen_clusters(option), not names_in(option)
     try:
         require_known(clusters)
         jobs = dict.fromkeys(
-            job for cluster in clusters for job in _accounting(cluster, release).jobs_since(since, users)
+            job
+            for cluster in clusters
+            for job in _accounting(cluster, release).jobs_since(since, users, of_federation=of_federation)
         )
     except SlurmCommandError as error:
         if sacct.is_disabled(error):
