@@ -1,6 +1,6 @@
 """Arguments that are part of a global, or of a map's function. A task borrows them from its worker's copy of that.
 
-A copy of its own would not do for an object that is equal only to itself, or for an array that shares memory.
+A copy of its own would not do for an instance that can change or is equal only to itself, or for an array.
 """
 
 from __future__ import annotations

@@ -22,10 +22,10 @@ from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.loans import NO_LENDERS, Lenders
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling, Uses
 from slurmkit.pool.driver.resets import Resets
-from slurmkit.pool.driver.store import Part, StoredPickle, parts_of
+from slurmkit.pool.driver.store import Part, StoredPickle, parts_of, stream_bytes
 from slurmkit.pool.wire.blocks import TaskPickle
 from slurmkit.pool.wire.messages import CLASS, ENUM, SCOPE, Script, Surroundings
-from slurmkit.pool.wire.values import is_constant, is_known_by_identity, shared_objects
+from slurmkit.pool.wire.values import has_identity, is_constant, shared_objects
 from slurmkit.pool.wire.views import arrays_within, links_among
 
 MOST_SNAPSHOTS = 64
@@ -62,7 +62,7 @@ def _lenders_among(entries: list[Entry]) -> Lenders:
         for entry in entries
         if entry.name and entry.reading and not entry.is_whole
     }
-    by_name = {key: value for key, value in by_name.items() if is_known_by_identity(type(value))}
+    by_name = {key: value for key, value in by_name.items() if has_identity(type(value))}
     return Lenders(lendable, by_name) if lendable or by_name else NO_LENDERS
 
 
@@ -84,6 +84,7 @@ class Snapshot:
         self.number, self._bare = number, bare
         self._bundles = [([entry.binding for entry in entries], pickled.data) for entries, pickled in bundles]
         self._keeps = keeps, [pickled.keeps for _, pickled in bundles]
+        self.stream_bytes = sum(stream_bytes(pickled) for _, pickled in self._bundles)
         self.pickled: bytes | None = None  # if it is small
         if all(isinstance(pickled, bytes) for _, pickled in self._bundles):
             self.pickled = pickle.dumps(self.script(lambda data: cast(bytes, data)), pickle.HIGHEST_PROTOCOL)

@@ -18,6 +18,7 @@ LONGEST_FLAT = 64  # a longer container is pickled sooner than it is looked thro
 SMALL_ARRAY_BYTES = 4096
 
 _CONTAINERS = frozenset({tuple, list, set, frozenset})
+_MODULES_OF_VALUES = ("fractions", "pathlib", "uuid")  # whose instances have attributes that never change
 _PICKLING_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _SCALAR, _ARRAY, _TUPLE, _INSTANCE, _OTHER = range(1, 6)
 _shapes: dict[type, int] = {}
@@ -106,16 +107,20 @@ def is_pickled_by_name(kind: type) -> bool:
     return issubclass(kind, (type, ModuleType, BuiltinFunctionType, CodeType, logger, enum))
 
 
-def is_known_by_identity(kind: Any) -> bool:
-    """Whether a copy of one of its instances is not equal to that instance."""
-    is_function = issubclass(kind, (FunctionType, MethodType, CachedFunction, functools.partial))
-    return kind.__eq__ is object.__eq__ and not is_function and not is_pickled_by_name(kind)
+def has_identity(kind: Any) -> bool:
+    """Whether a copy cannot stand for one of its instances, which can change or is equal only to itself."""
+    if issubclass(kind, (FunctionType, MethodType, CachedFunction, functools.partial)) or is_pickled_by_name(kind):
+        return False
+    if kind.__eq__ is object.__eq__ or kind.__hash__ is None:
+        return kind not in _CONTAINERS
+    has_attributes = kind.__dictoffset__ or any(vars(base).get("__slots__") for base in kind.__mro__)
+    return bool(has_attributes) and not str(kind.__module__).startswith(_MODULES_OF_VALUES)
 
 
 def lendable_among(values: list[Any]) -> list[Any]:
-    """Those that a copy cannot stand for: arrays, and objects that are equal only to themselves."""
+    """Those that a copy cannot stand for: arrays, and instances that have an identity."""
     array = getattr(sys.modules.get("numpy"), "ndarray", ())
-    kinds = {kind for kind in set(map(type, values)) if is_known_by_identity(kind) or issubclass(kind, array)}
+    kinds = {kind for kind in set(map(type, values)) if has_identity(kind) or issubclass(kind, array)}
     return [value for value in values if type(value) in kinds] if kinds else []
 
 
