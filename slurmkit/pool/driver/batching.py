@@ -10,6 +10,7 @@ BATCH_BYTES = 8 << 20
 # A batch must last long enough to pay for loading and checking what its tasks share.
 PICKLE_BYTES_PER_SECOND = 10e6
 ARRAY_BYTES_PER_SECOND = 1e9
+LENDER_PASSES = 8  # how often a batch may load or check what its items are part of
 GROWTH = 256
 PATIENCE = 3  # a batch that has taken this many times its planned length is cut short
 NARROWING = 32

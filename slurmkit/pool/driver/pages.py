@@ -272,6 +272,7 @@ class Mapper:
         task = Task(next(self._submitter.numbers), length, self._kind, work, b"", self.receiver, layout, self.length)
         self.length += length
         task.map_length, task.chunksize = max(self._known_length, self.length), self._chunksize
+        task.borrows = self._lenders.has_lent
         set_arguments(task, pickled, (self._keeps, self._function.keeps))
         return task
 

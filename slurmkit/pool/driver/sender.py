@@ -63,7 +63,8 @@ def _loading_seconds(batch: Batch) -> float:
         return 0.0
     shared = [task.work.function, *([task.arguments] if task.length > 1 else [])]
     arrays = sum(part.size for pickled in shared for part in parts_of(pickled))
-    return batching.loading_seconds(sum(map(stream_bytes, shared)), arrays)
+    lenders = task.work.script.stream_bytes + stream_bytes(task.work.function) if task.borrows else 0
+    return batching.loading_seconds(sum(map(stream_bytes, shared)) + batching.LENDER_PASSES * lenders, arrays)
 
 
 class Sender:

@@ -43,6 +43,7 @@ class Task:
     first: int = 0  # the index of its first call in its map
     map_length: int = 0  # as far as is known; 0 for `submit`
     chunksize: int | None = None
+    borrows: bool = False  # whether its map has items that are part of its function or of a global
     size_bytes: int = 0  # of its arguments, less `parts`
     parts: Sequence[Part] = ()  # of its arguments, which other tasks may have too
     keeps: object = None  # the driver's objects that must last as long as it does

@@ -10,8 +10,8 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from slurmkit.pool.wire.arrays import flush_written_files
@@ -24,6 +24,7 @@ from slurmkit.pool.worker import results
 from slurmkit.pool.worker.generators import Watched
 from slurmkit.pool.worker.loading import Loader, SharedFunction, SharedItems
 from slurmkit.pool.worker.results import Single
+from slurmkit.pool.worker.undo import each_undone
 
 TIMER_SECONDS = 0.05
 REPORT_SECONDS = 0.001  # a submitted task that has ended unreported runs again if a later one crashes
@@ -126,37 +127,62 @@ class BatchRun:
             not self._setup.timeout_seconds,
         )
         while (index := self._ended - first) < items.length and self._ended < self._kept:
+            self._load_for_undoing(function, items)
             began = time.perf_counter()
             count = self._call_items(function, items, range(index, index + stretch), is_item, self._unstarted)
             ran = time.perf_counter()
-            if self._undo_changes(function, items):
-                may_stretch = False
-                if count > 1:
-                    self._run_again(function, items, range(index, index + count), is_item)
-                    count = 0
+            # A longer batch would need few more checks of a lender, so their time must not keep it short.
+            with self._untimed() if may_stretch and items.loans else nullcontext():
+                has_changed = self._undo_changes(function, items)
+            checking_seconds = time.perf_counter() - ran
+            may_stretch &= not has_changed or items.is_undoing
+            if has_changed and count > 1:
+                may_stretch &= self._run_again(function, items, range(index, index + count), is_item)
+                count = 0
             self._end_stretch(count, function.generators)
             each = max(ran - began, 1e-9) / max(count, 1)
-            seconds = max(STRETCH_SECONDS, (time.perf_counter() - ran) / CHECK_SHARE)
-            most = stretch * STRETCH_GROWTH if function.choose_sharing(each) and may_stretch else 1
+            seconds = max(STRETCH_SECONDS, checking_seconds / CHECK_SHARE)
+            most = stretch * STRETCH_GROWTH if function.choose_sharing(each) and may_stretch and not has_changed else 1
             stretch = max(int(min(seconds / each, most)), 1)
         function.stretch = stretch
         if items.error:
             self._fail(items.unloaded, items.error)
 
-    def _run_again(self, function: SharedFunction, items: SharedItems, indexes: range, is_item: bool) -> None:
-        """Any task of this stretch may have seen what another did, so now each has copies of its own."""
-        with self._reporting:
-            del self._values[self._ended - self._reported :]
-        for index in indexes:
-            self._call_items(function, items, range(index, index + 1), is_item, [self._ended])
-            self._undo_changes(function, items)
-            self._end_stretch(1, function.generators)
+    def _load_for_undoing(self, function: SharedFunction, items: SharedItems) -> None:
+        if items.must_load:
+            try:
+                with self._untimed():
+                    self._prepare()
+                    function.get()
+                    items.load_again()
+            except BaseException:  # each item meets the error again, and fails with it
+                items.is_undoing = False
+
+    def _run_again(self, function: SharedFunction, items: SharedItems, indexes: range, is_item: bool) -> bool:
+        """Repeat a stretch whose tasks may have seen each other's changes. Returns whether undoing those was enough."""
+        is_enough = True
+        while indexes:
+            with self._reporting:
+                del self._values[self._ended - self._reported :]
+            self._load_for_undoing(function, items)
+            is_enough &= items.is_undoing
+            some = indexes if is_enough else indexes[:1]
+            count = self._call_items(function, items, some, is_item, itertools.count(self._ended))
+            if self._undo_changes(function, items):
+                is_enough, count = False, count if count == 1 else 0
+            self._end_stretch(count, function.generators)
+            indexes = indexes[count:]
+        return is_enough
 
     def _undo_changes(self, function: SharedFunction, items: SharedItems) -> bool:
         """Returns whether the last tasks changed anything that the next one would have seen."""
-        is_lost = self._loader.discard_if_changed(function.loans) | self._loader.discard_if_changed(items.loans)
+        is_borrowed = self._loader.discard_if_changed(items.loans)
+        is_lost = self._loader.discard_if_changed(function.loans) | is_borrowed
         has_changed = function.discard_if_changed(is_lost)
-        has_changed |= items.discard_if_changed(is_lost or (items.loans is not None and not function.is_loaded))
+        is_lost |= items.loans is not None and not function.is_loaded
+        has_changed |= items.discard_if_changed(is_lost, is_borrowed)
+        if items.must_load:
+            function.share_again()
         return self._loader.surroundings.restore() | has_changed
 
     def _call_items(
@@ -170,9 +196,17 @@ class BatchRun:
             self._are_atomic = False
             self._values += failed
             return len(failed)
-        return self._call(called, arguments, is_item, positions)
+        if not items.is_undoing:
+            return self._call(called, arguments, is_item, positions)
+        with closing(each_undone(arguments)) as undone:
+            count = self._call(called, undone, is_item, positions)
+            with self._reporting:
+                if count and type(last := self._values[-1]) is Single and type(last.pickled) is Pieces:
+                    # Its pieces may be views of an array that is about to be restored.
+                    last.pickled = Pieces(len(last.pickled), map(bytes, last.pickled.take()))
+            return count
 
-    def _call(self, function: Callable[..., Any], items: Sequence[Any], is_item: bool, positions: Iterable[int]) -> int:
+    def _call(self, function: Callable[..., Any], items: Iterable[Any], is_item: bool, positions: Iterable[int]) -> int:
         """Returns how many tasks ran. The next ones must wait if a large result has to leave first."""
         values, position, atomic = self._values, self._position, ATOMIC
         if self._setup.timeout_seconds:

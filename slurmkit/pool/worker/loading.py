@@ -179,6 +179,12 @@ class SharedFunction:
         was_shared, self._is_shared = self._is_shared, False
         return was_shared
 
+    def share_again(self) -> None:
+        """Forget its change, which may only have been to an item that it had lent."""
+        self._has_changed, self._is_shared = False, True
+        if self._can_change:
+            self._function = None
+
     def choose_sharing(self, item_seconds: float) -> bool:
         """Whether the next items share one copy."""
         if self._can_change:
@@ -198,7 +204,11 @@ def _is_hashable(items: list[Any]) -> bool:
 
 
 class SharedItems:
-    """A batch's items. It takes from `pages` as far as the first item that cannot be loaded."""
+    """A batch's items. It takes from `pages` as far as the first item that cannot be loaded.
+
+    Once a task has changed what it borrowed, the items are loaded again and each task's changes are undone in place.
+    After any other change, or one that was not wholly undone, each item is loaded by itself.
+    """
 
     def __init__(self, pages: deque[Page], loader: Loader, blocks: ReceivedBlocks) -> None:
         self._blocks = blocks
@@ -211,6 +221,10 @@ class SharedItems:
             while pages and not self.error:
                 self._add(pages.popleft())
         self.length = len(self._items)
+        self.is_undoing = self._has_changed = False
+        self._watch()
+
+    def _watch(self) -> None:
         may_share = any(layout == EACH for *_, layout in self._pages) or not _is_hashable(self._items)
         self._shared = shared_objects(self._items) if self.length > 1 and may_share else []
         self.loans = loans.take(self._items)
@@ -218,7 +232,7 @@ class SharedItems:
             owners = self.loans.owners()
             self._shared = [each for each in self._shared if not (is_array(each) and id(whole_of(each)) in owners)]
         self._digest = digest_of(self._shared) if self._shared else None
-        self.is_watched, self._has_changed = bool(self._shared or self.loans), False
+        self.is_watched = bool(self._shared or self.loans)
 
     def _add(self, page: Page) -> None:
         _, start, stop, _ = page
@@ -241,9 +255,23 @@ class SharedItems:
         for _ in range(start, stop):
             items.append(load())
 
+    @property
+    def must_load(self) -> bool:
+        return self.is_undoing and not self._items
+
+    def load_again(self) -> None:
+        items: list[Any] = []
+        for page, first in zip(self._pages, self._firsts):
+            pickled, start, stop, layout = page
+            self._load((pickled, start, min(stop, start + self.length - first), layout), items)
+        self._items = items
+        self._watch()
+        if self.loans:
+            self.loans.cover_lenders()
+
     def get(self, indexes: range) -> Sequence[Any]:
         """Once a task has changed what they share, they are taken one at a time."""
-        if not self._has_changed:
+        if self._items:
             return self._items[indexes.start : indexes.stop]
         at = bisect.bisect_right(self._firsts, indexes.start) - 1
         pickled, start, _, layout = self._pages[at]
@@ -253,8 +281,11 @@ class SharedItems:
         self.loans = loans.take(item)
         return item
 
-    def discard_if_changed(self, has_changed: bool) -> bool:
+    def discard_if_changed(self, has_changed: bool, is_borrowed: bool) -> bool:
+        """`is_borrowed` says that the change was to what they had borrowed."""
         if not has_changed and (not self._shared or (self._digest and self._digest == digest_of(self._shared))):
             return False
+        is_first = is_borrowed and not self._has_changed
+        self.is_undoing = is_first and self.loans is not None and self.loans.are_slow_to_load()
         self._items, self._shared, self._has_changed = [], [], True
         return True

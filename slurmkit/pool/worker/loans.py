@@ -14,6 +14,7 @@ from slurmkit.pool.worker.digests import digest_of
 Key = script.Key
 Place = tuple[Key, Optional[int]]  # a lender, and an index in what it has to lend or None for itself
 FUNCTION: Key = (0, "")
+MANY_PARTS = 16  # a lender with fewer is mostly arrays, which are mapped anew sooner than they are read
 
 _borrowed: list[tuple[Key, Any]] = []  # by what is being loaded
 _frozen: list[Any] = []
@@ -61,7 +62,19 @@ class Loans:
 
     def __init__(self, borrowed: list[tuple[Key, Any]]) -> None:
         self._keys, self._values = {key for key, _ in borrowed}, [value for _, value in borrowed]
-        self._digest = digest_of(self._values)
+        self._covers_lenders = False
+        self._digest = self._take_digest()
+
+    def _take_digest(self) -> int | None:
+        return digest_of((self._values, script.contents_of(self._keys)) if self._covers_lenders else self._values)
+
+    def are_slow_to_load(self) -> bool:
+        return sum(len(script.lendable.get(key, ())) for key in self._keys) >= MANY_PARTS
+
+    def cover_lenders(self) -> None:
+        """Watch the lenders whole. To undo only a part of what a task did to one could leave it in no valid state."""
+        self._covers_lenders = True
+        self._digest = self._take_digest()
 
     def owners(self) -> Container[int]:
         """The ids of the arrays whose memory they view."""
@@ -69,7 +82,7 @@ class Loans:
 
     def drop_if_changed(self) -> bool:
         """Have the lenders loaded anew if a task may have changed what it borrowed. Returns whether it may."""
-        if self._digest is not None and self._digest == digest_of(self._values):
+        if self._digest is not None and self._digest == self._take_digest():
             return False
         script.drop(self._keys, has_changed=self._digest is not None)
         return True

@@ -105,6 +105,16 @@ def drop(keys: Iterable[Key], has_changed: bool) -> None:
             _spoiled.add(key)
 
 
+def contents_of(keys: Iterable[Key]) -> list[Any]:
+    """Return what these globals or classes hold now, with all that would be loaded anew along with them."""
+    loads, contents = {_held[key].load for key in keys if key in _held}, []
+    for token, name in (key for key, held in _held.items() if held.load in loads and key[0] in _namespaces):
+        variables = _variables_of(_namespaces[token])
+        names = [name] if name else [each for each in variables if not each.startswith(("__", "_abc_"))]
+        contents += [each for each in map(variables.get, names) if name or not hasattr(type(each), "__get__")]
+    return contents
+
+
 def _register(value: object, token: int) -> None:
     _tokens[id(value)] = token
     weakref.finalize(value, _tokens.pop, id(value), None).atexit = False
