@@ -14,11 +14,22 @@ FIRST_DESCRIPTOR = 100  # a line may use the low ones for its own files
 _LONE_AMPERSAND = re.compile(r"(?<![&|<>;])&(?![&>])")
 _COMMENT = re.compile(r"(?<![^\s;])#.*")
 _CLOSING = re.compile(r"(\s*(done\b|fi\b|esac\b|[)}]|sleep [\d.]+s?))*\s*($|(\d*[<>]|&>|\|)(?!\|)(?!.*(&&|\|\|)))")
-_ENDS_IN_A_PAUSE = re.compile(r"sleep [\d.]+s?[\s;]*(#.*)?$")  # `server & sleep 5` leaves the server running
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\$\{[^}]*\}|(?<==)\([^()]*\)""")
+_HARMLESS = re.compile(r"\$\((?:date|basename|hostname|jobs)\b[^()]*\)|\$\(\([^()]*\)\)")
+_ARITHMETIC = re.compile(r"\(\([^()]*\)\)")
+# A command that only keeps the books is no client of what is in the background. Tests and waits throttle a loop.
+_WORDS = r"(?![^\s;)])(?:[^;&|()`]|(?<=[<>])&)*"
+_REMARK = (
+    rf"\s*(?:(?:echo|printf|date|let){_WORDS}|(?:\w+(?:\[\S*\])?\+?=[^\s;&|()`]*\s*)+"
+    rf"|(?:test|\[\[?|wait){_WORDS}(?=.*\bdone\b))"
+)
+_REMARKS = re.compile(rf"(?:^|(?<=;))(?:\s*(?:if|then|elif|else)\s)?{_REMARK}(?:(?:&&|\|\|){_REMARK})*(?=$|[;)])")
+_ENDS_IN_A_PAUSE = re.compile(r"sleep [\d.]+s?[\s;]*$")  # `server & sleep 5` leaves the server running
 
 # Each process is noted as it starts, since `jobs` forgets those that have ended. Only its parent can wait for it, so
 # a subshell does that as it exits. A plain `wait` returns 0 whatever happened, and a line that calls it has dealt
 # with its processes so far. The line may drop a subshell's status, so each failure but SIGPIPE is also written down.
+# In bash a plain `wait` also waits for `>(tee log)`, which ends only after the shell.
 _FUNCTIONS = """_slurmkit_pids= _slurmkit_shell=$$ _slurmkit_note=_slurmkit_note _slurmkit_leave=_slurmkit_leave
 wait() { _slurmkit_pids=; command wait "$@"; }
 _slurmkit_note() {
@@ -33,7 +44,10 @@ _slurmkit_finish() {
     command wait $_slurmkit_pid && continue
     _slurmkit_status=$?; [ $_slurmkit_status = 141 ] || echo $_slurmkit_status >>$_slurmkit_failures
   done
-  command wait; exit $_slurmkit_status
+  if [ -n "${BASH_VERSION-}" ]; then
+    for _slurmkit_pid in $(jobs -p); do command wait $_slurmkit_pid 2>/dev/null || :; done
+  else command wait; fi
+  exit $_slurmkit_status
 }
 """
 NOTE = " ${_slurmkit_note:-:};"  # a function of the line may be exported to a shell that lacks ours
@@ -42,9 +56,15 @@ _GROUP_IN_BACKGROUND = re.compile(r"(?:^|;)\s*(?:done\b|fi\b|\})[^;|]*(?=&$)")
 _LEAVE = " && ${_slurmkit_leave:-:} "
 
 
+def _runs_a_command(quoted: str) -> bool:
+    return quoted[0] not in "'\\" and ("$(" in quoted or "`" in quoted)
+
+
 def _only_closes(rest: str) -> bool:
-    """Whether it has no further command, but only pauses and the ends of loops and groups, as in `done <list`."""
-    parts = map(_CLOSING.match, _COMMENT.sub("", rest).split(";"))
+    """Whether it has no further work, but only remarks, pauses and the ends of loops and groups, as in `done <list`."""
+    rest = _QUOTED.sub(lambda found: "`" if _runs_a_command(found[0]) else "_", _HARMLESS.sub("_", rest))
+    rest = _REMARKS.sub("", _ARITHMETIC.sub("let", _COMMENT.sub("", rest)))
+    parts = map(_CLOSING.match, rest.split(";"))
     return all(part and (part[1] or not part[0].strip()) for part in parts) and not _ENDS_IN_A_PAUSE.search(rest)
 
 

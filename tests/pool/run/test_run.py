@@ -191,6 +191,12 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
         ("(yes &) | head -1; (WORK &); (true &)", 0),
         ("true & { WORK && exit 7 & }", 7),
         ("case a in a) WORK && exit 8 & ;; esac", 8),
+        ("for n in 1 2; do WORK && exit 3 & echo started $n; done", 3),
+        ('for n in 1 2; do WORK && exit 3 & pids="$pids $!"; echo "a; b $(date)" >&2; done', 3),
+        ("for n in 1 2; do WORK && exit 3 & done; echo launched", 3),
+        ("for n in 1 2 3; do WORK && exit $n & k=$((n % 2)); if [ $k = 0 ]; then wait; fi; done", 3),
+        ("WORK && exit 3 & echo $! >pid", 3),
+        ("(WORK && exit 3 & printf '%s;' started)", 3),
     ],
 )
 def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path, line, status):
@@ -198,9 +204,37 @@ def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path,
     assert (tmp_path / "done").exists()
 
 
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("for n in 1 2; do false & pids+=($!); done", 1),
+        ("for n in 1 2 3; do false & ((n % 2)) || wait; done", 1),
+        ("exec > >(tee log); echo hi &", 0),
+        ("exec 3> >(cat); false &", 1),
+        ("{ echo hi & } > >(tee log)", 0),
+        ("eval 'sleep 0.2 && touch late &'; trap 'test -e late || exit 5' EXIT; true &", 0),
+    ],
+)
+def test_background_commands_among_the_syntax_of_bash(line, status):
+    assert run_command(line.encode()).status == status
+
+
 @pytest.mark.usefixtures("shell")
 @pytest.mark.parametrize(
-    "client", ["true", "sleep 0.1", "true # &", r"echo \&", "echo '& #'", 'echo "$(echo a &) & # b"']
+    "client",
+    [
+        "true",
+        "sleep 0.1",
+        "sleep 0.1; echo up",
+        "true # &",
+        r": \&",
+        ": '& #'",
+        'echo "$(echo a &) & # b"',
+        "echo a | cat",
+        "a=$(pwd)",
+        "a=1 true",
+        "echo a && true",
+    ],
 )
 def test_a_server_in_the_background_is_not_waited_for(tmp_path, client):
     assert run_command(f"sleep 100 & echo $! >pid; {client}".encode()).status == 0
