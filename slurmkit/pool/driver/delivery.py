@@ -14,6 +14,7 @@ from slurmkit.pool.errors import RemoteTraceback, TransferError, WorkerLostError
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.wire import payload
 from slurmkit.pool.wire.messages import Failure, Results
+from slurmkit.pool.wire.pickler import HASHED_TOO_SOON, is_from_hashing
 
 QUICK_BYTES = 4096
 
@@ -43,6 +44,7 @@ def _load_exception(failure: Failure) -> BaseException:
 
 def _unloadable(why: BaseException) -> TransferError:
     fix = ". Give the driver more memory, or return a file's name" if isinstance(why, MemoryError) else ""
+    fix = f". {HASHED_TOO_SOON}" if is_from_hashing(why) else fix
     error = TransferError(f"the driver cannot unpickle a task's result: {why!r}{fix}")
     error.__cause__ = why
     return error

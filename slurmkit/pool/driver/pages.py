@@ -24,6 +24,7 @@ from slurmkit.pool.driver.task import Task, Work
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.wire.messages import EACH, ITEM, LIST, STAR
 from slurmkit.pool.wire.payload import PlainPickler
+from slurmkit.pool.wire.stand_ins import needs_stand_ins
 from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat, lendable_among
 from slurmkit.pool.wire.views import Links, arrays_within
 from slurmkit.pool.worker.digests import digest_of
@@ -89,6 +90,7 @@ class Mapper:
         self._seen: set[Entry] = set()
         self.length = self._known_length = 0
         self._has_views = False  # then each item is searched for them before it is pickled
+        self._is_deep = self._has_stand_ins = False  # once a page has needed that care, the later ones get it at once
         self._lenders, self._functions_lendable = NO_LENDERS, list[Any]()
         self._lenders_digest: int | None = None
         self._next_check: int | None = None  # the item before which it is compared, if an iterator may change them
@@ -170,16 +172,13 @@ class Mapper:
                 ready, wanted = [], wanted * 2 if wanted < MOST_ITEMS else wanted
         yield from self.pages(ready)
 
-    def _pickler(self) -> TaskPickler:
-        pickler = TaskPickler(self._submitter.pickling)
-        pickler.lenders = self._lenders
-        return pickler
-
     def _pickle_small(self, item: object, links: Links | None = None) -> Pickle:
-        with self._submitter.lock:
-            pickler = self._pickler()
-            pickler.recorder.most_bytes, pickler.links = PAGE_BYTES - 1, links or {}
+        def dump(pickler: TaskPickler) -> None:
+            pickler.recorder.most_bytes, pickler.lenders, pickler.links = PAGE_BYTES - 1, self._lenders, links or {}
             pickler.dump(item)
+
+        with self._submitter.lock:
+            pickler = TaskPickler.run(self._submitter.pickling, dump, item)
             if not links and (links := pickler.links_within(item)):
                 return self._pickle_small(item, links)
             self._work_for((pickled := pickler.finish(is_whole=True)).reach)
@@ -204,6 +203,11 @@ class Mapper:
         recorder.most_bytes = LARGE_BYTES
         with suppress(Exception):
             PlainPickler(recorder).dump(page)
+            if needs_stand_ins(recorder.writes, page):
+                pickler = TaskPickler(self._submitter.pickling)
+                pickler.take_care(is_deep=False, has_stand_ins=True)
+                pickler.dump(page)
+                recorder = pickler.recorder
             wanted = min(len(page) * min(PAGE_BYTES / recorder.size, GROWTH), MOST_ITEMS)
             self._plain_items = max(int(wanted) // self._step, 1) * self._step
             return self._task(Pickle(self._submitter.store.add(recorder), NO_REACH, []), len(page), LIST)
@@ -212,7 +216,9 @@ class Mapper:
 
     def _page(self, items: Sequence[Any], start: int) -> Task:
         """One pickle after another, so that an item which cannot be loaded does not take those before it along."""
-        pickler, count = self._pickler(), 0
+        pickler, count = TaskPickler(self._submitter.pickling), 0
+        pickler.lenders = self._lenders
+        pickler.take_care(self._is_deep, self._has_stand_ins)
         pickler.expect_many(type(items[start]))
         recorder, most_items, most_bytes = pickler.recorder, min(max(len(items) // 8, 32), PAGE_ITEMS), PAGE_BYTES
         dump, step, arrays = _linking(pickler) if self._has_views else pickler.dump, self._step, pickler.arrays
@@ -230,7 +236,10 @@ class Mapper:
                     raise _LargeItemError
             except _SharingError:
                 return self._page(items, start)
-            except Exception:
+            except Exception as why:
+                if not count and isinstance(why, RecursionError) and not self._is_deep:
+                    self._is_deep = True
+                    return self._page(items, start)
                 if not count:
                     raise
                 recorder.truncate(size, buffers)
@@ -245,6 +254,13 @@ class Mapper:
                 most_bytes = recorder.size + min(max(recorder.size, PAGE_BYTES), 4 * LARGE_BYTES)
             if (count >= most_items or recorder.size > most_bytes) and not count % step:
                 break
+        unpickled = [item for item in items[start : start + count] if type(item) is not Pickle]
+        if not self._has_stand_ins and needs_stand_ins(recorder.writes, unpickled):
+            self._has_stand_ins = True
+            return self._page(items, start)
+        return self._task_of_page(pickler, items, start, count)
+
+    def _task_of_page(self, pickler: TaskPickler, items: Sequence[Any], start: int, count: int) -> Task:
         try:
             return self._task(pickler.finish(), count, EACH)
         except _SharingError:

@@ -15,14 +15,14 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from slurmkit.pool.driver import code, generators
 from slurmkit.pool.driver.code import Names, Probe
 from slurmkit.pool.driver.inherited import Inheritance, may_be_shared
 from slurmkit.pool.driver.loans import NO_LENDERS
 from slurmkit.pool.driver.store import Recorder, Store, StoredPickle
-from slurmkit.pool.wire import arrays
+from slurmkit.pool.wire import arrays, stand_ins
 from slurmkit.pool.wire.functions import ABSENT, CachedFunction, cell_contents
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE
 from slurmkit.pool.wire.originals import new_token
@@ -37,6 +37,7 @@ CONSTANT_FUNCTION_BYTES = 1 << 16
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FUNCTION_ATTRIBUTES = """__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __annotations__
     __dict__""".split()
+_Pickler = TypeVar("_Pickler", bound="TaskPickler")
 
 
 class Namespace:
@@ -126,9 +127,12 @@ class Pickling:
         lends: Callable[[list[Any]], object] | None = None,
     ) -> Pickle:
         """`lends` is given what the pickle has that could be lent. What it returns follows as a second pickle."""
-        pickler = NotingPickler(self)
-        pickler.carries, pickler.links = carries, links or {}
-        pickler.dump(value)
+
+        def dump(pickler: NotingPickler) -> None:
+            pickler.carries, pickler.links = carries, links or {}
+            pickler.dump(value)
+
+        pickler = NotingPickler.run(self, dump, value)
         if not links and (links := pickler.links_within(value)):
             return self.dump(value, carries, links, lends)
         if lends:
@@ -141,15 +145,13 @@ class Pickling:
         if not known or known[0] != id(result):
             self._cached_results[function] = id(result), False  # while it is tried, as it may hold the function
             with suppress(Exception):
-                TaskPickler(self).dump(result)
+                TaskPickler.run(self, lambda pickler: pickler.dump(result), result)
                 self._cached_results[function] = id(result), True
         return self._cached_results[function][1]
 
     def _dump_whole(self, value: object) -> Pickle:
         """As plain bytes."""
-        pickler = TaskPickler(self, has_buffers=False)
-        pickler.dump(value)
-        return pickler.finish(is_whole=True)
+        return TaskPickler.run(self, lambda pickler: pickler.dump(value), value, False).finish(is_whole=True)
 
     def scope(self, variables: dict[str, Any]) -> Namespace:
         if not (found := self._namespaces.get(id(variables))):
@@ -190,9 +192,12 @@ class Pickling:
             return None
         parts, known = [found for _, _, found in probes], self.functions.get(function)
         if not known or len(known.parts) != len(parts) or any(old is not new for old, new in zip(known.parts, parts)):
-            pickler = TaskPickler(self, has_buffers=False)
-            pickler.inline = function
-            pickler.dump(function)
+
+            def dump(pickler: TaskPickler) -> None:
+                pickler.inline = function
+                pickler.dump(function)
+
+            pickler = TaskPickler.run(self, dump, function, has_buffers=False)
             kept = pickler.finish(is_whole=True) if pickler.recorder.size < CONSTANT_FUNCTION_BYTES else None
             known = self.functions[function] = _ConstantFunction(new_token(function), parts, kept)
         return known
@@ -209,6 +214,37 @@ class TaskPickler(ValuePickler):
         self.carries = False  # whether a random generator is the function's own, and not an argument
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
         self.lenders = NO_LENDERS
+
+    @classmethod
+    def run(
+        cls: type[_Pickler],
+        pickling: Pickling,
+        dump: Callable[[_Pickler], None],
+        whole: object,
+        has_buffers: bool = True,
+    ) -> _Pickler:
+        """Call `dump` with a new pickler, and again with a slower one if `whole`, which it pickles, needs that."""
+        is_deep = has_stand_ins = False
+        while True:
+            pickler = cls(pickling, has_buffers)
+            if is_deep or has_stand_ins:
+                pickler.take_care(is_deep, has_stand_ins)
+            try:
+                dump(pickler)
+            except RecursionError:
+                if is_deep:
+                    raise
+                is_deep = True
+                continue
+            if has_stand_ins or not stand_ins.needs_stand_ins(pickler.recorder.writes, whole):
+                return pickler
+            has_stand_ins = True
+
+    def take_care(self, is_deep: bool, has_stand_ins: bool) -> None:
+        if is_deep:
+            self.flatten()
+        if has_stand_ins:
+            self.persistent_id = stand_ins.StandIns().persistent_id  # type: ignore[method-assign]
 
     def finish(self, is_whole: bool = False) -> Pickle:
         """With `is_whole` it is plain bytes, and must have no buffers."""
@@ -242,7 +278,7 @@ class TaskPickler(ValuePickler):
         if arrays.is_array(value):
             return self._reduce_array(value)
         if kind is Pickle:
-            return pickle.loads, (self._include(value),)
+            return stand_ins.loads, (self._include(value),)
         if kind is Namespace:
             self._reach.add(value)
             return worker.namespace, (value.token,)
@@ -367,8 +403,8 @@ class TaskPickler(ValuePickler):
 class NotingPickler(TaskPickler):
     """It lists what it pickles, apart from numbers, text and Python's own containers."""
 
-    def __init__(self, pickling: Pickling) -> None:
-        super().__init__(pickling)
+    def __init__(self, pickling: Pickling, has_buffers: bool = True) -> None:
+        super().__init__(pickling, has_buffers)
         self.met: list[Any] = []
 
     def reducer_override(self, value: Any) -> Any:

@@ -25,6 +25,7 @@ from slurmkit.pool.driver.task import Initializer, Task, Work
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.wire.functions import ABSENT
 from slurmkit.pool.wire.messages import SUBMIT
+from slurmkit.pool.wire.pickler import TOO_DEEP
 from slurmkit.pool.wire.values import ATOMIC
 
 MOST_FUNCTIONS = 64
@@ -49,7 +50,9 @@ def unpicklable(why: BaseException, what: str = "the task") -> TransferError:
     if isinstance(why, UnpicklableGlobalError) and why.__cause__:
         what, why = f"{why}, which {what} uses,", why.__cause__
     cause = str(why).rstrip(".") or repr(why)
-    if isinstance(why, (OverflowError, MemoryError)):
+    if isinstance(why, RecursionError):
+        cause = TOO_DEEP
+    elif isinstance(why, (OverflowError, MemoryError)):
         cause += ". Pass a file's name instead"
     elif ". " not in cause or not isinstance(why, pickle.PicklingError):  # ours say what to do
         cause += ". Make any open file, lock or connection inside the task, not in an argument or a global"
@@ -128,16 +131,18 @@ class Submitter:
         self, dump: Callable[[NotingPickler], None], whole: object, reach: frozenset[Hashable], seen: set[Entry]
     ) -> tuple[Pickle, Snapshot]:
         """`whole` holds all that `dump` pickles."""
-        dump(pickler := NotingPickler(self.pickling))
+        pickler = NotingPickler.run(self.pickling, dump, whole)
         pickled = pickler.finish()
         script = self.watcher.snapshot(reach := reach | pickled.reach, self.surroundings.read(), seen)
         pickler.lenders = lenders = self.watcher.lenders(reach)
         links = pickler.links_within(whole)
         if links or (lenders.places and not lenders.places.keys().isdisjoint(map(id, pickler.met))):
-            pickler = NotingPickler(self.pickling)
-            pickler.lenders, pickler.links = lenders, links
-            dump(pickler)
-            pickled = pickler.finish()._replace(reach=reach)
+
+            def dump_linked(pickler: NotingPickler) -> None:
+                pickler.lenders, pickler.links = lenders, links
+                dump(pickler)
+
+            pickled = NotingPickler.run(self.pickling, dump_linked, whole).finish()._replace(reach=reach)
         return pickled, script
 
     def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
@@ -188,13 +193,15 @@ class Submitter:
         if before < REREADING_SECONDS <= self._rereading_seconds:
             logger.warning(
                 f"{REREADING_SECONDS:g} s have gone on reading the same large argument or global for one task after "
-                "another, in case it has changed. It is read only once in a map over a list, or as one of initargs"
+                "another, in case it has changed. It is read only once in a map over a list"
             )
 
 
 def _are_small(values: Iterable[Any]) -> bool:
     for value in values:
         if type(value) not in _NUMBERS and not (type(value) in (str, bytes) and len(value) < PART_BYTES // 16):
+            return False
+        if value != value:
             return False
     return True
 

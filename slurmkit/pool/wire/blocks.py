@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import io
 import mmap
 import os
 import pickle
@@ -13,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Union
 
-from slurmkit.pool.wire import payload
+from slurmkit.pool.wire import payload, stand_ins
 from slurmkit.pool.wire.payload import Pieces
 
 BLOCK_BYTES = 1 << 20  # the smallest
@@ -176,12 +175,12 @@ class ReceivedBlocks:
         return mapping
 
     def load(self, pickled: TaskPickle) -> Any:
-        return pickle.loads(pickled) if isinstance(pickled, bytes) else self.open(pickled).load()
+        return stand_ins.loads(pickled) if isinstance(pickled, bytes) else self.open(pickled).load()
 
     def open(self, pickled: TaskPickle) -> pickle.Unpickler:
         """For several values that were pickled one after another."""
         if isinstance(pickled, bytes):
-            return pickle.Unpickler(io.BufferedReader(io.BytesIO(pickled), len(pickled)))
+            return stand_ins.open_bytes(pickled)
         return payload.open_parts(self._read(pickled.stream), map(self._open, pickled.buffers))
 
     def close(self) -> None:

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, Union
 
+from slurmkit.pool.wire.stand_ins import Unpickler, loads
+
 LIMIT_BYTES = 8 << 30
 PIECE_BYTES = 1 << 20
 SMALL_BYTES = 1 << 18  # up to here, a pickle is plain bytes
@@ -78,13 +80,13 @@ def dump(value: object, pickler: Callable[[Any], Any]) -> Pickled:
 def load(pickled: Pickled) -> Any:
     """This empties `Pieces`."""
     if isinstance(pickled, bytes):
-        return pickle.loads(pickled)
+        return loads(pickled)
     pickled.check_whole()
     return open_parts(pickled.take(), ()).load()
 
 
 def open_parts(parts: Iterable[Any], buffers: Iterable[Any]) -> pickle.Unpickler:
-    return pickle.Unpickler(io.BufferedReader(_Reader(parts)), buffers=buffers)
+    return Unpickler(io.BufferedReader(_Reader(parts)), buffers=buffers)
 
 
 class PlainPickler(pickle.Pickler):

@@ -6,9 +6,10 @@ import copyreg
 import io
 import pickle
 import sys
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, FunctionType
-from typing import Any, ClassVar
+from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, is_plain_array, reduce_masked, reduce_small
 from slurmkit.pool.wire.values import is_only_its_attributes
@@ -18,6 +19,22 @@ MOST_TYPES = 4096
 NEW_INSTANCE = copyreg.__newobj__  # type: ignore[attr-defined]
 _REDUCED_BY_CLOUDPICKLE = {"builtins", "_io", "logging", "_weakrefset", "typing", "abc", "dataclasses"}
 _NATIVE = (BuiltinFunctionType, range, complex, slice)
+TOO_DEEP = (
+    "its objects are nested or linked too deeply. Keep them in a list and link them by index, "
+    "or make the links attributes of a class with no __slots__, __hash__ or __setstate__"
+)
+HASHED_TOO_SOON = (
+    "An object with its own __hash__ is in a set or among a dictionary's keys that it also leads to, so it is hashed "
+    "before it has its attributes. Keep such links in lists, or remove the class's __hash__ and __eq__"
+)
+
+
+def is_from_hashing(why: BaseException) -> bool:
+    """Whether loading a pickle failed because an instance was hashed or compared while it was still empty."""
+    frames = why.__traceback__ if isinstance(why, AttributeError) else None
+    while frames and frames.tb_frame.f_code.co_name not in ("__hash__", "__eq__"):
+        frames = frames.tb_next
+    return frames is not None
 
 
 class Call:
@@ -75,12 +92,38 @@ def _fill_exception(error: BaseException, attributes: dict[str, Any]) -> None:
     vars(error).update(attributes)  # not by assignment, which a frozen dataclass would refuse
 
 
+def _fill_instance(instance: object, attributes: dict[str, Any]) -> None:
+    vars(instance).update(attributes)
+
+
+def _first(value: object, _fillings: object) -> object:
+    return value
+
+
+class _Fillings:
+    """It is pickled as the calls that fill some empty instances, and those that are met on the way."""
+
+    def __init__(self, unfilled: deque[Any]) -> None:
+        self._unfilled = unfilled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, self._calls()
+
+    def _calls(self) -> Iterator[Call | None]:
+        while self._unfilled:
+            instance = self._unfilled.popleft()
+            yield Call(_fill_instance, instance, vars(instance))
+            if not self._unfilled:
+                yield None  # pickle takes an item before it saves the one before, which may lead to more
+
+
 class ValuePickler(pickle.Pickler):
     """It leaves to cloudpickle only what pickle cannot do, as cloudpickle doubles the time that an instance takes."""
 
-    ordinary_types: ClassVar[set[type]] = set()  # whose instances need no help
+    ordinary_types: set[type] = set()  # noqa: RUF012 (each class's own; their instances need no help)
     expected: type | None = None
     _cloudpickler: Any = None
+    _unfilled: deque[Any] | None = None
 
     def __init_subclass__(cls) -> None:
         cls.ordinary_types = set()
@@ -96,6 +139,12 @@ class ValuePickler(pickle.Pickler):
         self._cloudpickler = self.expected = None
         if self.arrays:
             self.arrays, self.links = [], {}
+
+    def flatten(self) -> None:
+        """Pickle plain instances empty and fill them afterwards, so that a long chain of them needs no recursion."""
+        unfilled = self._unfilled = deque[Any]()
+        self.ordinary_types, dump = set(), super().dump
+        self.dump = lambda value: dump(Call(_first, value, _Fillings(unfilled)))  # type: ignore[method-assign]
 
     def expect_many(self, kind: type) -> None:
         """Until `forget`, a plain instance of it is pickled in half the time, as pickle looks for no hooks."""
@@ -124,6 +173,12 @@ class ValuePickler(pickle.Pickler):
 
             if reducer := cloudpickle.Pickler.dispatch_table.get(kind):
                 return reducer(value)
+        if self._unfilled is not None:
+            if is_only_its_attributes(kind) and not isinstance(kind.__hash__, FunctionType):
+                self._unfilled.append(value)
+                return NEW_INSTANCE, (kind,)
+            if type(getattr(kind, "__setstate__", None)) is FunctionType and not kind.__module__.startswith("pandas"):
+                raise RecursionError  # it could be given instances that are still empty
         if len(self.ordinary_types) > MOST_TYPES:
             self.ordinary_types.clear()
         self.ordinary_types.add(kind)

@@ -111,8 +111,10 @@ def has_identity(kind: Any) -> bool:
     """Whether a copy cannot stand for one of its instances, which can change or is equal only to itself."""
     if issubclass(kind, (FunctionType, MethodType, CachedFunction, functools.partial)) or is_pickled_by_name(kind):
         return False
-    if kind.__eq__ is object.__eq__ or kind.__hash__ is None:
-        return kind not in _CONTAINERS
+    if kind.__eq__ is object.__eq__:
+        return True
+    if kind.__hash__ is None or kind in _CONTAINERS:
+        return kind.__module__ != "builtins" and kind not in _CONTAINERS
     has_attributes = kind.__dictoffset__ or any(vars(base).get("__slots__") for base in kind.__mro__)
     return bool(has_attributes) and not str(kind.__module__).startswith(_MODULES_OF_VALUES)
 

@@ -56,9 +56,13 @@ def _contents(cell: CellType) -> tuple[Any, ...]:
 
 def digest_of(value: object) -> int | None:
     """Of all that it holds. None if that cannot be told."""
-    file = _Hash()
     try:
-        _ContentsPickler(file).dump(value)
+        try:
+            _ContentsPickler(file := _Hash()).dump(value)
+        except RecursionError:
+            pickler = _ContentsPickler(file := _Hash())
+            pickler.flatten()
+            pickler.dump(value)
     except Exception:
         return None
     return file.state.intdigest()

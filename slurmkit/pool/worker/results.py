@@ -9,8 +9,10 @@ from slurmkit.pool.wire import originals, payload
 from slurmkit.pool.wire.arrays import read_only_copies
 from slurmkit.pool.wire.messages import Failure
 from slurmkit.pool.wire.payload import Pickled
-from slurmkit.pool.wire.pickler import ValuePickler
+from slurmkit.pool.wire.pickler import HASHED_TOO_SOON, TOO_DEEP, ValuePickler, is_from_hashing
+from slurmkit.pool.wire.stand_ins import has_nan, module_of_nan
 from slurmkit.pool.wire.values import ATOMIC
+from slurmkit.pool.wire.views import arrays_within, links_among
 from slurmkit.pool.worker import script
 
 _LOAD_ANYWHERE = ATOMIC | {tuple, list, dict, set, frozenset}  # of values that are flat
@@ -63,6 +65,8 @@ def raised(error: BaseException) -> Failure:
 def unreadable(why: BaseException) -> Failure:
     if isinstance(why, MemoryError):
         fix = ". Give the worker more memory"
+    elif is_from_hashing(why):
+        fix = f". {HASHED_TOO_SOON}"
     elif isinstance(why, (ImportError, AttributeError)):
         fix = ". Its modules must be importable there"
     else:
@@ -76,9 +80,8 @@ def _describe(why: BaseException) -> str:
 
 def _unpicklable(why: BaseException) -> Failure:
     cause = str(why).rstrip(".") or repr(why)
-    return Failure(
-        f"the task's result cannot be pickled: {cause}. Return plain data, or a file's name", traceback_of(why)
-    )
+    cause = TOO_DEEP if isinstance(why, RecursionError) else f"{cause}. Return plain data, or a file's name"
+    return Failure(f"the task's result cannot be pickled: {cause}", traceback_of(why))
 
 
 class Freezer:
@@ -92,9 +95,13 @@ class Freezer:
         """If its pickle is in `Pieces`, those must be sent before another task runs."""
         writes = self._writes
         try:
-            self._pickler.dump(value)
-            if self._pickler.arrays:
-                self._link_views(value)
+            try:
+                self._pickler.dump(value)
+            except RecursionError:
+                self._dump_with_care(value, is_deep=True)
+            else:
+                if (self._pickler.arrays and self._pickler.links_within(value)) or has_nan(writes):
+                    self._dump_with_care(value, is_deep=False)
             if len(writes) == 1:
                 return Single(writes.pop())
             return Single(payload.from_writes(writes))
@@ -109,13 +116,16 @@ class Freezer:
             self._pickler.expect_many(type(values[0]))
         return self(values)
 
-    def _link_views(self, value: object) -> None:
-        pickler = self._pickler
-        if links := pickler.links_within(value):
-            self._writes.clear()
-            pickler.forget()
-            pickler.links = links
-            pickler.dump(value)
+    def _dump_with_care(self, value: object, is_deep: bool) -> None:
+        """Pickle it again, with its arrays overlapping as they do and with `numpy.nan` as itself."""
+        pickler = ResultPickler(SimpleNamespace(write=self._writes.append))
+        if is_deep:
+            pickler.flatten()
+        if is_deep or has_nan(self._writes):
+            pickler.persistent_id = module_of_nan  # type: ignore[method-assign]
+        pickler.links = links_among(arrays_within(value, {})) if is_deep else self._pickler.links_within(value)
+        self._writes.clear()
+        pickler.dump(value)
 
 
 def pack(

@@ -12,7 +12,6 @@ import builtins
 import functools
 import importlib
 import os
-import pickle
 import sys
 import weakref
 from collections.abc import Callable, Container, Iterable
@@ -24,6 +23,7 @@ from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
 from slurmkit.pool.wire.functions import ABSENT, functions_within
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Registration, Script
 from slurmkit.pool.wire.pickler import is_importable
+from slurmkit.pool.wire.stand_ins import loads
 from slurmkit.pool.wire.values import is_constant
 from slurmkit.pool.worker import generators
 from slurmkit.pool.worker.digests import counterparts, pickles_alike
@@ -182,10 +182,10 @@ def fill_function(function: FunctionType, attributes: dict[str, Any]) -> None:
 def constant_function(token: int, pickled: bytes) -> FunctionType:
     """One that holds nothing that can change is one object here too, wherever it is met."""
     if (function := _functions.get(token)) is None:
-        function = _functions[token] = pickle.loads(pickled)
+        function = _functions[token] = loads(pickled)
         _register(function, token)
     elif _is_resetting and vars(function):
-        function.__dict__ = vars(pickle.loads(pickled))
+        function.__dict__ = vars(loads(pickled))
     return function
 
 
@@ -296,7 +296,7 @@ def bind_class(token: int, attributes: dict[str, Any], replaces_all: bool) -> No
 def _make_namespace(token: int) -> None:
     kind, pickled = _unmade.pop(token)
     try:
-        owner = _namespaces[token] = pickle.loads(pickled)
+        owner = _namespaces[token] = loads(pickled)
     except (ImportError, AttributeError):
         if kind != IMPORTED:
             raise

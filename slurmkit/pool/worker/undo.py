@@ -53,7 +53,8 @@ def _slots_of(kind: type) -> list[Any]:
 
 def _save(value: Any, steps: list[_Step]) -> list[Any]:
     """Add the steps that restore one object. Returns the objects that it holds."""
-    kind, parts = type(value), list[Any]()
+    kind: Any = type(value)
+    parts: list[Any] = []
     if is_plain_array(kind):
         if value.flags.writeable and shared_mapping_of(value) is None:  # a write to a file is meant to last
             steps.append((_restore_array, value, value.copy()))

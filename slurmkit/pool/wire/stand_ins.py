@@ -1,0 +1,117 @@
+"""Keeping what pickle loses: the order of a set, and the identity by which containers find a NaN.
+
+pickle offers these only to `persistent_id`, which is called for every object and so is slow. A value is therefore
+pickled without it first, and again with stand-ins only if the bytes show a set or a NaN.
+"""
+
+from __future__ import annotations
+
+import importlib
+import io
+import pickle
+import struct
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from slurmkit.pool.wire.sets import reduce_set
+from slurmkit.pool.wire.values import UNSHARED
+from slurmkit.pool.wire.views import arrays_within
+
+FRAME_BYTES = 1 << 18  # a longer write of a pickler's is the contents of one string or array
+FEWEST_NANS = 1024  # before those that nothing holds are forgotten
+_NAN = pickle.BINFLOAT + struct.pack(">d", float("nan"))
+_SET, _FROZENSET = pickle.EMPTY_SET + pickle.MEMOIZE + pickle.MARK, pickle.FROZENSET + pickle.MEMOIZE
+_STAND_IN = ord(pickle.BINPERSID)
+_SET_TYPES = frozenset({set, frozenset})
+_NAN_AND_ID = struct.Struct("<dQ")
+
+
+def _shows(writes: Iterable[Any], opcodes: bytes) -> bool:
+    """Search a pickler's writes, with `rfind` since that is three times as fast here as `in`."""
+    for data in writes:  # noqa: SIM110 (twice as fast as `any`)
+        if type(data) is bytes and len(data) < FRAME_BYTES and data.rfind(opcodes) >= 0:
+            return True
+    return False
+
+
+def has_nan(writes: Iterable[Any]) -> bool:
+    return _shows(writes, _NAN)
+
+
+def needs_stand_ins(writes: list[Any], value: object) -> bool:
+    """Whether `value`, for which a pickler made these writes, has a NaN or a set with several members."""
+    if _shows(writes, _NAN):
+        return True
+    if not (_shows(writes, _SET) or _shows(writes, _FROZENSET)):
+        return False
+    seen: dict[int, Any] = {}  # numbers can have those bytes too
+    list(arrays_within(value, seen))
+    return any(type(each) in _SET_TYPES and len(each) > 1 for each in seen.values())
+
+
+def module_of_nan(value: object) -> str | None:
+    """The module whose `nan` it is, if any. It serves as a `persistent_id`."""
+    if type(value) is float and value != value:
+        for name in ("math", "numpy"):
+            if value is getattr(sys.modules.get(name), "nan", None):
+                return name
+    return None
+
+
+class _SetStandIn:
+    def __init__(self, original: object) -> None:
+        self._original = original
+
+    def __reduce__(self) -> Any:
+        return reduce_set(self._original)
+
+
+class StandIns:
+    """Its `persistent_id` is for one pickler."""
+
+    def __init__(self) -> None:
+        self._sets: dict[int, _SetStandIn] = {}
+
+    def persistent_id(self, value: Any) -> object:
+        if (kind := type(value)) is float:
+            return None if value == value else module_of_nan(value) or _NAN_AND_ID.pack(value, id(value))
+        if (kind is set or kind is frozenset) and len(value) > 1:
+            return self._sets.setdefault(id(value), _SetStandIn(value))
+        return None
+
+
+class _Nans:
+    """This process's copy of each of the driver's NaNs."""
+
+    def __init__(self) -> None:
+        self._copies: dict[bytes, float] = {}
+        self._most = FEWEST_NANS
+
+    def find(self, key: bytes) -> float:
+        if len(self._copies) > self._most:
+            for old in list(self._copies):
+                copy = self._copies.pop(old)
+                if sys.getrefcount(copy) > UNSHARED:
+                    self._copies[old] = copy
+            self._most = 2 * len(self._copies) + FEWEST_NANS
+        return self._copies.setdefault(key, _NAN_AND_ID.unpack(key)[0])
+
+
+_nans = _Nans()
+
+
+class Unpickler(pickle.Unpickler):
+    def persistent_load(self, stand_in: Any) -> Any:
+        if type(stand_in) is str:
+            return importlib.import_module(stand_in).nan
+        return _nans.find(stand_in) if type(stand_in) is bytes else stand_in
+
+
+def open_bytes(data: bytes) -> pickle.Unpickler:
+    return Unpickler(io.BufferedReader(io.BytesIO(data), len(data)))
+
+
+def loads(data: bytes) -> Any:
+    """As `pickle.loads`, for a pickle that may have stand-ins."""
+    return open_bytes(data).load() if _STAND_IN in data else pickle.loads(data)
