@@ -23,9 +23,9 @@ from slurmkit.pool.wire.messages import (
     NO_POSITION,
     Death,
     FailedStart,
+    ForwardedRecord,
     KilledAtExit,
     Outcome,
-    Record,
     Reply,
     Results,
     Run,
@@ -76,7 +76,7 @@ class WorkerProcess:
         self._child: Spawned | None = None
         self._stdout, self._stderr = OutputBuffer(), OutputBuffer()
         self._pipes: dict[IO[bytes], OutputBuffer] = {}
-        self._records: list[Record] = []
+        self._records: list[ForwardedRecord] = []
         self._outcomes: list[Outcome] = []
         self._kept = 0
         self._mark = ""
@@ -163,7 +163,7 @@ class WorkerProcess:
         while True:
             if self._wait_for_message(child, REPLY_DELAY_SECONDS / 2):
                 message = self._receive(child)
-                if isinstance(message, Record):
+                if isinstance(message, ForwardedRecord):
                     size += len(message.fields["msg"]) + 500
                 elif is_final(message) or self._hands_back(message):
                     return
@@ -180,7 +180,7 @@ class WorkerProcess:
     def _receive(self, child: Spawned) -> Any:
         if type(message := child.channel.receive()) is tuple:
             message = Results._make(message)
-        (self._records if isinstance(message, Record) else self._outcomes).append(message)
+        (self._records if isinstance(message, ForwardedRecord) else self._outcomes).append(message)
         if self._tasks_left and isinstance(message, Results):
             self._tasks_left -= message.final if self._runs_a_chunk else message.length
         return message

@@ -13,7 +13,7 @@ from slurmkit.pool.driver.task import Span
 from slurmkit.pool.errors import RemoteTraceback, TransferError, WorkerLostError
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.wire import payload
-from slurmkit.pool.wire.messages import Failure, Results
+from slurmkit.pool.wire.messages import Results, TaskFailure
 from slurmkit.pool.wire.pickler import HASHED_TOO_SOON, is_from_hashing
 
 QUICK_BYTES = 4096
@@ -27,7 +27,7 @@ def last_line(traceback: str) -> str:
     return traceback.strip().rpartition("\n")[2]
 
 
-def _load_exception(failure: Failure) -> BaseException:
+def _load_exception(failure: TaskFailure) -> BaseException:
     error: BaseException
     try:
         error = (

@@ -156,7 +156,7 @@ class Pickling:
     def scope(self, variables: dict[str, Any]) -> Namespace:
         if not (found := self._namespaces.get(id(variables))):
             names = {name: variables.get(name) for name in ("__name__", "__package__", "__file__") if name in variables}
-            made = self._dump_whole(Call(worker.Scope, {"__name__": "", **names}))
+            made = self._dump_whole(Call(worker.ScriptGlobals, {"__name__": "", **names}))
             found = self._namespaces[id(variables)] = Namespace(SCOPE, variables, made)
         return found
 

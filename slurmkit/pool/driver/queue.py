@@ -49,7 +49,7 @@ class Batch:
         return Batch(spans, count_calls(spans), self.attempts, self.is_suspect)
 
 
-class Assignment(NamedTuple):
+class AssignedBatch(NamedTuple):
     group: WorkerGroup
     worker: int
     batch: Batch
@@ -132,7 +132,7 @@ class TaskQueue:
             actions += self._after_loss(replace(batch, is_suspect=True), cause)
         return actions
 
-    def assign(self) -> Assignment | None:
+    def assign(self) -> AssignedBatch | None:
         """The next batch to send, if a worker is free for it."""
         groups = [group for group in self._with_free_workers if group.takes_tasks] if self.waiting else []
         if not groups:
@@ -150,7 +150,7 @@ class TaskQueue:
         self._assignments += 1
         group.running[worker], group.last_used = batch, self._assignments
         self.waiting -= batch.length
-        return Assignment(group, worker, batch)
+        return AssignedBatch(group, worker, batch)
 
     def on_unsendable(self, group: WorkerGroup, worker: int, tasks: Collection[Task]) -> list[Action]:
         """Before a batch is sent: the calls that it has of these tasks are `Finished`."""

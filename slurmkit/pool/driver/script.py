@@ -24,7 +24,7 @@ from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling, Uses
 from slurmkit.pool.driver.resets import Resets
 from slurmkit.pool.driver.store import Part, StoredPickle, parts_of, stream_bytes
 from slurmkit.pool.wire.blocks import TaskPickle
-from slurmkit.pool.wire.messages import CLASS, ENUM, SCOPE, Script, Surroundings
+from slurmkit.pool.wire.messages import CLASS, ENUM, SCOPE, PackedScript, Surroundings
 from slurmkit.pool.wire.values import has_identity, is_constant, shared_objects
 from slurmkit.pool.wire.views import arrays_within, links_among
 
@@ -80,7 +80,9 @@ class _Found:
 class Snapshot:
     """All that some tasks reach by name, at one moment."""
 
-    def __init__(self, number: int, bare: Script, bundles: list[tuple[list[Entry], Pickle]], keeps: object) -> None:
+    def __init__(
+        self, number: int, bare: PackedScript, bundles: list[tuple[list[Entry], Pickle]], keeps: object
+    ) -> None:
         self.number, self._bare = number, bare
         self._bundles = [([entry.binding for entry in entries], pickled.data) for entries, pickled in bundles]
         self._keeps = keeps, [pickled.keeps for _, pickled in bundles]
@@ -93,7 +95,7 @@ class Snapshot:
     def parts(self) -> list[Part]:
         return [part for _, pickled in self._bundles for part in parts_of(pickled)]
 
-    def script(self, for_a_node: Callable[[StoredPickle], TaskPickle]) -> Script:
+    def script(self, for_a_node: Callable[[StoredPickle], TaskPickle]) -> PackedScript:
         return self._bare._replace(bundles=[(bindings, for_a_node(pickled)) for bindings, pickled in self._bundles])
 
 
@@ -266,7 +268,7 @@ class ScriptWatcher:
         }
         registered = registrations.between_imported(surroundings.reloads)
         modules = sorted(found.submodules | registrations.modules_among(found.imports, registered))
-        bare = Script(surroundings, modules, namespaces, [], len(early), registered)
+        bare = PackedScript(surroundings, modules, namespaces, [], len(early), registered)
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
         return _Cached(snapshot, probes, mutable, _lenders_among(mutable))
 

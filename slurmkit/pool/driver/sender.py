@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from slurmkit.pool.driver import batching
 from slurmkit.pool.driver.node_blocks import Block, NodeBlocks
-from slurmkit.pool.driver.queue import Assignment, Batch, TaskQueue
+from slurmkit.pool.driver.queue import AssignedBatch, Batch, TaskQueue
 from slurmkit.pool.driver.store import Part, Store, StoredPickle, parts_of, stream_bytes
 from slurmkit.pool.driver.task import Initializer, Span, Task, Work
 from slurmkit.pool.errors import TransferError
@@ -44,11 +44,11 @@ class Packer:
             stream[0] if len(stream) == 1 and isinstance(stream[0], bytes) and not buffers else Split(stream, buffers)
         )
 
-    def initializer(self, initializer: Initializer | None) -> messages.Initializer | None:
+    def initializer(self, initializer: Initializer | None) -> messages.PackedInitializer | None:
         if not initializer:
             return None
         script, call = initializer.script.script(self.pickle), self.pickle(initializer.call)
-        return messages.Initializer(initializer.number, script, call)
+        return messages.PackedInitializer(initializer.number, script, call)
 
     def calls(self, work: Work) -> Calls:
         script, function = work.script.pickled or work.script.script(self.pickle), self.pickle(work.function)
@@ -109,7 +109,7 @@ class Sender:
         )
         return blocks
 
-    def _pack(self, assignment: Assignment, packer: Packer) -> list[Calls]:
+    def _pack(self, assignment: AssignedBatch, packer: Packer) -> list[Calls]:
         """From now on, these calls cannot be cancelled."""
         group, worker, batch = assignment
         all_calls: list[Calls] = []

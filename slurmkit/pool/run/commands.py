@@ -61,7 +61,7 @@ def _parses(shell: str, line: str) -> bool:
     return subprocess.call([shell, "-n", "-c", "--", line], stdin=quiet, stderr=quiet) == 0
 
 
-class Ending(NamedTuple):
+class CommandOutcome(NamedTuple):
     status: int | None  # negative for a signal; None if the command timed out or lost its worker
     node: str | None = None
     seconds: float | None = None
@@ -121,7 +121,7 @@ def _opened(log: Log, command: bytes) -> Iterator[IO[bytes]]:
 
 def run_command(
     command: bytes, log: Log | None = None, variables: Mapping[str, str] | None = None, is_secret: bool = False
-) -> Ending:
+) -> CommandOutcome:
     """In a worker: run one line, with `variables` added to its environment. `is_secret` holds if there is no log."""
     began = time.monotonic()
     with _opened(log, command) if log else nullcontext() as stream:
@@ -130,4 +130,4 @@ def run_command(
     seconds = time.monotonic() - began
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
-    return Ending(status, node_name(), seconds)
+    return CommandOutcome(status, node_name(), seconds)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import printable
 from slurmkit.pool.run.array_task import TASK_VARIABLE, task_suffix
-from slurmkit.pool.run.commands import Ending, ShellCommand
+from slurmkit.pool.run.commands import CommandOutcome, ShellCommand
 from slurmkit.pool.run.kept_output import write_all
 from slurmkit.pool.run.privacy import Readers, open_private
 from slurmkit.textfile import read_bytes
@@ -241,7 +241,7 @@ class Journal:
         self.place.output_path.unlink(missing_ok=True)
         self._successes, self._is_torn = successes, False
 
-    def add(self, line: ShellCommand, ending: Ending) -> None:
+    def add(self, line: ShellCommand, ending: CommandOutcome) -> None:
         """Record how a line ended. Call `resume` or `start_afresh` first."""
         seconds = None if ending.seconds is None else round(ending.seconds, 3)
         record = {"line": line.number, "sha256": _digest(line), "status": ending.status, "command": line.text}

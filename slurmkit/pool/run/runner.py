@@ -25,7 +25,7 @@ from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.signal_relay import SignalRelay
 from slurmkit.pool.run.array_task import array_task, array_variables, task_suffix
-from slurmkit.pool.run.commands import Ending, Log, ShellCommand, parse_commands, run_command
+from slurmkit.pool.run.commands import CommandOutcome, Log, ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, JournalPlace, still_to_run
 from slurmkit.pool.run.kept_output import KeptOutput
 from slurmkit.pool.run.privacy import Readers
@@ -158,7 +158,7 @@ class Runner:
         self._pool_error: WorkerStartError | None = None
         self._write_error: OSError | None = None  # the first with which some of the commands' output was lost
         self._stop: Callable[[], None]
-        self._futures: list[Future[Ending]] = []  # to cancel at a halt
+        self._futures: list[Future[CommandOutcome]] = []  # to cancel at a halt
         self._submitting = threading.RLock()
         self._timeout_seconds: float | None = None
 
@@ -253,7 +253,7 @@ class Runner:
             while self._futures:
                 self._futures.pop().cancel()
 
-    def _on_done(self, command: ShellCommand, future: Future[Ending]) -> None:
+    def _on_done(self, command: ShellCommand, future: Future[CommandOutcome]) -> None:
         """Called as each command ends, so that the journal is up to date whenever the run is stopped."""
         if future.cancelled() or isinstance(error := future.exception(), CancelledError):
             return
@@ -263,9 +263,9 @@ class Runner:
         if self._write_error:  # the output that was lost may be this command's
             return
         if isinstance(error, TaskTimeoutError):
-            ending = Ending(None, error.host, self._timeout_seconds)
+            ending = CommandOutcome(None, error.host, self._timeout_seconds)
         else:
-            ending = Ending(None) if error else future.result()
+            ending = CommandOutcome(None) if error else future.result()
         self.report.not_run -= 1
         if ending.status == 0:
             self.report.succeeded += 1
@@ -276,7 +276,7 @@ class Runner:
                 self._halt()
         self._record(command, ending)
 
-    def _record(self, command: ShellCommand, ending: Ending) -> None:
+    def _record(self, command: ShellCommand, ending: CommandOutcome) -> None:
         try:
             if self.journal:
                 if self._output:

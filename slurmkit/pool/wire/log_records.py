@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable
 
-from slurmkit.pool.wire.messages import LoggerSettings, Record
+from slurmkit.pool.wire.messages import ForwardedRecord, LoggerSettings
 
 _PLAIN = (str, int, float, bool, bytes, type(None))
 
@@ -25,7 +25,7 @@ def logger_settings() -> dict[str, LoggerSettings]:
     return found if any(settings.has_handlers for settings in found.values()) else {}
 
 
-def handle(sent: Record) -> None:
+def handle(sent: ForwardedRecord) -> None:
     """In the driver."""
     record = logging.makeLogRecord(sent.fields)
     source = logging.getLogger(record.name)
@@ -48,7 +48,7 @@ def _plain(value: object) -> object:
 
 
 class _Forwarder(logging.Handler):
-    def __init__(self, logger: str, send: Callable[[Record], None]) -> None:
+    def __init__(self, logger: str, send: Callable[[ForwardedRecord], None]) -> None:
         super().__init__()
         self._logger, self._send, self._pid = logger, send, os.getpid()
 
@@ -60,7 +60,7 @@ class _Forwarder(logging.Handler):
             self.format(record)  # which sets `message` and `exc_text`
             fields = {**vars(record), "msg": record.message, "args": None, "exc_info": None}
             served = [_describe(handler) for handler in logging.getLogger(self._logger).handlers]
-            self._send(Record({name: _plain(value) for name, value in fields.items()}, self._logger, served))
+            self._send(ForwardedRecord({name: _plain(value) for name, value in fields.items()}, self._logger, served))
         except Exception:
             self.handleError(record)
 
@@ -68,7 +68,7 @@ class _Forwarder(logging.Handler):
 class LogForwarding:
     """In a worker: keeps its loggers like the driver's, with a forwarder wherever the driver has handlers."""
 
-    def __init__(self, send: Callable[[Record], None]) -> None:
+    def __init__(self, send: Callable[[ForwardedRecord], None]) -> None:
         self._send = send
         self._settings: dict[str, LoggerSettings] = {}
         self._forwarders: dict[str, _Forwarder] = {}

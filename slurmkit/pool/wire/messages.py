@@ -24,7 +24,7 @@ class LoggerSettings(NamedTuple):
     has_handlers: bool
 
 
-class Record(NamedTuple):
+class ForwardedRecord(NamedTuple):
     fields: dict[str, Any]
     logger: str  # whose handlers it has reached
     served: list[tuple[str, str]]  # the handlers that this logger has in the worker too
@@ -59,7 +59,7 @@ ClassName = tuple[str, str, bool]  # its module, its qualified name, and whether
 Registration = tuple[ClassName, ClassName]  # an abstract base class, and a class that is registered with it
 
 
-class Script(NamedTuple):
+class PackedScript(NamedTuple):
     """All that a task reaches by name, as it was when the task was submitted."""
 
     surroundings: Surroundings
@@ -70,9 +70,9 @@ class Script(NamedTuple):
     registrations: list[Registration]
 
 
-class Initializer(NamedTuple):
+class PackedInitializer(NamedTuple):
     number: int
-    script: Script
+    script: PackedScript
     call: TaskPickle  # the function, and then its arguments
 
 
@@ -88,8 +88,8 @@ class Calls(NamedTuple):
     """The part of a batch that has one function and one script."""
 
     script_number: int
-    script: Script | bytes  # pickled, if it is small, since a worker mostly has it already
-    initializer: Initializer | None  # to run first, unless this process has done so
+    script: PackedScript | bytes  # pickled, if it is small, since a worker mostly has it already
+    initializer: PackedInitializer | None  # to run first, unless this process has done so
     function: TaskPickle
     function_number: int  # 0 if the function holds nothing that can change
     form: int
@@ -108,7 +108,7 @@ class Setup(NamedTuple):
     """For all of an agent's workers, before the first batch."""
 
     first_index: int  # among the workers on its node, which may have other agents
-    initializer: Initializer | None
+    initializer: PackedInitializer | None
     blocks: list[int]  # the initializer's
     max_tasks: int | None  # for each process
     timeout_seconds: float | None
@@ -175,7 +175,7 @@ WorkerOrder = Union[Run, Continue, Stop]
 Order = Union[WorkerOrder, Setup, Keep, Drop]
 
 
-class Failure(NamedTuple):
+class TaskFailure(NamedTuple):
     exception: Pickled | str  # text is the message of a TransferError
     traceback: str
 
@@ -194,7 +194,7 @@ class Results(NamedTuple):
     length: int
     groups: list[tuple[list[int] | None, Pickled]]  # lists of values, with their positions unless they have them all
     singles: dict[int, Pickled]  # values that were pickled as they were returned
-    failures: dict[int, Failure]
+    failures: dict[int, TaskFailure]
     draws: list[Draw]
     kept: int  # how many of the batch's tasks, from its first, this worker answers for
     final: bool
@@ -248,7 +248,7 @@ class Reply(NamedTuple):
     worker: int
     stdout: bytes
     stderr: bytes
-    records: list[Record]
+    records: list[ForwardedRecord]
     outcomes: list[Outcome]
     killed: KilledAtExit | None = None
 

@@ -15,7 +15,7 @@ from typing import Any
 from slurmkit.pool.signals import keep_handlers
 from slurmkit.pool.wire.arrays import is_array, whole_of
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
-from slurmkit.pool.wire.messages import EACH, Calls, Initializer, Page, Registration, Script
+from slurmkit.pool.wire.messages import EACH, Calls, PackedInitializer, PackedScript, Page, Registration
 from slurmkit.pool.wire.values import shared_objects
 from slurmkit.pool.worker import loans, script
 from slurmkit.pool.worker.digests import digest_of
@@ -57,7 +57,7 @@ class Loader:
         keep_handlers()
         self.surroundings.keep_changes()
 
-    def _apply(self, given: Script, blocks: ReceivedBlocks) -> None:
+    def _apply(self, given: PackedScript, blocks: ReceivedBlocks) -> None:
         self._script_number, self._constant = 0, (b"", None)
         self.surroundings.enter(given.surroundings)
         with self.importing():
@@ -67,7 +67,7 @@ class Loader:
                 self._registered = now
                 script.register_imported(given.registrations)
 
-    def initialize(self, initializer: Initializer, blocks: ReceivedBlocks) -> None:
+    def initialize(self, initializer: PackedInitializer, blocks: ReceivedBlocks) -> None:
         self._apply(initializer.script, blocks)
         with self.importing():
             stream = blocks.open(initializer.call)

@@ -7,7 +7,7 @@ from typing import Any
 
 from slurmkit.pool.wire import originals, payload
 from slurmkit.pool.wire.arrays import read_only_copies
-from slurmkit.pool.wire.messages import Failure
+from slurmkit.pool.wire.messages import TaskFailure
 from slurmkit.pool.wire.payload import Pickled
 from slurmkit.pool.wire.pickler import HASHED_TOO_SOON, TOO_DEEP, ValuePickler, is_from_hashing
 from slurmkit.pool.wire.stand_ins import has_nan, module_of_nan
@@ -52,17 +52,17 @@ def traceback_of(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, below_us))
 
 
-def raised(error: BaseException) -> Failure:
+def raised(error: BaseException) -> TaskFailure:
     text = traceback_of(error)
     if type(error) is ValueError and "read-only" in str(error) and read_only_copies:
-        return Failure(f"{error}. {_COPY_OF_SHARED_MEMORY}", text)
+        return TaskFailure(f"{error}. {_COPY_OF_SHARED_MEMORY}", text)
     try:
-        return Failure(payload.dump(error, ResultPickler), text)
+        return TaskFailure(payload.dump(error, ResultPickler), text)
     except Exception as why:
-        return Failure(f"the task raised {type(error).__name__}, which cannot be pickled: {why}", text)
+        return TaskFailure(f"the task raised {type(error).__name__}, which cannot be pickled: {why}", text)
 
 
-def unreadable(why: BaseException) -> Failure:
+def unreadable(why: BaseException) -> TaskFailure:
     if isinstance(why, MemoryError):
         fix = ". Give the worker more memory"
     elif is_from_hashing(why):
@@ -71,17 +71,17 @@ def unreadable(why: BaseException) -> Failure:
         fix = ". Its modules must be importable there"
     else:
         fix = ". The worker's node must see the same files as the driver" if isinstance(why, OSError) else ""
-    return Failure(f"the worker cannot load the task: {_describe(why)}{fix}", traceback_of(why))
+    return TaskFailure(f"the worker cannot load the task: {_describe(why)}{fix}", traceback_of(why))
 
 
 def _describe(why: BaseException) -> str:
     return str(why) if isinstance(why, (OSError, script.EditedError)) else repr(why)
 
 
-def _unpicklable(why: BaseException) -> Failure:
+def _unpicklable(why: BaseException) -> TaskFailure:
     cause = str(why).rstrip(".") or repr(why)
     cause = TOO_DEEP if isinstance(why, RecursionError) else f"{cause}. Return plain data, or a file's name"
-    return Failure(f"the task's result cannot be pickled: {cause}", traceback_of(why))
+    return TaskFailure(f"the task's result cannot be pickled: {cause}", traceback_of(why))
 
 
 class Freezer:
@@ -91,7 +91,7 @@ class Freezer:
         self._writes: list[Any] = []
         self._pickler = ResultPickler(SimpleNamespace(write=self._writes.append))
 
-    def __call__(self, value: object) -> Single | Failure:
+    def __call__(self, value: object) -> Single | TaskFailure:
         """If its pickle is in `Pieces`, those must be sent before another task runs."""
         writes = self._writes
         try:
@@ -111,7 +111,7 @@ class Freezer:
             writes.clear()
             self._pickler.forget()
 
-    def list_of(self, values: list[Any]) -> Single | Failure:
+    def list_of(self, values: list[Any]) -> Single | TaskFailure:
         if len(values) > 1:
             self._pickler.expect_many(type(values[0]))
         return self(values)
@@ -130,19 +130,19 @@ class Freezer:
 
 def pack(
     values: list[Any], are_atomic: bool, freeze: Freezer
-) -> tuple[list[tuple[list[int] | None, Pickled]], dict[int, Pickled], dict[int, Failure]]:
+) -> tuple[list[tuple[list[int] | None, Pickled]], dict[int, Pickled], dict[int, TaskFailure]]:
     """The first fields of `Results`. Values are grouped by class, since a class may fail to load in the driver."""
     kinds = set() if are_atomic else set(map(type, values))
     singles: dict[int, Pickled] = {}
-    failures: dict[int, Failure] = {}
+    failures: dict[int, TaskFailure] = {}
     positions: dict[type | None, list[int] | None] = {}
-    if kinds <= _LOAD_ANYWHERE or (len(kinds) == 1 and kinds.isdisjoint((Single, Failure))):
+    if kinds <= _LOAD_ANYWHERE or (len(kinds) == 1 and kinds.isdisjoint((Single, TaskFailure))):
         positions[None] = None
     else:
         for position, value in enumerate(values):
             if (kind := type(value)) is Single:
                 singles[position] = value.pickled
-            elif kind is Failure:
+            elif kind is TaskFailure:
                 failures[position] = value
             else:
                 positions.setdefault(None if kind in _LOAD_ANYWHERE else kind, []).append(position)  # type: ignore[union-attr]

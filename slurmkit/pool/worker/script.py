@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
 from slurmkit.pool.wire.functions import ABSENT, functions_within
-from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, Registration, Script
+from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, PackedScript, Registration
 from slurmkit.pool.wire.pickler import is_importable
 from slurmkit.pool.wire.stand_ins import loads
 from slurmkit.pool.wire.values import is_constant
@@ -42,7 +42,7 @@ class _Held(NamedTuple):
     generators: list[generators.Watched]
 
 
-class Scope:
+class ScriptGlobals:
     """Globals whose functions travel by value, as the script's do."""
 
     def __init__(self, names: dict[str, Any]) -> None:
@@ -52,7 +52,7 @@ class Scope:
 
 
 _namespaces: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_scopes: dict[int, Scope] = {}
+_scopes: dict[int, ScriptGlobals] = {}
 _unused_main: list[dict[str, Any]] = []
 _held: dict[Key, _Held] = {}
 lendable: dict[Key, list[Any]] = {}  # the objects in each global that an argument may be, or be a view of
@@ -132,7 +132,7 @@ def namespace(token: int) -> Any:
 
 
 def _variables_of(owner: Any) -> dict[str, Any]:
-    return owner.variables if isinstance(owner, Scope) else vars(owner)
+    return owner.variables if isinstance(owner, ScriptGlobals) else vars(owner)
 
 
 def global_value(token: int, name: str) -> Any:
@@ -388,7 +388,7 @@ def _load(
         _held[binding[:2]] = _Held(binding, load, watched)
 
 
-def _make_namespaces(script: Script) -> None:
+def _make_namespaces(script: PackedScript) -> None:
     """An enum waits, since the values of its members may need other classes whole."""
     _made[:] = [_namespaces.get(token) for token in script.namespaces]
     for token, (kind, pickled) in script.namespaces.items():
@@ -401,7 +401,7 @@ def _make_namespaces(script: Script) -> None:
             _make_namespace(token)
 
 
-def _bind_all(script: Script, blocks: ReceivedBlocks) -> list[Binding]:
+def _bind_all(script: PackedScript, blocks: ReceivedBlocks) -> list[Binding]:
     present = {token for token in script.namespaces if token in _namespaces or token in _unmade}
     bundles = [bundle for bundle in script.bundles if all(each.namespace in present for each in bundle[0])]
     every = [binding for bindings, _ in bundles for binding in bindings]
@@ -429,7 +429,7 @@ def _bind_all(script: Script, blocks: ReceivedBlocks) -> list[Binding]:
     return every
 
 
-def _put_back_replaced(script: Script) -> None:
+def _put_back_replaced(script: PackedScript) -> None:
     """A pickle finds a module's function or class by its name, so a patch of it must not outlast the driver's."""
     bindings = (binding for bindings, _ in script.bundles for binding in bindings)
     for key in _replaced.keys() - _initialized - {binding[:2] for binding in bindings if not _is_stale(binding)}:
@@ -439,7 +439,7 @@ def _put_back_replaced(script: Script) -> None:
             _held.pop(key, None)
 
 
-def apply(script: Script, blocks: ReceivedBlocks) -> list[generators.Watched]:
+def apply(script: PackedScript, blocks: ReceivedBlocks) -> list[generators.Watched]:
     """Bring this process up to `script`. Returns the random generators in it."""
     try:
         _put_back_replaced(script)
@@ -469,7 +469,7 @@ def register_imported(registrations: list[Registration]) -> None:
                 abc.ABCMeta.register(base, kind)
 
 
-def keep_for_every_task(script: Script) -> None:
+def keep_for_every_task(script: PackedScript) -> None:
     """After an initializer, which was run with `script`."""
     _kept_alive.extend(_made)
     _initialized.update(binding[:2] for bindings, _ in script.bundles for binding in bindings)

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError
-from slurmkit.pool.run.commands import Ending, ShellCommand, parse_commands, run_command
+from slurmkit.pool.run.commands import CommandOutcome, ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, JournalPlace, still_to_run
 from slurmkit.pool.run.privacy import Readers
 from tests.command import run_slurmkit
@@ -58,15 +58,15 @@ def opened(path, resume):
 def test_a_journal_torn_at_any_byte_keeps_its_whole_rows_and_can_be_added_to(tmp_path):
     path, lines = tmp_path / "journal", [ShellCommand(number, b"echo %d" % number) for number in range(3)]
     with opened(path, resume=False) as journal:
-        journal.add(lines[0], Ending(0))
-        journal.add(lines[1], Ending(0))
+        journal.add(lines[0], CommandOutcome(0))
+        journal.add(lines[1], CommandOutcome(0))
     whole = path.read_bytes()
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size] + b"\0" * (size % 2))
         kept = max(whole[:size].count(b"}") - 1, 0)
         with opened(path, resume=True) as journal:
             assert still_to_run(lines, journal.succeeded) == lines[kept:]
-            journal.add(lines[2], Ending(0))
+            journal.add(lines[2], CommandOutcome(0))
         assert still_to_run(lines, successes(path.read_bytes(), "f")) == lines[kept:2]
 
 
@@ -272,7 +272,7 @@ def test_a_run_without_resume_keeps_each_earlier_journal_and_says_how_to_use_it(
 def test_runs_that_end_no_line_keep_one_copy(tmp_path):
     path = tmp_path / "journal"
     with opened(path, resume=False) as journal:
-        journal.add(ShellCommand(1, b"true"), Ending(0))
+        journal.add(ShellCommand(1, b"true"), CommandOutcome(0))
     whole = path.read_bytes()
     for _ in range(2):
         with opened(path, resume=False):
@@ -283,7 +283,7 @@ def test_runs_that_end_no_line_keep_one_copy(tmp_path):
 def test_a_journal_stays_as_it_is_if_there_is_no_room_for_its_copy(tmp_path):
     path = tmp_path / "journal"
     with opened(path, resume=False) as journal:
-        journal.add(ShellCommand(1, b"true"), Ending(0))
+        journal.add(ShellCommand(1, b"true"), CommandOutcome(0))
     whole, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2, limits[1]))
     try:
