@@ -45,7 +45,7 @@ class OrderedSet(set[Any], metaclass=_LikeItsBase):
     symmetric_difference_update, __ixor__ = map(_noting_growth, (set.symmetric_difference_update, set.__ixor__))
 
     def __iter__(self) -> Iterator[Any]:
-        backwards = self._backwards
+        backwards: list[object] = self._backwards
         if not self._has_grown and len(backwards) == len(self):
             return reversed(backwards)
         if len(backwards) > len(self) + MOST_REMOVED:  # or taking the first member again and again would be quadratic
