@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Iterable, Iterator
+from reprlib import recursive_repr
 from typing import Any
 
 from slurmkit.pool.wire.values import is_constant
@@ -80,8 +81,9 @@ class OrderedSet(set[Any], metaclass=_LikeItsBase):
         members = list(self)
         return (set, (members,)) if all(map(is_constant, members)) else (set, (), members, None, None, set.update)
 
+    @recursive_repr("set(...)")
     def __repr__(self) -> str:
-        return super().__repr__().removeprefix("set(")[:-1] if self else "set()"
+        return f"{{{', '.join(map(repr, self))}}}" if self else "set()"
 
 
 class OrderedFrozenset(frozenset[Any], metaclass=_LikeItsBase):
@@ -107,6 +109,10 @@ class OrderedFrozenset(frozenset[Any], metaclass=_LikeItsBase):
 
     def __reduce_ex__(self, protocol: object) -> Any:
         return frozenset, (self._members,)
+
+    @recursive_repr("frozenset(...)")
+    def __repr__(self) -> str:
+        return f"frozenset({{{', '.join(map(repr, self))}}})" if self else "frozenset()"
 
 
 OrderedSet.__name__, OrderedFrozenset.__name__ = "set", "frozenset"
