@@ -9,9 +9,10 @@ from __future__ import annotations
 import importlib
 import io
 import pickle
+import re
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
 from slurmkit.pool.wire.sets import reduce_set
@@ -20,30 +21,39 @@ from slurmkit.pool.wire.views import arrays_within
 
 FRAME_BYTES = 1 << 18  # a longer write of a pickler's is the contents of one string or array
 FEWEST_NANS = 1024  # before those that nothing holds are forgotten
-_NAN = pickle.BINFLOAT + struct.pack(">d", float("nan"))
+WRITES_IN_A_RUN = 64
+# Not one that is a constructor's second and last argument, as pandas has in the type of each frame's column names.
+_NAN = re.compile(
+    re.escape(pickle.BINFLOAT + struct.pack(">d", float("nan")))
+    + b"(?!%s)" % (pickle.TUPLE2 + pickle.MEMOIZE + pickle.REDUCE)
+)
 _SET, _FROZENSET = pickle.EMPTY_SET + pickle.MEMOIZE + pickle.MARK, pickle.FROZENSET + pickle.MEMOIZE
 _STAND_IN = ord(pickle.BINPERSID)
 _SET_TYPES = frozenset({set, frozenset})
 _NAN_AND_ID = struct.Struct("<dQ")
 
 
-def _shows(writes: Iterable[Any], opcodes: bytes) -> bool:
-    """Search a pickler's writes, with `rfind` since that is three times as fast here as `in`."""
-    for data in writes:  # noqa: SIM110 (twice as fast as `any`)
-        if type(data) is bytes and len(data) < FRAME_BYTES and data.rfind(opcodes) >= 0:
-            return True
-    return False
+def _opcodes(writes: list[Any]) -> Iterator[bytes]:
+    """Yield a pickler's writes in runs that are worth a search, less the contents of large strings and arrays."""
+    for start in range(0, len(writes), WRITES_IN_A_RUN):
+        run = writes[start : start + WRITES_IN_A_RUN]
+        yield b"".join([data for data in run if type(data) is bytes and len(data) < FRAME_BYTES])
 
 
-def has_nan(writes: Iterable[Any]) -> bool:
-    return _shows(writes, _NAN)
+def has_nan(writes: list[Any]) -> bool:
+    if len(writes) == 1:  # as for most results
+        return _NAN.search(writes[0]) is not None
+    return any(map(_NAN.search, _opcodes(writes)))
 
 
 def needs_stand_ins(writes: list[Any], value: object) -> bool:
     """Whether `value`, for which a pickler made these writes, has a NaN or a set with several members."""
-    if _shows(writes, _NAN):
-        return True
-    if not (_shows(writes, _SET) or _shows(writes, _FROZENSET)):
+    may_have_sets = False
+    for data in writes if len(writes) == 1 else _opcodes(writes):
+        if _NAN.search(data):
+            return True
+        may_have_sets = may_have_sets or data.rfind(_SET) >= 0 or data.rfind(_FROZENSET) >= 0  # `in` is slower
+    if not may_have_sets:
         return False
     seen: dict[int, Any] = {}  # numbers can have those bytes too
     list(arrays_within(value, seen))
