@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.errors import BadValueError
-from slurmkit.pool.run.commands import Ending, ShellCommand, parse_commands, run_command
+from slurmkit.pool.run.commands import CommandOutcome, ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, JournalPlace, still_to_run
 from slurmkit.pool.run.privacy import Readers
 from tests.command import run_slurmkit
@@ -58,15 +58,15 @@ def opened(path, resume):
 def test_a_journal_torn_at_any_byte_keeps_its_whole_rows_and_can_be_added_to(tmp_path):
     path, lines = tmp_path / "journal", [ShellCommand(number, b"echo %d" % number) for number in range(3)]
     with opened(path, resume=False) as journal:
-        journal.add(lines[0], Ending(0))
-        journal.add(lines[1], Ending(0))
+        journal.add(lines[0], CommandOutcome(0))
+        journal.add(lines[1], CommandOutcome(0))
     whole = path.read_bytes()
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size] + b"\0" * (size % 2))
         kept = max(whole[:size].count(b"}") - 1, 0)
         with opened(path, resume=True) as journal:
             assert still_to_run(lines, journal.succeeded) == lines[kept:]
-            journal.add(lines[2], Ending(0))
+            journal.add(lines[2], CommandOutcome(0))
         assert still_to_run(lines, successes(path.read_bytes(), "f")) == lines[kept:2]
 
 
@@ -191,6 +191,12 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
         ("(yes &) | head -1; (WORK &); (true &)", 0),
         ("true & { WORK && exit 7 & }", 7),
         ("case a in a) WORK && exit 8 & ;; esac", 8),
+        ("for n in 1 2; do WORK && exit 3 & echo started $n; done", 3),
+        ('for n in 1 2; do WORK && exit 3 & pids="$pids $!"; echo "a; b $(date)" >&2; done', 3),
+        ("for n in 1 2; do WORK && exit 3 & done; echo launched", 3),
+        ("for n in 1 2 3; do WORK && exit $n & k=$((n % 2)); if [ $k = 0 ]; then wait; fi; done", 3),
+        ("WORK && exit 3 & echo $! >pid", 3),
+        ("(WORK && exit 3 & printf '%s;' started)", 3),
     ],
 )
 def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path, line, status):
@@ -198,9 +204,37 @@ def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path,
     assert (tmp_path / "done").exists()
 
 
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("for n in 1 2; do false & pids+=($!); done", 1),
+        ("for n in 1 2 3; do false & ((n % 2)) || wait; done", 1),
+        ("exec > >(tee log); echo hi &", 0),
+        ("exec 3> >(cat); false &", 1),
+        ("{ echo hi & } > >(tee log)", 0),
+        ("eval 'sleep 0.2 && touch late &'; trap 'test -e late || exit 5' EXIT; true &", 0),
+    ],
+)
+def test_background_commands_among_the_syntax_of_bash(line, status):
+    assert run_command(line.encode()).status == status
+
+
 @pytest.mark.usefixtures("shell")
 @pytest.mark.parametrize(
-    "client", ["true", "sleep 0.1", "true # &", r"echo \&", "echo '& #'", 'echo "$(echo a &) & # b"']
+    "client",
+    [
+        "true",
+        "sleep 0.1",
+        "sleep 0.1; echo up",
+        "true # &",
+        r": \&",
+        ": '& #'",
+        'echo "$(echo a &) & # b"',
+        "echo a | cat",
+        "a=$(pwd)",
+        "a=1 true",
+        "echo a && true",
+    ],
 )
 def test_a_server_in_the_background_is_not_waited_for(tmp_path, client):
     assert run_command(f"sleep 100 & echo $! >pid; {client}".encode()).status == 0
@@ -238,7 +272,7 @@ def test_a_run_without_resume_keeps_each_earlier_journal_and_says_how_to_use_it(
 def test_runs_that_end_no_line_keep_one_copy(tmp_path):
     path = tmp_path / "journal"
     with opened(path, resume=False) as journal:
-        journal.add(ShellCommand(1, b"true"), Ending(0))
+        journal.add(ShellCommand(1, b"true"), CommandOutcome(0))
     whole = path.read_bytes()
     for _ in range(2):
         with opened(path, resume=False):
@@ -249,7 +283,7 @@ def test_runs_that_end_no_line_keep_one_copy(tmp_path):
 def test_a_journal_stays_as_it_is_if_there_is_no_room_for_its_copy(tmp_path):
     path = tmp_path / "journal"
     with opened(path, resume=False) as journal:
-        journal.add(ShellCommand(1, b"true"), Ending(0))
+        journal.add(ShellCommand(1, b"true"), CommandOutcome(0))
     whole, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2, limits[1]))
     try:
