@@ -40,5 +40,8 @@ class WorkerGroup:
         self.free = list(reversed(range(self.workers)))
 
     def has_time(self) -> bool:
-        """For another task as long as its last. A new group always has, or no task might ever be tried."""
+        """Tell whether there is time for another task as long as the last.
+
+        A new group always has, or no task might be tried.
+        """
         return not self.last_task_seconds or time.monotonic() + self.last_task_seconds < self.ends

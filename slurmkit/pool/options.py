@@ -69,7 +69,7 @@ def _count_or_none(value: object, name: str) -> int | None:
 
 
 def _as_number(value: object) -> float:
-    """NaN, which fails every comparison, for what is no number."""
+    """Convert to a float. What is no number becomes NaN, which fails every comparison."""
     return float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
 
 

@@ -18,7 +18,7 @@ _getsignal = sys.modules.get("_signal", signal).getsignal
 
 
 def keep_handlers() -> None:
-    """In a worker: those that it has now are to outlast any task."""
+    """Make the handlers that this worker has now outlast any task."""
     _kept_handlers.update({number: _getsignal(number) for number in WARNING_SIGNALS})
 
 
@@ -31,7 +31,10 @@ def restore_handlers() -> None:
 
 
 def survive_warning_signals(ignore: bool) -> None:
-    """Programs that this process starts inherit `ignore`. It protects them too, but a shell cannot undo it."""
+    """Keep warning signals from ending this process.
+
+    Programs that this process starts inherit `ignore`. It protects them too, but a shell cannot undo it.
+    """
     for number in WARNING_SIGNALS:
         if ignore:
             signal.signal(number, signal.SIG_IGN)
@@ -58,7 +61,7 @@ def ignoring_in_shell(numbers: Iterable[signal.Signals]) -> str:
 
 
 def handles(status: str, number: int) -> bool:
-    """From the text of /proc/PID/status."""
+    """Tell from the text of /proc/PID/status whether the process has a handler for the signal."""
     import re
 
     masks = dict(re.findall(r"^Sig(Cgt|Blk):\s*([0-9a-f]+)$", status, re.M))
@@ -71,7 +74,7 @@ def handles(status: str, number: int) -> bool:
 
 
 def forward(number: int, worker_pids: Iterable[int]) -> None:
-    """To each worker, and each program below one, that has a handler for it."""
+    """Send the signal to each worker, and each program below one, that has a handler for it."""
     import psutil
 
     processes = []

@@ -76,7 +76,7 @@ class Agent:
         self._threads: dict[int, WorkerThread] = {}
 
     def handle(self, order: Order) -> None:
-        """Never waits for a worker."""
+        """Carry out an order from the driver. It never waits for a worker."""
         if isinstance(order, Setup):
             self.setup = order
         elif isinstance(order, Keep):
@@ -100,7 +100,7 @@ class Agent:
         self._threads[order.worker].orders.put(order)
 
     def call_in_thread(self, worker: int, function: Callable[[], None]) -> None:
-        """In the thread of a worker that is idle."""
+        """Call `function` in the thread of a worker that is idle."""
         self._threads[worker].orders.put(function)
 
     def pids(self) -> list[int]:

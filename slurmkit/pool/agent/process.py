@@ -46,7 +46,10 @@ SIGNAL_SECONDS = 1.0  # Slurm signals a job's processes one after another
 
 
 def describe_exit(status: int | None) -> str:
-    """`status` is negative for a signal, as in subprocess, and None for a process that would not end."""
+    """Say how a process ended.
+
+    `status` is negative for a signal, as in subprocess, and None for a process that would not end.
+    """
     if status is None:
         return "stopped answering"
     if status >= 0:
@@ -56,7 +59,10 @@ def describe_exit(status: int | None) -> str:
 
 
 def _may_be_slurms_doing(status: int | None) -> bool:
-    """Slurm ends a job with SIGTERM, and a step that is cancelled with SIGKILL."""
+    """Tell whether Slurm may have killed the process.
+
+    Slurm ends a job with SIGTERM, and a step that is cancelled with SIGKILL.
+    """
     return status == -signal.SIGTERM or (status == -signal.SIGKILL and "SLURM_JOB_ID" in os.environ)
 
 
@@ -200,12 +206,15 @@ class WorkerProcess:
         return bool(self._outcomes) and is_final(self._outcomes[-1])
 
     def _hands_back(self, results: Results) -> bool:
-        """Other workers may be waiting for those tasks."""
+        """Tell whether the results hand tasks back, which other workers may be waiting for."""
         kept, self._kept = self._kept, results.kept
         return results.kept != kept
 
     def _wait_for_message(self, child: Spawned, seconds: float) -> bool:
-        """Takes what was printed before that message: `poll` looks at the pipes after the socket."""
+        """Wait for the worker's next message.
+
+        Takes what was printed before that message: `poll` looks at the pipes after the socket.
+        """
         ready = _readable([child.channel.socket, *self._pipes], seconds)
         if ready != [child.channel.socket.fileno()]:
             self._read_output()
@@ -217,7 +226,10 @@ class WorkerProcess:
         return False
 
     def _read_output(self) -> None:
-        """One read empties a pipe, so all that was printed before this call is taken."""
+        """Read what the worker has printed.
+
+        One read empties a pipe, so all that was printed before this call is taken.
+        """
         ready = _readable(self._pipes, 0)
         for pipe in [pipe for pipe in self._pipes if pipe.fileno() in ready]:
             with suppress(BlockingIOError):
@@ -233,7 +245,7 @@ class WorkerProcess:
         return Reply(self._worker, self._stdout.take(finished), self._stderr.take(finished), records, outcomes)
 
     def give_up(self, error: BaseException) -> Reply:
-        """After an error in the agent itself, when what the worker has done is no longer known."""
+        """Make the reply for an error in the agent itself, after which what the worker has done is not known."""
         self.kill()
         if self._child:
             self._reap(self._child)
@@ -241,7 +253,7 @@ class WorkerProcess:
         return self._reply()
 
     def _wait_for_exit(self, process: subprocess.Popen[bytes], seconds: float = DEATH_SECONDS) -> None:
-        """Time in which Slurm has suspended the job does not count."""
+        """Wait for the process to end. Time in which Slurm has suspended the job does not count."""
         pause = 0.0002
         while process.poll() is None and seconds > 0:
             began = time.monotonic()

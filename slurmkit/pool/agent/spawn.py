@@ -33,14 +33,14 @@ def allow_descriptors(count: int) -> None:
 
 
 def _nameless_file() -> IO[bytes]:
-    """It cannot be left behind, and on Linux it needs no room in /tmp."""
+    """Open a temporary file that has no name. It cannot be left behind, and on Linux it needs no room in /tmp."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("position"), "r+b", buffering=0)
     return tempfile.TemporaryFile(buffering=0)
 
 
 def spawn_worker(environment: Mapping[str, str], inherited: Sequence[int]) -> Spawned:
-    """`inherited` are further descriptors for it to have."""
+    """Start a worker's process. `inherited` are further descriptors for it to have."""
     with ExitStack() as only_for_the_child, ExitStack() as undo:
         ours, theirs = socket.socketpair()
         only_for_the_child.enter_context(theirs)

@@ -24,7 +24,10 @@ class TaskClock:
         self._seconds = self._last_look = 0.0
 
     def is_overdue(self, task: int, now: float) -> bool:
-        """`task` differs for each one that the worker runs, and is 0 between them."""
+        """Tell whether the task has run too long.
+
+        `task` differs for each one that the worker runs, and is 0 between them.
+        """
         is_the_same = task and task == self._task
         self._seconds = self._seconds + min(now - self._last_look, LONGEST_STEP_SECONDS) if is_the_same else 0.0
         self._task, self._last_look = task, now
@@ -56,7 +59,10 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def end_programs(worker_pid: int, mark: str) -> None:
-    """They get TERM before KILL, so that srun or mpirun can end its processes on other nodes."""
+    """End the programs that a task has started.
+
+    They get TERM before KILL, so that srun or mpirun can end its processes on other nodes.
+    """
     import psutil
 
     with suppress(psutil.Error):

@@ -26,7 +26,10 @@ class ClusterClient(Client):
 
     @property
     def dashboard_link(self) -> None:
-        """There is no dashboard. dask's own property would raise, also as a notebook shows the client."""
+        """Return None, as there is no dashboard.
+
+        dask's own property would raise, also as a notebook shows the client.
+        """
 
     def close(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -36,7 +39,7 @@ class ClusterClient(Client):
                 self.end_cluster()
 
     def wait_for_workers(self, n_workers: int, timeout: float | None = None) -> None:
-        """As dask's, but it raises WorkerStartError if no more can come."""
+        """Wait as dask does, but raise WorkerStartError if no more workers can come."""
         deadline = time.monotonic() + parse_timedelta(timeout) if timeout else None
         while not self._failure:
             try:
@@ -85,7 +88,10 @@ class ClusterClient(Client):
                 raise WorkerStartError(f"none has been connected for {START_SECONDS} s, as when a node hangs")
 
     def _ask(self, question: Callable[[], object]) -> object:
-        """None if the scheduler does not answer. What dask raises then depends on the moment and the release."""
+        """Ask the scheduler, and return None if it does not answer.
+
+        What dask raises then depends on the moment and the release.
+        """
         with suppress(Exception, asyncio.CancelledError):
             return question()
         return None

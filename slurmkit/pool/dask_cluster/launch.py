@@ -44,7 +44,7 @@ _QUIET = {"DASK_LOGGING__DISTRIBUTED": "warning"}
 
 
 def _start_here(command: list[str], directory: str | None = None, **options: Any) -> subprocess.Popen[bytes]:
-    """In a session of its own, since Ctrl-C is for the driver to handle."""
+    """Start the command in a session of its own, since Ctrl-C is for the driver to handle."""
     return subprocess.Popen(command, cwd=directory, stdin=subprocess.DEVNULL, start_new_session=True, **options)
 
 
@@ -62,7 +62,10 @@ def _start_scheduler(contact: Contact, undo: ExitStack) -> subprocess.Popen[byte
 
 
 def _options_by_part(parts: Mapping[str, JobPart], options: Options) -> dict[str, Options]:
-    """For the parts that get workers. Where GPUs are asked for, a node without enough gets plain ones."""
+    """Return the options of each part that gets workers.
+
+    Where GPUs are asked for, a node without enough gets plain ones.
+    """
     plan, threads = plan_workers(parts, options)
     return {
         name: replace(

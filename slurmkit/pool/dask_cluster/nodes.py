@@ -78,7 +78,7 @@ class Nodes:
         self._in_use.append(node)
 
     def wait_until_ready(self, wait_for_event: Callable[[str, float], bool]) -> None:
-        """Until each node's program has started all its workers."""
+        """Wait until each node's program has started all its workers."""
         deadline = time.monotonic() + START_SECONDS
         for node in self._all:
             while not wait_for_event(node.ready_event, LOOK_SECONDS):
@@ -90,7 +90,10 @@ class Nodes:
                     raise WorkerStartError(f"dask's workers on {node.name} did not connect in {START_SECONDS} s")
 
     def are_suspended(self) -> bool:
-        """Under salloc, the driver runs on while its steps are suspended."""
+        """Tell whether Slurm has suspended the workers.
+
+        Under salloc, the driver runs on while its steps are suspended.
+        """
         with suppress(SlurmCommandError):
             return self._job_id is not None and controller.is_paused(self._job_id)
         return False

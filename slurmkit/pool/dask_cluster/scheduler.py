@@ -42,6 +42,6 @@ async def _serve(contact: Contact, ready: int, driver_pid: int) -> None:
 
 
 def run_scheduler(contact_text: str, ready: str, driver_pid: str) -> None:
-    """`ready` is a descriptor, to which it writes once it listens."""
+    """Run dask's scheduler. `ready` is a descriptor, to which it writes once it listens."""
     survive_warning_signals(ignore=True)
     asyncio.run(_serve(Contact(*json.loads(contact_text)), int(ready), int(driver_pid)))

@@ -114,7 +114,7 @@ async def _serve(
 def run_workers(
     name: str, tag: str, ready_event: str, contact_text: str, options_text: str, variables_text: str
 ) -> None:
-    """`variables_text` has those of the whole job, or is null if this is no step."""
+    """Run one node's dask workers. `variables_text` has those of the whole job, or is null if this is no step."""
     survive_warning_signals(ignore=True)
     dask.config.set({"distributed.worker.http.routes": []})
     contact, options = Contact(*json.loads(contact_text)), Options(**json.loads(options_text))

@@ -26,7 +26,7 @@ def loading_seconds(pickle_bytes: int, array_bytes: int) -> float:
 
 
 def next_batch_size(items: int, seconds: float, size_bytes: int, target_seconds: float) -> int:
-    """From a batch of so many items that took so long, and returned so much."""
+    """Size the next batch from one of so many items that took so long, and returned so much."""
     by_time = items * target_seconds / max(seconds, 1e-9)
     return max(int(min(items * GROWTH, by_time, items * BATCH_BYTES / max(size_bytes, 1))), 1)
 
@@ -40,5 +40,5 @@ def fair_share(tasks: int, workers: int, batch_size: int) -> int:
 
 
 def narrowed_size(size: int) -> int:
-    """For the parts of a batch in which some task is at fault. Finding it among 30,000 takes three rounds."""
+    """Size the parts of a batch in which some task is at fault. Finding it among 30,000 takes three rounds."""
     return math.ceil(size / NARROWING)

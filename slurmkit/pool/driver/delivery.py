@@ -88,7 +88,7 @@ class Delivery(threading.Thread):
         self._unmade: list[None] = []  # an item for each call, until it has returned
 
     def post(self, *call: Any) -> None:
-        """From any thread: a function and its arguments."""
+        """Queue a function and its arguments. Any thread may call this."""
         self._unmade.append(None)
         self._calls.put(call)
 

@@ -116,8 +116,9 @@ class Dispatcher(threading.Thread):
             self._alarm.put(None)
 
     def _take_turn(self, *event: Any, lend: Callable[[Callable[[], None]], None] | None = None) -> None:
-        """As `_post`, for the threads of a local agent. They handle events themselves, since waking a thread takes
-        longer than a short task does. With `lend`, the caller's thread can be asked to take another turn.
+        """Post an event from a local agent's thread, and handle it there, since waking a thread is slow.
+
+        With `lend`, the caller's thread can be asked to take another turn.
         """
         self._events.extend([event] if event else ())
         if not self._turn.acquire(blocking=False):
@@ -160,7 +161,7 @@ class Dispatcher(threading.Thread):
             self._wake()
 
     def count_failure(self) -> None:
-        """For a call that could not be pickled."""
+        """Count a call that could not be pickled."""
         self._delivery.post(self._delivery.count, 1, 1)
 
     def cancel(self, numbers: list[int]) -> None:
@@ -178,7 +179,7 @@ class Dispatcher(threading.Thread):
         self._post_error(CancelledError("the pool was stopped before this task ended"))
 
     def wait(self) -> None:
-        """Until the pool has closed. Ctrl-C meanwhile stops it."""
+        """Wait until the pool has closed. Ctrl-C meanwhile stops it."""
         if threading.current_thread() in (self, self._delivery) or os.getpid() != self._pid:
             return  # called from a future's callback, or in a fork, which does not have this thread
         try:
@@ -192,7 +193,7 @@ class Dispatcher(threading.Thread):
         return dataclasses.replace(self._summary, retries=self._queue.retries_made)
 
     def _at_exit(self) -> None:
-        """Python has waited for this thread already, unless Ctrl-C cut that short."""
+        """Stop the pool as Python exits. Python has waited for this thread already, unless Ctrl-C cut that short."""
         if os.getpid() == self._pid:
             self.abort()
             self.wait()
@@ -251,7 +252,7 @@ class Dispatcher(threading.Thread):
                     return
 
     def _handle_events(self) -> None:
-        """All that have come, so that a cancelled task is not started nor a job array sized too small."""
+        """Handle all events that have come, so that a cancelled task is not started nor a job array sized too small."""
         for _ in range(0 if self.error else len(self._events)):
             event = self._events.popleft()
             event[0](*event[1:])
@@ -313,7 +314,7 @@ class Dispatcher(threading.Thread):
         self._act(self._queue.leave(group, cause._replace(text=f"{group.label} {cause.text}")))
 
     def _act(self, actions: list[Action], outcome: Results | BaseException | None = None) -> None:
-        """`outcome` is for the calls that have finished."""
+        """Carry out the queue's actions. `outcome` is for the calls that have finished."""
         delivery = self._delivery
         for action in actions:
             if isinstance(action, Returned):

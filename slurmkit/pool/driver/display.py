@@ -25,7 +25,7 @@ def _write(stream: TextIO, lines: bytes) -> None:
 
 
 def tagged(reply: Reply, tag: bytes) -> Reply:
-    """With `tag` before each line that it printed."""
+    """Return the reply with `tag` before each line that it printed."""
     stdout, stderr = (
         lines and tag + lines[:-1].replace(b"\n", b"\n" + tag) + lines[-1:] for lines in (reply.stdout, reply.stderr)
     )

@@ -98,7 +98,7 @@ def _is_patch(owner: type, name: str, value: object) -> bool:
 
 
 def _own_codes(part: object) -> list[CodeType | None]:
-    """Of the functions that it consists of, with None for a library's."""
+    """Return the code of the functions that `part` consists of, with None for a library's."""
     functions = [function for function in functions_within(part) if isinstance(function, FunctionType)]
     return [function.__code__ if code.is_own(code.module_of(function)) else None for function in functions]
 
@@ -190,7 +190,7 @@ class Entry:
 
     @property
     def written_name(self) -> str:
-        """As the driver's code has it."""
+        """Return the name as the driver's code has it."""
         return self.name or self.namespace.value.__name__
 
     @property
@@ -242,7 +242,10 @@ class Entry:
         return False
 
     def _lend(self, met: list[Any]) -> list[list[Any]]:
-        """For `Pickling.dump`. The search is made again only if the pickle has other objects than before."""
+        """List what can be lent, for `Pickling.dump`.
+
+        The search is made again only if the pickle has other objects than before.
+        """
         if len(met) != self._candidates or not set(map(id, met)).issuperset(map(id, self.lendable)):
             found = lendable_within(self.reading and self.reading.mutable, met)
             if list(map(id, found)) != list(map(id, self.lendable)):
@@ -261,14 +264,20 @@ class Entry:
         )
 
     def _take_quick_digest(self, reading: _Reading, whole: Pickle, pickling: Pickling) -> Hashable:
-        """Of a class's attributes that can change, or of a large table of plain data. None for anything else."""
+        """Digest a class's attributes that can change, or a large table of plain data.
+
+        Returns None for anything else.
+        """
         if not self.name:
             return digest_of(pickling.dump(reading.mutable, carries=True).data)
         size = stream_bytes(whole.data)
         return pickling.store.digest_of_plain(reading.values, 4 * size) if size > TABLE_BYTES else None
 
     def _parts(self) -> Mapping[Any, Any]:
-        """Its items or attributes. None for an object of a library's class, where they may make sense only together."""
+        """Return its items or attributes.
+
+        That is None for a library's object, whose parts may make sense only together.
+        """
         values = self.reading.values if self.reading else {}
         value = values.get(self.name) if self.name else values
         if type(value) is dict:
@@ -279,7 +288,7 @@ class Entry:
         return getattr(value, "__dict__", {}) if is_plain else {}
 
     def _pickle_parts(self, pickling: Pickling) -> Pickle | None:
-        """Those of its parts that have a pickle, to be set in the worker's own object."""
+        """Pickle those of its parts that have a pickle, to be set in the worker's own object."""
         sent, left = {}, {}
         for name, value in list(self._parts().items()):
             try:

@@ -16,7 +16,7 @@ class Receiver(Protocol):
     """Where a task's outcomes go. The dispatcher calls the first four, and the delivering thread the rest."""
 
     def claim(self) -> bool:
-        """Before a task is sent. False if it was cancelled."""
+        """Mark the call as running, before it is sent. Returns False if it was cancelled."""
 
     def release(self, may_have_run: bool) -> None:
         """A task that was sent waits again."""
@@ -32,7 +32,7 @@ class Receiver(Protocol):
     def on_cancelled(self, start: int, count: int) -> None: ...
 
     def fail(self, error: BaseException) -> None:
-        """For every call that has no outcome yet."""
+        """Fail every call that has no outcome yet."""
 
 
 class _LazyCondition(type(threading.RLock())):  # type: ignore[misc]

@@ -26,7 +26,7 @@ def is_generator(kind: type) -> bool:
 
 
 def module_that_uses(generator: object) -> str | None:
-    """If it is the generator behind the functions of `random` or `numpy.random`."""
+    """Return `random` or `numpy.random`, if this is the generator behind that module's functions."""
     for name in ("random", "numpy.random"):
         if name in sys.modules and getattr(sys.modules[name].random, "__self__", None) is generator:
             return name
@@ -34,7 +34,10 @@ def module_that_uses(generator: object) -> str | None:
 
 
 def _is_just_seeded(generator: Any) -> bool:
-    """Seeding leaves a mark at the start of a Mersenne Twister's state, which its first draw removes."""
+    """Tell whether nothing was drawn since it was seeded.
+
+    Seeding leaves a mark at the start of a Mersenne Twister's state, which its first draw removes.
+    """
     legacy = getattr(sys.modules.get("numpy.random"), "RandomState", ())
     if isinstance(generator, random.Random):
         key = random.Random.getstate(generator)[1]
@@ -60,7 +63,10 @@ class Generators:
         self._most_known = 1024
 
     def number_of(self, generator: Any) -> int:
-        """It stays the same while the driver draws from it, and changes when the driver gives it another seed."""
+        """Number a generator.
+
+        The number lasts while the driver draws from it, and changes when the driver gives it another seed.
+        """
         if not (known := self._known.get(id(generator))):
             self._forget_unused()
             known = self._known[id(generator)] = _Known(generator, next(self._numbers), b"")

@@ -36,7 +36,10 @@ def may_be_shared(kind: type) -> bool:
 
 
 def _resource_tracker() -> int | None:
-    """Its descriptor. It keeps this signal mask, and so outlasts a warning that Slurm sends to every process."""
+    """Return the tracker's descriptor.
+
+    It keeps this signal mask, and so outlasts a warning that Slurm sends to every process.
+    """
     from multiprocessing import resource_tracker
 
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, WARNING_SIGNALS)
@@ -120,7 +123,7 @@ class Inheritance:
         return Call(DriversSemaphore, self._server.address, len(self._server.semaphores) - 1, semaphore.maxvalue)
 
     def reduce(self, value: Any) -> Any:
-        """As a pickler's `reducer_override`."""
+        """Reduce one of multiprocessing's objects, as a pickler's `reducer_override` does."""
         name = f"a multiprocessing {type(value).__name__}"
         if not _is_inherited(value):
             address = getattr(vars(value).get("_token"), "address", None) if hasattr(value, "__dict__") else None

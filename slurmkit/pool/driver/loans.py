@@ -26,7 +26,7 @@ from slurmkit.pool.worker.loans import Key, Place
 
 
 def lendable_within(value: object, met: list[Any]) -> list[Any]:
-    """Those of `met` that `value` holds. The others were made only to be pickled."""
+    """Return those of `met` that `value` holds. The others were made only to be pickled."""
     seen: dict[int, object] = {}
     if met:
         list(arrays_within(value, seen))
@@ -62,7 +62,7 @@ class Lenders:
         self._wholes: dict[int, _Host | None] = {}  # the lender's array that has all of an owner's memory
 
     def reduce(self, value: object) -> Any:
-        """For one that is in `places`."""
+        """Reduce a value that is in `places` to its place."""
         self.has_lent = True
         return loans.borrow, (self.places[id(value)],)
 
@@ -70,7 +70,7 @@ class Lenders:
         return bool(self._arrays) and any(id(whole_of(array)) in self._arrays for array in arrays)
 
     def links(self, arrays: Iterable[Any]) -> Links:
-        """For the arrays of one task that share memory with a lender's."""
+        """Link the arrays of one task that share memory with a lender's."""
         links = Links()
         for owner, views in by_owner(arrays).items() if self._arrays else ():
             if owner in self._arrays:
@@ -86,7 +86,10 @@ class Lenders:
         return [each for each in near if (each.flags.writeable or view.flags.writeable) and overlap(each, view)]
 
     def _links_of(self, owner: int, views: list[Any]) -> Links:
-        """If any of them cannot be borrowed, all are read-only copies, and what they overlap is read-only too."""
+        """Link the views of one array.
+
+        If any of them cannot be borrowed, all are read-only copies, and what they overlap is read-only too.
+        """
         if owner not in self._wholes:
             whole = whole_of(views[0])
             self._wholes[owner] = self._host_among([whole]) if owner in self._array_places else None

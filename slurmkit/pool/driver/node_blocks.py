@@ -77,7 +77,10 @@ class NodeBlocks:
         return block in self._uses
 
     def supply(self, user: Hashable, copies: Mapping[Block, Copy | None]) -> list[int]:
-        """`copies` has None for those that the node has. Returns their digests."""
+        """Send the blocks that the node lacks, and return the digests.
+
+        `copies` has None for those that the node has.
+        """
         if not copies:
             return []
         self._uses.use(user, list(copies))

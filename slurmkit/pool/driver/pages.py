@@ -127,11 +127,11 @@ class Mapper:
             self.watch_lenders()
 
     def watch_lenders(self) -> None:
-        """For an iterator that runs code. An item that is borrowed would not show a change that this code makes."""
+        """Watch the lenders while an iterator runs code, since a borrowed item would not show its changes."""
         self._lenders_digest, self._next_check = digest_of(self._lenders.lendable), 0
 
     def _check_lenders(self) -> None:
-        """It takes as long as pickling them, so it is done ever more seldom."""
+        """Check that no lender has changed. It takes as long as pickling them, so it is done ever more seldom."""
         if self._lenders.has_lent:
             self._next_check = self.length * GROWTH
             if digest_of(self._lenders.lendable) != self._lenders_digest:
@@ -198,7 +198,10 @@ class Mapper:
             yield task
 
     def _plain_page(self, items: Sequence[Any], start: int) -> Task | None:
-        """Numbers, text and containers of them are pickled fastest as one list."""
+        """Pickle a page of plain items, or return None.
+
+        Numbers, text and containers of them are pickled fastest as one list.
+        """
         recorder, page = Recorder(), items[start : start + self._plain_items]
         recorder.most_bytes = LARGE_BYTES
         with suppress(Exception):
@@ -215,7 +218,7 @@ class Mapper:
         return None
 
     def _page(self, items: Sequence[Any], start: int) -> Task:
-        """One pickle after another, so that an item which cannot be loaded does not take those before it along."""
+        """Pickle the items one by one, so that one which cannot be loaded does not take those before it along."""
         pickler, count = TaskPickler(self._submitter.pickling), 0
         pickler.lenders = self._lenders
         pickler.take_care(self._is_deep, self._has_stand_ins)
@@ -294,7 +297,7 @@ class Mapper:
 
 
 def _linking(pickler: TaskPickler) -> Callable[[object], None]:
-    """As its `dump`, for items whose arrays may overlap."""
+    """Return a `dump` for items whose arrays may overlap."""
     seen: dict[int, object] = {}
     wholes: dict[int, Any] = {}
 

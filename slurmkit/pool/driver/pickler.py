@@ -126,7 +126,10 @@ class Pickling:
         links: Links | None = None,
         lends: Callable[[list[Any]], object] | None = None,
     ) -> Pickle:
-        """`lends` is given what the pickle has that could be lent. What it returns follows as a second pickle."""
+        """Pickle a value.
+
+        `lends` is given what the pickle has that could be lent. What it returns follows as a second pickle.
+        """
 
         def dump(pickler: NotingPickler) -> None:
             pickler.carries, pickler.links = carries, links or {}
@@ -140,7 +143,10 @@ class Pickling:
         return pickler.finish()
 
     def can_send(self, function: Any, result: object) -> bool:
-        """For a cached function's result. One such as a connection is left for each worker to make."""
+        """Tell whether a cached function's result can travel.
+
+        One such as a connection is left for each worker to make.
+        """
         known = self._cached_results.get(function)
         if not known or known[0] != id(result):
             self._cached_results[function] = id(result), False  # while it is tried, as it may hold the function
@@ -150,7 +156,7 @@ class Pickling:
         return self._cached_results[function][1]
 
     def _dump_whole(self, value: object) -> Pickle:
-        """As plain bytes."""
+        """Pickle the value as plain bytes."""
         return TaskPickler.run(self, lambda pickler: pickler.dump(value), value, False).finish(is_whole=True)
 
     def scope(self, variables: dict[str, Any]) -> Namespace:
@@ -161,7 +167,10 @@ class Pickling:
         return found
 
     def imported(self, value: Any) -> Namespace:
-        """For a module of the user's, or a class or function of one. After a reload, the same name has a new object."""
+        """Return the namespace of a user's module, or of its class or function.
+
+        After a reload, the same name has a new object.
+        """
         key = (value.__name__, "") if isinstance(value, ModuleType) else (value.__module__, value.__qualname__)
         if not (found := self._namespaces.get(key)):
             found = self._namespaces[key] = Namespace(IMPORTED, value, NOTHING)
@@ -172,7 +181,10 @@ class Pickling:
         return found
 
     def add_class(self, kind: type, make: Callable[..., type], arguments: tuple[Any, ...]) -> Namespace:
-        """`make` and its arguments are cloudpickle's, and give the class with no attributes."""
+        """Add a class that travels by value.
+
+        `make` and its arguments are cloudpickle's, and give the class with no attributes.
+        """
         is_enum = issubclass(kind, enum.Enum)
         slots = [name for name, value in vars(kind).items() if type(value) is MemberDescriptorType]
         if slots and not is_enum:  # or the driver's class would not take its instances back
@@ -186,7 +198,7 @@ class Pickling:
         return self.classes[id(kind)]
 
     def constant_function(self, function: FunctionType) -> _ConstantFunction | None:
-        """None if a call could change it."""
+        """Return the function as a constant, or None if a call could change it."""
         probes: list[Probe] = []
         if not code.cannot_change(function, probes):
             return None
@@ -247,7 +259,7 @@ class TaskPickler(ValuePickler):
             self.persistent_id = stand_ins.StandIns().persistent_id  # type: ignore[method-assign]
 
     def finish(self, is_whole: bool = False) -> Pickle:
-        """With `is_whole` it is plain bytes, and must have no buffers."""
+        """Return the finished pickle. With `is_whole` it is plain bytes, and must have no buffers."""
         data = b"".join(self.recorder.writes) if is_whole else self._pickling.store.add(self.recorder)
         return Pickle(data, frozenset(self._reach), self._keeps)
 
@@ -257,7 +269,7 @@ class TaskPickler(ValuePickler):
         return super().links_within(value)
 
     def links_for(self, found: list[Any], wholes: dict[int, Any]) -> Links:
-        """As `links_among`, and for those that overlap a lender's."""
+        """Link arrays as `links_among` does, and also those that overlap a lender's."""
         return links_among(found, wholes) | self.lenders.links(found)
 
     def reducer_override(self, value: Any) -> Any:
@@ -378,7 +390,7 @@ class TaskPickler(ValuePickler):
                 return arrays.reduce_to_file(array, whole)
             if array.flags.writeable:
                 return arrays.reduce_to_read_only(array)
-        if reduced := self.reduce_if_linked(array) or arrays.reduce_masked(array):
+        if reduced := self.reduce_if_linked(array) or arrays.reduce_exactly(array):
             return reduced
         if array.nbytes < arrays.ARRAY_BYTES:
             return arrays.reduce_small(array) if arrays.is_plain_array(type(array)) else NotImplemented

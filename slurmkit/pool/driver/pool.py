@@ -45,7 +45,7 @@ def _place(where: str, job: Allocation | None, options: Options, listener: Liste
 
 
 def _workers_own_variables(options: Options, is_local: bool) -> set[str]:
-    """Those that say what a worker has, which must not follow the driver's."""
+    """Name the variables that say what a worker has, which must not follow the driver's."""
     devices = VISIBLE_DEVICES if options.gpus_per_worker is not None else ()
     return {*SHARE_VARIABLES, *devices, *(() if is_local else job_variables(here()))}
 
@@ -81,7 +81,7 @@ class Pool:
         return self._dispatcher.summary()
 
     def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
-        """For `submit`. Each worker's process runs it once, before the first task that has it."""
+        """Pack an initializer for `submit`. Each worker's process runs it once, before the first task that has it."""
         return self._submitter.initializer(function, args)
 
     def submit(
@@ -94,7 +94,10 @@ class Pool:
         tag: bytes = b"",
         on_done: Callable[[Future[Any]], object] | None = None,
     ) -> Future[Any]:
-        """`tag` goes before each line that the task prints. `on_done` is a callback that is there from the start."""
+        """Queue one call.
+
+        `tag` goes before each line that the task prints. `on_done` is a callback that is there from the start.
+        """
         self._dispatcher.check_open()
         future = TaskFuture(self._cancel)
         if on_done:

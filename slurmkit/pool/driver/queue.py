@@ -105,7 +105,7 @@ class TaskQueue:
         self.unfinished += task.length
 
     def cancel(self, task: Task) -> list[Action]:
-        """Its calls that are running may finish."""
+        """Cancel a task. Its calls that are running may finish."""
         task.is_cancelled, spans, task.waiting = True, [Span(task, *each) for each in task.waiting], []
         for batch in [batch for batch in self._again if any(span.task is task for span in batch.spans)]:
             spans += [span for span in batch.spans if span.task is task]
@@ -122,7 +122,10 @@ class TaskQueue:
         self._with_free_workers[group] = None
 
     def leave(self, group: WorkerGroup, cause: Cause) -> list[Action]:
-        """Any call on it may have brought it down, and how far each batch had got is not known."""
+        """Drop a group that has gone.
+
+        Any call on it may have brought it down, and how far each batch had got is not known.
+        """
         self.groups.remove(group)
         self.workers -= group.workers
         self._with_free_workers.pop(group, None)
@@ -153,7 +156,7 @@ class TaskQueue:
         return AssignedBatch(group, worker, batch)
 
     def on_unsendable(self, group: WorkerGroup, worker: int, tasks: Collection[Task]) -> list[Action]:
-        """Before a batch is sent: the calls that it has of these tasks are `Finished`."""
+        """Finish the calls of these tasks in a batch that has not been sent yet."""
         batch = group.running[worker]
         ended = [span for span in batch.spans if span.task in tasks]
         batch.spans = [span for span in batch.spans if span.task not in tasks]
@@ -175,13 +178,16 @@ class TaskQueue:
         return [*actions, self._end(Finished(ended))] if length else actions
 
     def on_timed(self, batch: Batch, size: int) -> None:
-        """Calls like the ones that this batch still has should travel `size` at a time."""
+        """Learn that calls like the ones that this batch still has should travel `size` at a time."""
         if len(self._sizes) > MOST_KINDS:
             self._sizes.clear()
         self._sizes.update(dict.fromkeys({span.task.kind for span in batch.spans}, size))
 
     def on_death(self, group: WorkerGroup, worker: int, position: int, cause: Cause) -> list[Action]:
-        """`position` is that of the call that was running, in the whole batch. It is negative if none was."""
+        """Handle a worker's death.
+
+        `position` is that of the call that was running, in the whole batch. It is negative if none was.
+        """
         batch = self._free(group, worker)
         if not 0 <= position - batch.answered < batch.length:
             return self._after_loss(batch, cause)
@@ -247,7 +253,7 @@ class TaskQueue:
         return None
 
     def _take(self, task: Task, most: int) -> Span:
-        """From the head."""
+        """Take at most so many calls from the head of a task."""
         start, stop = heapq.heappop(task.waiting)
         if start + most < stop:
             heapq.heappush(task.waiting, (start + most, stop))
@@ -257,7 +263,7 @@ class TaskQueue:
         return Span(task, start, stop)
 
     def _cut(self) -> Batch | None:
-        """Calls in their order, until the batch is full by its number, its time or its bytes."""
+        """Take calls in their order, until the batch is full by its number, its time or its bytes."""
         if not (first := self._head()):
             return None
         # If a node is lost, nobody knows which of a batch's calls have run, so without retries they would all fail.
@@ -300,7 +306,7 @@ class TaskQueue:
         return [self._end(Cancelled(cancelled))], [span for span in spans if not span.task.is_cancelled]
 
     def _put_back_neighbours(self, batch: Batch, at: int) -> tuple[list[Action], list[Span]]:
-        """Also returns the call at that position."""
+        """Queue the batch's other calls again, and return the call at that position too."""
         before, rest = split(batch.spans, at)
         one, after = split(rest, 1)
         return [*self._put_back(batch, after, False), *self._put_back(batch, before, True)], one
@@ -317,7 +323,7 @@ class TaskQueue:
         return [*actions, Returned(spans, may_have_run)] if spans else actions
 
     def _after_loss(self, batch: Batch, cause: Cause) -> list[Action]:
-        """Only a call that had its worker to itself is charged."""
+        """Retry or fail the calls of a lost batch. Only a call that had its worker to itself is charged."""
         if batch.length == 1:
             batch = replace(batch, attempts=batch.attempts + 1)
             if batch.attempts > self._retries or cause.kind is Kind.TOO_LONG:

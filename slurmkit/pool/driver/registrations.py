@@ -20,13 +20,13 @@ def _is_current(token: object, _absent: object) -> bool:
 
 
 def probe() -> Probe:
-    """It holds until the next registration."""
+    """Return a probe that holds until the next registration."""
     return _is_current, abc.get_cache_token(), True
 
 
 @functools.lru_cache(maxsize=1)
 def _pairs(_token: object) -> list[tuple[type, Any]]:
-    """Each base, with a weak reference to a class that is registered with it."""
+    """List each base, with a weak reference to a class that is registered with it."""
     classes, level = dict[int, type](), [object]
     while level:
         new = {id(each): each for kind in level for each in type.__subclasses__(kind) if id(each) not in classes}
@@ -37,7 +37,7 @@ def _pairs(_token: object) -> list[tuple[type, Any]]:
 
 
 def _has_its_name(kind: type | None) -> bool:
-    """As `is_importable`, which would make a library warn of its deprecated classes."""
+    """Tell what `is_importable` does, without making a library warn of its deprecated classes."""
     if kind is None or not isinstance(kind.__module__, str) or is_sent_by_value(kind.__module__):
         return False
     found: object = sys.modules.get(kind.__module__)
@@ -65,12 +65,15 @@ def _by_name(token: object, _reloads: int) -> list[Registration]:
 
 
 def between_imported(reloads: Mapping[str, int]) -> list[Registration]:
-    """There is no telling those that the script has made from those that a worker's imports will make again."""
+    """List the registrations between imported classes.
+
+    There is no telling those that the script has made from those that a worker's imports will make again.
+    """
     return _by_name(abc.get_cache_token(), sum(reloads.values()))
 
 
 def modules_among(imports: Set[str], registrations: list[Registration]) -> set[str]:
-    """Those that a task imports itself, and that a worker must have beforehand to register their classes.
+    """Name the modules that a task imports itself, and that a worker must have beforehand to register their classes.
 
     An installed library is left out, since a task may set variables before it imports one.
     """

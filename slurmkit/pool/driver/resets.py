@@ -69,7 +69,7 @@ class _Outline:
         return self._repeats[name][1]
 
     def turn(self, frame: FrameType, offset: int) -> list[Hashable]:
-        """It differs for each turn of the loops that are around both `offset` and the frame's present place."""
+        """Return a mark that differs for each turn of the loops around both `offset` and the frame's present place."""
         found: list[Hashable] = []
         for start, stop, variables, source in self._loops:
             if start <= offset <= stop and start <= frame.f_lasti <= stop:
@@ -78,15 +78,15 @@ class _Outline:
         return found
 
     def loop_variables(self, frame: FrameType) -> Iterator[str]:
-        """Of the loops around its present place."""
+        """Name the variables of the loops around the frame's present place."""
         return (name for loop in self._loops if loop.start <= frame.f_lasti <= loop.stop for name in loop.variables)
 
     def arguments(self, frame: FrameType) -> list[Hashable]:
-        """They tell one call from the next where the loop is in C, as `map`'s is."""
+        """Mark the frame's arguments, which tell one call from the next where the loop is in C, as `map`'s is."""
         return [mark_of(frame.f_locals.get(name)) for name in self._parameters]
 
     def passed(self, frame: FrameType, callers: list[object]) -> Iterator[Effect]:
-        """Those that may have run since the last call."""
+        """Yield the effects of the statements that may have run since the last call."""
         effects = self._in_loops
         if (frame.f_lasti, callers) != self._last_place:
             effects, self._last_place = self._effects, (frame.f_lasti, callers)
@@ -107,7 +107,7 @@ class _Statement(NamedTuple):
 
 
 def _effects_between(old: _Statement, new: _Statement, variables: dict[str, Any]) -> list[Effect] | None:
-    """Of the statements from `old` to `new`. None if those are not known."""
+    """Return the effects of the statements from `old` to `new`, or None if those are not known."""
     first, last, effects = (old.cell, old.line), (new.cell, new.line), list[Effect]()
     is_unrecorded = old.cell == new.cell and old.codes[-1].co_filename != new.codes[-1].co_filename
     if not old.cell or first > last or is_unrecorded:
@@ -164,7 +164,7 @@ class Resets:
         return effects
 
     def _since_last_statement(self, codes: list[CodeType], frame: FrameType, wanted: Set[str]) -> list[Effect]:
-        """`frame` is the outermost."""
+        """List the effects since the last top-level statement. `frame` is the outermost."""
         old, variables = self._statement, frame.f_globals
         if old and len(old.codes) == len(codes) and all(map(operator.is_, old.codes, codes)):
             return []
@@ -173,7 +173,7 @@ class Resets:
         return [Effect(cleared=frozenset(wanted))] if effects is None else effects
 
     def _callers_places(self, frame: FrameType) -> Iterator[object]:
-        """They tell one call of a function from the next."""
+        """Yield the callers' places, which tell one call of a function from the next."""
         while caller := frame.f_back:
             yield caller.f_lasti, self._outline_of(caller).turn(caller, caller.f_lasti)
             yield self._outline_of(frame).arguments(frame)

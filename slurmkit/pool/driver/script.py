@@ -125,7 +125,10 @@ class ScriptWatcher:
         return self._clock
 
     def snapshot(self, reach: frozenset[Hashable], surroundings: Surroundings, seen: set[Entry]) -> Snapshot:
-        """`seen` has what this `submit` or `map` has read already, which is not read again."""
+        """Take a snapshot of all that `reach` leads to.
+
+        `seen` has what this `submit` or `map` has read already, which is not read again.
+        """
         if surroundings is not self._surroundings:
             self._surroundings_changed = self._tick() if self._surroundings else 0
             self._surroundings = surroundings
@@ -145,7 +148,7 @@ class ScriptWatcher:
         return cached.snapshot
 
     def lenders(self, reach: frozenset[Hashable]) -> Lenders:
-        """For the snapshot that was just taken."""
+        """Return the lenders of the snapshot that was just taken."""
         return self._cache[reach].lenders
 
     def note_resets(self, ignored: Container[str] = ()) -> None:
@@ -179,7 +182,7 @@ class ScriptWatcher:
                 raise
 
     def _follow(self, reach: Iterable[Hashable], seen: set[Entry]) -> _Found:
-        """All that `reach` leads to, read as it is now."""
+        """Read all that `reach` leads to, as it is now."""
         found, waiting = _Found(), list(reach)
         visited: set[Hashable] = set()
         names: set[str] = set()
@@ -273,7 +276,7 @@ class ScriptWatcher:
         return _Cached(snapshot, probes, mutable, _lenders_among(mutable))
 
     def _pickle_together(self, entries: list[Entry]) -> Pickle | None:
-        """One pickle of them all, if they have an object in common."""
+        """Make one pickle of all the entries, if they have an object in common."""
         if (key := tuple((entry, entry.changed) for entry in entries)) not in self._joint:
             readings = [entry.reading for entry in entries if entry.reading]
             values = [value for reading in readings for value in reading.mutable.values()]

@@ -97,7 +97,7 @@ class Sender:
                 )
 
     def _set_up(self, placement: Placement, group: WorkerGroup) -> NodeBlocks:
-        """Before a group's first batch."""
+        """Prepare a group for its first batch."""
         send, options = functools.partial(placement.send, group), self._options
         blocks = self._node_blocks[group] = NodeBlocks(send, group.memory_bytes, placement.is_remote)
         packer = Packer(self._store, blocks)
@@ -110,7 +110,7 @@ class Sender:
         return blocks
 
     def _pack(self, assignment: AssignedBatch, packer: Packer) -> list[Calls]:
-        """From now on, these calls cannot be cancelled."""
+        """Pack a batch to be sent. From now on, these calls cannot be cancelled."""
         group, worker, batch = assignment
         all_calls: list[Calls] = []
         work = None

@@ -56,7 +56,10 @@ class Loop(NamedTuple):
 
 
 def _steps_of(code: CodeType) -> Iterator[dis.Instruction]:
-    """From Python 3.13, one instruction can load or store two locals. Here those are two."""
+    """Yield the code's instructions.
+
+    From Python 3.13, one instruction can load or store two locals. Here those are two.
+    """
     for step in dis.get_instructions(code):
         if len(halves := re.findall(r"(?:LOAD|STORE)_FAST", step.opname)) == 2:
             yield from (step._replace(opname=half, argval=name) for half, name in zip(halves, step.argval))
@@ -66,7 +69,7 @@ def _steps_of(code: CodeType) -> Iterator[dis.Instruction]:
 
 @functools.lru_cache(maxsize=1024)
 def _statements(code: CodeType) -> list[Steps]:
-    """Roughly. Each target of `a = b = None` is one, with that value before it."""
+    """Split the code roughly into statements. Each target of `a = b = None` is one, with that value before it."""
     statements: list[Steps] = []
     steps: Steps = []
     is_chained = False
@@ -99,7 +102,10 @@ def _locals_loaded(steps: Steps) -> set[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _alters_an_argument(code: CodeType) -> bool:
-    """Directly, or through the variable of a loop over it. `grid *= 0` counts."""
+    """Tell whether the code alters an argument, directly or through the variable of a loop over it.
+
+    `grid *= 0` counts.
+    """
     given = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
     is_loop_over_one = False
     for steps in _statements(code):
@@ -113,7 +119,10 @@ def _alters_an_argument(code: CodeType) -> bool:
 
 
 def _users_functions_called(steps: Steps, variables: dict[str, Any]) -> list[FunctionType]:
-    """For a statement that begins with a name such as `reset` or `store.reset`. There are more if it is decorated."""
+    """List what a statement such as `reset()` or `store.reset()` calls.
+
+    There are several functions if it is decorated.
+    """
     if not _has_a_call(steps):
         return []
     path = [step.argval for step in itertools.takewhile(lambda step: step.opname in _ATTRIBUTES, steps[1:])]
@@ -160,7 +169,7 @@ def _effect_of_call(steps: Steps, function: FunctionType, depth: int, known: Kno
 def effects_in(
     code: CodeType, variables: dict[str, Any], depth: int = CALL_DEPTH, known: Known | None = None
 ) -> Iterator[tuple[int, Effect]]:
-    """Of each statement that has any, with its offset. A call of the user's own function has that function's."""
+    """Yield each statement's effects, with its offset. A call of the user's own function has that function's."""
     known = {} if known is None else known
     aliases: dict[str, frozenset[str]] = {}  # the names in what was last assigned to each variable, with no call
     for steps in _statements(code):
@@ -184,13 +193,13 @@ def effects_in(
 
 
 def fixed_parameters(code: CodeType) -> list[str]:
-    """Those that it never assigns to."""
+    """Name the parameters that the code never assigns to."""
     stored = {steps[-1].argval for steps in _statements(code) if steps[-1].opname.startswith("STORE_")}
     return [name for name in code.co_varnames[: code.co_argcount] if name not in stored]
 
 
 def mark_of(value: object) -> Hashable:
-    """It is the same for two values if a loop's variable would look the same with either."""
+    """Return a mark that is the same for two values if a loop's variable would look the same with either."""
     return value if type(value) in ATOMIC or type(value) is object else id(value)
 
 
@@ -209,7 +218,7 @@ def _iterable_of(code: CodeType, offset: int) -> Steps:
 
 
 def _is_repetition(steps: Steps) -> bool:
-    """As `(0, 0)`, `[a, a]`, `[None] * 3` and `repeat(None, 3)` are."""
+    """Tell whether an expression repeats a value, as `(0, 0)`, `[a, a]`, `[None] * 3` and `repeat(None, 3)` do."""
     if _has_a_call(steps):
         return "repeat" in _names_in(steps)
     loaded = [step.argval for step in steps if step.opname.startswith("LOAD_")]

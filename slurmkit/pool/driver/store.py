@@ -191,7 +191,10 @@ class Store:
         return LargePickle(stream, buffers)
 
     def digest_of_plain(self, value: object, most_bytes: int) -> int | None:
-        """For containers of numbers and text, in a third of the time of their pickle. None for anything else."""
+        """Digest containers of numbers and text, in a third of the time of their pickle.
+
+        Returns None for anything else.
+        """
         pickler = payload.PlainPickler(recorder := Recorder())
         pickler.fast, recorder.most_bytes = True, most_bytes  # with no memo, a shared part is written each time
         try:

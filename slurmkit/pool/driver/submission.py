@@ -82,7 +82,7 @@ class Submitter:
         self._rereading_seconds = 0.0
 
     def forget(self) -> None:
-        """For an idle pool: let go of the driver's objects and of their copies."""
+        """Let go of the driver's objects and of their copies, once the pool is idle."""
         if self.lock.acquire(blocking=False):
             try:
                 self._functions.clear()
@@ -130,7 +130,7 @@ class Submitter:
     def pickle_with_script(
         self, dump: Callable[[NotingPickler], None], whole: object, reach: frozenset[Hashable], seen: set[Entry]
     ) -> tuple[Pickle, Snapshot]:
-        """`whole` holds all that `dump` pickles."""
+        """Pickle a value, and take a snapshot of what it uses. `whole` holds all that `dump` pickles."""
         pickler = NotingPickler.run(self.pickling, dump, whole)
         pickled = pickler.finish()
         script = self.watcher.snapshot(reach := reach | pickled.reach, self.surroundings.read(), seen)

@@ -27,7 +27,7 @@ class _ReloadFinder:
 
 @functools.cache
 def _reload_finder() -> _ReloadFinder:
-    """One for good, since taking it out of `sys.meta_path` could upset another thread's import."""
+    """Install one finder for good, since taking it out of `sys.meta_path` could upset another thread's import."""
     sys.meta_path.insert(0, finder := _ReloadFinder())
     return finder
 

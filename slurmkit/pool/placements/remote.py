@@ -83,7 +83,10 @@ class Remote(Placement):
         threads: int,
         variables: dict[str, str],
     ) -> None:
-        """`nodes` are where workers will run, if that is known. `variables` are for their environment."""
+        """Set up the connection to the workers.
+
+        `nodes` are where workers will run, if that is known. `variables` are for their environment.
+        """
         super().__init__(listener, workers)
         require_dask("workers on other nodes need", ", or use where='local'")
         address = given_address(options.address) if options.address else default_address(nodes)

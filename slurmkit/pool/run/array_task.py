@@ -16,7 +16,7 @@ def array_task(environ: Mapping[str, str]) -> int | None:
 
 
 def array_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """For the lines, which in a worker job would see those of the workers' own array."""
+    """Return the array's variables for the lines, which in a worker job would see those of the workers' own array."""
     return {name: value for name, value in environ.items() if name.startswith("SLURM_ARRAY_")}
 
 

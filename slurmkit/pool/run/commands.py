@@ -36,7 +36,7 @@ class ShellCommand(NamedTuple):
 
 
 def parse_commands(data: bytes, name: str) -> list[ShellCommand]:
-    """Leaves out blank lines and comments. `name` is the file's, for errors."""
+    """Read a file of commands, without its blank lines and comments. `name` is the file's, for errors."""
     if (encoding := encoding_of(data)) in WIDE_ENCODINGS:  # a shell reads the others as they are
         data = data.decode(encoding).encode()
     lines = []
@@ -122,7 +122,7 @@ def _opened(log: Log, command: bytes) -> Iterator[IO[bytes]]:
 def run_command(
     command: bytes, log: Log | None = None, variables: Mapping[str, str] | None = None, is_secret: bool = False
 ) -> CommandOutcome:
-    """In a worker: run one line, with `variables` added to its environment. `is_secret` holds if there is no log."""
+    """Run one line in a worker, with `variables` added to its environment. `is_secret` holds if there is no log."""
     began = time.monotonic()
     with _opened(log, command) if log else nullcontext() as stream:
         is_secret = not log.readers.cover(Path(log.path)) if log else is_secret

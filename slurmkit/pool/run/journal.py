@@ -36,7 +36,7 @@ def _digest(line: ShellCommand) -> str:
 
 
 def _record(row: bytes) -> dict[str, Any]:
-    """Empty for a row that was torn."""
+    """Parse one row. The result is empty for a row that was torn."""
     with suppress(ValueError, RecursionError):
         if isinstance(record := json.loads(row.decode("utf-8-sig", "replace")), dict):
             return record
@@ -86,7 +86,7 @@ class JournalPlace(NamedTuple):
 
     @property
     def working_directory(self) -> str:
-        """Relative to the journal, so that a project can move as a whole."""
+        """Return the working directory relative to the journal, so that a project can move as a whole."""
         return os.path.relpath(os.curdir, self.path.parent.resolve())
 
     def check_directory(self, successes: list[dict[str, Any]], lines: list[ShellCommand]) -> None:
@@ -104,7 +104,7 @@ class JournalPlace(NamedTuple):
                 )
 
     def own_successes(self, data: bytes, lines: list[ShellCommand]) -> list[dict[str, Any]]:
-        """From the bytes of `path`. A row counts only for the task of an array that wrote it, or for no task."""
+        """Read the successes in `data`. A row counts only for the task of an array that wrote it, or for no task."""
         rows = _successes(data, printable(str(self.path)))
         if self.task is not None and self.path == self.given and not self.is_named:
             return self._of_this_task(rows, lines)  # FILE may end in the task's number by chance
@@ -113,7 +113,7 @@ class JournalPlace(NamedTuple):
         return [row for row in rows if row.get(TASK_KEY, task) == task]
 
     def inherited_successes(self, lines: list[ShellCommand]) -> list[dict[str, Any]]:
-        """For a task that has no journal yet, from the given one."""
+        """Read the given journal's successes, for a task that has no journal yet."""
         if self.path == self.given or _read(self.path):
             return []
         return self._of_this_task(_successes(_read(self.given), printable(str(self.given))), lines)
@@ -135,7 +135,10 @@ class JournalPlace(NamedTuple):
 
 
 def still_to_run(lines: list[ShellCommand], succeeded: Counter[str]) -> list[ShellCommand]:
-    """Commands are known by their text, so the file may be edited. One that is there twice must succeed twice."""
+    """List the lines that have not succeeded.
+
+    Commands are known by their text, so the file may be edited. One that is there twice must succeed twice.
+    """
     seen: Counter[str] = Counter()
     left = []
     for line in lines:
@@ -147,7 +150,7 @@ def still_to_run(lines: list[ShellCommand], succeeded: Counter[str]) -> list[She
 
 
 def _keep_copy(path: Path, data: bytes) -> Path:
-    """As PATH.1, PATH.2 and so on. A rename would leave the lock with the old file."""
+    """Copy the journal to PATH.1, PATH.2 and so on. A rename would leave the lock with the old file."""
     numbers = itertools.count(1)
     while True:
         copy = path.with_name(f"{path.name}.{next(numbers)}")
@@ -170,7 +173,7 @@ def _keep_copy(path: Path, data: bytes) -> Path:
 
 
 def _restrict_older(path: Path, readers: Readers) -> None:
-    """Those of `path` and its kept copies that are journals."""
+    """Restrict `path` and its kept copies, as far as they are journals."""
     numbered = path.parent.glob(f"{glob.escape(path.name)}.[0-9]*")
     for each in (path, *numbered):
         try:

@@ -43,7 +43,7 @@ def write_all(file: IO[bytes], data: bytes) -> None:
 
 
 def _pieces(path: Path) -> Iterator[tuple[Piece, bytes]]:
-    """Those before the first that is torn. None, if the copy is another user's."""
+    """Yield the pieces before the first that is torn, and none if the copy is another user's."""
     with suppress(FileNotFoundError, PermissionError, ValueError, TypeError), path.open("rb") as file:
         while row := file.readline():
             piece = Piece(**json.loads(row))
@@ -117,7 +117,7 @@ class KeptOutput:
         return belongs_here and not destination.is_device and not destination.has(piece)
 
     def can_restore(self) -> bool:
-        """False if something is lost that there was no room to keep."""
+        """Tell whether all can be printed again. It cannot if something is lost that there was no room to keep."""
         return not any(not piece.is_kept and self._is_lost(piece) for piece, _ in _pieces(self._path))
 
     def restore(self) -> bool:

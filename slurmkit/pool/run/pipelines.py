@@ -46,7 +46,10 @@ def _parse(line: str, is_bash: bool) -> Node:
 
 
 def _commands_and_operators(node: Node) -> Iterator[Node]:
-    """In the line's order. The parser's own grouping is wrong around redirections, as in `a && b >f | c`."""
+    """Yield the nodes in the line's order.
+
+    The parser's own grouping is wrong around redirections, as in `a && b >f | c`.
+    """
     waiting = [node]
     while waiting:
         if (node := waiting.pop()).type in _JOINED:
@@ -79,7 +82,7 @@ def _read(root: Node) -> tuple[list[list[Stage]], set[str]]:
 
 
 def _bash_insertions(line: str, stages: list[Stage]) -> list[tuple[int, str]]:
-    """These need no function, so that a function of the line can still be exported."""
+    """List what to insert for bash. These need no function, so that a function of the line can still be exported."""
     last = len(stages) - 1
     status = "0"
     for index in range(last):

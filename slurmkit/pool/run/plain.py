@@ -17,7 +17,7 @@ _BASH_SETTINGS = ("BASH_ENV", "SHELLOPTS", "BASHOPTS", "EXECIGNORE")
 
 @functools.cache
 def _words_of(shell: str) -> frozenset[str] | None:
-    """In a worker: its builtins, keywords and inherited functions. None if every line needs it."""
+    """Return the builtins, keywords and inherited functions of a worker's shell, or None if every line needs it."""
     if any(name in os.environ for name in _BASH_SETTINGS):
         return None
     asked = subprocess.run([shell, "-c", _QUESTION], capture_output=True, check=False)

@@ -36,7 +36,7 @@ def open_private(path: str | os.PathLike[str], flags: int) -> int:
 
 
 def _has_acl(path: Path) -> bool:
-    """Then the mode does not tell who can read it."""
+    """Tell whether the file has an ACL, in which case its mode does not tell who can read it."""
     with suppress(OSError, AttributeError):  # only Linux has listxattr
         return "system.posix_acl_access" in os.listxattr(path)
     return False

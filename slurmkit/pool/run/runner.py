@@ -107,7 +107,10 @@ def _open_journal(
 
 
 def pass_on_warning_signals() -> None:
-    """For a run outside a job. HUP is left alone, as it also says that the terminal has gone."""
+    """Pass warning signals on, for a run outside a job.
+
+    HUP is left alone, as it also says that the terminal has gone.
+    """
     relay = SignalRelay(number for number in WARNING_SIGNALS if number.name != "SIGHUP")
     if here().context == NONE:  # in a job, the pool passes them on
         relay.forward_to(lambda: [child.pid for child in psutil.Process().children()])
@@ -192,7 +195,10 @@ class Runner:
             )
 
     def may_show_commands(self) -> bool:
-        """On stderr. A pipe may lead to any file, as it does under srun or before tee."""
+        """Tell whether stderr may show the commands.
+
+        A pipe may lead to any file, as it does under srun or before tee.
+        """
         stderr = Path("/dev/fd/2")
         if stderr.is_fifo() or stderr.is_socket():
             return self.readers.others or not (self._is_from_a_file or "SLURM_JOB_ID" in os.environ)
@@ -254,7 +260,7 @@ class Runner:
                 self._futures.pop().cancel()
 
     def _on_done(self, command: ShellCommand, future: Future[CommandOutcome]) -> None:
-        """Called as each command ends, so that the journal is up to date whenever the run is stopped."""
+        """Record each command as it ends, so that the journal is up to date whenever the run is stopped."""
         if future.cancelled() or isinstance(error := future.exception(), CancelledError):
             return
         if isinstance(error, WorkerStartError):

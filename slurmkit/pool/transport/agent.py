@@ -29,12 +29,12 @@ class DriverConnection:
         self._failure: asyncio.Future[None] = self._loop.create_future()
 
     def send(self, message: object) -> None:
-        """From any thread."""
+        """Send a message to the driver. Any thread may call this."""
         self._link.put(message)
         self._loop.call_soon_threadsafe(self._may_send.set)
 
     def fail(self, error: BaseException) -> None:
-        """From any thread: have `serve` raise an error that names this one."""
+        """Have `serve` raise an error that names this one. Any thread may call this."""
         self._loop.call_soon_threadsafe(self._failure.set_exception, RuntimeError(repr(error)))
 
     async def serve(self, security: Any, greeting: Callable[[], object], on_message: Callable[[Any], None]) -> None:

@@ -82,7 +82,7 @@ def close_http_server(server: Any) -> None:
 
 
 def make_scheduler(contact: Contact, security: Any, plugins: Sequence[Any] = ()) -> Any:
-    """It starts when it is awaited."""
+    """Make dask's scheduler, which starts when it is awaited."""
     from distributed import Scheduler
 
     scheduler = Scheduler(

@@ -39,7 +39,7 @@ def require_dask(who_needs: str, alternative: str = "") -> None:
 
 
 def _reserve_port(address: str) -> socket.socket:
-    """So that agents can be started while the scheduler's process still loads dask."""
+    """Reserve a port, so that agents can be started while the scheduler's process still loads dask."""
     problem = "every port is in use"
     for port in random.SystemRandom().sample(PORTS, len(PORTS)):  # `random` itself is the user's to seed
         reservation = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
@@ -101,7 +101,7 @@ class Transport:
         start_thread("to-agents", self._write, self._fail)
 
     def send(self, name: str, message: object) -> None:
-        """Never waits. A message to an agent that has gone is dropped."""
+        """Send a message without waiting. One to an agent that has gone is dropped."""
         if link := self._links.get(name):
             link.put(message)
             self._to_flush.put(name)

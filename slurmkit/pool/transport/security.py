@@ -13,9 +13,10 @@ T = TypeVar("T")
 
 
 def _tidily(operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """From OpenSSL 3.4, Python leaves a broken pipe in the thread's queue of errors (CPython issue 148594).
+    """Run a TLS operation.
 
-    Every healthy connection that the thread then waits on would be closed as broken too.
+    From OpenSSL 3.4, Python leaves a broken pipe in the thread's queue of errors (CPython issue 148594). Every healthy
+    connection that the thread then waits on would be closed as broken too.
     """
     try:
         return operation(*args, **kwargs)

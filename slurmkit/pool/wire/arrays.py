@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import mmap
 import os
 import sys
@@ -23,8 +24,14 @@ def is_array(value: object) -> bool:
     return "numpy" in sys.modules and isinstance(value, getattr(sys.modules["numpy"], "ndarray", ()))
 
 
-def _view(array: Any, dtype: Any, kind: type) -> Any:
-    return array.view(dtype, kind)
+def with_attributes(array: Any, attributes: dict[str, Any] | None) -> Any:
+    if attributes:
+        vars(array).update(attributes)
+    return array
+
+
+def _view(array: Any, dtype: Any, kind: type, attributes: dict[str, Any] | None = None) -> Any:
+    return with_attributes(array.view(dtype, kind), attributes)
 
 
 def is_masked(array: Any) -> bool:
@@ -45,19 +52,46 @@ def masking_of(array: Any) -> tuple[Any, ...]:
 
 
 def reduce_masked(array: Any) -> Any:
-    """With its data and mask as arrays, which may then be views of others. None for any other array."""
+    """Reduce a masked array to its data and mask, which may then be views of others.
+
+    Returns None for any other array.
+    """
     return (masked, (array.data, *masking_of(array))) if is_masked(array) else None
 
 
+def has_numpys_pickle(kind: type) -> bool:
+    """Tell whether a class of arrays leaves its pickling to `ndarray`."""
+    plain = sys.modules["numpy"].ndarray
+    is_default = kind.__reduce__ is plain.__reduce__ and kind.__reduce_ex__ is plain.__reduce_ex__
+    return is_default and kind not in copyreg.dispatch_table
+
+
+def attributes_of(array: Any) -> dict[str, Any] | None:
+    """Return what a subclass keeps beside its numbers, such as a unit. A memmap keeps only its mapping there."""
+    is_carried = has_numpys_pickle(type(array)) and not isinstance(array, sys.modules["numpy"].memmap)
+    return getattr(array, "__dict__", None) if is_carried else None
+
+
+def reduce_exactly(array: Any) -> Any:
+    """Keep what NumPy's pickle loses: a mask's memory, attributes or byte order. Returns None if it loses nothing."""
+    if is_masked(array):
+        return reduce_masked(array)
+    is_swapped = array.dtype.names is None and not array.dtype.isnative and has_numpys_pickle(type(array))
+    if not is_swapped and not attributes_of(array):
+        return None
+    numbers = sys.modules["numpy"].asarray(array).view(array.dtype.newbyteorder() if is_swapped else array.dtype)
+    return _view, (numbers, array.dtype, type(array), attributes_of(array))
+
+
 def reduce_small(array: Any) -> Any:
-    """For a plain `ndarray`. It is pickled and loaded in a third of the time that NumPy's own way takes."""
+    """Reduce a small, plain `ndarray`. It is pickled and loaded in a third of the time that NumPy's own way takes."""
     if array.nbytes < ARRAY_BYTES and array.dtype.kind in "biufc" and array.flags.carray and array.size:
         return type(array), (array.shape, array.dtype, bytearray(array.data))
-    return NotImplemented
+    return NotImplemented if array.dtype.isnative else reduce_exactly(array) or NotImplemented
 
 
 def reduce_to_buffers(array: Any) -> Any:
-    """As plain arrays of numbers, which alone give pickle their memory. None to leave it to NumPy."""
+    """Reduce to plain arrays of numbers, which alone give pickle their memory. Returns None to leave it to NumPy."""
     import numpy
 
     if array.nbytes < ARRAY_BYTES:
@@ -67,7 +101,7 @@ def reduce_to_buffers(array: Any) -> Any:
         return _view, (numpy.asarray(array), array.dtype, kind)
     if kind is numpy.ndarray and array.dtype.kind in "mM":
         return _view, (array.view("i8"), array.dtype, kind)
-    return reduce_masked(array)
+    return None
 
 
 def is_scattered(array: Any) -> bool:
@@ -126,7 +160,7 @@ def _read_only(array: Any) -> Any:
 
 
 def reduce_to_read_only(array: Any) -> Any:
-    """For memory that is shared in a way that a pickle cannot keep. A write to a copy would be lost with no word."""
+    """Reduce to a read-only copy, where a pickle cannot keep memory shared. A write to a plain copy would be lost."""
     return _read_only, (array.copy(),)
 
 
@@ -152,7 +186,7 @@ def _has_its_name(whole: Any) -> bool:
 
 
 def reduce_to_file(array: Any, whole: Any) -> Any:
-    """For a part of the mapping `whole`. If its file has no name, a task gets a copy that refuses to be written."""
+    """Reduce a part of the mapping `whole` to its file. If the file has no name, a task gets a read-only copy."""
     import numpy
 
     if is_masked(array):
@@ -166,7 +200,7 @@ def reduce_to_file(array: Any, whole: Any) -> Any:
 
 
 def flush_written_files() -> None:
-    """On a network file system, other nodes see no write before this."""
+    """Flush the mapped files. On a network file system, other nodes see no write before this."""
     for mapping in list(_written_files):
         if not mapping.closed:
             mapping.flush()

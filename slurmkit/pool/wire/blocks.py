@@ -90,7 +90,10 @@ def make_copy(size: int, parts: Iterable[Any]) -> Copy:
 
 
 def _take_and_free(pieces: Pieces) -> Iterator[Any]:
-    """glibc would keep the memory of those that were taken, and the job would be charged for the block twice."""
+    """Yield the pieces and free their memory.
+
+    glibc would keep the memory of those that were taken, and the job would be charged for the block twice.
+    """
     import ctypes
 
     for count, piece in enumerate(pieces.take(), 1):
@@ -101,7 +104,10 @@ def _take_and_free(pieces: Pieces) -> Iterator[Any]:
 
 
 def store(pieces: Pieces) -> Copy | Pieces:
-    """In an agent. If there is no room, the pieces come back empty, which fails only the tasks that need them."""
+    """Keep a block in the agent.
+
+    If there is no room, the pieces come back empty, which fails only the tasks that need them.
+    """
     with suppress(MemoryError):
         pieces.check_whole()
         return make_copy(pieces.size, _take_and_free(pieces))
@@ -141,13 +147,13 @@ class ReceivedBlocks:
                     self._descriptors[number] = descriptor
 
     def _file(self, number: int) -> tuple[int, int]:
-        """Its descriptor and size."""
+        """Return the descriptor and size of a block's file."""
         if (descriptor := self._descriptors.get(number)) is None:  # the kernel had no room for it
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         return descriptor, os.fstat(descriptor).st_size
 
     def _read(self, stream: Iterable[bytes | int]) -> Iterator[Any]:
-        """Not mapped, since a site that limits resident memory would count it again for each worker."""
+        """Read a block unmapped, since a site that limits resident memory would count a mapping for each worker."""
         for part in stream:
             if isinstance(part, bytes):
                 yield part
@@ -160,7 +166,7 @@ class ReceivedBlocks:
                     yield os.pread(descriptor, payload.PIECE_BYTES, start)
 
     def _open(self, number: bytes | int) -> mmap.mmap | bytearray:
-        """Memory of the caller's own. A mapped page is copied only when it is written to."""
+        """Return a block as memory of the caller's own. A mapped page is copied only when it is written to."""
         if isinstance(number, bytes):
             return bytearray(number)
         if number in self._pieces:
@@ -178,7 +184,7 @@ class ReceivedBlocks:
         return stand_ins.loads(pickled) if isinstance(pickled, bytes) else self.open(pickled).load()
 
     def open(self, pickled: TaskPickle) -> pickle.Unpickler:
-        """For several values that were pickled one after another."""
+        """Open several values that were pickled one after another."""
         if isinstance(pickled, bytes):
             return stand_ins.open_bytes(pickled)
         return payload.open_parts(self._read(pickled.stream), map(self._open, pickled.buffers))

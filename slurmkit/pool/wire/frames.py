@@ -28,7 +28,7 @@ def to_frames(message: object) -> list[Frame]:
 
 
 def _has_room(size: int) -> bool:
-    """Asked in advance, since running out in mid-message would hit whichever thread came next."""
+    """Tell whether there is memory for a message. Running out in the middle would hit whichever thread came next."""
     try:
         mmap.mmap(-1, size + SPARE_BYTES).close()
     except (OSError, MemoryError):

@@ -16,7 +16,10 @@ def _describe(handler: logging.Handler) -> tuple[str, str]:
 
 
 def logger_settings() -> dict[str, LoggerSettings]:
-    """In the driver: of each logger that has been configured. If none has a handler, workers log by themselves."""
+    """Read the settings of each logger that the driver has configured.
+
+    If none has a handler, workers log by themselves.
+    """
     found = {}
     for name, logger in [("", logging.root), *logging.root.manager.loggerDict.copy().items()]:
         if isinstance(logger, logging.Logger) and (logger.level or logger.handlers or not logger.propagate):
@@ -26,7 +29,7 @@ def logger_settings() -> dict[str, LoggerSettings]:
 
 
 def handle(sent: ForwardedRecord) -> None:
-    """In the driver."""
+    """Give a worker's record to the driver's handlers."""
     record = logging.makeLogRecord(sent.fields)
     source = logging.getLogger(record.name)
     if source.isEnabledFor(record.levelno) and source.filter(record):

@@ -48,7 +48,7 @@ Pickled = Union[bytes, Pieces]
 
 
 def from_writes(writes: Sequence[Any]) -> Pickled:
-    """Of what a pickler has written. `Pieces` may be views of the arrays that it was given."""
+    """Collect what a pickler has written. `Pieces` may be views of the arrays that it was given."""
     views = [each.raw() if isinstance(each, pickle.PickleBuffer) else memoryview(each) for each in writes]
     if (size := sum(map(len, views))) > LIMIT_BYTES:
         raise too_large()
@@ -78,7 +78,7 @@ def dump(value: object, pickler: Callable[[Any], Any]) -> Pickled:
 
 
 def load(pickled: Pickled) -> Any:
-    """This empties `Pieces`."""
+    """Load a pickle. This empties `Pieces`."""
     if isinstance(pickled, bytes):
         return loads(pickled)
     pickled.check_whole()

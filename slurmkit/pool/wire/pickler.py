@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from slurmkit.pool.wire.arrays import is_array, is_plain_array, reduce_masked, reduce_small
+from slurmkit.pool.wire.arrays import is_array, is_plain_array, reduce_exactly, reduce_small
 from slurmkit.pool.wire.values import is_only_its_attributes
 from slurmkit.pool.wire.views import Links, arrays_within, links_among, may_overlap
 
@@ -56,7 +56,7 @@ def is_sent_by_value(module: str) -> bool:
 
 
 def is_mock(value: object) -> bool:
-    """Also for the function that `autospec` puts around one."""
+    """Tell whether it is a mock, or the function that `autospec` puts around one."""
     mock = vars(value).get("mock") if type(value) is FunctionType else value
     return type(mock).__module__ == "unittest.mock"
 
@@ -75,7 +75,7 @@ def is_importable(value: Any) -> bool:
 
 
 def _is_rebuilt_by_its_init(kind: type[BaseException]) -> bool:
-    """pickle would call it with `args`, which are those that it gave its base and not those that it takes."""
+    """Tell whether pickle would call the class with the arguments that it gave its base, and not its own."""
     is_default = kind.__reduce__ is BaseException.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
     is_plain = isinstance(kind.__init__, FunctionType) and not isinstance(kind.__new__, FunctionType)
@@ -88,12 +88,8 @@ def _make_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseExc
     return error
 
 
-def _fill_exception(error: BaseException, attributes: dict[str, Any]) -> None:
-    vars(error).update(attributes)  # not by assignment, which a frozen dataclass would refuse
-
-
 def _fill_instance(instance: object, attributes: dict[str, Any]) -> None:
-    vars(instance).update(attributes)
+    vars(instance).update(attributes)  # not by assignment, which a frozen dataclass would refuse
 
 
 def _first(value: object, _fillings: object) -> object:
@@ -147,7 +143,7 @@ class ValuePickler(pickle.Pickler):
         self.dump = lambda value: dump(Call(_first, value, _Fillings(unfilled)))  # type: ignore[method-assign]
 
     def expect_many(self, kind: type) -> None:
-        """Until `forget`, a plain instance of it is pickled in half the time, as pickle looks for no hooks."""
+        """Pickle plain instances of `kind` in half the time until `forget`, by letting pickle look for no hooks."""
         if kind in self.ordinary_types and is_only_its_attributes(kind):
             self.expected = kind
 
@@ -157,16 +153,16 @@ class ValuePickler(pickle.Pickler):
         return NotImplemented if type(value) in self.ordinary_types else self.reduce(value)
 
     def reduce(self, value: Any) -> Any:
-        """As `reducer_override`, for an object of a type that is not known to be ordinary."""
+        """Do the work of `reducer_override`, for an object of a type that is not known to be ordinary."""
         kind = type(value)
         if is_plain_array(kind):
             return self.reduce_if_linked(value) or reduce_small(value)
         if is_array(value):
-            return self.reduce_if_linked(value) or reduce_masked(value) or NotImplemented
+            return self.reduce_if_linked(value) or reduce_exactly(value) or NotImplemented
         if kind is FunctionType or issubclass(kind, type):
             return NotImplemented if is_importable(value) else self.reduce_by_value(value)
         if issubclass(kind, BaseException) and _is_rebuilt_by_its_init(kind):
-            return _make_exception, (kind, value.args), vars(value), None, None, _fill_exception
+            return _make_exception, (kind, value.args), vars(value), None, None, _fill_instance
         # cloudpickle has reducers only for Python's own types, and is slow to import.
         if "cloudpickle" in sys.modules or (kind.__module__ in _REDUCED_BY_CLOUDPICKLE and kind not in _NATIVE):
             import cloudpickle
@@ -189,7 +185,7 @@ class ValuePickler(pickle.Pickler):
         return self.links.get(id(array))
 
     def links_within(self, value: object) -> Links:
-        """For the value that it has just pickled."""
+        """Link the overlapping arrays in the value that was just pickled."""
         return links_among(arrays_within(value, {})) if may_overlap(self.arrays) else {}
 
     def reduce_by_value(self, value: Any) -> Any:

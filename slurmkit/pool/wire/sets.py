@@ -131,7 +131,7 @@ def fill_set(empty: OrderedSet, members: list[Any]) -> None:
 
 
 def reduce_set(value: Any) -> Any:
-    """As `__reduce__`, for a set or frozenset that is to keep its order."""
+    """Reduce a set or frozenset so that it keeps its order."""
     members, is_frozen = list(value), isinstance(value, frozenset)
     if is_frozen or all(map(is_constant, members)):
         return make_set, (members, is_frozen)

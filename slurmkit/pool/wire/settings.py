@@ -23,7 +23,10 @@ class Setting(NamedTuple):
 
 
 def _read_umask(_: object) -> int:
-    """It can only be read by setting it. Setting the last one leaves other threads no moment with another."""
+    """Read the umask.
+
+    It can only be read by setting it. Setting the last one leaves other threads no moment with another.
+    """
     if (mask := os.umask(_last_umask[0])) != _last_umask[0]:
         os.umask(mask)
         _last_umask[0] = mask
@@ -124,7 +127,7 @@ class SettingsReader:
             self._readers.append((setting.read, module))
 
     def to_send(self, values: list[Any]) -> dict[str, Any]:
-        """By name, those that a worker may not have by itself."""
+        """Return by name the settings that a worker may not have by itself."""
         named = dict(zip(self._names, values))
         self._changed.update(name for name, value in named.items() if value != SETTINGS[name].default)
         return {name: value for name, value in named.items() if name in self._changed}

@@ -123,5 +123,5 @@ def open_bytes(data: bytes) -> pickle.Unpickler:
 
 
 def loads(data: bytes) -> Any:
-    """As `pickle.loads`, for a pickle that may have stand-ins."""
+    """Load a pickle that may have stand-ins."""
     return open_bytes(data).load() if _STAND_IN in data else pickle.loads(data)

@@ -120,7 +120,7 @@ def has_identity(kind: Any) -> bool:
 
 
 def lendable_among(values: list[Any]) -> list[Any]:
-    """Those that a copy cannot stand for: arrays, and instances that have an identity."""
+    """Return the values that a copy cannot stand for: arrays, and instances that have an identity."""
     array = getattr(sys.modules.get("numpy"), "ndarray", ())
     kinds = {kind for kind in set(map(type, values)) if has_identity(kind) or issubclass(kind, array)}
     return [value for value in values if type(value) in kinds] if kinds else []

@@ -10,6 +10,8 @@ from types import FunctionType
 from typing import Any
 
 from slurmkit.pool.wire.arrays import (
+    attributes_of,
+    has_numpys_pickle,
     is_array,
     is_masked,
     masked,
@@ -17,6 +19,7 @@ from slurmkit.pool.wire.arrays import (
     reduce_to_read_only,
     shared_mapping_of,
     whole_of,
+    with_attributes,
 )
 from slurmkit.pool.wire.values import ATOMIC, is_pickled_by_name
 
@@ -39,7 +42,10 @@ def _holder(value: Any) -> Any:
 
 
 def arrays_within(value: object, seen: dict[int, object]) -> Iterator[Any]:
-    """It adds to `seen`, and passes over what is there. pandas copies before it writes, so its arrays are left out."""
+    """Yield the arrays that a value holds.
+
+    It adds to `seen`, and passes over what is there. pandas copies before it writes, so its arrays are left out.
+    """
     level, array_type = [value], getattr(sys.modules.get("numpy"), "ndarray", ())
     while level:
         kinds = {kind for kind in set(map(type, level)) - ATOMIC if not is_pickled_by_name(kind)}
@@ -75,7 +81,7 @@ def overlap(one: Any, other: Any) -> bool:
 
 
 def _do_overlap(group: list[Any]) -> bool:
-    """Two columns of a table do not, and need not bring the rest of it."""
+    """Tell whether any of the arrays overlap. Two columns of a table do not, and need not bring the rest of it."""
     near = itertools.combinations(group, 2) if len(group) < 8 else zip(group, group[1:])
     largest = max(group, key=lambda array: array.nbytes)
     pairs = itertools.chain(near, ((largest, other) for other in group if other is not largest))
@@ -83,7 +89,7 @@ def _do_overlap(group: list[Any]) -> bool:
 
 
 def by_owner(arrays: Iterable[Any]) -> dict[int, list[Any]]:
-    """Those that are not empty, by the id of the array that has their memory."""
+    """Group the arrays that are not empty by the id of the array that has their memory."""
     found = dict[int, list[Any]]()
     for array in {id(array): array for array in arrays if array.size}.values():
         found.setdefault(id(whole_of(array)), []).append(array)
@@ -91,14 +97,12 @@ def by_owner(arrays: Iterable[Any]) -> dict[int, list[Any]]:
 
 
 def can_be_a_view(array: Any) -> bool:
-    """Whether its type, layout and bytes are all that its pickle has."""
-    kind, plain = type(array.data if is_masked(array) else array), sys.modules["numpy"].ndarray
-    is_default = kind.__reduce__ is plain.__reduce__ and kind.__reduce_ex__ is plain.__reduce_ex__
-    return is_default and not array.dtype.hasobject
+    """Whether its type, layout, bytes and attributes are all that it has."""
+    return has_numpys_pickle(type(array.data if is_masked(array) else array)) and not array.dtype.hasobject
 
 
 def links_among(arrays: Iterable[Any], wholes: dict[int, Any] | None = None) -> Links:
-    """For those that overlap. They travel as views of the bytes that they cover, or else as read-only copies.
+    """Link the arrays that overlap. They travel as views of the bytes that they cover, or else as read-only copies.
 
     `wholes` keeps the bytes that cover their owner, by its id, for later calls.
     """
@@ -128,15 +132,18 @@ def bytes_of(array: Any) -> Any:
     return sys.modules["numpy"].asarray(array).ravel("K").view("u1")
 
 
-def _view(memory: Any, kind: type, layout: tuple[Any, ...], is_writable: bool, masking: tuple[Any, ...]) -> Any:
+def _view(
+    memory: Any, kind: type, layout: tuple[Any, ...], is_writable: bool, masking: tuple[Any, ...], attributes: Any
+) -> Any:
     shape, dtype, offset, strides = layout
     array = sys.modules["numpy"].ndarray.__new__(kind, shape, dtype, memory, offset, strides)
     array.flags.writeable &= is_writable
+    array = with_attributes(array, attributes)
     return masked(array, *masking) if masking else array
 
 
 def reduce_to_view(array: Any, memory: object, address: int) -> Any:
-    """`memory` is loaded as an array of bytes, whose original is at `address`."""
-    kind, masking = (type(array.data), masking_of(array)) if is_masked(array) else (type(array), ())
+    """Reduce an array to a view. `memory` is loaded as an array of bytes, whose original is at `address`."""
+    data, masking = (array.data, masking_of(array)) if is_masked(array) else (array, ())
     layout = array.shape, array.dtype, array.ctypes.data - address, array.strides
-    return _view, (memory, kind, layout, array.flags.writeable, masking)
+    return _view, (memory, type(data), layout, array.flags.writeable, masking, attributes_of(data))

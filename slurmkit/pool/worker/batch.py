@@ -72,7 +72,7 @@ class BatchRun:
         self._position[0] = NO_POSITION
 
     def _fail(self, count: int, why: BaseException) -> None:
-        """For tasks that could not be loaded."""
+        """Fail so many tasks, which could not be loaded."""
         failed = len(list(itertools.islice(self._unstarted, count)))
         self._are_atomic = False
         self._values += [results.unreadable(why)] * failed
@@ -80,7 +80,7 @@ class BatchRun:
 
     @contextmanager
     def _untimed(self) -> Iterator[None]:
-        """For loading what many tasks share, which says nothing of how long each takes."""
+        """Stop the clock while loading what many tasks share, which says nothing of how long each takes."""
         began, self.began = self.began - time.perf_counter(), math.inf
         try:
             yield
@@ -110,7 +110,7 @@ class BatchRun:
             self._end_stretch(1, generators)
 
     def _run_items(self, calls: Calls, pages: deque[Page], blocks: ReceivedBlocks) -> None:
-        """Takes from `pages` as far as the first that cannot be loaded."""
+        """Run the items of `pages`, as far as the first that cannot be loaded."""
         self._position[0], self._prepare = NO_POSITION, functools.partial(self._loader.prepare, calls, blocks)
         try:
             with self._untimed():
@@ -234,7 +234,10 @@ class BatchRun:
             return self._reported + len(values) - self._ended
 
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Earlier results leave before it starts, so that they are not lost if it is killed for taking too long."""
+        """Put the function under the timeout.
+
+        Earlier results leave before it starts, so that they are not lost if it is killed for taking too long.
+        """
 
         def call(*args: Any) -> Any:
             if self._values:
@@ -261,7 +264,7 @@ class BatchRun:
             self._must_report, self._report_due = False, time.perf_counter() + REPORT_SECONDS
 
     def hand_back(self) -> None:
-        """For the timer's thread, when a long task holds up the rest."""
+        """Hand back the tasks that a long one holds up. The timer's thread calls this."""
         with self._reporting:
             # list() empties the iterator in one step, so each task is either run or handed back.
             self._kept -= len(list(self._unstarted))
@@ -319,6 +322,6 @@ class BatchTimer:
 
 
 def _crash(error: BaseException) -> None:
-    """Part of a report may be lost, and the driver would wait for it for ever."""
+    """End the worker. Part of a report may be lost, and the driver would wait for it for ever."""
     sys.__excepthook__(type(error), error, error.__traceback__)
     os._exit(1)

@@ -7,7 +7,7 @@ import pickle
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from slurmkit.pool.wire.arrays import is_array, mapping_of, reduce_to_buffers
+from slurmkit.pool.wire.arrays import is_array, mapping_of, reduce_exactly, reduce_to_buffers
 from slurmkit.pool.wire.functions import CachedFunction
 from slurmkit.pool.wire.pickler import ValuePickler, is_importable
 from slurmkit.pool.wire.values import lendable_among
@@ -41,7 +41,9 @@ class _ContentsPickler(ValuePickler):
         if value is not str and isinstance(value, (type, ModuleType, CodeType)):
             return str, (id(value),)
         if is_array(value):
-            return (str, (id(value),)) if mapping_of(value) is not None else reduce_to_buffers(value) or NotImplemented
+            if mapping_of(value) is not None:
+                return str, (id(value),)
+            return reduce_exactly(value) or reduce_to_buffers(value) or NotImplemented
         if kind.__module__.startswith(("multiprocessing", "slurmkit.pool.worker")):  # it is meant to be shared
             return str, (id(value),)
         return super().reducer_override(value)
@@ -55,7 +57,7 @@ def _contents(cell: CellType) -> tuple[Any, ...]:
 
 
 def digest_of(value: object) -> int | None:
-    """Of all that it holds. None if that cannot be told."""
+    """Digest all that the value holds. Returns None if that cannot be told."""
     try:
         try:
             _ContentsPickler(file := _Hash()).dump(value)
@@ -69,7 +71,10 @@ def digest_of(value: object) -> int | None:
 
 
 def _round_trip(value: object) -> Any:
-    """Classes stay as they are, since making one again would run its base's `__init_subclass__`."""
+    """Copy a value through a pickle.
+
+    Classes stay as they are, since making one again would run its base's `__init_subclass__`.
+    """
     classes: list[type] = []
 
     class Pickler(ValuePickler):
@@ -100,13 +105,19 @@ def _lendable_in(value: object) -> list[Any]:
 
 
 def counterparts(own: object, copy: object) -> dict[int, Any]:
-    """For two that pickle alike: what `own` could lend, by the ids of the same in `copy`. Empty if that is not sure."""
+    """Map the ids of what `copy` could lend to the same in `own`, which pickles alike.
+
+    It is empty if that is not sure.
+    """
     owns, copies = _lendable_in(own), _lendable_in(copy)
     return dict(zip(map(id, copies), owns)) if pickles_alike((own, owns), (copy, copies)) else {}
 
 
 def pickles_alike(own: object, copy: object) -> bool:
-    """`copy` has been through a pickle, which changes the strings that it shares, so `own` goes through one too."""
+    """Tell whether two values pickle alike.
+
+    `copy` has been through a pickle, which changes the strings that it shares, so `own` goes through one too.
+    """
     try:
         return type(own) is type(copy) and digest_of(_round_trip(own)) == digest_of(copy)
     except Exception:

@@ -47,7 +47,7 @@ def _with_attributes(kind: Any) -> type:
 
 
 def watch(number: int, generator: Any) -> Any:
-    """Called by a task's pickle."""
+    """Watch a generator's draws. A task's pickle calls this."""
     is_numpys = type(generator).__module__ == "numpy.random.mtrand"
     if is_numpys and (state := generator.get_state(legacy=False))["bit_generator"] == "MT19937":
         generator = _with_attributes(generator.__class__)()

@@ -35,7 +35,10 @@ class _AfterImport:
 
 
 def _when_imported(name: str, action: Callable[[Any], None]) -> None:
-    """Importing multiprocessing in advance would add a tenth to a worker's start."""
+    """Call `action` once the module is imported.
+
+    Importing multiprocessing in advance would add a tenth to a worker's start.
+    """
     if name in sys.modules:
         action(sys.modules[name])
     else:
@@ -70,7 +73,7 @@ def _track_only_what_is_created(tracker: Any) -> None:
 
 
 def inherited(number: int, pickled: bytes) -> Any:
-    """Each is loaded once, since it owns its descriptors."""
+    """Load an inherited object. Each is loaded once, since it owns its descriptors."""
     if number not in _inherited:
         _inherited[number] = pickle.loads(pickled)
     return _inherited[number]
@@ -93,7 +96,10 @@ class DriversSemaphore:
         self._address, self._number, self.maxvalue = address, number, maxvalue
 
     def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        """Each thread has its own connection, and its own thread in the driver, which is then the lock's owner."""
+        """Call a method in the driver.
+
+        Each thread has its own connection, and its own thread in the driver, which is then the lock's owner.
+        """
         from multiprocessing import connection, current_process
 
         key = f"{os.getpid()}{self._address}"

@@ -16,7 +16,7 @@ def call(batch: Callable[[], Any]) -> Any:
 
 
 def resolved(n_jobs: int | None, available: int) -> int:
-    """As in joblib, -1 means all, and -2 all but one."""
+    """Resolve `n_jobs` as joblib does: -1 means all, and -2 all but one."""
     if n_jobs == 0:
         raise ValueError("n_jobs == 0 in Parallel has no meaning")
     if n_jobs is None:

@@ -121,7 +121,7 @@ class Loader:
         return [functools.partial(function, *args, **kwargs)], generators
 
     def shared_function(self, calls: Calls, blocks: ReceivedBlocks) -> SharedFunction:
-        """One that can change is kept for its map's next batch."""
+        """Load a map's function. One that can change is kept for its map's next batch."""
         if not calls.function_number:
             self._shared = None
             loans.end()
@@ -195,7 +195,7 @@ class SharedFunction:
 
 
 def _is_hashable(items: list[Any]) -> bool:
-    """Of Python's own types, only those that cannot change are."""
+    """Tell whether the items can be hashed. Of Python's own types, only those that cannot change are."""
     try:
         hash(tuple(items))
     except TypeError:
@@ -270,7 +270,7 @@ class SharedItems:
             self.loans.cover_lenders()
 
     def get(self, indexes: range) -> Sequence[Any]:
-        """Once a task has changed what they share, they are taken one at a time."""
+        """Return the items at these indexes. Once a task has changed what they share, they are taken one at a time."""
         if self._items:
             return self._items[indexes.start : indexes.stop]
         at = bisect.bisect_right(self._firsts, indexes.start) - 1
@@ -282,7 +282,7 @@ class SharedItems:
         return item
 
     def discard_if_changed(self, has_changed: bool, is_borrowed: bool) -> bool:
-        """`is_borrowed` says that the change was to what they had borrowed."""
+        """Discard the items if they have changed. `is_borrowed` says that the change was to what they had borrowed."""
         if not has_changed and (not self._shared or (self._digest and self._digest == digest_of(self._shared))):
             return False
         is_first = is_borrowed and not self._has_changed

@@ -38,7 +38,7 @@ def borrow(place: Place) -> Any:
 
 
 def keep_apart(copy: Any, places: list[Place]) -> Any:
-    """For a copy of memory that these arrays have too. It would not show a write to them, so they refuse any."""
+    """Make these arrays refuse writes, since `copy` has the same memory and would not show a write to them."""
     for array in map(find, places):
         if array.flags.writeable:
             array.flags.writeable = False
@@ -47,7 +47,7 @@ def keep_apart(copy: Any, places: list[Place]) -> Any:
 
 
 def end() -> None:
-    """Before another call or map is loaded."""
+    """End the loans, before another call or map is loaded."""
     _borrowed.clear()
     script.lendable.pop(FUNCTION, None)
     if _frozen:
@@ -89,7 +89,7 @@ class Loans:
 
 
 def take(items: list[Any] | None = None) -> Loans | None:
-    """Of all that was loaded since the last call, or only of `items`, if others were loaded on the way to them."""
+    """Take the loans of what was loaded since the last call, or only of `items` if others were loaded on the way."""
     if not _borrowed:
         return None
     borrowed, _borrowed[:] = list(_borrowed), []

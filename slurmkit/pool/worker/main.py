@@ -28,7 +28,7 @@ HASH_SEED_VARIABLE, HASH_SEED = "PYTHONHASHSEED", "1511506142"
 
 
 def _flush_c_output_by_line() -> None:
-    """Into a pipe, an extension's printf would be held until the worker ends."""
+    """Make C's stdout line-buffered. Into a pipe, an extension's printf would be held until the worker ends."""
     with suppress(Exception):
         import ctypes
 

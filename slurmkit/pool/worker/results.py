@@ -92,7 +92,7 @@ class Freezer:
         self._pickler = ResultPickler(SimpleNamespace(write=self._writes.append))
 
     def __call__(self, value: object) -> Single | TaskFailure:
-        """If its pickle is in `Pieces`, those must be sent before another task runs."""
+        """Pickle a result. If its pickle is in `Pieces`, those must be sent before another task runs."""
         writes = self._writes
         try:
             try:

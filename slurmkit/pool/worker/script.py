@@ -71,7 +71,7 @@ _is_resetting = False
 
 
 def offer_main_module() -> None:
-    """This process's `__main__` is to hold the script's globals, where pickle looks for the script's classes."""
+    """Let this process's `__main__` hold the script's globals, where pickle looks for the script's classes."""
     sys.modules["__main__"] = ModuleType("__main__")
     _unused_main.append(vars(sys.modules["__main__"]))
     atexit.register(_forget_globals)  # before any task's, so it runs last
@@ -86,7 +86,7 @@ def _forget_globals() -> None:
 
 
 def token_of(value: object) -> int | None:
-    """For a class or function that came from the driver."""
+    """Return the token of a class or function that came from the driver."""
     return _tokens.get(id(value))
 
 
@@ -140,7 +140,7 @@ def global_value(token: int, name: str) -> Any:
 
 
 def _import_from(file: str, module: str) -> None:
-    """`file` is that of the module's top package. The driver's `sys.path` may no longer lead to it."""
+    """Import a module. `file` is that of the module's top package. The driver's `sys.path` may no longer lead to it."""
     top = module.partition(".")[0]
     if getattr(sys.modules.get(top), "__file__", file) != file:  # the driver has put another in its place
         for name in [name for name in sys.modules if name.partition(".")[0] == top]:
@@ -180,7 +180,7 @@ def fill_function(function: FunctionType, attributes: dict[str, Any]) -> None:
 
 
 def constant_function(token: int, pickled: bytes) -> FunctionType:
-    """One that holds nothing that can change is one object here too, wherever it is met."""
+    """Load a function that holds nothing that can change. It is one object here too, wherever it is met."""
     if (function := _functions.get(token)) is None:
         function = _functions[token] = loads(pickled)
         _register(function, token)
@@ -201,7 +201,10 @@ def imported_cached(module: str, qualified_name: str, _clears: int) -> Any:
 
 
 def fill_cache(function: Any, result: tuple[Any]) -> None:
-    """For a cached function of no arguments. A cache has no way in but a call, so its code is swapped for one."""
+    """Fill the cache of a function of no arguments.
+
+    A cache has no way in but a call, so its code is swapped for one.
+    """
     inner, giving = function.__wrapped__, lambda value: value
     kept, inner.__code__, inner.__defaults__ = inner.__code__, giving.__code__, result
     try:
@@ -223,7 +226,10 @@ def register_all(dispatcher: Any, registry: dict[type, Any]) -> None:
 
 
 def update_own(token: int, name: str, parts: dict[Any, Any], left: dict[Any, str]) -> Any:
-    """`left` has the types of the parts that could not be sent. An object whose own differ is in another state."""
+    """Set parts of the worker's own object.
+
+    `left` has the types of the parts that could not be sent. An object whose own differ is in another state.
+    """
     own = global_value(token, name) if name else _namespaces[token]
     if type(own).__name__ == "ContextVar":
         own.set(parts[""])
@@ -241,7 +247,7 @@ def update_own(token: int, name: str, parts: dict[Any, Any], left: dict[Any, str
 def follow_driver(
     token: int, names: list[str], codes: dict[str, list[CodeType | None]], members: dict[str, Any]
 ) -> None:
-    """For a class or function that was imported here, perhaps from a file that was edited after the driver's import.
+    """Update a class or function that was imported here, perhaps from a file that was edited after the driver's import.
 
     The driver is about to set the attributes `names`. `codes` are for the others, and `members` are an enum's values.
     """
@@ -460,7 +466,10 @@ def apply(script: PackedScript, blocks: ReceivedBlocks) -> list[generators.Watch
 
 
 def register_imported(registrations: list[Registration]) -> None:
-    """As far as this process has imported their modules. A class of the user's own is reason to import the other."""
+    """Repeat the registrations whose modules are imported here.
+
+    A class of the user's own is reason to import the other.
+    """
     for pair in registrations:
         present = [is_own for module, _, is_own in pair if module in sys.modules]
         if len(present) == len(pair) or any(present):
@@ -470,7 +479,7 @@ def register_imported(registrations: list[Registration]) -> None:
 
 
 def keep_for_every_task(script: PackedScript) -> None:
-    """After an initializer, which was run with `script`."""
+    """Keep what an initializer has set, which was run with `script`."""
     _kept_alive.extend(_made)
     _initialized.update(binding[:2] for bindings, _ in script.bundles for binding in bindings)
     _initialized.update({(token, name) for token, scope in _scopes.items() for name in scope.variables} - _held.keys())

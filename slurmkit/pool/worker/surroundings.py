@@ -43,7 +43,10 @@ class WorkerSurroundings:
             self._given = given
 
     def enter_folder_again(self) -> None:
-        """Before a batch. The driver may have moved or deleted the folder, and made another of its name."""
+        """Enter the working directory before a batch.
+
+        The driver may have moved or deleted it, and made another of its name.
+        """
         try:
             if self._given and (folder := self._own_folders.get(self._given.folder, self._given.folder)):
                 os.chdir(folder)
@@ -83,19 +86,19 @@ class WorkerSurroundings:
                 self._drivers_settings[name] = self._settings[name] = value
 
     def set_settings_again(self) -> None:
-        """After an import. The driver has made it too, and may have changed since what it set."""
+        """Apply the settings after an import. The driver has made it too, and may have changed since what it set."""
         for name, value in self._settings.items():
             write_setting(name, value)
 
     def keep_settings(self) -> None:
-        """After an initializer."""
+        """Keep the settings that an initializer has made."""
         self._settings = {name: read_setting(name) for name in self._settings}
 
     def _has_changed(self) -> bool:
         return (working_folder(), raw_environment(), sys.path, sys.argv) != self._expected
 
     def keep_changes(self) -> None:
-        """After an initializer or an import, whose changes are meant for every task."""
+        """Keep the changes of an initializer or an import, which are meant for every task."""
         if self._given and self._has_changed():
             self._own_folders[self._given.folder] = working_folder()
             for name in self._variables.keys() - os.environ.keys():
@@ -105,7 +108,7 @@ class WorkerSurroundings:
             self._remember()
 
     def restore(self) -> bool:
-        """After a task. Returns whether anything had changed."""
+        """Undo a task's changes. Returns whether there were any."""
         if not self._given or not self._has_changed():
             return False
         given, self._given = self._given, None
