@@ -1,7 +1,8 @@
 """`policy replay` with 20 rules on real slurmdbd. Needs the lab: python -m benchmarks.replay
 
 One real job's row is copied in the database into a week of jobs that all differ, each with its own script. The peer is
-sacct alone, fetching the same records. Exits 1 if 100,000 jobs take a minute or 300 MB, or over ten times 10,000.
+sacct alone, fetching the same records. Exits 1 if 100,000 jobs take over 4 times as long as sacct, over ten times as
+long as 10,000, or over 300 MB.
 """
 
 import json
@@ -59,11 +60,9 @@ def main():
             (seconds, mb, printed, remarks), (peer, peer_mb, _, _) = measure(cluster, replay), measure(cluster, SACCT)
             assert f'"submit_line": {jobs},' in printed and (seconds < 5 or "replayed" in remarks), (printed, remarks)
             print(f"{jobs:7}{seconds:12.1f}{mb:6.0f}{peer:17.1f}{peer_mb:6.0f}{seconds / peer:8.1f}")
-            figures[jobs] = seconds, mb
-    (few_seconds, _), (seconds, mb) = figures.values()
-    return report(
-        ("s for 100,000 jobs", seconds, 60), ("MB", mb, 300), ("times 10,000 jobs", seconds / few_seconds, 10)
-    )
+            figures[jobs] = seconds, mb, seconds / peer
+    (few_seconds, _, _), (seconds, mb, ratio) = figures.values()
+    return report(("times sacct alone", ratio, 4), ("MB", mb, 300), ("times 10,000 jobs", seconds / few_seconds, 10))
 
 
 if __name__ == "__main__":
