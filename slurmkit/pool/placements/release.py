@@ -47,7 +47,7 @@ def warn_of_refusal(cause: object) -> None:
 def _shrink(job_id: int, idle: Collection[str], own_sruns: Collection[int]) -> list[str]:
     """Returns the nodes that the job still has. Slurm kills all on a node that it takes, so one with a step stays."""
     controller = of_own_job()
-    records = [job for job in controller.jobs(str(job_id), layouts=False) if job.job_id == job_id]
+    records = [job for job in controller.jobs(str(job_id)) if job.job_id == job_id]
     if not records:
         raise SlurmCommandError(f"the controller does not list job {job_id}")
     job = records[0]
