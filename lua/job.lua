@@ -28,10 +28,9 @@ function Job:number(name)
 end
 
 -- The first of these options that is set.
-function Job:any(...)
-  for _, name in ipairs({ ... }) do
-    if self.is_set[name] then return name end
-  end
+function Job:any(name, other, ...)
+  if self.is_set[name] then return name end
+  if other then return self:any(other, ...) end
 end
 
 -- A flag gets no text, since from 25.11 --requeue takes an optional value and complains of any other.

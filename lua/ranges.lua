@@ -15,6 +15,10 @@ end
 -- For an operation that only rises or only falls with each operand, so that its extremes are at the corners.
 function ranges.combine(operation, a, b)
   if not a or not b then return nil end
+  if type(a) == "number" and type(b) == "number" then
+    local exact = operation(a, b)
+    return ranges.new(exact, exact)
+  end
   local a1, a2 = ranges.bounds(a)
   local b1, b2 = ranges.bounds(b)
   local w, x, y, z = operation(a1, b1), operation(a1, b2), operation(a2, b1), operation(a2, b2)

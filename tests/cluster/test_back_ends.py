@@ -40,7 +40,7 @@ NAMES = ["a b", "x=y JobId=7 UserId=root(0)", "a|b,c", "two\nlines\n\n", " ", os
 ADMINS_WORK = """set -e
 scontrol update node=n4 state=drain reason='in a test' AvailableFeatures=a,b
 scontrol create partition=short nodes=n[1-2] MaxTime=5 DefaultTime=2 MinNodes=2 MaxNodes=2 DefMemPerCPU=10 Hidden=YES \\
-  MaxMemPerNode=900 AllowGroups=user1 DenyQos=a DenyAccounts=b,c OverSubscribe=EXCLUSIVE PriorityTier=3
+  MaxMemPerNode=900 AllowGroups=user1 {deny_qos} DenyAccounts=b,c OverSubscribe=EXCLUSIVE PriorityTier=3
 scontrol create partition=closed nodes=n3 State=DOWN RootOnly=YES ReqResv=YES MaxCPUsPerNode=4 MaxMemPerCPU=50 \\
   DefMemPerNode=20 AllowAccounts=d
 scontrol create reservation=whole start=now+400days duration=60 nodes=n[1-2] users=user1 flags=maint,daily
@@ -84,7 +84,8 @@ def site(request):
         monitoring.wait_for_steps(cluster, site.spread, running=1, waiting=2)
         monitoring.wait_for_processes(cluster, "sleep", 5 + len(NAMES) + 2)
         monitoring.until(lambda: cluster.run(f"squeue -h -t F -j {site.ended}").stdout)
-        cluster.run(ADMINS_WORK, user="root")
+        site.denied_qos = {} if version == "26.05" else {"Qos": {"a"}}  # 26.05 takes only one that slurmdbd has
+        cluster.run(ADMINS_WORK.format(deny_qos="DenyQos=a" if site.denied_qos else ""), user="root")
         site.evaluate = lambda expression, more="": evaluate(cluster, expression, f"PYTHONPATH=/job/wheel {more}")
         site.ask = lambda question, more="": site.evaluate(f"{back_end}().{question}", more)
         site.jobs = {job.job_id: job for job in site.ask("jobs()")}
@@ -202,7 +203,7 @@ def test_partitions(site):
         2,
         900,
     )
-    assert (short.allowed, short.denied) == ({"Groups": {"user1"}}, {"Qos": {"a"}, "Accounts": {"b", "c"}})
+    assert (short.allowed, short.denied) == ({"Groups": {"user1"}}, {**site.denied_qos, "Accounts": {"b", "c"}})
     assert short.gives_whole_nodes and short.is_hidden and closed.is_root_only and closed.needs_reservation
     assert (closed.state, closed.max_cpus_per_node, closed.default_mib_per_node) == ("DOWN", 4, 20)
     assert partitions == site.evaluate("commands().partitions()")

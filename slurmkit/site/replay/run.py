@@ -51,7 +51,7 @@ class Replayer(NamedTuple):
             jobs = add_scripts(jobs, self.cluster) if self.stores_scripts else jobs
         except SlurmCommandError as error:
             tally.report.notes.append(f"The stored scripts could not be read ({error}).")
-        for job in jobs:
+        for job in sorted(jobs, key=lambda job: job.job_id):  # so that few examples are made and then dropped
             submissions = submissions_of(job, self.defaults, self.release)
             tally.add(job, submissions[0], [simulator.submit(submission) for submission in submissions])
         return tally
