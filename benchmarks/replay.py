@@ -12,7 +12,7 @@ from benchmarks.goals import report
 from benchmarks.twenty_rules import TWENTY_RULES
 from tests.cluster import harness
 
-ROUNDS = 3
+ROUNDS = 5
 STORING = "printf '%s\\n' AccountingStoreFlags=job_script AccountingStorageTRES=gres/gpu >>/etc/slurm/slurm.conf"
 FIRST_JOB = "sbatch -W -o /dev/null --wrap true; until sacct -X -n | grep -q COMPLETED; do sleep 0.5; done"
 FILL = r"""mariadb slurm_acct_db <<'SQL'
@@ -40,12 +40,13 @@ print(json.dumps([seconds, most / 1024, done.stdout[:300], done.stderr]))
 SACCT = "sacct -a -X -P -S now-7days -o JobID,User,Submit,Partition,ReqTRES,Timelimit,JobName,WorkDir,SubmitLine"
 
 
-def measure(cluster, command):
-    """The run of median time: seconds, MB of the largest process, the start of stdout, and stderr."""
-    runs = [
-        json.loads(cluster.run(f"python measure.py {command}", user="root", timeout=900).stdout) for _ in range(ROUNDS)
+def measure(cluster, *commands):
+    """Run them in turns. Each one's median run: seconds, MB of its largest process, the start of stdout, and stderr."""
+    rounds = [
+        [json.loads(cluster.run(f"python measure.py {one}", user="root", timeout=900).stdout) for one in commands]
+        for _ in range(ROUNDS)
     ]
-    return sorted(runs)[ROUNDS // 2]
+    return [sorted(runs)[ROUNDS // 2] for runs in zip(*rounds)]
 
 
 def main():
@@ -57,7 +58,7 @@ def main():
         replay = f"slurmkit policy replay --json --config {cluster.write('rules.toml', TWENTY_RULES)}"
         for jobs in (10_000, 100_000):
             cluster.run(FILL.format(jobs=jobs - 1), user="root", timeout=900)
-            (seconds, mb, printed, remarks), (peer, peer_mb, _, _) = measure(cluster, replay), measure(cluster, SACCT)
+            (seconds, mb, printed, remarks), (peer, peer_mb, _, _) = measure(cluster, replay, SACCT)
             assert f'"submit_line": {jobs},' in printed and (seconds < 5 or "replayed" in remarks), (printed, remarks)
             print(f"{jobs:7}{seconds:12.1f}{mb:6.0f}{peer:17.1f}{peer_mb:6.0f}{seconds / peer:8.1f}")
             figures[jobs] = seconds, mb, seconds / peer

@@ -1,4 +1,4 @@
-"""The variables that limit numerical libraries' threads, and which of them slurmkit set."""
+"""The variables that limit or pin numerical libraries' threads, and which of them slurmkit set."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ THREAD_VARIABLES = (
     "POLARS_MAX_THREADS",
     "RAYON_NUM_THREADS",
 )
+THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 # The count that slurmkit last set. It tells our values, which must not bind another job or step, from the user's.
 MARKER = "SLURMKIT_THREADS_SET"
 TASK_CPUS = "SLURMKIT_TASK_CPUS"

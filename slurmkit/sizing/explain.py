@@ -9,6 +9,7 @@ from typing import Any
 from slurmkit import context
 from slurmkit.context import BATCH, EXTERN, INTERACTIVE, SALLOC, STEP, Place, here
 from slurmkit.context.allocation import Allocation, read_allocation
+from slurmkit.context.thread_variables import THREAD_BINDING
 from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
 from slurmkit.notation.options import parse_command_line
@@ -20,7 +21,6 @@ from slurmkit.sizing.memory import memory_bounds
 
 SALLOC_MESSAGE = "This salloc shell is not inside the job, so it has 1 CPU."
 SALLOC_FIX = "Start the program with srun. `slurmkit cpus --job` prints the job's total."
-THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _WHERE = {
     context.BATCH: "In the batch script of {job}",
     context.STEP: "In a task of a step of {job}",

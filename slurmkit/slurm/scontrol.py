@@ -54,7 +54,8 @@ class Controller:
     def jobs(self, job_id: str | None = None, *, layouts: bool = True, details: bool = False) -> list[Job]:
         """Return every job, or those that answer to `job_id`, in order of id.
 
-        `layouts` cost the controller a request for its nodes. `details` are the fields of Job that are not public.
+        `layouts` cost the controller a request for its nodes, and only with them does it show a SLUID. `details` are
+        the fields of Job that are not public.
         """
         mark, options = new_mark(), ["--details"] if layouts else []
         # Not every release takes "12+1" here, but each answers "12" with all the components.

@@ -80,25 +80,41 @@ def test_guard_stops_the_abandoned_copy(staged):
     assert re.findall(r"^(?:before|after) \d", printed, re.M) == ["before 0", "after 1"]
 
 
-def test_guard_never_stops_a_healthy_job(staged):
-    cluster, _ = staged
-    ask = "python -c 'import slurmkit; print(slurmkit.superseded())'"
-    child = f'sbatch -Q -J "x|PENDING" -o "$OUT" --open-mode=append -N2 --wrap "{ask}; srun -N2 {ask}"'
-    body = f"""if [[ -z $SLURM_RESTART_COUNT ]]; then
-          scontrol requeue $SLURM_JOB_ID; sleep 600
-        fi
-        {ask}; env -u SLURM_RESTART_COUNT {ask}; SLURM_CONF=/dev/null {ask}
-        bash /job/examples/guarded.sbatch
-        {child}"""
+ASK = "python -c 'import slurmkit; print(slurmkit.superseded())'"
+
+
+def restart_the_next_requeued_job_soon(cluster):
     waiting = "squeue -h -t pd -o %i,%r | grep BeginTime"
     hurry = f"until job=$({waiting}); do sleep 0.5; done; sleep 2; scontrol update jobid=${{job%,*}} starttime=now"
     cluster.run(f"({hurry}) >/dev/null 2>&1 &", user="root")
+
+
+def test_a_step_tells_its_run_by_its_sluid():
+    body = f"""if [[ -z $SLURM_RESTART_COUNT ]]; then
+          echo $SLURM_JOB_SLUID >first; scontrol requeue $SLURM_JOB_ID; sleep 600
+        fi
+        srun {ASK}; srun env SLURM_JOB_SLUID=$(cat first) {ASK}"""
+    with harness.start("26.05", "wide") as cluster:
+        restart_the_next_requeued_job_soon(cluster)
+        assert cluster.job("sbatch", body).splitlines()[-2:] == ["False", "True"]
+
+
+def test_guard_never_stops_a_healthy_job(staged):
+    cluster, _ = staged
+    child = f'sbatch -Q -J "x|PENDING" -o "$OUT" --open-mode=append -N2 --wrap "{ASK}; srun -N2 {ASK}"'
+    body = f"""if [[ -z $SLURM_RESTART_COUNT ]]; then
+          scontrol requeue $SLURM_JOB_ID; sleep 600
+        fi
+        {ASK}; env -u SLURM_RESTART_COUNT {ASK}; SLURM_CONF=/dev/null {ASK}
+        bash /job/examples/guarded.sbatch
+        {child}"""
+    restart_the_next_requeued_job_soon(cluster)
     printed = [line for line in cluster.job("sbatch", body, timeout=300).splitlines() if "error" not in line]
     assert [line for line in printed if "CANCELLED" not in line] == [
         *("False", "False", "None", "working, after 1 restarts"),
         *["False"] * 3,
     ]
-    assert cluster.run(ask).stdout == "None\n"
+    assert cluster.run(ASK).stdout == "None\n"
 
 
 THREE_REQUEUES = r"""set -e

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 
 from slurmkit.context import OVERRIDE, WORKER_VARIABLE, here
 from slurmkit.context.ranks import describe_worker
+from slurmkit.context.thread_variables import THREAD_BINDING
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.pool.agent.gpus import find_devices, own_devices
-from slurmkit.sizing.explain import THREAD_BINDING
 from slurmkit.sizing.gpus import gpus
 from slurmkit.sizing.memory import memory_share
 from slurmkit.sizing.threads import thread_variables
