@@ -54,10 +54,10 @@ class Controller:
     def jobs(self, job_id: str | None = None, *, layouts: bool = True, details: bool = False) -> list[Job]:
         """Return every job, or those that answer to `job_id`, in order of id.
 
-        `layouts` cost the controller a request for its nodes, and only with them does it show a SLUID. `details` are
-        the fields of Job that are not public.
+        Without `layouts`, those may be empty. `details` are the fields of Job that are not public. Asking for them with
+        no layouts spares the controller a request for its nodes, and leaves out the SLUID.
         """
-        mark, options = new_mark(), ["--details"] if layouts else []
+        mark, options = new_mark(), ["--details"] if layouts or not details else []
         # Not every release takes "12+1" here, but each answers "12" with all the components.
         # Without --local, scontrol first asks whether there is a federation.
         words = ["--local", "show", "job", job_id.partition("+")[0]] if job_id else ["show", "job"]

@@ -99,9 +99,9 @@ def test_lists_the_jobs_that_squeue_does(site):
     assert list(site.jobs) == sorted(expected)
 
 
-def test_jobs_without_layouts_and_sluids_are_the_same_in_all_else(site):
+def test_jobs_without_layouts_are_the_same_in_all_else(site):
     def bare(jobs):
-        return [dataclasses.replace(job, layout={}, sluid=None) for job in jobs]
+        return [dataclasses.replace(job, layout={}) for job in jobs]
 
     assert bare(site.ask("jobs(layouts=False)")) == bare(site.jobs.values())
     plain = [site.spread, site.held, site.ended, *site.named]

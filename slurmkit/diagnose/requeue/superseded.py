@@ -61,10 +61,9 @@ def check(timeout: float = 10) -> tuple[bool | None, str]:
     if not (ours := this_copy(here())):
         return None, "this process is not in a job"
     try:
-        parts = connect(timeout=timeout).jobs(str(ours.job_id), layouts=bool(ours.sluid))
+        now = main_part(connect(timeout=timeout).jobs(str(ours.job_id), layouts=False), str(ours.job_id))
     except SlurmCommandError as error:
         return None, str(error)
-    now = main_part(parts, str(ours.job_id))
     return compare(ours, now) if now else (None, "the controller does not have the job")
 
 
