@@ -1,4 +1,4 @@
-"""Making a line that ends in & wait for the commands that it starts, and fail if any of them does."""
+"""Making a line fail if a command that it starts in the background does, and wait for them if it ends in &."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 FIRST_DESCRIPTOR = 100  # a line may use the low ones for its own files
 
@@ -25,26 +26,56 @@ _REMARK = (
 )
 _REMARKS = re.compile(rf"(?:^|(?<=;))(?:\s*(?:if|then|elif|else)\s)?{_REMARK}(?:(?:&&|\|\|){_REMARK})*(?=$|[;)])")
 _ENDS_IN_A_PAUSE = re.compile(r"sleep [\d.]+s?[\s;]*$")  # `server & sleep 5` leaves the server running
+_STOPS_OR_DETACHES = re.compile(r"(?<![\w.-])(?:p?kill(?! +-0)|killall|disown)(?![\w.-])")
 
 # Each process is noted as it starts, since `jobs` forgets those that have ended. Only its parent can wait for it, so
-# a subshell does that as it exits. A plain `wait` returns 0 whatever happened, and a line that calls it has dealt
-# with its processes so far. The line may drop a subshell's status, so each failure but SIGPIPE is also written down.
+# a subshell does that as it exits. The line may drop a subshell's status, so each start and end is written down.
 # In bash a plain `wait` also waits for `>(tee log)`, which ends only after the shell.
 _FUNCTIONS = """_slurmkit_pids= _slurmkit_shell=$$ _slurmkit_note=_slurmkit_note _slurmkit_leave=_slurmkit_leave
-wait() { _slurmkit_pids=; command wait "$@"; }
 _slurmkit_note() {
   set -- $! ${BASHPID:-$(exec sh -c 'echo $PPID')}
   [ $2 = $_slurmkit_shell ] || { _slurmkit_pids= _slurmkit_shell=$2; trap _slurmkit_finish EXIT; }
-  _slurmkit_pids="$_slurmkit_pids $1"
+  _slurmkit_pids="$_slurmkit_pids $1"; echo "$1 started" >>$_slurmkit_record
+}
+_slurmkit_collect() {
+  local IFS=' ' pid status failure=0
+  [ $_slurmkit_shell = ${BASHPID:-$(exec sh -c 'echo $PPID')} ] || return 0
+  for pid in $_slurmkit_pids; do
+    [ "$1" = all ] || ! kill -0 $pid 2>/dev/null || continue
+    command wait $pid 2>/dev/null && status=0 || status=$?
+    [ $status != 141 ] && [ $status != "${_slurmkit_unknown-}" ] || status=0
+    echo "$pid $status" >>$_slurmkit_record; [ $status = 0 ] || failure=$status
+  done
+  _slurmkit_pids=; return $failure
+}
+_slurmkit_forget() {
+  local IFS=' ' pid left=
+  for pid in $_slurmkit_pids; do
+    case " $* " in *" $pid "*) echo "$pid 0" >>$_slurmkit_record;; *) left="$left $pid";; esac
+  done
+  _slurmkit_pids=$left
+}
+wait() {
+  local status=0
+  if [ $# = 0 ]; then
+    [ -z "$_slurmkit_kills" ] || _slurmkit_forget $_slurmkit_pids
+    _slurmkit_collect all || status=$?; command wait
+  else
+    command wait "$@" || status=$?
+    case $1 in
+      -n) _slurmkit_unknown=127; [ $status = 127 ] || [ $status = 141 ] || echo "any $status" >>$_slurmkit_record;;
+      %*) _slurmkit_unknown=127;;
+      *) _slurmkit_forget "$@";;
+    esac
+  fi
+  return $status
 }
 _slurmkit_leave() { [ $_slurmkit_shell != ${BASHPID:-none} ] || { trap - EXIT; _slurmkit_finish; }; }
 _slurmkit_finish() {
   _slurmkit_status=$?; unset IFS
-  for _slurmkit_pid in $_slurmkit_pids; do
-    command wait $_slurmkit_pid && continue
-    _slurmkit_status=$?; [ $_slurmkit_status = 141 ] || echo $_slurmkit_status >>$_slurmkit_failures
-  done
-  if [ -n "${BASH_VERSION-}" ]; then
+  _slurmkit_collect $_slurmkit_waits_for || _slurmkit_status=$?
+  if [ $_slurmkit_waits_for = ended ]; then :
+  elif [ -n "${BASH_VERSION-}" ]; then
     for _slurmkit_pid in $(jobs -p); do command wait $_slurmkit_pid 2>/dev/null || :; done
   else command wait; fi
   exit $_slurmkit_status
@@ -60,6 +91,10 @@ def _runs_a_command(quoted: str) -> bool:
     return quoted[0] not in "'\\" and ("$(" in quoted or "`" in quoted)
 
 
+def _if_it_runs(quoted: re.Match[str]) -> str:
+    return quoted[0] if _runs_a_command(quoted[0]) else "_"
+
+
 def _only_closes(rest: str) -> bool:
     """Whether it has no further work, but only remarks, pauses and the ends of loops and groups, as in `done <list`."""
     rest = _QUOTED.sub(lambda found: "`" if _runs_a_command(found[0]) else "_", _HARMLESS.sub("_", rest))
@@ -68,21 +103,33 @@ def _only_closes(rest: str) -> bool:
     return all(part and (part[1] or not part[0].strip()) for part in parts) and not _ENDS_IN_A_PAUSE.search(rest)
 
 
-def with_noted_processes(line: str, parses: Callable[[str], bool]) -> str | None:
-    """The line for `waiting_for_them`, or None if it does not end in &. `parses` asks the shell about some text."""
+class NotedLine(NamedTuple):
+    """A line that notes each command which it starts in the background."""
+
+    text: str
+    waits: bool  # for all of them, since it has no further work
+    kills: bool  # then it may wait for one that it has made fail
+
+
+def with_noted_processes(line: str, parses: Callable[[str], bool]) -> NotedLine | None:
+    """Return None if the line has no background commands, or sees to them itself. `parses` asks the shell."""
+    if "&" not in line or ("$'" not in line and not _LONE_AMPERSAND.search(_QUOTED.sub(_if_it_runs, line))):
+        return None  # as for an address in quotes, without starting a shell to ask
     ends = [found.end() for found in _LONE_AMPERSAND.finditer(line)]
-    if not any(_only_closes(line[end:]) for end in ends):
-        return None
     # Unless an & is quoted or in a comment, a command can follow it, but no pipe.
     ends = [at for at in ends if not parses(f"{line[:at]} | : {line[at:]}") and parses(f"{line[:at]} :; {line[at:]}")]
-    if not ends or not _only_closes(line[ends[-1] :]):
+    if not ends:
+        return None
+    waits, kills = _only_closes(line[ends[-1] :]), bool(_STOPS_OR_DETACHES.search(line))
+    if kills and not waits:
         return None
     first, *rest = (line[start:end] for start, end in zip([0, *ends], [*ends, len(line)]))
-    return NOTE.join([first, *(_GROUP_IN_BACKGROUND.sub(lambda found: found[0] + _LEAVE, part) for part in rest)])
+    parts = [first, *(_GROUP_IN_BACKGROUND.sub(lambda found: found[0] + _LEAVE, part) for part in rest)]
+    return NotedLine(NOTE.join(parts), waits, kills)
 
 
 @contextmanager
-def file_for_failures() -> Iterator[int]:
+def file_for_the_record() -> Iterator[int]:
     """Yields the descriptor of a file with no name, which the line's shell must inherit."""
     with tempfile.TemporaryFile() as file:
         descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR)
@@ -92,10 +139,19 @@ def file_for_failures() -> Iterator[int]:
         os.close(descriptor)
 
 
-def waiting_for_them(line: str, failures: int) -> str:
-    return f"_slurmkit_failures=/dev/fd/{failures} {_FUNCTIONS}{line}\n_slurmkit_finish"
+def script_for(line: NotedLine, record: int) -> str:
+    settings = f"_slurmkit_waits_for={'all' if line.waits else 'ended'} _slurmkit_kills={'yes' if line.kills else ''}"
+    return f"_slurmkit_record=/dev/fd/{record} {settings} {_FUNCTIONS}{line.text}\n_slurmkit_finish"
 
 
-def first_failure(failures: int) -> int:
-    """The status of the first background command that was found to have failed, or 0."""
-    return int(os.pread(failures, 8, 0).partition(b"\n")[0] or 0)
+def read_record(record: int) -> tuple[int, bool]:
+    """Return the status of the first background command that failed or else 0, and whether any was not seen to end."""
+    failure, running = 0, set()
+    for row in os.pread(record, os.fstat(record).st_size, 0).splitlines():
+        pid, _, status = row.partition(b" ")
+        if status.isdigit():
+            running.discard(pid)
+            failure = failure or int(status)
+        else:
+            running.add(pid)
+    return failure, bool(running)

@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.agent.share import node_name
-from slurmkit.pool.run.background import file_for_failures, first_failure, waiting_for_them, with_noted_processes
+from slurmkit.pool.run.background import file_for_the_record, read_record, script_for, with_noted_processes
 from slurmkit.pool.run.pipelines import PIPEFAIL, with_checked_pipelines
 from slurmkit.pool.run.plain import plain_words, shell_variables
 from slurmkit.pool.run.privacy import Readers, unquotable
@@ -65,6 +65,7 @@ class CommandOutcome(NamedTuple):
     status: int | None  # negative for a signal; None if the command timed out or lost its worker
     node: str | None = None
     seconds: float | None = None
+    left_work_running: bool = False  # in the background
 
 
 class Log(NamedTuple):
@@ -84,8 +85,8 @@ def _checking_pipelines(shell: str, line: str) -> str:
     return checked if checked == line or _parses(shell, checked) else PIPEFAIL + line
 
 
-def _run(line: str, stream: IO[bytes] | None, variables: Mapping[str, str], is_secret: bool) -> int:
-    """Returns its status."""
+def _run(line: str, stream: IO[bytes] | None, variables: Mapping[str, str], is_secret: bool) -> tuple[int, bool]:
+    """Returns its status, and whether it left a command running in the background."""
 
     def start(argv: list[str], changes: Mapping[str, str], *descriptors: int) -> subprocess.Popen[bytes]:
         is_inherited = all(os.environ.get(name) == value for name, value in changes.items())  # which is faster
@@ -101,12 +102,14 @@ def _run(line: str, stream: IO[bytes] | None, variables: Mapping[str, str], is_s
     parses = functools.partial(_parses, shell)
     if words := plain_words(shell, line):
         with suppress(OSError):  # the shell says why, or runs it as a script
-            return start(words, {**variables, **shell_variables()}).wait()
+            return start(words, {**variables, **shell_variables()}).wait(), False
     if not (noted := with_noted_processes(line, parses)):
-        return start_shell(_checking_pipelines(shell, line)).wait()
-    with file_for_failures() as failures:
-        script = waiting_for_them(_checking_pipelines(shell, noted), failures)
-        return start_shell(script, failures).wait() or first_failure(failures)
+        return start_shell(_checking_pipelines(shell, line)).wait(), False
+    with file_for_the_record() as record:
+        script = script_for(noted._replace(text=_checking_pipelines(shell, noted.text)), record)
+        status = start_shell(script, record).wait()
+        failure, left_work_running = read_record(record)
+        return status or failure, left_work_running
 
 
 @contextmanager
@@ -126,8 +129,8 @@ def run_command(
     began = time.monotonic()
     with _opened(log, command) if log else nullcontext() as stream:
         is_secret = not log.readers.cover(Path(log.path)) if log else is_secret
-        status = _run(os.fsdecode(command), stream, variables or {}, is_secret)
+        status, left_work_running = _run(os.fsdecode(command), stream, variables or {}, is_secret)
     seconds = time.monotonic() - began
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
-    return CommandOutcome(status, node_name(), seconds)
+    return CommandOutcome(status, node_name(), seconds, left_work_running)

@@ -53,6 +53,7 @@ class RunReport:
     succeeded: int = 0
     not_run: int = 0
     failures: list[FailedCommand] = field(default_factory=list)
+    left_running: list[int] = field(default_factory=list)  # lines that succeeded before their background commands ended
     summary: Summary = field(default_factory=Summary)
 
 
@@ -232,6 +233,7 @@ class Runner:
         if self._pool_error:
             raise self._pool_error
         self.report.failures.sort(key=lambda failure: failure.line)
+        self.report.left_running.sort()
         self.report.summary = pool.summary()
         self.report.summary.failed = len(self.report.failures)
 
@@ -275,12 +277,24 @@ class Runner:
         self.report.not_run -= 1
         if ending.status == 0:
             self.report.succeeded += 1
+            if ending.left_work_running:
+                self._note_left_running(command)
+                ending = ending._replace(status=None)
         else:
             cause = str(error) if error else describe_exit(ending.status)
             self.report.failures.append(FailedCommand(command.number, command.text, ending.status, cause))
             if self.has_halted:
                 self._halt()
         self._record(command, ending)
+
+    def _note_left_running(self, command: ShellCommand) -> None:
+        self.report.left_running.append(command.number)
+        if len(self.report.left_running) == 1:
+            logger.warning(
+                f"line {command.number} has left a command running in the background, which may never finish. Such a "
+                "line is not recorded as done. End it with `wait` to let the command finish, `kill $!` to stop it, or "
+                "`disown` to leave it running"
+            )
 
     def _record(self, command: ShellCommand, ending: CommandOutcome) -> None:
         try:

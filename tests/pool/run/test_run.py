@@ -197,10 +197,21 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
         ("for n in 1 2 3; do WORK && exit $n & k=$((n % 2)); if [ $k = 0 ]; then wait; fi; done", 3),
         ("WORK && exit 3 & echo $! >pid", 3),
         ("(WORK && exit 3 & printf '%s;' started)", 3),
+        ("WORK && exit 3 & true & wait", 3),
+        ("WORK && exit 3 & wait && rm done", 3),
+        ("WORK & true & wait; /bin/true", 0),
+        ("for n in 3 0; do (WORK; exit $n) & wait; done", 3),
+        ("WORK && exit 3 & wait $! || true", 0),
+        ("WORK && exit 3 & first=$!; true & wait $!; wait", 3),
+        ("sleep 100 & WORK; kill $!; wait", 0),
+        ("sleep 100 & kill $!; wait; WORK &", 0),
+        ("(exit 3) & WORK; sleep 0.2; /bin/true", 3),
+        ("true & WORK; (wait); /bin/true", 0),
     ],
 )
-def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path, line, status):
-    assert run_command(line.replace("WORK", "sleep 0.2 && touch done").encode()).status == status
+def test_a_line_fails_with_its_background_work_and_waits_if_it_has_no_other(tmp_path, line, status):
+    outcome = run_command(line.replace("WORK", "sleep 0.2 && touch done").encode())
+    assert (outcome.status, outcome.left_work_running) == (status, False)
     assert (tmp_path / "done").exists()
 
 
@@ -209,6 +220,8 @@ def test_a_line_that_ends_in_an_ampersand_ends_and_fails_with_its_work(tmp_path,
     [
         ("for n in 1 2; do false & pids+=($!); done", 1),
         ("for n in 1 2 3; do false & ((n % 2)) || wait; done", 1),
+        ("for n in 4 0 0; do (exit $n) & wait -n; done; wait", 4),
+        ("for n in 0 0; do (exit $n) & wait -n; done; wait -n; wait", 0),
         ("exec > >(tee log); echo hi &", 0),
         ("exec 3> >(cat); false &", 1),
         ("{ echo hi & } > >(tee log)", 0),
@@ -234,10 +247,13 @@ def test_background_commands_among_the_syntax_of_bash(line, status):
         "a=$(pwd)",
         "a=1 true",
         "echo a && true",
+        "exit 0",
+        "exec true",
     ],
 )
 def test_a_server_in_the_background_is_not_waited_for(tmp_path, client):
-    assert run_command(f"sleep 100 & echo $! >pid; {client}".encode()).status == 0
+    outcome = run_command(f"sleep 100 & echo $! >pid; {client}".encode())
+    assert (outcome.status, outcome.left_work_running) == (0, True)
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)  # which fails if it has ended
 
 
@@ -245,8 +261,18 @@ def test_other_lines_reach_one_shell_as_they_are(monkeypatch):
     calls = []
     start = subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda argv, **_: calls.append(argv[-1]) or start(["true"]))
-    run_command(b"a 2>&1 && b & c")
-    assert calls == ["a 2>&1 && b & c"]
+    run_command(b"a 2>&1 && b; c")
+    assert calls == ["a 2>&1 && b; c"]
+
+
+def test_a_line_that_leaves_work_running_is_reported_and_is_run_again_by_resume(tmp_path):
+    server = "sleep 3 >/dev/null 2>&1 &"
+    lines = [f"{server} /bin/echo 1", f"{server} /bin/echo 2; kill $!", f"{server} /bin/echo 3; disown"]
+    (tmp_path / "todo").write_text("\n".join(lines))
+    done = run_slurmkit("run", "--json", "todo")
+    assert (done.returncode, json.loads(done.stdout)["left_running"]) == (0, [1])
+    assert "line 1 has left a command running" in done.stderr
+    assert run_slurmkit("run", "--resume", "todo").stdout == "1\n"
 
 
 def test_background_work_that_fails_is_run_again_by_resume(tmp_path):

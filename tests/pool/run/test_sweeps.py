@@ -48,7 +48,7 @@ def test_logs_keep_each_lines_output_and_a_resumed_run_adds_to_them():
 
 
 def test_tags_mark_both_streams_and_wait_for_no_program_in_the_background():
-    done = run(["printf 'a\\n\\nb'; echo c >&2", "", "sleep 20 & echo $! >pid; echo d; true"], "--tag", "-j1")
+    done = run(["printf 'a\\n\\nb'; echo c >&2", "", "sleep 20 & echo $! >pid; echo d; disown"], "--tag", "-j1")
     os.kill(int(Path("pid").read_text()), 9)
     assert (done.stdout, done.stderr) == ("1: a\n1: \n1: b\n3: d\n", "1: c\n")
 
