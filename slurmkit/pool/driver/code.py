@@ -144,7 +144,8 @@ def cannot_change(value: Any, probes: list[Probe], outer: tuple[Any, ...] = ()) 
     if kind.__module__ == "numpy":
         numpy = sys.modules["numpy"]
         return issubclass(kind, (numpy.ufunc, numpy.number, numpy.bool_))
-    if kind is functools.partial and not vars(value):
+    if kind is functools.partial and not vars(value) and not outer:  # an inner one may be a key in some global
+        outer = (value,)
         probe_items(value.keywords, probes)
         held: Any = (value.func, *value.args, *value.keywords.values())
     elif (held := value if kind in (tuple, frozenset) else wrapped_by(value)) is None:

@@ -16,13 +16,22 @@ from typing import Any, NamedTuple
 
 from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
-from slurmkit.pool.driver.loans import lendable_within
-from slurmkit.pool.driver.pickler import NO_REACH, Namespace, Pickle, Pickling, TaskPickler, Uses, uses_name
+from slurmkit.pool.driver.loans import Given, containers_within, lendable_within
+from slurmkit.pool.driver.pickler import (
+    NO_REACH,
+    Namespace,
+    NotingPickler,
+    Pickle,
+    Pickling,
+    TaskPickler,
+    Uses,
+    uses_name,
+)
 from slurmkit.pool.driver.store import digest_of, stream_bytes
 from slurmkit.pool.wire.functions import ABSENT, CachedFunction, functions_within
 from slurmkit.pool.wire.messages import IMPORTED, Binding
 from slurmkit.pool.wire.pickler import Call, is_importable, is_mock
-from slurmkit.pool.wire.values import ATOMIC
+from slurmkit.pool.wire.values import ATOMIC, containers_among
 from slurmkit.pool.worker.script import bind_class, follow_driver, register_all, update_own
 
 TABLE_BYTES = 1 << 16
@@ -176,6 +185,8 @@ class Entry:
         self.pickle: Pickle | None = None
         self.lendable: list[Any] = []  # in it. An argument that is one of these must be that very object in a worker.
         self._candidates: int | None = None  # how many those were chosen from; None if they are not known
+        self._lends_all = False  # the containers inside it too
+        self._flat_digest: Hashable = None  # with which it was found to have none
         self._digest: Hashable = None
         self._quick_digest: Hashable = None  # where there is a quicker way to tell a change than its own pickle
         self.is_whole = True  # False if it is in a module of the user's, and cannot all be pickled
@@ -227,6 +238,22 @@ class Entry:
         is_rebound |= lent is not None and lent is not self.lendable
         return before is not None and (is_rebound or before != self._digest)
 
+    def offer_containers(self, given: Given, pickling: Pickling) -> bool:
+        """Lend the containers inside it from now on, if an argument is among them. Returns whether it has begun to."""
+        if self._lends_all or not self.reading or self._flat_digest == self._digest or not given.has_containers():
+            return False
+        inner = containers_within(tuple(self.reading.mutable.values())).difference(map(id, self._outermost()))
+        self._flat_digest = None if inner else self._digest
+        if given.includes_any(inner):
+            self._lends_all, self.pickle, self._candidates = True, None, None
+            self.refresh(pickling)
+        return self._lends_all
+
+    def _outermost(self) -> list[Any]:
+        """List the containers that it has by name."""
+        values, mutable = (self.reading.values, self.reading.mutable) if self.reading else ({}, {})
+        return containers_among(value for name, value in values.items() if name in mutable)
+
     def _read(self, pickling: Pickling) -> _Reading:
         if self.name:
             return _read_global(self.namespace, self.name)
@@ -241,24 +268,29 @@ class Entry:
             return self._take_quick_digest(reading, self.pickle, pickling) == self._quick_digest
         return False
 
-    def _lend(self, met: list[Any]) -> list[list[Any]]:
+    def _lend(self, outermost: list[Any], pickler: NotingPickler) -> list[list[Any]]:
         """List what can be lent, for `Pickling.dump`.
 
         The search is made again only if the pickle has other objects than before.
         """
-        if len(met) != self._candidates or not set(map(id, met)).issuperset(map(id, self.lendable)):
-            found = lendable_within(self.reading and self.reading.mutable, met)
+        met = pickler.lendable(self._lends_all)
+        outermost = [] if self._lends_all else outermost
+        if len(met) + len(outermost) != self._candidates or not {*map(id, met + outermost)} >= {
+            *map(id, self.lendable)
+        }:
+            found = outermost + lendable_within(self.reading and self.reading.mutable, met)
             if list(map(id, found)) != list(map(id, self.lendable)):
                 self.lendable = found
-            self._candidates = len(met)
+            self._candidates = len(met) + len(outermost)
         return [self.lendable]
 
     def _pickle_whole(self, reading: _Reading, pickling: Pickling) -> None:
-        self.pickle = pickling.dump([(reading.methods, reading.values)], carries=True, lends=self._lend)
+        lend = functools.partial(self._lend, outermost := self._outermost())
+        self.pickle = pickling.dump([(reading.methods, reading.values)], carries=True, lends=lend)
         self.is_whole = True
         # A global gets a quick digest once it has been found as it was, and so is likely to be again.
         is_worth_it = reading.mutable and (not self.name or digest_of(self.pickle.data) == self._digest)
-        is_enough = not self.lendable  # a digest does not show that one of those was replaced by its like
+        is_enough = len(self.lendable) <= len(outermost)  # no digest shows that another was replaced by its like
         self._quick_digest = (
             self._take_quick_digest(reading, self.pickle, pickling) if is_worth_it and is_enough else None
         )
@@ -300,4 +332,4 @@ class Entry:
             return None
         update = Call(update_own, self.namespace.token, self.name, sent, left)
         payload = (None, {self.name: update}) if self.name else (update, {})
-        return pickling.dump([payload], carries=True, lends=self._lend)
+        return pickling.dump([payload], carries=True, lends=functools.partial(self._lend, []))

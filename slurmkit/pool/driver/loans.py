@@ -1,16 +1,19 @@
 """Arguments that are part of a global, or of a map's function. A task borrows them from its worker's copy of that.
 
-A copy of its own would not do for an instance that can change or is equal only to itself, or for an array.
+A copy of its own would not do for anything that can change or is equal only to itself. A global always offers its
+arrays and instances. It may have millions of lists and dictionaries, and offers those once an argument is among them.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, reduce_to_read_only, shared_mapping_of, whole_of
 from slurmkit.pool.wire.pickler import Call
+from slurmkit.pool.wire.values import containers_among
 from slurmkit.pool.wire.views import (
     Links,
     arrays_within,
@@ -34,6 +37,30 @@ def lendable_within(value: object, met: list[Any]) -> list[Any]:
     return [each for each in held if not is_array(each) or shared_mapping_of(each) is None]
 
 
+def containers_within(value: object) -> set[int]:
+    """Return the ids of the containers that a value is or holds."""
+    seen: dict[int, object] = {}
+    list(arrays_within(value, seen))
+    return set(map(id, containers_among(seen.values())))
+
+
+class Given:
+    """The arguments of some tasks, or None for those that are not known yet. They are searched only if need be."""
+
+    def __init__(self, arguments: Iterable[Any] | None) -> None:
+        self._arguments = arguments
+
+    @functools.cached_property
+    def _containers(self) -> set[int]:
+        return containers_within(tuple(self._arguments or ()))
+
+    def has_containers(self) -> bool:
+        return self._arguments is None or bool(self._containers)
+
+    def includes_any(self, containers: Collection[int]) -> bool:
+        return bool(containers) and (self._arguments is None or any(map(containers.__contains__, self._containers)))
+
+
 class _Host:
     """A lender's array with no gaps, of which arguments can be views."""
 
@@ -51,12 +78,16 @@ class Lenders:
         self.lendable, self.by_name, self.has_lent = lendable, by_name, False
         self.places: dict[int, Place] = {id(value): (key, None) for key, value in by_name.items()}
         self._array_places: dict[int, Place] = {}  # apart, since an array inside pandas must not be lent
+        self.containers: dict[int, Place] = {}  # apart, since it takes a slower pickler to notice them
         arrays = []
         for key, objects in lendable.items():
+            containers = set(map(id, containers_among(objects)))
             for index, each in enumerate(objects):
+                places = self.containers if id(each) in containers else self.places
                 if is_array(each):
                     arrays.append(each)
-                (self._array_places if is_array(each) else self.places).setdefault(id(each), (key, index))
+                    places = self._array_places
+                places.setdefault(id(each), (key, index))
         self._arrays = by_owner(arrays)
         self._bounds: dict[int, Any] = {}
         self._wholes: dict[int, _Host | None] = {}  # the lender's array that has all of an owner's memory
@@ -65,6 +96,10 @@ class Lenders:
         """Reduce a value that is in `places` to its place."""
         self.has_lent = True
         return loans.borrow, (self.places[id(value)],)
+
+    def stand_in_for(self, container: object) -> Call:
+        self.has_lent = True
+        return Call(loans.borrow, self.containers[id(container)])
 
     def may_overlap(self, arrays: list[Any]) -> bool:
         return bool(self._arrays) and any(id(whole_of(array)) in self._arrays for array in arrays)
@@ -124,3 +159,4 @@ def _as_call(reduced: tuple[Any, tuple[Any, ...]]) -> Call:
 
 
 NO_LENDERS = Lenders({}, {})
+NO_ARGUMENTS, ANY_ARGUMENTS = Given(()), Given(None)

@@ -16,7 +16,7 @@ from typing import Any
 
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.futures import Receiver
-from slurmkit.pool.driver.loans import NO_LENDERS, Lenders, lendable_within
+from slurmkit.pool.driver.loans import NO_LENDERS, Given, Lenders, containers_within, lendable_within
 from slurmkit.pool.driver.pickler import NO_REACH, NotingPickler, Pickle, TaskPickler
 from slurmkit.pool.driver.store import Recorder
 from slurmkit.pool.driver.submission import Submitter, kind_of, set_arguments, unpicklable
@@ -25,7 +25,7 @@ from slurmkit.pool.errors import TransferError
 from slurmkit.pool.wire.messages import EACH, ITEM, LIST, STAR
 from slurmkit.pool.wire.payload import PlainPickler
 from slurmkit.pool.wire.stand_ins import needs_stand_ins
-from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat, lendable_among
+from slurmkit.pool.wire.values import ATOMIC, UNSHARED, is_constant, is_flat
 from slurmkit.pool.wire.views import Links, arrays_within
 from slurmkit.pool.worker.digests import digest_of
 from slurmkit.pool.worker.loans import FUNCTION
@@ -84,7 +84,9 @@ class Mapper:
         is_star: bool,
         chunksize: int | None,
         receiver: Receiver,
+        given: Given,
     ) -> None:
+        self._given, self._borrows_containers = given, False
         self._submitter, self._chunksize, self.receiver = submitter, chunksize, receiver
         self._kind, self._step = kind_of(function), chunksize or 1
         self._seen: set[Entry] = set()
@@ -101,10 +103,10 @@ class Mapper:
                 submitter.watcher.note_resets()
                 if constant := submitter.constant(function):
                     self._function = constant.pickle
-                    script = submitter.watcher.snapshot(constant.pickle.reach, self._surroundings, self._seen)
+                    script = submitter.watcher.snapshot(constant.pickle.reach, self._surroundings, self._seen, given)
                 else:
                     self._function, script = submitter.pickle_with_script(
-                        functools.partial(self._dump_function, function), function, NO_REACH, self._seen
+                        functools.partial(self._dump_function, function), function, NO_REACH, self._seen, given
                     )
             except Exception as why:
                 raise unpicklable(why) from why
@@ -115,9 +117,9 @@ class Mapper:
         self._works = {NO_REACH: self._work}  # by what a page reaches
 
     def _dump_function(self, function: object, pickler: NotingPickler) -> None:
-        pickler.carries = True
-        pickler.dump(function)
-        self._functions_lendable = lendable_within(function, lendable_among(pickler.met))
+        pickler.dump_function(function)
+        with_containers = self._given.has_containers() and self._given.includes_any(containers_within(function))
+        self._functions_lendable = lendable_within(function, pickler.lendable(with_containers))
         pickler.dump(self._functions_lendable)
 
     def _borrow_from(self, script: Lenders) -> None:
@@ -141,11 +143,11 @@ class Mapper:
                 )
 
     def tasks(self, items: Any, is_inert: bool) -> Iterator[Task]:
+        """Cut the items into tasks. Inert ones are a sequence."""
         if isinstance(items, range) and len(items):
             self._known_length = len(items)
             yield self._task(Pickle(pickle.dumps(items), NO_REACH, []), len(items), LIST)
         elif is_inert:
-            items = items if type(items) in (list, tuple) else list(items)
             self._known_length = len(items)
             yield from self.pages(items)
         else:
@@ -175,23 +177,34 @@ class Mapper:
     def _pickle_small(self, item: object, links: Links | None = None) -> Pickle:
         def dump(pickler: TaskPickler) -> None:
             pickler.recorder.most_bytes, pickler.lenders, pickler.links = PAGE_BYTES - 1, self._lenders, links or {}
+            if self._borrows_containers:
+                pickler.borrow_containers()
             pickler.dump(item)
 
         with self._submitter.lock:
+            self._look_for_containers([item])
             pickler = TaskPickler.run(self._submitter.pickling, dump, item)
             if not links and (links := pickler.links_within(item)):
                 return self._pickle_small(item, links)
             self._work_for((pickled := pickler.finish(is_whole=True)).reach)
             return pickled
 
+    def _look_for_containers(self, items: Sequence[Any]) -> None:
+        """Note whether any item has a container of a lender's. From then on, each is pickled in the slower way."""
+        if not self._borrows_containers and self._given.includes_any(containers := self._lenders.containers):
+            self._borrows_containers = Given(item for item in items if type(item) is not Pickle).includes_any(
+                containers
+            )
+
     def pages(self, items: Sequence[Any]) -> Iterator[Task]:
         start = 0
+        self._look_for_containers(items)
         while start < len(items):
             if self._next_check is not None and self.length >= self._next_check:
                 self._check_lenders()
             try:
                 with self._submitter.lock:
-                    task = self._plain_page(items, start) or self._page(items, start)
+                    task = (not self._borrows_containers and self._plain_page(items, start)) or self._page(items, start)
             except Exception as why:
                 raise UnpicklableItemError from why
             start += task.length
@@ -222,6 +235,8 @@ class Mapper:
         pickler, count = TaskPickler(self._submitter.pickling), 0
         pickler.lenders = self._lenders
         pickler.take_care(self._is_deep, self._has_stand_ins)
+        if self._borrows_containers:
+            pickler.borrow_containers()
         pickler.expect_many(type(items[start]))
         recorder, most_items, most_bytes = pickler.recorder, min(max(len(items) // 8, 32), PAGE_ITEMS), PAGE_BYTES
         dump, step, arrays = _linking(pickler) if self._has_views else pickler.dump, self._step, pickler.arrays
@@ -277,12 +292,13 @@ class Mapper:
         """Raises _SharingError if the items' own classes or functions lead to further lenders, which are then known."""
         if not (work := self._works.get(reach)):
             watcher, whole = self._submitter.watcher, self._function.reach | reach
-            script = watcher.snapshot(whole, self._surroundings, self._seen)
+            script = watcher.snapshot(whole, self._surroundings, self._seen, self._given)
             work = self._works[reach] = self._work._replace(script=script)
             lenders, known = watcher.lenders(whole), self._lenders
             if lenders.lendable.keys() - known.lendable.keys() or lenders.by_name.keys() - known.by_name.keys():
                 self._function, self._work, self._works = self._function._replace(reach=whole), work, {NO_REACH: work}
                 self._borrow_from(lenders)
+                self._borrows_containers |= self._given.includes_any(lenders.containers)
                 raise _SharingError
         return work
 

@@ -27,7 +27,7 @@ from slurmkit.pool.wire.functions import ABSENT, CachedFunction, cell_contents
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE
 from slurmkit.pool.wire.originals import new_token
 from slurmkit.pool.wire.pickler import NEW_INSTANCE, Call, ValuePickler, is_importable, is_sent_by_value
-from slurmkit.pool.wire.values import lendable_among
+from slurmkit.pool.wire.values import containers_among, containers_pickled, lendable_among
 from slurmkit.pool.wire.views import Links, arrays_within, links_among
 from slurmkit.pool.worker import script as worker
 from slurmkit.pool.worker.generators import module_generator, watch
@@ -124,11 +124,11 @@ class Pickling:
         value: object,
         carries: bool = False,
         links: Links | None = None,
-        lends: Callable[[list[Any]], object] | None = None,
+        lends: Callable[[NotingPickler], object] | None = None,
     ) -> Pickle:
         """Pickle a value.
 
-        `lends` is given what the pickle has that could be lent. What it returns follows as a second pickle.
+        `lends` is given the pickler, which knows what could be lent. What it returns follows as a second pickle.
         """
 
         def dump(pickler: NotingPickler) -> None:
@@ -139,7 +139,7 @@ class Pickling:
         if not links and (links := pickler.links_within(value)):
             return self.dump(value, carries, links, lends)
         if lends:
-            pickler.dump(lends(lendable_among(pickler.met)))
+            pickler.dump(lends(pickler))
         return pickler.finish()
 
     def can_send(self, function: Any, result: object) -> bool:
@@ -226,6 +226,7 @@ class TaskPickler(ValuePickler):
         self.carries = False  # whether a random generator is the function's own, and not an argument
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
         self.lenders = NO_LENDERS
+        self._stand_ins = stand_ins.StandIns()
 
     @classmethod
     def run(
@@ -256,7 +257,25 @@ class TaskPickler(ValuePickler):
         if is_deep:
             self.flatten()
         if has_stand_ins:
-            self.persistent_id = stand_ins.StandIns().persistent_id  # type: ignore[method-assign]
+            self.persistent_id = self._stand_ins.persistent_id  # type: ignore[method-assign]
+
+    def dump_function(self, function: object) -> None:
+        """Pickle a task's function. One that is a global too is a copy, so that the global's memo outlasts the task."""
+        if id(function) not in self.lenders.containers:
+            self.borrow_containers()
+        self.carries = True
+        self.dump(function)
+        self.carries = False
+
+    def borrow_containers(self) -> None:
+        """From here on, name each container that a lender has by its place."""
+        lenders, containers, otherwise = self.lenders, self.lenders.containers, self._stand_ins.persistent_id
+
+        def persistent_id(value: object) -> object:
+            return lenders.stand_in_for(value) if id(value) in containers else otherwise(value)
+
+        if containers:
+            self.persistent_id = persistent_id  # type: ignore[method-assign]
 
     def finish(self, is_whole: bool = False) -> Pickle:
         """Return the finished pickle. With `is_whole` it is plain bytes, and must have no buffers."""
@@ -422,3 +441,10 @@ class NotingPickler(TaskPickler):
     def reducer_override(self, value: Any) -> Any:
         self.met.append(value)
         return TaskPickler.reducer_override(self, value)
+
+    def lendable(self, with_containers: bool) -> list[Any]:
+        """List what it has pickled that could be lent, also if that was made only to be pickled."""
+        found = lendable_among(self.met)
+        if with_containers:
+            found += containers_pickled(self, self.met) + containers_among(self._stand_ins.sets)
+        return found

@@ -18,6 +18,7 @@ from slurmkit.pool.driver.dispatcher import Dispatcher
 from slurmkit.pool.driver.display import Display
 from slurmkit.pool.driver.futures import MapResults, Receiver, TaskFuture
 from slurmkit.pool.driver.inherited import Inheritance
+from slurmkit.pool.driver.loans import ANY_ARGUMENTS, NO_ARGUMENTS, Given
 from slurmkit.pool.driver.pages import Mapper, UnpicklableItemError, runs_no_code
 from slurmkit.pool.driver.store import Store
 from slurmkit.pool.driver.submission import Submitter
@@ -125,14 +126,17 @@ class Pool:
     ) -> Iterator[Any]:
         self._dispatcher.check_open()
         results, items = MapResults(), iterables[0] if len(iterables) == 1 else zip(*iterables)
+        if (is_inert := all(map(runs_no_code, iterables))) and type(items) not in (list, tuple, range):
+            items = list(items)
+        given = NO_ARGUMENTS if type(items) is range else Given(items) if is_inert else ANY_ARGUMENTS
         try:
-            mapper = Mapper(self._submitter, function, len(iterables) != 1, chunksize, results)
+            mapper = Mapper(self._submitter, function, len(iterables) != 1, chunksize, results, given)
         except TransferError as error:
             if length := sum(1 for _ in itertools.islice(items, 1)):
                 self._fail(results, 0, error)
             return results.iterator(length, deadline, self._cancel)
         try:
-            for task in mapper.tasks(items, all(map(runs_no_code, iterables))):
+            for task in mapper.tasks(items, is_inert):
                 results.numbers.append(task.number)
                 self._dispatcher.add(task)
         except UnpicklableItemError as error:  # the map ends here, as it would if the item had raised
@@ -147,7 +151,7 @@ class Pool:
         """Read the function now, and submit each item when its future is asked for."""
         self._dispatcher.check_open()
         try:
-            mapper = Mapper(self._submitter, function, True, None, MapResults())
+            mapper = Mapper(self._submitter, function, True, None, MapResults(), ANY_ARGUMENTS)
         except TransferError as error:
             failed: Future[Any] = Future()
             failed.set_exception(error)

@@ -19,7 +19,7 @@ from typing import NamedTuple, cast
 from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
 from slurmkit.pool.driver.entries import Entry
-from slurmkit.pool.driver.loans import NO_LENDERS, Lenders
+from slurmkit.pool.driver.loans import NO_ARGUMENTS, NO_LENDERS, Given, Lenders
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling, Uses
 from slurmkit.pool.driver.resets import Resets
 from slurmkit.pool.driver.store import Part, StoredPickle, parts_of, stream_bytes
@@ -113,7 +113,7 @@ class ScriptWatcher:
         self._pickling = pickling
         self._entries: weakref.WeakSet[Entry] = weakref.WeakSet()
         self._cache: dict[frozenset[Hashable], _Cached] = {}
-        self._joint: dict[tuple[tuple[Entry, int], ...], Pickle | None] = {}
+        self._joint: dict[tuple[tuple[Entry, int, int], ...], Pickle | None] = {}
         self._resets, self._names = Resets(), set[str]()  # of the globals that tasks could keep something in
         self._numbers = itertools.count(1)
         self._clock = self._surroundings_changed = 0
@@ -124,11 +124,20 @@ class ScriptWatcher:
         self._cache.clear()
         return self._clock
 
-    def snapshot(self, reach: frozenset[Hashable], surroundings: Surroundings, seen: set[Entry]) -> Snapshot:
-        """Take a snapshot of all that `reach` leads to.
+    def snapshot(
+        self, reach: frozenset[Hashable], surroundings: Surroundings, seen: set[Entry], given: Given = NO_ARGUMENTS
+    ) -> Snapshot:
+        """Take a snapshot of all that `reach` leads to, from which the arguments `given` can borrow.
 
         `seen` has what this `submit` or `map` has read already, which is not read again.
         """
+        cached = self._current(reach, surroundings, seen)
+        for entry in cached.mutable if given is not NO_ARGUMENTS else ():
+            if entry.offer_containers(given, self._pickling):
+                entry.restored = self._tick()
+        return (cached if reach in self._cache else self._current(reach, surroundings, seen)).snapshot
+
+    def _current(self, reach: frozenset[Hashable], surroundings: Surroundings, seen: set[Entry]) -> _Cached:
         if surroundings is not self._surroundings:
             self._surroundings_changed = self._tick() if self._surroundings else 0
             self._surroundings = surroundings
@@ -136,7 +145,7 @@ class ScriptWatcher:
             for entry in cached.mutable:
                 self._refresh(entry, seen)
             if reach in self._cache:
-                return cached.snapshot
+                return cached
         found = self._follow(reach, seen)
         if new_names := {entry.written_name for entry in found.entries if entry.is_state()} - self._names:
             self._names |= new_names
@@ -145,7 +154,7 @@ class ScriptWatcher:
         if len(self._cache) >= MOST_SNAPSHOTS:
             self._cache.clear()
         self._cache[reach] = cached
-        return cached.snapshot
+        return cached
 
     def lenders(self, reach: frozenset[Hashable]) -> Lenders:
         """Return the lenders of the snapshot that was just taken."""
@@ -277,13 +286,13 @@ class ScriptWatcher:
 
     def _pickle_together(self, entries: list[Entry]) -> Pickle | None:
         """Make one pickle of all the entries, if they have an object in common."""
-        if (key := tuple((entry, entry.changed) for entry in entries)) not in self._joint:
+        if (key := tuple((entry, entry.changed, len(entry.lendable)) for entry in entries)) not in self._joint:
             readings = [entry.reading for entry in entries if entry.reading]
             values = [value for reading in readings for value in reading.mutable.values()]
             do_share = shared_objects(values) or ("numpy" in sys.modules and links_among(arrays_within(values, {})))
             payloads = [(reading.methods, reading.values) for reading in readings]
             lendable = [entry.lendable for entry in entries]
-            current = [old for old in self._joint if all(entry.changed == changed for entry, changed in old)]
+            current = [old for old in self._joint if all(entry.changed == changed for entry, changed, _ in old)]
             self._joint = {old: self._joint[old] for old in current[-MOST_SNAPSHOTS:]}
             self._joint[key] = (
                 self._pickling.dump(payloads, carries=True, lends=lambda _: lendable) if do_share else None

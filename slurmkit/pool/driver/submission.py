@@ -17,6 +17,7 @@ from slurmkit.pool.driver import code
 from slurmkit.pool.driver.entries import Entry, UnpicklableGlobalError
 from slurmkit.pool.driver.futures import Receiver
 from slurmkit.pool.driver.inherited import Inheritance
+from slurmkit.pool.driver.loans import ANY_ARGUMENTS, Given
 from slurmkit.pool.driver.pickler import NO_REACH, NotingPickler, Pickle, Pickling, TaskPickler
 from slurmkit.pool.driver.script import ScriptWatcher, Snapshot
 from slurmkit.pool.driver.store import PART_BYTES, Store, parts_of
@@ -111,7 +112,12 @@ class Submitter:
         return known
 
     def pickle_call(
-        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], opens_files: bool = False
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        opens_files: bool = False,
+        lends_to: Given | None = None,
     ) -> tuple[Pickle, Snapshot]:
         """A function that can change is in the same pickle, since an object may be among its own method's arguments."""
         with_function = not isinstance(function, _Function)
@@ -119,24 +125,36 @@ class Submitter:
         def dump(pickler: TaskPickler) -> None:
             pickler.opens_files = opens_files
             if with_function:
-                pickler.carries = True
-                pickler.dump(function)
-                pickler.carries = False
+                pickler.dump_function(function)
+            pickler.borrow_containers()
             pickler.dump((args, kwargs))
 
         whole = (function, args, kwargs) if with_function else (args, kwargs)
-        return self.pickle_with_script(dump, whole, NO_REACH if with_function else function.pickle.reach, set())
+        reach = NO_REACH if with_function else function.pickle.reach
+        return self.pickle_with_script(dump, whole, reach, set(), lends_to)
 
     def pickle_with_script(
-        self, dump: Callable[[NotingPickler], None], whole: object, reach: frozenset[Hashable], seen: set[Entry]
+        self,
+        dump: Callable[[NotingPickler], None],
+        whole: object,
+        reach: frozenset[Hashable],
+        seen: set[Entry],
+        lends_to: Given | None,
     ) -> tuple[Pickle, Snapshot]:
-        """Pickle a value, and take a snapshot of what it uses. `whole` holds all that `dump` pickles."""
+        """Pickle a value, and take a snapshot of what it uses.
+
+        `whole` holds all that `dump` pickles. The snapshot `lends_to` some later arguments too.
+        """
         pickler = NotingPickler.run(self.pickling, dump, whole)
         pickled = pickler.finish()
-        script = self.watcher.snapshot(reach := reach | pickled.reach, self.surroundings.read(), seen)
+        reach, given, surroundings = reach | pickled.reach, Given([whole]), self.surroundings.read()
+        if lends_to:
+            self.watcher.snapshot(reach, surroundings, seen, lends_to)
+        script = self.watcher.snapshot(reach, surroundings, seen, given)
         pickler.lenders = lenders = self.watcher.lenders(reach)
         links = pickler.links_within(whole)
-        if links or (lenders.places and not lenders.places.keys().isdisjoint(map(id, pickler.met))):
+        borrows = lenders.places and not lenders.places.keys().isdisjoint(map(id, pickler.met))
+        if links or borrows or given.includes_any(lenders.containers):
 
             def dump_linked(pickler: NotingPickler) -> None:
                 pickler.lenders, pickler.links = lenders, links
@@ -148,7 +166,8 @@ class Submitter:
     def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
         with self.lock:
             try:
-                pickled, script = self.pickle_call(function, tuple(args), {})
+                # What it keeps in a global is never loaded again, so all that tasks may borrow is offered now.
+                pickled, script = self.pickle_call(function, tuple(args), {}, lends_to=ANY_ARGUMENTS)
             except Exception as why:
                 raise unpicklable(why, "initializer or initargs") from why
             for part in (*parts_of(pickled.data), *script.parts):

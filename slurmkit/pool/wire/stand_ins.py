@@ -71,10 +71,10 @@ def module_of_nan(value: object) -> str | None:
 
 class _SetStandIn:
     def __init__(self, original: object) -> None:
-        self._original = original
+        self.original = original
 
     def __reduce__(self) -> Any:
-        return reduce_set(self._original)
+        return reduce_set(self.original)
 
 
 class StandIns:
@@ -82,6 +82,10 @@ class StandIns:
 
     def __init__(self) -> None:
         self._sets: dict[int, _SetStandIn] = {}
+
+    @property
+    def sets(self) -> list[Any]:
+        return [stand_in.original for stand_in in self._sets.values()]
 
     def persistent_id(self, value: Any) -> object:
         if (kind := type(value)) is float:

@@ -6,6 +6,8 @@ import copyreg
 import functools
 import gc
 import itertools
+import operator
+import pickle
 import sys
 from collections.abc import Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -18,6 +20,7 @@ LONGEST_FLAT = 64  # a longer container is pickled sooner than it is looked thro
 SMALL_ARRAY_BYTES = 4096
 
 _CONTAINERS = frozenset({tuple, list, set, frozenset})
+_LENT_CONTAINERS = frozenset({list, dict, set, bytearray, functools.partial})
 _MODULES_OF_VALUES = ("fractions", "pathlib", "uuid")  # whose instances have attributes that never change
 _PICKLING_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _SCALAR, _ARRAY, _TUPLE, _INSTANCE, _OTHER = range(1, 6)
@@ -124,6 +127,22 @@ def lendable_among(values: list[Any]) -> list[Any]:
     array = getattr(sys.modules.get("numpy"), "ndarray", ())
     kinds = {kind for kind in set(map(type, values)) if has_identity(kind) or issubclass(kind, array)}
     return [value for value in values if type(value) in kinds] if kinds else []
+
+
+def containers_among(values: Iterable[Any]) -> list[Any]:
+    """Return those that can change, and that pickle gives no say about: lists, dictionaries, sets and closures."""
+    return [
+        value
+        for value in values
+        if type(value) in _LENT_CONTAINERS or (type(value) is FunctionType and value.__closure__)
+    ]
+
+
+def containers_pickled(pickler: pickle.Pickler, met: list[Any]) -> list[Any]:
+    """List the containers that a pickler has saved, in order, less the `__dict__`s of the objects that it has `met`."""
+    attributes = {id(vars(each)) for each in met if type(each).__dictoffset__ and not isinstance(each, type)}
+    saved = sorted(pickler.memo.copy().values(), key=operator.itemgetter(0))
+    return containers_among(value for _, value in saved if id(value) not in attributes)
 
 
 def _memory_viewed(values: list[Any]) -> list[Any]:

@@ -49,7 +49,9 @@ def arrays_within(value: object, seen: dict[int, object]) -> Iterator[Any]:
     level, array_type = [value], getattr(sys.modules.get("numpy"), "ndarray", ())
     while level:
         kinds = {kind for kind in set(map(type, level)) - ATOMIC if not is_pickled_by_name(kind)}
-        kinds = {kind for kind in kinds if not str(kind.__module__).startswith("pandas")}
+        if of_pandas := {kind for kind in kinds if str(kind.__module__).startswith("pandas")}:
+            kinds -= of_pandas
+            seen.update((id(each), each) for each in level if type(each) in of_pandas and hasattr(type(each), "iloc"))
         new = {id(each): each for each in itertools.compress(level, map(kinds.__contains__, map(type, level)))}
         array_kinds = {kind for kind in kinds if issubclass(kind, array_type)}
         yield from (each for each in new.values() if type(each) in array_kinds) if array_kinds else ()

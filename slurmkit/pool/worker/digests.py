@@ -10,7 +10,7 @@ from typing import Any
 from slurmkit.pool.wire.arrays import is_array, mapping_of, reduce_exactly, reduce_to_buffers
 from slurmkit.pool.wire.functions import CachedFunction
 from slurmkit.pool.wire.pickler import ValuePickler, is_importable
-from slurmkit.pool.wire.values import lendable_among
+from slurmkit.pool.wire.values import containers_pickled, lendable_among
 
 
 class _Hash:
@@ -100,8 +100,8 @@ def _lendable_in(value: object) -> list[Any]:
             met.append(part)
             return super().reducer_override(part)
 
-    Pickler(_Hash()).dump(value)
-    return lendable_among(met)
+    (pickler := Pickler(_Hash())).dump(value)
+    return lendable_among(met) + containers_pickled(pickler, met)
 
 
 def counterparts(own: object, copy: object) -> dict[int, Any]:
