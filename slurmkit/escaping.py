@@ -6,6 +6,11 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def without_surrogates(text: str) -> str:
+    """Escape the bytes of a name that are not UTF-8. Strict parsers refuse the surrogates that stand for them."""
+    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def quoted(value: object) -> str:
     """`value` made short and safe to print in a message."""
     try:

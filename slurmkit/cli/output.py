@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import io
 import itertools
 import json
@@ -11,11 +10,11 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from slurmkit.escaping import printable
-from slurmkit.findings import Finding
+from slurmkit.escaping import printable, without_surrogates
 from slurmkit.notation.sizes import MIB, format_bytes_briefly
+from slurmkit.plain_data import plain_data
 from slurmkit.progress import ProgressBar
 
 if TYPE_CHECKING:
@@ -31,30 +30,9 @@ def remark(text: str) -> None:
     print("slurmkit:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
 
 
-def without_surrogates(text: str) -> str:
-    """Escape the bytes of a name that are not UTF-8. Strict parsers refuse the surrogates that stand for them."""
-    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-def _for_json(value: Any) -> Any:
-    if value is None or isinstance(value, (int, float)):
-        return value
-    if isinstance(value, str):
-        return without_surrogates(value)
-    if isinstance(value, Finding):
-        value = value.to_dict()
-    elif dataclasses.is_dataclass(value):
-        value = vars(value)
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {key: _for_json(item) for key, item in value.items()}
-    return [_for_json(item) for item in value] if isinstance(value, (list, tuple)) else value
-
-
 def print_json(report: object) -> None:
-    """Print a report as JSON. The fields of dataclasses and named tuples become keys."""
-    print(json.dumps(_for_json(report), indent=2), flush=True)
+    """Print a report as JSON."""
+    print(json.dumps(plain_data(report), indent=2), flush=True)
 
 
 def to_text(name: str) -> str:

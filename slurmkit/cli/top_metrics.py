@@ -9,9 +9,8 @@ from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_to_textfile
 
-from slurmkit.cli.output import without_surrogates
 from slurmkit.errors import BadValueError
-from slurmkit.escaping import quoted
+from slurmkit.escaping import quoted, without_surrogates
 from slurmkit.usage.live.report import JobRow, TopReport
 
 Sample = tuple[str, "dict[str, object]", "float | None"]  # a metric, its labels and its value
