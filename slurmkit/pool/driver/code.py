@@ -6,12 +6,13 @@ import datetime
 import dis
 import enum
 import functools
+import itertools
 import logging
 import os
 import pathlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -21,6 +22,11 @@ from slurmkit.pool.wire.values import ATOMIC
 
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(functools.__file__), "")
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_CELL_STORES = ("STORE_DEREF", "DELETE_DEREF")
+_PREPARATIONS = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG", "NOP")
+_LOOKUPS = frozenset({"globals", "eval", "exec", "getattr", "hasattr"})
+_READERS_OF_ALL = frozenset({"vars", "__dict__", "attrgetter", "getmembers"})
 _CONSTANT_TYPES = (type, ModuleType, CodeType, range, enum.Enum, logging.Logger, re.Pattern, pathlib.PurePath)
 _CONSTANT_TYPES += (datetime.date, datetime.timedelta)  # type: ignore[assignment]
 _lengths: dict[int, int] = {}  # so that equal lengths are one object
@@ -32,34 +38,75 @@ Probe = tuple[Callable[[Any, Any], Any], Any, Any]
 class Names(NamedTuple):
     """Of some code, with the functions inside it."""
 
-    globals: frozenset[str]
-    every: frozenset[str]  # attributes too
-    imports: frozenset[str]
-    sets_a_cell: bool
-    assigned: frozenset[str] = frozenset()  # among the globals
+    globals: frozenset[str] = frozenset()
+    every: frozenset[str] = frozenset()  # attributes too
+    imports: frozenset[str] = frozenset()
+    passed: frozenset[str] = frozenset()  # that it uses for more than to get at an attribute
+    sets_a_cell: bool = False
+    computes_globals: bool = False  # as `globals()[name]` and `eval(text)` do
+    computes_attributes: bool = False  # as `getattr(settings, name)` and `vars(settings)` do
+    calls_hash: bool = False  # other than in a `__hash__`
+
+
+NO_NAMES = Names()
+
+
+def joined(several: Iterable[Names]) -> Names:
+    fields = zip(NO_NAMES, *several)
+    return Names._make(any(each) if type(each[0]) is bool else frozenset().union(*each) for each in fields)
+
+
+def _is_literal(steps: Sequence[dis.Instruction]) -> bool:
+    """Whether these steps begin with a whole argument or key that is a quoted name."""
+    kinds = [step.opname for step in steps[:3]]
+    after = kinds[2:] if kinds[1:2] == ["LOAD_CONST"] else kinds[1:2]
+    return kinds[:1] == ["LOAD_CONST"] and not any(kind.startswith(("LOAD_", "JUMP", "POP_JUMP")) for kind in after)
+
+
+def _computed_calls(steps: list[dis.Instruction]) -> Iterator[str]:
+    """Name the built-in functions that the code gives a name which it computes."""
+    steps = [step for step in steps if step.opname not in _PREPARATIONS]
+    for at, step in enumerate(steps):
+        if step.opname not in _GLOBAL_OPERATIONS or step.argval not in _LOOKUPS:
+            continue
+        rest = steps[at + (1 if step.argval in ("eval", "exec") else 2) : at + 12]  # past the object, or the call
+        if step.argval == "globals" and rest[0].opname == "CONTAINS_OP":
+            rest = steps[max(at - 1, 0) : at]
+        elif step.argval == "globals" and rest[0].argval == "update":
+            continue
+        if not _is_literal(list(itertools.dropwhile(lambda step: step.opname in ATTRIBUTE_LOADS, rest))):
+            yield step.argval
 
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
     steps = list(dis.get_instructions(code))
     used = {step.argval for step in steps if step.opname in _GLOBAL_OPERATIONS}
-    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")}
     text = " ".join(constant for constant in code.co_consts if isinstance(constant, str))
+    computed = set[str]() if used.isdisjoint(_LOOKUPS) else set(_computed_calls(steps))
+    calls_hash = "hash" in used and code.co_name != "__hash__"
     if not used.isdisjoint(("eval", "exec", "globals")):
         used.update(re.findall(r"[^\W\d]\w*", text))
     if "query" in code.co_names or "eval" in code.co_names:  # pandas looks up @name
         used.update(re.findall(r"@([^\W\d]\w*)", text))
     # For `getattr(settings, "rate")` and `"{0.rate}".format(settings)`.
     quoted = re.findall(r"(?<=\.)\w+(?=[}:!.\[])", text) + [word for word in code.co_consts if isinstance(word, str)]
-    inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return Names(
-        frozenset(used).union(*(names.globals for names in inner)),
-        frozenset((*code.co_names, *filter(str.isidentifier, quoted))).union(*(names.every for names in inner)),
-        frozenset(step.argval for step in steps if step.opname == "IMPORT_NAME").union(*(n.imports for n in inner)),
-        any(names.sets_a_cell for names in inner)
-        or any(step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars for step in steps),
-        frozenset(assigned).union(*(names.assigned for names in inner)),
+    own = Names(
+        globals=frozenset(used),
+        every=frozenset((*code.co_names, *filter(str.isidentifier, quoted))),
+        imports=frozenset(step.argval for step in steps if step.opname == "IMPORT_NAME"),
+        passed=frozenset(
+            step.argval
+            for step, after in zip(steps, steps[1:])
+            if step.opname in (*_GLOBAL_OPERATIONS, "LOAD_ATTR")
+            and (after.opname not in ATTRIBUTE_LOADS or after.argval == "__dict__")
+        ),
+        sets_a_cell=any(step.opname in _CELL_STORES and step.argval in code.co_freevars for step in steps),
+        computes_globals=not computed.isdisjoint(("eval", "exec", "globals")),
+        computes_attributes=bool({"getattr", "hasattr"} & computed or _READERS_OF_ALL.intersection(code.co_names)),
+        calls_hash=calls_hash,
     )
+    return joined([own, *(names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))])
 
 
 @functools.cache

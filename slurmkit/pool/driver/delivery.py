@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -45,7 +46,8 @@ def _load_exception(failure: TaskFailure) -> BaseException:
 def _unloadable(why: BaseException) -> TransferError:
     fix = ". Give the driver more memory, or return a file's name" if isinstance(why, MemoryError) else ""
     fix = f". {HASHED_TOO_SOON}" if is_from_hashing(why) else fix
-    error = TransferError(f"the driver cannot unpickle a task's result: {why!r}{fix}")
+    cause = str(why) if isinstance(why, pickle.UnpicklingError) else repr(why)
+    error = TransferError(f"the driver cannot unpickle a task's result: {cause}{fix}")
     error.__cause__ = why
     return error
 

@@ -33,6 +33,7 @@ from slurmkit.pool.wire.messages import IMPORTED, Binding
 from slurmkit.pool.wire.pickler import Call, is_importable, is_mock
 from slurmkit.pool.wire.values import ATOMIC, containers_among
 from slurmkit.pool.worker.script import bind_class, follow_driver, register_all, update_own
+from slurmkit.pool.worker.unsent import Unsent
 
 TABLE_BYTES = 1 << 16
 
@@ -217,8 +218,11 @@ class Entry:
         if not self.pickle:
             self.lendable, self._candidates = [], None
 
-    def refresh(self, pickling: Pickling) -> bool:
-        """Pickle it again if it may have changed. Returns whether it has. Raises UnpicklableGlobalError."""
+    def refresh(self, pickling: Pickling, is_a_guess: bool = False) -> bool:
+        """Pickle it again if it may have changed. Returns whether it has.
+
+        Raises UnpicklableGlobalError, unless it is only a guess that the tasks use it. Then they fail if they do.
+        """
         old, lent = self.reading, None if self._candidates is None else self.lendable
         is_bound_alike = old is not None and code.still_hold(old.probes)
         if old and is_bound_alike and self._is_known_unchanged(old, pickling):
@@ -228,11 +232,15 @@ class Entry:
             self._pickle_whole(new, pickling)
         except Exception as why:
             is_patched = self.reading and any(map(_is_from_the_script, self.reading.values.values()))
-            if self.namespace.kind != IMPORTED or is_patched:
-                what = f"the global {self.name!r}" if self.name else f"the class {self.namespace.value.__name__}"
+            what = f"the global {self.name!r}" if self.name else f"the class {self.namespace.value.__name__}"
+            if self.namespace.kind == IMPORTED and not is_patched:
+                # It is or holds something like a connection, of which the worker's module has its own.
+                self.pickle = self._pickle_parts(pickling)
+            elif is_a_guess:
+                self.pickle = self._pickle_refusal(f"{what}, which the task uses, cannot be pickled: {why}", pickling)
+            else:
                 raise UnpicklableGlobalError(what) from why
-            # It is or holds something like a connection, of which the worker's module has its own.
-            self.pickle, self.is_whole, self._quick_digest = self._pickle_parts(pickling), False, None
+            self.is_whole, self._quick_digest = False, None
         before, self._digest = self._digest, digest_of(self.pickle.data) if self.pickle else ()
         is_rebound = not old or not self.reading or _are_rebound(old.values, self.reading.values)
         is_rebound |= lent is not None and lent is not self.lendable
@@ -246,7 +254,7 @@ class Entry:
         self._flat_digest = None if inner else self._digest
         if given.includes_any(inner):
             self._lends_all, self.pickle, self._candidates = True, None, None
-            self.refresh(pickling)
+            self.refresh(pickling, is_a_guess=True)  # a fault would have been found just now
         return self._lends_all
 
     def _outermost(self) -> list[Any]:
@@ -318,6 +326,17 @@ class Entry:
             return _value_of(value)
         is_plain = type(value) is SimpleNamespace or isinstance(value, threading.local) or _is_own(type(value))
         return getattr(value, "__dict__", {}) if is_plain else {}
+
+    def _pickle_refusal(self, message: str, pickling: Pickling) -> Pickle:
+        """Pickle an `Unsent` in place of each value that has no pickle."""
+        values = dict(self.reading.values) if self.reading else {}
+        for name, value in values.items():
+            try:
+                pickling.dump(value)
+            except Exception:
+                values[name] = Call(Unsent, message)
+        self.lendable, self._candidates = [], None
+        return pickling.dump([(self.reading and self.reading.methods, values)], carries=True, lends=lambda _: [[]])
 
     def _pickle_parts(self, pickling: Pickling) -> Pickle | None:
         """Pickle those of its parts that have a pickle, to be set in the worker's own object."""

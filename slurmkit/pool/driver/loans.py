@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, reduce_to_read_only, shared_mapping_of, whole_of
@@ -47,18 +47,18 @@ def containers_within(value: object) -> set[int]:
 class Given:
     """The arguments of some tasks, or None for those that are not known yet. They are searched only if need be."""
 
-    def __init__(self, arguments: Iterable[Any] | None) -> None:
-        self._arguments = arguments
+    def __init__(self, arguments: Sequence[Any] | None) -> None:
+        self.known = arguments
 
     @functools.cached_property
     def _containers(self) -> set[int]:
-        return containers_within(tuple(self._arguments or ()))
+        return containers_within(tuple(self.known or ()))
 
     def has_containers(self) -> bool:
-        return self._arguments is None or bool(self._containers)
+        return self.known is None or bool(self._containers)
 
     def includes_any(self, containers: Collection[int]) -> bool:
-        return bool(containers) and (self._arguments is None or any(map(containers.__contains__, self._containers)))
+        return bool(containers) and (self.known is None or any(map(containers.__contains__, self._containers)))
 
 
 class _Host:

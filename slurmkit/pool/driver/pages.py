@@ -192,7 +192,7 @@ class Mapper:
     def _look_for_containers(self, items: Sequence[Any]) -> None:
         """Note whether any item has a container of a lender's. From then on, each is pickled in the slower way."""
         if not self._borrows_containers and self._given.includes_any(containers := self._lenders.containers):
-            self._borrows_containers = Given(item for item in items if type(item) is not Pickle).includes_any(
+            self._borrows_containers = Given([item for item in items if type(item) is not Pickle]).includes_any(
                 containers
             )
 

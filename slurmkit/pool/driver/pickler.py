@@ -106,7 +106,7 @@ class _ConstantFunction(NamedTuple):
 
 
 def uses_name(namespace: Namespace, name: str) -> Uses:
-    return Uses(namespace, Names(frozenset([name]), frozenset(), frozenset(), sets_a_cell=False))
+    return Uses(namespace, Names(globals=frozenset([name])))
 
 
 class Pickling:

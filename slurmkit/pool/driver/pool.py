@@ -125,7 +125,8 @@ class Pool:
         deadline: float | None,
     ) -> Iterator[Any]:
         self._dispatcher.check_open()
-        results, items = MapResults(), iterables[0] if len(iterables) == 1 else zip(*iterables)
+        results = MapResults()
+        items: Any = iterables[0] if len(iterables) == 1 else zip(*iterables)
         if (is_inert := all(map(runs_no_code, iterables))) and type(items) not in (list, tuple, range):
             items = list(items)
         given = NO_ARGUMENTS if type(items) is range else Given(items) if is_inert else ANY_ARGUMENTS

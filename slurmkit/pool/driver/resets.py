@@ -11,17 +11,22 @@ import ast
 import operator
 import sys
 import threading
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Set
 from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from slurmkit.pool.driver.code import is_users
+from slurmkit.pool.driver.code import Names, is_users, names_in
 from slurmkit.pool.driver.statements import (
+    MODULE_SEED,
+    Assigned,
     Effect,
+    Loop,
+    Path,
     combined,
     effects_in,
     fixed_parameters,
+    follow,
     has_repeats,
     loops_in,
     mark_of,
@@ -30,10 +35,23 @@ from slurmkit.pool.driver.statements import (
 MOST_CODE_OBJECTS = 4096
 _HISTORY = "_ih"  # where IPython keeps the text of each cell
 _RUN_TEXT = frozenset({"exec", "get_ipython"})  # the second is what a magic becomes
+# A loop over any of these gives no value twice, unless its arguments have repeats.
+_DISTINCT = frozenset(
+    """range enumerate zip sorted reversed list tuple set len items keys product combinations permutations glob rglob
+    iterdir listdir arange linspace logspace tqdm trange""".split()
+)
+_WITHOUT_REPEATS = (range, dict, set, frozenset, int, float)
 
 
-def _value_of(name: str, frame: FrameType) -> object:
-    return frame.f_locals.get(name, frame.f_globals.get(name))
+def _value_at(path: Path, frame: FrameType) -> object:
+    return follow(frame.f_locals.get(path[0], frame.f_globals.get(path[0])), path[1:])
+
+
+class _Turn(NamedTuple):
+    """Where some loops are."""
+
+    marks: list[Any]
+    is_telling: bool  # whether the marks are sure to differ in another turn
 
 
 class _Outline:
@@ -46,55 +64,68 @@ class _Outline:
         self._loops = list(loops_in(code)) if self.is_users else []
         self._parameters = fixed_parameters(code) if self.is_users else []
         self._read_for: object = None
-        self._effects: list[tuple[int, Effect]] = []
+        self.effects: list[tuple[int, Effect]] = []
         self._in_loops: list[tuple[int, Effect]] = []  # around the last place
         self._last_place: object = None
         self._places: dict[int, object] = {}
-        self._repeats: dict[
-            str, tuple[object, bool]
-        ] = {}  # of the lists that loops run over, with their ids and lengths
+        self._repeats: dict[Path, tuple[object, bool]] = {}  # of what loops run over, with its id and length
 
-    def concerns(self, frame: FrameType, wanted: Set[str]) -> bool:
-        if (sizes := (len(frame.f_globals), len(wanted))) != self._read_for:  # a new global may be what it calls
-            self._read_for, self._last_place = sizes, None
-            effects = effects_in(self.code, frame.f_globals)
-            self._effects = [(offset, effect) for offset, effect in effects if not wanted.isdisjoint(effect.names)]
-        return bool(self._effects)
+    def read_anew(self, frame: FrameType, wanted: Set[str]) -> Effect | None:
+        """Read the statements again if need be, and then return the effect of them all."""
+        if (sizes := (len(frame.f_globals), len(wanted))) == self._read_for:  # a new global may be what it calls
+            return None
+        self._read_for, self._last_place = sizes, None
+        effects = list(effects_in(self.code, frame.f_globals))
+        self.effects = [
+            (offset, effect) for offset, effect in effects if effect.handed_on or not wanted.isdisjoint(effect.names)
+        ]
+        return combined(effect for _, effect in effects)
 
-    def _has_repeats(self, name: str, frame: FrameType) -> bool:
-        if not isinstance(items := _value_of(name, frame), (list, tuple)):
+    def _may_repeat(self, path: Path, frame: FrameType) -> bool:
+        if path[-1] in _DISTINCT:
             return False
-        if name not in self._repeats or self._repeats[name][0] != (id(items), len(items)):
-            self._repeats[name] = (id(items), len(items)), has_repeats(items)
-        return self._repeats[name][1]
+        if not isinstance(value := _value_at(path, frame), (list, tuple, str)):
+            return not isinstance(value, _WITHOUT_REPEATS)
+        if path not in self._repeats or self._repeats[path][0] != (id(value), len(value)):
+            self._repeats[path] = (id(value), len(value)), has_repeats(value)
+        return self._repeats[path][1]
 
-    def turn(self, frame: FrameType, offset: int) -> list[Hashable]:
-        """Return a mark that differs for each turn of the loops around both `offset` and the frame's present place."""
-        found: list[Hashable] = []
-        for start, stop, variables, source in self._loops:
-            if start <= offset <= stop and start <= frame.f_lasti <= stop:
-                is_told = variables and not (source and self._has_repeats(source, frame))
-                found += [mark_of(_value_of(name, frame)) for name in variables] if is_told else [object()]
-        return found
+    def _shows_its_turns(self, loop: Loop, frame: FrameType) -> bool:
+        """Whether its variables have other values in each turn."""
+        if loop.sources is None or not loop.variables:
+            return False
+        if loop.is_listed:
+            return not has_repeats([_value_at(path, frame) for path in loop.sources])
+        return not any(self._may_repeat(path, frame) for path in loop.sources)
 
-    def loop_variables(self, frame: FrameType) -> Iterator[str]:
-        """Name the variables of the loops around the frame's present place."""
-        return (name for loop in self._loops if loop.start <= frame.f_lasti <= loop.stop for name in loop.variables)
+    def turn(self, frame: FrameType, offset: int) -> _Turn:
+        """Mark the turn of the loops around both `offset` and the frame's present place."""
+        loops = [
+            loop
+            for loop in self._loops
+            if loop.start <= min(offset, frame.f_lasti) and max(offset, frame.f_lasti) <= loop.stop
+        ]
+        marks = [[mark_of(_value_at((name,), frame)) for name in loop.variables] for loop in loops]
+        return _Turn(marks, all(self._shows_its_turns(loop, frame) for loop in loops))
 
     def arguments(self, frame: FrameType) -> list[Hashable]:
         """Mark the frame's arguments, which tell one call from the next where the loop is in C, as `map`'s is."""
         return [mark_of(frame.f_locals.get(name)) for name in self._parameters]
 
-    def passed(self, frame: FrameType, callers: list[object]) -> Iterator[Effect]:
+    def passed(self, frame: FrameType, callers: _Turn) -> Iterator[Effect]:
         """Yield the effects of the statements that may have run since the last call."""
         effects = self._in_loops
-        if (frame.f_lasti, callers) != self._last_place:
-            effects, self._last_place = self._effects, (frame.f_lasti, callers)
-            self._in_loops = [(offset, effect) for offset, effect in effects if self.turn(frame, offset)]
+        if (frame.f_lasti, callers.marks) != self._last_place or not callers.is_telling:
+            effects, self._last_place = self.effects, (frame.f_lasti, callers.marks)
+            self._in_loops = [(offset, effect) for offset, effect in effects if self.turn(frame, offset).marks]
         for offset, effect in effects:
-            place = offset < frame.f_lasti, self.turn(frame, offset), callers
-            if self._places.get(offset, (False, [], callers)) != place:
+            turn = self.turn(frame, offset)
+            place = offset < frame.f_lasti, turn.marks, callers.marks
+            if self._places.get(offset, (False, [], callers.marks)) != place:
                 yield effect
+            elif not (turn.is_telling and callers.is_telling):
+                # Wrongly taking a generator for seeded again would let two tasks draw the same numbers.
+                yield effect._replace(altered=effect.altered - {"seed"})
             self._places[offset] = place
 
 
@@ -106,28 +137,44 @@ class _Statement(NamedTuple):
     line: int
 
 
-def _effects_between(old: _Statement, new: _Statement, variables: dict[str, Any]) -> list[Effect] | None:
-    """Return the effects of the statements from `old` to `new`, or None if those are not known."""
-    first, last, effects = (old.cell, old.line), (new.cell, new.line), list[Effect]()
-    is_unrecorded = old.cell == new.cell and old.codes[-1].co_filename != new.codes[-1].co_filename
-    if not old.cell or first > last or is_unrecorded:
-        return None
-    for cell in range(old.cell, new.cell + 1):
+def _cells(variables: dict[str, Any], first: tuple[int, int], last: tuple[int, int]) -> Iterator[CodeType]:
+    """Yield the statements in IPython's history from one cell and line to another."""
+    for cell in range(first[0], last[0] + 1):
         with suppress(SyntaxError, ValueError):  # then the cell has not run
             for node in ast.parse(variables[_HISTORY][cell - 1]).body:
                 if first <= (cell, node.end_lineno or 0) and (cell, node.lineno) <= last:
-                    code = compile(ast.Module([node], []), "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-                    if not _RUN_TEXT.isdisjoint(code.co_names):
-                        return None
-                    effects += (effect for _, effect in effects_in(code, variables))
-    return effects
+                    yield compile(ast.Module([node], []), "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+
+
+def _is_in_the_history(old: _Statement, new: _Statement) -> bool:
+    """Whether IPython has all the statements from `old` to `new`."""
+    is_unrecorded = old.cell == new.cell and old.codes[-1].co_filename != new.codes[-1].co_filename
+    return bool(old.cell) and (old.cell, old.line) <= (new.cell, new.line) and not is_unrecorded
 
 
 class Resets:
     def __init__(self) -> None:
         self._outlines: dict[int, _Outline] = {}
         self._statement: _Statement | None = None
-        self.rebound_by_tasks: set[str] = set()  # the globals that their code assigns to
+        self._of_tasks: set[Names] = set()  # by which the tasks' code is known
+        self._handed_on: dict[CodeType, frozenset[str]] = {}  # with what each resets
+        self.in_libraries: frozenset[Assigned] = frozenset()  # a new object at each change
+        self.has_seeded = False  # whether the driver's code seeds the generator of `random` or `numpy.random`
+
+    def note_tasks(self, code: Iterable[Names]) -> None:
+        self._of_tasks.update(code)
+
+    def _note_standing(self, effect: Effect) -> None:
+        """Note what some statements do that lasts, wherever the driver is among them."""
+        if not effect.in_libraries <= self.in_libraries:
+            self.in_libraries |= effect.in_libraries
+        self.has_seeded |= MODULE_SEED in effect.altered
+
+    def _unseen(self, wanted: Set[str]) -> Iterator[Effect]:
+        """Yield the effects of the functions that a thread or a library may have called."""
+        for code, names in self._handed_on.items():
+            if not wanted.isdisjoint(names) and id(code) not in self._outlines and names_in(code) not in self._of_tasks:
+                yield Effect(cleared=names)
 
     def _outline_of(self, frame: FrameType) -> _Outline:
         if len(self._outlines) > MOST_CODE_OBJECTS:
@@ -139,6 +186,10 @@ class Resets:
         effects = self._passed_in(frame, wanted)
         if (main := threading.main_thread().ident) != threading.get_ident():  # it may reset for those that submit
             effects += self._passed_in(sys._current_frames().get(main or 0), wanted)
+        for effect in effects:
+            self._handed_on.update(effect.handed_on)
+        if self._handed_on:
+            effects += self._unseen(wanted)
         return combined(effects) if effects else None
 
     def _passed_in(self, frame: FrameType | None, wanted: Set[str]) -> list[Effect]:
@@ -151,13 +202,10 @@ class Resets:
             if outline.is_top_level and (not outermost or outermost.f_globals is frame.f_globals):
                 codes.append(frame.f_code)
                 outermost = frame
-            if outline.is_users and wanted and outline.concerns(frame, wanted):
-                effects += outline.passed(frame, list(self._callers_places(frame)))
-                # Any iterator may give the same value again, and nothing shows that turn.
-                if self.rebound_by_tasks and (
-                    names := self.rebound_by_tasks.intersection(outline.loop_variables(frame))
-                ):
-                    effects.append(Effect(assigned=frozenset(names)))
+            if outline.is_users and (whole := outline.read_anew(frame, wanted)):
+                self._note_standing(whole)
+            if outline.effects:
+                effects += outline.passed(frame, self._callers_places(frame))
             frame = frame.f_back
         if outermost:
             effects += self._since_last_statement(codes, outermost, wanted)
@@ -169,12 +217,21 @@ class Resets:
         if old and len(old.codes) == len(codes) and all(map(operator.is_, old.codes, codes)):
             return []
         self._statement = new = _Statement(codes, len(variables.get(_HISTORY, ())), frame.f_lineno)
-        effects = _effects_between(old, new, variables) if old else []
-        return [Effect(cleared=frozenset(wanted))] if effects is None else effects
+        first = (old.cell, old.line) if old and old.cell else (1, 0)
+        statements = list(_cells(variables, first, (new.cell, new.line)))
+        effects = [effect for code in statements for _, effect in effects_in(code, variables)]
+        self._note_standing(whole := combined(effects))
+        self._handed_on.update(whole.handed_on)
+        if not old:
+            return []
+        is_known = _is_in_the_history(old, new) and all(_RUN_TEXT.isdisjoint(code.co_names) for code in statements)
+        return effects if is_known else [Effect(cleared=frozenset(wanted))]
 
-    def _callers_places(self, frame: FrameType) -> Iterator[object]:
-        """Yield the callers' places, which tell one call of a function from the next."""
+    def _callers_places(self, frame: FrameType) -> _Turn:
+        """Mark the callers' places, which tell one call of a function from the next."""
+        marks, is_telling = list[object](), True
         while caller := frame.f_back:
-            yield caller.f_lasti, self._outline_of(caller).turn(caller, caller.f_lasti)
-            yield self._outline_of(frame).arguments(frame)
-            frame = caller
+            turn = self._outline_of(caller).turn(caller, caller.f_lasti)
+            marks += caller.f_lasti, turn.marks, self._outline_of(frame).arguments(frame)
+            frame, is_telling = caller, is_telling and turn.is_telling
+        return _Turn(marks, is_telling)

@@ -11,41 +11,28 @@ import itertools
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
-from types import ModuleType
+from collections.abc import Callable, Container, Hashable
 from typing import NamedTuple, cast
 
 from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.loans import NO_ARGUMENTS, NO_LENDERS, Given, Lenders
-from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling, Uses
+from slurmkit.pool.driver.per_process import Doubts, refuse_tables_of_ids
+from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling
+from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.driver.resets import Resets
 from slurmkit.pool.driver.store import Part, StoredPickle, parts_of, stream_bytes
 from slurmkit.pool.wire.blocks import TaskPickle
-from slurmkit.pool.wire.messages import CLASS, ENUM, SCOPE, PackedScript, Surroundings
-from slurmkit.pool.wire.values import has_identity, is_constant, shared_objects
+from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, PackedScript, Surroundings
+from slurmkit.pool.wire.values import has_identity, shared_objects
 from slurmkit.pool.wire.views import arrays_within, links_among
 
 MOST_SNAPSHOTS = 64
 
 
-def _own_imports(uses: Uses) -> Iterator[ModuleType]:
-    """The user's modules that some code imports inside a function."""
-    package = uses.namespace.variables.get("__package__")
-    for name in uses.names.imports:
-        for candidate in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
-            if code.is_own(sys.modules.get(candidate)):
-                yield sys.modules[candidate]
-
-
 def _has_subclasses(base: type, subclasses: list[type], _absent: object) -> bool:
     return type.__subclasses__(base) == subclasses
-
-
-def _is_a_setting(name: str, value: object) -> bool:
-    return not name.startswith("_") and is_constant(value)
 
 
 def _may_run_code(entries: list[Entry], pickled: Pickle) -> bool:
@@ -60,21 +47,10 @@ def _lenders_among(entries: list[Entry]) -> Lenders:
     by_name = {
         entry.binding[:2]: entry.reading.values[entry.name]
         for entry in entries
-        if entry.name and entry.reading and not entry.is_whole
+        if entry.name and entry.reading and not entry.is_whole and entry.namespace.kind == IMPORTED
     }
     by_name = {key: value for key, value in by_name.items() if has_identity(type(value))}
     return Lenders(lendable, by_name) if lendable or by_name else NO_LENDERS
-
-
-@dataclass
-class _Found:
-    entries: dict[Entry, None] = field(default_factory=dict)  # in the order in which they were reached
-    namespaces: set[Namespace] = field(default_factory=set)
-    open_scopes: set[Namespace] = field(default_factory=set)  # whose code calls `globals()`
-    modules: set[ModuleType] = field(default_factory=set)
-    submodules: set[str] = field(default_factory=set)
-    imports: set[str] = field(default_factory=set)  # the modules that its code imports inside a function
-    subclasses: dict[type, list[type]] = field(default_factory=dict)  # if the code asks for any
 
 
 class Snapshot:
@@ -103,6 +79,8 @@ class _Cached(NamedTuple):
     snapshot: Snapshot
     probes: list[Probe]
     mutable: list[Entry]
+    guesses: set[Entry]
+    calls_id: bool
     lenders: Lenders  # not in the snapshot, where waiting tasks would keep the driver's objects alive
 
 
@@ -115,7 +93,7 @@ class ScriptWatcher:
         self._cache: dict[frozenset[Hashable], _Cached] = {}
         self._joint: dict[tuple[tuple[Entry, int, int], ...], Pickle | None] = {}
         self._resets, self._names = Resets(), set[str]()  # of the globals that tasks could keep something in
-        self._numbers = itertools.count(1)
+        self._numbers, self._doubts = itertools.count(1), Doubts()
         self._clock = self._surroundings_changed = 0
         self._surroundings: Surroundings | None = None
 
@@ -132,6 +110,8 @@ class ScriptWatcher:
         `seen` has what this `submit` or `map` has read already, which is not read again.
         """
         cached = self._current(reach, surroundings, seen)
+        if cached.calls_id:
+            refuse_tables_of_ids(given.known)
         for entry in cached.mutable if given is not NO_ARGUMENTS else ():
             if entry.offer_containers(given, self._pickling):
                 entry.restored = self._tick()
@@ -143,10 +123,13 @@ class ScriptWatcher:
             self._surroundings = surroundings
         if (cached := self._cache.get(reach)) and code.still_hold(cached.probes):
             for entry in cached.mutable:
-                self._refresh(entry, seen)
+                self._refresh(seen, entry, entry in cached.guesses)
             if reach in self._cache:
                 return cached
-        found = self._follow(reach, seen)
+        found = Reach(reach | self._resets.in_libraries, self._pickling, functools.partial(self._refresh, seen))
+        self._entries.update(found.entries)
+        self._resets.note_tasks(uses.names for uses in found.uses)
+        self._doubts.look(found, self._resets.has_seeded)
         if new_names := {entry.written_name for entry in found.entries if entry.is_state()} - self._names:
             self._names |= new_names
             self.note_resets(ignored=new_names)  # nothing has been kept in these yet
@@ -162,7 +145,11 @@ class ScriptWatcher:
 
     def note_resets(self, ignored: Container[str] = ()) -> None:
         """Call this before each `submit` or `map`, in its thread."""
-        if not (effect := self._resets.look(sys._getframe(2), self._names)):
+        in_libraries = self._resets.in_libraries
+        effect = self._resets.look(sys._getframe(2), self._names)
+        if self._resets.in_libraries is not in_libraries:
+            self._cache.clear()
+        if not effect:
             return
         if "seed" in effect.altered:
             self._pickling.generators.forget_seeds()
@@ -179,76 +166,18 @@ class ScriptWatcher:
         for entry in list(self._entries):
             entry.forget()
 
-    def _refresh(self, entry: Entry, seen: set[Entry]) -> None:
+    def _refresh(self, seen: set[Entry], entry: Entry, is_a_guess: bool) -> None:
         if entry not in seen or not entry.pickle:
             seen.add(entry)
             try:
-                if entry.refresh(self._pickling):
+                if entry.refresh(self._pickling, is_a_guess):
                     entry.changed = entry.version = self._tick()
             except BaseException:  # such as Ctrl-C, after which it is no longer known what a worker has
                 entry.reading = entry.pickle = None
                 self._cache.clear()
                 raise
 
-    def _follow(self, reach: Iterable[Hashable], seen: set[Entry]) -> _Found:
-        """Read all that `reach` leads to, as it is now."""
-        found, waiting = _Found(), list(reach)
-        visited: set[Hashable] = set()
-        names: set[str] = set()
-
-        def add(namespace: Namespace, name: str) -> None:
-            if not (entry := namespace.entries.get(name)):
-                self._entries.add(entry := namespace.entries.setdefault(name, Entry(namespace, name)))
-            if entry not in found.entries:
-                found.entries[entry] = None
-                self._refresh(entry, seen)
-                waiting.extend(item for each in (entry.pickle, entry.reading) if each for item in each.reach)
-
-        def visit(item: Hashable) -> None:
-            visited.add(item)
-            if isinstance(item, Uses):
-                names.update(item.names.every)
-                found.imports |= item.names.imports
-                self._resets.rebound_by_tasks |= item.names.assigned
-                waiting.extend((item.namespace, *_own_imports(item)))
-                used = set(item.names.globals)
-                if "globals" in used:  # it may look up any
-                    found.open_scopes.add(item.namespace)
-                    used.update(name for name, value in item.namespace.variables.items() if _is_a_setting(name, value))
-                for name in used:
-                    if item.namespace.kind == SCOPE or not name.startswith("__"):
-                        add(item.namespace, name)
-            elif isinstance(item, Namespace):
-                found.namespaces.add(item)
-                waiting.extend(item.made.reach)
-                if item.kind != SCOPE and not isinstance(item.value, ModuleType):
-                    add(item, "")
-            elif isinstance(item, ModuleType):
-                found.modules.add(item)
-                waiting.extend([self._pickling.imported(item)] if code.is_own(item) else ())
-
-        while waiting:
-            while waiting:
-                if (item := waiting.pop()) not in visited:
-                    visit(item)
-            # Code that has a module and names one of its attributes may use that attribute.
-            for module in found.modules:
-                is_own = code.is_own(module)
-                reads_any = is_own and not names.isdisjoint(("getattr", "vars", "__dict__"))
-                settings = [name for name, value in vars(module).items() if is_constant(value)] if reads_any else []
-                for name in (*(names & vars(module).keys()), *settings):
-                    if inner := sys.modules.get(f"{module.__name__}.{name}"):
-                        found.submodules.add(f"{module.__name__}.{name}")
-                        waiting += [] if inner in visited else [inner]
-                    if is_own and not name.startswith("__"):
-                        add(self._pickling.imported(module), name)
-            for namespace in list(found.namespaces) if "__subclasses__" in names else ():
-                if isinstance(namespace.value, type):
-                    found.subclasses[namespace.value] = type.__subclasses__(namespace.value)
-                    waiting += self._pickling.dump(found.subclasses[namespace.value]).reach - visited
-        return found
-
-    def _take(self, found: _Found, surroundings: Surroundings) -> _Cached:
+    def _take(self, found: Reach, surroundings: Surroundings) -> _Cached:
         version = max([self._surroundings_changed, *(entry.version for entry in found.entries)])
         probes = [registrations.probe()]
         constant, mutable = list[Entry](), list[Entry]()
@@ -263,8 +192,10 @@ class ScriptWatcher:
         code.probe_length(sys.modules, probes)  # the code may name a module that the driver imports later
         for base, subclasses in found.subclasses.items():
             probes.append((functools.partial(_has_subclasses, base), subclasses, True))
-        for scope in found.open_scopes:
-            code.probe_length(scope.variables, probes)
+        for namespace in found.open_namespaces:
+            code.probe_length(namespace.variables, probes)
+        if calls_id := "id" in found.sure_names.globals:
+            refuse_tables_of_ids([entry.reading.mutable for entry in mutable if entry.reading])
         for module in filter(code.is_own, found.modules):
             code.probe_length(vars(module), probes)
         whole = [entry for entry in mutable if entry.is_whole]
@@ -279,10 +210,10 @@ class ScriptWatcher:
             for each in sorted(found.namespaces, key=lambda each: each.token)
         }
         registered = registrations.between_imported(surroundings.reloads)
-        modules = sorted(found.submodules | registrations.modules_among(found.imports, registered))
+        modules = sorted(found.submodules | registrations.modules_among(found.names.imports, registered))
         bare = PackedScript(surroundings, modules, namespaces, [], len(early), registered)
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
-        return _Cached(snapshot, probes, mutable, _lenders_among(mutable))
+        return _Cached(snapshot, probes, mutable, found.guesses, calls_id, _lenders_among(mutable))
 
     def _pickle_together(self, entries: list[Entry]) -> Pickle | None:
         """Make one pickle of all the entries, if they have an object in common."""

@@ -12,6 +12,7 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, is_plain_array, reduce_exactly, reduce_small
+from slurmkit.pool.wire.hashes import may_store_a_hash, reduce_with_its_hash
 from slurmkit.pool.wire.values import is_only_its_attributes
 from slurmkit.pool.wire.views import Links, arrays_within, links_among, may_overlap
 
@@ -154,7 +155,7 @@ class ValuePickler(pickle.Pickler):
 
     def reduce(self, value: Any) -> Any:
         """Do the work of `reducer_override`, for an object of a type that is not known to be ordinary."""
-        kind = type(value)
+        kind: Any = type(value)
         if is_plain_array(kind):
             return self.reduce_if_linked(value) or reduce_small(value)
         if is_array(value):
@@ -169,6 +170,8 @@ class ValuePickler(pickle.Pickler):
 
             if reducer := cloudpickle.Pickler.dispatch_table.get(kind):
                 return reducer(value)
+        if may_store_a_hash(kind):
+            return reduce_with_its_hash(value)
         if self._unfilled is not None:
             if is_only_its_attributes(kind) and not isinstance(kind.__hash__, FunctionType):
                 self._unfilled.append(value)

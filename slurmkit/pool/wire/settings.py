@@ -10,6 +10,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _LOCALE_CATEGORIES = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME")
+_PRINT_OPTIONS = ("precision", "threshold", "edgeitems", "linewidth", "suppress", "floatmode")
+_PANDAS_OPTIONS = (  # with their defaults before and from pandas 3
+    ("mode", "chained_assignment", ("warn", "warn")),
+    ("mode", "copy_on_write", (False, True)),
+    ("mode", "use_inf_as_na", (False, False)),
+    ("future", "infer_string", (False, True)),
+    ("future", "no_silent_downcasting", (False, False)),
+    ("future", "distinguish_nan_and_na", (False, False)),
+)
+_SKLEARN_OPTIONS = {"transform_output": "default", "assume_finite": False, "enable_metadata_routing": False}
 _last_umask = [0o077]
 
 
@@ -62,12 +72,71 @@ def _write_locale(locale: Any, names: tuple[str, ...]) -> None:
             raise OSError(f"the driver has set the locale {name}, which this node lacks") from None
 
 
+def _read_filters(warnings: Any) -> list[tuple[Any, ...]] | None:
+    """Read the filters of warnings, if any makes them errors. The others change no answer."""
+    for action, _, _, _, _ in warnings.filters:
+        if action == "error":
+            return [(*each[:2], (each[2].__module__, each[2].__qualname__), *each[3:]) for each in warnings.filters]
+    return None
+
+
+class _ByName(type):
+    """Makes a class stand for the category of warnings that has its name, which may not be imported yet."""
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return any((base.__module__, base.__qualname__) == (cls.__module__, cls.__name__) for base in other.__mro__)
+
+
+def _write_filters(warnings: Any, filters: list[tuple[Any, ...]] | None) -> None:
+    kept = [each for each in warnings.filters if each[0] != "error"] if filters is None else []
+    for action, text, (module, name), *place in filters or ():
+        kept.append((action, text, _ByName(name, (Warning,), {"__module__": module}), *place))
+    warnings.resetwarnings()  # which also forgets the warnings that have been shown
+    warnings.filters[:] = kept
+
+
+def _read_pandas(pandas: Any) -> dict[str, Any]:
+    """Read the options that change answers, where they are not the defaults. `get_option` would warn of old ones."""
+    groups, is_new = pandas.options.d, int(pandas.__version__.partition(".")[0]) >= 3
+    return {
+        f"{group}.{name}": value
+        for group, name, defaults in _PANDAS_OPTIONS
+        if (value := groups.get(group, {}).get(name, defaults[is_new])) != defaults[is_new]
+    }
+
+
+def _write_pandas(pandas: Any, options: dict[str, Any]) -> None:
+    for name in (own := _read_pandas(pandas)).keys() - options.keys():
+        pandas.reset_option(name)
+    for name, value in options.items() - own.items():
+        pandas.set_option(name, value)
+
+
+def _read_sklearn(sklearn: Any) -> dict[str, Any]:
+    config = sklearn.get_config()
+    return {name: config[name] for name, default in _SKLEARN_OPTIONS.items() if config.get(name, default) != default}
+
+
+def _write_sklearn(sklearn: Any, options: dict[str, Any]) -> None:
+    sklearn.set_config(**{name: _SKLEARN_OPTIONS[name] for name in _read_sklearn(sklearn)} | options)
+
+
+def _read_printing(numpy: Any) -> tuple[Any, ...]:
+    options = numpy.get_printoptions()
+    return tuple(options[name] for name in _PRINT_OPTIONS)
+
+
 SETTINGS = {
     "umask": Setting("os", None, _read_umask, lambda os, mask: os.umask(mask)),
     "time zone": Setting("time", None, lambda time: (time.timezone, time.tzname), lambda time, _: time.tzset()),
     "recursion limit": Setting(
         "sys", 1000, lambda sys: sys.getrecursionlimit(), lambda sys, limit: sys.setrecursionlimit(limit)
     ),
+    "digits": Setting(
+        "sys", 4300, lambda sys: sys.get_int_max_str_digits(), lambda sys, most: sys.set_int_max_str_digits(most)
+    ),
+    "csv": Setting("_csv", 131072, lambda csv: csv.field_size_limit(), lambda csv, most: csv.field_size_limit(most)),
+    "warnings": Setting("warnings", None, _read_filters, _write_filters),
     "locale": Setting("_locale", ("C",) * 4, _read_locale, _write_locale),
     "decimal": Setting("decimal", (28, "ROUND_HALF_EVEN", -999999, 999999, None), _read_decimal, _write_decimal),
     "mpmath": Setting(
@@ -79,12 +148,14 @@ SETTINGS = {
         lambda numpy: numpy.geterr(),
         lambda numpy, actions: numpy.seterr(**actions),
     ),
-    "scikit-learn": Setting(
-        "sklearn",
-        "default",
-        lambda sklearn: sklearn.get_config()["transform_output"],
-        lambda sklearn, kind: sklearn.set_config(transform_output=kind),
+    "numpy's text": Setting(
+        "numpy",
+        (8, 1000, 3, 75, False, "maxprec"),
+        _read_printing,
+        lambda numpy, values: numpy.set_printoptions(**dict(zip(_PRINT_OPTIONS, values))),
     ),
+    "pandas": Setting("pandas", {}, _read_pandas, _write_pandas),
+    "scikit-learn": Setting("sklearn", {}, _read_sklearn, _write_sklearn),
     "torch's type": Setting(
         "torch",
         "torch.float32",

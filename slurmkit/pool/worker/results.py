@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from types import SimpleNamespace
 from typing import Any
 
@@ -75,7 +76,7 @@ def unreadable(why: BaseException) -> TaskFailure:
 
 
 def _describe(why: BaseException) -> str:
-    return str(why) if isinstance(why, (OSError, script.EditedError)) else repr(why)
+    return str(why) if isinstance(why, (OSError, pickle.UnpicklingError, script.EditedError)) else repr(why)
 
 
 def _unpicklable(why: BaseException) -> TaskFailure:

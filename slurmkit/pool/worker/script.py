@@ -332,9 +332,11 @@ def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> Non
     owner = _namespaces[binding.namespace]
     if binding.namespace in _bare_attributes:
         bind_class(binding.namespace, values, replaces_all=False)
-    elif not binding.name:
+    elif not binding.name or isinstance(owner, type):
         for name, value in values.items():
             setattr(owner, name, kept.get(id(value), value))
+        if binding.name and not values and binding.name in vars(owner) and binding.changed:
+            delattr(owner, binding.name)
     elif values:
         variables, value = _variables_of(owner), kept.get(id(values[binding.name]), values[binding.name])
         own = variables.get(binding.name)

@@ -1,10 +1,15 @@
 """A task computes with the settings that the process and its libraries had when it was submitted."""
 
+import csv
 import decimal
+import json
 import locale
 import os
+import shlex
 import sys
+import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +29,29 @@ def observe(_=None):
         with_numpy = "underflow"
     hour, numeric = time.localtime(0).tm_hour, locale.setlocale(locale.LC_NUMERIC)
     with_decimal = str(decimal.Decimal(2) / 3), decimal.getcontext().traps[decimal.DivisionByZero]
-    return with_decimal, os.stat(name).st_mode, with_numpy, hour, numeric, sys.getrecursionlimit()
+    limits, text = (sys.getrecursionlimit(), csv.field_size_limit()), str(np.array([1 / 3]))
+    return with_decimal, os.stat(name).st_mode, with_numpy, hour, numeric, limits, text, is_an_error(), *of_libraries()
+
+
+class OwnWarning(DeprecationWarning):
+    pass
+
+
+def is_an_error():
+    try:
+        warnings.warn("careful", OwnWarning, stacklevel=1)
+    except OwnWarning:
+        return True
+    return False
+
+
+def of_libraries():
+    return shlex.RATE, tempfile.gettempprefix(), json.JSONEncoder().encode([1, 2]), shlex.quote("a b")
+
+
+def patch_libraries():
+    tempfile.template, json.JSONEncoder.item_separator = "own", ";"
+    shlex.quote = lambda text: f"<{text}>"
 
 
 def set_precision(digits):
@@ -38,11 +65,18 @@ CHANGES = [
     "os.environ['TZ'] = 'EAST-9'; time.tzset()",
     "locale.setlocale(locale.LC_NUMERIC, 'C.UTF-8')",
     "sys.setrecursionlimit(5000)",
+    "csv.field_size_limit(1 << 20)",
+    "np.set_printoptions(precision=2)",
+    "warnings.simplefilter('error', OwnWarning)",
+    "warnings.filterwarnings('ignore', 'care'); shlex.RATE = 2",
     "decimal.getcontext().rounding = decimal.ROUND_DOWN",
     "decimal.getcontext().traps[decimal.DivisionByZero] = False",
     "decimal.setcontext(decimal.Context()); os.umask(0o022); np.seterr(under='ignore')",
 ]
 
+warnings.simplefilter("ignore", DeprecationWarning)
+os.environ["PYTHONWARNINGS"] = "ignore::DeprecationWarning"
+shlex.RATE = 1
 with pool_in_a_folder() as pool:
     os.umask(0o022)
     same(set(pool.map(observe, range(9))), {observe()})
@@ -55,6 +89,8 @@ with pool_in_a_folder() as pool:
             plain.append(observe())
     same(len(set(plain)), len(CHANGES))
     same((results(futures), [set(each) for each in maps]), (plain, [{each} for each in plain]))
+    patch_libraries()
+    same(pool.submit(of_libraries).result(), (2, "own", "[1;2]", "<a b>"))
     same(pool.submit(depth, 2000).result(), 2000)
 
     Path("precise.py").write_text(

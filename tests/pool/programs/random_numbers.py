@@ -58,6 +58,13 @@ with pool_in_a_folder() as pool:
             for seed in range(3):
                 rng.seed(seed)
                 same(pool.submit(draw).result(), expected[seed])
+    rng, rounds = random.Random(), 1
+    while rounds:  # nothing shows whether such a loop has begun again
+        rounds -= 1
+        rng.seed(7)
+        futures = [pool.submit(draw) for _ in range(12)]
+        drawn = [future.result() for future in futures if not future.exception()]
+        assert len(set(drawn)) == len(drawn) < 12
     for make in (np.random.default_rng, np.random.RandomState, random.Random):  # also in a single batch
         refused(lambda: list(pool.map(Simulation(make(6)).draw, range(40), chunksize=40)), "same random numbers")
     same(

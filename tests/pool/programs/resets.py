@@ -4,6 +4,7 @@ import concurrent.futures
 import os
 import random
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,28 @@ def clear():
     items.clear()
 
 
+class Clearer(threading.Thread):
+    def run(self):
+        items.clear()
+
+
+def finish(thread):
+    thread.start()
+    thread.join()
+
+
+def deep():
+    deeper()
+
+
+def deeper():
+    deepest()
+
+
+def deepest():
+    clear()
+
+
 def predict(row):
     global weights
     weights = weights or os.urandom(8)
@@ -102,6 +125,7 @@ RESETS = {
     "for each in (items, []): each.clear()": "items",
     "wipe_all([items])": "items",
     "clear()": "items",
+    "deep()": "items",
     "store.reset()": "store",
     "Store.reset_shared()": "Store",
     "count = int(0)": "count",
@@ -151,7 +175,14 @@ with pool_in_a_folder(1) as pool:
         seen.append(pool.submit(use).result()["items"])
     for _ in ("same", "same", "same"):
         seen.append(Sweep().run())
-    same(seen, [1] * 15)
+    for _ in (0 for _ in range(3)):
+        items.clear()
+        for _turn in range(1):
+            seen.append(pool.submit(use).result()["items"])
+    for name in "abab":
+        items.clear()
+        seen += [pool.submit(use).result()["items"]] if name == "a" else []
+    same(seen, [1] * 20)
 
     with concurrent.futures.ThreadPoolExecutor(1) as threads:
         for _ in range(3):
@@ -172,4 +203,29 @@ with pool_in_a_folder(1) as pool:
         record.weights = None
         futures.append(pool.submit(predict, row))
     same(len({loaded for loaded, _ in results(futures)}), 1)
+
+    # Nor does a loop that is known to give each value once.
+    names, record.names = ["a", "b"], {"a": 1, "b": 2}
+    for source in (
+        "names",
+        "sorted(names)",
+        "record.names.items()",
+        "(zero, finish)",
+        "['x', 'yy']",
+        "zip(names, 'ab')",
+    ):
+        rounds = ROUNDS.format(statement="items.clear()", function="use", key="items")
+        exec(rounds.replace("range(3)", source), globals())
+        same((source, globals()["rounds"]()), (source, [1, 2] * 2))
+
+# Nothing shows when a thread or a library calls what it was given.
+for statement in (
+    "finish(threading.Thread(target=clear))",
+    "finish(threading.Thread(target=lambda: items.clear()))",
+    "finish(Clearer())",
+    "print(end=clear() or '')",
+):
+    with pool_in_a_folder(1) as pool:
+        exec(ROUNDS.format(statement=statement, function="use", key="items"), globals())
+        same((statement, globals()["rounds"]()[::2]), (statement, [1] * 3))
 print("passed")

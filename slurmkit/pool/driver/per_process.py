@@ -1,0 +1,79 @@
+"""What a task's code may ask for that no worker can have as the driver does: addresses, hashes and seeded numbers."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import itertools
+import logging
+import os
+import pickle
+import subprocess
+import sys
+from typing import Any
+
+from slurmkit.pool.driver.reach import Reach
+from slurmkit.pool.wire.hashes import PROBE
+from slurmkit.pool.wire.views import arrays_within
+
+_ADDRESSES = range(1 << 24, 1 << 48, 8)
+_OWN_GENERATORS = frozenset({"seed", "manual_seed", "default_rng", "Random", "RandomState"})
+
+logger = logging.getLogger("slurmkit")
+
+
+def _may_be_an_address(key: object) -> bool:
+    return type(key) is int and key in _ADDRESSES
+
+
+def refuse_tables_of_ids(value: object) -> None:
+    """Raise PicklingError if the value holds a dictionary or set of `id()`s. Call it for code that uses `id`."""
+    seen: dict[int, Any] = {}
+    list(arrays_within(value, seen))
+    first_keys = (
+        key
+        for table in seen.values()
+        if isinstance(table, (dict, set, frozenset))
+        for key in itertools.islice(table, 1)
+    )
+    parts = (part for key in first_keys for part in (key if type(key) is tuple else [key]))
+    if keys := set(filter(_may_be_an_address, parts)):
+        tracked = gc.get_objects()
+        if not keys.isdisjoint(map(id, itertools.chain(seen.values(), tracked, gc.get_referents(*tracked)))):
+            raise pickle.PicklingError(
+                "it calls id(), and has a table of the ids of the driver's objects, whose copies have others. "
+                "Use the objects themselves as keys, or their positions in a list"
+            )
+
+
+@functools.cache
+def _hashes_as_we_do(seed: str | None) -> bool:
+    """Whether a Python that starts with this PYTHONHASHSEED hashes text as this one does."""
+    command = [sys.executable, "-S", "-c", f"print(hash({PROBE!r}))"]
+    return seed is not None and subprocess.run(command, capture_output=True, check=False).stdout.split() == [
+        b"%d" % hash(PROBE)
+    ]
+
+
+class Doubts:
+    """Warns once of each way in which the tasks' answers may differ from those of plain calls."""
+
+    def __init__(self) -> None:
+        self._minds_hashes = self._minds_seeds = True
+
+    def look(self, found: Reach, driver_has_seeded: bool) -> None:
+        names, modules = found.sure_names, {module.__name__ for module in found.modules}
+        if self._minds_hashes and names.calls_hash:
+            self._minds_hashes = False
+            if not _hashes_as_we_do(os.environ.get("PYTHONHASHSEED")):
+                logger.warning(
+                    "a task calls hash(), which gives text another value in the workers than in the driver. "
+                    "If the two must agree, start Python with PYTHONHASHSEED=0, or use zlib.crc32"
+                )
+        self._minds_seeds &= _OWN_GENERATORS.isdisjoint(names.every)
+        if self._minds_seeds and driver_has_seeded and not modules.isdisjoint(("random", "numpy.random")):
+            self._minds_seeds = False
+            logger.warning(
+                "the driver's random.seed() does not reach the workers, so tasks draw other numbers in each run. "
+                "To repeat a run, pass each task a seed or a generator, as in pool.map(simulate, rng.spawn(100))"
+            )

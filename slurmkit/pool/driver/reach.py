@@ -1,0 +1,146 @@
+"""Finding the globals, classes and modules that some tasks reach by name."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from types import ModuleType
+
+from slurmkit.pool.driver import code
+from slurmkit.pool.driver.entries import Entry
+from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
+from slurmkit.pool.driver.statements import Assigned
+from slurmkit.pool.wire.messages import IMPORTED, SCOPE
+
+_IMPORTERS = frozenset({"import_module", "__import__", "__main__"})
+
+
+def _own_imports(uses: Uses) -> Iterator[ModuleType]:
+    """The user's modules that some code imports inside a function."""
+    package = uses.namespace.variables.get("__package__")
+    for name in uses.names.imports:
+        for candidate in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
+            if code.is_own(sys.modules.get(candidate)):
+                yield sys.modules[candidate]
+
+
+def _every_name(namespace: Namespace) -> list[str]:
+    """List a namespace's variables, less those that Python or IPython keeps for itself."""
+    shell = getattr(namespace.variables.get("get_ipython"), "__self__", None)
+    hidden = getattr(shell, "user_ns_hidden", ())
+    return [name for name in list(namespace.variables) if not (name.startswith("__") or name in hidden)]
+
+
+def _module_in(entry: Entry) -> ModuleType | None:
+    value = entry.reading.values.get(entry.name) if entry.reading else None
+    return value if isinstance(value, ModuleType) else None
+
+
+class Reach:
+    """All that some pickles lead to, as it is now. `read` is called with each entry, and whether it is only a guess."""
+
+    def __init__(self, start: Iterable[Hashable], pickling: Pickling, read: Callable[[Entry, bool], None]) -> None:
+        self._pickling, self._read = pickling, read
+        self.entries: dict[Entry, None] = {}  # in the order in which they were reached
+        self.guesses: set[Entry] = set()  # that only a computed name could reach
+        self.namespaces: set[Namespace] = set()
+        self.open_namespaces: set[Namespace] = set()  # in which the code may look up any name
+        self.modules: set[ModuleType] = set()
+        self.submodules: set[str] = set()
+        self.subclasses: dict[type, list[type]] = {}  # if the code asks for any
+        self.uses: list[Uses] = []
+        self.names = code.NO_NAMES  # of all that code together
+        self._waiting, self._visited = list(start), set[Hashable]()
+        self._loose = {item for item in self._waiting if isinstance(item, ModuleType)}  # held other than by a name
+        self._is_guessing = False
+        self._follow()
+        self._is_guessing, self.sure_names = True, self.names
+        while opened := set(self._computed()) - self.open_namespaces:
+            self.open_namespaces |= opened
+            for namespace in opened:
+                for name in _every_name(namespace):
+                    self._add(namespace, name)
+            self._follow()
+
+    def _add(self, namespace: Namespace, name: str) -> None:
+        if not (entry := namespace.entries.get(name)):
+            entry = namespace.entries[name] = Entry(namespace, name)
+        if entry not in self.entries:
+            self.entries[entry] = None
+            if self._is_guessing:
+                self.guesses.add(entry)
+            self._read(entry, self._is_guessing)
+            further = [item for each in (entry.pickle, entry.reading) if each for item in each.reach]
+            self._waiting += [namespace, *further]
+            if not _module_in(entry):
+                self._loose.update(item for item in further if isinstance(item, ModuleType))
+
+    def _visit(self, item: Hashable) -> None:
+        self._visited.add(item)
+        if isinstance(item, Uses):
+            self.uses.append(item)
+            self._loose.update(imported := list(_own_imports(item)))
+            self._waiting += [item.namespace, *imported]
+            for name in item.names.globals:
+                if item.namespace.kind == SCOPE or not name.startswith("__"):
+                    self._add(item.namespace, name)
+        elif isinstance(item, Namespace):
+            self.namespaces.add(item)
+            self._waiting += item.made.reach
+            is_a_librarys = item.kind == IMPORTED and not code.is_own(
+                sys.modules.get(getattr(item.value, "__module__", ""))
+            )
+            if item.kind != SCOPE and not isinstance(item.value, ModuleType) and not is_a_librarys:
+                self._add(item, "")
+        elif isinstance(item, ModuleType):
+            self.modules.add(item)
+            self._waiting += [self._pickling.imported(item)] if code.is_own(item) else ()
+        elif isinstance(item, Assigned):
+            self._add(self._pickling.imported(item.owner), item.name)
+
+    def _follow(self) -> None:
+        while self._waiting:
+            while self._waiting:
+                if (item := self._waiting.pop()) not in self._visited:
+                    self._visit(item)
+            self.names = code.joined(uses.names for uses in self.uses)
+            self._follow_attributes()
+            if "__subclasses__" in self.names.every:
+                self._follow_subclasses()
+
+    def _imports_by_name(self) -> bool:
+        return not _IMPORTERS.isdisjoint(self.names.every) or self.names.every >= {"sys", "modules"}
+
+    def _follow_attributes(self) -> None:
+        """Code that has a module and names one of its attributes may use that attribute."""
+        if self._imports_by_name():
+            self.modules.update(own := list(filter(code.is_own, list(sys.modules.values()))))
+            self._loose.update(own)
+            main = self._pickling.scope(vars(sys.modules["__main__"]))
+            for name in self.names.every & main.variables.keys() if self._may_have_main() else ():
+                self._add(main, name)
+        for module in self.modules:
+            for name in self.names.every & vars(module).keys():
+                if inner := sys.modules.get(f"{module.__name__}.{name}"):
+                    self.submodules.add(f"{module.__name__}.{name}")
+                    self._waiting += [] if inner in self._visited else [inner]
+                if code.is_own(module) and not name.startswith("__"):
+                    self._add(self._pickling.imported(module), name)
+
+    def _may_have_main(self) -> bool:
+        return self._imports_by_name() and not self.names.every.isdisjoint(("__main__", "__name__"))
+
+    def _follow_subclasses(self) -> None:
+        for namespace in list(self.namespaces):
+            if isinstance(namespace.value, type):
+                self.subclasses[namespace.value] = type.__subclasses__(namespace.value)
+                self._waiting += self._pickling.dump(self.subclasses[namespace.value]).reach - self._visited
+
+    def _computed(self) -> Iterator[Namespace]:
+        """Yield the namespaces in which the code may look up a name that it computes."""
+        yield from (uses.namespace for uses in self.uses if uses.names.computes_globals)
+        if self.names.computes_attributes:
+            passed = {_module_in(entry) for entry in self.entries if entry.name in self.names.passed}
+            yield from map(self._pickling.imported, filter(code.is_own, self._loose | passed))
+            if self._may_have_main():
+                yield self._pickling.scope(vars(sys.modules["__main__"]))
