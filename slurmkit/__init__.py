@@ -27,6 +27,7 @@ _HOMES = {
     "explain": "sizing.explain",
     "gpus": "sizing.gpus",
     "job": "slurm.controller",
+    "job_usage": "usage.totals.find",
     "jobs": "slurm.controller",
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
@@ -63,6 +64,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.sizing.workers import workers as workers
     from slurmkit.slurm.controller import job as job
     from slurmkit.slurm.controller import jobs as jobs
+    from slurmkit.usage.totals.find import job_usage as job_usage
 else:
     __all__ = list(_HOMES)
 

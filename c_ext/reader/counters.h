@@ -5,7 +5,10 @@
 struct sk_memory {
     long long anonymous_bytes, shared_bytes;
     long long file_bytes; /* the page cache, which includes shared memory */
-    long long peak_bytes; /* the most that it has ever held, with the page cache */
+    long long peak_bytes; /* the most that it has ever held, with the page cache and swap */
+    long long mapped_bytes; /* of the page cache, what is mapped or locked, which may include shared memory */
+    long long slab_bytes; /* the kernel's caches, as of file names, which it can drop */
+    long long swap_bytes;
 };
 
 long long sk_cpu_microseconds(int directory, buffer *storage);

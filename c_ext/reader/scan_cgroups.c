@@ -52,7 +52,7 @@ static void append_pids(walk *w, int directory, struct sk_cgroup *group) {
 
 /* `directory` is NULL for a cgroup that may not be listed. */
 static void record(walk *w, DIR *directory, const char *name) {
-    struct sk_cgroup group = {-1, {-1, -1, -1, -1}, -1, (long long)strlen(w->path), 0, -1};
+    struct sk_cgroup group = {-1, {-1, -1, -1, -1, -1, -1, -1}, -1, (long long)strlen(w->path), 0, -1};
     size_t at = w->into->length;
     sk_append(w->into, &group, sizeof group);
     sk_append(w->into, w->path, strlen(w->path));

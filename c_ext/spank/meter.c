@@ -14,6 +14,8 @@ static void raise_to(long long *most, long long value) {
     if (value > *most) *most = value;
 }
 
+static long long or_zero(long long number) { return number > 0 ? number : 0; }
+
 /* In every layout, the job's cgroup is the parent of its batch step's. */
 static void find_paths(const char *root, text membership, const char *controller, char *of_job, char *of_task) {
     mount_table mounts = {{NULL, 0}, {NULL, 0}};
@@ -22,7 +24,7 @@ static void find_paths(const char *root, text membership, const char *controller
         found.path[found.length] = '/';
         found.path[found.length + 1] = '\0';
         const char *step = strstr(found.path + found.mount_length, "/step_batch/");
-        if (step) memcpy(of_job, found.path, (size_t)(step - found.path));
+        if (step && of_job) memcpy(of_job, found.path, (size_t)(step - found.path));
         if (step && of_task) strcpy(of_task, found.path);
     }
     free(mounts.storage.bytes);
@@ -31,9 +33,10 @@ static void find_paths(const char *root, text membership, const char *controller
 void sk_meter_open(meter *job, const char *root, text membership) {
     memset(job, 0, sizeof *job);
     job->window_began_cpu_microseconds = job->cpu_microseconds = job->busiest_millicpus = UNKNOWN;
-    job->need_bytes = job->cache_bytes = job->peak_with_cache_bytes = UNKNOWN;
+    job->need_bytes = job->cache_bytes = UNKNOWN;
     find_paths(root, membership, "cpuacct", job->cpu_path, NULL);
     find_paths(root, membership, "memory", job->memory_path, job->task_memory_path);
+    find_paths(root, membership, "freezer", NULL, job->task_freezer_path);
 }
 
 static int open_directory(const char *path) { return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC); }
@@ -56,12 +59,12 @@ static void sample_cpu(meter *job, int directory, long long now) {
 static void sample_memory(meter *job, int directory) {
     struct sk_memory now = sk_memory(directory, &job->storage);
     if (now.anonymous_bytes == UNKNOWN) return;
-    long long shared = now.shared_bytes > 0 ? now.shared_bytes : 0;
-    raise_to(&job->cache_bytes, now.file_bytes > shared ? now.file_bytes - shared : 0);
-    raise_to(&job->need_bytes, now.anonymous_bytes + shared);
+    long long shared = or_zero(now.shared_bytes), files = or_zero(now.file_bytes - shared);
+    long long mapped = now.mapped_bytes < files ? or_zero(now.mapped_bytes) : files;
+    raise_to(&job->cache_bytes, files - mapped + or_zero(now.slab_bytes));
+    raise_to(&job->need_bytes, now.anonymous_bytes + shared + mapped + or_zero(now.swap_bytes));
     /* This catches a peak that fell between two samples. */
     raise_to(&job->need_bytes, now.peak_bytes - job->cache_bytes);
-    raise_to(&job->peak_with_cache_bytes, now.peak_bytes);
 }
 
 void sk_meter_sample(meter *job, long long now_milliseconds) {
@@ -86,4 +89,20 @@ static bool saw_kill_in(const char *path, buffer *storage) {
 
 bool sk_meter_saw_memory_kill(meter *job) {
     return saw_kill_in(job->memory_path, &job->storage) || saw_kill_in(job->task_memory_path, &job->storage);
+}
+
+static bool is_frozen(meter *job) {
+    int directory = open_directory(job->task_freezer_path);
+    if (directory < 0) return false;
+    bool frozen = text_lists(sk_read_at(directory, "cgroup.events", &job->storage), '\n', "frozen 1") ||
+                  text_lists(sk_read_at(directory, "freezer.state", &job->storage), '\n', "FROZEN");
+    close(directory);
+    return frozen;
+}
+
+bool sk_meter_is_suspended(meter *job, const char *stat_path) {
+    if (is_frozen(job)) return true;
+    text stat = sk_read_file(stat_path, &job->storage);
+    const char *name_end = stat.length ? memrchr(stat.start, ')', stat.length) : NULL;
+    return name_end && name_end + 2 < stat.start + stat.length && name_end[2] == 'T';
 }

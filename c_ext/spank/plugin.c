@@ -9,6 +9,7 @@
 #include <sys/types.h>
 
 #include "share.h"
+#include "step_news.h"
 #include "text.h"
 #include "watcher.h"
 
@@ -156,11 +157,21 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
     return ESPANK_SUCCESS;
 }
 
+static bool reports(int count, char **arguments) { return !strcmp(argument(count, arguments, "report="), "yes"); }
+
+int slurm_spank_init(spank_t spank, int count, char **arguments) {
+    (void)spank;
+    if (reports(count, arguments) && spank_context() == S_CTX_LOCAL) sk_news_report_failure_at_exit();
+    return ESPANK_SUCCESS;
+}
+
 int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments) {
-    uint32_t step = 0;
-    if (strcmp(argument(count, arguments, "report="), "yes") || spank_context() != S_CTX_REMOTE) return ESPANK_SUCCESS;
+    uint32_t job = 0, step = 0;
+    uid_t user = 0;
+    if (!reports(count, arguments) || spank_context() != S_CTX_REMOTE) return ESPANK_SUCCESS;
     if (spank_get_item(spank, S_JOB_STEPID, &step) || step != BATCH_STEP) return ESPANK_SUCCESS;
-    if (applies(spank, count, arguments) && !skipped(spank, "report")) sk_watcher_create();
+    if (spank_get_item(spank, S_JOB_ID, &job) || spank_get_item(spank, S_JOB_UID, &user)) return ESPANK_SUCCESS;
+    if (applies(spank, count, arguments) && !skipped(spank, "report")) sk_watcher_create(job, user);
     return ESPANK_SUCCESS;
 }
 
@@ -172,7 +183,10 @@ int slurm_spank_task_post_fork(spank_t spank, int count, char **arguments) {
 
 /* The last hook in which the job's cgroup is whole. */
 int slurm_spank_task_exit(spank_t spank, int count, char **arguments) {
-    (void)count, (void)arguments;
+    uint32_t job = 0, step = 0;
+    bool is_named = spank_get_item(spank, S_JOB_STEPID, &step) || step >= FIRST_NAMED_STEP;
+    if (reports(count, arguments) && !is_named && !spank_get_item(spank, S_JOB_ID, &job))
+        sk_news_report_largest_process(job);
     sk_watcher_end(spank);
     return ESPANK_SUCCESS;
 }

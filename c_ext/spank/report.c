@@ -1,11 +1,14 @@
 #include "report.h"
 
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/wait.h>
 
 #include "suggestion.h"
 
 #define CLOCK_SLACK_SECONDS 5 /* this node's clock may be behind the controller's */
+#define LATEST_KILL_SECONDS 70 /* after the limit: the controller looks every 30 s, and KillWait is 30 s by default */
 
 typedef struct {
     char *bytes;
@@ -61,7 +64,7 @@ static void say_memory(page *out, const batch_job *job, const meter *used) {
     if (job->memory_bytes > 0) say(out, " of %s", size_of(job->memory_bytes).letters);
     if (!is_known) {
         word largest = size_of(job->largest_process_bytes);
-        say(out, " (no cgroup counts it); the script's largest process had %s\n", largest.letters);
+        say(out, " (no cgroup counts it); its largest process had %s\n", largest.letters);
         return;
     }
     if (job->memory_bytes > 0) say(out, " (%.0f%%)", 100 * (double)used->need_bytes / (double)job->memory_bytes);
@@ -71,10 +74,22 @@ static void say_memory(page *out, const batch_job *job, const meter *used) {
     say(out, "\n");
 }
 
+static long long elapsed_seconds(const batch_job *job) { return (job->elapsed_milliseconds + 500) / 1000; }
+
+/* Slurm does not tell the plugin when a limit is raised. So only a kill just after the first limit is a timeout. */
+static bool ran_out_of_time(const batch_job *job) {
+    int status = job->wait_status, signal = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
+    long long late = elapsed_seconds(job) - job->limit_seconds;
+    bool was_killed = signal == SIGTERM || (signal == SIGKILL && !job->had_memory_kill);
+    return has_limit(job) && was_killed && late >= -CLOCK_SLACK_SECONDS && late <= LATEST_KILL_SECONDS;
+}
+
 static void say_time(page *out, const batch_job *job) {
-    long long seconds = (job->elapsed_milliseconds + 500) / 1000;
+    long long seconds = elapsed_seconds(job);
     say(out, "slurmkit:   time    %s", duration_of(seconds).letters);
-    if (has_limit(job)) {
+    if (has_limit(job) && seconds > job->limit_seconds && !ran_out_of_time(job)) {
+        say(out, ", past the limit of %s that it started with", duration_of(job->limit_seconds).letters);
+    } else if (has_limit(job)) {
         double percent = 100 * (double)seconds / (double)job->limit_seconds;
         say(out, " of %s (%.0f%%)", duration_of(job->limit_seconds).letters, percent);
     } else {
@@ -83,25 +98,24 @@ static void say_time(page *out, const batch_job *job) {
     say(out, "\n");
 }
 
-/* A short peak can hide behind the page cache, but not from the kernel's record of the largest process. */
+/* The cgroup misses a short peak behind the page cache, and a mapped file that another job had brought into memory.
+ * The kernel's record of the largest process has both. */
 static long long most_bytes(const batch_job *job, const meter *used) {
-    long long largest = job->largest_process_bytes, with_cache = used->peak_with_cache_bytes;
-    if (with_cache != UNKNOWN && largest > with_cache) largest = with_cache;
+    long long largest = job->largest_process_bytes;
     return used->need_bytes == UNKNOWN || used->need_bytes > largest ? used->need_bytes : largest;
 }
 
 static job_run run_of(const batch_job *job, const meter *used) {
-    long long elapsed = (job->elapsed_milliseconds + 500) / 1000;
-    long long slack = job->wait_status ? CLOCK_SLACK_SECONDS : 0;
-    bool out_of_time = has_limit(job) && elapsed + slack >= job->limit_seconds;
+    bool out_of_time = ran_out_of_time(job);
     job_run run = {
-        .elapsed_seconds = elapsed,
+        .elapsed_seconds = elapsed_seconds(job),
         .limit_seconds = has_limit(job) ? job->limit_seconds : UNKNOWN,
         .memory_bytes = UNKNOWN, .peak_bytes = UNKNOWN, .most_bytes = UNKNOWN,
         .tasks = UNKNOWN, .cpus_per_task = UNKNOWN, .cpu_milliseconds = UNKNOWN, .busiest_millicpus = UNKNOWN,
+        .cpus = job->cpus,
         .out_of_memory = job->had_memory_kill,
         .out_of_time = out_of_time,
-        .cut_short = job->wait_status && !out_of_time,
+        .cut_short = (job->wait_status || job->had_failed_srun) && !out_of_time,
         .restarted = job->restarted,
         .memory_is_per_cpu = job->memory_is_per_cpu,
         .memory_is_divided = job->memory_is_per_cpu && (job->tasks != 1 || job->nodes != 1),
@@ -112,12 +126,13 @@ static job_run run_of(const batch_job *job, const meter *used) {
     run.memory_bytes = job->memory_bytes;
     run.peak_bytes = used->need_bytes;
     run.most_bytes = most_bytes(job, used);
+    if (used->cpu_microseconds == UNKNOWN) return run;
+    run.cpu_milliseconds = used->cpu_microseconds / 1000;
+    run.busiest_millicpus = used->busiest_millicpus;
     /* If they do not fit its CPUs, the counts were inherited from the job that submitted it. */
-    if (used->cpu_microseconds != UNKNOWN && job->tasks * job->cpus_per_task <= job->cpus) {
+    if (job->tasks * job->cpus_per_task <= job->cpus) {
         run.tasks = job->tasks;
         run.cpus_per_task = job->cpus_per_task;
-        run.cpu_milliseconds = used->cpu_microseconds / 1000;
-        run.busiest_millicpus = used->busiest_millicpus;
     }
     return run;
 }
@@ -135,24 +150,31 @@ static void say_suggestion(page *out, const batch_job *job, const meter *used) {
     ask_for_memory(out, "mem", next.mib);
     ask_for_memory(out, "mem-per-cpu", next.mib_per_cpu);
     if (next.minutes) say(out, "slurmkit:   #SBATCH --time=%s\n", duration_of(60 * next.minutes).letters);
-    for (size_t i = 0; i < next.remark_count; i++) say(out, "slurmkit: %s\n", next.remarks[i]);
-    if (next.minutes && job->limit_seconds == UNKNOWN)
+    size_t room = MOST_REMARKS;
+    if (next.minutes && job->limit_seconds == UNKNOWN) {
         say(out, "slurmkit: If its --time is lower than that already, keep it.\n");
+        room--;
+    }
+    if (job->nodes > 1) {
+        say(out, "slurmkit: The other nodes are not seen from here, so CPUs and memory get no advice. ");
+        say(out, "With accounting, `slurmkit usage %lld` has them all.\n", job->id);
+        room--;
+    }
+    for (size_t i = 0; i < next.remark_count && i < room; i++) say(out, "slurmkit: %s\n", next.remarks[i]);
 }
 
 size_t sk_format_report(const batch_job *job, const meter *used, char into[LONGEST_REPORT]) {
     page out = {into, 0};
     /* The job's own last line may have no end. */
-    say(&out, "\nslurmkit: Job %lld used", job->id);
-    if (job->nodes > 1) say(&out, ", on the first of its %lld nodes", job->nodes);
-    say(&out, ":\n");
+    say(&out, "\nslurmkit: Job %lld used ", job->id);
+    if (job->nodes > 1) say(&out, "%lld nodes", job->nodes);
+    else say(&out, "1 node");
+    say(&out, " for %s.\n", duration_of(elapsed_seconds(job)).letters);
+    say_suggestion(&out, job, used);
+    if (job->nodes > 1) say(&out, "slurmkit: It used this on the first of its %lld nodes:\n", job->nodes);
+    else say(&out, "slurmkit: It used:\n");
     say_cpus(&out, job, used);
     say_memory(&out, job, used);
     say_time(&out, job);
-    if (job->nodes > 1) {
-        say(&out, "slurmkit: The other nodes are not seen from here, so CPUs and memory get no advice.\n");
-        say(&out, "slurmkit: With accounting, `slurmkit usage %lld` has them all.\n", job->id);
-    }
-    say_suggestion(&out, job, used);
     return out.length;
 }

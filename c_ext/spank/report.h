@@ -8,12 +8,13 @@
 typedef struct {
     long long id, nodes, cpus, tasks, cpus_per_task, memory_bytes, limit_seconds;
     bool memory_is_per_cpu, restarted;
-    long long elapsed_milliseconds;
+    long long elapsed_milliseconds; /* without the time for which it was suspended */
     int wait_status;
     bool had_memory_kill;
-    /* Of the script and the children that it waited for. An srun's tasks are not among them. */
-    long long script_cpu_microseconds, largest_process_bytes;
+    long long script_cpu_microseconds; /* with the children that it waited for, and without an srun's tasks */
+    long long largest_process_bytes; /* on this node */
     long long mib_per_cpu;
+    bool had_failed_srun;
 } batch_job;
 
 /* Returns the length. */

@@ -37,9 +37,29 @@ static long long cpus_for(long long millicpus, long long tasks) {
     return greater((millicpus * CPU_PERCENT / 100 / tasks + 500) / 1000, 1);
 }
 
+static bool is_idle(const job_run *run) {
+    if (run->cpu_milliseconds == UNKNOWN || run->used_gpus || run->elapsed_seconds < SHORTEST_RUN_SECONDS) return false;
+    return run->cpu_milliseconds < IDLE_MILLICPUS * run->elapsed_seconds;
+}
+
+static bool has_used(long long used, long double granted, int percent) {
+    return used != UNKNOWN && granted >= 0 && 100.0L * used >= percent * granted;
+}
+
+static bool is_impossible(const job_run *run) {
+    long double granted = 1000.0L * run->cpus * greater(run->elapsed_seconds, SHORTEST_RUN_SECONDS);
+    if (!run->out_of_memory && has_used(run->peak_bytes, run->memory_bytes, POSSIBLE_PERCENT)) return true;
+    return has_used(run->cpu_milliseconds, granted, POSSIBLE_PERCENT);
+}
+
+static bool is_past_limit(const job_run *run) {
+    return !run->out_of_time && run->limit_seconds != UNKNOWN && run->elapsed_seconds > run->limit_seconds;
+}
+
 static void lower_cpus(const job_run *run, suggestion *next) {
     if (run->tasks <= 0 || run->cpus_per_task <= 0 || run->cpu_milliseconds == UNKNOWN) return;
     if (run->memory_is_divided && run->memory_is_per_cpu && run->mib_per_cpu <= 0) return;
+    if (run->memory_is_per_cpu && run->memory_bytes > 0 && run->peak_bytes > run->memory_bytes) return;
     long long average = run->cpu_milliseconds / run->elapsed_seconds;
     if (2 * cpus_for(average, run->tasks) > run->cpus_per_task) return;
     long long cpus = cpus_for(greater(average, run->busiest_millicpus), run->tasks);
@@ -53,47 +73,58 @@ static void lower_cpus(const job_run *run, suggestion *next) {
 }
 
 static void lower_memory(const job_run *run, suggestion *next) {
-    bool has_spare = run->most_bytes != UNKNOWN && mib_for(run->most_bytes) * MIB < run->memory_bytes;
+    long long enough = mib_for(greater(run->most_bytes, run->peak_bytes));
+    bool has_spare = run->most_bytes != UNKNOWN && enough * MIB < run->memory_bytes;
     if (run->memory_is_divided) {
         if (next->cpus_per_task && run->mib_per_cpu > 0)
             next->mib_per_cpu = divide_up(run->mib_per_cpu * run->cpus_per_task, next->cpus_per_task);
         if (has_spare) remark(next, REMARK_DIVIDED_MEMORY);
     } else if (has_spare) {
-        next->mib = mib_for(run->most_bytes);
+        next->mib = enough;
     } else if (next->cpus_per_task && run->memory_is_per_cpu && run->memory_bytes > 0) {
         next->mib = divide_up(run->memory_bytes, MIB);
     }
 }
 
-static bool has_used(long long used, long long granted, int percent) {
-    return used != UNKNOWN && granted != UNKNOWN && 100.0L * used >= (long double)percent * granted;
-}
-
 static void after_success(const job_run *run, suggestion *next) {
-    if (has_used(run->peak_bytes, run->memory_bytes, TIGHT_PERCENT)) remark(next, REMARK_TIGHT_MEMORY);
+    if (!run->peak_has_cache && has_used(run->peak_bytes, run->memory_bytes, TIGHT_PERCENT))
+        remark(next, REMARK_TIGHT_MEMORY);
     if (has_used(run->elapsed_seconds, run->limit_seconds, TIGHT_PERCENT)) remark(next, REMARK_TIGHT_TIME);
     lower_cpus(run, next);
     lower_memory(run, next);
-    if (next->cpus_per_task || next->mib) remark(next, REMARK_COUNTS_IN_SCRIPT);
     long long minutes = minutes_for(run, next->cpus_per_task);
     if (run->limit_seconds <= 0 || 60 * minutes < run->limit_seconds) next->minutes = minutes;
 }
 
+static void raise_memory(const job_run *run, suggestion *next) {
+    bool is_full = !run->peak_has_cache && has_used(run->peak_bytes, run->memory_bytes, FULL_PERCENT);
+    if (!run->out_of_memory && !(run->cut_short && is_full && !is_impossible(run))) return;
+    remark(next, REMARK_OUT_OF_MEMORY);
+    if (run->memory_is_divided && run->mib_per_cpu > 0) {
+        long long share = greater(run->peak_bytes, 0) / MIB * run->mib_per_cpu / greater(run->memory_bytes / MIB, 1);
+        next->mib_per_cpu = mib_after_kill(run->mib_per_cpu * MIB, run->memory_bytes > 0 ? share * MIB : 0);
+    } else if (run->memory_bytes > 0) {
+        next->mib = mib_after_kill(run->memory_bytes, run->peak_bytes);
+    }
+}
+
+static void raise_time(const job_run *run, suggestion *next) {
+    if (run->out_of_time && is_idle(run)) {
+        remark(next, REMARK_IDLE);
+    } else if (run->out_of_time) {
+        remark(next, REMARK_OUT_OF_TIME);
+        next->minutes = round_minutes(2 * greater(run->limit_seconds, run->elapsed_seconds / 60 * 60));
+    } else if (is_past_limit(run) && !(run->cut_short && is_idle(run))) {
+        remark(next, REMARK_PAST_LIMIT);
+        next->minutes = minutes_for(run, 0);
+    }
+}
+
 static suggestion by_ending(const job_run *run) {
     suggestion next = {0};
-    if (run->out_of_memory || (run->cut_short && has_used(run->peak_bytes, run->memory_bytes, FULL_PERCENT))) {
-        remark(&next, REMARK_OUT_OF_MEMORY);
-        if (run->memory_is_divided && run->mib_per_cpu > 0) {
-            long long share = greater(run->peak_bytes, 0) / MIB * run->mib_per_cpu / greater(run->memory_bytes / MIB, 1);
-            next.mib_per_cpu = mib_after_kill(run->mib_per_cpu * MIB, run->memory_bytes > 0 ? share * MIB : 0);
-        } else if (run->memory_bytes > 0) {
-            next.mib = mib_after_kill(run->memory_bytes, run->peak_bytes);
-        }
-    }
-    if (run->out_of_time) {
-        remark(&next, REMARK_OUT_OF_TIME);
-        next.minutes = round_minutes(2 * greater(run->limit_seconds, run->elapsed_seconds / 60 * 60));
-    }
+    raise_memory(run, &next);
+    raise_time(run, &next);
+    if (is_impossible(run)) remark(&next, REMARK_IMPOSSIBLE);
     if (next.remark_count) return next;
 
     if (run->cut_short) remark(&next, REMARK_CUT_SHORT);
@@ -106,6 +137,7 @@ static suggestion by_ending(const job_run *run) {
 suggestion sk_suggest(const job_run *run) {
     suggestion next = by_ending(run);
     if (next.mib && run->memory_is_per_cpu) remark(&next, REMARK_REPLACES_MEM_PER_CPU);
+    if (next.cpus_per_task || (next.mib && next.mib * MIB < run->memory_bytes)) remark(&next, REMARK_COUNTS_IN_SCRIPT);
     if (!next.cpus_per_task && !next.mib && !next.minutes && !next.remark_count) remark(&next, REMARK_NO_CHANGE);
     return next;
 }

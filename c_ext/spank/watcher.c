@@ -13,10 +13,12 @@
 
 #include "report.h"
 #include "share.h"
+#include "step_news.h"
 #include "suggestion.h"
 
 #define SAMPLE_MILLISECONDS 1000
 #define LONGEST_WAIT_MILLISECONDS 1000 /* for the report, after which the job ends without it */
+#define SUSPEND_GRACE_MILLISECONDS 2000 /* Slurm stops a job's clock this long before it stops the job */
 #define STACK_BYTES (1 << 20)
 
 static enum stage { OFF, CREATED, RUNNING, ENDED, REPORTED } stage;
@@ -26,6 +28,9 @@ static pthread_cond_t changed;
 static batch_job job;
 static meter used;
 static long long began_milliseconds;
+static char script_stat_path[32];
+static int listener;
+static uid_t owner;
 /* Shared with the forked script until its exec, since Slurm gives these times to that process alone. */
 static struct { long long start, end; } *schedule;
 
@@ -54,28 +59,49 @@ static bool reaches(enum stage wanted, long long within_milliseconds) {
 
 static long long microseconds(struct timeval time) { return time.tv_sec * 1000000LL + time.tv_usec; }
 
-static void write_report(void) {
+static void write_report(const step_news *steps) {
     struct rusage script = {0};
     char report[LONGEST_REPORT];
     getrusage(RUSAGE_CHILDREN, &script);
     job.script_cpu_microseconds = microseconds(script.ru_utime) + microseconds(script.ru_stime);
     job.largest_process_bytes = script.ru_maxrss * 1024LL;
+    if (steps->largest_process_bytes > job.largest_process_bytes)
+        job.largest_process_bytes = steps->largest_process_bytes;
+    job.had_failed_srun = steps->failed_sruns || listener < 0; /* which might have hidden one */
     job.had_memory_kill = sk_meter_saw_memory_kill(&used);
     /* slurmstepd's stderr is the job's, which it opened as the user. If the disk is full, nobody can be told. */
     if (write(STDERR_FILENO, report, sk_format_report(&job, &used, report)) < 0) return;
 }
 
+/* How long the job has been suspended since the last call, as far as one look can tell. */
+static long long newly_suspended_milliseconds(void) {
+    static long long looked;
+    static bool was_suspended;
+    long long now = now_milliseconds(), since = looked ? now - looked : 0;
+    bool is_suspended = sk_meter_is_suspended(&used, script_stat_path), is_new = !was_suspended;
+    looked = now;
+    was_suspended = is_suspended;
+    return is_suspended ? since + is_new * SUSPEND_GRACE_MILLISECONDS : 0;
+}
+
 static void *watch(void *nothing) {
+    step_news steps = {0};
+    long long suspended = 0;
     while (!reaches(RUNNING, SAMPLE_MILLISECONDS)) continue;
-    do sk_meter_sample(&used, now_milliseconds());
-    while (!reaches(ENDED, SAMPLE_MILLISECONDS));
+    do {
+        sk_meter_sample(&used, now_milliseconds());
+        sk_news_collect(listener, owner, &steps);
+        suspended += newly_suspended_milliseconds();
+    } while (!reaches(ENDED, SAMPLE_MILLISECONDS));
     sk_meter_sample(&used, now_milliseconds());
-    write_report();
+    sk_news_collect(listener, owner, &steps);
+    job.elapsed_milliseconds -= suspended < job.elapsed_milliseconds ? suspended : job.elapsed_milliseconds;
+    write_report(&steps);
     advance(REPORTED);
     return nothing;
 }
 
-void sk_watcher_create(void) {
+void sk_watcher_create(uint32_t job_id, uid_t user) {
     pthread_condattr_t clock;
     pthread_attr_t options;
     pthread_t thread;
@@ -83,6 +109,8 @@ void sk_watcher_create(void) {
     void *page = mmap(NULL, sizeof *schedule, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED) return;
     schedule = page;
+    listener = sk_news_listen(job_id);
+    owner = user;
     pthread_condattr_init(&clock);
     pthread_condattr_setclock(&clock, CLOCK_MONOTONIC);
     pthread_cond_init(&changed, &clock);
@@ -146,6 +174,7 @@ void sk_watcher_begin(spank_t spank) {
     buffer storage = {NULL, 0};
     if (stage != CREATED || spank_get_item(spank, S_TASK_PID, &pid)) return;
     snprintf(path, sizeof path, "/proc/%d/cgroup", (int)pid);
+    snprintf(script_stat_path, sizeof script_stat_path, "/proc/%d/stat", (int)pid);
     sk_meter_open(&used, "", sk_read_file(path, &storage));
     free(storage.bytes);
     job = describe(spank);

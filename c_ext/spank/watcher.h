@@ -4,9 +4,11 @@
  * a write raises, such as SIGXFSZ, stays blocked in this thread. */
 #pragma once
 #include <slurm/spank.h>
+#include <stdint.h>
+#include <sys/types.h>
 
 /* Not from a task's hook, which under SlurmdParameters=contain_spank runs in a clone that soon exits. */
-void sk_watcher_create(void);
+void sk_watcher_create(uint32_t job_id, uid_t user);
 
 /* These do nothing unless the thread was created. The first runs in the script's process, before its exec. */
 void sk_watcher_note_schedule(spank_t spank);

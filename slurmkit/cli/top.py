@@ -14,8 +14,9 @@ from slurmkit.cli.output import new_console, print_json, remark, to_text
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.job_ids import parse_job_id
 from slurmkit.slurm.clusters import clusters_for, one_cluster
+from slurmkit.slurm.conf import settings_of
 from slurmkit.usage.live.collect import Collector
-from slurmkit.usage.live.report import TopReport
+from slurmkit.usage.live.report import TopReport, user_name
 from slurmkit.usage.live.sources import ProbeSettings
 
 ONCE_SECONDS, LIVE_SECONDS = 2.0, 10.0
@@ -42,6 +43,18 @@ def _show(collector: Collector, report: TopReport | None) -> None:
             console.print(line, soft_wrap=True)
 
 
+def _leave_out_private_jobs(report: TopReport, cluster: str | None) -> None:
+    """Metrics are made for others to read, so they must not have what squeue would hide from those."""
+    setting = settings_of(cluster).get("PrivateData")
+    if setting is not None and not re.search("job|all", setting, re.I):
+        return
+    own = [row for row in report.jobs if row.user == user_name(os.geteuid())]
+    if len(own) < len(report.jobs):
+        report.jobs = own
+        hides = "hides" if setting else "may hide"
+        report.lacks(f"left out other users' jobs, which PrivateData {hides}; --private-jobs puts them in")
+
+
 @click.command()
 @click.argument("job_ids", metavar="[JOB]...", nargs=-1)
 @click.option("--once", is_flag=True, help="Print one report and exit, as in a pipe.")
@@ -53,6 +66,7 @@ def _show(collector: Collector, report: TopReport | None) -> None:
     metavar="[FILE]",
     help="Print one report as Prometheus metrics, or replace FILE with them.",
 )
+@click.option("--private-jobs", is_flag=True, help="With --prometheus: also the jobs that PrivateData hides.")
 @click.option("--user", "users", multiple=True, callback=parse_users, metavar="NAME", help="Only this user's jobs.")
 @click.option("--node", "nodes", multiple=True, metavar="NAME", help="Only this node or hostlist; ssh reaches others.")
 @click.option("--cluster", is_flag=True, help="Reach every node, or every node of JOB, over ssh.")
@@ -67,6 +81,7 @@ def top(
     once: bool,
     as_json: bool,
     prometheus: str | None,
+    private_jobs: bool,
     users: list[str],
     nodes: tuple[str, ...],
     cluster: bool,
@@ -120,6 +135,8 @@ def top(
     elif prometheus is not None:
         from slurmkit.cli.top_metrics import write_metrics
 
+        if not private_jobs:
+            _leave_out_private_jobs(report, where)
         write_metrics(report, prometheus)
     else:
         _show(collector, report)

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Iterator
 from datetime import datetime
 
-from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_to_textfile
+from prometheus_client import CollectorRegistry, generate_latest, write_to_textfile
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from slurmkit.errors import BadValueError
-from slurmkit.escaping import quoted, without_surrogates
+from slurmkit.escaping import printable, quoted, without_surrogates
 from slurmkit.usage.live.report import JobRow, TopReport
 
 Sample = tuple[str, "dict[str, object]", "float | None"]  # a metric, its labels and its value
@@ -24,7 +26,7 @@ METRICS = {
     "job_cpus": "The CPUs that the job holds on this node.",
     "job_busy_cpus": "The mean number of CPUs that it kept busy.",
     "job_memory_granted_bytes": "The memory that it was granted on this node.",
-    "job_memory_used_bytes": "The memory in its cgroup, without page cache.",
+    "job_memory_used_bytes": "The memory in its cgroup, with mapped files and swap, and without other page cache.",
     "job_memory_peak_bytes": "The peak of its cgroup, less the page cache that it has now.",
     "job_memory_cache_bytes": "The page cache in its cgroup.",
     "job_memory_rss_bytes": "The sum of its processes' resident memory.",
@@ -43,7 +45,8 @@ def _job_samples(row: JobRow) -> Iterator[Sample]:
     yield "job_busy_cpus", job, row.busy_cpus
     yield "job_memory_granted_bytes", job, row.memory_bytes
     if row.anonymous_bytes is not None:
-        yield "job_memory_used_bytes", job, row.anonymous_bytes + (row.shared_bytes or 0)
+        held = row.anonymous_bytes, row.shared_bytes, row.mapped_bytes, row.swap_bytes
+        yield "job_memory_used_bytes", job, sum(filter(None, held))
     yield "job_memory_peak_bytes", job, row.peak_memory_bytes
     yield "job_memory_cache_bytes", job, row.cache_bytes
     yield "job_memory_rss_bytes", job, row.rss_bytes
@@ -71,15 +74,30 @@ def _samples(report: TopReport) -> Iterator[Sample]:
         yield from _job_samples(row)
 
 
+class _Gauges(Collector):
+    """The client's own Gauge would write to files wherever PROMETHEUS_MULTIPROC_DIR is set."""
+
+    def __init__(self, report: TopReport) -> None:
+        self.report = report
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        series: dict[str, dict[tuple[tuple[str, str], ...], float]] = {}
+        for name, labels, value in _samples(self.report):
+            if value is not None:
+                texts = (
+                    "" if label is None else printable(without_surrogates(str(label))) for label in labels.values()
+                )
+                series.setdefault(name, {})[tuple(zip(labels, texts))] = value
+        for name, values in series.items():
+            family = GaugeMetricFamily(f"slurmkit_{name}", METRICS[name])
+            for pairs, number in values.items():
+                family.add_sample(family.name, dict(pairs), number)
+            yield family
+
+
 def registry_of(report: TopReport) -> CollectorRegistry:
-    registry, gauges = CollectorRegistry(), {}
-    for name, labels, value in _samples(report):
-        if value is None:
-            continue
-        if name not in gauges:
-            gauges[name] = Gauge(f"slurmkit_{name}", METRICS[name], list(labels), registry=registry)
-        texts = ["" if label is None else without_surrogates(str(label)) for label in labels.values()]
-        (gauges[name].labels(*texts) if labels else gauges[name]).set(value)
+    registry = CollectorRegistry()
+    registry.register(_Gauges(report))
     return registry
 
 

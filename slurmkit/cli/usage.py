@@ -11,11 +11,24 @@ import click
 from slurmkit.cli.options import clusters_option, parse_since, parse_users, python_option
 from slurmkit.cli.output import print_json, remark
 from slurmkit.cli.usage_view import print_group, print_job
-from slurmkit.context import here
+from slurmkit.context import here, job_id_in
+from slurmkit.errors import SlurmkitError
 from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.slurm.clusters import chosen_clusters
 from slurmkit.usage.totals import find
-from slurmkit.usage.totals.report import advise, summarize
+from slurmkit.usage.totals.exit_trap import trap_code
+from slurmkit.usage.totals.report import Group, Totals, summarize
+
+
+def _show(report: Totals | Group, *, as_json: bool, show_all: bool, verbose: bool) -> None:
+    if as_json:
+        print_json(report)
+    elif isinstance(report, Totals):
+        print_job(report, verbose)
+    elif report.jobs:
+        print_group(report, show_all, verbose)
+    else:
+        remark("Slurm shows you no such job that has run lately")
 
 
 @click.command()
@@ -24,7 +37,9 @@ from slurmkit.usage.totals.report import advise, summarize
 @click.option("--user", "users", multiple=True, callback=parse_users, metavar="NAME", help="With --since: this user's.")
 @click.option("--name", metavar="NAME", help="With --since: only the jobs of this name.")
 @click.option("--all", "show_all", is_flag=True, help="List every job, however many there are.")
-@click.option("--exit-status", type=int, default=0, metavar="N", help="In an EXIT trap: how the script is ending.")
+@click.option("--trap", is_flag=True, help="Print shell code that ends a script's output with the report.")
+@click.option("--exit-status", type=int, metavar="N", help="In an EXIT trap: how the script is ending.")
+@click.option("--verbose", "-v", is_flag=True, help="Print every remark, and how each figure was measured.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @clusters_option
 @python_option
@@ -34,21 +49,23 @@ def usage(
     users: list[str],
     name: str | None,
     show_all: bool,
-    exit_status: int,
+    trap: bool,
+    exit_status: int | None,
+    verbose: bool,
     as_json: bool,
     clusters: str | None,
     python: str,
 ) -> None:
     """Show what a job used, and what to ask for next time.
 
-    With no JOB, it shows the job that it runs in. An array, several jobs or --since give a table, and one request that
-    would have fitted them all.
+    With no JOB, it shows the job that it runs in, or else your last jobs. An array, several jobs or --since give a
+    table, and one request that would have fitted them all.
 
     \b
     Examples:
       slurmkit usage 1234
       slurmkit usage --since 7d --name train
-      trap 'slurmkit usage --exit-status $?' EXIT
+      eval "$(slurmkit usage --trap)"
     """
     if sys.platform != "linux":
         raise click.UsageError("slurmkit usage needs Linux; run it on one of the cluster's machines.")
@@ -56,29 +73,30 @@ def usage(
         raise click.UsageError("--since chooses the jobs itself; give it or JOB, and not both.")
     if since is None and (users or name is not None):
         raise click.UsageError("--user and --name narrow --since; add it, as in --since 7d.")
-    if clusters is not None and since is None and not job_ids:
-        raise click.UsageError("-M says where to look for JOB or for the jobs of --since; give one of those.")
+    if trap and (job_ids or since is not None or clusters is not None or exit_status is not None):
+        raise click.UsageError("--trap is for the job whose script it is in; leave out the options that choose jobs.")
+    place, not_found = here(), None
+    if trap:
+        options = ["--python", python, *["--json"] * as_json, *["--verbose"] * verbose]
+        if job_id_in(place.job):  # a script that is run by hand gets no report
+            sys.stdout.buffer.write(
+                os.fsencode(trap_code([sys.executable, "-m", "slurmkit", "usage", *options], os.environ))
+            )
+        return
     gc.disable()  # a large array is many objects, none of them garbage, which it would walk again and again
     wanted = list(dict.fromkeys(parse_pasted_job_id(word) for words in job_ids for word in words.split(",")))
-    place, not_found = here(), None
+    report: Totals | Group
     if since is not None:
-        jobs = find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name, clusters)
+        report = summarize(find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name, clusters))
     elif wanted and (clusters is not None or not find.is_own_job(wanted, place)):
         jobs, not_found = find.named_jobs(wanted, chosen_clusters(clusters), python, place)
+        report = find.report_on(jobs, is_one_id=len(wanted) == 1)
+    elif clusters is None and (own := find.own_job(place, python, failed=bool(exit_status))):
+        report = find.report_on([own], is_one_id=True)
+    elif exit_status is not None:
+        raise SlurmkitError("this is not inside a job, so --exit-status has none to report on")
     else:
-        jobs = [find.own_job(place, python, failed=exit_status != 0)]
-
-    if since is None and len(jobs) == 1 and len(wanted) <= 1:
-        advise(jobs[0])
-        if as_json:
-            print_json(jobs[0].totals)
-        else:
-            print_job(jobs[0].totals)
-    elif as_json:
-        print_json(summarize(jobs))
-    elif jobs:
-        print_group(summarize(jobs), show_all)
-    else:
-        remark("accounting shows you no such job that ran in that time")
+        report = summarize(find.last_jobs(clusters), as_one_kind=False)
+    _show(report, as_json=as_json, show_all=show_all, verbose=verbose)
     if not_found:
         raise not_found

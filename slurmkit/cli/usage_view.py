@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from slurmkit.cli.output import UNKNOWN, describe_gpu, print_lines, print_table, size_cell
+from slurmkit.model.advice import MOST_REMARKS
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.notation.times import format_duration
 from slurmkit.slurm.clusters import describe
@@ -58,35 +59,54 @@ def _bars(job: Totals) -> Iterator[str]:
     yield _bar("time", job.elapsed_seconds, job.time_limit_seconds, time)
     for gpu in job.gpu_use[:MOST_ROWS]:
         yield _bar("GPU now", gpu.utilization_percent, 100, describe_gpu(gpu))
-    if job.gpus and not job.gpu_use:
+    if (percent := job.peak_gpu_utilization_percent) is not None:
+        yield _bar("GPUs", percent, 100, f"{percent / 100 * (job.gpus or 0):.2f} of {job.gpus} at their busiest")
+    elif job.gpus and not job.gpu_use:
         yield _bar("GPUs", None, None, f"unknown of {job.gpus}")
 
 
 def _request(heading: str, options: Mapping[str, str]) -> list[str]:
-    return ["", heading, *(f"  #SBATCH --{name}={value}" for name, value in options.items())] if options else []
+    return [heading, *(f"  #SBATCH --{name}={value}" for name, value in options.items())] if options else []
 
 
-def print_job(job: Totals) -> None:
-    state = None if job.source == CGROUP else job.state  # a job that reports on its own end is still RUNNING
-    facts = [f"Job {job.display_id}" + (f" ({job.name})" if job.name else ""), *filter(None, [state])]
+def _remarks(report: Totals | Group, verbose: bool) -> Iterator[str]:
+    return _wrapped([*report.notes, *report.details] if verbose else report.notes[:MOST_REMARKS])
+
+
+def _methods(job: Totals) -> Iterator[str]:
+    labels = {"cpu": "CPU time", "gpu": "GPUs", "memory": "Memory"}
+    return _wrapped([f"{label}: {job.measured[part]}" for part, label in labels.items() if part in job.measured])
+
+
+def _print_nodes(job: Totals) -> None:
+    fullest = sorted(job.by_node, key=lambda node: -(node.peak_memory_bytes or 0))[:MOST_ROWS]
+    rows = [
+        (n.node, _duration(n.cpu_seconds), n.cpus, size_cell(n.peak_memory_bytes), size_cell(n.memory_bytes))
+        for n in fullest
+    ]
+    print()
+    print_table(("NODE", ">CPU TIME", ">CPUS", ">PEAK", ">MEMORY"), rows)
+
+
+def print_job(job: Totals, verbose: bool = False) -> None:
+    advice = [*_request("Next time, ask for:", job.suggest), *_remarks(job, verbose)]
+    figures = [*_bars(job), *(_methods(job) if verbose else ())]
+    nodes = f"{job.nodes} nodes" if job.nodes > 1 else "1 node"
+    if job.source == CGROUP and not sys.stdout.isatty():
+        # In a job's output it has the form of the plugin's report, which `why` tells from the program's own words.
+        lines = [f"Job {job.job_id} used {nodes} for {_duration(job.elapsed_seconds)}.", *advice, "It used:"]
+        print_lines(["", *(f"slurmkit: {line}" for line in [*lines, *(f"  {figure}" for figure in figures)])])
+        return
+    facts = [f"Job {job.display_id}" + (f" ({job.name})" if job.name else ""), *filter(None, [job.state])]
     facts[0] += f" on cluster {job.cluster}" if job.cluster else ""
     if not job.nodes:
         where = f"-M {job.cluster} " if job.cluster else ""
         story = f". {job.notes[0]}" if job.notes else ", has not run."
         print_lines([f"{', '.join(facts)}{story} `slurmkit why {where}{job.job_id}` says why."])
         return
-    print_lines([", ".join(facts) + (f", on {job.nodes} nodes" if job.nodes > 1 else ""), *_bars(job)])
+    print_lines([", ".join(facts) + (f", on {nodes}" if job.nodes > 1 else ""), *advice, "", *figures])
     if len(job.by_node) > 1:
-        fullest = sorted(job.by_node, key=lambda node: -(node.peak_memory_bytes or 0))[:MOST_ROWS]
-        rows = [
-            (n.node, _duration(n.cpu_seconds), n.cpus, size_cell(n.peak_memory_bytes), size_cell(n.memory_bytes))
-            for n in fullest
-        ]
-        print()
-        print_table(("NODE", ">CPU TIME", ">CPUS", ">PEAK", ">MEMORY"), rows)
-    labels = {"cpu": "CPU time", "memory": "Memory"}
-    methods = [f"{labels[part]}: {how}" for part, how in job.measured.items()]
-    print_lines([*_request("Next time, ask for:", job.suggest), "", *_wrapped([*job.notes, *methods])])
+        _print_nodes(job)
 
 
 def _notable(jobs: Sequence[Totals]) -> list[Totals]:
@@ -116,7 +136,13 @@ def _spread_rows(group: Group) -> Iterator[tuple[object, ...]]:
         yield label, *map(form, values), f"{count:,}"
 
 
-def print_group(group: Group, show_all: bool) -> None:
+def print_group(group: Group, show_all: bool, verbose: bool = False) -> None:
+    has_failures = any(job.state != "COMPLETED" for job in group.jobs)
+    lines = _request("One request for them all:" if has_failures else "This would have fitted them all:", group.suggest)
+    if group.suggest_for_completed != group.suggest:
+        lines += _request("This would have fitted those that completed:", group.suggest_for_completed)
+    lines += _remarks(group, verbose)
+    print_lines([*lines, ""] if lines else [])
     shown = group.jobs if show_all or len(group.jobs) <= 2 * MOST_ROWS else _notable(group.jobs)
     headings = "JOB STATE >BUSY >CPUS >PEAK >MEMORY >TIME >LIMIT >GPUS NAME".split()
     if any(job.cluster for job in group.jobs):
@@ -127,10 +153,5 @@ def print_group(group: Group, show_all: bool) -> None:
         print(f"These are the {len(shown)} that stand out. --all lists all {len(group.jobs):,}.")
     print_lines(["", ", ".join(f"{count:,} {state}" for state, count in group.states.items())])
     print_table(("", ">LEAST", ">MEDIAN", ">MOST", ">KNOWN FOR"), _spread_rows(group))
-    has_failures = any(job.state != "COMPLETED" for job in group.jobs)
-    lines = _request("One request for them all:" if has_failures else "This would have fitted them all:", group.suggest)
-    if group.suggest_for_completed != group.suggest:
-        lines += _request("This would have fitted those that completed:", group.suggest_for_completed)
-    known = (job.measured["memory"] for job in group.jobs if job.peak_memory_bytes is not None)
-    how = next(known, None) or next((job.measured["memory"] for job in group.jobs if job.measured), None)
-    print_lines([*lines, "", *_wrapped([*group.notes, *([f"Memory: {how}"] if how else [])])])
+    if verbose:
+        print_lines(_methods(max(group.jobs, key=lambda job: (job.peak_memory_bytes is not None, len(job.measured)))))

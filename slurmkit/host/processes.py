@@ -33,5 +33,8 @@ class Cgroup(NamedTuple):
     anonymous_bytes: int = -1
     shared_bytes: int = -1
     file_bytes: int = -1  # the page cache, which includes shared memory
-    peak_bytes: int = -1  # the most that it has ever held, with the page cache
+    peak_bytes: int = -1  # the most that it has ever held, with the page cache and swap
+    mapped_bytes: int = -1  # of the page cache, what is mapped or locked, which may include shared memory
+    slab_bytes: int = -1  # the kernel's caches, as of file names, which it can drop
+    swap_bytes: int = -1
     oom_kills: int = -1  # in v1, only of its own processes

@@ -12,7 +12,7 @@ from slurmkit.host import Host, scan_twin
 from slurmkit.host.processes import Cgroup, Process
 
 _PROCESS = struct.Struct("=11qc31p")  # struct sk_process
-_CGROUP = struct.Struct("=9q")  # struct sk_cgroup
+_CGROUP = struct.Struct("=12q")  # struct sk_cgroup
 # Freezer comes first because in v1 it is the one that tracks processes.
 _V1_CONTROLLERS = ("freezer", "cpuset", "cpuacct", "memory")
 

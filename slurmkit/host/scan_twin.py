@@ -76,9 +76,11 @@ def _read_cgroup(mount: bytes, path: bytes, name: bytes) -> Cgroup:
     microseconds = _keyed(contents(b"cpu.stat"), b"usage_usec")
     if microseconds < 0:
         microseconds = parse_number(contents(b"cpuacct.usage")) // 1000
-    peak = parse_number(contents(b"memory.peak"))
-    if peak < 0:
-        peak = parse_number(contents(b"memory.max_usage_in_bytes"))
+    swap, peak = (parse_number(contents(file)) for file in (b"memory.swap.current", b"memory.peak"))
+    if peak >= 0:
+        peak += max(parse_number(contents(b"memory.swap.peak")), swap, 0)
+    else:
+        peak = max(parse_number(contents(b"memory.%smax_usage_in_bytes" % kind)) for kind in (b"", b"memsw."))
     memory = contents(b"memory.stat")
     v1 = _keyed(memory, b"total_rss") >= 0
     keys = (b"total_rss", b"total_shmem", b"total_cache") if v1 else (b"anon", b"shmem", b"file")
@@ -86,7 +88,10 @@ def _read_cgroup(mount: bytes, path: bytes, name: bytes) -> Cgroup:
     active, inactive = _keyed(memory, b"total_active_file"), _keyed(memory, b"total_inactive_file")
     if shared < 0 and active >= 0 and inactive >= 0:
         shared = max(files - active - inactive, 0)
-    return Cgroup(path, cpuset, pids, microseconds, anonymous, shared, files, peak, kills)
+    locked = _keyed(memory, b"total_unevictable" if v1 else b"unevictable") - max(anonymous, 0)
+    mapped = max(_keyed(memory, b"total_mapped_file" if v1 else b"file_mapped"), locked)
+    slab, swap = _keyed(memory, b"slab_reclaimable"), _keyed(memory, b"total_swap") if v1 else swap
+    return Cgroup(path, cpuset, pids, microseconds, anonymous, shared, files, peak, mapped, slab, swap, kills)
 
 
 def cgroups(mount: bytes, path: bytes = b"") -> Iterator[Cgroup]:

@@ -20,11 +20,18 @@ TIME_PERCENT = 150
 WORST_TIME_PERCENT = 110  # of the longest that it could take on fewer CPUs
 TIGHT_PERCENT = 90
 FULL_PERCENT = 95
+IDLE_MILLICPUS = 20  # on average, in the whole job
+POSSIBLE_PERCENT = 210  # of a grant; a site may count a core of two threads as one CPU
+MOST_REMARKS = 2  # that a report shows unasked
 
 # The remarks that go with a suggestion, in the order in which they are shown.
 REMARKS = {
     "out_of_memory": "It ran out of memory, so its need is not known. If an srun has its own --mem, raise that too.",
     "out_of_time": "It ran out of time, so its need is not known.",
+    "idle": "It ran out of time, but used next to no CPU. If it hung, more time will not help, so none is advised.",
+    "impossible": "It shows far more use than it was granted. The figure is wrong, or nothing held the job to its "
+    "grant. Nothing is lowered.",
+    "past_limit": "It ran for longer than the time that it asked for. Nothing is lowered.",
     "cut_short": "It or a step failed or was stopped, so it may need more than it used. Nothing is lowered.",
     "restarted": "It was requeued or resized, so this run may be only a part of its work. Nothing is lowered.",
     "too_short": f"It ran for under {SHORTEST_RUN_SECONDS} s, which is too short to tell what it needs.",
@@ -33,8 +40,8 @@ REMARKS = {
     "bursty": "It used its CPUs in bursts, which fewer CPUs would slow down.",
     "may_be_bursty": "Fewer CPUs are advised from its average. If it works in bursts, it will take longer.",
     "divided_memory": "Its memory is divided among tasks or steps. If they are alike, lower it along with the peak.",
-    "counts_in_script": "If the script or an srun in it names its own CPUs, threads or memory, lower those too.",
     "replaces_mem_per_cpu": "If it has --mem-per-cpu or --mem-per-gpu, --mem takes its place. Each srun then gets all.",
+    "counts_in_script": "If the script or an srun in it names its own CPUs, threads or memory, lower those too.",
     "no_change": "Nothing that was measured calls for another request.",
 }
 
@@ -42,11 +49,11 @@ REMARKS = {
 class Measurement(NamedTuple):
     """What is known of one run of a job. None is unknown, or was seen only in part."""
 
-    elapsed_seconds: int
+    elapsed_seconds: int  # without the time for which it was suspended
     limit_seconds: int | None = None
     memory_bytes: int | None = None  # granted, on the fullest node
-    peak_bytes: int | None = None  # the best estimate
-    most_bytes: int | None = None  # the most that the peak can have been
+    peak_bytes: int | None = None  # the best estimate, which is shown
+    most_bytes: int | None = None  # the most that it can have needed
     tasks: int | None = None
     cpus_per_task: int | None = None
     cpu_milliseconds: int | None = None
@@ -58,6 +65,9 @@ class Measurement(NamedTuple):
     memory_is_per_cpu: bool = False  # or may be; a grant by the GPU counts too
     memory_is_divided: bool = False  # or may be, among steps or among nodes that Slurm chose, so --mem would not do
     mib_per_cpu: int | None = None
+    cpus: int | None = None  # granted, on all its nodes
+    peak_has_cache: bool = False  # or may have; page cache fills any grant
+    used_gpus: bool = False  # as far as is known
 
 
 class Suggestion(NamedTuple):
@@ -125,11 +135,36 @@ def cpus_for(millicpus: int, tasks: int) -> int:
     return max((millicpus * CPU_PERCENT // 100 // tasks + 500) // 1000, 1)
 
 
+def is_idle(run: Measurement) -> bool:
+    """Tell whether it used next to no CPU, and no GPU that we know of."""
+    if run.cpu_milliseconds is None or run.used_gpus or run.elapsed_seconds < SHORTEST_RUN_SECONDS:
+        return False
+    return run.cpu_milliseconds < IDLE_MILLICPUS * run.elapsed_seconds
+
+
+def _has_used(used: int | None, granted: int | None, percent: int) -> bool:
+    return used is not None and granted is not None and 100 * used >= percent * granted
+
+
+def _is_impossible(run: Measurement) -> bool:
+    # A short run's times are too coarse to compare.
+    granted = run.cpus and 1000 * run.cpus * max(run.elapsed_seconds, SHORTEST_RUN_SECONDS)
+    has_too_much_memory = not run.out_of_memory and _has_used(run.peak_bytes, run.memory_bytes, POSSIBLE_PERCENT)
+    return has_too_much_memory or _has_used(run.cpu_milliseconds, granted, POSSIBLE_PERCENT)
+
+
+def _is_past_limit(run: Measurement) -> bool:
+    """Tell whether it ran on, as after its limit was raised, or where the site allows some overtime."""
+    return not run.out_of_time and run.limit_seconds is not None and run.elapsed_seconds > run.limit_seconds
+
+
 def _fewer_cpus(run: Measurement) -> tuple[int | None, list[str]]:
     if not run.tasks or not run.cpus_per_task or run.cpu_milliseconds is None:
         return None, []
     if run.memory_is_divided and run.memory_is_per_cpu and not run.mib_per_cpu:
         return None, []  # its memory might shrink along with the CPUs
+    if run.memory_is_per_cpu and run.memory_bytes and (run.peak_bytes or 0) > run.memory_bytes:
+        return None, []  # the memory that would go with them is less than its peak
     average = run.cpu_milliseconds // run.elapsed_seconds
     if 2 * cpus_for(average, run.tasks) > run.cpus_per_task:
         return None, []
@@ -141,13 +176,9 @@ def _fewer_cpus(run: Measurement) -> tuple[int | None, list[str]]:
     return cpus, ["may_be_bursty"] if run.busiest_millicpus is None else []
 
 
-def _has_used(used: int | None, granted: int | None, percent: int) -> bool:
-    return used is not None and granted is not None and 100 * used >= percent * granted
-
-
 def _less_memory(run: Measurement, cpus: int | None) -> Suggestion:
     """Suggest less memory. With fewer `cpus`, memory that was granted by the CPU must not shrink along with them."""
-    enough = None if run.most_bytes is None else mib_for(run.most_bytes)
+    enough = None if run.most_bytes is None else mib_for(max(run.most_bytes, run.peak_bytes or 0))
     has_spare = enough is not None and enough * MIB < (run.memory_bytes or 0)
     if run.memory_is_divided:
         for_each_task = (run.mib_per_cpu or 0) * (run.cpus_per_task or 0)
@@ -166,44 +197,63 @@ def _after_success(run: Measurement) -> Suggestion:
     memory, minutes = _less_memory(run, cpus), minutes_for(run, cpus)
     is_shorter = not run.limit_seconds or 60 * minutes < run.limit_seconds
     remarks = []
-    if _has_used(run.peak_bytes, run.memory_bytes, TIGHT_PERCENT):
+    if not run.peak_has_cache and _has_used(run.peak_bytes, run.memory_bytes, TIGHT_PERCENT):
         remarks.append("tight_memory")
     if _has_used(run.elapsed_seconds, run.limit_seconds, TIGHT_PERCENT):
         remarks.append("tight_time")
     remarks += [*cpu_remarks, *memory.remarks]
-    if cpus or memory.mib:
-        remarks.append("counts_in_script")
     return Suggestion(cpus, memory.mib, minutes if is_shorter else None, memory.mib_per_cpu, tuple(remarks))
 
 
-def _by_ending(run: Measurement) -> Suggestion:
+def _more_memory(run: Measurement) -> Suggestion:
     # cgroup v1 forgets a step's memory kill along with the step, so a failure at the limit counts as one.
-    out_of_memory = run.out_of_memory or (run.cut_short and _has_used(run.peak_bytes, run.memory_bytes, FULL_PERCENT))
-    if out_of_memory or run.out_of_time:
-        mib = minutes = mib_per_cpu = None
-        remarks = []
-        if out_of_memory:
-            remarks.append("out_of_memory")
-            if run.memory_is_divided and run.mib_per_cpu:
-                share = (run.peak_bytes or 0) // MIB * run.mib_per_cpu // max((run.memory_bytes or 0) // MIB, 1)
-                mib_per_cpu = _mib_after_kill(run.mib_per_cpu * MIB, share * MIB if run.memory_bytes else 0)
-            elif run.memory_bytes:
-                mib = _mib_after_kill(run.memory_bytes, run.peak_bytes or 0)
-        if run.out_of_time:
-            remarks.append("out_of_time")
-            minutes = _round_minutes(2 * max(run.limit_seconds or 0, run.elapsed_seconds // 60 * 60))
-        return Suggestion(None, mib, minutes, mib_per_cpu, tuple(remarks))
+    is_full = not run.peak_has_cache and _has_used(run.peak_bytes, run.memory_bytes, FULL_PERCENT)
+    if not run.out_of_memory and not (run.cut_short and is_full and not _is_impossible(run)):
+        return Suggestion()
+    mib = mib_per_cpu = None
+    if run.memory_is_divided and run.mib_per_cpu:
+        share = (run.peak_bytes or 0) // MIB * run.mib_per_cpu // max((run.memory_bytes or 0) // MIB, 1)
+        mib_per_cpu = _mib_after_kill(run.mib_per_cpu * MIB, share * MIB if run.memory_bytes else 0)
+    elif run.memory_bytes:
+        mib = _mib_after_kill(run.memory_bytes, run.peak_bytes or 0)
+    return Suggestion(mib=mib, mib_per_cpu=mib_per_cpu, remarks=("out_of_memory",))
+
+
+def _more_time(run: Measurement) -> Suggestion:
+    if run.out_of_time and is_idle(run):
+        return Suggestion(remarks=("idle",))
+    if run.out_of_time:
+        minutes = _round_minutes(2 * max(run.limit_seconds or 0, run.elapsed_seconds // 60 * 60))
+        return Suggestion(minutes=minutes, remarks=("out_of_time",))
+    if _is_past_limit(run) and not (run.cut_short and is_idle(run)):
+        return Suggestion(minutes=minutes_for(run), remarks=("past_limit",))
+    return Suggestion()
+
+
+def _unless_lowered(run: Measurement) -> Suggestion | None:
+    """Return the suggestion for a run from which nothing may be lowered, and None for any other."""
+    memory, time = _more_memory(run), _more_time(run)
+    if remarks := (*memory.remarks, *time.remarks, *(["impossible"] if _is_impossible(run) else [])):
+        return memory._replace(minutes=time.minutes, remarks=remarks)
     if run.cut_short:
         return Suggestion(remarks=("cut_short",))
     if run.restarted:
         return Suggestion(remarks=("restarted",))
     if run.elapsed_seconds < SHORTEST_RUN_SECONDS:
         return Suggestion(remarks=("too_short",))
-    return _after_success(run)
+    return None
+
+
+def may_lower(run: Measurement) -> bool:
+    """Tell whether the run was whole, ended well and can be believed, so that it shows what the job needs."""
+    return _unless_lowered(run) is None
 
 
 def suggest(run: Measurement) -> Suggestion:
-    found = _by_ending(run)
+    found = _unless_lowered(run) or _after_success(run)
+    remarks = list(found.remarks)
     if found.mib and run.memory_is_per_cpu:
-        return found._replace(remarks=(*found.remarks, "replaces_mem_per_cpu"))
-    return found if any(found) else Suggestion(remarks=("no_change",))
+        remarks.append("replaces_mem_per_cpu")
+    if found.cpus_per_task or (found.mib and found.mib * MIB < (run.memory_bytes or 0)):
+        remarks.append("counts_in_script")
+    return found._replace(remarks=tuple(remarks)) if any(found) else Suggestion(remarks=("no_change",))

@@ -83,6 +83,8 @@ class Step(NamedTuple):
     start: int | None = None  # in seconds since 1970
     end: int | None = None
     cpu_seconds: float | None = None
+    gpu_percent: int | None = None  # its busiest task's highest sample, added up over that task's GPUs
+    has_virtual_size: bool = False  # jobacct_gather/cgroup records one only on cgroup v1, from 23.11
     # Slurm keeps only these three figures of its tasks' peaks, which need not have come at one time.
     largest_peak_bytes: int | None = None
     smallest_peak_bytes: int | None = None

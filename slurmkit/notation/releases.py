@@ -38,7 +38,9 @@ class Release(str):
     accounting_keeps_submit_line = _Quirk(since="21.08")
     accounting_keeps_failed_node = _Quirk(since="23.02")
     accounting_keeps_output_paths = _Quirk(since="24.05")
-    # MaxRSS from jobacct_gather/cgroup is the kernel's own peak, and not the greatest sample.
+    # MaxRSS from jobacct_gather/cgroup was anonymous memory alone before this.
+    accounting_may_count_cache = _Quirk(since="23.11")
+    # It is the kernel's own peak where the kernel keeps one, and not the greatest sample.
     accounting_keeps_cgroup_peak = _Quirk(since="24.11")
     sacct_drops_128_from_status = _Quirk(before="25.11")
     # `scontrol show job` takes two of the controller's requests.

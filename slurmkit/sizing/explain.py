@@ -12,11 +12,12 @@ from slurmkit.context.allocation import Allocation, read_allocation
 from slurmkit.context.thread_variables import THREAD_BINDING
 from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
+from slurmkit.notation.devices import device_ids
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.sizing.cpus import Bound, cpu_bounds, decide
-from slurmkit.sizing.gpus import gpu_bounds
+from slurmkit.sizing.gpus import gpu_bounds, granted_numbers
 from slurmkit.sizing.memory import memory_bounds
 
 SALLOC_MESSAGE = "This salloc shell is not inside the job, so it has 1 CPU."
@@ -90,6 +91,18 @@ def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Finding | None:
     return Finding("narrow_affinity", f"{message} {cause}", fix)
 
 
+def _gpus_not_granted(place: Place) -> Finding | None:
+    granted = granted_numbers(place)
+    for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES") if granted else ():  # the others count within these
+        if foreign := [one for one in device_ids(place.own.text(name)) if one.isdigit() and one not in granted]:
+            return Finding(
+                "gpus_not_granted",
+                f"{name} names GPU {foreign[0][:9]}, which is not this job's. It was granted GPU {','.join(granted)}.",
+                f"Do not set {name}. Slurm sets it to the GPUs that it granted.",
+            )
+    return None
+
+
 def advise(place: Place, job: Allocation | None, cpus: dict[str, int]) -> list[Finding]:
     """List the warnings, each with its fix.
 
@@ -99,6 +112,7 @@ def advise(place: Place, job: Allocation | None, cpus: dict[str, int]) -> list[F
         Finding("salloc_shell", SALLOC_MESSAGE, SALLOC_FIX) if place.context == SALLOC else None,
         _other_nodes(place, job, cpus),
         _cpus_not_passed(place, cpus) or _narrow_affinity(place, cpus),
+        _gpus_not_granted(place),
     ]
     for name, message in {**place.job.ignored, **place.own.ignored}.items():
         fix = f"Correct or unset {name}; slurmkit.clean_env() keeps one job's variables out of the next."

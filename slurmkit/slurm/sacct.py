@@ -28,6 +28,8 @@ _SHORTEST_PERIOD = timedelta(minutes=1)  # that MaxQueryTimeRange can be
 _SCRIPT_HEADING = re.compile(r"Batch Script for (\d\S*)\n-{80}\n")
 _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
 _CPU = re.compile(r"(?:^|,)cpu=([^,]*)")
+_GPU_USE = re.compile(r"(?:^|,)gres/gpuutil=([^,]*)")
+_VIRTUAL_SIZE = re.compile(r",vmem=[1-9]")
 _cached = functools.lru_cache(maxsize=4096)  # an array has tens of thousands of rows, which repeat most cells
 
 
@@ -98,6 +100,11 @@ def _cpu_seconds(cells: tuple[str, str]) -> float | None:
     return seconds if seconds or sampled else None
 
 
+def _gpu_percent(usage: str) -> int | None:
+    found = "gpuutil" in usage and _GPU_USE.search(usage)
+    return whole_number(found[1]) if found else None
+
+
 _exit_code = _cached(ExitCode.parse)
 _user_id = _cached(whole_number)
 
@@ -141,6 +148,8 @@ STEP_COLUMNS = {
     "start": Column("Start", whole_number),
     "end": Column("End", whole_number),
     "cpu_seconds": Column("TotalCPU TRESUsageInTot", _cpu_seconds),
+    "gpu_percent": Column("TRESUsageInMax", _gpu_percent),
+    "has_virtual_size": Column("TRESUsageInMax", lambda usage: bool(_VIRTUAL_SIZE.search(usage))),
     "largest_peak_bytes": Column("TRESUsageInMax", _memory),
     "smallest_peak_bytes": Column("TRESUsageInMin", _memory),
     "summed_peak_bytes": Column("TRESUsageInTot", _memory),

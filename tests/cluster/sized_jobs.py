@@ -51,13 +51,13 @@ JOBS = {
 
 
 @contextlib.contextmanager
-def start_vm(version, kind, *, accounting=False):
+def start_vm(version, kind, *, accounting=False, setup=""):
     """The emulator would take minutes to compile, so a cluster in namespaces does."""
     with harness.start(version, "wide", BUILD) as builder:
         builder.run(f"tar -C / -czf /job/built {BUILT}", user="root")
         large = builder.run("find /usr/lib /usr/libexec /opt/venv -size +4M -type f -perm -o=r", user="root").stdout
         built = base64.b64encode((builder.folder / "built").read_bytes()).decode()
-    with monitoring.start(version, kind, f"base64 -d <<<{built} | tar -C / -xzf -\n{SAMPLING}") as cluster:
+    with monitoring.start(version, kind, f"base64 -d <<<{built} | tar -C / -xzf -\n{SAMPLING}\n{setup}") as cluster:
         cluster.write("large_files", large)
         if accounting:
             cluster.run(harness.ACCOUNTING, user="root", timeout=900)
@@ -101,6 +101,11 @@ def plugins_report(cluster, job_id):
         "elapsed_seconds": parse_duration(re.search(r"^slurmkit:   time +([\d:]+)", text, re.M)[1]).total_seconds(),
         "suggest": dict(re.findall(r"^slurmkit:   #SBATCH --(\S+)=(\S+)$", text, re.M)),
     }
+
+
+def has_traps_report(cluster, job_id):
+    path = cluster.folder / f"{job_id}.json"
+    return path.exists() and path.stat().st_size > 0
 
 
 def traps_report(cluster, job_id):

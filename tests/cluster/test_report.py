@@ -16,6 +16,10 @@ JOBS = {
     "failed": ("-t60", "seq 100; echo last words; exit 3"),
     "cancelled": ("-t60", "sleep 900"),
     "out_of_time": ("-t60", "sleep 900"),
+    "crashed_srun": ("-N2 -t60", "sleep 32; srun -N1 -r1 sh -c 'kill -SEGV $$'; echo done"),
+    "good_srun": ("-t60", "sleep 32; srun known_size 100 0 0"),
+    "suspended": ("-t1", "until [ -e resumed ]; do sleep 0.5; done"),
+    "extended": ("-t1", f"{sized_jobs.TRAP}; sleep 63"),
     "two_nodes": ("-N2 -t60", "srun sleep 1"),
     "own_stderr": ("-e %j.err", "true"),
     "closed": ("", "exec >&- 2>&-"),
@@ -42,7 +46,10 @@ def scenes(cluster):
         scenes.submit(name, f"-o %j.out {options}", body)
     monitoring.until(lambda: cluster.run("pgrep -cf '^sleep 900'", check=False).stdout == "2\n")
     scenes.as_root("scancel {cancelled}; scontrol update job={out_of_time} TimeLimit=1")
+    scenes.as_root("scontrol update job={extended} TimeLimit=10")
+    scenes.as_root("sleep 5; scontrol suspend {suspended}; sleep 52; scontrol resume {suspended}; touch resumed")
     ends = wait_for_ends(cluster)
+    scenes.seconds = {name: ends[int(job_id)][1] for name, job_id in scenes.ids.items()}
     scenes.states = {name: ends[int(job_id)][0] for name, job_id in scenes.ids.items()}
     return scenes
 
@@ -67,13 +74,30 @@ def test_a_completed_job_is_told_what_is_known_and_what_is_not(cluster, scenes):
         ("short", "COMPLETED", "too short to tell"),
         ("failed", "FAILED", "Nothing is lowered"),
         ("cancelled", "CANCELLED", "Nothing is lowered"),
+        ("crashed_srun", "COMPLETED", "Nothing is lowered"),
         ("two_nodes", "COMPLETED", "The other nodes are not seen"),
     ],
 )
 def test_every_end_gets_one_report_and_no_unsafe_advice(scenes, name, state, words):
     text = text_of(scenes, name)
     assert scenes.states[name] == state and words in text
-    assert text.count(" used") - text.count("than it used") == 1 and "#SBATCH" not in text
+    assert text.count("slurmkit: Job") == 1 and "#SBATCH" not in text
+
+
+def test_an_srun_that_ended_well_tells_its_size(cluster, scenes):
+    assert plugins_report(cluster, scenes.ids["good_srun"])["suggest"] == {"time": "0:05:00"}
+    assert "largest process had 10" in text_of(scenes, "good_srun")
+
+
+def test_suspension_is_not_run_time(cluster, scenes):
+    seconds = plugins_report(cluster, scenes.ids["suspended"])["elapsed_seconds"]
+    assert seconds == pytest.approx(scenes.seconds["suspended"], abs=5) and "limit." not in text_of(scenes, "suspended")
+
+
+def test_a_limit_that_was_raised_is_no_timeout(cluster, scenes):
+    text, trap = text_of(scenes, "extended"), sized_jobs.traps_report(cluster, scenes.ids["extended"])
+    assert scenes.states["extended"] == "COMPLETED" and "ran out" not in text + str(trap["notes"])
+    assert trap["suggest"] == plugins_report(cluster, scenes.ids["extended"])["suggest"] == {"time": "0:05:00"}
 
 
 def test_a_limit_that_was_shortened_is_never_lowered(cluster, scenes):

@@ -1,5 +1,7 @@
 """What top says of waste, on real Slurm. The GPUs' figures come from a stand-in for NVML."""
 
+import re
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -49,9 +51,36 @@ def test_metrics_keep_a_name_whole(cluster):
     path = cluster.folder / "slurmkit.prom"
     families = {family.name: family.samples for family in text_string_to_metric_families(path.read_text())}
     granted = {sample.labels["job_name"]: sample.value for sample in families["slurmkit_job_memory_granted_bytes"]}
-    assert granted[AWKWARD_NAME] == 100 << 20 and "slurmkit_fake" not in families
+    assert granted[AWKWARD_NAME.replace("\n", "\\n")] == 100 << 20 and "slurmkit_fake" not in families
     assert {sample.labels["kind"] for sample in families["slurmkit_job_finding"]} == {"idle", "underused", "idle_gpu"}
     assert path.stat().st_mode & 0o004  # node_exporter runs as another user
+
+
+def test_metrics_have_no_job_that_private_data_hides(cluster):
+    private = "(cat /etc/slurm/slurm.conf; echo PrivateData=usage,jobs) >/tmp/$USER.conf; SLURM_CONF=/tmp/$USER.conf"
+
+    def users_in(options, user):
+        printed = cluster.run(f"{private} {TOP} {options} --prometheus", user=user).stdout
+        assert "slurmkit_node_up" in printed
+        return set(re.findall(r'user="(\w*)"', printed))
+
+    assert (users_in("", "root"), users_in("", "user2")) == (set(), {"user2"})
+    assert users_in("--private-jobs", "root") == {"user1", "user2"}
+
+
+def test_a_card_that_slurm_lacks_leaves_the_jobs_gpus_unknown(cluster):
+    cluster.write("gpus", "0 0 0 0 0\n1 80 2048 0 0\n2 99 0 0 0\n")
+    row = rows(report(cluster, TOP))[cluster.wasteful, "n1"]
+    cluster.write("gpus", "0 0 0 0 0\n1 80 2048 0 0\n")
+    assert [gpu["uuid"] for gpu in row["gpus"]] == [None, None] and "idle_gpu" not in kinds(row)
+
+
+def test_explain_warns_of_another_jobs_gpu(cluster):
+    other = submit(cluster, "-w n3 --gres=gpu:1 --mem=100", "sleep 900")
+    explain = "slurmkit explain | grep -c 'names GPU 0'"
+    body = f"{explain}; srun {explain}; CUDA_VISIBLE_DEVICES=0 {explain}"
+    assert cluster.run(f'sbatch -W -w n3 --gres=gpu:1 -o e.out --wrap "{body}" >&2; cat e.out').stdout == "0\n0\n1\n"
+    cluster.run(f"scancel {other}")
 
 
 def test_without_ssh_it_says_so(cluster):

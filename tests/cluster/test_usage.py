@@ -1,18 +1,20 @@
 """`slurmkit usage` at sites with no cgroups, with slurmdbd and without."""
 
 import json
+import re
 
 import pytest
 
 from slurmkit.notation.sizes import MIB
 from tests.cluster import harness, monitoring, sized_jobs
 from tests.cluster.asking_why import Scenes
-from tests.cluster.sized_jobs import output_of, peak_mib, usage_of, wait_for_ends
+from tests.cluster.sized_jobs import TRAP, output_of, peak_mib, traps_report, usage_of, wait_for_ends
 
 pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 SAMPLING = "printf '%s\\n' JobAcctGatherType=jobacct_gather/linux JobAcctGatherFrequency=2 >>/etc/slurm/slurm.conf"
 HOLD = "known_size 100 0 32"
 STEP = "srun --exact -n1 -c2 --mem=300 known_size 100 0"
+LINE = re.search(r"^eval .*--trap\S*", (harness.CHECKOUT / "README.md").read_text(), re.M)[0]
 AWKWARD_NAME = "a|b\n\x1b[31m%s"
 JOBS = {
     "tasks": ("-N1 -n4", f"srun {HOLD}"),
@@ -22,11 +24,14 @@ JOBS = {
     "first_node_only": ("-N2", HOLD),
     "array": ("--array=1-3", "known_size $((100 * SLURM_ARRAY_TASK_ID)) 1 32"),
     "brief": ("", "true"),
-    "failed": ("", f"trap 'slurmkit usage --exit-status $?' EXIT; {HOLD}; echo last words; exit 3"),
+    "failed": ("", f"{LINE}; {HOLD}; echo last words; exit 3"),
     "any_nodes": ("-N1-2 -n2", f"srun {HOLD}"),
     "killed_step": ("", f"srun bash -c 'kill -9 $$'; {HOLD}"),
     "helper": ("", f"srun sleep 900 & sleep 5; kill $!; {HOLD}"),
     "idle_tasks": ("-N1 -n8", HOLD),
+    "shm": ("", "head -c 200M /dev/zero >/dev/shm/data; sleep 32; rm /dev/shm/data"),
+    "crashed_step": ("", f"{TRAP}; sleep 32; srun sh -c 'kill -SEGV $$'; echo done"),
+    "trapped": ("", f"set -eu; trap 'echo tidied' EXIT; {LINE}; PATH=/usr/bin:/bin; sleep 32"),
     "held": ("--hold", "true"),
 }
 
@@ -59,8 +64,8 @@ def scenes(cluster, unrecorded):
 def test_a_site_without_accounting_is_told_what_works_there(unrecorded):
     ended, forgotten, since, outside = unrecorded
     assert ended.returncode == 0 and "unknown of 100 MiB" in ended.stdout and "keeps no accounting" in ended.stdout
-    assert all(done.returncode == 2 and "--exit-status" in done.stderr for done in (forgotten, since))
-    assert outside.returncode == 2 and "not inside a job" in outside.stderr
+    assert all(done.returncode == 2 and "--trap" in done.stderr for done in (forgotten, since))
+    assert outside.returncode == 0 and re.search(r"^1 +COMPLETED .* 100M ", outside.stdout, re.M)
 
 
 @pytest.mark.parametrize(("name", "mib"), [("tasks", 400), ("nodes", 300), ("in_turn", 100), ("side_by_side", 200)])
@@ -69,21 +74,46 @@ def test_memory_is_that_of_the_fullest_node(cluster, scenes, name, mib):
     # The script's shell and its sruns take a few MiB each.
     assert mib <= peak_mib(report) <= mib + 40 and report["memory_bytes"] == 4096 * MIB
     assert (report["source"], report["time_limit_seconds"], report["gpus"]) == ("accounting", 3600, None)
-    if STEP in JOBS[name][1]:  # its sruns would no longer fit
-        assert report["suggest"] == {"time": "0:05:00"} and "divided among" in report["notes"][-1]
-    else:
-        assert report["suggest"]["time"] == "0:05:00" and 1.25 * mib <= int(report["suggest"]["mem"][:-1]) <= 3 * mib
+    assert report["suggest"] == {"time": "0:05:00"}
 
 
-def test_memory_is_not_lowered_for_tasks_that_may_share_a_node_next_time(cluster, scenes):
+def test_a_sampler_that_misses_shared_memory_lowers_none(cluster, scenes):
+    report = usage_of(cluster, scenes.ids["shm"])
+    assert peak_mib(report) < 20 and report["suggest"] == {"time": "0:05:00"} and "/dev/shm" in report["notes"][0]
+
+
+def test_a_job_whose_nodes_slurm_chose_is_told_so(cluster, scenes):
     report = usage_of(cluster, scenes.ids["any_nodes"])
-    assert (report["nodes"], list(report["suggest"])) == (2, ["time"]) and "--nodes" in report["notes"][0]
+    assert (report["nodes"], list(report["suggest"])) == (2, ["time"]) and "--nodes" in report["notes"][1]
+
+
+def test_an_srun_that_crashed_behind_exit_0_lowers_nothing(cluster, scenes):
+    for report in (usage_of(cluster, scenes.ids["crashed_step"]), traps_report(cluster, scenes.ids["crashed_step"])):
+        assert report["suggest"] == {} and "Nothing is lowered" in report["notes"][0]
+
+
+def test_the_readmes_line_fails_no_job_and_keeps_its_trap(cluster, scenes):
+    assert usage_of(cluster, scenes.ids["trapped"])["state"] == "COMPLETED"
+    printed = output_of(cluster, scenes.ids["trapped"])
+    assert printed.startswith("tidied\n\nslurmkit: Job") and "#SBATCH --time=0:05:00" in printed
+
+
+def test_with_no_job_it_shows_the_last_ones(cluster, scenes):
+    report = usage_of(cluster)
+    assert len(report["jobs"]) == 10 and {job["user"] for job in report["jobs"]} == {"user1"} and not report["suggest"]
+    assert {job["name"] for job in report["jobs"]} >= {"trapped", "shm"}
+
+
+def test_python_gets_the_commands_report(cluster, scenes):
+    for job_id in (scenes.ids["tasks"], scenes.ids["array"]):
+        code = f"import json, slurmkit; print(json.dumps(slurmkit.job_usage({job_id}).to_dict()))"
+        assert json.loads(cluster.run(f"python -c '{code}'").stdout) == usage_of(cluster, job_id)
 
 
 def test_a_step_that_was_killed_is_a_failure_and_a_helper_that_was_stopped_is_none(cluster, scenes):
     killed, helper = (usage_of(cluster, scenes.ids[name]) for name in ("killed_step", "helper"))
-    assert not killed["suggest"] and "Its step 0 ended as" in killed["notes"][0]
-    assert "mem" in helper["suggest"]
+    assert not killed["suggest"] and "Its step 0 ended as" in killed["notes"][1]
+    assert helper["suggest"] == {"time": "0:05:00"}
 
 
 def test_what_was_not_measured_is_unknown_and_lowers_nothing(cluster, scenes):
@@ -95,14 +125,14 @@ def test_what_was_not_measured_is_unknown_and_lowers_nothing(cluster, scenes):
 
 
 def test_cpus_that_were_asked_for_as_tasks_get_a_note(cluster, scenes):
-    assert "If it was -n, then one task would do" in usage_of(cluster, scenes.ids["idle_tasks"])["notes"][0]
+    assert "If it was -n, then one task would do" in usage_of(cluster, scenes.ids["idle_tasks"])["notes"][1]
 
 
 def test_an_array_gets_one_request_that_fits_every_task(cluster, scenes):
     report = usage_of(cluster, scenes.ids["array"])
     assert sorted(map(peak_mib, report["jobs"])) == pytest.approx([100, 200, 300], rel=0.1)
-    assert report["suggest"] == {"mem": "500M", "time": "0:05:00"} and report["states"] == {"COMPLETED": 3}
-    assert "fitted them all:\n  #SBATCH --mem=500M" in cluster.run(f"slurmkit usage {scenes.ids['array']}").stdout
+    assert report["suggest"] == {"mem": "4G", "time": "0:05:00"} and report["states"] == {"COMPLETED": 3}
+    assert "fitted them all:\n  #SBATCH --mem=4G" in cluster.run(f"slurmkit usage {scenes.ids['array']}").stdout
     task = usage_of(cluster, f"{scenes.ids['array']}_2")
     assert peak_mib(task) == pytest.approx(200, rel=0.1) and task["cpu_seconds"] == pytest.approx(1, rel=0.2)
 
@@ -156,9 +186,8 @@ def test_a_whole_node_that_is_idle_gets_a_note(cluster, scenes):
     assert "given 64 CPUs and asked for 1" in " ".join(usage_of(cluster, job_id, user="user2")["notes"])
 
 
-def test_under_sh_a_second_trap_keeps_the_report_after_scancel(cluster, scenes):
-    traps = "trap 'slurmkit usage --exit-status $?' EXIT; trap 'exit 143' TERM"
-    scenes.submit("under_sh", "-o %j.out", f"{traps}; echo ready; sleep 900")
+def test_under_sh_the_report_follows_scancel(cluster, scenes):
+    scenes.submit("under_sh", "-o %j.out", f"{LINE}; echo ready; sleep 900")
     monitoring.until(lambda: cluster.run(f"grep -s ready {scenes.ids['under_sh']}.out", check=False).stdout)
     cluster.run(f"scancel {scenes.ids['under_sh']}")
     wait_for_ends(cluster)

@@ -45,11 +45,16 @@ CONTENTS = {
     "cpuacct.usage": [b"123456\n", b"9" * 19],
     "memory.stat": [
         b"anon 1\nfile 2\nshmem 3\n",
+        b"anon 1\nfile 9\nfile_mapped 3\nunevictable 7\nslab_reclaimable 5\n",
+        b"total_rss 4\ntotal_mapped_file 2\ntotal_unevictable 5\ntotal_swap 6\n",
         b"rss 9\ntotal_cache 5\ntotal_rss 4\ntotal_shmem 1\n",
         b"total_cache 9\ntotal_rss 4\ntotal_inactive_file 2\ntotal_active_file 3\n",
     ],
     "memory.peak": [b"4096\n", b"max\n"],
     "memory.max_usage_in_bytes": [b"8192\n", b"9" * 19],
+    "memory.memsw.max_usage_in_bytes": [b"9000\n", b"1\n"],
+    "memory.swap.current": [b"7\n", b"x"],
+    "memory.swap.peak": [b"9\n", b"0\n"],
     "memory.events": [b"oom 2\noom_kill 1\n", b"low 0\n"],
     "memory.oom_control": [b"oom_kill_disable 0\nunder_oom 0\noom_kill 3\n"],
 }

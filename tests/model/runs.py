@@ -14,9 +14,9 @@ def runs(draw):
 
     elapsed = draw(st.integers(0, 90) | st.integers(30, 10_000) | st.integers(30, 10**7))
     memory = draw(st.integers(1, 4000) | st.integers(1, 1 << 24)) << 20
-    peak = memory * draw(st.integers(0, 110)) // 100
+    peak = memory * draw(st.integers(0, 110) | st.integers(0, 110) | st.integers(0, 300)) // 100
     tasks, each = draw(st.sampled_from([1, 1, 1, 2, 5, 128])), draw(st.sampled_from([1, 2, 3, 4, 8, 8, 64]))
-    average = draw(st.integers(0, 1000 * tasks * each) | st.integers(0, 1500 * tasks))
+    average = draw(st.integers(0, 1000 * tasks * each) | st.integers(0, 1500 * tasks) | st.integers(0, 40))
     return Measurement(
         elapsed_seconds=elapsed,
         limit_seconds=or_unknown(60 * (elapsed * draw(st.integers(90, 900)) // 6000 + 1)),
@@ -34,4 +34,7 @@ def runs(draw):
         memory_is_per_cpu=draw(st.booleans()),
         memory_is_divided=draw(st.sampled_from([False, False, True])),
         mib_per_cpu=draw(st.none() | st.just(max((memory >> 20) // (tasks * each), 1))),
+        cpus=or_unknown(1 if draw(seldom) else tasks * each),
+        peak_has_cache=draw(seldom),
+        used_gpus=draw(seldom),
     )

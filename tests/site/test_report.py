@@ -37,6 +37,7 @@ BATCH_JOB |= {
     "script_cpu": 0,
     "largest": 0,
     "mib_per_cpu": -1,
+    "failed_srun": 0,
 }
 
 
@@ -90,10 +91,13 @@ COUNTERS = st.fixed_dictionaries(
         "cpuacct.usage": number.map("{}\n".format),
         "memory.peak": number.map("{}\n".format),
         "memory.max_usage_in_bytes": number.map("{}\n".format),
+        "memory.memsw.max_usage_in_bytes": number.map("{}\n".format),
+        "memory.swap.current": number.map("{}\n".format),
+        "memory.swap.peak": number.map("{}\n".format),
         "memory.events": keyed("oom", "oom_kill"),
         "memory.oom_control": keyed("oom_kill_disable", "oom_kill"),
-        "memory.stat": keyed("anon", "file", "shmem")
-        | keyed("total_rss", "total_cache", "total_shmem")
+        "memory.stat": keyed("anon", "file", "shmem", "file_mapped", "unevictable", "slab_reclaimable")
+        | keyed("total_rss", "total_cache", "total_shmem", "total_mapped_file", "total_unevictable", "total_swap")
         | keyed("total_rss", "total_cache", "total_active_file", "total_inactive_file"),
     },
 )
@@ -105,14 +109,15 @@ BATCH_JOBS = st.fixed_dictionaries(
         "memory": st.sampled_from([-1, MIB, 4096 * MIB, (2**32 - 2) * MIB]),
         "limit": st.sampled_from([-1, 1, 3600, 365 * 86400, 10**15]),
         "milliseconds": st.sampled_from([0, 1, 30_000, 10**11]),
-        **dict.fromkeys(("per_cpu", "restarted", "status", "kill"), st.sampled_from([0, 0, 0, 1])),
+        **dict.fromkeys(("per_cpu", "restarted", "kill", "failed_srun"), st.sampled_from([0, 0, 0, 1])),
+        "status": st.sampled_from([0, 0, 1 << 8, 15]),
         **dict.fromkeys(("script_cpu", "largest"), st.integers(0, 1 << 50)),
     }
 )
 
 
 def assert_is_a_report(text):
-    assert re.fullmatch(r"\nslurmkit: Job 7 used.*\n(slurmkit: .*\n){4,14}", text) and "nan" not in text, text
+    assert re.fullmatch(r"\nslurmkit: Job 7 used.*\n(slurmkit: .*\n){4,11}", text) and "nan" not in text, text
 
 
 @given(st.lists(COUNTERS, min_size=1, max_size=3), BATCH_JOBS)
@@ -175,6 +180,56 @@ def test_page_cache_is_not_need(ask, tmp_path, samples):
 
 def test_the_largest_process_bounds_a_peak_that_the_cache_hid(ask, tmp_path):
     assert "--mem=3G\n" in report_after(ask, tmp_path, [(1, 5, 4000, 4096)], largest=2000 * MIB)
+
+
+GIB = 1024
+# The MiB in memory.stat and in other files, and then the peak and the advice.
+HOLDINGS = {
+    "a mapped file": ({"anon": 300, "file": 40 * GIB, "file_mapped": 40 * GIB}, {"peak": 41270}, "40.3 GiB", "51G"),
+    "a locked file": ({"anon": 0, "file": 40 * GIB, "unevictable": 40 * GIB}, {"peak": 40 * GIB}, "40 GiB", "51G"),
+    "a locked heap": ({"anon": 700, "file": 9000, "unevictable": 700}, {"peak": 9700}, "700 MiB", "1000M"),
+    "mapped shared memory": ({"anon": 0, "file": 700, "shmem": 700, "file_mapped": 700}, {}, "700 MiB", "1000M"),
+    "swap": ({"anon": 10 * GIB}, {"peak": 10 * GIB, "swap.current": 30 * GIB}, "40 GiB", "51G"),
+    "swap that was freed": ({"anon": 1}, {"peak": 10 * GIB, "swap.peak": 30 * GIB}, "40 GiB", "51G"),
+    "names of files": ({"anon": 300, "slab_reclaimable": 6 * GIB}, {"peak": 6 * GIB + 310}, "310 MiB", "500M"),
+    "v1, mapped": ({"total_rss": 0, "total_cache": 900, "total_mapped_file": 700}, {}, "700 MiB", "1000M"),
+    "v1, swap": ({"total_rss": 200, "total_swap": 500}, {"max_usage_in_bytes": 200}, "700 MiB", "1000M"),
+    "v1, freed": ({"total_rss": 1}, {"max_usage_in_bytes": 9, "memsw.max_usage_in_bytes": 700}, "700 MiB", "1000M"),
+}
+
+
+@pytest.mark.parametrize(("stat", "others", "peak", "advised"), HOLDINGS.values(), ids=HOLDINGS)
+def test_all_that_the_kernel_cannot_drop_is_need(ask, tmp_path, stat, others, peak, advised):
+    files = {f"{JOB}/memory.{name}": str(mib * MIB) for name, mib in others.items()}
+    files[f"{JOB}/memory.stat"] = "".join(f"{key} {mib * MIB}\n" for key, mib in stat.items())
+    write_tree(tmp_path, V2 | files | {f"{JOB}/step_batch/user/task_0/cgroup.procs": ""})
+    ask("o", tmp_path)
+    ask("m", 0)
+    report = ask("r", *(BATCH_JOB | {"memory": 64 * GIB * MIB}).values())
+    assert f"memory  {peak} of 64 GiB" in report and f"#SBATCH --mem={advised}\n" in report
+
+
+@pytest.mark.parametrize(
+    ("seconds", "status", "cpus", "advised", "words"),
+    [
+        (3620, 15, 1, ["--time=2:00:00"], "ran out of time, so"),
+        (3620, 143 << 8, 1, ["--time=2:00:00"], "ran out of time, so"),
+        (3620, 15, 0, [], "next to no CPU"),
+        (3620, 0, 1, ["--time=1:35:00"], "past the limit of 1:00:00"),
+        (3620, 1 << 8, 1, ["--time=1:35:00"], "past the limit of 1:00:00"),
+        (7200, 15, 1, ["--time=3:00:00"], "past the limit of 1:00:00"),
+    ],
+)
+def test_only_a_kill_at_the_limit_is_a_timeout(ask, tmp_path, seconds, status, cpus, advised, words):
+    report = report_after(ask, tmp_path, [(cpus * seconds, 9, 0, 9)], milliseconds=1000 * seconds, status=status)
+    assert re.findall(r"#SBATCH (\S+)", report) == advised and words in report
+
+
+def test_the_advice_comes_first_with_at_most_two_remarks(ask, tmp_path):
+    report = report_after(ask, tmp_path, [(8, 9, 0, 9)], per_cpu=1, limit=61)
+    advice, _, figures = report.partition("slurmkit: It used:\n")
+    assert advice.splitlines()[2:4] == ["slurmkit: Next time, ask for:", "slurmkit:   #SBATCH --mem=100M"]
+    assert len(advice.splitlines()) == 6 and len(figures.splitlines()) == 3
 
 
 def test_one_burst_keeps_the_cpus(ask, tmp_path):

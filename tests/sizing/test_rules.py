@@ -122,6 +122,24 @@ def test_gpus(tmp_path, environ, files, gpus):
 
 
 @pytest.mark.parametrize(
+    ("environ", "files", "visible", "is_foreign"),
+    [
+        (job(GPUS_ON_NODE=1, JOB_GPUS=1), NVIDIA, "0", True),
+        (job(GPUS_ON_NODE=1, JOB_GPUS=1), NVIDIA, "1,0", True),
+        (step(GPUS_ON_NODE=1, JOB_GPUS="0,1", STEP_GPUS=1), NVIDIA, "0", True),
+        *((job(GPUS_ON_NODE=1, JOB_GPUS=1), NVIDIA, visible, False) for visible in ("1", "", "GPU-ab")),
+        (job(GPUS_ON_NODE=1, JOB_GPUS=3), {"/dev/nvidia3": ""}, "0", False),  # in a container
+        (job(GPUS_ON_NODE=1, JOB_GPUS=3), {"/dev/nvidia3": ""}, "3", True),
+        (job(GPUS_ON_NODE=1, JOB_GPUS=5), NVIDIA | MIG, "0", False),
+        ({}, NVIDIA, "0", False),
+    ],
+)
+def test_visible_gpus_that_were_not_granted(tmp_path, environ, files, visible, is_foreign):
+    warnings = explain_place(place_in(tmp_path, environ | {"CUDA_VISIBLE_DEVICES": visible}, files)).warnings
+    assert [warning.kind for warning in warnings] == ["gpus_not_granted"] * is_foreign
+
+
+@pytest.mark.parametrize(
     ("environ", "affinity", "kind", "words"),
     [
         (job(CPUS_ON_NODE=8) | {"OMP_PROC_BIND": "close"}, 1, "narrow_affinity", "Unset OMP_PROC_BIND"),

@@ -10,7 +10,10 @@ enum { SUCCESS, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, INSUFFICIENT_SIZ
 typedef struct { unsigned minor, percent, mib, pid, mig; } gpu;
 typedef struct { unsigned gpu, memory; } utilization;
 typedef struct { unsigned long long total, free, used; } memory;
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } memory_v2;
 typedef struct { unsigned pid; unsigned long long used; unsigned gpu_instance, compute_instance; } process;
+
+#define RESERVED (500ULL << 20) /* by the driver */
 
 static gpu gpus[16];
 static unsigned count, users;
@@ -69,10 +72,19 @@ int nvmlDeviceGetUtilizationRates(gpu *device, utilization *into) {
 }
 
 int nvmlDeviceGetMemoryInfo(gpu *device, memory *into) {
-    unsigned long long total = 40ULL << 30, used = (unsigned long long)device->mib << 20;
+    unsigned long long total = 40ULL << 30, used = RESERVED + ((unsigned long long)device->mib << 20);
     *into = (memory){total, total - used, used};
     return SUCCESS;
 }
+
+#ifndef OLD_DRIVER
+int nvmlDeviceGetMemoryInfo_v2(gpu *device, memory_v2 *into) {
+    unsigned long long total = 40ULL << 30, used = (unsigned long long)device->mib << 20;
+    if (into->version != (sizeof *into | 2 << 24)) return INVALID_ARGUMENT;
+    *into = (memory_v2){into->version, total, RESERVED, total - RESERVED - used, used};
+    return SUCCESS;
+}
+#endif
 
 int nvmlDeviceGetMigMode(gpu *device, unsigned *now, unsigned *pending) {
     *now = *pending = device->mig;

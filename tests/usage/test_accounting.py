@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.cli.usage_view import print_group, print_job
+from slurmkit.host import Host
+from slurmkit.host.kernel import keeps_memory_peak
 from slurmkit.model.job import Step, join_runs
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
@@ -19,15 +21,18 @@ from slurmkit.usage.totals.accounting import (
     Sampling,
     fullest_node_bytes,
     measure,
+    sampling_for,
     sampling_of,
     tasks_at_most,
     tasks_if_even,
 )
 from slurmkit.usage.totals.report import advise, summarize
+from tests.replay import write_tree
 
 ACCOUNTING = Accounting(Release("24.11"), OF_A_JOB, OF_A_STEP)
 FIELDS = ACCOUNTING.column_names
 SAMPLES = Sampling(30, may_count_cache=False)
+KERNELS_PEAK = Sampling(None, may_count_cache=True)
 
 
 def job(job_id=7, cpus=8, nodes=None, **more):
@@ -47,11 +52,11 @@ def step(name, mibs, start=0, end=600, job_id=7, **more):
     return job(f"{job_id}.{name}", **usage | times | {"NTasks": len(mibs)} | more)
 
 
-def measured(*rows, sampling=SAMPLES):
+def measured(*rows, sampling=KERNELS_PEAK):
     return [measure(job, sampling) for job in join_runs(ACCOUNTING.parse(rows))]
 
 
-def totals(*rows, sampling=SAMPLES):
+def totals(*rows, sampling=KERNELS_PEAK):
     (found,) = measured(*rows, sampling=sampling)
     advise(found)
     return found.totals
@@ -113,13 +118,92 @@ def test_unknown_is_not_zero():
     assert totals(job(AllocTRES="cpu=8,gres/gpu:a100=2")).gpus == 2
 
 
-def test_a_step_that_ended_between_samples_stops_advice_on_memory():
-    script, brief = step("batch", [100]), step("0", [1], 10, 25)
-    assert totals(job(), script, brief).suggest["mem"] == "16G"
-    hostname = step("0", [1], 10, 11, TotalCPU="00:00.004")
-    assert totals(job(), script, hostname).suggest["mem"] == "200M"
-    assert totals(job(), script, brief, sampling=Sampling(None, may_count_cache=True)).suggest["mem"] == "200M"
-    assert totals(job(ElapsedRaw=20), step("batch", [1], end=20)).peak_memory_bytes is None
+def test_samples_lower_no_memory():
+    """They miss /dev/shm with most samplers, and a short peak with all."""
+    rows = job(cpus=1), step("batch", [4])
+    assert totals(*rows).suggest == {"mem": "100M", "time": "0:15:00"}
+    for sampling in (SAMPLES, SAMPLES._replace(may_count_cache=True)):
+        found = totals(*rows, sampling=sampling)
+        assert (found.peak_memory_bytes, found.suggest) == (4 * MIB, {"time": "0:15:00"}) and "shm" in found.notes[0]
+    assert totals(job(ElapsedRaw=20), step("batch", [1], end=20), sampling=SAMPLES).peak_memory_bytes is None
+
+
+def test_steps_that_took_turns_may_have_left_their_memory_behind():
+    found = totals(job(), step("0", [3000], end=300), step("1", [2000], start=300))
+    assert (found.peak_memory_bytes, found.suggest["mem"]) == (3000 * MIB, "7G")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "usage", "mem"),
+    [("5.15.0-91", "vmem=0", None), ("", "vmem=0", None), ("5.19.0", "vmem=0", "200M"), ("4.18.0", "vmem=9K", "200M")],
+    ids=["no memory.peak", "unknown", "memory.peak", "cgroup v1"],
+)
+def test_the_kernels_peak_counts_only_where_the_node_has_one(tmp_path, kernel, usage, mem):
+    site = sampling_of(lambda key: "jobacct_gather/cgroup" * key.endswith("GatherType"), Release("24.11"))
+    more = {"TRESUsageInMax": f"mem=20M,{usage}", "TotalCPU": "00:24.000"}
+    (found,) = ACCOUNTING.parse([job(cpus=1), *(step(n, [20], 25 * n, 25 * n + 25, **more) for n in range(4))])
+    sampling = sampling_for(found, site, lambda _: keeps_memory_peak(kernel, Host(str(tmp_path))))
+    assert advise(measure(found, sampling)).options().get("mem") == mem
+
+
+def test_a_vendors_older_kernel_has_the_peak_if_this_machine_shows_so(tmp_path):
+    write_tree(tmp_path, {"/proc/sys/kernel/osrelease": "5.14.0-503.el9\n", "/sys/fs/cgroup/a.slice/memory.peak": "1"})
+    assert [keeps_memory_peak(f"5.14.0-{build}.el9", Host(str(tmp_path))) for build in (503, 70)] == [True, False]
+
+
+TWO_DAYS = {"State": "TIMEOUT", "ElapsedRaw": 172820, "TimelimitRaw": 2880, "AllocTRES": "cpu=8,gres/gpu=1,mem=16G"}
+
+
+@pytest.mark.parametrize(
+    ("job_more", "step_more", "time"),
+    [
+        ({}, {}, None),
+        ({}, {"TRESUsageInMax": "gres/gpuutil=0,mem=5G"}, None),
+        ({}, {"TRESUsageInMax": "gres/gpuutil=90,mem=5G"}, "4-00:00:00"),
+        ({}, {"TotalCPU": "1-00:00:00"}, "4-00:00:00"),
+        ({}, {"TRESUsageInMax": "", "TRESUsageInTot": ""}, "4-00:00:00"),
+        ({"NodeList": "n[1-2]"}, {}, "4-00:00:00"),
+    ],
+    ids=["hung", "and its GPU", "on its GPU", "busy", "no samples", "a node was not seen"],
+)
+def test_an_idle_job_gets_no_more_time(job_more, step_more, time):
+    script = step("batch", [5000], end=172821, **{"State": "CANCELLED", "TotalCPU": "02:20.000"} | step_more)
+    found = totals(job(**TWO_DAYS | job_more), script, sampling=SAMPLES)
+    assert found.suggest.get("time") == time and ("next to no CPU" in found.notes[0]) == (time is None)
+
+
+@pytest.mark.parametrize(("sample", "percent", "words"), [(0, 0, "0%  0.00 of 4"), (300, 75, "75%  3.00 of 4")])
+def test_gpus_by_accountings_samples(capsys, sample, percent, words):
+    usage = f"gres/gpumem=0,gres/gpuutil={sample},mem=5G"
+    found = totals(job(AllocTRES="cpu=8,gres/gpu=4,mem=16G,node=1"), step("batch", [5000], TRESUsageInMax=usage))
+    print_job(found)
+    printed = capsys.readouterr().out
+    assert found.peak_gpu_utilization_percent == percent and words in printed
+    assert ("Slurm cannot read them" in printed) == (not sample)
+
+
+def test_an_impossible_figure_is_doubted():
+    found = totals(job(), step("batch", [100], TotalCPU="2-13:20:00"))  # 4,600% of its CPUs
+    assert found.suggest == {} and "The figure is wrong" in found.notes[0]
+    found = totals(job(cpus=1), step("batch", [1 << 40]))
+    assert (found.peak_memory_bytes, list(found.suggest)) == (None, ["time"]) and "impossible" in found.notes[0]
+
+
+def test_cpu_time_of_six_digits_of_days():
+    wide = {"AllocTRES": "cpu=128000,mem=1000000M,node=1000", "NodeList": "n[1-1000]", "ElapsedRaw": 86400}
+    found = totals(job(cpus=128000, **wide), step("0", [1] * 1000, TotalCPU="120000-00:00:00", **wide))
+    assert found.busy_cpus == 120000 and "cpus-per-task" not in found.suggest
+
+
+def test_the_advice_comes_first_and_only_verbose_has_every_remark(capsys):
+    found = totals(job(AllocTRES="cpu=8,gres/gpu=1,mem=16G,node=1"), step("batch", [100]), sampling=SAMPLES)
+    print_job(found)
+    advice, figures = (part.splitlines() for part in capsys.readouterr().out.split("\n\n"))
+    assert advice[1] == "Next time, ask for:" and advice[2 + len(found.suggest) :] == found.notes[:2]
+    assert [line.split()[0] for line in figures] == ["CPUs", "memory", "time", "GPUs"]
+    print_job(found, verbose=True)
+    printed = capsys.readouterr().out
+    assert len(found.notes) > 2 and all(line in printed for line in (*found.notes, *found.details, "\nMemory: "))
 
 
 def test_nodes_that_ran_no_step_are_not_taken_for_idle():
@@ -165,17 +249,21 @@ def test_cpus_are_not_advised_where_tasks_would_multiply_them():
 @pytest.mark.parametrize(
     ("release", "settings", "expected"),
     [
-        ("24.11", {"Type": "jobacct_gather/cgroup"}, (None, True)),
-        ("24.05", {"Type": "jobacct_gather/cgroup", "Frequency": "energy=5,task=10"}, (10, True)),
-        ("26.05", {"Type": "jobacct_gather/cgroup", "Params": "no_file_cache", "Frequency": "energy=5"}, (30, False)),
-        ("26.05", {"Type": "jobacct_gather/linux", "Frequency": "0"}, (0, False)),
-        ("26.05", {}, (30, True)),
+        ("24.11", {"Type": "jobacct_gather/cgroup"}, (30, True, True)),
+        ("23.02", {"Type": "jobacct_gather/cgroup"}, (30, False, False)),
+        ("24.05", {"Type": "jobacct_gather/cgroup", "Frequency": "energy=5,task=10"}, (10, True, False)),
+        (
+            "26.05",
+            {"Type": "jobacct_gather/cgroup", "Params": "no_file_cache", "Frequency": "energy=5"},
+            (30, False, False),
+        ),
+        ("26.05", {"Type": "jobacct_gather/linux", "Frequency": "0"}, (0, False, False)),
+        ("26.05", {}, (30, True, False)),
     ],
 )
 def test_how_the_site_measures(release, settings, expected):
-    assert (
-        sampling_of(lambda key: settings.get(key.removeprefix("JobAcctGather"), ""), Release(release))[:2] == expected
-    )
+    site = sampling_of(lambda key: settings.get(key.removeprefix("JobAcctGather"), ""), Release(release))
+    assert (site.interval_seconds, site.may_count_cache, site.prefers_peak) == expected
 
 
 def array(*tasks):
@@ -189,10 +277,15 @@ def test_one_request_for_an_array():
     done = [(1000, 600, "COMPLETED"), (3000, 300, "COMPLETED"), (5, 2, "COMPLETED"), (0, 5, "RUNNING")]
     fitting = {"cpus-per-task": "1", "mem": "4G", "time": "0:15:00"}
     group = summarize(measured(*array(*done)))
-    assert group.suggest == fitting and group.spread["peak_memory_bytes"] == (2, 1000 * MIB, 2000 * MIB, 3000 * MIB)
+    assert group.suggest == fitting and group.spread["peak_memory_bytes"] == (3, 5 * MIB, 1000 * MIB, 3000 * MIB)
     group = summarize(measured(*array(*done, (16000, 100, "OUT_OF_MEMORY"))))
     assert (group.suggest, group.suggest_for_completed) == ({"mem": "32G", "time": "10:00:00"}, fitting)
     assert summarize(measured(*array((5, 2, "COMPLETED"), (5, 3, "COMPLETED")))).suggest == {}
+
+
+def test_one_request_is_never_less_than_a_task_has_shown():
+    assert summarize(measured(*array((9, 600, "COMPLETED"), (20000, 600, "COMPLETED")))).suggest["mem"] == "25G"
+    assert summarize(measured(*array((9, 600, "COMPLETED"), (0, 7200, "RUNNING")))).suggest["time"] == "3:00:00"
 
 
 def test_a_heterogeneous_job_and_waiting_tasks_leave_the_others_their_request():

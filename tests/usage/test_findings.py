@@ -82,5 +82,6 @@ WASTE = {
 def test_waste_in_a_large_job(facts, percents, expected):
     large = replace(job(), layout={"n1": NodeLayout(tuple(ALL), 200 * GIB, "gpu:2(IDX:0-1)")})
     gpus = [GpuUse(minor, None, None, percent, 0, GIB, []) for minor, percent in enumerate(percents)]
-    (row,) = build_report({"n1": usage(working(**{"busy_cpus": 15.0} | facts))._replace(gpus=gpus)}, [large]).jobs
+    node = usage(working(**{"busy_cpus": 15.0} | facts))._replace(gpus=gpus)
+    (row,) = build_report({"n1": node}, [large], slurms_gpus={"n1": 2}).jobs
     assert [finding.kind for finding in row.findings] == expected

@@ -15,6 +15,7 @@ from slurmkit.host import Host
 from slurmkit.model.job import MOVED, ON_NODES, RUNNING, Job, UnknownJobError
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.controller import connect
+from slurmkit.slurm.node_facts import node_facts
 from slurmkit.usage.live.measurements import NodeUsage
 from slurmkit.usage.live.report import TopReport, build_report
 from slurmkit.usage.live.snapshot import take_snapshot
@@ -56,6 +57,7 @@ class Collector:
         self._trouble: str | None = None
         self._asked_at, self._asking_took = float("-inf"), 0.0
         self._seen: set[object] = set()
+        self._slurms_gpus: dict[str, int] | None = None
 
     def __enter__(self) -> Collector:
         return self
@@ -193,6 +195,15 @@ class Collector:
         self._asking_took = self._asked_at - began
         return True
 
+    def _count_gpus(self, usages: dict[str, NodeUsage]) -> dict[str, int]:
+        """Ask how many GPUs Slurm has on each node, once, and only if it has granted one that NVML shows."""
+        if self._slurms_gpus is None:
+            held = (node for job in self._jobs or () for node, layout in job.layout.items() if "gpu" in layout.gres)
+            if any(node in usages and usages[node].gpus for node in held):
+                found = node_facts(list(self.results.latest), self.cluster)
+                self._slurms_gpus = {node: facts.gpus for node, facts in found.items()}
+        return self._slurms_gpus or {}
+
     def _have_ended(self) -> bool:
         if not self.job_ids or self._jobs is None:
             return False
@@ -203,7 +214,9 @@ class Collector:
         latest = dict(self.results.latest)
         usages = {node: usage for node, usage in latest.items() if isinstance(usage, NodeUsage)}
         fresh = any(latest.values()) and self._keep_jobs_fresh(usages)
-        report = build_report(usages, self._jobs, self.job_ids, users=self.users, fresh=fresh)
+        report = build_report(
+            usages, self._jobs, self.job_ids, users=self.users, fresh=fresh, slurms_gpus=self._count_gpus(usages)
+        )
         report.notes[:0] = self.notes
         if self._trouble:
             report.lacks(self._trouble)

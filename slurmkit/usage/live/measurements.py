@@ -10,18 +10,20 @@ from slurmkit.host.nvml import GpuUse
 from slurmkit.host.processes import Cgroup
 from slurmkit.host.topology import Sockets
 
-FORMAT = 2  # of `encode`; a node's slurmkit may be another release than the viewer's
+FORMAT = 3  # of `encode`; a node's slurmkit may be another release than the viewer's
 
 
 class Memory(NamedTuple):
     anonymous_bytes: int
     shared_bytes: int
-    cache_bytes: int
+    cache_bytes: int  # what the kernel can drop at no cost to the job
     peak_with_cache_bytes: int | None  # old kernels keep no peak in cgroup v2
+    mapped_bytes: int = 0  # of files that it has mapped or locked
+    swap_bytes: int = 0
 
     @property
     def held_bytes(self) -> int:
-        return self.anonymous_bytes + self.shared_bytes
+        return self.anonymous_bytes + self.shared_bytes + self.mapped_bytes + self.swap_bytes
 
     @property
     def peak_bytes(self) -> int | None:
@@ -34,7 +36,10 @@ class Memory(NamedTuple):
 def split_memory(group: Cgroup) -> Memory:
     shared = max(group.shared_bytes, 0)
     peak = None if group.peak_bytes < 0 else group.peak_bytes
-    return Memory(group.anonymous_bytes, shared, max(group.file_bytes - shared, 0), peak)
+    files = max(group.file_bytes - shared, 0)
+    mapped = min(max(group.mapped_bytes, 0), files)
+    cache = files - mapped + max(group.slab_bytes, 0)
+    return Memory(group.anonymous_bytes, shared, cache, peak, mapped, max(group.swap_bytes, 0))
 
 
 class ProcessUsage(NamedTuple):

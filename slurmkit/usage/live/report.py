@@ -50,6 +50,8 @@ class JobRow:
     memory_bytes: int | None  # granted
     peak_memory_bytes: int | None
     gpus: list[GpuRow]
+    mapped_bytes: int | None
+    swap_bytes: int | None
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -101,7 +103,9 @@ def _steps(used: JobUsage) -> list[StepRow]:
     return [StepRow(step, list(cpusets.get(step or "", ())), pids[step]) for step in sorted(pids, key=step_order)]
 
 
-def _row(node: str, job: Job | None, used: JobUsage, usage: NodeUsage, order: Sequence[int]) -> JobRow:
+def _row(
+    node: str, job: Job | None, used: JobUsage, usage: NodeUsage, order: Sequence[int], gpus: int | None
+) -> JobRow:
     layout = job.layout.get(node) if job else None
     slurm_ids = list(layout.slurm_cpu_ids) if layout else []
     cpus, source = linux_cpus(used, slurm_ids, order)
@@ -130,6 +134,8 @@ def _row(node: str, job: Job | None, used: JobUsage, usage: NodeUsage, order: Se
         anonymous_bytes=memory.anonymous_bytes if memory else None,
         shared_bytes=memory.shared_bytes if memory else None,
         cache_bytes=memory.cache_bytes if memory else None,
+        mapped_bytes=memory.mapped_bytes if memory else None,
+        swap_bytes=memory.swap_bytes if memory else None,
         steps=_steps(used),
         processes=list(used.processes),
         unknown=[key for key, is_unknown in unknown.items() if is_unknown],
@@ -137,7 +143,7 @@ def _row(node: str, job: Job | None, used: JobUsage, usage: NodeUsage, order: Se
         partition=job.partition if job else None,
         memory_bytes=layout.memory_bytes or None if layout else None,
         peak_memory_bytes=memory.peak_bytes if memory else None,
-        gpus=gpus_of_job(layout.gres, used, usage) if layout else [],
+        gpus=gpus_of_job(layout.gres, used, usage, gpus) if layout else [],
     )
 
 
@@ -192,7 +198,11 @@ def _note_gaps(report: TopReport, rows: list[JobRow], usage: NodeUsage, node: st
     if any("processes" in row.unknown for row in rows):
         report.lacks("some processes are hidden from you, as by hidepid; root sees them all")
     if any(gpu.utilization_percent is None for row in rows for gpu in row.gpus):
-        why = "NVML does not show them to you" if usage.gpus else "it needs the `gpu` extra and NVIDIA's driver"
+        why = (
+            "NVML does not show them to you, or which are the job's is not certain"
+            if usage.gpus
+            else "it needs the `gpu` extra and NVIDIA's driver"
+        )
         report.remark(f"the use of some GPUs is unknown: {why}")
     if asked and any(row.state is None for row in rows):
         report.lacks("the controller does not show you some jobs, as under PrivateData; their Slurm ids are unknown")
@@ -205,11 +215,12 @@ def build_report(
     *,
     users: Sequence[str] = (),
     fresh: bool = True,
+    slurms_gpus: Mapping[str, int] = {},
 ) -> TopReport:
     """Join the nodes' usage with the controller's jobs.
 
     `usages` is by node. `jobs` is None if the controller did not answer. `wanted` and `users` limit the rows. Unless
-    `jobs` is `fresh`, a job that it lacks may only be new.
+    `jobs` is `fresh`, a job that it lacks may only be new. `slurms_gpus` is how many GPUs Slurm schedules on each node.
     """
     report = TopReport()
     known: dict[object, Job] = {key: job for job in jobs or () for key in (job.job_id, job.sluid) if key}
@@ -225,7 +236,7 @@ def build_report(
         for job, used in _pair(node, usage, known, here):
             if wanted and not any(job.answers_to(name) if job else name == str(used.job_id) for name in wanted):
                 continue
-            row = _row(node, job, used, usage, order)
+            row = _row(node, job, used, usage, order, slurms_gpus.get(node))
             if users and row.user not in users:
                 continue
             rows.append(row)

@@ -145,6 +145,7 @@ class NodeSnapshot:
     sees_slurm: bool = False  # false under hidepid, in a container, and on a machine that is no node
     sees_all_jobs: bool = False  # whether a job that is not in `jobs` can be said to have no process
     gpus: list[GpuUse] = field(default_factory=list)  # only where a window is measured
+    gpu_readings: list[dict[int, float]] = field(default_factory=list)  # of their use, since the snapshot before
 
     def job(self, node: str | None, job_id: int) -> JobOnNode:
         found = next((j for j in self.jobs if j.job_id == job_id and j.node in (node, None)), None)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from slurmkit.host import Host
 from slurmkit.host.hardware import gpu_device_files
-from slurmkit.host.nvml import GpuUse, gpu_reader
+from slurmkit.host.nvml import SHORTEST_READING_SECONDS, GpuUse, gpu_reader, read_utilization
 from slurmkit.host.processes import Process
 from slurmkit.host.topology import read_sockets
 from slurmkit.notation.cpulist import parse_cpu_list
@@ -110,10 +110,10 @@ class Window:
         return time.clock_gettime(time.CLOCK_BOOTTIME) - began
 
     def _gpus(self) -> Iterator[GpuUse]:
-        """Yield each GPU with the mean of the snapshots' utilization, since NVML's covers a second at most."""
+        """Yield each GPU with the mean of the window's readings."""
+        readings = [reading for snapshot in self.snapshots[1:] for reading in snapshot.gpu_readings]
         for gpu in self.last.gpus:
-            seen = (old for snapshot in self.snapshots for old in snapshot.gpus if old.minor == gpu.minor)
-            percents = [old.utilization_percent for old in seen if old.utilization_percent is not None]
+            percents = [reading[gpu.minor] for reading in readings if gpu.minor in reading]
             yield gpu._replace(utilization_percent=round(statistics.fmean(percents), 1) if percents else None)
 
     def _job(self, samples: list[Sample]) -> JobUsage:
@@ -200,16 +200,29 @@ def _leave_out_step(snapshot: NodeSnapshot, observer: int) -> None:
                 job.daemons |= ours
 
 
+def _wait_reading_gpus(
+    seconds: float, stopped: Callable[[float], bool | None], readings: list[dict[int, float]]
+) -> bool:
+    """Wait as `stopped` does, and read the GPUs so often that no work falls between two readings."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        if stopped(min(left, 0.9 * SHORTEST_READING_SECONDS)):
+            return True
+        readings.append(read_utilization())
+    return False
+
+
 def watch(
     host: Host, seconds: float, stopped: Callable[[float], bool | None], *, once: bool, own_step: bool = False
 ) -> Iterator[NodeUsage]:
     """The usage over the last `seconds`, or over as many as have passed. `stopped` waits, and says whether to stop."""
     snapshots: list[NodeSnapshot] = []
+    readings: list[dict[int, float]] = []
     with gpu_reader() as read_gpus:
         while True:
             began = time.monotonic()
             snapshots.append(take_snapshot(host))
-            snapshots[-1].gpus = read_gpus()
+            snapshots[-1].gpus, snapshots[-1].gpu_readings, readings = read_gpus(), readings, []
             if own_step:
                 _leave_out_step(snapshots[-1], os.getpid())
             # Three at least, so that one odd moment does not decide how many threads want to run.
@@ -222,5 +235,6 @@ def watch(
             longest = REFRESH_SECONDS if len(snapshots) > 2 else REFRESH_SECONDS / 2
             pause = seconds / 2 if once else min(seconds / 2, longest)
             # However many processes there are, leave the node's jobs at least half of this CPU.
-            if stopped(max(pause, time.monotonic() - began)):
+            pause = max(pause, time.monotonic() - began)
+            if _wait_reading_gpus(pause, stopped, readings) if snapshots[-1].gpus else stopped(pause):
                 return

@@ -13,16 +13,17 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, format_slurm_memory
 from slurmkit.notation.times import real_limit
 from slurmkit.usage.live.sources import PROBE_STEP_NAME
-from slurmkit.usage.totals.report import ACCOUNTING, Measured, Totals
+from slurmkit.usage.totals.report import ACCOUNTING, MEASURE_IT, ONLY_SAMPLES, Measured, Totals
 
 # The fields of Job and Step that accounting is asked for.
 OF_A_JOB = ("name", "user", "nodes", "elapsed", "time_limit", "requested", "granted")
 OF_A_STEP = """name state cancelled_by nodes tasks granted start end cpu_seconds largest_peak_bytes smallest_peak_bytes
-    summed_peak_bytes""".split()
+    summed_peak_bytes gpu_percent has_virtual_size""".split()
 DEFAULT_INTERVAL_SECONDS = 30
 _STEP_CUT_SHORT = ("FAILED", "TIMEOUT", "NODE_FAIL")
 _IF_BY_TASKS = "If it was -n, then one task would do for its average."
 _LEAST_WORK_SECONDS = 1  # of CPU time; a step that used less cannot have filled much memory
+_MOST_BYTES = 64 << 40  # that any node has
 
 
 def tasks_if_even(step: Step) -> int:
@@ -64,12 +65,23 @@ def fullest_node_bytes(steps: Sequence[Step], tasks_on_node: Callable[[Step], in
     return most
 
 
+def _bytes_if_nothing_was_freed(steps: Sequence[Step], tasks_on_node: Callable[[Step], int]) -> int:
+    """Bound what one node held. What a step leaves in /dev/shm stays with the job, and is in no later step's figure."""
+    held: dict[str, int] = {}
+    for step in steps:
+        size = _bytes_of_largest(step, tasks_on_node(step))
+        for node in step.nodes:
+            held[node] = held.get(node, 0) + size
+    return max(held.values())
+
+
 class Sampling(NamedTuple):
     """How the site measures its jobs."""
 
     interval_seconds: int | None  # None where it keeps the kernel's own peak; 0 samples only at a task's end
     may_count_cache: bool
     records_gpus: bool = True  # or has none to record
+    prefers_peak: bool = False  # to samples, on a node whose kernel keeps one
 
     def describe(self) -> str:
         if self.interval_seconds is None:
@@ -80,20 +92,28 @@ class Sampling(NamedTuple):
             how = "each task's one sample, at its end"
         sentence = f"It adds up {how}, over the tasks that ran together on a node."
         if self.may_count_cache:
-            sentence += " Accounting may count page cache, so a job that reads or writes much may need less."
+            sentence += " It may count page cache."
         return sentence
 
 
 def sampling_of(setting: Callable[[str], str], release: Release) -> Sampling:
     """How a site measures. `setting` gives a value of its slurm.conf, which is empty if it is unset or not known."""
     plugin = setting("JobAcctGatherType")
-    counts_cache = not plugin.endswith("linux") and "no_file_cache" not in setting("JobAcctGatherParams").lower()
+    leaves_cache_out = plugin.endswith("linux") or "no_file_cache" in setting("JobAcctGatherParams").lower()
+    counts_cache = release.accounting_may_count_cache and not leaves_cache_out
+    prefers_peak = plugin.endswith("cgroup") and counts_cache and release.accounting_keeps_cgroup_peak
     has_no_gpus = bool(plugin) and "gpu" not in setting("GresTypes")
     records_gpus = has_no_gpus or "gres/gpu" in setting("AccountingStorageTRES").lower()
-    if plugin.endswith("cgroup") and counts_cache and release.accounting_keeps_cgroup_peak:
-        return Sampling(None, counts_cache, records_gpus)
     given = re.search(r"(?:^|task=)(\d{1,9})", setting("JobAcctGatherFrequency"), re.I | re.A)
-    return Sampling(int(given[1]) if given else DEFAULT_INTERVAL_SECONDS, counts_cache, records_gpus)
+    return Sampling(int(given[1]) if given else DEFAULT_INTERVAL_SECONDS, counts_cache, records_gpus, prefers_peak)
+
+
+def sampling_for(job: Job, site: Sampling, keeps_peak: Callable[[str], bool]) -> Sampling:
+    """How this job was measured. `keeps_peak` tells whether a node's kernel has a peak in cgroup v2."""
+    if not site.prefers_peak or not job.steps or not job.has_ended:
+        return site
+    is_cgroup_v1 = any(step.has_virtual_size for step in job.steps)
+    return site._replace(interval_seconds=None) if is_cgroup_v1 or all(map(keeps_peak, job.nodes)) else site
 
 
 def _was_sampled(step: Step, sampling: Sampling) -> bool:
@@ -104,26 +124,46 @@ def _was_sampled(step: Step, sampling: Sampling) -> bool:
     return sampling.interval_seconds is None or 0 < sampling.interval_seconds < step.end - step.start
 
 
-def _add_memory(totals: Totals, steps: Sequence[Step], sampling: Sampling) -> None:
-    if not any(step.largest_peak_bytes for step in steps):
-        totals.measured["memory"] = "Accounting has no sample of it."
-        return
-    totals.measured["memory"] = sampling.describe()
-    totals.peak_memory_bytes = peak = fullest_node_bytes(steps, tasks_if_even)
-    if missed := [step for step in steps if step.step != "extern" and not _was_sampled(step, sampling)]:
-        totals.notes.append(f"Accounting took no good sample of step {missed[0].step}, so --mem is not lowered.")
-        if len(missed) == sum(step.step != "extern" for step in steps):
-            totals.peak_memory_bytes = None  # the sample that Slurm takes as a task starts says nothing
-            totals.measured["memory"] = "It ended before accounting could sample it."
-        return
+def _add_memory(totals: Totals, steps: Sequence[Step], sampling: Sampling) -> list[str]:
+    """Put the peak in the totals, and a bound on the need if one is known. Return what keeps --mem from being lower."""
+    peak = fullest_node_bytes(steps, tasks_if_even)
+    if not 0 < peak < _MOST_BYTES:
+        lack = f"Accounting has {'an impossible figure for' if peak else 'no sample of'} its memory"
+        totals.measured["memory"] = f"{lack}."
+        return [f"{lack}, so --mem is not lowered."]
+    totals.measured["memory"], totals.peak_memory_bytes = sampling.describe(), peak
+    missed = [step for step in steps if step.step != "extern" and not _was_sampled(step, sampling)]
+    if len(missed) == sum(step.step != "extern" for step in steps):
+        totals.peak_memory_bytes = None  # the sample that Slurm takes as a task starts says nothing
+        totals.measured["memory"] = "It ended before accounting could sample it."
+    if sampling.interval_seconds is not None:
+        return [ONLY_SAMPLES]
+    if missed:
+        return [f"Accounting has no peak for step {missed[0].step}, so --mem is not lowered."]
+    if_even = _bytes_if_nothing_was_freed(steps, tasks_if_even)
     uneven = [step for step in steps if tasks_at_most(step) > tasks_if_even(step)]
-    totals.peak_memory_at_most_bytes = fullest_node_bytes(steps, tasks_at_most) if uneven else peak
-    if uneven and totals.state == "COMPLETED":
+    totals.peak_memory_at_most_bytes = _bytes_if_nothing_was_freed(steps, tasks_at_most) if uneven else if_even
+    if uneven:
         each = max(map(tasks_if_even, uneven))
-        totals.notes.append(
+        return [
             f"Accounting does not record how tasks were spread, and the peak assumes {each} on a node. "
-            f"With --ntasks-per-node={each}, --mem={format_slurm_memory(mib_for(peak))} would do."
-        )
+            f"With --ntasks-per-node={each}, --mem={format_slurm_memory(mib_for(if_even))} would do."
+        ]
+    if mib_for(if_even) > mib_for(peak):
+        return [f"The advice adds up its steps' memory, since each may have left its own in /dev/shm. {MEASURE_IT}"]
+    return []
+
+
+def _add_gpus(totals: Totals, steps: Sequence[Step]) -> None:
+    sampled = [step for step in steps if step.gpu_percent is not None]
+    if not totals.gpus or not sampled:
+        return
+    totals.peak_gpu_utilization_percent = max(
+        min((step.gpu_percent or 0) * (step.tasks or 1) / totals.gpus, 100) for step in sampled
+    )
+    totals.measured["gpu"] = "It is the highest sample of a step's busiest task, as if its other tasks were as busy."
+    if not totals.peak_gpu_utilization_percent:
+        totals.notes.append("Accounting saw no use of its GPUs. Either they were idle, or Slurm cannot read them here.")
 
 
 def _requested_cpus(job: Job) -> int:
@@ -134,7 +174,7 @@ def _elapsed_seconds(job: Job) -> int:
     return int(job.elapsed.total_seconds()) if job.elapsed else 0
 
 
-def _tasks(job: Job, totals: Totals, numbered: Sequence[Step]) -> int | None:
+def _tasks(job: Job, totals: Totals, numbered: Sequence[Step], caveats: list[str]) -> int | None:
     """Work out the job's number of tasks.
 
     Accounting does not record --ntasks, but a step that had all the job's CPUs shows it.
@@ -145,18 +185,16 @@ def _tasks(job: Job, totals: Totals, numbered: Sequence[Step]) -> int | None:
     if totals.busy_cpus is None or totals.nodes > 1:
         return None
     enough = cpus_for(round(1000 * totals.busy_cpus), 1)
-    if 2 * enough <= _requested_cpus(job) and totals.state == "COMPLETED":
+    if 2 * enough <= _requested_cpus(job):
         fewer = _IF_BY_TASKS if enough == 1 else f"About {enough} CPUs would do for its average."
-        totals.notes.append(f"Accounting does not record whether it asked with -c or -n. {fewer}")
+        caveats.append(f"Accounting does not record whether it asked with -c or -n. {fewer}")
     return 1 if enough == 1 else None  # -c1 enlarges no job, whatever its tasks
 
 
-def _is_memory_divided(job: Job, totals: Totals, numbered: Sequence[Step]) -> bool:
+def _is_memory_divided(job: Job, totals: Totals, numbered: Sequence[Step], caveats: list[str]) -> bool:
     """Tell whether its memory was divided among steps, or among nodes whose number Slurm chose."""
     if job.requested.tres.get("node", totals.nodes) < totals.nodes:
-        totals.notes.append(
-            f"Slurm chose its {totals.nodes} nodes. For advice on --mem, ask for a number with --nodes."
-        )
+        caveats.append(f"Slurm chose its {totals.nodes} nodes. For advice on --mem, ask for a number with --nodes.")
         return True
     mib = job.granted.tres.get("mem", 0)
     granted = ((step, step.granted.tres.get("mem", 0)) for step in numbered if step.granted)
@@ -214,33 +252,42 @@ def measure(job: Job, sampling: Sampling) -> Measured:
     seconds = [step.cpu_seconds for step in steps if step.cpu_seconds is not None]
     totals.cpu_seconds = round(sum(seconds), 3) if seconds else None
     totals.measured["cpu"] = "It adds up its steps' CPU time." if seconds else "Accounting has no record of it."
-    _add_memory(totals, steps, sampling)
+    caveats = _add_memory(totals, steps, sampling)
+    _add_gpus(totals, steps)
 
     tracked = {node for step in steps if step.step != "extern" for node in step.nodes}
     if untracked := len(set(job.nodes) - tracked):
         totals.peak_memory_at_most_bytes = None
-        totals.notes.append(
+        caveats = [
             f"No step ran on {untracked} of its {totals.nodes} nodes. Either they were idle, or the work reached them "
             "without srun and accounting missed it. So CPUs and memory are not lowered."
-        )
+        ]
     _note_whole_nodes(job, totals)
-    tasks = None if untracked else _tasks(job, totals, numbered)
+    tasks = None if untracked else _tasks(job, totals, numbered, caveats)
+    # Only samples have the CPU time of a killed script's commands.
+    has_samples = sampling.interval_seconds != 0 and all(
+        step.largest_peak_bytes for step in steps if step.step != "extern" and step.state != "COMPLETED"
+    )
+    cpu_seconds = totals.cpu_seconds if not untracked and (has_samples or job.state == "COMPLETED") else None
     if (failed := _failed_step(steps)) and job.state == "COMPLETED":
         totals.notes.append(f"Its step {failed.step} ended as {failed.state}.")
     run = Measurement(
         elapsed_seconds=_elapsed_seconds(job),
         limit_seconds=totals.time_limit_seconds,
         memory_bytes=totals.memory_bytes,
-        peak_bytes=None if sampling.may_count_cache else totals.peak_memory_bytes,
+        peak_bytes=totals.peak_memory_bytes,
         most_bytes=totals.peak_memory_at_most_bytes,
         tasks=tasks,
         cpus_per_task=(tasks and _requested_cpus(job) // tasks) or None,
-        cpu_milliseconds=None if totals.cpu_seconds is None else round(1000 * totals.cpu_seconds),
+        cpu_milliseconds=None if cpu_seconds is None else round(1000 * cpu_seconds),
         out_of_memory=job.state == "OUT_OF_MEMORY" or any(step.state == "OUT_OF_MEMORY" for step in steps),
         out_of_time=job.state == "TIMEOUT",
         cut_short=job.state not in ("COMPLETED", "TIMEOUT") or failed is not None,
         restarted=bool(job.earlier_runs or ran),
         memory_is_per_cpu=True,  # accounting does not say
-        memory_is_divided=_is_memory_divided(job, totals, numbered),
+        memory_is_divided=_is_memory_divided(job, totals, numbered, caveats),
+        cpus=totals.cpus,
+        peak_has_cache=sampling.may_count_cache,
+        used_gpus=bool(totals.peak_gpu_utilization_percent),
     )
-    return Measured(totals, run)
+    return Measured(totals, run, caveats)

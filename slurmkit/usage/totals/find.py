@@ -4,31 +4,39 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
-from datetime import datetime, timezone
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
-from slurmkit.context import SALLOC, Place, job_id_in
+from slurmkit.context import SALLOC, Place, here, job_id_in
 from slurmkit.errors import SlurmCommandError, SlurmkitError
 from slurmkit.host import Host
-from slurmkit.model.job import ON_NODES, Job
+from slurmkit.host.kernel import keeps_memory_peak
+from slurmkit.model.advice import may_lower
+from slurmkit.model.job import ON_NODES, WAITING, Job
+from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.notation.releases import Release
-from slurmkit.slurm import sacct
+from slurmkit.slurm import sacct, squeue
 from slurmkit.slurm.clusters import chosen_clusters, cluster_of_own_job, names_in, on_several, require_known
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, parts_on
+from slurmkit.slurm.node_facts import NodeFacts, node_facts
 from slurmkit.usage.live.measurements import NodeUsage
 from slurmkit.usage.live.sources import NodeResults, ProbeSettings, from_step, from_this_machine
 from slurmkit.usage.totals import accounting, on_nodes
-from slurmkit.usage.totals.report import CGROUP, NODES, Measured
+from slurmkit.usage.totals.report import CGROUP, NODES, TRAP_LINE, Group, Measured, Totals, advise, summarize
 
 WINDOW_SECONDS = 0.2  # totals need no window, but a probe takes one
 NODE_SECONDS = 60.0
 CONTROLLER_SECONDS = 10.0  # in an EXIT trap after the time limit, the job has only KillWait left
+LAST_JOBS = 10
+_LAST_DAYS = (1, 7, 30)  # the periods in which to look for them, so that a busy user's history is not read
 MOST_QUESTIONS = 32  # to the controller
 _UNRECORDED = "PrivateData may hide a job, and a task that was cancelled before it started has no record."
-_WITHOUT_ACCOUNTING = "put `trap 'slurmkit usage --exit-status $?' EXIT` in the script, or ask for the plugin's report"
+_NO_ACCOUNTING = "This site keeps no accounting."
+_WITHOUT_ACCOUNTING = f"put {TRAP_LINE} in the script, or ask for the plugin's report"
 
 
 class NamedJobs(NamedTuple):
@@ -45,7 +53,24 @@ def _measure(jobs: Sequence[Job], release: Release) -> list[Measured]:
     def sampling_on(cluster: str | None) -> accounting.Sampling:
         return accounting.sampling_of(lambda key: settings_of(cluster).get(key) or "", release)
 
-    return [accounting.measure(job, sampling_on(job.cluster)) for job in jobs]
+    @functools.cache
+    def nodes_of(cluster: str | None) -> dict[str, NodeFacts]:
+        return node_facts({node for job in jobs if job.cluster == cluster for node in job.nodes}, cluster)
+
+    @functools.cache
+    def keeps_peak(cluster: str | None, node: str) -> bool:
+        return node in nodes_of(cluster) and keeps_memory_peak(nodes_of(cluster)[node].kernel, Host())
+
+    def sampling_for(job: Job) -> accounting.Sampling:
+        return accounting.sampling_for(job, sampling_on(job.cluster), functools.partial(keeps_peak, job.cluster))
+
+    return [accounting.measure(job, sampling_for(job)) for job in jobs]
+
+
+def _measure_nodes(granted: on_nodes.Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple[Totals, bool]:
+    with_gpus = [node for node, usage in usages.items() if usage.gpus and granted.job and granted.totals.gpus]
+    slurms_gpus = {node: facts.gpus for node, facts in node_facts(with_gpus, granted.totals.cluster).items()}
+    return on_nodes.measure(granted, usages, source, slurms_gpus)
 
 
 def _look_here(host: Host, python: str) -> NodeUsage:
@@ -85,24 +110,29 @@ def is_own_job(job_ids: Sequence[str], place: Place) -> bool:
     return list(job_ids) == [str(job_id_in(place.job))]
 
 
-def own_job(place: Place, python: str, *, failed: bool) -> Measured:
-    """The totals of the job that this process is in."""
+def own_job(place: Place, python: str, *, failed: bool) -> Measured | None:
+    """The totals of the job that this process is in, if it is in one."""
     usage = _look_here(place.host, python)  # first, as the controller may be slow
     # The kernel knows better than the variables in an ssh session, and in a heterogeneous job.
-    here = next((job for job in usage.jobs if job.has_observer), None)
-    if not (job_id := (here and here.job_id) or job_id_in(place.job)):
-        raise SlurmkitError("this is not inside a job; give a job's id, or --since 7d for your recent jobs")
-    if not here and place.context == SALLOC:
+    own = next((job for job in usage.jobs if job.has_observer), None)
+    if not (job_id := (own and own.job_id) or job_id_in(place.job)):
+        return None
+    if not own and place.context == SALLOC:
         return named_jobs([str(job_id)], [cluster_of_own_job(place)], python, place).jobs[0]
-    granted, node = _own_grant(job_id, place), (here and here.node) or place.node()
+    granted, node = _own_grant(job_id, place), (own and own.node) or place.node()
     usages = {node: usage}
     # With no step but the script here, the other nodes most likely have none either, and so have no counters.
-    if here and {step for _, step in here.pids} != {"batch"}:
+    if own and {step for _, step in own.pids} != {"batch"}:
         usages |= _look_through_step(granted, [other for other in granted.by_node if other != node], python)
-    totals, is_whole = on_nodes.measure(granted, usages, CGROUP)
+    totals, is_whole = _measure_nodes(granted, usages, CGROUP)
     if granted.job and not is_whole and totals.nodes > 1:
-        totals.notes.append(f"CPUs and memory get no advice. Once it has ended, try `slurmkit usage {job_id}`.")
-    return Measured(totals, on_nodes.run_so_far(totals, granted, here, is_whole=is_whole, failed=failed))
+        totals.notes.insert(0, f"CPUs and memory get no advice. Once it has ended, try `slurmkit usage {job_id}`.")
+    first_limit = on_nodes.first_limit_seconds(place)
+    run = on_nodes.run_so_far(totals, granted, own, first_limit, is_whole=is_whole, failed=failed)
+    if run and may_lower(run) and place.job.text("SLURM_STEPMGR"):
+        totals.notes.insert(0, "Under stepmgr the controller cannot say whether a step failed, so nothing is lowered.")
+        return Measured(totals, None)
+    return Measured(totals, run)
 
 
 def _running_job(job: Job, python: str, place: Place) -> Measured:
@@ -115,7 +145,7 @@ def _running_job(job: Job, python: str, place: Place) -> Measured:
         granted.totals.notes.append(f"Only {job.user} can run a step in it. On its nodes, anyone can ask.")
     else:
         usages |= _look_through_step(granted, elsewhere, python)
-    totals, _ = on_nodes.measure(granted, usages, NODES)
+    totals, _ = _measure_nodes(granted, usages, NODES)
     totals.notes.append("It has not ended, so it may yet need more, and gets no advice.")
     return Measured(totals, None)
 
@@ -126,6 +156,7 @@ def _from_controller(job: Job, why: str) -> Measured:
         totals.notes.append("It was requeued, and has not run since.")
     if totals.nodes and totals.state not in ON_NODES:
         totals.measured = dict.fromkeys(("cpu", "memory"), why)
+        totals.notes.append(f"{why} Next time, {_WITHOUT_ACCOUNTING}." if why == _NO_ACCOUNTING else why)
     return Measured(totals, None)
 
 
@@ -170,7 +201,7 @@ def named_jobs(job_ids: Sequence[str], clusters: list[str | None], python: str, 
         found = _measure(recorded, release)
     except SlurmCommandError as error:
         trouble = error
-        why = "This site keeps no accounting." if sacct.is_disabled(error) else "Accounting did not answer."
+        why = _NO_ACCOUNTING if sacct.is_disabled(error) else "Accounting did not answer."
     missing = _not_recorded(job_ids, recorded)
     if missing and not recorded:
         require_known(clusters)
@@ -203,20 +234,62 @@ def _not_found(job_ids: Sequence[str], trouble: SlurmCommandError | None) -> Slu
     return SlurmkitError(f"{subject} not in sacct or in the queue; check the id. {_UNRECORDED}")
 
 
+def _jobs_since(since: datetime, users: Sequence[str], option: str | None) -> list[Job]:
+    release, clusters, of_federation = installed_release(), chosen_clusters(option), not names_in(option)
+    require_known(clusters)
+    jobs = dict.fromkeys(
+        job
+        for cluster in clusters
+        for job in _accounting(cluster, release).jobs_since(since, users, of_federation=of_federation)
+    )
+    return [job for job in jobs if job.nodes]
+
+
 def recent_jobs(since: datetime, users: Sequence[str], name: str | None, option: str | None) -> list[Measured]:
     """The totals of those users' jobs that have run since then. `option` is the value of --clusters."""
-    release, clusters, of_federation = installed_release(), chosen_clusters(option), not names_in(option)
     try:
-        require_known(clusters)
-        jobs = dict.fromkeys(
-            job
-            for cluster in clusters
-            for job in _accounting(cluster, release).jobs_since(since, users, of_federation=of_federation)
-        )
+        jobs = _jobs_since(since, users, option)
     except SlurmCommandError as error:
         if sacct.is_disabled(error):
             raise SlurmkitError(
                 f"--since needs accounting, which this site does not keep; {_WITHOUT_ACCOUNTING}"
             ) from None
         raise
-    return _measure([job for job in jobs if job.nodes and name in (None, job.name)], release)
+    return _measure([job for job in jobs if name in (None, job.name)], installed_release())
+
+
+def last_jobs(option: str | None) -> list[Measured]:
+    """The totals of the last few jobs that this user ran. Without accounting, those that the controller remembers."""
+    try:
+        for days in _LAST_DAYS:
+            if jobs := _jobs_since(datetime.now() - timedelta(days), [str(os.geteuid())], option):
+                break
+    except SlurmCommandError as error:
+        if not sacct.is_disabled(error) or chosen_clusters(option) != [None]:
+            raise
+        started = [job for job in squeue.own_jobs("state").values() if job.state not in WAITING]
+        last = sorted(started, key=lambda job: job.job_id)[-LAST_JOBS:]
+        parts = (part for job in last for part in _in_queue(job.display_id, [None]))
+        return [_from_controller(job, _NO_ACCOUNTING) for job in dict.fromkeys(parts)]
+    jobs.sort(key=lambda job: (job.start_time or job.first_submit_time, job.job_id))
+    return _measure(jobs[-LAST_JOBS:], installed_release())
+
+
+def report_on(jobs: Sequence[Measured], *, is_one_id: bool) -> Totals | Group:
+    """Add the advice. One id that names one job gets that job's totals."""
+    if not is_one_id or len(jobs) != 1:
+        return summarize(jobs)
+    advise(jobs[0])
+    return jobs[0].totals
+
+
+def job_usage(job_id: int | str) -> Totals | Group:
+    """Return what a job used, and what to ask for next time. `to_dict()` is what `slurmkit usage --json` prints.
+
+    The id of an array gives a report on all its tasks. Raises a SlurmkitError if Slurm knows no such job.
+    """
+    wanted, place = [parse_pasted_job_id(str(job_id))], here()
+    own = own_job(place, sys.executable, failed=False) if is_own_job(wanted, place) else None
+    return report_on(
+        [own] if own else named_jobs(wanted, chosen_clusters(), sys.executable, place).jobs, is_one_id=True
+    )

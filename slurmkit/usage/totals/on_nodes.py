@@ -70,10 +70,16 @@ def from_controller(job: Job) -> Grant:
     return Grant(totals, by_node, job)
 
 
+def first_limit_seconds(place: Place) -> int | None:
+    """The time limit that this job started with, which Slurm tells it from 23.02."""
+    start, end = place.job.number("SLURM_JOB_START_TIME"), place.job.number("SLURM_JOB_END_TIME")
+    return real_limit(end - start) if start and end else None
+
+
 def from_variables(job_id: int, place: Place, now: datetime) -> Grant:
     """Read the grant from the job's variables, for when the controller does not answer."""
     job = place.job
-    start, end = job.number("SLURM_JOB_START_TIME"), job.number("SLURM_JOB_END_TIME")
+    start = job.number("SLURM_JOB_START_TIME")
     nodes, gpus = job.number("SLURM_JOB_NUM_NODES") or 1, granted_gpus(place)
     memory_bytes = next((value for source, value, _ in memory_bounds(place) if source == "slurm"), None)
     totals = Totals(
@@ -87,7 +93,7 @@ def from_variables(job_id: int, place: Place, now: datetime) -> Grant:
         cpus=sum(count * repeats for count, repeats in job.runs("SLURM_JOB_CPUS_PER_NODE")) or None,
         gpus=gpus[1] if gpus and nodes == 1 else None,
         elapsed_seconds=start and max(int(now.timestamp()) - start, 0),
-        time_limit_seconds=real_limit(end - start) if start and end else None,
+        time_limit_seconds=first_limit_seconds(place),
         memory_bytes=memory_bytes,
     )
     return Grant(totals, {place.node(): NodeGrant(place.job_cpus_here(), memory_bytes)}, None)
@@ -129,15 +135,22 @@ def _add_memory(totals: Totals, grant: Grant, seen: Mapping[str, JobUsage]) -> N
     totals.peak_memory_bytes, totals.peak_memory_at_most_bytes = memory.peak_bytes, most
     totals.measured["memory"] = f"It is the cgroup's peak, less {format_bytes(memory.cache_bytes)} of page cache."
     if most > NOTABLE * memory.peak_bytes:
-        totals.notes.append(f"If the cache grew after the peak, the job needed up to {format_bytes(most)}.")
+        totals.notes.append(
+            f"If its page cache came after the peak or held a mapped file, it needed up to {format_bytes(most)}."
+        )
 
 
 def _is_whole(used: JobUsage) -> bool:
     return any(step in _LASTING_STEPS for _, step in used.pids)
 
 
-def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple[Totals, bool]:
-    """Return the totals, and whether the counters cover every node since the job began."""
+def measure(
+    grant: Grant, usages: Mapping[str, NodeUsage], source: str, slurms_gpus: Mapping[str, int]
+) -> tuple[Totals, bool]:
+    """Return the totals, and whether the counters cover every node since the job began.
+
+    `slurms_gpus` is how many GPUs Slurm schedules on each node.
+    """
     found = {node: job_on(node, grant.totals.job_id, usage) for node, usage in usages.items() if node in grant.by_node}
     seen = {node: used for node, used in found.items() if used}
     totals = replace(grant.totals, source=source, notes=list(grant.totals.notes))
@@ -150,7 +163,7 @@ def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple
         peak = used.memory.peak_bytes if used and used.memory else None
         totals.by_node.append(NodeTotals(node, granted.cpus, used and _cpu_seconds(used), granted.memory_bytes, peak))
         if used:
-            totals.gpu_use += gpus_of_job(granted.gres, used, usages[node])
+            totals.gpu_use += gpus_of_job(granted.gres, used, usages[node], slurms_gpus.get(node))
     if 0 < len(seen) < totals.nodes:
         totals.notes.append(f"Only {len(seen)} of its {totals.nodes} nodes could be measured.")
     if usages and not seen:
@@ -165,16 +178,21 @@ def measure(grant: Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple
 
 
 def run_so_far(
-    totals: Totals, grant: Grant, here: JobUsage | None, *, is_whole: bool, failed: bool
+    totals: Totals, grant: Grant, here: JobUsage | None, first_limit: int | None, *, is_whole: bool, failed: bool
 ) -> Measurement | None:
     """Measure the run as if the job ended now, as it does after an EXIT trap.
 
-    Only the controller can say that it was not stopped.
+    Only the controller can say that it was not stopped. `first_limit` is the time limit that it started with.
     """
     if not grant.job or totals.elapsed_seconds is None:
         return None
     job, limit = grant.job, totals.time_limit_seconds
-    out_of_time = job.reason == "TimeLimit" or bool(limit and totals.elapsed_seconds >= limit)
+    is_stopped = totals.state != "RUNNING"
+    out_of_time = job.reason == "TimeLimit" or bool(is_stopped and limit and totals.elapsed_seconds >= limit)
+    if first_limit and not out_of_time:  # the next job will start with that too
+        limit = min(first_limit, limit or first_limit)
+    if has_failed_step := any(job.steps_exit_code):
+        totals.notes.append("One of its steps failed or was killed.")
     request = job.requested
     is_per_cpu, tasks = not request.mib_per_node or bool(request.mib_per_gpu), request.tasks
     # Next time, Slurm may put more of its tasks on one node.
@@ -184,11 +202,13 @@ def run_so_far(
         limit_seconds=limit,
         out_of_memory=bool(here and here.oom_kills),
         out_of_time=out_of_time,
-        cut_short=not out_of_time and (failed or totals.state != "RUNNING"),
+        cut_short=not out_of_time and (failed or is_stopped or has_failed_step),
         restarted=job.restarts > 0,
         memory_is_per_cpu=is_per_cpu,
         memory_is_divided=tasks != 1 and (is_per_cpu or may_be_repacked),
         mib_per_cpu=request.mib_per_cpu or None,
+        cpus=totals.cpus,
+        used_gpus=any(gpu.utilization_percent for gpu in totals.gpu_use),
     )
     if not is_whole:
         return run

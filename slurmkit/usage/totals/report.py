@@ -9,16 +9,22 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from slurmkit.model.advice import REMARKS, Measurement, Suggestion, mib_for, suggest
+from slurmkit.model.advice import REMARKS, Measurement, Suggestion, may_lower, mib_for, minutes_for, suggest
+from slurmkit.model.job import ON_NODES
 from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.notation.sizes import MIB
+from slurmkit.plain_data import plain_data
 from slurmkit.usage.live.gpus import GpuRow
 
 # Where the figures come from.
 CGROUP, NODES, ACCOUNTING, CONTROLLER = "cgroup", "nodes", "accounting", "controller"
 _REPLACES_CPUS_PER_GPU = "If it has --cpus-per-gpu, --cpus-per-task takes its place."
+TRAP_LINE = '`eval "$(slurmkit usage --trap)"`'
+MEASURE_IT = f"To measure it, put {TRAP_LINE} in the script."
+ONLY_SAMPLES = f"Accounting's samples can miss short peaks and /dev/shm, so --mem is not lowered. {MEASURE_IT}"
+_ON_FOLLOWING_IT = ("replaces_mem_per_cpu", "counts_in_script", "no_change")  # the remarks that come last
 
 
 class NodeTotals(NamedTuple):
@@ -51,8 +57,13 @@ class Totals:
     gpu_use: list[GpuRow] = field(default_factory=list)
     measured: dict[str, str] = field(default_factory=dict)  # how, for cpu and memory
     suggest: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # the most important first
+    details: list[str] = field(default_factory=list)  # remarks that may not apply to it
     cluster: str | None = None  # None for this machine's own
+    peak_gpu_utilization_percent: float | None = None  # from accounting, of all its GPUs together
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(plain_data(self))
 
     @property
     def busy_cpus(self) -> float | None:
@@ -65,6 +76,7 @@ class Totals:
 class Measured(NamedTuple):
     totals: Totals
     run: Measurement | None  # what a suggestion rests on; None for a job that has not shown its need yet
+    caveats: Sequence[str] = ()  # why less is lowered than its figures suggest
 
 
 class Spread(NamedTuple):
@@ -82,6 +94,10 @@ class Group:
     suggest: dict[str, str]
     suggest_for_completed: dict[str, str]
     notes: list[str]
+    details: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(plain_data(self))
 
 
 class _Advised(NamedTuple):
@@ -92,11 +108,20 @@ class _Advised(NamedTuple):
 
 def advise(measured: Measured) -> Suggestion:
     """Return the job's suggestion, and put it in its totals too."""
-    suggestion = suggest(measured.run) if measured.run else Suggestion()
-    measured.totals.suggest = suggestion.options()
-    measured.totals.notes += [REMARKS[remark] for remark in suggestion.remarks]
-    if suggestion.cpus_per_task and measured.totals.source == ACCOUNTING and measured.totals.gpus != 0:
-        measured.totals.notes.append(_REPLACES_CPUS_PER_GPU)
+    totals, run = measured.totals, measured.run
+    suggestion = suggest(run) if run else Suggestion()
+    totals.suggest = suggestion.options()
+    first = [REMARKS[remark] for remark in suggestion.remarks if remark not in _ON_FOLLOWING_IT]
+    last = [REMARKS[remark] for remark in suggestion.remarks if remark in _ON_FOLLOWING_IT]
+    if totals.source == ACCOUNTING:  # which does not record these options
+        totals.details += [note for note in last if note == REMARKS["replaces_mem_per_cpu"]]
+        totals.details += [_REPLACES_CPUS_PER_GPU] if suggestion.cpus_per_task and totals.gpus != 0 else []
+    if run and may_lower(run):
+        totals.notes += [*first, *measured.caveats]
+    else:
+        totals.notes[:0] = first
+        totals.details += measured.caveats
+    totals.notes += [note for note in last if note not in totals.details]
     return suggestion
 
 
@@ -117,42 +142,50 @@ def _needed(job: _Advised) -> tuple[int | None, int | None, int | None]:
     return suggestion.cpus_per_task or run.cpus_per_task, suggestion.mib or had_mib, suggestion.minutes or had_minutes
 
 
-def _fits_all(jobs: Sequence[_Advised]) -> Suggestion:
-    """A run that was too short to tell decides nothing, but what it was seen to use must fit."""
+def _fits_all(jobs: Sequence[_Advised], running_seconds: int) -> Suggestion:
+    """A run that was too short to tell decides nothing, but what any was seen to use must fit."""
     telling = [job for job in jobs if "too_short" not in job.suggestion.remarks]
     if not telling:
         return Suggestion()
     cpus, mib, minutes = (max(filter(None, each)) if all(each) else None for each in zip(*map(_needed, telling)))
-    short_peaks = (job.run.most_bytes or 0 for job in jobs if "too_short" in job.suggestion.remarks)
-    if mib and (peak := max(short_peaks, default=0)):
-        mib = max(mib, mib_for(peak))
+    short = [job for job in jobs if "too_short" in job.suggestion.remarks]
+    if any(job.run.most_bytes is None for job in short):  # what it had is all that is known to do
+        had = [_needed(job)[1] for job in short if job.run.most_bytes is None]
+        mib = max(filter(None, [mib, *had])) if mib and all(had) else None
+    if mib:
+        mib = max([mib, *(mib_for(job.run.most_bytes) for job in short if job.run.most_bytes)])
+        peak = max(job.run.peak_bytes or 0 for job in jobs)
+        mib = mib_for(peak) if peak > mib * MIB else mib
+    if minutes and running_seconds:
+        minutes = max(minutes, minutes_for(Measurement(running_seconds)))
     # Where a job's tasks are a guess, so is the count that it had. Only a count that some job was advised is safe.
     is_advised = cpus in {job.suggestion.cpus_per_task for job in telling}
     is_alike = len({(job.run.tasks, job.run.cpus_per_task) for job in telling}) == 1
     return Suggestion(cpus if is_advised and is_alike else None, mib, minutes)
 
 
-def _remarks_on_request(requests: Sequence[Suggestion], jobs: Sequence[Totals]) -> list[str]:
-    """Return those of the jobs' own notes that still hold for a common request."""
+def _remarks_on_request(requests: Sequence[Suggestion], given: set[str]) -> list[str]:
+    """Return those of the jobs' own remarks that still hold for a common request."""
     has_cpus, has_memory = any(one.cpus_per_task for one in requests), any(one.mib for one in requests)
     holds = {
         REMARKS["may_be_bursty"]: has_cpus,
         REMARKS["divided_memory"]: True,
+        ONLY_SAMPLES: True,
         REMARKS["counts_in_script"]: has_cpus or has_memory,
         REMARKS["replaces_mem_per_cpu"]: has_memory,
         _REPLACES_CPUS_PER_GPU: has_cpus,
     }
-    given = {note for job in jobs for note in job.notes}
     return [note for note, does_hold in holds.items() if does_hold and note in given]
 
 
-def summarize(jobs: Sequence[Measured]) -> Group:
+def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
+    """Jobs that the user did not pick `as_one_kind` get no common request."""
     suggestions = [advise(job) for job in jobs]
     totals, ran = [job.totals for job in jobs], [job.totals for job in jobs if job.run]
     ended = [
         _Advised(job.run, found, job.totals.nodes)
         for job, found in zip(jobs, suggestions)
-        if job.run and "+" not in job.totals.display_id
+        if as_one_kind and job.run and "+" not in job.totals.display_id
     ]
     completed = [job for job in ended if not (job.run.cut_short or job.run.out_of_memory or job.run.out_of_time)]
     spread = {
@@ -160,20 +193,28 @@ def summarize(jobs: Sequence[Measured]) -> Group:
         "peak_memory_bytes": _spread(job.peak_memory_bytes for job in ran),
         "elapsed_seconds": _spread(job.elapsed_seconds for job in ran),
     }
-    for_all, for_completed = _fits_all(ended), _fits_all(completed)
-    notes = []
-    if component := next((job.display_id for job in totals if "+" in job.display_id), None):
+    running = max((job.elapsed_seconds or 0 for job in totals if job.state in ON_NODES), default=0)
+    for_all, for_completed = _fits_all(ended, running), _fits_all(completed, 0)
+    notes = [] if as_one_kind else ["`slurmkit usage JOB` has the advice for one job, and --since lists more."]
+    for remark, what in (("idle", "ran out of time while idle"), ("impossible", "show an impossible figure")):
+        if which := [job.display_id for job, found in zip(totals, suggestions) if remark in found.remarks]:
+            notes.append(f"{len(which):,} of them {what}, such as {which[0]}. Ask about that one alone.")
+    if as_one_kind and (component := next((job.display_id for job in totals if "+" in job.display_id), None)):
         notes.append(f"No request covers a heterogeneous job. Name a component, such as {component}, for its advice.")
     if ended and all(job.suggestion.remarks == ("too_short",) for job in ended):
         notes.append("Each ran too briefly to tell what it needs.")
     if unfinished := len(ended) - len(completed):
         notes.append(f"In {unfinished:,} of them, the job or a step failed or was stopped, so the need is not known.")
-    if len(ran) < len(jobs):
-        notes.append("Jobs that still run, never started or were not measured are not in the spread or the request.")
-    if len({job.name for job in ran}) > 1:
+    if as_one_kind and len(ran) < len(jobs):
+        notes.append(
+            "Jobs that still run, never started or were not measured are not in the spread, and may need more."
+        )
+    if as_one_kind and len({job.name for job in ran}) > 1:
         notes.append("These jobs have several names, so they may do different work. With --since, --name picks one.")
-    notes += _remarks_on_request((for_all, for_completed), totals)
+    requests = for_all, for_completed
+    notes += _remarks_on_request(requests, {note for job in totals for note in job.notes}) if as_one_kind else []
+    details = _remarks_on_request(requests, {note for job in totals for note in job.details} - {*notes})
     states = Counter[str]()
     for job in totals:  # the tasks of an array that have not started share one row
         states[job.state or "UNKNOWN"] += len(task_ids_of(job.display_id)) if "[" in job.display_id else 1
-    return Group(totals, dict(states.most_common()), spread, for_all.options(), for_completed.options(), notes)
+    return Group(totals, dict(states.most_common()), spread, for_all.options(), for_completed.options(), notes, details)

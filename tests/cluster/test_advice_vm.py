@@ -1,0 +1,59 @@
+"""Following the advice never makes things worse, on real cgroups and with each of accounting's samplers."""
+
+import pytest
+
+from tests.cluster import advised_jobs, monitoring
+from tests.cluster.advised_jobs import SITES, SOURCES, savings
+from tests.cluster.sized_jobs import output_of, plugins_report, wait_for_ends
+
+pytestmark = pytest.mark.cluster
+JOBS = advised_jobs.generated()
+RAN_OUT = {name for name, job in JOBS.items() if job.state != "COMPLETED"}
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(site, marks=pytest.mark.vm(quick=site == SITES[0]), id="-".join(site[:3])) for site in SITES],
+)
+def cluster(request):
+    with advised_jobs.start(*request.param[:3]) as cluster:
+        cluster.keeps_peak = request.param[3]
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def followed(cluster):
+    followed = advised_jobs.follow(cluster, JOBS)
+    print(followed, {source: savings(followed, source) for source in SOURCES})
+    assert {name for name, state in followed.first.items() if state != "COMPLETED"} == RAN_OUT
+    return followed
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_every_job_completes_with_its_advice(cluster, followed, source):
+    assert set(followed.again[source].values()) == {"COMPLETED"}, followed.advice[source]
+    # Before 23.02 the plugin does not know the limit. A trap is missing if the kernel killed the script.
+    is_told = RAN_OUT - ({"out of time"} if source == "plugin" and cluster.version < "23.02" else set())
+    assert is_told & set(followed.advice[source]) <= set(followed.again[source])
+
+
+@pytest.mark.parametrize("source", SOURCES[:3])
+def test_a_crashed_srun_lowers_nothing(followed, source):
+    assert followed.advice[source]["crashed srun"] == {}
+
+
+@pytest.mark.parametrize("source", SOURCES[:3])
+def test_the_advice_saves_memory_wherever_all_of_it_was_measured(cluster, followed, source):
+    memory, time = savings(followed, source)
+    assert time >= 0.6 and (memory >= 0.4 if source != "accounting" or cluster.keeps_peak else memory == 0)
+
+
+def test_the_plugin_sees_a_frozen_job_and_a_hung_one(cluster, followed):
+    hung = monitoring.submit(cluster, "-o %j.out --mem=100 -t1", "sleep 900")
+    frozen = monitoring.submit(cluster, "-o %j.out --mem=100 -t5", "until [ -e thawed ]; do sleep 2; done")
+    monitoring.wait_for_processes(cluster, "sleep", 2)
+    cluster.run(f"sleep 5; scontrol suspend {frozen}; sleep 40; scontrol resume {frozen}; touch thawed", user="root")
+    ends = wait_for_ends(cluster)
+    assert plugins_report(cluster, frozen)["elapsed_seconds"] == pytest.approx(ends[frozen][1], abs=10)
+    assert ends[hung][0] == "TIMEOUT" and plugins_report(cluster, hung)["suggest"] == {}
+    assert cluster.version < "23.02" or "next to no CPU" in output_of(cluster, hung)

@@ -1,0 +1,63 @@
+"""The line of `slurmkit usage --trap` in real shells. tests/cluster/test_usage.py runs it in jobs."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from slurmkit.usage.totals.exit_trap import trap_code
+from tests.command import run_slurmkit
+
+SHELLS = [shell for shell in ("bash", "bash --posix", "dash") if shutil.which(shell.split()[0])]
+LINE = 'eval "$CODE"'
+# The script, with @ for the line; then its exit status, and the lines that it prints.
+SCRIPTS = {
+    "good": ("@; echo work", 0, ["work", "report 0"]),
+    "failing": ("set -e; @; (exit 3); echo more", 3, ["report 3"]),
+    "PATH is emptied": ("set -eu; @; PATH=/none; cd /", 0, ["report 0"]),
+    "its own trap": (
+        "set -eu; trap 'echo \"it'\\''s $?\"\necho two' EXIT; @; exit 3",
+        3,
+        ["it's 3", "two", "report 3"],
+    ),
+    "its trap is a comment": ("trap 'echo own # note' EXIT; @", 0, ["own", "report 0"]),
+    "a later trap": ("@; trap 'echo own' EXIT", 0, ["own"]),
+    "twice": ("trap 'echo own' EXIT; @; @", 0, ["own", "report 0"]),
+    "its own trap for TERM": ("trap 'echo term; exit 5' TERM; @; kill $$; echo more", 5, ["term", "report 5"]),
+    "no clobbering": ("set -C; @", 0, ["report 0"]),
+}
+
+
+def run(shell, script, report='echo "report $1"; exit 9'):
+    code = trap_code(["sh", "-c", report], os.environ)
+    argv = [*shell.split(), "-c", script.replace("@", LINE)]
+    done = subprocess.run(
+        argv, env=os.environ | {"CODE": code}, capture_output=True, text=True, timeout=60, check=False
+    )
+    assert not done.stderr
+    return done.returncode, done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize(("script", "status", "lines"), SCRIPTS.values(), ids=SCRIPTS)
+def test_the_script_keeps_its_status_and_its_traps(shell, script, status, lines):
+    assert run(shell, script) == (status, lines)
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize(("ending", "status"), [("exit", 3), ("exit 4", 4), ("(exit 7); exit 0", 0)])
+def test_a_trap_that_exits_keeps_its_say(shell, ending, status):
+    printed = ["own", f"report {status}"] if shell == "bash" else ["own"]
+    assert run(shell, f"own() {{ echo own; {ending}; }}; trap own EXIT; @; exit 3") == (status, printed)
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_a_script_that_is_stopped_still_reports(shell):
+    status, lines = run(shell, "@; kill $$; echo more")
+    assert status in (143, -15) and len(lines) == 1 and lines[0].startswith("report")
+
+
+def test_outside_a_job_there_is_no_code():
+    done = run_slurmkit("usage", "--trap")
+    assert (done.returncode, done.stdout) == (0, "")
