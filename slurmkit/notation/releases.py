@@ -25,6 +25,10 @@ class Release(str):
     # srun reads SRUN_CPUS_PER_TASK instead of the job's SLURM_CPUS_PER_TASK.
     srun_ignores_job_cpus_per_task = _Quirk(since="22.05", before="23.11")
     srun_inherits_ntasks_per_core = _Quirk(since="23.02")
+    # In a job with --ntasks-per-gpu, srun refuses the SLURM_TRES_PER_TASK that --cpus-per-task sets. A patch of 25.05
+    # mends that.
+    srun_refuses_tasks_per_gpu = _Quirk(since="23.11", before="25.05")
+    srun_may_refuse_tasks_per_gpu = _Quirk(since="23.11", before="25.11")
     mem_per_gpu_sets_no_limit = _Quirk(before="21.08")
     # Beside these options, given or inherited, --gres=none is ignored or fails the step.
     gres_none_loses_to_gpus = _Quirk(before="22.05")
