@@ -2,13 +2,12 @@
 
 import contextlib
 import itertools
-import json
 import re
 from typing import NamedTuple
 
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import parse_duration
-from tests.cluster import sized_jobs
+from tests.cluster import monitoring, sized_jobs
 from tests.cluster.sized_jobs import SizedJob, plugins_report, submit, traps_report, usage_of, wait_for_ends
 
 MIB_HELD, MIB_ASKED, MINUTES_ASKED = 160, 700, 30
@@ -79,8 +78,8 @@ def start(version, kind, sampler):
 
 
 def _whys_advice(cluster, job_id):
-    done = cluster.run(f"slurmkit why --json {job_id}", check=False, timeout=300)
-    return dict(re.findall(r"--(mem|time)=([\d:-]+[MG]?)", json.loads(done.stdout)["verdict"]["next_steps"][0]))
+    verdict = monitoring.report(cluster, f"slurmkit why {job_id}")["verdict"]
+    return dict(re.findall(r"--(mem|time)=([\d:-]+[MG]?)", " ".join(verdict["next_steps"][:1])))
 
 
 def follow(cluster, jobs):

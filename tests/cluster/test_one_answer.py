@@ -101,11 +101,12 @@ def test_a_failed_burst_buffer_lasts_for_why_and_for_the_pool(scenes):
 
 
 def test_why_and_usage_advise_the_same_time(scenes):
-    """The job is ended after a minute, and accounting's record is then given its first limit and that much time."""
+    """The job is ended after a minute, and accounting's record is then given its first limit and that much work."""
     scenes.as_root("scontrol update jobid={timeout} timelimit=1")
     scenes.wait_until("timeout", "TIMEOUT", 150)
     wait_for_accounting(scenes, "timeout")
     longer = "update lab_job_table set timelimit = 70, time_start = time_end - 4210 where id_job = {timeout}"
+    longer += "; update lab_step_table set user_sec = 4000"  # or it would be idle, and get no more time
     scenes.as_root(
         f"mariadb slurm_acct_db -e '{longer}'; echo MinJobAge=2 >>/etc/slurm/slurm.conf; scontrol reconfigure"
     )
@@ -127,4 +128,4 @@ main()"""
     scenes.submit("cores", "-o /dev/null -p four -q small -c5")
     scenes.wait_until("cores", "QOSMaxCpuPerJobLimit")
     assert "whole cores" in scenes.cluster.run(f"{slurmkit} why {scenes.ids['cores']}").stdout
-    assert "samples 1 s apart" in scenes.cluster.run(f"{slurmkit} usage {scenes.ids['memory']}").stdout
+    assert "samples 1 s apart" in scenes.cluster.run(f"{slurmkit} usage -v {scenes.ids['memory']}").stdout

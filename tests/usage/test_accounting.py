@@ -185,7 +185,7 @@ def test_gpus_by_accountings_samples(capsys, sample, percent, words):
 def test_an_impossible_figure_is_doubted():
     found = totals(job(), step("batch", [100], TotalCPU="2-13:20:00"))  # 4,600% of its CPUs
     assert found.suggest == {} and "The figure is wrong" in found.notes[0]
-    found = totals(job(cpus=1), step("batch", [1 << 40]))
+    found = totals(job(cpus=1), step("batch", [1 << 30]))
     assert (found.peak_memory_bytes, list(found.suggest)) == (None, ["time"]) and "impossible" in found.notes[0]
 
 
@@ -231,6 +231,7 @@ def test_a_cache_that_filled_the_limit_is_no_memory_kill():
         ([job(State="RESIZING"), job(), step("batch", [100])], {}),
         ([job(State="RUNNING")], {}),
         ([job(), step("batch", [100]), step("0", [100], end=300, State="CANCELLED")], {}),
+        ([job(), step("batch", [100]), step("0", [100], State="CANCELLED")], {}),
         ([job(), step("batch", [100]), step("0", [100], AllocTRES="cpu=8,mem=1G")], {"time": "0:15:00"}),
         ([job(**TWO, nodes=1), step("0", [100] * 2, **TWO)], {"time": "0:15:00"}),
     ],

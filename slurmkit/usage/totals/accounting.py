@@ -211,10 +211,12 @@ def _note_whole_nodes(job: Job, totals: Totals) -> None:
 
 
 def _failed_step(steps: Sequence[Step]) -> Step | None:
-    """A helper in the background is CANCELLED too, but by its user or by the job's end."""
-    script_end = next((step.end or 0 for step in steps if step.step == "batch"), 0)
+    """Find a step that did not end well, other than a helper that its user stopped.
+
+    A crash is CANCELLED by nobody. So is a helper that the job's end stopped, and the two cannot be told apart.
+    """
     for step in steps:
-        was_killed = step.state == "CANCELLED" and step.cancelled_by is None and (step.end or 0) < script_end
+        was_killed = step.is_numbered and step.state == "CANCELLED" and step.cancelled_by is None
         if was_killed or step.state in _STEP_CUT_SHORT:
             return step
     return None

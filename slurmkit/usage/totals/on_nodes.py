@@ -191,8 +191,6 @@ def run_so_far(
     out_of_time = job.reason == "TimeLimit" or bool(is_stopped and limit and totals.elapsed_seconds >= limit)
     if first_limit and not out_of_time:  # the next job will start with that too
         limit = min(first_limit, limit or first_limit)
-    if has_failed_step := any(job.steps_exit_code):
-        totals.notes.append("One of its steps failed or was killed.")
     request = job.requested
     is_per_cpu, tasks = not request.mib_per_node or bool(request.mib_per_gpu), request.tasks
     # Next time, Slurm may put more of its tasks on one node.
@@ -202,7 +200,7 @@ def run_so_far(
         limit_seconds=limit,
         out_of_memory=bool(here and here.oom_kills),
         out_of_time=out_of_time,
-        cut_short=not out_of_time and (failed or is_stopped or has_failed_step),
+        cut_short=not out_of_time and (failed or is_stopped or any(job.steps_exit_code)),
         restarted=job.restarts > 0,
         memory_is_per_cpu=is_per_cpu,
         memory_is_divided=tasks != 1 and (is_per_cpu or may_be_repacked),

@@ -24,7 +24,7 @@ _REPLACES_CPUS_PER_GPU = "If it has --cpus-per-gpu, --cpus-per-task takes its pl
 TRAP_LINE = '`eval "$(slurmkit usage --trap)"`'
 MEASURE_IT = f"To measure it, put {TRAP_LINE} in the script."
 ONLY_SAMPLES = f"Accounting's samples can miss short peaks and /dev/shm, so --mem is not lowered. {MEASURE_IT}"
-_ON_FOLLOWING_IT = ("replaces_mem_per_cpu", "counts_in_script", "no_change")  # the remarks that come last
+_SHOWN_LAST = ("may_be_bursty", "replaces_mem_per_cpu", "counts_in_script", "no_change")
 
 
 class NodeTotals(NamedTuple):
@@ -111,8 +111,8 @@ def advise(measured: Measured) -> Suggestion:
     totals, run = measured.totals, measured.run
     suggestion = suggest(run) if run else Suggestion()
     totals.suggest = suggestion.options()
-    first = [REMARKS[remark] for remark in suggestion.remarks if remark not in _ON_FOLLOWING_IT]
-    last = [REMARKS[remark] for remark in suggestion.remarks if remark in _ON_FOLLOWING_IT]
+    first = [REMARKS[remark] for remark in suggestion.remarks if remark not in _SHOWN_LAST]
+    last = [REMARKS[remark] for remark in suggestion.remarks if remark in _SHOWN_LAST]
     if totals.source == ACCOUNTING:  # which does not record these options
         totals.details += [note for note in last if note == REMARKS["replaces_mem_per_cpu"]]
         totals.details += [_REPLACES_CPUS_PER_GPU] if suggestion.cpus_per_task and totals.gpus != 0 else []
