@@ -17,6 +17,7 @@ _HOMES = {
     "Summary": "pool.summary",
     "TaskTimeoutError": "pool.errors",
     "TransferError": "pool.errors",
+    "WhyReport": "diagnose.why",
     "WorkerLostError": "pool.errors",
     "WorkerStartError": "pool.errors",
     "allocation": "context.allocation",
@@ -33,6 +34,7 @@ _HOMES = {
     "memory": "sizing.memory",
     "parse_cpus_per_node": "notation.counts",
     "superseded": "diagnose.requeue.superseded",
+    "why": "diagnose.why",
     "workers": "sizing.workers",
 }
 
@@ -42,6 +44,8 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.context.allocation import allocation as allocation
     from slurmkit.context.clean_env import clean_env as clean_env
     from slurmkit.diagnose.requeue.superseded import superseded as superseded
+    from slurmkit.diagnose.why import WhyReport as WhyReport
+    from slurmkit.diagnose.why import why as why
     from slurmkit.errors import SlurmkitError as SlurmkitError
     from slurmkit.findings import Finding as Finding
     from slurmkit.model.job import Job as Job

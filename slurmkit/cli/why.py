@@ -13,10 +13,18 @@ import click
 
 from slurmkit.cli.options import clusters_option, python_option
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark, to_text
+from slurmkit.diagnose.requeue.from_logs import Period
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, RequeueCounts, Timeline
 from slurmkit.diagnose.verdict import Citation, Verdict
-from slurmkit.diagnose.why import count_requeues, explain_from_logs, explain_on_cluster
-from slurmkit.errors import BadValueError
+from slurmkit.diagnose.why import (
+    OwnJobs,
+    WhyReport,
+    count_requeues,
+    explain_from_logs,
+    explain_on_cluster,
+    explain_own_jobs,
+)
+from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.notation.times import parse_moment
@@ -116,6 +124,50 @@ def _print_counts(counts: RequeueCounts) -> None:
         remark(printable(note))
 
 
+def _print_report(report: WhyReport) -> None:
+    _print_verdict(report.verdict)
+    # Accounting's one line adds nothing to the verdict on a job that ran once.
+    if report.history.requeues or report.history.source == "logs":
+        _print_requeues(report.history)
+    for note in report.history.notes:
+        _paragraph(note, "Note: ")
+
+
+def _print_own_jobs(own: OwnJobs) -> None:
+    for report in own.reports:
+        _paragraph(report.verdict.summary, "", bold=True)
+        for step in report.verdict.next_steps:
+            _paragraph(step, "Next: ")
+        click.echo()
+    click.echo(
+        "`slurmkit why JOB` has the evidence." if own.reports else "No job of yours waits, or has failed lately."
+    )
+    for note in own.notes:
+        remark(printable(note))
+
+
+def _without_a_job(names: tuple[str, ...], period: Period, as_json: bool, clusters: str | None, python: str) -> None:
+    own = None
+    with Progress() as progress:
+        counts = count_requeues(names, period, progress.reading) if clusters is None else None
+        try:
+            own = None if names else explain_own_jobs(clusters, period, progress.reading, python)
+        except SlurmkitError as error:
+            if not counts:
+                raise
+            counts.notes.append(str(error))
+    if as_json:
+        jobs, notes = [report.to_dict() for report in own.reports] if own else [], own.notes if own else []
+        print_json(
+            {"jobs": jobs, "groups": counts.groups if counts else [], "notes": notes + (counts.notes if counts else [])}
+        )
+        return
+    if own:
+        _print_own_jobs(own)
+    if counts:
+        _print_counts(counts)
+
+
 @click.command()
 @click.argument("job", required=False)
 @click.option(
@@ -143,24 +195,21 @@ def why(
     """Explain why a job waits, hangs, died or was requeued.
 
     It asks the controller and accounting, and reads the job's output and any of Slurm's logs that you may read. With
-    --log it reads only the logs that you name. With no JOB, it counts all requeues by node and cause.
+    --log it reads only the logs that you name. With no JOB, it explains your own jobs that wait or failed in the last
+    day, and counts the requeues in the logs by node and cause.
 
     \b
     Examples:
+      slurmkit why
       slurmkit why 1234
       slurmkit why 1234 --log slurmctld.log --log slurmd.log
       slurmkit why --since 7d
     """
-    if clusters is not None and (names or job is None):
-        raise click.UsageError("-M says which cluster to ask about JOB, and logs are read as they are; leave it out.")
+    if clusters is not None and names:
+        raise click.UsageError("-M says which cluster to ask, and logs are read as they are; leave it out.")
     gc.disable()  # a long history is millions of objects, none of them garbage, which it would walk again and again
     if job is None:
-        with Progress() as progress:
-            counts = count_requeues(names, (since, until), progress.reading)
-        if as_json:
-            print_json(counts)
-        else:
-            _print_counts(counts)
+        _without_a_job(names, (since, until), as_json, clusters, python)
         return
     job = parse_pasted_job_id(job)
     with Progress() as progress:
@@ -169,13 +218,6 @@ def why(
         else:
             answer = explain_on_cluster(job, clusters, (since, until), progress.reading, python)
     if as_json:
-        print_json(
-            {"state": answer.state, "verdict": answer.verdict, "cluster": answer.cluster, **vars(answer.history)}
-        )
+        print_json(answer.to_dict())
     else:
-        _print_verdict(answer.verdict)
-        # Accounting's one line adds nothing to the verdict on a job that ran once.
-        if answer.history.requeues or answer.history.source == "logs":
-            _print_requeues(answer.history)
-        for note in answer.history.notes:
-            _paragraph(note, "Note: ")
+        _print_report(answer)

@@ -11,12 +11,12 @@ import functools
 import grp
 import os
 import pwd
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from datetime import datetime, timezone
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from slurmkit.errors import SlurmCommandError
-from slurmkit.model.job import MOVED, Job, is_of_submission
+from slurmkit.model.job import MAY_RUN_AGAIN, MOVED, Job, is_of_submission
 from slurmkit.model.limits import Limits
 from slurmkit.model.resources import License, Node, Partition, Reservation
 from slurmkit.notation.job_ids import leading_id
@@ -28,11 +28,22 @@ from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, parts_on
 
 T = TypeVar("T")
+Shared = dict[Hashable, Any]  # what the questions of one command have read of the whole cluster
 MOST_REQUESTS = 5
 _OF_A_RUN = """name user cancelled_by reason nodes failed_node start_time elapsed time_limit granted exit_code
-    steps_exit_code directory output_path error_path""".split()
+    steps_exit_code partition account qos directory output_path error_path""".split()
 _NOT_YET = datetime.max.replace(tzinfo=timezone.utc)
-_OF_A_STEP = ("name", "state", "exit_code", "granted", "largest_peak_bytes")
+_OF_A_STEP = ("name", "state", "exit_code", "granted", "largest_peak_bytes", "cpu_seconds", "gpu_percent")
+_OF_OWN_JOB = """name user user_id state nodes end_time exit_code steps_exit_code is_batch directory output_path
+    error_path""".split()
+_IDS_IN_A_QUERY = 5000
+
+
+def most_requeues(current: Job | None, recorded: Job | None) -> int:
+    """How often the job can have been requeued, by the controller's record or else by accounting's."""
+    if current:
+        return current.restarts + (current.state == "COMPLETING")  # a requeue is counted once the run is cleaned up
+    return sum(run.state in MAY_RUN_AGAIN for run in recorded.runs) if recorded else 0
 
 
 def _groups_of(user: str) -> set[str]:
@@ -45,7 +56,8 @@ def _groups_of(user: str) -> set[str]:
 class Cluster:
     """A part that cannot be read is None or empty, and `gaps` says why. `name` is None for this machine's cluster."""
 
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, shared: Shared | None = None) -> None:
+        self.shared = {} if shared is None else shared
         self.name, self.keeps_accounts = name, True  # until sacct has said that the site has no accounting
         self.now = datetime.now(timezone.utc)
         self.gaps: dict[str, str] = {}
@@ -65,11 +77,19 @@ class Cluster:
                 self.gaps[part] = f"The {part} could not be read ({error})."
             return None
 
+    def _read_once(self, part: str, reader: Callable[[], T], requests: int, *selection: Hashable) -> T | None:
+        """Read a part that is the same for every job. It counts each time, so that no answer depends on another."""
+        key = (self.name, part, *selection)
+        found = self._read(part, lambda: self.shared[key] if key in self.shared else reader(), requests)
+        if found is not None:
+            self.shared[key] = found
+        return found
+
     def has_spare_requests(self, count: int) -> bool:
         return self._requests + count <= MOST_REQUESTS
 
     def _read_if_spare(self, part: str, reader: Callable[[], T]) -> T | None:
-        return self._read(part, reader, requests=1) if self.has_spare_requests(1) else None
+        return self._read_once(part, reader, 1) if self.has_spare_requests(1) else None
 
     def _setting(self, key: str) -> str | None:
         return settings_of(self.name).get(key)
@@ -78,9 +98,29 @@ class Cluster:
         """A value of slurm.conf. Empty if it is not set, or cannot be told."""
         return self._setting(key) or ""
 
+    def selected(self, key: str) -> str:
+        """A value of slurm.conf that Slurm has a default for. Empty if it cannot be told."""
+        return self.setting(key) or (settings_of(self.name).in_force(key) if self.knows_settings else "") or ""
+
+    @property
+    def knows_settings(self) -> bool:
+        return self._setting("SelectType") is not None
+
+    @property
+    def select_parameters(self) -> str:
+        return self.setting("SelectTypeParameters") if self._is_linear else self.selected("SelectTypeParameters")
+
+    @property
+    def _is_linear(self) -> bool:
+        return self.selected("SelectType").lower().endswith("linear")
+
+    def schedules_memory(self, partition: Partition) -> bool:
+        """Whether jobs there wait for each other's memory, as they do at most sites."""
+        return not self.knows_settings or "memory" in (self.select_parameters + partition.select_parameters).lower()
+
     @functools.cached_property
     def release(self) -> Release | None:
-        return self._read("release of Slurm", installed_release)
+        return self._read_once("release of Slurm", installed_release, 0)
 
     def hides(self, part: str) -> bool | None:
         """Whether PrivateData names `part`, such as jobs. Slurm leaves those out silently. None if we cannot tell."""
@@ -119,9 +159,30 @@ class Cluster:
             jobs = [job for job in jobs if is_of_submission(job, first)]
         return sorted(jobs, key=lambda job: (job.end_time or _NOT_YET, job.start_time or _NOT_YET))
 
+    def own_jobs(self, since: datetime) -> tuple[list[Job], list[Job]]:
+        """This user's jobs in the queue, and those since then in accounting."""
+        current = self._read("queue", lambda: squeue.jobs_of_user(*_OF_OWN_JOB, cluster=self.name)) or []
+        if not self.release:
+            return current, []
+        accounting = sacct.Accounting(self.release, _OF_A_RUN, _OF_A_STEP, self.name, TIMEOUT_SECONDS)
+        read = functools.partial(accounting.jobs_since, since, [str(os.getuid())], of_federation=False)
+        return current, self._read("accounting records", read) or []
+
+    def requeue_counts(self, job_ids: Sequence[int]) -> dict[int, int]:
+        """How often Slurm's records say that each of these jobs was requeued, for those that they have."""
+        counts: dict[int, int] = {}
+        if self.release:
+            accounting = sacct.Accounting(self.release, (), (), self.name, TIMEOUT_SECONDS)
+            for first in range(0, len(job_ids), _IDS_IN_A_QUERY):
+                read = functools.partial(accounting.jobs, [*map(str, job_ids[first : first + _IDS_IN_A_QUERY])])
+                counts |= {job.job_id: most_requeues(None, job) for job in self._read("accounting records", read) or ()}
+        return counts | {job.job_id: most_requeues(job, None) for job in self.queue(["all"], "state", "restarts")}
+
     def queue(self, states: Sequence[str], *fields: str) -> list[Job]:
         """The jobs in those states, less those that another cluster of the federation has taken."""
-        jobs = self._read("queue", lambda: squeue.jobs(*fields, states=states, cluster=self.name), requests=2)
+        jobs = self._read_once(
+            "queue", lambda: squeue.jobs(*fields, states=states, cluster=self.name), 2, *fields, *states
+        )
         return [job for job in jobs or () if job.state != MOVED]
 
     def limits(self, user: str, qos_names: Sequence[str]) -> Limits:
@@ -132,15 +193,21 @@ class Cluster:
 
     @functools.cached_property
     def partitions(self) -> dict[str, Partition]:
-        return {one.name: one for one in self._read_if_spare("partitions", self.controller.partitions) or []}
+        found = self._read_if_spare("partitions", self.controller.partitions) or []
+        if found and self._is_linear:
+            found = [one._replace(gives_whole_nodes=not one.shares_nodes) for one in found]
+        return {one.name: one for one in found}
 
     def partitions_of(self, job: Job) -> list[Partition]:
         return [self.partitions[name] for name in job.partitions if name in self.partitions]
 
     @functools.cached_property
     def nodes(self) -> dict[str, Node]:
-        nodes = self._read("nodes", lambda: self.controller.nodes(used_gres=True), requests=2)
+        nodes = self._read_once("nodes", lambda: self.controller.nodes(used_gres=True), 2)
         return {node.name: node for node in nodes or []}
+
+    def nodes_if_spare(self) -> dict[str, Node]:
+        return self.nodes if "nodes" in vars(self) or self.has_spare_requests(2) else {}
 
     @functools.cached_property
     def reservations(self) -> list[Reservation]:
@@ -162,15 +229,15 @@ def _find_on(cluster: Cluster, job_id: str) -> Found:
     recorded = [] if parts else cluster.accounting(job_id)
     first = next(iter(parts or recorded), None)
     if first and first.cluster != cluster.name:
-        cluster, gaps = Cluster(first.cluster), cluster.gaps
+        cluster, gaps = Cluster(first.cluster, cluster.shared), cluster.gaps
         cluster.gaps = gaps
     return Found(cluster, parts, recorded)
 
 
-def find_job(job_id: str, option: str | None) -> Found:
+def find_job(job_id: str, option: str | None, shared: Shared | None = None) -> Found:
     """Find the job on the clusters that --clusters or SLURM_CLUSTERS names. Raises if several have that id."""
     names = clusters_for([job_id], option)
-    searched = [_find_on(Cluster(name), job_id) for name in names]
+    searched = [_find_on(Cluster(name, shared), job_id) for name in names]
     having = {found.cluster.name: found for found in searched if found.parts or found.recorded}
     if len(having) > 1 and not is_federated(leading_id(job_id)):  # each of a federation has a copy of one that waits
         raise on_several(job_id, list(having))

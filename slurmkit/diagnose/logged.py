@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from slurmkit.diagnose.ended.ending import Ending, cite, logged_exit_code, logged_state
+from slurmkit.diagnose.ended.ending import STATE_OF_LINE, Ending, cite, logged_exit_code, logged_state
+from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, OUTPUT_NOT_OPENED, is_a_kill
 from slurmkit.diagnose.ended.judge import add_unkillable, judge_ended
 from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.requeue.attempts import nodes_of
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
 from slurmkit.diagnose.requeue.report import Requeue, show_time
@@ -32,12 +34,42 @@ def last_run(logged: LoggedJob) -> list[Event]:
     return attempt.afterwards if attempt.requeue else attempt.events
 
 
-def add_logs(ending: Ending, logged: LoggedJob) -> None:
-    ending.events += last_run(logged)
-    if ending.status_may_lack_128 and (code := logged_exit_code(ending.events)):
-        ending.job, ending.status_may_lack_128 = ending.job.changed(exit_code=code), False
+def _agrees(line: Event, ending: Ending) -> bool:
+    """Whether Slurm's record of the job bears the line out. Users can put whole lines into a log, with a line break."""
+    job, codes = (
+        ending.job,
+        [ending.job.exit_code, ending.job.steps_exit_code, *(s.exit_code for s in ending.job.steps)],
+    )
+    has_output = bool(ending.output and ending.output.modified)
+    if line.kind in STATE_OF_LINE or line.kind in ("kill_request", "stopped", "unkillable"):
+        was_stopped = job.state not in ("COMPLETED", "FAILED")
+        return job.state == STATE_OF_LINE[line.kind] if line.kind in STATE_OF_LINE else was_stopped
+    if line.kind in ("oom_kill", "over_memory", "step_stopped"):
+        was_killed = job.state in ("OUT_OF_MEMORY", "CANCELLED") or any(map(is_a_kill, codes))
+        # slurmstepd writes these to the job's output too, but the controller's own kill for memory is only logged.
+        return was_killed and (job.state != "COMPLETED" or not has_output)
+    if line.kind == "cannot_open":
+        return job.exit_code == OUTPUT_NOT_OPENED or (job.exit_code == ExitCode(status=1) and not ending.last_lines)
+    if line.kind in ("prolog_failed", "launch_failed"):
+        return not has_output and job.state != "COMPLETED" and job.why.text != "NonZeroExitCode"
+    code = logged_exit_code([line])
+    return not code or code in (job.exit_code, ExitCode(job.exit_code.status + KILLED_IN_SHELL))
+
+
+def _add_lines(ending: Ending, lines: list[Event], logged: LoggedJob) -> None:
+    # slurmstepd writes some lines to both the log and the job's output.
+    known = {event.record.message.partition("error: ")[2] for event in lines}
+    ending.events = lines + [one for one in ending.events if one.record.message.partition("error: ")[2] not in known]
     for line in ending.lines("killed_with_node")[:1]:
         ending.node_lines = logged.nearby.node_failure(line.nodes, line)
+
+
+def add_logs(ending: Ending, logged: LoggedJob) -> None:
+    """Add the detail that the logs have to an ending that Slurm has on record."""
+    lines = [line for line in last_run(logged) if _agrees(line, ending)]
+    _add_lines(ending, lines, logged)
+    if ending.status_may_lack_128 and (code := logged_exit_code(lines)):
+        ending.job, ending.status_may_lack_128 = ending.job.changed(exit_code=code), False
 
 
 def _after_requeue(job: str, requeue: Requeue) -> Verdict:
@@ -56,9 +88,7 @@ def _add_never_runnable(verdict: Verdict, job: str, lines: list[Event], again: b
     else:
         verdict.summary += f" It can never run in {where}, since no nodes there can meet its request."
     verdict.evidence += map(cite, lines)
-    verdict.next_steps.insert(
-        0, f"Compare `scontrol show job {job}` with `sinfo -N -l`, and submit it with a request or partition that fits."
-    )
+    verdict.next_steps.insert(0, Next.COMPARE_WITH_NODES(job=job))
 
 
 def _judge_one(logged: LoggedJob) -> tuple[str | None, Verdict]:
@@ -71,7 +101,7 @@ def _judge_one(logged: LoggedJob) -> tuple[str | None, Verdict]:
     if final := logged_state(deciding):
         job = Job(report.job_id, state=final, nodes=tuple(nodes_of(attempt.start)))
         ending = Ending(job.changed(exit_code=logged_exit_code(events) or ExitCode(), **parse_display_id(report.job)))
-        add_logs(ending, logged)
+        _add_lines(ending, events, logged)
         return final, judge_ended(ending)
     if has_started and not attempt.requeue:
         started = f" at {show_time(attempt.start.time)}" if attempt.start and attempt.start.time else ""
@@ -79,7 +109,7 @@ def _judge_one(logged: LoggedJob) -> tuple[str | None, Verdict]:
         add_unkillable(verdict, events)
         return "RUNNING", verdict
     if not attempt.requeue and not stuck:
-        step = f"On the cluster, `slurmkit why {report.job}` without --log asks the controller."
+        step = Next.ASK_THE_CONTROLLER(job=report.job)
         verdict = Verdict("unknown", f"These logs show neither a start nor an end of job {report.job}.", [], [step])
         return "PENDING" if attempt.first("submit") else None, verdict
     verdict = Verdict("resources", f"Job {report.job} has not started.")

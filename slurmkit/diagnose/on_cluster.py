@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from slurmkit.diagnose import words
+from slurmkit.diagnose.ceilings import longest_time, most_memory
 from slurmkit.diagnose.cluster import Cluster
-from slurmkit.diagnose.ended.ending import add_output, ending_of
+from slurmkit.diagnose.ended.causes import find_memory_kill
+from slurmkit.diagnose.ended.ending import Ceiling, Ending, add_output, ending_of
 from slurmkit.diagnose.ended.judge import judge_ended
+from slurmkit.diagnose.ended.output import MOST_BYTES, is_full
 from slurmkit.diagnose.logged import add_logs
+from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending.judge import judge_heterogeneous, judge_pending, kind_of
 from slurmkit.diagnose.pending.wait import is_foreseeable
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
@@ -24,7 +29,7 @@ _PAUSED = {
     "`scontrol suspend` an admin must resume it.",
     "STOPPED": "was stopped on {nodes} by SIGSTOP, and keeps its nodes.",
 }
-BYTES_OF_A_TASK = 1 << 16  # of its output
+_BYTES_OF_ALL_OUTPUTS, _LEAST_BYTES = 128 << 20, 16 << 10
 
 
 def _blocked_step(job: Job, cluster: Cluster, python: str) -> Verdict | None:
@@ -45,14 +50,16 @@ def _blocked_step(job: Job, cluster: Cluster, python: str) -> Verdict | None:
         + (f": {shlex.join(srun.command)}" if srun.command else ".")
         for srun in waiting
     ]
+    next_steps = [Next.SHOW_STEPS(job=job.display_id)]
+    if first.short_of and first.fix:
+        next_steps.insert(0, Next.UNBLOCK_STEP(options=first.fix))
+    elif not first.command:
+        next_steps = [Next.SHOW_STEPS_THERE(job=job.display_id, node=first.srun_host, user=job.user)]
     return Verdict(
         "blocked_step",
         f"Job {job.display_id} is running, but {sruns} for its step to start. {cause}.",
         evidence=words.first_few(commands, "srun"),
-        next_steps=[
-            *([f"{first.fix[0].upper()}{first.fix[1:]}."] if first.fix else []),
-            f"`slurmkit steps {job.display_id}` shows what each step holds.",
-        ],
+        next_steps=next_steps,
     )
 
 
@@ -63,7 +70,7 @@ def judge_running(job: Job, cluster: Cluster, python: str) -> Verdict:
     if job.end_time and is_foreseeable(job.end_time, cluster.now) and job.state == "RUNNING":
         evidence.append(f"Its time limit ends at {words.moment(job.end_time, cluster.now)}.")
     if job.state in _PAUSED:
-        steps = [f"`scancel --signal=CONT {job.display_id}` lets it go on."] if job.state == "STOPPED" else []
+        steps = [Next.CONTINUE(job=job.display_id)] if job.state == "STOPPED" else []
         return Verdict("running", f"Job {job.display_id} {_PAUSED[job.state].format(nodes=nodes)}", evidence, steps)
     summary = f"Job {job.display_id} is running on {nodes}."
     if job.why.text == "Prolog":
@@ -75,7 +82,7 @@ def judge_running(job: Job, cluster: Cluster, python: str) -> Verdict:
         summary += " No srun in it is waiting."
     except SlurmCommandError as error:
         evidence.append(f"Its steps could not be read ({error}).")
-    return Verdict("running", summary, evidence, [f"`slurmkit top {job.display_id}` shows what it is doing."])
+    return Verdict("running", summary, evidence, [Next.SHOW_USE(job=job.display_id)])
 
 
 def _unfinished_tasks(parts: Sequence[Job], cluster: Cluster, python: str) -> list[Tasks]:
@@ -98,6 +105,31 @@ def _unfinished_tasks(parts: Sequence[Job], cluster: Cluster, python: str) -> li
     return groups
 
 
+def _judge_within_limits(ending: Ending, cluster: Cluster, known: dict[bool, Ceiling]) -> Verdict:
+    """Judge the ending. If it needs more time or memory, first find out how much the site allows.
+
+    `known` has the ceilings of the other tasks of its array, by whether they ran out of time.
+    """
+    job, is_late = ending.job, ending.job.state == "TIMEOUT"
+    if is_late or find_memory_kill(ending):
+        if is_late not in known:
+            known[is_late] = (
+                Ceiling(longest_time(job, cluster)) if is_late else Ceiling(None, most_memory(job, cluster))
+            )
+        ending.ceiling = known[is_late]
+    return judge_ended(ending)
+
+
+def with_outputs(endings: Sequence[Ending], cluster: Cluster) -> Iterator[Ending]:
+    """Read each one's output in turn. The more there are, the less of each is read."""
+    most_bytes = min(max(_BYTES_OF_ALL_OUTPUTS // (len(endings) or 1), _LEAST_BYTES), MOST_BYTES)
+    has_no_room = functools.cache(is_full)  # a parallel file system asks each of its servers
+    for ending in endings:
+        add_output(ending, cluster.release, most_bytes, has_no_room)
+        yield ending
+        ending.output = None
+
+
 def _finished_tasks(parts: Sequence[Job], recorded: Sequence[Job], cluster: Cluster) -> list[Tasks]:
     by_id = {job.job_id: job for job in recorded}
     in_queue = {task for part in parts for task in part.task_ids}
@@ -112,14 +144,12 @@ def _finished_tasks(parts: Sequence[Job], recorded: Sequence[Job], cluster: Clus
         if job.state not in WAITING | RUNNING:
             tasks_of_job.setdefault(job, []).append(task)
     finished += [(tasks, ending_of(None, job)) for job, tasks in tasks_of_job.items()]
-    groups = []
-    for ids, ending in finished:
-        # Accounting has every step, so with it a task that completed has nothing more to say.
-        steps = ending.job.steps
-        if not (ending.job.state == "COMPLETED" and steps and not any(any(step.exit_code) for step in steps)):
-            add_output(ending, cluster.release, BYTES_OF_A_TASK)
-        groups.append(Tasks(ids, ending.job.state, judge_ended(ending), ending.job.exit_code))
-    return groups
+    ceilings: dict[bool, Ceiling] = {}
+    endings = with_outputs([ending for _, ending in finished], cluster)
+    return [
+        Tasks(ids, ending.job.state, _judge_within_limits(ending, cluster, ceilings), ending.job.exit_code)
+        for (ids, _), ending in zip(finished, endings)
+    ]
 
 
 def judge_array(
@@ -140,16 +170,16 @@ def judge_array(
 
 def _judge_end(part: Job | None, recorded: Job | None, logged: LoggedJob | None, cluster: Cluster) -> Verdict:
     ending = ending_of(part, recorded)
+    add_output(ending, cluster.release)
     if logged:
         add_logs(ending, logged)
-    add_output(ending, cluster.release)
     job = ending.job
     # Of a job that the controller has forgotten, a node's present state says nothing.
     may_be_a_prolog = job.state == "CANCELLED" and ending.left_no_output
     if part and job.nodes and (job.state in ("NODE_FAIL", "BOOT_FAIL") or may_be_a_prolog):
         nodes = (cluster.nodes[name] for name in job.nodes if name in cluster.nodes)
         ending.node_reasons = {node.name: node.reason for node in nodes if node.trouble}
-    verdict = judge_ended(ending)
+    verdict = _judge_within_limits(ending, cluster, {})
     code = ":".join(map(str, job.exit_code))
     place = f" on {words.listed(job.nodes)}" if job.nodes else ""
     verdict.evidence.append(f"Slurm shows it as {(part or job).state}{place}, with ExitCode={code}.")

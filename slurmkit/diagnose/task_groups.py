@@ -7,6 +7,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from slurmkit.diagnose import words
+from slurmkit.diagnose.ended.messages import COMMAND_FAILED
+from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import TaskGroup, Verdict
 from slurmkit.model.job import ON_NODES, WAITING
 from slurmkit.notation.cpulist import format_cpu_list
@@ -30,7 +32,9 @@ class Tasks:
             return "waiting"
         if self.state in ON_NODES:
             return "running"
-        return "completed" if self.verdict.kind == "completed" else "failed"
+        return (
+            "completed" if self.verdict.kind == "completed" and COMMAND_FAILED not in self.verdict.causes else "failed"
+        )
 
 
 def _merged(tasks: Sequence[Tasks]) -> list[Tasks]:
@@ -39,9 +43,17 @@ def _merged(tasks: Sequence[Tasks]) -> list[Tasks]:
     for one in sorted((one for one in tasks if one.ids), key=lambda one: one.ids[0]):
         kind = one.verdict.kind
         detail = one.detail if one.outcome == "waiting" or kind in ("exit_code", "signal") else None
-        had_a_failed_step = kind == "completed" and bool(one.verdict.next_steps)
-        groups.setdefault((kind, one.state, detail, had_a_failed_step), replace(one, ids=[])).ids += one.ids
-    return sorted(groups.values(), key=lambda one: (OUTCOMES.index(one.outcome), -len(one.ids)))
+        if (key := (kind, one.state, detail, *one.verdict.causes)) not in groups:
+            groups[key] = replace(one, ids=[])
+        groups[key].ids += one.ids
+    return sorted(
+        groups.values(),
+        key=lambda one: (
+            OUTCOMES.index(one.outcome),
+            one.outcome == "completed" and not one.verdict.causes,
+            -len(one.ids),
+        ),
+    )
 
 
 def _count_in_words(outcome: str, count: int) -> str:
@@ -60,13 +72,15 @@ def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None)
     in_words = words.listed([_count_in_words(outcome, count) for outcome, count in counts.items()])
     summary = f"Of {words.counted(sum(counts.values()), 'task')} in array {array}, {in_words}."
     verdict = replace(lead.verdict, summary=f"{summary} {lead.verdict.summary}", next_steps=[*lead.verdict.next_steps])
-    if lead.verdict.kind == "completed" and not lead.verdict.next_steps:
+    if lead.verdict.kind == "completed" and not lead.verdict.causes:
         verdict = Verdict("completed", summary)
     verdict.tasks = [
-        TaskGroup(format_cpu_list(one.ids), len(one.ids), one.state, one.verdict.kind, one.verdict.summary)
+        TaskGroup(
+            format_cpu_list(one.ids), len(one.ids), one.state, one.verdict.kind, one.verdict.summary, one.verdict.causes
+        )
         for one in groups
     ]
     if failed := [task for group in groups if group.outcome == "failed" for task in group.ids]:
         verdict.rerun = f"--array={format_cpu_list(failed)}" + (f"%{throttle}" if throttle else "")
-        verdict.next_steps.append(f"To run the failed tasks again, submit the script with {verdict.rerun}.")
+        verdict.next_steps.append(Next.RERUN(options=verdict.rerun))
     return lead.state, verdict

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from slurmkit.diagnose.next_steps import NextStep
+
 
 class Citation(str):
     """Evidence that is a line of a file, and so is shown unbroken."""
@@ -44,6 +46,7 @@ class TaskGroup:
     kind: str
     summary: str
     """Of the group's first task."""
+    causes: list[str]
 
 
 @dataclass
@@ -51,10 +54,15 @@ class Verdict:
     kind: str
     summary: str
     evidence: list[str] = field(default_factory=list)
-    next_steps: list[str] = field(default_factory=list)
+    next_steps: list[NextStep] = field(default_factory=list)
     never_starts: bool | None = None
     """True if only a change to the job or to the cluster's settings lets it start."""
     limit: Limit | None = None
     output: Output | None = None
     tasks: list[TaskGroup] = field(default_factory=list)
     rerun: str | None = None
+    causes: list[str] = field(default_factory=list)
+    """What lies behind the kind."""
+
+    def add_causes(self, *causes: str) -> None:
+        self.causes = list(dict.fromkeys([*self.causes, *causes]))

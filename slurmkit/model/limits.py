@@ -82,9 +82,10 @@ class Cap:
         """The limit as Slurm charges it, for all the threads of the job's cores. Its pending record lacks those."""
         if not self.requested or not self.follows_cpus(request):
             return self
-        cpus, size = request.tres.get("cpu") or request.cpus, request.cpus_per_core
-        charged = max(math.ceil(cpus / size), request.nodes) * size
-        return replace(self, requested=round(self.requested * max(charged / cpus, 1)))
+        growth = request.cpus_charged / (request.tres.get("cpu") or request.cpus)
+        if self.resource == "billing" and (billed := request.rates.bill(request.tres)):
+            growth = request.billed_for_whole_cores / billed
+        return replace(self, requested=round(self.requested * growth))
 
     @property
     def is_broken(self) -> bool:

@@ -38,6 +38,7 @@ class Node(NamedTuple):
     gres: Mapping[str, int]
     owner: str  # the user whose job has it with --exclusive=user
     used_gres: Mapping[str, int] = {}  # only if the reader was asked for it
+    system_cpus: int = 0  # kept from jobs
 
     @property
     def trouble(self) -> frozenset[str]:
@@ -86,6 +87,10 @@ class Partition(NamedTuple):
     gives_whole_nodes: bool = False
     allowed: Mapping[str, frozenset[str]] = {}  # by Groups, Accounts and Qos, where not all are
     denied: Mapping[str, frozenset[str]] = {}
+    shares_nodes: bool = False  # as with OverSubscribe=FORCE
+    select_parameters: str = ""
+    has_default_for_gpus: bool = False  # of memory
+    billing_weights: Mapping[str, float] = {}
 
 
 class Reservation(NamedTuple):
@@ -103,6 +108,7 @@ class License(NamedTuple):
     total: int
     used: int
     reserved: int
+    used_elsewhere: int  # outside Slurm, as the license server last said
 
 
 class Obstacle(NamedTuple):

@@ -5,8 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from slurmkit.notation.tres import gpus_in, mib_per_node
+
+
+class Rates(NamedTuple):
+    """How a partition bills a job. With no weights, each CPU is one unit."""
+
+    weights: Mapping[str, float] = {}  # by TRES, with memory by the MiB
+    takes_greatest: bool = False  # of what is on the nodes, as with PriorityFlags=MAX_TRES
+
+    def costs(self, tres: Mapping[str, int]) -> dict[str, float]:
+        return {name: weight * tres[name] for name, weight in (self.weights or {"cpu": 1}).items() if tres.get(name)}
+
+    def bill(self, tres: Mapping[str, int]) -> int:
+        costs = self.costs(tres)
+        on_nodes = [costs.pop(name) for name in list(costs) if name in ("cpu", "mem", "node") or "gres/" in name]
+        return int((max(on_nodes, default=0) if self.takes_greatest else sum(on_nodes)) + sum(costs.values()))
 
 
 @dataclass(frozen=True)
@@ -34,10 +50,11 @@ class Shape:
     excluded: tuple[str, ...] = ()
     exclusive: bool = False
     exclusive_to_user: bool = False  # as with --exclusive=user
-    wants_all_memory: bool = False  # as with --mem=0
+    wants_all_memory: bool = False  # as with --mem=0, or with no amount at a site that has no default
     limits_its_threads: bool = False  # as with --threads-per-core, --ntasks-per-core or --hint=nomultithread
     cpus_per_core: int = 1  # where it is granted whole cores; only the nodes can tell
     tres: Mapping[str, int] = field(default_factory=dict)  # the totals that Slurm counts against limits, if recorded
+    rates: Rates = field(default_factory=Rates)  # only its partition can tell
 
     @classmethod
     def of_tres(cls, tres: Mapping[str, int]) -> Shape:
@@ -58,6 +75,17 @@ class Shape:
     def cpus_on_whole_cores(self) -> int:
         """The CPUs on one node, rounded up to whole cores."""
         return math.ceil(self.cpus_per_node / self.cpus_per_core) * self.cpus_per_core
+
+    @property
+    def cpus_charged(self) -> int:
+        """The CPUs on all its nodes, with all the threads of their cores. A pending job's record lacks those."""
+        cpus = self.tres.get("cpu") or self.cpus
+        return max(max(math.ceil(cpus / self.cpus_per_core), self.nodes) * self.cpus_per_core, cpus)
+
+    @property
+    def billed_for_whole_cores(self) -> int:
+        memory = {"mem": self.cpus_charged * self.mib_per_cpu} if self.mib_per_cpu else {}
+        return self.rates.bill({**self.tres, "cpu": self.cpus_charged, **memory})
 
     @property
     def mib_on_a_node(self) -> int:

@@ -23,13 +23,15 @@ class _Pattern:
             return 1
         return _size_of(self.brackets[-1], *self.brackets[:index])
 
-    def names(self) -> list[str]:
+    def names(self, most: "int | None" = None) -> list[str]:
+        from itertools import islice  # not at the top, since cpus() loads this module
+
         names = [self.texts[0]]
         for bracket, text in zip(self.brackets, self.texts[1:]):
-            ends = [f"{number:0{width}}{text}" for numbers, width in bracket for number in numbers]
+            ends = list(islice((f"{number:0{width}}{text}" for numbers, width in bracket for number in numbers), most))
             if bracket is self.brackets[-1]:
-                return [name + end for name in names for end in ends]
-            names = [name + end for end in ends for name in names]
+                return list(islice((name + end for name in names for end in ends), most))
+            names = list(islice((name + end for end in ends for name in names), most))
         return names
 
     def find(self, name: str, start: int = 0) -> "int | None":
@@ -99,6 +101,14 @@ def _parse(text: str) -> list[_Pattern]:
 def expand_hostlist(text: str) -> list[str]:
     """Expand `"n[09-10],a1"` to `["n09", "n10", "a1"]`, in the order of `scontrol show hostnames`, with duplicates."""
     return [name for pattern in _parse(text) for name in pattern.names()]
+
+
+def first_in_hostlist(text: str, most: int) -> list[str]:
+    """Expand only the first names, however many it has."""
+    names: list[str] = []
+    for pattern in _parse(text):
+        names += pattern.names(most - len(names))[: most - len(names)]
+    return names
 
 
 def find_in_hostlist(text: str, name: str) -> "tuple[int | None, int]":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from slurmkit.notation import whole_number
@@ -19,6 +20,17 @@ def parse_tres(text: str) -> dict[str, int]:
         if name and count is not None:
             amounts[name] = count
     return amounts
+
+
+def parse_billing_weights(text: str) -> dict[str, float]:
+    """Read TRESBillingWeights, as in `CPU=1.0,Mem=0.25G,GRES/gpu=2`. Memory's weight is then for each MiB."""
+    weights = {}
+    for name, number, unit in re.findall(
+        r"([^=,\"]{1,99})=(\d{1,15}\.?\d{0,15}|\.\d{1,15})([KMGTP]?)", text, re.A | re.I
+    ):
+        power = " KMGTP".index(unit.upper() or " ") - (2 if unit and name.lower() == "mem" else 0)
+        weights[name.lower()] = float(number) / 1024.0**power
+    return weights
 
 
 def mib_per_node(tres: Mapping[str, int]) -> int | None:

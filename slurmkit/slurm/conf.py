@@ -22,6 +22,7 @@ NO_ROOT = Path("/")
 _USUAL_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
 _PLUGIN_DIRECTORIES = ("lib*/slurm", "lib*/slurm-wlm", "lib/*/slurm-wlm")
 _INCLUDE = re.compile(r"include\s+(\S+)", re.I)
+_OF_ONE_PART = re.compile(r"(?:Partition|Node)Name\s*=", re.I)  # some of its keys are also the cluster's
 _SETTING = re.compile(r'(?:^|\s)(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 
 
@@ -98,7 +99,7 @@ class SlurmConf:
         for line in _lines(path):
             if include := _INCLUDE.match(line):
                 self._read(self._included(include[1], path), (*including, path))
-            else:
+            elif not _OF_ONE_PART.match(line):
                 self._values |= {key.lower(): quoted or plain for key, quoted, plain in _SETTING.findall(line)}
 
     def _included(self, name: str, including: Path) -> Path:
@@ -184,6 +185,10 @@ class ClusterSettings:
         if written is None and may_ask_controller and self._running:
             return self._running.get(key.lower(), "")
         return written
+
+    def in_force(self, key: str) -> str | None:
+        """The value, or else Slurm's default, which only the controller can tell, as it differs by release."""
+        return self.get(key) or self._running.get(key.lower())
 
 
 @functools.cache

@@ -127,7 +127,7 @@ def _request(fields: Mapping[str, str]) -> Shape:
         excluded=tuple(expand_hostlist(fields.get("ExcNodeList", ""))),
         exclusive=exclusive,
         exclusive_to_user="USER" in (fields.get("Exclusive"), fields.get("OverSubscribe")),
-        wants_all_memory=fields.get("MinMemoryNode") == "0" and tres.get("mem", 0) > 0,
+        wants_all_memory=fields.get("MinMemoryNode") == "0" and not mib_per_gpu,
         limits_its_threads=not all(fields.get(name, "*").endswith("*") for name in ("ReqB:S:C:T", "NtasksPerN:B:S:C")),
         tres=tres,
     )

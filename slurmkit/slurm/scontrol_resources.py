@@ -11,9 +11,11 @@ from collections.abc import Mapping
 from slurmkit.model.limits import Amount, Amounts, Association, Limits, Qos
 from slurmkit.model.resources import License, Node, Partition, Reservation, node_states
 from slurmkit.notation import whole_number
+from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.notation.gres import parse_gres
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.times import from_epoch, parse_duration
+from slurmkit.notation.tres import parse_billing_weights
 from slurmkit.slurm.scontrol_jobs import word_fields
 
 _AMOUNT = re.compile(r"(?:([^=]+)=)?(N|\d{1,20})(?:\((\d{1,20})(?:\.\d+)?\))?", re.A)
@@ -36,6 +38,8 @@ def _node(record: str) -> Node:
         return whole_number(fields.get(name, "")) or 0
 
     name, cores = fields["NodeName"], number("Sockets") * number("CoresPerSocket")
+    # Before 22.05 there is no CPUEfctv.
+    cpus = number("CPUEfctv") or number("CPUTot") - len(parse_cpu_list(fields.get("CPUSpecList", "")))
     return Node(
         name=name,
         hostname=fields.get("NodeHostName", name),
@@ -44,7 +48,7 @@ def _node(record: str) -> Node:
         reason=reason.partition("\n")[0].strip(),
         partitions=_names(fields.get("Partitions", "")),
         features=_names(fields.get("AvailableFeatures", "")),
-        cpus=number("CPUEfctv") or number("CPUTot"),
+        cpus=cpus,
         used_cpus=number("CPUAlloc"),
         cpus_per_core=max(number("CPUTot") // cores, 1) if cores else 1,
         installed_mib=number("RealMemory"),
@@ -53,6 +57,7 @@ def _node(record: str) -> Node:
         gres=parse_gres(fields.get("Gres", "")),
         owner=fields.get("Owner", "").partition("(")[0],
         used_gres=parse_gres(fields.get("GresUsed", "")),
+        system_cpus=number("CPUTot") - cpus,
     )
 
 
@@ -91,6 +96,10 @@ def parse_partitions(printed: str) -> list[Partition]:
             gives_whole_nodes=row.get("OverSubscribe") == "EXCLUSIVE" or row.get("Exclusive") == "NODE",
             allowed=_access(row, "Allow"),
             denied=_access(row, "Deny"),
+            shares_nodes=row.get("OverSubscribe", "").startswith("FORCE"),
+            select_parameters=row.get("SelectTypeParameters", ""),
+            has_default_for_gpus="DefMemPerGPU" in row.get("JobDefaults", ""),
+            billing_weights=parse_billing_weights(row.get("TRESBillingWeights", "")),
         )
         for row in rows
         if "PartitionName" in row
@@ -117,8 +126,9 @@ def parse_reservations(printed: str) -> list[Reservation]:
 
 
 def parse_licenses(printed: str) -> dict[str, License]:
+    counts = ("Total", "Used", "Reserved", "LastDeficit")
     return {
-        row["LicenseName"]: License(*(whole_number(row.get(name, "")) or 0 for name in ("Total", "Used", "Reserved")))
+        row["LicenseName"]: License(*(whole_number(row.get(name, "")) or 0 for name in counts))
         for row in map(word_fields, printed.splitlines())
         if "LicenseName" in row
     }

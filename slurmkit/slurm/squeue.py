@@ -10,6 +10,7 @@ from slurmkit.model.job import ExitCode, Job, parse_display_id
 from slurmkit.model.shape import Shape
 from slurmkit.notation import whole_number
 from slurmkit.notation.gres import parse_gres
+from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import parse_duration
 from slurmkit.notation.tres import parse_tres
@@ -60,6 +61,11 @@ COLUMNS = {
     "is_batch": Column("BatchFlag", "0".__ne__),
     "script_path": Column("Command"),
     "directory": Column("WorkDir"),
+    "nodes": Column("NodeList", lambda cell: tuple(expand_hostlist(columns.text(cell)))),
+    "restarts": Column("RestartCnt", whole_number),
+    "output_path": Column("STDOUT", columns.text_or_none),
+    "error_path": Column("STDERR", columns.text),
+    "steps_exit_code": Column("DerivedEC", ExitCode.parse),
 }
 _IDS = {"job_id": Column("JobID", whole_number), "display_id": Column("JobArrayID")}
 
@@ -81,6 +87,17 @@ def jobs(
 ) -> list[Job]:
     """Return everyone's jobs in those states, by id, with their ids and the named `fields` filled in."""
     return _read(fields, ["--sort=i", f"--states={','.join(states)}"], cluster, timeout)
+
+
+def _has_wrong_default(job: Job) -> bool:
+    """Older releases show a task of an array with the default output of a plain job."""
+    return bool(job.array_job_id) and job.output_path == job.error_path == f"{job.directory}/slurm-{job.job_id}.out"
+
+
+def jobs_of_user(*fields: str, cluster: str | None) -> list[Job]:
+    """Return this user's jobs. The tasks of an array that wait share one record."""
+    found = _read(fields, ["--states=all", f"--user={os.getuid()}"], cluster, TIMEOUT_SECONDS)
+    return [job.changed(output_path=None, error_path="") if _has_wrong_default(job) else job for job in found]
 
 
 def own_jobs(*fields: str) -> dict[str, Job]:

@@ -3,27 +3,40 @@
 from __future__ import annotations
 
 import os
-import shlex
 from datetime import timedelta
 from typing import NamedTuple
 
-from slurmkit.diagnose import words
+from slurmkit.diagnose import commands, words
 from slurmkit.diagnose.ended.ending import AT_ONCE, WENT_ON, Ending, cite
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY, OUTPUT_NOT_OPENED
+from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.requeue.explanations import about_failed_node
 from slurmkit.diagnose.verdict import Verdict
-from slurmkit.model.advice import Measurement, suggest
+from slurmkit.model.advice import Measurement, is_idle, suggest
 from slurmkit.model.job import ExitCode, Job
-from slurmkit.notation.sizes import MIB, format_bytes
+from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory
+from slurmkit.notation.times import whole_minutes
+
+_IDLE = "It was idle: it used next to no CPU, and no GPU that Slurm knows of."
+
+
+def was_idle(job: Job) -> bool | None:
+    """None if nothing measured it. With no sampler, accounting lacks the CPU time of all that was killed."""
+    steps = [step for step in job.steps if step.step != "extern"]
+    seconds = int(job.elapsed.total_seconds()) if job.elapsed else 0
+    used = int(1000 * sum(step.cpu_seconds or 0 for step in job.steps))
+    if not is_idle(Measurement(seconds, cpu_milliseconds=used, used_gpus=any(step.gpu_percent for step in steps))):
+        return False if used else None
+    return True if any(step.largest_peak_bytes for step in steps) else None
 
 
 def judge_node_failure(ending: Ending) -> Verdict:
     if ending.job.why.text == "PartitionDown" or ending.lines("killed_with_partition"):
         summary = f"Job {ending.name} was ended{ending.after} because its partition was removed."
-        return Verdict("node_failure", summary, ["Slurm shows that as NODE_FAIL."], ["Submit it to another partition."])
+        return Verdict("node_failure", summary, ["Slurm shows that as NODE_FAIL."], [Next.SUBMIT_ELSEWHERE()])
     if ending.job.state == "NODE_FAIL" and not ending.has_started:
         summary = f"Job {ending.name} was ended before it started, because its partition or its nodes were removed."
-        return Verdict("node_failure", summary, next_steps=["Check the request with `sinfo`, and submit it again."])
+        return Verdict("node_failure", summary, next_steps=[Next.SUBMIT_ELSEWHERE()])
     logged = [node for line in ending.lines("killed_with_node") for node in line.nodes]
     node = (
         ending.job.failed_node
@@ -39,55 +52,61 @@ def judge_node_failure(ending: Ending) -> Verdict:
         summary += f" {happened}"
     elif reason := ending.node_reasons.get(node or ""):
         summary += f' It is now out of service, with the reason "{reason}".'
-        advice = "Ask the admins about that reason."
-    steps = ["Submit it again. With --requeue, Slurm does that by itself.", advice]
+        advice = Next.ASK_ABOUT_REASON()
+    steps = [Next.REQUEUE_NEXT_TIME(), advice]
     others = [f'{name} is now out of service: "{why}".' for name, why in ending.node_reasons.items() if name != node]
     return Verdict("node_failure", summary, [*map(cite, ending.node_lines), *words.first_few(others, "node")], steps)
 
 
 def judge_preempted(ending: Ending) -> Verdict:
     by = next((f" by job {line.details['by']}" for line in ending.events if "by" in line.details), "")
-    steps = [
-        "Use a partition or QOS that is not preempted, or have it save its work as it goes.",
-        "--requeue starts it again by itself only where the site's PreemptMode is REQUEUE.",
-    ]
-    return Verdict("preempted", f"Job {ending.name} was preempted{by}{ending.after}.", next_steps=steps)
+    evidence = ["Slurm starts a preempted job again only with --requeue, and where the site's PreemptMode is REQUEUE."]
+    return Verdict(
+        "preempted", f"Job {ending.name} was preempted{by}{ending.after}.", evidence, [Next.AVOID_PREEMPTION()]
+    )
 
 
-def _more_time(job: Job) -> str:
+def _more_time(ending: Ending) -> NextStep:
+    job, most = ending.job, ending.ceiling.time
+    if job.time_limit and most == job.time_limit:
+        return Next.SAVE_AND_GO_ON()
     elapsed, limit = (int(time.total_seconds()) if time else 0 for time in (job.elapsed, job.time_limit))
-    return suggest(Measurement(elapsed, limit, out_of_time=True)).options()["time"]
+    more = suggest(Measurement(elapsed, limit, out_of_time=True))
+    if most and job.time_limit and most > job.time_limit:  # a job that had more has a QOS that lifts the limit
+        more = more._replace(minutes=min(more.minutes or 0, whole_minutes(most)))
+    options = f"--time={more.options()['time']}" if limit else "twice its --time"
+    return (Next.MORE_TIME_IF_BUSY if was_idle(job) is None else Next.MORE_TIME)(options=options)
 
 
 def judge_time_limit(ending: Ending) -> Verdict:
     logged = [line.details["why"] for line in ending.lines("timed_out") if "why" in line.details]
     if ending.job.state == "DEADLINE":
         summary = f"Job {ending.name} was ended{ending.after}, because it could not finish by its --deadline."
-        return Verdict(
-            "time_limit", summary, next_steps=["Submit it again with a later --deadline or a shorter --time."]
-        )
+        return Verdict("time_limit", summary, next_steps=[Next.LATER_DEADLINE()])
     if logged or "at or exceeds" in ending.job.why.text:
         summary = (
             f"Job {ending.name} was ended{ending.after} by a limit: {logged[0] if logged else ending.job.why.text}."
         )
-        return Verdict("time_limit", summary, next_steps=["Ask the admins or the account's coordinator for more."])
+        return Verdict("time_limit", summary, next_steps=[Next.ASK_FOR_MORE()])
     if ending.job.why.text.startswith("Reservation"):
         return Verdict("time_limit", f"Job {ending.name} was ended{ending.after}, when its reservation ended.")
     if ending.job.why.text == "InactiveLimit" or any(
         "inactivity" in line.record.text for line in ending.lines("timed_out")
     ):
         summary = f"Job {ending.name} was ended because its salloc or srun had stopped answering (InactiveLimit)."
-        return Verdict("time_limit", summary, next_steps=["Use sbatch, or keep the terminal alive with tmux."])
+        return Verdict("time_limit", summary, next_steps=[Next.USE_SBATCH()])
     limit = f" of {words.span(ending.job.time_limit)}" if ending.job.time_limit else ""
-    more = f", such as --time={_more_time(ending.job)}" if ending.job.time_limit else " (--time)"
-    step = f"Submit it again with more time{more}. --signal=B:USR1@60 warns the script, so that it can save its work."
-    return Verdict("time_limit", f"Job {ending.name} reached its time limit{limit}, and Slurm killed it.", [], [step])
+    summary = f"Job {ending.name} reached its time limit{limit}, and Slurm killed it."
+    if idle := was_idle(ending.job):
+        return Verdict("time_limit", f"{summary} {_IDLE}", next_steps=[Next.FIND_THE_HANG()], causes=["idle"])
+    unknown = ["Nothing here has measured its use of CPUs and GPUs, which would tell whether it hung."]
+    return Verdict("time_limit", summary, unknown if idle is None else [], [_more_time(ending)])
 
 
 def judge_cancelled(ending: Ending) -> Verdict:
     if ending.job.why.text == "DependencyNeverSatisfied" or ending.lines("killed_for_dependency"):
         summary = f"Slurm cancelled job {ending.name}, because a job that it depended on did not end as it required."
-        return Verdict("cancelled", summary, next_steps=["Ask `slurmkit why` about that job, and submit both again."])
+        return Verdict("cancelled", summary, next_steps=[Next.SUBMIT_BOTH()])
     logged = [int(line.details["uid"]) for line in ending.lines("kill_request") if "uid" in line.details]
     user_id = ending.job.cancelled_by if ending.job.cancelled_by is not None or not logged else logged[-1]
     if user_id is None and ending.lines("cancelled"):
@@ -101,7 +120,7 @@ def judge_cancelled(ending: Ending) -> Verdict:
         who += ", its own user,"
     elif user_id == 0:
         who += ", that is, by an admin or by Slurm itself,"
-        steps = ["Ask the admins why."]
+        steps = [Next.ASK_ADMINS()]
     return Verdict("cancelled", f"Job {ending.name} was cancelled by {who}{ending.after}".rstrip(",") + ".", [], steps)
 
 
@@ -113,7 +132,7 @@ def judge_step_out_of_time(ending: Ending) -> Verdict | None:
     summary = f"Job {ending.name} failed{ending.after}, when step {steps[-1]} had reached its own time limit."
     if ending.job.state == "COMPLETED":
         summary = f"Step {steps[-1]} reached its own time limit, and Slurm killed it. {WENT_ON}"
-    return Verdict("time_limit", summary, next_steps=["Raise the --time of that srun, or leave it out."])
+    return Verdict("time_limit", summary, next_steps=[Next.MORE_TIME_FOR_STEP()])
 
 
 class MemoryKill(NamedTuple):
@@ -138,17 +157,25 @@ def find_memory_kill(ending: Ending) -> MemoryKill | None:
     return None
 
 
-def _more_memory(job: Job, kill: MemoryKill, limit_bytes: int | None) -> str:
+def _more_memory(ending: Ending, kill: MemoryKill, limit_bytes: int | None) -> NextStep:
+    job, most = ending.job, ending.ceiling.mib_per_node
     if not limit_bytes:
-        return "Submit it again with more memory (--mem)."
+        return Next.MORE_MEMORY(options="twice its --mem")
     killed = Measurement(0, memory_bytes=limit_bytes, peak_bytes=kill.used_bytes, out_of_memory=True)
-    option = f"--mem={suggest(killed).options()['mem']}"
-    if limit_bytes < job.granted.mib_per_node * MIB and (kill.step or "").isdigit():
-        return f"The job had {words.memory(job.granted.mib_per_node)}, so give that srun more of it, such as {option}."
+    more, had = suggest(killed), job.granted.mib_per_node
+    if limit_bytes < had * MIB and (kill.step or "").isdigit():
+        # An srun that asks for more than its job has is refused.
+        mem = more._replace(mib=min(more.mib or had, had)).options()["mem"]
+        return Next.MORE_MEMORY_FOR_STEP(memory=words.memory(had), options=f"--mem={mem}")
+    if most and most * MIB <= limit_bytes:
+        return Next.LARGER_NODES()
+    if most and most < (more.mib or 0):
+        return Next.MORE_MEMORY(options=f"--mem={format_slurm_memory(most)}")
+    options = f"--mem={more.options()['mem']}"
     if job.requested.mib_per_cpu:
         by_cpu = killed._replace(memory_is_divided=True, mib_per_cpu=job.requested.mib_per_cpu)
-        option += f" or --mem-per-cpu={suggest(by_cpu).options()['mem-per-cpu']}"
-    return f"Submit it again with more memory, such as {option}."
+        options += f" or --mem-per-cpu={suggest(by_cpu).options()['mem-per-cpu']}"
+    return Next.MORE_MEMORY(options=options)
 
 
 def judge_memory(ending: Ending, kill: MemoryKill) -> Verdict:
@@ -175,9 +202,9 @@ def judge_memory(ending: Ending, kill: MemoryKill) -> Verdict:
     summary += "."
     if ending.job.state == "COMPLETED":
         summary += f" {WENT_ON}"
-    verdict = Verdict("out_of_memory", summary, next_steps=[_more_memory(ending.job, kill, limit_bytes)])
+    verdict = Verdict("out_of_memory", summary, next_steps=[_more_memory(ending, kill, limit_bytes)])
     if has_unknown_share:
-        verdict.next_steps.append("If that srun has a --mem of its own, raise that too.")
+        verdict.next_steps.append(Next.RAISE_STEPS_MEMORY())
     if record and record.largest_peak_bytes and not kill.used_bytes:
         peak = format_bytes(record.largest_peak_bytes)
         verdict.evidence.append(f"Accounting saw {peak} in its largest task. It samples, so it can miss the peak.")
@@ -187,23 +214,21 @@ def judge_memory(ending: Ending, kill: MemoryKill) -> Verdict:
 def judge_output_path(ending: Ending) -> Verdict | None:
     logged, problem = ending.lines("cannot_open"), ending.unopened
     wrote_nothing = not ending.last_lines and (ending.job.elapsed or timedelta()) <= AT_ONCE
-    is_hidden = (
-        ending.may_hide_unopened_output and ending.job.exit_code == ExitCode(status=1) and problem and wrote_nothing
+    is_hidden = (ending.may_hide_unopened_output and ending.job.exit_code == ExitCode(status=1) and wrote_nothing) and (
+        problem or (ending.full_directory and ending.left_no_output)
     )
     if not (logged or ending.job.exit_code == OUTPUT_NOT_OPENED or is_hidden):
         return None
     never_ran = "seems never to have run" if is_hidden and not logged else "never ran"
     summary = f"Job {ending.name} {never_ran} its script, because Slurm could not open "
-    steps = ["Give --output and --error paths that you can write to on the nodes, and submit it again."]
+    steps = [Next.WRITABLE_OUTPUT()]
     evidence = []
     if problem:
         summary += f"{problem.path}: {problem.why}."
         if problem.path == ending.job.input_path:
-            steps = ["Give --input a file that the nodes can read, and submit it again."]
+            steps = [Next.READABLE_INPUT()]
         elif problem.lacks_directory:
-            steps.insert(
-                0, f"Make the directory before you submit: `mkdir -p {shlex.quote(os.path.dirname(problem.path))}`."
-            )
+            steps.insert(0, Next.MAKE_DIRECTORY(command=commands.typed("mkdir", "-p", os.path.dirname(problem.path))))
     elif logged:
         summary += f"its std{logged[0].details['stream']} file {logged[0].details['why'].rstrip('.')}."
     else:
@@ -221,7 +246,7 @@ def judge_output_path(ending: Ending) -> Verdict | None:
 def judge_not_launched(ending: Ending) -> Verdict | None:
     if "Constraints" in ending.job.why.text and not ending.has_started:
         summary = f"Job {ending.name} was refused, because no set of nodes can meet its request."
-        return Verdict("resources", summary, next_steps=["`slurmkit lint` checks a script against this cluster."])
+        return Verdict("resources", summary, next_steps=[Next.LINT()])
     failed = ending.lines("prolog_failed", "launch_failed")
     # Older releases put this line in place of the script, and newer ones cancel the job and drain the node.
     is_replaced = len(ending.last_lines) == 1 and ending.last_lines[0].startswith("Error running slurm prolog")
@@ -229,6 +254,6 @@ def judge_not_launched(ending: Ending) -> Verdict | None:
     if failed or is_replaced or (is_drained and ending.job.cancelled_by != ending.job.user_id):
         is_launch = failed and failed[0].kind == "launch_failed"
         what = "its node could not launch it" if is_launch else "the site's prolog failed"
-        steps = ["Submit it again, and tell the admins."]
+        steps = [Next.SUBMIT_AND_TELL()]
         return Verdict("node_failure", f"Job {ending.name} never ran, because {what}.", [*map(cite, failed)], steps)
     return None

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import NamedTuple
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
-from slurmkit.diagnose.ended.output import MOST_BYTES, JobOutput, Unopened, read_output, why_not_writable
+from slurmkit.diagnose.ended.messages import Message
+from slurmkit.diagnose.ended.output import MOST_BYTES, JobOutput, Unopened, is_full, read_output, why_not_writable
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, seconds_between
 from slurmkit.diagnose.verdict import Citation
@@ -22,7 +25,7 @@ WENT_ON = "The script went on and exited with 0, so Slurm shows the job as COMPL
 _NO_TASK = 4294967294  # what %a stands for outside an array
 _STATE_OF_REASON = {"TimeLimit": "TIMEOUT", "OutOfMemory": "OUT_OF_MEMORY", "NonZeroExitCode": "FAILED"}
 # The first of these lines that is there gives the state.
-_STATE_OF_LINE = {
+STATE_OF_LINE = {
     "timed_out": "TIMEOUT",
     "missed_deadline": "DEADLINE",
     "killed_with_node": "NODE_FAIL",
@@ -39,6 +42,13 @@ _STATE_OF_SIGNAL = {
     "NODE FAILURE": "NODE_FAIL",
     "JOB REQUEUE": "REQUEUED",
 }
+
+
+class Ceiling(NamedTuple):
+    """The most that the job could have asked for where it ran, as far as that is known."""
+
+    time: timedelta | None = None
+    mib_per_node: int | None = None
 
 
 @dataclass
@@ -61,6 +71,9 @@ class Ending:
     """What the controller logged of the node that failed."""
     node_reasons: Mapping[str, str] = field(default_factory=dict)
     """Of those of its nodes that are now out of service."""
+    full_directory: str | None = None
+    """That of its output or its work, if the file system has no room."""
+    ceiling: Ceiling = field(default_factory=Ceiling)
 
     @property
     def name(self) -> str:
@@ -69,6 +82,28 @@ class Ending:
     @property
     def last_lines(self) -> list[str]:
         return self.output.last_lines if self.output else []
+
+    @property
+    def has_own_output(self) -> bool:
+        """Whether the name of its output tells it from other jobs, or from its array's other tasks."""
+        job = self.job
+        numbers = [int(digits) for digits in re.findall(r"[0-9]{1,10}", self.output.path if self.output else "")]
+        if job.array_job_id and job.array_job_id in numbers:
+            numbers.remove(job.array_job_id)  # which is also the own id of its last task
+        return job.job_id in numbers or job.array_task_id in numbers
+
+    def was_written_after(self, seconds: float) -> bool:
+        """Whether its output was written to so long after its end."""
+        end, modified = self.job.end_time, self.output and self.output.modified
+        return bool(end and modified and modified > end.timestamp() + seconds)
+
+    @property
+    def messages(self) -> list[Message]:
+        """What its programs said of failures. In a file that others write to, only the lines that name this job."""
+        if not (self.output and self.output.messages):
+            return []
+        is_shared = not self.has_own_output and (self.job.array_job_id or self.was_written_after(AT_ONCE.seconds))
+        return [one for one in self.output.messages if one.job_id or not is_shared]
 
     @property
     def left_no_output(self) -> bool:
@@ -108,7 +143,7 @@ def logged_exit_code(events: Sequence[Event]) -> ExitCode | None:
 def logged_state(events: Sequence[Event]) -> str | None:
     """The final state that these lines of one run show, if any."""
     last = {event.kind: event for event in events}
-    if state := next((state for kind, state in _STATE_OF_LINE.items() if kind in last), None):
+    if state := next((state for kind, state in STATE_OF_LINE.items() if kind in last), None):
         return state
     stopped = last.get("stopped")
     # A job with no script ends with its extern step. Without that, one step alone may have been cancelled.
@@ -148,6 +183,12 @@ def _paths(job: Job) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
+def stops_in_output(job: Job) -> list[Event]:
+    """The lines in its output with which Slurm stopped each of its runs."""
+    output = read_output(_paths(job), job.job_id, job.user_id, all_runs=True)
+    return [event for event in output.events if event.kind == "stopped"] if output else []
+
+
 def _from_accounting(job: Job) -> Ending:
     # Accounting's reason is the last that the job waited for, and only this one tells of its end.
     if job.reason and (job.reason != "DependencyNeverSatisfied" or job.nodes):
@@ -182,15 +223,19 @@ def ending_of(current: Job | None, recorded: Job | None) -> Ending:
     return _from_accounting(recorded)
 
 
-def add_output(ending: Ending, release: Release | None, most_bytes: int = MOST_BYTES) -> None:
+def add_output(
+    ending: Ending, release: Release | None, most_bytes: int = MOST_BYTES, has_no_room: Callable[[str], bool] = is_full
+) -> None:
     """Read the job's output, or find out why it cannot be opened."""
     job = ending.job
     ending.may_hide_unopened_output = bool(release and release.unopened_output_is_exit_status_1)
     ending.status_may_lack_128 &= bool(release and release.sacct_drops_128_from_status)
     ending.output = read_output(ending.paths, job.job_id, job.user_id, most_bytes)
-    if ending.output:
-        logged = {event.record.message.partition("error: ")[2] for event in ending.events}
-        ending.events += [e for e in ending.output.events if e.record.message.partition("error: ")[2] not in logged]
+    ending.events += ending.output.events if ending.output else ()
+    directories = [*(os.path.dirname(path) for path in ending.paths if path != os.devnull), job.directory]
+    ending.full_directory = next(filter(has_no_room, directories), None) if ending.paths else None
+    if job.state == "COMPLETED":
+        return
     ending.unopened = next(filter(None, (why_not_writable(path, job.user_id) for path in reversed(ending.paths))), None)
     if not ending.unopened and job.input_path and not os.path.exists(job.input_path):
         ending.unopened = Unopened(job.input_path, "that file, its --input, does not exist")

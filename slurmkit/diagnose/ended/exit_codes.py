@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.model.job import ExitCode
 from slurmkit.notation.signal_names import signal_name
 
@@ -12,26 +13,20 @@ KILLED_IN_SHELL = 128  # a shell adds the signal's number to this
 
 # What each means, and what to do.
 STATUSES = {
-    126: (
-        "a command was found but could not be run",
-        "Make it executable with `chmod +x`, and check its #! line and that it is built for these nodes.",
-    ),
-    127: (
-        "a command was not found",
-        "Check its spelling, and that the script loads the module or environment that has it.",
-    ),
+    126: ("a command was found but could not be run", Next.MAKE_EXECUTABLE),
+    127: ("a command was not found", Next.CHECK_SPELLING),
 }
-SIGNALS = {
-    "SIGSEGV": ("a segmentation fault", "That is a bug in the program, or a stack that is too small (`ulimit -s`)."),
-    "SIGBUS": ("a bus error", "Check for a full disk or /dev/shm, and for a file that changed while it was mapped."),
-    "SIGABRT": ("the program aborted itself", ""),
-    "SIGFPE": ("an arithmetic error", ""),
-    "SIGILL": ("an illegal instruction", "Build the program for these nodes' CPUs, or pick others with --constraint."),
-    "SIGKILL": ("", "The kernel sends SIGKILL when memory runs out, but so can a person or a script."),
-    "SIGUSR1": ("", "If --signal sent it, catch it with `trap`: by default it ends the script."),
-    "SIGUSR2": ("", "If --signal sent it, catch it with `trap`: by default it ends the script."),
-    "SIGXCPU": ("a limit on CPU time", "Check `ulimit -t` where you submit, since sbatch passes it on."),
-    "SIGXFSZ": ("a limit on file size", "Check `ulimit -f` where you submit, since sbatch passes it on."),
+_SIGNALS: dict[str | None, tuple[str, NextStep | None]] = {
+    "SIGSEGV": ("a segmentation fault", Next.CHECK_STACK()),
+    "SIGBUS": ("a bus error", Next.CHECK_MAPPED_FILES()),
+    "SIGABRT": ("the program aborted itself", None),
+    "SIGFPE": ("an arithmetic error", None),
+    "SIGILL": ("an illegal instruction", Next.BUILD_FOR_NODES()),
+    "SIGKILL": ("", Next.SUSPECT_MEMORY()),
+    "SIGUSR1": ("", Next.TRAP_SIGNAL(signal="USR1")),
+    "SIGUSR2": ("", Next.TRAP_SIGNAL(signal="USR2")),
+    "SIGXCPU": ("a limit on CPU time", Next.LIFT_ULIMIT(flag="t")),
+    "SIGXFSZ": ("a limit on file size", Next.LIFT_ULIMIT(flag="f")),
 }
 _STATES = {
     "COMPLETED": "completed",
@@ -47,8 +42,17 @@ _STATES = {
 
 def describe_signal(number: int) -> str:
     name = signal_name(number)
-    meaning = SIGNALS.get(name or "", ("", ""))[0]
+    meaning = _SIGNALS.get(name, ("", None))[0]
     return f"signal {number}" + (f" ({name}{', ' if meaning else ''}{meaning})" if name else "")
+
+
+def is_a_kill(code: ExitCode) -> bool:
+    """Whether Slurm or the kernel may have stopped it. Accounting drops 128 from a shell's status."""
+    return code == OUT_OF_MEMORY or signal_name(code.signal or code.status % KILLED_IN_SHELL) in ("SIGKILL", "SIGTERM")
+
+
+def step_for_signal(number: int) -> NextStep | None:
+    return _SIGNALS.get(signal_name(number), ("", None))[1]
 
 
 def describe_exit(code: ExitCode) -> str:

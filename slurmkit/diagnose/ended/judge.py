@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
-from slurmkit.diagnose import words
+from slurmkit.diagnose import commands, words
 from slurmkit.diagnose.ended import exit_codes
 from slurmkit.diagnose.ended.causes import (
     MemoryKill,
@@ -20,59 +19,14 @@ from slurmkit.diagnose.ended.causes import (
     judge_time_limit,
 )
 from slurmkit.diagnose.ended.ending import AT_ONCE, Ending, cite
-from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, SIGNALS, STATUSES
+from slurmkit.diagnose.ended.failure import add_full_disk, add_messages, judge_completed, judge_failed
 from slurmkit.diagnose.logs.events import END_KINDS, Event
+from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Output, Verdict
-from slurmkit.notation.signal_names import signal_name
 
 _LATE_WRITE_SECONDS = 300  # a killed job has KillWait to write, and clocks differ
 _CITED = (*END_KINDS, "cancelled", "stopped", "step_stopped", "unkillable", "oom_kill", "over_memory", "cannot_open")
 _MOST_CITED = 6
-_OFTEN_FATAL = ("SIGABRT", "SIGBUS", "SIGKILL", "SIGSEGV", "SIGTERM")
-_NOT_EXECUTED = re.compile(r"execve\(\): .*(slurm_script: No such file|bad interpreter)")
-_SRUN_FAILED = re.compile(r"srun: error: \S+: tasks? [\d,-]+: ")
-
-
-def _failed(ending: Ending) -> Verdict:
-    status, signal = ending.job.exit_code
-    summary = f"Job {ending.name} {exit_codes.describe_exit(ending.job.exit_code)}{ending.after}"
-    steps = []
-    if status in STATUSES:
-        summary += f": {STATUSES[status][0]}"
-        steps = [STATUSES[status][1]]
-    elif status > KILLED_IN_SHELL and signal_name(status - KILLED_IN_SHELL):
-        signal = status - KILLED_IN_SHELL
-        summary += f", which is how a shell reports a command killed by {exit_codes.describe_signal(signal)}"
-    if advice := SIGNALS.get(signal_name(signal) or "", ("", ""))[1]:
-        steps = [advice]
-    if not steps and ending.last_lines:
-        steps = ["Look for the program's own error in the end of its output, below."]
-    elif not steps and ending.output and ending.output.modified:
-        steps = ["It printed nothing. With `set -x` at its top, the script shows each command that it runs."]
-    if any(_NOT_EXECUTED.search(line) for line in ending.last_lines):
-        steps = ["The script never ran. Check that its #! line names a program that the nodes have."]
-    if any("couldn't chdir to" in line for line in ending.last_lines):
-        steps.insert(0, "Its working directory does not exist on the node, so it ran in /tmp. Check --chdir.")
-    evidence = []
-    if ending.status_may_lack_128 and (signal_name(status) or "") in _OFTEN_FATAL:
-        evidence.append(
-            f"Accounting drops 128 from a status, so it may have been {KILLED_IN_SHELL + status}, which is how a shell "
-            f"reports a command killed by {exit_codes.describe_signal(status)}."
-        )
-    return Verdict("signal" if ending.job.exit_code.signal else "exit_code", f"{summary}.", evidence, steps)
-
-
-def _completed(ending: Ending) -> Verdict:
-    summary = f"Job {ending.name} completed{ending.after}, with exit status 0."
-    codes = [ending.job.steps_exit_code, *(step.exit_code for step in ending.job.steps if step.state == "FAILED")]
-    if code := next(filter(any, codes), None):
-        summary += f" But one of its steps {exit_codes.describe_exit(code)}, and the script went on."
-    # Slurm's record misses a step that ended just before the script did.
-    elif any(_SRUN_FAILED.match(line) for line in ending.last_lines):
-        summary += " But its output shows that one of its steps failed, and the script went on."
-    else:
-        return Verdict("completed", summary)
-    return Verdict("completed", summary, next_steps=["With `set -e`, a script stops at a command that fails."])
 
 
 def _by_state(ending: Ending, kill: MemoryKill | None) -> Verdict:
@@ -88,19 +42,19 @@ def _by_state(ending: Ending, kill: MemoryKill | None) -> Verdict:
     if ending.job.state == "CANCELLED":
         return judge_cancelled(ending)
     if ending.job.state == "COMPLETED":
-        return judge_step_out_of_time(ending) or _completed(ending)
+        return judge_step_out_of_time(ending) or judge_completed(ending)
     if verdict := judge_output_path(ending) or judge_step_out_of_time(ending):
         return verdict
     # In older releases the reason for any signal is JobLaunchFailure.
     is_scripts_end = ending.job.exit_code.signal or ending.job.why.text not in ("JobLaunchFailure", "SystemFailure")
     if ending.job.state == "FAILED" and any(ending.job.exit_code) and is_scripts_end and ending.has_started:
-        return _failed(ending)
+        return judge_failed(ending)
     if ending.job.state == "COMPLETING":
         summary = f"Job {ending.name} has ended, and Slurm does not show how until it has cleaned up its nodes."
-        return Verdict("unknown", summary, next_steps=["Ask again in a moment. If it stays so, tell the admins."])
+        return Verdict("unknown", summary, next_steps=[Next.ASK_AGAIN()])
     if not is_scripts_end:
         summary = f"Job {ending.name} never ran, because Slurm could not launch it on its node ({ending.job.why.text})."
-        return Verdict("node_failure", summary, next_steps=["Submit it again, and tell the admins."])
+        return Verdict("node_failure", summary, next_steps=[Next.SUBMIT_AND_TELL()])
     reason = f', with the reason "{ending.job.why.text}"' if ending.job.reason else ""
     return Verdict("unknown", f"Slurm shows job {ending.name} as {ending.job.state}{reason}, and no cause is in sight.")
 
@@ -110,31 +64,33 @@ def add_unkillable(verdict: Verdict, events: Sequence[Event]) -> None:
         return
     what, node = f"Step {line.details['step']}" if "step" in line.details else "Its script", line.details["nodes"]
     verdict.summary += f' {what} could not be killed, which drains node {node} with the reason "Kill task failed".'
-    verdict.next_steps += [
-        f"An admin should look on {node} for processes in state D, which wait for a file system or a device. "
-        f"When they are gone: `scontrol update nodename={node} state=resume`.",
-    ]
+    verdict.next_steps.append(Next.FIND_UNKILLABLE(node=node, resume=commands.resume(node)))
 
 
 def _add_output(verdict: Verdict, ending: Ending) -> None:
     if not (output := ending.output) or verdict.kind == "output_path":
         return
-    end = ending.job.end_time and ending.job.end_time.timestamp()
     if output.modified is None:
         verdict.evidence.append(f"Its output, {output.path}, was not read: {output.trouble}.")
-    elif end and output.modified > end + _LATE_WRITE_SECONDS:
+    elif ending.was_written_after(_LATE_WRITE_SECONDS):
         verdict.evidence.append(f"Its output, {output.path}, has been written to since, so it is not shown.")
     elif not output.last_lines:
         verdict.evidence.append(f"Its output, {output.path}, is empty.")
     else:
         verdict.output = Output(output.path, output.last_lines)
-        if end and output.modified > end + AT_ONCE.seconds and ending.job.state in ("COMPLETED", "FAILED"):
+        if ending.was_written_after(AT_ONCE.seconds) and ending.job.state in ("COMPLETED", "FAILED"):
             verdict.evidence.append("Its output was written to after its end, so those lines may be another job's.")
+        if not output.is_whole:
+            verdict.evidence.append("Its output is long, so only its start and its end were read.")
 
 
 def judge_ended(ending: Ending) -> Verdict:
     kill = find_memory_kill(ending)
     verdict = _by_state(ending, kill)
+    if verdict.kind in ("time_limit", "cancelled"):  # a job often hangs once a part of it has failed
+        add_messages(verdict, [one for one in ending.messages if one.is_fatal])
+    elif verdict.kind == "output_path":
+        add_full_disk(verdict, ending)
     if kill and verdict.kind != "out_of_memory":
         which = f"step {kill.step}" if kill.step else "one of its steps"
         verdict.evidence.append(f"Before that, {which} had run out of memory.")

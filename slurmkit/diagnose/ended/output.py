@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from slurmkit.diagnose.ended.messages import Message, find_messages
 from slurmkit.diagnose.logs.events import Event, classify
 from slurmkit.diagnose.logs.lines import as_written, parse_record
 
-MOST_BYTES = 4 << 20  # from the end of a file
+MOST_BYTES = 32 << 20  # of one file
 LINES_SHOWN = 10
 LONGEST_LINE = 300
-_OF_SLURM = re.compile(rb"\*\*\* (?:JOB|STEP) |oom.kill event|exceeded (?:virtual )?memory limit")
+_OF_SLURM = (b"*** JOB ", b"*** STEP ", b"kill event", b"memory limit (")
 _MOST_EVENTS = 100
 # The plugin's report and that of `slurmkit usage` in a trap, either of which would crowd out the program's last words.
 _OF_USAGE = re.compile(
@@ -25,6 +25,8 @@ _OF_USAGE = re.compile(
 )
 _USAGE_BYTES = 16384  # from the end
 _BEFORE_A_REQUEUE = ("JOB REQUEUE", "NODE FAILURE", "PREEMPTION")
+_BLOCK_BYTES = 4096
+_LITTLE_ROOM_BYTES = 1 << 20
 
 
 @dataclass
@@ -37,53 +39,98 @@ class JobOutput:
     """None if the file was not read."""
     trouble: str = ""
     """Why it was not read."""
+    messages: list[Message] = field(default_factory=list)
+    """Those of the job's last run, from all its files."""
+    is_whole: bool = True
+    """False if the middle of a file was left unread."""
+    is_cut_short: bool = False
+    """Whether it stops within a line at the end of a block, as on a full disk."""
 
 
-def _tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, float]:
+def _head_and_tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, os.stat_result]:
     # The job's owner chose the path. So it may be a FIFO, or lead to a secret that an admin would then paste.
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-        status = os.fstat(file.fileno())
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(0, "It is not a regular file")
         if owner not in (status.st_uid, os.geteuid()):
             raise OSError(0, "It does not belong to the job's user")
-        file.seek(max(status.st_size - most_bytes, 0))
-        return as_written(file.read(most_bytes)), status.st_mtime
+        if status.st_size <= most_bytes:
+            return os.read(descriptor, status.st_size), status
+        # A script that sets itself up wrongly says so at the start.
+        head = os.read(descriptor, most_bytes // 4)
+        rest = most_bytes - len(head)
+        return head + b"\n..." + os.pread(descriptor, rest, status.st_size - rest), status
+    finally:
+        os.close(descriptor)
 
 
-def _slurms_lines(path: str, text: bytes, job_id: int) -> list[Event]:
-    """Find slurmstepd's lines of the job's last run. With --open-mode=append, the file has the earlier runs too."""
-    events: list[Event] = []
-    for found in deque(_OF_SLURM.finditer(text), maxlen=_MOST_EVENTS):
-        # Slurm's line can follow a progress bar that has no line end.
-        before = text[max(found.start() - LONGEST_LINE, 0) : found.start()].rpartition(b"\n")[2]
-        after = text[found.start() : found.start() + LONGEST_LINE].partition(b"\n")[0]
-        event = classify(parse_record(path, 0, (before + after).decode(errors="replace"), 0))
-        if event.on_node and event.job and event.job.raw == job_id:
-            ends_a_run = event.kind == "stopped" and event.details.get("reason") in _BEFORE_A_REQUEUE
-            events = [event] if ends_a_run else [*events, event]
-    return events
+def _slurms_lines(path: str, text: bytes, job_id: int) -> list[tuple[int, Event]]:
+    """Find the last of slurmstepd's lines about the job, each with its offset."""
+    lines = {}
+    for needle in _OF_SLURM:
+        at = len(text)
+        for _ in range(_MOST_EVENTS):
+            if (at := text.rfind(needle, 0, at)) < 0:
+                break
+            before = text[max(at - LONGEST_LINE, 0) : at].rpartition(b"\n")[2]
+            # Slurm's line can follow a progress bar that has no line end.
+            start = next((found for mark in (b"slurmstepd", b"error: ") if (found := before.rfind(mark)) >= 0), 0)
+            line = (before[start:] + text[at : at + LONGEST_LINE].partition(b"\n")[0]).decode(errors="replace")
+            event = classify(parse_record(path, 0, line.rstrip(), 0))
+            if event.on_node and event.job and event.job.raw == job_id:
+                lines[at] = event
+    return sorted(lines.items())
 
 
-def _read(path: str, job_id: int, owner: int | None, most_bytes: int) -> JobOutput:
+def _read(path: str, job_id: int, owner: int | None, most_bytes: int, all_runs: bool) -> JobOutput:
     try:
-        text, modified = _tail(path, owner, most_bytes)
+        text, status = _head_and_tail(path, owner, most_bytes)
     except OSError as error:
         return JobOutput(path, trouble=error.strerror or "")
-    own = text[:-_USAGE_BYTES] + _OF_USAGE.sub(b"", text[-_USAGE_BYTES:])
+    text, is_whole = as_written(text), status.st_size <= most_bytes
+    end = text[-_USAGE_BYTES:]
+    own = text[-LINES_SHOWN * _USAGE_BYTES : -_USAGE_BYTES] + (_OF_USAGE.sub(b"", end) if b"Job " in end else end)
     # Of a line that a progress bar has drawn over, only the last version counts.
     lines = [line.rstrip().rpartition(b"\r")[2] for line in own.rstrip().rsplit(b"\n", LINES_SHOWN)[-LINES_SHOWN:]]
-    shown = [line.decode("utf-8-sig", "replace").expandtabs()[:LONGEST_LINE] for line in lines if line]
-    return JobOutput(path, shown, _slurms_lines(path, text, job_id), modified)
+    shown = [line.decode(errors="replace").lstrip("\ufeff").expandtabs()[:LONGEST_LINE] for line in lines if line]
+    events = _slurms_lines(path, text, job_id)
+    stops = {at: event.details.get("reason") for at, event in events if event.kind == "stopped"}
+    # With --open-mode=append, the file has the earlier runs too. And once Slurm has stopped a job, all in it fails.
+    start = max((at for at, reason in stops.items() if reason in _BEFORE_A_REQUEUE), default=0)
+    last_run = text[start : min((at for at in stops if at > start), default=len(text))]
+    messages = [
+        one._replace(path=path, line_number=text.count(b"\n", 0, start + one.offset) + 1 if is_whole else 0)
+        for one in find_messages(last_run.replace(b"\r", b"\n"), job_id)
+    ]
+    is_cut_short = bool(text) and not status.st_size % _BLOCK_BYTES and not text.endswith(b"\n")
+    kept = [event for at, event in events if all_runs or at >= start]
+    return JobOutput(path, shown, kept, status.st_mtime, "", messages, is_whole, is_cut_short)
 
 
-def read_output(paths: Sequence[str], job_id: int, owner: int | None, most_bytes: int = MOST_BYTES) -> JobOutput | None:
-    """Read the first of the files that has text, or else the first.
+def read_output(
+    paths: Sequence[str], job_id: int, owner: int | None, most_bytes: int = MOST_BYTES, *, all_runs: bool = False
+) -> JobOutput | None:
+    """Read the first of the files that has text, or else the first, with the messages of them all.
 
-    `paths` has stderr first, where slurmstepd writes.
+    `paths` has stderr first, where slurmstepd writes. With `all_runs`, its lines from before a requeue are kept.
     """
-    outputs = [_read(path, job_id, owner, most_bytes) for path in paths if path != os.devnull]
-    return next((output for output in outputs if output.last_lines), outputs[0] if outputs else None)
+    outputs = [_read(path, job_id, owner, most_bytes, all_runs) for path in paths if path != os.devnull]
+    if chosen := next((output for output in outputs if output.last_lines), outputs[0] if outputs else None):
+        chosen.messages = list({one.failure: one for output in outputs[::-1] for one in output.messages}.values())
+        chosen.is_whole = all(output.is_whole for output in outputs)
+    return chosen
+
+
+def is_full(directory: str) -> bool:
+    """Whether its file system has no room or no inodes left, as this machine sees it now."""
+    try:
+        room = os.statvfs(directory)
+    except OSError:
+        return False
+    has_no_room = room.f_bavail * room.f_frsize < _LITTLE_ROOM_BYTES and 100 * room.f_bavail < room.f_blocks
+    return has_no_room or (room.f_files > 0 and not room.f_favail)
 
 
 class Unopened(NamedTuple):

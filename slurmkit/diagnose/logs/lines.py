@@ -58,7 +58,7 @@ def _take_time(text: str) -> tuple[re.Match[str] | None, str]:
     for pattern in (_ISO, _SHORT, _UNIX):
         if found := pattern.match(text, lead.end()):
             rest = text[found.end() :]
-            return found, (rest.partition("]")[2] if lead[1] else rest).lstrip()
+            return found, (rest.partition("]")[2] if lead[1] else rest.removeprefix("]")).lstrip()
     return None, text
 
 

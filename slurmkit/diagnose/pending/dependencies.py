@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.commands import update
 from slurmkit.diagnose.ended.exit_codes import describe_end
-from slurmkit.diagnose.pending.wait import Wait, hopelessness, update
+from slurmkit.diagnose.next_steps import Next, NextStep
+from slurmkit.diagnose.pending.wait import Wait, hopelessness
 from slurmkit.model.job import ON_NODES, WAITING, Job
 
 _ITEM = re.compile(
@@ -196,7 +198,7 @@ def _with_accounting(link: ChainLink, cluster: Cluster) -> ChainLink:
     return ChainLink(dependency._replace(has_failed=dependency.has_failed or bool(failed and may_hide_a_failure)), job)
 
 
-def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[str]:
+def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[NextStep]:
     """Suggest how the job that depends on the one that failed can go on. Its other dependencies stay."""
     others = [str(one) for one in parse_dependencies(dependencies) if (one.kind, one.job) != failed[:2]]
     separator = "?" if "?" in dependencies else ","
@@ -205,10 +207,7 @@ def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[str]:
     if failed.is_array and failed.kind == "afterok":  # its other tasks may still run
         kept = [*kept, f"afterany:{failed.job}"]
     without = update(name, f"Dependency={','.join(kept)}")
-    return [
-        f"Submit that job again, and point job {name} at the new one: {with_new}.",
-        f"To go on without it: {without}.",
-    ]
+    return [Next.DEPEND_ON_NEW(job=name, command=with_new), Next.DROP_DEPENDENCY(command=without)]
 
 
 def judge_dependency(job: Job, cluster: Cluster) -> Wait:
@@ -244,7 +243,7 @@ def judge_dependency(job: Job, cluster: Cluster) -> Wait:
     if not last.job:
         verdict.evidence += ["That job is not in sight.", *cluster.say_if_jobs_are_hidden()]
     elif never is not False or last.job.state == "PENDING":
-        verdict.next_steps.append(f"`slurmkit why {_name_of(last).partition('_[')[0]}` says more about that job.")
+        verdict.next_steps.append(Next.ASK_ABOUT_OTHER(job=_name_of(last).partition("_[")[0]))
     if never and last.dependency.has_failed:
         stuck = job.display_id if len(path) == 1 else waiting[-1].display_id
         verdict.next_steps += _ways_on(stuck, waiting[-1].dependency, last.dependency)

@@ -27,6 +27,7 @@ class NodeOffer(NamedTuple):
     gres: Mapping[str, int]
     is_idle: bool
     installed_gres: Mapping[str, int]
+    has_all_its_memory: bool = True
 
 
 class Change(NamedTuple):
@@ -58,7 +59,7 @@ def whole(node: Node, most_cpus: int | None = None) -> NodeOffer:
 def free(node: Node) -> NodeOffer:
     gres = {name: count - node.used_gres.get(name, 0) for name, count in node.gres.items()}
     cpus, mib = max(node.cpus - node.used_cpus, 0), max(node.mib - node.used_mib, 0)
-    return NodeOffer(node.name, node.features, cpus, mib, gres, is_idle=not node.used_cpus, installed_gres=node.gres)
+    return NodeOffer(node.name, node.features, cpus, mib, gres, not node.used_cpus, node.gres, not node.used_mib)
 
 
 def _with_cpus_per_node(request: Shape, cpus: int) -> Change | None:
@@ -71,7 +72,7 @@ def _with_cpus_per_node(request: Shape, cpus: int) -> Change | None:
 
 def _with_memory(request: Shape, mib: int) -> Change | None:
     if request.mib_per_node:
-        return Change(f"with --mem={mib}M", replace(request, mib_per_node=mib)) if mib else None
+        return Change(f"with --mem={mib}M", replace(request, mib_per_node=mib, wants_all_memory=False)) if mib else None
     each = mib // request.cpus_on_whole_cores
     return Change(f"with --mem-per-cpu={each}M", replace(request, mib_per_cpu=each)) if each else None
 
@@ -170,8 +171,9 @@ def shortfall(request: Shape, offers: Iterable[NodeOffer]) -> Shortfall | None:
             change = Change("without --exclusive", replace(request, exclusive=False))
             return Shortfall(f"all of {where} (--exclusive)", "", change)
         pool = [offer for offer in pool if offer.is_idle]
-    if request.wants_all_memory and not _binding(request, pool, lambda offer: offer.is_idle):
-        return Shortfall(f"all the memory of {where} (--mem=0)", "", None)
+    if request.wants_all_memory and not _binding(request, pool, lambda offer: offer.has_all_its_memory):
+        change = _with_memory(replace(request, mib_per_node=1), _binding(request, pool, lambda offer: offer.mib))
+        return Shortfall(f"all the memory of {where}", "", change)
     names_a_gres = False
     for need in _needs(request):
         if (best := _binding(request, pool, need.measure)) < need.wanted:

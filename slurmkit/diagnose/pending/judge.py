@@ -7,13 +7,16 @@ from dataclasses import replace
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.commands import release, update
+from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending.dependencies import judge_dependency
 from slurmkit.diagnose.pending.limits import judge_array_limit, judge_limit, limit_ahead
 from slurmkit.diagnose.pending.partitions import refusal
 from slurmkit.diagnose.pending.placement import judge_placement
 from slurmkit.diagnose.pending.priority import judge_licenses, judge_priority
 from slurmkit.diagnose.pending.reasons import PlainReason, plain_entry
-from slurmkit.diagnose.pending.wait import Wait, hopelessness, release, update
+from slurmkit.diagnose.pending.site import add_defaults
+from slurmkit.diagnose.pending.wait import Wait, hopelessness
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.model.job import Job
 from slurmkit.model.reasons import Reason
@@ -37,19 +40,16 @@ def _judge_hold(job: Job) -> Wait:
     keys = [key for key in _HOLDS if key in job.why.text] + [_STATES_OF_HOLDS.get(job.state, "")]
     verdict = Wait("held", _HOLDS.get(keys[0], "it is held"), True, "It will not start until it is released.")
     if "user env" in job.why.text:
-        verdict.next_steps.append(
-            "Check your shell profile (~/.bash_profile, ~/.bashrc) and your home directory: "
-            "`bash -l -c env` must work, with no prompt and no exit."
-        )
+        verdict.next_steps.append(Next.CHECK_PROFILE())
     elif "launch" in job.why.text or "MaxRequeue" in job.why.text:
         verdict.evidence.append(
             "A launch fails when the site's prolog fails, when a node is faulty, or when the user's login environment "
             "cannot be loaded. slurmd's log says which."
         )
     if job.why.text == "JobHeldAdmin":
-        verdict.next_steps.append(f"Ask the admins why. Only they can release it, with {release(job.display_id)}.")
+        verdict.next_steps.append(Next.ADMINS_RELEASE(command=release(job.display_id)))
     else:
-        verdict.next_steps.append(f"Release it: {release(job.display_id)}.")
+        verdict.next_steps.append(Next.RELEASE(command=release(job.display_id)))
     return verdict
 
 
@@ -61,7 +61,7 @@ def _judge_begin_time(job: Job, cluster: Cluster) -> Wait:
     name = job.reservation
     if begin and name and any(one.name == name and one.end <= begin for one in cluster.reservations):
         verdict = Wait("begin_time", f"it may not start {at}, when its reservation {name} will be over", True)
-    verdict.next_steps = [f"To let it start now: {update(job.display_id, 'StartTime=now')}."]
+    verdict.next_steps = [Next.START_NOW(command=update(job.display_id, "StartTime=now"))]
     return verdict
 
 
@@ -75,7 +75,7 @@ def _judge_plainly(job: Job, entry: PlainReason) -> Wait:
     }
     never_starts = job.why.is_lasting or (None if entry.depends_on_others else False)
     verdict = Wait(entry.kind, entry.because.format(**names), never_starts)
-    verdict.next_steps = [entry.next_step.format(**names)] if entry.next_step else []
+    verdict.next_steps = [entry.next_step(**names)] if entry.next_step else []
     return verdict
 
 
@@ -140,13 +140,15 @@ def _unknown(job: Job) -> Verdict:
     summary = f'Job {job.display_id} is pending, and all that Slurm says is "{job.why.text}".'
     if not job.reason:
         summary = f"Job {job.display_id} is pending, and Slurm's scheduler has not yet given a reason."
-    return Verdict("unknown", summary, next_steps=["Ask again in a minute, when the scheduler has run."])
+    return Verdict("unknown", summary, next_steps=[Next.ASK_AGAIN()])
 
 
 def judge_pending(job: Job, parts: Sequence[Job], cluster: Cluster) -> Verdict:
     """The verdict on a job that waits. `parts` are the records of its array that were read with it."""
     known_gaps = set(cluster.gaps)
     wait = _by_reason(job, parts, cluster)
+    if wait:
+        add_defaults(wait, job, cluster)
     if wait and wait.kind in ("dependency", "begin_time", "held"):
         _add_next_obstacle(job, wait, cluster)
     if wait and len(job.siblings) > 1 and wait.kind not in ("dependency", "begin_time", "held"):
@@ -159,7 +161,7 @@ def judge_pending(job: Job, parts: Sequence[Job], cluster: Cluster) -> Verdict:
         wait = _judge_hold(job)
     elif job.is_held and wait and wait.kind != "held":
         wait.evidence.append("Slurm has also held it.")
-        wait.next_steps.append(f"After a change, release it: {release(job.display_id)}.")
+        wait.next_steps.append(Next.RELEASE_AFTER_CHANGE(command=release(job.display_id)))
     verdict = wait.verdict(job) if wait else _unknown(job)
     verdict.evidence += [text for part, text in cluster.gaps.items() if part not in known_gaps | {"accounting records"}]
     verdict.evidence.append(f"Slurm's reason is {job.why.text}.")

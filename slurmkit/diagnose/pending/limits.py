@@ -10,13 +10,18 @@ from datetime import timedelta
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
-from slurmkit.diagnose.pending.wait import Wait, holds, shorten, update
+from slurmkit.diagnose.commands import shorten, update
+from slurmkit.diagnose.next_steps import Next, NextStep
+from slurmkit.diagnose.pending import billing
+from slurmkit.diagnose.pending.site import as_scheduled
+from slurmkit.diagnose.pending.wait import Wait, holds
 from slurmkit.diagnose.verdict import Limit
 from slurmkit.model import limits as limit_search
 from slurmkit.model.job import HOLDING, Job
 from slurmkit.model.limits import Association, Cap, Limits, Qos, name_and_kind
 from slurmkit.model.reasons import LimitName, sacctmgr_name
 from slurmkit.model.resources import MOST_THREADS, Partition, on_whole_cores
+from slurmkit.model.shape import Rates
 
 _OPTIONS = {"cpu": "--ntasks or --cpus-per-task", "mem": "--mem", "node": "--nodes", "gres/gpu": "--gres or --gpus"}
 
@@ -60,16 +65,20 @@ def _rule(cap: Cap, owner: Qos | Association) -> str:
     return f"{subject} {whom}{_quantity(cap, cap.allowed)}{extent} ({sacctmgr_name(cap.field)})"
 
 
-def _smaller_request(job: Job, cap: Cap, room: int, knows_cores: bool) -> list[str]:
+def _smaller_request(job: Job, cap: Cap, room: int, knows_cores: bool) -> list[NextStep]:
     """The change to the job that fits it into `room` of the limit."""
     count = job.requested.tres.get(cap.resource) or 1
     if cap.requested:
         count = math.ceil(count * (cap.on_whole_cores(job.requested).requested or 0) / cap.requested)
     if "Wall" in cap.field or "Mins" in cap.field:
         minutes = room // count
-        return [f"If it can end sooner, shorten its time limit: {shorten(job, minutes)}."] if minutes > 0 else []
+        return [Next.SHORTEN(command=shorten(job, minutes))] if minutes > 0 else []
     if not cap.resource or room <= 0:
         return []
+    if cap.resource == "billing" and cap.field != "MinTRESPJ":
+        return billing.cheaper_request(
+            job.requested, room * (job.requested.nodes if cap.field.endswith("PN") else 1), knows_cores
+        )
     bound = "at least" if cap.field == "MinTRESPJ" else "at most"
     option = _OPTIONS.get(cap.resource.partition(":")[0])
     if cap.resource == "cpu" and cap.field != "MinTRESPJ":
@@ -85,11 +94,8 @@ def _smaller_request(job: Job, cap: Cap, room: int, knows_cores: bool) -> list[s
             where = f" in all, which is {_quantity(cap, room // nodes)} on each of its {nodes} nodes"
     if cap.resource == "cpu" and bound == "at most" and room > 1 and not knows_cores:
         where += ", counting each thread of its cores"
-    return [f"Submit it again with {bound} {_quantity(cap, room)}{where}" + (f" ({option})." if option else ".")]
-
-
-def _other_accounts(job: Job) -> str:
-    return f"`sacctmgr show assoc user={job.user} format=account,partition,qos` lists other accounts and QOS."
+    amount = f"{bound} {_quantity(cap, room)}{where}"
+    return [Next.FIT_LIMIT(amount=amount, options=option) if option else Next.FIT_OTHER_LIMIT(amount=amount)]
 
 
 def _may_be_too_small(job: Job, cap: Cap) -> bool:
@@ -99,14 +105,21 @@ def _may_be_too_small(job: Job, cap: Cap) -> bool:
     return cap.on_whole_cores(replace(job.requested, cpus_per_core=threads)).is_too_small
 
 
+def _as_charged(job: Job, cluster: Cluster) -> Job:
+    """The job with its partition's billing weights, and without an --exclusive that is only the partition's."""
+    if not (partition := next(iter(cluster.partitions_of(job)), None)):
+        return job
+    rates = Rates(partition.billing_weights, "MAX_TRES" in cluster.setting("PriorityFlags").upper())
+    return replace(job, requested=replace(as_scheduled(job.requested, partition, cluster), rates=rates))
+
+
 def _with_cores(job: Job, cap: Cap, cluster: Cluster) -> Job | None:
     """The job with the size of its nodes' cores, where the verdict needs that more than the list of other jobs."""
     lists_no_jobs = cap.is_per_job or not cap.used
     if not cap.follows_cpus(job.requested) or not (lists_no_jobs or _may_be_too_small(job, cap)):
         return None
-    in_sight = cluster.nodes.values() if cluster.has_spare_requests(2) else ()
-    nodes = [node for node in in_sight if not node.partitions.isdisjoint(job.partitions)]
-    request = on_whole_cores(job.requested, nodes, cluster.setting("SelectTypeParameters"))
+    nodes = [node for node in cluster.nodes_if_spare().values() if not node.partitions.isdisjoint(job.partitions)]
+    request = on_whole_cores(job.requested, nodes, cluster.select_parameters)
     return replace(job, requested=request) if nodes and not request.limits_its_threads else None
 
 
@@ -116,7 +129,7 @@ def _judge(job: Job, cap: Cap, owner: Qos | Association, knows_cores: bool) -> W
     if cap.is_budget and cap.used >= cap.allowed:
         outlook = "Waiting helps only if this site lets past usage decay, or resets it."
         verdict = Wait("limit", f"{rule}, and has used {used}", None, outlook)
-        verdict.next_steps = ["Ask the admins or the account's coordinator for more."]
+        verdict.next_steps = [Next.ASK_FOR_MORE()]
     elif cap.is_too_small:
         verdict = Wait("limit", f"{rule}, and it asks for {asked}", True)
         verdict.next_steps = _smaller_request(job, cap, room if cap.is_budget else cap.allowed, knows_cores)
@@ -143,11 +156,11 @@ def _judge(job: Job, cap: Cap, owner: Qos | Association, knows_cores: bool) -> W
             verdict.next_steps = _smaller_request(job, cap, room, knows_cores)
     elif job.requested.exclusive:
         verdict = Wait("limit", f"{rule}, and with --exclusive it is charged for whole nodes", True)
-        verdict.next_steps = ["Submit it again without --exclusive."]
+        verdict.next_steps = [Next.NOT_EXCLUSIVE()]
     else:
         outlook = "Either the limit has just been raised, or Slurm charges it more, as for whole cores or nodes."
         verdict = Wait("limit", f"{rule}, although it asks for only {asked}", None, outlook)
-    verdict.next_steps.append(_other_accounts(job))
+    verdict.next_steps.append(Next.OTHER_ACCOUNTS(user=job.user))
     return verdict
 
 
@@ -156,13 +169,13 @@ def _out_of_sight(job: Job, name: LimitName | None, chain: Sequence[Association]
     account = job.account or "its account"
     if not (name and name.is_of_qos) and not any(not one.user for one in chain) and "limits" not in cluster.gaps:
         because = f"of {limit} of account {account} or one above it, which this site's PrivateData hides from you"
-        steps = ["The account's coordinator or an admin can see it, with this same command."]
+        steps = [Next.ASK_COORDINATOR()]
     else:
         because = f"of {limit} of its {'QOS' if name and name.is_of_qos else 'account or QOS'}, which is not in sight"
-        steps = ["If the limit has just been lifted, ask again in a minute."]
+        steps = [Next.ASK_AGAIN()]
     verdict = Wait("limit", because, True if name and name.field.endswith(("PJ", "PN")) else None)
     verdict.limit = Limit(sacctmgr_name(name.field) if name else job.why.text, None, None, None, None, None, None, None)
-    verdict.next_steps = [*steps, _other_accounts(job)]
+    verdict.next_steps = [*steps, Next.OTHER_ACCOUNTS(user=job.user)]
     return verdict
 
 
@@ -194,10 +207,20 @@ def _read_limits(
     return limits, qos, limit_search.association_chain(job, limits)
 
 
-def limit_ahead(job: Job, cluster: Cluster) -> tuple[str, list[str]] | None:
+def _are_enforced(cluster: Cluster) -> bool:
+    return bool(re.search("limits|safe|all", cluster.setting("AccountingStorageEnforce"), re.I))
+
+
+def caps_on_each_job(job: Job, cluster: Cluster) -> list[Cap]:
+    if not (_are_enforced(cluster) and cluster.has_spare_requests(1)):
+        return []
+    _, qos, chain = _read_limits(job, cluster.partitions, cluster)
+    return [cap for cap in limit_search.caps_in_force(job, [], qos, chain) if cap.is_per_job]
+
+
+def limit_ahead(job: Job, cluster: Cluster) -> tuple[str, list[NextStep]] | None:
     """A limit that the job breaks even with no other job there, which Slurm has yet to check, and how to meet it."""
-    is_enforced = re.search("limits|safe|all", cluster.setting("AccountingStorageEnforce"), re.I)
-    if not (is_enforced and cluster.partitions_of(job) and cluster.has_spare_requests(1)) or job.has_choices:
+    if not (_are_enforced(cluster) and cluster.partitions_of(job) and cluster.has_spare_requests(1)) or job.has_choices:
         return None
     _, qos, chain = _read_limits(job, cluster.partitions, cluster)
     cap = limit_search.first_too_small(limit_search.caps_in_force(job, [], qos, chain))
@@ -207,7 +230,7 @@ def limit_ahead(job: Job, cluster: Cluster) -> tuple[str, list[str]] | None:
     if not cap:
         return None
     rule = f"{_rule(cap, limit_search.set_on(cap, chain))}, and it asks for {_quantity(cap, cap.requested)}"
-    return rule, _smaller_request(job, cap, cap.allowed, knows_cores=False)
+    return rule, _smaller_request(_as_charged(job, cluster), cap, cap.allowed, knows_cores=False)
 
 
 def judge_limit(job: Job, siblings: Sequence[Job], cluster: Cluster) -> Wait:
@@ -218,6 +241,8 @@ def judge_limit(job: Job, siblings: Sequence[Job], cluster: Cluster) -> Wait:
     limits, qos, chain = _read_limits(job, partitions, cluster)
     if not (cap := _find_cap(job, siblings, qos, chain, cluster)):
         return _out_of_sight(job, named, chain, cluster)
+    if cap.resource == "billing" or job.requested.exclusive:
+        job = _as_charged(job, cluster)
     with_cores = _with_cores(job, cap, cluster)
     job = with_cores or job
     if (
@@ -235,6 +260,8 @@ def judge_limit(job: Job, siblings: Sequence[Job], cluster: Cluster) -> Wait:
         verdict.evidence.append(f"QOS {owner.name} applies to every job in partition {words.listed(having_it)}.")
     elif isinstance(owner, Association) and owner.account != job.account:
         verdict.evidence.append(f"Account {owner.account} is above the job's account, {job.account}.")
+    if cap.resource == "billing":
+        verdict.evidence += billing.describe(job.requested)
     users = []
     if not cap.is_per_job and not with_cores:
         states = [*HOLDING, "PENDING"] if "Submit" in cap.field else HOLDING
@@ -270,5 +297,5 @@ def judge_array_limit(job: Job, parts: Sequence[Job]) -> Wait:
     verdict.limit = Limit("ArrayTaskThrottle", job.user, "user", None, None, allowed, len(running), 1, running)
     verdict.evidence = [f"Running now: {words.listed(running)}."] if running else []
     command = update(str(job.array_job_id), f"ArrayTaskThrottle={2 * (allowed or 1)}")
-    verdict.next_steps = [f"To run more at once: {command}."]
+    verdict.next_steps = [Next.WIDEN_ARRAY(command=command)]
     return verdict

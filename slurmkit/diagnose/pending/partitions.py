@@ -7,7 +7,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.pending.wait import shorten, update
+from slurmkit.diagnose.commands import shorten, update
+from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.model.job import Job
 from slurmkit.model.resources import Partition, obstacle
 from slurmkit.notation.times import whole_minutes
@@ -16,7 +17,7 @@ from slurmkit.notation.times import whole_minutes
 class Refusal(NamedTuple):
     rule: str
     """Follows the partition's name."""
-    fix: str | None = None
+    fix: NextStep | None = None
 
 
 def _over_a_limit(job: Job, partition: Partition) -> Refusal | None:
@@ -24,20 +25,21 @@ def _over_a_limit(job: Job, partition: Partition) -> Refusal | None:
     found = obstacle(request, time, partition._replace(state="UP"))
     if partition.max_time and (found.option == "time" if found else job.wants_unlimited_time):
         asked = words.span(time) if time else "unlimited time"
-        fix = f"If it can end sooner, shorten its time limit: {shorten(job, whole_minutes(partition.max_time))}."
+        fix = Next.SHORTEN(command=shorten(job, whole_minutes(partition.max_time)))
         return Refusal(f"allows a job {words.span(partition.max_time)}, and it asks for {asked}", fix)
     if found and found.option == "nodes":
-        fix = f"Submit it again with --nodes={found.allowed}."
+        fix = Next.FEWER_NODES(nodes=found.allowed)
         return Refusal(f"{found}, and it asks for {words.counted(request.nodes, 'node')}", fix)
     if found and (most := partition.max_mib_per_node):
         setting = f"MinMemoryNode={most}" if request.mib_per_node else f"MinMemoryCPU={most // request.cpus_per_node}"
         rule = f"allows {words.amount(most, 'mem')} on a node, and it asks for "
         return Refusal(
-            rule + words.amount(request.mib_on_a_node, "mem"), f"If less will do: {update(job.display_id, setting)}."
+            rule + words.amount(request.mib_on_a_node, "mem"),
+            Next.LOWER_MEMORY(command=update(job.display_id, setting)),
         )
     if (most := partition.max_mib_per_cpu) and request.mib_on_a_node > most * request.cpus_per_node:
         rule = f"allows {words.amount(most, 'mem')} for each CPU, and it asks for more"
-        return Refusal(rule, f"Submit it again with --mem-per-cpu={most}M, and more CPUs if it needs the memory.")
+        return Refusal(rule, Next.LESS_FOR_EACH_CPU(mib=most))
     return None
 
 
@@ -51,10 +53,10 @@ def _not_admitted(job: Job, partition: Partition, groups: Collection[str]) -> Re
         allowed, denied = partition.allowed.get(kind), partition.denied.get(kind, frozenset())
         name = f"{job.user} is not a member" if kind == "Groups" else f"the job has {''.join(own[kind]) or 'none'}"
         if allowed is not None and allowed.isdisjoint(own[kind]):
-            fix = "Ask the admins for access."
+            fix = Next.ASK_FOR_ACCESS()
             if kind != "Groups":
                 setting = f"{'Account' if kind == 'Accounts' else 'QOS'}={min(allowed)}"
-                fix = f"If you have that {noun}: {update(job.display_id, setting)}."
+                fix = Next.GAIN_ACCESS(noun=noun, command=update(job.display_id, setting))
             return Refusal(f"is only for {noun} {words.listed(sorted(allowed), 'or')}, and {name}", fix)
         if allowed is None and denied.issuperset(own[kind]) and denied:
             return Refusal(f"is closed to {noun} {''.join(own[kind])}")

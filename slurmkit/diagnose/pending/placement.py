@@ -12,8 +12,11 @@ from dataclasses import replace
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.commands import update
+from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.pending import fit, partitions, reservations
-from slurmkit.diagnose.pending.wait import OUTLOOKS, Wait, estimate, hopelessness, update
+from slurmkit.diagnose.pending.site import as_scheduled
+from slurmkit.diagnose.pending.wait import Wait, estimate, hopelessness
 from slurmkit.model.job import Job
 from slurmkit.model.resources import Node, Partition, Reservation, on_whole_cores
 from slurmkit.model.shape import Shape
@@ -35,9 +38,9 @@ class PartitionNodes:
         self.upcoming = [one for one in self.in_the_way if one.start > cluster.now]
         reserved = {name for reservation in self.in_the_way for name in reservation.nodes}
         self.usable = [node for node in self.up if node.name not in reserved]
-        self.request = on_whole_cores(job.requested, self.all, cluster.setting("SelectTypeParameters"))
-        if partition.gives_whole_nodes:  # Slurm then shows every job as if it had asked with --exclusive
-            self.request = replace(self.request, exclusive=False)
+        request = as_scheduled(job.requested, partition, cluster)
+        self.request = on_whole_cores(request, self.all, cluster.select_parameters)
+        self._counts_memory = cluster.schedules_memory(partition)
 
     def is_another_users(self, node: Node) -> bool:
         return node.owner not in ("", self._user)
@@ -49,7 +52,9 @@ class PartitionNodes:
         offers = []
         for node in nodes:
             is_taken = self.is_another_users(node) or (self.partition.gives_whole_nodes and node.used_cpus)
-            offers.append(fit.free(node)._replace(cpus=0) if is_taken else fit.free(node))
+            # Where memory is not scheduled, Slurm may add it up all the same.
+            offer = fit.free(node if self._counts_memory else node._replace(used_mib=0))
+            offers.append(offer._replace(cpus=0) if is_taken else offer)
         return offers
 
 
@@ -59,6 +64,15 @@ def _asks(short: fit.Shortfall, where: str, is_free: bool) -> str:
     else:
         most = f"the most that {where} can give is {short.best}" if short.best else f"{where} cannot give that"
     return f"it asks for {short.wanted}, and {most}"
+
+
+def kept_for_the_system(short: fit.Shortfall, nodes: Sequence[Node]) -> str:
+    """Say why the largest node gives fewer CPUs or less memory than it has, in words that follow the shortfall's."""
+    if "CPU" in short.best and (kept := max(nodes, key=lambda node: node.cpus).system_cpus):
+        return f", since a node keeps {words.amount(kept, 'cpu')} for the system"
+    if "memory" in short.best and (largest := max(nodes, key=lambda node: node.mib)).mib < largest.installed_mib:
+        return f", since a node keeps {words.memory(largest.installed_mib - largest.mib)} for the system"
+    return ""
 
 
 def _troubles(nodes: Sequence[Node]) -> list[str]:
@@ -72,9 +86,9 @@ def _troubles(nodes: Sequence[Node]) -> list[str]:
     ]
 
 
-def _resubmit(request: Shape, offers: Sequence[fit.NodeOffer], purpose: str) -> list[str]:
+def _resubmit(request: Shape, offers: Sequence[fit.NodeOffer], step: Next) -> list[NextStep]:
     options = fit.changes_that_fit(request, offers)
-    return [f"{purpose} submit it again {words.listed(options)}."] if options else []
+    return [step(options=words.listed(options))] if options else []
 
 
 def _would_serve(request: Shape, nodes: Sequence[Node]) -> list[Node]:
@@ -98,13 +112,11 @@ def _blocking_reservation(nodes: PartitionNodes) -> Reservation | None:
 def _why_less_is_free(nodes: PartitionNodes, free: Sequence[fit.NodeOffer], short: fit.Shortfall) -> list[str]:
     """The rules by which a node that seems to have room has none."""
     request, sentences = nodes.request, []
-    if nodes.partition.gives_whole_nodes:
-        sentences.append(f"Partition {nodes.partition.name} gives only whole nodes, so it needs idle ones.")
     if owned := [node.name for node in _would_serve(request, nodes.usable) if nodes.is_another_users(node)]:
         sentences.append(f"Other users keep {words.listed(owned)} to themselves (--exclusive=user).")
     by_threads = fit.shortfall(replace(request, cpus_per_core=1), free)
     if not by_threads or by_threads.wanted != short.wanted:
-        sentences.append("Slurm grants whole cores, and --mem-per-cpu counts for each of their threads.")
+        sentences.append("Slurm grants whole cores, and memory by the CPU counts for each of their threads.")
     return sentences
 
 
@@ -118,15 +130,15 @@ def _judge_nodes(job: Job, nodes: PartitionNodes, where: str, kind: str, cluster
     if request.required and len(request.required) >= request.nodes:
         down = [node for node in down if node.name in request.required]
     if short := fit.shortfall(request, nodes.whole(nodes.all)):
-        verdict = Wait(kind, _asks(short, where, is_free=False), True)
-        verdict.next_steps = _resubmit(request, nodes.whole(nodes.all), "If less will do,")
+        verdict = Wait(kind, _asks(short, where, is_free=False) + kept_for_the_system(short, nodes.all), True)
+        verdict.next_steps = _resubmit(request, nodes.whole(nodes.all), Next.FIT_THE_NODES)
         return verdict
     if fit.shortfall(request, nodes.whole(nodes.up)) and down:
         troubles = _troubles(down)
         because = f"it needs nodes that are out of service. {troubles[0]}"
         verdict = Wait("unavailable_nodes", because, None, _UNTIL_ADMINS_ACT.format("them"))
         verdict.evidence = [f"{trouble}." for trouble in troubles[1 : words.MOST_LISTED]]
-        verdict.next_steps = _resubmit(request, nodes.whole(nodes.usable), "To run on the nodes that are up,")
+        verdict.next_steps = _resubmit(request, nodes.whole(nodes.usable), Next.FIT_WHAT_IS_UP)
         return verdict
     if reservation := _blocking_reservation(nodes):
         outside = nodes.whole([node for node in nodes.all if node.name not in reservation.nodes])
@@ -141,7 +153,7 @@ def _judge_nodes(job: Job, nodes: PartitionNodes, where: str, kind: str, cluster
             f"Some nodes are in {reservations.describe(one, cluster.now)}." for one in nodes.in_the_way[:2]
         ]
         verdict.evidence += _why_less_is_free(nodes, free, short)
-        verdict.next_steps = _resubmit(request, free, "To fit what is free now,")
+        verdict.next_steps = _resubmit(request, free, Next.FIT_WHAT_IS_FREE)
         return verdict
     return None
 
@@ -172,7 +184,7 @@ def _judge_in(
     return verdict
 
 
-def _other_partitions(job: Job, never_starts: bool | None, cluster: Cluster) -> list[str]:
+def _other_partitions(job: Job, never_starts: bool | None, cluster: Cluster) -> list[NextStep]:
     groups = cluster.groups_of(job.user)
     with_room: list[Partition] = []
     others: list[Partition] = []
@@ -189,12 +201,10 @@ def _other_partitions(job: Job, never_starts: bool | None, cluster: Cluster) -> 
     verb = "has enough free for it now" if with_room else "would take it"
     if first.qos:
         verb += f", if the limits of its QOS allow the job (see `sacctmgr show qos {first.qos}`)"
+    others_too = f" The same goes for {words.listed([one.name for one in rest])}." if rest else ""
     # With no accounting, newer controllers refuse to move a job: "Resource temporarily unavailable".
-    move = f"submit it again with --partition={first.name}"
-    if job.account:
-        move = update(job.display_id, f"Partition={first.name}")
-    also = f" The same goes for {words.listed([one.name for one in rest])}." if rest else ""
-    return [f"Partition {first.name} {verb}: {move}.{also}"]
+    step, move = Next.MOVE if job.account else Next.SUBMIT_THERE, update(job.display_id, f"Partition={first.name}")
+    return [step(partition=first.name, takes_it=verb, command=move, others=others_too)]
 
 
 def _by_reason_alone(job: Job, family: str | None, cluster: Cluster) -> Wait | None:
@@ -206,7 +216,7 @@ def _by_reason_alone(job: Job, family: str | None, cluster: Cluster) -> Wait | N
         return Wait("partition", f"{partition} is down", None, _UNTIL_ADMINS_ACT.format("it"))
     if family == "partition":
         verdict = Wait("partition", f"{partition} does not take this request ({job.why.text})", True)
-        verdict.next_steps = [f"Compare `scontrol show job {job.job_id}` with `scontrol show partition`."]
+        verdict.next_steps = [Next.COMPARE_WITH_NODES(job=job.job_id)]
         return verdict
     if job.reason == "BadConstraints":
         return Wait("resources", f"no set of nodes in {partition} can ever meet its request", True)
@@ -217,7 +227,8 @@ def _by_reason_alone(job: Job, family: str | None, cluster: Cluster) -> Wait | N
         verdict = Wait("unavailable_nodes", "nodes that it needs are down, reserved or taken", None)
         verdict.evidence = cluster.say_if_hidden("reservations", "the reservations of others")
         if "Reserved for maintenance" in job.why.text:
-            verdict.next_steps = ["Slurm names a maintenance. With a shorter --time, the job may end before it begins."]
+            verdict.evidence.append("Slurm names a maintenance, which a shorter job may end before.")
+            verdict.next_steps = [Next.BACKFILL(command=update(job.display_id, "TimeLimit=MINUTES"))]
         return verdict
     if family in ("resources", "unavailable_nodes"):
         verdict = Wait("resources", "Slurm has found no room for it", False, estimate(job, cluster.now))
@@ -248,10 +259,10 @@ def _most_hopeful(verdicts: Mapping[str, Wait]) -> Wait:
     for name, other in verdicts.items():
         if other is not best:
             where = "Also" if other.kind in ("partition", "resources") else f"In partition {name}"  # those two name it
-            outlook = "" if other.never_starts else f" {other.outlook or OUTLOOKS[other.never_starts]}"
+            outlook = "" if other.never_starts else f" {other.said_outlook}"
             best.evidence.append(f"{where}, {other.because}.{outlook}")
             if best.never_starts:
-                best.next_steps += [f"For partition {name}: {step}" for step in other.next_steps]
+                best.next_steps += [NextStep(f"For partition {name}: {step}") for step in other.next_steps]
     return best
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.commands import update
+from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending import reservations
 from slurmkit.diagnose.pending.wait import Wait, estimate, holds
 from slurmkit.model.job import HOLDING, Job
@@ -62,8 +64,9 @@ def judge_priority(job: Job, cluster: Cluster) -> Wait:
         verdict.evidence.insert(0, f"It also runs into {reservations.describe(blocking, cluster.now)}.")
         verdict.next_steps = reservations.ways_around(job, blocking, cluster.now)
     else:
-        verdict.next_steps = ["A shorter --time lets Slurm fit it into a gap before those jobs (backfill)."]
-    verdict.next_steps.append(f"With multifactor priority, `sprio -j {job.job_id}` shows what makes up its own.")
+        verdict.next_steps = [Next.BACKFILL(command=update(job.display_id, "TimeLimit=MINUTES"))]
+    if job.account and cluster.setting("PriorityType").endswith("multifactor"):  # elsewhere the commands fail
+        verdict.next_steps.append(Next.SHOW_PRIORITY(job=job.job_id))
     return verdict
 
 
@@ -75,16 +78,20 @@ def _license_counts(text: str) -> dict[str, int]:
 def judge_licenses(job: Job, cluster: Cluster) -> Wait:
     wanted = _license_counts(job.licenses)
     known = {name: cluster.licenses[name] for name in wanted if name in cluster.licenses}
-    left = {name: one.total - one.used - one.reserved for name, one in known.items()}
+    left = {name: one.total - one.used - one.reserved - one.used_elsewhere for name, one in known.items()}
     if not (short := [name for name in known if left[name] < wanted[name]]):
         because = f"it asks for the licenses {job.licenses}, which are kept for other jobs"
         return Wait("licenses", because, False, estimate(job, cluster.now))
     impossible = [name for name in short if known[name].total < wanted[name]]
     name = (impossible or short)[0]
-    asks, (total, used, reserved) = f"it asks for {words.amount(wanted[name], f'license/{name}')}", known[name]
+    asks, (total, used, reserved, elsewhere) = (
+        f"it asks for {words.amount(wanted[name], f'license/{name}')}",
+        known[name],
+    )
     if impossible and "|" not in job.licenses:
         return Wait("licenses", f"{asks}, and the cluster has {total}", True)
-    taken = [f"{count} {how}" for count, how in ((used, "in use"), (reserved, "reserved")) if count]
+    uses = ((used, "in use"), (reserved, "reserved"), (elsewhere, "in use outside Slurm"))
+    taken = [f"{count} {how}" for count, how in uses if count]
     because = f"{asks}, and the cluster has {total}, with {words.listed(taken) or 'none free'}"
     verdict = Wait("licenses", because, False, "It can start when enough are free.")
     queue = cluster.queue(HOLDING, "user", "state", "licenses", "end_time")
@@ -92,5 +99,9 @@ def judge_licenses(job: Job, cluster: Cluster) -> Wait:
     sentences = [holds(other, f"uses {count}", cluster.now) for other, count in held if count]
     verdict.evidence = words.first_few(sentences, "job") + cluster.say_if_jobs_are_hidden()
     if left[name] > 0:
-        verdict.next_steps = [f"To fit what is free now, submit it again with --licenses={name}:{left[name]}."]
+        fewer = ",".join(f"{one}:{left[name] if one == name else count}" for one, count in wanted.items())
+        verdict.next_steps = [Next.FIT_WHAT_IS_FREE(options=f"with --licenses={fewer}")]
+    if elsewhere:
+        verdict.next_steps.append(Next.ASK_LICENSE_HOLDERS())
+        verdict.never_starts = None if total - elsewhere < wanted[name] else False
     return verdict

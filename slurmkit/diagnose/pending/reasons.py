@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from slurmkit.diagnose.next_steps import Next
 from slurmkit.model.reasons import Reason
 
 
 class PlainReason(NamedTuple):
     kind: str
     because: str
-    next_step: str = ""
+    next_step: Next | None = None
     depends_on_others: bool = False  # so that it is not known whether waiting helps
 
 
@@ -19,45 +20,46 @@ PLAIN = {
     "InvalidAccount": PlainReason(
         "limit",
         "its account, {account}, no longer exists or no longer has its user",
-        "Give it one of the accounts that `sacctmgr show assoc user={user}` lists: {set_account}.",
+        Next.SET_ACCOUNT,
     ),
     "InvalidQOS": PlainReason(
         "limit",
         "its QOS, {qos}, no longer exists, or its account may no longer use that QOS",
-        "Give it one that `sacctmgr show assoc user={user} format=account,qos` lists: {set_qos}.",
+        Next.SET_QOS,
     ),
     "QOSUsageThreshold": PlainReason(
         "limit",
-        "account {account} has less fair share left than the UsageThreshold of QOS {qos}",
-        "`sshare -U` shows the fair share, which recovers as past usage decays. Or use another QOS: {set_qos}.",
+        "account {account} has less fair share left than the UsageThreshold of QOS {qos}. "
+        "That recovers as past usage decays",
+        Next.SET_QOS,
         depends_on_others=True,
     ),
     "MaxPoweredUpNodes": PlainReason(
         "limit", "starting it would power up more nodes than the site's max_powered_nodes allows"
     ),
-    "DeadLine": PlainReason("begin_time", "it can no longer end before its --deadline", "Submit it with a later one."),
+    "DeadLine": PlainReason("begin_time", "it can no longer end before its --deadline", Next.LATER_DEADLINE),
     "SchedDefer": PlainReason("priority", "this site schedules jobs in rounds, and no round has reached it yet"),
     "BurstBufferResources": PlainReason(
         "resources",
         "there is not enough free space in the burst buffer",
-        "`scontrol show burstbuffer` shows who uses it.",
+        Next.SHOW_BURST_BUFFER,
     ),
     "BurstBufferStageIn": PlainReason("resources", "its files are being copied into the burst buffer"),
     "BurstBufferOperation": PlainReason(
         "resources",
         "an operation on its burst buffer failed",
-        "Check its #BB or #DW lines, and ask the admins. `scontrol show burstbuffer` shows the buffers.",
+        Next.CHECK_BURST_BUFFER,
     ),
     "MpiPortsBusy": PlainReason("resources", "other jobs hold the ports that it needs for MPI"),
     "NvidiaImexChannels": PlainReason("resources", "other jobs hold all NVIDIA IMEX channels"),
     "PowerNotAvail": PlainReason("resources", "starting it would exceed the cluster's power cap"),
     "PowerReserved": PlainReason("reservation", "the power that it needs is reserved"),
     "FrontEndDown": PlainReason(
-        "unavailable_nodes", "no front-end node is up to launch its script", "Ask the admins.", depends_on_others=True
+        "unavailable_nodes", "no front-end node is up to launch its script", Next.ASK_ADMINS, depends_on_others=True
     ),
     "BlockFreeAction": PlainReason("unavailable_nodes", "its block of nodes is being freed"),
     "BlockMaxError": PlainReason(
-        "unavailable_nodes", "its block of nodes has too many errors", "Ask the admins.", depends_on_others=True
+        "unavailable_nodes", "its block of nodes has too many errors", Next.ASK_ADMINS, depends_on_others=True
     ),
     "Prolog": PlainReason("resources", "the site's prolog is still preparing its nodes"),
     "Cleaning": PlainReason("resources", "its previous run is still being cleaned off its nodes"),

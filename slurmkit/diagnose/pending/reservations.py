@@ -6,7 +6,9 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.pending.wait import Wait, is_foreseeable, shorten, update
+from slurmkit.diagnose.commands import shorten, update
+from slurmkit.diagnose.next_steps import Next, NextStep
+from slurmkit.diagnose.pending.wait import Wait, is_foreseeable
 from slurmkit.model.job import Job
 from slurmkit.model.resources import Reservation
 
@@ -44,13 +46,13 @@ def describe(reservation: Reservation, now: datetime) -> str:
     return f"{title} {reservation.name}, {until}"
 
 
-def ways_around(job: Job, reservation: Reservation, now: datetime) -> list[str]:
+def ways_around(job: Job, reservation: Reservation, now: datetime) -> list[NextStep]:
     steps = []
     if (minutes := (reservation.start - now - _TIME_TO_START) // timedelta(minutes=1)) > 0:
-        steps.append(f"If it can end before then, shorten its time limit: {shorten(job, minutes)}.")
+        steps.append(Next.END_BEFORE(command=shorten(job, minutes)))
     is_long_enough = job.least_time and job.least_time <= reservation.end - max(reservation.start, now)
     if is_long_enough and (job.user in reservation.users or job.account in reservation.accounts):
-        steps.append(f"You may use that reservation: {update(job.display_id, f'Reservation={reservation.name}')}.")
+        steps.append(Next.USE_RESERVATION(command=update(job.display_id, f"Reservation={reservation.name}")))
     return steps
 
 
@@ -74,7 +76,7 @@ def judge_blocked(job: Job, reservation: Reservation, now: datetime, *, fits_out
         outlook = "It can start when other nodes are free." if fits_outside else ""
         verdict = Wait(kind, because, not fits_outside, outlook)
         if (minutes := (gap - _TIME_TO_START) // timedelta(minutes=1)) > 0:
-            steps.append(f"To fit into a gap, shorten its time limit: {shorten(job, minutes)}.")
+            steps.append(Next.FIT_A_GAP(command=shorten(job, minutes)))
     elif is_foreseeable(reservation.end, now):
         verdict = Wait(kind, because, False, "It can start when that is over.")
         verdict.evidence.append(f"Reservation {reservation.name} ends at {words.moment(reservation.end, now)}.")
@@ -85,8 +87,8 @@ def judge_blocked(job: Job, reservation: Reservation, now: datetime, *, fits_out
     return verdict
 
 
-def leave(job: Job) -> str:
-    return f"To run it outside the reservation: {update(job.display_id, 'Reservation=')}."
+def leave(job: Job) -> NextStep:
+    return Next.LEAVE_RESERVATION(command=update(job.display_id, "Reservation="))
 
 
 def judge_gone(job: Job) -> Wait:
@@ -104,7 +106,7 @@ def judge_own(job: Job, reservation: Reservation | None, now: datetime) -> Wait 
         length = reservation.end - reservation.start
         because = f"its time limit is longer than reservation {name}, which lasts {words.span(length)}"
         verdict = Wait("reservation", because, None, "Slurm may never start it there, or end it early.")
-        verdict.next_steps = [f"Shorten its time limit: {shorten(job, length // timedelta(minutes=1))}."]
+        verdict.next_steps = [Next.SHORTEN(command=shorten(job, length // timedelta(minutes=1)))]
     elif reservation.start > now:
         verdict = Wait("reservation", f"it asked for {describe(reservation, now)}", False, "It can start then.")
     else:

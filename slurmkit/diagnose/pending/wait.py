@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from slurmkit.diagnose import words
+from slurmkit.diagnose.next_steps import NextStep
 from slurmkit.diagnose.verdict import Limit, Verdict
 from slurmkit.model.job import Job
-from slurmkit.notation.times import format_duration
 
 # The values of never_starts, the most hopeful first, each with what it says.
 OUTLOOKS = {
@@ -36,15 +35,20 @@ class Wait:
     next_obstacle: str = ""
     never_starts_then: bool | None = False  # as never_starts, for the next obstacle
     evidence: list[str] = field(default_factory=list)
-    next_steps: list[str] = field(default_factory=list)
+    next_steps: list[NextStep] = field(default_factory=list)
     limit: Limit | None = None
+    causes: list[str] = field(default_factory=list)
+
+    @property
+    def said_outlook(self) -> str:
+        return self.outlook or OUTLOOKS[self.never_starts]
 
     def verdict(self, job: Job) -> Verdict:
-        summary = f"Job {job.display_id} waits because {self.because}. {self.outlook or OUTLOOKS[self.never_starts]}"
+        summary = f"Job {job.display_id} waits because {self.because}. {self.said_outlook}"
         if self.next_obstacle:
             summary += f" But {self.next_obstacle}, so it will then wait for that."
         never_starts = max(self.never_starts, self.never_starts_then, key=hopelessness)
-        return Verdict(self.kind, summary, self.evidence, self.next_steps, never_starts, self.limit)
+        return Verdict(self.kind, summary, self.evidence, self.next_steps, never_starts, self.limit, causes=self.causes)
 
 
 def is_foreseeable(time: datetime, now: datetime) -> bool:
@@ -56,18 +60,6 @@ def estimate(job: Job, now: datetime) -> str:
     if start and start > now and is_foreseeable(start, now):
         return f"Slurm expects it to start at {words.moment(start, now)}."
     return "It will start by itself, but Slurm has no estimate of when."
-
-
-def release(name: str) -> str:
-    return f"`scontrol release {shlex.quote(name)}`"
-
-
-def update(name: str, setting: str) -> str:
-    return f"`{shlex.join(['scontrol', 'update', f'JobId={name}', setting])}`"
-
-
-def shorten(job: Job, minutes: int) -> str:
-    return update(job.display_id, f"TimeLimit={format_duration(timedelta(minutes=minutes))}")
 
 
 def holds(other: Job, what: str, now: datetime) -> str:

@@ -191,7 +191,7 @@ def _owner(anchor: Event, node: str | None, attempts: Iterable[Attempt]) -> Atte
         for attempt in attempts
         if not attempt.first(*_OPENS_A_COPY, on_node=True)
         and not (anchor.kind == "launch" and attempt.never_launched)
-        and (not node or not attempt.start or node in attempt.start.nodes)
+        and (not node or not attempt.start or attempt.start.names(node))
     )
     if anchor.time is None:
         return next(free, None)

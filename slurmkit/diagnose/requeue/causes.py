@@ -18,6 +18,7 @@ SAME_RPC = 1.0  # between two lines that one message made the controller write
 SLOW_CLEANUP = 60.0  # from the end of a script, or of a failed prolog, to "Requeuing", with a slow epilog
 SLOWEST_PROLOG = 600.0
 MOST_CANDIDATES = 20
+_SEVERAL = "[]"  # in place of a node, for lines that have a list
 # The first of these that is found says best what happened to a node.
 _NODE_FAILURES = ("node_not_booted", "node_reason", "node_rebooted", "node_silent", "node_epilog_failed", "node_down")
 # Both in seconds.
@@ -47,15 +48,21 @@ class Nearby:
         self._events: dict[tuple[str, str | None], list[Event]] = defaultdict(list)
         for event in sorted(events, key=_position):
             if event.kind in KINDS_WITHOUT_A_JOB or event.kind == "requeuing":
-                for node in (None, *event.nodes):
-                    self._events[event.kind, node].append(event)
+                self._events[event.kind, None].append(event)
+                if hostlist := event.details.get("nodes"):
+                    self._events[event.kind, hostlist if event.nodes == [hostlist] else _SEVERAL].append(event)
         self._positions = {key: list(map(_position, found)) for key, found in self._events.items()}
 
     def _before(self, moment: Event, kind: str, node: str | None = None) -> list[Event]:
         """The last few of a kind, latest first. With no `node`, those about any."""
-        end = bisect_right(self._positions.get((kind, node), []), _position(moment, SAME_RPC))
-        latest = self._events.get((kind, node), [])[max(end - MOST_CANDIDATES, 0) : end]
-        return [event for event in reversed(latest) if within(event, moment, -SAME_RPC, SLOW_CLEANUP)]
+        latest = []
+        for key in ((kind, node), (kind, _SEVERAL)) if node else [(kind, None)]:
+            end = bisect_right(self._positions.get(key, []), _position(moment, SAME_RPC))
+            latest += self._events.get(key, [])[max(end - MOST_CANDIDATES, 0) : end]
+        near = (
+            event for event in sorted(latest, key=_position)[::-1] if within(event, moment, -SAME_RPC, SLOW_CLEANUP)
+        )
+        return [event for event in near if not node or event.names(node)]
 
     def node_failure(self, nodes: Sequence[str], moment: Event) -> list[Event]:
         """What the controller said of these nodes as it gave one up, the most telling line first."""
@@ -91,7 +98,8 @@ def _cause(attempt: Attempt, requeue: Event, nearby: Nearby) -> tuple[str, list[
         return [event for event in (*attempt.controller, *attempt.node) if event.kind in kinds]
 
     if found := lines("missing"):
-        return "missing_from_node", found
+        # An earlier attempt's copy reports from the wrong node too, but its line is kept with that attempt.
+        return "missing_from_node", found + lines("wrong_node", "wrong_host")
     if found := lines("preempted"):
         return "preempted", found
     if found := lines("node_failure"):

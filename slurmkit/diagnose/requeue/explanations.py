@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from slurmkit.diagnose import commands
 from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.requeue.attempts import Attempt
 from slurmkit.diagnose.requeue.report import Requeue
 
@@ -20,55 +22,29 @@ _SUMMARIES = {
     "exit_code": "The script exited with status {status} and was requeued at once, as RequeueExit does.",
     "not_logged": "No cause is on record. `scontrol requeue`, by a person or by the script itself, leaves none.",
 }
-_RELEASE = "If squeue shows the job as held: `scontrol release {job}`."
 _NEXT_STEPS = {
-    "login_environment": [
-        "Check the user's shell profile (~/.bash_profile, ~/.bashrc) and home directory on {node}: `su - USER -c env` "
-        "must work there. Slurm loads them for --get-user-env, and for --export without ALL.",
-        _RELEASE,
-    ],
-    "prolog_failure": [
-        "Run the prolog by hand to see why. If it drained the node: `scontrol update nodename={name} state=resume`.",
-        _RELEASE,
-    ],
-    "launch_failure": [
-        "Read slurmd's log on {node}; check its spool directory, munge and the user's account.",
-        _RELEASE,
-    ],
-    "preempted": ["Use a partition or QOS that is not preempted, or checkpoint on `sbatch --signal`."],
-    "exit_code": ["See `scontrol show config | grep RequeueExit`. To end for good, exit with another status."],
-    "not_logged": [
-        "Look for `scontrol requeue` in the job's script and in admins' tools. `sbatch --no-requeue` forbids it."
-    ],
+    "login_environment": [Next.CHECK_USERS_PROFILE, Next.RELEASE_IF_HELD],
+    "prolog_failure": [Next.RUN_PROLOG, Next.RELEASE_IF_HELD],
+    "launch_failure": [Next.CHECK_SLURMD, Next.RELEASE_IF_HELD],
+    "preempted": [Next.AVOID_PREEMPTION],
+    "exit_code": [Next.SHOW_REQUEUE_EXIT],
+    "not_logged": [Next.FORBID_REQUEUE],
 }
 # By the kind of the line about the node: what happened, and what to do.
 _NODE_FAILURES = {
-    "node_not_booted": (
-        "{node} did not boot within ResumeTimeout.",
-        "Read the log of ResumeProgram. If {node} only boots slowly, raise ResumeTimeout.",
-    ),
-    "node_reason": (
-        '{node} was set down, with the reason "{why}".',
-        "Ask the admins about that reason: a person or a tool, such as a health check, gave it.",
-    ),
-    "node_rebooted": ("{node} rebooted unexpectedly.", "Read the kernel's log of the previous boot on {node}."),
-    "node_silent": (
-        "{node} stopped answering the controller.",
-        "Check whether {node} crashed or lost its network. If it was only slow to answer, raise SlurmdTimeout.",
-    ),
-    "node_epilog_failed": ("{node} was set down because an epilog failed.", "Read slurmd's log on {node}."),
-    "node_down": ("{node} was set down.", "`scontrol show node {name}` gives the reason while the node is down."),
-    "": (
-        "The controller took {node} for failed, or an admin set it down.",
-        "`scontrol show node {name}` gives the reason while the node is down, and `sacctmgr show event` afterwards.",
-    ),
+    "node_not_booted": ("{node} did not boot within ResumeTimeout.", Next.CHECK_RESUME),
+    "node_reason": ('{node} was set down, with the reason "{why}".', Next.ASK_ABOUT_REASON),
+    "node_rebooted": ("{node} rebooted unexpectedly.", Next.READ_KERNEL_LOG),
+    "node_silent": ("{node} stopped answering the controller.", Next.CHECK_SILENCE),
+    "node_epilog_failed": ("{node} was set down because an epilog failed.", Next.READ_SLURMD_LOG),
+    "node_down": ("{node} was set down.", Next.SHOW_NODE),
+    "": ("The controller took {node} for failed, or an admin set it down.", Next.SHOW_NODE),
 }
+_CROSSED = "The controller sent the job to {node}, but it reached {actual}: the nodes' addresses are crossed."
 _PROLOG_OR_LOGIN = (
     "A prolog failed on {node}, or slurmd could not load the user's login environment. The controller's line is the "
     "same for both."
 )
-_RAISE_TIMEOUT = "BatchStartTimeout in slurm.conf (default 10 s; the log calls it BatchStartTime)"
-_CHECK_STALLS = "Check {node} for a slurmd restart, memory pressure and slow user look-ups: `time id USER` there."
 _LATE_LAUNCH = [
     "Does Slurm cancel a job that it requeues? It tries: it signals the job's steps and revokes its credential. But a "
     "launch that is stuck on the way has no step to signal, and the revocation expires (after 120 s by default), so "
@@ -144,23 +120,25 @@ def cautions(
     return [text for text, applies in texts.items() if applies]
 
 
-def about_failed_node(node: str | None, lines: Sequence[Event], never_booted: bool) -> tuple[str, str]:
+def _about_node(node: str | None) -> dict[str, str]:
+    name = node or "NODE"
+    return {"node": node or "the node", "show": commands.show_node(name), "resume": commands.resume(name)}
+
+
+def about_failed_node(node: str | None, lines: Sequence[Event], never_booted: bool) -> tuple[str, NextStep]:
     """What happened to it and what to do, by the first of these lines that is about a node."""
     line = next((line for line in lines if line.kind in _NODE_FAILURES), None)
-    words = {"node": node or "a node", "name": node or "NODE", "why": line and line.details.get("why", "")}
+    words = {**_about_node(node), "node": node or "a node", "why": line and line.details.get("why", "")}
     kind = line.kind if line else ""
     happened, advice = _NODE_FAILURES["node_not_booted" if never_booted else kind]
-    return happened.format(**words), advice.format(**words)
+    return happened.format(**words), advice(**words)
 
 
-def _when_missing(verdict: Requeue, launched_in_time: bool, late_seconds: float | None) -> list[str]:
+def _when_missing(launched_in_time: bool, late_seconds: float | None) -> list[Next]:
     """A longer timeout helps only a launch that came after the controller had looked for it."""
     if launched_in_time:
-        return ["The launch was not late. Find out what killed slurmstepd on {node}, or emptied slurmd's spool there."]
-    if late_seconds:
-        above = f" above {verdict.launch_lag_seconds:g} s" if verdict.launch_lag_seconds else ""
-        return [f"Raise {_RAISE_TIMEOUT}{above}.", _CHECK_STALLS]
-    return ["Read slurmd's log on {node}, which shows whether the launch was late, lost or cut off.", _CHECK_STALLS]
+        return [Next.FIND_KILLER]
+    return [Next.RAISE_START_TIMEOUT if late_seconds else Next.READ_SLURMD_LOG, Next.CHECK_STALLS]
 
 
 def put_in_words(
@@ -172,8 +150,9 @@ def put_in_words(
     """
     details = {name: value for event in shown for name, value in event.details.items()}
     words = {
-        "node": verdict.node or "the node",
-        "name": verdict.node or "NODE",
+        **_about_node(verdict.node),
+        "actual": details.get("actual"),
+        "above": f" above {verdict.launch_lag_seconds:g} s" if verdict.launch_lag_seconds else "",
         "job": job,
         "status": details.get("status", "other than 0"),
         "by": f" by job {details['by']}" if "by" in details else "",
@@ -181,16 +160,17 @@ def put_in_words(
     }
     if verdict.cause in ("node_failure", "boot_failure"):
         never_booted = verdict.cause == "boot_failure"
-        verdict.summary, *verdict.next_steps = about_failed_node(verdict.node, shown, never_booted)
+        verdict.summary, step = about_failed_node(verdict.node, shown, never_booted)
+        verdict.next_steps = [step]
     else:
         summary, steps = _SUMMARIES[verdict.cause], _NEXT_STEPS.get(verdict.cause, [])
-        if verdict.cause == "missing_from_node":
-            steps = _when_missing(verdict, launched_in_time, late_seconds)
+        if "actual" in details:
+            summary, steps = _CROSSED, [Next.CHECK_ADDRESSES]
+        elif verdict.cause == "missing_from_node":
+            steps = _when_missing(launched_in_time, late_seconds)
         elif len(shown) == 1 and "or job env setup" in shown[0].record.message:
-            summary, steps = _PROLOG_OR_LOGIN, ["Add slurmd's log of {node} with --log: it tells which.", _RELEASE]
-        verdict.summary, verdict.next_steps = summary.format(**words), [step.format(**words) for step in steps]
+            summary, steps = _PROLOG_OR_LOGIN, [Next.ADD_SLURMD_LOG, Next.RELEASE_IF_HELD]
+        verdict.summary, verdict.next_steps = summary.format(**words), [step(**words) for step in steps]
     verdict.explanation = _explanation(verdict, late_seconds)
     if verdict.ran_after_requeue:
-        verdict.next_steps.append(
-            "Check the output for a second writer. `slurmkit guard || exit` stops such a copy early."
-        )
+        verdict.next_steps.append(Next.GUARD())

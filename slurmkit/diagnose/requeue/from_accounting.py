@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.logs import LogError, search
 from slurmkit.diagnose.logs.events import Event
-from slurmkit.diagnose.logs.logfile import LogFile
 from slurmkit.diagnose.requeue import explanations
 from slurmkit.diagnose.requeue.report import JobReport, LogLine, Requeue, Timeline
 from slurmkit.model.job import Job
@@ -42,15 +38,6 @@ def _cited(number: int, run: Job) -> LogLine:
     nodes = ",".join(run.nodes if len(run.nodes) <= words.MOST_LISTED else [*run.nodes[: words.MOST_LISTED], "..."])
     cells = [run.job_id, run.display_id, state, ":".join(map(str, run.exit_code)), *times, nodes or "None assigned"]
     return LogLine("sacct", number, "|".join(map(str, cells)))
-
-
-def _signals_in(path: str | None, job_id: int) -> list[Event]:
-    """Find slurmstepd's lines in the job's output. They outlast a restart only with --open-mode=append."""
-    with contextlib.suppress(LogError):
-        if path and os.path.isfile(path):
-            found = search.search(LogFile(path), search.find_text(b"*** JOB "), with_nodes=False)
-            return [event for event in found if event.kind == "stopped" and event.job and event.job.raw == job_id]
-    return []
 
 
 def _signal_during(run: Job, signals: list[Event]) -> Event | None:
@@ -92,10 +79,13 @@ def _requeue(
     return verdict
 
 
-def explain_job(job: str, now: Job | None, records: Sequence[Job]) -> JobReport:
+def explain_job(
+    job: str, now: Job | None, records: Sequence[Job], signals_in: Callable[[Job], list[Event]]
+) -> JobReport:
     """Report the job's requeues.
 
     `now` is the controller's record, and `records` are those of all the job's parts. One of them has the job.
+    `signals_in` reads slurmstepd's lines in a job's output. They outlast a restart only with --open-mode=append.
     """
     recorded = next((one for one in records if job in (str(one.job_id), one.display_id)), None)
     runs = [run for run in recorded.runs if run.state != "RESIZING"] if recorded else []
@@ -103,11 +93,10 @@ def explain_job(job: str, now: Job | None, records: Sequence[Job]) -> JobReport:
         return JobReport(leading_id(job), job, "accounting")
     notes: list[str] = []
     job_id = now.job_id if now else runs[-1].job_id
-    output = now.output_path if now else os.path.join(runs[-1].directory, f"slurm-{job}.out")
     stopped = [run for run in runs if run.state in _CAUSE_BY_STATE]
     # A last run that failed with its node or was preempted may have ended the job instead.
     count = max(now.restarts if now else 0, sum(run is not runs[-1] or run.state == "REQUEUED" for run in stopped))
-    signals = _signals_in(output, job_id) if count else []
+    signals = signals_in(now or runs[-1]) if count else []
     counted = LogLine("squeue", 1, f"JobId={job_id} Restarts={now.restarts} State={now.state}") if now else None
     # Without sacct's times, signals can be paired with requeues only if every stop left one.
     stops = count + 1 if now and now.state in _ENDED_BY_SIGNAL else count

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from slurmkit.diagnose import words
 from slurmkit.diagnose.logs import LogError, search
 from slurmkit.diagnose.logs.events import REQUEUE_NEEDLE, Event, jobs_in
 from slurmkit.diagnose.logs.logfile import LogFile
@@ -150,10 +151,18 @@ def explain_job(logs: Logs, job: str, period: Period = ALWAYS, *, needs_controll
     return logged._replace(other_tasks=_other_tasks(relatives, logged.nearby) if job.isdigit() else ())
 
 
-def all_requeues(logs: Logs, period: Period = ALWAYS) -> list[RequeueGroup]:
-    """Count the requeues by node and cause, with the node that has most first."""
+def all_requeues(
+    logs: Logs, period: Period = ALWAYS, on_record: Callable[[Sequence[int]], Mapping[int, int]] = lambda _: {}
+) -> list[RequeueGroup]:
+    """Count the requeues by node and cause, with the node that has most first.
+
+    `on_record` tells how often Slurm's records say that jobs were requeued. They overrule the logs.
+    """
     requeues = logs.search(search.find_text(REQUEUE_NEEDLE), with_nodes=False, again=True)
     ids = {e.job.raw for e in requeues if e.requeues and e.job and e.job.raw and _in(period, e.time)}
+    if never := ids & {job_id for job_id, count in (on_record(sorted(ids)) if ids else {}).items() if not count}:
+        ids -= never
+        logs.notes.append(f"Slurm's records show no requeue of {words.counted(len(never), 'job')} that the logs name.")
     events = logs.search(search.find_jobs(ids)) if ids else []
     by_job, nearby = defaultdict(list), Nearby(events)
     for event in events:

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from slurmkit.diagnose.logs.events import Event
+from slurmkit.diagnose.next_steps import NextStep
 
 
 def show_time(seconds: float | None) -> str | None:
@@ -37,7 +38,7 @@ class Requeue:
     ran_after_requeue: bool | None = None
     explanation: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
-    next_steps: list[str] = field(default_factory=list)
+    next_steps: list[NextStep] = field(default_factory=list)
 
 
 @dataclass

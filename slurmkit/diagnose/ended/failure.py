@@ -1,0 +1,91 @@
+"""The verdict on a script that came to its own end: by its status, its steps, and what its programs printed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from slurmkit.diagnose.ended import exit_codes
+from slurmkit.diagnose.ended.ending import WENT_ON, Ending
+from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, STATUSES
+from slurmkit.diagnose.ended.messages import COMMAND_FAILED, DISK_FULL, Message
+from slurmkit.diagnose.ended.output import LONGEST_LINE
+from slurmkit.diagnose.next_steps import Next
+from slurmkit.diagnose.verdict import Citation, Verdict
+from slurmkit.notation.signal_names import signal_name
+
+_OFTEN_FATAL = ("SIGABRT", "SIGBUS", "SIGKILL", "SIGSEGV", "SIGTERM")
+_OF_A_CANCEL = ("SIGINT", "SIGKILL", "SIGTERM")
+_MOST_TOLD = 2
+
+
+def add_messages(verdict: Verdict, messages: Sequence[Message]) -> None:
+    """Tell the first and the last that matter, since one is often the cause of the other. The rest is evidence."""
+    telling = [one for one in messages if one.is_fatal] or list(messages)
+    told = telling if len(telling) <= _MOST_TOLD else [telling[0], telling[-1]]
+    for message, lead in zip(told, ("Its output shows that", "It also shows that")):
+        shows = message.failure.shows.format(signal=exit_codes.describe_signal(message.signal))
+        verdict.summary += f' {lead} {shows}: "{message.line[:LONGEST_LINE]}".'
+        step = message.failure.step() if message.failure.step else exit_codes.step_for_signal(message.signal)
+        verdict.next_steps += [step] if step and step not in verdict.next_steps else []
+    verdict.add_causes(*(one.failure.cause for one in telling))
+    verdict.evidence += [Citation.of(one.path, one.line_number, one.line[:LONGEST_LINE]) for one in messages]
+
+
+def add_full_disk(verdict: Verdict, ending: Ending) -> None:
+    if not ending.full_directory:
+        return
+    verdict.summary += f" The file system of {ending.full_directory} is full now"
+    verdict.summary += "." if ending.last_lines else ", so what it wrote there may be lost."
+    verdict.add_causes(DISK_FULL)
+    verdict.next_steps = list(dict.fromkeys([*verdict.next_steps, Next.FREE_SPACE()]))
+
+
+def judge_failed(ending: Ending) -> Verdict:
+    status, signal = ending.job.exit_code
+    summary = f"Job {ending.name} {exit_codes.describe_exit(ending.job.exit_code)}{ending.after}"
+    messages, step = ending.messages, None
+    if status > KILLED_IN_SHELL and signal_name(status - KILLED_IN_SHELL):
+        signal = status - KILLED_IN_SHELL
+        summary += f", which is how a shell reports a command killed by {exit_codes.describe_signal(signal)}"
+    # The loader ends with these statuses too, when a library is missing.
+    elif status in STATUSES and not any(one.is_fatal and one.failure.cause != COMMAND_FAILED for one in messages):
+        summary, step = f"{summary}: {STATUSES[status][0]}", STATUSES[status][1]()
+    verdict = Verdict("signal" if ending.job.exit_code.signal else "exit_code", f"{summary}.")
+    add_messages(verdict, messages)
+    # The command that failed may have been the script's last.
+    verdict.causes = [cause for cause in verdict.causes if cause != COMMAND_FAILED]
+    add_full_disk(verdict, ending)
+    if (step := exit_codes.step_for_signal(signal) or step) and step not in verdict.next_steps:
+        verdict.next_steps.append(step)
+    if not verdict.next_steps and ending.last_lines:
+        verdict.next_steps = [Next.READ_OUTPUT()]
+    elif not verdict.next_steps and ending.output and ending.output.modified:
+        verdict.next_steps = [Next.TRACE()]
+        verdict.evidence.append("A quota that is used up leaves an output empty too.")
+    if ending.status_may_lack_128 and (signal_name(status) or "") in _OFTEN_FATAL:
+        verdict.evidence.append(
+            f"Accounting drops 128 from a status, so it may have been {KILLED_IN_SHELL + status}, which is how a shell "
+            f"reports a command killed by {exit_codes.describe_signal(status)}."
+        )
+    return verdict
+
+
+def judge_completed(ending: Ending) -> Verdict:
+    job, messages = ending.job, [one for one in ending.messages if one.is_fatal]
+    code = next(filter(any, [*(step.exit_code for step in job.steps if step.state == "FAILED")]), job.steps_exit_code)
+    verdict = Verdict("completed", f"Job {ending.name} completed{ending.after}, with exit status 0.")
+    if not messages and signal_name(code.signal) in _OF_A_CANCEL and not any(s.state == "FAILED" for s in job.steps):
+        verdict.summary += f" One of its steps {exit_codes.describe_exit(code)}, as when a script stops its own srun."
+    elif messages or any(code):
+        what = f"one of its steps {exit_codes.describe_exit(code)}" if any(code) and not code.signal else ""
+        what = what or ("a command failed" if messages else f"one of its steps {exit_codes.describe_exit(code)}")
+        verdict.summary = f"In job {ending.name}, {what}."
+        verdict.add_causes(COMMAND_FAILED)
+        add_messages(verdict, messages)
+        verdict.summary += f" {WENT_ON}"
+        verdict.next_steps.append(Next.STOP_AT_FAILURE())
+        if not ending.has_own_output and any(one.job_id is None for one in messages):
+            verdict.summary += " If other jobs add to that file too, the line may be one of theirs."
+    if not ending.last_lines or (ending.output and ending.output.is_cut_short):
+        add_full_disk(verdict, ending)
+    return verdict

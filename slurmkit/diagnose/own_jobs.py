@@ -1,0 +1,32 @@
+"""Which of the user's own jobs `slurmkit why` explains when it is given none."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.ended.ending import ending_of
+from slurmkit.diagnose.ended.judge import judge_ended
+from slurmkit.diagnose.on_cluster import with_outputs
+from slurmkit.model.job import WAITING
+
+
+def waiting_and_failed(cluster: Cluster, since: datetime, until: datetime) -> tuple[list[str], list[str]]:
+    """Return the ids of the jobs and arrays that wait, oldest first, and of those that failed then, latest first."""
+    current, recorded = cluster.own_jobs(since)
+    waiting = dict.fromkeys(str(number) for number in sorted(job.leading_id for job in current if job.state in WAITING))
+    endings = {job.job_id: ending_of(job, None) for job in current if job.has_ended}
+    endings |= {job.job_id: ending_of(None, job) for job in recorded if job.has_ended}
+    ends = {number: ending.job.end_time.timestamp() for number, ending in endings.items() if ending.job.end_time}
+    in_period = [number for number, end in ends.items() if since.timestamp() <= end <= until.timestamp()]
+    failed: dict[str, None] = {}
+    for ending in with_outputs(
+        [endings[one] for one in sorted(in_period, key=lambda one: (ends[one], one))[::-1]], cluster
+    ):
+        job = ending.job
+        if (name := str(job.leading_id)) not in failed and name not in waiting:
+            verdict = judge_ended(ending)
+            is_own_doing = verdict.kind == "cancelled" and job.cancelled_by in (None, job.user_id)
+            if not is_own_doing and (verdict.kind != "completed" or verdict.causes):
+                failed[name] = None
+    return list(waiting), list(failed)
