@@ -61,10 +61,12 @@ static void sample_memory(meter *job, int directory) {
     if (now.anonymous_bytes == UNKNOWN) return;
     long long shared = or_zero(now.shared_bytes), files = or_zero(now.file_bytes - shared);
     long long mapped = now.mapped_bytes < files ? or_zero(now.mapped_bytes) : files;
+    raise_to(&job->mapped_bytes, mapped);
     raise_to(&job->cache_bytes, files - mapped + or_zero(now.slab_bytes));
     raise_to(&job->need_bytes, now.anonymous_bytes + shared + mapped + or_zero(now.swap_bytes));
     /* This catches a peak that fell between two samples. */
     raise_to(&job->need_bytes, now.peak_bytes - job->cache_bytes);
+    job->has_kernels_peak |= now.peak_bytes != UNKNOWN;
 }
 
 void sk_meter_sample(meter *job, long long now_milliseconds) {

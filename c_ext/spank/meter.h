@@ -11,7 +11,8 @@ typedef struct {
     /* These are UNKNOWN until a sample shows them. */
     long long cpu_microseconds, busiest_millicpus;
     long long need_bytes; /* the most that it held, without what the kernel could drop */
-    long long cache_bytes;
+    long long cache_bytes, mapped_bytes;
+    bool has_kernels_peak; /* without which a peak between two samples is lost */
 } meter;
 
 /* `membership` is /proc/PID/cgroup of the batch script. `root` is put before every path. */

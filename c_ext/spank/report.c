@@ -68,7 +68,7 @@ static void say_memory(page *out, const batch_job *job, const meter *used) {
         return;
     }
     if (job->memory_bytes > 0) say(out, " (%.0f%%)", 100 * (double)used->need_bytes / (double)job->memory_bytes);
-    say(out, " at its peak");
+    say(out, used->has_kernels_peak ? " at its peak" : " in samples (with no peak from this kernel, --mem stays)");
     if (used->cache_bytes > used->need_bytes / 10)
         say(out, ", not counting %s of page cache", size_of(used->cache_bytes).letters);
     say(out, "\n");
@@ -101,8 +101,8 @@ static void say_time(page *out, const batch_job *job) {
 /* The cgroup misses a short peak behind the page cache, and a mapped file that another job had brought into memory.
  * The kernel's record of the largest process has both. */
 static long long most_bytes(const batch_job *job, const meter *used) {
-    long long largest = job->largest_process_bytes;
-    return used->need_bytes == UNKNOWN || used->need_bytes > largest ? used->need_bytes : largest;
+    if (!used->has_kernels_peak) return UNKNOWN;
+    return used->need_bytes > job->largest_process_bytes ? used->need_bytes : job->largest_process_bytes;
 }
 
 static job_run run_of(const batch_job *job, const meter *used) {
@@ -125,6 +125,8 @@ static job_run run_of(const batch_job *job, const meter *used) {
     if (job->nodes != 1) return run;
     run.memory_bytes = job->memory_bytes;
     run.peak_bytes = used->need_bytes;
+    /* A large mapped file fills any grant, as the cache does, and the job is not killed for that. */
+    run.peak_has_cache = used->mapped_bytes > used->need_bytes / 2;
     run.most_bytes = most_bytes(job, used);
     if (used->cpu_microseconds == UNKNOWN) return run;
     run.cpu_milliseconds = used->cpu_microseconds / 1000;

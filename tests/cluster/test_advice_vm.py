@@ -1,5 +1,7 @@
 """Following the advice never makes things worse, on real cgroups and with each of accounting's samplers."""
 
+import re
+
 import pytest
 
 from tests.cluster import advised_jobs, monitoring
@@ -46,6 +48,13 @@ def test_a_crashed_srun_lowers_nothing(followed, source):
 def test_the_advice_saves_memory_wherever_all_of_it_was_measured(cluster, followed, source):
     memory, time = savings(followed, source)
     assert time >= 0.6 and (memory >= 0.4 if source != "accounting" or cluster.keeps_peak else memory == 0)
+
+
+def test_only_cgroup_v2_records_no_virtual_size(cluster, followed):
+    """That is how `usage` knows cgroup v1, whose kernel always keeps a peak."""
+    if cluster.keeps_peak:
+        recorded = cluster.run("sacct -n -P -o TRESUsageInMax").stdout
+        assert bool(re.search(",vmem=[1-9]", recorded)) == (cluster.kind == "cgroup1")
 
 
 def test_the_plugin_sees_a_frozen_job_and_a_hung_one(cluster, followed):

@@ -182,6 +182,15 @@ def test_the_largest_process_bounds_a_peak_that_the_cache_hid(ask, tmp_path):
     assert "--mem=3G\n" in report_after(ask, tmp_path, [(1, 5, 4000, 4096)], largest=2000 * MIB)
 
 
+def report_of_memory(ask, root, stat, others, **job):
+    files = {f"{JOB}/memory.{name}": str(mib * MIB) for name, mib in others.items()}
+    files[f"{JOB}/memory.stat"] = "".join(f"{key} {mib * MIB}\n" for key, mib in stat.items())
+    write_tree(root, V2 | files | {f"{JOB}/step_batch/user/task_0/cgroup.procs": ""})
+    ask("o", root)
+    ask("m", 0)
+    return ask("r", *(BATCH_JOB | job).values())
+
+
 GIB = 1024
 # The MiB in memory.stat and in other files, and then the peak and the advice.
 HOLDINGS = {
@@ -200,13 +209,18 @@ HOLDINGS = {
 
 @pytest.mark.parametrize(("stat", "others", "peak", "advised"), HOLDINGS.values(), ids=HOLDINGS)
 def test_all_that_the_kernel_cannot_drop_is_need(ask, tmp_path, stat, others, peak, advised):
-    files = {f"{JOB}/memory.{name}": str(mib * MIB) for name, mib in others.items()}
-    files[f"{JOB}/memory.stat"] = "".join(f"{key} {mib * MIB}\n" for key, mib in stat.items())
-    write_tree(tmp_path, V2 | files | {f"{JOB}/step_batch/user/task_0/cgroup.procs": ""})
-    ask("o", tmp_path)
-    ask("m", 0)
-    report = ask("r", *(BATCH_JOB | {"memory": 64 * GIB * MIB}).values())
+    report = report_of_memory(ask, tmp_path, stat, others or {"peak": 700}, memory=64 * GIB * MIB)
     assert f"memory  {peak} of 64 GiB" in report and f"#SBATCH --mem={advised}\n" in report
+
+
+def test_a_kernel_that_keeps_no_peak_lowers_no_memory(ask, tmp_path):
+    report = report_of_memory(ask, tmp_path, {"anon": 1}, {})
+    assert re.findall(r"#SBATCH (\S+)", report) == ["--time=0:05:00"] and "1 MiB of 4 GiB (0%) in samples" in report
+
+
+def test_a_mapped_file_that_filled_the_limit_is_no_memory_kill(ask, tmp_path):
+    report = report_of_memory(ask, tmp_path, {"anon": 0, "file": 4096, "file_mapped": 4096}, {"peak": 4096}, status=256)
+    assert "4 GiB of 4 GiB" in report and "#SBATCH" not in report
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,8 @@ def _fits_all(jobs: Sequence[_Advised], running_seconds: int) -> Suggestion:
     # Where a job's tasks are a guess, so is the count that it had. Only a count that some job was advised is safe.
     is_advised = cpus in {job.suggestion.cpus_per_task for job in telling}
     is_alike = len({(job.run.tasks, job.run.cpus_per_task) for job in telling}) == 1
-    return Suggestion(cpus if is_advised and is_alike else None, mib, minutes)
+    # Without --mem, memory that was granted by the CPU would shrink along with the CPUs.
+    return Suggestion(cpus if is_advised and is_alike and mib else None, mib, minutes)
 
 
 def _remarks_on_request(requests: Sequence[Suggestion], given: set[str]) -> list[str]:
