@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -98,7 +99,15 @@ def _names(values: tuple[str, ...]) -> list[str]:
     return [name.strip().lstrip("-") for value in values for name in value.split(",") if name.strip()]
 
 
-@click.command()
+class _CommandOnFiles(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Take `-x.sh` for a file if there is one, since pre-commit puts no `--` before the names."""
+        options = {STDIN, "--", *(name for parameter in self.get_params(ctx) for name in parameter.opts)}
+        names = {word for word in args if word.startswith("-") and word not in options and os.path.isfile(word)}
+        return super().parse_args(ctx, [f"./{word}" if word in names else word for word in args])
+
+
+@click.command(cls=_CommandOnFiles)
 @click.argument("scripts", metavar="SCRIPT...", nargs=-1, required=True)
 @click.option("--fix", "fixes", is_flag=True, help="Make the safe repairs, then report what is left.")
 @click.option("--diff", "shows_diff", is_flag=True, help="Show what --fix would change, and change nothing.")

@@ -74,6 +74,10 @@ def read_saved_text(data: bytes) -> SavedText:
 
 
 _SUFFIXES = (".sbatch", ".slurm", ".sl", ".sb")
+_TEMPLATE_SUFFIXES = frozenset(".j2 .jinja .jinja2 .tmpl .tpl .template .in .erb .mako .mustache".split())
+_FIELD_OF_A_TEMPLATE = re.compile(
+    rb"^#SBATCH[^#\n]{0,200}?(\{[{%]|(?<!\$)\{\w*\}|<%|XXX\w+XXX|@\w+@|%\(\w+\))|^[ \t]*\{% ", re.M
+)
 _BYTES_LOOKED_AT = 16384
 _STARTS_AS_A_SCRIPT = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(#!|#SBATCH)")
 
@@ -81,13 +85,14 @@ _STARTS_AS_A_SCRIPT = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(#!|#SBA
 def is_job_script(path: Path) -> bool:
     """Tell a job script by its suffix, or by an #SBATCH line before its first command.
 
-    A manual that shows one is none.
+    A manual that shows one is none, and nor is a template for one.
     """
-    if not path.is_file() or not path.stat().st_size:
+    if not path.is_file() or not path.stat().st_size or not _TEMPLATE_SUFFIXES.isdisjoint(path.suffixes):
+        return False
+    if _FIELD_OF_A_TEMPLATE.search(start := read_bytes(path, _BYTES_LOOKED_AT).replace(b"\0", b"")):
         return False
     if path.suffix in _SUFFIXES:
         return True
-    start = read_bytes(path, _BYTES_LOOKED_AT).replace(b"\0", b"")
     if not (match := _STARTS_AS_A_SCRIPT.match(start)):
         return False
     lines = start[match.start(2) :].splitlines()

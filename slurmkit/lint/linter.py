@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
@@ -17,7 +18,7 @@ from slurmkit.lint.controller import ControllerCheck
 from slurmkit.lint.files import SavedText, read_saved_text
 from slurmkit.lint.parse.header import PluginOptions, read_header
 from slurmkit.lint.parse.script import JobScript, read_body
-from slurmkit.lint.rules import directives, launchers, refusals, request, shell, steps
+from slurmkit.lint.rules import directives, launchers, refusals, request, shell, signals, steps
 from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.releases import NEWEST, Release, parse_release
@@ -40,6 +41,7 @@ _RULES_OF_THE_TEXT: list[Callable[[JobScript], Iterator[Finding]]] = [
     request.array_one_output,
     request.array_past_list,
     request.gpu_not_requested,
+    request.gpus_by_number,
     request.memory_without_unit,
     request.fractional_gpus,
     request.too_few_nodes,
@@ -51,7 +53,9 @@ _RULES_OF_THE_TEXT: list[Callable[[JobScript], Iterator[Finding]]] = [
     shell.comments_inside_commands,
     shell.typographic_quotes,
     shell.script_folder,
+    shell.conda_without_hook,
     shell.no_wait,
+    signals.replaced_exit_traps,
     shell.loop_input_eaten,
     shell.syntax_errors,
     refusals.bad_step_options,
@@ -60,10 +64,18 @@ _RULES_OF_THE_TEXT: list[Callable[[JobScript], Iterator[Finding]]] = [
     steps.step_task_counts,
     steps.tasks_for_threads,
     steps.too_many_threads,
+    steps.too_many_build_jobs,
+    steps.tasks_per_gpu_with_cpus,
     shell.unset_variables,
     shell.environment_not_exported,
     launchers.one_node_launchers,
+    launchers.workers_without_cpus,
+]
+_RULES_THAT_READ_BESIDE = [
+    launchers.unused_nodes,
+    launchers.tasks_may_spread,
     launchers.launchers_per_task,
+    signals.warning_signals,
 ]
 
 
@@ -133,8 +145,11 @@ class Linter:
         return not os.path.exists(path) and not os.path.exists(folder / path)  # it may be submitted from either
 
     def _on_disk(self, script: JobScript, folder: Path) -> Iterator[Finding]:
-        yield from launchers.unused_nodes(script, lambda name: _read_beside(folder, name))
-        yield from launchers.tasks_may_spread(script, lambda name: _read_beside(folder, name))
+        read_beside = functools.cache(functools.partial(_read_beside, folder))
+        for rule in _RULES_THAT_READ_BESIDE:
+            yield from rule(script, read_beside)
+        sh_is_not_bash = self.is_on_cluster and Path("/bin/sh").resolve().name != "bash"
+        yield from shell.bash_under_sh(script, sh_is_not_bash=sh_is_not_bash)
         yield from request.missing_output_folders(
             script, lambda path: self._is_missing(path, folder), knows_release=self.knows_release
         )
@@ -152,7 +167,7 @@ class Linter:
             text, self.release, read_header(text, self.release, self.plugin_options.has), read_body(text)
         )
 
-        findings = self._form(saved, script, repaired)
+        findings = [refusals.with_old_prefix_explained(one, lines) for one in self._form(saved, script, repaired)]
         is_refused = any(found.level == ERROR for found in findings)
         unread_lines = {found.line for found in refusals.check_header(script.header, self.release)}
         filtered = self.policy.apply(script, unread_lines)

@@ -15,12 +15,20 @@ pytestmark = [pytest.mark.cluster, pytest.mark.releases("22.05")]
 
 RUN = """#!/bin/bash
 echo started
+# A job with a warning signal gets it now, as it would near its time limit.
+warning=$(scontrol write batch_script $SLURM_JOB_ID - 2>/dev/null | grep -o -- '--signal=.*')
+case $*$warning in
+  --signal=B:*) scancel --batch --signal=USR1 $SLURM_JOB_ID;;
+  --signal=*) scancel --signal=USR1 $SLURM_JOB_ID;;
+esac
 sleep 1
 echo "ran on=$SLURMD_NODENAME task=$SLURM_ARRAY_TASK_ID cpus=$SLURM_CPUS_ON_NODE gpus=$CUDA_VISIBLE_DEVICES" \
   "threads=$OMP_NUM_THREADS mode=$MODE args=$*."
 """
 # Like the real one, it starts its workers on the node where it runs.
 TORCHRUN = '#!/bin/bash\nfor worker in $(seq "${1#*=}"); do ./run; done\n'
+# As the real program does, where its shell function is missing.
+CONDA = "#!/bin/sh\necho \"Run 'conda init' before 'conda activate'\"; exit 1\n"
 SETUP = """
 echo 'PartitionName=short Nodes=ALL MaxTime=60 MaxMemPerNode=500 MaxNodes=2' >>/etc/slurm/slurm.conf
 echo 'PartitionName=closed Nodes=ALL State=DOWN' >>/etc/slurm/slurm.conf
@@ -43,7 +51,7 @@ class Result(NamedTuple):
 
 @pytest.fixture(scope="module", params=harness.VERSIONS)
 def cluster(request):
-    with harness.start(request.param, "wide", SETUP, programs={"torchrun": TORCHRUN}) as cluster:
+    with harness.start(request.param, "wide", SETUP, programs={"torchrun": TORCHRUN, "conda": CONDA}) as cluster:
         cluster.write("run", RUN)
         yield cluster
 
@@ -60,6 +68,7 @@ def submit(cluster, text):
     return Result(dict(word.partition("=")[::2] for word in record.split()), output, files.split())
 
 
+GRANTED = "echo granted=$SLURM_JOB_GPUS"
 # What happens to each example, and a line to add to it so that this shows.
 HAPPENS = {
     "late_directive": (lambda result: result.job["TimeLimit"] != "00:05:00", ""),
@@ -95,6 +104,14 @@ HAPPENS = {
     "cpus_per_task_not_inherited": (lambda result: " cpus=4 " not in result.runs[0], ""),
     "bad_step_option": (lambda result: "Invalid --mem" in result.output and not result.runs, ""),
     "environment_not_exported": (lambda result: " mode= " in result.runs[0], ""),
+    "bash_under_sh": (lambda result: "source: not found" in result.output, ""),
+    "conda_without_hook": (lambda result: "Run 'conda init'" in result.output, ""),
+    "signal_not_trapped": (lambda result: result.job["ExitCode"] == "0:10", ""),
+    "signal_misses_script": (lambda result: result.runs and "args=save" not in result.output, ""),
+    "trap_delayed": (lambda result: [run.split()[-1] for run in result.runs] == ["args=.", "args=save."], ""),
+    "exit_trap_replaced": (lambda result: [run.split()[-1] for run in result.runs] == ["args=second."], ""),
+    "gpu_outside_grant": (lambda result: " gpus=2 " in result.runs[0] and "granted=0" in result.output, GRANTED),
+    "tasks_per_gpu_with_cpus": (lambda result: "srun: fatal" in result.output and not result.runs, ""),
     "gpu_not_requested": (lambda result: re.search(" gpus=(NoDevFiles)? ", result.runs[0]), ""),
 }
 
@@ -110,13 +127,32 @@ def test_lint_warns_exactly_where_the_example_goes_wrong(cluster, rule):
     text = f"{documented.ACCEPTED[rule]}{last_line}\n"
     result = submit(cluster, text)
     assert bool(goes_wrong(result)) == (rule in [kind for _, kind in lint(text.encode(), cluster.version)]), result
-    assert goes_wrong(result) or rule in documented.ONLY_ON_22_05
+    assert goes_wrong(result) or rule in (*documented.ONLY_ON_22_05, "tasks_per_gpu_with_cpus")
 
 
 def test_a_step_with_fewer_nodes_inherits_every_task(cluster):
     for job in ("-N2 -n8", "-N2 --ntasks-per-node=4"):
         text = script(job, "srun -N1 ./run")
         assert (len(submit(cluster, text.decode()).runs) != 4) == (lint(text, cluster.version) != [])
+
+
+@pytest.mark.parametrize("step", ["", "-N2"])
+def test_a_step_with_fewer_tasks_on_each_node_may_inherit_every_task(cluster, step):
+    text = script("-N2 --ntasks-per-node=2", f"srun {step} --ntasks-per-node=1 ./run")
+    assert (len(submit(cluster, text.decode()).runs) != 2) == (lint(text, cluster.version) != [])
+
+
+@pytest.mark.releases("24.11")
+def test_tasks_per_gpu_run_beside_cpus_per_task_with_the_fix(cluster):
+    text = documented.ACCEPTED["tasks_per_gpu_with_cpus"]
+    assert bool(submit(cluster, text).runs) == (lint(text.encode(), cluster.version) == [])
+    mended = text.replace("srun", "unset SLURM_TRES_PER_TASK\nsrun")
+    assert " cpus=2 " in submit(cluster, mended).runs[0] and lint(mended.encode(), cluster.version) == []
+
+
+def test_bash_under_sh_is_a_warning_where_sh_is_another_shell(cluster):
+    path = cluster.write("plain.sh", documented.ACCEPTED["bash_under_sh"])
+    assert ": warning: " in cluster.run(f"slurmkit lint {path}", check=False).stdout
 
 
 def test_sbatch_refuses_each_documented_error_and_takes_its_correction(cluster):

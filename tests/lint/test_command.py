@@ -47,6 +47,14 @@ def test_the_pre_commit_hook_skips_other_files(project):
     assert files_with_findings(*shlex.split(entry), *names, cwd=project) == ["jobs/a.sh"]
 
 
+def test_the_pre_commit_hook_leaves_templates_alone_and_takes_a_name_with_a_dash(tmp_path):
+    templates = {"t.sh.j2": "--time=2h", "a.sbatch": "--time={{ time }}", "b.sh": "--time={time}", "c.sh": "-t @TIME@"}
+    for name, option in {**templates, "-x.sh": "--time=${TIME}"}.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n#SBATCH {option}\n")
+    assert files_with_findings("--only-jobs", *templates, "-x.sh", cwd=tmp_path) == ["-x.sh"]
+    assert files_with_findings("a.sbatch", cwd=tmp_path)[:1] == ["a.sbatch"]
+
+
 def test_standard_input():
     done = run_slurmkit("lint", "-", input=FAULTY.decode())
     assert done.returncode == 1 and done.stdout.startswith("-:2:9: warning: ")

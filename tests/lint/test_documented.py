@@ -24,4 +24,5 @@ def test_an_error_gives_its_correction(rule):
 @pytest.mark.parametrize("rule", documented.ACCEPTED)
 def test_an_example_gives_its_rule_and_no_other(rule):
     findings = findings_of(documented.ACCEPTED[rule].encode(), "22.05" if rule in documented.ONLY_ON_22_05 else "24.11")
-    assert [(found.kind, found.level) for found in findings] == [(rule, LEVELS[rule])]
+    level = "note" if rule == "bash_under_sh" else LEVELS[rule]  # away from a cluster
+    assert [(found.kind, found.level) for found in findings] == [(rule, level)]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.command import run_slurmkit
-from tests.lint.linting import lint, script
+from tests.lint.linting import findings_of, lint, script
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GPU_JOB = "--nodes=1 --gpus-per-node=1 --cpus-per-gpu=6 --mem-per-gpu=64G"
@@ -121,3 +121,48 @@ def test_zsh_counts_the_items_of_a_list_from_one():
 
 def test_a_mistyped_first_line_is_one_finding():
     assert lint(b"!/bin/bash\n#SBATCH -t5\n#SBATCH -n1\nrun\n") == [(1, "no_shebang")]
+
+
+@pytest.mark.parametrize(
+    ("options", "body", "rule", "level", "fix"),
+    [
+        ("--signal=B:SIGUSR1@120", "trap a USR2\n./simulate", "signal_not_trapped", "warning", "exec"),
+        ("--signal=USR1@120", "trap a 10\nsrun a &\nwait", "signal_misses_script", "warning", "--signal=B:USR1@120"),
+        ("--signal=USR1@120", "./simulate", "signal_misses_script", "note", "srun"),
+        ("--signal=B:USR1", "save() { a; }\ntrap save USR1\nsrun a", "trap_delayed", "warning", "wait"),
+        ("-n1", "trap 'rm -r $tmp' 0 INT\nif a; then trap report EXIT; fi", "exit_trap_replaced", "warning", "one"),
+        ("--gres=gpu:2", "export CUDA_VISIBLE_DEVICES=2,3", "gpu_outside_grant", "warning", "take it out"),
+        ("--gres=gpu:1", "export CUDA_VISIBLE_DEVICES=0", "gpu_outside_grant", "note", "take it out"),
+        ("--gres=gpu:8", "torchrun --standalone --nproc_per_node=8 fit.py", "too_many_threads", "note", "--cpus"),
+        ("-c4", "make -j 40", "too_many_threads", "note", "$SLURM_CPUS_ON_NODE"),
+        ("-t5", "micromamba activate a\npython fit.py", "conda_without_hook", "note", "micromamba shell hook"),
+        ("-N3 --ntasks-per-node=8", "srun --ntasks-per-node=1 ./stage", "step_task_count", "warning", "--ntasks=3"),
+        ("-n8 --ntasks-per-node=2", "srun -N6 -n6 ./solve", "step_larger_than_job", "warning", "ask for more"),
+        ("-N2 --ntasks-per-node=4", "python fit.py --num_nodes 2", "unused_nodes", "warning", "put srun before"),
+        ("-N2 -n8", "module load adf\nadf -n $SLURM_NTASKS", "unused_nodes", "note", "srun"),
+        ("-N2 -n8", "srun slurmkit run list", "launcher_per_task", "warning", "take out srun"),
+        ("-t5\n#SLURM_NTASKS=4", "./solve", "stray_word", "error", "#SLURM as a directive"),
+    ],
+)
+def test_a_finding_has_its_level_and_its_fix(options, body, rule, level, fix):
+    (found,) = findings_of(script(options, body))
+    assert (found.kind, found.level) == (rule, level) and fix in found.fix
+
+
+@pytest.mark.parametrize(("where", "rules"), [("", ["launcher_per_task"]), ("where='local'", [])])
+def test_a_pool_in_each_rank(tmp_path, where, rules):
+    (tmp_path / "a.py").write_text(f"import slurmkit\nwith slurmkit.Executor({where}) as pool: pass\n")
+    assert [rule for _, rule in lint(script("-N2 -n4", "srun python a.py"), folder=tmp_path)] == rules
+
+
+@pytest.mark.parametrize(
+    ("line", "is_bash"),
+    [
+        *((line, True) for line in ("if [[ a ]]; then b; fi", "a=(b c)", "a &>log", "diff <(a) b", "echo ${a/b/c}")),
+        *((line, True) for line in ("function f { a; }", "for n in {1..3}; do a; done", "a <<<b", "((n += 1))")),
+        *((line, False) for line in ("echo $((n + 1)) ${a%/*} ${b:-/c}", "echo 'source a' # [[ b", "grep [[:digit:]]")),
+    ],
+)
+def test_syntax_that_only_bash_has(line, is_bash):
+    assert lint(f"#!/bin/sh\n{line}\n".encode()) == ([(2, "bash_under_sh")] if is_bash else [])
+    assert lint(f"#!/bin/bash\n{line}\n".encode()) == []

@@ -77,6 +77,7 @@ _NESTING = {*_LOOPS, *_SUBSTITUTIONS, "if_statement", "case_statement", "subshel
 _LITERAL_TEXT = ("raw_string", "string_content", "ansi_c_string", "heredoc_body")
 _WRAPPERS = ("time", "exec", "nohup", "env", "command", "nice", "timeout", "stdbuf", "sudo")
 _PRINTERS = ("echo", "printf")
+_SETS_UP = re.compile(r"activate|conda|env|profile|bashrc|module|setup|init|vars", re.I)
 _QUOTING = re.compile(r"""\\(.)|"((?:[^"\\]|\\.)*)"|'([^']*)'""", re.S)
 _VARIABLE = re.compile(r"\$\{?(\w+)(:?[-=+?])?")
 
@@ -121,6 +122,16 @@ class Command:
     @property
     def only_prints(self) -> bool:
         return self.program in _PRINTERS
+
+    @property
+    def sources_own_code(self) -> bool:
+        """Tell whether it runs a file in this shell that may do more than set up an environment."""
+        return self.words[0] in ("source", ".") and bool(self.words[1:]) and not _SETS_UP.search(self.words[1])
+
+    def can_meet(self, other: Command) -> bool:
+        """Tell whether both can run in one pass through the script, or through one of its functions."""
+        in_rival_branches = any(other.scope.branches.get(at, own) != own for at, own in self.scope.branches.items())
+        return self.scope.function == other.scope.function and not in_rival_branches
 
     @property
     def is_plain_exit(self) -> bool:

@@ -11,6 +11,7 @@ from slurmkit.lint.catalog import finding
 from slurmkit.lint.parse.script import MPI_LAUNCHERS, JobScript, is_hidden
 from slurmkit.lint.rules.steps import TASK_COUNT_VARIABLE, job_tasks, plain_steps, thread_counts
 from slurmkit.model.step_request import count
+from slurmkit.notation import whole_number
 
 ReadBeside = Callable[[str], "str | None"]
 # Anything that hints at reaching another node: launchers, libraries, solvers with their own MPI, and node lists.
@@ -26,23 +27,27 @@ _HARMLESS = re.compile(
     r"[.:\[]|cd|cp|cat|conda|date|echo|exit|hostname|ls|mkdir|ml|module|mv|printf|pwd|rm|set|sleep|source|ulimit|wait"
 )
 _SHELL_SCRIPT = re.compile(r"\.(sh|bash|slurm|sbatch|csh)$")
-_SETS_UP = re.compile(r"activate|conda|env|profile|bashrc|module|setup|init|vars", re.I)
 _TORCH_LAUNCHER = re.compile(r"(\S*/)?(torchrun|python[\d.]* (-u )?-m torch\.distributed\.(run|launch))( |$)")
+_WORKERS = re.compile(r"--nproc[-_]per[-_]node[= ](\S+)")
+_POOL = re.compile(
+    r"^[^#\n]*(slurmkit\.(Executor|dask_client)\(|from slurmkit import .*\b(Executor|dask_client)\b)", re.M
+)
+_FOR_ONE_RANK = re.compile(r"where\W{1,4}local|PROCID|NODEID|[Gg]et_rank|\branks?\(|\.rank\b")
 _RUNS_IN_AN_ENVIRONMENT = ("uv", "poetry", "pixi", "conda", "apptainer", "singularity")
 _STARTS_IT_ELSEWHERE = re.compile(r"srun|mpirun|mpiexec|ssh|pdsh|clush")
 _NOTEBOOK = re.compile(r"jupyter|papermill|marimo|rserver|rstudio|\.ipynb|python[\d.]* +(-\w +)*-m ")
 _CPUS_OF_A_COMMON_NODE = 64
 
 
-def _may_launch(script: JobScript, read_beside: ReadBeside) -> bool:
+def may_launch(script: JobScript, read_beside: ReadBeside) -> bool:
     if re.search(_REACHES_OUT, script.shell.code) or _NOTEBOOK.search(script.shell.code):
         return True
     texts: dict[str, str | None] = {}
     for command in script.shell.commands:
-        program, *arguments = command.words
+        program = command.words[0]
         if is_hidden(command.program) or program in ("eval", "make"):
             return True
-        if program in ("source", ".") and arguments and _SETS_UP.search(arguments[0]):
+        if program in ("source", ".") and not command.sources_own_code:
             continue
         runs_script = command.program in ("bash", "sh", "source", ".") or _SHELL_SCRIPT.search(program)
         if runs_script or not _HARMLESS.fullmatch(program):
@@ -59,23 +64,38 @@ def _does_work(script: JobScript) -> bool:
     return any(not _HARMLESS.fullmatch(command.words[0]) for command in script.shell.commands)
 
 
+def _may_start_its_own_ranks(script: JobScript) -> bool:
+    """Tell whether a site's solver is given the job's number of tasks, other than as its threads."""
+    commands = script.shell.commands
+    uses = sum(one.name in ("SLURM_NTASKS", "SLURM_NPROCS") and not one.is_printed for one in script.shell.expansions)
+    as_threads = sum(bool(TASK_COUNT_VARIABLE.fullmatch(text)) for _, text in thread_counts(script))
+    is_interpreted = any(re.match(r"python|Rscript|R$|julia", command.program) for command in commands)
+    return uses > as_threads and not is_interpreted and any(command.program in ("module", "ml") for command in commands)
+
+
 def unused_nodes(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
     """Find a job of several nodes that uses only the first.
 
     `read_beside` gives the text of a file that the script names, if it can be found.
     """
     nodes = script.shape.nodes
-    if nodes > 1 and script.shell.commands and not _may_launch(script, read_beside):
+    if nodes > 1 and script.shell.commands and not may_launch(script, read_beside):
         message = f"the job asks for {nodes} nodes, but nothing here starts work on any but the first"
         fix = "ask for --nodes=1. To use every node, a Python pool needs slurmkit.Executor, and an MPI program srun"
-        yield finding("unused_nodes", script.place_of("nodes", "ntasks-per-node"), message, fix)
+        if (job_tasks(script) or 0) > nodes:
+            fix = (
+                "put srun before a program that has ranks, as with MPI or Lightning. "
+                "A Python pool needs slurmkit.Executor, and anything else --nodes=1"
+            )
+        place = script.place_of("nodes", "ntasks-per-node")
+        yield finding("unused_nodes", place, message, fix, is_sure=not _may_start_its_own_ranks(script))
 
 
 def tasks_may_spread(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
     tasks = count(script.job, "ntasks") or 1
     if tasks == 1 or not script.knows_job or {"nodes", "ntasks-per-node", "nodelist"} & set(script.job):
         return
-    if _does_work(script) and not _may_launch(script, read_beside):
+    if _does_work(script) and not may_launch(script, read_beside):
         cpus = script.shape.cpus
         are_threads = any(
             text == str(tasks) or TASK_COUNT_VARIABLE.fullmatch(text) for _, text in thread_counts(script)
@@ -105,11 +125,41 @@ def one_node_launchers(script: JobScript) -> Iterator[Finding]:
 
 
 def _starts_several_workers(words: list[str]) -> bool:
-    found = re.search(r"--nproc[-_]per[-_]node[= ](\S+)", " ".join(words))
+    found = _WORKERS.search(" ".join(words))
     return bool(found and found[1] != "1") and not re.search(r"--nnodes[= ]\S*(TASKS|NPROCS)", " ".join(words))
 
 
-def launchers_per_task(script: JobScript) -> Iterator[Finding]:
+def workers_without_cpus(script: JobScript) -> Iterator[Finding]:
+    cpus = script.shape.cpus_per_node
+    if (
+        not script.knows_job
+        or {"exclusive", "mincpus"} & set(script.job)
+        or (script.shape.nodes > 1 and "ntasks" in script.job)
+    ):
+        return
+    for command in script.shell.commands:
+        found = not command.only_prints and _WORKERS.search(" ".join(command.words))
+        if found and (workers := whole_number(found[1]) or 0) > cpus:
+            message = f"{workers} workers will take turns on {cpus} of the node's CPUs, unless the site adds more"
+            yield finding(
+                "too_many_threads",
+                command,
+                message,
+                "ask for a few CPUs for each, with --cpus-per-gpu=4",
+                is_sure=False,
+            )
+
+
+def _makes_a_pool(words: list[str], read_beside: ReadBeside) -> bool:
+    """Tell whether a program makes a pool that is not meant for one rank alone."""
+    line = " ".join(words)
+    if re.search(r"(^|/|-m )slurmkit run ", line):
+        return not _FOR_ONE_RANK.search(line)
+    text = next((read_beside(word) for word in words if word.endswith(".py")), None) or ""
+    return bool(_POOL.search(text)) and not _FOR_ONE_RANK.search(text)
+
+
+def launchers_per_task(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
     for step in plain_steps(script):
         if any(is_hidden(step.options.get(name, "")) for name in ("ntasks", "ntasks-per-node", "nodes")):
             continue
@@ -123,3 +173,6 @@ def launchers_per_task(script: JobScript) -> Iterator[Finding]:
             message = f"srun starts {tasks // nodes} launchers on each node, and each starts all of its workers"
             fix = f"add --ntasks={nodes} --ntasks-per-node=1 to this srun"
             yield finding("launcher_per_task", step.command, message, fix)
+        elif tasks > 1 and _makes_a_pool(step.program, read_beside):
+            message = f"srun starts {tasks} copies of this program, and each does all the work with a pool of its own"
+            yield finding("launcher_per_task", step.command, message, "take out srun. One pool uses the whole job")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import Position, brief, finding
@@ -182,6 +183,13 @@ def check_header(header: Header, release: Release) -> list[Finding]:
         findings.append(finding("conflicting_options", given, clash.reason, clash.fix))
     findings += [_stray_word(stray, release) for stray in header.strays]
     return list({found.line: found for found in reversed(findings)}.values())
+
+
+def with_old_prefix_explained(found: Finding, lines: list[str]) -> Finding:
+    """A line such as `#SLURM_NTASKS=4` is meant as a comment."""
+    if found.kind != "stray_word" or not lines[(found.line or 1) - 1].startswith("#SLURM"):
+        return found
+    return replace(found, fix="sbatch reads a line that starts with #SLURM as a directive, so put a space after the #")
 
 
 def check_shebang(text: str) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from slurmkit.lint.parse.script import JobScript
 from slurmkit.lint.rules.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
 from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
+from slurmkit.notation.devices import VISIBLE_DEVICES
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.options import GPU_OPTIONS, MEMORY_OPTIONS
 from slurmkit.notation.values import is_valid
@@ -31,6 +32,7 @@ _PATTERN_OF_VARIABLE = {
 }
 _PLAIN_LIST = re.compile(r"""\([\w\s./,:+"'-]*\)""")
 _USES_A_GPU = re.compile(r"^(srun .*)?nvidia-smi\b| --(device|accelerator)[= ](cuda|gpu)\b")
+_NUMBERS = re.compile(r"\d{1,4}(,\d{1,4})*")
 _YOURS = re.compile(r"your[-_]?(account|project|allocation|partition|queue)", re.I)
 _TOO_FEW_MIB = 100  # for even a shell and a small program
 _ROUND_HOURS = ("12", "24", "36", "48", "72", "96", "168")
@@ -157,6 +159,21 @@ def gpu_not_requested(script: JobScript) -> Iterator[Finding]:
             message = "this uses a GPU, but the job asks for none, and most sites then give none"
             yield finding("gpu_not_requested", command, message, "add #SBATCH --gpus-per-node=1")
             return
+
+
+def gpus_by_number(script: JobScript) -> Iterator[Finding]:
+    """Find the first variable that names GPUs by number, where Slurm has chosen them."""
+    granted = script.knows_job and "exclusive" not in script.job and script.shape.most_gpus_per_node
+    named = [one for one in script.shell.assignments if one.name in VISIBLE_DEVICES and _NUMBERS.fullmatch(one.value)]
+    if not granted or not named:
+        return
+    beyond = next((one for one in named if int(one.value.partition(",")[0]) >= granted), None)
+    one = beyond or named[0]
+    if beyond:
+        message = f"the job has {granted} of a node's GPUs, so {one.name}={one.value} gives it none, or another job's"
+    else:
+        message = f"{one.name}={one.value} may name another job's GPU, unless the site hides those"
+    yield finding("gpu_outside_grant", one, message, "take it out, as Slurm sets this variable", is_sure=bool(beyond))
 
 
 def missing_output_folders(

@@ -28,6 +28,12 @@ _QUICK = frozenset(
 )
 _LONGEST_QUICK_SLEEP = 10
 _OWN_FOLDER = re.compile(r"""dirname\b[^\n;|&]{0,60}?\$\{?(0\b|BASH_SOURCE)|\$\{(0|BASH_SOURCE(\[0\])?)%/\*\}""")
+_ONLY_IN_BASH = re.compile(
+    r"(?:^|(?<=[;&|])|(?<=\bthen)|(?<=\bdo)|(?<=\bif))[ \t]{0,80}"
+    r"(?:(?:source|declare|shopt|let|pushd|mapfile|readarray|function|\[\[)(?= )|(?:for ?)?\(\((?=[ \w]))"
+    r"|\b\w{1,80}\+?=\(|\$\{\w{1,80}(?:\[|/|:\d)|<\(|<<<|&>|\{\d{1,9}\.\.\d{1,9}\}",
+    re.M,
+)
 _OPENING_QUOTE = re.compile(rf"([\w-]+=)?[{CURLY_QUOTES}]")
 _KNOWS_OF_THE_COPY = re.compile(r"SLURM_SUBMIT_DIR|scontrol|\bsbatch\b|\[.{0,20}SLURM_JOB_?ID")
 
@@ -49,6 +55,28 @@ def bad_interpreter(script: JobScript) -> Iterator[Finding]:
     elif name in ("bash", "sh", "env") and len(arguments) > 1 and not arguments[0].startswith("-S"):
         message = f"Linux passes {brief(' '.join(arguments))!r} to {name} as one word, so the job fails as it starts"
         yield finding("bad_interpreter", Position(), message, "keep one word after the path, and use `set` for options")
+
+
+def bash_under_sh(script: JobScript, *, sh_is_not_bash: bool) -> Iterator[Finding]:
+    if re.match(r"#! ?\S*(/|/env +)sh\b", script.text) and (found := _ONLY_IN_BASH.search(script.shell.bare_code)):
+        start = found.end() - len(found[0].lstrip("\n\t ;&|("))
+        where = "this cluster's sh lacks" if sh_is_not_bash else "sh lacks on Debian and Ubuntu"
+        message = f"the script asks for sh, but {found[0].strip()} is syntax of bash, which {where}"
+        yield finding("bash_under_sh", _place(script.text, start), message, "write #!/bin/bash", is_sure=sh_is_not_bash)
+
+
+def conda_without_hook(script: JobScript) -> Iterator[Finding]:
+    if not script.header.lines or re.match(r"#!.* -(\w*[li]|-login)", script.text) or "get-user-env" in script.job:
+        return
+    for command in script.shell.commands:
+        if command.program in ("source", ".", "eval", "module", "ml") or command.scope.function:
+            return
+        if command.program in ("conda", "mamba", "micromamba") and command.words[1:2] == ["activate"]:
+            name = command.program
+            hook = "conda shell.bash hook" if name == "conda" else f"{name} shell hook --shell bash"
+            message = f"a job does not read ~/.bashrc, so `{name} activate` fails unless the site sets it up"
+            yield finding("conda_without_hook", command, message, f'put eval "$({hook})" before it')
+            return
 
 
 def broken_continuations(script: JobScript) -> Iterator[Finding]:
@@ -108,7 +136,8 @@ def script_folder(script: JobScript) -> Iterator[Finding]:
             yield finding("script_folder", place, message, "use $SLURM_SUBMIT_DIR, the folder where sbatch was run")
 
 
-def _is_quick(command: Command, background: Command) -> bool:
+def is_quick(command: Command, background: Command) -> bool:
+    """Tell whether it ends at once. A short sleep does not, in a loop that `background` is not in."""
     if command.program != "sleep":
         return command.program in _QUICK and not (command.program in (".", "source") and command.words[1:])
     seconds = whole_number(command.words[-1].removesuffix("s").partition(".")[0] or "0")
@@ -127,7 +156,7 @@ def no_wait(script: JobScript) -> Iterator[Finding]:
         return
     last = started[-1]
     later = (one for one in commands if one.typed[0][1:] > last.typed[0][1:] and not one.scope.in_background)
-    if all(_is_quick(command, last) for command in later):
+    if all(is_quick(command, last) for command in later):
         message = "the script ends while this runs in the background, and Slurm then kills it"
         yield finding("no_wait", last, message, "add `wait` at the end of the script")
 

@@ -24,6 +24,8 @@ from slurmkit.site.job_shape import job_shape
 
 MOST_THREADS_PER_CORE = 8  # as on POWER
 _THREAD_FLAGS = re.compile(r"--(?:(?:num[-_]?|n)?threads|runThreadN|cpus|cores)(?:=(.*))?")
+_BUILDERS = ("make", "gmake", "ninja", "cmake")
+_BUILD_JOBS = re.compile(r" (?:-j ?|--jobs[= ]|--parallel )(\d{1,9})\b")
 _ANOTHER_JOB = ("jobid", "het-group", "multi-prog")
 TASK_COUNT_VARIABLE = re.compile(r"\$\{?SLURM_(NTASKS|NPROCS)\}?")
 
@@ -127,12 +129,24 @@ def step_task_counts(script: JobScript) -> Iterator[Finding]:
         if "ntasks" in step.options or any(is_hidden(step.options.get(name, "")) for name in ("nodes", "nodelist")):
             continue
         step_nodes, per_node = count(step.options, "nodes") or nodes, count(step.options, "ntasks-per-node")
-        if per_node and "ntasks" in script.job and per_node * step_nodes < tasks:
+        if per_node and (is_inherited or "nodes" not in step.options) and per_node * step_nodes < tasks:
             message = f"this step inherits the job's {tasks} tasks, and Slurm ignores its --ntasks-per-node={per_node}"
             yield finding("step_task_count", step.command, message, f"add --ntasks={per_node * step_nodes}")
         elif step_nodes < nodes and is_inherited and not set(TASK_COUNT_OPTIONS) & set(step.options):
             message = f"this step has {step_nodes} of the job's {nodes} nodes, but inherits all {tasks} of its tasks"
             yield finding("step_task_count", step.command, message, f"add --ntasks={tasks // nodes * step_nodes}")
+
+
+def tasks_per_gpu_with_cpus(script: JobScript) -> Iterator[Finding]:
+    release, job = script.release, script.job
+    if not release.srun_may_refuse_tasks_per_gpu or "SLURM_TRES_PER_TASK" in script.shell.code:
+        return
+    if {"ntasks-per-gpu", "cpus-per-task"} <= set(job) and (steps := plain_steps(script)):
+        message = f"on Slurm {release}, srun fails in a job that has both --ntasks-per-gpu and --cpus-per-task"
+        fix = "put `unset SLURM_TRES_PER_TASK` before the first srun"
+        yield finding(
+            "tasks_per_gpu_with_cpus", steps[0].command, message, fix, is_sure=release.srun_refuses_tasks_per_gpu
+        )
 
 
 def cpus_per_task_not_inherited(script: JobScript, steps: list[SrunCall]) -> Iterator[Finding]:
@@ -168,6 +182,17 @@ def too_many_threads(script: JobScript) -> Iterator[Finding]:
             fix = f"ask for --cpus-per-task={threads}, and write $SLURM_CPUS_PER_TASK here"
             is_sure = bool({"cpus-per-task", "cpus-per-gpu"} & set(script.job)) and not fits_cores
             yield finding("too_many_threads", place, message, fix, is_sure=is_sure)
+
+
+def too_many_build_jobs(script: JobScript) -> Iterator[Finding]:
+    cpus, _ = (script.knows_job and _job_cpus(script)) or (0, 0)
+    for command in script.shell.commands if cpus else ():
+        found = command.program in _BUILDERS and _BUILD_JOBS.search(" ".join(command.words))
+        if found and int(found[1]) > cpus:
+            message = f"{found[1]} compilers will take turns on the job's {cpus} CPUs, and share its memory"
+            yield finding(
+                "too_many_threads", command, message, "write $SLURM_CPUS_ON_NODE for the count", is_sure=False
+            )
 
 
 def tasks_for_threads(script: JobScript) -> Iterator[Finding]:
@@ -250,12 +275,6 @@ def _blocked(first: SrunCall, second: SrunCall, job: Options, environ: Options, 
     return finding("blocked_step", second.command, message, fix, is_sure=is_sure)
 
 
-def _can_meet(one: Command, other: Command) -> bool:
-    branches = one.scope.branches.items()
-    in_rival_branches = any(other.scope.branches.get(owner, branch) != branch for owner, branch in branches)
-    return one.scope.function == other.scope.function and not in_rival_branches
-
-
 def blocked_steps(
     commands: Sequence[Command], steps: Sequence[SrunCall], job: Options, environ: Options, release: Release
 ) -> Iterator[Finding]:
@@ -269,7 +288,7 @@ def blocked_steps(
             running.clear()
         if not (step := step_of_command.get(id(command))):
             continue
-        earlier = [one for one in running if _can_meet(one.command, command)]
+        earlier = [one for one in running if one.command.can_meet(command)]
         # The innermost loop starts it again first, unless that loop waits.
         if command.scope.restarted_by and max(command.scope.restarted_by) not in waiting_loops:
             earlier.append(step)

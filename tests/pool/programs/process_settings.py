@@ -1,13 +1,11 @@
 """A task computes with the settings that the process and its libraries had when it was submitted."""
 
+import calendar
 import csv
 import decimal
-import json
 import locale
 import os
-import shlex
 import sys
-import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -46,12 +44,12 @@ def is_an_error():
 
 
 def of_libraries():
-    return shlex.RATE, tempfile.gettempprefix(), json.JSONEncoder().encode([1, 2]), shlex.quote("a b")
+    return calendar.RATE, calendar.monthrange(2000, 1)[1], calendar.HTMLCalendar().cssclass_month, calendar.isleap(3)
 
 
 def patch_libraries():
-    tempfile.template, json.JSONEncoder.item_separator = "own", ";"
-    shlex.quote = lambda text: f"<{text}>"
+    calendar.mdays, calendar.HTMLCalendar.cssclass_month = [5] * 13, "own"
+    calendar.isleap = lambda year: year == 3
 
 
 def set_precision(digits):
@@ -68,7 +66,7 @@ CHANGES = [
     "csv.field_size_limit(1 << 20)",
     "np.set_printoptions(precision=2)",
     "warnings.simplefilter('error', OwnWarning)",
-    "warnings.filterwarnings('ignore', 'care'); shlex.RATE = 2",
+    "warnings.filterwarnings('ignore', 'care'); calendar.RATE = 2",
     "decimal.getcontext().rounding = decimal.ROUND_DOWN",
     "decimal.getcontext().traps[decimal.DivisionByZero] = False",
     "decimal.setcontext(decimal.Context()); os.umask(0o022); np.seterr(under='ignore')",
@@ -76,7 +74,7 @@ CHANGES = [
 
 warnings.simplefilter("ignore", DeprecationWarning)
 os.environ["PYTHONWARNINGS"] = "ignore::DeprecationWarning"
-shlex.RATE = 1
+calendar.RATE = 1
 with pool_in_a_folder() as pool:
     os.umask(0o022)
     same(set(pool.map(observe, range(9))), {observe()})
@@ -90,7 +88,7 @@ with pool_in_a_folder() as pool:
     same(len(set(plain)), len(CHANGES))
     same((results(futures), [set(each) for each in maps]), (plain, [{each} for each in plain]))
     patch_libraries()
-    same(pool.submit(of_libraries).result(), (2, "own", "[1;2]", "<a b>"))
+    same(pool.submit(of_libraries).result(), (2, 5, "own", True))
     same(pool.submit(depth, 2000).result(), 2000)
 
     Path("precise.py").write_text(
