@@ -46,8 +46,9 @@ def _agrees(line: Event, ending: Ending) -> bool:
         return job.state == STATE_OF_LINE[line.kind] if line.kind in STATE_OF_LINE else was_stopped
     if line.kind in ("oom_kill", "over_memory", "step_stopped"):
         was_killed = job.state in ("OUT_OF_MEMORY", "CANCELLED") or any(map(is_a_kill, codes))
-        # slurmstepd writes these to the job's output too, but the controller's own kill for memory is only logged.
-        return was_killed and (job.state != "COMPLETED" or not has_output)
+        if line.kind == "over_memory" and "step" not in line.details:  # the one that is not in the job's output too
+            return was_killed and job.state != "COMPLETED" and not job.cancelled_by
+        return job.state == "OUT_OF_MEMORY" or (was_killed and not has_output)
     if line.kind == "cannot_open":
         return job.exit_code == OUTPUT_NOT_OPENED or (job.exit_code == ExitCode(status=1) and not ending.last_lines)
     if line.kind in ("prolog_failed", "launch_failed"):

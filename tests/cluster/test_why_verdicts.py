@@ -5,8 +5,9 @@ import time
 
 import pytest
 
+from slurmkit.diagnose.next_steps import Next
 from tests.cluster import harness, monitoring
-from tests.cluster.asking_why import SLEEP, Scenes, check_verdict
+from tests.cluster.asking_why import SLEEP, Scenes, check_verdict, follows
 from tests.diagnose.pending.recorded import PENDING_KINDS, verdict_of
 from tests.slurm import captures
 
@@ -132,9 +133,9 @@ VERDICTS = {
     "failed": ("exit_code", None, "status 3", "\n99%\nbad .\\[2J input$"),
     "not_found": ("exit_code", None, "127.*command was not found", "no-such-program"),
     "not_executable": ("exit_code", None, "126.*could not be run", "chmod"),
-    "no_interpreter": ("exit_code", None, "never ran. Check that its #! line"),
+    "no_interpreter": ("exit_code", None, "never ran", "Check that its #! line"),
     "crashed": ("signal", None, "SIGSEGV, a segmentation fault"),
-    "no_folder": ("output_path", None, "/no/such/folder/{no_folder}.out", "mkdir -p /no/such/folder`"),
+    "no_folder": ("output_path", None, "/no/such/folder/{no_folder}.out", "you may not make it"),
     "not_mine": ("output_path", None, "may not write to /etc"),
     "too_big": ("out_of_memory", None, r"batch script: it used [\d.]+ MiB, against the 50 MiB", r"--mem=\d+M"),
     "step_too_big": ("out_of_memory", None, r"step {step_too_big}\.0: it used .* 60 MiB", "exited with 0"),
@@ -235,9 +236,12 @@ def test_the_logs_say_more(scenes):
         assert phrase in " ".join(printed.partition("Evidence")[0].split())
 
 
+@follows(Next.MORE_TIME_IF_BUSY)
 def test_time_limit(scenes):
     scenes.wait_until("slow", "TIMEOUT", 120)
     scenes.check("slow", "time_limit", None, "time limit of 1 min", "--time=0:05:00", "still working")
+    scenes.submit("slow_again", f"-w n2 {scenes.printed('slow', Next.MORE_TIME_IF_BUSY)['options']}")
+    scenes.wait_until("slow_again", "COMPLETED")
     scenes.wait_until("slow_step", "FAILED", 60)
     scenes.check("slow_step", "time_limit", None, r"step {slow_step}\.0 had reached its own time limit")
     scenes.wait_until("slow_step_then_more", "COMPLETED", 60)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -223,3 +224,36 @@ def test_any_lines_give_a_verdict(tmp_path_factory, lines):
     path.write_text(log([(0, "Launching batch job 5 for UID 1"), *lines]))
     verdict = explain_from_logs("5", [str(path)], ALWAYS, lambda *_: None).verdict
     assert verdict.summary.endswith(".") and "None" not in verdict.summary
+
+
+@pytest.mark.parametrize("logs", [["slurmctld.log"], ["slurmctld.log", "slurmd-n2.log"]])
+def test_nodes_whose_addresses_are_crossed(logs):
+    report, text = why(1, *(CASES / "crossed" / name for name in logs))
+    assert "sent the job to n1, but it reached n2" in report["verdict"]["summary"]
+    assert "NodeAddr" in text and "what killed slurmstepd" not in text
+
+
+CARRIERS = [
+    "_update_job: setting comment to {} for JobId=6",
+    "sched: _update_job: setting name to {} for JobId=6",
+    "_get_job_parts: invalid partition specified: {}",
+    "[6.batch] error: Could not open stdout file /{}: No such file or directory",
+    "[6.batch] error: {}",
+]
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_one_users_text_says_nothing_of_another_job(answer, carrier):
+    texts = [*OTHER_LINES, *itertools.chain(*WORDINGS.values()), "requeue job 5 due to node failure"]
+    own = [(0, START), (9, "_job_complete: JobId=412 WEXITSTATUS 0")]
+    found = answer([*own, *((5, carrier.format(text.replace("5", "412"))) for text in texts)])
+    assert (found.verdict, found.history.attempts) == (answer(own).verdict, answer(own).history.attempts)
+
+
+def test_a_hostlist_in_a_log_is_not_spelled_out(answer):
+    huge = [(98, f"error: Nodes a{number}x[1-999]b[1-999],n1 not responding, setting DOWN") for number in range(300)]
+    tracemalloc.start()
+    (requeue,) = answer([(0, START), *huge, (99, LOST), (99, REQUEUING)]).history.requeues
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "n1 stopped answering" in requeue.summary and peak_bytes < 50e6

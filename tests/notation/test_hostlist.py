@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit import SlurmkitError, expand_hostlist
-from slurmkit.notation.hostlist import find_in_hostlist
+from slurmkit.notation.hostlist import find_in_hostlist, first_in_hostlist
 
 
 @st.composite
@@ -65,3 +65,8 @@ def test_refuses_with_an_example(text):
 def test_any_text_is_expanded_or_refused(text):
     with contextlib.suppress(SlurmkitError):
         assert not set("[], \n") & set("".join(expand_hostlist(text)))
+
+
+@given(st.sampled_from(["a,b", "n[1-9]", "a[1-3]b[1-4]c[1-2],d[1-3]"]), st.integers(0, 30))
+def test_the_first_names(text, most):
+    assert first_in_hostlist(text, most) == expand_hostlist(text)[:most]

@@ -227,7 +227,9 @@ def judge_output_path(ending: Ending) -> Verdict | None:
         summary += f"{problem.path}: {problem.why}."
         if problem.path == ending.job.input_path:
             steps = [Next.READABLE_INPUT()]
-        elif problem.lacks_directory:
+        elif problem.lacks_working_directory:
+            steps = [Next.CHECK_DIRECTORY()]
+        elif problem.needs_mkdir:
             steps.insert(0, Next.MAKE_DIRECTORY(command=commands.typed("mkdir", "-p", os.path.dirname(problem.path))))
     elif logged:
         summary += f"its std{logged[0].details['stream']} file {logged[0].details['why'].rstrip('.')}."

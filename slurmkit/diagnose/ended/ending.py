@@ -237,6 +237,12 @@ def add_output(
     if job.state == "COMPLETED":
         return
     ending.unopened = next(filter(None, (why_not_writable(path, job.user_id) for path in reversed(ending.paths))), None)
+    if (
+        ending.unopened
+        and ending.unopened.path.startswith(f"{job.directory}/")
+        and not os.path.exists(job.directory or "/")
+    ):
+        ending.unopened = ending.unopened._replace(lacks_working_directory=True)
     if not ending.unopened and job.input_path and not os.path.exists(job.input_path):
         ending.unopened = Unopened(job.input_path, "that file, its --input, does not exist")
     if job.state == "COMPLETING":  # which hides the state that it will have

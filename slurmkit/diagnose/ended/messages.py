@@ -31,7 +31,7 @@ class Failure(NamedTuple):
 
 _RAISED = r"(?:[\w.]*(?:Error|Exception)\w*:|what\(\):) +"
 _REPORTED = r"(?:[\w./+-]+: |.*\b(?i:error|failed|fatal|cannot|could not|unable)\b)"
-_SHELL = r"\S+?:(?: line | ?)\d+: (?:\S+: )??"  # as bash, dash and zsh name a line of a script
+_SHELL = r"(?:\S+: line |(?:\S*/\S+|\S*sh): ?)\d+: "  # as bash, dash and zsh name a line of a script
 _SRUN = r"srun: error: \S+ tasks? [\d,-]+: "
 _STEPD = r"(?:slurmstepd\S*: )?error: "
 _SIGNALS = {
@@ -155,7 +155,7 @@ FAILURES = {
         Next.CHECK_INTERPRETER,
         (b"execve()", b"bad interpreter", b"required file"),
         rf"{_STEPD}execve\(\): .*(?:slurm_script: No such file|bad interpreter)"
-        rf"|{_SHELL}.*: (?:bad interpreter: |cannot execute: required file not found)",
+        r"|\S+: .*: (?:bad interpreter: |cannot execute: required file not found)",
     ),
     "directory": Failure(
         "missing_directory",
@@ -168,7 +168,7 @@ FAILURES = {
     "srun_refused": Failure(
         "step_refused",
         "an srun was refused",
-        Next.LINT,
+        Next.MEND_LINE,
         (b"srun: ",),
         r"srun: (?:fatal: |error: Unable to (?:create step|allocate resources)|unrecognized option)",
     ),
@@ -193,7 +193,7 @@ FAILURES = {
         "the shell could not run a line",
         Next.MEND_LINE,
         (b"yntax error", b"unbound var", b"ad substitution", b"can't cd"),
-        rf"{_SHELL}(?:[Ss]yntax error[: ]|\S+: unbound variable$|.*[Bb]ad substitution$|can't cd to )",
+        rf"{_SHELL}(?:(?:\S+: )?[Ss]yntax error[: ]|\S+: unbound variable$|.*[Bb]ad substitution$|cd: can't cd to )",
     ),
     "signal": Failure(
         COMMAND_FAILED,
@@ -249,7 +249,8 @@ _LOGGED = re.compile(r"\b(?:WARN(?:ING)?|INFO|DEBUG|ERROR)\b|Exception ignored|(
 _OUTERMOST = re.compile(r" +File .*, in (?:<module>|_run_module_as_main)$")
 _EXCEPTION = re.compile(r"(?:[\w.]+\.)?[A-Z]\w*(?:: |:$|$)")
 _OF_A_LAUNCHER = re.compile(r"\S*(?:ChildFailedError|CalledProcessError)")
-_START_UP_FILE = re.compile(r"\S*(?:bashrc|profile)\S*:")
+# A start-up file's failure stops nothing, and libraries use sh to try for tools that they can do without.
+_BESIDE_THE_SCRIPT = re.compile(r"\S*(?:\.bashrc|[./_]profile|/profile\.d/\S+):|(?:/bin/)?sh: ")
 _SCRIPT = re.compile(r"\S*/job0*(\d{1,10})/slurm_script:")
 _UNFINISHED_BAR = re.compile(r"^.*?\d%\|.*?\](?=/\S+/slurm_script:|srun: error: |[A-Z])")
 _TRACEBACK = b"Traceback (most recent call last):"
@@ -309,7 +310,7 @@ def _matches(failure: Failure, text: bytes, needle: bytes) -> Iterator[Message]:
         if (found := _compiled(failure.pattern).match(line := line.lstrip())) and not _ASIDE.match(line):
             groups, script = found.groupdict(), _SCRIPT.match(line)
             number = _SIGNALS.get(groups.get("name") or "") or int(groups.get("number") or 0)
-            is_fatal = failure.is_fatal and not _START_UP_FILE.match(line)
+            is_fatal = failure.is_fatal and not _BESIDE_THE_SCRIPT.match(line)
             yield Message(failure, line, offset, is_fatal, number, int(script[1]) if script else None)
 
 

@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from slurmkit.diagnose.ended.messages import Message, find_messages
@@ -102,7 +103,7 @@ def _read(path: str, job_id: int, owner: int | None, most_bytes: int, all_runs: 
     last_run = text[start : min((at for at in stops if at > start), default=len(text))]
     messages = [
         one._replace(path=path, line_number=text.count(b"\n", 0, start + one.offset) + 1 if is_whole else 0)
-        for one in find_messages(last_run.replace(b"\r", b"\n"), job_id)
+        for one in find_messages(last_run.replace(b"\r\n", b" \n").replace(b"\r", b"\n"), job_id)
     ]
     is_cut_short = bool(text) and not status.st_size % _BLOCK_BYTES and not text.endswith(b"\n")
     kept = [event for at, event in events if all_runs or at >= start]
@@ -136,7 +137,8 @@ def is_full(directory: str) -> bool:
 class Unopened(NamedTuple):
     path: str
     why: str
-    lacks_directory: bool = False
+    needs_mkdir: bool = False
+    lacks_working_directory: bool = False
 
 
 def why_not_writable(path: str, owner: int | None) -> Unopened | None:
@@ -150,7 +152,10 @@ def why_not_writable(path: str, owner: int | None) -> Unopened | None:
     except PermissionError:
         return Unopened(path, f"you may not enter {folder}") if is_owner else None
     except OSError:
-        return Unopened(path, f"the directory {folder} does not exist", lacks_directory=True)
+        nearest = next((parent for parent in Path(folder).parents if os.path.exists(parent)), "/")
+        if is_owner and not os.access(nearest, os.W_OK):
+            return Unopened(path, f"the directory {folder} does not exist, and you may not make it")
+        return Unopened(path, f"the directory {folder} does not exist", needs_mkdir=True)
     if not os.path.isdir(folder):
         return Unopened(path, f"{folder} is not a directory")
     target = path if os.path.exists(path) else folder

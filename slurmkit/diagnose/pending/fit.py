@@ -65,7 +65,10 @@ def free(node: Node) -> NodeOffer:
 def _with_cpus_per_node(request: Shape, cpus: int) -> Change | None:
     tasks_per_node, tasks = (max(n // request.cpus_per_task, 1) for n in (request.cpus_per_node, request.cpus))
     if not (each := cpus // tasks_per_node):
-        return None
+        if request.nodes > 1 or request.tasks_per_node or not (fewer := cpus // request.cpus_per_task):
+            return None
+        cpus = fewer * request.cpus_per_task
+        return Change(f"with --ntasks={fewer}", replace(request, cpus_per_node=cpus, cpus=cpus))
     smaller = replace(request, cpus_per_task=each, cpus_per_node=each * tasks_per_node, cpus=each * tasks)
     return Change(f"with --cpus-per-task={each}", smaller)
 

@@ -66,7 +66,7 @@ def _asks(short: fit.Shortfall, where: str, is_free: bool) -> str:
     return f"it asks for {short.wanted}, and {most}"
 
 
-def kept_for_the_system(short: fit.Shortfall, nodes: Sequence[Node]) -> str:
+def _kept_for_the_system(short: fit.Shortfall, nodes: Sequence[Node]) -> str:
     """Say why the largest node gives fewer CPUs or less memory than it has, in words that follow the shortfall's."""
     if "CPU" in short.best and (kept := max(nodes, key=lambda node: node.cpus).system_cpus):
         return f", since a node keeps {words.amount(kept, 'cpu')} for the system"
@@ -120,6 +120,23 @@ def _why_less_is_free(nodes: PartitionNodes, free: Sequence[fit.NodeOffer], shor
     return sentences
 
 
+def _too_large(nodes: PartitionNodes, where: str, kind: str) -> Wait | None:
+    offers = nodes.whole(nodes.all)
+    if not (short := fit.shortfall(nodes.request, offers)):
+        return None
+    because = _asks(short, where, is_free=False) + _kept_for_the_system(short, nodes.all)
+    return Wait(kind, because, True, next_steps=_resubmit(nodes.request, offers, Next.FIT_THE_NODES))
+
+
+def judge_request(request: Shape, partition_name: str | None, cluster: Cluster) -> Wait | None:
+    """Explain a request that no nodes of that partition, or of the default one, can ever meet."""
+    default = next((one for one in cluster.partitions.values() if one.is_default), None)
+    if not (partition := cluster.partitions.get(partition_name) if partition_name else default):
+        return None
+    nodes = PartitionNodes(Job(0, requested=request), partition, None, cluster)
+    return _too_large(nodes, f"partition {partition.name}", "resources") if nodes.are_all_in_sight else None
+
+
 def _judge_nodes(job: Job, nodes: PartitionNodes, where: str, kind: str, cluster: Cluster) -> Wait | None:
     """Explain a wait by the partition's nodes.
 
@@ -129,9 +146,7 @@ def _judge_nodes(job: Job, nodes: PartitionNodes, where: str, kind: str, cluster
     down = _would_serve(request, [node for node in nodes.all if node.trouble])
     if request.required and len(request.required) >= request.nodes:
         down = [node for node in down if node.name in request.required]
-    if short := fit.shortfall(request, nodes.whole(nodes.all)):
-        verdict = Wait(kind, _asks(short, where, is_free=False) + kept_for_the_system(short, nodes.all), True)
-        verdict.next_steps = _resubmit(request, nodes.whole(nodes.all), Next.FIT_THE_NODES)
+    if verdict := _too_large(nodes, where, kind):
         return verdict
     if fit.shortfall(request, nodes.whole(nodes.up)) and down:
         troubles = _troubles(down)

@@ -54,3 +54,28 @@ def test_why_a_path_cannot_be_written(tmp_path):
         f"{tmp_path}/file is not a directory",
         None,
     ]
+
+
+MISSING = "a.sh: line 2: solver: command not found\n"
+
+
+def test_a_cause_is_found_at_either_end_of_a_file_that_is_not_read_whole(tmp_path):
+    (tmp_path / "out").write_text(MISSING + "step\n" * 9999 + "MemoryError\n" + "step\n" * 99)
+    whole, part = (read_output([str(tmp_path / "out")], 7, os.geteuid(), most) for most in (10**6, 4000))
+    assert [(one.line_number, one.failure.cause) for one in whole.messages] == [
+        (1, "command_failed"),
+        (10001, "allocation_failed"),
+    ]
+    assert [one.line for one in part.messages] == [one.line for one in whole.messages] and not part.is_whole
+
+
+def test_what_an_earlier_run_or_a_stopped_one_printed_is_no_cause(read):
+    stopped = REQUEUE.replace("JOB REQUEUE", "TIME LIMIT")
+    assert read(MISSING + REQUEUE + "again\n" + stopped + "Killed\n").messages == []
+
+
+def test_a_traceback_from_a_terminal(read):
+    lines = ["Traceback (most recent call last):", '  File "a.py", line 9, in <module>', "KeyError: 'a'", ""]
+    assert [(one.line, one.is_fatal, one.line_number) for one in read("\r\n".join(lines)).messages] == [
+        (lines[2], True, 3)
+    ]
