@@ -102,9 +102,9 @@ def accuracy():
 def advice():
     print("site | source | jobs run again | not completed | memory saved | time saved")
     failed = 0
-    for *site, _ in advised_jobs.SITES:
+    for *site, keeps_peak in advised_jobs.SITES:
         with advised_jobs.start(*site) as cluster:
-            followed = advised_jobs.follow(cluster, advised_jobs.generated())
+            followed = advised_jobs.follow(cluster, advised_jobs.generated(), with_trap=keeps_peak)
         for source, states in followed.again.items():
             failed += (count := sum(state != "COMPLETED" for state in states.values()))
             saved = (f"{part:.0%}" for part in advised_jobs.savings(followed, source))

@@ -39,6 +39,12 @@ void sk_meter_open(meter *job, const char *root, text membership) {
     find_paths(root, membership, "freezer", NULL, job->task_freezer_path);
 }
 
+bool sk_meter_counts(const meter *job, const char *root, text membership) {
+    char path[SK_PATH_BYTES] = "";
+    find_paths(root, membership, "cpuacct", path, NULL);
+    return *path && !strcmp(path, job->cpu_path);
+}
+
 static int open_directory(const char *path) { return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC); }
 
 static void sample_cpu(meter *job, int directory, long long now) {

@@ -20,5 +20,8 @@ void sk_meter_open(meter *job, const char *root, text membership);
 void sk_meter_sample(meter *job, long long now_milliseconds);
 bool sk_meter_saw_memory_kill(meter *job);
 
+/* Whether the job's CPU time includes that of the process whose /proc/PID/cgroup this is. */
+bool sk_meter_counts(const meter *job, const char *root, text membership);
+
 /* Slurm suspends a job by freezing its cgroup, or else with SIGSTOP. `stat_path` is the script's /proc/PID/stat. */
 bool sk_meter_is_suspended(meter *job, const char *stat_path);

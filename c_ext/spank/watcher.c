@@ -84,10 +84,24 @@ static long long newly_suspended_milliseconds(void) {
     return is_suspended ? since + is_new * SUSPEND_GRACE_MILLISECONDS : 0;
 }
 
+static long long own_cpu_microseconds(void) {
+    struct rusage own = {0};
+    getrusage(RUSAGE_SELF, &own);
+    return microseconds(own.ru_utime) + microseconds(own.ru_stime);
+}
+
+/* With cgroup v2, slurmstepd is in the job's cgroup. Its sampling must not make an idle job look busy. */
+static void leave_out_own_cpu_time(long long before) {
+    long long own = own_cpu_microseconds() - before;
+    if (used.cpu_microseconds == UNKNOWN) return;
+    if (sk_meter_counts(&used, "", sk_read_file("/proc/self/cgroup", &used.storage)))
+        used.cpu_microseconds = used.cpu_microseconds > own ? used.cpu_microseconds - own : 0;
+}
+
 static void *watch(void *nothing) {
     step_news steps = {0};
-    long long suspended = 0;
     while (!reaches(RUNNING, SAMPLE_MILLISECONDS)) continue;
+    long long suspended = 0, own_cpu_before = own_cpu_microseconds();
     do {
         sk_meter_sample(&used, now_milliseconds());
         sk_news_collect(listener, owner, &steps);
@@ -95,6 +109,7 @@ static void *watch(void *nothing) {
     } while (!reaches(ENDED, SAMPLE_MILLISECONDS));
     sk_meter_sample(&used, now_milliseconds());
     sk_news_collect(listener, owner, &steps);
+    leave_out_own_cpu_time(own_cpu_before);
     job.elapsed_milliseconds -= suspended < job.elapsed_milliseconds ? suspended : job.elapsed_milliseconds;
     write_report(&steps);
     advance(REPORTED);

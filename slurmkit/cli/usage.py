@@ -77,11 +77,10 @@ def usage(
         raise click.UsageError("--trap is for the job whose script it is in; leave out the options that choose jobs.")
     place, not_found = here(), None
     if trap:
-        options = ["--python", python, *["--json"] * as_json, *["--verbose"] * verbose]
+        command = [sys.executable, "-m", "slurmkit", "usage", "--python", python]
+        command += ["--json"] * as_json + ["--verbose"] * verbose
         if job_id_in(place.job):  # a script that is run by hand gets no report
-            sys.stdout.buffer.write(
-                os.fsencode(trap_code([sys.executable, "-m", "slurmkit", "usage", *options], os.environ))
-            )
+            sys.stdout.buffer.write(os.fsencode(trap_code(command, os.environ)))
         return
     gc.disable()  # a large array is many objects, none of them garbage, which it would walk again and again
     wanted = list(dict.fromkeys(parse_pasted_job_id(word) for words in job_ids for word in words.split(",")))

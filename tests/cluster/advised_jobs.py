@@ -43,6 +43,8 @@ SITES = [
     ("26.05", "cgroup2", "no_file_cache", False),
     ("22.05", "cgroup1", "cgroup", False),
 ]
+# With many traps at once, the emulated controller does not answer them in time.
+TRAP = sized_jobs.TRAP.replace("slurmkit", "flock /tmp slurmkit")
 SOURCES = ("plugin", "trap", "accounting", "why")
 
 
@@ -82,8 +84,9 @@ def _whys_advice(cluster, job_id):
     return dict(re.findall(r"--(mem|time)=([\d:-]+[MG]?)", " ".join(verdict["next_steps"][:1])))
 
 
-def follow(cluster, jobs):
-    ids = submit(cluster, jobs, sized_jobs.TRAP)
+def follow(cluster, jobs, *, with_trap):
+    """A trap is slow in the emulator, and does not depend on the sampler."""
+    ids = submit(cluster, jobs, TRAP if with_trap else "")
     ends = wait_for_ends(cluster)
     recorded = {job["job_id"]: job["suggest"] for job in usage_of(cluster, *ids.values())["jobs"]}
     has_trap = {name for name, job_id in ids.items() if sized_jobs.has_traps_report(cluster, job_id)}
@@ -93,6 +96,8 @@ def follow(cluster, jobs):
         "accounting": {name: recorded[job_id] for name, job_id in ids.items()},
         "why": {name: _whys_advice(cluster, ids[name]) for name, job in jobs.items() if job.state != "COMPLETED"},
     }
+    if not with_trap:
+        del advice["trap"]
     # Sources often agree, and then one run tells for them all.
     trials = {
         _trial(name, options): (name, options) for of in advice.values() for name, options in of.items() if options

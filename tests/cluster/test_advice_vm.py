@@ -25,13 +25,20 @@ def cluster(request):
 
 @pytest.fixture(scope="module")
 def followed(cluster):
-    followed = advised_jobs.follow(cluster, JOBS)
-    print(followed, {source: savings(followed, source) for source in SOURCES})
+    followed = advised_jobs.follow(cluster, JOBS, with_trap=cluster.keeps_peak)
+    print(followed, {source: savings(followed, source) for source in followed.advice})
     assert {name for name, state in followed.first.items() if state != "COMPLETED"} == RAN_OUT
     return followed
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.fixture
+def source(request, followed):
+    if request.param not in followed.advice:
+        pytest.skip("traps are tried at one site of each kind of cgroup")
+    return request.param
+
+
+@pytest.mark.parametrize("source", SOURCES, indirect=True)
 def test_every_job_completes_with_its_advice(cluster, followed, source):
     assert set(followed.again[source].values()) == {"COMPLETED"}, followed.advice[source]
     # Before 23.02 the plugin does not know the limit. A trap is missing if the kernel killed the script.
@@ -39,12 +46,12 @@ def test_every_job_completes_with_its_advice(cluster, followed, source):
     assert is_told & set(followed.advice[source]) <= set(followed.again[source])
 
 
-@pytest.mark.parametrize("source", SOURCES[:3])
+@pytest.mark.parametrize("source", SOURCES[:3], indirect=True)
 def test_a_crashed_srun_lowers_nothing(followed, source):
     assert followed.advice[source]["crashed srun"] == {}
 
 
-@pytest.mark.parametrize("source", SOURCES[:3])
+@pytest.mark.parametrize("source", SOURCES[:3], indirect=True)
 def test_the_advice_saves_memory_wherever_all_of_it_was_measured(cluster, followed, source):
     memory, time = savings(followed, source)
     assert time >= 0.6 and (memory >= 0.4 if source != "accounting" or cluster.keeps_peak else memory == 0)
@@ -64,5 +71,5 @@ def test_the_plugin_sees_a_frozen_job_and_a_hung_one(cluster, followed):
     cluster.run(f"sleep 5; scontrol suspend {frozen}; sleep 40; scontrol resume {frozen}; touch thawed", user="root")
     ends = wait_for_ends(cluster)
     assert plugins_report(cluster, frozen)["elapsed_seconds"] == pytest.approx(ends[frozen][1], abs=10)
-    assert ends[hung][0] == "TIMEOUT" and plugins_report(cluster, hung)["suggest"] == {}
+    assert ends[hung][0] == "TIMEOUT" and plugins_report(cluster, hung)["suggest"] == {}, output_of(cluster, hung)
     assert cluster.version < "23.02" or "next to no CPU" in output_of(cluster, hung)

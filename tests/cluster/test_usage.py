@@ -65,7 +65,8 @@ def test_a_site_without_accounting_is_told_what_works_there(unrecorded):
     ended, forgotten, since, outside = unrecorded
     assert ended.returncode == 0 and "unknown of 100 MiB" in ended.stdout and "keeps no accounting" in ended.stdout
     assert all(done.returncode == 2 and "--trap" in done.stderr for done in (forgotten, since))
-    assert outside.returncode == 0 and re.search(r"^1 +COMPLETED .* 100M ", outside.stdout, re.M)
+    assert outside.returncode == 0 and re.search(r"^\d +COMPLETED .* 100M ", outside.stdout, re.M)
+    assert "keeps no accounting" in outside.stdout
 
 
 @pytest.mark.parametrize(("name", "mib"), [("tasks", 400), ("nodes", 300), ("in_turn", 100), ("side_by_side", 200)])

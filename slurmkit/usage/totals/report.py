@@ -148,12 +148,11 @@ def _fits_all(jobs: Sequence[_Advised], running_seconds: int) -> Suggestion:
     if not telling:
         return Suggestion()
     cpus, mib, minutes = (max(filter(None, each)) if all(each) else None for each in zip(*map(_needed, telling)))
-    short = [job for job in jobs if "too_short" in job.suggestion.remarks]
-    if any(job.run.most_bytes is None for job in short):  # what it had is all that is known to do
-        had = [_needed(job)[1] for job in short if job.run.most_bytes is None]
-        mib = max(filter(None, [mib, *had])) if mib and all(had) else None
+    short = (job for job in jobs if "too_short" in job.suggestion.remarks)
+    # Where a short run's need is not known, only what it had is sure to do.
+    of_short = [mib_for(job.run.most_bytes) if job.run.most_bytes else _needed(job)[1] for job in short]
+    mib = max(filter(None, [mib, *of_short])) if mib and all(of_short) else None
     if mib:
-        mib = max([mib, *(mib_for(job.run.most_bytes) for job in short if job.run.most_bytes)])
         peak = max(job.run.peak_bytes or 0 for job in jobs)
         mib = mib_for(peak) if peak > mib * MIB else mib
     if minutes and running_seconds:
@@ -196,7 +195,10 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
     }
     running = max((job.elapsed_seconds or 0 for job in totals if job.state in ON_NODES), default=0)
     for_all, for_completed = _fits_all(ended, running), _fits_all(completed, 0)
-    notes = [] if as_one_kind else ["`slurmkit usage JOB` has the advice for one job, and --since lists more."]
+    notes = []
+    if not as_one_kind:
+        unmeasured = next((job.notes[:1] for job in totals if job.source == CONTROLLER and job.measured), None)
+        notes += unmeasured or ["`slurmkit usage JOB` has the advice for one job, and --since lists more."]
     for remark, what in (("idle", "ran out of time while idle"), ("impossible", "show an impossible figure")):
         if which := [job.display_id for job, found in zip(totals, suggestions) if remark in found.remarks]:
             notes.append(f"{len(which):,} of them {what}, such as {which[0]}. Ask about that one alone.")
