@@ -13,7 +13,7 @@ from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, reduce_to_read_only, shared_mapping_of, whole_of
 from slurmkit.pool.wire.pickler import Call
-from slurmkit.pool.wire.values import containers_among
+from slurmkit.pool.wire.values import containers_among, shared_objects
 from slurmkit.pool.wire.views import (
     Links,
     arrays_within,
@@ -52,7 +52,9 @@ class Given:
 
     @functools.cached_property
     def _containers(self) -> set[int]:
-        return containers_within(tuple(self.known or ()))
+        seen: dict[int, Any] = {}
+        shared_objects(self.known or (), seen)
+        return set(map(id, containers_among(seen.values())))
 
     def has_containers(self) -> bool:
         return self.known is None or bool(self._containers)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import ModuleType
 
 from slurmkit.pool.driver import code
+from slurmkit.pool.driver.effects import Assigned
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
-from slurmkit.pool.driver.statements import Assigned
 from slurmkit.pool.wire.messages import IMPORTED, SCOPE
 
 _IMPORTERS = frozenset({"import_module", "__import__", "__main__"})

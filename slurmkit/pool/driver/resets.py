@@ -17,20 +17,9 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import Names, is_users, names_in
-from slurmkit.pool.driver.statements import (
-    MODULE_SEED,
-    Assigned,
-    Effect,
-    Loop,
-    Path,
-    combined,
-    effects_in,
-    fixed_parameters,
-    follow,
-    has_repeats,
-    loops_in,
-    mark_of,
-)
+from slurmkit.pool.driver.effects import MODULE_SEED, Assigned, Effect, Known, combined, effects_in
+from slurmkit.pool.driver.loops import Loop, Path, fixed_parameters, has_repeats, loops_in, mark_of
+from slurmkit.pool.driver.statements import follow
 
 MOST_CODE_OBJECTS = 4096
 _HISTORY = "_ih"  # where IPython keeps the text of each cell
@@ -70,12 +59,12 @@ class _Outline:
         self._places: dict[int, object] = {}
         self._repeats: dict[Path, tuple[object, bool]] = {}  # of what loops run over, with its id and length
 
-    def read_anew(self, frame: FrameType, wanted: Set[str]) -> Effect | None:
+    def read_anew(self, frame: FrameType, wanted: Set[str], known: Known) -> Effect | None:
         """Read the statements again if need be, and then return the effect of them all."""
         if (sizes := (len(frame.f_globals), len(wanted))) == self._read_for:  # a new global may be what it calls
             return None
         self._read_for, self._last_place = sizes, None
-        effects = list(effects_in(self.code, frame.f_globals))
+        effects = list(effects_in(self.code, frame.f_globals, known))
         self.effects = [
             (offset, effect) for offset, effect in effects if effect.handed_on or not wanted.isdisjoint(effect.names)
         ]
@@ -156,6 +145,7 @@ class Resets:
     def __init__(self) -> None:
         self._outlines: dict[int, _Outline] = {}
         self._statement: _Statement | None = None
+        self.known: Known = {}  # clear it when a module is reloaded
         self._of_tasks: set[Names] = set()  # by which the tasks' code is known
         self._handed_on: dict[CodeType, frozenset[str]] = {}  # with what each resets
         self.in_libraries: frozenset[Assigned] = frozenset()  # a new object at each change
@@ -179,6 +169,7 @@ class Resets:
     def _outline_of(self, frame: FrameType) -> _Outline:
         if len(self._outlines) > MOST_CODE_OBJECTS:
             self._outlines.clear()
+            self.known.clear()
         return self._outlines.get(id(frame.f_code)) or self._outlines.setdefault(id(frame.f_code), _Outline(frame))
 
     def look(self, frame: FrameType | None, wanted: Set[str]) -> Effect | None:
@@ -202,7 +193,7 @@ class Resets:
             if outline.is_top_level and (not outermost or outermost.f_globals is frame.f_globals):
                 codes.append(frame.f_code)
                 outermost = frame
-            if outline.is_users and (whole := outline.read_anew(frame, wanted)):
+            if outline.is_users and (whole := outline.read_anew(frame, wanted, self.known)):
                 self._note_standing(whole)
             if outline.effects:
                 effects += outline.passed(frame, self._callers_places(frame))
@@ -219,7 +210,7 @@ class Resets:
         self._statement = new = _Statement(codes, len(variables.get(_HISTORY, ())), frame.f_lineno)
         first = (old.cell, old.line) if old and old.cell else (1, 0)
         statements = list(_cells(variables, first, (new.cell, new.line)))
-        effects = [effect for code in statements for _, effect in effects_in(code, variables)]
+        effects = [effect for code in statements for _, effect in effects_in(code, variables, self.known)]
         self._note_standing(whole := combined(effects))
         self._handed_on.update(whole.handed_on)
         if not old:

@@ -121,6 +121,7 @@ class ScriptWatcher:
         if surroundings is not self._surroundings:
             self._surroundings_changed = self._tick() if self._surroundings else 0
             self._surroundings = surroundings
+            self._resets.known.clear()
         if (cached := self._cache.get(reach)) and code.still_hold(cached.probes):
             for entry in cached.mutable:
                 self._refresh(seen, entry, entry in cached.guesses)

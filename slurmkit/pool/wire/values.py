@@ -9,7 +9,7 @@ import itertools
 import operator
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -151,12 +151,13 @@ def _memory_viewed(values: list[Any]) -> list[Any]:
     return [value.base for value in values if type(value) is kind and type(value.base) is kind]
 
 
-def shared_objects(values: list[Any]) -> list[Any]:
+def shared_objects(values: Sequence[Any], seen: dict[int, Any] | None = None) -> list[Any]:
     """The objects that can change and are found more than once among `values` and all that those hold.
 
-    Each level of the search is a few loops in C, since a map may have a million items.
+    `seen` gets at least those that have any other owner. Each level of the search is a few loops in C, since a map may
+    have a million items.
     """
-    level, seen, shared = list(values), set[int](), dict[int, Any]()
+    level, seen, shared = list(values), {} if seen is None else seen, dict[int, Any]()
     while True:
         every = set(map(type, level))
         if not (kinds := {kind for kind in every - ATOMIC if not is_pickled_by_name(kind)}):

@@ -126,6 +126,8 @@ RESETS = {
     "wipe_all([items])": "items",
     "clear()": "items",
     "deep()": "items",
+    "record.uses += 1; clear()": "items",
+    "with open(os.devnull) as file: clear()": "items",
     "store.reset()": "store",
     "Store.reset_shared()": "Store",
     "count = int(0)": "count",

@@ -1,0 +1,28 @@
+"""Tasks that use pandas and scikit-learn get what plain calls do."""
+
+import subprocess
+import sys
+
+PROGRAM = """
+import pandas as pd, sklearn, slurmkit
+
+TABLE = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
+
+def double(table):
+    table["a"] = table["a"] * 2
+    return int(TABLE["a"].sum())
+
+def settings():
+    return pd.get_option("mode.chained_assignment"), sklearn.get_config()["assume_finite"]
+
+with slurmkit.Executor(1) as pool:
+    print([pool.submit(double, TABLE).result() for _ in range(2)], list(pool.map(double, [TABLE, TABLE.copy(), TABLE])))
+    with pd.option_context("mode.chained_assignment", "raise"), sklearn.config_context(assume_finite=True):
+        print(pool.submit(settings).result())
+    print(pool.submit(settings).result())
+"""
+
+
+def test_a_data_frame_is_one_object_with_its_global_and_options_travel():
+    done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=120, check=True)
+    assert done.stdout.splitlines() == ["[6, 6] [6, 3, 6]", "('raise', True)", "('warn', False)"]
