@@ -240,7 +240,7 @@ def test_the_logs_say_more(scenes):
 def test_time_limit(scenes):
     scenes.wait_until("slow", "TIMEOUT", 120)
     scenes.check("slow", "time_limit", None, "time limit of 1 min", "--time=0:05:00", "still working")
-    scenes.submit("slow_again", f"-w n2 {scenes.printed('slow', Next.MORE_TIME_IF_BUSY)['options']}")
+    scenes.submit("slow_again", f"-p urgent {scenes.printed('slow', Next.MORE_TIME_IF_BUSY)['options']}")
     scenes.wait_until("slow_again", "COMPLETED")
     scenes.wait_until("slow_step", "FAILED", 60)
     scenes.check("slow_step", "time_limit", None, r"step {slow_step}\.0 had reached its own time limit")

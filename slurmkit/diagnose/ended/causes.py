@@ -75,7 +75,9 @@ def _more_time(ending: Ending) -> NextStep:
     if most and job.time_limit and most > job.time_limit:  # a job that had more has a QOS that lifts the limit
         more = more._replace(minutes=min(more.minutes or 0, whole_minutes(most)))
     options = f"--time={more.options()['time']}" if limit else "twice its --time"
-    return (Next.MORE_TIME_IF_BUSY if was_idle(job) is None else Next.MORE_TIME)(options=options)
+    # An average cannot show a job that worked, and then hung when a part of it failed.
+    may_have_hung = was_idle(job) is None or any(one.is_fatal for one in ending.messages)
+    return (Next.MORE_TIME_IF_BUSY if may_have_hung else Next.MORE_TIME)(options=options)
 
 
 def judge_time_limit(ending: Ending) -> Verdict:

@@ -16,6 +16,7 @@ from slurmkit.diagnose.next_steps import Next
 
 COMMAND_FAILED, DISK_FULL = "command_failed", "disk_full"
 LONGEST_MESSAGE = 1000
+MOST_ALIKE = 20_000  # lines with one needle that are looked at
 
 
 class Failure(NamedTuple):
@@ -116,7 +117,7 @@ FAILURES = {
         "missing_module",
         "the script's shell was not set up for modules or conda",
         Next.LOGIN_SHELL,
-        (b"not found",),
+        (b": not found", b"command not found"),
         rf"{_SHELL}(?:module|ml|conda|mamba): (?:command )?not found$",
     ),
     "conda_hook": Failure(
@@ -137,7 +138,7 @@ FAILURES = {
         "missing_module",
         "a shared library is missing or too old",
         Next.LOAD_LIBRARY,
-        (b"shared object", b"not found"),
+        (b"shared object", b"not found (req"),
         rf"(?:\S+: error while loading shared libraries: |{_RAISED})\S+: cannot open shared object file"
         r"|\S+: \S+: version [`']\S+' not found \(required by",
     ),
@@ -176,7 +177,7 @@ FAILURES = {
         COMMAND_FAILED,
         "a command or a file was not found",
         Next.CHECK_SPELLING,
-        (b"not found", b"No such file"),
+        (b": not found", b"ommand not found", b"No such file"),
         rf"(?:{_SHELL}|(?:/\S+/)?(?:ba)?sh: )(?:.+: (?:(?:command )?not found|No such file or directory)$"
         rf"|command not found: )|\S+: Command not found\.$|{_STEPD}execve\(\): .*: No such file"
         r"|\S*python[\d.]*: can't open file ",
@@ -228,7 +229,7 @@ FAILURES = {
         "program_error",
         "the program reported an error",
         Next.MEND_ERROR,
-        (b"rror", b"RROR"),
+        (b"Error", b"ERROR", b"Exception in", b"runtime error"),
         r"\W*(?:(?:FATAL|Fatal|fatal) )?(?:ERROR|Error)(?::| in |\]| -)|Exception in thread |\S+ runtime error: ",
         is_fatal=False,
     ),
@@ -277,7 +278,9 @@ def _decoded(line: bytes) -> str:
 def _lines_with(text: bytes, needle: bytes) -> Iterator[tuple[int, str]]:
     """Yield each line that has the needle, the last first, with its offset."""
     end = len(text)
-    while (at := text.rfind(needle, 0, end)) >= 0:
+    for _ in range(MOST_ALIKE):
+        if (at := text.rfind(needle, 0, end)) < 0:
+            return
         end = text.rfind(b"\n", 0, at) + 1
         yield end, _decoded(text[end : end + LONGEST_MESSAGE].partition(b"\n")[0])
 

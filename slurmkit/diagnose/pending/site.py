@@ -51,7 +51,7 @@ def add_defaults(wait: Wait, job: Job, cluster: Cluster) -> None:
     if all(one.gives_whole_nodes for one in known):
         wait.causes.append("whole_nodes")
         names = words.listed([one.name for one in known])
-        wait.outlook = f"Partition {names} gives every job whole nodes, whatever it asks for. {wait.said_outlook}"
+        wait.outlook = f"Partition {names} gives only whole nodes, whatever a job asks for. {wait.said_outlook}"
         return
     partition, request = known[0], as_scheduled(job.requested, known[0], cluster)
     if resource == "cpu" or not cluster.schedules_memory(partition) or not cluster.knows_settings:
