@@ -157,7 +157,7 @@ def _without_a_job(names: tuple[str, ...], period: Period, as_json: bool, cluste
                 raise
             counts.notes.append(str(error))
     if as_json:
-        jobs, notes = [report.to_dict() for report in own.reports] if own else [], own.notes if own else []
+        jobs, notes = [report.by_key for report in own.reports] if own else [], own.notes if own else []
         print_json(
             {"jobs": jobs, "groups": counts.groups if counts else [], "notes": notes + (counts.notes if counts else [])}
         )
@@ -218,6 +218,6 @@ def why(
         else:
             answer = explain_on_cluster(job, clusters, (since, until), progress.reading, python)
     if as_json:
-        print_json(answer.to_dict())
+        print_json(answer.by_key)
     else:
         _print_report(answer)

@@ -44,11 +44,14 @@ class WhyReport:
     verdict: Verdict
     cluster: str | None = None  # None for this machine's own
 
+    @property
+    def by_key(self) -> dict[str, object]:
+        """Its parts by their JSON keys."""
+        return {"state": self.state, "verdict": self.verdict, "cluster": self.cluster, **vars(self.history)}
+
     def to_dict(self) -> dict[str, Any]:
         """Return what `slurmkit why JOB --json` prints."""
-        return dict(
-            plain_data({"state": self.state, "verdict": self.verdict, "cluster": self.cluster, **vars(self.history)})
-        )
+        return dict(plain_data(self.by_key))
 
 
 @dataclass
