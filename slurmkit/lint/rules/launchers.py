@@ -65,12 +65,11 @@ def _does_work(script: JobScript) -> bool:
 
 
 def _may_start_its_own_ranks(script: JobScript) -> bool:
-    """Tell whether a site's solver is given the job's number of tasks, other than as its threads."""
-    commands = script.shell.commands
-    uses = sum(one.name in ("SLURM_NTASKS", "SLURM_NPROCS") and not one.is_printed for one in script.shell.expansions)
-    as_threads = sum(bool(TASK_COUNT_VARIABLE.fullmatch(text)) for _, text in thread_counts(script))
-    is_interpreted = any(re.match(r"python|Rscript|R$|julia", command.program) for command in commands)
-    return uses > as_threads and not is_interpreted and any(command.program in ("module", "ml") for command in commands)
+    """Tell whether a job of many tasks runs a solver from a module, with no sign that they are meant as threads."""
+    programs = [command.words[0] for command in script.shell.commands]
+    is_the_users = any(re.match(r"\./|python|Rscript|R$|julia", program) for program in programs)
+    has_ranks = (job_tasks(script) or 0) > script.shape.nodes and not any(thread_counts(script))
+    return has_ranks and not is_the_users and not {"module", "ml"}.isdisjoint(programs)
 
 
 def unused_nodes(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
