@@ -68,7 +68,9 @@ def _may_start_its_own_ranks(script: JobScript) -> bool:
     """Tell whether a job of many tasks runs a solver from a module, with no sign that they are meant as threads."""
     programs = [command.words[0] for command in script.shell.commands]
     is_the_users = any(re.match(r"\./|python|Rscript|R$|julia", program) for program in programs)
-    has_ranks = (job_tasks(script) or 0) > script.shape.nodes and not any(thread_counts(script))
+    names_its_tasks = any(one.name == "SLURM_NTASKS" and not one.is_printed for one in script.shell.expansions)
+    are_threads = any(text != "1" and "CPUS_PER_TASK" not in text for _, text in thread_counts(script))
+    has_ranks = (names_its_tasks or (job_tasks(script) or 0) > script.shape.nodes) and not are_threads
     return has_ranks and not is_the_users and not {"module", "ml"}.isdisjoint(programs)
 
 
