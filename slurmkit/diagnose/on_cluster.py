@@ -144,6 +144,9 @@ def _finished_tasks(parts: Sequence[Job], recorded: Sequence[Job], cluster: Clus
         if job.state not in WAITING | RUNNING:
             tasks_of_job.setdefault(job, []).append(task)
     finished += [(tasks, ending_of(None, job)) for job, tasks in tasks_of_job.items()]
+    are_apart = len({tuple(ending.paths) for _, ending in finished if ending.paths}) > 1
+    for _, ending in finished:
+        ending.is_apart = are_apart
     ceilings: dict[bool, Ceiling] = {}
     endings = with_outputs([ending for _, ending in finished], cluster)
     return [

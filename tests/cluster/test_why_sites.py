@@ -136,6 +136,7 @@ def test_what_the_program_said(version):
             scenes.submit_script(name, "", script)
         scenes.submit_script("array", "-a 1-3", "[ $SLURM_ARRAY_TASK_ID = 2 ] && sh -c 'kill -SEGV $$'; echo done")
         scenes.submit_script("shared", "-a 1-3 -o all --open-mode=append", "[ $SLURM_ARRAY_TASK_ID = 2 ] && solver; :")
+        scenes.submit_script("by_id", "-a 1-2 -o %j.txt", "[ $SLURM_ARRAY_TASK_ID = 2 ] && python -c 1/0; :")
         scenes.submit_script("no_room", "-D /mnt/blocks", "echo starting")
         scenes.submit_script("no_inodes", "-D /mnt/inodes", "echo starting")
         for name in scenes.ids:
@@ -145,14 +146,14 @@ def test_what_the_program_said(version):
             assert (verdict["kind"], verdict["causes"]) == (kind, causes) and re.search(phrase, verdict["summary"]), (
                 name
             )
-        assert [scenes.verdict(name)["rerun"] for name in ("array", "shared")] == ["--array=2"] * 2
+        assert [scenes.verdict(name)["rerun"] for name in ("array", "shared", "by_id")] == ["--array=2"] * 3
         for name, kind in (("no_room", "exit_code"), ("no_inodes", "output_path")):
             scenes.check(name, kind, None, r"/mnt/\w+ is full")
             assert scenes.verdict(name)["causes"] == ["disk_full"] and "set -x" not in json.dumps(scenes.verdict(name))
         failed = {name for name, (_, kind, causes, _) in SCRIPTS.items() if causes or kind != "completed"}
         own = json.loads(cluster.run("slurmkit why --json").stdout)
         named = {one["job"] for one in own["jobs"]} | set(re.findall(r"\d+", own["notes"][-1]))
-        assert named == {scenes.ids[name] for name in (*failed, "array", "shared", "no_room", "no_inodes")}
+        assert named == {scenes.ids[name] for name in (*failed, "array", "shared", "by_id", "no_room", "no_inodes")}
         from_python = (
             f"python -c 'import json, slurmkit; print(json.dumps(slurmkit.why({scenes.ids['last']}).to_dict()))'"
         )

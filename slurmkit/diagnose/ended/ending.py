@@ -71,6 +71,8 @@ class Ending:
     """What the controller logged of the node that failed."""
     node_reasons: Mapping[str, str] = field(default_factory=dict)
     """Of those of its nodes that are now out of service."""
+    is_apart: bool = False
+    """Whether other tasks of its array are known to write to other files."""
     full_directory: str | None = None
     """That of its output or its work, if the file system has no room."""
     ceiling: Ceiling = field(default_factory=Ceiling)
@@ -84,12 +86,21 @@ class Ending:
         return self.output.last_lines if self.output else []
 
     @property
+    def _numbers_in_path(self) -> list[int]:
+        return [int(digits) for digits in re.findall(r"[0-9]{1,10}", self.output.path if self.output else "")]
+
+    @property
     def has_own_output(self) -> bool:
         """Whether the name of its output tells it from other jobs, or from its array's other tasks."""
-        job = self.job
-        numbers = [int(digits) for digits in re.findall(r"[0-9]{1,10}", self.output.path if self.output else "")]
-        if job.array_job_id and job.array_job_id in numbers:
-            numbers.remove(job.array_job_id)  # which is also the own id of its last task
+        job, numbers = self.job, self._numbers_in_path
+        # An array's id is also the own id of its last task.
+        if (
+            job.array_job_id
+            and job.array_job_id in numbers
+            and not self.is_apart
+            and "%j" not in (job.output_path or "")
+        ):
+            numbers.remove(job.array_job_id)
         return job.job_id in numbers or job.array_task_id in numbers
 
     def was_written_after(self, seconds: float) -> bool:
@@ -102,7 +113,9 @@ class Ending:
         """What its programs said of failures. In a file that others write to, only the lines that name this job."""
         if not (self.output and self.output.messages):
             return []
-        is_shared = not self.has_own_output and (self.job.array_job_id or self.was_written_after(AT_ONCE.seconds))
+        may_be_reused = {self.job.job_id, self.job.leading_id}.isdisjoint(self._numbers_in_path)
+        is_reused = may_be_reused and self.was_written_after(AT_ONCE.seconds)
+        is_shared = is_reused or (self.job.array_job_id and not self.has_own_output)
         return [one for one in self.output.messages if one.job_id or not is_shared]
 
     @property

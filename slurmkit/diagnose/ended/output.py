@@ -130,6 +130,8 @@ def is_full(directory: str) -> bool:
         room = os.statvfs(directory)
     except OSError:
         return False
+    if room.f_flag & os.ST_RDONLY:  # an image has no room either
+        return False
     has_no_room = room.f_bavail * room.f_frsize < _LITTLE_ROOM_BYTES and 100 * room.f_bavail < room.f_blocks
     return has_no_room or (room.f_files > 0 and not room.f_favail)
 
