@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
@@ -21,8 +23,12 @@ from slurmkit.slurm.clusters import chosen_clusters
 from slurmkit.slurm.commands import run_on_text
 from slurmkit.slurm.controller import connect
 
+if TYPE_CHECKING:
+    from slurmkit.diagnose.cluster import Cluster
+
 # Real sbatch accepts some of the jobs that get this from --test-only. They wait for nodes that are down or absent.
 _NO_SUCH_NODES = "Requested node configuration is not available"
+_TOO_LARGE = re.compile(f"{_NO_SUCH_NODES}|More processors requested|can ?not be satisfied")
 _ACCEPTED = re.compile(r"Job \d+ to start at (\S+) (?:a )?using (\d+) processors on nodes (\S+) in partition (\S+)")
 # The directive that a refusal with these words is most likely about.
 _OPTIONS_BY_WORDS = {
@@ -62,16 +68,33 @@ def _least_request(job: Mapping[str, str], release: Release) -> Shape:
     return Shape(shape.nodes, most_nodes, mib_per_node=shape.mib_per_node if "mem" in job else 0)
 
 
+def _clusters_of(job: Mapping[str, str]) -> Sequence[str | None]:
+    return chosen_clusters(job.get("clusters") or os.environ.get("SBATCH_CLUSTERS") or None, running_only=True)
+
+
 class ControllerCheck:
     """The controller's judge of scripts. It asks once for each script, and once in all for the partitions."""
 
     def __init__(self) -> None:
         self._partitions = functools.cache(lambda cluster: {one.name: one for one in connect(cluster).partitions()})
+        self._clusters: dict[str | None, Cluster] = {}
+
+    def _with_its_cause(self, refusal: Finding, script: JobScript, job: Mapping[str, str]) -> Finding:
+        """Say what the nodes lack, where Slurm says only that none will do."""
+        from slurmkit.diagnose.cluster import Cluster  # slow to import
+        from slurmkit.diagnose.pending.placement import judge_request
+
+        name, *others = _clusters_of(job)
+        if others or not _TOO_LARGE.search(refusal.message) or len(script.header.components) > 1:
+            return refusal
+        cluster = self._clusters.get(name) or self._clusters.setdefault(name, Cluster(name))
+        if not (cause := judge_request(job_shape(job, script.release), job.get("partition"), cluster)):
+            return refusal
+        message = f"{refusal.message}. That is because {cause.because.rstrip('.')}"
+        return replace(refusal, message=message, fix=" ".join(cause.next_steps) or refusal.fix)
 
     def _never_starts(self, script: JobScript, job: Mapping[str, str], chosen: str) -> Finding | None:
-        cluster, *others = chosen_clusters(
-            job.get("clusters") or os.environ.get("SBATCH_CLUSTERS") or None, running_only=True
-        )
+        cluster, *others = _clusters_of(job)
         if others:  # sbatch chooses among them as it submits
             return None
         names, partitions = {chosen, *job.get("partition", chosen).split(",")}, self._partitions(cluster)
@@ -90,7 +113,7 @@ class ControllerCheck:
         except SlurmCommandError as error:
             if error.returncode is None or sbatch.is_unanswered(error.stderr):
                 raise
-            yield _refusal(error.stderr, script)
+            yield self._with_its_cause(_refusal(error.stderr, script), script, job)
             return
         accepted = _ACCEPTED.search(said)
         if accepted and (never := self._never_starts(script, job, accepted[4])):

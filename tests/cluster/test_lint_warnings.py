@@ -208,6 +208,15 @@ def test_tasks_per_node_count_against_a_partitions_nodes(cluster, tasks, fits):
     assert (cluster.run(f"srun --immediate=5 {options} true", check=False).returncode == 0) == fits
 
 
+@pytest.mark.parametrize("version", harness.VERSIONS)
+def test_test_only_says_what_the_nodes_lack_and_its_fix_is_accepted(version):
+    with harness.start(version, "wide", "sed -i 's/^NodeName=.*/& CoreSpecCount=2/' /etc/slurm/slurm.conf") as cluster:
+        path = cluster.write("wide.sh", script("-N1 -n64 --mem=2G", "srun hostname").decode())
+        (found,) = json.loads(cluster.run(f"slurmkit lint --json --test-only {path}", check=False).stdout)["findings"]
+        assert "is 60 CPUs, since a node keeps 4 CPUs for the system" in found["message"]
+        cluster.run(f"sbatch --test-only {re.search('--ntasks=[0-9]+', found['fix'])[0]} {path}")
+
+
 def test_a_fraction_of_a_gpu_is_refused(cluster):
     text = documented.ACCEPTED["never_starts"]
     assert findings_of(text.encode(), cluster.version)
