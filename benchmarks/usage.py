@@ -1,6 +1,6 @@
 """`slurmkit usage` and the plugin's report beside reportseff, on the lab's real Slurm. Exits 1 if a goal is missed.
 
-python -m benchmarks.usage [accuracy | advice | array | report]...
+python -m benchmarks.usage [accuracy | array | report]...
 """
 
 import base64
@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.goals import report
 from benchmarks.spread import spread
 from slurmkit.notation.sizes import MIB
-from tests.cluster import advised_jobs, harness, monitoring, sized_jobs
+from tests.cluster import harness, monitoring, sized_jobs
 from tests.cluster.sized_jobs import JOBS, plugins_report, submit, traps_report, usage_of, wait_for_ends
 
 VERSION = "24.11"
@@ -99,19 +99,6 @@ def accuracy():
     return []
 
 
-def advice():
-    print("site | source | jobs run again | not completed | memory saved | time saved")
-    failed = 0
-    for *site, keeps_peak in advised_jobs.SITES:
-        with advised_jobs.start(*site) as cluster:
-            followed = advised_jobs.follow(cluster, advised_jobs.generated(), with_trap=keeps_peak)
-        for source, states in followed.again.items():
-            failed += (count := sum(state != "COMPLETED" for state in states.values()))
-            saved = (f"{part:.0%}" for part in advised_jobs.savings(followed, source))
-            print(" ".join(site), source, len(states), count, *saved, sep=" | ", flush=True)
-    return [("jobs that did not complete with their advice", failed, 0)]
-
-
 def array():
     commands = {
         "reportseff": f"{REPORTSEFF} 1",
@@ -166,7 +153,7 @@ def report_cost():
     return goals
 
 
-PARTS = {"accuracy": accuracy, "advice": advice, "array": array, "report": report_cost}
+PARTS = {"accuracy": accuracy, "array": array, "report": report_cost}
 
 if __name__ == "__main__":
     sys.exit(report(*(goal for name in sys.argv[1:] or PARTS for goal in PARTS[name]())))

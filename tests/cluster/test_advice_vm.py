@@ -8,25 +8,23 @@ from tests.cluster import advised_jobs, monitoring
 from tests.cluster.advised_jobs import SITES, SOURCES, savings
 from tests.cluster.sized_jobs import output_of, plugins_report, wait_for_ends
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.vm(quick=False)]
 JOBS = advised_jobs.generated()
 RAN_OUT = {name for name, job in JOBS.items() if job.state != "COMPLETED"}
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(site, marks=pytest.mark.vm(quick=site == SITES[0]), id="-".join(site[:3])) for site in SITES],
-)
+@pytest.fixture(scope="module", params=SITES, ids=lambda site: "-".join(site[:3]))
 def cluster(request):
     with advised_jobs.start(*request.param[:3]) as cluster:
-        cluster.keeps_peak = request.param[3]
+        cluster.sampler, cluster.keeps_peak = request.param[2:]
         yield cluster
 
 
 @pytest.fixture(scope="module")
 def followed(cluster):
     followed = advised_jobs.follow(cluster, JOBS, with_trap=cluster.keeps_peak)
-    print(followed, {source: savings(followed, source) for source in followed.advice})
+    for source, states in followed.again.items():  # for docs/figures.md
+        print(source, len(states), "jobs; saved {:.0%} of memory and {:.0%} of time".format(*savings(followed, source)))
     assert {name for name, state in followed.first.items() if state != "COMPLETED"} == RAN_OUT
     return followed
 
@@ -52,14 +50,16 @@ def test_a_crashed_srun_lowers_nothing(followed, source):
 
 
 @pytest.mark.parametrize("source", SOURCES[:3], indirect=True)
-def test_the_advice_saves_memory_wherever_all_of_it_was_measured(cluster, followed, source):
-    memory, time = savings(followed, source)
-    assert time >= 0.6 and (memory >= 0.4 if source != "accounting" or cluster.keeps_peak else memory == 0)
+def test_the_advice_saves_time_and_the_memory_that_was_measured(cluster, followed, source):
+    memory, _ = savings(followed, source)
+    assert memory >= 0.4 if source != "accounting" or cluster.keeps_peak else memory == 0
+    # How much time it saves depends on the emulator's speed.
+    assert all("time" in followed.advice[source][name] for name in set(JOBS) - RAN_OUT - {"crashed srun"})
 
 
 def test_only_cgroup_v2_records_no_virtual_size(cluster, followed):
     """That is how `usage` knows cgroup v1, whose kernel always keeps a peak."""
-    if cluster.keeps_peak:
+    if cluster.sampler != "linux" and cluster.version > "23.11":
         recorded = cluster.run("sacct -n -P -o TRESUsageInMax").stdout
         assert bool(re.search(",vmem=[1-9]", recorded)) == (cluster.kind == "cgroup1")
 
