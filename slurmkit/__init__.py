@@ -28,7 +28,7 @@ _HOMES = {
     "explain": "sizing.explain",
     "gpus": "sizing.gpus",
     "job": "slurm.controller",
-    "job_usage": "usage.totals.find",
+    "job_usage": "diagnose.usage_report",
     "jobs": "slurm.controller",
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
@@ -44,6 +44,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.context.allocation import allocation as allocation
     from slurmkit.context.clean_env import clean_env as clean_env
     from slurmkit.diagnose.requeue.superseded import superseded as superseded
+    from slurmkit.diagnose.usage_report import job_usage as job_usage
     from slurmkit.diagnose.why import WhyReport as WhyReport
     from slurmkit.diagnose.why import why as why
     from slurmkit.errors import SlurmkitError as SlurmkitError
@@ -68,7 +69,6 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.sizing.workers import workers as workers
     from slurmkit.slurm.controller import job as job
     from slurmkit.slurm.controller import jobs as jobs
-    from slurmkit.usage.totals.find import job_usage as job_usage
 else:
     __all__ = list(_HOMES)
 

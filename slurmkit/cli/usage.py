@@ -12,6 +12,7 @@ from slurmkit.cli.options import clusters_option, parse_since, parse_users, pyth
 from slurmkit.cli.output import print_json, remark
 from slurmkit.cli.usage_view import print_group, print_job
 from slurmkit.context import here, job_id_in
+from slurmkit.diagnose.usage_report import report_on
 from slurmkit.errors import SlurmkitError
 from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.slurm.clusters import chosen_clusters
@@ -86,12 +87,14 @@ def usage(
     wanted = list(dict.fromkeys(parse_pasted_job_id(word) for words in job_ids for word in words.split(",")))
     report: Totals | Group
     if since is not None:
-        report = summarize(find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name, clusters))
+        report = report_on(
+            find.recent_jobs(parse_since(since), users or [str(os.geteuid())], name, clusters), is_one_id=False
+        )
     elif wanted and (clusters is not None or not find.is_own_job(wanted, place)):
         jobs, not_found = find.named_jobs(wanted, chosen_clusters(clusters), python, place)
-        report = find.report_on(jobs, is_one_id=len(wanted) == 1)
+        report = report_on(jobs, is_one_id=len(wanted) == 1)
     elif clusters is None and (own := find.own_job(place, python, failed=bool(exit_status))):
-        report = find.report_on([own], is_one_id=True)
+        report = report_on([own], is_one_id=True)
     elif exit_status is not None:
         raise SlurmkitError("this is not inside a job, so --exit-status has none to report on")
     else:

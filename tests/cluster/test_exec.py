@@ -38,4 +38,6 @@ def test_it_gives_what_the_plugin_gives(cluster):
 
 def test_the_example(cluster):
     printed = cluster.job("sbatch -n1 -c4 --mem=2G", "bash examples/sized.sbatch 0")
-    assert printed.startswith("4 CPUs\n\nslurmkit: Job ") and "too short to tell" in printed and "RUNNING" not in printed
+    assert (
+        printed.startswith("4 CPUs\n\nslurmkit: Job ") and "too short to tell" in printed and "RUNNING" not in printed
+    )

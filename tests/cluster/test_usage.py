@@ -31,6 +31,7 @@ JOBS = {
     "idle_tasks": ("-N1 -n8", HOLD),
     "shm": ("", "head -c 200M /dev/zero >/dev/shm/data; sleep 32; rm /dev/shm/data"),
     "crashed_step": ("", f"{TRAP}; sleep 32; srun sh -c 'kill -SEGV $$'; echo done"),
+    "crashed": ("", f"{TRAP}; sleep 32; python -c 'import no_such_package'; echo done"),
     "trapped": ("", f"set -eu; trap 'echo tidied' EXIT; {LINE}; PATH=/usr/bin:/bin; sleep 32"),
     "held": ("--hold", "true"),
 }
@@ -91,6 +92,12 @@ def test_a_job_whose_nodes_slurm_chose_is_told_so(cluster, scenes):
 def test_an_srun_that_crashed_behind_exit_0_lowers_nothing(cluster, scenes):
     for report in (usage_of(cluster, scenes.ids["crashed_step"]), traps_report(cluster, scenes.ids["crashed_step"])):
         assert report["suggest"] == {} and "Nothing is lowered" in report["notes"][0]
+
+
+def test_a_command_that_crashed_behind_exit_0_lowers_nothing(cluster, scenes):
+    for report in (usage_of(cluster, scenes.ids["crashed"]), traps_report(cluster, scenes.ids["crashed"])):
+        assert report["suggest"] == {} and "No module named 'no_such_package'" in report["notes"][1]
+    assert usage_of(cluster, f"{scenes.ids['crashed']} {scenes.ids['trapped']}")["suggest"] != {"time": "0:05:00"}
 
 
 def test_the_readmes_line_fails_no_job_and_keeps_its_trap(cluster, scenes):

@@ -131,6 +131,7 @@ def test_a_mistyped_first_line_is_one_finding():
         ("--signal=USR1@120", "./simulate", "signal_misses_script", "note", "srun"),
         ("--signal=B:USR1", "save() { a; }\ntrap save USR1\nsrun a", "trap_delayed", "warning", "wait"),
         ("-n1", "trap 'rm -r $tmp' 0 INT\nif a; then trap report EXIT; fi", "exit_trap_replaced", "warning", "one"),
+        ("-n1", 'eval "$(slurmkit usage --trap)"\ntrap tidy EXIT', "exit_trap_replaced", "warning", "move that line"),
         ("--gres=gpu:2", "export CUDA_VISIBLE_DEVICES=2,3", "gpu_outside_grant", "warning", "take it out"),
         ("--gres=gpu:1", "export CUDA_VISIBLE_DEVICES=0", "gpu_outside_grant", "note", "take it out"),
         ("--gres=gpu:8", "torchrun --standalone --nproc_per_node=8 fit.py", "too_many_threads", "note", "--cpus"),

@@ -18,6 +18,7 @@ from slurmkit.notation.signal_names import signal_name
 _SPARE_THE_SHELL = ("INT", "QUIT", "URG", "CONT", "CHLD", "STOP", "TSTP", "TTIN", "TTOU")
 _MOST_TRAPS = 100  # each is compared with the whole script
 _EXEC = re.compile(r"(?<![\w-])exec +[^\s<>\d&{]")  # of a program, and not only a redirection
+_REPORT = re.compile(r"slurmkit usage\b.{0,80} --trap")  # which adds to the trap that there is
 _ONLY_SETS_A_FLAG = re.compile(r"\s*((\w+=\S*|echo\b[^;&|]*)\s*(;\s*|$))+")
 
 
@@ -112,6 +113,10 @@ def replaced_exit_traps(script: JobScript) -> Iterator[Finding]:
     """Find an EXIT trap that takes the place of another, whose work is then never done."""
     traps = [trap for trap in _traps(script) if "EXIT" in trap.signals and not trap.command.scope.function]
     traps = [trap for trap in traps if trap.command.scope.depth == len(trap.command.scope.branches)]  # in no subshell
+    reports = (one for one in script.shell.commands if one.program == "eval" and _REPORT.search(" ".join(one.words)))
+    if (report := next(reports, None)) and (later := [trap for trap in traps if trap.command.line > report.line]):
+        message = f"a shell has one EXIT trap, so this replaces the usage report of line {report.line}"
+        yield finding("exit_trap_replaced", later[0].command, message, "move that line below this one")
     for old, new in zip(traps[:_MOST_TRAPS], traps[1:]):
         is_replaced = {old.handler, new.handler}.isdisjoint(("", "-", "-p", ":")) and old.command.can_meet(new.command)
         between = (one for one in script.shell.commands if old.command.line < one.line < new.command.line)

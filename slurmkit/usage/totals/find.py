@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
-from slurmkit.context import SALLOC, Place, here, job_id_in
+from slurmkit.context import SALLOC, Place, job_id_in
 from slurmkit.errors import SlurmCommandError, SlurmkitError
 from slurmkit.host import Host
 from slurmkit.host.kernel import keeps_memory_peak
 from slurmkit.model.advice import may_lower
 from slurmkit.model.job import ON_NODES, WAITING, Job
-from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.notation.releases import Release
 from slurmkit.slurm import sacct, squeue
 from slurmkit.slurm.clusters import chosen_clusters, cluster_of_own_job, names_in, on_several, require_known
@@ -26,7 +24,7 @@ from slurmkit.slurm.node_facts import NodeFacts, node_facts
 from slurmkit.usage.live.measurements import NodeUsage
 from slurmkit.usage.live.sources import NodeResults, ProbeSettings, from_step, from_this_machine
 from slurmkit.usage.totals import accounting, on_nodes
-from slurmkit.usage.totals.report import CGROUP, NODES, TRAP_LINE, Group, Measured, Totals, advise, summarize
+from slurmkit.usage.totals.report import CGROUP, NODES, TRAP_LINE, Measured, Totals
 
 WINDOW_SECONDS = 0.2  # totals need no window, but a probe takes one
 NODE_SECONDS = 60.0
@@ -132,7 +130,7 @@ def own_job(place: Place, python: str, *, failed: bool) -> Measured | None:
     if run and may_lower(run) and place.job.text("SLURM_STEPMGR"):
         totals.notes.insert(0, "Under stepmgr the controller cannot say whether a step failed, so nothing is lowered.")
         return Measured(totals, None)
-    return Measured(totals, run)
+    return Measured(totals, run, job=granted.job)
 
 
 def _running_job(job: Job, python: str, place: Place) -> Measured:
@@ -273,23 +271,3 @@ def last_jobs(option: str | None) -> list[Measured]:
         return [_from_controller(job, _NO_ACCOUNTING) for job in dict.fromkeys(parts)]
     jobs.sort(key=lambda job: (job.start_time or job.first_submit_time, job.job_id))
     return _measure(jobs[-LAST_JOBS:], installed_release())
-
-
-def report_on(jobs: Sequence[Measured], *, is_one_id: bool) -> Totals | Group:
-    """Add the advice. One id that names one job gets that job's totals."""
-    if not is_one_id or len(jobs) != 1:
-        return summarize(jobs)
-    advise(jobs[0])
-    return jobs[0].totals
-
-
-def job_usage(job_id: int | str) -> Totals | Group:
-    """Return what a job used, and what to ask for next time. `to_dict()` is what `slurmkit usage --json` prints.
-
-    The id of an array gives a report on all its tasks. Raises a SlurmkitError if Slurm knows no such job.
-    """
-    wanted, place = [parse_pasted_job_id(str(job_id))], here()
-    own = own_job(place, sys.executable, failed=False) if is_own_job(wanted, place) else None
-    return report_on(
-        [own] if own else named_jobs(wanted, chosen_clusters(), sys.executable, place).jobs, is_one_id=True
-    )

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from slurmkit.model.advice import REMARKS, Measurement, Suggestion, may_lower, mib_for, minutes_for, suggest
-from slurmkit.model.job import ON_NODES
+from slurmkit.model.job import ON_NODES, Job
 from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.notation.sizes import MIB
 from slurmkit.plain_data import plain_data
@@ -77,6 +77,7 @@ class Measured(NamedTuple):
     totals: Totals
     run: Measurement | None  # what a suggestion rests on; None for a job that has not shown its need yet
     caveats: Sequence[str] = ()  # why less is lowered than its figures suggest
+    job: Job | None = None  # the controller's record, where that was read
 
 
 class Spread(NamedTuple):
