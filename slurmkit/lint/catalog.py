@@ -25,7 +25,7 @@ _WARNINGS = """late_directive ignored_directive ignored_option swallowed_option 
     step_task_count cpus_per_task_not_inherited tasks_for_threads too_many_threads unset_variable unused_nodes
     tasks_may_spread one_node_launcher launcher_per_task placeholder array_past_list never_starts
     output_is_folder typographic_quote signal_not_trapped signal_misses_script trap_delayed exit_trap_replaced
-    bash_under_sh gpu_outside_grant tasks_per_gpu_with_cpus"""
+    signal_too_early bash_under_sh gpu_outside_grant tasks_per_gpu_with_cpus"""
 _NOTES = "conda_without_hook environment_not_exported gpu_not_requested controller_accepts unknown_rule"
 LEVELS = {
     rule: level for level, rules in ((ERROR, _ERRORS), (WARNING, _WARNINGS), (NOTE, _NOTES)) for rule in rules.split()

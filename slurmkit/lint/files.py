@@ -76,7 +76,7 @@ def read_saved_text(data: bytes) -> SavedText:
 _SUFFIXES = (".sbatch", ".slurm", ".sl", ".sb")
 _TEMPLATE_SUFFIXES = frozenset(".j2 .jinja .jinja2 .tmpl .tpl .template .in .erb .mako .mustache".split())
 _FIELD_OF_A_TEMPLATE = re.compile(
-    rb"^#SBATCH[^#\n]{0,200}?(\{[{%]|(?<!\$)\{\w*\}|<%|XXX\w+XXX|@\w+@|%\(\w+\))|^[ \t]*\{% ", re.M
+    rb"^#SBATCH[^#\n]{0,200}?(\{[{%]|(?<!\$)\{\w*\}|<%|\b__[A-Z]\w*__|=%s$|XXX\w+XXX|@\w+@|%\(\w+\))|^[ \t]*\{% ", re.M
 )
 _BYTES_LOOKED_AT = 16384
 _STARTS_AS_A_SCRIPT = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(#!|#SBATCH)")

@@ -108,6 +108,7 @@ HAPPENS = {
     "conda_without_hook": (lambda result: "Run 'conda init'" in result.output, ""),
     "signal_not_trapped": (lambda result: result.job["ExitCode"] == "0:10", ""),
     "signal_misses_script": (lambda result: result.runs and "args=save" not in result.output, ""),
+    "signal_too_early": (lambda result: "User defined signal 1" in result.output, ""),
     "trap_delayed": (lambda result: [run.split()[-1] for run in result.runs] == ["args=.", "args=save."], ""),
     "exit_trap_replaced": (lambda result: [run.split()[-1] for run in result.runs] == ["args=second."], ""),
     "gpu_outside_grant": (lambda result: " gpus=2 " in result.runs[0] and "granted=0" in result.output, GRANTED),

@@ -132,6 +132,10 @@ def test_a_mistyped_first_line_is_one_finding():
         ("--signal=B:USR1", "save() { a; }\ntrap save USR1\nsrun a", "trap_delayed", "warning", "wait"),
         ("-n1", "trap 'rm -r $tmp' 0 INT\nif a; then trap report EXIT; fi", "exit_trap_replaced", "warning", "one"),
         ("-n1", 'eval "$(slurmkit usage --trap)"\ntrap tidy EXIT', "exit_trap_replaced", "warning", "move that line"),
+        ("--signal=B:USR1@120", "./simulate\ntrap a USR1", "signal_not_trapped", "warning", "exec"),
+        ("-n1", "trap 'echo in prep' EXIT\na\ntrap 'echo in run' EXIT", "exit_trap_replaced", "note", "one"),
+        ("--gpus=1", "env A=1 CUDA_VISIBLE_DEVICES=3 a", "gpu_outside_grant", "warning", "take it out"),
+        ("--gpus=1", '[ -z "$SLURM_JOB_ID" ] && export CUDA_VISIBLE_DEVICES=3', "gpu_outside_grant", "note", "take"),
         ("--gres=gpu:2", "export CUDA_VISIBLE_DEVICES=2,3", "gpu_outside_grant", "warning", "take it out"),
         ("--gres=gpu:1", "export CUDA_VISIBLE_DEVICES=0", "gpu_outside_grant", "note", "take it out"),
         ("--gres=gpu:8", "torchrun --standalone --nproc_per_node=8 fit.py", "too_many_threads", "note", "--cpus"),
@@ -161,6 +165,7 @@ def test_a_pool_in_each_rank(tmp_path, where, rules):
     [
         *((line, True) for line in ("if [[ a ]]; then b; fi", "a=(b c)", "a &>log", "diff <(a) b", "echo ${a/b/c}")),
         *((line, True) for line in ("function f { a; }", "for n in {1..3}; do a; done", "a <<<b", "((n += 1))")),
+        *((line, True) for line in ("trap a SIGUSR1", "trap 'a b' ERR", '[ "$a" == b ]')),
         *((line, False) for line in ("echo $((n + 1)) ${a%/*} ${b:-/c}", "echo 'source a' # [[ b", "grep [[:digit:]]")),
     ],
 )

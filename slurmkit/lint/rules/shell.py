@@ -31,6 +31,7 @@ _OWN_FOLDER = re.compile(r"""dirname\b[^\n;|&]{0,60}?\$\{?(0\b|BASH_SOURCE)|\$\{
 _ONLY_IN_BASH = re.compile(
     r"(?:^|(?<=[;&|])|(?<=\bthen)|(?<=\bdo)|(?<=\bif))[ \t]{0,80}"
     r"(?:(?:source|declare|shopt|let|pushd|mapfile|readarray|function|\[\[)(?= )|(?:for ?)?\(\((?=[ \w]))"
+    r"|\btrap .{1,200} (?:SIG[A-Z]+\d?|ERR)\b|(?<=\[ ).{1,80}? ==(?= )"
     r"|\b\w{1,80}\+?=\(|\$\{\w{1,80}(?:\[|/|:\d)|<\(|<<<|&>|\{\d{1,9}\.\.\d{1,9}\}",
     re.M,
 )
@@ -61,7 +62,7 @@ def bash_under_sh(script: JobScript, *, sh_is_not_bash: bool) -> Iterator[Findin
     if re.match(r"#! ?\S*(/|/env +)sh\b", script.text) and (found := _ONLY_IN_BASH.search(script.shell.bare_code)):
         start = found.end() - len(found[0].lstrip("\n\t ;&|("))
         where = "this cluster's sh lacks" if sh_is_not_bash else "sh lacks on Debian and Ubuntu"
-        message = f"the script asks for sh, but {found[0].strip()} is syntax of bash, which {where}"
+        message = f"the script asks for sh, but {found[0].split()[-1]} is syntax of bash, which {where}"
         yield finding("bash_under_sh", _place(script.text, start), message, "write #!/bin/bash", is_sure=sh_is_not_bash)
 
 

@@ -14,6 +14,7 @@ from slurmkit.lint.rules.launchers import ReadBeside, may_launch
 from slurmkit.lint.rules.shell import is_quick
 from slurmkit.notation import whole_number
 from slurmkit.notation.signal_names import signal_name
+from slurmkit.notation.times import parse_duration
 
 _SPARE_THE_SHELL = ("INT", "QUIT", "URG", "CONT", "CHLD", "STOP", "TSTP", "TTIN", "TTOU")
 _MOST_TRAPS = 100  # each is compared with the whole script
@@ -63,6 +64,8 @@ def _for_the_script(script: JobScript, name: str, traps: list[Trap]) -> Iterator
     commands = script.shell.commands
     if _EXEC.search(script.shell.bare_code) or name == "KILL":
         return
+    last_work = max((one.line for one in commands if one.program != "trap" and not is_quick(one, one)), default=0)
+    traps = [trap for trap in traps if trap.command.scope.function or trap.command.line <= last_work]
     runs_exit_trap = name not in _SPARE_THE_SHELL and any("EXIT" in trap.signals for trap in _traps(script))
     if not traps and not runs_exit_trap and not any(map(_may_set_a_trap, commands)):
         outcome = "no program hears it" if name in _SPARE_THE_SHELL else "the job ends there"
@@ -92,6 +95,10 @@ def warning_signals(script: JobScript, read_beside: ReadBeside) -> Iterator[Find
     name, is_for_the_script = signal
     traps, given = [trap for trap in _traps(script) if name in trap.signals], script.given["signal"]
     has_steps = may_launch(script, read_beside)
+    lead, limit = whole_number((given.value or "").partition("@")[2]) or 60, parse_duration(script.job.get("time", ""))
+    if limit and lead >= limit.total_seconds():
+        message = f"{given} is due {lead} s before the time limit, so the job gets it as it starts"
+        yield finding("signal_too_early", given, message, "ask for more --time, or for a later signal")
     if is_for_the_script:
         yield from _for_the_script(script, name, traps)
     elif any(trap.handler not in ("", "-") for trap in traps) and not (has_steps and name in ("TERM", "INT")):
@@ -125,4 +132,5 @@ def replaced_exit_traps(script: JobScript) -> Iterator[Finding]:
         )
         if is_replaced and not is_hidden(new.handler.split()[0]) and not done >= set(re.findall(r"\w+", old.handler)):
             message = f"a shell has one EXIT trap, so this replaces the one on line {old.command.line}"
-            yield finding("exit_trap_replaced", new.command, message, "put both commands in one trap")
+            is_sure = not _ONLY_SETS_A_FLAG.fullmatch(old.handler)  # one that only reports may be for its own phase
+            yield finding("exit_trap_replaced", new.command, message, "put both commands in one trap", is_sure=is_sure)
