@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 PROGRAM = """
-import pandas as pd, sklearn, slurmkit
+import pandas as pd, sklearn, slurmkit, warnings
 
 TABLE = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
 
@@ -13,16 +13,21 @@ def double(table):
     return int(TABLE["a"].sum())
 
 def settings():
-    return pd.get_option("mode.chained_assignment"), sklearn.get_config()["assume_finite"]
+    return pd.get_option("display.precision"), sklearn.get_config()["assume_finite"]
 
 with slurmkit.Executor(1) as pool:
     print([pool.submit(double, TABLE).result() for _ in range(2)], list(pool.map(double, [TABLE, TABLE.copy(), TABLE])))
-    with pd.option_context("mode.chained_assignment", "raise"), sklearn.config_context(assume_finite=True):
+    with pd.option_context("display.precision", 2), sklearn.config_context(assume_finite=True):
         print(pool.submit(settings).result())
     print(pool.submit(settings).result())
+    for least in (0, 1):
+        print(pool.submit(lambda text: len(TABLE.query(text)), "a > @least").result())
+    warnings.filterwarnings("ignore")
+    pool.submit(warnings.warn, "careful").result()
 """
 
 
 def test_a_data_frame_is_one_object_with_its_global_and_options_travel():
     done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=120, check=True)
-    assert done.stdout.splitlines() == ["[6, 6] [6, 3, 6]", "('raise', True)", "('warn', False)"]
+    assert done.stdout.splitlines() == ["[6, 6] [6, 3, 6]", "(2, True)", "(6, False)", "2", "1"]
+    assert not done.stderr

@@ -22,6 +22,7 @@ from slurmkit.pool.wire.values import ATOMIC
 
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(functools.__file__), "")
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+IN_A_QUERY = re.compile(r"(?<!\w)@([^\W\d]\w*)")  # pandas looks up @name
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _CELL_STORES = ("STORE_DEREF", "DELETE_DEREF")
 _PREPARATIONS = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG", "NOP")
@@ -63,6 +64,13 @@ def _is_literal(steps: Sequence[dis.Instruction]) -> bool:
     return kinds[:1] == ["LOAD_CONST"] and not any(kind.startswith(("LOAD_", "JUMP", "POP_JUMP")) for kind in after)
 
 
+def _has_its_own_globals(function: dis.Instruction, rest: Sequence[dis.Instruction]) -> bool:
+    """Whether it is a call such as `eval(formula, {"x": x})`. One with `globals()` counts by that."""
+    call = next((step for step in rest if step.opname.startswith("CALL")), None)
+    before = rest[: rest.index(call)] if call else []
+    return function.argval in ("eval", "exec") and any("_MAP" in step.opname for step in before)
+
+
 def _computed_calls(steps: list[dis.Instruction]) -> Iterator[str]:
     """Name the built-in functions that the code gives a name which it computes."""
     steps = [step for step in steps if step.opname not in _PREPARATIONS]
@@ -72,7 +80,7 @@ def _computed_calls(steps: list[dis.Instruction]) -> Iterator[str]:
         rest = steps[at + (1 if step.argval in ("eval", "exec") else 2) : at + 12]  # past the object, or the call
         if step.argval == "globals" and rest[0].opname == "CONTAINS_OP":
             rest = steps[max(at - 1, 0) : at]
-        elif step.argval == "globals" and rest[0].argval == "update":
+        elif (step.argval == "globals" and rest[0].argval == "update") or _has_its_own_globals(step, rest):
             continue
         if not _is_literal(list(itertools.dropwhile(lambda step: step.opname in ATTRIBUTE_LOADS, rest))):
             yield step.argval
@@ -85,10 +93,10 @@ def names_in(code: CodeType) -> Names:
     text = " ".join(constant for constant in code.co_consts if isinstance(constant, str))
     computed = set[str]() if used.isdisjoint(_LOOKUPS) else set(_computed_calls(steps))
     calls_hash = "hash" in used and code.co_name != "__hash__"
-    if not used.isdisjoint(("eval", "exec", "globals")):
+    if not used.isdisjoint(("eval", "exec", "globals")) or "eval" in code.co_names:
         used.update(re.findall(r"[^\W\d]\w*", text))
-    if "query" in code.co_names or "eval" in code.co_names:  # pandas looks up @name
-        used.update(re.findall(r"@([^\W\d]\w*)", text))
+    if "query" in code.co_names:
+        used.update(IN_A_QUERY.findall(text))
     # For `getattr(settings, "rate")` and `"{0.rate}".format(settings)`.
     quoted = re.findall(r"(?<=\.)\w+(?=[}:!.\[])", text) + [word for word in code.co_consts if isinstance(word, str)]
     own = Names(

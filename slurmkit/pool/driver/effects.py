@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dis
 import functools
+import inspect
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from slurmkit.pool.driver.code import is_own, is_users
+from slurmkit.pool.driver.code import IN_A_QUERY, is_own, is_users
 from slurmkit.pool.driver.statements import (
     BINDINGS,
     GLOBALS,
@@ -23,12 +24,15 @@ from slurmkit.pool.driver.statements import (
 )
 from slurmkit.pool.wire.functions import functions_within
 from slurmkit.pool.wire.pickler import is_importable
+from slurmkit.pool.wire.values import ATOMIC
 
 CALL_DEPTH = 16
 MODULE_SEED = "random.seed"  # among the altered names, for the generator of `random` or `numpy.random`
 _IN_PLACE = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
 _RESETTING = frozenset({"clear", "pop", "fill", "reset", "setattr"})
-_FOR_TASKS = frozenset({"submit", "map", "delayed", "Executor"})
+_FOR_TASKS = frozenset({"submit", "map", "delayed", "Executor", "atexit"})
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_UNKNOWN_CALLER = compile("", "", "exec")
 _ONLY_READ = frozenset({"submit", "map", "print", "debug", "info", "warning"})
 
 
@@ -49,6 +53,7 @@ class Effect(NamedTuple):
     # The functions that it hands on, as to a thread, each with what it resets. Nothing shows when those are called.
     handed_on: frozenset[tuple[CodeType, frozenset[str]]] = frozenset()
     in_libraries: frozenset[Assigned] = frozenset()
+    in_queries: frozenset[str] = frozenset()  # the names that its text has after an @
 
     @property
     def names(self) -> frozenset[str]:
@@ -110,7 +115,11 @@ def _users_functions_at(path: Steps, variables: dict[str, Any]) -> list[Function
 
 
 def _users_functions_in(values: Iterable[Any]) -> list[FunctionType]:
-    within = [each for it in values for each in functions_within(it.__func__ if type(it) is MethodType else it)]
+    values = (
+        it.__func__ if type(it) is MethodType else follow(it, ["__init__"]) if isinstance(it, type) else it
+        for it in values
+    )
+    within = [each for it in values for each in functions_within(it)]
     return [each for each in within if isinstance(each, FunctionType) and is_users(each.__globals__)]
 
 
@@ -120,30 +129,88 @@ def _is_a_librarys(value: object) -> bool:
     return isinstance(module, ModuleType) and module is not sys and not is_users(vars(module))
 
 
+def _called_by_python(kind: type) -> Iterator[object]:
+    """Yield the methods that run without being named: all those of a library's subclass, as `Thread.run` does."""
+    is_extension = any(map(_is_a_librarys, kind.__mro__[1:-1]))
+    for name, value in vars(kind).items():
+        if name != "__init__" and (is_extension or name.startswith("__") or isinstance(value, property)):
+            yield value
+
+
 def _handed_on(steps: Steps, variables: dict[str, Any]) -> Iterator[tuple[CodeType, dict[str, Any]]]:
-    """Yield the user's code that a statement names other than to call it first, with that code's globals."""
-    if not _FOR_TASKS.isdisjoint(names_among(steps)):
+    """Yield the user's code that a statement lets run at some unknown time, with that code's globals."""
+    if not _FOR_TASKS.isdisjoint(names := names_among(steps)):
         return
     is_a_definition = steps[-1].opname == "STORE_NAME" and steps[-1].argval
     for code in (step.argval for step in steps if isinstance(step.argval, CodeType)):
         if code.co_name != is_a_definition and (code.co_name == "<lambda>" or code.co_name.isidentifier()):
             yield code, variables
+    functions = []
     for path in paths_in(steps):
-        functions = [] if path[0] is steps[0] and has_a_call(steps) else _users_functions_at(path, variables)
-        kind = variables.get(path[0].argval)
-        if isinstance(kind, type) and any(map(_is_a_librarys, kind.__mro__[1:-1])):  # which calls it, as `Thread` does
-            functions += _users_functions_in(value for name, value in vars(kind).items() if name != "__init__")
-        yield from ((function.__code__, function.__globals__) for function in functions)
-
-
-def _assigned_in_a_library(steps: Steps, variables: dict[str, Any]) -> Iterator[Assigned]:
-    if steps[-1].opname == "STORE_ATTR" and (paths := list(paths_in(steps))) and paths[-1][-1] is steps[-2]:
-        first, *rest = paths[-1]
-        owner = follow(
-            (variables if first.opname in GLOBALS else sys.modules).get(first.argval), (step.argval for step in rest)
+        is_called = path[0] is steps[0] and has_a_call(steps)
+        found = _users_functions_at(path, variables)
+        functions += [each for each in found if not is_called or each.__code__.co_flags & _RESUMABLE]
+    kinds = [kind for kind in map(variables.get, names) if isinstance(kind, type)]
+    kinds = [kind for kind in kinds if kind.__name__ != is_a_definition or "setUp" in vars(kind)]  # unittest finds it
+    functions += _users_functions_in(method for kind in kinds for method in _called_by_python(kind))
+    is_looked_up = steps[0].argval in ("getattr", "globals") and names.isdisjoint(("update", "pop", "setdefault"))
+    if is_looked_up and steps[-1].opname == "POP_TOP":  # it may call any function
+        values = list(variables.values())
+        functions += _users_functions_in(
+            values + [it for kind in values if isinstance(kind, type) for it in vars(kind).values()]
         )
-        if _is_a_librarys(owner) and (isinstance(owner, ModuleType) or is_importable(owner)):
-            yield Assigned(owner, steps[-1].argval)
+    yield from ((function.__code__, function.__globals__) for function in functions)
+
+
+def _imported_by(code: CodeType) -> list[Any]:
+    """List what the code's own `import` statements give."""
+    found: list[Any] = []
+    for step in (step for steps in statements_of(code) for step in steps if step.opname.startswith("IMPORT_")):
+        if step.opname == "IMPORT_NAME":
+            found += [sys.modules.get(step.argval.partition(".")[0]), module := sys.modules.get(step.argval)]
+        elif step.opname == "IMPORT_FROM":
+            found.append(follow(module, [step.argval]))
+    return found
+
+
+def assigned_in_libraries(code: CodeType, variables: dict[str, Any]) -> Iterator[Assigned]:
+    """Yield what the code assigns to, as by `Image.MAX_IMAGE_PIXELS = None`, `constants.g *= 2` or `setattr`."""
+    for steps in statements_of(code):
+        paths, name = list(paths_in(steps)), steps[-1].argval
+        if is_computed := steps[0].argval == "setattr":
+            paths = paths[1:2]
+        elif steps[-1].opname == "STORE_ATTR":
+            paths = [path for path in paths if path[-1] is steps[-2]] or [path[:-1] for path in paths[:1] if path[1:]]
+        else:
+            continue
+        for first, *rest in paths:
+            is_global = first.opname in GLOBALS
+            for start in [variables.get(first.argval)] if is_global else _imported_by(code):
+                owner = follow(start, (step.argval for step in rest))
+                if _is_a_librarys(owner) and (isinstance(owner, ModuleType) or is_importable(owner)):
+                    public = (key for key, value in vars(owner).items() if key[0] != "_" and type(value) in ATOMIC)
+                    names = public if is_computed else [name] if is_global or name in vars(owner) else []
+                    yield from (Assigned(owner, each) for each in names)
+
+
+def _held_by(names: frozenset[str], variables: dict[str, Any]) -> frozenset[str]:
+    """Name the globals that are among the items of these, as in `for cache in CACHES`."""
+    holders: list[Any] = [variables.get(name) for name in names]
+    holders = [each for each in holders if type(each) in (list, tuple, dict) and len(each) < 100]
+    items = {
+        id(item)
+        for each in holders
+        for item in (each.values() if type(each) is dict else each)
+        if type(item) not in ATOMIC
+    }
+    return frozenset(name for name, value in list(variables.items()) if id(value) in items) if items else frozenset()
+
+
+def _quoted_in(steps: Steps, code: CodeType) -> frozenset[str]:
+    """Return the statement's quoted text, and the names of its keyword arguments."""
+    constants = [code.co_consts[step.arg or 0] for step in steps if step.opname in ("LOAD_CONST", "KW_NAMES")]
+    texts = (part for each in constants for part in (each if type(each) is tuple else [each]))
+    return frozenset(text for text in texts if type(text) is str)
 
 
 def _effect_of_store(steps: Steps, variables: dict[str, Any]) -> Effect:
@@ -185,16 +252,26 @@ def _standing_effects(steps: Steps, variables: dict[str, Any], depth: int, known
     for code, its_globals in _handed_on(steps, variables) if depth else ():
         inner = _whole_effect(code, its_globals, depth - 1, known)
         own = {(code, inner.reset)} if inner.reset else set()
-        yield Effect(handed_on=inner.handed_on | own)
+        yield Effect(handed_on=inner.handed_on | own, in_queries=inner.in_queries)
     if names_among(steps) >= {"random", "seed"}:
         yield Effect(altered=frozenset([MODULE_SEED]))
-    yield Effect(in_libraries=frozenset(_assigned_in_a_library(steps, variables)))
+    if not has_a_call(steps):  # as in `hooks = [cache.clear]`
+        methods = (path for path in paths_in(steps) if path[-1].argval in ("clear", "cache_clear"))
+        yield Effect(handed_on=frozenset((_UNKNOWN_CALLER, names_among(path)) for path in methods))
 
 
 def effects_in(
     code: CodeType, variables: dict[str, Any], known: Known, depth: int = CALL_DEPTH
 ) -> Iterator[tuple[int, Effect]]:
     """Yield each statement's effects, with its offset. A call of the user's own function has that function's."""
+    texts = " ".join(_quoted_in([step for steps in statements_of(code) for step in steps], code))
+    yield (
+        0,
+        Effect(
+            in_libraries=frozenset(assigned_in_libraries(code, variables)),
+            in_queries=frozenset(IN_A_QUERY.findall(texts)),
+        ),
+    )
     aliases: dict[str, frozenset[str]] = {}  # the names in what was last assigned to each variable, with no call
     for steps in statements_of(code):
         last, names = steps[-1], names_among(steps)
@@ -202,13 +279,14 @@ def effects_in(
         called = _users_functions_at(callee, variables) if callee and callee[0] is steps[0] else []
         effects = [_effect_of_call(steps, function, depth - 1, known) for function in called]
         effects += _standing_effects(steps, variables, depth, known)
+        if steps[0].argval in ("globals", "setattr") or ("globals" in names and last.opname == "STORE_SUBSCR"):
+            effects.append(Effect(assigned=(quoted := _quoted_in(steps, code)), reset=quoted))
         if last.opname.startswith("STORE_"):
             effects.append(_effect_of_store(steps, variables))
         elif last.opname == "POP_TOP" and steps[0].opname in NAMED and not names.isdisjoint(("clear", "pop")):
             effects.append(Effect(cleared=names))
         elif not (called and steps[0].opname in GLOBALS) and (_may_alter(steps) or last.opname == "FOR_ITER"):
-            quoted = [step.argval for step in steps if step.opname == "LOAD_CONST"] if "setattr" in names else ()
-            effects.append(Effect(assigned=frozenset(quoted), altered=names))
+            effects.append(Effect(altered=names | _held_by(names, variables) if last.opname == "FOR_ITER" else names))
         used = [aliases[name] for name in names | _locals_loaded(steps) if name in aliases]
         if used and _may_alter(steps):
             effects.append(Effect(altered=frozenset().union(*used)))

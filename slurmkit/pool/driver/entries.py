@@ -186,8 +186,9 @@ class Entry:
         self.pickle: Pickle | None = None
         self.lendable: list[Any] = []  # in it. An argument that is one of these must be that very object in a worker.
         self._candidates: int | None = None  # how many those were chosen from; None if they are not known
+        self.lendable_version = 0  # of that list, as an argument names an object by its index
         self._lends_all = False  # the containers inside it too
-        self._flat_digest: Hashable = None  # with which it was found to have none
+        self._nesting: tuple[Hashable, bool] = None, False  # a digest, and whether it then had any
         self._digest: Hashable = None
         self._quick_digest: Hashable = None  # where there is a quicker way to tell a change than its own pickle
         self.is_whole = True  # False if it is in a module of the user's, and cannot all be pickled
@@ -247,15 +248,19 @@ class Entry:
         return before is not None and (is_rebound or before != self._digest)
 
     def offer_containers(self, given: Given, pickling: Pickling) -> bool:
-        """Lend the containers inside it from now on, if an argument is among them. Returns whether it has begun to."""
-        if self._lends_all or not self.reading or self._flat_digest == self._digest or not given.has_containers():
+        """Lend the containers inside it from now on, if an argument is among them. Returns whether it lends more."""
+        if self._lends_all or not self.reading or not given.has_containers():
             return False
-        inner = containers_within(tuple(self.reading.mutable.values())).difference(map(id, self._outermost()))
-        self._flat_digest = None if inner else self._digest
-        if given.includes_any(inner):
-            self._lends_all, self.pickle, self._candidates = True, None, None
-            self.refresh(pickling, is_a_guess=True)  # a fault would have been found just now
-        return self._lends_all
+        values, outermost = list(self.reading.mutable.values()), set(map(id, self._outermost()))
+        if self._nesting[0] != self._digest:
+            self._nesting = self._digest, bool(containers_within(*values) - outermost)
+        if not self._nesting[1] or not (
+            given.known is None or given.includes_any(Given(values).containers - outermost)
+        ):
+            return False
+        before, self._lends_all, self.pickle, self._candidates = self.lendable_version, True, None, None
+        self.refresh(pickling, is_a_guess=True)  # a fault would have been found just now
+        return self.lendable_version != before
 
     def _outermost(self) -> list[Any]:
         """List the containers that it has by name."""
@@ -281,15 +286,13 @@ class Entry:
 
         The search is made again only if the pickle has other objects than before.
         """
-        met = pickler.lendable(self._lends_all)
-        outermost = [] if self._lends_all else outermost
-        if len(met) + len(outermost) != self._candidates or not {*map(id, met + outermost)} >= {
-            *map(id, self.lendable)
-        }:
-            found = outermost + lendable_within(self.reading and self.reading.mutable, met)
+        saved = pickler.ids_saved() if self._lends_all else {*map(id, (*pickler.lendable(False), *outermost))}
+        if len(saved) != self._candidates or not all(map(saved.__contains__, map(id, self.lendable))):
+            inner = lendable_within(self.reading and self.reading.mutable, pickler.lendable(self._lends_all))
+            found = list({id(each): each for each in (*outermost, *inner)}.values())
             if list(map(id, found)) != list(map(id, self.lendable)):
-                self.lendable = found
-            self._candidates = len(met) + len(outermost)
+                self.lendable, self.lendable_version = found, self.lendable_version + 1
+            self._candidates = len(saved)
         return [self.lendable]
 
     def _pickle_whole(self, reading: _Reading, pickling: Pickling) -> None:

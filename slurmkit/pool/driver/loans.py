@@ -13,7 +13,7 @@ from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, reduce_to_read_only, shared_mapping_of, whole_of
 from slurmkit.pool.wire.pickler import Call
-from slurmkit.pool.wire.values import containers_among, shared_objects
+from slurmkit.pool.wire.values import ATOMIC, containers_among, shared_objects
 from slurmkit.pool.wire.views import (
     Links,
     arrays_within,
@@ -37,10 +37,11 @@ def lendable_within(value: object, met: list[Any]) -> list[Any]:
     return [each for each in held if not is_array(each) or shared_mapping_of(each) is None]
 
 
-def containers_within(value: object) -> set[int]:
-    """Return the ids of the containers that a value is or holds."""
+def containers_within(*values: object) -> set[int]:
+    """Return the ids of the containers that some values are or hold."""
     seen: dict[int, object] = {}
-    list(arrays_within(value, seen))
+    list(arrays_within(values, seen))
+    seen.pop(id(values), None)
     return set(map(id, containers_among(seen.values())))
 
 
@@ -51,16 +52,26 @@ class Given:
         self.known = arguments
 
     @functools.cached_property
-    def _containers(self) -> set[int]:
+    def _held_elsewhere(self) -> dict[int, Any]:
         seen: dict[int, Any] = {}
-        shared_objects(self.known or (), seen)
-        return set(map(id, containers_among(seen.values())))
+        shared_objects(items := self.known or (), seen)
+        if not ATOMIC.issuperset(map(type, items)):  # their one owner may be a global
+            seen.update(zip(map(id, items), items))
+        return seen
+
+    @functools.cached_property
+    def containers(self) -> set[int]:
+        """The ids of those that something else may hold too."""
+        return set(map(id, containers_among(self._held_elsewhere.values())))
+
+    def has_any(self, ids: Collection[int]) -> bool:
+        return bool(ids) and (self.known is None or any(map(ids.__contains__, self._held_elsewhere)))
 
     def has_containers(self) -> bool:
-        return self.known is None or bool(self._containers)
+        return self.known is None or bool(self.containers)
 
     def includes_any(self, containers: Collection[int]) -> bool:
-        return bool(containers) and (self.known is None or any(map(containers.__contains__, self._containers)))
+        return bool(containers) and (self.known is None or any(map(containers.__contains__, self.containers)))
 
 
 class _Host:

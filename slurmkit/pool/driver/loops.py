@@ -16,6 +16,7 @@ from slurmkit.pool.driver.statements import (
 )
 from slurmkit.pool.wire.values import ATOMIC
 
+_STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_FAST", "STORE_DEREF")
 Path = tuple[str, ...]  # a variable and its attributes, as in `args.models`
 
 
@@ -66,8 +67,10 @@ def _sources_of(steps: Steps) -> tuple[tuple[Path, ...] | None, bool]:
         may_repeat = any(map(has_repeats, (constants, *(each for each in constants if type(each) is tuple))))
         return None if may_repeat else paths, True
     is_chained = sum(map(len, paths)) + len(constants) < sum(step.opname.startswith("LOAD_") for step in steps)
-    is_pattern = any(path[-1].endswith(("glob", "listdir")) for path in paths)
-    may_repeat = bool(others) or is_chained or (any(map(has_repeats, constants)) and not is_pattern)
+    callees = [path[-1] for path in paths if path not in (("sorted",), ("list",), ("tqdm",))][:1]
+    if callees and callees[0] in ("glob", "rglob", "listdir", "iterdir") and has_a_call(steps[-1:]):
+        return (), False
+    may_repeat = bool(others) or is_chained or any(map(has_repeats, constants))
     return None if may_repeat else paths, False
 
 
@@ -83,7 +86,10 @@ def loops_in(code: CodeType) -> Iterator[Loop]:
                 if target.opname.startswith("STORE_"):
                     variables.append(target.argval)
             for_loops.update(range(steps[index - 1].offset, step.offset + 1))
-            yield Loop(step.offset, step.argval, tuple(variables), *_sources_of(_iterable_of(code, step.offset)))
+            stored = [each.argval for each in steps[index:] if each.offset < step.argval and each.opname in _STORES]
+            sources, is_listed = _sources_of(_iterable_of(code, step.offset))
+            is_overwritten = any(stored.count(name) > variables.count(name) for name in variables)
+            yield Loop(step.offset, step.argval, tuple(variables), None if is_overwritten else sources, is_listed)
         elif "JUMP" in step.opname and "NO_INTERRUPT" not in step.opname and step.argval < step.offset:
             # A handler that ends an `except` or a `with` jumps back too, from the end of the code.
             is_handler = any(each.opname == "POP_EXCEPT" for each in steps[max(index - 8, 0) : index])

@@ -98,15 +98,15 @@ class Mapper:
         self._next_check: int | None = None  # the item before which it is compared, if an iterator may change them
         self._plain_items, self._lone_pages = self._step * max(PAGE_ITEMS * 2 // self._step, 1), 0
         with submitter.lock:
-            self._surroundings = submitter.surroundings.read()
+            self._surroundings, reach = submitter.surroundings.read(), submitter.reach_for(given)
             try:
                 submitter.watcher.note_resets()
                 if constant := submitter.constant(function):
-                    self._function = constant.pickle
-                    script = submitter.watcher.snapshot(constant.pickle.reach, self._surroundings, self._seen, given)
+                    self._function = constant.pickle._replace(reach=constant.pickle.reach | reach)
+                    script = submitter.watcher.snapshot(self._function.reach, self._surroundings, self._seen, given)
                 else:
                     self._function, script = submitter.pickle_with_script(
-                        functools.partial(self._dump_function, function), function, NO_REACH, self._seen, given
+                        functools.partial(self._dump_function, function), function, reach, self._seen, given
                     )
             except Exception as why:
                 raise unpicklable(why) from why
@@ -295,7 +295,8 @@ class Mapper:
             script = watcher.snapshot(whole, self._surroundings, self._seen, self._given)
             work = self._works[reach] = self._work._replace(script=script)
             lenders, known = watcher.lenders(whole), self._lenders
-            if lenders.lendable.keys() - known.lendable.keys() or lenders.by_name.keys() - known.by_name.keys():
+            lend_others = any(known.lendable.get(key) is not objects for key, objects in lenders.lendable.items())
+            if lend_others or lenders.by_name.keys() - known.by_name.keys():
                 self._function, self._work, self._works = self._function._replace(reach=whole), work, {NO_REACH: work}
                 self._borrow_from(lenders)
                 self._borrows_containers |= self._given.includes_any(lenders.containers)

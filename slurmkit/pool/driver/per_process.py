@@ -27,13 +27,13 @@ def _may_be_an_address(key: object) -> bool:
 
 
 def refuse_tables_of_ids(value: object) -> None:
-    """Raise PicklingError if the value holds a dictionary or set of `id()`s. Call it for code that uses `id`."""
+    """Raise PicklingError if the value holds a dictionary, set or list of `id()`s. Call it for code that uses `id`."""
     seen: dict[int, Any] = {}
     list(arrays_within(value, seen))
     first_keys = (
         key
         for table in seen.values()
-        if isinstance(table, (dict, set, frozenset))
+        if isinstance(table, (dict, set, frozenset, list))
         for key in itertools.islice(table, 1)
     )
     parts = (part for key in first_keys for part in (key if type(key) is tuple else [key]))

@@ -12,7 +12,7 @@ import os
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple, TypeVar
@@ -441,6 +441,10 @@ class NotingPickler(TaskPickler):
     def reducer_override(self, value: Any) -> Any:
         self.met.append(value)
         return TaskPickler.reducer_override(self, value)
+
+    def ids_saved(self) -> Collection[int]:
+        saved = self.memo.copy()
+        return saved.keys() | map(id, sets) if (sets := self._stand_ins.sets) else saved
 
     def lendable(self, with_containers: bool) -> list[Any]:
         """List what it has pickled that could be lent, also if that was made only to be pickled."""

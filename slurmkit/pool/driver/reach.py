@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from types import ModuleType
 
 from slurmkit.pool.driver import code
@@ -28,7 +28,8 @@ def _every_name(namespace: Namespace) -> list[str]:
     """List a namespace's variables, less those that Python or IPython keeps for itself."""
     shell = getattr(namespace.variables.get("get_ipython"), "__self__", None)
     hidden = getattr(shell, "user_ns_hidden", ())
-    return [name for name in list(namespace.variables) if not (name.startswith("__") or name in hidden)]
+    names = {**namespace.variables, **namespace.entries}  # a worker may still have one that the driver has deleted
+    return [name for name in names if name and not (name.startswith("__") or name in hidden)]
 
 
 def _module_in(entry: Entry) -> ModuleType | None:
@@ -37,10 +38,16 @@ def _module_in(entry: Entry) -> ModuleType | None:
 
 
 class Reach:
-    """All that some pickles lead to, as it is now. `read` is called with each entry, and whether it is only a guess."""
+    """All that some pickles lead to, as it is now.
 
-    def __init__(self, start: Iterable[Hashable], pickling: Pickling, read: Callable[[Entry, bool], None]) -> None:
-        self._pickling, self._read = pickling, read
+    `read` is called with each entry, and whether it is only a guess. `in_queries` are the names that the driver's text
+    has after an @, which pandas looks up.
+    """
+
+    def __init__(
+        self, start: Iterable[Hashable], pickling: Pickling, read: Callable[[Entry, bool], None], in_queries: Set[str]
+    ) -> None:
+        self._pickling, self._read, self._in_queries = pickling, read, in_queries
         self.entries: dict[Entry, None] = {}  # in the order in which they were reached
         self.guesses: set[Entry] = set()  # that only a computed name could reach
         self.namespaces: set[Namespace] = set()
@@ -81,7 +88,8 @@ class Reach:
             self.uses.append(item)
             self._loose.update(imported := list(_own_imports(item)))
             self._waiting += [item.namespace, *imported]
-            for name in item.names.globals:
+            is_queried = not item.names.every.isdisjoint(("query", "eval"))
+            for name in item.names.globals | self._in_queries if is_queried else item.names.globals:
                 if item.namespace.kind == SCOPE or not name.startswith("__"):
                     self._add(item.namespace, name)
         elif isinstance(item, Namespace):
@@ -116,8 +124,9 @@ class Reach:
         if self._imports_by_name():
             self.modules.update(own := list(filter(code.is_own, list(sys.modules.values()))))
             self._loose.update(own)
+        if self._may_have_main():
             main = self._pickling.scope(vars(sys.modules["__main__"]))
-            for name in self.names.every & main.variables.keys() if self._may_have_main() else ():
+            for name in self.names.every & main.variables.keys():
                 self._add(main, name)
         for module in self.modules:
             for name in self.names.every & vars(module).keys():
@@ -128,7 +137,8 @@ class Reach:
                     self._add(self._pickling.imported(module), name)
 
     def _may_have_main(self) -> bool:
-        return self._imports_by_name() and not self.names.every.isdisjoint(("__main__", "__name__"))
+        may_import_it = self._imports_by_name() and not self.names.every.isdisjoint(("__main__", "__name__"))
+        return may_import_it or sys.modules["__main__"] in self.modules
 
     def _follow_subclasses(self) -> None:
         for namespace in list(self.namespaces):

@@ -16,8 +16,16 @@ from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from slurmkit.pool.driver.code import Names, is_users, names_in
-from slurmkit.pool.driver.effects import MODULE_SEED, Assigned, Effect, Known, combined, effects_in
+from slurmkit.pool.driver.code import Names, is_own, is_users, names_in
+from slurmkit.pool.driver.effects import (
+    MODULE_SEED,
+    Assigned,
+    Effect,
+    Known,
+    assigned_in_libraries,
+    combined,
+    effects_in,
+)
 from slurmkit.pool.driver.loops import Loop, Path, fixed_parameters, has_repeats, loops_in, mark_of
 from slurmkit.pool.driver.statements import follow
 
@@ -26,8 +34,8 @@ _HISTORY = "_ih"  # where IPython keeps the text of each cell
 _RUN_TEXT = frozenset({"exec", "get_ipython"})  # the second is what a magic becomes
 # A loop over any of these gives no value twice, unless its arguments have repeats.
 _DISTINCT = frozenset(
-    """range enumerate zip sorted reversed list tuple set len items keys product combinations permutations glob rglob
-    iterdir listdir arange linspace logspace tqdm trange""".split()
+    """range enumerate zip sorted reversed list tuple set len items keys product combinations permutations
+    arange linspace logspace tqdm trange""".split()
 )
 _WITHOUT_REPEATS = (range, dict, set, frozenset, int, float)
 
@@ -147,8 +155,11 @@ class Resets:
         self._statement: _Statement | None = None
         self.known: Known = {}  # clear it when a module is reloaded
         self._of_tasks: set[Names] = set()  # by which the tasks' code is known
-        self._handed_on: dict[CodeType, frozenset[str]] = {}  # with what each resets
-        self.in_libraries: frozenset[Assigned] = frozenset()  # a new object at each change
+        self._handed_on: set[tuple[CodeType, frozenset[str]]] = set()  # with what each resets
+        self.in_libraries: frozenset[Assigned] = frozenset()
+        self.in_queries: frozenset[str] = frozenset()
+        self._modules = {"__main__"}  # that have been looked at
+        self._module_count = 0
         self.has_seeded = False  # whether the driver's code seeds the generator of `random` or `numpy.random`
 
     def note_tasks(self, code: Iterable[Names]) -> None:
@@ -156,13 +167,23 @@ class Resets:
 
     def _note_standing(self, effect: Effect) -> None:
         """Note what some statements do that lasts, wherever the driver is among them."""
-        if not effect.in_libraries <= self.in_libraries:
-            self.in_libraries |= effect.in_libraries
+        self.in_libraries |= effect.in_libraries
+        self.in_queries |= effect.in_queries
         self.has_seeded |= MODULE_SEED in effect.altered
+
+    def _read_new_modules(self) -> None:
+        """Note what the user's modules have assigned to as they were imported. No worker may import them."""
+        modules, self._module_count = sys.modules.copy(), len(sys.modules)
+        for name in modules.keys() - self._modules:
+            if is_own(module := modules[name]):
+                with suppress(Exception):  # its file may have been edited or removed
+                    code = module.__spec__.loader.get_code(name)  # type: ignore[union-attr]
+                    self.in_libraries |= frozenset(assigned_in_libraries(code, vars(module)))
+        self._modules.update(modules)
 
     def _unseen(self, wanted: Set[str]) -> Iterator[Effect]:
         """Yield the effects of the functions that a thread or a library may have called."""
-        for code, names in self._handed_on.items():
+        for code, names in self._handed_on:
             if not wanted.isdisjoint(names) and id(code) not in self._outlines and names_in(code) not in self._of_tasks:
                 yield Effect(cleared=names)
 
@@ -174,6 +195,8 @@ class Resets:
 
     def look(self, frame: FrameType | None, wanted: Set[str]) -> Effect | None:
         """What this thread and the main one may have done since the last look. `wanted` only ever grows."""
+        if len(sys.modules) != self._module_count:
+            self._read_new_modules()
         effects = self._passed_in(frame, wanted)
         if (main := threading.main_thread().ident) != threading.get_ident():  # it may reset for those that submit
             effects += self._passed_in(sys._current_frames().get(main or 0), wanted)

@@ -127,7 +127,8 @@ class ScriptWatcher:
                 self._refresh(seen, entry, entry in cached.guesses)
             if reach in self._cache:
                 return cached
-        found = Reach(reach | self._resets.in_libraries, self._pickling, functools.partial(self._refresh, seen))
+        read, resets = functools.partial(self._refresh, seen), self._resets
+        found = Reach(reach | resets.in_libraries, self._pickling, read, resets.in_queries)
         self._entries.update(found.entries)
         self._resets.note_tasks(uses.names for uses in found.uses)
         self._doubts.look(found, self._resets.has_seeded)
@@ -146,9 +147,9 @@ class ScriptWatcher:
 
     def note_resets(self, ignored: Container[str] = ()) -> None:
         """Call this before each `submit` or `map`, in its thread."""
-        in_libraries = self._resets.in_libraries
+        before = len(self._resets.in_libraries) + len(self._resets.in_queries)
         effect = self._resets.look(sys._getframe(2), self._names)
-        if self._resets.in_libraries is not in_libraries:
+        if len(self._resets.in_libraries) + len(self._resets.in_queries) != before:
             self._cache.clear()
         if not effect:
             return
@@ -218,7 +219,7 @@ class ScriptWatcher:
 
     def _pickle_together(self, entries: list[Entry]) -> Pickle | None:
         """Make one pickle of all the entries, if they have an object in common."""
-        if (key := tuple((entry, entry.changed, len(entry.lendable)) for entry in entries)) not in self._joint:
+        if (key := tuple((entry, entry.changed, entry.lendable_version) for entry in entries)) not in self._joint:
             readings = [entry.reading for entry in entries if entry.reading]
             values = [value for reading in readings for value in reading.mutable.values()]
             do_share = shared_objects(values) or ("numpy" in sys.modules and links_among(arrays_within(values, {})))

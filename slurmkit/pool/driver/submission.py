@@ -81,6 +81,10 @@ class Submitter:
         self._functions: dict[int, _Function] = {}
         self._last_work: Work | None = None
         self._rereading_seconds = 0.0
+        self._initial_keys: dict[
+            int, object
+        ] = {}  # in an initializer's globals, the objects that equal only themselves
+        self._initial_reach = NO_REACH
 
     def forget(self) -> None:
         """Let go of the driver's objects and of their copies, once the pool is idle."""
@@ -133,6 +137,10 @@ class Submitter:
         reach = NO_REACH if with_function else function.pickle.reach
         return self.pickle_with_script(dump, whole, reach, set(), lends_to)
 
+    def reach_for(self, given: Given) -> frozenset[Hashable]:
+        """Return the initializer's reach if an argument is in one of its globals, as it may have indexed those."""
+        return self._initial_reach if given.has_any(self._initial_keys) else NO_REACH
+
     def pickle_with_script(
         self,
         dump: Callable[[NotingPickler], None],
@@ -147,7 +155,8 @@ class Submitter:
         """
         pickler = NotingPickler.run(self.pickling, dump, whole)
         pickled = pickler.finish()
-        reach, given, surroundings = reach | pickled.reach, Given([whole]), self.surroundings.read()
+        reach, given, surroundings = reach | pickled.reach, Given(_parts_of(whole)), self.surroundings.read()
+        reach |= self.reach_for(given)
         if lends_to:
             self.watcher.snapshot(reach, surroundings, seen, lends_to)
         script = self.watcher.snapshot(reach, surroundings, seen, given)
@@ -160,8 +169,8 @@ class Submitter:
                 pickler.lenders, pickler.links = lenders, links
                 dump(pickler)
 
-            pickled = NotingPickler.run(self.pickling, dump_linked, whole).finish()._replace(reach=reach)
-        return pickled, script
+            pickled = NotingPickler.run(self.pickling, dump_linked, whole).finish()
+        return pickled._replace(reach=reach), script
 
     def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
         with self.lock:
@@ -170,6 +179,9 @@ class Submitter:
                 pickled, script = self.pickle_call(function, tuple(args), {}, lends_to=ANY_ARGUMENTS)
             except Exception as why:
                 raise unpicklable(why, "initializer or initargs") from why
+            lent = itertools.chain(*self.watcher.lenders(pickled.reach).lendable.values())
+            self._initial_keys = {id(each): each for each in lent if each.__class__.__eq__ is object.__eq__}
+            self._initial_reach = pickled.reach
             for part in (*parts_of(pickled.data), *script.parts):
                 self.store.copy_of(part)  # a worker may come at any time
             return Initializer(next(self.numbers), script, pickled.data, pickled.keeps)
@@ -214,6 +226,14 @@ class Submitter:
                 f"{REREADING_SECONDS:g} s have gone on reading the same large argument or global for one task after "
                 "another, in case it has changed. It is read only once in a map over a list"
             )
+
+
+def _parts_of(whole: Any) -> list[Any]:
+    """Take a call out of the tuples and the dictionary that hold it, which no global has."""
+    if type(whole) is not tuple:
+        return [whole]
+    *function, args, kwargs = whole
+    return [*function, *args, *kwargs.values()]
 
 
 def _are_small(values: Iterable[Any]) -> bool:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+import select
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 FIRST_DESCRIPTOR = 100  # a line may use the low ones for its own files
+STRAGGLER_SECONDS = 1.0
 
 _LONE_AMPERSAND = re.compile(r"(?<![&|<>;])&(?![&>])")
 _COMMENT = re.compile(r"(?<![^\s;])#.*")
@@ -26,7 +28,7 @@ _REMARK = (
 )
 _REMARKS = re.compile(rf"(?:^|(?<=;))(?:\s*(?:if|then|elif|else)\s)?{_REMARK}(?:(?:&&|\|\|){_REMARK})*(?=$|[;)])")
 _ENDS_IN_A_PAUSE = re.compile(r"sleep [\d.]+s?[\s;]*$")  # `server & sleep 5` leaves the server running
-_STOPS_OR_DETACHES = re.compile(r"(?<![\w.-])(?:p?kill(?! +-0)|killall|disown)(?![\w.-])")
+DISOWNS = re.compile(r"\bdisown\b")
 
 # Each process is noted as it starts, since `jobs` forgets those that have ended. Only its parent can wait for it, so
 # a subshell does that as it exits. The line may drop a subshell's status, so each start and end is written down.
@@ -38,33 +40,48 @@ _slurmkit_note() {
   _slurmkit_pids="$_slurmkit_pids $1"; echo "$1 started" >>$_slurmkit_record
 }
 _slurmkit_collect() {
-  local IFS=' ' pid status failure=0
+  local IFS=' ' pid status failure=0 left=
   [ $_slurmkit_shell = ${BASHPID:-$(exec sh -c 'echo $PPID')} ] || return 0
   for pid in $_slurmkit_pids; do
-    [ "$1" = all ] || ! kill -0 $pid 2>/dev/null || continue
+    [ "$1" = all ] || ! command kill -0 $pid 2>/dev/null || { left="$left $pid"; continue; }
     command wait $pid 2>/dev/null && status=0 || status=$?
-    [ $status != 141 ] && [ $status != "${_slurmkit_unknown-}" ] || status=0
+    case " 141 ${_slurmkit_excused-} " in *" $status "*) status=0;; esac
     echo "$pid $status" >>$_slurmkit_record; [ $status = 0 ] || failure=$status
   done
-  _slurmkit_pids=; return $failure
+  _slurmkit_pids=$left; return $failure
 }
 _slurmkit_forget() {
   local IFS=' ' pid left=
+  [ $_slurmkit_shell = ${BASHPID:-$(exec sh -c 'echo $PPID')} ] || return 0
   for pid in $_slurmkit_pids; do
     case " $* " in *" $pid "*) echo "$pid 0" >>$_slurmkit_record;; *) left="$left $pid";; esac
   done
   _slurmkit_pids=$left
 }
+_slurmkit_excuse() { _slurmkit_excused="${_slurmkit_excused-} $*"; }
+kill() {
+  case "$1 ${2-}" in
+    -0*|*USR*|*STOP*|*CONT*|*HUP*|-l*) ;;
+    *%*) _slurmkit_excuse 130 137 143; _slurmkit_forget $(jobs -p "$@" 2>/dev/null);;
+    *) _slurmkit_forget "$@";;
+  esac
+  command kill "$@"
+}
+pkill() { _slurmkit_excuse 130 137 143; command pkill "$@"; }
+killall() { _slurmkit_excuse 130 137 143; command killall "$@"; }
+disown() {
+  case ${1-} in -a*) _slurmkit_forget $_slurmkit_pids;; '') _slurmkit_forget ${!-};; *) _slurmkit_forget "$@";; esac
+  command disown "$@" 2>/dev/null || :
+}
 wait() {
   local status=0
   if [ $# = 0 ]; then
-    [ -z "$_slurmkit_kills" ] || _slurmkit_forget $_slurmkit_pids
     _slurmkit_collect all || status=$?; command wait
   else
     command wait "$@" || status=$?
     case $1 in
-      -n) _slurmkit_unknown=127; [ $status = 127 ] || [ $status = 141 ] || echo "any $status" >>$_slurmkit_record;;
-      %*) _slurmkit_unknown=127;;
+      -n) _slurmkit_excuse 127; [ $status = 127 ] || [ $status = 141 ] || echo "any $status" >>$_slurmkit_record;;
+      %*) _slurmkit_excuse 127;;
       *) _slurmkit_forget "$@";;
     esac
   fi
@@ -108,11 +125,12 @@ class NotedLine(NamedTuple):
 
     text: str
     waits: bool  # for all of them, since it has no further work
-    kills: bool  # then it may wait for one that it has made fail
 
 
 def with_noted_processes(line: str, parses: Callable[[str], bool]) -> NotedLine | None:
-    """Return None if the line has no background commands, or sees to them itself. `parses` asks the shell."""
+    """Return None if the line has no background commands. `parses` asks the shell."""
+    if DISOWNS.search(line) and not _LONE_AMPERSAND.search(line):
+        return NotedLine(line, waits=False)
     if "&" not in line or ("$'" not in line and not _LONE_AMPERSAND.search(_QUOTED.sub(_if_it_runs, line))):
         return None  # as for an address in quotes, without starting a shell to ask
     ends = [found.end() for found in _LONE_AMPERSAND.finditer(line)]
@@ -120,12 +138,29 @@ def with_noted_processes(line: str, parses: Callable[[str], bool]) -> NotedLine 
     ends = [at for at in ends if not parses(f"{line[:at]} | : {line[at:]}") and parses(f"{line[:at]} :; {line[at:]}")]
     if not ends:
         return None
-    waits, kills = _only_closes(line[ends[-1] :]), bool(_STOPS_OR_DETACHES.search(line))
-    if kills and not waits:
-        return None
     first, *rest = (line[start:end] for start, end in zip([0, *ends], [*ends, len(line)]))
     parts = [first, *(_GROUP_IN_BACKGROUND.sub(lambda found: found[0] + _LEAVE, part) for part in rest)]
-    return NotedLine(NOTE.join(parts), waits, kills)
+    return NotedLine(NOTE.join(parts), waits=_only_closes(line[ends[-1] :]) and not DISOWNS.search(line))
+
+
+class Stragglers:
+    """A pipe that all of a line's processes inherit, so that it stays open while a script has left any running."""
+
+    def __init__(self) -> None:
+        self._reader, writer = os.pipe()
+        self.descriptor = fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR)
+        os.close(writer)
+        self._open = [self._reader, self.descriptor]
+
+    def remain(self) -> bool:
+        """Call this once the line has ended. It gives them a moment, as `>(tee log)` needs."""
+        os.close(self._open.pop())
+        (poller := select.poll()).register(self._reader, select.POLLHUP)
+        return not poller.poll(STRAGGLER_SECONDS * 1000)
+
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.pop())
 
 
 @contextmanager
@@ -140,7 +175,7 @@ def file_for_the_record() -> Iterator[int]:
 
 
 def script_for(line: NotedLine, record: int) -> str:
-    settings = f"_slurmkit_waits_for={'all' if line.waits else 'ended'} _slurmkit_kills={'yes' if line.kills else ''}"
+    settings = f"_slurmkit_waits_for={'all' if line.waits else 'ended'}"
     return f"_slurmkit_record=/dev/fd/{record} {settings} {_FUNCTIONS}{line.text}\n_slurmkit_finish"
 
 

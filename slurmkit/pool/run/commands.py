@@ -10,13 +10,20 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.pool.agent.share import node_name
-from slurmkit.pool.run.background import file_for_the_record, read_record, script_for, with_noted_processes
+from slurmkit.pool.run.background import (
+    DISOWNS,
+    Stragglers,
+    file_for_the_record,
+    read_record,
+    script_for,
+    with_noted_processes,
+)
 from slurmkit.pool.run.pipelines import PIPEFAIL, with_checked_pipelines
 from slurmkit.pool.run.plain import plain_words, shell_variables
 from slurmkit.pool.run.privacy import Readers, unquotable
@@ -85,13 +92,15 @@ def _checking_pipelines(shell: str, line: str) -> str:
     return checked if checked == line or _parses(shell, checked) else PIPEFAIL + line
 
 
-def _run(line: str, stream: IO[bytes] | None, variables: Mapping[str, str], is_secret: bool) -> tuple[int, bool]:
-    """Returns its status, and whether it left a command running in the background."""
+def _run(
+    line: str, stream: IO[bytes] | None, variables: Mapping[str, str], is_secret: bool, inherited: int
+) -> tuple[int, bool]:
+    """Returns its status, and whether one of its own background commands was not seen to end."""
 
     def start(argv: list[str], changes: Mapping[str, str], *descriptors: int) -> subprocess.Popen[bytes]:
         is_inherited = all(os.environ.get(name) == value for name, value in changes.items())  # which is faster
         env = None if is_inherited else {**os.environ, **changes}
-        return subprocess.Popen(argv, stdout=stream, stderr=stream, env=env, pass_fds=descriptors)
+        return subprocess.Popen(argv, stdout=stream, stderr=stream, env=env, pass_fds=(inherited, *descriptors))
 
     def start_shell(script: str, *descriptors: int) -> subprocess.Popen[bytes]:
         script = unquotable(script, line, parses) if is_secret and shell != "sh" else script
@@ -127,10 +136,13 @@ def run_command(
 ) -> CommandOutcome:
     """Run one line in a worker, with `variables` added to its environment. `is_secret` holds if there is no log."""
     began = time.monotonic()
-    with _opened(log, command) if log else nullcontext() as stream:
+    with _opened(log, command) if log else nullcontext() as stream, closing(Stragglers()) as stragglers:
         is_secret = not log.readers.cover(Path(log.path)) if log else is_secret
-        status, left_work_running = _run(os.fsdecode(command), stream, variables or {}, is_secret)
-    seconds = time.monotonic() - began
+        status, left_work_running = _run(
+            line := os.fsdecode(command), stream, variables or {}, is_secret, stragglers.descriptor
+        )
+        seconds = time.monotonic() - began
+        left_work_running = left_work_running or (status == 0 and not DISOWNS.search(line) and stragglers.remain())
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
     return CommandOutcome(status, node_name(), seconds, left_work_running)

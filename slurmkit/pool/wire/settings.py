@@ -6,12 +6,16 @@ import functools
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _LOCALE_CATEGORIES = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME")
 _PRINT_OPTIONS = ("precision", "threshold", "edgeitems", "linewidth", "suppress", "floatmode")
 _PANDAS_OPTIONS = (  # with their defaults before and from pandas 3
+    ("display", "max_colwidth", (50, 50)),
+    ("display", "max_rows", (60, 60)),
+    ("display", "precision", (6, 6)),
     ("mode", "chained_assignment", ("warn", "warn")),
     ("mode", "copy_on_write", (False, True)),
     ("mode", "use_inf_as_na", (False, False)),
@@ -20,6 +24,8 @@ _PANDAS_OPTIONS = (  # with their defaults before and from pandas 3
     ("future", "distinguish_nan_and_na", (False, False)),
 )
 _SKLEARN_OPTIONS = {"transform_output": "default", "assume_finite": False, "enable_metadata_routing": False}
+_IGNORED = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)  # by default
+_FIRST_FILTERS = tuple(warnings.filters)
 _last_umask = [0o077]
 
 
@@ -73,11 +79,18 @@ def _write_locale(locale: Any, names: tuple[str, ...]) -> None:
 
 
 def _read_filters(warnings: Any) -> list[tuple[Any, ...]] | None:
-    """Read the filters of warnings, if any makes them errors. The others change no answer."""
-    for action, _, _, _, _ in warnings.filters:
-        if action == "error":
-            return [(*each[:2], (each[2].__module__, each[2].__qualname__), *each[3:]) for each in warnings.filters]
-    return None
+    return _filters_to_send(tuple(warnings.filters))
+
+
+@functools.lru_cache(maxsize=8)
+def _filters_to_send(filters: tuple[Any, ...]) -> list[tuple[Any, ...]] | None:
+    """Name the filters' categories. Returns None if the filters are only such as Python and imports add."""
+    if not any(
+        action == "error" or (action == "ignore" and not text and kind not in _IGNORED)
+        for action, text, kind, *_ in filters
+    ):
+        return None
+    return [(*each[:2], (each[2].__module__, each[2].__qualname__), *each[3:]) for each in filters]
 
 
 class _ByName(type):
@@ -88,7 +101,7 @@ class _ByName(type):
 
 
 def _write_filters(warnings: Any, filters: list[tuple[Any, ...]] | None) -> None:
-    kept = [each for each in warnings.filters if each[0] != "error"] if filters is None else []
+    kept: list[Any] = list(_FIRST_FILTERS) if filters is None else []
     for action, text, (module, name), *place in filters or ():
         kept.append((action, text, _ByName(name, (Warning,), {"__module__": module}), *place))
     warnings.resetwarnings()  # which also forgets the warnings that have been shown

@@ -130,11 +130,12 @@ def lendable_among(values: list[Any]) -> list[Any]:
 
 
 def containers_among(values: Iterable[Any]) -> list[Any]:
-    """Return those that can change, and that pickle gives no say about: lists, dictionaries, sets and closures."""
+    """Return those whose identity pickle gives no say about: lists, dictionaries, sets, tuples and closures."""
     return [
         value
         for value in values
-        if type(value) in _LENT_CONTAINERS or (type(value) is FunctionType and value.__closure__)
+        if (kind := type(value)) in _LENT_CONTAINERS
+        or (value.__closure__ if kind is FunctionType else issubclass(kind, tuple) and tuple.__len__(value))
     ]
 
 

@@ -14,7 +14,7 @@ import importlib
 import os
 import sys
 import weakref
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, P
 from slurmkit.pool.wire.pickler import is_importable
 from slurmkit.pool.wire.stand_ins import loads
 from slurmkit.pool.wire.values import is_constant
+from slurmkit.pool.wire.views import arrays_within
 from slurmkit.pool.worker import generators
 from slurmkit.pool.worker.digests import counterparts, pickles_alike
 
@@ -409,6 +410,17 @@ def _make_namespaces(script: PackedScript) -> None:
             _make_namespace(token)
 
 
+def _holding_parts_of(stale: set[Binding], every: list[Binding]) -> Iterator[Binding]:
+    """Yield the globals in which tasks have kept parts of those that are loaded anew, as in an index of a table."""
+    parts = {id(each) for binding in stale for each in lendable.get(binding[:2], ())}
+    for binding in every if parts else ():
+        if binding not in stale and binding[:2] not in _initialized:
+            seen: dict[int, object] = {}
+            list(arrays_within(contents_of([binding[:2]]), seen))
+            if not parts.isdisjoint(seen):
+                yield binding
+
+
 def _bind_all(script: PackedScript, blocks: ReceivedBlocks) -> list[Binding]:
     present = {token for token in script.namespaces if token in _namespaces or token in _unmade}
     bundles = [bundle for bundle in script.bundles if all(each.namespace in present for each in bundle[0])]
@@ -416,6 +428,7 @@ def _bind_all(script: PackedScript, blocks: ReceivedBlocks) -> list[Binding]:
     stale = set(filter(_is_stale, every))
     if any(_are_apart(bindings) for bindings, _ in bundles):
         stale.update(binding for binding in every if binding[:2] not in _initialized)
+    stale.update(list(_holding_parts_of(stale, every)))
     for bindings, _ in bundles:  # those that share an object are loaded together
         if not stale.isdisjoint(bindings):
             stale.update(binding for binding in bindings if binding[:2] not in _initialized)

@@ -59,6 +59,10 @@ def _save(value: Any, steps: list[_Step]) -> list[Any]:
         if value.flags.writeable and shared_mapping_of(value) is None:  # a write to a file is meant to last
             steps.append((_restore_array, value, value.copy()))
         return parts
+    if str(kind.__module__).startswith("pandas") and hasattr(kind, "iloc"):  # the task works on a copy of its insides
+        steps.append((_restore_dict, vars(value), dict(vars(value))))
+        vars(value).update((name, part) for name, part in vars(value.copy()).items() if name != "_flags")
+        return parts
     if is_pickled_by_name(kind) or str(kind.__module__).startswith(_LEFT_ALONE):
         return parts
     if isinstance(value, dict):

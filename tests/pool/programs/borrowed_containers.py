@@ -1,5 +1,6 @@
 """A list, dictionary, set or closure that is an argument and part of a global is one object in a task too."""
 
+import collections
 import functools
 import os
 import sys
@@ -63,6 +64,19 @@ def prepare():
     CONFIG["ready"] = True
 
 
+@functools.cache
+def square(number):
+    return number * number
+
+
+def make_index():
+    global INDEX
+    INDEX = INDEX or {holder: position for position, holder in enumerate(HOLDERS)}
+    return INDEX
+
+
+Point = collections.namedtuple("Point", "x y")
+HOLDERS, POINTS, INDEX = [Holder(number) for number in range(4)], [Point(0, 0), Point(1, 0), (3, 0)], None
 KEPT, STEP = {}, counter()
 CONFIG = {"rate": 8, "inner": {"rate": 4}, "tags": {"a", "b", "c"}}
 ROWS = [[1], [2, 3]]
@@ -86,6 +100,19 @@ for workers in (1, 2):
         sys.path.insert(0, os.getcwd())
         tables = __import__(f"tables{workers}")
         check(tables.grow, tables.TABLE["rows"], [3, 3])
+
+with pool_in_a_folder(1) as pool:  # the first use of each global, with no submit before it
+    same(list(pool.map(lambda row: [row is other for other in ROWS], ROWS)), [[True, False], [False, True]])
+    same(list(pool.map(lambda one: min(abs(one[0] - it[0]) for it in POINTS if it is not one), POINTS)), [1, 1, 2])
+    same(list(pool.map(lambda holder: make_index().get(holder), HOLDERS)), [0, 1, 2, 3])
+    check(lambda holder: make_index().get(holder), HOLDERS, [0, 1, 2, 3])
+    check(lambda holder: (holder.__init__(9), make_index().get(holder))[1], HOLDERS, [0, 1, 2, 3])
+
+with pool_in_a_folder(1) as pool:
+    check(lambda holder: square(holder.part) + len(HOLDERS), HOLDERS, [4, 5, 8, 13])
+
+with pool_in_a_folder(1, initializer=make_index) as pool:
+    check(lambda holder: INDEX.get(holder), HOLDERS, [0, 1, 2, 3])
 
 with pool_in_a_folder(1) as pool:
     first = pool.submit(load_once, [0]).result()

@@ -54,6 +54,11 @@ with pool_in_a_folder() as pool:
         check(options.own, "RATES")
         options.RATES["e"] = turn
         check(lambda name: importlib.import_module(name).RATES, "options")
+    this = sys.modules[__name__]
+    check(lambda name: getattr(this, name, None), "FACTORS")
+    del FACTORS
+    check(lambda name: globals().get(name), "FACTORS")
+    FACTORS = None
     refused(pool.submit(lambda name: globals().get(name).locked(), "LOCK").result, "'LOCK'", "inside the task")
     refused(pool.submit(lambda: LOCK.locked()).result, "'LOCK'", "inside the task")
 

@@ -5,6 +5,7 @@ import csv
 import decimal
 import locale
 import os
+import string
 import sys
 import time
 import warnings
@@ -52,6 +53,15 @@ def patch_libraries():
     calendar.isleap = lambda year: year == 3
 
 
+def patch_in_other_ways():
+    import string as inner
+
+    inner.octdigits = "o"
+    calendar.RATE *= 3
+    for name, value in {"hexdigits": "h"}.items():
+        setattr(string, name, value)
+
+
 def set_precision(digits):
     decimal.getcontext().prec = digits
 
@@ -72,8 +82,7 @@ CHANGES = [
     "decimal.setcontext(decimal.Context()); os.umask(0o022); np.seterr(under='ignore')",
 ]
 
-warnings.simplefilter("ignore", DeprecationWarning)
-os.environ["PYTHONWARNINGS"] = "ignore::DeprecationWarning"
+warnings.simplefilter("ignore")
 calendar.RATE = 1
 with pool_in_a_folder() as pool:
     os.umask(0o022)
@@ -89,6 +98,15 @@ with pool_in_a_folder() as pool:
     same((results(futures), [set(each) for each in maps]), (plain, [{each} for each in plain]))
     patch_libraries()
     same(pool.submit(of_libraries).result(), (2, 5, "own", True))
+    Path("configuration.py").write_text("import string\nstring.digits = 'own'")
+    sys.path.insert(0, os.getcwd())
+    import configuration  # noqa: F401
+
+    patch_in_other_ways()
+    same(
+        pool.submit(lambda: (string.digits, string.octdigits, string.hexdigits, calendar.RATE)).result(),
+        ("own", "o", "h", 6),
+    )
     same(pool.submit(depth, 2000).result(), 2000)
 
     Path("precise.py").write_text(

@@ -44,7 +44,7 @@ class Store:
         cls.shared = 0
 
 
-store, record = Store(), Store()
+store, record, EVERY = Store(), Store(), [items]
 
 
 class Sweep:
@@ -88,6 +88,25 @@ class Clearer(threading.Thread):
         items.clear()
 
 
+class Experiment:
+    def __init__(self):
+        items.clear()
+
+
+class Scope:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        items.clear()
+
+
+def rounds_of(count):
+    for number in range(count):
+        items.clear()
+        yield number
+
+
 def finish(thread):
     thread.start()
     thread.join()
@@ -126,6 +145,10 @@ RESETS = {
     "wipe_all([items])": "items",
     "clear()": "items",
     "deep()": "items",
+    "Experiment()": "items",
+    "for each in EVERY: each.clear()": "items",
+    "globals()['count'] = 0": "count",
+    "globals().update(count=0)": "count",
     "record.uses += 1; clear()": "items",
     "with open(os.devnull) as file: clear()": "items",
     "store.reset()": "store",
@@ -225,6 +248,11 @@ for statement in (
     "finish(threading.Thread(target=clear))",
     "finish(threading.Thread(target=lambda: items.clear()))",
     "finish(Clearer())",
+    "with Scope(): pass",
+    "next(rounds_of(1))",
+    "hooks = [items.clear]; hooks[0]()",
+    "globals()['cle' + 'ar']()",
+    "_ = items.clear()",
     "print(end=clear() or '')",
 ):
     with pool_in_a_folder(1) as pool:

@@ -204,6 +204,9 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_journal(tmp_path):
         ("WORK && exit 3 & wait $! || true", 0),
         ("WORK && exit 3 & first=$!; true & wait $!; wait", 3),
         ("sleep 100 & WORK; kill $!; wait", 0),
+        ("sleep 100 & trap 'kill $!' EXIT; WORK", 0),
+        ("WORK; sleep 100 & work=$!; (sleep 0.1; kill $work) & wait", 143),
+        ("sleep 100 & helper=$!; WORK && exit 3 & kill $helper; wait", 3),
         ("sleep 100 & kill $!; wait; WORK &", 0),
         ("(exit 3) & WORK; sleep 0.2; /bin/true", 3),
         ("true & WORK; (wait); /bin/true", 0),
@@ -255,6 +258,26 @@ def test_a_server_in_the_background_is_not_waited_for(tmp_path, client):
     outcome = run_command(f"sleep 100 & echo $! >pid; {client}".encode())
     assert (outcome.status, outcome.left_work_running) == (0, True)
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)  # which fails if it has ended
+
+
+@pytest.mark.parametrize(
+    ("line", "is_left"),
+    [
+        ("sleep 2 & helper=$!; sleep 2 & kill $helper", True),
+        ("sleep 2 & sleep 2 & disown; /bin/true", True),
+        ("sleep 2 & kill -CONT $!", True),
+        ("bash -c 'sleep 2 &'", True),
+        ("./launch.sh", True),
+        ("./launch.sh; disown", False),
+        ("echo a | tee >(sleep 0.1) >/dev/null", False),
+        ("sleep 2 & kill %1", False),
+    ],
+)
+def test_only_what_a_line_stops_or_disowns_may_outlast_it(tmp_path, line, is_left):
+    (tmp_path / "launch.sh").write_text("#!/bin/sh\nsleep 2 &\n")
+    (tmp_path / "launch.sh").chmod(0o755)
+    outcome = run_command(line.encode())
+    assert (outcome.status, outcome.left_work_running) == (0, is_left)
 
 
 def test_other_lines_reach_one_shell_as_they_are(monkeypatch):
