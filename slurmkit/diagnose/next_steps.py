@@ -33,6 +33,10 @@ class Next(Enum):
     LATER_DEADLINE = "Submit it again with a later --deadline."
     ASK_ABOUT_OTHER = "`slurmkit why {job}` says more about that job."
     DEPEND_ON_NEW = "Submit that job again, and point job {job} at the new one: {command}."
+    DEPEND_ON_RERUN = (
+        "Tasks that still wait or run may fail too. When all have ended, `slurmkit why {array}` gives the option that "
+        "runs every failed task again. Submit those, and point job {job} at both arrays: {command}."
+    )
     DROP_DEPENDENCY = "To go on without it: {command}."
 
     # Limits.
@@ -61,6 +65,10 @@ class Next(Enum):
     SUBMIT_THERE = "Partition {partition} {takes_it}: submit it again with --partition={partition}.{others}"
     COMPARE_WITH_NODES = "Compare `scontrol show job {job}` with `scontrol show partition` and `sinfo -N -l`."
     BACKFILL = "If it can end sooner, a shorter time limit lets Slurm fit it into an earlier gap: {command}."
+    SHOW_FREE = (
+        "A gap must also have the {memory} that it asks for on a node, so less memory may help more than less time. "
+        "{command} shows each node's memory and how much is taken, in MiB."
+    )
     SHOW_PRIORITY = "`sprio -j {job}` shows what makes up its priority, and `sshare -U` your fair share."
     END_BEFORE = "If it can end before then, shorten its time limit: {command}."
     FIT_A_GAP = "To fit into a gap, shorten its time limit: {command}."
@@ -85,6 +93,10 @@ class Next(Enum):
         "More time will not help a job that hangs. Find what it waited for, such as a worker that died or a server "
         "that did not answer. Only a job that is meant to wait, as for other jobs, needs longer."
     )
+    FIND_THE_HANG_IF_STUCK = (
+        "See in its output how far it got. If it had stopped getting further, more time will not help: find what it "
+        "waited for."
+    )
     MORE_TIME_FOR_STEP = "Raise the --time of that srun, or leave it out."
     MORE_MEMORY = "Submit it again with more memory, such as {options}."
     MORE_MEMORY_FOR_STEP = "The job had {memory}, so give that srun more of it, such as {options}."
@@ -98,6 +110,15 @@ class Next(Enum):
     SUBMIT_BOTH = "Mend that job, and submit both again."
     LINT = "`slurmkit lint --test-only SCRIPT` checks the script against this cluster."
     RERUN = "To run the failed tasks again, submit the script with {options}."
+    CHECK_TASKS_FIRST = (
+        "That includes {tasks}, which exited with 0 and may have expected or mended what failed. "
+        "Check the results, and leave out any task whose work is done."
+    )
+    KEEP_ARRAY_SIZE = (
+        "Another --array changes SLURM_ARRAY_TASK_COUNT, _MIN, _MAX and _STEP, so a program that divides its work by "
+        "them would do other work. For such a program, first set the old values below the script's #SBATCH lines. "
+        "If the array had only the tasks that are counted here, that is `export {values}`."
+    )
 
     # A script or a program that failed.
     MAKE_DIRECTORY = "Make the directory before you submit: {command}."
@@ -106,22 +127,41 @@ class Next(Enum):
     CHECK_DIRECTORY = "Give --chdir a directory that the nodes have."
     CHECK_INTERPRETER = "Check that its #! line names a program that the nodes have."
     MAKE_EXECUTABLE = "Make it executable with `chmod +x`, and check its #! line and that it is built for these nodes."
+    CHECK_PERMISSION = (
+        "If that line writes or reads the file, as with > or <, give it a path that you may use. "
+        "If it runs the file, make that executable."
+    )
+    USE_BASH = "Begin that script with `#!/bin/bash`, and do not start it with sh."
     CHECK_SPELLING = "Check its spelling, and that the script loads the module or environment that has it."
     MEND_LINE = "Mend that line of the script."
     MEND_ERROR = "Mend that error, and submit it again."
     READ_OUTPUT = "Look for the program's own error in the end of its output, below."
     TRACE = "It printed nothing. With `set -x` at its top, the script shows each command that it runs."
-    STOP_AT_FAILURE = "With `set -e`, a script stops at a command that fails."
+    CHECK_RESULTS = "Check its results first. If they are whole, nothing needs to change."
+    STOP_AT_FAILURE = "If no command in it is meant to fail, `set -e` stops the script at one that does."
     CHECK_STACK = "That is a bug in the program, or a stack that is too small, which `ulimit -s unlimited` cures."
     CHECK_MAPPED_FILES = "Check for a full disk or /dev/shm, and for a file that changed while it was mapped."
     BUILD_FOR_NODES = "Build the program on these nodes, since it uses instructions that their CPUs lack."
-    SUSPECT_MEMORY = "The kernel sends SIGKILL when memory runs out, but so can a person or a script."
+    SUSPECT_MEMORY = (
+        "The kernel sends SIGKILL when memory runs out, which Slurm does not always record, but so can a person or a "
+        "script. If it was not you or the script, try more memory. If it is killed again, ask the admins what the node "
+        "logged at that time."
+    )
     TRAP_SIGNAL = (
         "If --signal sent it, put `trap 'echo warned' {signal}` in the script, with what saves its work in place of "
-        "the echo. Start the program with `&` and end the script with `wait; wait`, since the trap cuts one short."
+        "the echo. Start the program with `&` and end the script with `wait $! || wait $!`, since the trap cuts one "
+        "wait short."
+    )
+    HANDLE_SIGNAL = (
+        "Unless it begins with B:, --signal sends {signal} to the programs that srun started, and no trap in the "
+        "script protects those. Have the program itself handle {signal}, or submit it again without --signal."
     )
     LIFT_ULIMIT = "sbatch passes on the limits of your shell, so submit it from one where `ulimit -{flag}` is larger."
     FREE_SPACE = "Free some space or inodes there, or write to another file system. A quota may limit both."
+    LESS_SHARED_MEMORY = (
+        "Use fewer loader workers or a smaller batch, or give /dev/shm more room, as a container may need. "
+        "What /dev/shm holds counts toward the job's memory."
+    )
     LESS_GPU_MEMORY = "Use a smaller batch or model, or a GPU with more memory."
     ASK_FOR_GPU = "If the job has no GPU, ask for one with --gres=gpu:1. If it has, tell the admins."
     RAISE_HEAP = "Raise the program's own limit if it has one, such as Java's heap, and the job's memory with it."
@@ -133,6 +173,7 @@ class Next(Enum):
     CONDA_HOOK = 'Put `eval "$(conda shell.bash hook)"` in the script before it activates the environment.'
     LIST_ENVIRONMENTS = "`conda env list` has the names and paths of your environments."
     ACTIVATE = "Have the script load the module or activate the environment that has the package, or install it there."
+    BUILD_FOR_SYSTEM = "Install a version of it that is built for this system, build it here, or run it in a container."
     LOAD_LIBRARY = "Load the modules that it was built with. If only the login node has that library, tell the admins."
 
     # Requeues and failed nodes, mostly for admins.

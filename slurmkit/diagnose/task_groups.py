@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.messages import COMMAND_FAILED
-from slurmkit.diagnose.next_steps import Next
+from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.verdict import TaskGroup, Verdict
 from slurmkit.model.job import ON_NODES, WAITING
 from slurmkit.notation.cpulist import format_cpu_list
 
 OUTCOMES = ("waiting", "failed", "running", "completed")  # in the order in which they give the array its verdict
+_IN_DOUBT = "may have failed"
 
 
 @dataclass
@@ -36,6 +37,11 @@ class Tasks:
             "completed" if self.verdict.kind == "completed" and COMMAND_FAILED not in self.verdict.causes else "failed"
         )
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether they count as failed although their scripts exited with 0."""
+        return self.verdict.kind == "completed" and self.outcome == "failed"
+
 
 def _merged(tasks: Sequence[Tasks]) -> list[Tasks]:
     """Merge the tasks that are alike into groups, each with the verdict of its first task."""
@@ -57,9 +63,16 @@ def _merged(tasks: Sequence[Tasks]) -> list[Tasks]:
 
 
 def _count_in_words(outcome: str, count: int) -> str:
-    if outcome in ("failed", "completed"):
+    if outcome in ("failed", _IN_DOUBT, "completed"):
         return f"{count:,} {outcome}"
     return f"{count:,} {'is' if count == 1 else 'are'} {outcome}"
+
+
+def _keep_size(ids: Sequence[int]) -> NextStep:
+    values = {"COUNT": len(ids), "MIN": ids[0], "MAX": ids[-1]}
+    if len(gaps := {later - earlier for earlier, later in zip(ids, ids[1:])}) == 1:
+        values["STEP"] = gaps.pop()
+    return Next.KEEP_ARRAY_SIZE(values=" ".join(f"SLURM_ARRAY_TASK_{name}={value}" for name, value in values.items()))
 
 
 def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None) -> tuple[str, Verdict]:
@@ -68,7 +81,7 @@ def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None)
     lead = next((one for one in tasks if one.ids and one.outcome == "waiting"), groups[0])
     counts: Counter[str] = Counter()
     for group in groups:
-        counts[group.outcome] += len(group.ids)
+        counts[_IN_DOUBT if group.is_in_doubt else group.outcome] += len(group.ids)
     in_words = words.listed([_count_in_words(outcome, count) for outcome, count in counts.items()])
     summary = f"Of {words.counted(sum(counts.values()), 'task')} in array {array}, {in_words}."
     verdict = replace(lead.verdict, summary=f"{summary} {lead.verdict.summary}", next_steps=[*lead.verdict.next_steps])
@@ -83,4 +96,8 @@ def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None)
     if failed := [task for group in groups if group.outcome == "failed" for task in group.ids]:
         verdict.rerun = f"--array={format_cpu_list(failed)}" + (f"%{throttle}" if throttle else "")
         verdict.next_steps.append(Next.RERUN(options=verdict.rerun))
+        if in_doubt := [task for group in groups if group.is_in_doubt for task in group.ids]:
+            noun = "task" if len(in_doubt) == 1 else "tasks"
+            verdict.next_steps.append(Next.CHECK_TASKS_FIRST(tasks=f"{noun} {format_cpu_list(in_doubt)}"))
+        verdict.next_steps.append(_keep_size(sorted(task for group in groups for task in group.ids)))
     return lead.state, verdict

@@ -125,6 +125,19 @@ def warned(scenes, name, step):
     assert scenes.output(name).split() == ["warned", "done"]
 
 
+def after_both_arrays(scenes, name, step):
+    """The job must wait for the old array's last task, although the rerun has succeeded."""
+    ask, update = commands_in(step[0])
+    assert "--array=1-2." in scenes.cluster.run(ask).stdout
+    scenes.cluster.run(update.replace("NEW_ID", scenes.ids["sound"]))
+    assert f"afterany:{scenes.ids['partial']}_*" in scenes.cluster.run(f"squeue -h -j {scenes.ids[name]} -o %E").stdout
+    scenes.cluster.run("touch last_may_end")
+
+
+def with_the_old_size(scenes, name, step):
+    scenes.again(name, "--array=2", f"{commands_in(step[0])[0]}\n[ {SIZE} = 4,0,3 ]")
+
+
 def prints(pattern):
     def follow(scenes, name, step):
         scenes.wait_until(name, ENDED)
@@ -133,6 +146,9 @@ def prints(pattern):
     return follow
 
 
+SIZE = "$SLURM_ARRAY_TASK_COUNT,$SLURM_ARRAY_TASK_MIN,$SLURM_ARRAY_TASK_MAX"
+PARTIAL = "[ $SLURM_ARRAY_TASK_ID = 3 ] && until [ -e last_may_end ]; do sleep 0.5; done"
+WARNED_STEP = "srun sh -c '{}scancel -s USR1 $SLURM_JOB_ID; sleep 2'"
 LATER = "--begin=now+1hour"
 STUCK = "srun sh -c 'touch begun$SLURM_JOB_ID; sleep 900' & until [ -e begun$SLURM_JOB_ID ]; do sleep 0.1; done"
 STUCK += "\nsrun {} true"
@@ -148,6 +164,7 @@ CASES = {
     ),
     Next.ASK_ABOUT_OTHER: Case("-d afterok:{failed}", "Never", shows("exited with status 1"), then="PENDING"),
     Next.DEPEND_ON_NEW: Case("-d afterok:{failed}", "Never", typed(NEW_ID="{sound}")),
+    Next.DEPEND_ON_RERUN: Case("-d afterok:{partial}", "Dependency", after_both_arrays),
     Next.DROP_DEPENDENCY: Case("-d afterok:{failed}", "Never"),
     Next.SHORTEN: Case("-q brief", "QOSMaxWall"),
     Next.FIT_LIMIT: Case(
@@ -197,6 +214,9 @@ CASES = {
         ),
         "[ $SLURM_ARRAY_TASK_ID = 2 ] && sh -c 'kill -SEGV $$'\necho finished",
     ),
+    Next.KEEP_ARRAY_SIZE: Case("-a 0-3", ENDED, with_the_old_size, "[ $SLURM_ARRAY_TASK_ID != 2 ]"),
+    Next.USE_BASH: Case("", ENDED, again(script="{commands[0]}\nsource /dev/null\n"), "#!/bin/sh\nsource /dev/null\n"),
+    Next.HANDLE_SIGNAL: Case("", ENDED, again(script=WARNED_STEP.format('trap "" USR1; ')), WARNED_STEP.format("")),
     Next.WRITABLE_OUTPUT: Case("-o /etc/out", ENDED, again("--output=/tmp/out")),
     Next.READABLE_INPUT: Case("-i /no/input", ENDED, again("--input=/etc/passwd")),
     Next.CHECK_DIRECTORY: Case("-D /no/where -o /tmp/where", ENDED, again("--chdir=/etc"), "test -e passwd"),
@@ -237,6 +257,7 @@ CASES = {
         STUCK.format(""),
     ),
     Next.BACKFILL: Case("-p half -t 100", "Priority", typed(MINUTES="2")),
+    Next.SHOW_FREE: Case("-p half -t 100 --mem=100G", "Priority", shows(r"n1 +\d+ +[1-9]\d*"), then="PENDING"),
     Next.SHOW_PRIORITY: Case("-p half -t 100", "Priority", shows("{job}", "user1"), then="PENDING"),
 }
 # These need programs that the lab lacks.
@@ -276,6 +297,7 @@ def scenes():
         scenes.submit_script("suspended", "-p work -t 1", "until [ -e resumed ]; do sleep 0.2; done; exit 3")
         scenes.submit_script("failed", "-p work -t 5", "false")
         scenes.submit_script("sound", "-p work -t 5")
+        scenes.submit_script("partial", "-p work -t 10 -a 1-3", PARTIAL)
         scenes.submit("first", "-p half -t 60 -c 32", SLEEP, user="user2")
         scenes.submit("second", "-p half -t 60 -c 64", user="user2")
         scenes.wait_until("suspended", "RUNNING")

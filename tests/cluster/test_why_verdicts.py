@@ -129,7 +129,7 @@ def scenes(request):
 # The kind, never_starts, and what the verdict must say.
 VERDICTS = {
     "sound": ("completed", None, "exit status 0"),
-    "step_failed": ("completed", None, "one of its steps (exited with status 1|failed)"),
+    "step_failed": ("completed", None, "one of its steps exited with status 1|a task of an srun failed"),
     "failed": ("exit_code", None, "status 3", "\n99%\nbad .\\[2J input$"),
     "not_found": ("exit_code", None, "127.*command was not found", "no-such-program"),
     "not_executable": ("exit_code", None, "126.*could not be run", "chmod"),
@@ -282,7 +282,7 @@ def test_going_on_without_one_dependency_keeps_the_others(scenes):
 
 
 def test_going_on_without_a_failed_task_still_waits_for_the_other_tasks(scenes):
-    scenes.follow_advice("after_half", "Dependency=afterany")
+    scenes.follow_advice("after_half", f"Dependency=afterany:{scenes.ids['half_failed']}`")
     assert scenes.as_root("squeue -h -j {after_half} -o %E").startswith(f"afterany:{scenes.ids['half_failed']}_*")
 
 

@@ -18,6 +18,9 @@ from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory
 from slurmkit.notation.times import whole_minutes
 
 _IDLE = "It was idle: it used next to no CPU, and no GPU that Slurm knows of."
+_PERHAPS_AT_WORK = (
+    "Whether it hung is not certain: it may have printed up to its end, and work such as a download needs little CPU."
+)
 
 
 def was_idle(job: Job) -> bool | None:
@@ -76,7 +79,7 @@ def _more_time(ending: Ending) -> NextStep:
         more = more._replace(minutes=min(more.minutes or 0, whole_minutes(most)))
     options = f"--time={more.options()['time']}" if limit else "twice its --time"
     # An average cannot show a job that worked, and then hung when a part of it failed.
-    may_have_hung = was_idle(job) is None or any(one.is_fatal for one in ending.messages)
+    may_have_hung = was_idle(job) is not False or any(one.is_fatal for one in ending.messages)
     return (Next.MORE_TIME_IF_BUSY if may_have_hung else Next.MORE_TIME)(options=options)
 
 
@@ -100,7 +103,11 @@ def judge_time_limit(ending: Ending) -> Verdict:
     limit = f" of {words.span(ending.job.time_limit)}" if ending.job.time_limit else ""
     summary = f"Job {ending.name} reached its time limit{limit}, and Slurm killed it."
     if idle := was_idle(ending.job):
-        return Verdict("time_limit", f"{summary} {_IDLE}", next_steps=[Next.FIND_THE_HANG()], causes=["idle"])
+        verdict = Verdict("time_limit", f"{summary} {_IDLE}", next_steps=[Next.FIND_THE_HANG()], causes=["idle"])
+        if ending.may_have_printed_late:
+            verdict.summary += f" {_PERHAPS_AT_WORK}"
+            verdict.next_steps = [Next.FIND_THE_HANG_IF_STUCK(), _more_time(ending)]
+        return verdict
     unknown = ["Nothing here has measured its use of CPUs and GPUs, which would tell whether it hung."]
     return Verdict("time_limit", summary, unknown if idle is None else [], [_more_time(ending)])
 

@@ -22,6 +22,7 @@ from slurmkit.notation.releases import Release
 
 AT_ONCE = timedelta(seconds=10)
 WENT_ON = "The script went on and exited with 0, so Slurm shows the job as COMPLETED."
+_ENOUGH_TO_KNOW_A_LINE = 60  # characters
 _NO_TASK = 4294967294  # what %a stands for outside an array
 _STATE_OF_REASON = {"TimeLimit": "TIMEOUT", "OutOfMemory": "OUT_OF_MEMORY", "NonZeroExitCode": "FAILED"}
 # The first of these lines that is there gives the state.
@@ -116,7 +117,21 @@ class Ending:
         may_be_reused = {self.job.job_id, self.job.leading_id}.isdisjoint(self._numbers_in_path)
         is_reused = may_be_reused and self.was_written_after(AT_ONCE.seconds)
         is_shared = is_reused or (self.job.array_job_id and not self.has_own_output)
-        return [one for one in self.output.messages if one.job_id or not is_shared]
+        steps = self.job.steps
+        ran_no_srun = any(step.step == "batch" and step.state in ("COMPLETED", "FAILED") for step in steps)
+        ran_no_srun &= not any(step.is_numbered for step in steps) and not any(self.job.steps_exit_code)
+        own = (one for one in self.output.messages if one.job_id or not is_shared)
+        return [one for one in own if not (ran_no_srun and one.is_of_a_step)]
+
+    def ends_with(self, messages: Sequence[Message]) -> bool:
+        """Whether one of them is among the last lines of its output."""
+        return any(one.line[:_ENOUGH_TO_KNOW_A_LINE] in line for one in messages for line in self.last_lines)
+
+    @property
+    def may_have_printed_late(self) -> bool:
+        """Whether its programs may have printed in the last fifth of its run."""
+        end, printed = self.job.end_time, self.output and self.output.printed_by
+        return bool(end and printed and printed > (end - (self.job.elapsed or timedelta()) / 5).timestamp())
 
     @property
     def left_no_output(self) -> bool:

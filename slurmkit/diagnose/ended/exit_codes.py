@@ -23,8 +23,8 @@ _SIGNALS: dict[str | None, tuple[str, NextStep | None]] = {
     "SIGFPE": ("an arithmetic error", None),
     "SIGILL": ("an illegal instruction", Next.BUILD_FOR_NODES()),
     "SIGKILL": ("", Next.SUSPECT_MEMORY()),
-    "SIGUSR1": ("", Next.TRAP_SIGNAL(signal="USR1")),
-    "SIGUSR2": ("", Next.TRAP_SIGNAL(signal="USR2")),
+    "SIGUSR1": ("", Next.HANDLE_SIGNAL(signal="USR1")),
+    "SIGUSR2": ("", Next.HANDLE_SIGNAL(signal="USR2")),
     "SIGXCPU": ("a limit on CPU time", Next.LIFT_ULIMIT(flag="t")),
     "SIGXFSZ": ("a limit on file size", Next.LIFT_ULIMIT(flag="f")),
 }
@@ -51,8 +51,11 @@ def is_a_kill(code: ExitCode) -> bool:
     return code == OUT_OF_MEMORY or signal_name(code.signal or code.status % KILLED_IN_SHELL) in ("SIGKILL", "SIGTERM")
 
 
-def step_for_signal(number: int) -> NextStep | None:
-    return _SIGNALS.get(signal_name(number), ("", None))[1]
+def step_for_signal(number: int, *, killed_the_script: bool = False) -> NextStep | None:
+    name = signal_name(number)
+    if killed_the_script and name in ("SIGUSR1", "SIGUSR2"):
+        return Next.TRAP_SIGNAL(signal=name.removeprefix("SIG"))
+    return _SIGNALS.get(name, ("", None))[1]
 
 
 def describe_exit(code: ExitCode) -> str:

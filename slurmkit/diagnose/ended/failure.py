@@ -7,24 +7,29 @@ from collections.abc import Sequence
 from slurmkit.diagnose.ended import exit_codes
 from slurmkit.diagnose.ended.ending import WENT_ON, Ending
 from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, STATUSES
-from slurmkit.diagnose.ended.messages import COMMAND_FAILED, DISK_FULL, Message
+from slurmkit.diagnose.ended.messages import COMMAND_FAILED, DISK_FULL, FAILURES, Message
 from slurmkit.diagnose.ended.output import LONGEST_LINE
 from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Citation, Verdict
+from slurmkit.model.job import Job
 from slurmkit.notation.signal_names import signal_name
 
 _OFTEN_FATAL = ("SIGABRT", "SIGBUS", "SIGKILL", "SIGSEGV", "SIGTERM")
 _OF_A_CANCEL = ("SIGINT", "SIGKILL", "SIGTERM")
 _MOST_TOLD = 2
+_UNSURE = "Whether that did harm is not certain, since the script may have expected or mended it."
 
 
 def add_messages(verdict: Verdict, messages: Sequence[Message]) -> None:
     """Tell the first and the last that matter, since one is often the cause of the other. The rest is evidence."""
     telling = [one for one in messages if one.is_fatal] or list(messages)
-    told = telling if len(telling) <= _MOST_TOLD else [telling[0], telling[-1]]
+    told = telling
+    if len(told) > _MOST_TOLD:  # a runtime's words for a crash say less than those for its cause
+        told = [one for one in told if one.failure is not FAILURES["crash"]]
+        told = [told[0], told[-1]]
     for message, lead in zip(told, ("Its output shows that", "It also shows that")):
         shows = message.failure.shows.format(signal=exit_codes.describe_signal(message.signal))
-        verdict.summary += f' {lead} {shows}: "{message.line[:LONGEST_LINE]}".'
+        verdict.summary += f' {lead} {shows}: "{message.whole[:LONGEST_LINE]}".'
         step = message.failure.step() if message.failure.step else exit_codes.step_for_signal(message.signal)
         verdict.next_steps += [step] if step and step not in verdict.next_steps else []
     verdict.add_causes(*(one.failure.cause for one in telling))
@@ -54,8 +59,14 @@ def judge_failed(ending: Ending) -> Verdict:
     add_messages(verdict, messages)
     # The command that failed may have been the script's last.
     verdict.causes = [cause for cause in verdict.causes if cause != COMMAND_FAILED]
+    if messages and not ending.ends_with(messages) and ending.job.steps_exit_code != ending.job.exit_code:
+        verdict.summary += " That is not among its last lines, so it is not certain that this is what ended it."
+        verdict.next_steps.insert(0, Next.READ_OUTPUT())
     add_full_disk(verdict, ending)
-    if (step := exit_codes.step_for_signal(signal) or step) and step not in verdict.next_steps:
+    step = exit_codes.step_for_signal(signal, killed_the_script=bool(ending.job.exit_code.signal)) or step
+    if step == Next.MAKE_EXECUTABLE():  # the status tells that it was no redirection
+        verdict.next_steps = [one for one in verdict.next_steps if one != Next.CHECK_PERMISSION()]
+    if step and step not in verdict.next_steps:
         verdict.next_steps.append(step)
     if not verdict.next_steps and ending.last_lines:
         verdict.next_steps = [Next.READ_OUTPUT()]
@@ -70,6 +81,12 @@ def judge_failed(ending: Ending) -> Verdict:
     return verdict
 
 
+def _last_step_failed(job: Job) -> bool:
+    """Whether accounting shows that no later srun can have made up for the one that failed."""
+    steps = [step for step in job.steps if step.is_numbered]
+    return bool(steps) and any(steps[-1].exit_code)
+
+
 def judge_completed(ending: Ending) -> Verdict:
     job, messages = ending.job, [one for one in ending.messages if one.is_fatal]
     code = next(filter(any, [*(step.exit_code for step in job.steps if step.state == "FAILED")]), job.steps_exit_code)
@@ -78,12 +95,19 @@ def judge_completed(ending: Ending) -> Verdict:
         verdict.summary += f" One of its steps {exit_codes.describe_exit(code)}, as when a script stops its own srun."
     elif messages or any(code):
         what = f"one of its steps {exit_codes.describe_exit(code)}" if any(code) and not code.signal else ""
-        what = what or ("a command failed" if messages else f"one of its steps {exit_codes.describe_exit(code)}")
+        is_sure = any(code) and _last_step_failed(job)
+        command = "a command failed" if is_sure else "a command may have failed"
+        what = what or (command if messages else f"one of its steps {exit_codes.describe_exit(code)}")
         verdict.summary = f"In job {ending.name}, {what}."
         verdict.add_causes(COMMAND_FAILED)
         add_messages(verdict, messages)
         verdict.summary += f" {WENT_ON}"
+        if (step := exit_codes.step_for_signal(code.signal)) and step not in verdict.next_steps:
+            verdict.next_steps.append(step)
         verdict.next_steps.append(Next.STOP_AT_FAILURE())
+        if not is_sure:
+            verdict.summary += f" {_UNSURE}"
+            verdict.next_steps.insert(0, Next.CHECK_RESULTS())
         if not ending.has_own_output and any(one.job_id is None for one in messages):
             verdict.summary += " If other jobs add to that file too, the line may be one of theirs."
     if not ending.last_lines or (ending.output and ending.output.is_cut_short):

@@ -28,11 +28,13 @@ class Failure(NamedTuple):
     needles: tuple[bytes, ...]  # each such line has one, so that only those lines meet the pattern
     pattern: str
     is_fatal: bool = True  # programs print the others and go on, too
+    needs_labels: bool = False  # whether the pattern is of the whole line, with what a logger put first
 
 
 _RAISED = r"(?:[\w.]*(?:Error|Exception)\w*:|what\(\):) +"
 _REPORTED = r"(?:[\w./+-]+: |.*\b(?i:error|failed|fatal|cannot|could not|unable)\b)"
 _SHELL = r"(?:\S+: line |(?:\S*/\S+|\S*sh): ?)\d+: "  # as bash, dash and zsh name a line of a script
+_DASH = r"(?!/bin/sh:)(?:\S*/\S+|\S+\.sh): \d+: "
 _SRUN = r"srun: error: \S+ tasks? [\d,-]+: "
 _STEPD = r"(?:slurmstepd\S*: )?error: "
 _SIGNALS = {
@@ -48,6 +50,7 @@ _SIGNALS = {
     "User defined signal 2": signal.SIGUSR2,
 }
 _SIGNAL = "|".join(_SIGNALS)
+_HALTED = b"Execution halted"  # R prints this after an error that nothing caught
 
 # Of two that match one line, the first counts. tests/diagnose/ended/test_messages.py wants examples of each.
 FAILURES = {
@@ -66,6 +69,14 @@ FAILURES = {
         Next.ASK_FOR_GPU,
         (b"o CUDA", b"no NVIDIA"),
         rf"(?:{_RAISED}|CUDA error).*(?:No CUDA GPUs are available|no CUDA-capable device|Found no NVIDIA driver)",
+    ),
+    "shared_memory": Failure(
+        "shared_memory",
+        "a data loader seems to have run out of shared memory",
+        Next.LESS_SHARED_MEMORY,
+        (b"us error", b"</torch_"),
+        rf"{_RAISED}(?:DataLoader worker .* killed by signal: Bus error|unable to write to file </torch_)"
+        r"|ERROR: Unexpected bus error encountered in worker",
     ),
     "disk_full": Failure(
         DISK_FULL,
@@ -134,13 +145,21 @@ FAILURES = {
         (b"conda environment",),
         r"(?:Environment(?:Name|Location)NotFound: |Could not find conda environment: )",
     ),
+    "old_glibc": Failure(
+        "missing_module",
+        "a program was built for a newer C library than the node has",
+        Next.BUILD_FOR_SYSTEM,
+        (b"GLIBC_",),
+        rf"(?:{_RAISED}|\S+: )\S+: version [`']GLIBC_[\d.]+' not found",
+    ),
     "library": Failure(
         "missing_module",
         "a shared library is missing or too old",
         Next.LOAD_LIBRARY,
-        (b"shared object", b"not found (req"),
+        (b"shared object", b"' not found"),
         rf"(?:\S+: error while loading shared libraries: |{_RAISED})\S+: cannot open shared object file"
-        r"|\S+: \S+: version [`']\S+' not found \(required by",
+        r"|\S+: \S+: version [`']\S+' not found \(required by"
+        rf"|{_RAISED}\S+: version [`']\S+' not found",
     ),
     "package": Failure(
         "missing_module",
@@ -173,6 +192,15 @@ FAILURES = {
         (b"srun: ",),
         r"srun: (?:fatal: |error: Unable to (?:create step|allocate resources)|unrecognized option)",
     ),
+    "not_bash": Failure(
+        COMMAND_FAILED,
+        "sh ran a script that is written for bash",
+        Next.USE_BASH,
+        (b": not found", b"yntax error", b"ad substitution", b"-o pipefail"),
+        rf"{_DASH}(?:(?:source|\[\[|shopt|declare|typeset|let|pushd|popd|function|mapfile|readarray): not found$"
+        r'|Syntax error: (?:"\(" unexpected|redirection unexpected|Bad for loop)|Bad substitution$'
+        r"|set: Illegal option -o pipefail)",
+    ),
     "not_found": Failure(
         COMMAND_FAILED,
         "a command or a file was not found",
@@ -184,10 +212,18 @@ FAILURES = {
     ),
     "not_executable": Failure(
         COMMAND_FAILED,
-        "a command could not be run, or a file not be opened",
+        "a command could not be run",
         Next.MAKE_EXECUTABLE,
         (b"ion denied", b"Exec format"),
-        rf"(?:{_SHELL}|{_STEPD}execve\(\): )\S+: (?:Permission denied|.*Exec format error)$",
+        rf"{_STEPD}execve\(\): \S+: Permission denied$|(?:{_SHELL}|{_STEPD}execve\(\): )\S+: .*Exec format error$",
+    ),
+    # bash has the same words for a command and for a redirection.
+    "refused": Failure(
+        COMMAND_FAILED,
+        "the shell was refused a file",
+        Next.CHECK_PERMISSION,
+        (b"ion denied",),
+        rf"{_SHELL}(?:cannot (?:create|open) )?\S+: Permission denied$",
     ),
     "shell_error": Failure(
         COMMAND_FAILED,
@@ -216,14 +252,56 @@ FAILURES = {
         COMMAND_FAILED,
         "a process was killed by {signal}",
         None,
-        (b"ignal", b"SIGNAL", b"code: -"),
-        rf"(?:\w+ noticed that process rank .* exited on signal|= +KILLED BY SIGNAL:"
+        (b"noticed that", b"ignal", b"SIGNAL", b"code: -"),
+        rf"(?:\S+ noticed that process rank .* exited on signal|= +KILLED BY SIGNAL:"
         rf"|{_RAISED}.* died with <Signals\.\w+:"
         r"|traceback *: Signal|.*\b(?i:error|failed)\b.*\b(?:exit|err|return) ?code:) ?-?(?<!code: )(?P<number>\d\d?)\b"
         rf"|{_SRUN}(?P<name>User defined signal [12])",
     ),
+    "arguments": Failure(
+        "program_error",
+        "a program refused its arguments",
+        Next.MEND_LINE,
+        (b"argument",),
+        r"\S+(?: [\w-]+)?: error: (?:unrecognized arguments: |the following arguments are required: |argument \S+: )",
+    ),
+    "crash": Failure(
+        "program_error",
+        "a program stopped at an error",
+        Next.MEND_ERROR,
+        (
+            *(b"Error", b"Exception in", b"fatal error", b"forrtl", b"runtime error", b"received signal"),
+            *(b"ERROR STOP", b"panic", b"what():", b"function or variable", _HALTED),
+        ),
+        r"(?:Syntax|Indentation|Tab)Error: "  # Python, which prints no traceback for the script itself
+        r'|Exception in thread "main" |Error occurred during initialization of |# +A fatal error has been detected'
+        r"|Error: (?:Unable to access jarfile|Invalid or corrupt jarfile|Could not find or load main class)"
+        r"|forrtl: severe |Fortran runtime error: |Program received signal SIG\w+: |ERROR STOP\b"
+        r"|ERROR: LoadError: "  # Julia
+        r"|\W*(?:Error using [\w./]+(?: \(line \d+\))?$|(?:Unrecognized|Undefined) function or variable ')"  # MATLAB
+        r"|thread '.*' (?:\(\d+\) )?panicked at "  # Rust
+        r"|panic: |fatal error: (?:runtime: |all goroutines|concurrent map)"  # Go
+        r"|what\(\):  |Execution halted$",  # C++ and R
+    ),
+    "mpi_failed": Failure(
+        "program_error",
+        "an MPI rank failed",
+        Next.MEND_ERROR,
+        (b"MPI_A", b"one or more proc", b"Fatal error in", b"occurred in MPI_", b"BAD TERM"),
+        r"MPI_ABORT was invoked on rank|\S+ detected that one or more processes exited with"
+        r"|(?:MPICH ERROR .*|Abort\(\d+\).*: )?(?:Fatal error in (?:P?MPI|internal)_|application called MPI_Abort)"
+        r"|\*\*\* An error occurred in MPI_|= +BAD TERMINATION OF ONE OF YOUR",
+    ),
+    "gave_up": Failure(
+        "program_error",
+        "a program gave up",
+        Next.MEND_ERROR,
+        (b": *** ", b"Exiting because", b"Error executing", b"terminate called"),
+        r"g?make(?:\[\d+\])?: \*\*\* |Exiting because a job execution failed|(?:ERROR ~ )?Error executing process > "
+        r"|terminate called (?:after throwing|without an active)",
+    ),
     "srun_failed": Failure(
-        COMMAND_FAILED, "one of its steps failed", Next.MEND_ERROR, (b"Exited with",), rf"{_SRUN}Exited with exit code"
+        COMMAND_FAILED, "a task of an srun failed", Next.MEND_ERROR, (b"Exited with",), rf"{_SRUN}Exited with exit code"
     ),
     "error": Failure(
         "program_error",
@@ -233,11 +311,22 @@ FAILURES = {
         r"\W*(?:(?:FATAL|Fatal|fatal) )?(?:ERROR|Error)(?::| in |\]| -)|Exception in thread |\S+ runtime error: ",
         is_fatal=False,
     ),
+    "logged_error": Failure(
+        "program_error",
+        "the program logged an error",
+        Next.MEND_ERROR,
+        (b"[error]", b"[critical]", b"[fatal]", b"ERROR", b"FATAL", b"CRITICAL"),
+        r"(?:\[[^]]{1,80}\](?:<std\w+>)?:? ?|[\d:.,/TZ+-]+ +){0,7}"
+        r"(?:\[(?i:error|fatal|critical)\]|(?<= )(?:ERROR|FATAL|CRITICAL)[: ])",
+        is_fatal=False,
+        needs_labels=True,
+    ),
 }
 # The last line of a traceback, where no row above has it.
 TRACEBACK = Failure("program_error", "Python raised an exception", Next.MEND_ERROR, (), "")
 # These say only that something failed, so they count where no other does.
-_VAGUE = (FAILURES["srun_failed"], FAILURES["error"])
+_VAGUE = (FAILURES["mpi_failed"], FAILURES["gave_up"], FAILURES["srun_failed"])
+_ERRORS = (FAILURES["error"], FAILURES["logged_error"])
 
 # What launchers and loggers put before a line: a rank, a worker's name, a time.
 _LABELS = re.compile(r"^\ufeff?(?: *\d+: |\[[^]]{1,80}\](?:<std\w+>)?:? ?|\(\w[^)]{0,80}pid=[^)]*\) ){0,4}")
@@ -255,6 +344,14 @@ _BESIDE_THE_SCRIPT = re.compile(r"\S*(?:\.bashrc|[./_]profile|/profile\.d/\S+):|
 _SCRIPT = re.compile(r"\S*/job0*(\d{1,10})/slurm_script:")
 _UNFINISHED_BAR = re.compile(r"^.*?\d%\|.*?\](?=/\S+/slurm_script:|srun: error: |[A-Z])")
 _TRACEBACK = b"Traceback (most recent call last):"
+_OF_A_PROCESS = re.compile(r"Process \S+:$")  # multiprocessing's heading for an exception that ended one
+_WRAPPED = re.compile(r"\S+ noticed that process rank (?!.*\)\.$)|Error in .* :$")  # by Open MPI and R
+_OF_R = re.compile(r"Error in .* : |Error: cannot allocate vector|there is no package called ")
+_R_ERROR = re.compile(r"Error(?: in |: )")
+_KILLED_MONITOR = re.compile(
+    r".*\d Killed +(?:\( *)?(?:sleep|watch|tail|top|vmstat|iostat|nvidia-smi|while (?:true|:);) "
+)
+_NEARBY_BYTES = 4000
 
 
 class Message(NamedTuple):
@@ -268,21 +365,60 @@ class Message(NamedTuple):
     """Of the script that the shell names."""
     path: str = ""
     line_number: int = 0
+    rest: str = ""
+    """The next line, if the message goes on there."""
+
+    @property
+    def whole(self) -> str:
+        return f"{self.line} {self.rest}".rstrip()
+
+    @property
+    def is_of_a_step(self) -> bool:
+        return bool(_compiled(_SRUN).match(self.line))
 
 
-def _decoded(line: bytes) -> str:
+def _decoded(line: bytes, keeps_labels: bool = False) -> str:
     text = line[:LONGEST_MESSAGE].decode(errors="replace").rstrip()
+    if keeps_labels:
+        return text
     return _LABELS.sub("", _UNFINISHED_BAR.sub("", text, count=1) if "%|" in text else text, count=1)
 
 
-def _lines_with(text: bytes, needle: bytes) -> Iterator[tuple[int, str]]:
+def _lines_with(text: bytes, needle: bytes, keeps_labels: bool = False) -> Iterator[tuple[int, str]]:
     """Yield each line that has the needle, the last first, with its offset."""
     end = len(text)
     for _ in range(MOST_ALIKE):
         if (at := text.rfind(needle, 0, end)) < 0:
             return
         end = text.rfind(b"\n", 0, at) + 1
-        yield end, _decoded(text[end : end + LONGEST_MESSAGE].partition(b"\n")[0])
+        yield end, _decoded(text[end : end + LONGEST_MESSAGE].partition(b"\n")[0], keeps_labels)
+
+
+def _line_before(text: bytes, offset: int) -> bytes:
+    return text[max(offset - LONGEST_MESSAGE, 0) : offset].rstrip(b"\n").rpartition(b"\n")[2]
+
+
+def _rest_of(text: bytes, offset: int, line: str) -> str:
+    if not _WRAPPED.match(line):
+        return ""
+    return _decoded(text[offset : offset + _NEARBY_BYTES].partition(b"\n")[2].partition(b"\n")[0]).lstrip()
+
+
+def _error_above(text: bytes, offset: int) -> tuple[int, str] | None:
+    """Find the error at which R halted, with its offset."""
+    start = max(offset - _NEARBY_BYTES, 0)
+    lines = _lines_with(text[start:offset], b"Error")
+    return next(((start + at, line) for at, line in lines if _R_ERROR.match(line)), None)
+
+
+def _was_survived(text: bytes, offset: int, line: str) -> bool:
+    """Whether the line or those around it show that the work went on."""
+    if _OF_R.match(line):
+        halt = text.find(_HALTED, offset, offset + _NEARBY_BYTES)
+        return halt < 0 or (_error_above(text, halt) or (0, ""))[0] > offset
+    if line.startswith("java.lang."):  # one that nothing caught follows "Exception in thread"
+        return b"WARN" in _line_before(text, offset)
+    return bool(_BESIDE_THE_SCRIPT.match(line) or (" Killed " in line and _KILLED_MONITOR.match(line)))
 
 
 def _exceptions(text: bytes) -> dict[int, Message]:
@@ -290,10 +426,11 @@ def _exceptions(text: bytes) -> dict[int, Message]:
     found, end = {}, len(text)
     for start, _ in _lines_with(text, _TRACEBACK):
         header, *lines = text[start:end].split(b"\n", 2000)
-        before = text[max(start - LONGEST_MESSAGE, 0) : start].rstrip(b"\n").rpartition(b"\n")[2]
+        before = _line_before(text, start)
         # The traceback of an exception that was caught begins where that was, and a logger announces it.
         is_fatal = any(_OUTERMOST.match(_decoded(line)) for line in lines[:1])
         is_fatal &= not _LOGGED.search(before.decode(errors="replace"))
+        is_fatal |= bool(_OF_A_PROCESS.match(_decoded(before)))
         offset, end = start + len(header) + 1, start
         for line in lines:
             if _EXCEPTION.match(words := _decoded(line)):
@@ -309,12 +446,17 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _matches(failure: Failure, text: bytes, needle: bytes) -> Iterator[Message]:
-    for offset, line in _lines_with(text, needle):
-        if (found := _compiled(failure.pattern).match(line := line.lstrip())) and not _ASIDE.match(line):
+    pattern = _compiled(failure.pattern)
+    for offset, line in _lines_with(text, needle, failure.needs_labels):
+        rest = _rest_of(text, offset, line := line.lstrip())
+        if (found := pattern.match(f"{line} {rest}" if rest else line)) and not _ASIDE.match(line):
             groups, script = found.groupdict(), _SCRIPT.match(line)
             number = _SIGNALS.get(groups.get("name") or "") or int(groups.get("number") or 0)
-            is_fatal = failure.is_fatal and not _BESIDE_THE_SCRIPT.match(line)
-            yield Message(failure, line, offset, is_fatal, number, int(script[1]) if script else None)
+            is_fatal = failure.is_fatal and not _was_survived(text, offset, found.string)
+            if needle == _HALTED and (error := _error_above(text, offset)):
+                yield Message(failure, error[1], error[0], is_fatal, rest=_rest_of(text, *error))
+            else:
+                yield Message(failure, line, offset, is_fatal, number, int(script[1]) if script else None, rest=rest)
 
 
 def _best(messages: Iterator[Message]) -> Message | None:
@@ -342,12 +484,20 @@ def find_messages(text: bytes, job_id: int) -> list[Message]:
 
     found: dict[int, Message] = {}
     for failure in FAILURES.values():
-        if failure in _VAGUE and (exceptions or any(one.is_fatal for one in found.values())):
+        if failure in _VAGUE and any(one.is_fatal for one in (*found.values(), *exceptions.values())):
+            continue
+        if failure in _ERRORS and (
+            exceptions
+            or any(one.failure in _ERRORS or (one.is_fatal and one.failure not in _VAGUE) for one in found.values())
+        ):
             break
         if needles := [needle for needle in failure.needles if needle in text]:
             messages = (one for needle in needles for one in _matches(failure, text, needle) if one.offset not in found)
             if message := _best(as_meant(messages)):
-                found[message.offset] = message
+                # An error that a launcher's report of a failure follows is likely to be its cause.
+                reports = (one for one in found.values() if one.failure in _VAGUE and not one.is_of_a_step)
+                is_borne_out = failure in _ERRORS and any(one.offset > message.offset for one in reports)
+                found[message.offset] = message._replace(is_fatal=True) if is_borne_out else message
     if not any(one.is_fatal and offset in exceptions for offset, one in found.items()):
         # A launcher's own traceback says only that its program failed.
         by_interest = sorted(exceptions.values(), key=lambda one: bool(_OF_A_LAUNCHER.match(one.line)))

@@ -24,6 +24,7 @@ _OF_USAGE = re.compile(
     rb"\nslurmkit: Job \d+ used.*\n(?:slurmkit: .*\n){3,20}"
     rb"|Job \d.{0,300}\nCPUs {4}.*\nmemory  .*\n(?:.*\n){1,80}?Memory: .*\n"
 )
+_OF_A_PROGRAM = re.compile(rb"^(?!slurmstepd|srun: |slurmkit: |(?:\[[^]\n]*\] ?)?error: (?:\*|$)).*\S", re.M)
 _USAGE_BYTES = 16384  # from the end
 _BEFORE_A_REQUEUE = ("JOB REQUEUE", "NODE FAILURE", "PREEMPTION")
 _BLOCK_BYTES = 4096
@@ -46,6 +47,8 @@ class JobOutput:
     """False if the middle of a file was left unread."""
     is_cut_short: bool = False
     """Whether it stops within a line at the end of a block, as on a full disk."""
+    printed_by: float | None = None
+    """The latest that the job's programs can have printed, if they did. Slurm's own lines change a file's time too."""
 
 
 def _head_and_tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, os.stat_result]:
@@ -107,7 +110,8 @@ def _read(path: str, job_id: int, owner: int | None, most_bytes: int, all_runs: 
     ]
     is_cut_short = bool(text) and not status.st_size % _BLOCK_BYTES and not text.endswith(b"\n")
     kept = [event for at, event in events if all_runs or at >= start]
-    return JobOutput(path, shown, kept, status.st_mtime, "", messages, is_whole, is_cut_short)
+    printed_by = status.st_mtime if _OF_A_PROGRAM.search(last_run) else None
+    return JobOutput(path, shown, kept, status.st_mtime, "", messages, is_whole, is_cut_short, printed_by)
 
 
 def read_output(
@@ -121,6 +125,7 @@ def read_output(
     if chosen := next((output for output in outputs if output.last_lines), outputs[0] if outputs else None):
         chosen.messages = list({one.failure: one for output in outputs[::-1] for one in output.messages}.values())
         chosen.is_whole = all(output.is_whole for output in outputs)
+        chosen.printed_by = max((output.printed_by for output in outputs if output.printed_by), default=None)
     return chosen
 
 

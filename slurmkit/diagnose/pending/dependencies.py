@@ -16,6 +16,7 @@ from slurmkit.diagnose.ended.exit_codes import describe_end
 from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.pending.wait import Wait, hopelessness
 from slurmkit.model.job import ON_NODES, WAITING, Job
+from slurmkit.notation.cpulist import format_cpu_list
 
 _ITEM = re.compile(
     r"(?P<kind>[a-z]+)(?::(?P<job>\d{1,10}(?:_\d{1,10})?)(?P<array>_\*)?(?:\+(?P<delay>\d{1,9}))?)?(?:\((?P<state>\w+)\))?"
@@ -80,6 +81,9 @@ class Chain:
 
     def find(self, job_id: str) -> Job | None:
         return next((job for job in self._by_id[job_id] if str(job.job_id) == job_id), None)
+
+    def failed_tasks(self, array: str) -> list[int]:
+        return [task for job in self._by_id[array] if is_failure(job.state) for task in job.task_ids]
 
     def _link(self, dependency: Dependency) -> ChainLink:
         """The dependency with the job that decides it. For an array, that is a task that shows why."""
@@ -202,12 +206,16 @@ def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[NextStep]
     """Suggest how the job that depends on the one that failed can go on. Its other dependencies stay."""
     others = [str(one) for one in parse_dependencies(dependencies) if (one.kind, one.job) != failed[:2]]
     separator = "?" if "?" in dependencies else ","
-    with_new = update(name, f"Dependency={separator.join([*others, f'{failed.kind}:NEW_ID'])}")
+    new = f"{failed.kind}:NEW_ID"
+    again = Next.DEPEND_ON_NEW(job=name, command=update(name, f"Dependency={separator.join([*others, new])}"))
     kept = [] if separator == "?" else others
+    if failed.is_array and failed.kind in ("afterok", "aftercorr"):
+        both = ",".join([*kept, f"afterany:{failed.job}", new])
+        again = Next.DEPEND_ON_RERUN(array=failed.job, job=name, command=update(name, f"Dependency={both}"))
     if failed.is_array and failed.kind == "afterok":  # its other tasks may still run
         kept = [*kept, f"afterany:{failed.job}"]
     without = update(name, f"Dependency={','.join(kept)}")
-    return [Next.DEPEND_ON_NEW(job=name, command=with_new), Next.DROP_DEPENDENCY(command=without)]
+    return [again, Next.DROP_DEPENDENCY(command=without)]
 
 
 def judge_dependency(job: Job, cluster: Cluster) -> Wait:
@@ -231,6 +239,9 @@ def judge_dependency(job: Job, cluster: Cluster) -> Wait:
         because += f". At the end of that chain, job {waiting[-1].display_id} {_needs(last)}"
     if last.job:
         because += f". Job {_name_of(last)} {_state_in_words(last.job)}"
+        needs_all = last.dependency.is_array and last.dependency.kind == "afterok"
+        if needs_all and len(tasks := chain.failed_tasks(last.dependency.job)) > 1:
+            because += f". At least tasks {format_cpu_list(tasks)} have failed"
     elif last.dependency.has_failed:
         because += ", and that did not happen"
     outlook = {True: "", False: "It can start after that.", None: "Whether waiting helps depends on that job."}[never]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
-from slurmkit.diagnose.commands import update
+from slurmkit.diagnose.commands import typed, update
 from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending import reservations
 from slurmkit.diagnose.pending.wait import Wait, estimate, holds
@@ -65,6 +65,10 @@ def judge_priority(job: Job, cluster: Cluster) -> Wait:
         verdict.next_steps = reservations.ways_around(job, blocking, cluster.now)
     else:
         verdict.next_steps = [Next.BACKFILL(command=update(job.display_id, "TimeLimit=MINUTES"))]
+        # No request is left to read the nodes.
+        if (mib := job.requested.mib_on_a_node) and any(map(cluster.schedules_memory, known)):
+            command = typed("sinfo", "-N", "-p", job.partition, "-O", "nodelist,memory,allocmem")
+            verdict.next_steps.append(Next.SHOW_FREE(memory=words.amount(mib, "mem"), command=command))
     if job.account and cluster.setting("PriorityType").endswith("multifactor"):  # elsewhere the commands fail
         verdict.next_steps.append(Next.SHOW_PRIORITY(job=job.job_id))
     return verdict

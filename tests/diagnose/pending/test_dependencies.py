@@ -23,6 +23,15 @@ def test_a_chain_of_any_length_leads_to_the_job_that_failed():
     assert "JobId=2 Dependency=`" in verdict.next_steps[-1] and max(map(len, verdict.evidence)) < 200
 
 
+def test_a_job_goes_on_waiting_for_an_array_whose_failed_tasks_run_again():
+    states = {1: "FAILED", 2: "FAILED", 3: "RUNNING"}
+    tasks = [Job(10 + n, user="ann", state=state, array_job_id=9, array_task_id=n) for n, state in states.items()]
+    verdict = verdict_on(20, *tasks, waiting(20, "afterok:9_*(unfulfilled)"))
+    assert "At least tasks 1-2 have failed" in verdict.summary
+    assert "`slurmkit why 9`" in verdict.next_steps[1] and "may fail too" in verdict.next_steps[1]
+    assert "JobId=20 Dependency=afterany:9,afterok:NEW_ID`" in verdict.next_steps[1]
+
+
 def test_a_circle_ends():
     verdict = verdict_on(1, waiting(1, "afterok:2(unfulfilled)"), waiting(2, "afterok:1(unfulfilled)"))
     assert (verdict.kind, verdict.never_starts) == ("dependency", None)

@@ -1,0 +1,128 @@
+"""Verdicts on ended jobs, from a record and an output."""
+
+import os
+from datetime import datetime, timezone
+
+import pytest
+
+from slurmkit.diagnose.ended.ending import Ending, add_output
+from slurmkit.diagnose.ended.judge import judge_ended
+from slurmkit.diagnose.next_steps import Next
+from slurmkit.diagnose.task_groups import Tasks, judge_tasks
+from slurmkit.model.job import ExitCode, Step
+from tests.diagnose.ended.test_messages import CAUGHT, SCRIPT, UNCAUGHT
+from tests.diagnose.stand_ins import job_with
+
+UNSURE = "is not certain"
+BATCH = Step("batch", state="COMPLETED")
+FAILED_STEP = Step("0", "test", state="FAILED", exit_code=ExitCode(1))
+SRUN_FAILED = "srun: error: n1: task 0: Exited with exit code 1\n"
+R_WARNING = "Warning message:\nIn library(package,  :\n  there is no package called 'doMC'\n"
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def run(text, state="COMPLETED", stdout=None, stdout_age=0, **fields):
+        now, paths = datetime.now(timezone.utc), [tmp_path / "7.err", tmp_path / "7.out"]
+        paths[0].write_text(text)
+        paths[1].write_text(stdout or "")
+        os.utime(paths[1], (now.timestamp() - stdout_age,) * 2)
+        job = job_with("None", state, nodes=("n1",))
+        job = job.changed(user_id=os.geteuid(), end_time=now, elapsed=job.time_limit, **fields)
+        add_output(ending := Ending(job, paths=[*map(str, paths)]), None)
+        return judge_ended(ending)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        R_WARNING,
+        "Error in library(doMC) : there is no package called 'doMC'\n",
+        f"{SCRIPT}: line 3:  12 Killed                  sleep 1000\n",
+        f"{SCRIPT}: line 3:  12 Killed                  while true; do\n    date; sleep 1;\ndone\n",
+        "24/01/01 WARN TaskSetManager: Lost task 3.0\njava.lang.OutOfMemoryError: Java heap space\n",
+        SRUN_FAILED,
+        CAUGHT.format("SyntaxError: invalid syntax"),
+    ],
+)
+def test_what_the_text_or_the_record_rules_out(judge, text):
+    verdict = judge(f"{text}done\n", steps=(BATCH,))
+    assert (verdict.kind, verdict.causes, verdict.next_steps) == ("completed", [], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "quoted"),
+    [
+        (UNCAUGHT.format("ZeroDivisionError: division by zero"), "ZeroDivisionError: division by zero"),
+        ("Process Process-1:\n" + CAUGHT.format("KeyError: 1"), "KeyError: 1"),
+        (f"{SCRIPT}: line 2: nvidia-smi: command not found\n", "nvidia-smi: command not found"),
+        (f"{R_WARNING}Error in f(x) : \n  cannot open\nCalls: f\nExecution halted\n", "Error in f(x) : cannot open"),
+        ("prterun noticed that process rank 1 with PID 6 on node n2 exited on\nsignal 11 (x).\n", "on signal 11 (x)."),
+        ("ERROR: Lost atoms\nMPI_ABORT was invoked on rank 0 in communicator MPI_COMM_WORLD\n", "ERROR: Lost atoms"),
+    ],
+)
+def test_output_alone_leaves_a_failure_behind_exit_0_unsure(judge, text, quoted):
+    verdict = judge(f"{text}done\n")
+    assert "may have failed" in verdict.summary and UNSURE in verdict.summary and f'{quoted}".' in verdict.summary
+    assert (verdict.causes[0], verdict.next_steps[0]) == ("command_failed", Next.CHECK_RESULTS())
+
+
+def test_a_failed_step_is_sure_unless_a_later_one_may_have_made_up_for_it(judge):
+    assert UNSURE not in judge(SRUN_FAILED, steps=(BATCH, FAILED_STEP)).summary
+    assert UNSURE in judge(SRUN_FAILED, steps=(BATCH, FAILED_STEP, Step("1", "test", state="COMPLETED"))).summary
+
+
+def test_a_line_far_above_the_end_may_not_be_what_ended_the_job(judge):
+    missing = UNCAUGHT.format("ModuleNotFoundError: No module named 'apex'")
+    early = judge(missing + "1\n" * 100 + "3 columns, expected 4\n", "FAILED", exit_code=ExitCode(2))
+    assert UNSURE in early.summary and early.next_steps[0] == Next.READ_OUTPUT()
+    last = judge(missing, "FAILED", exit_code=ExitCode(1))
+    assert UNSURE not in last.summary and last.next_steps == [Next.ACTIVATE()]
+
+
+def test_a_trap_is_advised_only_if_the_signal_killed_the_script(judge):
+    line, handle = "srun: error: n1: task 0: User defined signal 1\n", Next.HANDLE_SIGNAL(signal="USR1")
+    assert judge("", "FAILED", exit_code=ExitCode(signal=10)).next_steps == [Next.TRAP_SIGNAL(signal="USR1")]
+    assert judge(line, "FAILED", exit_code=ExitCode(138)).next_steps == [handle]
+    for text in (line, ""):
+        steps = judge(text, steps_exit_code=ExitCode(signal=10)).next_steps
+        assert steps == [Next.CHECK_RESULTS(), handle, Next.STOP_AT_FAILURE()]
+
+
+def test_chmod_is_advised_only_for_a_command(judge):
+    line = f"{SCRIPT}: line 2: /etc/result: Permission denied\n"
+    assert judge(line, "FAILED", exit_code=ExitCode(1)).next_steps == [Next.CHECK_PERMISSION()]
+    assert judge(line, "FAILED", exit_code=ExitCode(126)).next_steps == [Next.MAKE_EXECUTABLE()]
+
+
+def test_a_silent_kill_has_something_to_try(judge):
+    assert judge("", "FAILED", exit_code=ExitCode(signal=9)).next_steps == [Next.SUSPECT_MEMORY()]
+
+
+@pytest.mark.parametrize("prefix", ["slurmstepd-n1: ", "[2026-01-01T00:00:00.000] "])
+def test_an_idle_job_that_may_have_printed_to_its_end_is_not_said_to_hang(judge, prefix):
+    stop = f"{prefix}error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
+    idle = {"state": "TIMEOUT", "steps": (Step("batch", cpu_seconds=0.01, largest_peak_bytes=1 << 20),)}
+    for verdict in (judge(f"file 30\n{stop}", **idle), judge(stop, stdout="file 30\n", **idle)):
+        assert UNSURE in verdict.summary
+        assert verdict.next_steps == [Next.FIND_THE_HANG_IF_STUCK(), Next.MORE_TIME_IF_BUSY(options="--time=0:20:00")]
+    for verdict in (judge(stop, **idle), judge(stop, stdout="file 1\n", stdout_age=500, **idle)):
+        assert UNSURE not in verdict.summary and verdict.next_steps == [Next.FIND_THE_HANG()]
+
+
+def test_a_rerun_names_the_tasks_in_doubt_and_the_old_size(judge):
+    tasks = [
+        Tasks([0, 6], "COMPLETED", judge(""), None),
+        Tasks([2], "FAILED", judge("", "FAILED", exit_code=ExitCode(1)), None),
+        Tasks([4], "COMPLETED", judge(UNCAUGHT.format("KeyError")), None),
+    ]
+    _, verdict = judge_tasks("5", tasks)
+    assert verdict.summary.startswith("Of 4 tasks in array 5, 1 failed, 1 may have failed and 2 completed.")
+    old = "SLURM_ARRAY_TASK_COUNT=4 SLURM_ARRAY_TASK_MIN=0 SLURM_ARRAY_TASK_MAX=6 SLURM_ARRAY_TASK_STEP=2"
+    assert verdict.next_steps[-3:] == [
+        Next.RERUN(options="--array=2,4"),
+        Next.CHECK_TASKS_FIRST(tasks="task 4"),
+        Next.KEEP_ARRAY_SIZE(values=old),
+    ]
