@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from slurmkit.usage.totals.exit_trap import trap_code
 from tests.command import run_slurmkit
 
 SHELLS = [shell for shell in ("bash", "bash --posix", "dash") if shutil.which(shell.split()[0])]
+BASHES = [shell for shell in SHELLS if shell != "dash"]
 LINE = 'eval "$CODE"'
 # The script, with @ for the line; then its exit status, and the lines that it prints.
 SCRIPTS = {
@@ -25,6 +27,9 @@ SCRIPTS = {
     "a later trap": ("@; trap 'echo own' EXIT", 0, ["own"]),
     "twice": ("trap 'echo own' EXIT; @; @", 0, ["own", "report 0"]),
     "its own trap for TERM": ("trap 'echo term; exit 5' TERM; @; kill $$; echo more", 5, ["term", "report 5"]),
+    "a failure in its trap": ("trap 'false; echo own' EXIT; @", 0, ["own", "report 0"]),
+    "a signal that it survives": ("trap 'echo warned' USR1; @; kill -s USR1 $$", 0, ["warned", "report 0"]),
+    "no folder for temporary files": ("export TMPDIR=/none; @", 0, ["report 0"]),
     "no clobbering": ("set -C; @", 0, ["report 0"]),
 }
 
@@ -55,7 +60,37 @@ def test_a_trap_that_exits_keeps_its_say(shell, ending, status):
 @pytest.mark.parametrize("shell", SHELLS)
 def test_a_script_that_is_stopped_still_reports(shell):
     status, lines = run(shell, "@; kill $$; echo more")
-    assert status in (143, -15) and len(lines) == 1 and lines[0].startswith("report")
+    assert (status, lines) == (-15, ["report 143" if shell == "dash" else "report 128"])
+
+
+@pytest.mark.parametrize("shell", BASHES)
+@pytest.mark.parametrize("name", ["TERM", "USR1", "HUP", "XCPU"])
+@pytest.mark.parametrize("work", ["sleep 3 >&- 2>&-", "sleep 3 >&- 2>&- & wait", "while :; do :; done"])
+def test_a_script_that_a_signal_kills_dies_of_it_and_reports_a_failure(shell, name, work):
+    script = f"ulimit -c 0; trap 'echo own' EXIT; @; (sleep 0.05; kill -s {name} $$) & {work}; echo more"
+    assert run(shell, script) == (-signal.Signals[f"SIG{name}"], ["own", "report 128"])
+
+
+@pytest.mark.parametrize("shell", BASHES)
+@pytest.mark.parametrize(
+    "traps",
+    [
+        "trap 'echo own; false; echo more' EXIT",
+        "own() { echo own; [ -d /none ] && :; }; trap own EXIT",
+        "own() { echo own; (false); echo more; }; trap own EXIT",
+        "trap 'echo error $?' ERR; trap 'echo own; false' EXIT",
+    ],
+)
+def test_a_trap_that_fails_under_set_e_still_reports(shell, traps):
+    status, lines = run(shell, f"set -e; {traps}; exit 3")
+    assert run(shell, f"set -e; {traps}; @; exit 3") == (status, [lines[0], "report 1", *lines[1:]])
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("place", ["(@; :) 2>&1", "@ 2>&1 | cat", 'echo "$(@ 2>&1)"'])
+def test_in_a_subshell_it_says_so_and_leaves_the_traps_alone(shell, place):
+    status, (said, *lines) = run(shell, f"trap 'echo own' EXIT; {place}; echo after")
+    assert (status, lines) == (0, ["after", "own"]) and "is in a subshell" in said
 
 
 def test_outside_a_job_there_is_no_code():
