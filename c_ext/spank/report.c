@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/wait.h>
 
 #include "suggestion.h"
@@ -117,6 +118,7 @@ static job_run run_of(const batch_job *job, const meter *used) {
         .out_of_time = out_of_time,
         .cut_short = (job->wait_status || job->had_failed_srun) && !out_of_time,
         .restarted = job->restarted,
+        .signal_seconds = job->signal_seconds,
         .memory_is_per_cpu = job->memory_is_per_cpu,
         .memory_is_divided = job->memory_is_per_cpu && (job->tasks != 1 || job->nodes != 1),
         /* If it does not add up to the grant, it was inherited from the job that submitted this one. */
@@ -144,6 +146,10 @@ static void ask_for_memory(page *out, const char *option, long long mib) {
     if (mib) say(out, "slurmkit:   #SBATCH --%s=%lld%c\n", option, is_gib ? mib / 1024 : mib, is_gib ? 'G' : 'M');
 }
 
+static bool is_condition(const char *remark) {
+    return !strcmp(remark, REMARK_REPLACES_MEM_PER_CPU) || !strcmp(remark, REMARK_UNKNOWN_SIGNAL);
+}
+
 static void say_suggestion(page *out, const batch_job *job, const meter *used) {
     job_run run = run_of(job, used);
     suggestion next = sk_suggest(&run);
@@ -152,6 +158,8 @@ static void say_suggestion(page *out, const batch_job *job, const meter *used) {
     ask_for_memory(out, "mem", next.mib);
     ask_for_memory(out, "mem-per-cpu", next.mib_per_cpu);
     if (next.minutes) say(out, "slurmkit:   #SBATCH --time=%s\n", duration_of(60 * next.minutes).letters);
+    for (size_t i = 0; i < next.remark_count; i++)
+        if (is_condition(next.remarks[i])) say(out, "slurmkit:   # %s\n", next.remarks[i]);
     size_t room = MOST_REMARKS;
     if (next.minutes && job->limit_seconds == UNKNOWN) {
         say(out, "slurmkit: If its --time is lower than that already, keep it.\n");
@@ -162,7 +170,11 @@ static void say_suggestion(page *out, const batch_job *job, const meter *used) {
         say(out, "With accounting, `slurmkit usage %lld` has them all.\n", job->id);
         room--;
     }
-    for (size_t i = 0; i < next.remark_count && i < room; i++) say(out, "slurmkit: %s\n", next.remarks[i]);
+    for (size_t i = 0; i < next.remark_count && room; i++) {
+        if (is_condition(next.remarks[i])) continue;
+        say(out, "slurmkit: %s\n", next.remarks[i]);
+        room--;
+    }
 }
 
 size_t sk_format_report(const batch_job *job, const meter *used, char into[LONGEST_REPORT]) {

@@ -15,6 +15,7 @@ typedef struct {
     long long largest_process_bytes; /* on this node */
     long long mib_per_cpu;
     bool had_failed_srun;
+    long long signal_seconds; /* the lead of its --signal */
 } batch_job;
 
 /* Returns the length. */

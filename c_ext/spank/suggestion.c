@@ -22,6 +22,15 @@ static long long round_minutes(long long seconds) {
     return round_up(minutes, minutes <= 120 ? 5 : 60);
 }
 
+static long long warning_seconds(const job_run *run) {
+    return run->signal_seconds > 0 ? run->signal_seconds + EARLY_SIGNAL_SECONDS : 0;
+}
+
+static bool was_warned(const job_run *run) {
+    if (run->signal_seconds <= 0 || run->limit_seconds <= 0) return false;
+    return run->elapsed_seconds + warning_seconds(run) >= run->limit_seconds;
+}
+
 static long long minutes_for(const job_run *run, long long cpus_per_task) {
     long long seconds = run->elapsed_seconds * TIME_PERCENT / 100;
     if (cpus_per_task && run->cpu_milliseconds > 0) {
@@ -30,7 +39,7 @@ static long long minutes_for(const job_run *run, long long cpus_per_task) {
         long long delay = divide_up(at_full_speed * (run->cpus_per_task - cpus_per_task), cpus_per_task);
         seconds = greater(seconds, (run->elapsed_seconds + delay) * WORST_TIME_PERCENT / 100);
     }
-    return round_minutes(seconds);
+    return round_minutes(seconds + warning_seconds(run));
 }
 
 static long long cpus_for(long long millicpus, long long tasks) {
@@ -129,6 +138,7 @@ static suggestion by_ending(const job_run *run) {
 
     if (run->cut_short) remark(&next, REMARK_CUT_SHORT);
     else if (run->restarted) remark(&next, REMARK_RESTARTED);
+    else if (was_warned(run)) remark(&next, REMARK_WARNED);
     else if (run->elapsed_seconds < SHORTEST_RUN_SECONDS) remark(&next, REMARK_TOO_SHORT);
     else after_success(run, &next);
     return next;
@@ -138,6 +148,7 @@ suggestion sk_suggest(const job_run *run) {
     suggestion next = by_ending(run);
     if (next.mib && run->memory_is_per_cpu) remark(&next, REMARK_REPLACES_MEM_PER_CPU);
     if (next.cpus_per_task || (next.mib && next.mib * MIB < run->memory_bytes)) remark(&next, REMARK_COUNTS_IN_SCRIPT);
+    if (next.minutes && !run->out_of_time && run->signal_seconds == UNKNOWN) remark(&next, REMARK_UNKNOWN_SIGNAL);
     if (!next.cpus_per_task && !next.mib && !next.minutes && !next.remark_count) remark(&next, REMARK_NO_CHANGE);
     return next;
 }

@@ -13,6 +13,7 @@ typedef struct {
     bool out_of_memory, out_of_time, cut_short, restarted, memory_is_per_cpu, memory_is_divided;
     long long mib_per_cpu, cpus;
     bool peak_has_cache, used_gpus;
+    long long signal_seconds;
 } job_run;
 
 typedef struct {

@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 #include "watcher.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -13,6 +14,7 @@
 
 #include "report.h"
 #include "share.h"
+#include "signal_lead.h"
 #include "step_news.h"
 #include "suggestion.h"
 
@@ -20,6 +22,7 @@
 #define LONGEST_WAIT_MILLISECONDS 1000 /* for the report, after which the job ends without it */
 #define SUSPEND_GRACE_MILLISECONDS 2000 /* Slurm stops a job's clock this long before it stops the job */
 #define STACK_BYTES (1 << 20)
+#define HEADER_BYTES (1 << 16) /* of a script, in which to look for its directives */
 
 static enum stage { OFF, CREATED, RUNNING, ENDED, REPORTED } stage;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,7 +35,7 @@ static char script_stat_path[32];
 static int listener;
 static uid_t owner;
 /* Shared with the forked script until its exec, since Slurm gives these times to that process alone. */
-static struct { long long start, end; } *schedule;
+static struct { long long start, end, signal_seconds; } *schedule;
 
 static long long now_milliseconds(void) {
     struct timespec now;
@@ -124,6 +127,7 @@ void sk_watcher_create(uint32_t job_id, uid_t user) {
     void *page = mmap(NULL, sizeof *schedule, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED) return;
     schedule = page;
+    schedule->signal_seconds = UNKNOWN;
     listener = sk_news_listen(job_id);
     owner = user;
     pthread_condattr_init(&clock);
@@ -146,15 +150,38 @@ static long long moment(spank_t spank, const char *name) {
     return spank_getenv(spank, name, value, sizeof value) ? UNKNOWN : text_number(text_of(value));
 }
 
-/* Slurm sets these variables from 23.02. */
+/* This runs as the job's user, and reads slurmd's copy of the script, which that process is about to execute. */
+static long long lead_in_script(spank_t spank) {
+    static char header[HEADER_BYTES];
+    int count = 0;
+    char **words = NULL;
+    if (spank_get_item(spank, S_JOB_ARGV, &count, &words) || count < 1 || !words || !words[0]) return UNKNOWN;
+    int file = open(words[0], O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    if (file < 0) return UNKNOWN;
+    ssize_t length = read(file, header, sizeof header);
+    close(file);
+    return length > 0 ? sk_lead_of_script((text){header, (size_t)length}) : UNKNOWN;
+}
+
+static long long signal_lead(spank_t spank) {
+    char value[64];
+    long long lead = lead_in_script(spank);
+    if (spank_getenv(spank, "SBATCH_SIGNAL", value, sizeof value)) return lead;
+    long long other = sk_lead_of_value(text_of(value));
+    return other > lead ? other : lead;
+}
+
+/* Slurm sets the job's times from 23.02. */
 void sk_watcher_note_schedule(spank_t spank) {
     if (!schedule) return;
     schedule->start = moment(spank, "SLURM_JOB_START_TIME");
     schedule->end = moment(spank, "SLURM_JOB_END_TIME");
+    schedule->signal_seconds = signal_lead(spank);
 }
 
 static void note_times(void) {
     long long start = schedule->start, end = schedule->end;
+    job.signal_seconds = schedule->signal_seconds;
     job.limit_seconds = start > 0 ? or_unknown(end - start) : UNKNOWN;
     job.elapsed_milliseconds = now_milliseconds() - began_milliseconds;
     /* The limit counts from the job's start, which a prolog puts before the script's. */

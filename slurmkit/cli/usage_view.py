@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from slurmkit.cli.output import UNKNOWN, describe_gpu, print_lines, print_table, size_cell
-from slurmkit.model.advice import MOST_REMARKS
+from slurmkit.model.advice import CONDITIONS, MOST_REMARKS
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.notation.times import format_duration
 from slurmkit.slurm.clusters import describe
@@ -48,7 +48,10 @@ def _of(used: float | None, granted: float | None, form: Callable[..., str], gra
 
 def _bars(job: Totals) -> Iterator[str]:
     cpus = _of(job.busy_cpus, job.cpus, _cpus, str) + ("" if job.busy_cpus is None else " on average")
-    yield _bar("CPUs", job.busy_cpus, job.cpus, cpus)
+    if job.cpu_is_lower_bound:
+        yield _bar("CPUs", None, None, f"at least {cpus}; no cgroup counts the steps that have ended")
+    else:
+        yield _bar("CPUs", job.busy_cpus, job.cpus, cpus)
     memory = _of(job.peak_memory_bytes, job.memory_bytes, format_bytes, format_bytes)
     if job.peak_memory_bytes is not None:
         memory += " at its peak" + (", on the fullest node" if job.nodes > 1 else "")
@@ -70,7 +73,10 @@ def _request(heading: str, options: Mapping[str, str]) -> list[str]:
 
 
 def _remarks(report: Totals | Group, verbose: bool) -> Iterator[str]:
-    return _wrapped([*report.notes, *report.details] if verbose else report.notes[:MOST_REMARKS])
+    """Yield the conditions of the request, as comments that can be pasted with it, and then the other remarks."""
+    yield from (f"  # {note}" for note in report.notes if note in CONDITIONS)
+    notes = [note for note in report.notes if note not in CONDITIONS]
+    yield from _wrapped([*notes, *report.details] if verbose else notes[:MOST_REMARKS])
 
 
 def _methods(job: Totals) -> Iterator[str]:

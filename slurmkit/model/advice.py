@@ -23,6 +23,8 @@ FULL_PERCENT = 95
 IDLE_MILLICPUS = 20  # on average, in the whole job
 POSSIBLE_PERCENT = 210  # of a grant; a site may count a core of two threads as one CPU
 MOST_REMARKS = 2  # that a report shows unasked
+DEFAULT_SIGNAL_SECONDS = 60  # the lead of a --signal that names none
+EARLY_SIGNAL_SECONDS = 60  # Slurm may send it this much sooner
 
 # The remarks that go with a suggestion, in the order in which they are shown.
 REMARKS = {
@@ -34,16 +36,20 @@ REMARKS = {
     "past_limit": "It ran for longer than the time that it asked for. Nothing is lowered.",
     "cut_short": "It or a step failed or was stopped, so it may need more than it used. Nothing is lowered.",
     "restarted": "It was requeued or resized, so this run may be only a part of its work. Nothing is lowered.",
+    "warned": "It ran until its --signal was due, so it may have stopped early. Nothing is lowered.",
     "too_short": f"It ran for under {SHORTEST_RUN_SECONDS} s, which is too short to tell what it needs.",
     "tight_memory": "It came close to its memory limit, or passed it. Ask for more if its input may grow.",
     "tight_time": "It came close to its time limit. Ask for more if its input may grow.",
     "bursty": "It used its CPUs in bursts, which fewer CPUs would slow down.",
     "may_be_bursty": "Fewer CPUs are advised from its average. If it works in bursts, it will take longer.",
     "divided_memory": "Its memory is divided among tasks or steps. If they are alike, lower it along with the peak.",
-    "replaces_mem_per_cpu": "If it has --mem-per-cpu or --mem-per-gpu, --mem takes its place. Each srun then gets all.",
+    "replaces_mem_per_cpu": "Remove any --mem-per-cpu or --mem-per-gpu: --mem replaces it. Each srun then gets all.",
+    "unknown_signal": "Whether it has a --signal is not known. If it does, add that lead and a minute to --time.",
     "counts_in_script": "If the script or an srun in it names its own CPUs, threads or memory, lower those too.",
     "no_change": "Nothing that was measured calls for another request.",
 }
+# Without these the advice can fail a job. So they are shown as a part of it, beside the MOST_REMARKS others.
+CONDITIONS = (REMARKS["replaces_mem_per_cpu"], REMARKS["unknown_signal"])
 
 
 class Measurement(NamedTuple):
@@ -68,6 +74,7 @@ class Measurement(NamedTuple):
     cpus: int | None = None  # granted, on all its nodes
     peak_has_cache: bool = False  # or may have; page cache fills any grant
     used_gpus: bool = False  # as far as is known
+    signal_seconds: int | None = 0  # how long before its limit it is sent its --signal; 0 if it has none
 
 
 class Suggestion(NamedTuple):
@@ -117,6 +124,11 @@ def _round_minutes(seconds: int) -> int:
     return _round_up(minutes, 5 if minutes <= 120 else 60)
 
 
+def _warning_seconds(run: Measurement) -> int:
+    """Return how much of its time limit may be left when its --signal comes."""
+    return run.signal_seconds + EARLY_SIGNAL_SECONDS if run.signal_seconds else 0
+
+
 def minutes_for(run: Measurement, cpus_per_task: int | None = None) -> int:
     """Return the time limit to ask for.
 
@@ -127,7 +139,7 @@ def minutes_for(run: Measurement, cpus_per_task: int | None = None) -> int:
         at_full_speed = min(_divide_up(run.cpu_milliseconds, 1000 * run.cpus_per_task), run.elapsed_seconds)
         delay = _divide_up(at_full_speed * (run.cpus_per_task - cpus_per_task), cpus_per_task)
         seconds = max(seconds, (run.elapsed_seconds + delay) * WORST_TIME_PERCENT // 100)
-    return _round_minutes(seconds)
+    return _round_minutes(seconds + _warning_seconds(run))
 
 
 def cpus_for(millicpus: int, tasks: int) -> int:
@@ -239,6 +251,8 @@ def _unless_lowered(run: Measurement) -> Suggestion | None:
         return Suggestion(remarks=("cut_short",))
     if run.restarted:
         return Suggestion(remarks=("restarted",))
+    if run.signal_seconds and run.limit_seconds and run.elapsed_seconds + _warning_seconds(run) >= run.limit_seconds:
+        return Suggestion(remarks=("warned",))
     if run.elapsed_seconds < SHORTEST_RUN_SECONDS:
         return Suggestion(remarks=("too_short",))
     return None
@@ -256,4 +270,6 @@ def suggest(run: Measurement) -> Suggestion:
         remarks.append("replaces_mem_per_cpu")
     if found.cpus_per_task or (found.mib and found.mib * MIB < (run.memory_bytes or 0)):
         remarks.append("counts_in_script")
+    if found.minutes and not run.out_of_time and run.signal_seconds is None:
+        remarks.append("unknown_signal")
     return found._replace(remarks=tuple(remarks)) if any(found) else Suggestion(remarks=("no_change",))

@@ -44,6 +44,7 @@ def scenes(cluster):
     scenes = Scenes(cluster)
     for name, (options, body) in JOBS.items():
         scenes.submit(name, f"-o %j.out {options}", body)
+    scenes.submit_script("signal", "-o %j.out", "#SBATCH -t60 --signal=B:USR1@600\nsleep 32")
     monitoring.until(lambda: cluster.run("pgrep -cf '^sleep 900'", check=False).stdout == "2\n")
     scenes.as_root("scancel {cancelled}; scontrol update job={out_of_time} TimeLimit=1")
     scenes.as_root("scontrol update job={extended} TimeLimit=10")
@@ -87,6 +88,11 @@ def test_every_end_gets_one_report_and_no_unsafe_advice(scenes, name, state, wor
 def test_an_srun_that_ended_well_tells_its_size(cluster, scenes):
     assert plugins_report(cluster, scenes.ids["good_srun"])["suggest"] == {"time": "0:05:00"}
     assert "largest process had 10" in text_of(scenes, "good_srun")
+
+
+def test_time_allows_for_the_scripts_signal_or_says_that_it_may_have_one(cluster, scenes):
+    assert plugins_report(cluster, scenes.ids["signal"])["suggest"] == {"time": "0:15:00"}
+    assert "has a --signal" in text_of(scenes, "completed") and "--signal" not in text_of(scenes, "signal")
 
 
 def test_suspension_is_not_run_time(cluster, scenes):

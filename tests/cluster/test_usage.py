@@ -33,7 +33,17 @@ JOBS = {
     "crashed_step": ("", f"{TRAP}; sleep 32; srun sh -c 'kill -SEGV $$'; echo done"),
     "crashed": ("", f"{TRAP}; sleep 32; python -c 'import no_such_package'; echo done"),
     "trapped": ("", f"set -eu; trap 'echo tidied' EXIT; {LINE}; PATH=/usr/bin:/bin; sleep 32"),
+    "signal": ("--signal=B:USR1@600", f"{TRAP}; sleep 32"),
     "held": ("--hold", "true"),
+}
+
+
+# Under bash, with their options in the script.
+SCRIPTS = {
+    "directive": f"#SBATCH -t60 --signal=B:USR1@600\n{LINE}\nsleep 32",
+    "by_cpu": f"#SBATCH -t600 -N1 -n4 -c4 --mem-per-cpu=100\n{LINE}\nsrun {HOLD}",
+    "signalled": f"#SBATCH -t600\n{LINE}\n(sleep 32; scancel -b -s USR1 $SLURM_JOB_ID) &\nsleep 45",
+    "segfault": f"#SBATCH -t600\n{LINE}\nsleep 32; python -c 'import os; os.kill(os.getpid(), 11)'; echo done",
 }
 
 
@@ -54,6 +64,8 @@ def unrecorded(cluster):
 def scenes(cluster, unrecorded):
     cluster.run(harness.ACCOUNTING, user="root")
     scenes = Scenes(cluster)
+    for name, body in SCRIPTS.items():
+        scenes.submit_script(name, "-o %j.out --mem=100" if name != "by_cpu" else "-o %j.out", body)
     for name, (options, body) in JOBS.items():
         scenes.submit(name, f"-o %j.out -t60 --mem=4G {options}", body)
     scenes.submit("theirs", f"-o /dev/null -J '{AWKWARD_NAME}'", user="user2")
@@ -98,6 +110,34 @@ def test_a_command_that_crashed_behind_exit_0_lowers_nothing(cluster, scenes):
     for report in (usage_of(cluster, scenes.ids["crashed"]), traps_report(cluster, scenes.ids["crashed"])):
         assert report["suggest"] == {} and "No module named 'no_such_package'" in report["notes"][1]
     assert usage_of(cluster, f"{scenes.ids['crashed']} {scenes.ids['trapped']}")["suggest"] != {"time": "0:05:00"}
+
+
+@pytest.mark.parametrize("name", ["segfault", "signalled"])
+def test_a_script_or_its_command_that_a_signal_killed_lowers_nothing(cluster, scenes, name):
+    printed = output_of(cluster, scenes.ids[name])
+    assert "Nothing is lowered" in printed and "#SBATCH" not in printed
+    assert usage_of(cluster, scenes.ids[name])["suggest"] == {}
+    recorded = cluster.run(f"sacct -nPX -j {scenes.ids[name]} -o State,ExitCode").stdout
+    assert recorded == ("COMPLETED|0:0\n" if name == "segfault" else "FAILED|0:10\n")
+
+
+def test_time_allows_for_the_lead_of_a_signal(cluster, scenes):
+    assert "--time=0:15:00\n" in output_of(cluster, scenes.ids["directive"])
+    assert usage_of(cluster, scenes.ids["directive"])["suggest"] == {"time": "0:15:00"}
+    has_line = cluster.version >= "21.08"
+    for report in (usage_of(cluster, scenes.ids["signal"]), traps_report(cluster, scenes.ids["signal"])):
+        assert report["suggest"] == {"time": "0:15:00" if has_line else "0:05:00"}
+    for name in ("signal", "tasks"):
+        assert ("has a --signal" in cluster.run(f"slurmkit usage {scenes.ids[name]}").stdout) != has_line
+
+
+def test_memory_by_the_cpu_is_advised_by_the_cpu(cluster, scenes):
+    expected = {"cpus-per-task": "1", "mem-per-cpu": "400M", "time": "0:05:00"}
+    assert usage_of(cluster, scenes.ids["by_cpu"])["suggest"] == expected
+
+
+def test_without_cgroups_a_trap_gives_its_cpus_as_a_lower_bound(cluster, scenes):
+    assert re.search(r"CPUs +\?  at least 0\.\d\d of 16 ", output_of(cluster, scenes.ids["by_cpu"]))
 
 
 def test_the_readmes_line_fails_no_job_and_keeps_its_trap(cluster, scenes):
@@ -157,7 +197,7 @@ def test_since_picks_by_user_and_name(cluster, scenes):
     def names(*words, user="user1"):
         return {job["name"] for job in usage_of(cluster, "--since 1h", *words, user=user)["jobs"]}
 
-    assert names() - {"wrap"} == set(JOBS) - {"held"}
+    assert names() - {"wrap"} == {*JOBS, *SCRIPTS} - {"held"}
     assert names("--name array") == {"array"}
     assert names("--user user2", user="root") == {AWKWARD_NAME} == names(user="user2")
     assert "\x1b" not in cluster.run("slurmkit usage --since 1h", user="user2").stdout
@@ -200,3 +240,4 @@ def test_under_sh_the_report_follows_scancel(cluster, scenes):
     cluster.run(f"scancel {scenes.ids['under_sh']}")
     wait_for_ends(cluster)
     assert "Nothing is lowered" in output_of(cluster, scenes.ids["under_sh"])
+    assert "ExitCode=0:15" in cluster.run(f"scontrol show job {scenes.ids['under_sh']}").stdout

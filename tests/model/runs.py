@@ -37,4 +37,5 @@ def runs(draw):
         cpus=or_unknown(1 if draw(seldom) else tasks * each),
         peak_has_cache=draw(seldom),
         used_gpus=draw(seldom),
+        signal_seconds=draw(st.sampled_from([0, 0, None, 60]) | st.integers(0, 65535)),
     )

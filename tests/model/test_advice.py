@@ -50,6 +50,22 @@ CASES = {
         {"time": "1:30:00"},
         "tight_memory",
     ),
+    "a signal 2 hours before its limit": (
+        {"tasks": None, "most_bytes": None, "signal_seconds": 2 * HOUR},
+        {"time": "4:00:00"},
+        None,
+    ),
+    "a signal that may come a minute early": (
+        {"tasks": None, "most_bytes": None, "elapsed_seconds": 40, "signal_seconds": 240},
+        {"time": "0:10:00"},
+        None,
+    ),
+    "perhaps a signal": (
+        {"tasks": None, "most_bytes": None, "signal_seconds": None},
+        {"time": "1:30:00"},
+        "unknown_signal",
+    ),
+    "ran until its signal": ({"signal_seconds": 23 * HOUR - 60}, {}, "warned"),
     "cancelled": ({"cut_short": True}, {}, "cut_short"),
     "resumed from a checkpoint": ({"restarted": True}, {}, "restarted"),
 }
@@ -80,6 +96,9 @@ def test_a_suggestion_is_safe(run):
         assert found.mib << 20 == run.memory_bytes or 1.25 * run.most_bytes <= found.mib << 20 < run.memory_bytes
     seconds = 60 * found.minutes if found.minutes else run.limit_seconds
     assert not found.minutes or 1.5 * run.elapsed_seconds - 1 <= seconds < (run.limit_seconds or float("inf"))
+    if found.minutes and run.signal_seconds:
+        assert seconds - run.signal_seconds - 60 >= 1.5 * run.elapsed_seconds - 1
+    assert ("unknown_signal" in found.remarks) == bool(found.minutes and run.signal_seconds is None)
     if found.cpus_per_task:
         assert run.busiest_millicpus is not None or "may_be_bursty" in found.remarks
         keeps_share = (found.mib_per_cpu or 0) * found.cpus_per_task >= (run.mib_per_cpu or 1) * run.cpus_per_task

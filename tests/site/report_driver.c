@@ -3,11 +3,13 @@
  *   o ROOT          opens the meter on ROOT/proc/self/cgroup
  *   m MILLISECONDS  takes a sample, and prints the meter
  *   s NUMBERS       prints the suggestion for a job_run
+ *   l SCRIPT        prints the lead of its --signal; | stands for the end of a line
  *   r NUMBERS       prints the report for a batch_job */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "report.h"
+#include "signal_lead.h"
 #include "suggestion.h"
 
 static meter used;
@@ -29,7 +31,7 @@ static void sample(long long now) {
 
 static void suggest(const long long *n) {
     job_run run = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], n[10], n[11], n[12], n[13],
-                   n[14], n[15], n[16], n[17], n[18]};
+                   n[14], n[15], n[16], n[17], n[18], n[19]};
     suggestion next = sk_suggest(&run);
     printf("%lld %lld %lld %lld", next.cpus_per_task, next.mib, next.minutes, next.mib_per_cpu);
     for (size_t i = 0; i < next.remark_count; i++) printf("\n%s", next.remarks[i]);
@@ -38,18 +40,24 @@ static void suggest(const long long *n) {
 static void report(const long long *n) {
     char lines[LONGEST_REPORT];
     batch_job job = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], (int)n[10], n[11], n[12], n[13],
-                     n[14], n[15]};
+                     n[14], n[15], n[16]};
     fwrite(lines, 1, sk_format_report(&job, &used, lines), stdout);
+}
+
+static void lead(char *script) {
+    for (char *at = script; (at = strchr(at, '|'));) *at = '\n';
+    printf("%lld", sk_lead_of_script(text_of(script)));
 }
 
 int main(void) {
     char line[4096];
     while (fgets(line, sizeof line, stdin)) {
-        long long numbers[19];
+        long long numbers[20];
         char *rest = line + 2;
         line[strcspn(line, "\n")] = '\0';
         if (line[0] == 'o') open_meter(rest);
-        for (int i = 0; i < 19; i++) numbers[i] = strtoll(rest, &rest, 10);
+        if (line[0] == 'l') lead(rest);
+        for (int i = 0; i < 20; i++) numbers[i] = strtoll(rest, &rest, 10);
         if (line[0] == 'm') sample(numbers[0]);
         if (line[0] == 's') suggest(numbers);
         if (line[0] == 'r') report(numbers);

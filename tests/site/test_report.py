@@ -17,6 +17,7 @@ from slurmkit.model.advice import REMARKS, suggest
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site.plugin.build import definitions
 from slurmkit.usage.live.measurements import split_memory
+from slurmkit.usage.totals.submission import signal_lead
 from tests.host.trees import cgroup_trees
 from tests.model.runs import runs
 from tests.replay import write_tree
@@ -38,6 +39,7 @@ BATCH_JOB |= {
     "largest": 0,
     "mib_per_cpu": -1,
     "failed_srun": 0,
+    "signal": 0,
 }
 
 
@@ -46,13 +48,13 @@ def ask(tmp_path_factory):
     spank = C_CODE / "spank"
     sources = [
         Path(__file__).with_name("report_driver.c"),
-        *(spank / f"{n}.c" for n in ("meter", "report", "suggestion")),
+        *(spank / f"{n}.c" for n in ("meter", "report", "signal_lead", "suggestion")),
     ]
     program = build_sanitized(tmp_path_factory.mktemp("asan") / "report", f"-I{spank}", *definitions(NEWEST), *sources)
     with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as driver:
 
         def ask(command, *values):
-            words = (str(-1 if value is None else value + 0) if command != "o" else str(value) for value in values)
+            words = (str(-1 if value is None else value + 0) if command not in "ol" else str(value) for value in values)
             driver.stdin.write(f"{command} {' '.join(words)}\n".encode())
             answer = b""
             while not answer.endswith(b"\0"):
@@ -110,6 +112,7 @@ BATCH_JOBS = st.fixed_dictionaries(
         "limit": st.sampled_from([-1, 1, 3600, 365 * 86400, 10**15]),
         "milliseconds": st.sampled_from([0, 1, 30_000, 10**11]),
         **dict.fromkeys(("per_cpu", "restarted", "kill", "failed_srun"), st.sampled_from([0, 0, 0, 1])),
+        "signal": st.sampled_from([-1, 0, 99999]),
         "status": st.sampled_from([0, 0, 1 << 8, 15]),
         **dict.fromkeys(("script_cpu", "largest"), st.integers(0, 1 << 50)),
     }
@@ -117,7 +120,7 @@ BATCH_JOBS = st.fixed_dictionaries(
 
 
 def assert_is_a_report(text):
-    assert re.fullmatch(r"\nslurmkit: Job 7 used.*\n(slurmkit: .*\n){4,11}", text) and "nan" not in text, text
+    assert re.fullmatch(r"\nslurmkit: Job 7 used.*\n(slurmkit: .*\n){4,13}", text) and "nan" not in text, text
 
 
 @given(st.lists(COUNTERS, min_size=1, max_size=3), BATCH_JOBS)
@@ -243,7 +246,32 @@ def test_the_advice_comes_first_with_at_most_two_remarks(ask, tmp_path):
     report = report_after(ask, tmp_path, [(8, 9, 0, 9)], per_cpu=1, limit=61)
     advice, _, figures = report.partition("slurmkit: It used:\n")
     assert advice.splitlines()[2:4] == ["slurmkit: Next time, ask for:", "slurmkit:   #SBATCH --mem=100M"]
-    assert len(advice.splitlines()) == 6 and len(figures.splitlines()) == 3
+    assert advice.splitlines()[4] == f"slurmkit:   # {REMARKS['replaces_mem_per_cpu']}"
+    assert len(advice.splitlines()) == 7 and len(figures.splitlines()) == 3
+
+
+def test_time_allows_for_the_signal_or_says_that_it_cannot(ask, tmp_path):
+    known, unknown = (report_after(ask, tmp_path, [(1, 9, 0, 9)], nodes=2, limit=-1, signal=s) for s in (600, -1))
+    assert "--time=0:15:00\n" in known and "--signal" not in known
+    assert f"--time=0:05:00\nslurmkit:   # {REMARKS['unknown_signal']}\n" in unknown
+
+
+@pytest.mark.parametrize(
+    ("lines", "lead"),
+    [
+        ("#SBATCH -t 60 --signal=B:USR1@600", 600),
+        ("|# note|#SBATCH\t--sig 'USR1@90' # why|#SBATCH --signal=10@30", 90),
+        ("#SBATCH --signal=B:USR1", 60),
+        ("#SBATCH --signal=USR1@0", 0),
+        ("#SBATCH -t 5 # --signal=USR1@600|##SBATCH --signal=USR1@600", None),
+        ("echo|#SBATCH --signal=USR1@600", None),
+        ("#SBATCH --signal", None),
+    ],
+)
+def test_c_and_python_read_the_lead_in_a_script(ask, lines, lead):
+    script = f"#!/bin/sh|{lines}|true"
+    assert int(ask("l", script)) == (-1 if lead is None else lead)
+    assert signal_lead("", script.replace("|", "\n"), "", NEWEST) == lead
 
 
 def test_one_burst_keeps_the_cpus(ask, tmp_path):

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from slurmkit.cli.usage_view import print_group, print_job
 from slurmkit.host import Host
 from slurmkit.host.kernel import keeps_memory_peak
-from slurmkit.model.job import Step, join_runs
+from slurmkit.model.advice import CONDITIONS
+from slurmkit.model.job import Job, Step, join_runs
+from slurmkit.model.shape import Shape
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.slurm.sacct import Accounting
@@ -27,6 +29,7 @@ from slurmkit.usage.totals.accounting import (
     tasks_if_even,
 )
 from slurmkit.usage.totals.report import advise, summarize
+from slurmkit.usage.totals.submission import signal_lead, with_memory_request
 from tests.replay import write_tree
 
 ACCOUNTING = Accounting(Release("24.11"), OF_A_JOB, OF_A_STEP)
@@ -199,7 +202,8 @@ def test_the_advice_comes_first_and_only_verbose_has_every_remark(capsys):
     found = totals(job(AllocTRES="cpu=8,gres/gpu=1,mem=16G,node=1"), step("batch", [100]), sampling=SAMPLES)
     print_job(found)
     advice, figures = (part.splitlines() for part in capsys.readouterr().out.split("\n\n"))
-    assert advice[1] == "Next time, ask for:" and advice[2 + len(found.suggest) :] == found.notes[:2]
+    assert advice[1] == "Next time, ask for:"
+    assert advice[2 + len(found.suggest) :] == [*(f"  # {note}" for note in CONDITIONS), *found.notes[:2]]
     assert [line.split()[0] for line in figures] == ["CPUs", "memory", "time", "GPUs"]
     print_job(found, verbose=True)
     printed = capsys.readouterr().out
@@ -282,6 +286,43 @@ def test_one_request_for_an_array():
     group = summarize(measured(*array(*done, (16000, 100, "OUT_OF_MEMORY"))))
     assert (group.suggest, group.suggest_for_completed) == ({"mem": "32G", "time": "10:00:00"}, fitting)
     assert summarize(measured(*array((5, 2, "COMPLETED"), (5, 3, "COMPLETED")))).suggest == {}
+
+
+def test_one_request_shows_its_conditions(capsys):
+    print_group(summarize(measured(*array((1000, 600, "COMPLETED"), (1000, 600, "FAILED")))), show_all=False)
+    assert "".join(f"\n  # {note}" for note in CONDITIONS) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("asked", "memory"),
+    [
+        (Shape(tasks=4, mib_per_cpu=2048), {"mem-per-cpu": "4G"}),
+        (Shape(tasks=4, mib_per_node=16384), {}),
+        (Shape(tasks=4), {"mem": "16G"}),
+    ],
+    ids=["by the CPU", "by the node", "not known"],
+)
+def test_memory_is_advised_in_the_form_in_which_it_was_asked_for(asked, memory):
+    (found,) = measured(job(), step("0", [100] * 4), sampling=SAMPLES)
+    advise(found._replace(run=with_memory_request(found.run, Job(7, requested=asked))))
+    assert found.totals.suggest == {"cpus-per-task": "1", **memory, "time": "0:15:00"}
+    assert (CONDITIONS[0] in found.totals.notes) == ("mem" in memory)
+
+
+@pytest.mark.parametrize(
+    ("line", "script", "variable", "lead"),
+    [
+        ("sbatch --signal B:USR1@600 job.sh", "", "", 600),
+        ("sbatch job.sh", "#!/bin/sh", "USR1@300", 300),
+        ("sbatch job.sh --sigma=3", "#!/bin/sh", "", 0),
+        ("sbatch --wrap true", "", "", 0),
+        ("/usr/bin/srun true", "", "", 0),
+        ("sbatch job.sh", "", "", None),
+        ("", "#!/bin/sh", "", None),
+    ],
+)
+def test_a_job_has_no_signal_only_if_its_line_and_its_script_say_so(line, script, variable, lead):
+    assert signal_lead(line, script, variable, Release("24.11")) == lead
 
 
 def test_one_request_is_never_less_than_a_task_has_shown():

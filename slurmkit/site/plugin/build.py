@@ -23,7 +23,8 @@ NAME = "slurmkit-spank.so"
 STAMP = re.compile(rb"slurmkit-spank slurm=(\d\d\.\d\d) source=(\w+)")
 _READER = ("counters.c", "limits.c", "mounts.c", "text.c", "counters.h", "mounts.h", "reader.h", "text.h")
 _RULE_NUMBERS = """SHORTEST_RUN_SECONDS MEMORY_PERCENT SPARE_MIB CPU_PERCENT TIME_PERCENT WORST_TIME_PERCENT
-    TIGHT_PERCENT FULL_PERCENT IDLE_MILLICPUS POSSIBLE_PERCENT MOST_REMARKS""".split()
+    TIGHT_PERCENT FULL_PERCENT IDLE_MILLICPUS POSSIBLE_PERCENT MOST_REMARKS DEFAULT_SIGNAL_SECONDS
+    EARLY_SIGNAL_SECONDS""".split()
 # The report's thread may outlive Slurm's use of the plugin, so its code must stay loaded.
 _LINKING = ("-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic", "-Wl,-z,nodelete")
 

@@ -291,5 +291,6 @@ def measure(job: Job, sampling: Sampling) -> Measured:
         cpus=totals.cpus,
         peak_has_cache=sampling.may_count_cache,
         used_gpus=bool(totals.peak_gpu_utilization_percent),
+        signal_seconds=None,
     )
     return Measured(totals, run, caveats)

@@ -116,6 +116,7 @@ def _add_cpus(totals: Totals, seen: Mapping[str, JobUsage]) -> None:
     if all(used.cpu_seconds is not None for used in seen.values()):
         totals.measured["cpu"] = "The job's cgroup counted it."
     else:
+        totals.cpu_is_lower_bound = True
         totals.measured["cpu"] = "No cgroup counts it, so it is a lower bound: it lacks the steps that have ended."
 
 
@@ -207,6 +208,7 @@ def run_so_far(
         mib_per_cpu=request.mib_per_cpu or None,
         cpus=totals.cpus,
         used_gpus=any(gpu.utilization_percent for gpu in totals.gpu_use),
+        signal_seconds=None,
     )
     if not is_whole:
         return run

@@ -24,7 +24,7 @@ _REPLACES_CPUS_PER_GPU = "If it has --cpus-per-gpu, --cpus-per-task takes its pl
 TRAP_LINE = '`eval "$(slurmkit usage --trap)"`'
 MEASURE_IT = f"To measure it, put {TRAP_LINE} in the script."
 ONLY_SAMPLES = f"Accounting's samples can miss short peaks and /dev/shm, so --mem is not lowered. {MEASURE_IT}"
-_SHOWN_LAST = ("may_be_bursty", "replaces_mem_per_cpu", "counts_in_script", "no_change")
+_SHOWN_LAST = ("may_be_bursty", "replaces_mem_per_cpu", "counts_in_script", "unknown_signal", "no_change")
 
 
 class NodeTotals(NamedTuple):
@@ -61,6 +61,7 @@ class Totals:
     details: list[str] = field(default_factory=list)  # remarks that may not apply to it
     cluster: str | None = None  # None for this machine's own
     peak_gpu_utilization_percent: float | None = None  # from accounting, of all its GPUs together
+    cpu_is_lower_bound: bool = False  # as no cgroup counted the steps that have ended
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain_data(self))
@@ -114,8 +115,7 @@ def advise(measured: Measured) -> Suggestion:
     totals.suggest = suggestion.options()
     first = [REMARKS[remark] for remark in suggestion.remarks if remark not in _SHOWN_LAST]
     last = [REMARKS[remark] for remark in suggestion.remarks if remark in _SHOWN_LAST]
-    if totals.source == ACCOUNTING:  # which does not record these options
-        totals.details += [note for note in last if note == REMARKS["replaces_mem_per_cpu"]]
+    if totals.source == ACCOUNTING:  # which does not record that option
         totals.details += [_REPLACES_CPUS_PER_GPU] if suggestion.cpus_per_task and totals.gpus != 0 else []
     if run and may_lower(run):
         totals.notes += [*first, *measured.caveats]
@@ -157,7 +157,8 @@ def _fits_all(jobs: Sequence[_Advised], running_seconds: int) -> Suggestion:
         peak = max(job.run.peak_bytes or 0 for job in jobs)
         mib = mib_for(peak) if peak > mib * MIB else mib
     if minutes and running_seconds:
-        minutes = max(minutes, minutes_for(Measurement(running_seconds)))
+        lead = max(job.run.signal_seconds or 0 for job in jobs)
+        minutes = max(minutes, minutes_for(Measurement(running_seconds, signal_seconds=lead)))
     # Where a job's tasks are a guess, so is the count that it had. Only a count that some job was advised is safe.
     is_advised = cpus in {job.suggestion.cpus_per_task for job in telling}
     is_alike = len({(job.run.tasks, job.run.cpus_per_task) for job in telling}) == 1
@@ -173,10 +174,18 @@ def _remarks_on_request(requests: Sequence[Suggestion], given: set[str]) -> list
         REMARKS["divided_memory"]: True,
         ONLY_SAMPLES: True,
         REMARKS["counts_in_script"]: has_cpus or has_memory,
-        REMARKS["replaces_mem_per_cpu"]: has_memory,
         _REPLACES_CPUS_PER_GPU: has_cpus,
     }
     return [note for note, does_hold in holds.items() if does_hold and note in given]
+
+
+def _conditions(requests: Sequence[Suggestion], jobs: Sequence[_Advised]) -> list[str]:
+    has_memory, has_time = any(one.mib for one in requests), any(one.minutes for one in requests)
+    holds = {
+        "replaces_mem_per_cpu": has_memory and any(job.run.memory_is_per_cpu for job in jobs),
+        "unknown_signal": has_time and any("unknown_signal" in job.suggestion.remarks for job in jobs),
+    }
+    return [REMARKS[remark] for remark, does_hold in holds.items() if does_hold]
 
 
 def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
@@ -217,6 +226,7 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
         notes.append("These jobs have several names, so they may do different work. With --since, --name picks one.")
     requests = for_all, for_completed
     notes += _remarks_on_request(requests, {note for job in totals for note in job.notes}) if as_one_kind else []
+    notes += _conditions(requests, ended)
     details = _remarks_on_request(requests, {note for job in totals for note in job.details} - {*notes})
     states = Counter[str]()
     for job in totals:  # the tasks of an array that have not started share one row
