@@ -7,10 +7,11 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import IN_A_QUERY, is_own, is_users
+from slurmkit.pool.driver.patches import Assigned, assigned_in_libraries, is_a_librarys
 from slurmkit.pool.driver.statements import (
     BINDINGS,
     GLOBALS,
@@ -23,7 +24,6 @@ from slurmkit.pool.driver.statements import (
     statements_of,
 )
 from slurmkit.pool.wire.functions import functions_within
-from slurmkit.pool.wire.pickler import is_importable
 from slurmkit.pool.wire.values import ATOMIC
 
 CALL_DEPTH = 16
@@ -32,15 +32,8 @@ _IN_PLACE = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE
 _RESETTING = frozenset({"clear", "pop", "fill", "reset", "setattr"})
 _FOR_TASKS = frozenset({"submit", "map", "delayed", "Executor", "atexit"})
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-_UNKNOWN_CALLER = compile("", "", "exec")
+_UNKNOWN_CALLER = compile("", "", "exec")  # stands for the code that calls a built-in method
 _ONLY_READ = frozenset({"submit", "map", "print", "debug", "info", "warning"})
-
-
-class Assigned(NamedTuple):
-    """An attribute of a library's module or class that the user's code assigns to."""
-
-    owner: Any
-    name: str
 
 
 class Effect(NamedTuple):
@@ -115,23 +108,14 @@ def _users_functions_at(path: Steps, variables: dict[str, Any]) -> list[Function
 
 
 def _users_functions_in(values: Iterable[Any]) -> list[FunctionType]:
-    values = (
-        it.__func__ if type(it) is MethodType else follow(it, ["__init__"]) if isinstance(it, type) else it
-        for it in values
-    )
-    within = [each for it in values for each in functions_within(it)]
+    called = (follow(it, ["__init__"]) if isinstance(it, type) else it for it in values)
+    within = [each for it in called for each in functions_within(it.__func__ if type(it) is MethodType else it)]
     return [each for each in within if isinstance(each, FunctionType) and is_users(each.__globals__)]
-
-
-def _is_a_librarys(value: object) -> bool:
-    """Whether it is a module or class that is neither the user's nor `sys`, whose attributes are a process's own."""
-    module = sys.modules.get(value.__module__) if isinstance(value, type) else value
-    return isinstance(module, ModuleType) and module is not sys and not is_users(vars(module))
 
 
 def _called_by_python(kind: type) -> Iterator[object]:
     """Yield the methods that run without being named: all those of a library's subclass, as `Thread.run` does."""
-    is_extension = any(map(_is_a_librarys, kind.__mro__[1:-1]))
+    is_extension = any(map(is_a_librarys, kind.__mro__[1:-1]))
     for name, value in vars(kind).items():
         if name != "__init__" and (is_extension or name.startswith("__") or isinstance(value, property)):
             yield value
@@ -160,37 +144,6 @@ def _handed_on(steps: Steps, variables: dict[str, Any]) -> Iterator[tuple[CodeTy
             values + [it for kind in values if isinstance(kind, type) for it in vars(kind).values()]
         )
     yield from ((function.__code__, function.__globals__) for function in functions)
-
-
-def _imported_by(code: CodeType) -> list[Any]:
-    """List what the code's own `import` statements give."""
-    found: list[Any] = []
-    for step in (step for steps in statements_of(code) for step in steps if step.opname.startswith("IMPORT_")):
-        if step.opname == "IMPORT_NAME":
-            found += [sys.modules.get(step.argval.partition(".")[0]), module := sys.modules.get(step.argval)]
-        elif step.opname == "IMPORT_FROM":
-            found.append(follow(module, [step.argval]))
-    return found
-
-
-def assigned_in_libraries(code: CodeType, variables: dict[str, Any]) -> Iterator[Assigned]:
-    """Yield what the code assigns to, as by `Image.MAX_IMAGE_PIXELS = None`, `constants.g *= 2` or `setattr`."""
-    for steps in statements_of(code):
-        paths, name = list(paths_in(steps)), steps[-1].argval
-        if is_computed := steps[0].argval == "setattr":
-            paths = paths[1:2]
-        elif steps[-1].opname == "STORE_ATTR":
-            paths = [path for path in paths if path[-1] is steps[-2]] or [path[:-1] for path in paths[:1] if path[1:]]
-        else:
-            continue
-        for first, *rest in paths:
-            is_global = first.opname in GLOBALS
-            for start in [variables.get(first.argval)] if is_global else _imported_by(code):
-                owner = follow(start, (step.argval for step in rest))
-                if _is_a_librarys(owner) and (isinstance(owner, ModuleType) or is_importable(owner)):
-                    public = (key for key, value in vars(owner).items() if key[0] != "_" and type(value) in ATOMIC)
-                    names = public if is_computed else [name] if is_global or name in vars(owner) else []
-                    yield from (Assigned(owner, each) for each in names)
 
 
 def _held_by(names: frozenset[str], variables: dict[str, Any]) -> frozenset[str]:
@@ -256,7 +209,12 @@ def _standing_effects(steps: Steps, variables: dict[str, Any], depth: int, known
     if names_among(steps) >= {"random", "seed"}:
         yield Effect(altered=frozenset([MODULE_SEED]))
     if not has_a_call(steps):  # as in `hooks = [cache.clear]`
-        methods = (path for path in paths_in(steps) if path[-1].argval in ("clear", "cache_clear"))
+        named = (path for path in paths_in(steps) if path[-1].argval in ("clear", "cache_clear"))
+        methods = (
+            path
+            for path in named
+            if callable(follow(variables.get(path[0].argval), [step.argval for step in path[1:]]))
+        )
         yield Effect(handed_on=frozenset((_UNKNOWN_CALLER, names_among(path)) for path in methods))
 
 
@@ -265,13 +223,8 @@ def effects_in(
 ) -> Iterator[tuple[int, Effect]]:
     """Yield each statement's effects, with its offset. A call of the user's own function has that function's."""
     texts = " ".join(_quoted_in([step for steps in statements_of(code) for step in steps], code))
-    yield (
-        0,
-        Effect(
-            in_libraries=frozenset(assigned_in_libraries(code, variables)),
-            in_queries=frozenset(IN_A_QUERY.findall(texts)),
-        ),
-    )
+    in_libraries, in_queries = frozenset(assigned_in_libraries(code, variables)), frozenset(IN_A_QUERY.findall(texts))
+    yield 0, Effect(in_libraries=in_libraries, in_queries=in_queries)
     aliases: dict[str, frozenset[str]] = {}  # the names in what was last assigned to each variable, with no call
     for steps in statements_of(code):
         last, names = steps[-1], names_among(steps)
