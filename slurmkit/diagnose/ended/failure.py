@@ -91,7 +91,8 @@ def judge_completed(ending: Ending) -> Verdict:
     job, messages = ending.job, [one for one in ending.messages if one.is_fatal]
     code = next(filter(any, [*(step.exit_code for step in job.steps if step.state == "FAILED")]), job.steps_exit_code)
     verdict = Verdict("completed", f"Job {ending.name} completed{ending.after}, with exit status 0.")
-    if not messages and signal_name(code.signal) in _OF_A_CANCEL and not any(s.state == "FAILED" for s in job.steps):
+    was_stopped = signal_name(code.signal or max(code.status - KILLED_IN_SHELL, 0)) in _OF_A_CANCEL
+    if not messages and was_stopped and not any(s.state == "FAILED" for s in job.steps):
         verdict.summary += f" One of its steps {exit_codes.describe_exit(code)}, as when a script stops its own srun."
     elif messages or any(code):
         what = f"one of its steps {exit_codes.describe_exit(code)}" if any(code) and not code.signal else ""

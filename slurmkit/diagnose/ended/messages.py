@@ -352,6 +352,7 @@ _KILLED_MONITOR = re.compile(
     r".*\d Killed +(?:\( *)?(?:sleep|watch|tail|top|vmstat|iostat|nvidia-smi|while (?:true|:);) "
 )
 _NEARBY_BYTES = 4000
+_EVERY_BYTE = bytes(range(256))
 
 
 class Message(NamedTuple):
@@ -469,21 +470,28 @@ def _best(messages: Iterator[Message]) -> Message | None:
     return first
 
 
+@functools.lru_cache(maxsize=256)
+def _rows_without(absent: bytes) -> list[tuple[Failure, list[bytes]]]:
+    """The rows, each with those of its needles that have none of these bytes. An array's outputs lack the same."""
+    rows = ((row, [one for one in row.needles if one.translate(None, absent) == one]) for row in FAILURES.values())
+    return [(row, needles) for row, needles in rows if needles]
+
+
 def find_messages(text: bytes, job_id: int) -> list[Message]:
     """Find the last message of each kind, in the order in which they were printed."""
     exceptions = _exceptions(text)
-    # A script that stops an srun of its own, such as a monitor, has it killed.
+    # A script that stops an srun of its own, such as a monitor, has it killed. A shell in it may report that.
     stops_steps = b"srun: forcing job termination" in text
 
     def as_meant(messages: Iterator[Message]) -> Iterator[Message]:
         for message in messages:
             is_caught = message.offset in exceptions and not exceptions[message.offset].is_fatal
-            is_stopped = stops_steps and message.signal == signal.SIGKILL
+            is_stopped = stops_steps and (message.signal == signal.SIGKILL or message.line.endswith("exit code 137"))
             if message.job_id in (None, job_id):
                 yield message._replace(is_fatal=False) if is_caught or is_stopped else message
 
     found: dict[int, Message] = {}
-    for failure in FAILURES.values():
+    for failure, possible in _rows_without(_EVERY_BYTE.translate(None, text)):
         if failure in _VAGUE and any(one.is_fatal for one in (*found.values(), *exceptions.values())):
             continue
         if failure in _ERRORS and (
@@ -491,7 +499,7 @@ def find_messages(text: bytes, job_id: int) -> list[Message]:
             or any(one.failure in _ERRORS or (one.is_fatal and one.failure not in _VAGUE) for one in found.values())
         ):
             break
-        if needles := [needle for needle in failure.needles if needle in text]:
+        if needles := [needle for needle in possible if needle in text]:
             messages = (one for needle in needles for one in _matches(failure, text, needle) if one.offset not in found)
             if message := _best(as_meant(messages)):
                 # An error that a launcher's report of a failure follows is likely to be its cause.

@@ -74,6 +74,11 @@ def test_a_failed_step_is_sure_unless_a_later_one_may_have_made_up_for_it(judge)
     assert UNSURE in judge(SRUN_FAILED, steps=(BATCH, FAILED_STEP, Step("1", "test", state="COMPLETED"))).summary
 
 
+def test_a_step_that_the_script_stopped_may_end_with_a_shells_status(judge):
+    text = "srun: forcing job termination\nKilled\nsrun: error: n1: task 0: Exited with exit code 137\n"
+    assert judge(text).causes == judge(text, steps_exit_code=ExitCode(137)).causes == []
+
+
 def test_a_line_far_above_the_end_may_not_be_what_ended_the_job(judge):
     missing = UNCAUGHT.format("ModuleNotFoundError: No module named 'apex'")
     early = judge(missing + "1\n" * 100 + "3 columns, expected 4\n", "FAILED", exit_code=ExitCode(2))
