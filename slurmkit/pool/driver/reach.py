@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from types import ModuleType
 
 from slurmkit.pool.driver import code
-from slurmkit.pool.driver.effects import Assigned
 from slurmkit.pool.driver.entries import Entry
+from slurmkit.pool.driver.patches import Assigned
 from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
 from slurmkit.pool.wire.messages import IMPORTED, SCOPE
 

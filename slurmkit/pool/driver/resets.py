@@ -17,16 +17,9 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import Names, is_own, is_users, names_in
-from slurmkit.pool.driver.effects import (
-    MODULE_SEED,
-    Assigned,
-    Effect,
-    Known,
-    assigned_in_libraries,
-    combined,
-    effects_in,
-)
+from slurmkit.pool.driver.effects import MODULE_SEED, Effect, Known, combined, effects_in
 from slurmkit.pool.driver.loops import Loop, Path, fixed_parameters, has_repeats, loops_in, mark_of
+from slurmkit.pool.driver.patches import Assigned, assigned_in_libraries
 from slurmkit.pool.driver.statements import follow
 
 MOST_CODE_OBJECTS = 4096

@@ -32,6 +32,7 @@ DISOWNS = re.compile(r"\bdisown\b")
 
 # Each process is noted as it starts, since `jobs` forgets those that have ended. Only its parent can wait for it, so
 # a subshell does that as it exits. The line may drop a subshell's status, so each start and end is written down.
+# A command that the line's own shell kills, disowns or waits for by its id counts as having ended well.
 # In bash a plain `wait` also waits for `>(tee log)`, which ends only after the shell.
 _FUNCTIONS = """_slurmkit_pids= _slurmkit_shell=$$ _slurmkit_note=_slurmkit_note _slurmkit_leave=_slurmkit_leave
 _slurmkit_note() {
