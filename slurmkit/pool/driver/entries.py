@@ -254,9 +254,7 @@ class Entry:
         values, outermost = list(self.reading.mutable.values()), set(map(id, self._outermost()))
         if self._nesting[0] != self._digest:
             self._nesting = self._digest, bool(containers_within(*values) - outermost)
-        if not self._nesting[1] or not (
-            given.known is None or given.includes_any(Given(values).containers - outermost)
-        ):
+        if not self._nesting[1] or not (given.known is None or given.has_any(Given(values).containers - outermost)):
             return False
         before, self._lends_all, self.pickle, self._candidates = self.lendable_version, True, None, None
         self.refresh(pickling, is_a_guess=True)  # a fault would have been found just now

@@ -70,9 +70,6 @@ class Given:
     def has_containers(self) -> bool:
         return self.known is None or bool(self.containers)
 
-    def includes_any(self, containers: Collection[int]) -> bool:
-        return bool(containers) and (self.known is None or any(map(containers.__contains__, self.containers)))
-
 
 class _Host:
     """A lender's array with no gaps, of which arguments can be views."""

@@ -118,7 +118,7 @@ class Mapper:
 
     def _dump_function(self, function: object, pickler: NotingPickler) -> None:
         pickler.dump_function(function)
-        with_containers = self._given.has_containers() and self._given.includes_any(containers_within(function))
+        with_containers = self._given.has_containers() and self._given.has_any(containers_within(function))
         self._functions_lendable = lendable_within(function, pickler.lendable(with_containers))
         pickler.dump(self._functions_lendable)
 
@@ -191,10 +191,8 @@ class Mapper:
 
     def _look_for_containers(self, items: Sequence[Any]) -> None:
         """Note whether any item has a container of a lender's. From then on, each is pickled in the slower way."""
-        if not self._borrows_containers and self._given.includes_any(containers := self._lenders.containers):
-            self._borrows_containers = Given([item for item in items if type(item) is not Pickle]).includes_any(
-                containers
-            )
+        if not self._borrows_containers and self._given.has_any(containers := self._lenders.containers):
+            self._borrows_containers = Given([item for item in items if type(item) is not Pickle]).has_any(containers)
 
     def pages(self, items: Sequence[Any]) -> Iterator[Task]:
         start = 0
@@ -299,7 +297,7 @@ class Mapper:
             if lend_others or lenders.by_name.keys() - known.by_name.keys():
                 self._function, self._work, self._works = self._function._replace(reach=whole), work, {NO_REACH: work}
                 self._borrow_from(lenders)
-                self._borrows_containers |= self._given.includes_any(lenders.containers)
+                self._borrows_containers |= self._given.has_any(lenders.containers)
                 raise _SharingError
         return work
 

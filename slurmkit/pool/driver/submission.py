@@ -81,9 +81,8 @@ class Submitter:
         self._functions: dict[int, _Function] = {}
         self._last_work: Work | None = None
         self._rereading_seconds = 0.0
-        self._initial_keys: dict[
-            int, object
-        ] = {}  # in an initializer's globals, the objects that equal only themselves
+        # The objects in an initializer's globals that equal only themselves.
+        self._initial_keys: dict[int, object] = {}
         self._initial_reach = NO_REACH
 
     def forget(self) -> None:
@@ -155,7 +154,7 @@ class Submitter:
         """
         pickler = NotingPickler.run(self.pickling, dump, whole)
         pickled = pickler.finish()
-        reach, given, surroundings = reach | pickled.reach, Given(_parts_of(whole)), self.surroundings.read()
+        reach, given, surroundings = reach | pickled.reach, Given(_values_of_call(whole)), self.surroundings.read()
         reach |= self.reach_for(given)
         if lends_to:
             self.watcher.snapshot(reach, surroundings, seen, lends_to)
@@ -163,7 +162,7 @@ class Submitter:
         pickler.lenders = lenders = self.watcher.lenders(reach)
         links = pickler.links_within(whole)
         borrows = lenders.places and not lenders.places.keys().isdisjoint(map(id, pickler.met))
-        if links or borrows or given.includes_any(lenders.containers):
+        if links or borrows or given.has_any(lenders.containers):
 
             def dump_linked(pickler: NotingPickler) -> None:
                 pickler.lenders, pickler.links = lenders, links
@@ -228,7 +227,7 @@ class Submitter:
             )
 
 
-def _parts_of(whole: Any) -> list[Any]:
+def _values_of_call(whole: Any) -> list[Any]:
     """Take a call out of the tuples and the dictionary that hold it, which no global has."""
     if type(whole) is not tuple:
         return [whole]
