@@ -32,6 +32,7 @@ from tests.lint.linting import findings_of, lint, script
         ("-n1 --signal=TERM@60", "trap save TERM\nsrun work"),
         ("-n1", "trap 'rm $a' EXIT\ntrap 'rm $a $b' EXIT"),
         ("-n1", 'trap tidy EXIT\neval "$(slurmkit usage --trap)"'),
+        ("-n1", "trap first EXIT\ntrap ' ' EXIT"),
         ("-n1", "trap first EXIT\ntrap - EXIT\ntrap second EXIT"),
         ("-n1", "trap first EXIT\n( trap second EXIT )"),
         ("-n1", "trap first EXIT\nboth() { first; second; }\ntrap both EXIT"),

@@ -12,6 +12,7 @@ from slurmkit.lint.parse.script import JobScript, is_hidden, is_shell
 from slurmkit.lint.parse.shell import Command
 from slurmkit.lint.rules.launchers import ReadBeside, may_launch
 from slurmkit.lint.rules.shell import is_quick
+from slurmkit.model.advice import DEFAULT_SIGNAL_SECONDS
 from slurmkit.notation import whole_number
 from slurmkit.notation.signal_names import signal_name
 from slurmkit.notation.times import parse_duration
@@ -40,7 +41,7 @@ def _traps(script: JobScript) -> list[Trap]:
     for command in script.shell.commands:
         if command.program == "trap" and (words := [word for word in command.words[1:] if word != "--"]):
             handler, *signals = words if len(words) > 1 else ["-", *words]
-            traps.append(Trap(command, handler, frozenset(map(_plain_name, signals))))
+            traps.append(Trap(command, handler.strip(), frozenset(map(_plain_name, signals))))
     return traps
 
 
@@ -95,7 +96,8 @@ def warning_signals(script: JobScript, read_beside: ReadBeside) -> Iterator[Find
     name, is_for_the_script = signal
     traps, given = [trap for trap in _traps(script) if name in trap.signals], script.given["signal"]
     has_steps = may_launch(script, read_beside)
-    lead, limit = whole_number((given.value or "").partition("@")[2]) or 60, parse_duration(script.job.get("time", ""))
+    lead = whole_number((given.value or "").partition("@")[2]) or DEFAULT_SIGNAL_SECONDS
+    limit = parse_duration(script.job.get("time", ""))
     if limit and lead >= limit.total_seconds():
         message = f"{given} is due {lead} s before the time limit, so the job gets it as it starts"
         yield finding("signal_too_early", given, message, "ask for more --time, or for a later signal")
