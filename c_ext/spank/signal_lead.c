@@ -18,7 +18,7 @@ long long sk_lead_of_value(text value) {
     size_t digits = 0;
     while (digits < value.length && digits < MOST_DIGITS && value.start[digits] >= '0' && value.start[digits] <= '9')
         digits++;
-    return digits ? text_number((text){value.start, digits}) : DEFAULT_SIGNAL_SECONDS;
+    return digits ? text_number((text){value.start, digits}) : DEFAULT_LEAD_SECONDS;
 }
 
 /* sbatch takes any beginning of an option's name that no other has. */

@@ -23,8 +23,7 @@ FULL_PERCENT = 95
 IDLE_MILLICPUS = 20  # on average, in the whole job
 POSSIBLE_PERCENT = 210  # of a grant; a site may count a core of two threads as one CPU
 MOST_REMARKS = 2  # that a report shows unasked
-DEFAULT_SIGNAL_SECONDS = 60  # the lead of a --signal that names none
-EARLY_SIGNAL_SECONDS = 60  # Slurm may send it this much sooner
+EARLY_SIGNAL_SECONDS = 60  # Slurm may send a --signal this much sooner
 
 # The remarks that go with a suggestion, in the order in which they are shown.
 REMARKS = {

@@ -12,10 +12,10 @@ from slurmkit.lint.parse.script import JobScript, is_hidden, is_shell
 from slurmkit.lint.parse.shell import Command
 from slurmkit.lint.rules.launchers import ReadBeside, may_launch
 from slurmkit.lint.rules.shell import is_quick
-from slurmkit.model.advice import DEFAULT_SIGNAL_SECONDS
 from slurmkit.notation import whole_number
 from slurmkit.notation.signal_names import signal_name
 from slurmkit.notation.times import parse_duration
+from slurmkit.notation.warning_signal import parse_warning_signal
 
 _SPARE_THE_SHELL = ("INT", "QUIT", "URG", "CONT", "CHLD", "STOP", "TSTP", "TTIN", "TTOU")
 _MOST_TRAPS = 100  # each is compared with the whole script
@@ -43,14 +43,6 @@ def _traps(script: JobScript) -> list[Trap]:
             handler, *signals = words if len(words) > 1 else ["-", *words]
             traps.append(Trap(command, handler.strip(), frozenset(map(_plain_name, signals))))
     return traps
-
-
-def _warning_signal(script: JobScript) -> tuple[str, bool] | None:
-    """Return the job's --signal, and whether it goes to the script."""
-    found = re.fullmatch(r"(?:([RB]*):)?(\w+)(?:@\d+)?", script.job.get("signal", ""), re.I)
-    if not found or not is_shell(script.text) or not script.shell.is_understood:
-        return None
-    return _plain_name(found[2]), "B" in (found[1] or "").upper()
 
 
 def _may_set_a_trap(command: Command) -> bool:
@@ -91,17 +83,17 @@ def _for_the_script(script: JobScript, name: str, traps: list[Trap]) -> Iterator
 
 
 def warning_signals(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
-    if not (signal := _warning_signal(script)):
+    warning = parse_warning_signal(script.job.get("signal", ""))
+    if not warning or not is_shell(script.text) or not script.shell.is_understood:
         return
-    name, is_for_the_script = signal
+    name, lead = _plain_name(warning.signal), warning.lead_seconds
     traps, given = [trap for trap in _traps(script) if name in trap.signals], script.given["signal"]
     has_steps = may_launch(script, read_beside)
-    lead = whole_number((given.value or "").partition("@")[2]) or DEFAULT_SIGNAL_SECONDS
     limit = parse_duration(script.job.get("time", ""))
     if limit and lead >= limit.total_seconds():
         message = f"{given} is due {lead} s before the time limit, so the job gets it as it starts"
         yield finding("signal_too_early", given, message, "ask for more --time, or for a later signal")
-    if is_for_the_script:
+    if warning.is_for_script:
         yield from _for_the_script(script, name, traps)
     elif any(trap.handler not in ("", "-") for trap in traps) and not (has_steps and name in ("TERM", "INT")):
         message = f"without B:, Slurm sends {name} only to steps, so the script's trap does not get it"

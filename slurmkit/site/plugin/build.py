@@ -16,6 +16,7 @@ from slurmkit.model import advice
 from slurmkit.notation.launchers import RANK_LAUNCHERS
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import NO_LIMIT_SECONDS
+from slurmkit.notation.warning_signal import DEFAULT_LEAD_SECONDS
 from slurmkit.site import SOURCES, PolicyError
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 
@@ -23,8 +24,7 @@ NAME = "slurmkit-spank.so"
 STAMP = re.compile(rb"slurmkit-spank slurm=(\d\d\.\d\d) source=(\w+)")
 _READER = ("counters.c", "limits.c", "mounts.c", "text.c", "counters.h", "mounts.h", "reader.h", "text.h")
 _RULE_NUMBERS = """SHORTEST_RUN_SECONDS MEMORY_PERCENT SPARE_MIB CPU_PERCENT TIME_PERCENT WORST_TIME_PERCENT
-    TIGHT_PERCENT FULL_PERCENT IDLE_MILLICPUS POSSIBLE_PERCENT MOST_REMARKS DEFAULT_SIGNAL_SECONDS
-    EARLY_SIGNAL_SECONDS""".split()
+    TIGHT_PERCENT FULL_PERCENT IDLE_MILLICPUS POSSIBLE_PERCENT MOST_REMARKS EARLY_SIGNAL_SECONDS""".split()
 # The report's thread may outlive Slurm's use of the plugin, so its code must stay loaded.
 _LINKING = ("-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic", "-Wl,-z,nodelete")
 
@@ -39,6 +39,7 @@ def definitions(release: Release) -> list[str]:
         f'-DRANK_LAUNCHERS="{",".join(RANK_LAUNCHERS)}"',
         f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",
         f"-DMIN_PYTHON_CPU_COUNT={MIN_PYTHON_CPU_COUNT}",
+        f"-DDEFAULT_LEAD_SECONDS={DEFAULT_LEAD_SECONDS}",
         f"-DNO_LIMIT_SECONDS={NO_LIMIT_SECONDS}",
         *(f"-D{name}={getattr(advice, name)}" for name in _RULE_NUMBERS),
         *(f'-DREMARK_{name.upper()}="{sentence}"' for name, sentence in advice.REMARKS.items()),

@@ -6,15 +6,16 @@ import re
 from contextlib import suppress
 
 from slurmkit.errors import SlurmkitError
-from slurmkit.model.advice import DEFAULT_SIGNAL_SECONDS, Measurement
+from slurmkit.model.advice import Measurement
 from slurmkit.model.job import Job
 from slurmkit.notation.directives import as_command_line
 from slurmkit.notation.releases import Release
+from slurmkit.notation.warning_signal import parse_warning_signal
 from slurmkit.slurm import sacct
 from slurmkit.slurm.commands import cluster_options, installed_release, run
 
 ANSWER_SECONDS = 5.0
-_SIGNAL = re.compile(r"(?:^| )--si(?:g|gn|gna|gnal)?[= ][^ @-][^ @]*(?:@(\d{1,5}))?", re.A)
+_SIGNAL = re.compile(r"(?:^| )--si(?:g|gn|gna|gnal)?[= ]['\"]?([^ '\"-]+)")
 _HAS_NO_DIRECTIVES = re.compile(r"^\S*(srun|salloc)( |$)| --wrap[= ]")
 
 
@@ -24,8 +25,8 @@ def signal_lead(submit_line: str, script: str, variable: str, release: Release) 
     `variable` is SBATCH_SIGNAL. Each is empty if it is not known.
     """
     words = [submit_line, *as_command_line(script, release), f"--signal={variable}"]
-    if leads := [int(lead or DEFAULT_SIGNAL_SECONDS) for lead in _SIGNAL.findall(" ".join(words))]:
-        return max(leads)
+    if signals := list(filter(None, map(parse_warning_signal, _SIGNAL.findall(" ".join(words))))):
+        return max(signal.lead_seconds for signal in signals)
     return 0 if submit_line and (script or _HAS_NO_DIRECTIVES.search(submit_line)) else None
 
 
