@@ -351,6 +351,7 @@ _R_ERROR = re.compile(r"Error(?: in |: )")
 _KILLED_MONITOR = re.compile(
     r".*\d Killed +(?:\( *)?(?:sleep|watch|tail|top|vmstat|iostat|nvidia-smi|while (?:true|:);) "
 )
+SURVIVED = f"{_BESIDE_THE_SCRIPT.pattern}|{_KILLED_MONITOR.pattern}"
 _NEARBY_BYTES = 4000
 _EVERY_BYTE = bytes(range(256))
 
@@ -376,6 +377,14 @@ class Message(NamedTuple):
     @property
     def is_of_a_step(self) -> bool:
         return bool(_compiled(_SRUN).match(self.line))
+
+
+def fatal_lines() -> list[tuple[tuple[bytes, ...], str]]:
+    """List the needles and the pattern of each whole line that may show a crash. The plugin looks for these."""
+    before = f"(?:{_UNFINISHED_BAR.pattern[1:]})?{_LABELS.pattern[1:]}\\s*"
+    rows = [(row.needles, row.pattern) for row in FAILURES.values() if row.is_fatal]
+    rows.append(((_TRACEBACK,), r".*Traceback \(most"))
+    return [(needles, f"{before}(?:{pattern})") for needles, pattern in rows]
 
 
 def _decoded(line: bytes, keeps_labels: bool = False) -> str:
