@@ -383,7 +383,7 @@ def fatal_lines() -> list[tuple[tuple[bytes, ...], str]]:
     """List the needles and the pattern of each whole line that may show a crash. The plugin looks for these."""
     before = f"(?:{_UNFINISHED_BAR.pattern[1:]})?{_LABELS.pattern[1:]}\\s*"
     rows = [(row.needles, row.pattern) for row in FAILURES.values() if row.is_fatal]
-    rows.append(((_TRACEBACK,), r".*Traceback \(most"))
+    rows += [((_TRACEBACK,), r".*Traceback \(most"), ((b"noticed that",), _WRAPPED.pattern)]
     return [(needles, f"{before}(?:{pattern})") for needles, pattern in rows]
 
 
