@@ -8,7 +8,6 @@ import enum
 import functools
 import itertools
 import logging
-import os
 import pathlib
 import re
 import sys
@@ -17,10 +16,9 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.wire.functions import ABSENT, cell_contents, wrapped_by
-from slurmkit.pool.wire.pickler import is_importable, is_sent_by_value
+from slurmkit.pool.wire.pickler import is_importable, is_own_file, is_sent_by_value
 from slurmkit.pool.wire.values import ATOMIC
 
-_STANDARD_LIBRARY = os.path.join(os.path.dirname(functools.__file__), "")
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 IN_A_QUERY = re.compile(r"(?<!\w)@([^\W\d]\w*)")  # pandas looks up @name
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -117,19 +115,13 @@ def names_in(code: CodeType) -> Names:
     return joined([own, *(names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))])
 
 
-@functools.cache
-def _is_own_file(path: str) -> bool:
-    installed = "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
-    return path.endswith(".py") and not installed
-
-
 def is_own(module: object) -> bool:
     """Whether it is a module of the user's project that a worker imports, and not an installed library."""
     if type(module) is not ModuleType:
         return False
     name, path = module.__name__, vars(module).get("__file__")
     is_imported = sys.modules.get(name) is module and not is_sent_by_value(name)
-    return is_imported and name.partition(".")[0] != "slurmkit" and isinstance(path, str) and _is_own_file(path)
+    return is_imported and name.partition(".")[0] != "slurmkit" and isinstance(path, str) and is_own_file(path)
 
 
 def is_users(variables: dict[str, Any]) -> bool:

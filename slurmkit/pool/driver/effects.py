@@ -11,7 +11,8 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import IN_A_QUERY, is_own, is_users
-from slurmkit.pool.driver.patches import Assigned, assigned_in_libraries, is_a_librarys
+from slurmkit.pool.driver.patches import LibraryState, changed_in_libraries
+from slurmkit.pool.driver.places import is_a_librarys
 from slurmkit.pool.driver.statements import (
     BINDINGS,
     GLOBALS,
@@ -21,6 +22,7 @@ from slurmkit.pool.driver.statements import (
     has_a_call,
     names_among,
     paths_in,
+    quoted_in,
     statements_of,
 )
 from slurmkit.pool.wire.functions import functions_within
@@ -45,7 +47,7 @@ class Effect(NamedTuple):
     reset: frozenset[str] = frozenset()  # of all those, the ones that it gives a fixed value
     # The functions that it hands on, as to a thread, each with what it resets. Nothing shows when those are called.
     handed_on: frozenset[tuple[CodeType, frozenset[str]]] = frozenset()
-    in_libraries: frozenset[Assigned] = frozenset()
+    in_libraries: frozenset[LibraryState] = frozenset()
     in_queries: frozenset[str] = frozenset()  # the names that its text has after an @
 
     @property
@@ -159,13 +161,6 @@ def _held_by(names: frozenset[str], variables: dict[str, Any]) -> frozenset[str]
     return frozenset(name for name, value in list(variables.items()) if id(value) in items) if items else frozenset()
 
 
-def _quoted_in(steps: Steps, code: CodeType) -> frozenset[str]:
-    """Return the statement's quoted text, and the names of its keyword arguments."""
-    constants = [code.co_consts[step.arg or 0] for step in steps if step.opname in ("LOAD_CONST", "KW_NAMES")]
-    texts = (part for each in constants for part in (each if type(each) is tuple else [each]))
-    return frozenset(text for text in texts if type(text) is str)
-
-
 def _effect_of_store(steps: Steps, variables: dict[str, Any]) -> Effect:
     last = steps[-1]
     target = [last] if last.opname in BINDINGS else steps[1:]
@@ -222,8 +217,8 @@ def effects_in(
     code: CodeType, variables: dict[str, Any], known: Known, depth: int = CALL_DEPTH
 ) -> Iterator[tuple[int, Effect]]:
     """Yield each statement's effects, with its offset. A call of the user's own function has that function's."""
-    texts = " ".join(_quoted_in([step for steps in statements_of(code) for step in steps], code))
-    in_libraries, in_queries = frozenset(assigned_in_libraries(code, variables)), frozenset(IN_A_QUERY.findall(texts))
+    texts = " ".join(quoted_in([step for steps in statements_of(code) for step in steps], code))
+    in_libraries, in_queries = frozenset(changed_in_libraries(code, variables)), frozenset(IN_A_QUERY.findall(texts))
     yield 0, Effect(in_libraries=in_libraries, in_queries=in_queries)
     aliases: dict[str, frozenset[str]] = {}  # the names in what was last assigned to each variable, with no call
     for steps in statements_of(code):
@@ -233,7 +228,7 @@ def effects_in(
         effects = [_effect_of_call(steps, function, depth - 1, known) for function in called]
         effects += _standing_effects(steps, variables, depth, known)
         if steps[0].argval in ("globals", "setattr") or ("globals" in names and last.opname == "STORE_SUBSCR"):
-            effects.append(Effect(assigned=(quoted := _quoted_in(steps, code)), reset=quoted))
+            effects.append(Effect(assigned=(quoted := quoted_in(steps, code)), reset=quoted))
         if last.opname.startswith("STORE_"):
             effects.append(_effect_of_store(steps, variables))
         elif last.opname == "POP_TOP" and steps[0].opname in NAMED and not names.isdisjoint(("clear", "pop")):

@@ -8,6 +8,7 @@ import enum
 import functools
 import sys
 import threading
+from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -32,7 +33,7 @@ from slurmkit.pool.wire.functions import ABSENT, CachedFunction, functions_withi
 from slurmkit.pool.wire.messages import IMPORTED, Binding
 from slurmkit.pool.wire.pickler import Call, is_importable, is_mock
 from slurmkit.pool.wire.values import ATOMIC, containers_among
-from slurmkit.pool.worker.script import bind_class, follow_driver, register_all, update_own
+from slurmkit.pool.worker.script import bind_class, fill_in_place, follow_driver, register_all, update_own
 from slurmkit.pool.worker.unsent import Unsent
 
 TABLE_BYTES = 1 << 16
@@ -61,11 +62,35 @@ def _mutable(values: dict[str, Any], probes: list[Probe]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if not code.cannot_change(value, probes)}
 
 
+def _assigned_attribute(owner: object, name: str, absent: object) -> Any:
+    """Return what assigning to an attribute of a library's object has set. It may be a property, but is no method."""
+    if name in (own := getattr(owner, "__dict__", {})):
+        return own[name]
+    is_inherited = isinstance(owner, type) or isinstance(getattr(type(owner), name, None), FunctionType)
+    return absent if is_inherited or type(owner) is ModuleType else getattr(owner, name, absent)
+
+
+class _Items:
+    """It is pickled as a plain dictionary. A library's own kind may be slow to read, or fail to load."""
+
+    def __init__(self, table: dict[Any, Any]) -> None:
+        self._table = table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(dict.items(self._table))
+
+
 def _read_global(namespace: Namespace, name: str) -> _Reading:
-    value = namespace.variables.get(name, ABSENT)
+    owner = namespace.value
+    get: Any = functools.partial(_assigned_attribute, owner) if namespace.is_a_librarys else namespace.variables.get
+    value, is_in_place = get(name, ABSENT), namespace.in_place.get(name, ABSENT)
     values = {} if value is ABSENT else {name: value}
-    probes: list[Probe] = [(namespace.variables.get, name, value), (vars(namespace).get, "value", namespace.value)]
-    return _Reading(values, None, _mutable(values, probes), probes)
+    probes: list[Probe] = [(get, name, value), (vars(namespace).get, "value", owner)]
+    probes += [(namespace.in_place.get, name, is_in_place)] if namespace.is_a_librarys else []
+    methods = Call(fill_in_place, namespace.token, name) if is_in_place is True else None
+    if methods and isinstance(value, dict) and type(value) is not dict and not isinstance(value, OrderedDict):
+        values = {name: _Items(value)}
+    return _Reading(values, methods, _mutable(values, probes), probes)
 
 
 def _read_class(namespace: Namespace, pickling: Pickling) -> _Reading:
@@ -244,6 +269,7 @@ class Entry:
             self.is_whole, self._quick_digest = False, None
         before, self._digest = self._digest, digest_of(self.pickle.data) if self.pickle else ()
         is_rebound = not old or not self.reading or _are_rebound(old.values, self.reading.values)
+        is_rebound &= not self.namespace.is_a_librarys  # a property may give a new object each time
         is_rebound |= lent is not None and lent is not self.lendable
         return before is not None and (is_rebound or before != self._digest)
 

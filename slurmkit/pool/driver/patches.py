@@ -1,62 +1,149 @@
-"""The attributes of installed libraries that the user's code assigns to, which travel as its own globals do."""
+"""The state of installed libraries that the user's code may change, which travels as its own globals do.
+
+That is what the code assigns to, patches or changes in place, and what the libraries' setters do that it calls.
+"""
 
 from __future__ import annotations
 
+import inspect
+import re
 import sys
 from collections.abc import Iterator
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from slurmkit.pool.driver.code import is_users
-from slurmkit.pool.driver.statements import (
-    GLOBALS,
-    follow,
-    paths_in,
-    statements_of,
+from slurmkit.pool.driver.places import Place, Scope, place_named, place_within
+from slurmkit.pool.driver.statements import Steps, has_a_call, names_among, paths_in, quoted_in, statements_of
+from slurmkit.pool.wire.functions import functions_within
+from slurmkit.pool.wire.settings import SETTERS
+from slurmkit.pool.wire.values import ATOMIC, TABLES
+
+SETTER_DEPTH = 4
+_SETTER = re.compile(r"_*(?i:(re)?set|(un)?register|add_|enable|disable|use|configure|install|update|apply|rc\b|rc_)")
+_FOR_ONE_PROCESS = re.compile("(?i)thread|seed|device|log|verbos|level")
+_CHANGES_A_TABLE = frozenset("add append clear discard extend insert pop remove setdefault update".split())
+# Each process has its own state of these, apart from what `SETTINGS` carries.
+_OWN_STATE = frozenset(
+    """asyncio atexit concurrent decimal faulthandler fcntl gc importlib locale logging mpmath multiprocessing os pytest
+    random resource signal site slurmkit termios threading time tracemalloc tty warnings""".split()
 )
-from slurmkit.pool.wire.pickler import is_importable
-from slurmkit.pool.wire.values import ATOMIC
 
 
-class Assigned(NamedTuple):
-    """An attribute of a library's module or class that the user's code assigns to."""
+class LibraryState(NamedTuple):
+    """The attribute `name` of what the attributes `path` lead to from a library's module."""
 
-    owner: Any
+    module: str
+    path: tuple[str, ...]
     name: str
+    is_in_place: bool = False  # whether its object is changed, and not replaced
+    must_be_named: bool = False  # by a task's code. A mock of `time.sleep` would otherwise stop the worker's own.
+    is_opaque: bool = False  # whether it is only a setter that does not show what it sets, as one in C does not
 
 
-def is_a_librarys(value: object) -> bool:
-    """Whether it is a module or class that is neither the user's nor `sys`, whose attributes are a process's own."""
-    module = sys.modules.get(value.__module__) if isinstance(value, type) else value
-    return isinstance(module, ModuleType) and module is not sys and not is_users(vars(module))
+_PANDAS_OPTIONS = LibraryState("pandas._config.config", (), "_global_config", is_in_place=True)
+_PANDAS_SETTERS = frozenset({"set_option", "option_context", "options"})
 
 
-def _imported_by(code: CodeType) -> list[Any]:
-    """List what the code's own `import` statements give."""
-    found: list[Any] = []
-    for step in (step for steps in statements_of(code) for step in steps if step.opname.startswith("IMPORT_")):
-        if step.opname == "IMPORT_NAME":
-            found += [sys.modules.get(step.argval.partition(".")[0]), module := sys.modules.get(step.argval)]
-        elif step.opname == "IMPORT_FROM":
-            found.append(follow(module, [step.argval]))
-    return found
+def _is_shared(place: Place) -> bool:
+    return bool(place.module) and place.module.partition(".")[0] not in _OWN_STATE
 
 
-def assigned_in_libraries(code: CodeType, variables: dict[str, Any]) -> Iterator[Assigned]:
-    """Yield what the code assigns to, as by `Image.MAX_IMAGE_PIXELS = None`, `constants.g *= 2` or `setattr`."""
-    for steps in statements_of(code):
-        paths, name = list(paths_in(steps)), steps[-1].argval
-        if is_computed := steps[0].argval == "setattr":
-            paths = paths[1:2]
-        elif steps[-1].opname == "STORE_ATTR":
-            paths = [path for path in paths if path[-1] is steps[-2]] or [path[:-1] for path in paths[:1] if path[1:]]
-        else:
-            continue
-        for first, *rest in paths:
-            is_global = first.opname in GLOBALS
-            for start in [variables.get(first.argval)] if is_global else _imported_by(code):
-                owner = follow(start, (step.argval for step in rest))
-                if is_a_librarys(owner) and (isinstance(owner, ModuleType) or is_importable(owner)):
-                    public = (key for key, value in vars(owner).items() if key[0] != "_" and type(value) in ATOMIC)
-                    names = public if is_computed else [name] if is_global or name in vars(owner) else []
-                    yield from (Assigned(owner, each) for each in names)
+def _attribute_of(owner: Place, name: str) -> Iterator[LibraryState]:
+    is_known = bool(owner.module) if owner.is_a_namespace else _is_shared(owner) and type(owner.value) not in ATOMIC
+    if is_known and not owner.module.startswith("slurmkit"):
+        yield LibraryState(owner.module, owner.path, name)
+
+
+def _in_place(place: Place) -> Iterator[LibraryState]:
+    if _is_shared(place) and not place.is_a_namespace:
+        yield LibraryState(place.module, place.path[:-1], place.path[-1], is_in_place=True)
+
+
+def _assigned(steps: Steps, scope: Scope) -> Iterator[LibraryState]:
+    """Yield what `Image.MAX_IMAGE_PIXELS = None`, `constants.g *= 2` or `rcParams["font.size"] = 9` changes."""
+    paths, last = list(paths_in(steps)), steps[-1]
+    if last.opname == "STORE_GLOBAL":
+        yield from _attribute_of(scope.module, last.argval)
+    elif last.opname in ("STORE_ATTR", "DELETE_ATTR"):
+        owners = [path for path in paths if path[-1] is steps[-2]] or [path[:-1] for path in paths[:1] if path[1:]]
+        for path in owners:
+            yield from _attribute_of(scope.place_at(path), last.argval)
+    is_of_an_item = last.opname == "STORE_ATTR" and steps[-2].opname.startswith("BINARY_")
+    if is_of_an_item or last.opname.endswith(("_SUBSCR", "_SLICE")):
+        for path in paths:
+            if isinstance((place := scope.place_at(path)).value, TABLES):
+                yield from _in_place(place)
+
+
+def _patched(steps: Steps, scope: Scope) -> Iterator[LibraryState]:
+    """Yield what `setattr`, `mock.patch` or pytest's `monkeypatch` changes."""
+    quoted, places = quoted_in(steps, scope.code), [scope.place_at(path) for path in paths_in(steps)]
+    if not names_among(steps).isdisjoint(("dict", "setitem")):
+        for table in (*places[1:], *map(place_named, quoted)):
+            yield from _in_place(table) if isinstance(table.value, TABLES) else ()
+        return
+    targets = [(place_named(owner), name) for owner, _, name in (text.rpartition(".") for text in quoted) if owner]
+    for owner in places[1:2]:
+        public = (
+            key for key, it in getattr(owner.value, "__dict__", {}).items() if key[0] != "_" and type(it) in ATOMIC
+        )
+        named = [text for text in quoted if inspect.getattr_static(owner.value, text, owner) is not owner]
+        targets += [(owner, name) for name in named or (public if steps[0].argval == "setattr" else ())]
+    for owner, name in targets:
+        is_for_a_test = steps[0].argval != "setattr" and _is_pythons_own(owner.module)
+        yield from (state._replace(must_be_named=is_for_a_test) for state in _attribute_of(owner, name))
+
+
+def _is_pythons_own(module: str) -> bool:
+    return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
+
+
+def _set_by(path: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
+    """Yield what a call of a library's setter changes."""
+    called, owner = scope.place_at(path), scope.place_at(path[:-1]) if path[1:] else Place(None)
+    if type(called.value) is MethodType:  # as `calendar.setfirstweekday` is
+        owner = place_within(sys.modules.get(called.module), called.value.__self__)
+    if owner.module and not owner.is_a_namespace:
+        yield from _in_place(owner)
+        return
+    is_of_a_class = isinstance(called.value, classmethod) or type(called.value) is MethodType
+    for function in functions_within(getattr(called.value, "__func__", called.value)) if depth else ():
+        if isinstance(function, FunctionType) and _is_shared(place_named(str(function.__globals__.get("__name__")))):
+            yield from _changed_by(
+                Scope(function.__code__, function.__globals__, owner if is_of_a_class else None), depth - 1
+            )
+
+
+def _called(steps: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
+    for path in list(paths_in(steps))[:1]:
+        name = path[-1].argval
+        if name in _CHANGES_A_TABLE and path[1:] and isinstance((table := scope.place_at(path[:-1])).value, TABLES):
+            yield from _in_place(table)
+        elif _SETTER.match(name) and not _FOR_ONE_PROCESS.search(name) and name not in SETTERS:
+            found = list(_set_by(path, scope, depth))
+            yield from found
+            if not found and not scope.module.module and _is_shared(called := scope.place_at(path)):
+                yield LibraryState(called.module, called.path[:-1], name, is_opaque=True)
+
+
+def _changed_by(scope: Scope, depth: int) -> Iterator[LibraryState]:
+    for steps in statements_of(scope.code):
+        names, last = names_among(steps), steps[-1].opname
+        if last.startswith(("STORE_", "DELETE_")):
+            yield from _assigned(steps, scope)
+        if not _PANDAS_SETTERS.isdisjoint(names) and any(
+            scope.place_at(path[:1]).module.startswith("pandas") for path in paths_in(steps)
+        ):
+            yield _PANDAS_OPTIONS
+        elif not scope.module.module and not names.isdisjoint(("patch", "setattr", "setitem")):
+            yield from _patched(steps, scope)
+        elif has_a_call(steps) and (last == "POP_TOP" or scope.module.module):
+            yield from _called(steps, scope, depth)
+
+
+def changed_in_libraries(code: CodeType, variables: dict[str, Any]) -> Iterator[LibraryState]:
+    """Yield what the user's code may change, with the bodies of its classes."""
+    yield from _changed_by(Scope(code, variables), SETTER_DEPTH)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType) and not inner.co_flags & inspect.CO_OPTIMIZED:
+            yield from changed_in_libraries(inner, variables)

@@ -1,4 +1,4 @@
-"""What a task's code may ask for that no worker can have as the driver does: addresses, hashes and seeded numbers."""
+"""What a task's code may ask for that no worker can have as the driver does: addresses, hashes and hidden state."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import subprocess
 import sys
 from typing import Any
 
+from slurmkit.pool.driver.patches import LibraryState
 from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.wire.hashes import PROBE
 from slurmkit.pool.wire.views import arrays_within
@@ -60,9 +61,11 @@ class Doubts:
 
     def __init__(self) -> None:
         self._minds_hashes = self._minds_seeds = True
+        self._told: set[LibraryState] = set()
 
     def look(self, found: Reach, driver_has_seeded: bool) -> None:
         names, modules = found.sure_names, {module.__name__ for module in found.modules}
+        self._look_at_libraries(found)
         if self._minds_hashes and names.calls_hash:
             self._minds_hashes = False
             if not _hashes_as_we_do(os.environ.get("PYTHONHASHSEED")):
@@ -77,3 +80,18 @@ class Doubts:
                 "the driver's random.seed() does not reach the workers, so tasks draw other numbers in each run. "
                 "To repeat a run, pass each task a seed or a generator, as in pool.map(simulate, rng.spawn(100))"
             )
+
+    def _look_at_libraries(self, found: Reach) -> None:
+        """Warn of state that cannot travel, in a library that the tasks use and do not set up themselves."""
+        for state in [state for state in found.unsent if state not in self._told]:
+            package = state.module.partition(".")[0]
+            if state.name in found.names.every:
+                self._told.add(state)
+            elif package in found.packages():
+                self._told.add(state)
+                name = ".".join((state.module, *state.path, state.name))
+                change = f"call of {name}()" if state.is_opaque else f"change to {name}"
+                logger.warning(
+                    f"the driver's {change} does not reach the workers, which import {package} afresh. "
+                    "If the tasks depend on it, make it in the pool's initializer too"
+                )

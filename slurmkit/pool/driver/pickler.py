@@ -31,9 +31,11 @@ from slurmkit.pool.wire.values import containers_among, containers_pickled, lend
 from slurmkit.pool.wire.views import Links, arrays_within, links_among
 from slurmkit.pool.worker import script as worker
 from slurmkit.pool.worker.generators import module_generator, watch
+from slurmkit.pool.worker.libraries import Attributes
 
 MOST_CLASSES = 1024
 CONSTANT_FUNCTION_BYTES = 1 << 16
+_NAMESPACES = (ModuleType, type)
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FUNCTION_ATTRIBUTES = """__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __annotations__
     __dict__""".split()
@@ -43,10 +45,13 @@ _Pickler = TypeVar("_Pickler", bound="TaskPickler")
 class Namespace:
     """Something whose names a task can reach: the script's globals, a class, or a module or function of the user's."""
 
-    def __init__(self, kind: int, value: Any, made: Pickle) -> None:
-        self.kind, self.value, self.made = kind, value, made
+    def __init__(self, kind: int, value: Any, made: Pickle, is_a_librarys: bool = False) -> None:
+        self.kind, self.value, self.made, self.is_a_librarys = kind, value, made, is_a_librarys
         self.token = new_token(value if kind in (CLASS, ENUM) else self)
         self.entries: dict[str, Any] = {}  # for `ScriptWatcher`
+        self.in_place: dict[
+            str, bool
+        ] = {}  # the names of a library's objects that a worker fills, and does not replace
 
     @property
     def variables(self) -> Mapping[str, Any]:
@@ -172,12 +177,20 @@ class Pickling:
         After a reload, the same name has a new object.
         """
         key = (value.__name__, "") if isinstance(value, ModuleType) else (value.__module__, value.__qualname__)
+        return self._imported_as(key, value)
+
+    def in_a_library(self, value: Any, module: str, attributes: str) -> Namespace:
+        """Return the namespace of a library's module, or of what its `attributes` lead to."""
+        return self._imported_as((module, attributes), value, is_a_librarys=True)
+
+    def _imported_as(self, key: tuple[str, str], value: Any, is_a_librarys: bool = False) -> Namespace:
         if not (found := self._namespaces.get(key)):
-            found = self._namespaces[key] = Namespace(IMPORTED, value, NOTHING)
+            found = self._namespaces[key] = Namespace(IMPORTED, value, NOTHING, is_a_librarys)
         if found.value is not value or found.made is NOTHING:
             file = getattr(sys.modules.get(key[0].partition(".")[0]), "__file__", None)
             path = file if file and os.path.isabs(file) else None
-            found.value, found.made = value, self._dump_whole(Call(worker.imported, *key, path))
+            made, is_an_object = Call(worker.imported, *key, path), is_a_librarys and not isinstance(value, _NAMESPACES)
+            found.value, found.made = value, self._dump_whole(Call(Attributes, made) if is_an_object else made)
         return found
 
     def add_class(self, kind: type, make: Callable[..., type], arguments: tuple[Any, ...]) -> Namespace:

@@ -8,9 +8,10 @@ from types import ModuleType
 
 from slurmkit.pool.driver import code
 from slurmkit.pool.driver.entries import Entry
-from slurmkit.pool.driver.patches import Assigned
+from slurmkit.pool.driver.patches import LibraryState
 from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
-from slurmkit.pool.wire.messages import IMPORTED, SCOPE
+from slurmkit.pool.driver.statements import follow
+from slurmkit.pool.wire.messages import SCOPE
 
 _IMPORTERS = frozenset({"import_module", "__import__", "__main__"})
 
@@ -49,16 +50,18 @@ class Reach:
     ) -> None:
         self._pickling, self._read, self._in_queries = pickling, read, in_queries
         self.entries: dict[Entry, None] = {}  # in the order in which they were reached
-        self.guesses: set[Entry] = set()  # that only a computed name could reach
+        self.guesses: set[Entry] = set()  # that only a computed name or a library's code could reach
         self.namespaces: set[Namespace] = set()
         self.open_namespaces: set[Namespace] = set()  # in which the code may look up any name
         self.modules: set[ModuleType] = set()
         self.submodules: set[str] = set()
         self.subclasses: dict[type, list[type]] = {}  # if the code asks for any
+        self.unsent: list[LibraryState] = []
         self.uses: list[Uses] = []
         self.names = code.NO_NAMES  # of all that code together
         self._waiting, self._visited = list(start), set[Hashable]()
         self._loose = {item for item in self._waiting if isinstance(item, ModuleType)}  # held other than by a name
+        self._mocks: list[LibraryState] = []  # that no code has named so far
         self._is_guessing = False
         self._follow()
         self._is_guessing, self.sure_names = True, self.names
@@ -69,14 +72,21 @@ class Reach:
                     self._add(namespace, name)
             self._follow()
 
+    def packages(self) -> set[str]:
+        """Name the packages that the code has or imports a part of."""
+        values = (it for entry in self.entries if entry.reading for it in entry.reading.values.values())
+        owners = (getattr(it if callable(it) else type(it), "__module__", "") for it in values)
+        modules = (*(module.__name__ for module in self.modules), *self.names.imports, *map(str, owners))
+        return {name.partition(".")[0] for name in modules}
+
     def _add(self, namespace: Namespace, name: str) -> None:
         if not (entry := namespace.entries.get(name)):
             entry = namespace.entries[name] = Entry(namespace, name)
         if entry not in self.entries:
             self.entries[entry] = None
-            if self._is_guessing:
+            if is_a_guess := self._is_guessing or namespace.is_a_librarys:
                 self.guesses.add(entry)
-            self._read(entry, self._is_guessing)
+            self._read(entry, is_a_guess)
             further = [item for each in (entry.pickle, entry.reading) if each for item in each.reach]
             self._waiting += [namespace, *further]
             if not _module_in(entry):
@@ -95,16 +105,26 @@ class Reach:
         elif isinstance(item, Namespace):
             self.namespaces.add(item)
             self._waiting += item.made.reach
-            is_a_librarys = item.kind == IMPORTED and not code.is_own(
-                sys.modules.get(getattr(item.value, "__module__", ""))
-            )
-            if item.kind != SCOPE and not isinstance(item.value, ModuleType) and not is_a_librarys:
+            if item.kind != SCOPE and not isinstance(item.value, ModuleType) and not item.is_a_librarys:
                 self._add(item, "")
         elif isinstance(item, ModuleType):
             self.modules.add(item)
             self._waiting += [self._pickling.imported(item)] if code.is_own(item) else ()
-        elif isinstance(item, Assigned):
-            self._add(self._pickling.imported(item.owner), item.name)
+        elif isinstance(item, LibraryState):
+            self._add_library_state(item)
+
+    def _add_library_state(self, state: LibraryState) -> None:
+        if state.is_opaque:
+            self.unsent.append(state)
+        elif state.must_be_named and state.name not in self.names.every:
+            self._mocks.append(state)
+        elif (owner := follow(sys.modules.get(state.module), state.path)) is not None:
+            namespace = self._pickling.in_a_library(owner, state.module, ".".join(state.path))
+            if state.is_in_place:
+                namespace.in_place[state.name] = True
+            self._add(namespace, state.name)
+            if not namespace.entries[state.name].pickle:
+                self.unsent.append(state)
 
     def _follow(self) -> None:
         while self._waiting:
@@ -113,6 +133,9 @@ class Reach:
                     self._visit(item)
             self.names = code.joined(uses.names for uses in self.uses)
             self._follow_attributes()
+            mocks, self._mocks = self._mocks, []
+            for state in mocks:
+                self._add_library_state(state)
             if "__subclasses__" in self.names.every:
                 self._follow_subclasses()
 

@@ -13,13 +13,14 @@ import sys
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Set
 from contextlib import suppress
+from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import Names, is_own, is_users, names_in
 from slurmkit.pool.driver.effects import MODULE_SEED, Effect, Known, combined, effects_in
 from slurmkit.pool.driver.loops import Loop, Path, fixed_parameters, has_repeats, loops_in, mark_of
-from slurmkit.pool.driver.patches import Assigned, assigned_in_libraries
+from slurmkit.pool.driver.patches import LibraryState, changed_in_libraries
 from slurmkit.pool.driver.statements import follow
 
 MOST_CODE_OBJECTS = 4096
@@ -149,7 +150,7 @@ class Resets:
         self.known: Known = {}  # clear it when a module is reloaded
         self._of_tasks: set[Names] = set()  # by which the tasks' code is known
         self._handed_on: set[tuple[CodeType, frozenset[str]]] = set()  # with what each resets
-        self.in_libraries: frozenset[Assigned] = frozenset()
+        self.in_libraries: frozenset[LibraryState] = frozenset()
         self.in_queries: frozenset[str] = frozenset()
         self._modules = {"__main__"}  # that have been looked at
         self._module_count = 0
@@ -165,13 +166,13 @@ class Resets:
         self.has_seeded |= MODULE_SEED in effect.altered
 
     def _read_new_modules(self) -> None:
-        """Note what the user's modules have assigned to as they were imported. No worker may import them."""
+        """Note what the user's modules have changed in libraries as they were imported. No worker may import them."""
         modules, self._module_count = sys.modules.copy(), len(sys.modules)
         for name in modules.keys() - self._modules:
             if is_own(module := modules[name]):
                 with suppress(Exception):  # its file may have been edited or removed
-                    code = module.__spec__.loader.get_code(name)  # type: ignore[union-attr]
-                    self.in_libraries |= frozenset(assigned_in_libraries(code, vars(module)))
+                    code = SourceFileLoader(name, str(module.__file__)).get_code(name)  # pytest's loader gives none
+                    self.in_libraries |= frozenset(changed_in_libraries(code, vars(module)) if code else ())
         self._modules.update(modules)
 
     def _unseen(self, wanted: Set[str]) -> Iterator[Effect]:

@@ -54,6 +54,13 @@ def names_among(steps: Steps) -> frozenset[str]:
     return frozenset(step.argval for step in steps if step.opname in NAMED)
 
 
+def quoted_in(steps: Steps, code: CodeType) -> frozenset[str]:
+    """Return the statement's quoted text, and the names of its keyword arguments."""
+    constants = [code.co_consts[step.arg or 0] for step in steps if step.opname in ("LOAD_CONST", "KW_NAMES")]
+    texts = (part for each in constants for part in (each if type(each) is tuple else [each]))
+    return frozenset(text for text in texts if type(text) is str)
+
+
 def has_a_call(steps: Steps) -> bool:
     return any(step.opname.startswith("CALL") for step in steps)
 

@@ -174,6 +174,7 @@ class Submitter:
     def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
         with self.lock:
             try:
+                self.watcher.note_resets()
                 # What it keeps in a global is never loaded again, so all that tasks may borrow is offered now.
                 pickled, script = self.pickle_call(function, tuple(args), {}, lends_to=ANY_ARGUMENTS)
             except Exception as why:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copyreg
+import functools
+import importlib
 import io
+import os
 import pickle
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, is_plain_array, reduce_exactly, reduce_small
@@ -19,6 +22,7 @@ from slurmkit.pool.wire.views import Links, arrays_within, links_among, may_over
 MOST_TYPES = 4096
 NEW_INSTANCE = copyreg.__newobj__  # type: ignore[attr-defined]
 _REDUCED_BY_CLOUDPICKLE = {"builtins", "_io", "logging", "_weakrefset", "typing", "abc", "dataclasses"}
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(functools.__file__), "")
 _NATIVE = (BuiltinFunctionType, range, complex, slice)
 TOO_DEEP = (
     "its objects are nested or linked too deeply. Keep them in a list and link them by index, "
@@ -54,6 +58,30 @@ def is_sent_by_value(module: str) -> bool:
         return True
     registered = sys.modules["cloudpickle"].list_registry_pickle_by_value() if "cloudpickle" in sys.modules else ()
     return any(f"{module}.".startswith(f"{name}.") for name in registered)
+
+
+@functools.cache
+def is_own_file(path: str) -> bool:
+    """Whether it is a file of the user's project, and not of an installed library."""
+    installed = "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
+    return path.endswith(".py") and not installed
+
+
+@functools.lru_cache(maxsize=1)
+def _sentinels_of_libraries(_modules: int) -> dict[int, tuple[object, str, str]]:
+    """List each bare `object()` that a library has as a global, with its module and name, by its id."""
+    found: dict[int, tuple[object, str, str]] = {}
+    for name, module in sys.modules.copy().items():
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if isinstance(file, str) and not is_own_file(file) and not is_sent_by_value(name):
+            for key, value in vars(module).copy().items():
+                if type(value) is object:
+                    found.setdefault(id(value), (value, name, key))
+    return found
+
+
+def _sentinel(module: str, name: str) -> object:
+    return getattr(importlib.import_module(module), name)
 
 
 def is_mock(value: object) -> bool:
@@ -162,6 +190,9 @@ class ValuePickler(pickle.Pickler):
             return self.reduce_if_linked(value) or reduce_exactly(value) or NotImplemented
         if kind is FunctionType or issubclass(kind, type):
             return NotImplemented if is_importable(value) else self.reduce_by_value(value)
+        if kind is object:
+            place = _sentinels_of_libraries(len(sys.modules)).get(id(value))
+            return (_sentinel, place[1:]) if place else NotImplemented
         if issubclass(kind, BaseException) and _is_rebuilt_by_its_init(kind):
             return _make_exception, (kind, value.args), vars(value), None, None, _fill_instance
         # cloudpickle has reducers only for Python's own types, and is slow to import.

@@ -185,6 +185,8 @@ SETTINGS = {
         lambda jax, is_on: jax.config.update("jax_enable_x64", is_on),
     ),
 }
+# The libraries' functions that change these.
+SETTERS = frozenset("seterr set_printoptions set_config set_default_dtype set_grad_enabled".split())
 
 
 class SettingsReader:

@@ -9,6 +9,7 @@ import itertools
 import operator
 import pickle
 import sys
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 from slurmkit.pool.wire.functions import CachedFunction
 
 ATOMIC = frozenset({int, float, complex, bool, str, bytes, type(None)})
+TABLES = (OrderedDict, dict, list, set, deque)  # each before its bases
 LONGEST_FLAT = 64  # a longer container is pickled sooner than it is looked through
 SMALL_ARRAY_BYTES = 4096
 

@@ -30,8 +30,8 @@ class ResultPickler(ValuePickler):
     def reduce(self, value: Any) -> Any:
         if token := script.token_of(value):
             return originals.original, (token,)
-        if type(value) is object:
-            return (originals.original_global, key) if (key := script.key_of(value)) else NotImplemented
+        if type(value) is object and (key := script.key_of(value)):
+            return originals.original_global, key
         return super().reduce(value)
 
 

@@ -28,6 +28,7 @@ from slurmkit.pool.wire.values import is_constant
 from slurmkit.pool.wire.views import arrays_within
 from slurmkit.pool.worker import generators
 from slurmkit.pool.worker.digests import counterparts, pickles_alike
+from slurmkit.pool.worker.libraries import overwrite
 
 Key = tuple[int, str]  # a namespace's token, and a name in it
 _Loaded = tuple[Binding, dict[str, Any], list[Any]]  # with its values, and what it has to lend
@@ -58,6 +59,7 @@ _unused_main: list[dict[str, Any]] = []
 _held: dict[Key, _Held] = {}
 lendable: dict[Key, list[Any]] = {}  # the objects in each global that an argument may be, or be a view of
 _replaced: dict[Key, tuple[dict[str, Any], Any, Any]] = {}  # a module's variables, its own value, and the driver's
+_in_place: set[Key] = set()  # a library's objects, which its other modules may hold too
 _initialized: set[Key] = set()
 _spoiled: set[Key] = set()  # of those, the ones that a task has changed through its argument
 _made: list[Any] = []  # the current script's namespaces, which must stay alive
@@ -133,7 +135,7 @@ def namespace(token: int) -> Any:
 
 
 def _variables_of(owner: Any) -> dict[str, Any]:
-    return owner.variables if isinstance(owner, ScriptGlobals) else vars(owner)
+    return owner.variables if isinstance(owner, ScriptGlobals) else getattr(owner, "__dict__", {})
 
 
 def global_value(token: int, name: str) -> Any:
@@ -224,6 +226,10 @@ def make_cached_property(function: Callable[..., Any], name: str) -> Any:
 def register_all(dispatcher: Any, registry: dict[type, Any]) -> None:
     for kind, function in registry.items():
         dispatcher.register(kind, function)
+
+
+def fill_in_place(token: int, name: str) -> None:
+    _in_place.add((token, name))
 
 
 def update_own(token: int, name: str, parts: dict[Any, Any], left: dict[Any, str]) -> Any:
@@ -333,10 +339,10 @@ def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> Non
     owner = _namespaces[binding.namespace]
     if binding.namespace in _bare_attributes:
         bind_class(binding.namespace, values, replaces_all=False)
-    elif not binding.name or isinstance(owner, type):
+    elif not binding.name or type(owner) not in (ScriptGlobals, ModuleType):
         for name, value in values.items():
             setattr(owner, name, kept.get(id(value), value))
-        if binding.name and not values and binding.name in vars(owner) and binding.changed:
+        if binding.name and not values and binding.name in _variables_of(owner) and binding.changed:
             delattr(owner, binding.name)
     elif values:
         variables, value = _variables_of(owner), kept.get(id(values[binding.name]), values[binding.name])
@@ -355,7 +361,7 @@ def _own_equals(loaded: list[_Loaded], imports: Container[int]) -> dict[int, Any
         for name, copy in values.items():
             owner = _namespaces[binding.namespace]
             if not is_constant(copy) and type(copy) is not CodeType:
-                own = vars(owner).get(name, getattr(owner, name, None))
+                own = _variables_of(owner).get(name, getattr(owner, name, None))
                 if own is not copy and not pickles_alike(own, copy):
                     return {}
                 inner = counterparts(own, copy) if own is not copy and any(it is not copy for it in objects) else {}
@@ -363,6 +369,16 @@ def _own_equals(loaded: list[_Loaded], imports: Container[int]) -> dict[int, Any
                     return {}
         if values and not found.keys() >= set(map(id, objects)):
             return {}
+    return found
+
+
+def _fill_own(loaded: list[_Loaded]) -> dict[int, Any]:
+    """Give a library's own objects the contents of the driver's. Returns them by the ids of their copies."""
+    found: dict[int, Any] = {}
+    for binding, values, _ in (each for each in loaded if each[0][:2] in _in_place and each[1]):
+        own, copy = _variables_of(_namespaces[binding.namespace]).get(binding.name), values[binding.name]
+        if isinstance(own, type(copy)) and own is not copy and overwrite(own, copy):
+            found[id(copy)] = own
     return found
 
 
@@ -385,7 +401,7 @@ def _load(
     finally:
         _is_resetting = was_resetting
     loaded = [each for each in zip(bindings, (values for _, values in payloads), lists) if each[0] in stale]
-    kept = {} if watched else _own_equals(loaded, imports)
+    kept = ({} if watched else _own_equals(loaded, imports)) or _fill_own(loaded)
     for binding, values, objects in loaded:
         _bind(binding, values, kept)
         lendable[binding[:2]] = [kept.get(id(each), each) for each in objects] if kept else objects
