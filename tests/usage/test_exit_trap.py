@@ -1,6 +1,7 @@
 """The line of `slurmkit usage --trap` in real shells. tests/cluster/test_usage.py runs it in jobs."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -58,9 +59,10 @@ def test_a_trap_that_exits_keeps_its_say(shell, ending, status):
 
 
 @pytest.mark.parametrize("shell", SHELLS)
-def test_a_script_that_is_stopped_still_reports(shell):
-    status, lines = run(shell, "@; kill $$; echo more")
-    assert (status, lines) == (-15, ["report 143" if shell == "dash" else "report 128"])
+def test_a_script_that_is_stopped_does_not_wait_for_its_command(shell):
+    gone = "for _ in $(seq 50); do grep -qs 'State:.[RS]' /proc/$PPID/status || exit; sleep 0.1; done; echo waited"
+    status, lines = run(shell, f"@; sh -c {shlex.quote(f'kill $PPID; {gone}')}; echo more")
+    assert (status, lines) == (-15, [] if shell == "dash" else ["report 128"])
 
 
 @pytest.mark.parametrize("shell", BASHES)

@@ -11,10 +11,10 @@ _KEPT = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")
 # The script's own trap runs first, so that the report neither delays it nor leaves its work out. It sees the script's
 # $?, and `&& :` keeps `set -e` from ending the trap there. If the traps cannot be listed, they are left alone.
 #
-# A trap for a signal would wait for the script's foreground command, so bash gets none. It runs its EXIT trap as a
+# A trap for a signal would wait for the script's foreground command, so none is set. bash runs its EXIT trap as a
 # signal kills it, but with the $? of its last command. So a subshell signals itself to tell. Normally it dies after
 # that `kill` has complained of `none`. One of a dying bash dies at once, or before bash 5.2 survives.
-# sh runs no EXIT trap on a signal, so it reports from a trap for TERM, and then dies of that.
+# sh runs no EXIT trap on a signal, and so gives no report then.
 #
 # Under `set -e`, a failure in the script's own trap ends the shell. In bash, a trap for ERR reports before that.
 _CODE = r"""
@@ -25,7 +25,7 @@ _slurmkit_report() {
   (cd / && @REPORT@ --exit-status "$1") || :
 }
 _slurmkit_note() {
-  case $2 in EXIT) _slurmkit_own=$1 ;; ERR) _slurmkit_on_error=$1 ;; *TERM) _slurmkit_traps_term=1 ;; esac
+  case $2 in EXIT) _slurmkit_own=$1 ;; ERR) _slurmkit_on_error=$1 ;; esac
 }
 _slurmkit_is_dying() {
   [ -n "${BASHPID-}" ] || return 1
@@ -46,8 +46,7 @@ _slurmkit_report_before_exit() {
     builtin exit "$_slurmkit_status"
   }'
 }
-_slurmkit_own= _slurmkit_traps_term=${BASH_VERSION-}
-_slurmkit_list=
+_slurmkit_own= _slurmkit_list=
 if [ "$(exec /bin/sh -c 'echo $PPID')" != $$ ]; then
   echo 'slurmkit: There will be no report, as `usage --trap` is in a subshell. Move it to the top of the script.' >&2
 elif _slurmkit_list=$(command -p mktemp 2>/dev/null || command -p mktemp -p /tmp) &&
@@ -64,7 +63,6 @@ fi
 (exit "$_slurmkit_status") && :
 '"$_slurmkit_own"'
 _slurmkit_report "$_slurmkit_status"' EXIT
-  [ -n "$_slurmkit_traps_term" ] || trap '_slurmkit_report 143; trap - TERM; kill -s TERM $$' TERM
 fi
 [ -z "$_slurmkit_list" ] || command -p rm -f "$_slurmkit_list" || :
 """
