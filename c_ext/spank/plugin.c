@@ -136,7 +136,7 @@ static long python_cpu_count(long share, const char *setting) {
 int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
     uint32_t step = 0;
     if (spank_get_item(spank, S_JOB_STEPID, &step)) return ESPANK_SUCCESS;
-    sk_watcher_note_schedule(spank);
+    sk_watcher_note_script(spank);
     forget_inherited(spank);
     bool is_task = step < FIRST_NAMED_STEP;
     long share = applies(spank, count, arguments) ? sk_share(spank, is_task) : 0;

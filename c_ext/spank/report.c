@@ -116,7 +116,7 @@ static job_run run_of(const batch_job *job, const meter *used) {
         .cpus = job->cpus,
         .out_of_memory = job->had_memory_kill,
         .out_of_time = out_of_time,
-        .cut_short = (job->wait_status || job->had_failed_srun) && !out_of_time,
+        .cut_short = (job->wait_status || job->had_failed_srun || job->output_shows_crash) && !out_of_time,
         .restarted = job->restarted,
         .signal_seconds = job->signal_seconds,
         .memory_is_per_cpu = job->memory_is_per_cpu,
@@ -147,7 +147,8 @@ static void ask_for_memory(page *out, const char *option, long long mib) {
 }
 
 static bool is_condition(const char *remark) {
-    return !strcmp(remark, REMARK_REPLACES_MEM_PER_CPU) || !strcmp(remark, REMARK_UNKNOWN_SIGNAL);
+    return !strcmp(remark, REMARK_REPLACES_MEM_PER_CPU) || !strcmp(remark, REMARK_UNKNOWN_SIGNAL) ||
+           !strcmp(remark, REMARK_UNSEEN_CRASH);
 }
 
 static void say_suggestion(page *out, const batch_job *job, const meter *used) {
@@ -161,11 +162,15 @@ static void say_suggestion(page *out, const batch_job *job, const meter *used) {
     for (size_t i = 0; i < next.remark_count; i++)
         if (is_condition(next.remarks[i])) say(out, "slurmkit:   # %s\n", next.remarks[i]);
     size_t room = MOST_REMARKS;
+    if (job->output_shows_crash) {
+        say(out, "slurmkit: Its output seems to show a failure. `slurmkit why %lld` says more.\n", job->id);
+        room--;
+    }
     if (next.minutes && job->limit_seconds == UNKNOWN) {
         say(out, "slurmkit: If its --time is lower than that already, keep it.\n");
         room--;
     }
-    if (job->nodes > 1) {
+    if (job->nodes > 1 && !job->output_shows_crash) {
         say(out, "slurmkit: The other nodes are not seen from here, so CPUs and memory get no advice. ");
         say(out, "With accounting, `slurmkit usage %lld` has them all.\n", job->id);
         room--;

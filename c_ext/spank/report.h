@@ -16,6 +16,7 @@ typedef struct {
     long long mib_per_cpu;
     bool had_failed_srun;
     long long signal_seconds; /* the lead of its --signal */
+    bool output_shows_crash;
 } batch_job;
 
 /* Returns the length. */

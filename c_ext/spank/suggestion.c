@@ -103,6 +103,7 @@ static void after_success(const job_run *run, suggestion *next) {
     lower_memory(run, next);
     long long minutes = minutes_for(run, next->cpus_per_task);
     if (run->limit_seconds <= 0 || 60 * minutes < run->limit_seconds) next->minutes = minutes;
+    if (next->cpus_per_task || next->mib || next->minutes) remark(next, REMARK_UNSEEN_CRASH);
 }
 
 static void raise_memory(const job_run *run, suggestion *next) {

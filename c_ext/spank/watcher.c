@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "job_output.h"
 #include "report.h"
 #include "share.h"
 #include "signal_lead.h"
@@ -72,6 +73,7 @@ static void write_report(const step_news *steps) {
         job.largest_process_bytes = steps->largest_process_bytes;
     job.had_failed_srun = steps->failed_sruns || listener < 0; /* which might have hidden one */
     job.had_memory_kill = sk_meter_saw_memory_kill(&used);
+    job.output_shows_crash = !job.wait_status && !job.had_failed_srun && sk_output_shows_crash();
     /* slurmstepd's stderr is the job's, which it opened as the user. If the disk is full, nobody can be told. */
     if (write(STDERR_FILENO, report, sk_format_report(&job, &used, report)) < 0) return;
 }
@@ -129,6 +131,7 @@ void sk_watcher_create(uint32_t job_id, uid_t user) {
     schedule = page;
     schedule->signal_seconds = UNKNOWN;
     listener = sk_news_listen(job_id);
+    sk_output_prepare();
     owner = user;
     pthread_condattr_init(&clock);
     pthread_condattr_setclock(&clock, CLOCK_MONOTONIC);
@@ -172,11 +175,12 @@ static long long signal_lead(spank_t spank) {
 }
 
 /* Slurm sets the job's times from 23.02. */
-void sk_watcher_note_schedule(spank_t spank) {
+void sk_watcher_note_script(spank_t spank) {
     if (!schedule) return;
     schedule->start = moment(spank, "SLURM_JOB_START_TIME");
     schedule->end = moment(spank, "SLURM_JOB_END_TIME");
     schedule->signal_seconds = signal_lead(spank);
+    sk_output_hand_over();
 }
 
 static void note_times(void) {

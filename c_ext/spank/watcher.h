@@ -11,6 +11,6 @@
 void sk_watcher_create(uint32_t job_id, uid_t user);
 
 /* These do nothing unless the thread was created. The first runs in the script's process, before its exec. */
-void sk_watcher_note_schedule(spank_t spank);
+void sk_watcher_note_script(spank_t spank);
 void sk_watcher_begin(spank_t spank);
 void sk_watcher_end(spank_t spank);

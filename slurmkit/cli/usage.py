@@ -18,7 +18,7 @@ from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.slurm.clusters import chosen_clusters
 from slurmkit.usage.totals import find
 from slurmkit.usage.totals.exit_trap import trap_code
-from slurmkit.usage.totals.report import Group, Totals, summarize
+from slurmkit.usage.totals.report import Group, Totals
 
 
 def _show(report: Totals | Group, *, as_json: bool, show_all: bool, verbose: bool) -> None:
@@ -98,7 +98,7 @@ def usage(
     elif exit_status is not None:
         raise SlurmkitError("this is not inside a job, so --exit-status has none to report on")
     else:
-        report = summarize(find.last_jobs(clusters), as_one_kind=False)
+        report = report_on(find.last_jobs(clusters), is_one_id=False, as_one_kind=False)
     _show(report, as_json=as_json, show_all=show_all, verbose=verbose)
     if not_found:
         raise not_found

@@ -5,83 +5,61 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from slurmkit.context import here
-from slurmkit.errors import SlurmkitError
-from slurmkit.model.advice import may_lower, suggest
+from slurmkit.model.advice import may_lower
 from slurmkit.model.job import Job
 from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.slurm.clusters import chosen_clusters
 from slurmkit.usage.totals import find
-from slurmkit.usage.totals.report import ACCOUNTING, CGROUP, Group, Measured, Totals, advise, summarize
-from slurmkit.usage.totals.submission import read_signal_lead, with_memory_request
+from slurmkit.usage.totals.report import UNREAD, Group, Measured, Totals, advise, summarize
+from slurmkit.usage.totals.submission import with_submissions
 
 if TYPE_CHECKING:
     from slurmkit.diagnose.ended.messages import Message
 
-
-def _records_of(measured: Measured) -> tuple[Job | None, Job | None]:
-    """Return the controller's record of the job, or else accounting's."""
-    from slurmkit.diagnose.cluster import find_job  # slow to import, and most reports lower nothing
-
-    current, recorded, totals = measured.job, None, measured.totals
-    if not current:
-        with suppress(SlurmkitError):
-            found = find_job(totals.display_id, totals.cluster)
-            current, recorded = (
-                next((job for job in jobs if job.job_id == totals.job_id), None)
-                for jobs in (found.parts, found.recorded)
-            )
-    return current, recorded
+MOST_OUTPUTS = 10_000
+_BYTES_OF_ALL_OUTPUTS, _LEAST_BYTES = 32 << 20, 16 << 10
 
 
-def _crash_of(current: Job | None, recorded: Job | None) -> Message | None:
-    from slurmkit.diagnose.ended.ending import add_output, ending_of
+def _crash_of(current: Job | None, recorded: Job | None, most_bytes: int) -> Message | None:
+    from slurmkit.diagnose.ended.ending import add_output, ending_of  # slow to import, and many reports lower nothing
 
-    add_output(ending := ending_of(current, recorded), None)
-    return next((message for message in ending.messages if message.is_fatal), None)
+    add_output(ending := ending_of(current, recorded), None, most_bytes, has_no_room=lambda _: False)
+    if not (ending.output and ending.output.messages):
+        return None
+    # In a file that an array's tasks share, a crash may be that of any of them.
+    is_shared = ending.job.array_job_id and not ending.has_own_output
+    return next((one for one in (ending.output.messages if is_shared else ending.messages) if one.is_fatal), None)
 
 
-def _submission_of(totals: Totals) -> tuple[str | None, str]:
-    return totals.cluster, totals.display_id.partition("_")[0]
+def _has_output(job: Measured) -> bool:
+    record = job.job or job.recorded
+    return record is not None and not (record.output_path == os.devnull and record.error_path in ("", os.devnull))
 
 
-def _looked_into(jobs: Sequence[Measured]) -> list[Measured]:
-    """Mark the runs that crashed, and add how they were submitted.
-
-    Of many, only the shortest and the longest are looked at, as each costs some requests.
-    """
-    lowering = [at for at, job in enumerate(jobs) if job.run and may_lower(job.run)]
-    lowering.sort(key=lambda at: jobs[at].totals.elapsed_seconds or 0)
-    checked, leads = list(jobs), {}
-    needs_lead = len(jobs) == 1 and jobs[0].run and "unknown_signal" in suggest(jobs[0].run).remarks
-    for at in {0} if needs_lead else {*lowering[:1], *lowering[-1:]}:
-        run, totals = jobs[at].run, jobs[at].totals
-        current, recorded = _records_of(jobs[at])
-        if not run or not (record := current or recorded):
-            continue
-        if crash := _crash_of(current, recorded):
-            totals.notes.insert(0, f'Its output shows a failure: "{crash.line[:200]}".')
-            run = run._replace(cut_short=True)
-        elif _submission_of(totals) not in leads:
-            variable = os.environ.get("SBATCH_SIGNAL", "") if totals.source == CGROUP else ""
-            leads[_submission_of(totals)] = read_signal_lead(record, variable, is_in_queue=bool(current))
-        if current and totals.source == ACCOUNTING and len(jobs) == 1:
-            run = with_memory_request(run, current)
-        checked[at] = jobs[at]._replace(run=run)
-    for at, job in enumerate(checked):
-        if job.run and (lead := leads.get(_submission_of(job.totals))) is not None:
-            checked[at] = job._replace(run=job.run._replace(signal_seconds=lead))
+def _with_crashes(jobs: Sequence[Measured]) -> list[Measured]:
+    """Mark the runs whose output shows a crash. Any one may have needed more than all the others, so each is read."""
+    checked = list(jobs)
+    lowering = [at for at, job in enumerate(jobs) if job.run and _has_output(job) and may_lower(job.run)]
+    lowering.sort(key=lambda at: jobs[at].totals.elapsed_seconds or 0)  # a crash cuts a run short
+    for at in lowering[MOST_OUTPUTS:]:
+        jobs[at].totals.notes.append(UNREAD)
+    most_bytes = max(_BYTES_OF_ALL_OUTPUTS // (len(lowering) or 1), _LEAST_BYTES)
+    for at in lowering[:MOST_OUTPUTS]:
+        job = jobs[at]
+        if job.run and (crash := _crash_of(job.job, job.recorded, most_bytes)):
+            job.totals.notes.insert(0, f'Its output shows a failure: "{crash.line[:200]}".')
+            checked[at] = job._replace(run=job.run._replace(cut_short=True))
     return checked
 
 
-def report_on(jobs: Sequence[Measured], *, is_one_id: bool) -> Totals | Group:
+def report_on(jobs: Sequence[Measured], *, is_one_id: bool, as_one_kind: bool = True) -> Totals | Group:
     """Add the advice. One id that names one job gets that job's totals."""
-    jobs = _looked_into(jobs)
+    jobs = _with_crashes(with_submissions(jobs))
     if not is_one_id or len(jobs) != 1:
-        return summarize(jobs)
+        return summarize(jobs, as_one_kind=as_one_kind)
     advise(jobs[0])
     return jobs[0].totals
 

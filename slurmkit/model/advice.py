@@ -42,13 +42,16 @@ REMARKS = {
     "bursty": "It used its CPUs in bursts, which fewer CPUs would slow down.",
     "may_be_bursty": "Fewer CPUs are advised from its average. If it works in bursts, it will take longer.",
     "divided_memory": "Its memory is divided among tasks or steps. If they are alike, lower it along with the peak.",
+    "unseen_crash": "This holds only if its programs ran to their end. A script can exit with 0 after one has failed.",
     "replaces_mem_per_cpu": "Remove any --mem-per-cpu or --mem-per-gpu: --mem replaces it. Each srun then gets all.",
     "unknown_signal": "Whether it has a --signal is not known. If it does, add that lead and a minute to --time.",
     "counts_in_script": "If the script or an srun in it names its own CPUs, threads or memory, lower those too.",
     "no_change": "Nothing that was measured calls for another request.",
 }
+# A page is charged to the cgroup that first read it. Only the plugin also knows how large the job's processes grew.
+UNSEEN_FILES = "If it maps or locks a large file that the node had cached already, add that file's size to --mem."
 # Without these the advice can fail a job. So they are shown as a part of it, beside the MOST_REMARKS others.
-CONDITIONS = (REMARKS["replaces_mem_per_cpu"], REMARKS["unknown_signal"])
+CONDITIONS = (REMARKS["unseen_crash"], REMARKS["replaces_mem_per_cpu"], REMARKS["unknown_signal"], UNSEEN_FILES)
 
 
 class Measurement(NamedTuple):
@@ -213,6 +216,8 @@ def _after_success(run: Measurement) -> Suggestion:
     if _has_used(run.elapsed_seconds, run.limit_seconds, TIGHT_PERCENT):
         remarks.append("tight_time")
     remarks += [*cpu_remarks, *memory.remarks]
+    if cpus or memory.mib or is_shorter:  # no output can rule out a crash, which may be silent or sent elsewhere
+        remarks.append("unseen_crash")
     return Suggestion(cpus, memory.mib, minutes if is_shorter else None, memory.mib_per_cpu, tuple(remarks))
 
 

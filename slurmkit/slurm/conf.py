@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from slurmkit.errors import SlurmCommandError
+from slurmkit.errors import SlurmCommandError, SlurmkitError
 from slurmkit.notation.releases import Release
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS, Controller
@@ -21,6 +21,7 @@ DEEPEST_INCLUDE = 16
 NO_ROOT = Path("/")
 _USUAL_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
 _PLUGIN_DIRECTORIES = ("lib*/slurm", "lib*/slurm-wlm", "lib/*/slurm-wlm")
+_FILTERS_THAT_SET_NOTHING = {"", "(null)", "none", "syslog"}
 _INCLUDE = re.compile(r"include\s+(\S+)", re.I)
 _OF_ONE_PART = re.compile(r"(?:Partition|Node)Name\s*=", re.I)  # some of its keys are also the cluster's
 _SETTING = re.compile(r'(?:^|\s)(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
@@ -148,6 +149,11 @@ class SlurmConf:
         written = self.written_value(key)
         return self.running_value(key) or "" if written is None else written
 
+    @property
+    def filter_path(self) -> Path:
+        moved = re.search(r"cli_filter_lua_path=([^,]+)", self.value("CliFilterParameters"), re.I)
+        return self.on_disk(moved[1] if moved else "cli_filter.lua")
+
     def plugin_directories(self, release: Release) -> list[Path]:
         """Where that release has its plugins on this machine. Empty if that cannot be told."""
         if named := self.value("PluginDir"):
@@ -189,6 +195,18 @@ class ClusterSettings:
     def in_force(self, key: str) -> str | None:
         """The value, or else Slurm's default, which only the controller can tell, as it differs by release."""
         return self.get(key) or self._running.get(key.lower())
+
+    def cli_filter(self) -> str | None:
+        """The Lua that can change each submission, which is empty if none can. None if that cannot be told."""
+        if (plugins := self.get("CliFilterPlugins")) is None:
+            return None
+        names = {name.strip().removeprefix("cli_filter/") for name in plugins.split(",")} - _FILTERS_THAT_SET_NOTHING
+        if not names:
+            return ""
+        if names == {"lua"} and self._conf:
+            with contextlib.suppress(OSError, SlurmkitError):
+                return read_text(self._conf.filter_path)
+        return None
 
 
 @functools.cache

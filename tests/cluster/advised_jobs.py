@@ -60,9 +60,11 @@ def generated():
         options, body = HOLDINGS[holding]
         jobs[f"{holding} out of memory"] = _job(options, body.format(mib=MIB_HELD, seconds=5), 120, state="RAN OUT")
     jobs["out of time"] = _job("", "known_size 20 5 5; sleep 110", minutes=1, state="RAN OUT")
-    # Its srun crashes the first time, before the script comes to the part that needs memory.
+    # Each crashes the first time, before the script comes to the part that needs memory.
     crash = "srun sh -c '[ -e crashed ] || { touch crashed; kill -SEGV $$; }'"
     jobs["crashed srun"] = _job("", f"sleep 32; if {crash}; then known_size {MIB_HELD} 0 0; fi; echo done")
+    crash = "sh -c '[ -e $0 ] || { touch $0; kill -SEGV $$; }' crashed_too"
+    jobs["crashed command"] = _job("", f"sleep 32; if {crash}; then known_size {MIB_HELD} 0 0; fi; echo done")
     return jobs
 
 

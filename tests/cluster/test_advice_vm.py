@@ -4,13 +4,15 @@ import re
 
 import pytest
 
+from slurmkit.model.advice import UNSEEN_FILES
 from tests.cluster import advised_jobs, monitoring
 from tests.cluster.advised_jobs import SITES, SOURCES, savings
-from tests.cluster.sized_jobs import output_of, plugins_report, wait_for_ends
+from tests.cluster.sized_jobs import SizedJob, output_of, plugins_report, submit, traps_report, usage_of, wait_for_ends
 
 pytestmark = [pytest.mark.cluster, pytest.mark.vm(quick=False)]
 JOBS = advised_jobs.generated()
 RAN_OUT = {name for name, job in JOBS.items() if job.state != "COMPLETED"}
+CRASHED = {"crashed srun", "crashed command"}
 
 
 @pytest.fixture(scope="module", params=SITES, ids=lambda site: "-".join(site[:3]))
@@ -45,8 +47,8 @@ def test_every_job_completes_with_its_advice(cluster, followed, source):
 
 
 @pytest.mark.parametrize("source", SOURCES[:3], indirect=True)
-def test_a_crashed_srun_lowers_nothing(followed, source):
-    assert followed.advice[source]["crashed srun"] == {}
+def test_a_crash_behind_exit_0_lowers_nothing(followed, source):
+    assert {name: followed.advice[source][name] for name in CRASHED} == {name: {} for name in CRASHED}
 
 
 @pytest.mark.parametrize("source", SOURCES[:3], indirect=True)
@@ -54,7 +56,7 @@ def test_the_advice_saves_time_and_the_memory_that_was_measured(cluster, followe
     memory, _ = savings(followed, source)
     assert memory >= 0.4 if source != "accounting" or cluster.keeps_peak else memory == 0
     # How much time it saves depends on the emulator's speed.
-    assert all("time" in followed.advice[source][name] for name in set(JOBS) - RAN_OUT - {"crashed srun"})
+    assert all("time" in followed.advice[source][name] for name in set(JOBS) - RAN_OUT - CRASHED)
 
 
 def test_only_cgroup_v2_records_no_virtual_size(cluster, followed):
@@ -73,3 +75,27 @@ def test_the_plugin_sees_a_frozen_job_and_a_hung_one(cluster, followed):
     assert plugins_report(cluster, frozen)["elapsed_seconds"] == pytest.approx(ends[frozen][1], abs=10)
     assert ends[hung][0] == "TIMEOUT" and plugins_report(cluster, hung)["suggest"] == {}, output_of(cluster, hung)
     assert cluster.version < "23.02" or "next to no CPU" in output_of(cluster, hung)
+
+
+def test_a_file_that_the_node_had_cached_counts_only_in_the_plugin_and_usage_says_so(cluster, followed):
+    """Once the cache is gone, a job that only maps the file reads it again, and one that locks it is killed."""
+    if (cluster.kind, cluster.keeps_peak) != ("cgroup2", True):
+        pytest.skip("it is tried at one site where accounting lowers memory")
+    cluster.run("truncate -s 300M cached; known_size 300 0 300 cached read &>/dev/null &")
+    monitoring.until(lambda: int(cluster.run("ps -o rss= -C known_size || echo 0").stdout) > 300 << 10)
+    bodies = {"locks": "known_size 300 0 32 cached", "maps": "known_size 300 0 32 cached read"}
+    jobs = {name: SizedJob("--mem=700 -t30", body, 300) for name, body in bodies.items()}
+    ids = submit(cluster, jobs, advised_jobs.TRAP)
+    wait_for_ends(cluster)
+    reports = [report for one in ids.values() for report in (usage_of(cluster, one), traps_report(cluster, one))]
+    assert all(report["suggest"]["mem"] in ("100M", "200M") and UNSEEN_FILES in report["notes"] for report in reports)
+    trials = {
+        ("maps", "100M"): "COMPLETED",
+        ("locks", "100M"): "OUT_OF_MEMORY",
+        ("locks", "400M"): "COMPLETED",
+        ("locks", plugins_report(cluster, ids["locks"])["suggest"]["mem"]): "COMPLETED",
+    }
+    cold = {name: f"truncate -s 300M $$.dat; {body.replace('32 cached', '0 $$.dat')}" for name, body in bodies.items()}
+    ids = submit(cluster, {f"{name} {mem}": SizedJob(f"--mem={mem} -t5", cold[name], 300) for name, mem in trials})
+    ends = wait_for_ends(cluster)
+    assert [ends[one][0] for one in ids.values()] == list(trials.values())

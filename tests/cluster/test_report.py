@@ -2,6 +2,7 @@
 
 import pytest
 
+from slurmkit.model.advice import REMARKS
 from tests.cluster import harness, monitoring, sized_jobs
 from tests.cluster.asking_why import Scenes
 from tests.cluster.sized_jobs import output_of, plugins_report, wait_for_ends
@@ -17,6 +18,11 @@ JOBS = {
     "cancelled": ("-t60", "sleep 900"),
     "out_of_time": ("-t60", "sleep 900"),
     "crashed_srun": ("-N2 -t60", "sleep 32; srun -N1 -r1 sh -c 'kill -SEGV $$'; echo done"),
+    "crashed": ("-t60", "sleep 32; python -c 'import no_such_package'; echo done"),
+    "crashed_on_stdout": ("-t60 -e %j.err", "sleep 32; python -c '1 / 0' 2>&1; echo done"),
+    "crashed_unseen": ("-t60", "sleep 32; python -c '1 / 0' 2>/dev/null; echo done"),
+    "after_a_crash": ("-t60 --open-mode=append -o earlier.out", "sleep 32; echo Mean Squared Error: 0.1"),
+    "not_readable": ("-t60 --open-mode=append -o write_only.out", "sleep 32; echo Segmentation fault"),
     "good_srun": ("-t60", "sleep 32; srun known_size 100 0 0"),
     "suspended": ("-t1", "until [ -e resumed ]; do sleep 0.5; done"),
     "extended": ("-t1", f"{sized_jobs.TRAP}; sleep 63"),
@@ -41,6 +47,7 @@ def cluster(request):
 @pytest.fixture(scope="module")
 def scenes(cluster):
     cluster.run("mkfifo pipe; (exec 3<>pipe; exec tail -f /dev/null) &>/dev/null &")
+    cluster.run("echo Segmentation fault >earlier.out; install -m 200 /dev/null write_only.out")
     scenes = Scenes(cluster)
     for name, (options, body) in JOBS.items():
         scenes.submit(name, f"-o %j.out {options}", body)
@@ -76,6 +83,7 @@ def test_a_completed_job_is_told_what_is_known_and_what_is_not(cluster, scenes):
         ("failed", "FAILED", "Nothing is lowered"),
         ("cancelled", "CANCELLED", "Nothing is lowered"),
         ("crashed_srun", "COMPLETED", "Nothing is lowered"),
+        ("crashed", "COMPLETED", "seems to show a failure"),
         ("two_nodes", "COMPLETED", "The other nodes are not seen"),
     ],
 )
@@ -83,6 +91,17 @@ def test_every_end_gets_one_report_and_no_unsafe_advice(scenes, name, state, wor
     text = text_of(scenes, name)
     assert scenes.states[name] == state and words in text
     assert text.count("slurmkit: Job") == 1 and "#SBATCH" not in text
+
+
+def test_a_crash_is_seen_in_stdout_too(cluster, scenes):
+    text = (cluster.folder / f"{scenes.ids['crashed_on_stdout']}.err").read_text()
+    assert "seems to show a failure" in text and "#SBATCH" not in text
+
+
+def test_what_it_cannot_or_must_not_read_leaves_advice_with_a_condition(cluster, scenes):
+    others = ((cluster.folder / name).read_text() for name in ("earlier.out", "write_only.out"))
+    for text in (text_of(scenes, "crashed_unseen"), *others):
+        assert f"--time=0:05:00\nslurmkit:   # {REMARKS['unseen_crash']}\n" in text
 
 
 def test_an_srun_that_ended_well_tells_its_size(cluster, scenes):

@@ -23,6 +23,10 @@ JOBS = {
     "side_by_side": ("-N1 -n2 -c2", f"{STEP} 32 & {STEP} 32; wait"),
     "first_node_only": ("-N2", HOLD),
     "array": ("--array=1-3", "known_size $((100 * SLURM_ARRAY_TASK_ID)) 1 32"),
+    "one_crashed": (
+        "--array=1-3",
+        "sleep $((29 + 2 * $SLURM_ARRAY_TASK_ID)); [ $SLURM_ARRAY_TASK_ID = 2 ] && solve; :",
+    ),
     "brief": ("", "true"),
     "failed": ("", f"{LINE}; {HOLD}; echo last words; exit 3"),
     "any_nodes": ("-N1-2 -n2", f"srun {HOLD}"),
@@ -110,6 +114,20 @@ def test_a_command_that_crashed_behind_exit_0_lowers_nothing(cluster, scenes):
     for report in (usage_of(cluster, scenes.ids["crashed"]), traps_report(cluster, scenes.ids["crashed"])):
         assert report["suggest"] == {} and "No module named 'no_such_package'" in report["notes"][1]
     assert usage_of(cluster, f"{scenes.ids['crashed']} {scenes.ids['trapped']}")["suggest"] != {"time": "0:05:00"}
+
+
+def test_a_crash_in_a_task_of_middling_length_lowers_nothing_for_its_array(cluster, scenes):
+    report = usage_of(cluster, scenes.ids["one_crashed"])
+    assert report["suggest"] == {"mem": "4G", "time": "1:00:00"}
+    assert {job["display_id"][-1] for job in report["jobs"] if not job["suggest"]} == {"2"}
+
+
+def test_time_allows_for_a_signal_that_the_sites_filter_adds(cluster, scenes):
+    settings = cluster.write("signal.toml", '[[defaults]]\ncommand = ["sbatch"]\noptions = { signal = "B:USR1@600" }')
+    site = "mkdir /tmp/site; export SLURM_CONF=/tmp/site/slurm.conf; cp /etc/slurm/*.conf /tmp/site"
+    install = f"slurmkit policy install --config {settings} >&2; echo CliFilterPlugins=lua >>$SLURM_CONF"
+    printed = cluster.run(f"{site}; {install}; slurmkit usage --json {scenes.ids['tasks']}", user="root").stdout
+    assert json.loads(printed)["suggest"] == {"time": "0:15:00" if cluster.version >= "21.08" else "0:05:00"}
 
 
 @pytest.mark.parametrize("name", ["segfault", "signalled"])
@@ -234,10 +252,13 @@ def test_a_whole_node_that_is_idle_gets_a_note(cluster, scenes):
     assert "given 64 CPUs and asked for 1" in " ".join(usage_of(cluster, job_id, user="user2")["notes"])
 
 
-def test_under_sh_the_report_follows_scancel(cluster, scenes):
-    scenes.submit("under_sh", "-o %j.out", f"{LINE}; echo ready; sleep 900")
+@pytest.mark.parametrize(
+    ("trap", "options", "status"), [(":", "--batch --signal=TERM", "0:15"), ("trap 'exit 3' TERM", "", "3:0")]
+)
+def test_under_sh_a_stop_is_not_delayed_and_a_trap_for_it_brings_the_report(cluster, scenes, trap, options, status):
+    scenes.submit("under_sh", "-o %j.out", f"{trap}; {LINE}; echo ready; sleep 900")
     monitoring.until(lambda: cluster.run(f"grep -s ready {scenes.ids['under_sh']}.out", check=False).stdout)
-    cluster.run(f"scancel {scenes.ids['under_sh']}")
-    wait_for_ends(cluster)
-    assert "Nothing is lowered" in output_of(cluster, scenes.ids["under_sh"])
-    assert "ExitCode=0:15" in cluster.run(f"scontrol show job {scenes.ids['under_sh']}").stdout
+    cluster.run(f"scancel {options} {scenes.ids['under_sh']}")
+    scenes.wait_until("under_sh", "FAILED|CANCELLED", seconds=20)
+    assert ("Nothing is lowered" in output_of(cluster, scenes.ids["under_sh"])) == (not options)
+    assert f"ExitCode={status}" in cluster.run(f"scontrol show job {scenes.ids['under_sh']}").stdout

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 
-from slurmkit.model.advice import REMARKS, Measurement, suggest
+from slurmkit.model.advice import REMARKS, Measurement, may_lower, suggest
 from tests.model.runs import runs
 
 GIB, HOUR = 1 << 30, 3600
@@ -74,7 +74,8 @@ CASES = {
 @pytest.mark.parametrize(("facts", "options", "remark"), CASES.values(), ids=CASES)
 def test_examples(facts, options, remark):
     found = suggest(SERIAL._replace(**facts))
-    assert (found.options(), found.remarks[:1]) == (options, (remark,) if remark else ())
+    remarks = [one for one in found.remarks if one != "unseen_crash"]
+    assert (found.options(), remarks[:1]) == (options, [remark] if remark else [])
 
 
 @settings(max_examples=1000)
@@ -90,7 +91,9 @@ def test_a_suggestion_is_safe(run):
         assert not found.mib or found.mib << 20 >= 2 * run.memory_bytes
         least = 1.5 * run.elapsed_seconds - 1 if is_past_limit else 2 * (run.limit_seconds or 0)
         assert not found.minutes or 60 * found.minutes >= least
+        assert "unseen_crash" not in found.remarks
         return
+    assert ("unseen_crash" in found.remarks) == bool(found.options()) or not may_lower(run)
     if found.mib:
         assert not run.memory_is_divided and LOWER in found.remarks
         assert found.mib << 20 == run.memory_bytes or 1.25 * run.most_bytes <= found.mib << 20 < run.memory_bytes

@@ -4,10 +4,14 @@
  *   m MILLISECONDS  takes a sample, and prints the meter
  *   s NUMBERS       prints the suggestion for a job_run
  *   l SCRIPT        prints the lead of its --signal; | stands for the end of a line
+ *   c PATH          prints whether what is copied from PATH.new to the end of PATH, a job's stdout, shows a crash
  *   r NUMBERS       prints the report for a batch_job */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "job_output.h"
 #include "report.h"
 #include "signal_lead.h"
 #include "suggestion.h"
@@ -40,7 +44,7 @@ static void suggest(const long long *n) {
 static void report(const long long *n) {
     char lines[LONGEST_REPORT];
     batch_job job = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], (int)n[10], n[11], n[12], n[13],
-                     n[14], n[15], n[16]};
+                     n[14], n[15], n[16], n[17]};
     fwrite(lines, 1, sk_format_report(&job, &used, lines), stdout);
 }
 
@@ -49,13 +53,30 @@ static void lead(char *script) {
     printf("%lld", sk_lead_of_script(text_of(script)));
 }
 
+static void crash(const char *path) {
+    char new_path[8192];
+    buffer storage = {NULL, 0};
+    int answers = dup(STDOUT_FILENO), output = open(path, O_WRONLY | O_APPEND);
+    dup2(output, STDOUT_FILENO);
+    sk_output_hand_over();
+    dup2(answers, STDOUT_FILENO);
+    snprintf(new_path, sizeof new_path, "%s.new", path);
+    text printed = sk_read_file(new_path, &storage);
+    if (write(output, printed.start, printed.length) >= 0) printf("%d", sk_output_shows_crash());
+    free(storage.bytes);
+    close(output);
+    close(answers);
+}
+
 int main(void) {
     char line[4096];
+    sk_output_prepare();
     while (fgets(line, sizeof line, stdin)) {
         long long numbers[20];
         char *rest = line + 2;
         line[strcspn(line, "\n")] = '\0';
         if (line[0] == 'o') open_meter(rest);
+        if (line[0] == 'c') crash(rest);
         if (line[0] == 'l') lead(rest);
         for (int i = 0; i < 20; i++) numbers[i] = strtoll(rest, &rest, 10);
         if (line[0] == 'm') sample(numbers[0]);

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from slurmkit.diagnose.ended.messages import FAILURES
 from slurmkit.host import Host
 from slurmkit.host.scan import scan_cgroups
 from slurmkit.model.advice import REMARKS, suggest
@@ -18,6 +19,7 @@ from slurmkit.notation.releases import NEWEST
 from slurmkit.site.plugin.build import definitions
 from slurmkit.usage.live.measurements import split_memory
 from slurmkit.usage.totals.submission import signal_lead
+from tests.diagnose.ended.test_messages import EXAMPLES, UNCAUGHT
 from tests.host.trees import cgroup_trees
 from tests.model.runs import runs
 from tests.replay import write_tree
@@ -40,6 +42,7 @@ BATCH_JOB |= {
     "mib_per_cpu": -1,
     "failed_srun": 0,
     "signal": 0,
+    "crash": 0,
 }
 
 
@@ -48,13 +51,15 @@ def ask(tmp_path_factory):
     spank = C_CODE / "spank"
     sources = [
         Path(__file__).with_name("report_driver.c"),
-        *(spank / f"{n}.c" for n in ("meter", "report", "signal_lead", "suggestion")),
+        *(spank / f"{n}.c" for n in ("job_output", "meter", "report", "signal_lead", "suggestion")),
     ]
     program = build_sanitized(tmp_path_factory.mktemp("asan") / "report", f"-I{spank}", *definitions(NEWEST), *sources)
     with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as driver:
 
         def ask(command, *values):
-            words = (str(-1 if value is None else value + 0) if command not in "ol" else str(value) for value in values)
+            words = (
+                str(-1 if value is None else value + 0) if command not in "olc" else str(value) for value in values
+            )
             driver.stdin.write(f"{command} {' '.join(words)}\n".encode())
             answer = b""
             while not answer.endswith(b"\0"):
@@ -111,7 +116,7 @@ BATCH_JOBS = st.fixed_dictionaries(
         "memory": st.sampled_from([-1, MIB, 4096 * MIB, (2**32 - 2) * MIB]),
         "limit": st.sampled_from([-1, 1, 3600, 365 * 86400, 10**15]),
         "milliseconds": st.sampled_from([0, 1, 30_000, 10**11]),
-        **dict.fromkeys(("per_cpu", "restarted", "kill", "failed_srun"), st.sampled_from([0, 0, 0, 1])),
+        **dict.fromkeys(("per_cpu", "restarted", "kill", "failed_srun", "crash"), st.sampled_from([0, 0, 0, 1])),
         "signal": st.sampled_from([-1, 0, 99999]),
         "status": st.sampled_from([0, 0, 1 << 8, 15]),
         **dict.fromkeys(("script_cpu", "largest"), st.integers(0, 1 << 50)),
@@ -120,7 +125,7 @@ BATCH_JOBS = st.fixed_dictionaries(
 
 
 def assert_is_a_report(text):
-    assert re.fullmatch(r"\nslurmkit: Job 7 used.*\n(slurmkit: .*\n){4,13}", text) and "nan" not in text, text
+    assert re.fullmatch(r"\nslurmkit: Job 7 used.*\n(slurmkit: .*\n){4,14}", text) and "nan" not in text, text
 
 
 @given(st.lists(COUNTERS, min_size=1, max_size=3), BATCH_JOBS)
@@ -246,14 +251,16 @@ def test_the_advice_comes_first_with_at_most_two_remarks(ask, tmp_path):
     report = report_after(ask, tmp_path, [(8, 9, 0, 9)], per_cpu=1, limit=61)
     advice, _, figures = report.partition("slurmkit: It used:\n")
     assert advice.splitlines()[2:4] == ["slurmkit: Next time, ask for:", "slurmkit:   #SBATCH --mem=100M"]
-    assert advice.splitlines()[4] == f"slurmkit:   # {REMARKS['replaces_mem_per_cpu']}"
-    assert len(advice.splitlines()) == 7 and len(figures.splitlines()) == 3
+    conditions = [f"slurmkit:   # {REMARKS[name]}" for name in ("unseen_crash", "replaces_mem_per_cpu")]
+    assert advice.splitlines()[4:6] == conditions
+    assert len(advice.splitlines()) == 8 and len(figures.splitlines()) == 3
 
 
 def test_time_allows_for_the_signal_or_says_that_it_cannot(ask, tmp_path):
     known, unknown = (report_after(ask, tmp_path, [(1, 9, 0, 9)], nodes=2, limit=-1, signal=s) for s in (600, -1))
     assert "--time=0:15:00\n" in known and "--signal" not in known
-    assert f"--time=0:05:00\nslurmkit:   # {REMARKS['unknown_signal']}\n" in unknown
+    conditions = "".join(f"slurmkit:   # {REMARKS[name]}\n" for name in ("unseen_crash", "unknown_signal"))
+    assert f"--time=0:05:00\n{conditions}" in unknown
 
 
 @pytest.mark.parametrize(
@@ -272,6 +279,47 @@ def test_c_and_python_read_the_lead_in_a_script(ask, lines, lead):
     script = f"#!/bin/sh|{lines}|true"
     assert int(ask("l", script)) == (-1 if lead is None else lead)
     assert signal_lead("", script.replace("|", "\n"), "", NEWEST) == lead
+
+
+@pytest.fixture(scope="module")
+def shows_crash(ask, tmp_path_factory):
+    path = tmp_path_factory.mktemp("output") / "out"
+
+    def shows_crash(printed, before=b""):
+        path.write_bytes(before)
+        path.with_suffix(".new").write_bytes(printed.encode() if isinstance(printed, str) else printed)
+        return {"0": False, "1": True}[ask("c", path)]
+
+    return shows_crash
+
+
+@pytest.mark.parametrize("name", [name for name, row in FAILURES.items() if row.is_fatal])
+def test_it_knows_every_crash_that_why_does(shows_crash, name):
+    for label in ("", "[rank3]:  ", " 50%|#####     | 5/10 [00:05<00:05]\r"):
+        assert [line for line in EXAMPLES[name] if not shows_crash(f"work\n{label}{line}\r\ndone")] == []
+
+
+def test_the_needles_alone_withhold_no_advice(shows_crash):
+    """Each meets its row's pattern, which would count as a match if it did not compile."""
+    needles = (needle.decode() for row in FAILURES.values() for needle in row.needles)
+    assert not shows_crash("".join(f"We speak of {needle} here.\n" for needle in needles))
+    assert not shows_crash("/home/a/.bashrc: line 2: fortune: command not found\nMean Squared Error: 0.1\n")
+
+
+def test_it_reads_both_ends_of_what_this_job_wrote(shows_crash):
+    crash, long = UNCAUGHT.format("KeyError: 'a'"), "step\n" * 100_000
+    assert shows_crash(crash + long) and shows_crash(long + crash) and shows_crash(crash, before=long.encode())
+    assert not shows_crash(long, before=crash.encode()) and not shows_crash("")
+
+
+@given(st.lists(st.binary(max_size=9) | st.sampled_from([b"Error", b"Killed", b"\n", b"\r", b" " * 999]), max_size=9))
+def test_any_output_is_read_safely(shows_crash, pieces):
+    assert shows_crash(b"".join([*pieces, b"\nSegmentation fault"]))
+
+
+def test_a_crash_in_the_output_lowers_nothing(ask, tmp_path):
+    report = report_after(ask, tmp_path, [(1, 9, 0, 9)], crash=1)
+    assert "#SBATCH" not in report and "`slurmkit why 7`" in report and "Nothing is lowered" in report
 
 
 def test_one_burst_keeps_the_cpus(ask, tmp_path):

@@ -1,6 +1,7 @@
 """A finished job's totals, and those of many. tests/cluster has the same from real slurmdbd."""
 
 import itertools
+import os
 import re
 from collections import Counter
 
@@ -9,13 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.cli.usage_view import print_group, print_job
+from slurmkit.diagnose import usage_report
 from slurmkit.host import Host
 from slurmkit.host.kernel import keeps_memory_peak
-from slurmkit.model.advice import CONDITIONS
+from slurmkit.model.advice import CONDITIONS, REMARKS, UNSEEN_FILES
 from slurmkit.model.job import Job, Step, join_runs
 from slurmkit.model.shape import Shape
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
+from slurmkit.site.cli_filter.render import render
+from slurmkit.site.config.settings import parse_settings
 from slurmkit.slurm.sacct import Accounting
 from slurmkit.usage.totals.accounting import (
     OF_A_JOB,
@@ -28,8 +32,8 @@ from slurmkit.usage.totals.accounting import (
     tasks_at_most,
     tasks_if_even,
 )
-from slurmkit.usage.totals.report import advise, summarize
-from slurmkit.usage.totals.submission import signal_lead, with_memory_request
+from slurmkit.usage.totals.report import UNREAD, advise, summarize
+from slurmkit.usage.totals.submission import lead_of_filter, signal_lead, with_memory_request
 from tests.replay import write_tree
 
 ACCOUNTING = Accounting(Release("24.11"), OF_A_JOB, OF_A_STEP)
@@ -203,7 +207,7 @@ def test_the_advice_comes_first_and_only_verbose_has_every_remark(capsys):
     print_job(found)
     advice, figures = (part.splitlines() for part in capsys.readouterr().out.split("\n\n"))
     assert advice[1] == "Next time, ask for:"
-    assert advice[2 + len(found.suggest) :] == [*(f"  # {note}" for note in CONDITIONS), *found.notes[:2]]
+    assert advice[2 + len(found.suggest) :] == [*(f"  # {note}" for note in CONDITIONS[:-1]), *found.notes[:2]]
     assert [line.split()[0] for line in figures] == ["CPUs", "memory", "time", "GPUs"]
     print_job(found, verbose=True)
     printed = capsys.readouterr().out
@@ -290,7 +294,58 @@ def test_one_request_for_an_array():
 
 def test_one_request_shows_its_conditions(capsys):
     print_group(summarize(measured(*array((1000, 600, "COMPLETED"), (1000, 600, "FAILED")))), show_all=False)
-    assert "".join(f"\n  # {note}" for note in CONDITIONS) in capsys.readouterr().out
+    assert sorted(re.findall("^  # (.*)", capsys.readouterr().out, re.M)) == sorted(CONDITIONS)
+
+
+def test_less_memory_comes_with_the_files_that_the_cgroup_may_have_missed():
+    rows = job(cpus=1), step("batch", [4])
+    assert UNSEEN_FILES in totals(*rows).notes and UNSEEN_FILES not in totals(*rows, sampling=SAMPLES).notes
+
+
+@pytest.mark.parametrize(
+    ("settings", "own_filter", "lead"),
+    [
+        ("", "", 0),
+        ('[[defaults]]\ncommand = ["sbatch"]\noptions = { signal = "B:USR1@600" }', "", 600),
+        ('[[rules]]\nname = "a"\nwhen = "true"\nset = { signal = "USR1@300" }', "", 300),
+        ('[[rules]]\nname = "a"\nwhen = "true"\nset = { signal = "USR1@{tasks * 9}" }', "", None),
+        ("", "options['signal'] = 'B:TERM@90'", 90),
+        ("", "require('rules')", None),
+    ],
+)
+def test_the_lead_that_a_filter_can_add(settings, own_filter, lead):
+    assert lead_of_filter(render(parse_settings(settings), Release("24.11"), own_filter.encode())) == lead
+
+
+@pytest.fixture
+def report_with_outputs(tmp_path, monkeypatch):
+    """The report on five tasks, of which the one of middling length crashed."""
+    monkeypatch.setattr(usage_report, "with_submissions", list)
+
+    def report(pattern):
+        (tmp_path / pattern.replace("%a", "12")).write_text("Segmentation fault (core dumped)\ndone\n")
+        rows = array(*((100, seconds, "COMPLETED") for seconds in range(100, 600, 100)))
+        more = {"directory": str(tmp_path), "output_path": pattern, "user_id": os.geteuid()}
+        jobs = [one._replace(recorded=one.recorded.changed(**more)) for one in measured(*rows)]
+        return usage_report.report_on(jobs, is_one_id=True)
+
+    return report
+
+
+def test_a_crash_in_any_task_lowers_nothing_for_the_array(report_with_outputs):
+    group = report_with_outputs("9_%a.out")
+    assert group.suggest == {"mem": "16G", "time": "10:00:00"} and "1 of them, such as 9_12" in group.notes[0]
+    assert [bool(one.suggest) for one in group.jobs] == [True, True, False, True, True]
+
+
+def test_a_crash_in_a_shared_output_may_be_any_tasks(report_with_outputs):
+    group = report_with_outputs("all.out")
+    assert (group.suggest, group.suggest_for_completed) == ({"mem": "16G", "time": "10:00:00"}, {})
+
+
+def test_outputs_that_were_not_read_are_named(report_with_outputs, monkeypatch):
+    monkeypatch.setattr(usage_report, "MOST_OUTPUTS", 2)
+    assert {UNREAD, REMARKS["unseen_crash"]} <= set(report_with_outputs("9_%a.out").notes)
 
 
 @pytest.mark.parametrize(
@@ -306,7 +361,7 @@ def test_memory_is_advised_in_the_form_in_which_it_was_asked_for(asked, memory):
     (found,) = measured(job(), step("0", [100] * 4), sampling=SAMPLES)
     advise(found._replace(run=with_memory_request(found.run, Job(7, requested=asked))))
     assert found.totals.suggest == {"cpus-per-task": "1", **memory, "time": "0:15:00"}
-    assert (CONDITIONS[0] in found.totals.notes) == ("mem" in memory)
+    assert (REMARKS["replaces_mem_per_cpu"] in found.totals.notes) == ("mem" in memory)
 
 
 @pytest.mark.parametrize(

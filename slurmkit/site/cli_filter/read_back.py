@@ -39,11 +39,6 @@ class Installed:
     """Why there are no settings."""
 
 
-def filter_path(conf: SlurmConf) -> Path:
-    moved = re.search(r"cli_filter_lua_path=([^,]+)", conf.value("CliFilterParameters"), re.I)
-    return conf.on_disk(moved[1] if moved else "cli_filter.lua")
-
-
 def read_stamp(lua: bytes) -> dict[str, Any] | None:
     """Return what a filter says about itself, or None if slurmkit did not write it. An editor may have added lines."""
     found = re.search(rb"^(?:\xef\xbb\xbf)?" + re.escape(STAMP.encode()) + rb"(\{.*)", lua, re.M)
@@ -82,7 +77,7 @@ def _unpacked(lua: bytes, release: Release, origin: str | None, conf: SlurmConf)
 
 def read_installed(conf: SlurmConf) -> Installed | None:
     """Read the installed filter. None if it is absent, uninstalled or not slurmkit's."""
-    lua = read_if_there(filter_path(conf))
+    lua = read_if_there(conf.filter_path)
     if not lua or (stamp := read_stamp(lua)) is None or stamp.get("uninstalled"):
         return None
     origin, release = str(stamp.get("config") or "") or None, None
@@ -107,7 +102,7 @@ def choose_settings(config: Path | None, conf: SlurmConf | None) -> Settings:
         return carried or Settings()
     if installed and not config and not (config := file_of(origin, conf)):
         fix = "give them with --config, or put a backup of the filter in its place"
-        raise PolicyError(f"cannot read the settings in {filter_path(conf)} ({installed.damage}); {fix}")
+        raise PolicyError(f"cannot read the settings in {conf.filter_path} ({installed.damage}); {fix}")
     assert config
     carried = carried or Settings()
     return replace(load_settings(config, conf), group_ids=carried.group_ids, node_gpus=carried.node_gpus)
@@ -116,9 +111,9 @@ def choose_settings(config: Path | None, conf: SlurmConf | None) -> Settings:
 def carried_file(conf: SlurmConf, name: str | None) -> bytes:
     """Return the installed filter's copy of a file. With no name, its settings."""
     if not (installed := read_installed(conf)):
-        raise PolicyError(f"slurmkit's filter is not at {filter_path(conf)}, so it has nothing to show")
+        raise PolicyError(f"slurmkit's filter is not at {conf.filter_path}, so it has nothing to show")
     if not installed.settings:
-        raise PolicyError(f"cannot read {filter_path(conf)} ({installed.damage}); look at a backup of it")
+        raise PolicyError(f"cannot read {conf.filter_path} ({installed.damage}); look at a backup of it")
     copies = {name: to_bytes(text) for name, text in installed.settings.files.items()}
     if installed.site_filter:
         copies[SITE_NAME] = installed.site_filter

@@ -18,6 +18,7 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.times import NO_LIMIT_SECONDS
 from slurmkit.notation.warning_signal import DEFAULT_LEAD_SECONDS
 from slurmkit.site import SOURCES, PolicyError
+from slurmkit.site.plugin.crashes import crash_definitions
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 
 NAME = "slurmkit-spank.so"
@@ -43,6 +44,7 @@ def definitions(release: Release) -> list[str]:
         f"-DNO_LIMIT_SECONDS={NO_LIMIT_SECONDS}",
         *(f"-D{name}={getattr(advice, name)}" for name in _RULE_NUMBERS),
         *(f'-DREMARK_{name.upper()}="{sentence}"' for name, sentence in advice.REMARKS.items()),
+        *crash_definitions(),
     ]
 
 

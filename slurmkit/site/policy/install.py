@@ -12,7 +12,7 @@ from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
 from slurmkit.site import PolicyError, cluster_fit, files
 from slurmkit.site.cli_filter import validate
-from slurmkit.site.cli_filter.read_back import SITE_NAME, Installed, filter_path, read_installed, read_stamp
+from slurmkit.site.cli_filter.read_back import SITE_NAME, Installed, read_installed, read_stamp
 from slurmkit.site.cli_filter.render import STAMP, loadable, render
 from slurmkit.site.config.settings import Settings, file_of, load_settings
 from slurmkit.site.files import InstallReport, read_if_there
@@ -59,7 +59,7 @@ def _why_a_filter_must_stay(conf: SlurmConf) -> str | None:
 
 def _site_filter(conf: SlurmConf) -> tuple[Path, bytes]:
     """Return the site's own filter: the live one if slurmkit did not write it, or the one that an install set aside."""
-    live = filter_path(conf)
+    live = conf.filter_path
     if (source := read_if_there(live)) is not None and read_stamp(source) is None:
         return live, source
     aside = live.with_name(SITE_NAME)
@@ -133,7 +133,7 @@ def _put_in_place(lua: bytes, live: Path) -> list[str]:
 
 def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: bool, force: bool) -> InstallReport:
     """Validate the filter, and put it in place. With `force`, what does not fit the cluster is only a warning."""
-    live, installed, validated = filter_path(conf), read_installed(conf), make_filter(settings, release, conf)
+    live, installed, validated = conf.filter_path, read_installed(conf), make_filter(settings, release, conf)
     found = cluster_fit.missing_plugins(release, conf) + cluster_fit.compare_with_cluster(settings, release, conf)
     harms = [] if force else _new_harmful_findings(found, installed.settings if installed else None, release, conf)
     warnings = [*validated.warnings, *(finding for finding in found if finding not in harms)]
@@ -169,7 +169,7 @@ def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: b
 
 
 def uninstall(conf: SlurmConf) -> list[str]:
-    live, installed = filter_path(conf), read_installed(conf)
+    live, installed = conf.filter_path, read_installed(conf)
     old, aside = read_if_there(live), live.with_name(SITE_NAME)
     if old is None or read_stamp(old) is None:
         return [f"slurmkit's filter is not installed at {live}; nothing changed"]
@@ -222,7 +222,7 @@ def _not_current(installed: Installed, release: Release, conf: SlurmConf) -> Fin
         return Finding("bad_settings", f"the filter's settings cannot be read: {installed.damage}", _AGAIN)
     if changed := changed_file(installed.settings, conf):
         return changed
-    aside = filter_path(conf).with_name(SITE_NAME)
+    aside = conf.filter_path.with_name(SITE_NAME)
     source = files.read_if_there(aside) if os.access(aside, os.R_OK) else None
     if source is not None and loadable(source).strip() != (installed.site_filter or b"").strip():
         return Finding("out_of_date", f"{aside} differs from the copy that the filter runs", _AGAIN)
@@ -233,7 +233,7 @@ def _not_current(installed: Installed, release: Release, conf: SlurmConf) -> Fin
 
 
 def check(release: Release, conf: SlurmConf) -> list[Finding]:
-    live, missing = filter_path(conf), cluster_fit.missing_plugins(release, conf)
+    live, missing = conf.filter_path, cluster_fit.missing_plugins(release, conf)
     if not (installed := read_installed(conf)):
         return [*missing, Finding("not_installed", f"slurmkit's filter is not at {live}", _AGAIN)]
     problems: list[Finding | None] = [*missing] or [_not_enabled(conf)]

@@ -14,7 +14,7 @@ from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.options import CommandLine, as_word, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import script_name
-from slurmkit.site.cli_filter.read_back import choose_settings, filter_path, read_stamp
+from slurmkit.site.cli_filter.read_back import choose_settings, read_stamp
 from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.expressions import FACTS
 from slurmkit.site.config.settings import Settings, parse_settings
@@ -40,7 +40,7 @@ class Preview:
 
 def choose_filter(config: Path | None, conf: SlurmConf | None, release: Release) -> tuple[bytes, bool]:
     """Return the filter from `config`, the one in force or the one `install` would write, and whether it counts."""
-    if not config and conf and (live := filter_path(conf)).exists() and not line_to_add(conf):
+    if not config and conf and (live := conf.filter_path).exists() and not line_to_add(conf):
         lua = read_bytes(live)
         if (read_stamp(lua) or {}).get("slurm") == release:
             return lua, True

@@ -16,7 +16,7 @@ from slurmkit.usage.live.sources import PROBE_STEP_NAME
 from slurmkit.usage.totals.report import ACCOUNTING, MEASURE_IT, ONLY_SAMPLES, Measured, Totals
 
 # The fields of Job and Step that accounting is asked for.
-OF_A_JOB = ("name", "user", "nodes", "elapsed", "time_limit", "requested", "granted")
+OF_A_JOB = "name user nodes elapsed time_limit requested granted directory output_path error_path".split()
 OF_A_STEP = """name state cancelled_by nodes tasks granted start end cpu_seconds largest_peak_bytes smallest_peak_bytes
     summed_peak_bytes gpu_percent has_virtual_size""".split()
 DEFAULT_INTERVAL_SECONDS = 30
@@ -293,4 +293,4 @@ def measure(job: Job, sampling: Sampling) -> Measured:
         used_gpus=bool(totals.peak_gpu_utilization_percent),
         signal_seconds=None,
     )
-    return Measured(totals, run, caveats)
+    return Measured(totals, run, caveats, recorded=job)

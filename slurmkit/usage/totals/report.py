@@ -11,7 +11,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from slurmkit.model.advice import REMARKS, Measurement, Suggestion, may_lower, mib_for, minutes_for, suggest
+from slurmkit.model.advice import (
+    REMARKS,
+    UNSEEN_FILES,
+    Measurement,
+    Suggestion,
+    may_lower,
+    mib_for,
+    minutes_for,
+    suggest,
+)
 from slurmkit.model.job import ON_NODES, Job
 from slurmkit.notation.job_ids import task_ids_of
 from slurmkit.notation.sizes import MIB
@@ -24,7 +33,8 @@ _REPLACES_CPUS_PER_GPU = "If it has --cpus-per-gpu, --cpus-per-task takes its pl
 TRAP_LINE = '`eval "$(slurmkit usage --trap)"`'
 MEASURE_IT = f"To measure it, put {TRAP_LINE} in the script."
 ONLY_SAMPLES = f"Accounting's samples can miss short peaks and /dev/shm, so --mem is not lowered. {MEASURE_IT}"
-_SHOWN_LAST = ("may_be_bursty", "replaces_mem_per_cpu", "counts_in_script", "unknown_signal", "no_change")
+UNREAD = "There are too many jobs to read each one's output, so the longest were not searched for a crash."
+_SHOWN_LAST = "may_be_bursty unseen_crash replaces_mem_per_cpu counts_in_script unknown_signal no_change".split()
 
 
 class NodeTotals(NamedTuple):
@@ -79,6 +89,7 @@ class Measured(NamedTuple):
     run: Measurement | None  # what a suggestion rests on; None for a job that has not shown its need yet
     caveats: Sequence[str] = ()  # why less is lowered than its figures suggest
     job: Job | None = None  # the controller's record, where that was read
+    recorded: Job | None = None  # accounting's
 
 
 class Spread(NamedTuple):
@@ -106,6 +117,11 @@ class _Advised(NamedTuple):
     run: Measurement
     suggestion: Suggestion
     nodes: int
+    display_id: str
+
+
+def _is_unfinished(run: Measurement) -> bool:
+    return run.cut_short or run.out_of_memory or run.out_of_time
 
 
 def advise(measured: Measured) -> Suggestion:
@@ -115,6 +131,8 @@ def advise(measured: Measured) -> Suggestion:
     totals.suggest = suggestion.options()
     first = [REMARKS[remark] for remark in suggestion.remarks if remark not in _SHOWN_LAST]
     last = [REMARKS[remark] for remark in suggestion.remarks if remark in _SHOWN_LAST]
+    if run and suggestion.mib and suggestion.mib * MIB < (run.memory_bytes or 0):
+        last.append(UNSEEN_FILES)
     if totals.source == ACCOUNTING:  # which does not record that option
         totals.details += [_REPLACES_CPUS_PER_GPU] if suggestion.cpus_per_task and totals.gpus != 0 else []
     if run and may_lower(run):
@@ -173,8 +191,10 @@ def _remarks_on_request(requests: Sequence[Suggestion], given: set[str]) -> list
         REMARKS["may_be_bursty"]: has_cpus,
         REMARKS["divided_memory"]: True,
         ONLY_SAMPLES: True,
+        UNREAD: True,
         REMARKS["counts_in_script"]: has_cpus or has_memory,
         _REPLACES_CPUS_PER_GPU: has_cpus,
+        UNSEEN_FILES: has_memory,
     }
     return [note for note, does_hold in holds.items() if does_hold and note in given]
 
@@ -182,6 +202,7 @@ def _remarks_on_request(requests: Sequence[Suggestion], given: set[str]) -> list
 def _conditions(requests: Sequence[Suggestion], jobs: Sequence[_Advised]) -> list[str]:
     has_memory, has_time = any(one.mib for one in requests), any(one.minutes for one in requests)
     holds = {
+        "unseen_crash": any(map(any, requests)) and any("unseen_crash" in job.suggestion.remarks for job in jobs),
         "replaces_mem_per_cpu": has_memory and any(job.run.memory_is_per_cpu for job in jobs),
         "unknown_signal": has_time and any("unknown_signal" in job.suggestion.remarks for job in jobs),
     }
@@ -193,11 +214,11 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
     suggestions = [advise(job) for job in jobs]
     totals, ran = [job.totals for job in jobs], [job.totals for job in jobs if job.run]
     ended = [
-        _Advised(job.run, found, job.totals.nodes)
+        _Advised(job.run, found, job.totals.nodes, job.totals.display_id)
         for job, found in zip(jobs, suggestions)
         if as_one_kind and job.run and "+" not in job.totals.display_id
     ]
-    completed = [job for job in ended if not (job.run.cut_short or job.run.out_of_memory or job.run.out_of_time)]
+    completed = [job for job in ended if not _is_unfinished(job.run)]
     spread = {
         "busy_cpus": _spread(None if job.busy_cpus is None else round(job.busy_cpus, 2) for job in ran),
         "peak_memory_bytes": _spread(job.peak_memory_bytes for job in ran),
@@ -216,8 +237,9 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
         notes.append(f"No request covers a heterogeneous job. Name a component, such as {component}, for its advice.")
     if ended and all(job.suggestion.remarks == ("too_short",) for job in ended):
         notes.append("Each ran too briefly to tell what it needs.")
-    if unfinished := len(ended) - len(completed):
-        notes.append(f"In {unfinished:,} of them, the job or a step failed or was stopped, so the need is not known.")
+    if unfinished := [job.display_id for job in ended if _is_unfinished(job.run)]:
+        some = f"{len(unfinished):,} of them, such as {unfinished[0]}"
+        notes.append(f"In {some}, the job, a step or a command failed or was stopped, so the need is not known.")
     if as_one_kind and len(ran) < len(jobs):
         notes.append(
             "Jobs that still run, never started or were not measured are not in the spread, and may need more."

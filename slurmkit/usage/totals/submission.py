@@ -1,22 +1,30 @@
-"""How a job was submitted, as far as Slurm still knows: the lead of its --signal, and how it asked for memory."""
+"""How a job was submitted, as far as Slurm still knows: its --signal, its output, and how it asked for memory."""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from slurmkit.errors import SlurmkitError
-from slurmkit.model.advice import Measurement
+from slurmkit.model.advice import Measurement, may_lower, suggest
 from slurmkit.model.job import Job
 from slurmkit.notation.directives import as_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.warning_signal import parse_warning_signal
 from slurmkit.slurm import sacct
 from slurmkit.slurm.commands import cluster_options, installed_release, run
+from slurmkit.slurm.conf import settings_of
+from slurmkit.slurm.controller import connect, parts_on
+from slurmkit.usage.totals.report import Measured
 
 ANSWER_SECONDS = 5.0
+MOST_SUBMISSIONS = 10  # that are looked up, as each costs some requests
 _SIGNAL = re.compile(r"(?:^| )--si(?:g|gn|gna|gnal)?[= ]['\"]?([^ '\"-]+)")
 _HAS_NO_DIRECTIVES = re.compile(r"^\S*(srun|salloc)( |$)| --wrap[= ]")
+_LOADS_MORE = re.compile(r"""\b(?:require|dofile|loadfile) *[(\\"']""")
+_SET_IN_FILTER = re.compile(r"""["']((?:[RB]+:)?\w+@\d+)\\?["']""")
 
 
 def signal_lead(submit_line: str, script: str, variable: str, release: Release) -> int | None:
@@ -30,24 +38,51 @@ def signal_lead(submit_line: str, script: str, variable: str, release: Release) 
     return 0 if submit_line and (script or _HAS_NO_DIRECTIVES.search(submit_line)) else None
 
 
-def read_signal_lead(job: Job, variable: str, *, is_in_queue: bool) -> int | None:
-    """Slurm shows no job's --signal, so read its submit line and its script."""
-    job_id, line, script = str(job.job_id), "", ""
-    try:
-        release = installed_release()
-    except SlurmkitError:
+def lead_of_filter(lua: str | None) -> int | None:
+    """Return the longest lead that a site's filter can add, 0 if it adds none, and None if that cannot be told."""
+    if lua is None or _LOADS_MORE.search(lua):
         return None
+    if "signal" not in lua:
+        return 0
+    signals = filter(None, map(parse_warning_signal, _SET_IN_FILTER.findall(lua)))
+    return max((signal.lead_seconds for signal in signals), default=None)
+
+
+def _submit_line(job: Job, release: Release) -> str:
     if release.accounting_keeps_submit_line:
         with suppress(SlurmkitError):
-            recorded = sacct.Accounting(release, ["submit_line"], (), job.cluster, ANSWER_SECONDS).jobs([job_id])
-            line = next((one.submit_line for one in recorded if one.submit_line), "")
+            accounting = sacct.Accounting(release, ["submit_line"], (), job.cluster, ANSWER_SECONDS)
+            return next((one.submit_line for one in accounting.jobs([str(job.job_id)]) if one.submit_line), "")
+    return ""
+
+
+def _script(job: Job, *, may_be_stored: bool) -> str:
+    job_id = str(job.het_job_id or job.job_id)
     with suppress(SlurmkitError):
-        if is_in_queue:
-            argv = ["scontrol", *cluster_options(job.cluster), "write", "batch_script", job_id, "-"]
-            script = run(argv, timeout=ANSWER_SECONDS)
-        elif line:
-            script = sacct.scripts([str(job.leading_id)], job.cluster).get(job.leading_id, "")
-    return signal_lead(line, script if script.startswith("#!") else "", variable, release)
+        argv = ["scontrol", *cluster_options(job.cluster), "write", "batch_script", job_id, "-"]
+        if (script := run(argv, timeout=ANSWER_SECONDS)).startswith("#!"):
+            return script
+    with suppress(SlurmkitError):
+        if may_be_stored:
+            return sacct.scripts([job_id], job.cluster).get(job.leading_id, "")
+    return ""
+
+
+def _read_signal_lead(job: Job, release: Release) -> int | None:
+    """Slurm shows no job's --signal, so read all that can have given it one."""
+    line = _submit_line(job, release)
+    script = "" if _HAS_NO_DIRECTIVES.search(line) else _script(job, may_be_stored=bool(line))
+    own = signal_lead(line, script, os.environ.get("SBATCH_SIGNAL", ""), release)
+    sites = lead_of_filter(settings_of(job.cluster).cli_filter())
+    # A filter may fill the option in or replace it.
+    return None if own is None or sites is None else max(own, sites)
+
+
+def _in_controller(job: Job, job_id: str) -> dict[int, Job]:
+    with suppress(SlurmkitError):
+        parts = parts_on(connect(job.cluster, ANSWER_SECONDS), job_id, layouts=False, details=True)
+        return {part.job_id: part for part in parts if part.user_id == job.user_id}
+    return {}
 
 
 def with_memory_request(measured: Measurement, current: Job) -> Measurement:
@@ -58,3 +93,33 @@ def with_memory_request(measured: Measurement, current: Job) -> Measurement:
     if request.mib_per_cpu:
         return measured._replace(memory_is_divided=request.tasks != 1, mib_per_cpu=request.mib_per_cpu)
     return measured._replace(memory_is_per_cpu=not request.mib_per_node)
+
+
+def _needs_lookup(run: Measurement | None) -> bool:
+    return run is not None and (may_lower(run) or "unknown_signal" in suggest(run).remarks)
+
+
+def with_submissions(jobs: Sequence[Measured]) -> list[Measured]:
+    """Add the lead of each job's --signal, and the controller's record where that says more than accounting's."""
+    submissions: dict[tuple[str | None, int], list[tuple[int, Job]]] = {}
+    for at, job in enumerate(jobs):
+        if record := job.job or job.recorded:
+            submissions.setdefault((record.cluster, record.leading_id), []).append((at, record))
+    wanted = [key for key, parts in submissions.items() if any(_needs_lookup(jobs[at].run) for at, _ in parts)]
+    checked, is_alone = list(jobs), len(jobs) == 1
+    try:
+        release = installed_release()
+    except SlurmkitError:
+        return checked
+    for key in sorted(wanted, key=lambda key: key[1])[-MOST_SUBMISSIONS:]:
+        # The id of one task is also that of its array, for which sacct would read them all again.
+        first, record = min(submissions[key], key=lambda part: part[1].job_id == part[1].leading_id)
+        lead, current = _read_signal_lead(record, release), {}
+        if not jobs[first].job and (is_alone or not release.accounting_keeps_output_paths):
+            current = _in_controller(record, record.display_id if is_alone else str(record.leading_id))
+        for at, part in submissions[key]:
+            job, known = jobs[at], current.get(part.job_id)
+            if job.run:
+                measured = with_memory_request(job.run, known) if known and is_alone else job.run
+                checked[at] = job._replace(run=measured._replace(signal_seconds=lead), job=job.job or known)
+    return checked
