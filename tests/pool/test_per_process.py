@@ -81,6 +81,22 @@ def test_a_table_of_the_drivers_ids_is_refused(call):
     assert "Use the objects themselves as keys" in run(f"node = Node(); TABLE = {{id(node): 1}}; {call}")[0]
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        "node.key = id(node); show(lambda node: node.key == id(node), node)",
+        "FIRST = id(node); show(lambda node: id(node) != FIRST, node)",
+    ],
+)
+def test_a_stored_id_that_a_task_compares_is_refused(program):
+    assert "Use the objects themselves as keys" in run(f"node = Node(); {program}")[0]
+
+
+def test_a_stored_id_may_serve_as_a_label():
+    program = "node = Node(); node.key = id(node); show(lambda a, b: {id(a): a.key == b}.popitem()[1], node, node.key)"
+    assert run(program)[0] == "True"
+
+
 def test_a_task_may_keep_its_own_ids_beside_large_numbers():
     assert run("TIMES = {1_700_000_000_000: 1}; show(lambda a: len({id(a), id(TIMES)}), Node())") == ("2", "")
 

@@ -23,6 +23,8 @@ _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME
 IN_A_QUERY = re.compile(r"(?<!\w)@([^\W\d]\w*)")  # pandas looks up @name
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _CELL_STORES = ("STORE_DEREF", "DELETE_DEREF")
+_TARGETS = ("UNPACK_", "STORE_FAST", "STORE_DEREF")
+_CHAINING = ("SWAP", "COPY", "DUP_TOP", "ROT_THREE")  # in `a is b is c`
 _PREPARATIONS = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG", "NOP")
 _LOOKUPS = frozenset({"globals", "eval", "exec", "getattr", "hasattr"})
 _READERS_OF_ALL = frozenset({"vars", "__dict__", "attrgetter", "getmembers"})
@@ -41,6 +43,9 @@ class Names(NamedTuple):
     every: frozenset[str] = frozenset()  # attributes too
     imports: frozenset[str] = frozenset()
     passed: frozenset[str] = frozenset()  # that it uses for more than to get at an attribute
+    compared: frozenset[str] = frozenset()  # with `is`
+    compares_items: bool = False  # with `is`, as the variable of a loop or by a subscript
+    compares_ids: bool = False
     sets_a_cell: bool = False
     computes_globals: bool = False  # as `globals()[name]` and `eval(text)` do
     computes_attributes: bool = False  # as `getattr(settings, name)` and `vars(settings)` do
@@ -53,6 +58,18 @@ NO_NAMES = Names()
 def joined(several: Iterable[Names]) -> Names:
     fields = zip(NO_NAMES, *several)
     return Names._make(any(each) if type(each[0]) is bool else frozenset().union(*each) for each in fields)
+
+
+def steps_of(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield the code's instructions.
+
+    From Python 3.13, one instruction can load or store two locals. Here those are two.
+    """
+    for step in dis.get_instructions(code):
+        if len(halves := re.findall(r"(?:LOAD|STORE)_FAST", step.opname)) == 2:
+            yield from (step._replace(opname=half, argval=name) for half, name in zip(halves, step.argval))
+        elif step.opname != "EXTENDED_ARG":
+            yield step
 
 
 def _is_literal(steps: Sequence[dis.Instruction]) -> bool:
@@ -84,9 +101,36 @@ def _computed_calls(steps: list[dis.Instruction]) -> Iterator[str]:
             yield step.argval
 
 
+def _operands_of_is(steps: list[dis.Instruction]) -> Iterator[list[dis.Instruction]]:
+    """Yield the last instructions of the two sides of each `is`, unless one side is such as None."""
+    for at in (at for at, step in enumerate(steps) if step.opname == "IS_OP" and steps[at - 1].opname != "LOAD_CONST"):
+        earlier = [step for step in reversed(steps[max(at - 12, 0) : at]) if step.opname not in _CHAINING]
+        before = itertools.dropwhile(lambda step: step.opname in ATTRIBUTE_LOADS, earlier)
+        yield [earlier[0], *itertools.islice(before, 1, 2)]
+
+
+def _is_an_item(operand: dis.Instruction, steps: list[dis.Instruction]) -> bool:
+    """Whether it is a subscript, or the variable of a loop."""
+    after_loops = (steps[at + 1 : at + 5] for at, step in enumerate(steps) if step.opname == "FOR_ITER")
+    targets = (itertools.takewhile(lambda step: step.opname.startswith(_TARGETS), each) for each in after_loops)
+    is_a_local = operand.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
+    is_a_target = is_a_local and any(step.argval == operand.argval for each in targets for step in each)
+    return is_a_target or operand.opname.startswith("BINARY_")
+
+
+def _compares_ids(steps: list[dis.Instruction]) -> bool:
+    """Whether it has `node.key == id(node)` or `id(node) == node.key`."""
+    calls = (at for at, step in enumerate(steps) if step.opname in _GLOBAL_OPERATIONS and step.argval == "id")
+    skipped = (*_PREPARATIONS, *ATTRIBUTE_LOADS)
+    after = ([step.opname for step in steps[at + 1 : at + 12] if step.opname not in skipped][2:4] for at in calls)
+    return any("COMPARE_OP" in kinds for kinds in after)
+
+
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
-    steps = list(dis.get_instructions(code))
+    steps = list(steps_of(code))
+    pairs, named = list(_operands_of_is(steps)), (*_GLOBAL_OPERATIONS, "LOAD_ATTR")
+    unnamed = [step for pair in pairs if all(step.opname not in named for step in pair) for step in pair]
     used = {step.argval for step in steps if step.opname in _GLOBAL_OPERATIONS}
     text = " ".join(constant for constant in code.co_consts if isinstance(constant, str))
     computed = set[str]() if used.isdisjoint(_LOOKUPS) else set(_computed_calls(steps))
@@ -104,9 +148,11 @@ def names_in(code: CodeType) -> Names:
         passed=frozenset(
             step.argval
             for step, after in zip(steps, steps[1:])
-            if step.opname in (*_GLOBAL_OPERATIONS, "LOAD_ATTR")
-            and (after.opname not in ATTRIBUTE_LOADS or after.argval == "__dict__")
+            if step.opname in named and (after.opname not in ATTRIBUTE_LOADS or after.argval == "__dict__")
         ),
+        compared=frozenset(step.argval for pair in pairs for step in pair if step.opname in named),
+        compares_items=any(_is_an_item(step, steps) for step in unnamed),
+        compares_ids="id" in used and _compares_ids(steps),
         sets_a_cell=any(step.opname in _CELL_STORES and step.argval in code.co_freevars for step in steps),
         computes_globals=not computed.isdisjoint(("eval", "exec", "globals")),
         computes_attributes=bool({"getattr", "hasattr"} & computed or _READERS_OF_ALL.intersection(code.co_names)),

@@ -223,6 +223,12 @@ class Entry:
         values = self.reading.values if self.reading else {}
         return not isinstance(values[self.name], ModuleType) if self.name in values else self.name not in vars(builtins)
 
+    def named_values(self) -> Mapping[str, Any]:
+        """Return the global by its name, or a class's attributes."""
+        if not self.name:
+            return self.namespace.variables
+        return self.reading.values if self.reading and not self.namespace.is_a_librarys else {}
+
     def can_be_altered(self) -> bool:
         return not self.name or not self.reading or bool(self.reading.mutable)
 

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
+from slurmkit.pool.driver.code import steps_of
 from slurmkit.pool.driver.statements import (
     GLOBALS,
     Steps,
     has_a_call,
     paths_in,
     statements_of,
-    steps_of,
 )
 from slurmkit.pool.wire.values import ATOMIC
 

@@ -102,8 +102,10 @@ class Mapper:
             try:
                 submitter.watcher.note_resets()
                 if constant := submitter.constant(function):
-                    self._function = constant.pickle._replace(reach=constant.pickle.reach | reach)
-                    script = submitter.watcher.snapshot(self._function.reach, self._surroundings, self._seen, given)
+                    reach |= constant.pickle.reach
+                    script = submitter.watcher.snapshot(reach, self._surroundings, self._seen, given)
+                    # The snapshot may have found that it compares a constant, and then it has another pickle.
+                    self._function = (submitter.constant(function) or constant).pickle._replace(reach=reach)
                 else:
                     self._function, script = submitter.pickle_with_script(
                         functools.partial(self._dump_function, function), function, reach, self._seen, given
@@ -217,7 +219,7 @@ class Mapper:
         recorder.most_bytes = LARGE_BYTES
         with suppress(Exception):
             PlainPickler(recorder).dump(page)
-            if needs_stand_ins(recorder.writes, page):
+            if self._submitter.pickling.compared or needs_stand_ins(recorder.writes, page):
                 pickler = TaskPickler(self._submitter.pickling)
                 pickler.take_care(is_deep=False, has_stand_ins=True)
                 pickler.dump(page)
@@ -290,6 +292,7 @@ class Mapper:
         """Raises _SharingError if the items' own classes or functions lead to further lenders, which are then known."""
         if not (work := self._works.get(reach)):
             watcher, whole = self._submitter.watcher, self._function.reach | reach
+            compared = self._submitter.pickling.compared.version
             script = watcher.snapshot(whole, self._surroundings, self._seen, self._given)
             work = self._works[reach] = self._work._replace(script=script)
             lenders, known = watcher.lenders(whole), self._lenders
@@ -298,6 +301,8 @@ class Mapper:
                 self._function, self._work, self._works = self._function._replace(reach=whole), work, {NO_REACH: work}
                 self._borrow_from(lenders)
                 self._borrows_containers |= self._given.has_any(lenders.containers)
+                raise _SharingError
+            if compared is not self._submitter.pickling.compared.version:
                 raise _SharingError
         return work
 

@@ -5,6 +5,7 @@ That is what the code assigns to, patches or changes in place, and what the libr
 
 from __future__ import annotations
 
+import abc
 import inspect
 import re
 import sys
@@ -55,7 +56,8 @@ def _attribute_of(owner: Place, name: str) -> Iterator[LibraryState]:
 
 
 def _in_place(place: Place) -> Iterator[LibraryState]:
-    if _is_shared(place) and not place.is_a_namespace:
+    is_the_interpreters = place.value is sys.modules or place.value is sys.path
+    if _is_shared(place) and not place.is_a_namespace and not is_the_interpreters:
         yield LibraryState(place.module, place.path[:-1], place.path[-1], is_in_place=True)
 
 
@@ -98,9 +100,8 @@ def _is_pythons_own(module: str) -> bool:
     return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
 
 
-def _set_by(path: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
+def _set_by(called: Place, owner: Place, depth: int) -> Iterator[LibraryState]:
     """Yield what a call of a library's setter changes."""
-    called, owner = scope.place_at(path), scope.place_at(path[:-1]) if path[1:] else Place(None)
     if type(called.value) is MethodType:  # as `calendar.setfirstweekday` is
         owner = place_within(sys.modules.get(called.module), called.value.__self__)
     if owner.module and not owner.is_a_namespace:
@@ -108,37 +109,39 @@ def _set_by(path: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
         return
     is_of_a_class = isinstance(called.value, classmethod) or type(called.value) is MethodType
     for function in functions_within(getattr(called.value, "__func__", called.value)) if depth else ():
-        if isinstance(function, FunctionType) and _is_shared(place_named(str(function.__globals__.get("__name__")))):
-            yield from _changed_by(
-                Scope(function.__code__, function.__globals__, owner if is_of_a_class else None), depth - 1
-            )
+        if isinstance(function, FunctionType):
+            scope = Scope(function.__code__, function.__globals__, owner if is_of_a_class else None)
+            yield from _changed_by(scope, depth - 1) if _is_shared(scope.module) else ()
 
 
-def _called(steps: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
-    for path in list(paths_in(steps))[:1]:
-        name = path[-1].argval
-        if name in _CHANGES_A_TABLE and path[1:] and isinstance((table := scope.place_at(path[:-1])).value, TABLES):
-            yield from _in_place(table)
-        elif _SETTER.match(name) and not _FOR_ONE_PROCESS.search(name) and name not in SETTERS:
-            found = list(_set_by(path, scope, depth))
-            yield from found
-            if not found and not scope.module.module and _is_shared(called := scope.place_at(path)):
-                yield LibraryState(called.module, called.path[:-1], name, is_opaque=True)
+def _called(path: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
+    """Yield what a call of a table's method, or of a setter, changes."""
+    name = path[-1].argval
+    is_a_setter = _SETTER.match(name) and not _FOR_ONE_PROCESS.search(name) and name not in SETTERS
+    if not is_a_setter and name not in _CHANGES_A_TABLE:
+        return
+    owner = scope.place_at(path[:-1]) if path[1:] else Place(None)
+    if isinstance(owner.value, TABLES):
+        yield from _in_place(owner)
+    elif is_a_setter and getattr(type(owner.value), name, None) is not abc.ABCMeta.register:  # those travel anyway
+        called = scope.place_at(path)
+        yield from (found := list(_set_by(called, owner, depth)))
+        if not found and not scope.module.module and _is_shared(called):
+            yield LibraryState(called.module, called.path[:-1], name, is_opaque=True)
 
 
 def _changed_by(scope: Scope, depth: int) -> Iterator[LibraryState]:
+    is_a_librarys = bool(scope.module.module)
     for steps in statements_of(scope.code):
-        names, last = names_among(steps), steps[-1].opname
+        names, last, paths = names_among(steps), steps[-1].opname, list(paths_in(steps))
         if last.startswith(("STORE_", "DELETE_")):
             yield from _assigned(steps, scope)
-        if not _PANDAS_SETTERS.isdisjoint(names) and any(
-            scope.place_at(path[:1]).module.startswith("pandas") for path in paths_in(steps)
-        ):
+        if names & _PANDAS_SETTERS and any(scope.place_at(path[:1]).module.startswith("pandas") for path in paths):
             yield _PANDAS_OPTIONS
-        elif not scope.module.module and not names.isdisjoint(("patch", "setattr", "setitem")):
+        elif not is_a_librarys and not names.isdisjoint(("patch", "setattr", "setitem")):
             yield from _patched(steps, scope)
-        elif has_a_call(steps) and (last == "POP_TOP" or scope.module.module):
-            yield from _called(steps, scope, depth)
+        elif paths and has_a_call(steps) and (last == "POP_TOP" or is_a_librarys):
+            yield from _called(paths[0], scope, depth)
 
 
 def changed_in_libraries(code: CodeType, variables: dict[str, Any]) -> Iterator[LibraryState]:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from typing import Any
 
+from slurmkit.pool.driver.code import Names
 from slurmkit.pool.driver.patches import LibraryState
 from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.wire.hashes import PROBE
@@ -27,8 +28,8 @@ def _may_be_an_address(key: object) -> bool:
     return type(key) is int and key in _ADDRESSES
 
 
-def refuse_tables_of_ids(value: object) -> None:
-    """Raise PicklingError if the value holds a dictionary, set or list of `id()`s. Call it for code that uses `id`."""
+def refuse_stored_ids(value: object, names: Names) -> None:
+    """Raise PicklingError if the value holds `id()`s that code with these names may look up or compare."""
     seen: dict[int, Any] = {}
     list(arrays_within(value, seen))
     first_keys = (
@@ -38,11 +39,12 @@ def refuse_tables_of_ids(value: object) -> None:
         for key in itertools.islice(table, 1)
     )
     parts = (part for key in first_keys for part in (key if type(key) is tuple else [key]))
-    if keys := set(filter(_may_be_an_address, parts)):
+    held = gc.get_referents(*seen.values()) if names.compares_ids else []
+    if keys := set(filter(_may_be_an_address, itertools.chain(parts, held))):
         tracked = gc.get_objects()
         if not keys.isdisjoint(map(id, itertools.chain(seen.values(), tracked, gc.get_referents(*tracked)))):
             raise pickle.PicklingError(
-                "it calls id(), and has a table of the ids of the driver's objects, whose copies have others. "
+                "it calls id(), and has stored the ids of the driver's objects, whose copies have others. "
                 "Use the objects themselves as keys, or their positions in a list"
             )
 

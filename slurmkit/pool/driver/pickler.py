@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from slurmkit.pool.driver import code, generators
 from slurmkit.pool.driver.code import Names, Probe
+from slurmkit.pool.driver.compared import Compared
 from slurmkit.pool.driver.inherited import Inheritance, may_be_shared
 from slurmkit.pool.driver.loans import NO_LENDERS
 from slurmkit.pool.driver.store import Recorder, Store, StoredPickle
@@ -119,6 +120,7 @@ class Pickling:
 
     def __init__(self, store: Store, inheritance: Inheritance) -> None:
         self.store, self.inheritance, self.generators = store, inheritance, generators.Generators()
+        self.compared = Compared()
         self.classes: dict[int, Namespace] = {}  # by their ids
         self.functions: weakref.WeakKeyDictionary[FunctionType, _ConstantFunction] = weakref.WeakKeyDictionary()
         self._namespaces: dict[Hashable, Namespace] = {}
@@ -215,7 +217,7 @@ class Pickling:
         probes: list[Probe] = []
         if not code.cannot_change(function, probes):
             return None
-        parts, known = [found for _, _, found in probes], self.functions.get(function)
+        parts, known = [self.compared.version, *(found for _, _, found in probes)], self.functions.get(function)
         if not known or len(known.parts) != len(parts) or any(old is not new for old, new in zip(known.parts, parts)):
 
             def dump(pickler: TaskPickler) -> None:
@@ -224,7 +226,9 @@ class Pickling:
 
             pickler = TaskPickler.run(self, dump, function, has_buffers=False)
             kept = pickler.finish(is_whole=True) if pickler.recorder.size < CONSTANT_FUNCTION_BYTES else None
-            known = self.functions[function] = _ConstantFunction(new_token(function), parts, kept)
+            is_alike = known and kept and known.pickle and known.pickle.data == kept.data
+            token = known.token if known and is_alike else new_token(function)
+            known = self.functions[function] = _ConstantFunction(token, parts, kept)
         return known
 
 
@@ -239,7 +243,9 @@ class TaskPickler(ValuePickler):
         self.carries = False  # whether a random generator is the function's own, and not an argument
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
         self.lenders = NO_LENDERS
-        self._stand_ins = stand_ins.StandIns()
+        self._stand_ins = stand_ins.StandIns(pickling.compared)
+        if pickling.compared:
+            self.take_care(is_deep=False, has_stand_ins=True)
 
     @classmethod
     def run(
@@ -342,6 +348,8 @@ class TaskPickler(ValuePickler):
         if may_be_shared(kind):
             self._keeps.append(value)
             return self._pickling.inheritance.reduce(value)
+        if issubclass(kind, getattr(sys.modules.get("unittest.mock"), "NonCallableMock", ())):
+            raise pickle.PicklingError("it is a mock. Patch with a plain function or value, or inside the task")
         if issubclass(kind, concurrent.futures.Future):
             raise pickle.PicklingError(
                 "it holds a Future, and this pool's tasks cannot wait for each other. "

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from types import ModuleType
 
 from slurmkit.pool.driver import code
+from slurmkit.pool.driver.compared import items_of
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.patches import LibraryState
 from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
@@ -79,12 +80,21 @@ class Reach:
         modules = (*(module.__name__ for module in self.modules), *self.names.imports, *map(str, owners))
         return {name.partition(".")[0] for name in modules}
 
-    def _add(self, namespace: Namespace, name: str) -> None:
+    def compared(self) -> Iterator[object]:
+        """Yield the values that the code may compare with `is`."""
+        names = self.names
+        iterated = {name for uses in self.uses if uses.names.compares_items for name in uses.names.every}
+        for entry in self.entries if names.compared or iterated else ():
+            for name, value in entry.named_values().items():
+                yield from [value] if name in names.compared else ()
+                yield from items_of(value) if name in iterated else ()
+
+    def _add(self, namespace: Namespace, name: str, may_be_unused: bool = False) -> None:
         if not (entry := namespace.entries.get(name)):
             entry = namespace.entries[name] = Entry(namespace, name)
         if entry not in self.entries:
             self.entries[entry] = None
-            if is_a_guess := self._is_guessing or namespace.is_a_librarys:
+            if is_a_guess := self._is_guessing or may_be_unused:
                 self.guesses.add(entry)
             self._read(entry, is_a_guess)
             further = [item for each in (entry.pickle, entry.reading) if each for item in each.reach]
@@ -122,7 +132,7 @@ class Reach:
             namespace = self._pickling.in_a_library(owner, state.module, ".".join(state.path))
             if state.is_in_place:
                 namespace.in_place[state.name] = True
-            self._add(namespace, state.name)
+            self._add(namespace, state.name, may_be_unused=not state.must_be_named)
             if not namespace.entries[state.name].pickle:
                 self.unsent.append(state)
 

@@ -18,7 +18,7 @@ from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.loans import NO_ARGUMENTS, NO_LENDERS, Given, Lenders
-from slurmkit.pool.driver.per_process import Doubts, refuse_tables_of_ids
+from slurmkit.pool.driver.per_process import Doubts, refuse_stored_ids
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling
 from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.driver.resets import Resets
@@ -80,7 +80,7 @@ class _Cached(NamedTuple):
     probes: list[Probe]
     mutable: list[Entry]
     guesses: set[Entry]
-    calls_id: bool
+    names: code.Names
     lenders: Lenders  # not in the snapshot, where waiting tasks would keep the driver's objects alive
 
 
@@ -110,8 +110,8 @@ class ScriptWatcher:
         `seen` has what this `submit` or `map` has read already, which is not read again.
         """
         cached = self._current(reach, surroundings, seen)
-        if cached.calls_id:
-            refuse_tables_of_ids(given.known)
+        if "id" in cached.names.globals:
+            refuse_stored_ids(given.known, cached.names)
         for entry in cached.mutable if given is not NO_ARGUMENTS else ():
             if entry.offer_containers(given, self._pickling):
                 entry.restored = self._tick()
@@ -130,6 +130,9 @@ class ScriptWatcher:
         read, resets = functools.partial(self._refresh, seen), self._resets
         found = Reach(reach | resets.in_libraries, self._pickling, read, resets.in_queries)
         self._entries.update(found.entries)
+        if compared := self._pickling.compared.new_among(found.compared()):
+            self._keep_identity_of(compared, seen)
+            return self._current(reach, surroundings, seen)
         self._resets.note_tasks(uses.names for uses in found.uses)
         self._doubts.look(found, self._resets.has_seeded)
         if new_names := {entry.written_name for entry in found.entries if entry.is_state()} - self._names:
@@ -140,6 +143,18 @@ class ScriptWatcher:
             self._cache.clear()
         self._cache[reach] = cached
         return cached
+
+    def _keep_identity_of(self, constants: list[object], seen: set[Entry]) -> None:
+        """Pickle all the globals again. That is no change of the driver's, which would undo an initializer's work."""
+        for entry in (entries := list(self._entries)):
+            self._refresh(seen, entry, is_a_guess=True)
+        self._pickling.compared.add(constants)
+        for entry in entries:
+            entry.pickle = None
+            if entry.refresh(self._pickling, is_a_guess=True):
+                entry.restored = self._tick()
+        self._cache.clear()
+        self._joint.clear()
 
     def lenders(self, reach: frozenset[Hashable]) -> Lenders:
         """Return the lenders of the snapshot that was just taken."""
@@ -196,8 +211,8 @@ class ScriptWatcher:
             probes.append((functools.partial(_has_subclasses, base), subclasses, True))
         for namespace in found.open_namespaces:
             code.probe_length(namespace.variables, probes)
-        if calls_id := "id" in found.sure_names.globals:
-            refuse_tables_of_ids([entry.reading.mutable for entry in mutable if entry.reading])
+        if "id" in found.sure_names.globals:
+            refuse_stored_ids([entry.reading.values for entry in found.entries if entry.reading], found.sure_names)
         for module in filter(code.is_own, found.modules):
             code.probe_length(vars(module), probes)
         whole = [entry for entry in mutable if entry.is_whole]
@@ -215,7 +230,7 @@ class ScriptWatcher:
         modules = sorted(found.submodules | registrations.modules_among(found.names.imports, registered))
         bare = PackedScript(surroundings, modules, namespaces, [], len(early), registered)
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
-        return _Cached(snapshot, probes, mutable, found.guesses, calls_id, _lenders_among(mutable))
+        return _Cached(snapshot, probes, mutable, found.guesses, found.sure_names, _lenders_among(mutable))
 
     def _pickle_together(self, entries: list[Entry]) -> Pickle | None:
         """Make one pickle of all the entries, if they have an object in common."""

@@ -6,12 +6,11 @@ import dis
 import functools
 import inspect
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
-from slurmkit.pool.driver.code import ATTRIBUTE_LOADS
+from slurmkit.pool.driver.code import ATTRIBUTE_LOADS, steps_of
 
 GLOBALS = ("LOAD_NAME", "LOAD_GLOBAL")
 BINDINGS = ("STORE_NAME", "STORE_GLOBAL")
@@ -19,18 +18,6 @@ NAMED = (*GLOBALS, *ATTRIBUTE_LOADS, *BINDINGS, "STORE_ATTR")
 _FILLERS = ("NOP", "RESUME", "PUSH_NULL", "NOT_TAKEN", "END_FOR", "COPY", "DUP_TOP")
 
 Steps = list[dis.Instruction]
-
-
-def steps_of(code: CodeType) -> Iterator[dis.Instruction]:
-    """Yield the code's instructions.
-
-    From Python 3.13, one instruction can load or store two locals. Here those are two.
-    """
-    for step in dis.get_instructions(code):
-        if len(halves := re.findall(r"(?:LOAD|STORE)_FAST", step.opname)) == 2:
-            yield from (step._replace(opname=half, argval=name) for half, name in zip(halves, step.argval))
-        elif step.opname != "EXTENDED_ARG":
-            yield step
 
 
 @functools.lru_cache(maxsize=1024)

@@ -102,7 +102,8 @@ class Submitter:
     def constant(self, function: Any) -> _Function | None:
         if (known := self._functions.get(id(function))) and code.still_hold(known.probes):
             return known
-        probes: list[code.Probe] = []
+        compared = self.pickling.compared
+        probes: list[code.Probe] = [(functools.partial(getattr, compared), "version", compared.version)]
         if not code.cannot_change(function, probes):
             return None
         if hasattr(function, "__qualname__") and (module := sys.modules.get(function.__module__)):
@@ -152,7 +153,7 @@ class Submitter:
 
         `whole` holds all that `dump` pickles. The snapshot `lends_to` some later arguments too.
         """
-        pickler = NotingPickler.run(self.pickling, dump, whole)
+        compared, pickler = self.pickling.compared.version, NotingPickler.run(self.pickling, dump, whole)
         pickled = pickler.finish()
         reach, given, surroundings = reach | pickled.reach, Given(_values_of_call(whole)), self.surroundings.read()
         reach |= self.reach_for(given)
@@ -162,7 +163,7 @@ class Submitter:
         pickler.lenders = lenders = self.watcher.lenders(reach)
         links = pickler.links_within(whole)
         borrows = lenders.places and not lenders.places.keys().isdisjoint(map(id, pickler.met))
-        if links or borrows or given.has_any(lenders.containers):
+        if links or borrows or given.has_any(lenders.containers) or compared is not self.pickling.compared.version:
 
             def dump_linked(pickler: NotingPickler) -> None:
                 pickler.lenders, pickler.links = lenders, links
@@ -200,12 +201,14 @@ class Submitter:
             began, reread_bytes = time.perf_counter(), self.store.reread_bytes
             try:
                 self.watcher.note_resets()
-                constant = self.constant(function)
-                if constant and not kwargs and _are_small(args):
+                constant, compared = self.constant(function), self.pickling.compared
+                is_plain = not kwargs and not compared and _are_small(args)
+                if constant and is_plain:
                     pickled = Pickle(pickle.dumps((args, kwargs), pickle.HIGHEST_PROTOCOL), NO_REACH, ())
                     script = self.watcher.snapshot(constant.pickle.reach, self.surroundings.read(), set())
-                else:
+                if not (constant and is_plain) or compared:  # the snapshot may have found the first of those
                     pickled, script = self.pickle_call(constant or function, args, kwargs, opens_files)
+                    constant = self.constant(function) if constant and compared else constant
             except Exception as why:
                 raise unpicklable(why) from why
             work = script, initializer, constant.pickle.data if constant else b"", 0 if constant else 1, SUBMIT

@@ -1,7 +1,8 @@
-"""Keeping what pickle loses: the order of a set, and the identity by which containers find a NaN.
+"""Keeping what pickle loses: the order of a set, and the identity of a NaN or of a constant that `is` compares.
 
 pickle offers these only to `persistent_id`, which is called for every object and so is slow. A value is therefore
-pickled without it first, and again with stand-ins only if the bytes show a set or a NaN.
+pickled without it first, and again with stand-ins only if the bytes show a set or a NaN, or if
+the tasks compare constants.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import pickle
 import re
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from slurmkit.pool.wire.sets import reduce_set
@@ -20,7 +21,7 @@ from slurmkit.pool.wire.values import UNSHARED
 from slurmkit.pool.wire.views import arrays_within
 
 FRAME_BYTES = 1 << 18  # a longer write of a pickler's is the contents of one string or array
-FEWEST_NANS = 1024  # before those that nothing holds are forgotten
+FEWEST_COPIES = 1024  # before those that nothing holds are forgotten
 WRITES_IN_A_RUN = 64
 # Not one that is a constructor's second and last argument, as pandas has in the type of each frame's column names.
 _NAN = re.compile(
@@ -30,7 +31,7 @@ _NAN = re.compile(
 _SET, _FROZENSET = pickle.EMPTY_SET + pickle.MEMOIZE + pickle.MARK, pickle.FROZENSET + pickle.MEMOIZE
 _STAND_IN = ord(pickle.BINPERSID)
 _SET_TYPES = frozenset({set, frozenset})
-_NAN_AND_ID = struct.Struct("<dQ")
+_ID = struct.Struct("<Q")
 
 
 def _opcodes(writes: list[Any]) -> Iterator[bytes]:
@@ -78,9 +79,10 @@ class _SetStandIn:
 
 
 class StandIns:
-    """Its `persistent_id` is for one pickler."""
+    """Its `persistent_id` is for one pickler. `compared` has the ids of the constants that keep their identity."""
 
-    def __init__(self) -> None:
+    def __init__(self, compared: Container[int]) -> None:
+        self._compared = compared
         self._sets: dict[int, _SetStandIn] = {}
 
     @property
@@ -88,38 +90,41 @@ class StandIns:
         return [stand_in.original for stand_in in self._sets.values()]
 
     def persistent_id(self, value: Any) -> object:
-        if (kind := type(value)) is float:
-            return None if value == value else module_of_nan(value) or _NAN_AND_ID.pack(value, id(value))
+        if ((kind := type(value)) is float and value != value) or id(value) in self._compared:
+            return module_of_nan(value) or _ID.pack(id(value)) + pickle.dumps(value)
         if (kind is set or kind is frozenset) and len(value) > 1:
             return self._sets.setdefault(id(value), _SetStandIn(value))
         return None
 
 
-class _Nans:
-    """This process's copy of each of the driver's NaNs."""
+class _Constants:
+    """This process's one copy of each constant of the driver's whose identity matters."""
 
     def __init__(self) -> None:
-        self._copies: dict[bytes, float] = {}
-        self._most = FEWEST_NANS
+        self._copies: dict[bytes, Any] = {}
+        self._most = FEWEST_COPIES
 
-    def find(self, key: bytes) -> float:
+    def find(self, key: bytes) -> Any:
         if len(self._copies) > self._most:
             for old in list(self._copies):
                 copy = self._copies.pop(old)
                 if sys.getrefcount(copy) > UNSHARED:
                     self._copies[old] = copy
-            self._most = 2 * len(self._copies) + FEWEST_NANS
-        return self._copies.setdefault(key, _NAN_AND_ID.unpack(key)[0])
+            self._most = 2 * len(self._copies) + FEWEST_COPIES
+        if key not in self._copies:
+            copy = pickle.loads(key[_ID.size :])
+            self._copies[key] = sys.intern(copy) if type(copy) is str else copy  # a module here may have its own
+        return self._copies[key]
 
 
-_nans = _Nans()
+_constants = _Constants()
 
 
 class Unpickler(pickle.Unpickler):
     def persistent_load(self, stand_in: Any) -> Any:
         if type(stand_in) is str:
             return importlib.import_module(stand_in).nan
-        return _nans.find(stand_in) if type(stand_in) is bytes else stand_in
+        return _constants.find(stand_in) if type(stand_in) is bytes else stand_in
 
 
 def open_bytes(data: bytes) -> pickle.Unpickler:

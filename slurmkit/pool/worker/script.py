@@ -349,7 +349,7 @@ def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> Non
         own = variables.get(binding.name)
         if isinstance(owner, ModuleType) and callable(own) and is_importable(own) and own is not value:
             _replaced.setdefault(binding[:2], (variables, own, value))
-        variables[binding.name] = value
+        variables[binding.name] = sys.intern(value) if type(value) is str else value  # for a later task's `is`
     elif binding.changed or (binding[:2] in _held and binding[:2] not in _initialized):
         _variables_of(owner).pop(binding.name, None)
 
