@@ -143,7 +143,7 @@ def _spread_rows(group: Group) -> Iterator[tuple[object, ...]]:
 
 
 def print_group(group: Group, show_all: bool, verbose: bool = False) -> None:
-    has_failures = any(job.state != "COMPLETED" for job in group.jobs)
+    has_failures = group.suggest != group.suggest_for_completed or any(job.state != "COMPLETED" for job in group.jobs)
     lines = _request("One request for them all:" if has_failures else "This would have fitted them all:", group.suggest)
     if group.suggest_for_completed != group.suggest:
         lines += _request("This would have fitted those that completed:", group.suggest_for_completed)

@@ -77,6 +77,7 @@ def _whole_seconds(text: str) -> float:
     return duration.total_seconds() if duration else 0
 
 
+@_cached
 def _seconds(text: str) -> float:
     """Read `01:02.345`, `01:02:03` or `1-02:03:04`."""
     whole, _, milliseconds = text.partition(".")
@@ -106,13 +107,13 @@ def _gpu_percent(usage: str) -> int | None:
 
 
 _exit_code = _cached(ExitCode.parse)
-_user_id = _cached(whole_number)
+_whole_number = _cached(whole_number)
 
 # By the field of Job. A caller names those that it needs.
 JOB_COLUMNS = {
     "name": Column("JobName"),
     "user": Column("User"),
-    "user_id": Column("UID", _user_id),
+    "user_id": Column("UID", _whole_number),
     "state": Column("State", _state),
     "cancelled_by": Column("State", _canceller),
     "reason": Column("Reason", columns.reason),  # the last that it waited for, or why it ended
@@ -143,10 +144,10 @@ STEP_COLUMNS = {
     "cancelled_by": Column("State", _canceller),
     "exit_code": Column("ExitCode", _exit_code),
     "nodes": Column("NodeList", _nodes),
-    "tasks": Column("NTasks", _cached(whole_number)),
+    "tasks": Column("NTasks", _whole_number),
     "granted": Column("AllocTRES", columns.shape),
-    "start": Column("Start", whole_number),
-    "end": Column("End", whole_number),
+    "start": Column("Start", _whole_number),
+    "end": Column("End", _whole_number),
     "cpu_seconds": Column("TotalCPU TRESUsageInTot", _cpu_seconds),
     "gpu_percent": Column("TRESUsageInMax", _gpu_percent),
     "has_virtual_size": Column("TRESUsageInMax", lambda usage: bool(_VIRTUAL_SIZE.search(usage))),

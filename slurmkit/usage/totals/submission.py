@@ -95,6 +95,12 @@ def with_memory_request(measured: Measurement, current: Job) -> Measurement:
     return measured._replace(memory_is_per_cpu=not request.mib_per_node)
 
 
+def _release() -> Release | None:
+    with suppress(SlurmkitError):
+        return installed_release()
+    return None
+
+
 def _needs_lookup(run: Measurement | None) -> bool:
     return run is not None and (may_lower(run) or "unknown_signal" in suggest(run).remarks)
 
@@ -107,9 +113,7 @@ def with_submissions(jobs: Sequence[Measured]) -> list[Measured]:
             submissions.setdefault((record.cluster, record.leading_id), []).append((at, record))
     wanted = [key for key, parts in submissions.items() if any(_needs_lookup(jobs[at].run) for at, _ in parts)]
     checked, is_alone = list(jobs), len(jobs) == 1
-    try:
-        release = installed_release()
-    except SlurmkitError:
+    if not wanted or not (release := _release()):
         return checked
     for key in sorted(wanted, key=lambda key: key[1])[-MOST_SUBMISSIONS:]:
         # The id of one task is also that of its array, for which sacct would read them all again.
