@@ -12,7 +12,7 @@ import pathlib
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.wire.functions import ABSENT, cell_contents, wrapped_by
@@ -29,7 +29,7 @@ _PREPARATIONS = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG", "NOP")
 _LOOKUPS = frozenset({"globals", "eval", "exec", "getattr", "hasattr"})
 _READERS_OF_ALL = frozenset({"vars", "__dict__", "attrgetter", "getmembers"})
 _CONSTANT_TYPES = (type, ModuleType, CodeType, range, enum.Enum, logging.Logger, re.Pattern, pathlib.PurePath)
-_CONSTANT_TYPES += (datetime.date, datetime.timedelta)  # type: ignore[assignment]
+_CONSTANT_TYPES += (datetime.date, datetime.timedelta, MethodDescriptorType)  # type: ignore[assignment]
 _lengths: dict[int, int] = {}  # so that equal lengths are one object
 
 # A way to look something up, as `get(key, ABSENT)`, and the very object that it gave.

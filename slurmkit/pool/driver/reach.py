@@ -43,11 +43,16 @@ class Reach:
     """All that some pickles lead to, as it is now.
 
     `read` is called with each entry, and whether it is only a guess. `in_queries` are the names that the driver's text
-    has after an @, which pandas looks up.
+    has after an @, which pandas looks up. `in_libraries` is what the driver may have changed there.
     """
 
     def __init__(
-        self, start: Iterable[Hashable], pickling: Pickling, read: Callable[[Entry, bool], None], in_queries: Set[str]
+        self,
+        start: Iterable[Hashable],
+        pickling: Pickling,
+        read: Callable[[Entry, bool], None],
+        in_queries: Set[str],
+        in_libraries: Set[LibraryState],
     ) -> None:
         self._pickling, self._read, self._in_queries = pickling, read, in_queries
         self.entries: dict[Entry, None] = {}  # in the order in which they were reached
@@ -62,10 +67,11 @@ class Reach:
         self.names = code.NO_NAMES  # of all that code together
         self._waiting, self._visited = list(start), set[Hashable]()
         self._loose = {item for item in self._waiting if isinstance(item, ModuleType)}  # held other than by a name
-        self._mocks: list[LibraryState] = []  # that no code has named so far
         self._is_guessing = False
         self._follow()
+        self._follow_libraries(each for each in in_libraries if each.must_be_named and each.name in self.names.every)
         self._is_guessing, self.sure_names = True, self.names
+        self._follow_libraries(each for each in in_libraries if not each.must_be_named)
         while opened := set(self._computed()) - self.open_namespaces:
             self.open_namespaces |= opened
             for namespace in opened:
@@ -89,14 +95,14 @@ class Reach:
                 yield from [value] if name in names.compared else ()
                 yield from items_of(value) if name in iterated else ()
 
-    def _add(self, namespace: Namespace, name: str, may_be_unused: bool = False) -> None:
+    def _add(self, namespace: Namespace, name: str) -> None:
         if not (entry := namespace.entries.get(name)):
             entry = namespace.entries[name] = Entry(namespace, name)
         if entry not in self.entries:
             self.entries[entry] = None
-            if is_a_guess := self._is_guessing or may_be_unused:
+            if self._is_guessing:
                 self.guesses.add(entry)
-            self._read(entry, is_a_guess)
+            self._read(entry, self._is_guessing)
             further = [item for each in (entry.pickle, entry.reading) if each for item in each.reach]
             self._waiting += [namespace, *further]
             if not _module_in(entry):
@@ -120,19 +126,20 @@ class Reach:
         elif isinstance(item, ModuleType):
             self.modules.add(item)
             self._waiting += [self._pickling.imported(item)] if code.is_own(item) else ()
-        elif isinstance(item, LibraryState):
-            self._add_library_state(item)
+
+    def _follow_libraries(self, states: Iterable[LibraryState]) -> None:
+        for state in sorted(states):
+            self._add_library_state(state)
+        self._follow()
 
     def _add_library_state(self, state: LibraryState) -> None:
         if state.is_opaque:
             self.unsent.append(state)
-        elif state.must_be_named and state.name not in self.names.every:
-            self._mocks.append(state)
         elif (owner := follow(sys.modules.get(state.module), state.path)) is not None:
             namespace = self._pickling.in_a_library(owner, state.module, ".".join(state.path))
             if state.is_in_place:
                 namespace.in_place[state.name] = True
-            self._add(namespace, state.name, may_be_unused=not state.must_be_named)
+            self._add(namespace, state.name)
             if not namespace.entries[state.name].pickle:
                 self.unsent.append(state)
 
@@ -143,9 +150,6 @@ class Reach:
                     self._visit(item)
             self.names = code.joined(uses.names for uses in self.uses)
             self._follow_attributes()
-            mocks, self._mocks = self._mocks, []
-            for state in mocks:
-                self._add_library_state(state)
             if "__subclasses__" in self.names.every:
                 self._follow_subclasses()
 

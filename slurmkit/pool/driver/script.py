@@ -128,7 +128,7 @@ class ScriptWatcher:
             if reach in self._cache:
                 return cached
         read, resets = functools.partial(self._refresh, seen), self._resets
-        found = Reach(reach | resets.in_libraries, self._pickling, read, resets.in_queries)
+        found = Reach(reach, self._pickling, read, resets.in_queries, resets.in_libraries)
         self._entries.update(found.entries)
         if compared := self._pickling.compared.new_among(found.compared()):
             self._keep_identity_of(compared, seen)

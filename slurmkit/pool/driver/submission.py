@@ -106,7 +106,7 @@ class Submitter:
         probes: list[code.Probe] = [(functools.partial(getattr, compared), "version", compared.version)]
         if not code.cannot_change(function, probes):
             return None
-        if hasattr(function, "__qualname__") and (module := sys.modules.get(function.__module__)):
+        if hasattr(function, "__qualname__") and (module := sys.modules.get(getattr(function, "__module__", ""))):
             name = function.__qualname__.partition(".")[0]  # its pickle depends on whether that is its name
             probes.append((vars(module).get, name, vars(module).get(name, ABSENT)))
         if len(self._functions) >= MOST_FUNCTIONS:

@@ -142,6 +142,9 @@ with pool_in_a_folder() as pool:
         same(pool.submit(abs, -1).result(), 1)
         refused(pool.submit(observe).result, "the global 'fetch'")
         refused(pool.submit(lambda: time.sleep(0)).result, "the global 'sleep'")
+    with open(os.devnull, "w") as LOG, mock.patch("shelf.fetch", lambda: LOG.write("a")):
+        same(pool.submit(abs, -1).result(), 1)
+        refused(pool.submit(observe).result, "the global 'LOG'")
     with mock.patch("time.ctime", lambda: "noon"):
         same(pool.submit(lambda: time.ctime()).result(), "noon")
     same(pool.submit(observe).result(), observe())
