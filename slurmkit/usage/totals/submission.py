@@ -14,7 +14,8 @@ from slurmkit.notation.directives import as_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.warning_signal import parse_warning_signal
 from slurmkit.slurm import sacct
-from slurmkit.slurm.commands import cluster_options, installed_release, run
+from slurmkit.slurm.batch_script import batch_script
+from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, parts_on
 from slurmkit.usage.totals.report import Measured
@@ -56,22 +57,10 @@ def _submit_line(job: Job, release: Release) -> str:
     return ""
 
 
-def _script(job: Job, *, may_be_stored: bool) -> str:
-    job_id = str(job.het_job_id or job.job_id)
-    with suppress(SlurmkitError):
-        argv = ["scontrol", *cluster_options(job.cluster), "write", "batch_script", job_id, "-"]
-        if (script := run(argv, timeout=ANSWER_SECONDS)).startswith("#!"):
-            return script
-    with suppress(SlurmkitError):
-        if may_be_stored:
-            return sacct.scripts([job_id], job.cluster).get(job.leading_id, "")
-    return ""
-
-
 def _read_signal_lead(job: Job, release: Release) -> int | None:
     """Slurm shows no job's --signal, so read all that can have given it one."""
     line = _submit_line(job, release)
-    script = "" if _HAS_NO_DIRECTIVES.search(line) else _script(job, may_be_stored=bool(line))
+    script = "" if _HAS_NO_DIRECTIVES.search(line) else batch_script(job, may_be_stored=bool(line))
     own = signal_lead(line, script, os.environ.get("SBATCH_SIGNAL", ""), release)
     sites = lead_of_filter(settings_of(job.cluster).cli_filter())
     # A filter may fill the option in or replace it.
