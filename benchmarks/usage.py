@@ -37,6 +37,8 @@ alter table steps drop column seq;
 insert into lab_job_table select * from jobs;
 insert into lab_step_table select * from steps;
 SQL"""
+GIVE_OUTPUTS = f"""mariadb slurm_acct_db -e "update lab_job_table set std_out = '/tmp/out-%A_%a'"
+for task in $(seq 0 {TASKS - 1}); do printf 'step %d: loss 0.0012, error 3e-3\\n' {{1..100}} >/tmp/out-1_$task; done"""
 TIME = """import json, resource, subprocess, sys, time
 began = time.perf_counter()
 done = subprocess.run(sys.argv[1:], capture_output=True, check=True)
@@ -99,33 +101,34 @@ def accuracy():
     return []
 
 
+def beside_reportseff(cluster, lines, label=""):
+    commands = {"reportseff": f"{REPORTSEFF} 1", **{line: f"{line} 1" for line in lines}}
+    rounds = [
+        {
+            name: json.loads(cluster.run(f"python time_it.py {line}", user="root").stdout)
+            for name, line in commands.items()
+        }
+        for _ in range(ARRAY_ROUNDS)
+    ]
+    assert all(rounds[0][name][2] >= TASKS for name in commands if name != "slurmkit usage"), rounds[0]
+    goals = []
+    for name in commands:
+        seconds, mb, _ = zip(*(one[name] for one in rounds))
+        ratios = [one[name][0] / one["reportseff"][0] for one in rounds]
+        print(f"{name + label:32}{spread(seconds):22} s {max(mb):5.0f} MB   ratio {spread(ratios)}", flush=True)
+        goals.append((f"of reportseff's time for {name}{label}", statistics.median(ratios), 1))
+    return goals[1:]
+
+
 def array():
-    commands = {
-        "reportseff": f"{REPORTSEFF} 1",
-        "slurmkit usage --all": "slurmkit usage --all 1",
-        "slurmkit usage --json": "slurmkit usage --json 1",
-        "slurmkit usage": "slurmkit usage 1",
-    }
     with harness.start(VERSION, "wide", SAMPLING) as cluster:
         install_peer(cluster)
         cluster.run(f"{harness.ACCOUNTING}\n{FIRST_TASK}\n{FILL}", user="root", timeout=600)
         assert usage_of(cluster, 1, user="root")["spread"]["peak_memory_bytes"]["jobs"] == TASKS
         cluster.write("time_it.py", TIME)
-        rounds = [
-            {
-                name: json.loads(cluster.run(f"python time_it.py {line}", user="root").stdout)
-                for name, line in commands.items()
-            }
-            for _ in range(ARRAY_ROUNDS)
-        ]
-    assert all(rounds[0][name][2] >= TASKS for name in list(commands)[:-1]), rounds[0]
-    goals = []
-    for name in commands:
-        seconds, mb, _ = zip(*(one[name] for one in rounds))
-        ratios = [one[name][0] / one["reportseff"][0] for one in rounds]
-        print(f"{name:24}{spread(seconds):22} s {max(mb):5.0f} MB   ratio {spread(ratios)}")
-        goals.append((f"of reportseff's time for {name}", statistics.median(ratios), 1))
-    return goals[1:]
+        goals = beside_reportseff(cluster, ["slurmkit usage --all", "slurmkit usage --json", "slurmkit usage"])
+        cluster.run(f"set -e; {GIVE_OUTPUTS}", user="root")
+        return goals + beside_reportseff(cluster, ["slurmkit usage"], ", with outputs")
 
 
 def time_ends(cluster, count):
