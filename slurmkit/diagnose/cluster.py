@@ -13,7 +13,7 @@ import os
 import pwd
 from collections.abc import Callable, Hashable, Sequence
 from datetime import datetime, timezone
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import MAY_RUN_AGAIN, MOVED, Job, is_of_submission
@@ -22,10 +22,14 @@ from slurmkit.model.resources import License, Node, Partition, Reservation
 from slurmkit.notation.job_ids import leading_id
 from slurmkit.notation.releases import Release
 from slurmkit.slurm import sacct, squeue
+from slurmkit.slurm.batch_script import batch_script
 from slurmkit.slurm.clusters import clusters_for, is_federated, on_several, require_known
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, installed_release
 from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, parts_on
+
+if TYPE_CHECKING:
+    from slurmkit.usage.totals.accounting import Sampling
 
 T = TypeVar("T")
 Shared = dict[Hashable, Any]  # what the questions of one command have read of the whole cluster
@@ -33,7 +37,7 @@ MOST_REQUESTS = 5
 _OF_A_RUN = """name user cancelled_by reason nodes failed_node start_time elapsed time_limit granted exit_code
     steps_exit_code partition account qos directory output_path error_path""".split()
 _NOT_YET = datetime.max.replace(tzinfo=timezone.utc)
-_OF_A_STEP = ("name", "state", "exit_code", "granted", "largest_peak_bytes", "cpu_seconds", "gpu_percent")
+_OF_A_STEP = "name state cancelled_by nodes exit_code granted largest_peak_bytes cpu_seconds gpu_percent".split()
 _OF_OWN_JOB = """name user user_id state nodes end_time exit_code steps_exit_code is_batch directory output_path
     error_path""".split()
 _IDS_IN_A_QUERY = 5000
@@ -122,6 +126,12 @@ class Cluster:
     def release(self) -> Release | None:
         return self._read_once("release of Slurm", installed_release, 0)
 
+    @functools.cached_property
+    def sampling(self) -> Sampling | None:
+        from slurmkit.usage.totals.accounting import sampling_of  # slow to import
+
+        return sampling_of(self.setting, self.release) if self.release else None
+
     def hides(self, part: str) -> bool | None:
         """Whether PrivateData names `part`, such as jobs. Slurm leaves those out silently. None if we cannot tell."""
         if os.geteuid() == 0:
@@ -158,6 +168,14 @@ class Cluster:
         if first := min(parts, key=lambda part: (part.restarts > 0, part.first_submit_time), default=None):
             jobs = [job for job in jobs if is_of_submission(job, first)]
         return sorted(jobs, key=lambda job: (job.end_time or _NOT_YET, job.start_time or _NOT_YET))
+
+    def script(self, job: Job, *, is_in_queue: bool) -> str:
+        """Empty if Slurm no longer has it, or it is another user's."""
+        if os.geteuid() not in (0, job.user_id):
+            return ""
+        self._requests += is_in_queue
+        may_be_stored = "job_script" in self.setting("AccountingStoreFlags").lower()
+        return batch_script(job, may_be_in_queue=is_in_queue, may_be_stored=may_be_stored)
 
     def own_jobs(self, since: datetime) -> tuple[list[Job], list[Job]]:
         """This user's jobs in the queue, and those since then in accounting."""

@@ -83,6 +83,10 @@ class Next(Enum):
     SHOW_STEPS = "`slurmkit steps {job}` shows what each step holds."
     SHOW_STEPS_THERE = "To see the cause, run `slurmkit steps {job}` on {node} as {user}."
     SHOW_USE = "`slurmkit top {job}` shows what it is doing."
+    FIND_THE_WAIT = (
+        "See in its output how far it got, and find what it waits for, such as a rank or a worker that died, a server, "
+        "or input. If that will not come, cancel it."
+    )
     CONTINUE = "`scancel --signal=CONT {job}` lets it go on."
 
     # A job that Slurm ended.
@@ -97,6 +101,7 @@ class Next(Enum):
         "See in its output how far it got. If it had stopped getting further, more time will not help: find what it "
         "waited for."
     )
+    MORE_MEMORY_FIRST = "Submit it again with more memory, before you give it more time."
     MORE_TIME_FOR_STEP = "Raise the --time of that srun, or leave it out."
     MORE_MEMORY = "Submit it again with more memory, such as {options}."
     MORE_MEMORY_FOR_STEP = "The job had {memory}, so give that srun more of it, such as {options}."
@@ -135,10 +140,50 @@ class Next(Enum):
     CHECK_SPELLING = "Check its spelling, and that the script loads the module or environment that has it."
     MEND_LINE = "Mend that line of the script."
     MEND_ERROR = "Mend that error, and submit it again."
+    MEND_IF_CAUSE = "Mend what that line reports. If it is harmless, look in the end of its output, below."
     READ_OUTPUT = "Look for the program's own error in the end of its output, below."
     TRACE = "It printed nothing. With `set -x` at its top, the script shows each command that it runs."
     CHECK_RESULTS = "Check its results first. If they are whole, nothing needs to change."
     STOP_AT_FAILURE = "If no command in it is meant to fail, `set -e` stops the script at one that does."
+    WAIT_FOR_BACKGROUND = (
+        "If that command has work to finish, end the script with `wait`. A server or a monitor needs no change."
+    )
+    UNIX_LINE_ENDS = "Save the script, and the files that it reads, with Unix line ends."
+    CHECK_PATH = (
+        "Check that path as the node sees it: a relative one starts at the job's working directory, each node has its "
+        "own /tmp, and a container has only what is bound into it. If it is a program, load its module or put it on "
+        "PATH."
+    )
+    WRITE_ELSEWHERE = (
+        "Check that file's permissions. If the program writes it, name a directory that you may write to on the nodes."
+    )
+    CHECK_LOCK = (
+        "Give each job its own copy of that file or directory, and remove a lock that a killed job left. If the file "
+        "system has no locks, use another, or turn the program's locking off."
+    )
+    CHECK_CONTAINER = (
+        "Check the path of the image, and that the nodes have each directory that you or the site bind into it. "
+        "Pull the image before you submit."
+    )
+    CHECK_LICENSE = "Check that a license is free and valid for these nodes, and that they can reach its server."
+    NO_DISPLAY = "A job has no display. Use the program's batch or headless mode, and write plots to files."
+    NO_TERMINAL = "A job has no terminal. Give the program its answers as options or in a file, or log in beforehand."
+    OWN_PORT = "Jobs on a node share its ports. Give each job a port of its own, as from its id, and start one server."
+    DOWNLOAD_FIRST = (
+        "At many sites the nodes cannot reach the internet. Download what it needs before you submit, or ask the "
+        "admins for a proxy."
+    )
+    ONE_ENVIRONMENT = (
+        "Load only the modules or the environment that it was installed with, or install versions that match."
+    )
+    FEWER_THREADS = "Have it start only as many threads and workers as the job has CPUs, as with OMP_NUM_THREADS."
+    MORE_OPEN_FILES = "Put `ulimit -n hard` in the script before the program, or have it open fewer files at once."
+    TRY_ANOTHER_NODE = "Submit it again to another node, and tell the admins which node it was."
+    BUILD_FOR_GPU = "Use a build of it for this GPU's model and the node's driver, or ask for another kind of GPU."
+    MATCH_GPUS = (
+        "Start as many processes on a node as the job has GPUs there, and number those from 0. Leave "
+        "CUDA_VISIBLE_DEVICES as Slurm sets it."
+    )
     CHECK_STACK = "That is a bug in the program, or a stack that is too small, which `ulimit -s unlimited` cures."
     CHECK_MAPPED_FILES = "Check for a full disk or /dev/shm, and for a file that changed while it was mapped."
     BUILD_FOR_NODES = "Build the program on these nodes, since it uses instructions that their CPUs lack."

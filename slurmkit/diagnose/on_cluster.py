@@ -13,6 +13,7 @@ from slurmkit.diagnose.ended.causes import find_memory_kill
 from slurmkit.diagnose.ended.ending import Ceiling, Ending, add_output, ending_of
 from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.ended.output import MOST_BYTES, is_full
+from slurmkit.diagnose.idle import add_idleness
 from slurmkit.diagnose.logged import add_logs
 from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending.judge import judge_heterogeneous, judge_pending, kind_of
@@ -82,7 +83,9 @@ def judge_running(job: Job, cluster: Cluster, python: str) -> Verdict:
         summary += " No srun in it is waiting."
     except SlurmCommandError as error:
         evidence.append(f"Its steps could not be read ({error}).")
-    return Verdict("running", summary, evidence, [Next.SHOW_USE(job=job.display_id)])
+    verdict = Verdict("running", summary, evidence, [Next.SHOW_USE(job=job.display_id)])
+    add_idleness(verdict, job, cluster, python)
+    return verdict
 
 
 def _unfinished_tasks(parts: Sequence[Job], cluster: Cluster, python: str) -> list[Tasks]:
@@ -117,6 +120,8 @@ def _judge_within_limits(ending: Ending, cluster: Cluster, known: dict[bool, Cei
                 Ceiling(longest_time(job, cluster)) if is_late else Ceiling(None, most_memory(job, cluster))
             )
         ending.ceiling = known[is_late]
+    if is_late:
+        ending.sampling = cluster.sampling
     return judge_ended(ending)
 
 
@@ -145,8 +150,10 @@ def _finished_tasks(parts: Sequence[Job], recorded: Sequence[Job], cluster: Clus
             tasks_of_job.setdefault(job, []).append(task)
     finished += [(tasks, ending_of(None, job)) for job, tasks in tasks_of_job.items()]
     are_apart = len({tuple(ending.paths) for _, ending in finished if ending.paths}) > 1
+    completed = next((ending.job for _, ending in finished if ending.job.state == "COMPLETED"), None)
+    script = cluster.script(next(iter(parts), completed), is_in_queue=bool(parts)) if completed else ""
     for _, ending in finished:
-        ending.is_apart = are_apart
+        ending.is_apart, ending.script = are_apart, script
     ceilings: dict[bool, Ceiling] = {}
     endings = with_outputs([ending for _, ending in finished], cluster)
     return [
@@ -177,6 +184,8 @@ def _judge_end(part: Job | None, recorded: Job | None, logged: LoggedJob | None,
     if logged:
         add_logs(ending, logged)
     job = ending.job
+    if job.state == "COMPLETED" and ending.paths:
+        ending.script = cluster.script(job, is_in_queue=bool(part))
     # Of a job that the controller has forgotten, a node's present state says nothing.
     may_be_a_prolog = job.state == "CANCELLED" and ending.left_no_output
     if part and job.nodes and (job.state in ("NODE_FAIL", "BOOT_FAIL") or may_be_a_prolog):

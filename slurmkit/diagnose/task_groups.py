@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from slurmkit.diagnose import words
+from slurmkit.diagnose.ended.background import BACKGROUND
 from slurmkit.diagnose.ended.messages import COMMAND_FAILED
 from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.verdict import TaskGroup, Verdict
@@ -33,9 +34,8 @@ class Tasks:
             return "waiting"
         if self.state in ON_NODES:
             return "running"
-        return (
-            "completed" if self.verdict.kind == "completed" and COMMAND_FAILED not in self.verdict.causes else "failed"
-        )
+        is_sound = self.verdict.kind == "completed" and {COMMAND_FAILED, BACKGROUND}.isdisjoint(self.verdict.causes)
+        return "completed" if is_sound else "failed"
 
     @property
     def is_in_doubt(self) -> bool:
@@ -85,7 +85,7 @@ def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None)
     in_words = words.listed([_count_in_words(outcome, count) for outcome, count in counts.items()])
     summary = f"Of {words.counted(sum(counts.values()), 'task')} in array {array}, {in_words}."
     verdict = replace(lead.verdict, summary=f"{summary} {lead.verdict.summary}", next_steps=[*lead.verdict.next_steps])
-    if lead.verdict.kind == "completed" and not lead.verdict.causes:
+    if lead.verdict.kind == "completed" and not (lead.verdict.causes or lead.verdict.next_steps):
         verdict = Verdict("completed", summary)
     verdict.tasks = [
         TaskGroup(

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import Position, brief, finding
-from slurmkit.lint.parse.shell import Command
 from slurmkit.lint.spelling import DASHES
 from slurmkit.notation.directives import PREFIXES, Word
 from slurmkit.notation.options import long_matches, options_of
 from slurmkit.notation.releases import Release
+from slurmkit.notation.shell import Command
 
 _SPACES = "\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000"
 _WITHOUT_WIDTH = "\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff"

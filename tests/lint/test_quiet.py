@@ -46,6 +46,8 @@ from tests.lint.linting import findings_of, lint, script
         ("-N1 -n2", "srun slurmkit run --where local list.$SLURM_PROCID"),
         ("-N2 --ntasks-per-node=4", "srun -N2 --ntasks-per-node=1 a"),
         ("-n1", "monitor &\nwork"),
+        ("-n1", 'HERE="$(dirname "$0")"\nwork'),
+        ("--gpus=1", "echo env CUDA_VISIBLE_DEVICES=3 a\nenv a CUDA_VISIBLE_DEVICES=3"),
         ("-n1", "server &\nsleep 3600"),
         ("-n1", "a &\nwhile [ ! -e done ]; do sleep 1; done"),
         ("-n1", "finish() { wait; }\na &\nfinish"),
@@ -103,3 +105,13 @@ def test_a_comment_turns_a_rule_off_for_a_line_or_the_file():
 def test_a_pool_on_several_nodes_is_pointed_to_the_executor():
     (found,) = findings_of(script("-N2 -n64", "python3 pool.py"))
     assert "slurmkit.Executor" in found.fix and "--nodes=1" in found.fix
+
+
+def test_a_program_that_is_told_the_jobs_size_may_start_its_own_ranks():
+    (found,) = findings_of(script("-N4 --ntasks-per-node=40", "python3 drive.py 160 4"))
+    assert (found.kind, found.level) == ("unused_nodes", "note")
+
+
+@pytest.mark.parametrize("start", ["env", "srun /usr/bin/env -u A 'B=1 2'", "time env -i"])
+def test_a_variable_that_env_sets_is_seen(start):
+    assert lint(script("-n1 --gpus=1", f"{start} CUDA_VISIBLE_DEVICES='3' a")) == [(3, "gpu_outside_grant")]

@@ -12,7 +12,7 @@ from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY, OUTPUT_NOT_OPENED
 from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.requeue.explanations import about_failed_node
 from slurmkit.diagnose.verdict import Verdict
-from slurmkit.model.advice import Measurement, is_idle, suggest
+from slurmkit.model.advice import TIGHT_PERCENT, Measurement, is_idle, suggest
 from slurmkit.model.job import ExitCode, Job
 from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory
 from slurmkit.notation.times import whole_minutes
@@ -23,14 +23,23 @@ _PERHAPS_AT_WORK = (
 )
 
 
-def was_idle(job: Job) -> bool | None:
-    """None if nothing measured it. With no sampler, accounting lacks the CPU time of all that was killed."""
-    steps = [step for step in job.steps if step.step != "extern"]
-    seconds = int(job.elapsed.total_seconds()) if job.elapsed else 0
-    used = int(1000 * sum(step.cpu_seconds or 0 for step in job.steps))
-    if not is_idle(Measurement(seconds, cpu_milliseconds=used, used_gpus=any(step.gpu_percent for step in steps))):
-        return False if used else None
-    return True if any(step.largest_peak_bytes for step in steps) else None
+def was_idle(ending: Ending) -> bool | None:
+    """None if accounting may lack some of its CPU time, and has too little to show that it worked."""
+    from slurmkit.usage.totals.accounting import DEFAULT_INTERVAL_SECONDS, Sampling, measure  # slow to import
+
+    measured = measure(ending.job, ending.sampling or Sampling(DEFAULT_INTERVAL_SECONDS, may_count_cache=True))
+    at_least = round(1000 * (measured.totals.cpu_seconds or 0))
+    if not measured.run:
+        return None
+    run = measured.run._replace(used_gpus=any(step.gpu_percent for step in ending.job.steps))
+    if not is_idle(run._replace(cpu_milliseconds=at_least)):
+        return False if at_least else None
+    return is_idle(run) or None
+
+
+def _filled_its_memory(job: Job) -> bool:
+    peak = max((step.largest_peak_bytes or 0 for step in job.steps), default=0)
+    return 100 * peak >= TIGHT_PERCENT * job.granted.mib_per_node * MIB > 0
 
 
 def judge_node_failure(ending: Ending) -> Verdict:
@@ -79,7 +88,7 @@ def _more_time(ending: Ending) -> NextStep:
         more = more._replace(minutes=min(more.minutes or 0, whole_minutes(most)))
     options = f"--time={more.options()['time']}" if limit else "twice its --time"
     # An average cannot show a job that worked, and then hung when a part of it failed.
-    may_have_hung = was_idle(job) is not False or any(one.is_fatal for one in ending.messages)
+    may_have_hung = was_idle(ending) is not False or any(one.is_fatal for one in ending.messages)
     return (Next.MORE_TIME_IF_BUSY if may_have_hung else Next.MORE_TIME)(options=options)
 
 
@@ -102,11 +111,14 @@ def judge_time_limit(ending: Ending) -> Verdict:
         return Verdict("time_limit", summary, next_steps=[Next.USE_SBATCH()])
     limit = f" of {words.span(ending.job.time_limit)}" if ending.job.time_limit else ""
     summary = f"Job {ending.name} reached its time limit{limit}, and Slurm killed it."
-    if idle := was_idle(ending.job):
+    if idle := was_idle(ending):
         verdict = Verdict("time_limit", f"{summary} {_IDLE}", next_steps=[Next.FIND_THE_HANG()], causes=["idle"])
         if ending.may_have_printed_late:
             verdict.summary += f" {_PERHAPS_AT_WORK}"
             verdict.next_steps = [Next.FIND_THE_HANG_IF_STUCK(), _more_time(ending)]
+        if _filled_its_memory(ending.job):
+            verdict.summary += " It came close to its memory limit, at which a job may stall and not be killed."
+            verdict.next_steps.insert(0, Next.MORE_MEMORY_FIRST())
         return verdict
     unknown = ["Nothing here has measured its use of CPUs and GPUs, which would tell whether it hung."]
     return Verdict("time_limit", summary, unknown if idle is None else [], [_more_time(ending)])

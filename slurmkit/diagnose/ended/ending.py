@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
@@ -19,6 +19,9 @@ from slurmkit.diagnose.verdict import Citation
 from slurmkit.model.job import ExitCode, Job
 from slurmkit.notation.file_patterns import expand_file_pattern
 from slurmkit.notation.releases import Release
+
+if TYPE_CHECKING:
+    from slurmkit.usage.totals.accounting import Sampling
 
 AT_ONCE = timedelta(seconds=10)
 WENT_ON = "The script went on and exited with 0, so Slurm shows the job as COMPLETED."
@@ -77,6 +80,10 @@ class Ending:
     full_directory: str | None = None
     """That of its output or its work, if the file system has no room."""
     ceiling: Ceiling = field(default_factory=Ceiling)
+    sampling: Sampling | None = None
+    """How its site measures jobs, if that is known."""
+    script: str = ""
+    """Empty unless it completed, and Slurm still has that."""
 
     @property
     def name(self) -> str:
@@ -110,14 +117,17 @@ class Ending:
         return bool(end and modified and modified > end.timestamp() + seconds)
 
     @property
+    def shares_its_output(self) -> bool:
+        may_be_reused = {self.job.job_id, self.job.leading_id}.isdisjoint(self._numbers_in_path)
+        is_reused = may_be_reused and self.was_written_after(AT_ONCE.seconds)
+        return is_reused or bool(self.job.array_job_id and not self.has_own_output)
+
+    @property
     def messages(self) -> list[Message]:
         """What its programs said of failures. In a file that others write to, only the lines that name this job."""
         if not (self.output and self.output.messages):
             return []
-        may_be_reused = {self.job.job_id, self.job.leading_id}.isdisjoint(self._numbers_in_path)
-        is_reused = may_be_reused and self.was_written_after(AT_ONCE.seconds)
-        is_shared = is_reused or (self.job.array_job_id and not self.has_own_output)
-        steps = self.job.steps
+        is_shared, steps = self.shares_its_output, self.job.steps
         ran_no_srun = any(step.step == "batch" and step.state in ("COMPLETED", "FAILED") for step in steps)
         ran_no_srun &= not any(step.is_numbered for step in steps) and not any(self.job.steps_exit_code)
         own = (one for one in self.output.messages if one.job_id or not is_shared)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from slurmkit.diagnose.ended import exit_codes
+from slurmkit.diagnose.ended.background import add_background
 from slurmkit.diagnose.ended.ending import WENT_ON, Ending
 from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, STATUSES
 from slurmkit.diagnose.ended.messages import COMMAND_FAILED, DISK_FULL, FAILURES, Message
 from slurmkit.diagnose.ended.output import LONGEST_LINE
+from slurmkit.diagnose.ended.reasons import OWN_ERROR, is_general, own_error, with_reason
 from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Citation, Verdict
 from slurmkit.model.job import Job
@@ -22,10 +24,10 @@ _UNSURE = "Whether that did harm is not certain, since the script may have expec
 
 def add_messages(verdict: Verdict, messages: Sequence[Message]) -> None:
     """Tell the first and the last that matter, since one is often the cause of the other. The rest is evidence."""
-    telling = [one for one in messages if one.is_fatal] or list(messages)
+    telling = [with_reason(one) for one in [one for one in messages if one.is_fatal] or messages]
     told = telling
     if len(told) > _MOST_TOLD:  # a runtime's words for a crash say less than those for its cause
-        told = [one for one in told if one.failure is not FAILURES["crash"]]
+        told = [one for one in told if one.failure is not FAILURES["crash"]] or told
         told = [told[0], told[-1]]
     for message, lead in zip(told, ("Its output shows that", "It also shows that")):
         shows = message.failure.shows.format(signal=exit_codes.describe_signal(message.signal))
@@ -45,6 +47,27 @@ def add_full_disk(verdict: Verdict, ending: Ending) -> None:
     verdict.next_steps = list(dict.fromkeys([*verdict.next_steps, Next.FREE_SPACE()]))
 
 
+def _add_own_error(verdict: Verdict, ending: Ending, messages: Sequence[Message]) -> None:
+    """Where no message gives a reason, quote the program's own error."""
+    if not ending.output or ending.shares_its_output or not all(is_general(with_reason(one)) for one in messages):
+        return
+    errors = [error for path, end in ending.output.ends if (error := own_error(end, path))]
+    error = next((one for one in errors if one.failure is not OWN_ERROR), None)
+    if not error and all(one.is_vague for one in messages):
+        error = next((one for one in errors if all(one.line != other.line for other in messages)), None)
+    if not error or any(error.line == one.line for one in messages):
+        return
+    line, step = error.line[:LONGEST_LINE], error.failure.step
+    if error.failure is OWN_ERROR:
+        verdict.summary += f' Its last line that reads like an error may have the cause: "{line}".'
+    else:
+        verdict.summary += f' A line near the end of its output suggests that {error.failure.shows}: "{line}".'
+        verdict.add_causes(error.failure.cause)
+    verdict.next_steps = [one for one in verdict.next_steps if one != Next.MEND_ERROR()]
+    verdict.next_steps += [Next.MEND_IF_CAUSE() if error.failure is OWN_ERROR or not step else step()]
+    verdict.evidence.append(Citation.of(error.path, 0, line))
+
+
 def judge_failed(ending: Ending) -> Verdict:
     status, signal = ending.job.exit_code
     summary = f"Job {ending.name} {exit_codes.describe_exit(ending.job.exit_code)}{ending.after}"
@@ -62,6 +85,7 @@ def judge_failed(ending: Ending) -> Verdict:
     if messages and not ending.ends_with(messages) and ending.job.steps_exit_code != ending.job.exit_code:
         verdict.summary += " That is not among its last lines, so it is not certain that this is what ended it."
         verdict.next_steps.insert(0, Next.READ_OUTPUT())
+    _add_own_error(verdict, ending, messages)
     add_full_disk(verdict, ending)
     step = exit_codes.step_for_signal(signal, killed_the_script=bool(ending.job.exit_code.signal)) or step
     if step == Next.MAKE_EXECUTABLE():  # the status tells that it was no redirection
@@ -87,6 +111,12 @@ def _last_step_failed(job: Job) -> bool:
     return bool(steps) and any(steps[-1].exit_code)
 
 
+def _has_stopped_step(ending: Ending) -> bool:
+    """Whether a step was killed, and by no user. The controller's exit code lacks one that outlived the script."""
+    steps = (step for step in ending.job.steps if step.is_numbered and step.state == "CANCELLED")
+    return any(step.cancelled_by is None for step in steps) or bool(ending.lines("step_stopped"))
+
+
 def judge_completed(ending: Ending) -> Verdict:
     job, messages = ending.job, [one for one in ending.messages if one.is_fatal]
     code = next(filter(any, [*(step.exit_code for step in job.steps if step.state == "FAILED")]), job.steps_exit_code)
@@ -102,6 +132,8 @@ def judge_completed(ending: Ending) -> Verdict:
         verdict.summary = f"In job {ending.name}, {what}."
         verdict.add_causes(COMMAND_FAILED)
         add_messages(verdict, messages)
+        if is_sure:
+            _add_own_error(verdict, ending, messages)
         verdict.summary += f" {WENT_ON}"
         if (step := exit_codes.step_for_signal(code.signal)) and step not in verdict.next_steps:
             verdict.next_steps.append(step)
@@ -111,6 +143,7 @@ def judge_completed(ending: Ending) -> Verdict:
             verdict.next_steps.insert(0, Next.CHECK_RESULTS())
         if not ending.has_own_output and any(one.job_id is None for one in messages):
             verdict.summary += " If other jobs add to that file too, the line may be one of theirs."
+    add_background(verdict, ending, has_stopped_step=was_stopped or _has_stopped_step(ending))
     if not ending.last_lines or (ending.output and ending.output.is_cut_short):
         add_full_disk(verdict, ending)
     return verdict

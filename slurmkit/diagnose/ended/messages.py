@@ -10,6 +10,7 @@ import functools
 import re
 import signal
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from slurmkit.diagnose.next_steps import Next
@@ -185,6 +186,29 @@ FAILURES = {
         rf"{_STEPD}couldn't chdir to ",
         is_fatal=False,
     ),
+    "slurm_fault": Failure(
+        "slurm_fault",
+        "Slurm or a node had a fault of its own",
+        Next.SUBMIT_AND_TELL,
+        (b"launch f", b"_join", b"spank", b"TaskProlog", b"task_p_"),
+        r"srun: error: (?:Task launch for \S+ failed on node|Application launch failed)"
+        rf"|{_STEPD}(?:\w+_join\b.*failed|spank: required plugin|TaskProlog failed|task_p_pre_launch)",
+    ),
+    "container": Failure(
+        "container",
+        "a container could not start",
+        Next.CHECK_CONTAINER,
+        (b"FATAL:  ", b"pyxis: "),
+        r"FATAL: {3}(?:container creation|While (?:checking|making|pulling|performing)|could not open image"
+        rf"|Unable to handle)|{_STEPD}pyxis: (?:couldn't start|container start failed|failed to import)",
+    ),
+    "line_ends": Failure(
+        COMMAND_FAILED,
+        "a script has Windows line ends",
+        Next.UNIX_LINE_ENDS,
+        (b"\\r'",),
+        rf"{_SHELL}.*\$'.*\\r'",
+    ),
     "srun_refused": Failure(
         "step_refused",
         "an srun was refused",
@@ -271,12 +295,13 @@ FAILURES = {
         Next.MEND_ERROR,
         (
             *(b"Error", b"Exception in", b"fatal error", b"forrtl", b"runtime error", b"received signal"),
-            *(b"ERROR STOP", b"panic", b"what():", b"function or variable", _HALTED),
+            *(b"ERROR STOP", b"Assertion", b"panic", b"what():", b"function or variable", _HALTED),
         ),
         r"(?:Syntax|Indentation|Tab)Error: "  # Python, which prints no traceback for the script itself
         r'|Exception in thread "main" |Error occurred during initialization of |# +A fatal error has been detected'
         r"|Error: (?:Unable to access jarfile|Invalid or corrupt jarfile|Could not find or load main class)"
         r"|forrtl: severe |Fortran runtime error: |Program received signal SIG\w+: |ERROR STOP\b"
+        r"|Assertion failed in file |\S+: \S+:\d+: .*: Assertion .* failed\.$"  # MPICH and C
         r"|ERROR: LoadError: "  # Julia
         r"|\W*(?:Error using [\w./]+(?: \(line \d+\))?$|(?:Unrecognized|Undefined) function or variable ')"  # MATLAB
         r"|thread '.*' (?:\(\d+\) )?panicked at "  # Rust
@@ -348,10 +373,19 @@ _OF_A_PROCESS = re.compile(r"Process \S+:$")  # multiprocessing's heading for an
 _WRAPPED = re.compile(r"\S+ noticed that process rank (?!.*\)\.$)|Error in .* :$")  # by Open MPI and R
 _OF_R = re.compile(r"Error in .* : |Error: cannot allocate vector|there is no package called ")
 _R_ERROR = re.compile(r"Error(?: in |: )")
-_KILLED_MONITOR = re.compile(
-    r".*\d Killed +(?:\( *)?(?:sleep|watch|tail|top|vmstat|iostat|nvidia-smi|while (?:true|:);) "
-)
+MONITORS = ("sleep", "watch", "tail", "top", "vmstat", "iostat", "nvidia-smi")
+_KILLED_MONITOR = re.compile(rf".*\d Killed +(?:\( *)?(?:{'|'.join(MONITORS)}|while (?:true|:);) ")
 SURVIVED = f"{_BESIDE_THE_SCRIPT.pattern}|{_KILLED_MONITOR.pattern}"
+_OF_AN_ERROR = b"""error,fatal,fail,abort,exception,cannot,can't,could not,couldn't,unable,invalid,denied,killed,panic\
+,no such,not found,not exist,exceeded,insufficient,not enough,out of memory,too many,illegal""".split(b",")
+# Launchers only pass a failure on, a traceback's frames quote code, and the others are figures.
+_NOT_AN_ERROR = re.compile(
+    r"srun: (?!error: (?!\S+ tasks? ))|slurmkit: |.*\*\*\* (?:JOB|STEP) |\s+(?:File \"|at |raise |except )"
+    r"|.*(?:\b(?:no|0|without) (?:errors?|fail)|\b(?:errors?|failed|failures?)(?: rate)?\W{1,3}[\d.e+-]+(?:$|[,%]))",
+    re.I,
+)
+_LOW_LEVEL = re.compile(r"\[(?i:warn(?:ing)?|info|debug)\]|\b(?:WARN(?:ING)?|INFO|DEBUG)\b|Warning: |^[IW]\d{4} ")
+_MOST_ERROR_LIKE = 20  # lines for each word
 _NEARBY_BYTES = 4000
 _EVERY_BYTE = bytes(range(256))
 
@@ -373,6 +407,10 @@ class Message(NamedTuple):
     @property
     def whole(self) -> str:
         return f"{self.line} {self.rest}".rstrip()
+
+    @property
+    def is_vague(self) -> bool:
+        return self.failure in _VAGUE
 
     @property
     def is_of_a_step(self) -> bool:
@@ -402,6 +440,20 @@ def _lines_with(text: bytes, needle: bytes, keeps_labels: bool = False) -> Itera
             return
         end = text.rfind(b"\n", 0, at) + 1
         yield end, _decoded(text[end : end + LONGEST_MESSAGE].partition(b"\n")[0], keeps_labels)
+
+
+def error_like_lines(text: bytes) -> list[str]:
+    """List the lines that have an error's words, the last first. Only a job that failed may be judged by them."""
+    lowered = text.lower()
+    found = (islice(_lines_with(lowered, word), _MOST_ERROR_LIKE) for word in _OF_AN_ERROR if word in lowered)
+    offsets = sorted({offset for lines in found for offset, _ in lines}, reverse=True)
+    whole = (text[at : at + LONGEST_MESSAGE].partition(b"\n")[0] for at in offsets)
+    lines = (_decoded(line) for line in whole if not _LOW_LEVEL.search(_decoded(line, keeps_labels=True)))
+    return [
+        line.lstrip()
+        for line in lines
+        if not (_ASIDE.match(line) or _NOT_AN_ERROR.match(line) or _BESIDE_THE_SCRIPT.match(line))
+    ]
 
 
 def _line_before(text: bytes, offset: int) -> bytes:

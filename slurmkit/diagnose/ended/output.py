@@ -49,6 +49,8 @@ class JobOutput:
     """Whether it stops within a line at the end of a block, as on a full disk."""
     printed_by: float | None = None
     """The latest that the job's programs can have printed, if they did. Slurm's own lines change a file's time too."""
+    ends: list[tuple[str, bytes]] = field(default_factory=list)
+    """The path of each of its files, with the last that the job printed there."""
 
 
 def _head_and_tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, os.stat_result]:
@@ -88,14 +90,17 @@ def _slurms_lines(path: str, text: bytes, job_id: int) -> list[tuple[int, Event]
     return sorted(lines.items())
 
 
+def _without_usage(end: bytes) -> bytes:
+    return _OF_USAGE.sub(b"", end) if b"Job " in end else end
+
+
 def _read(path: str, job_id: int, owner: int | None, most_bytes: int, all_runs: bool) -> JobOutput:
     try:
         text, status = _head_and_tail(path, owner, most_bytes)
     except OSError as error:
         return JobOutput(path, trouble=error.strerror or "")
     text, is_whole = as_written(text), status.st_size <= most_bytes
-    end = text[-_USAGE_BYTES:]
-    own = text[-LINES_SHOWN * _USAGE_BYTES : -_USAGE_BYTES] + (_OF_USAGE.sub(b"", end) if b"Job " in end else end)
+    own = text[-LINES_SHOWN * _USAGE_BYTES : -_USAGE_BYTES] + _without_usage(text[-_USAGE_BYTES:])
     # Of a line that a progress bar has drawn over, only the last version counts.
     lines = [line.rstrip().rpartition(b"\r")[2] for line in own.rstrip().rsplit(b"\n", LINES_SHOWN)[-LINES_SHOWN:]]
     shown = [line.decode(errors="replace").lstrip("\ufeff").expandtabs()[:LONGEST_LINE] for line in lines if line]
@@ -111,7 +116,8 @@ def _read(path: str, job_id: int, owner: int | None, most_bytes: int, all_runs: 
     is_cut_short = bool(text) and not status.st_size % _BLOCK_BYTES and not text.endswith(b"\n")
     kept = [event for at, event in events if all_runs or at >= start]
     printed_by = status.st_mtime if _OF_A_PROGRAM.search(last_run) else None
-    return JobOutput(path, shown, kept, status.st_mtime, "", messages, is_whole, is_cut_short, printed_by)
+    ends = [(path, _without_usage(last_run[-_USAGE_BYTES:]).replace(b"\r", b"\n"))]
+    return JobOutput(path, shown, kept, status.st_mtime, "", messages, is_whole, is_cut_short, printed_by, ends)
 
 
 def read_output(
@@ -124,6 +130,7 @@ def read_output(
     outputs = [_read(path, job_id, owner, most_bytes, all_runs) for path in paths if path != os.devnull]
     if chosen := next((output for output in outputs if output.last_lines), outputs[0] if outputs else None):
         chosen.messages = list({one.failure: one for output in outputs[::-1] for one in output.messages}.values())
+        chosen.ends = [end for output in outputs for end in output.ends]
         chosen.is_whole = all(output.is_whole for output in outputs)
         chosen.printed_by = max((output.printed_by for output in outputs if output.printed_by), default=None)
     return chosen

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from slurmkit.lint.catalog import HasPosition, Position
 from slurmkit.lint.parse.header import GivenOption, Header, last_uses, values_of
-from slurmkit.lint.parse.shell import Command, Shell, read_shell, without_wrappers
 from slurmkit.lint.spelling import DASHES
 from slurmkit.model.shape import Shape
 from slurmkit.notation.directives import Word, has_foreign_directives
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
+from slurmkit.notation.shell import Command, Shell, is_shell, read_shell, without_wrappers
 from slurmkit.site.job_shape import job_shape
 
 MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun")
-_SHELLS = re.compile(r"(?!#!)|#!.*\b(ba|da|z|k)?sh\b")
-_OTHER_LANGUAGES = re.compile(r"#!.*\b(python|perl|Rscript|julia|t?csh)")
 
 
 class SrunCall(NamedTuple):
@@ -35,10 +32,6 @@ class SrunCall(NamedTuple):
 def is_hidden(value: str) -> bool:
     """Tell whether the shell decides this value only as the script runs."""
     return "$" in value or "`" in value
-
-
-def is_shell(text: str) -> bool:
-    return bool(_SHELLS.match(text)) and not _OTHER_LANGUAGES.match(text)
 
 
 def read_body(text: str) -> Shell:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import Position, brief, finding
 from slurmkit.lint.parse.header import GivenOption, last_uses, read_header
-from slurmkit.lint.parse.script import JobScript, is_shell
+from slurmkit.lint.parse.script import JobScript
 from slurmkit.lint.spelling import closest, value_meant
 from slurmkit.notation.directives import PREFIXES, header_lines
+from slurmkit.notation.shell import is_shell
 from slurmkit.notation.values import MAIL_TYPES
 
 _LIKE_A_DIRECTIVE = re.compile(r"([ \t]*)([#$!%@]+[ \t]*|)([A-Za-z]{4,8})([:;,]?)[ \t]+(--?[A-Za-z].*)")

@@ -74,6 +74,12 @@ def _may_start_its_own_ranks(script: JobScript) -> bool:
     return has_ranks and not is_the_users and not {"module", "ml"}.isdisjoint(programs)
 
 
+def _passes_on_its_size(script: JobScript) -> bool:
+    """Tell whether a program is told both the job's nodes and its tasks, which suggests that it starts ranks."""
+    size = {str(script.shape.nodes), str(job_tasks(script))}
+    return len(size) == 2 and any(size <= set(command.words[1:]) for command in script.shell.commands)
+
+
 def unused_nodes(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:
     """Find a job of several nodes that uses only the first.
 
@@ -89,7 +95,8 @@ def unused_nodes(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding
                 "A Python pool needs slurmkit.Executor, and anything else --nodes=1"
             )
         place = script.place_of("nodes", "ntasks-per-node")
-        yield finding("unused_nodes", place, message, fix, is_sure=not _may_start_its_own_ranks(script))
+        is_sure = not _may_start_its_own_ranks(script) and not _passes_on_its_size(script)
+        yield finding("unused_nodes", place, message, fix, is_sure=is_sure)
 
 
 def tasks_may_spread(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding]:

@@ -12,7 +12,6 @@ from slurmkit.findings import Finding
 from slurmkit.lint.catalog import brief, finding
 from slurmkit.lint.parse.header import GivenOption
 from slurmkit.lint.parse.script import JobScript
-from slurmkit.lint.parse.shell import ShellAssignment
 from slurmkit.lint.rules.refusals import PLACEHOLDER, PLACEHOLDER_FIX, SHELL_EXPANSION
 from slurmkit.model.step_request import count
 from slurmkit.notation import whole_number
@@ -34,7 +33,6 @@ _PATTERN_OF_VARIABLE = {
 _PLAIN_LIST = re.compile(r"""\([\w\s./,:+"'-]*\)""")
 _USES_A_GPU = re.compile(r"^(srun .*)?nvidia-smi\b| --(device|accelerator)[= ](cuda|gpu)\b")
 _NUMBERS = re.compile(r"\d{1,4}(,\d{1,4})*")
-_AFTER_ENV = re.compile(r"\benv (?:\w+=\S* ){0,8}?(\w+_VISIBLE_DEVICES)=(\S+)")
 _YOURS = re.compile(r"your[-_]?(account|project|allocation|partition|queue)", re.I)
 _TOO_FEW_MIB = 100  # for even a shell and a small program
 _ROUND_HOURS = ("12", "24", "36", "48", "72", "96", "168")
@@ -166,15 +164,9 @@ def gpu_not_requested(script: JobScript) -> Iterator[Finding]:
 def gpus_by_number(script: JobScript) -> Iterator[Finding]:
     """Find the first variable that names GPUs by number, where Slurm has chosen them."""
     granted = script.knows_job and "exclusive" not in script.job and script.shape.most_gpus_per_node
-    found = [
-        (match, number)
-        for number, line in enumerate(script.shell.code.split("\n"), 1)
-        if (match := _AFTER_ENV.search(line))
-    ]
-    after_env = [ShellAssignment(match[1], match[2], number, match.start(1) + 1) for match, number in found]
     named = [
         one
-        for one in (*script.shell.assignments, *after_env)
+        for one in (*script.shell.assignments, *script.shell.given_to_env)
         if one.name in VISIBLE_DEVICES and _NUMBERS.fullmatch(one.value)
     ]
     if not granted or not named:

@@ -13,20 +13,15 @@ from collections.abc import Iterator
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import Position, brief, finding
-from slurmkit.lint.parse.script import MPI_LAUNCHERS, JobScript, is_shell
-from slurmkit.lint.parse.shell import Command, Expansion
+from slurmkit.lint.parse.script import MPI_LAUNCHERS, JobScript
 from slurmkit.lint.spelling import CURLY_QUOTES
 from slurmkit.model.step_request import count
-from slurmkit.notation import whole_number
+from slurmkit.notation.background import unawaited
 from slurmkit.notation.directives import Word
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
+from slurmkit.notation.shell import Expansion, is_shell
 from slurmkit.slurm.commands import run, run_on_text
 
-_QUICK = frozenset(
-    ". : [ test cd pushd popd date echo printf exit export set hostname pwd ls mkdir module ml conda source deactivate"
-    " true read let expr seq basename dirname continue break shift disown".split()
-)
-_LONGEST_QUICK_SLEEP = 10
 _OWN_FOLDER = re.compile(r"""dirname\b[^\n;|&]{0,60}?\$\{?(0\b|BASH_SOURCE)|\$\{(0|BASH_SOURCE(\[0\])?)%/\*\}""")
 _ONLY_IN_BASH = re.compile(
     r"(?:^|(?<=[;&|])|(?<=\bthen)|(?<=\bdo)|(?<=\bif))[ \t]{0,80}"
@@ -128,38 +123,26 @@ def typographic_quotes(script: JobScript) -> Iterator[Finding]:
             yield finding("typographic_quote", word, message, "type plain quotes in their place")
 
 
+def _is_unused(place: Position, script: JobScript) -> bool:
+    """Tell whether this line only sets a variable that nothing reads."""
+    names = [one.name for one in script.shell.assignments if one.line == place.line and one.column == 1]
+    is_read = names and script.shell.code.count(names[0]) > 1
+    return bool(names) and not is_read and not any(one.sources_own_code for one in script.shell.commands)
+
+
 def script_folder(script: JobScript) -> Iterator[Finding]:
     code = script.shell.code
     if script.header.lines and not _KNOWS_OF_THE_COPY.search(code) and (match := _OWN_FOLDER.search(code)):
         place = _place(code, match.start())
-        if "_" not in script.shell.bare_code[match.start() : match.start() + 1]:
+        if "_" not in script.shell.bare_code[match.start() : match.start() + 1] and not _is_unused(place, script):
             message = "Slurm runs a copy of the script from its spool folder, so this is not the script's own folder"
             yield finding("script_folder", place, message, "use $SLURM_SUBMIT_DIR, the folder where sbatch was run")
 
 
-def is_quick(command: Command, background: Command) -> bool:
-    """Tell whether it ends at once. A short sleep does not, in a loop that `background` is not in."""
-    if command.program != "sleep":
-        return command.program in _QUICK and not (command.program in (".", "source") and command.words[1:])
-    seconds = whole_number(command.words[-1].removesuffix("s").partition(".")[0] or "0")
-    is_polling = bool(command.scope.loops - background.scope.loops)
-    return seconds is not None and seconds <= _LONGEST_QUICK_SLEEP and not is_polling
-
-
 def no_wait(script: JobScript) -> Iterator[Finding]:
-    commands = script.shell.commands
-    waits_elsewhere = (one.program == "trap" or (one.program == "wait" and one.scope.function) for one in commands)
-    if not script.header.lines or not script.shell.is_understood or any(waits_elsewhere):
-        return
-    commands = [command for command in commands if not command.scope.function]
-    started = [one for one in commands if one.scope.in_background and one.program not in (*_QUICK, "sleep", "wait")]
-    if not started:
-        return
-    last = started[-1]
-    later = (one for one in commands if one.typed[0][1:] > last.typed[0][1:] and not one.scope.in_background)
-    if all(is_quick(command, last) for command in later):
+    if script.header.lines and (found := unawaited(script.shell)) and found.is_cut_off:
         message = "the script ends while this runs in the background, and Slurm then kills it"
-        yield finding("no_wait", last, message, "add `wait` at the end of the script")
+        yield finding("no_wait", found.command, message, "add `wait` at the end of the script")
 
 
 def loop_input_eaten(script: JobScript) -> Iterator[Finding]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import finding
-from slurmkit.lint.parse.script import JobScript, is_hidden, is_shell
-from slurmkit.lint.parse.shell import Command
+from slurmkit.lint.parse.script import JobScript, is_hidden
 from slurmkit.lint.rules.launchers import ReadBeside, may_launch
-from slurmkit.lint.rules.shell import is_quick
 from slurmkit.notation import whole_number
+from slurmkit.notation.background import is_quick
+from slurmkit.notation.shell import Command, is_shell
 from slurmkit.notation.signal_names import signal_name
 from slurmkit.notation.times import parse_duration
 from slurmkit.notation.warning_signal import parse_warning_signal

@@ -10,7 +10,6 @@ from dataclasses import replace
 from slurmkit.findings import Finding
 from slurmkit.lint.catalog import HasPosition, finding
 from slurmkit.lint.parse.script import MPI_LAUNCHERS, JobScript, SrunCall, is_hidden
-from slurmkit.lint.parse.shell import Command
 from slurmkit.model import step_model
 from slurmkit.model.shape import Shape
 from slurmkit.model.step_model import CPUS, GPUS, MEMORY, Amounts, Holder
@@ -19,6 +18,7 @@ from slurmkit.notation import whole_number
 from slurmkit.notation.gres import gpus_per_node
 from slurmkit.notation.options import MEMORY_OPTIONS, TASK_COUNT_OPTIONS
 from slurmkit.notation.releases import Release
+from slurmkit.notation.shell import Command
 from slurmkit.notation.sizes import MIB
 from slurmkit.site.job_shape import job_shape
 

@@ -67,6 +67,15 @@ EXAMPLES = {
     ],
     "interpreter": [f"{SCRIPT}: ./a.sh: /bin/bashh: bad interpreter: No such file or directory"],
     "directory": ["slurmstepd: error: couldn't chdir to `/a': No such file or directory: going to /tmp instead"],
+    "slurm_fault": [
+        "srun: error: Task launch for StepId=36.0 failed on node n1: Job credential expired",
+        "slurmstepd: error: container_g_join failed: 7",
+    ],
+    "container": [
+        "FATAL:   container creation failed: mount /a->/a error: mount source /a doesn't exist",
+        "slurmstepd: error: pyxis: couldn't start container",
+    ],
+    "line_ends": [r"./a.sh: line 2: $'\r': command not found"],
     "srun_refused": ["srun: error: Unable to create step for job 7: More processors requested than permitted"],
     "not_bash": [
         f"{SCRIPT}: 2: source: not found",
@@ -115,6 +124,7 @@ EXAMPLES = {
         "Fortran runtime error: End of file",
         "Program received signal SIGSEGV: Segmentation fault - invalid memory reference.",
         "ERROR STOP 1",
+        "a.out: a.c:3: main: Assertion `n > 0' failed.",
         "ERROR: LoadError: UndefVarError: `x` not defined",
         "Error using load",
         "Unrecognized function or variable 'x'.",

@@ -15,6 +15,7 @@ from tests.diagnose.stand_ins import job_with
 
 UNSURE = "is not certain"
 BATCH = Step("batch", state="COMPLETED")
+IDLE_BATCH = Step("batch", nodes=("n1",), cpu_seconds=0.01, largest_peak_bytes=1 << 20)
 FAILED_STEP = Step("0", "test", state="FAILED", exit_code=ExitCode(1))
 SRUN_FAILED = "srun: error: n1: task 0: Exited with exit code 1\n"
 R_WARNING = "Warning message:\nIn library(package,  :\n  there is no package called 'doMC'\n"
@@ -22,14 +23,14 @@ R_WARNING = "Warning message:\nIn library(package,  :\n  there is no package cal
 
 @pytest.fixture
 def judge(tmp_path):
-    def run(text, state="COMPLETED", stdout=None, stdout_age=0, **fields):
+    def run(text, state="COMPLETED", stdout=None, stdout_age=0, script="#!/bin/bash\nwork", **fields):
         now, paths = datetime.now(timezone.utc), [tmp_path / "7.err", tmp_path / "7.out"]
         paths[0].write_text(text)
         paths[1].write_text(stdout or "")
         os.utime(paths[1], (now.timestamp() - stdout_age,) * 2)
         job = job_with("None", state, nodes=("n1",))
         job = job.changed(user_id=os.geteuid(), end_time=now, elapsed=job.time_limit, **fields)
-        add_output(ending := Ending(job, paths=[*map(str, paths)]), None)
+        add_output(ending := Ending(job, paths=[*map(str, paths)], script=script), None)
         return judge_ended(ending)
 
     return run
@@ -109,7 +110,7 @@ def test_a_silent_kill_has_something_to_try(judge):
 @pytest.mark.parametrize("prefix", ["slurmstepd-n1: ", "[2026-01-01T00:00:00.000] "])
 def test_an_idle_job_that_may_have_printed_to_its_end_is_not_said_to_hang(judge, prefix):
     stop = f"{prefix}error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
-    idle = {"state": "TIMEOUT", "steps": (Step("batch", cpu_seconds=0.01, largest_peak_bytes=1 << 20),)}
+    idle = {"state": "TIMEOUT", "steps": (IDLE_BATCH,)}
     for verdict in (judge(f"file 30\n{stop}", **idle), judge(stop, stdout="file 30\n", **idle)):
         assert UNSURE in verdict.summary
         assert verdict.next_steps == [Next.FIND_THE_HANG_IF_STUCK(), Next.MORE_TIME_IF_BUSY(options="--time=0:20:00")]
@@ -131,3 +132,44 @@ def test_a_rerun_names_the_tasks_in_doubt_and_the_old_size(judge):
         Next.CHECK_TASKS_FIRST(tasks="task 4"),
         Next.KEEP_ARRAY_SIZE(values=old),
     ]
+
+
+def test_a_job_whose_work_may_be_on_a_node_with_no_step_is_not_idle(judge):
+    assert judge("", "TIMEOUT", steps=(IDLE_BATCH,)).causes == ["idle"]
+    assert judge("", "TIMEOUT", steps=(IDLE_BATCH,), nodes=("n1", "n2")).causes == []
+
+
+def test_an_errors_reason_chooses_the_next_step(judge):
+    verdict = judge(UNCAUGHT.format("OSError: [Errno 116] Stale file handle"), "FAILED", exit_code=ExitCode(1))
+    assert (verdict.causes, verdict.next_steps) == (["file_system"], [Next.SUBMIT_AND_TELL()])
+
+
+def test_only_a_job_that_failed_has_its_last_error_quoted(judge):
+    text = "reading\nsolver: invalid mesh at cell 4\n" + "summary\n" * 30
+    verdict = judge(text, "FAILED", exit_code=ExitCode(1))
+    assert verdict.summary.endswith('may have the cause: "solver: invalid mesh at cell 4".')
+    assert (verdict.causes, verdict.next_steps) == ([], [Next.MEND_IF_CAUSE()])
+    assert judge(text).next_steps == []
+
+
+@pytest.mark.parametrize(
+    ("body", "causes", "is_in_doubt"),
+    [
+        ("for n in 1 2; do work $n & done\necho done", ["background"], True),
+        ("server &\nwork", [], True),
+        ("work &\nwait", [], False),
+        ("server &\nwork\nkill $!", [], False),
+        ("nvidia-smi -l 5 &\nwork", [], False),
+        ("work 2>&1 && echo 'a & b' &>log", [], False),
+    ],
+)
+def test_a_script_that_does_not_wait(judge, body, causes, is_in_doubt):
+    verdict = judge("", script=f"#!/bin/bash\n{body}\n")
+    assert (verdict.causes, UNSURE in verdict.summary) == (causes, is_in_doubt)
+    assert verdict.next_steps == [Next.WAIT_FOR_BACKGROUND()] * is_in_doubt
+
+
+def test_without_the_script_only_a_killed_step_raises_doubt(judge):
+    assert judge("", script="", steps=(BATCH,)).next_steps == []
+    killed = Step("0", "work", state="CANCELLED")
+    assert judge("", script="", steps=(BATCH, killed)).next_steps == [Next.WAIT_FOR_BACKGROUND()]

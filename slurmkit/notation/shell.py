@@ -78,6 +78,8 @@ _LITERAL_TEXT = ("raw_string", "string_content", "ansi_c_string", "heredoc_body"
 _WRAPPERS = ("time", "exec", "nohup", "env", "command", "nice", "timeout", "stdbuf", "sudo")
 _PRINTERS = ("echo", "printf")
 _SETS_UP = re.compile(r"activate|conda|env|profile|bashrc|module|setup|init|vars", re.I)
+_SHELLS = re.compile(r"(?!#!)|#!.*\b(ba|da|z|k)?sh\b")
+_OTHER_LANGUAGES = re.compile(r"#!.*\b(python|perl|Rscript|julia|t?csh)")
 _QUOTING = re.compile(r"""\\(.)|"((?:[^"\\]|\\.)*)"|'([^']*)'""", re.S)
 _VARIABLE = re.compile(r"\$\{?(\w+)(:?[-=+?])?")
 
@@ -159,6 +161,8 @@ class Expansion(NamedTuple):
 class Shell:
     commands: list[Command] = field(default_factory=list)
     assignments: list[ShellAssignment] = field(default_factory=list)
+    given_to_env: list[ShellAssignment] = field(default_factory=list)
+    """The variables that `env` sets for one program, which the script itself does not see."""
     expansions: list[Expansion] = field(default_factory=list)
     comments: list[Word] = field(default_factory=list)
     code: str = ""
@@ -183,6 +187,17 @@ def without_wrappers(words: list[str]) -> list[str]:
         while start + 1 < len(words) and re.match(r"-|\d|\w+=", words[start]):
             start += 1
     return words[start:]
+
+
+def _given_to_env(typed: list[Word], words: list[str]) -> Iterator[ShellAssignment]:
+    """Find the A=1 of `env A=1 program`, also behind a launcher such as srun."""
+    follows_env = False
+    for word, before, text in zip(typed, ["", *words], words):
+        name, equals, value = text.partition("=")
+        if follows_env and equals and name.isidentifier():
+            yield ShellAssignment(name, value, word.line, word.column)
+        elif not text.startswith("-") and before not in ("-u", "-C"):
+            follows_env = os.path.basename(text) == "env"
 
 
 class _TreeReader:
@@ -210,12 +225,15 @@ class _TreeReader:
     def add_command(self, node: Node, scope: CommandScope) -> CommandScope:
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         typed = [self.word(part) for part in parts]
-        if not (words := without_wrappers([_unquote(word.text) for word in typed])):
+        unquoted = [_unquote(word.text) for word in typed]
+        if not (words := without_wrappers(unquoted)):
             return scope
         if self.replaces_input(node.children):
             scope = scope._replace(shares_loop_input=False)
         command = Command(typed[-len(words) :], words, scope)
         self.shell.commands.append(command)
+        if not command.only_prints:
+            self.shell.given_to_env += _given_to_env(typed, unquoted)
         return scope._replace(is_printed=command.only_prints, is_test=command.program in ("test", "["))
 
     def record(self, node: Node, scope: CommandScope) -> CommandScope:
@@ -295,6 +313,10 @@ def _blank_out(text: str, spans: list[tuple[int, int]], filler: str) -> str:
             pieces += [text[position:start], re.sub(".", filler, text[start:end])]
             position = end
     return "".join([*pieces, text[position:]])
+
+
+def is_shell(text: str) -> bool:
+    return bool(_SHELLS.match(text)) and not _OTHER_LANGUAGES.match(text)
 
 
 def read_shell(text: str) -> Shell:
