@@ -8,7 +8,7 @@ from datetime import timedelta
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.ended.ending import add_output, ending_of
-from slurmkit.diagnose.ended.failure import add_messages
+from slurmkit.diagnose.ended.failure import add_errors_of_a_hang
 from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Output, Verdict
 from slurmkit.model.advice import SHORTEST_RUN_SECONDS
@@ -60,6 +60,6 @@ def add_idleness(verdict: Verdict, job: Job, cluster: Cluster, python: str) -> N
     )
     verdict.add_causes("idle")
     verdict.next_steps.insert(0, Next.FIND_THE_WAIT())
-    add_messages(verdict, [one for one in ending.messages if one.is_fatal])
+    add_errors_of_a_hang(verdict, ending)
     if ending.output and ending.last_lines:
         verdict.output = Output(ending.output.path, ending.last_lines)

@@ -165,6 +165,7 @@ class Next(Enum):
         "Check the path of the image, and that the nodes have each directory that you or the site bind into it. "
         "Pull the image before you submit."
     )
+    MEND_SUBMISSION = "Mend the request that it gives sbatch, as in a workflow's profile or template."
     CHECK_LICENSE = "Check that a license is free and valid for these nodes, and that they can reach its server."
     NO_DISPLAY = "A job has no display. Use the program's batch or headless mode, and write plots to files."
     NO_TERMINAL = "A job has no terminal. Give the program its answers as options or in a file, or log in beforehand."
@@ -196,6 +197,10 @@ class Next(Enum):
         "If --signal sent it, put `trap 'echo warned' {signal}` in the script, with what saves its work in place of "
         "the echo. Start the program with `&` and end the script with `wait $! || wait $!`, since the trap cuts one "
         "wait short."
+    )
+    SUSPECT_WARNING = (
+        "A --signal sends that shortly before the time limit. If the job has one and ended then, it needs more time. "
+        "Otherwise a person or a script sent it."
     )
     HANDLE_SIGNAL = (
         "Unless it begins with B:, --signal sends {signal} to the programs that srun started, and no trap in the "

@@ -22,6 +22,7 @@ _SIGNALS: dict[str | None, tuple[str, NextStep | None]] = {
     "SIGABRT": ("the program aborted itself", None),
     "SIGFPE": ("an arithmetic error", None),
     "SIGILL": ("an illegal instruction", Next.BUILD_FOR_NODES()),
+    "SIGINT": ("", Next.SUSPECT_WARNING()),
     "SIGKILL": ("", Next.SUSPECT_MEMORY()),
     "SIGUSR1": ("", Next.HANDLE_SIGNAL(signal="USR1")),
     "SIGUSR2": ("", Next.HANDLE_SIGNAL(signal="USR2")),
@@ -55,6 +56,8 @@ def step_for_signal(number: int, *, killed_the_script: bool = False) -> NextStep
     name = signal_name(number)
     if killed_the_script and name in ("SIGUSR1", "SIGUSR2"):
         return Next.TRAP_SIGNAL(signal=name.removeprefix("SIG"))
+    if killed_the_script and name == "SIGTERM":  # a launcher sends that to its other ranks, too
+        return Next.SUSPECT_WARNING()
     return _SIGNALS.get(name, ("", None))[1]
 
 

@@ -47,6 +47,13 @@ def add_full_disk(verdict: Verdict, ending: Ending) -> None:
     verdict.next_steps = list(dict.fromkeys([*verdict.next_steps, Next.FREE_SPACE()]))
 
 
+def add_errors_of_a_hang(verdict: Verdict, ending: Ending) -> None:
+    """A job often hangs once a part of it has failed. If it is idle, even an error that it survived may be why."""
+    add_messages(verdict, fatal := [one for one in ending.messages if one.is_fatal])
+    if "idle" in verdict.causes:
+        _add_own_error(verdict, ending, fatal)
+
+
 def _add_own_error(verdict: Verdict, ending: Ending, messages: Sequence[Message]) -> None:
     """Where no message gives a reason, quote the program's own error."""
     if not ending.output or ending.shares_its_output or not all(is_general(with_reason(one)) for one in messages):

@@ -19,7 +19,7 @@ from slurmkit.diagnose.ended.causes import (
     judge_time_limit,
 )
 from slurmkit.diagnose.ended.ending import AT_ONCE, Ending, cite
-from slurmkit.diagnose.ended.failure import add_full_disk, add_messages, judge_completed, judge_failed
+from slurmkit.diagnose.ended.failure import add_errors_of_a_hang, add_full_disk, judge_completed, judge_failed
 from slurmkit.diagnose.logs.events import END_KINDS, Event
 from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Output, Verdict
@@ -87,8 +87,8 @@ def _add_output(verdict: Verdict, ending: Ending) -> None:
 def judge_ended(ending: Ending) -> Verdict:
     kill = find_memory_kill(ending)
     verdict = _by_state(ending, kill)
-    if verdict.kind in ("time_limit", "cancelled"):  # a job often hangs once a part of it has failed
-        add_messages(verdict, [one for one in ending.messages if one.is_fatal])
+    if verdict.kind in ("time_limit", "cancelled"):
+        add_errors_of_a_hang(verdict, ending)
     elif verdict.kind == "output_path":
         add_full_disk(verdict, ending)
     if kill and verdict.kind != "out_of_memory":

@@ -377,10 +377,10 @@ MONITORS = ("sleep", "watch", "tail", "top", "vmstat", "iostat", "nvidia-smi")
 _KILLED_MONITOR = re.compile(rf".*\d Killed +(?:\( *)?(?:{'|'.join(MONITORS)}|while (?:true|:);) ")
 SURVIVED = f"{_BESIDE_THE_SCRIPT.pattern}|{_KILLED_MONITOR.pattern}"
 _OF_AN_ERROR = b"""error,fatal,fail,abort,exception,cannot,can't,could not,couldn't,unable,invalid,denied,killed,panic\
-,no such,not found,not exist,exceeded,insufficient,not enough,out of memory,too many,illegal""".split(b",")
+,no such,not found,not exist,exceeded,insufficient,not enough,out of memory,too many,illegal,interrupt""".split(b",")
 # Launchers only pass a failure on, a traceback's frames quote code, and the others are figures.
 _NOT_AN_ERROR = re.compile(
-    r"srun: (?!error: (?!\S+ tasks? ))|slurmkit: |.*\*\*\* (?:JOB|STEP) |\s+(?:File \"|at |raise |except )"
+    r"srun: (?!error: (?!\S+ tasks? ))|slurmkit: |(?:\S+ )?error:(?:$| \*\*\* )|\s+(?:File \"|at |raise |except )"
     r"|.*(?:\b(?:no|0|without) (?:errors?|fail)|\b(?:errors?|failed|failures?)(?: rate)?\W{1,3}[\d.e+-]+(?:$|[,%]))",
     re.I,
 )

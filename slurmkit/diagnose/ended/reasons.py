@@ -34,6 +34,10 @@ REASONS = {
         r"zero bytes were transmitted|socket timed out on send|unable to contact slurm controller|munge"
         r"|job credential|communication connection failure",
     ),
+    "submission": Reason(
+        "step_refused", "Slurm refused a job that it submitted", Next.MEND_SUBMISSION, r"sbatch: (?:error|unrecognized)"
+    ),
+    "interrupt": Reason("interrupted", "the program was sent SIGINT", Next.SUSPECT_WARNING, r"^keyboardinterrupt"),
     "gpu_memory": _like("gpu_memory", r"\b(?:cuda|hip|gpu)\w*\b.*out.of.memory|out of (?:gpu|device) memory"),
     "gpu_fault": Reason(
         "gpu_fault",
@@ -67,7 +71,7 @@ REASONS = {
         "a process was killed, or died without a word",
         Next.SUSPECT_MEMORY,
         r"\d killed\b|sigkill|signal:? (?:9\b|killed)|(?:exit|error|return) ?(?:code|status)\W{1,3}(?:137|-9)\b"
-        r"|brokenprocesspool|terminatedworkererror|killedworker|exited unexpectedly",
+        r"|brokenprocesspool|terminatedworkererror|killedworker|exited unexpectedly|oom.kill",
     ),
     "threads": Reason(
         "process_limit",
@@ -149,6 +153,12 @@ REASONS = {
         "the program was refused a file",
         Next.WRITE_ELSEWHERE,
         r"permission denied|read-only file system|accessdeniedexception",
+    ),
+    "no_command": Reason(
+        "missing_file",
+        "a command was not found",
+        Next.CHECK_SPELLING,
+        r"command not found|(?:exit|return) ?(?:code|status)\W{1,3}127\b",
     ),
     "missing_file": Reason(
         "missing_file",

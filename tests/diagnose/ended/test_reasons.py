@@ -5,6 +5,9 @@ from tests.diagnose.ended.test_messages import found
 
 EXAMPLES = {
     "slurm": ["srun: error: Unable to create step for job 7: Zero Bytes were transmitted or received"],
+    "submission": ["CommandError: 'sbatch: error: Batch job submission failed: Invalid feature specification'"],
+    "interrupt": ["KeyboardInterrupt"],
+    "no_command": ["Error: Listing of jobs failed (exit code 127);"],
     "gpu_memory": ["GPUassert: error, out of memory kernel.cu 12"],
     "gpu_fault": ["RuntimeError: CUDA error: uncorrectable ECC error encountered"],
     "gpu_build": ["RuntimeError: CUDA error: no kernel image is available for execution on the device"],

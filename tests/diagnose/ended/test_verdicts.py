@@ -173,3 +173,14 @@ def test_without_the_script_only_a_killed_step_raises_doubt(judge):
     assert judge("", script="", steps=(BATCH,)).next_steps == []
     killed = Step("0", "work", state="CANCELLED")
     assert judge("", script="", steps=(BATCH, killed)).next_steps == [Next.WAIT_FOR_BACKGROUND()]
+
+
+def test_a_job_that_fell_idle_has_its_last_error_quoted(judge):
+    text = "[2026-01-01 10:00:00] [error] The model is for another sample rate\n"
+    assert "another sample rate" in judge(text, "TIMEOUT", steps=(IDLE_BATCH,)).summary
+    assert "another sample rate" not in judge(text, "TIMEOUT").summary
+
+
+def test_an_interrupt_may_be_the_warning_of_the_time_limit(judge):
+    verdict = judge(UNCAUGHT.format("KeyboardInterrupt"), "FAILED", exit_code=ExitCode(signal=2))
+    assert verdict.next_steps == [Next.SUSPECT_WARNING()]
