@@ -7,6 +7,7 @@ are the nearest lines of the right form on either side.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -27,7 +28,8 @@ Identify = Callable[[], Mapping[int, Job]]
 
 CUT_AT = 127  # the longest CPU_IDs that scontrol's buffer holds
 
-_HEAD = re.compile(r"(?:\A|(?<=\n\n))JobId=(\d+) ((?:(?:Array|Het)\w+=\S+ )*)JobName=", re.A)
+# A pattern that begins with plain text is searched for many times faster.
+_HEAD = re.compile(r"JobId=(?:(?<=\AJobId=)|(?<=\n\nJobId=))(\d+) ((?:(?:Array|Het)\w+=\S+ )*)JobName=", re.A)
 _OWNER = re.compile(
     r"\n(?:   HetJobIdSet=\S+\n)?(?:   SLUID=(\w+).*\n)?(?:   HetJobIdSet=\S+\n)?"
     r"   UserId=(.*)\((\d+)\) GroupId=.*\n   Priority=",
@@ -38,6 +40,8 @@ _OUTPUT = re.compile(r"^   StdOut=(.+)$", re.M)
 # The fields that have a line each, among users' text. That text can fake one, but misleads only about their own job.
 _OWN_LINES = re.compile(r"^   (WorkDir|Std(?:In|Out|Err)|TresPer(?:Job|Node|Socket|Task)|MemPerTres)=(.+)$", re.M)
 _LAYOUT = re.compile(r"^     Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES=(.*)$", re.M | re.A)
+# How the names of the fields that `_request` reads begin.
+_OF_A_REQUEST = tuple("Req Exc TRES TresPer MemPerTres OverSubscribe Num Ntasks CPUs/Task Min Features".split())
 
 
 def _unknown_form(kind: str) -> SlurmCommandError:
@@ -45,7 +49,7 @@ def _unknown_form(kind: str) -> SlurmCommandError:
 
 
 def _value(text: str, key: str) -> str:
-    match = re.search(rf"(?:^| ){key}=(\S*)", text, re.M)
+    match = re.search(rf"{key}=(?<![^ \n]{key}=)(\S*)", text)
     return match[1] if match and match[1] != "(null)" else ""
 
 
@@ -90,7 +94,10 @@ def _layout(text: str) -> dict[str, NodeLayout]:
     }
 
 
-def _request(fields: Mapping[str, str]) -> Shape:
+@functools.lru_cache(maxsize=64)  # an array's tasks ask for the same
+def _request(pairs: tuple[tuple[str, str], ...]) -> Shape:
+    fields = dict(pairs)
+
     def number(name: str) -> int | None:
         return _leading_number(fields.get(name, ""))
 
@@ -133,11 +140,16 @@ def _request(fields: Mapping[str, str]) -> Shape:
     )
 
 
+@functools.lru_cache(maxsize=64)
+def _granted(tres: str) -> Shape:
+    return Shape.of_tres(parse_tres(tres))
+
+
 def details_of(fields: Mapping[str, str]) -> dict[str, Any]:
     """What a job asks for, what it waits for and how it ended, as fields of Job. `fields` has scontrol's names."""
     return {
-        "requested": _request(fields),
-        "granted": Shape.of_tres(parse_tres(fields.get("AllocTRES") or fields.get("TRES", ""))),
+        "requested": _request(tuple([pair for pair in fields.items() if pair[0].startswith(_OF_A_REQUEST)])),
+        "granted": _granted(fields.get("AllocTRES") or fields.get("TRES", "")),
         "qos": fields.get("QOS", ""),
         "priority": whole_number(fields.get("Priority", "")),
         "reservation": fields.get("Reservation", ""),
