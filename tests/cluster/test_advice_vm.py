@@ -66,7 +66,7 @@ def test_only_cgroup_v2_records_no_virtual_size(cluster, followed):
         assert bool(re.search(",vmem=[1-9]", recorded)) == (cluster.kind == "cgroup1")
 
 
-def test_the_plugin_sees_a_frozen_job_and_a_hung_one(cluster, followed):
+def test_the_plugin_sees_a_frozen_job_and_a_hung_one(cluster):
     hung = monitoring.submit(cluster, "-o %j.out --mem=100 -t1", "sleep 900")
     frozen = monitoring.submit(cluster, "-o %j.out --mem=100 -t5", "until [ -e thawed ]; do sleep 2; done")
     monitoring.wait_for_processes(cluster, "sleep", 2)
@@ -77,15 +77,19 @@ def test_the_plugin_sees_a_frozen_job_and_a_hung_one(cluster, followed):
     assert cluster.version < "23.02" or "next to no CPU" in output_of(cluster, hung)
 
 
-def test_a_file_that_the_node_had_cached_counts_only_in_the_plugin_and_usage_says_so(cluster, followed):
+def test_a_file_that_the_node_had_cached_counts_only_in_the_plugin_and_usage_says_so(cluster):
     """Once the cache is gone, a job that only maps the file reads it again, and one that locks it is killed."""
     if (cluster.kind, cluster.keeps_peak) != ("cgroup2", True):
         pytest.skip("it is tried at one site where accounting lowers memory")
-    cluster.run("truncate -s 300M cached; known_size 300 0 300 cached read &>/dev/null &")
-    monitoring.until(lambda: int(cluster.run("ps -o rss= -C known_size || echo 0").stdout) > 300 << 10)
+    cluster.run("truncate -s 300M cached")
+    holder = monitoring.submit(cluster, "-o %j.out --mem=700 -t30", "known_size 300 0 900 cached")
+    # The kernel's count of a process's pages lags by a few.
+    monitoring.until(lambda: int(cluster.run("ps -o rss= -C known_size || echo 0").stdout) > 295 << 10)
     bodies = {"locks": "known_size 300 0 32 cached", "maps": "known_size 300 0 32 cached read"}
     jobs = {name: SizedJob("--mem=700 -t30", body, 300) for name, body in bodies.items()}
     ids = submit(cluster, jobs, advised_jobs.TRAP)
+    monitoring.until(lambda: cluster.run("sleep 4; squeue -h -o %A").stdout.split() == [str(holder)], 400)
+    cluster.run(f"scancel {holder}")
     wait_for_ends(cluster)
     reports = [report for one in ids.values() for report in (usage_of(cluster, one), traps_report(cluster, one))]
     assert all(report["suggest"]["mem"] in ("100M", "200M") and UNSEEN_FILES in report["notes"] for report in reports)
