@@ -1,6 +1,7 @@
 """`slurmkit why` on a large array with its outputs, on real Slurm with accounting. Exits 1 if a goal is missed.
 
-Run it as root from the top of the checkout: python -m benchmarks.why_array
+Run it as root from the top of the checkout: python -m benchmarks.why_array [controller]
+With `controller`, every task really runs and the controller still has it. That takes many minutes.
 """
 
 import json
@@ -25,25 +26,51 @@ FORGET = (
 )
 
 
-def measure(cluster, tasks):
-    """The median seconds and the most megabytes, with only that many of the tasks on record."""
-    cluster.run(f"mariadb slurm_acct_db -e 'delete from lab_job_table where id_array_task >= {tasks}'", user="root")
-    groups = json.loads(cluster.run("slurmkit why 1 --json").stdout)["verdict"]["tasks"]
+# These tasks really run, and the controller keeps them.
+REMEMBER = """printf '%s\\n' MinJobAge=86400 MaxArraySize=10001 MaxJobCount=20000 >>/etc/slurm/slurm.conf"""
+TASK = f"""#!/bin/bash
+for step in {{1..{LINES}}}; do
+  echo "step $step: loss 0.$RANDOM, error $((step % 7))e-3"
+  ((step == 9 && SLURM_ARRAY_TASK_ID % {CRASH_EVERY} == 1)) && sh -c 'kill -SEGV $$'
+done
+true
+"""
+UNTIL_RECORDED = "while [[ $(squeue -h) || $(sacct -nX -j {array} -s R,PD -S now -E now) ]]; do sleep 5; done"
+
+
+def measure(cluster, array, tasks):
+    """The median seconds and the most megabytes."""
+    groups = json.loads(cluster.run(f"slurmkit why {array} --json").stdout)["verdict"]["tasks"]
     assert [group["count"] for group in groups] == [tasks // CRASH_EVERY, tasks - tasks // CRASH_EVERY]
-    rounds = [json.loads(cluster.run("python time_it.py slurmkit why 1").stdout) for _ in range(ROUNDS)]
+    rounds = [json.loads(cluster.run(f"python time_it.py slurmkit why {array}").stdout) for _ in range(ROUNDS)]
     seconds, megabytes = statistics.median(one[0] for one in rounds), max(one[1] for one in rounds)
     print(f"{tasks:6} tasks: {seconds:.2f} s, {megabytes:.0f} MB")
     return seconds, megabytes
 
 
+def in_accounting(cluster):
+    cluster.run(usage.FIRST_TASK.replace("/dev/null", "/tmp/out-%A_%a"))
+    cluster.run(f"{FORGET}\n{usage.FILL}", user="root", timeout=600)
+    cluster.run(f"python {cluster.write('outputs.py', WRITE_OUTPUTS)}")
+    for tasks in (usage.TASKS, usage.TASKS // 10):
+        cluster.run(f"mariadb slurm_acct_db -e 'delete from lab_job_table where id_array_task >= {tasks}'", user="root")
+        yield measure(cluster, 1, tasks)
+
+
+def in_controller_too(cluster):
+    script = cluster.write("task.sh", TASK)
+    for tasks in (usage.TASKS, usage.TASKS // 10):
+        array = cluster.run(f"sbatch --parsable -t 5 -o /tmp/out-%A_%a -a 0-{tasks - 1} {script}").stdout.strip()
+        cluster.run(UNTIL_RECORDED.format(array=array), timeout=3600)
+        yield measure(cluster, array, tasks)
+
+
 def main():
-    with harness.start(harness.WITH_ACCOUNTING, "wide", usage.SAMPLING) as cluster:
+    stage, setup = (in_controller_too, REMEMBER) if "controller" in sys.argv else (in_accounting, usage.SAMPLING)
+    with harness.start(harness.WITH_ACCOUNTING, "wide", setup) as cluster:
         cluster.run(harness.ACCOUNTING, user="root", timeout=600)
-        cluster.run(usage.FIRST_TASK.replace("/dev/null", "/tmp/out-%A_%a"))
-        cluster.run(f"{FORGET}\n{usage.FILL}", user="root", timeout=600)
         cluster.write("time_it.py", usage.TIME)
-        cluster.run(f"python {cluster.write('outputs.py', WRITE_OUTPUTS)}")
-        (seconds, megabytes), tenth = (measure(cluster, tasks) for tasks in (usage.TASKS, usage.TASKS // 10))
+        (seconds, megabytes), tenth = stage(cluster)
     return report(
         ("seconds", seconds, 5),
         ("megabytes", megabytes, 200),

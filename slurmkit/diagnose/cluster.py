@@ -11,7 +11,9 @@ import functools
 import grp
 import os
 import pwd
+import threading
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -41,6 +43,7 @@ _OF_A_STEP = "name state cancelled_by nodes exit_code granted largest_peak_bytes
 _OF_OWN_JOB = """name user user_id state nodes end_time exit_code steps_exit_code is_batch directory output_path
     error_path""".split()
 _IDS_IN_A_QUERY = 5000
+_SLOW_ANSWER_SECONDS = 0.3
 
 
 def most_requeues(current: Job | None, recorded: Job | None) -> int:
@@ -67,6 +70,8 @@ class Cluster:
         self.gaps: dict[str, str] = {}
         self.controller = connect(name)
         self._requests = 0
+        self._recorded: dict[str, list[Job]] = {}
+        self._asking_accounting = threading.Lock()
         self.groups_of = functools.cache(_groups_of)  # each look-up may go to a directory server
 
     def _read(self, part: str, reader: Callable[[], T], requests: int = 0) -> T | None:
@@ -153,8 +158,26 @@ class Cluster:
         requests = 2 if self.release and self.release.showing_a_job_loads_nodes else 1
         whole = job_id.partition("+")[0]
         read = functools.partial(parts_on, self.controller, whole, layouts=False, details=True)
-        parts = self._read("controller's record", read, requests) or []
+        # A slow answer is a sign of a large array, for which slurmdbd takes seconds too. So the two work side by side.
+        early = threading.Timer(_SLOW_ANSWER_SECONDS, self._ask_accounting_early, [job_id])
+        early.daemon = True
+        early.start()
+        try:
+            parts = self._read("controller's record", read, requests) or []
+        finally:
+            early.cancel()
         return parts if any(part.answers_to(job_id) for part in parts) else []
+
+    def _ask_accounting(self, job_id: str) -> list[Job]:
+        with self._asking_accounting:
+            if self.release and job_id not in self._recorded:
+                accounting = sacct.Accounting(self.release, _OF_A_RUN, _OF_A_STEP, self.name, TIMEOUT_SECONDS)
+                self._recorded[job_id] = accounting.jobs([job_id])
+            return self._recorded.get(job_id, [])
+
+    def _ask_accounting_early(self, job_id: str) -> None:
+        with suppress(SlurmCommandError):  # it is asked again if the answer needs it
+            self._ask_accounting(job_id)
 
     def accounting(self, job_id: str, parts: Sequence[Job] = ()) -> list[Job]:
         """Return slurmdbd's records of the job, the first to end first.
@@ -163,8 +186,7 @@ class Cluster:
         """
         if not self.release:
             return []
-        accounting = sacct.Accounting(self.release, _OF_A_RUN, _OF_A_STEP, self.name, TIMEOUT_SECONDS)
-        jobs = self._read("accounting records", lambda: accounting.jobs([job_id])) or []
+        jobs = self._read("accounting records", lambda: self._ask_accounting(job_id)) or []
         if first := min(parts, key=lambda part: (part.restarts > 0, part.first_submit_time), default=None):
             jobs = [job for job in jobs if is_of_submission(job, first)]
         return sorted(jobs, key=lambda job: (job.end_time or _NOT_YET, job.start_time or _NOT_YET))
