@@ -10,6 +10,8 @@ from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.on_cluster import with_outputs
 from slurmkit.model.job import WAITING
 
+MOST_SCRIPTS = 20  # of the latest jobs that completed, as each costs a request
+
 
 def waiting_and_failed(cluster: Cluster, since: datetime, until: datetime) -> tuple[list[str], list[str]]:
     """Return the ids of the jobs and arrays that wait, oldest first, and of those that failed then, latest first."""
@@ -20,11 +22,16 @@ def waiting_and_failed(cluster: Cluster, since: datetime, until: datetime) -> tu
     ends = {number: ending.job.end_time.timestamp() for number, ending in endings.items() if ending.job.end_time}
     in_period = [number for number, end in ends.items() if since.timestamp() <= end <= until.timestamp()]
     failed: dict[str, None] = {}
+    scripts: dict[str, str] = {}
+    in_queue = {job.job_id for job in current}
     for ending in with_outputs(
         [endings[one] for one in sorted(in_period, key=lambda one: (ends[one], one))[::-1]], cluster
     ):
         job = ending.job
         if (name := str(job.leading_id)) not in failed and name not in waiting:
+            if job.state == "COMPLETED" and ending.paths and name not in scripts and len(scripts) < MOST_SCRIPTS:
+                scripts[name] = cluster.script(job, is_in_queue=job.job_id in in_queue)
+            ending.script = scripts.get(name, "")
             verdict = judge_ended(ending)
             is_own_doing = verdict.kind == "cancelled" and job.cancelled_by in (None, job.user_id)
             if not is_own_doing and (verdict.kind != "completed" or verdict.causes):

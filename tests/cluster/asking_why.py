@@ -55,6 +55,17 @@ class Scenes:
         assert 1 <= int(after) - int(before) <= MOST_REQUESTS, name
         return json.loads("\n".join(printed))
 
+    def report(self, name, user="user1", options=""):
+        """As `ask`, where the question may run a step, or other questions are under way."""
+        return json.loads(self.cluster.run(f"slurmkit why --json {self.ids[name]} {options}", user=user).stdout)
+
+    def told(self, name, step, options=""):
+        """That next step, which root must be given for the job or for one of its requeues."""
+        report = self.report(name, "root", options)
+        return blanks_of(
+            step, [text for part in (report["verdict"], *report["requeues"]) for text in part["next_steps"]]
+        )[0]
+
     def verdict(self, name):
         """As it was when first asked for."""
         if name not in self._verdicts:

@@ -9,7 +9,13 @@ import pytest
 
 from slurmkit.diagnose import commands
 from slurmkit.diagnose.next_steps import Next
-from tests.cluster import harness, monitoring, test_why_sites, test_why_verdicts  # noqa: F401 (they follow some)
+from tests.cluster import (  # noqa: F401 (they follow some)
+    harness,
+    monitoring,
+    test_why_environments,
+    test_why_sites,
+    test_why_verdicts,
+)
 from tests.cluster.asking_why import ENDED, FOLLOWED, SLEEP, Scenes, blanks_of, commands_in, follows
 
 on_slurm = pytest.mark.cluster
@@ -19,6 +25,7 @@ pytestmark = pytest.mark.slow
 SETUP = r"""sed -i /ReturnToService/d /etc/slurm/slurm.conf
 cat >>/etc/slurm/slurm.conf <<CONF
 KillWait=1
+RequeueExit=42
 MinJobAge=900
 PriorityType=priority/multifactor
 JobAcctGatherType=jobacct_gather/linux
@@ -53,6 +60,8 @@ ENFORCED = "printf '%s\\n' AccountingStorageEnforce=limits,qos AccountingStorage
 GROW = "python3 -c 'import time; data = bytes([1]) * 100_000_000; time.sleep(3)'"
 AT_WORK = "python3 -c 'import time\nwhile True: sum(range(500_000)); time.sleep(0.05)'"
 HUNG_POOL = "python3 -c 'import multiprocessing as mp, os; mp.Pool(1).apply(os._exit, [9])'"
+BACKGROUND = "sh -c 'sleep 2; echo finished' &"
+OPEN_MANY = """python3 -c '[open("/dev/null") for _ in range(50)]'"""
 RECURSE = "bash -c 'f() { (($1)) && f $(($1 - 1)); :; }; f 3000'"
 OPEN_MPI = (
     "python3 -c 'import ctypes; mpi = ctypes.CDLL(\"libmpi.so.40\", 256); mpi.MPI_Init(0, 0); mpi.MPI_Finalize()'"
@@ -156,6 +165,7 @@ CASES = {
     # These take over a minute, so they start first.
     Next.MORE_TIME: Case("-p short -w n2 -t 1", "TIMEOUT", again("{options}", SLEEP), AT_WORK, "RUNNING"),
     Next.MORE_TIME_FOR_STEP: Case("", "FAILED", again(script="srun --time=2 true"), f"srun --time=1 {SLEEP}"),
+    Next.SUSPECT_WARNING: Case("--signal=B:TERM@290", ENDED, again("-t 20", "sleep 35"), SLEEP),
     Next.RELEASE: Case("--hold", "Held"),
     Next.ADMINS_RELEASE: Case("--hold", "HeldAdmin", typed("root"), afterwards="scontrol hold {job}"),
     Next.START_NOW: Case(LATER, "BeginTime"),
@@ -225,6 +235,12 @@ CASES = {
         "", ENDED, first_then(again(script="{commands[0]}\nfalse"), prints(r"\+ false")), "false", "FAILED"
     ),
     Next.STOP_AT_FAILURE: Case("", ENDED, again(script="{commands[0]}\nsolver\necho"), "solver\necho", "FAILED"),
+    Next.WAIT_FOR_BACKGROUND: Case(
+        "", ENDED, first_then(again(script=f"{BACKGROUND}\n{{commands[0]}}"), prints("finished")), BACKGROUND
+    ),
+    Next.MORE_OPEN_FILES: Case(
+        "", ENDED, again(script=f"ulimit -Sn 20; {{commands[0]}}; {OPEN_MANY}"), f"ulimit -Sn 20; {OPEN_MANY}"
+    ),
     Next.CHECK_STACK: Case(
         "",
         ENDED,
@@ -260,13 +276,11 @@ CASES = {
     Next.SHOW_FREE: Case("-p half -t 100 --mem=100G", "Priority", shows(r"n1 +\d+ +[1-9]\d*"), then="PENDING"),
     Next.SHOW_PRIORITY: Case("-p half -t 100", "Priority", shows("{job}", "user1"), then="PENDING"),
 }
-# These need programs that the lab lacks.
-NOT_RUN = {Next.FIND_MODULE, Next.CONDA_HOOK, Next.LIST_ENVIRONMENTS}
 
 
 def test_each_next_step_with_something_to_type_is_followed():
     to_type = {step for step in Next if re.search(r"`|--\w|\{(command|options|set_\w+|resume|show)\}", step.value)}
-    assert to_type - {*CASES, *FOLLOWED} == NOT_RUN
+    assert not to_type - {*CASES, *FOLLOWED}
 
 
 def follow(scenes, step):
@@ -278,7 +292,7 @@ def follow(scenes, step):
         scenes.wait_until(name, case.state, 150)
         if case.script == STUCK.format(""):
             monitoring.wait_for_steps(scenes.cluster, int(scenes.ids[name]), running=1, waiting=1)
-        verdict = json.loads(scenes.cluster.run(f"slurmkit why --json {scenes.ids[name]}").stdout)["verdict"]
+        verdict = scenes.report(name)["verdict"]
         (case.follow or typed())(scenes, name, blanks_of(step, verdict["next_steps"]))
         return scenes.wait_until(name, case.then)
     finally:
@@ -292,6 +306,8 @@ def scenes():
         scenes = Scenes(cluster)
         scenes.as_root(ACCOUNTS)
         scenes.submit_script("hung", "-p work -t 1", HUNG_POOL)
+        scenes.submit_script("silent", "-p work -t 10", f"python3 -c 1/0; srun {SLEEP}")
+        scenes.submit_script("working", "-p work -t 10", AT_WORK)
         scenes.submit_script("longest", "-p minute -t 1", AT_WORK)
         scenes.submit_script("extended", "-p work -t 1", "sleep 65")
         scenes.submit_script("suspended", "-p work -t 1", "until [ -e resumed ]; do sleep 0.2; done; exit 3")
@@ -325,6 +341,17 @@ def test_a_job_that_hung_gets_no_more_time(scenes):
     monitoring.until(lambda: "CANCELLED" in scenes.as_root("sacct -n -j {hung}.batch -o state"))
     verdict = scenes.verdict("hung")
     assert (verdict["causes"], verdict["next_steps"]) == (["idle"], [Next.FIND_THE_HANG()])
+
+
+@on_slurm
+def test_a_running_job_that_does_nothing_is_idle(scenes):
+    scenes.wait_until("hung", "TIMEOUT", 120)  # by then both have been silent for long enough
+    silent, working = (scenes.report(name)["verdict"] for name in ("silent", "working"))
+    scenes.as_root("scancel {working}")
+    assert (silent["kind"], silent["causes"]) == ("running", ["idle", "program_error"])
+    assert "ZeroDivisionError" in silent["summary"] and silent["next_steps"][0] == Next.FIND_THE_WAIT()
+    assert (working["kind"], working["causes"]) == ("running", [])
+    assert scenes.report("silent", "user2")["verdict"]["causes"] == []  # who cannot measure it
 
 
 @on_slurm
@@ -365,15 +392,12 @@ def run_all(scenes, sentence, user="root", **filled_in):
 
 
 @on_slurm
-@follows(Next.RELEASE_AFTER_CHANGE, Next.RELEASE_IF_HELD)
+@follows(Next.RELEASE_AFTER_CHANGE)
 def test_a_held_job_is_released(scenes):
     scenes.submit_script("too_long", "-p minute -t 5 --hold")
-    scenes.submit_script("held", "-p work -t 5 --hold")
     scenes.as_root("scontrol update job={too_long} timelimit=1")
     run_all(scenes, Next.RELEASE_AFTER_CHANGE(command=commands.release(scenes.ids["too_long"])), "user1")
-    run_all(scenes, Next.RELEASE_IF_HELD(job=scenes.ids["held"]), "user1")
-    for name in ("too_long", "held"):
-        scenes.wait_until(name, "COMPLETED")
+    scenes.wait_until("too_long", "COMPLETED")
 
 
 @on_slurm
@@ -396,7 +420,7 @@ def test_memory_for_each_cpu_and_for_a_step(scenes):
 
 
 @on_slurm
-@follows(Next.REQUEUE_NEXT_TIME, Next.SHOW_NODE, Next.RUN_PROLOG, Next.FIND_UNKILLABLE, Next.CHECK_ADDRESSES)
+@follows(Next.REQUEUE_NEXT_TIME, Next.SHOW_NODE, Next.FIND_UNKILLABLE, Next.CHECK_ADDRESSES)
 def test_a_node_that_fails_and_comes_back(scenes):
     node = {"node": "n4", "show": commands.show_node("n4"), "resume": commands.resume("n4")}
     scenes.submit_script("lost", "-p booked -t 5 --no-requeue", SLEEP)
@@ -414,7 +438,9 @@ def test_a_node_that_fails_and_comes_back(scenes):
 @on_slurm
 @follows(Next.FORBID_REQUEUE, Next.GUARD)
 def test_a_requeue_is_forbidden_and_an_abandoned_copy_stops(scenes):
-    option = commands_in(Next.FORBID_REQUEUE())[0].removeprefix("sbatch")
+    scenes.submit_script("restless", "-p work -t 5", f"scontrol requeue $SLURM_JOB_ID; {SLEEP}")
+    scenes.wait_until("restless", "PENDING BeginTime")
+    option = commands_in(scenes.told("restless", Next.FORBID_REQUEUE))[0].removeprefix("sbatch")
     scenes.submit_script("pinned", f"-p work -t 5 {option}", "! scontrol requeue $SLURM_JOB_ID")
     scenes.wait_until("pinned", "COMPLETED")
     guard = commands_in(Next.GUARD())[0]
@@ -433,7 +459,8 @@ def test_the_questions_that_it_suggests_are_answered(scenes):
         scenes.as_root(f"slurmkit why {job} {logs} {more}") for more in ("", "--log /var/log/slurm/slurmd-n2.log")
     )
     assert "Launching" in both and "Launching" not in alone
-    assert "exited with status 1" in run_all(scenes, Next.ASK_THE_CONTROLLER(job=job), "user1")
+    scenes.submit_script("unseen", "-p work -t 5 --hold")
+    assert "JobHeldUser" in run_all(scenes, scenes.told("unseen", Next.ASK_THE_CONTROLLER, logs), "user1")
     scenes.submit_script("stuck", "-p work -t 5", STUCK.format(""))
     monitoring.wait_for_steps(scenes.cluster, int(scenes.ids["stuck"]), running=1, waiting=1)
     (command,) = commands_in(Next.SHOW_STEPS_THERE(job=scenes.ids["stuck"], node="n2", user="user1"))
@@ -441,12 +468,17 @@ def test_the_questions_that_it_suggests_are_answered(scenes):
     assert "step 0 holds" in there.stdout
 
 
+@on_slurm
+@follows(Next.SHOW_REQUEUE_EXIT)
+def test_the_statuses_that_requeue_are_shown(scenes):
+    scenes.submit_script("again", "-p work -t 5", "exit 42")
+    scenes.wait_until("again", "PENDING BeginTime")
+    assert re.search("RequeueExit += 42", run_all(scenes, scenes.told("again", Next.SHOW_REQUEUE_EXIT)))
+
+
 READING = {
-    Next.CHECK_PROFILE: "HOME=",
-    Next.CHECK_USERS_PROFILE: "HOME=/home/user1",
     Next.CHECK_STALLS: r"uid=\d+\(user1\)",
     Next.COMPARE_WITH_NODES: "(?s)JobId=.*PartitionName=work.*NODELIST",
-    Next.SHOW_REQUEUE_EXIT: "RequeueExit +=",
     Next.LINT: "Slurm accepts the job",
     Next.SHOW_BURST_BUFFER: r"\A\Z",  # the lab has none
 }

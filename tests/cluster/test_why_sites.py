@@ -116,6 +116,15 @@ SCRIPTS = {
         [],
         "",
     ),
+    "no_wait": ("sh -c 'sleep 5' & echo done", "completed", ["background"], "does not wait for it.*not certain"),
+    "step_cut_off": (
+        f"srun sh -c 'touch begun; {SLEEP}' & until [ -e begun ]; do sleep 0.1; done",
+        "completed",
+        ["background"],
+        "likely to be unfinished",
+    ),
+    "waits": ("sh -c 'sleep 1' & wait", "completed", [], r"status 0\.$"),
+    "own_words": (f"cp absent copy; {NOISE}; false", "exit_code", ["missing_file"], "cp: cannot stat"),
     "stops_its_monitor": (
         f"srun sh -c 'touch up; {SLEEP}' & until [ -e up ]; do sleep 0.1; done; kill $!; wait",
         "completed",

@@ -7,7 +7,7 @@ import pytest
 
 from slurmkit.diagnose.next_steps import Next
 from tests.cluster import harness, monitoring
-from tests.cluster.asking_why import SLEEP, Scenes, check_verdict, follows
+from tests.cluster.asking_why import SLEEP, Scenes, check_verdict, commands_in, follows
 from tests.diagnose.pending.recorded import PENDING_KINDS, verdict_of
 from tests.slurm import captures
 
@@ -299,6 +299,7 @@ def test_what_private_data_hides_is_said_to_be_hidden(scenes):
     assert refused.returncode == 2 and "PrivateData hides other users' jobs" in refused.stderr
 
 
+@follows(Next.CHECK_PROFILE, Next.CHECK_USERS_PROFILE, Next.RELEASE_IF_HELD)
 @pytest.mark.parametrize("version", ("24.11", "26.05"))
 def test_a_login_environment_that_does_not_load(version):
     setup = "sed -i 's/^SchedulerParameters=/&requeue_setup_env_fail,/' /etc/slurm/slurm.conf"
@@ -309,6 +310,32 @@ def test_a_login_environment_that_does_not_load(version):
         scenes.check("job", "held", True, "login environment", "scontrol release")
         printed = cluster.run(f"slurmkit why --json {scenes.ids['job']}", user="root").stdout
         assert [(one["cause"], one["node"]) for one in json.loads(printed)["requeues"]] == [("login_environment", "n3")]
+        if version == "26.05":  # earlier releases give the reason "launch failed"
+            scenes.printed("job", Next.CHECK_PROFILE)
+        own = commands_in(Next.CHECK_PROFILE())[0]
+        admins, release = (
+            commands_in(scenes.told("job", step))[0].replace("USER", "user1")
+            for step in (Next.CHECK_USERS_PROFILE, Next.RELEASE_IF_HELD)
+        )
+        checks = ((own, "user1"), (admins, "root"))
+        assert all(cluster.run(command, user=user, check=False).returncode for command, user in checks)
+        cluster.run("rm ~user1/.bash_profile", user="root")
+        assert all("HOME=/home/user1" in cluster.run(command, user=user).stdout for command, user in checks)
+        scenes.as_root(f"{release}; scontrol update job={{job}} StartTime=now")
+        scenes.wait_until("job", "PENDING (?!.*held)|RUNNING|COMPLETED")
+
+
+@follows(Next.RUN_PROLOG)
+def test_a_node_that_its_prolog_drained_is_resumed():
+    with harness.start("24.11", "wide", "echo Prolog=/bin/false >>/etc/slurm/slurm.conf") as cluster:
+        scenes = Scenes(cluster)
+        scenes.submit("job", "-w n3")
+        monitoring.until(
+            lambda: "drain" in scenes.as_root("sinfo -h -n n3 -o %t") and scenes.report("job", "root")["requeues"]
+        )
+        resume = commands_in(scenes.told("job", Next.RUN_PROLOG))[0]
+        scenes.as_root(f"scancel {{job}}; {resume}")
+        monitoring.until(lambda: "idle" in scenes.as_root("sinfo -h -n n3 -o %t"))
 
 
 @pytest.mark.parametrize("version", ("20.11", "26.05"))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 BACKGROUND = "background"
 _LONE_AMPERSAND = re.compile(r"(?<![&<>|])&(?![&>])")
+_SERVER = re.compile(r"serve|\bray start|dask.(?:worker|scheduler)|tensorboard|mongod|postgres|Xvfb|cluster\.sh")
 _LONGEST_COMMAND = 100
 
 
@@ -31,7 +32,8 @@ def _unawaited(script: str) -> Unawaited | None:
         found = unawaited(read_shell(script)) if is_shell(script) else None
     except BadValueError:
         return None
-    return found if found and (found.is_cut_off or found.command.program not in MONITORS) else None
+    is_helper = found and (found.command.program in MONITORS or _SERVER.search(" ".join(found.command.words)))
+    return found if found and (found.is_cut_off or not is_helper) else None
 
 
 def add_background(verdict: Verdict, ending: Ending, *, has_stopped_step: bool) -> None:

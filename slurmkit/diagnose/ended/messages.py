@@ -378,10 +378,11 @@ _KILLED_MONITOR = re.compile(rf".*\d Killed +(?:\( *)?(?:{'|'.join(MONITORS)}|wh
 SURVIVED = f"{_BESIDE_THE_SCRIPT.pattern}|{_KILLED_MONITOR.pattern}"
 _OF_AN_ERROR = b"""error,fatal,fail,abort,exception,cannot,can't,could not,couldn't,unable,invalid,denied,killed,panic\
 ,no such,not found,not exist,exceeded,insufficient,not enough,out of memory,too many,illegal,interrupt""".split(b",")
-# Launchers only pass a failure on, a traceback's frames quote code, and the others are figures.
 _NOT_AN_ERROR = re.compile(
-    r"srun: (?!error: (?!\S+ tasks? ))|slurmkit: |(?:\S+ )?error:(?:$| \*\*\* )|\s+(?:File \"|at |raise |except )"
-    r"|.*(?:\b(?:no|0|without) (?:errors?|fail)|\b(?:errors?|failed|failures?)(?: rate)?\W{1,3}[\d.e+-]+(?:$|[,%]))",
+    r"srun: (?!error: (?!\S+ tasks? ))|slurmkit: |(?:.*stepd\S*: )?error:(?:$| \*\*\* )"  # passed on by Slurm
+    r'|\s+(?:File "|at |raise |except )'  # a traceback's frames
+    r"|\W*(?:set|see|for more|please|website) "  # where to find help
+    r"|.*(?:\b(?:no|0|without) (?:errors?|fail)|\b(?:errors?|failed|failures?)(?: rate)?\W+[\d.e+-]+(?:$|[,%]))",
     re.I,
 )
 _LOW_LEVEL = re.compile(r"\[(?i:warn(?:ing)?|info|debug)\]|\b(?:WARN(?:ING)?|INFO|DEBUG)\b|Warning: |^[IW]\d{4} ")

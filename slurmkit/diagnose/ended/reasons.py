@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
+from itertools import chain
 from typing import NamedTuple
 
 from slurmkit.diagnose.ended.messages import DISK_FULL, FAILURES, Failure, Message, error_like_lines
@@ -61,7 +62,8 @@ REASONS = {
     ),
     "no_gpu": _like(
         "no_gpu",
-        r"\bno (?:\w+[ -]){0,2}(?:gpus?|cuda)\b|cuda_error_no_device|cuda.is_available\(\) is false|libcuda\.so",
+        r"\bno (?:\w+[ -]){0,2}(?:gpus?|cuda)\b|cuda_error_no_device|cuda.is_available\(\) is false|libcuda\.so"
+        r"|(?:need|require)s? a gpu",
     ),
     "disk_full": Reason(
         DISK_FULL, FAILURES["disk_full"].shows, Next.FREE_SPACE, r"no space left|quota exceeded|disk (?:is )?full"
@@ -166,9 +168,11 @@ REASONS = {
         Next.CHECK_PATH,
         r"no such file|filenotfound|nosuchfile"
         r"|(?:file|directory|path|folder)\b.*(?:not (?:be )?found|(?:not|n't) exist)"
-        r"|(?:cannot|can't|could not|couldn't|unable to|failed to) (?:open|find|locate)\b|missing input files",
+        r"|(?:cannot|can't|could not|couldn't|unable to|failed to) (?:open\b|(?:find|locate) .*(?:file|/))"
+        r"|missing input files",
     ),
 }
+_FORM_OF_AN_ERROR = re.compile(r"(?i:error|fatal|exception)(?: has occurred)?[:!]|\bERROR\b")
 OWN_ERROR = Failure("program_error", "the program reported an error", Next.MEND_ERROR, (), "")
 
 
@@ -194,6 +198,7 @@ def with_reason(message: Message) -> Message:
 
 
 def own_error(end: bytes, path: str) -> Message | None:
-    """Find the last line that reads like an error and has a known reason, or else the last that reads like one."""
+    """Find the last line that reads like an error. Those with a known reason come first, and then those in its form."""
     lines = [Message(OWN_ERROR, line, 0, False, path=path) for line in error_like_lines(end)]
-    return next((one for one in map(with_reason, lines) if one.failure is not OWN_ERROR), next(iter(lines), None))
+    known = (one for one in map(with_reason, lines) if one.failure is not OWN_ERROR)
+    return next(chain(known, (one for one in lines if _FORM_OF_AN_ERROR.search(one.line)), lines), None)

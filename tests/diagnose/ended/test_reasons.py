@@ -12,7 +12,10 @@ EXAMPLES = {
     "gpu_fault": ["RuntimeError: CUDA error: uncorrectable ECC error encountered"],
     "gpu_build": ["RuntimeError: CUDA error: no kernel image is available for execution on the device"],
     "gpu_number": ["RuntimeError: CUDA error: invalid device ordinal"],
-    "no_gpu": ["Fatal: no compatible GPU was detected"],
+    "no_gpu": [
+        "Fatal: no compatible GPU was detected",
+        "NotImplementedError: cannot find an accelerator. You need a GPU.",
+    ],
     "disk_full": ["samtools sort: failed to write: No space left on device"],
     "killed": ["k=1119./graph.sh: line 41: 3668 Killed   graph -t 4", "BrokenProcessPool: terminated, error"],
     "threads": ["OpenBLAS blas_thread_init: pthread_create failed for thread 9 of 64"],
@@ -36,6 +39,9 @@ MENTIONS = [
     "[info] 3 downloads failed and were repeated",
     "epoch 3, error: 0.25",
     "finished with no errors",
+    "Error        1.099116765E+00",
+    "Set the parameter aggregate to 0 to see all error messages",
+    "9it [35:34,  7.00s/it]slurmstepd: error: ",
     "+ grep 'Permission denied' log",
     "    raise FileNotFoundError(path)",
     "/home/a/.bashrc: line 2: fortune: command not found",
@@ -63,5 +69,6 @@ def test_a_reasons_words_alone_accuse_nobody():
 
 def test_a_known_reason_comes_before_a_later_error():
     assert own_error(b"cannot open a.fq\nstage 2 failed\n", "out").line == "cannot open a.fq"
+    assert own_error(b"Fatal error: bad mesh\nstage 2 failed\n", "out").line == "Fatal error: bad mesh"
     error = own_error(b"stage 1 failed\ninvalid header in a.fq\nbye\n", "out")
     assert (error.line, error.failure) == ("invalid header in a.fq", OWN_ERROR)

@@ -156,9 +156,10 @@ def test_only_a_job_that_failed_has_its_last_error_quoted(judge):
     ("body", "causes", "is_in_doubt"),
     [
         ("for n in 1 2; do work $n & done\necho done", ["background"], True),
-        ("server &\nwork", [], True),
+        ("first &\nsecond", [], True),
+        ("srun ray start --head --block &\nwork", [], False),
         ("work &\nwait", [], False),
-        ("server &\nwork\nkill $!", [], False),
+        ("first &\nwork\nkill $!", [], False),
         ("nvidia-smi -l 5 &\nwork", [], False),
         ("work 2>&1 && echo 'a & b' &>log", [], False),
     ],
