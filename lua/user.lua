@@ -1,5 +1,4 @@
--- Who is submitting, without starting a process. Groups were looked up when the filter was rendered, since Lua
--- cannot ask LDAP.
+-- Who is submitting. Groups were looked up when the filter was rendered, since Lua cannot ask LDAP.
 local use, site = ...
 local process, user = use("process"), {}
 local listener = rawget(_G, "slurmkit_listener")
@@ -14,10 +13,18 @@ local function name_in_passwd(uid)
   return uid and ("\n" .. process.read("/etc/passwd")):match("\n([^:\n]+):[^:\n]*:" .. uid .. ":")
 end
 
+-- For a user from LDAP. $USER would be quicker, but anyone can set that.
+local function name_from_id()
+  local pipe = io.popen("command -p id -un 2>/dev/null")
+  local name = pipe and pipe:read("*l")
+  if pipe then pipe:close() end
+  return name and not name:match("^%d*$") and name or false
+end
+
 function user.name()
   if listener then return listener.user() end
-  login = login or name_in_passwd(own("Uid"):match("%d+")) or process.variable("USER") or process.variable("LOGNAME")
-  return login
+  if login == nil then login = name_in_passwd(own("Uid"):match("%d+")) or name_from_id() end
+  return login or nil
 end
 
 -- nil if there is no such group.

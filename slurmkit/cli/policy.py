@@ -16,6 +16,7 @@ from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
 from slurmkit.site.cli_filter import validate
 from slurmkit.site.cli_filter.read_back import carried_file, choose_settings
+from slurmkit.site.cluster_fit import unknown_people
 from slurmkit.site.policy import install as installer
 from slurmkit.site.policy import preview as previews
 from slurmkit.site.users import User, current_user
@@ -48,7 +49,7 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
     conf = site_options.find_slurm_conf(conf_dir)
     settings, release = site_options.read_settings(config, conf), site_options.release_or_installed(slurm_version)
     validated, failures = installer.make_filter(settings, release, conf), validate.failing_tests(settings, release)
-    for finding in (*validated.warnings, *failures):
+    for finding in (*validated.warnings, *unknown_people(settings), *failures):
         remark(site_options.with_fix(finding))
     if failures:
         return 1

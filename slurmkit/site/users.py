@@ -52,4 +52,4 @@ def current_user() -> User:
     try:
         return User(pwd.getpwuid(os.getuid()).pw_name)
     except KeyError:
-        return User(os.environ.get("USER"))
+        return User(None)

@@ -197,10 +197,33 @@ def test_cpus_per_task_reaches_steps_that_have_room(cluster):
 def test_site_defaults_yield_to_the_user_and_stay_text(cluster):
     comment = '"]] .. os.exit(1) --é\\'
     example = (harness.CHECKOUT / "examples/slurmkit.toml").read_text()
-    install(cluster, f"{example}\n[[defaults]]\noptions.comment = {json.dumps(comment)}")
+    defaults = f'options = {{ time = "4:00:00", mem-per-cpu = "200M", comment = {json.dumps(comment)} }}'
+    install(cluster, f"{example}\n[[defaults]]\n{defaults}")
     show = "squeue -h -j $(sbatch -H --parsable {} --wrap true) -o '%l %m %k'; scancel -u user1"
     assert cluster.run(show.format("")).stdout == f"4:00:00 200M {comment}\n"
     assert cluster.run(show.format("-t5 --mem=50 --comment=mine")).stdout == "5:00 50M mine\n"
+
+
+@pytest.mark.parametrize("example", ["slurmkit.toml", "policies/university.toml"])
+def test_an_example_takes_nothing_from_a_job_and_sends_it_no_signal(cluster, example):
+    show = "squeue -h -j $(sbatch -H --parsable -p batch {} --wrap true) -o '%l %m'; scancel -u user1"
+    show = show.format("-t3" if "university" in example else "")
+    before = cluster.run(show).stdout
+    cluster.run(f"slurmkit policy install --force --config examples/{example}", user="root")
+    assert cluster.run(show).stdout == before
+    assert "signal" not in cluster.run("SLURMKIT_POLICY_DEBUG=1 sbatch --test-only -p batch -t1 --wrap true").stderr
+
+
+def test_a_user_who_is_not_in_passwd_cannot_choose_a_name(cluster):
+    install(cluster, """rules = [{ name = "who", warn = "you are {user}" }]""")
+    ask = "setpriv --reuid=4321 --regid=4321 --clear-groups env USER=root LOGNAME=root sbatch --test-only --wrap true"
+    assert "you are ?" in cluster.run(ask, user="root", check=False).stderr
+    # This stands in for LDAP, which only the C library can ask.
+    cluster.run("cp /usr/bin/id /tmp/id; printf '#!/bin/sh\\necho remote' >/usr/bin/id", user="root")
+    try:
+        assert "you are remote" in cluster.run(ask, user="root", check=False).stderr
+    finally:
+        cluster.run("cp /tmp/id /usr/bin/id", user="root")
 
 
 SITE_FILTER = """

@@ -302,3 +302,40 @@ def test_a_damaged_filter_does_not_lose_the_settings_in_silence(policy, tmp_path
     live.write_bytes(live.read_bytes()[:-900])
     elsewhere.unlink()
     assert (done := policy("install")).returncode == 2 and "give them with --config" in done.stderr
+
+
+PRIVATE = """# secret: the vendor's price
+[[rules]]
+lua = "late.lua"   # secret
+
+[[tests]]
+command = "sbatch --wrap true"
+user = "secret"
+warned_by = "late"
+"""
+LATE = """--[==[ secret ]] secret
+]==] local text = "a -- b" .. [[ --c]] -- secret
+return { name = "late", level = "warn", run = function() return text end }
+"""
+
+
+@pytest.mark.parametrize("hidden", ["site.toml", "late.lua"])
+def test_the_filter_has_no_comment_or_test_of_private_settings(policy, tmp_path, hidden):
+    write_tree(f"{tmp_path}/", {"site.toml": PRIVATE, "late.lua": LATE})
+    enable(tmp_path)
+    policy("install", "--config", tmp_path / "site.toml")
+    assert "secret" in (live := tmp_path / "cli_filter.lua").read_text()
+    (tmp_path / hidden).chmod(0o600)
+    assert kinds(policy("check", "--json")) == (1, ["out_of_date"])
+    assert "all tests pass" in policy("install").stdout
+    assert "secret" not in live.read_text() and policy("show").stdout == PRIVATE
+    assert kinds(policy("check", "--json")) == (0, [])
+    (tmp_path / "site.toml").unlink()  # as for a user, who cannot read it
+    assert "secret" not in policy("show").stdout + policy("show", "late.lua").stdout
+    assert kinds(policy("check", "--json")) == (0, []) and "nothing changed" in policy("install").stdout
+    assert "a -- b --c" in policy("preview", "--", "sbatch", "--wrap", "true").stderr
+
+
+def test_render_names_a_group_that_it_cannot_find(policy, tmp_path):
+    (tmp_path / "slurmkit.toml").write_text("""rules = [{ name = "a", when = 'in_group("absent")', warn = "b" }]""")
+    assert "knows no group 'absent'" in policy("render").stderr

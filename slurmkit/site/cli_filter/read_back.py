@@ -20,7 +20,17 @@ from slurmkit.site import PolicyError
 from slurmkit.site.cli_filter.render import LAST_LINE, STAMP, default_partitions, loadable
 from slurmkit.site.config.rules import built_in_rules
 from slurmkit.site.config.settable import EVERY_COMMAND
-from slurmkit.site.config.settings import NAME, Settings, file_of, follows_usual_file, load_settings, parse_settings
+from slurmkit.site.config.settings import (
+    NAME,
+    ONLY_THE_RULES,
+    Settings,
+    are_private,
+    file_of,
+    follows_usual_file,
+    for_users,
+    load_settings,
+    parse_settings,
+)
 from slurmkit.site.files import read_if_there
 from slurmkit.site.sandbox import Sandbox, to_bytes
 from slurmkit.slurm.conf import SlurmConf
@@ -63,10 +73,22 @@ def _tables(lua: bytes) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     return sandbox.to_python(site), sandbox.to_python(rules)
 
 
+def _with_private_parts(carried: Settings, file: Path | None) -> Settings:
+    """Return private settings whole, if the file that they came from still has the same rules."""
+    if not carried.text.startswith(ONLY_THE_RULES):  # the file may have been made private since
+        return replace(carried, is_private=bool(file and are_private(file, carried.files)))
+    with contextlib.suppress(SlurmkitError):
+        public = for_users(whole := replace(load_settings(file), is_private=True)) if file else None
+        if public and (public.text, public.files) == (carried.text, carried.files):
+            return whole
+    return replace(carried, is_private=True)
+
+
 def _unpacked(lua: bytes, release: Release, origin: str | None, conf: SlurmConf) -> Installed:
     site, rules = _tables(lua)
     if "settings" in site:
         settings = parse_settings(site["settings"]["text"], carried=dict(site["settings"]["files"]))
+        settings = _with_private_parts(settings, file_of(origin, conf) if origin else None)
     else:
         settings = _recover_settings(site, rules, release, file_of(origin, conf) if origin else None)
     group_ids = {name: int(number) for name, number in dict(site.get("group_ids", {})).items()}

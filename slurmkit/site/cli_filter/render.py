@@ -16,7 +16,7 @@ from slurmkit.site import PolicyError
 from slurmkit.site.config import settable
 from slurmkit.site.config.expressions import FACTS
 from slurmkit.site.config.rules import Rule, built_in_rules
-from slurmkit.site.config.settings import Settings
+from slurmkit.site.config.settings import Settings, for_users
 from slurmkit.site.sandbox import lua_code, lua_source, lua_value
 from slurmkit.site.users import group_id, ids_of
 
@@ -120,6 +120,8 @@ def _option_forms(settings: Settings, release: Release) -> str:
 def _modules(settings: Settings, release: Release) -> dict[str, str]:
     """Return the Lua modules that these settings can call on. Even as text, each costs every submission a little."""
     names = ["process", "job"]
+    if settings.overlap != "off":
+        names += ["nested", "shape", "ranges", "values", "lists"]
     if settings.overlap == "whole-job":
         names += ["smaller_than_job", "values"]
     if settings.defaults or settings.rules:
@@ -153,6 +155,7 @@ def _rule(rule: Rule) -> str:
 
 
 def render(settings: Settings, release: Release, site_filter: bytes | None = None) -> str:
+    settings = for_users(settings)
     stamp = {"format": 1, "slurm": release, "config": settings.origin}
     parts = [
         f"{STAMP}{json.dumps(stamp)}\n-- Written by `slurmkit policy`. Change the settings and install again.",

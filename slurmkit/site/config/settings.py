@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from slurmkit.site.config import settable
 from slurmkit.site.config.policy_tests import PolicyTest, read_test
 from slurmkit.site.config.rules import CHANGE, Rule, built_in_rules, read_site_rule
 from slurmkit.site.config.tables import ACCOUNT_NAME, TOP_KEYS, Table
+from slurmkit.site.files import users_can_read
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import decode, read_bytes
@@ -37,6 +38,10 @@ _VARIABLE = (
 )
 _PARTITION = (r"[^\s,]+", 'a partition\'s name, such as "gpu"')
 _OPTION = (r"\w[\w.-]{0,63}", 'an option\'s name without its dashes, such as "container-image"')
+ONLY_THE_RULES = "# The site's settings are private, so this copy has none of their comments and tests.\n"
+_LUA_TEXT_OR_COMMENT = re.compile(
+    r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\[(=*)\[.*?\]\2\])|--\[(=*)\[.*?\]\3\]|--[^\n]*""", re.S
+)
 # The TOML parser takes quadratic time and memory over a.b.c...
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){0,255}"|'[^'\n]{0,255}')[ \t]*){32}""")
 
@@ -80,6 +85,7 @@ class Settings:
     node_gpus: int = field(default=0, compare=False)  # the most on one of the cluster's nodes; 0 if unknown
     text: str = field(default="", compare=False)
     files: dict[str, str] = field(default_factory=dict, compare=False)
+    is_private: bool = field(default=False, compare=False)  # whether users cannot read the settings or those files
 
     def groups(self) -> list[str]:
         """Return every group that the settings name."""
@@ -203,12 +209,35 @@ def parse_settings(text: str, path: Path | None = None, carried: Mapping[str, st
         ) from None
 
 
+def are_private(path: Path, files: Iterable[str]) -> bool:
+    """Tell whether users cannot read the settings at `path`, or one of the files that they name."""
+    return any(each.is_file() and not users_can_read(each) for each in (path, *(path.parent / name for name in files)))
+
+
+def _without_comments(lua: str) -> str:
+    """Strip Lua of its comments. Lines keep their numbers."""
+    return _LUA_TEXT_OR_COMMENT.sub(lambda found: found["text"] or " " + "\n" * found[0].count("\n"), lua)
+
+
+def for_users(settings: Settings) -> Settings:
+    """Return what may go into the filter, which every user reads. Of private settings, that is only what it needs."""
+    if not settings.is_private:
+        return settings
+    import tomli_w  # slow to import, and most settings are not private
+
+    values = {key: value for key, value in _parse_toml(settings.text).items() if key != "tests"}
+    rules = {name: _without_comments(text) for name, text in settings.files.items()}
+    public = parse_settings(ONLY_THE_RULES + tomli_w.dumps(values), carried=rules)
+    return replace(settings, rules=public.rules, tests=(), text=public.text, files=public.files)
+
+
 def load_settings(path: Path, conf: SlurmConf | None = None) -> Settings:
     text = _read_limited(path)
     try:
         settings = parse_settings(text, path)
     except SlurmkitError as error:
         raise PolicyError(f"{path}: {error}") from None
+    settings = replace(settings, is_private=are_private(path, settings.files))
     if conf and path.resolve() == (conf.directory / NAME).resolve():
         return replace(settings, origin=NAME)
     if not path.is_file():  # a pipe cannot be read again
