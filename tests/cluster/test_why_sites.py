@@ -116,15 +116,6 @@ SCRIPTS = {
         [],
         "",
     ),
-    "no_wait": ("sh -c 'sleep 5' & echo done", "completed", ["background"], "does not wait for it.*not certain"),
-    "step_cut_off": (
-        f"srun sh -c 'touch begun; {SLEEP}' & until [ -e begun ]; do sleep 0.1; done",
-        "completed",
-        ["background"],
-        "likely to be unfinished",
-    ),
-    "waits": ("sh -c 'sleep 1' & wait", "completed", [], r"status 0\.$"),
-    "own_words": (f"cp absent copy; {NOISE}; false", "exit_code", ["missing_file"], "cp: cannot stat"),
     "stops_its_monitor": (
         f"srun sh -c 'touch up; {SLEEP}' & until [ -e up ]; do sleep 0.1; done; kill $!; wait",
         "completed",
@@ -167,6 +158,30 @@ def test_what_the_program_said(version):
             f"python -c 'import json, slurmkit; print(json.dumps(slurmkit.why({scenes.ids['last']}).to_dict()))'"
         )
         assert json.loads(cluster.run(from_python).stdout) == scenes.ask("last")
+
+
+UNFINISHED = {
+    "no_wait": ("sh -c 'sleep 5' & echo done", "completed", ["background"], "does not wait for it.*not certain"),
+    "step_cut_off": (f"srun {SLEEP} & sleep 2", "completed", ["background"], '"srun sleep 900" in the background'),
+    "waits": ("sh -c 'sleep 1' & wait", "completed", [], r"status 0\.$"),
+    "own_words": (f"cp absent copy; {NOISE}; false", "exit_code", ["missing_file"], "cp: cannot stat"),
+}
+
+
+def test_background_commands_and_a_programs_own_words(version):
+    with harness.start(version) as cluster:
+        scenes = Scenes(cluster)
+        for name, (script, *_) in UNFINISHED.items():
+            scenes.submit_script(name, "", script)
+        scenes.submit_script("array", "-a 1-2", UNFINISHED["no_wait"][0])
+        for name in scenes.ids:
+            scenes.wait_until(name, ENDED)
+        for name, (_, kind, causes, phrase) in UNFINISHED.items():
+            verdict = scenes.verdict(name)
+            assert (verdict["kind"], verdict["causes"]) == (kind, causes) and re.search(phrase, verdict["summary"])
+        assert scenes.verdict("array")["rerun"] == "--array=1-2"
+        own = json.loads(cluster.run("slurmkit why --json").stdout)["jobs"]
+        assert {one["job"] for one in own} == {job for name, job in scenes.ids.items() if name != "waits"}
 
 
 def test_one_users_text_changes_nobody_elses_report(version):

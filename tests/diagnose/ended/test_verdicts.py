@@ -170,6 +170,13 @@ def test_a_script_that_does_not_wait(judge, body, causes, is_in_doubt):
     assert verdict.next_steps == [Next.WAIT_FOR_BACKGROUND()] * is_in_doubt
 
 
+def test_a_killed_step_shows_that_other_work_did_not_outlast_it(judge):
+    verdict = judge(
+        "", script="#!/bin/sh\nsrun first &\nsecond\n", steps=(BATCH, Step("0", "first", state="CANCELLED"))
+    )
+    assert verdict.causes == ["background"] and "likely to be unfinished" in verdict.summary
+
+
 def test_without_the_script_only_a_killed_step_raises_doubt(judge):
     assert judge("", script="", steps=(BATCH,)).next_steps == []
     killed = Step("0", "work", state="CANCELLED")
