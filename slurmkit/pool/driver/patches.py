@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from slurmkit.pool.driver.places import Place, Scope, place_named, place_within
+from slurmkit.pool.driver.places import Place, Scope, place_named, place_of, place_within
 from slurmkit.pool.driver.statements import Steps, has_a_call, names_among, paths_in, quoted_in, statements_of
 from slurmkit.pool.wire.functions import functions_within
 from slurmkit.pool.wire.settings import SETTERS
@@ -21,7 +21,7 @@ from slurmkit.pool.wire.values import ATOMIC, TABLES
 
 SETTER_DEPTH = 4
 _SETTER = re.compile(r"_*(?i:(re)?set|(un)?register|add_|enable|disable|use|configure|install|update|apply|rc\b|rc_)")
-_FOR_ONE_PROCESS = re.compile("(?i)thread|seed|device|log|verbos|level")
+_FOR_ONE_PROCESS = re.compile("(?i)thread|seed|device|log|verbos|level|_lock")
 _CHANGES_A_TABLE = frozenset("add append clear discard extend insert pop remove setdefault update".split())
 # Each process has its own state of these, apart from what `SETTINGS` carries.
 _OWN_STATE = frozenset(
@@ -100,23 +100,24 @@ def _is_pythons_own(module: str) -> bool:
     return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
 
 
-def _set_by(called: Place, owner: Place, depth: int) -> Iterator[LibraryState]:
-    """Yield what a call of a library's setter changes."""
+def _set_by(called: Place, owner: Place, arguments: list[Place], depth: int) -> Iterator[LibraryState]:
+    """Yield what a call of a library's setter changes, also in a class that it is given."""
     if type(called.value) is MethodType:  # as `calendar.setfirstweekday` is
         owner = place_within(sys.modules.get(called.module), called.value.__self__)
     if owner.module and not owner.is_a_namespace:
         yield from _in_place(owner)
         return
-    is_of_a_class = isinstance(called.value, classmethod) or type(called.value) is MethodType
     for function in functions_within(getattr(called.value, "__func__", called.value)) if depth else ():
         if isinstance(function, FunctionType):
-            scope = Scope(function.__code__, function.__globals__, owner if is_of_a_class else None)
-            yield from _changed_by(scope, depth - 1) if _is_shared(scope.module) else ()
+            given = (owner, *arguments, *map(place_of, function.__defaults__ or ()))
+            for kind in [None, *(each for each in given if each.module and isinstance(each.value, type))]:
+                scope = Scope(function.__code__, function.__globals__, kind)
+                yield from _changed_by(scope, depth - 1) if _is_shared(scope.module) else ()
 
 
-def _called(path: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
+def _called(paths: list[Steps], scope: Scope, depth: int) -> Iterator[LibraryState]:
     """Yield what a call of a table's method, or of a setter, changes."""
-    name = path[-1].argval
+    path, name = paths[0], paths[0][-1].argval
     is_a_setter = _SETTER.match(name) and not _FOR_ONE_PROCESS.search(name) and name not in SETTERS
     if not is_a_setter and name not in _CHANGES_A_TABLE:
         return
@@ -125,7 +126,7 @@ def _called(path: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
         yield from _in_place(owner)
     elif is_a_setter and getattr(type(owner.value), name, None) is not abc.ABCMeta.register:  # those travel anyway
         called = scope.place_at(path)
-        yield from (found := list(_set_by(called, owner, depth)))
+        yield from (found := list(_set_by(called, owner, list(map(scope.place_at, paths[1:])), depth)))
         if not found and not scope.module.module and _is_shared(called):
             yield LibraryState(called.module, called.path[:-1], name, is_opaque=True)
 
@@ -141,7 +142,7 @@ def _changed_by(scope: Scope, depth: int) -> Iterator[LibraryState]:
         elif not is_a_librarys and not names.isdisjoint(("patch", "setattr", "setitem")):
             yield from _patched(steps, scope)
         elif paths and has_a_call(steps) and (last == "POP_TOP" or is_a_librarys):
-            yield from _called(paths[0], scope, depth)
+            yield from _called(paths, scope, depth)
 
 
 def changed_in_libraries(code: CodeType, variables: dict[str, Any]) -> Iterator[LibraryState]:

@@ -80,10 +80,10 @@ def _imported_by(code: CodeType) -> dict[str, Place]:
 
 
 class Scope:
-    """The variables of some code. `first` is the class that a class method is given."""
+    """The variables of some code. `given` is a class that any of its parameters may be."""
 
-    def __init__(self, code: CodeType, variables: dict[str, Any], first: Place | None = None) -> None:
-        self.code, self.variables, self._first = code, variables, first
+    def __init__(self, code: CodeType, variables: dict[str, Any], given: Place | None = None) -> None:
+        self.code, self.variables, self._given = code, variables, given
         self.module = place_named(str(variables.get("__name__")))  # with no place if it is the user's
 
     @functools.cached_property
@@ -108,8 +108,8 @@ class Scope:
         name = path[0].argval
         if path[0].opname in GLOBALS:
             start = self._global(name)
-        elif self._first and name == self.code.co_varnames[0]:
-            start = self._first
+        elif self._given and name in self.code.co_varnames[: self.code.co_argcount + self.code.co_kwonlyargcount]:
+            start = self._given
         else:
             start = self._imports.get(name, Place(None))
         return start.follow(step.argval for step in path[1:])

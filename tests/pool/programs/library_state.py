@@ -39,6 +39,7 @@ class Loader:
         cls.readers[name] = reader
 
 class SafeLoader(Loader): pass
+class FastLoader(Loader): pass
 
 class Service:
     def __init__(self): self.lock, self.host = threading.Lock(), "a"
@@ -54,11 +55,12 @@ def set_scale(scale):
 def use_style(unit): _apply({"length": unit})
 def _apply(units): UNITS.update(units)
 def register_hook(name, hook): _hooks[name] = hook
+def add_reader(name, reader, kind=Loader): kind.add_reader(name, reader)
 def fetch(): return "real"
 
 def state():
     from shelf import tables
-    called = [hook() for hook in (*_hooks.values(), *SafeLoader.readers.values())]
+    called = [hook() for hook in (*_hooks.values(), *SafeLoader.readers.values(), *FastLoader.readers.values())]
     of_objects = options.depth, registry.names, Loader.readers, checked["mode"] is AUTO, checked.get("size")
     return repr((PATH, LIMITS, RATE, _scale, tables.UNITS, of_objects, called, fetch()))
 """
@@ -90,6 +92,8 @@ def change_in_many_ways():
     shelf.register_hook("own", lambda: WORD)
     yield
     shelf.SafeLoader.add_reader("own", lambda: WORD * 2)
+    yield
+    shelf.add_reader("own", int, kind=shelf.FastLoader)
     yield
     calendar.setfirstweekday(calendar.SUNDAY)
     yield
