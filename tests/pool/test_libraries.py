@@ -1,7 +1,14 @@
 """Tasks that use pandas and scikit-learn get what plain calls do."""
 
+import json
+import math
+import statistics
 import subprocess
 import sys
+
+import pytest
+
+import slurmkit
 
 PROGRAM = """
 import pandas as pd, sklearn, slurmkit, warnings
@@ -31,3 +38,17 @@ def test_a_data_frame_is_one_object_with_its_global_and_options_travel():
     done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=120, check=True)
     assert done.stdout.splitlines() == ["[6, 6] [6, 3, 6]", "(2, True)", "(6, False)", "2", "1"]
     assert not done.stderr
+
+
+@pytest.fixture
+def patched_before(monkeypatch):
+    monkeypatch.setattr("json.JSONEncoder.item_separator", ";")
+    monkeypatch.setattr(statistics, "mean", max)
+
+
+@pytest.mark.parametrize(("target", "value"), [("math.tau", 3)])
+def test_a_task_sees_the_patches_of_a_fixture_and_of_a_parameter(patched_before, monkeypatch, target, value):
+    monkeypatch.setattr(target, value)
+    with slurmkit.Executor(1) as pool:
+        future = pool.submit(lambda: (json.JSONEncoder().encode([1, 2]), statistics.mean([1, 3]), math.tau))
+        assert future.result() == ("[1;2]", 3, 3)

@@ -7,13 +7,18 @@ import itertools
 import pathlib
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from slurmkit.pool.wire.values import UNSHARED, is_constant
 
 _OTHER_VALUES = (pathlib.PurePath, datetime.date, datetime.timedelta, range)
 _ALWAYS_ONE_OBJECT = (None, True, False, (), *range(-5, 257))
 _SINGLETONS = frozenset(map(id, _ALWAYS_ONE_OBJECT))
+
+
+class Constant(NamedTuple):
+    value: object
+    name: str = ""  # if it is a library's
 
 
 def items_of(value: Any) -> Iterable[Any]:
@@ -24,22 +29,27 @@ def items_of(value: Any) -> Iterable[Any]:
 
 def _is_copied(value: object) -> bool:
     is_a_value = isinstance(value, _OTHER_VALUES) and type(value).__module__ != "__main__"
-    return (is_a_value or is_constant(value)) and id(value) not in _SINGLETONS
+    return (is_a_value or is_constant(value)) and id(value) not in _SINGLETONS and value == value
 
 
 class Compared(dict[int, object]):
     """They are kept by their ids. `version` is a new object whenever there are new ones."""
 
-    version = object()
+    def __init__(self) -> None:
+        self.version = object()
+        self.in_libraries: dict[int, str] = {}  # the names of those such as `math.inf`
 
-    def new_among(self, values: Iterable[object]) -> list[object]:
-        return [value for value in values if id(value) not in self and _is_copied(value)]
+    def new_among(self, found: Iterable[Constant]) -> list[Constant]:
+        new = (each for each in found if id(each.value) not in (self.in_libraries if each.name else self))
+        return [each for each in new if _is_copied(each.value)]
 
-    def add(self, constants: list[object]) -> None:
+    def add(self, constants: list[Constant]) -> None:
         """Add some, and let go of those that nothing else holds."""
         for key in list(self):
             value = self.pop(key)
             if sys.getrefcount(value) > UNSHARED:
                 self[key] = value
-        self.update(zip(map(id, constants), constants))
+        self.update((id(each.value), each.value) for each in constants)
+        self.in_libraries = {key: name for key, name in self.in_libraries.items() if key in self}
+        self.in_libraries.update((id(each.value), each.name) for each in constants if each.name)
         self.version = object()

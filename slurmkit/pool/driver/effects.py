@@ -106,10 +106,10 @@ def _users_functions_at(path: Steps, variables: dict[str, Any]) -> list[Function
     else:  # as in `self.reset()`, where it could be the method of any class that is in sight
         owners = [each for each in variables.values() if isinstance(each, type)] if attributes else []
         attributes = attributes[-1:]
-    return _users_functions_in(follow(owner, attributes) for owner in owners)
+    return users_functions_in(follow(owner, attributes) for owner in owners)
 
 
-def _users_functions_in(values: Iterable[Any]) -> list[FunctionType]:
+def users_functions_in(values: Iterable[Any]) -> list[FunctionType]:
     called = (follow(it, ["__init__"]) if isinstance(it, type) else it for it in values)
     within = [each for it in called for each in functions_within(it.__func__ if type(it) is MethodType else it)]
     return [each for each in within if isinstance(each, FunctionType) and is_users(each.__globals__)]
@@ -138,11 +138,11 @@ def _handed_on(steps: Steps, variables: dict[str, Any]) -> Iterator[tuple[CodeTy
         functions += [each for each in found if not is_called or each.__code__.co_flags & _RESUMABLE]
     kinds = [kind for kind in map(variables.get, names) if isinstance(kind, type)]
     kinds = [kind for kind in kinds if kind.__name__ != is_a_definition or "setUp" in vars(kind)]  # unittest finds it
-    functions += _users_functions_in(method for kind in kinds for method in _called_by_python(kind))
+    functions += users_functions_in(method for kind in kinds for method in _called_by_python(kind))
     is_looked_up = steps[0].argval in ("getattr", "globals") and names.isdisjoint(("update", "pop", "setdefault"))
     if is_looked_up and steps[-1].opname == "POP_TOP":  # it may call any function
         values = list(variables.values())
-        functions += _users_functions_in(
+        functions += users_functions_in(
             values + [it for kind in values if isinstance(kind, type) for it in vars(kind).values()]
         )
     yield from ((function.__code__, function.__globals__) for function in functions)

@@ -123,6 +123,11 @@ def _is_from_the_script(method: object) -> bool:
     return is_mock(method) or any(not code.module_of(each) and code.is_users(each.__globals__) for each in functions)
 
 
+def is_the_users(function: object) -> bool:
+    """Whether it is a mock, or a function of the user's. One that a library's function only wraps does not count."""
+    return is_mock(function) or (isinstance(function, FunctionType) and code.is_users(function.__globals__))
+
+
 def _is_patch(owner: type, name: str, value: object) -> bool:
     """Whether this attribute of a class is a method that the class's own body does not define."""
     functions = [function for function in functions_within(value) if isinstance(function, FunctionType)]

@@ -9,20 +9,34 @@ import abc
 import inspect
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from slurmkit.pool.driver.places import Place, Scope, place_named, place_of, place_within
-from slurmkit.pool.driver.statements import Steps, has_a_call, names_among, paths_in, quoted_in, statements_of
+from slurmkit.pool.driver.code import is_users
+from slurmkit.pool.driver.places import Place, Scope, called_with, place_named, place_of, place_within
+from slurmkit.pool.driver.statements import (
+    BINDINGS,
+    Steps,
+    constants_in,
+    has_a_call,
+    names_among,
+    paths_in,
+    quoted_in,
+    statements_of,
+)
 from slurmkit.pool.wire.functions import functions_within
 from slurmkit.pool.wire.settings import SETTERS
 from slurmkit.pool.wire.values import ATOMIC, TABLES
 
 SETTER_DEPTH = 4
-_SETTER = re.compile(r"_*(?i:(re)?set|(un)?register|add_|enable|disable|use|configure|install|update|apply|rc\b|rc_)")
+_SETTER = re.compile(
+    r"_*(?i:(re)?set|(un)?register|add_|enable|disable|use|configure|install|update|apply|errstate|rc\b|rc_)"
+)
 _FOR_ONE_PROCESS = re.compile("(?i)thread|seed|device|log|verbos|level|_lock")
 _CHANGES_A_TABLE = frozenset("add append clear discard extend insert pop remove setdefault update".split())
+_PATCHERS = ("patch", "parametrize", "setattr", "delattr", "setitem", "delitem")
+_BINDINGS = (*BINDINGS, "STORE_FAST", "STORE_DEREF")
 # Each process has its own state of these, apart from what `SETTINGS` carries.
 _OWN_STATE = frozenset(
     """asyncio atexit concurrent decimal faulthandler fcntl gc importlib locale logging mpmath multiprocessing os pytest
@@ -38,7 +52,7 @@ class LibraryState(NamedTuple):
     name: str
     is_in_place: bool = False  # whether its object is changed, and not replaced
     must_be_named: bool = False  # by a task's code. A mock of `time.sleep` would otherwise stop the worker's own.
-    is_opaque: bool = False  # whether it is only a setter that does not show what it sets, as one in C does not
+    call: str = ""  # with its arguments, if it is only a setter that does not show what it sets, as one in C does not
 
 
 _PANDAS_OPTIONS = LibraryState("pandas._config.config", (), "_global_config", is_in_place=True)
@@ -61,6 +75,19 @@ def _in_place(place: Place) -> Iterator[LibraryState]:
         yield LibraryState(place.module, place.path[:-1], place.path[-1], is_in_place=True)
 
 
+def _tables_among(places: Iterable[Place]) -> Iterator[LibraryState]:
+    for place in places:
+        yield from _in_place(place) if isinstance(place.value, TABLES) else ()
+
+
+def _returned_by(getter: Place) -> Iterator[Place]:
+    """Yield the globals that a library's function returns."""
+    if getter.module and isinstance(function := getter.value, FunctionType):
+        scope = Scope(function.__code__, function.__globals__)
+        returns = (steps for steps in statements_of(scope.code) if steps[-1].opname == "RETURN_VALUE")
+        yield from (scope.place_at(path) for steps in returns if not has_a_call(steps) for path in paths_in(steps))
+
+
 def _assigned(steps: Steps, scope: Scope) -> Iterator[LibraryState]:
     """Yield what `Image.MAX_IMAGE_PIXELS = None`, `constants.g *= 2` or `rcParams["font.size"] = 9` changes."""
     paths, last = list(paths_in(steps)), steps[-1]
@@ -72,32 +99,27 @@ def _assigned(steps: Steps, scope: Scope) -> Iterator[LibraryState]:
             yield from _attribute_of(scope.place_at(path), last.argval)
     is_of_an_item = last.opname == "STORE_ATTR" and steps[-2].opname.startswith("BINARY_")
     if is_of_an_item or last.opname.endswith(("_SUBSCR", "_SLICE")):
-        for path in paths:
-            if isinstance((place := scope.place_at(path)).value, TABLES):
-                yield from _in_place(place)
+        for place in map(scope.place_at, paths):
+            yield from _tables_among([place, *_returned_by(place)])
 
 
 def _patched(steps: Steps, scope: Scope) -> Iterator[LibraryState]:
-    """Yield what `setattr`, `mock.patch` or pytest's `monkeypatch` changes."""
+    """Yield what `setattr`, `mock.patch` or pytest's `monkeypatch` changes. A test's parameter may name it."""
     quoted, places = quoted_in(steps, scope.code), [scope.place_at(path) for path in paths_in(steps)]
-    if not names_among(steps).isdisjoint(("dict", "setitem")):
-        for table in (*places[1:], *map(place_named, quoted)):
-            yield from _in_place(table) if isinstance(table.value, TABLES) else ()
+    if not names_among(steps).isdisjoint(("dict", "setitem", "delitem")):
+        yield from _tables_among((*places[1:], *map(place_named, quoted)))
         return
+    is_a_mock = steps[0].argval not in ("setattr", "delattr")
     targets = [(place_named(owner), name) for owner, _, name in (text.rpartition(".") for text in quoted) if owner]
     for owner in places[1:2]:
-        public = (
-            key for key, it in getattr(owner.value, "__dict__", {}).items() if key[0] != "_" and type(it) in ATOMIC
-        )
-        named = [text for text in quoted if inspect.getattr_static(owner.value, text, owner) is not owner]
-        targets += [(owner, name) for name in named or (public if steps[0].argval == "setattr" else ())]
+        attributes = getattr(owner.value, "__dict__", {})
+        public = [name for name, value in attributes.items() if name[0] != "_" and type(value) in ATOMIC]
+        named = [text for text in quoted if text.isidentifier()]
+        targets += [(owner, name) for name in named or public]
     for owner, name in targets:
-        is_for_a_test = steps[0].argval != "setattr" and _is_pythons_own(owner.module)
-        yield from (state._replace(must_be_named=is_for_a_test) for state in _attribute_of(owner, name))
-
-
-def _is_pythons_own(module: str) -> bool:
-    return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
+        is_pythons_own = "-packages" not in str(getattr(sys.modules.get(owner.module), "__file__", ""))
+        must_be_named = is_a_mock and is_pythons_own and type(owner.attribute(name).value) not in ATOMIC - {type(None)}
+        yield from (state._replace(must_be_named=must_be_named) for state in _attribute_of(owner, name))
 
 
 def _set_by(called: Place, owner: Place, arguments: list[Place], depth: int) -> Iterator[LibraryState]:
@@ -110,44 +132,66 @@ def _set_by(called: Place, owner: Place, arguments: list[Place], depth: int) -> 
     for function in functions_within(getattr(called.value, "__func__", called.value)) if depth else ():
         if isinstance(function, FunctionType):
             given = (owner, *arguments, *map(place_of, function.__defaults__ or ()))
-            for kind in [None, *(each for each in given if each.module and isinstance(each.value, type))]:
-                scope = Scope(function.__code__, function.__globals__, kind)
+            for kind in [Place(None), *(each for each in given if each.module and isinstance(each.value, type))]:
+                scope = called_with(function, kind)
                 yield from _changed_by(scope, depth - 1) if _is_shared(scope.module) else ()
 
 
-def _called(paths: list[Steps], scope: Scope, depth: int) -> Iterator[LibraryState]:
+def _called(steps: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
     """Yield what a call of a table's method, or of a setter, changes."""
-    path, name = paths[0], paths[0][-1].argval
-    is_a_setter = _SETTER.match(name) and not _FOR_ONE_PROCESS.search(name) and name not in SETTERS
-    if not is_a_setter and name not in _CHANGES_A_TABLE:
+    path, *arguments = paths_in(steps)
+    name = path[-1].argval
+    if not _CHANGES_A_TABLE.isdisjoint(names_among(steps)):  # also that of an item, as in `table["a"].append(1)`
+        yield from _tables_among([scope.place_at(path[:-1] if name in _CHANGES_A_TABLE and path[1:] else path)])
+    if not _SETTER.match(name) or _FOR_ONE_PROCESS.search(name):
         return
-    owner = scope.place_at(path[:-1]) if path[1:] else Place(None)
-    if isinstance(owner.value, TABLES):
-        yield from _in_place(owner)
-    elif is_a_setter and getattr(type(owner.value), name, None) is not abc.ABCMeta.register:  # those travel anyway
-        called = scope.place_at(path)
-        yield from (found := list(_set_by(called, owner, list(map(scope.place_at, paths[1:])), depth)))
-        if not found and not scope.module.module and _is_shared(called):
-            yield LibraryState(called.module, called.path[:-1], name, is_opaque=True)
+    called, owner = scope.place_at(path), scope.place_at(path[:-1]) if path[1:] else Place(None)
+    is_a_registration = getattr(type(owner.value), name, None) is abc.ABCMeta.register
+    if f"{called.module}.{name}" not in SETTERS and not is_a_registration:  # those travel anyway
+        yield from (found := list(_set_by(called, owner, list(map(scope.place_at, arguments)), depth)))
+        if not found and not scope.module.module and called.value is not None and _is_shared(called):
+            call = repr(sorted({*names_among(steps), *map(repr, constants_in(steps, scope.code))}))
+            yield LibraryState(called.module, called.path[:-1], name, call=call)
+
+
+def _through_other_names(steps: Steps, target: str, scope: Scope, depth: int) -> Iterator[LibraryState]:
+    """Yield what the user's code may change through a variable or a parameter that a statement gives a value."""
+    paths = (path[:-1] if path[1:] and path[-1].argval in ("items", "values") else path for path in paths_in(steps))
+    places = list(map(scope.place_at, paths))
+    function = places[0].value if has_a_call(steps) and places else None
+    is_passed = isinstance(function, FunctionType) and is_users(function.__globals__)
+    if is_passed or (target and (steps[-1].opname == "FOR_ITER" or not has_a_call(steps))):
+        given = [each for each in places if _is_shared(each) and type(each.value) not in (*ATOMIC, FunctionType)]
+        yield from _tables_among(given)
+        for place in given if depth else ():
+            if is_passed and function:
+                yield from _changed_by(called_with(function, place), depth - 1)
+            elif not scope.given:
+                yield from _changed_by(Scope(scope.code, scope.variables, {target: place}), depth - 1)
 
 
 def _changed_by(scope: Scope, depth: int) -> Iterator[LibraryState]:
-    is_a_librarys = bool(scope.module.module)
-    for steps in statements_of(scope.code):
+    is_a_librarys, statements = bool(scope.module.module), statements_of(scope.code)
+    for steps, following in zip(statements, [*statements[1:], None]):
         names, last, paths = names_among(steps), steps[-1].opname, list(paths_in(steps))
         if last.startswith(("STORE_", "DELETE_")):
             yield from _assigned(steps, scope)
+        if not is_a_librarys:
+            store = following[-1] if last == "FOR_ITER" and following else steps[-1]
+            yield from _through_other_names(steps, store.argval if store.opname in _BINDINGS else "", scope, depth)
+        is_a_decorator = any(step.opname == "MAKE_FUNCTION" for step in steps) and last in _BINDINGS
         if names & _PANDAS_SETTERS and any(scope.place_at(path[:1]).module.startswith("pandas") for path in paths):
             yield _PANDAS_OPTIONS
-        elif not is_a_librarys and not names.isdisjoint(("patch", "setattr", "setitem")):
+        elif not is_a_librarys and not names.isdisjoint(_PATCHERS):
             yield from _patched(steps, scope)
-        elif paths and has_a_call(steps) and (last == "POP_TOP" or is_a_librarys):
-            yield from _called(paths, scope, depth)
+        elif paths and has_a_call(steps) and (last == "POP_TOP" or is_a_decorator or is_a_librarys):
+            yield from _called(steps, scope, depth)
 
 
 def changed_in_libraries(code: CodeType, variables: dict[str, Any]) -> Iterator[LibraryState]:
-    """Yield what the user's code may change, with the bodies of its classes."""
+    """Yield what the user's code may change, with its classes, and its functions that a test's fixture may be."""
     yield from _changed_by(Scope(code, variables), SETTER_DEPTH)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType) and not inner.co_flags & inspect.CO_OPTIMIZED:
+    for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
+        is_a_class = not inner.co_flags & inspect.CO_OPTIMIZED
+        if is_a_class or "patch" in inner.co_names or "monkeypatch" in inner.co_varnames:
             yield from changed_in_libraries(inner, variables)

@@ -63,7 +63,7 @@ class Doubts:
 
     def __init__(self) -> None:
         self._minds_hashes = self._minds_seeds = True
-        self._told: set[LibraryState] = set()
+        self.told: set[LibraryState] = set()
 
     def look(self, found: Reach, driver_has_seeded: bool) -> None:
         names, modules = found.sure_names, {module.__name__ for module in found.modules}
@@ -85,15 +85,14 @@ class Doubts:
 
     def _look_at_libraries(self, found: Reach) -> None:
         """Warn of state that cannot travel, in a library that the tasks use and do not set up themselves."""
-        for state in [state for state in found.unsent if state not in self._told]:
+        for state in [state for state in found.unsent if state not in self.told]:
             package = state.module.partition(".")[0]
-            if state.name in found.names.every:
-                self._told.add(state)
-            elif package in found.packages():
-                self._told.add(state)
+            is_set_by_tasks = state.name in found.names.every and state.name not in ("set", "update")
+            if not is_set_by_tasks and package in found.packages():
+                self.told.add(state)
                 name = ".".join((state.module, *state.path, state.name))
-                change = f"call of {name}()" if state.is_opaque else f"change to {name}"
+                change = f"call of {name}()" if state.call else f"change to {name}"
                 logger.warning(
                     f"the driver's {change} does not reach the workers, which import {package} afresh. "
-                    "If the tasks depend on it, make it in the pool's initializer too"
+                    "If the tasks depend on it, make it in the task, or in the pool's initializer too"
                 )

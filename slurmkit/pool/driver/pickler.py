@@ -243,7 +243,7 @@ class TaskPickler(ValuePickler):
         self.carries = False  # whether a random generator is the function's own, and not an argument
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
         self.lenders = NO_LENDERS
-        self._stand_ins = stand_ins.StandIns(pickling.compared)
+        self._stand_ins = stand_ins.StandIns(pickling.compared, pickling.compared.in_libraries)
         if pickling.compared:
             self.take_care(is_deep=False, has_stand_ins=True)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterable
-from types import CodeType, ModuleType
+from collections.abc import Iterable, Mapping
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import is_users
@@ -80,10 +80,10 @@ def _imported_by(code: CodeType) -> dict[str, Place]:
 
 
 class Scope:
-    """The variables of some code. `given` is a class that any of its parameters may be."""
+    """The variables of some code. `given` has what some of them may be."""
 
-    def __init__(self, code: CodeType, variables: dict[str, Any], given: Place | None = None) -> None:
-        self.code, self.variables, self._given = code, variables, given
+    def __init__(self, code: CodeType, variables: dict[str, Any], given: Mapping[str, Place] | None = None) -> None:
+        self.code, self.variables, self.given = code, variables, given or {}
         self.module = place_named(str(variables.get("__name__")))  # with no place if it is the user's
 
     @functools.cached_property
@@ -104,12 +104,16 @@ class Scope:
         return place_of(holder).attribute(name) if holder else Place(value)
 
     def place_at(self, path: Steps) -> Place:
-        """Return the place of a variable's attributes. A local one is known only if the code imports it."""
-        name = path[0].argval
-        if path[0].opname in GLOBALS:
-            start = self._global(name)
-        elif self._given and name in self.code.co_varnames[: self.code.co_argcount + self.code.co_kwonlyargcount]:
-            start = self._given
+        """Return the place of a variable's attributes. A local one is known only if it is given or imported."""
+        if (name := path[0].argval) in self.given:
+            start = self.given[name]
         else:
-            start = self._imports.get(name, Place(None))
+            start = self._global(name) if path[0].opname in GLOBALS else self._imports.get(name, Place(None))
         return start.follow(step.argval for step in path[1:])
+
+
+def called_with(function: FunctionType, argument: Place) -> Scope:
+    """Return the scope of a function that has `argument` for any of its parameters."""
+    code = function.__code__
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return Scope(code, function.__globals__, dict.fromkeys(parameters, argument))

@@ -7,10 +7,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from types import ModuleType
 
 from slurmkit.pool.driver import code
-from slurmkit.pool.driver.compared import items_of
-from slurmkit.pool.driver.entries import Entry
+from slurmkit.pool.driver.compared import Constant, items_of
+from slurmkit.pool.driver.entries import Entry, is_the_users
 from slurmkit.pool.driver.patches import LibraryState
 from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
+from slurmkit.pool.driver.places import is_a_librarys
 from slurmkit.pool.driver.statements import follow
 from slurmkit.pool.wire.messages import SCOPE
 
@@ -62,6 +63,8 @@ class Reach:
         self.modules: set[ModuleType] = set()
         self.submodules: set[str] = set()
         self.subclasses: dict[type, list[type]] = {}  # if the code asks for any
+        self.in_libraries: dict[LibraryState, Entry] = {}
+        self.probes: list[code.Probe] = []
         self.unsent: list[LibraryState] = []
         self.uses: list[Uses] = []
         self.names = code.NO_NAMES  # of all that code together
@@ -69,7 +72,8 @@ class Reach:
         self._loose = {item for item in self._waiting if isinstance(item, ModuleType)}  # held other than by a name
         self._is_guessing = False
         self._follow()
-        self._follow_libraries(each for each in in_libraries if each.must_be_named and each.name in self.names.every)
+        named = {each for each in in_libraries if each.must_be_named and each.name in self.names.every}
+        self._follow_libraries(named.union(self._named_patches()))
         self._is_guessing, self.sure_names = True, self.names
         self._follow_libraries(each for each in in_libraries if not each.must_be_named)
         while opened := set(self._computed()) - self.open_namespaces:
@@ -86,14 +90,17 @@ class Reach:
         modules = (*(module.__name__ for module in self.modules), *self.names.imports, *map(str, owners))
         return {name.partition(".")[0] for name in modules}
 
-    def compared(self) -> Iterator[object]:
+    def compared(self) -> Iterator[Constant]:
         """Yield the values that the code may compare with `is`."""
         names = self.names
         iterated = {name for uses in self.uses if uses.names.compares_items for name in uses.names.every}
         for entry in self.entries if names.compared or iterated else ():
             for name, value in entry.named_values().items():
-                yield from [value] if name in names.compared else ()
-                yield from items_of(value) if name in iterated else ()
+                yield from [Constant(value)] if name in names.compared else ()
+                yield from map(Constant, items_of(value)) if name in iterated else ()
+        for module in filter(is_a_librarys, self.modules):
+            for name in names.compared & vars(module).keys():
+                yield Constant(vars(module)[name], f"{module.__name__}.{name}")
 
     def _add(self, namespace: Namespace, name: str) -> None:
         if not (entry := namespace.entries.get(name)):
@@ -127,20 +134,29 @@ class Reach:
             self.modules.add(item)
             self._waiting += [self._pickling.imported(item)] if code.is_own(item) else ()
 
+    def _named_patches(self) -> Iterator[LibraryState]:
+        """Yield the functions of libraries that the code names, and that the user has replaced in whatever way."""
+        for module in filter(is_a_librarys, self.modules):
+            for name in self.names.every & vars(module).keys():
+                if callable(value := vars(module)[name]):
+                    self.probes.append((vars(module).get, name, value))
+                    yield from [LibraryState(module.__name__, (), name)] if is_the_users(value) else ()
+
     def _follow_libraries(self, states: Iterable[LibraryState]) -> None:
         for state in sorted(states):
             self._add_library_state(state)
         self._follow()
 
     def _add_library_state(self, state: LibraryState) -> None:
-        if state.is_opaque:
+        if state.call:
             self.unsent.append(state)
         elif (owner := follow(sys.modules.get(state.module), state.path)) is not None:
             namespace = self._pickling.in_a_library(owner, state.module, ".".join(state.path))
             if state.is_in_place:
                 namespace.in_place[state.name] = True
             self._add(namespace, state.name)
-            if not namespace.entries[state.name].pickle:
+            entry = self.in_libraries[state] = namespace.entries[state.name]
+            if not entry.pickle:
                 self.unsent.append(state)
 
     def _follow(self) -> None:

@@ -18,7 +18,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import Names, is_own, is_users, names_in
-from slurmkit.pool.driver.effects import MODULE_SEED, Effect, Known, combined, effects_in
+from slurmkit.pool.driver.effects import MODULE_SEED, Effect, Known, combined, effects_in, users_functions_in
 from slurmkit.pool.driver.loops import Loop, Path, fixed_parameters, has_repeats, loops_in, mark_of
 from slurmkit.pool.driver.patches import LibraryState, changed_in_libraries
 from slurmkit.pool.driver.statements import follow
@@ -158,6 +158,14 @@ class Resets:
 
     def note_tasks(self, code: Iterable[Names]) -> None:
         self._of_tasks.update(code)
+
+    def changed_by(self, function: object) -> set[LibraryState]:
+        """Return what a function of the user's may change in libraries."""
+        functions = users_functions_in([getattr(function, "func", function)])
+        effects = (
+            effect for each in functions for _, effect in effects_in(each.__code__, each.__globals__, self.known)
+        )
+        return set(combined(effects).in_libraries)
 
     def _note_standing(self, effect: Effect) -> None:
         """Note what some statements do that lasts, wherever the driver is among them."""

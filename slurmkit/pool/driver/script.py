@@ -16,8 +16,10 @@ from typing import NamedTuple, cast
 
 from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
+from slurmkit.pool.driver.compared import Constant
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.loans import NO_ARGUMENTS, NO_LENDERS, Given, Lenders
+from slurmkit.pool.driver.patches import LibraryState
 from slurmkit.pool.driver.per_process import Doubts, refuse_stored_ids
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling
 from slurmkit.pool.driver.reach import Reach
@@ -94,6 +96,7 @@ class ScriptWatcher:
         self._joint: dict[tuple[tuple[Entry, int, int], ...], Pickle | None] = {}
         self._resets, self._names = Resets(), set[str]()  # of the globals that tasks could keep something in
         self._numbers, self._doubts = itertools.count(1), Doubts()
+        self._left_to_initializers: set[LibraryState] = set()
         self._clock = self._surroundings_changed = 0
         self._surroundings: Surroundings | None = None
 
@@ -144,7 +147,7 @@ class ScriptWatcher:
         self._cache[reach] = cached
         return cached
 
-    def _keep_identity_of(self, constants: list[object], seen: set[Entry]) -> None:
+    def _keep_identity_of(self, constants: list[Constant], seen: set[Entry]) -> None:
         """Pickle all the globals again. That is no change of the driver's, which would undo an initializer's work."""
         for entry in (entries := list(self._entries)):
             self._refresh(seen, entry, is_a_guess=True)
@@ -155,6 +158,13 @@ class ScriptWatcher:
                 entry.restored = self._tick()
         self._cache.clear()
         self._joint.clear()
+
+    def note_initializer(self, function: object) -> None:
+        """Leave to an initializer what it sets in libraries. Were that sent as well, a change could be made twice."""
+        for state in self._resets.changed_by(function):
+            self._doubts.told.add(state)
+            if not state.is_in_place and not state.call:
+                self._left_to_initializers.add(state)
 
     def lenders(self, reach: frozenset[Hashable]) -> Lenders:
         """Return the lenders of the snapshot that was just taken."""
@@ -196,14 +206,16 @@ class ScriptWatcher:
 
     def _take(self, found: Reach, surroundings: Surroundings) -> _Cached:
         version = max([self._surroundings_changed, *(entry.version for entry in found.entries)])
-        probes = [registrations.probe()]
+        probes = [registrations.probe(), *found.probes]
         constant, mutable = list[Entry](), list[Entry]()
+        left = {found.in_libraries[state] for state in self._left_to_initializers & found.in_libraries.keys()}
+        left = {entry for entry in left if entry.name not in entry.namespace.in_place}
         for entry in found.entries:
             probes += entry.reading.probes if entry.reading else ()
             if entry.version != version and entry.is_state():
                 entry.version = version
                 self._cache.clear()
-            if entry.pickle and entry.reading:
+            if entry.pickle and entry.reading and (entry.changed or entry not in left):
                 (mutable if entry.reading.mutable else constant).append(entry)
         mutable.sort(key=lambda entry: bool(entry.name))  # classes first
         code.probe_length(sys.modules, probes)  # the code may name a module that the driver imports later

@@ -41,11 +41,20 @@ def names_among(steps: Steps) -> frozenset[str]:
     return frozenset(step.argval for step in steps if step.opname in NAMED)
 
 
-def quoted_in(steps: Steps, code: CodeType) -> frozenset[str]:
-    """Return the statement's quoted text, and the names of its keyword arguments."""
+def _flattened(values: Iterable[object]) -> Iterator[object]:
+    for value in values:
+        yield from _flattened(value) if type(value) is tuple else [value]
+
+
+def constants_in(steps: Steps, code: CodeType) -> list[object]:
+    """List the statement's constants, and the names of its keyword arguments."""
     constants = [code.co_consts[step.arg or 0] for step in steps if step.opname in ("LOAD_CONST", "KW_NAMES")]
-    texts = (part for each in constants for part in (each if type(each) is tuple else [each]))
-    return frozenset(text for text in texts if type(text) is str)
+    constants += [step.argval for step in steps if step.opname == "LOAD_SMALL_INT"]
+    return list(_flattened(constants))
+
+
+def quoted_in(steps: Steps, code: CodeType) -> frozenset[str]:
+    return frozenset(text for text in constants_in(steps, code) if type(text) is str)
 
 
 def has_a_call(steps: Steps) -> bool:

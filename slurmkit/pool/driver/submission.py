@@ -176,6 +176,7 @@ class Submitter:
         with self.lock:
             try:
                 self.watcher.note_resets()
+                self.watcher.note_initializer(function)
                 # What it keeps in a global is never loaded again, so all that tasks may borrow is offered now.
                 pickled, script = self.pickle_call(function, tuple(args), {}, lends_to=ANY_ARGUMENTS)
             except Exception as why:

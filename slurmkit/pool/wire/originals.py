@@ -7,12 +7,12 @@ import os
 import weakref
 from typing import Any
 
-_tokens = itertools.count(int.from_bytes(os.urandom(3), "big") << 32)  # a task's own pool must not repeat them
+TOKENS = itertools.count(int.from_bytes(os.urandom(6), "big") << 32)  # a task's own pool must not repeat them
 _originals: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def new_token(value: object) -> int:
-    token = next(_tokens)
+    token = next(TOKENS)
     _originals[token] = value
     return token
 
@@ -22,7 +22,3 @@ def original(token: int) -> Any:
         return _originals[token]
     except KeyError:
         raise LookupError("it holds a class or function that the driver no longer has") from None
-
-
-def original_global(token: int, name: str) -> Any:
-    return original(token).variables[name]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import copyreg
 import functools
-import importlib
 import io
 import os
 import pickle
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from slurmkit.pool.wire.arrays import is_array, is_plain_array, reduce_exactly, reduce_small
 from slurmkit.pool.wire.hashes import may_store_a_hash, reduce_with_its_hash
+from slurmkit.pool.wire.sentinels import reduce_sentinel
 from slurmkit.pool.wire.values import is_only_its_attributes
 from slurmkit.pool.wire.views import Links, arrays_within, links_among, may_overlap
 
@@ -67,21 +67,15 @@ def is_own_file(path: str) -> bool:
     return path.endswith(".py") and not installed
 
 
-@functools.lru_cache(maxsize=1)
-def _sentinels_of_libraries(_modules: int) -> dict[int, tuple[object, str, str]]:
-    """List each bare `object()` that a library has as a global, with its module and name, by its id."""
-    found: dict[int, tuple[object, str, str]] = {}
-    for name, module in sys.modules.copy().items():
-        file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if isinstance(file, str) and not is_own_file(file) and not is_sent_by_value(name):
-            for key, value in vars(module).copy().items():
-                if type(value) is object:
-                    found.setdefault(id(value), (value, name, key))
-    return found
+def _is_from_a_library(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return isinstance(file, str) and not is_own_file(file) and not is_sent_by_value(kind.__module__)
 
 
-def _sentinel(module: str, name: str) -> object:
-    return getattr(importlib.import_module(module), name)
+def _may_be_a_sentinel(value: object) -> bool:
+    kind: Any = type(value)
+    is_empty = kind.__eq__ is object.__eq__ and _is_from_a_library(kind) and is_only_its_attributes(kind)
+    return kind is object or (is_empty and not vars(value))
 
 
 def is_mock(value: object) -> bool:
@@ -190,9 +184,8 @@ class ValuePickler(pickle.Pickler):
             return self.reduce_if_linked(value) or reduce_exactly(value) or NotImplemented
         if kind is FunctionType or issubclass(kind, type):
             return NotImplemented if is_importable(value) else self.reduce_by_value(value)
-        if kind is object:
-            place = _sentinels_of_libraries(len(sys.modules)).get(id(value))
-            return (_sentinel, place[1:]) if place else NotImplemented
+        if _may_be_a_sentinel(value):
+            return reduce_sentinel(value)
         if issubclass(kind, BaseException) and _is_rebuilt_by_its_init(kind):
             return _make_exception, (kind, value.args), vars(value), None, None, _fill_instance
         # cloudpickle has reducers only for Python's own types, and is slow to import.

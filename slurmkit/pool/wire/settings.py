@@ -23,7 +23,6 @@ _PANDAS_OPTIONS = (  # with their defaults before and from pandas 3
     ("future", "no_silent_downcasting", (False, False)),
     ("future", "distinguish_nan_and_na", (False, False)),
 )
-_SKLEARN_OPTIONS = {"transform_output": "default", "assume_finite": False, "enable_metadata_routing": False}
 _IGNORED = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)  # by default
 _FIRST_FILTERS = tuple(warnings.filters)
 _last_umask = [0o077]
@@ -126,12 +125,11 @@ def _write_pandas(pandas: Any, options: dict[str, Any]) -> None:
 
 
 def _read_sklearn(sklearn: Any) -> dict[str, Any]:
-    config = sklearn.get_config()
-    return {name: config[name] for name, default in _SKLEARN_OPTIONS.items() if config.get(name, default) != default}
+    return dict(sklearn.get_config().items() - sklearn._config._global_config.items())
 
 
 def _write_sklearn(sklearn: Any, options: dict[str, Any]) -> None:
-    sklearn.set_config(**{name: _SKLEARN_OPTIONS[name] for name in _read_sklearn(sklearn)} | options)
+    sklearn.set_config(**{name: sklearn._config._global_config[name] for name in _read_sklearn(sklearn)} | options)
 
 
 def _read_printing(numpy: Any) -> tuple[Any, ...]:
@@ -186,7 +184,10 @@ SETTINGS = {
     ),
 }
 # The libraries' functions that change these.
-SETTERS = frozenset("seterr set_printoptions set_config set_default_dtype set_grad_enabled".split())
+SETTERS = frozenset(
+    """numpy.seterr numpy.errstate numpy.set_printoptions sklearn.set_config torch.set_default_dtype
+    torch.set_grad_enabled""".split()
+)
 
 
 class SettingsReader:

@@ -13,7 +13,7 @@ import pickle
 import re
 import struct
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from slurmkit.pool.wire.sets import reduce_set
@@ -61,12 +61,12 @@ def needs_stand_ins(writes: list[Any], value: object) -> bool:
     return any(type(each) in _SET_TYPES and len(each) > 1 for each in seen.values())
 
 
-def module_of_nan(value: object) -> str | None:
-    """The module whose `nan` it is, if any. It serves as a `persistent_id`."""
+def name_of_nan(value: object) -> str | None:
+    """Its name, if it is a module's `nan`. It serves as a `persistent_id`."""
     if type(value) is float and value != value:
         for name in ("math", "numpy"):
             if value is getattr(sys.modules.get(name), "nan", None):
-                return name
+                return f"{name}.nan"
     return None
 
 
@@ -79,10 +79,13 @@ class _SetStandIn:
 
 
 class StandIns:
-    """Its `persistent_id` is for one pickler. `compared` has the ids of the constants that keep their identity."""
+    """Its `persistent_id` is for one pickler.
 
-    def __init__(self, compared: Container[int]) -> None:
-        self._compared = compared
+    `compared` has the ids of the constants that keep their identity. `in_libraries` names those that a worker has too.
+    """
+
+    def __init__(self, compared: Container[int], in_libraries: Mapping[int, str]) -> None:
+        self._compared, self._in_libraries = compared, in_libraries
         self._sets: dict[int, _SetStandIn] = {}
 
     @property
@@ -91,7 +94,7 @@ class StandIns:
 
     def persistent_id(self, value: Any) -> object:
         if ((kind := type(value)) is float and value != value) or id(value) in self._compared:
-            return module_of_nan(value) or _ID.pack(id(value)) + pickle.dumps(value)
+            return self._in_libraries.get(id(value)) or name_of_nan(value) or _ID.pack(id(value)) + pickle.dumps(value)
         if (kind is set or kind is frozenset) and len(value) > 1:
             return self._sets.setdefault(id(value), _SetStandIn(value))
         return None
@@ -123,7 +126,8 @@ _constants = _Constants()
 class Unpickler(pickle.Unpickler):
     def persistent_load(self, stand_in: Any) -> Any:
         if type(stand_in) is str:
-            return importlib.import_module(stand_in).nan
+            module, _, name = stand_in.rpartition(".")
+            return getattr(importlib.import_module(module), name)
         return _constants.find(stand_in) if type(stand_in) is bytes else stand_in
 
 

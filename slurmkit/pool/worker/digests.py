@@ -34,6 +34,8 @@ class _ContentsPickler(ValuePickler):
                 (),
                 (id(value.__code__), value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)),
             )
+        if kind is object:
+            return NotImplemented
         if kind is CellType:
             return str, (), _contents(value)
         if kind is CachedFunction:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -31,14 +32,26 @@ class Attributes:
         delattr(self._owner, name)
 
 
+def _tell_its_class(own: dict[Any, Any], items: dict[Any, Any]) -> None:
+    """Set the items that differ in the usual way, so that the class can drop what it has worked out from them."""
+    for key, value in items.items():
+        with suppress(Exception):
+            if dict.get(own, key, ABSENT) != value:
+                own[key] = value
+
+
 def overwrite(own: Any, copy: Any) -> bool:
     """Give an object the contents of another, past any checks of its class's. Returns whether that could be done."""
     base: Any = next((kind for kind in TABLES if isinstance(own, kind)), None)
+    if not isinstance(copy, base or type(own)):
+        return False
+    if type(copy) is dict and type(own) is not dict:
+        _tell_its_class(own, copy)
     if base:
         base.clear(own)
         contents = base.items(copy) if isinstance(own, dict) else base.__iter__(copy)
         (base.update if isinstance(own, (dict, set)) else base.extend)(own, contents)
-    if has_attributes := hasattr(copy, "__dict__") and not isinstance(copy, FunctionType):
+    if has_attributes := type(own) is type(copy) and hasattr(own, "__dict__") and type(own) is not FunctionType:
         vars(own).clear()
         vars(own).update(vars(copy))
     return bool(base) or has_attributes

@@ -11,7 +11,7 @@ from slurmkit.pool.wire.arrays import read_only_copies
 from slurmkit.pool.wire.messages import TaskFailure
 from slurmkit.pool.wire.payload import Pickled
 from slurmkit.pool.wire.pickler import HASHED_TOO_SOON, TOO_DEEP, ValuePickler, is_from_hashing
-from slurmkit.pool.wire.stand_ins import has_nan, module_of_nan
+from slurmkit.pool.wire.stand_ins import has_nan, name_of_nan
 from slurmkit.pool.wire.values import ATOMIC
 from slurmkit.pool.wire.views import arrays_within, links_among
 from slurmkit.pool.worker import script
@@ -25,13 +25,11 @@ _COPY_OF_SHARED_MEMORY = (
 
 
 class ResultPickler(ValuePickler):
-    """It names the driver's own classes, functions and sentinels, where cloudpickle would send copies back."""
+    """It names the driver's own classes and functions, where cloudpickle would send copies back."""
 
     def reduce(self, value: Any) -> Any:
         if token := script.token_of(value):
             return originals.original, (token,)
-        if type(value) is object and (key := script.key_of(value)):
-            return originals.original_global, key
         return super().reduce(value)
 
 
@@ -123,7 +121,7 @@ class Freezer:
         if is_deep:
             pickler.flatten()
         if is_deep or has_nan(self._writes):
-            pickler.persistent_id = module_of_nan  # type: ignore[method-assign]
+            pickler.persistent_id = name_of_nan  # type: ignore[method-assign]
         pickler.links = links_among(arrays_within(value, {})) if is_deep else self._pickler.links_within(value)
         self._writes.clear()
         pickler.dump(value)

@@ -93,12 +93,6 @@ def token_of(value: object) -> int | None:
     return _tokens.get(id(value))
 
 
-def key_of(value: object) -> Key | None:
-    """The global that has this object, if the driver sent it."""
-    found = ((token, name) for token, name in _held if name and token in _namespaces)
-    return next((key for key in found if _variables_of(_namespaces[key[0]]).get(key[1]) is value), None)
-
-
 def drop(keys: Iterable[Key], has_changed: bool) -> None:
     """Have these globals loaded anew. That would undo an initializer's work, so one of its own is no longer used."""
     for key in keys:
@@ -351,7 +345,9 @@ def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> Non
             _replaced.setdefault(binding[:2], (variables, own, value))
         variables[binding.name] = sys.intern(value) if type(value) is str else value  # for a later task's `is`
     elif binding.changed or (binding[:2] in _held and binding[:2] not in _initialized):
-        _variables_of(owner).pop(binding.name, None)
+        own = (variables := _variables_of(owner)).pop(binding.name, None)
+        if isinstance(owner, ModuleType) and callable(own) and getattr(own, "__module__", None) == owner.__name__:
+            _replaced.setdefault(binding[:2], (variables, own, ABSENT))
 
 
 def _own_equals(loaded: list[_Loaded], imports: Container[int]) -> dict[int, Any]:
@@ -376,8 +372,10 @@ def _fill_own(loaded: list[_Loaded]) -> dict[int, Any]:
     """Give a library's own objects the contents of the driver's. Returns them by the ids of their copies."""
     found: dict[int, Any] = {}
     for binding, values, _ in (each for each in loaded if each[0][:2] in _in_place and each[1]):
-        own, copy = _variables_of(_namespaces[binding.namespace]).get(binding.name), values[binding.name]
-        if isinstance(own, type(copy)) and own is not copy and overwrite(own, copy):
+        owner = _namespaces[binding.namespace]
+        own, copy = getattr(owner, binding.name, None), values[binding.name]
+        is_inherited = isinstance(owner, type) and binding.name not in vars(owner)
+        if own is not copy and not is_inherited and overwrite(own, copy):
             found[id(copy)] = own
     return found
 
@@ -471,7 +469,7 @@ def _put_back_replaced(script: PackedScript) -> None:
     bindings = (binding for bindings, _ in script.bundles for binding in bindings)
     for key in _replaced.keys() - _initialized - {binding[:2] for binding in bindings if not _is_stale(binding)}:
         variables, own, patch = _replaced.pop(key)
-        if variables.get(key[1]) is patch:
+        if variables.get(key[1], ABSENT) is patch:
             variables[key[1]] = own
             _held.pop(key, None)
 

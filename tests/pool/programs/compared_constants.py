@@ -1,7 +1,9 @@
 """A constant that a task compares with `is` is one object there, as it is in the driver."""
 
+import dataclasses
 import datetime
 import functools
+import math
 import os
 import sys
 from pathlib import Path
@@ -34,6 +36,23 @@ def which(value, default=MISSING):
     return found, default is MISSING, DEFAULTS["size"] is MISSING
 
 
+@dataclasses.dataclass
+class Run:
+    FAILED = object()
+    steps: int
+    limit: float = math.inf
+
+
+def about(run):
+    required = [field.name for field in dataclasses.fields(run) if field.default is dataclasses.MISSING]
+    return required, run.limit is math.inf, run.FAILED
+
+
+def keep(options):
+    global OPTIONS
+    OPTIONS = options
+
+
 def others(point):
     return [other for other in POINTS if other is not point]
 
@@ -52,6 +71,7 @@ def check(function, items):
 
 
 check(which, [MISSING, NOWHERE, NEVER, ORIGIN, LIMIT, Path("/none"), 7])
+check(about, [Run(1), Run(1, 2.0)])
 check(functools.partial(lambda call, item: call.is_automatic() and place(item), Fit()), NAMES)
 with pool_in_a_folder() as pool:
     same(list(pool.map(lambda fit: fit.is_automatic(), [Fit(), Fit("other")])), [True, False])
@@ -67,4 +87,6 @@ with pool_in_a_folder() as pool:
     same(list(pool.map(choices.check, given)), list(map(choices.check, given)))
 with pool_in_a_folder(initializer=lambda: DEFAULTS.update(own=MISSING)) as pool:
     same(pool.submit(lambda value: value is MISSING is DEFAULTS["own"], MISSING).result(), True)
+with pool_in_a_folder(initializer=keep, initargs=({"size": Run.FAILED},)) as pool:
+    same(pool.submit(lambda: OPTIONS["size"] is Run.FAILED).result(), True)
 print("passed")

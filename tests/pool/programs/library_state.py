@@ -11,9 +11,11 @@ from unittest import mock
 
 from checking import held_up, pool_in_a_folder, refused, results, same
 
-LIBRARY = """import threading
+LIBRARY = """import sys, threading
 from shelf.tables import UNITS
 PATH, LIMITS, RATE, _scale, _hooks = ["a"], {"size": {"most": 1}}, 1, 1, {}
+WORDS, FONTS, MARKS, _colors = {"a", "b", "c"}, {"sans": []}, {"a": [1]}, {}
+BOLD = GAIN = 1
 
 AUTO = object()
 
@@ -56,13 +58,15 @@ def use_style(unit): _apply({"length": unit})
 def _apply(units): UNITS.update(units)
 def register_hook(name, hook): _hooks[name] = hook
 def add_reader(name, reader, kind=Loader): kind.add_reader(name, reader)
+def colors(): return _colors
 def fetch(): return "real"
 
 def state():
     from shelf import tables
     called = [hook() for hook in (*_hooks.values(), *SafeLoader.readers.values(), *FastLoader.readers.values())]
     of_objects = options.depth, registry.names, Loader.readers, checked["mode"] is AUTO, checked.get("size")
-    return repr((PATH, LIMITS, RATE, _scale, tables.UNITS, of_objects, called, fetch()))
+    tables = tables.UNITS, sorted(WORDS), FONTS, MARKS, _colors, BOLD, hasattr(sys.modules["shelf"], "use_style")
+    return repr((PATH, LIMITS, RATE, _scale, tables, of_objects, called, fetch()))
 """
 
 
@@ -105,8 +109,37 @@ def change_in_many_ways():
         yield
     with mock.patch.dict(shelf.LIMITS, other=1):
         yield
+    yield from change_by_other_names()
     shelf.set_scale(3)
     yield
+
+
+def embolden(library):
+    library.BOLD = 2
+
+
+def change_by_other_names():
+    words = shelf.WORDS
+    words.discard("a")
+    yield
+    shelf.FONTS["sans"].insert(0, "own")
+    yield
+    for _, marks in sorted(shelf.MARKS.items()):
+        marks.clear()
+    yield
+    shelf.colors()["red"] = "own"
+    yield
+    embolden(shelf)
+    yield
+    use_style = shelf.use_style
+    del shelf.use_style
+    yield
+    shelf.use_style, shelf.BOLD = use_style, 3
+    yield
+
+
+def amplify():
+    shelf.GAIN *= 10
 
 
 def scale_for_workers():
@@ -166,4 +199,9 @@ with pool_in_a_folder() as pool:
 
     with pool_in_a_folder(1, initializer=scale_for_workers) as other:
         same(other.submit(lambda: shelf._scale).result(), 9)
+    amplify()
+    with pool_in_a_folder(1, initializer=amplify) as other:
+        same(other.submit(lambda: shelf.GAIN).result(), 10)
+        amplify()
+        same(other.submit(lambda: shelf.GAIN).result(), 100)
 print("passed")
