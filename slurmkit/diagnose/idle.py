@@ -9,10 +9,10 @@ from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.ended.ending import add_output, ending_of
 from slurmkit.diagnose.ended.failure import add_errors_of_a_hang
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Output, Verdict
 from slurmkit.model.advice import SHORTEST_RUN_SECONDS
 from slurmkit.model.job import Job
+from slurmkit.model.next_steps import Next
 
 WINDOW_SECONDS = 2
 _ANSWER_SECONDS = 20

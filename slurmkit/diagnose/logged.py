@@ -6,13 +6,13 @@ from slurmkit.diagnose.ended.ending import STATE_OF_LINE, Ending, cite, logged_e
 from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, OUTPUT_NOT_OPENED, is_a_kill
 from slurmkit.diagnose.ended.judge import add_unkillable, judge_ended
 from slurmkit.diagnose.logs.events import Event
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.requeue.attempts import nodes_of
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
 from slurmkit.diagnose.requeue.report import Requeue, show_time
 from slurmkit.diagnose.task_groups import Tasks, judge_tasks
 from slurmkit.diagnose.verdict import Citation, Verdict
 from slurmkit.model.job import ExitCode, Job, parse_display_id
+from slurmkit.model.next_steps import Next
 from slurmkit.notation.job_ids import task_ids_of
 
 _KIND_OF_CAUSE = {

@@ -15,7 +15,6 @@ from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.ended.output import MOST_BYTES, is_full
 from slurmkit.diagnose.idle import add_idleness
 from slurmkit.diagnose.logged import add_logs
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending.judge import judge_heterogeneous, judge_pending, kind_of
 from slurmkit.diagnose.pending.wait import is_foreseeable
 from slurmkit.diagnose.requeue.from_logs import LoggedJob
@@ -23,6 +22,7 @@ from slurmkit.diagnose.task_groups import Tasks, judge_tasks
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import RUNNING, WAITING, Job, main_part
+from slurmkit.model.next_steps import Next
 
 _PAUSED = {
     "CONFIGURING": "has its nodes, {nodes}, and waits for them to boot or for the site's prolog. It goes on by itself.",

@@ -17,7 +17,7 @@ from slurmkit.usage.totals.report import UNREAD, Group, Measured, Totals, advise
 from slurmkit.usage.totals.submission import with_submissions
 
 if TYPE_CHECKING:
-    from slurmkit.diagnose.ended.messages import Message
+    from slurmkit.model.failure_messages import Message
 
 MOST_OUTPUTS = 10_000
 _BYTES_OF_ALL_OUTPUTS, _LEAST_BYTES = 32 << 20, 16 << 10

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from slurmkit.diagnose.next_steps import NextStep
+from slurmkit.model.next_steps import NextStep
 
 
 class Citation(str):

@@ -16,13 +16,13 @@ from slurmkit.diagnose.ended.ending import stops_in_output
 from slurmkit.diagnose.logged import judge_logged
 from slurmkit.diagnose.logs import LogError
 from slurmkit.diagnose.logs.logfile import LogFile, OnProgress
-from slurmkit.diagnose.next_steps import NextStep
 from slurmkit.diagnose.requeue import from_logs
 from slurmkit.diagnose.requeue.from_logs import ALWAYS, Logs, Period
 from slurmkit.diagnose.requeue.report import JobReport, RequeueCounts
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.errors import SlurmkitError
 from slurmkit.model.job import RUNNING, WAITING, main_part
+from slurmkit.model.next_steps import NextStep
 from slurmkit.notation.job_ids import parse_job_id, parse_pasted_job_id
 from slurmkit.plain_data import plain_data
 

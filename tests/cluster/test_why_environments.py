@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from slurmkit.diagnose.next_steps import Next
+from slurmkit.model.next_steps import Next
 from tests.cluster import harness
 from tests.cluster.asking_why import ENDED, Scenes, commands_in, follows
 

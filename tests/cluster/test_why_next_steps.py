@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from slurmkit.diagnose import commands
-from slurmkit.diagnose.next_steps import Next
+from slurmkit.model.next_steps import Next
 from tests.cluster import (  # noqa: F401 (they follow some)
     harness,
     monitoring,

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from slurmkit.diagnose.next_steps import Next
+from slurmkit.model.next_steps import Next
 from slurmkit.notation.releases import Release
 from tests.cluster import harness
 from tests.cluster.asking_why import ENDED, SLEEP, Scenes, commands_in, follows

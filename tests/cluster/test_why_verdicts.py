@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from slurmkit.diagnose.next_steps import Next
+from slurmkit.model.next_steps import Next
 from tests.cluster import harness, monitoring
 from tests.cluster.asking_why import SLEEP, Scenes, check_verdict, commands_in, follows
 from tests.diagnose.pending.recorded import PENDING_KINDS, verdict_of

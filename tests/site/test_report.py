@@ -11,17 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmkit.diagnose.ended.messages import FAILURES
 from slurmkit.host import Host
 from slurmkit.host.scan import scan_cgroups
 from slurmkit.model.advice import REMARKS, suggest
+from slurmkit.model.failure_messages import FAILURES
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site.plugin.build import definitions
 from slurmkit.usage.live.measurements import split_memory
 from slurmkit.usage.totals.submission import signal_lead
-from tests.diagnose.ended.test_messages import EXAMPLES, UNCAUGHT
 from tests.host.trees import cgroup_trees
 from tests.model.runs import runs
+from tests.model.test_failure_messages import EXAMPLES, UNCAUGHT
 from tests.replay import write_tree
 from tests.sanitizer import C_CODE, build_sanitized
 

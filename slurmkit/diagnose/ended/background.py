@@ -7,10 +7,10 @@ import re
 from typing import TYPE_CHECKING
 
 from slurmkit.diagnose.ended.ending import Ending
-from slurmkit.diagnose.ended.messages import MONITORS
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.errors import BadValueError
+from slurmkit.model.failure_messages import MONITORS
+from slurmkit.model.next_steps import Next
 
 if TYPE_CHECKING:
     from slurmkit.notation.background import Unawaited

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from slurmkit.diagnose import commands, words
 from slurmkit.diagnose.ended.ending import AT_ONCE, WENT_ON, Ending, cite
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY, OUTPUT_NOT_OPENED
-from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.requeue.explanations import about_failed_node
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.model.advice import TIGHT_PERCENT, Measurement, is_idle, suggest
 from slurmkit.model.job import ExitCode, Job
+from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory
 from slurmkit.notation.times import whole_minutes
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
-from slurmkit.diagnose.ended.messages import Message
 from slurmkit.diagnose.ended.output import MOST_BYTES, JobOutput, Unopened, is_full, read_output, why_not_writable
 from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, seconds_between
 from slurmkit.diagnose.verdict import Citation
+from slurmkit.model.failure_messages import Message
 from slurmkit.model.job import ExitCode, Job
 from slurmkit.notation.file_patterns import expand_file_pattern
 from slurmkit.notation.releases import Release

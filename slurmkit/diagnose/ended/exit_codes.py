@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.model.job import ExitCode
+from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.notation.signal_names import signal_name
 
 # Two of Slurm's own error numbers, which its commands show as signals.

@@ -8,12 +8,12 @@ from slurmkit.diagnose.ended import exit_codes
 from slurmkit.diagnose.ended.background import add_background
 from slurmkit.diagnose.ended.ending import WENT_ON, Ending
 from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, STATUSES
-from slurmkit.diagnose.ended.messages import COMMAND_FAILED, DISK_FULL, FAILURES, Message
 from slurmkit.diagnose.ended.output import LONGEST_LINE
 from slurmkit.diagnose.ended.reasons import OWN_ERROR, is_general, own_error, with_reason
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Citation, Verdict
+from slurmkit.model.failure_messages import COMMAND_FAILED, DISK_FULL, FAILURES, Message
 from slurmkit.model.job import Job
+from slurmkit.model.next_steps import Next
 from slurmkit.notation.signal_names import signal_name
 
 _OFTEN_FATAL = ("SIGABRT", "SIGBUS", "SIGKILL", "SIGSEGV", "SIGTERM")

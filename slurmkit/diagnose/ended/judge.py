@@ -21,8 +21,8 @@ from slurmkit.diagnose.ended.causes import (
 from slurmkit.diagnose.ended.ending import AT_ONCE, Ending, cite
 from slurmkit.diagnose.ended.failure import add_errors_of_a_hang, add_full_disk, judge_completed, judge_failed
 from slurmkit.diagnose.logs.events import END_KINDS, Event
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.verdict import Output, Verdict
+from slurmkit.model.next_steps import Next
 
 _LATE_WRITE_SECONDS = 300  # a killed job has KillWait to write, and clocks differ
 _CITED = (*END_KINDS, "cancelled", "stopped", "step_stopped", "unkillable", "oom_kill", "over_memory", "cannot_open")

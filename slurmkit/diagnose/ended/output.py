@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from slurmkit.diagnose.ended.messages import Message, find_messages
 from slurmkit.diagnose.logs.events import Event, classify
 from slurmkit.diagnose.logs.lines import as_written, parse_record
+from slurmkit.model.failure_messages import Message, find_messages
 
 MOST_BYTES = 32 << 20  # of one file
 LINES_SHOWN = 10

@@ -11,8 +11,8 @@ import re
 from itertools import chain
 from typing import NamedTuple
 
-from slurmkit.diagnose.ended.messages import DISK_FULL, FAILURES, Failure, Message, error_like_lines
-from slurmkit.diagnose.next_steps import Next
+from slurmkit.model.failure_messages import DISK_FULL, FAILURES, Failure, Message, error_like_lines
+from slurmkit.model.next_steps import Next
 
 
 class Reason(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.next_steps import Next, NextStep
+from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.model.shape import Shape
 
 

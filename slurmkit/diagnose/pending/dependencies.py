@@ -13,9 +13,9 @@ from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.commands import update
 from slurmkit.diagnose.ended.exit_codes import describe_end
-from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.pending.wait import Wait, hopelessness
 from slurmkit.model.job import ON_NODES, WAITING, Job
+from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.notation.cpulist import format_cpu_list
 
 _ITEM = re.compile(

@@ -8,7 +8,6 @@ from dataclasses import replace
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.commands import release, update
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending.dependencies import judge_dependency
 from slurmkit.diagnose.pending.limits import judge_array_limit, judge_limit, limit_ahead
 from slurmkit.diagnose.pending.partitions import refusal
@@ -19,6 +18,7 @@ from slurmkit.diagnose.pending.site import add_defaults
 from slurmkit.diagnose.pending.wait import Wait, hopelessness
 from slurmkit.diagnose.verdict import Verdict
 from slurmkit.model.job import Job
+from slurmkit.model.next_steps import Next
 from slurmkit.model.reasons import Reason
 
 # The first whose words are in the reason counts.

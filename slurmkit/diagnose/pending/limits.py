@@ -11,7 +11,6 @@ from datetime import timedelta
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.commands import shorten, update
-from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.pending import billing
 from slurmkit.diagnose.pending.site import as_scheduled
 from slurmkit.diagnose.pending.wait import Wait, holds
@@ -19,6 +18,7 @@ from slurmkit.diagnose.verdict import Limit
 from slurmkit.model import limits as limit_search
 from slurmkit.model.job import HOLDING, Job
 from slurmkit.model.limits import Association, Cap, Limits, Qos, name_and_kind
+from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.model.reasons import LimitName, sacctmgr_name
 from slurmkit.model.resources import MOST_THREADS, Partition, on_whole_cores
 from slurmkit.model.shape import Rates

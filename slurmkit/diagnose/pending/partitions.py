@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.commands import shorten, update
-from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.model.job import Job
+from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.model.resources import Partition, obstacle
 from slurmkit.notation.times import whole_minutes
 

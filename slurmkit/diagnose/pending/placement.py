@@ -13,11 +13,11 @@ from dataclasses import replace
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.commands import update
-from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.pending import fit, partitions, reservations
 from slurmkit.diagnose.pending.site import as_scheduled
 from slurmkit.diagnose.pending.wait import Wait, estimate, hopelessness
 from slurmkit.model.job import Job
+from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.model.resources import Node, Partition, Reservation, on_whole_cores
 from slurmkit.model.shape import Shape
 from slurmkit.notation.hostlist import expand_hostlist

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.commands import typed, update
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending import reservations
 from slurmkit.diagnose.pending.wait import Wait, estimate, holds
 from slurmkit.model.job import HOLDING, Job
+from slurmkit.model.next_steps import Next
 from slurmkit.notation import whole_number
 from slurmkit.notation.hostlist import expand_hostlist
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from slurmkit.diagnose.next_steps import Next
+from slurmkit.model.next_steps import Next
 from slurmkit.model.reasons import Reason
 
 

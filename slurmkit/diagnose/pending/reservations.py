@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.commands import shorten, update
-from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.pending.wait import Wait, is_foreseeable
 from slurmkit.model.job import Job
+from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.model.resources import Reservation
 
 _TIME_TO_START = timedelta(minutes=2)  # left for the user to type the command, and for Slurm to act on it

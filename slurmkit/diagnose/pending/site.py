@@ -7,9 +7,9 @@ from dataclasses import replace
 from slurmkit.diagnose import words
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.commands import update
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.pending.wait import Wait
 from slurmkit.model.job import Job
+from slurmkit.model.next_steps import Next
 from slurmkit.model.resources import Partition
 from slurmkit.model.shape import Shape
 from slurmkit.notation import whole_number

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.next_steps import NextStep
 from slurmkit.diagnose.verdict import Limit, Verdict
 from slurmkit.model.job import Job
+from slurmkit.model.next_steps import NextStep
 
 # The values of never_starts, the most hopeful first, each with what it says.
 OUTLOOKS = {

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from slurmkit.diagnose import commands
 from slurmkit.diagnose.logs.events import Event
-from slurmkit.diagnose.next_steps import Next, NextStep
 from slurmkit.diagnose.requeue.attempts import Attempt
 from slurmkit.diagnose.requeue.report import Requeue
+from slurmkit.model.next_steps import Next, NextStep
 
 # From slurmstepd's "CANCELLED AT ... DUE TO ...".
 CAUSE_BY_SIGNAL_REASON = {"PREEMPTION": "preempted", "NODE FAILURE": "node_failure"}

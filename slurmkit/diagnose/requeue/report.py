@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from slurmkit.diagnose.logs.events import Event
-from slurmkit.diagnose.next_steps import NextStep
+from slurmkit.model.next_steps import NextStep
 
 
 def show_time(seconds: float | None) -> str | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 
-from slurmkit.diagnose.ended.messages import LONGEST_MESSAGE, SURVIVED, fatal_lines
+from slurmkit.model.failure_messages import LONGEST_MESSAGE, SURVIVED, fatal_lines
 
 _TOKEN = re.compile(r"\[\^?\]?(?:\\.|[^]])*\]|\\u\w{4}|\\.|\(\?(?:P<\w+>|i?:|<?[=!])|\{\d+,\d*\}")
 _IN_BRACKETS = {r"\w": "[:alnum:]_", r"\d": "[:digit:]", r"\s": "[:space:]", r"\]": "[.].]"}

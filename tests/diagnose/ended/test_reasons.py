@@ -1,7 +1,7 @@
 import pytest
 
 from slurmkit.diagnose.ended.reasons import OWN_ERROR, REASONS, own_error
-from tests.diagnose.ended.test_messages import found
+from tests.model.test_failure_messages import found
 
 EXAMPLES = {
     "slurm": ["srun: error: Unable to create step for job 7: Zero Bytes were transmitted or received"],

@@ -7,11 +7,11 @@ import pytest
 
 from slurmkit.diagnose.ended.ending import Ending, add_output
 from slurmkit.diagnose.ended.judge import judge_ended
-from slurmkit.diagnose.next_steps import Next
 from slurmkit.diagnose.task_groups import Tasks, judge_tasks
 from slurmkit.model.job import ExitCode, Step
-from tests.diagnose.ended.test_messages import CAUGHT, SCRIPT, UNCAUGHT
+from slurmkit.model.next_steps import Next
 from tests.diagnose.stand_ins import job_with
+from tests.model.test_failure_messages import CAUGHT, SCRIPT, UNCAUGHT
 
 UNSURE = "is not certain"
 BATCH = Step("batch", state="COMPLETED")

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from slurmkit.diagnose.next_steps import Next
+from slurmkit.model.next_steps import Next
 
 COMMAND_FAILED, DISK_FULL = "command_failed", "disk_full"
 LONGEST_MESSAGE = 1000
@@ -53,7 +53,7 @@ _SIGNALS = {
 _SIGNAL = "|".join(_SIGNALS)
 _HALTED = b"Execution halted"  # R prints this after an error that nothing caught
 
-# Of two that match one line, the first counts. tests/diagnose/ended/test_messages.py wants examples of each.
+# Of two that match one line, the first counts. tests/model/test_failure_messages.py wants examples of each.
 FAILURES = {
     "gpu_memory": Failure(
         "gpu_memory",

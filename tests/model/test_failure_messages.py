@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.diagnose.ended.messages import FAILURES, TRACEBACK, find_messages
+from slurmkit.model.failure_messages import FAILURES, TRACEBACK, find_messages
 
 SCRIPT = "/var/spool/slurmd/job00007/slurm_script"
 EXAMPLES = {
