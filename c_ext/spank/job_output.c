@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <regex.h>
+#include <stddef.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -49,6 +50,7 @@ static bool has_line(text output, text needle, pattern *fatal, pattern *survived
         char line[LONGEST_MESSAGE + 1];
         const char *start = at;
         while (start > output.start && !ends_line(start[-1])) start--;
+        if (at - start >= LONGEST_MESSAGE - (ptrdiff_t)needle.length) start = at - LONGEST_MESSAGE / 2;
         while (at < end && !ends_line(*at)) at++;
         size_t length = at - start < LONGEST_MESSAGE ? (size_t)(at - start) : LONGEST_MESSAGE;
         while (length && start[length - 1] == ' ') length--;

@@ -31,7 +31,8 @@ def _crash_of(current: Job | None, recorded: Job | None, most_bytes: int) -> Mes
         return None
     # In a file that an array's tasks share, a crash may be that of any of them.
     is_shared = ending.job.array_job_id and not ending.has_own_output
-    return next((one for one in (ending.output.messages if is_shared else ending.messages) if one.is_fatal), None)
+    messages = ending.output.messages if is_shared else ending.messages
+    return next((one for one in messages if one.is_fatal or one.is_raised), None)  # a program may log one, and exit
 
 
 def _has_output(job: Measured) -> bool:

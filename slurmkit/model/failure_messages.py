@@ -168,6 +168,7 @@ FAILURES = {
         Next.ACTIVATE,
         (b"No module named", b"no package called", b"in @INC"),
         r"(?:ModuleNotFoundError|ImportError|\S*python[\d.]*): No module named |Can't locate \S+ in @INC"
+        r"|\S*python[\d.]*: Error while finding module specification .*No module named "
         r"|(?:Error in .*: +)?there is no package called ",
     ),
     "interpreter": Failure(
@@ -279,8 +280,16 @@ FAILURES = {
         (b"noticed that", b"ignal", b"SIGNAL", b"code: -"),
         rf"(?:\S+ noticed that process rank .* exited on signal|= +KILLED BY SIGNAL:"
         rf"|{_RAISED}.* died with <Signals\.\w+:"
+        r"|xargs: \S+: terminated by signal"
         r"|traceback *: Signal|.*\b(?i:error|failed)\b.*\b(?:exit|err|return) ?code:) ?-?(?<!code: )(?P<number>\d\d?)\b"
         rf"|{_SRUN}(?P<name>User defined signal [12])",
+    ),
+    "main_guard": Failure(
+        "program_error",
+        "a worker ran the program's own start again",
+        Next.GUARD_MAIN,
+        (b"An attempt has been",),
+        r"An attempt has been made to start a new process before the",
     ),
     "arguments": Failure(
         "program_error",
@@ -368,6 +377,10 @@ _OF_A_LAUNCHER = re.compile(r"\S*(?:ChildFailedError|CalledProcessError)")
 _BESIDE_THE_SCRIPT = re.compile(r"\S*(?:\.bashrc|[./_]profile|/profile\.d/\S+):|(?:/bin/)?sh: ")
 _SCRIPT = re.compile(r"\S*/job0*(\d{1,10})/slurm_script:")
 _UNFINISHED_BAR = re.compile(r"^.*?\d%\|.*?\](?=/\S+/slurm_script:|srun: error: |[A-Z])")
+# A program that dies may leave any line unfinished, such as "loss: 0.43", and what reports its death goes on there.
+_UNFINISHED_LINE = re.compile(
+    r"^.*?(?=/\S*job\d+/slurm_script: (?:line )?\d+: |srun: error: \S+ tasks? \d|(?<![\w./-])\S+: line \d+: +\d+ [A-Z])"
+)
 _TRACEBACK = b"Traceback (most recent call last):"
 _OF_A_PROCESS = re.compile(r"Process \S+:$")  # multiprocessing's heading for an exception that ended one
 _WRAPPED = re.compile(r"\S+ noticed that process rank (?!.*\)\.$)|Error in .* :$")  # by Open MPI and R
@@ -404,6 +417,8 @@ class Message(NamedTuple):
     line_number: int = 0
     rest: str = ""
     """The next line, if the message goes on there."""
+    is_raised: bool = False
+    """Whether it ends a traceback."""
 
     @property
     def whole(self) -> str:
@@ -412,6 +427,11 @@ class Message(NamedTuple):
     @property
     def is_vague(self) -> bool:
         return self.failure in _VAGUE
+
+    @property
+    def status(self) -> int | None:
+        """The exit status that this failure gives, where that is known."""
+        return 1 if self.is_raised else 127 if self.line.endswith("command not found") else None
 
     @property
     def is_of_a_step(self) -> bool:
@@ -423,6 +443,8 @@ def fatal_lines() -> list[tuple[tuple[bytes, ...], str]]:
     before = f"(?:{_UNFINISHED_BAR.pattern[1:]})?{_LABELS.pattern[1:]}\\s*"
     rows = [(row.needles, row.pattern) for row in FAILURES.values() if row.is_fatal]
     rows += [((_TRACEBACK,), r".*Traceback \(most"), ((b"noticed that",), _WRAPPED.pattern)]
+    rows += [(FAILURES["signal"].needles, rf".*(?:\S: line \d+: +\d+ |{_SRUN})(?:{_SIGNAL})")]
+    rows += [((b"not found", b"Exited with"), rf".*(?:/slurm_script: line \d+: .* not found$|{_SRUN}Exited with)")]
     return [(needles, f"{before}(?:{pattern})") for needles, pattern in rows]
 
 
@@ -430,7 +452,10 @@ def _decoded(line: bytes, keeps_labels: bool = False) -> str:
     text = line[:LONGEST_MESSAGE].decode(errors="replace").rstrip()
     if keeps_labels:
         return text
-    return _LABELS.sub("", _UNFINISHED_BAR.sub("", text, count=1) if "%|" in text else text, count=1)
+    text = _UNFINISHED_BAR.sub("", text, count=1) if "%|" in text else text
+    if (": line " in text or "slurm_script: " in text or "srun: error: " in text) and not _ASIDE.match(text):
+        text = _UNFINISHED_LINE.sub("", text, count=1)
+    return _LABELS.sub("", text, count=1)
 
 
 def _lines_with(text: bytes, needle: bytes, keeps_labels: bool = False) -> Iterator[tuple[int, str]]:
@@ -440,7 +465,8 @@ def _lines_with(text: bytes, needle: bytes, keeps_labels: bool = False) -> Itera
         if (at := text.rfind(needle, 0, end)) < 0:
             return
         end = text.rfind(b"\n", 0, at) + 1
-        yield end, _decoded(text[end : end + LONGEST_MESSAGE].partition(b"\n")[0], keeps_labels)
+        start = end if at - end < LONGEST_MESSAGE - len(needle) else at - LONGEST_MESSAGE // 2  # as after many dots
+        yield end, _decoded(text[start : start + LONGEST_MESSAGE].partition(b"\n")[0], keeps_labels)
 
 
 def error_like_lines(text: bytes) -> list[str]:
@@ -497,7 +523,7 @@ def _exceptions(text: bytes) -> dict[int, Message]:
         offset, end = start + len(header) + 1, start
         for line in lines:
             if _EXCEPTION.match(words := _decoded(line)):
-                found[offset] = Message(TRACEBACK, words, offset, is_fatal)
+                found[offset] = Message(TRACEBACK, words, offset, is_fatal, is_raised=True)
                 break
             offset += len(line) + 1
     return found
@@ -550,6 +576,7 @@ def find_messages(text: bytes, job_id: int) -> list[Message]:
             is_caught = message.offset in exceptions and not exceptions[message.offset].is_fatal
             is_stopped = stops_steps and (message.signal == signal.SIGKILL or message.line.endswith("exit code 137"))
             if message.job_id in (None, job_id):
+                message = message._replace(is_raised=message.offset in exceptions)  # noqa: PLW2901
                 yield message._replace(is_fatal=False) if is_caught or is_stopped else message
 
     found: dict[int, Message] = {}
@@ -568,9 +595,10 @@ def find_messages(text: bytes, job_id: int) -> list[Message]:
                 reports = (one for one in found.values() if one.failure in _VAGUE and not one.is_of_a_step)
                 is_borne_out = failure in _ERRORS and any(one.offset > message.offset for one in reports)
                 found[message.offset] = message._replace(is_fatal=True) if is_borne_out else message
-    if not any(one.is_fatal and offset in exceptions for offset, one in found.items()):
-        # A launcher's own traceback says only that its program failed.
-        by_interest = sorted(exceptions.values(), key=lambda one: bool(_OF_A_LAUNCHER.match(one.line)))
-        if (message := _best(iter(by_interest))) and not (found and _OF_A_LAUNCHER.match(message.line)):
-            found.setdefault(message.offset, message)
+    # A launcher's own traceback says only that its program failed.
+    by_interest = sorted(exceptions.values(), key=lambda one: bool(_OF_A_LAUNCHER.match(one.line)))
+    known = max((one.offset for one in found.values() if one.is_fatal and one.is_raised), default=-1)
+    last = _best(one for one in by_interest if known < 0 or (one.is_fatal and one.offset > known))
+    if last and not (found and _OF_A_LAUNCHER.match(last.line)):
+        found.setdefault(last.offset, last)
     return [found[offset] for offset in sorted(found)]

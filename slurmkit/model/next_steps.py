@@ -144,9 +144,18 @@ class Next(Enum):
     READ_OUTPUT = "Look for the program's own error in the end of its output, below."
     TRACE = "It printed nothing. With `set -x` at its top, the script shows each command that it runs."
     CHECK_RESULTS = "Check its results first. If they are whole, nothing needs to change."
-    STOP_AT_FAILURE = "If no command in it is meant to fail, `set -e` stops the script at one that does."
+    STOP_AT_FAILURE = (
+        "If no command in it is meant to fail, `set -e` stops the script at one that does. A pipe also needs "
+        "`set -o pipefail`, and a command in the background needs a wait for its own process id."
+    )
     WAIT_FOR_BACKGROUND = (
-        "If that command has work to finish, end the script with `wait`. A server or a monitor needs no change."
+        'If that command has work to finish, put `pids="$pids $!"` after its &, and `wait $pids` at the end of the '
+        "same shell. A pipe or brackets around it make another shell. A server or a monitor needs no change."
+    )
+    GUARD_MAIN = 'Put the code that starts the workers under the line: if __name__ == "__main__":'
+    CHECK_NAME = (
+        "Check the name's spelling, and that no file of yours has the module's name or imports it in a circle. If the "
+        "module is an installed one, install versions that match."
     )
     UNIX_LINE_ENDS = "Save the script, and the files that it reads, with Unix line ends."
     CHECK_PATH = (

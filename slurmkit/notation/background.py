@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from slurmkit.notation import whole_number
@@ -12,7 +13,8 @@ _QUICK = frozenset(
     " true read let expr seq basename dirname continue break shift disown".split()
 )
 _LONGEST_QUICK_SLEEP = 10
-_DEAL_WITH_IT = ("wait", "kill", "pkill", "killall", "scancel")
+_MOST_STARTED = 20  # each is compared with the rest of the script
+_STOPPERS = ("kill", "pkill", "killall", "scancel")
 
 
 class Unawaited(NamedTuple):
@@ -34,18 +36,32 @@ def _is_work(command: Command) -> bool:
     return not is_quick(command, command) if command.program == "sleep" else command.program not in (*_QUICK, "wait")
 
 
+def _sees_to(later: Command, started: Command, is_latest: bool) -> bool:
+    """Tell whether a later command waits for every run of a background one, or stops it."""
+    if later.program != "wait":
+        return later.program in _STOPPERS
+    own, its = later.scope, started.scope
+    is_now_and_then = own.follows_a_test or own.branches.keys() - its.branches.keys()
+    if own.subshell != its.started_in or (is_now_and_then and own.loops & its.restarted_by):
+        return False
+    is_for_one = later.words[1:] == ["$!"] or (later.words[1:2] == ["-n"] and not own.loops - its.loops)
+    return not is_for_one or (is_latest and its.restarted_by <= own.loops and later.words[1] == "$!")
+
+
 def unawaited(shell: Shell) -> Unawaited | None:
-    """Find the last background command, if the script neither waits for it nor stops it."""
+    """Find the last background command that the script neither waits for nor stops."""
     commands = shell.commands
     waits_elsewhere = (one.program == "trap" or (one.program == "wait" and one.scope.function) for one in commands)
-    if not shell.is_understood or any(waits_elsewhere):
+    if not shell.is_understood or any(waits_elsewhere) or "lastpipe" in shell.code:
         return None
     commands = [command for command in commands if not command.scope.function]
     started = [one for one in commands if one.scope.in_background and _is_work(one)]
-    if not started:
-        return None
-    last = started[-1]
-    later = [one for one in commands if one.typed[0][1:] > last.typed[0][1:] and not one.scope.in_background]
-    if any(command.program in _DEAL_WITH_IT for command in later):
-        return None
-    return Unawaited(last, all(is_quick(command, last) for command in later))
+    for index, command in enumerate(reversed(started[-_MOST_STARTED:])):
+        place, start = command.typed[0][1:], command.scope.started_in
+        later = [one for one in commands if one.typed[0][1:] > place]
+        next_start = next((one.line for one in started if one.line > command.line), math.inf)
+        if not any(_sees_to(one, command, is_latest=one.line < next_start) for one in later):
+            later = [one for one in later if not one.scope.in_background]
+            is_cut_off = all(is_quick(one, command) or (one.program == "wait" and start >= 0) for one in later)
+            return Unawaited(command, is_cut_off and not index)
+    return None

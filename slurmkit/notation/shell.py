@@ -99,6 +99,12 @@ class CommandScope(NamedTuple):
     """Its input is that of a `while read` loop."""
     is_test: bool = False
     is_printed: bool = False
+    subshell: int = -1
+    """The innermost brackets, or last stage of a pipe, that it is in."""
+    started_in: int = -1
+    """The subshell that put it in the background, which alone can wait for it."""
+    follows_a_test: bool = False
+    """It is after && or ||, within its innermost loop."""
 
 
 @dataclass(frozen=True)
@@ -261,10 +267,13 @@ class _TreeReader:
             scope = scope._replace(depth=scope.depth + 1)
             if scope.depth > DEEPEST_NESTING:
                 raise too_deep(self.word(node).line)
+        if node.type == "subshell":
+            return scope._replace(subshell=node.start_byte)
         if node.type in _LOOPS:
             reads_lines = node.type == "while_statement" and self.reads_lines(node)
             shares_input = scope.shares_loop_input or reads_lines
-            return scope._replace(loops=scope.loops | {node.start_byte}, shares_loop_input=shares_input)
+            loops = scope.loops | {node.start_byte}
+            return scope._replace(loops=loops, shares_loop_input=shares_input, follows_a_test=False)
         if node.type in _BRANCHES:
             owner = node.start_byte if node.type == "if_statement" else parent_start
             return scope._replace(branches={**scope.branches, owner: node.start_byte})
@@ -281,11 +290,16 @@ class _TreeReader:
         for child, following in zip(children, [*children[1:], None]):
             if child.is_named:
                 if following is not None and following.type == "&" and node.type != "binary_expression":
-                    yield child, scope._replace(in_background=True, restarted_by=scope.loops), node.start_byte
+                    inner = scope._replace(in_background=True, restarted_by=scope.loops, started_in=scope.subshell)
+                    yield child, inner, node.start_byte
+                elif node.type == "pipeline" and following is None:
+                    yield child, scope._replace(subshell=child.start_byte), node.start_byte
                 else:
                     yield child, scope, node.start_byte
             elif node.type == "pipeline":
                 scope = scope._replace(shares_loop_input=False)
+            elif node.type == "list":
+                scope = scope._replace(follows_a_test=True)
 
     def read(self) -> Shell:
         root = parse(self.text)

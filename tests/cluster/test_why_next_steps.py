@@ -236,7 +236,10 @@ CASES = {
     ),
     Next.STOP_AT_FAILURE: Case("", ENDED, again(script="{commands[0]}\nsolver\necho"), "solver\necho", "FAILED"),
     Next.WAIT_FOR_BACKGROUND: Case(
-        "", ENDED, first_then(again(script=f"{BACKGROUND}\n{{commands[0]}}"), prints("finished")), BACKGROUND
+        "",
+        ENDED,
+        first_then(again(script=f"sleep 900 &\n{BACKGROUND}\n{{commands[0]}}\n{{commands[1]}}"), prints("finished")),
+        BACKGROUND,
     ),
     Next.MORE_OPEN_FILES: Case(
         "", ENDED, again(script=f"ulimit -Sn 20; {{commands[0]}}; {OPEN_MANY}"), f"ulimit -Sn 20; {OPEN_MANY}"

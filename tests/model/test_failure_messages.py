@@ -63,6 +63,7 @@ EXAMPLES = {
     ],
     "package": [
         "ModuleNotFoundError: No module named 'x'",
+        "python: Error while finding module specification for 'x.y' (ModuleNotFoundError: No module named 'x')",
         "Error in library(x) : there is no package called 'x'\nExecution halted",
     ],
     "interpreter": [f"{SCRIPT}: ./a.sh: /bin/bashh: bad interpreter: No such file or directory"],
@@ -105,7 +106,9 @@ EXAMPLES = {
         "Killed",
         "srun: error: n1: tasks 0-3: Bus error (core dumped)",
     ],
+    "main_guard": ["        An attempt has been made to start a new process before the"],
     "signal_in_child": [
+        "xargs: python: terminated by signal 11",
         "mpirun noticed that process rank 1 with PID 0 on node n1 exited on signal 9 (Killed).",
         "prterun noticed that process rank 1 with PID 6474 on node n2 exited on\nsignal 11 (Segmentation fault).",
         "mpiexec.openmpi noticed that process rank 1 with PID 6474 on node a-long-name\nexited on signal 9 (Killed).",
@@ -193,6 +196,20 @@ def found(text):
 def test_each_row_finds_its_examples(name, label):
     for line in EXAMPLES[name]:
         assert found(f"before\n{label}{line}\nafter\n") == [(FAILURES[name], FAILURES[name].is_fatal)], line
+
+
+UNFINISHED = [" 12/100 [==>....] - ETA: 5s - loss: 0.4312", "Loading data... ", "Progress: 45%", "." * 5000]
+DEATHS = [
+    f"{SCRIPT}: line 5:  8777 Killed                  python train.py",
+    "./run.sh: line 5:  8777 Segmentation fault      (core dumped) ./solver",
+    "srun: error: n1: task 0: Killed",
+]
+
+
+@pytest.mark.parametrize("before", UNFINISHED, ids=lambda text: text[:9])
+@pytest.mark.parametrize("line", DEATHS)
+def test_a_death_is_found_after_an_unfinished_line(before, line):
+    assert found(f"{before}{line}\ndone\n") == [(FAILURES["signal"], True)]
 
 
 @pytest.mark.parametrize("line", MENTIONS)

@@ -21,7 +21,7 @@ from slurmkit.usage.live.measurements import split_memory
 from slurmkit.usage.totals.submission import signal_lead
 from tests.host.trees import cgroup_trees
 from tests.model.runs import runs
-from tests.model.test_failure_messages import EXAMPLES, UNCAUGHT
+from tests.model.test_failure_messages import DEATHS, EXAMPLES, UNCAUGHT, UNFINISHED
 from tests.replay import write_tree
 from tests.sanitizer import C_CODE, build_sanitized
 
@@ -297,6 +297,10 @@ def shows_crash(ask, tmp_path_factory):
 def test_it_knows_every_crash_that_why_does(shows_crash, name):
     for label in ("", "[rank3]:  ", " 50%|#####     | 5/10 [00:05<00:05]\r"):
         assert [line for line in EXAMPLES[name] if not shows_crash(f"work\n{label}{line}\r\ndone")] == []
+
+
+def test_it_finds_a_death_after_an_unfinished_line(shows_crash):
+    assert all(shows_crash(f"{before}{line}\ndone") for before in UNFINISHED for line in DEATHS)
 
 
 def test_the_needles_alone_withhold_no_advice(shows_crash):

@@ -75,6 +75,21 @@ def _add_own_error(verdict: Verdict, ending: Ending, messages: Sequence[Message]
     verdict.evidence.append(Citation.of(error.path, 0, line))
 
 
+def _doubt_about(messages: Sequence[Message], ending: Ending) -> str | None:
+    """Say why the failures that its output shows may not be what ended it."""
+    if not messages or ending.job.steps_exit_code == ending.job.exit_code:
+        return None
+    if not ending.ends_with(messages):
+        return "That is not among its last lines, so it is not certain that this is what ended it."
+    fatal = [one for one in messages if one.is_fatal] or messages
+    is_last = any(fatal[-1].line[:LONGEST_LINE] in line for line in ending.last_lines[-1:])
+    if not is_last and fatal[-1].status not in (None, ending.job.exit_code.status):
+        return "That would give another exit status, so it is not certain that this is what ended it."
+    if fatal[1:] and fatal[-1].is_raised and fatal[0].status:
+        return "It may have gone on from the first, so it is not certain that the first led to the last."
+    return None
+
+
 def judge_failed(ending: Ending) -> Verdict:
     status, signal = ending.job.exit_code
     summary = f"Job {ending.name} {exit_codes.describe_exit(ending.job.exit_code)}{ending.after}"
@@ -89,8 +104,8 @@ def judge_failed(ending: Ending) -> Verdict:
     add_messages(verdict, messages)
     # The command that failed may have been the script's last.
     verdict.causes = [cause for cause in verdict.causes if cause != COMMAND_FAILED]
-    if messages and not ending.ends_with(messages) and ending.job.steps_exit_code != ending.job.exit_code:
-        verdict.summary += " That is not among its last lines, so it is not certain that this is what ended it."
+    if doubt := _doubt_about(messages, ending):
+        verdict.summary += f" {doubt}"
         verdict.next_steps.insert(0, Next.READ_OUTPUT())
     _add_own_error(verdict, ending, messages)
     add_full_disk(verdict, ending)
@@ -150,6 +165,9 @@ def judge_completed(ending: Ending) -> Verdict:
             verdict.next_steps.insert(0, Next.CHECK_RESULTS())
         if not ending.has_own_output and any(one.job_id is None for one in messages):
             verdict.summary += " If other jobs add to that file too, the line may be one of theirs."
+    if not messages and (raised := [one for one in ending.messages if one.is_raised]):
+        line = raised[-1].line[:LONGEST_LINE]
+        verdict.summary += f' Its output has a traceback, which the program may have survived: "{line}".'
     add_background(verdict, ending, has_stopped_step=was_stopped or _has_stopped_step(ending))
     if not ending.last_lines or (ending.output and ending.output.is_cut_short):
         add_full_disk(verdict, ending)

@@ -139,16 +139,22 @@ REASONS = {
         "no_network",
         "the program could not reach a server",
         Next.DOWNLOAD_FIRST,
-        r"name resolution|name or service not known|(?:not|n't) resolve host|network is unreachable|no route to host"
+        r"^(?!.*(?:localhost|127\.0\.0\.1|connection refused)).*"
+        r"(?:name resolution|name or service not known|(?:not|n't) resolve host|network is unreachable|no route to host"
         r"|max retries exceeded|urlopen error|unknownhostexception|(?:not|n't|failed to) connect to \W?\w+[.:][\w/]"
-        r"|condahttperror|cannot open url|connecttimeout",
+        r"|condahttperror|cannot open url|connecttimeout)",
     ),
     "versions": Reason(
         "missing_module",
         "parts of the software are of versions that do not fit together",
         Next.ONE_ENVIRONMENT,
-        r"undefined symbol|cannot import name|unsupportedclassversion|binary incompatib|version mismatch"
-        r"|module '\S+' has no attribute",
+        r"undefined symbol|unsupportedclassversion|binary incompatib|version mismatch",
+    ),
+    "missing_name": Reason(
+        "program_error",
+        "a module lacks a name that the program asked for",
+        Next.CHECK_NAME,
+        r"cannot import name|module '\S+' has no attribute",
     ),
     "refused": Reason(
         "file_refused",

@@ -142,7 +142,13 @@ def script_folder(script: JobScript) -> Iterator[Finding]:
 def no_wait(script: JobScript) -> Iterator[Finding]:
     if script.header.lines and (found := unawaited(script.shell)) and found.is_cut_off:
         message = "the script ends while this runs in the background, and Slurm then kills it"
-        yield finding("no_wait", found.command, message, "add `wait` at the end of the script")
+        fix = "add `wait` at the end of the script"
+        if found.command.scope.started_in >= 0:
+            fix = "add `wait` inside the brackets or the stage of the pipe that starts it, as that is another shell"
+        elif any(one.scope.in_background and one.line < found.command.line for one in script.shell.commands):
+            # A plain `wait` would never end if one of the others is a monitor.
+            fix = 'put `pids="$pids $!"` after each & that starts work, and `wait $pids` at the end of the script'
+        yield finding("no_wait", found.command, message, fix)
 
 
 def loop_input_eaten(script: JobScript) -> Iterator[Finding]:

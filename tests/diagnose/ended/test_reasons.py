@@ -31,6 +31,10 @@ EXAMPLES = {
     "interconnect": ["ib_mlx5_log.c:145  UCX  ERROR Transport retry count exceeded"],
     "internet": ["urllib.error.URLError: <urlopen error [Errno 101] Network is unreachable>"],
     "versions": ["ImportError: /a/b.so: undefined symbol: _ZN2at"],
+    "missing_name": [
+        "AttributeError: module 'os' has no attribute 'makedir'",
+        "ImportError: cannot import name 'lod' from 'utils'",
+    ],
     "refused": ["PermissionError: [Errno 13] Permission denied: '/data'"],
     "missing_file": ["cp: cannot stat 'a': No such file or directory", "Error: input file a.fq does not exist"],
 }

@@ -159,6 +159,17 @@ def test_only_a_job_that_failed_has_its_last_error_quoted(judge):
         ("first &\nsecond", [], True),
         ("srun ray start --head --block &\nwork", [], False),
         ("work &\nwait", [], False),
+        ("seq 3 | while read n; do work $n & done\nwait", ["background"], True),
+        ("seq 3 | { while read n; do work $n & done; wait; }", [], False),
+        ("(cd a; work &)\nwait", ["background"], True),
+        ("(first & second & wait) &\n(cd a; work) | tee log &\nwait", [], False),
+        ("for n in 1 2 3; do work $n &\n((n % 2)) || wait; done", [], True),
+        ("for n in 1 2 3; do work $n &\nif ((n == 2)); then wait; fi; done\nwait", [], False),
+        ("cd a && for n in 1 2; do work $n &\nwait $!; done", [], False),
+        ("first &\nsecond &\nwait $!", [], True),
+        ("first &\nwait $!\nsecond &\nwait $!", [], False),
+        ("for n in 1 2; do work $n & done\nwait -n", [], True),
+        ('for n in 1 2; do work $n & pids="$pids $!"; done\nwait $pids', [], False),
         ("first &\nwork\nkill $!", [], False),
         ("nvidia-smi -l 5 &\nwork", [], False),
         ("work 2>&1 && echo 'a & b' &>log", [], False),
@@ -168,6 +179,28 @@ def test_a_script_that_does_not_wait(judge, body, causes, is_in_doubt):
     verdict = judge("", script=f"#!/bin/bash\n{body}\n")
     assert (verdict.causes, UNSURE in verdict.summary) == (causes, is_in_doubt)
     assert verdict.next_steps == [Next.WAIT_FOR_BACKGROUND()] * is_in_doubt
+
+
+def test_an_earlier_exception_does_not_hide_the_last(judge):
+    text = UNCAUGHT.format("ModuleNotFoundError: No module named 'tqdm'") + UNCAUGHT.format("KeyError: 'lr'")
+    verdict = judge(text, "FAILED", exit_code=ExitCode(1))
+    assert "KeyError: 'lr'" in verdict.summary and "not certain that the first led to the last" in verdict.summary
+
+
+@pytest.mark.parametrize(("status", "is_in_doubt"), [(127, False), (2, True)])
+def test_a_failure_that_gives_another_status_is_doubted(judge, status, is_in_doubt):
+    text = f"{SCRIPT}: line 2: nvidia-smi: command not found\nnot converged\n"
+    assert ("another exit status" in judge(text, "FAILED", exit_code=ExitCode(status)).summary) == is_in_doubt
+
+
+def test_a_refused_connection_to_this_node_is_not_blamed_on_the_internet(judge):
+    text = UNCAUGHT.format("urllib.error.URLError: <urlopen error [Errno 111] Connection refused>")
+    assert judge(text, "FAILED", exit_code=ExitCode(1)).next_steps == [Next.MEND_ERROR()]
+
+
+def test_a_traceback_that_it_may_have_survived_is_told_and_not_blamed(judge):
+    verdict = judge(CAUGHT.format("MemoryError"))
+    assert 'may have survived: "MemoryError"' in verdict.summary and not verdict.causes
 
 
 def test_a_killed_step_shows_that_other_work_did_not_outlast_it(judge):
