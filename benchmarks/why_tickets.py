@@ -70,7 +70,7 @@ FIRST = [
         "-c 4",
         "for i in 1 2 3; do (sleep 20; echo $i) & done\nsleep 1; echo 4",
         "background",
-        "`wait`",
+        "`wait",
     ),
     Ticket("ArjunaCluster/ArjunaUsers/issues/207", "-p busy -t 5", "true", "ahead", "sprio|sshare", "Priority"),
     Ticket("ArjunaCluster/ArjunaUsers/issues/67", "-p patched", "true", "kernel update", "admins", WAITS),

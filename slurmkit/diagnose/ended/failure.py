@@ -145,7 +145,8 @@ def judge_completed(ending: Ending) -> Verdict:
     verdict = Verdict("completed", f"Job {ending.name} completed{ending.after}, with exit status 0.")
     was_stopped = signal_name(code.signal or max(code.status - KILLED_IN_SHELL, 0)) in _OF_A_CANCEL
     if not messages and was_stopped and not any(s.state == "FAILED" for s in job.steps):
-        verdict.summary += f" One of its steps {exit_codes.describe_exit(code)}, as when a script stops its own srun."
+        verdict.summary += f" One of its steps {exit_codes.describe_exit(code)}."
+        verdict.summary += " Unless the script stopped that step on purpose, its work is unfinished."
     elif messages or any(code):
         what = f"one of its steps {exit_codes.describe_exit(code)}" if any(code) and not code.signal else ""
         is_sure = any(code) and _last_step_failed(job)
