@@ -34,6 +34,7 @@ from slurmkit.usage.totals.accounting import (
 )
 from slurmkit.usage.totals.report import UNREAD, advise, summarize
 from slurmkit.usage.totals.submission import lead_of_filter, signal_lead, with_memory_request
+from tests.model.test_failure_messages import CAUGHT
 from tests.replay import write_tree
 
 ACCOUNTING = Accounting(Release("24.11"), OF_A_JOB, OF_A_STEP)
@@ -322,8 +323,8 @@ def report_with_outputs(tmp_path, monkeypatch):
     """The report on five tasks, of which the one of middling length crashed."""
     monkeypatch.setattr(usage_report, "with_submissions", list)
 
-    def report(pattern):
-        (tmp_path / pattern.replace("%a", "12")).write_text("Segmentation fault (core dumped)\ndone\n")
+    def report(pattern, crash="Segmentation fault (core dumped)\n"):
+        (tmp_path / pattern.replace("%a", "12")).write_text(f"{crash}done\n")
         rows = array(*((100, seconds, "COMPLETED") for seconds in range(100, 600, 100)))
         more = {"directory": str(tmp_path), "output_path": pattern, "user_id": os.geteuid()}
         jobs = [one._replace(recorded=one.recorded.changed(**more)) for one in measured(*rows)]
@@ -335,6 +336,11 @@ def report_with_outputs(tmp_path, monkeypatch):
 def test_a_crash_in_any_task_lowers_nothing_for_the_array(report_with_outputs):
     group = report_with_outputs("9_%a.out")
     assert group.suggest == {"mem": "16G", "time": "10:00:00"} and "1 of them, such as 9_12" in group.notes[0]
+    assert [bool(one.suggest) for one in group.jobs] == [True, True, False, True, True]
+
+
+def test_a_traceback_that_a_task_logged_lowers_nothing(report_with_outputs):
+    group = report_with_outputs("9_%a.out", "ERROR:root:Training failed\n" + CAUGHT.format("ZeroDivisionError"))
     assert [bool(one.suggest) for one in group.jobs] == [True, True, False, True, True]
 
 

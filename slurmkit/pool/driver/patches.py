@@ -24,6 +24,7 @@ from slurmkit.pool.driver.statements import (
     paths_in,
     quoted_in,
     statements_of,
+    statements_using,
 )
 from slurmkit.pool.wire.functions import functions_within
 from slurmkit.pool.wire.settings import SETTERS
@@ -167,17 +168,21 @@ def _through_other_names(steps: Steps, target: str, scope: Scope, depth: int) ->
             if is_passed and function:
                 yield from _changed_by(called_with(function, place), depth - 1)
             elif not scope.given:
-                yield from _changed_by(Scope(scope.code, scope.variables, {target: place}), depth - 1)
+                yield from _changed_by(scope.with_alias(target, place), depth - 1)
 
 
 def _changed_by(scope: Scope, depth: int) -> Iterator[LibraryState]:
     is_a_librarys, statements = bool(scope.module.module), statements_of(scope.code)
-    for steps, following in zip(statements, [*statements[1:], None]):
+    indexes: Iterable[int] = range(len(statements))
+    if scope.given and not is_a_librarys:  # the others are read without it
+        indexes = sorted({index for name in scope.given for index in statements_using(scope.code).get(name, ())})
+    for index in indexes:
+        steps = statements[index]
         names, last, paths = names_among(steps), steps[-1].opname, list(paths_in(steps))
         if last.startswith(("STORE_", "DELETE_")):
             yield from _assigned(steps, scope)
         if not is_a_librarys:
-            store = following[-1] if last == "FOR_ITER" and following else steps[-1]
+            store = statements[index + 1][-1] if last == "FOR_ITER" and statements[index + 1 : index + 2] else steps[-1]
             yield from _through_other_names(steps, store.argval if store.opname in _BINDINGS else "", scope, depth)
         is_a_decorator = any(step.opname == "MAKE_FUNCTION" for step in steps) and last in _BINDINGS
         if names & _PANDAS_SETTERS and any(scope.place_at(path[:1]).module.startswith("pandas") for path in paths):

@@ -79,6 +79,11 @@ def _imported_by(code: CodeType) -> dict[str, Place]:
     return found
 
 
+@functools.lru_cache(maxsize=4096)
+def _modules_with(name: str, _modules: int) -> list[ModuleType]:
+    return [each for each in list(sys.modules.values()) if type(each) is ModuleType and name in vars(each)]
+
+
 class Scope:
     """The variables of some code. `given` has what some of them may be."""
 
@@ -90,6 +95,11 @@ class Scope:
     def _imports(self) -> dict[str, Place]:
         return _imported_by(self.code)
 
+    def with_alias(self, name: str, place: Place) -> Scope:
+        other = Scope(self.code, self.variables, {name: place})
+        other._imports = self._imports
+        return other
+
     def _global(self, name: str) -> Place:
         if self.module.module:
             return self.module.attribute(name)
@@ -99,7 +109,7 @@ class Scope:
         # It may have come as by `from matplotlib import rcParams`.
         if name in self._imports and self._imports[name].value is value:
             return self._imports[name]
-        modules = (each for each in list(sys.modules.values()) if type(each) is ModuleType)
+        modules = _modules_with(name, len(sys.modules))
         holder = next((each for each in modules if vars(each).get(name) is value and is_a_librarys(each)), None)
         return place_of(holder).attribute(name) if holder else Place(value)
 

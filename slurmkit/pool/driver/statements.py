@@ -37,6 +37,16 @@ def statements_of(code: CodeType) -> list[Steps]:
     return statements
 
 
+@functools.lru_cache(maxsize=64)
+def statements_using(code: CodeType) -> dict[str, list[int]]:
+    """Return the indexes of the statements that load each variable."""
+    found: dict[str, list[int]] = {}
+    for index, steps in enumerate(statements_of(code)):
+        for path in paths_in(steps):
+            found.setdefault(path[0].argval, []).append(index)
+    return found
+
+
 def names_among(steps: Steps) -> frozenset[str]:
     return frozenset(step.argval for step in steps if step.opname in NAMED)
 
