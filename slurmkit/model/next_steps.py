@@ -152,7 +152,7 @@ class Next(Enum):
         'If that command has work to finish, put `pids="$pids $!"` after its &, and `wait $pids` at the end of the '
         "same shell. A pipe or brackets around it make another shell. A server or a monitor needs no change."
     )
-    GUARD_MAIN = 'Put the code that starts the workers under the line: if __name__ == "__main__":'
+    GUARD_MAIN = 'Put the code that starts the workers under `if __name__ == "__main__":`.'
     CHECK_NAME = (
         "Check the name's spelling, and that no file of yours has the module's name or imports it in a circle. If the "
         "module is an installed one, install versions that match."

@@ -61,6 +61,11 @@ GROW = "python3 -c 'import time; data = bytes([1]) * 100_000_000; time.sleep(3)'
 AT_WORK = "python3 -c 'import time\nwhile True: sum(range(500_000)); time.sleep(0.05)'"
 HUNG_POOL = "python3 -c 'import multiprocessing as mp, os; mp.Pool(1).apply(os._exit, [9])'"
 BACKGROUND = "sh -c 'sleep 2; echo finished' &"
+SPAWNS = """cat >spawns.py <<'END'
+import concurrent.futures, multiprocessing
+{}concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")).submit(int).result()
+END
+python3 spawns.py"""
 OPEN_MANY = """python3 -c '[open("/dev/null") for _ in range(50)]'"""
 RECURSE = "bash -c 'f() { (($1)) && f $(($1 - 1)); :; }; f 3000'"
 OPEN_MPI = (
@@ -234,7 +239,10 @@ CASES = {
     Next.TRACE: Case(
         "", ENDED, first_then(again(script="{commands[0]}\nfalse"), prints(r"\+ false")), "false", "FAILED"
     ),
-    Next.STOP_AT_FAILURE: Case("", ENDED, again(script="{commands[0]}\nsolver\necho"), "solver\necho", "FAILED"),
+    Next.STOP_AT_FAILURE: Case(
+        "", ENDED, again(script="{commands[0]}\n{commands[1]}\nsolver | cat\necho"), "solver | cat\necho", "FAILED"
+    ),
+    Next.GUARD_MAIN: Case("", ENDED, again(script=SPAWNS.format("{commands[0]} ")), SPAWNS.format("")),
     Next.WAIT_FOR_BACKGROUND: Case(
         "",
         ENDED,

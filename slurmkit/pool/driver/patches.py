@@ -34,6 +34,8 @@ SETTER_DEPTH = 4
 _SETTER = re.compile(
     r"_*(?i:(re)?set|(un)?register|add_|enable|disable|use|configure|install|update|apply|errstate|rc\b|rc_)"
 )
+# What these leave behind may claim a start that a worker has not made, so it is warned of and not sent.
+_STARTER = re.compile("(?i)init|load_|start|connect|switch_|activate")
 _FOR_ONE_PROCESS = re.compile("(?i)thread|seed|device|log|verbos|level|_lock")
 _CHANGES_A_TABLE = frozenset("add append clear discard extend insert pop remove setdefault update".split())
 _PATCHERS = ("patch", "parametrize", "setattr", "delattr", "setitem", "delitem")
@@ -53,7 +55,7 @@ class LibraryState(NamedTuple):
     name: str
     is_in_place: bool = False  # whether its object is changed, and not replaced
     must_be_named: bool = False  # by a task's code. A mock of `time.sleep` would otherwise stop the worker's own.
-    call: str = ""  # with its arguments, if it is only a setter that does not show what it sets, as one in C does not
+    call: str = ""  # with its arguments, if it is only a call whose effect cannot travel, as that of a setter in C
 
 
 _PANDAS_OPTIONS = LibraryState("pandas._config.config", (), "_global_config", is_in_place=True)
@@ -144,12 +146,13 @@ def _called(steps: Steps, scope: Scope, depth: int) -> Iterator[LibraryState]:
     name = path[-1].argval
     if not _CHANGES_A_TABLE.isdisjoint(names_among(steps)):  # also that of an item, as in `table["a"].append(1)`
         yield from _tables_among([scope.place_at(path[:-1] if name in _CHANGES_A_TABLE and path[1:] else path)])
-    if not _SETTER.match(name) or _FOR_ONE_PROCESS.search(name):
+    if not (_SETTER.match(name) or _STARTER.match(name)) or _FOR_ONE_PROCESS.search(name):
         return
     called, owner = scope.place_at(path), scope.place_at(path[:-1]) if path[1:] else Place(None)
     is_a_registration = getattr(type(owner.value), name, None) is abc.ABCMeta.register
     if f"{called.module}.{name}" not in SETTERS and not is_a_registration:  # those travel anyway
-        yield from (found := list(_set_by(called, owner, list(map(scope.place_at, arguments)), depth)))
+        given = list(map(scope.place_at, arguments))
+        yield from (found := list(_set_by(called, owner, given, depth)) if _SETTER.match(name) else [])
         if not found and not scope.module.module and called.value is not None and _is_shared(called):
             call = repr(sorted({*names_among(steps), *map(repr, constants_in(steps, scope.code))}))
             yield LibraryState(called.module, called.path[:-1], name, call=call)

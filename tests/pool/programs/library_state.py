@@ -48,7 +48,7 @@ class Service:
     def set_host(self, host): self.host = host
 
 options, registry, service, checked = Options(), Registry(), Service(), Checked()
-set_opaque = print
+set_opaque = initialize = print
 
 def set_scale(scale):
     global _scale
@@ -189,12 +189,13 @@ with pool_in_a_folder() as pool:
 
     def change_out_of_sight():
         shelf.set_opaque(end="")
+        shelf.initialize(end="")
         shelf.service.set_host("b")
 
     eval(compile("change_out_of_sight() or pool.submit(observe).result()", "", "eval"))
     same(
         sorted(text.partition(" does not reach")[0][13:] for text in warned),
-        ["call of shelf.set_opaque()", "change to shelf.service"],
+        ["call of shelf.initialize()", "call of shelf.set_opaque()", "change to shelf.service"],
     )
 
     with pool_in_a_folder(1, initializer=scale_for_workers) as other:
