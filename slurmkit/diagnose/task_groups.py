@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.background import BACKGROUND
 from slurmkit.diagnose.verdict import TaskGroup, Verdict
-from slurmkit.model.failure_messages import COMMAND_FAILED
+from slurmkit.model.failures import COMMAND_FAILED
 from slurmkit.model.job import ON_NODES, WAITING
 from slurmkit.model.next_steps import Next, NextStep
 from slurmkit.notation.cpulist import format_cpu_list

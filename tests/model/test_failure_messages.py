@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmkit.model.failure_messages import FAILURES, TRACEBACK, find_messages
+from slurmkit.model.failure_messages import find_messages
+from slurmkit.model.failures import FAILURES, TRACEBACK
 
 SCRIPT = "/var/spool/slurmd/job00007/slurm_script"
 EXAMPLES = {

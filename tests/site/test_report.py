@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from slurmkit.host import Host
 from slurmkit.host.scan import scan_cgroups
 from slurmkit.model.advice import REMARKS, suggest
-from slurmkit.model.failure_messages import FAILURES
+from slurmkit.model.failures import FAILURES
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site.plugin.build import definitions
 from slurmkit.usage.live.measurements import split_memory

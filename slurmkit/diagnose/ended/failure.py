@@ -11,7 +11,8 @@ from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, STATUSES
 from slurmkit.diagnose.ended.output import LONGEST_LINE
 from slurmkit.diagnose.ended.reasons import OWN_ERROR, is_general, own_error, with_reason
 from slurmkit.diagnose.verdict import Citation, Verdict
-from slurmkit.model.failure_messages import COMMAND_FAILED, DISK_FULL, FAILURES, Message
+from slurmkit.model.failure_messages import Message
+from slurmkit.model.failures import COMMAND_FAILED, DISK_FULL, FAILURES
 from slurmkit.model.job import Job
 from slurmkit.model.next_steps import Next
 from slurmkit.notation.signal_names import signal_name

@@ -11,7 +11,8 @@ import re
 from itertools import chain
 from typing import NamedTuple
 
-from slurmkit.model.failure_messages import DISK_FULL, FAILURES, Failure, Message, error_like_lines
+from slurmkit.model.failure_messages import Message, error_like_lines
+from slurmkit.model.failures import DISK_FULL, FAILURES, Failure
 from slurmkit.model.next_steps import Next
 
 
