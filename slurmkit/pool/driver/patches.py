@@ -32,7 +32,7 @@ from slurmkit.pool.wire.values import ATOMIC, TABLES
 
 SETTER_DEPTH = 4
 _SETTER = re.compile(
-    r"_*(?i:(re)?set|(un)?register|add_|enable|disable|use|configure|install|update|apply|errstate|rc\b|rc_)"
+    r"_*(?i:(re)?set(?!tings)|(un)?register|add_|enable|disable|use|configure|install|update|apply|errstate|rc\b|rc_)"
 )
 # What these leave behind may claim a start that a worker has not made, so it is warned of and not sent.
 _STARTER = re.compile("(?i)init|load_|start|connect|switch_|activate")
@@ -114,7 +114,7 @@ def _patched(steps: Steps, scope: Scope) -> Iterator[LibraryState]:
         return
     is_a_mock = steps[0].argval not in ("setattr", "delattr")
     targets = [(place_named(owner), name) for owner, _, name in (text.rpartition(".") for text in quoted) if owner]
-    for owner in places[1:2]:
+    for owner in places[1:2] if names_among(steps) & {"object", "multiple", "setattr", "delattr"} else ():
         attributes = getattr(owner.value, "__dict__", {})
         public = [name for name, value in attributes.items() if name[0] != "_" and type(value) in ATOMIC]
         named = [text for text in quoted if text.isidentifier()]
@@ -187,7 +187,7 @@ def _changed_by(scope: Scope, depth: int) -> Iterator[LibraryState]:
         if not is_a_librarys:
             store = statements[index + 1][-1] if last == "FOR_ITER" and statements[index + 1 : index + 2] else steps[-1]
             yield from _through_other_names(steps, store.argval if store.opname in _BINDINGS else "", scope, depth)
-        is_a_decorator = any(step.opname == "MAKE_FUNCTION" for step in steps) and last in _BINDINGS
+        is_a_decorator = "register" in " ".join(names) and any(step.opname == "MAKE_FUNCTION" for step in steps)
         if names & _PANDAS_SETTERS and any(scope.place_at(path[:1]).module.startswith("pandas") for path in paths):
             yield _PANDAS_OPTIONS
         elif not is_a_librarys and not names.isdisjoint(_PATCHERS):

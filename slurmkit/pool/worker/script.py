@@ -335,7 +335,10 @@ def _bind(binding: Binding, values: dict[str, Any], kept: dict[int, Any]) -> Non
         bind_class(binding.namespace, values, replaces_all=False)
     elif not binding.name or type(owner) not in (ScriptGlobals, ModuleType):
         for name, value in values.items():
-            setattr(owner, name, kept.get(id(value), value))
+            # A library's class that refuses this has refused the driver too, so the value is the library's own.
+            is_a_librarys_class = binding.name and isinstance(owner, type)
+            with suppress(*(AttributeError, TypeError) if is_a_librarys_class else ()):
+                setattr(owner, name, kept.get(id(value), value))
         if binding.name and not values and binding.name in _variables_of(owner) and binding.changed:
             delattr(owner, binding.name)
     elif values:

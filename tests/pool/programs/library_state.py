@@ -1,6 +1,8 @@
 """A task sees what the driver has changed in an installed library, by an assignment, a setter or a mock."""
 
 import calendar
+import contextlib
+import datetime
 import logging
 import mimetypes
 import os
@@ -138,6 +140,11 @@ def change_by_other_names():
     yield
 
 
+def assign_in_vain():
+    with contextlib.suppress(TypeError):
+        datetime.date.min = None
+
+
 def amplify():
     shelf.GAIN *= 10
 
@@ -200,6 +207,7 @@ with pool_in_a_folder() as pool:
 
     with pool_in_a_folder(1, initializer=scale_for_workers) as other:
         same(other.submit(lambda: shelf._scale).result(), 9)
+    assign_in_vain()
     amplify()
     with pool_in_a_folder(1, initializer=amplify) as other:
         same(other.submit(lambda: shelf.GAIN).result(), 10)
