@@ -5,11 +5,10 @@ from __future__ import annotations
 import datetime
 import itertools
 import pathlib
-import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from slurmkit.pool.wire.values import UNSHARED, is_constant
+from slurmkit.pool.wire.values import drop_unheld, is_constant
 
 _OTHER_VALUES = (pathlib.PurePath, datetime.date, datetime.timedelta, range)
 _ALWAYS_ONE_OBJECT = (None, True, False, (), *range(-5, 257))
@@ -45,10 +44,7 @@ class Compared(dict[int, object]):
 
     def add(self, constants: list[Constant]) -> None:
         """Add some, and let go of those that nothing else holds."""
-        for key in list(self):
-            value = self.pop(key)
-            if sys.getrefcount(value) > UNSHARED:
-                self[key] = value
+        drop_unheld(self)
         self.update((id(each.value), each.value) for each in constants)
         self.in_libraries = {key: name for key, name in self.in_libraries.items() if key in self}
         self.in_libraries.update((id(each.value), each.name) for each in constants if each.name)

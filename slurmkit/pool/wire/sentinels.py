@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from slurmkit.pool.wire.originals import TOKENS
-from slurmkit.pool.wire.values import UNSHARED
+from slurmkit.pool.wire.values import drop_unheld
 
 FEWEST_KEPT = 1024  # before those that nothing holds are forgotten
 
@@ -44,10 +44,7 @@ class _Tokens:
 
     def _add(self, token: int, new: object) -> None:
         if len(self._objects) > self._most:
-            for old in list(self._objects):
-                value = self._objects.pop(old)
-                if sys.getrefcount(value) > UNSHARED:
-                    self._objects[old] = value
+            drop_unheld(self._objects)
             self._tokens = {id(value): token for token, value in self._objects.items()}
             self._most = 2 * len(self._objects) + FEWEST_KEPT
         self._objects[token], self._tokens[id(new)] = new, token

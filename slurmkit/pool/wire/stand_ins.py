@@ -17,7 +17,7 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from slurmkit.pool.wire.sets import reduce_set
-from slurmkit.pool.wire.values import UNSHARED
+from slurmkit.pool.wire.values import drop_unheld
 from slurmkit.pool.wire.views import arrays_within
 
 FRAME_BYTES = 1 << 18  # a longer write of a pickler's is the contents of one string or array
@@ -109,10 +109,7 @@ class _Constants:
 
     def find(self, key: bytes) -> Any:
         if len(self._copies) > self._most:
-            for old in list(self._copies):
-                copy = self._copies.pop(old)
-                if sys.getrefcount(copy) > UNSHARED:
-                    self._copies[old] = copy
+            drop_unheld(self._copies)
             self._most = 2 * len(self._copies) + FEWEST_COPIES
         if key not in self._copies:
             copy = pickle.loads(key[_ID.size :])

@@ -38,6 +38,14 @@ def _count_references_of_a_local() -> int:
 UNSHARED = _count_references_of_a_local()
 
 
+def drop_unheld(table: dict[Any, Any]) -> None:
+    """Take out the values that nothing but the table holds."""
+    for key in list(table):
+        value = table.pop(key)
+        if sys.getrefcount(value) > UNSHARED:
+            table[key] = value
+
+
 def _count_references_in_a_search() -> int:
     owner = [object()]
     level = list(owner)
