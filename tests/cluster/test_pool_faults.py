@@ -129,17 +129,20 @@ print(Path(name).read_text())"""
 def test_no_more_workers_start_than_memory_holds(cluster):
     program = cluster.write(
         "memory.py",
-        """import collections, os, time, psutil, slurmkit
+        """import collections, contextlib, os, time, psutil, slurmkit
 with slurmkit.Executor() as pool:
     list(pool.map(time.sleep, [0.2] * 64))
     used = collections.Counter()
     for process in psutil.process_iter(["username"]):
-        if process.info["username"] == "user1" and (node := process.environ().get("SLURMD_NODENAME")):
-            used[node] += process.memory_full_info().pss >> 20
+        # The lab waits for this job with a loop of squeue and sleep, as the same user.
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if process.info["username"] == "user1" and (node := process.environ().get("SLURMD_NODENAME")):
+                used[node] += process.memory_full_info().pss >> 20
 print(*used.values())""",
     )
-    warning, used = cluster.job("sbatch -N2 -n64 --mem 250", f"python {program}", timeout=TIMEOUT).splitlines()
-    print(warning, used)
+    printed = cluster.job("sbatch -N2 -n64 --mem 250", f"python {program}", timeout=TIMEOUT)
+    print(printed)  # which pytest shows whole on a failure
+    warning, used = printed.splitlines()
     assert re.search(r"memory limits the workers to \d+ of \d+: there are 250 MiB.*--mem", warning)
     assert len(used.split()) == 2 and 150 < max(map(int, used.split())) <= 250
 
