@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
-from joblib import parallel_config
+from joblib import delayed, parallel_config
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
-from slurmkit.pool.driver.pool import Pool
+from slurmkit.pool.driver.pages import runs_no_code
+from slurmkit.pool.driver.pool import Frozen, Pool
+from slurmkit.pool.driver.submission import kind_of
 from slurmkit.pool.driver.task import Initializer
 from slurmkit.pool.worker.joblib_tasks import WorkersShare, call, resolved
+
+_Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+_NO_WRAPPER = functools.partial(call, 0, call, ())
 
 
 class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -23,6 +31,7 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         super().__init__(**options)
         self._pool, self._keeps_open = pool, keeps_open
         self._initializer: Initializer | None = None
+        self._last_wrapper = _NO_WRAPPER  # the pool knows a function that it has just pickled
         self._unfinished: set[Future[Any]] = set()
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
@@ -33,15 +42,42 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         options = getattr(self, "backend_kwargs", {}) | options
         self.parallel, function = parallel, options.get("initializer")
         self._initializer = function and self._pool.initializer(function, options.get("initargs") or ())
+        if parallel is not None:
+            # A strong reference would make a cycle, and keep the user's data until the next garbage collection.
+            parallel.dispatch_one_batch = functools.partial(self._dispatch, weakref.ref(parallel))
         return self.effective_n_jobs(n_jobs)
 
-    def get_nested_backend(self) -> tuple[Any, None]:
-        return WorkersShare(nesting_level=(self.nesting_level or 0) + 1), None
+    def _dispatch(self, owner: Callable[[], Any], calls: Iterator[_Call]) -> Any:
+        """Stand in for `Parallel.dispatch_one_batch`, which reads several batches ahead of what it submits.
 
-    def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
+        Each call is pickled before its generator goes on, unless that cannot change what the call uses.
+        """
+        read = calls if runs_no_code(calls, delayed) else (self._freeze([each]) for each in calls)
+        return type(parallel := owner()).dispatch_one_batch(parallel, read)
+
+    def _freeze(self, calls: list[_Call]) -> Frozen:
+        """Pickle calls that have the same function and keywords."""
+        function, _, keywords = calls[0]
+        wrapper = self._last_wrapper
+        if wrapper.args[1] is not function or wrapper.args[2] != tuple(keywords):
+            wrapper = self._last_wrapper = functools.partial(call, self._nested_level, function, tuple(keywords))
+        items = [(*args, *kwargs.values()) for _, args, kwargs in calls]
+        return self._pool.freeze(wrapper, items, kind_of(function), self._initializer)
+
+    @property
+    def _nested_level(self) -> int:
+        return (self.nesting_level or 0) + 1
+
+    def get_nested_backend(self) -> tuple[Any, None]:
+        return WorkersShare(nesting_level=self._nested_level), None
+
+    def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
+        batch = func.items
         try:
-            # As with joblib's own back ends, even a read-only mapped array travels as its file's name.
-            future = self._pool.submit(call, (func,), {}, self._initializer, opens_files=True)
+            if not isinstance(batch[0], Frozen):
+                runs = itertools.groupby(batch, lambda each: (id(each[0]), *each[2]))
+                batch = [self._freeze(list(calls)) for _, calls in runs]
+            future = self._pool.submit_frozen(batch)
         except RuntimeError as error:  # joblib also submits from callbacks, where an exception would be lost
             future = Future()
             future.set_exception(error)
@@ -61,6 +97,7 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
             future.cancel()
 
     def terminate(self) -> None:
+        self._last_wrapper = _NO_WRAPPER
         self.reset_batch_stats()
 
 

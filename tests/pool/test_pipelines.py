@@ -100,6 +100,55 @@ def test_joblib_uses_a_pool_of_one_worker_and_hears_that_a_pool_has_closed():
         joblib.Parallel(n_jobs=-1)([joblib.delayed(os.getpid)()])
 
 
+JOBLIB_PROGRAM = """
+import calendar, threading, joblib, slurmkit
+from joblib import Parallel, delayed
+from sklearn.utils import parallel as sklearns
+
+cfg, RATE, rates = {}, None, list(range(60))
+
+def train(cfg): return cfg["lr"]
+def read(): return RATE, cfg["lr"], calendar.firstweekday()
+def grow(items): items.append(0); return len(items)
+def with_rate(rate): cfg["lr"] = rate; return cfg
+def remember(rate): cfg["last"] = rate; return cfg
+
+def changing(delayed, function, *args):
+    global RATE
+    for RATE in rates:
+        cfg["lr"] = RATE
+        calendar.setfirstweekday(RATE % 7)
+        yield delayed(function)(*args)
+
+def same(got, expected): assert got == expected, got
+
+with slurmkit.Executor(2) as pool, pool.as_joblib_backend():
+    for options in ({}, {"batch_size": 10}, {"pre_dispatch": "all"}, {"return_as": "generator"}):
+        run = Parallel(n_jobs=-1, **options)
+        same(list(run(changing(delayed, train, cfg))), rates)
+        same(list(run(changing(delayed, read))), [(rate, rate, rate % 7) for rate in rates])
+        same(list(run(delayed(train)(with_rate(rate)) for rate in rates)), rates)
+        same(list(run(delayed(train)(cfg) for cfg["lr"] in rates)), rates)
+        same(list(run(delayed(lambda: rate)() for rate in rates)), rates)
+        shared = []
+        same(list(run(joblib.delayed(grow)(shared) for _ in rates)), [1] * len(rates))
+        same([each["last"] for each in run(delayed(remember)(rate) for rate in rates)], rates)
+    with sklearns.Parallel(n_jobs=-1) as run:
+        same([run(changing(sklearns.delayed, train, cfg)) for _ in range(2)], [rates] * 2)
+    same(list(pool.map(lambda get: get(), (lambda: rate for rate in rates))), rates)
+    for calls in ([delayed(id)(threading.Lock())], (delayed(id)(threading.Lock()) for _ in rates)):
+        try:
+            Parallel(n_jobs=-1)(calls)
+        except slurmkit.TransferError as error:
+            print("cannot be pickled" in str(error))
+"""
+
+
+def test_each_of_joblibs_calls_sees_what_there_was_when_it_was_yielded():
+    done = python(JOBLIB_PROGRAM)
+    assert (done.stdout, done.stderr) == ("True\nTrue\n", "")
+
+
 def test_under_joblib_a_mapped_array_is_its_file(tmp_path):
     def fill(part, value):
         part[:] = value

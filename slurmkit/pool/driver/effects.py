@@ -125,7 +125,9 @@ def _called_by_python(kind: type) -> Iterator[object]:
 
 def _handed_on(steps: Steps, variables: dict[str, Any]) -> Iterator[tuple[CodeType, dict[str, Any]]]:
     """Yield the user's code that a statement lets run at some unknown time, with that code's globals."""
-    if not _FOR_TASKS.isdisjoint(names := names_among(steps)):
+    if not _FOR_TASKS.isdisjoint(names := names_among(steps)):  # then only a generator runs in the driver
+        named = (each for path in paths_in(steps) for each in _users_functions_at(path, variables))
+        yield from ((each.__code__, each.__globals__) for each in named if each.__code__.co_flags & _RESUMABLE)
         return
     is_a_definition = steps[-1].opname == "STORE_NAME" and steps[-1].argval
     for code in (step.argval for step in steps if isinstance(step.argval, CodeType)):
@@ -200,7 +202,7 @@ def _standing_effects(steps: Steps, variables: dict[str, Any], depth: int, known
     for code, its_globals in _handed_on(steps, variables) if depth else ():
         inner = _whole_effect(code, its_globals, depth - 1, known)
         own = {(code, inner.reset)} if inner.reset else set()
-        yield Effect(handed_on=inner.handed_on | own, in_queries=inner.in_queries)
+        yield Effect(handed_on=inner.handed_on | own, in_libraries=inner.in_libraries, in_queries=inner.in_queries)
     if names_among(steps) >= {"random", "seed"}:
         yield Effect(altered=frozenset([MODULE_SEED]))
     if not has_a_call(steps):  # as in `hooks = [cache.clear]`

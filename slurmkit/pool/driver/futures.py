@@ -6,7 +6,8 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, TimeoutError
+from concurrent.futures import CancelledError, Future, InvalidStateError, TimeoutError
+from contextlib import suppress
 from typing import Any, Protocol, cast
 
 _SENT, _CANCELLED, _CALLS_BACK = "sent", "cancelled", "calls back"
@@ -109,6 +110,44 @@ class TaskFuture(Future):  # type: ignore[type-arg]
 
     def __repr__(self) -> str:
         return super().__repr__().replace("state=pending", "state=running" if self.running() else "state=pending")
+
+
+class BatchResults:
+    """The outcomes of several calls as one future, which has the list of their values or the first error to come."""
+
+    def __init__(self, length: int) -> None:
+        self.future: Future[list[Any]] = Future()
+        self._values: list[Any] = [None] * length
+        self._missing = length
+
+    def claim(self) -> bool:
+        return True
+
+    def release(self, may_have_run: bool) -> None:
+        pass
+
+    def may_be_cancelled(self) -> bool:
+        return True
+
+    def forgo_callbacks(self) -> bool:
+        return False
+
+    def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
+        if errors:
+            self.fail(errors[min(errors)])
+            return
+        self._values[start : start + len(values)] = values
+        self._missing -= len(values)
+        if not self._missing:
+            with suppress(InvalidStateError):  # it was cancelled
+                self.future.set_result(self._values)
+
+    def on_cancelled(self, start: int, count: int) -> None:
+        self.fail(CancelledError())
+
+    def fail(self, error: BaseException) -> None:
+        with suppress(InvalidStateError):  # it was cancelled, or an earlier call has failed
+            self.future.set_exception(error)
 
 
 class MapResults:

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import gc
 import itertools
 import pickle
 import sys
 import time
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from types import GeneratorType
+from types import CodeType, GeneratorType
 from typing import Any
 
+from slurmkit.pool.driver.code import steps_of
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.futures import Receiver
 from slurmkit.pool.driver.loans import NO_LENDERS, Given, Lenders, containers_within, lendable_within
 from slurmkit.pool.driver.pickler import NO_REACH, NotingPickler, Pickle, TaskPickler
+from slurmkit.pool.driver.statements import follow, paths_in
 from slurmkit.pool.driver.store import Recorder
 from slurmkit.pool.driver.submission import Submitter, kind_of, set_arguments, unpicklable
-from slurmkit.pool.driver.task import Task, Work
+from slurmkit.pool.driver.task import Initializer, Task, Work
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.wire.messages import EACH, ITEM, LIST, STAR
 from slurmkit.pool.wire.payload import PlainPickler
@@ -40,21 +42,43 @@ LONE_PAGES = 16  # that follow large items which were found to share nothing
 _CALLING_ITERATORS = (map, filter, type(iter(int, 0)))
 
 
-def runs_no_code(iterable: Any) -> bool:
-    """Whether it can be read to its end first. A generator may change an object and then give it again."""
+def _only_builds(generator: GeneratorType[Any, Any, Any], builder: object) -> bool:
+    """Whether it is an expression with one loop, which calls at most `builder(function)(arguments)`."""
+    if not (frame := generator.gi_frame) or frame.f_code.co_name != "<genexpr>":
+        return False
+    kinds, loaded = _outline_of(frame.f_code)
+    variables = ChainMap(frame.f_locals, frame.f_globals)
+    values = [follow(variables.get(name), attributes) for name, *attributes in loaded]
+    builders = sum(value is builder for value in values) if builder else 0
+    calls = sum(kind.startswith("CALL") for kind in kinds)
+    # A lambda among its items would see the last value of the loop's variable, which is stored in a cell.
+    stores_elsewhere = any(kind.startswith("STORE_") and kind != "STORE_FAST" for kind in kinds)
+    is_simple = kinds.count("FOR_ITER") == 1 and calls == 2 * builders <= 2 and not stores_elsewhere
+    return is_simple and runs_no_code(variables.get(".0"))
+
+
+@functools.lru_cache(maxsize=256)
+def _outline_of(code: CodeType) -> tuple[list[str], list[list[str]]]:
+    """Return the names of the code's instructions, and those of each variable that it loads with its attributes."""
+    steps = [step for step in steps_of(code) if "INTRINSIC" not in step.opname]
+    return [step.opname for step in steps], [[step.argval for step in path] for path in paths_in(steps)]
+
+
+def runs_no_code(iterable: Any, builder: object = None) -> bool:
+    """Whether it can be read to its end first. A generator may change an object and then give it again.
+
+    `builder` is a function such as joblib's `delayed`, whose calls only describe a call.
+    """
     if not isinstance(iterable, Iterator):
         return type(iterable).__module__ in ("builtins", "collections", "numpy", "pandas")
     if isinstance(iterable, GeneratorType):
-        steps = [step.opname for step in dis.get_instructions(iterable.gi_code) if "INTRINSIC" not in step.opname]
-        calls = any(step.startswith("CALL") for step in steps)
-        is_simple = iterable.gi_code.co_name == "<genexpr>" and steps.count("FOR_ITER") == 1 and not calls
-        return bool(is_simple and iterable.gi_frame and runs_no_code(iterable.gi_frame.f_locals.get(".0")))
+        return _only_builds(iterable, builder)
     if isinstance(iterable, (itertools.repeat, itertools.product, itertools.combinations, itertools.count)):
         return True
     inner = gc.get_referents(iterable)
     if isinstance(iterable, (zip, enumerate, itertools.islice)):
         inner += [part for each in inner if type(each) is tuple for part in each]
-        return all(runs_no_code(each) for each in inner if isinstance(each, Iterator))
+        return all(runs_no_code(each, builder) for each in inner if isinstance(each, Iterator))
     is_built_in = type(iterable).__module__ == "builtins" and not isinstance(iterable, _CALLING_ITERATORS)
     return is_built_in and all(map(runs_no_code, inner))
 
@@ -85,8 +109,10 @@ class Mapper:
         chunksize: int | None,
         receiver: Receiver,
         given: Given,
+        initializer: Initializer | None = None,
+        opens_files: bool = False,
     ) -> None:
-        self._given, self._borrows_containers = given, False
+        self._given, self._borrows_containers, self._opens_files = given, False, opens_files
         self._submitter, self._chunksize, self.receiver = submitter, chunksize, receiver
         self._kind, self._step = kind_of(function), chunksize or 1
         self._seen: set[Entry] = set()
@@ -115,7 +141,7 @@ class Mapper:
             number = 0 if constant else next(submitter.numbers)
             self._borrow_from(submitter.watcher.lenders(self._function.reach))
         self._keeps = function if constant else None
-        self._work = Work(script, None, self._function.data, number, STAR if is_star else ITEM)
+        self._work = Work(script, initializer, self._function.data, number, STAR if is_star else ITEM)
         self._works = {NO_REACH: self._work}  # by what a page reaches
 
     def _dump_function(self, function: object, pickler: NotingPickler) -> None:
@@ -179,6 +205,7 @@ class Mapper:
     def _pickle_small(self, item: object, links: Links | None = None) -> Pickle:
         def dump(pickler: TaskPickler) -> None:
             pickler.recorder.most_bytes, pickler.lenders, pickler.links = PAGE_BYTES - 1, self._lenders, links or {}
+            pickler.opens_files = self._opens_files
             if self._borrows_containers:
                 pickler.borrow_containers()
             pickler.dump(item)
@@ -233,7 +260,7 @@ class Mapper:
     def _page(self, items: Sequence[Any], start: int) -> Task:
         """Pickle the items one by one, so that one which cannot be loaded does not take those before it along."""
         pickler, count = TaskPickler(self._submitter.pickling), 0
-        pickler.lenders = self._lenders
+        pickler.lenders, pickler.opens_files = self._lenders, self._opens_files
         pickler.take_care(self._is_deep, self._has_stand_ins)
         if self._borrows_containers:
             pickler.borrow_containers()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from slurmkit.context import here
 from slurmkit.context.allocation import Allocation, allocation
@@ -16,19 +16,28 @@ from slurmkit.notation.devices import VISIBLE_DEVICES
 from slurmkit.pool.agent.share import SHARE_VARIABLES, unpinned
 from slurmkit.pool.driver.dispatcher import Dispatcher
 from slurmkit.pool.driver.display import Display
-from slurmkit.pool.driver.futures import MapResults, Receiver, TaskFuture
+from slurmkit.pool.driver.futures import BatchResults, MapResults, Receiver, TaskFuture
 from slurmkit.pool.driver.inherited import Inheritance
 from slurmkit.pool.driver.loans import ANY_ARGUMENTS, NO_ARGUMENTS, Given
 from slurmkit.pool.driver.pages import Mapper, UnpicklableItemError, runs_no_code
 from slurmkit.pool.driver.store import Store
 from slurmkit.pool.driver.submission import Submitter
-from slurmkit.pool.driver.task import Initializer
+from slurmkit.pool.driver.task import Initializer, Task
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placements.placement import Listener, Placement
 from slurmkit.pool.placements.ranks import warn_of_ranks
 from slurmkit.pool.summary import Summary
 from slurmkit.sizing.memory import memory_share
+
+_NO_RECEIVER = MapResults()
+
+
+class Frozen(NamedTuple):
+    """Calls that are pickled and not yet queued, or why they could not be."""
+
+    tasks: Sequence[Task] = ()
+    error: TransferError | None = None
 
 
 def _place(where: str, job: Allocation | None, options: Options, listener: Listener) -> Placement:
@@ -82,7 +91,7 @@ class Pool:
         return self._dispatcher.summary()
 
     def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
-        """Pack an initializer for `submit`. Each worker's process runs it once, before the first task that has it."""
+        """Pack an initializer for `freeze`. Each worker's process runs it once, before the first task that has it."""
         return self._submitter.initializer(function, args)
 
     def submit(
@@ -90,8 +99,6 @@ class Pool:
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        initializer: Initializer | None = None,
-        opens_files: bool = False,
         tag: bytes = b"",
         on_done: Callable[[Future[Any]], object] | None = None,
     ) -> Future[Any]:
@@ -104,13 +111,54 @@ class Pool:
         if on_done:
             future.add_done_callback(on_done)
         try:
-            task = self._submitter.call(function, args, kwargs, future, initializer, opens_files)
+            task = self._submitter.call(function, args, kwargs, future)
         except TransferError as error:
             self._fail(future, 0, error)
         else:
             task.tag, future.number = tag, task.number
             self._dispatcher.add(task)
         return future
+
+    def freeze(
+        self,
+        function: Callable[..., Any],
+        items: list[tuple[Any, ...]],
+        kind: Hashable,
+        initializer: Initializer | None,
+    ) -> Frozen:
+        """Pickle a call for each of `items` now, for a later `submit_frozen`. `kind` is as in `Task`.
+
+        As with joblib's own back ends, even a read-only mapped array travels as its file's name.
+        """
+        try:
+            if len(items) == 1:
+                tasks = [self._submitter.call(function, items[0], {}, _NO_RECEIVER, initializer, opens_files=True)]
+            else:
+                given = Given(items)
+                mapper = Mapper(self._submitter, function, True, None, _NO_RECEIVER, given, initializer, True)
+                tasks = list(mapper.tasks(items, is_inert=True))
+        except UnpicklableItemError as error:
+            return Frozen(error=error.for_the_user())
+        except TransferError as error:
+            return Frozen(error=error)
+        for task in tasks:
+            task.kind = kind
+        return Frozen(tasks)
+
+    def submit_frozen(self, several: list[Frozen]) -> Future[list[Any]]:
+        """Queue calls that have one future. If that fails or is cancelled, so are those that still wait."""
+        self._dispatcher.check_open()
+        tasks = [task for frozen in several for task in frozen.tasks]
+        results, numbers = BatchResults(sum(task.length for task in tasks)), [task.number for task in tasks]
+        if error := next((frozen.error for frozen in several if frozen.error), None):
+            self._fail(results, 0, error)
+            return results.future
+        first = 0
+        for task in tasks:
+            task.receiver, task.first, first = results, first, first + task.length
+            self._dispatcher.add(task)
+        results.future.add_done_callback(lambda done: (done.cancelled() or done.exception()) and self._cancel(numbers))
+        return results.future
 
     def _fail(self, receiver: Receiver, index: int, error: TransferError) -> None:
         self._dispatcher.count_failure()

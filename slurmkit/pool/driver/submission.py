@@ -218,7 +218,7 @@ class Submitter:
             kind = constant.kind if constant else kind_of(function)
             task = Task(next(self.numbers), 1, kind, self._last_work, b"", receiver)
             set_arguments(task, pickled, constant)
-            if self.store.reread_bytes != reread_bytes and not opens_files:  # joblib's user has no choice
+            if self.store.reread_bytes != reread_bytes:
                 self.note_rereading(began, reread_bytes)
             return task
 
@@ -228,7 +228,7 @@ class Submitter:
         if before < REREADING_SECONDS <= self._rereading_seconds:
             logger.warning(
                 f"{REREADING_SECONDS:g} s have gone on reading the same large argument or global for one task after "
-                "another, in case it has changed. It is read only once in a map over a list"
+                "another, in case it has changed. It is read far less often for a list of items or calls"
             )
 
 

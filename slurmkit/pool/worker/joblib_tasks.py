@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from joblib import parallel_config
 from joblib.parallel import ThreadingBackend
 
 from slurmkit.sizing.cpus import cpus
 
 
-def call(batch: Callable[[], Any]) -> Any:
-    """The batch is an argument, since it holds the arguments of joblib's calls."""
-    return batch()
+def call(nesting_level: int, function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
+    """Make one of joblib's calls, with the back end for any `Parallel` inside it. The last values have `keywords`."""
+    count = len(values) - len(keywords)
+    with parallel_config(backend=WorkersShare(nesting_level=nesting_level), n_jobs=None):
+        return function(*values[:count], **dict(zip(keywords, values[count:])))
 
 
 def resolved(n_jobs: int | None, available: int) -> int:
