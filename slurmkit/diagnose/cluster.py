@@ -191,6 +191,12 @@ class Cluster:
             jobs = [job for job in jobs if is_of_submission(job, first)]
         return sorted(jobs, key=lambda job: (job.end_time or _NOT_YET, job.start_time or _NOT_YET))
 
+    def with_steps_exit_codes(self, parts: Sequence[Job]) -> list[Job]:
+        """Add how the steps of a job or an array ended. scontrol shows that only along with their layouts."""
+        read = functools.partial(squeue.parts_of, parts[0].leading_id, "steps_exit_code", cluster=self.name)
+        codes = {job.job_id: job.steps_exit_code for job in self._read("steps' exit codes", read, 2) or ()}
+        return [part.changed(steps_exit_code=codes.get(part.job_id, part.steps_exit_code)) for part in parts]
+
     def script(self, job: Job, *, is_in_queue: bool) -> str:
         """Empty if Slurm no longer has it, or it is another user's."""
         if os.geteuid() not in (0, job.user_id):

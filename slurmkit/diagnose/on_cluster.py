@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import shlex
 from collections.abc import Iterator, Sequence
+from signal import SIGTERM
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.ceilings import longest_time, most_memory
 from slurmkit.diagnose.cluster import Cluster
+from slurmkit.diagnose.ended.batch_script import BatchScript
 from slurmkit.diagnose.ended.causes import find_memory_kill
 from slurmkit.diagnose.ended.ending import Ceiling, Ending, add_output, ending_of
+from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL
 from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.ended.output import MOST_BYTES, is_full
 from slurmkit.diagnose.idle import add_idleness
@@ -136,6 +139,8 @@ def with_outputs(endings: Sequence[Ending], cluster: Cluster) -> Iterator[Ending
 
 
 def _finished_tasks(parts: Sequence[Job], recorded: Sequence[Job], cluster: Cluster) -> list[Tasks]:
+    if not recorded and any(map(_may_hide_a_step, parts)):
+        parts = cluster.with_steps_exit_codes(parts)
     by_id = {job.job_id: job for job in recorded}
     in_queue = {task for part in parts for task in part.task_ids}
     finished = [
@@ -151,7 +156,9 @@ def _finished_tasks(parts: Sequence[Job], recorded: Sequence[Job], cluster: Clus
     finished += [(tasks, ending_of(None, job)) for job, tasks in tasks_of_job.items()]
     are_apart = len({tuple(ending.paths) for _, ending in finished if ending.paths}) > 1
     completed = next((ending.job for _, ending in finished if ending.job.state == "COMPLETED"), None)
-    script = cluster.script(next(iter(parts), completed), is_in_queue=bool(parts)) if completed else ""
+    script = None
+    if completed:
+        script = BatchScript(cluster.script(next(iter(parts), completed), is_in_queue=bool(parts)), completed)
     for _, ending in finished:
         ending.is_apart, ending.script = are_apart, script
     ceilings: dict[bool, Ceiling] = {}
@@ -183,9 +190,12 @@ def _judge_end(part: Job | None, recorded: Job | None, logged: LoggedJob | None,
     add_output(ending, cluster.release)
     if logged:
         add_logs(ending, logged)
+    # After a memory kill the verdict is clear, and the requests are needed for the site's limits.
+    if not recorded and _may_hide_a_step(ending.job) and not find_memory_kill(ending):
+        (ending.job,) = cluster.with_steps_exit_codes([ending.job])
     job = ending.job
-    if job.state == "COMPLETED" and ending.paths:
-        ending.script = cluster.script(job, is_in_queue=bool(part))
+    if job.state == "COMPLETED" and ending.has_script and not find_memory_kill(ending):
+        ending.script = BatchScript(cluster.script(job, is_in_queue=bool(part)), job)
     # Of a job that the controller has forgotten, a node's present state says nothing.
     may_be_a_prolog = job.state == "CANCELLED" and ending.left_no_output
     if part and job.nodes and (job.state in ("NODE_FAIL", "BOOT_FAIL") or may_be_a_prolog):
@@ -202,6 +212,11 @@ def _only_in_accounting(job: Job, cluster: Cluster) -> Verdict:
     summary = f"Accounting shows job {job.display_id} as {job.state}, but the controller does not show it."
     gap = cluster.gaps.get("controller's record")
     return Verdict("unknown", summary, [gap] if gap else cluster.say_if_jobs_are_hidden())
+
+
+def _may_hide_a_step(job: Job) -> bool:
+    """Whether its own exit code leaves open that a step failed, or that Slurm stopped one."""
+    return job.state == "COMPLETED" or (job.state == "FAILED" and job.exit_code.status == KILLED_IN_SHELL + SIGTERM)
 
 
 def is_array(job_id: str, parts: Sequence[Job]) -> bool:

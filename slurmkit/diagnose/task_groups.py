@@ -49,7 +49,7 @@ def _merged(tasks: Sequence[Tasks]) -> list[Tasks]:
     for one in sorted((one for one in tasks if one.ids), key=lambda one: one.ids[0]):
         kind = one.verdict.kind
         detail = one.detail if one.outcome == "waiting" or kind in ("exit_code", "signal") else None
-        if (key := (kind, one.state, detail, *one.verdict.causes)) not in groups:
+        if (key := (kind, one.state, detail, one.verdict.has_doubt, *one.verdict.causes)) not in groups:
             groups[key] = replace(one, ids=[])
         groups[key].ids += one.ids
     return sorted(
@@ -57,6 +57,7 @@ def _merged(tasks: Sequence[Tasks]) -> list[Tasks]:
         key=lambda one: (
             OUTCOMES.index(one.outcome),
             one.outcome == "completed" and not one.verdict.causes,
+            not one.verdict.has_doubt and one.outcome == "completed",
             -len(one.ids),
         ),
     )
@@ -75,6 +76,16 @@ def _keep_size(ids: Sequence[int]) -> NextStep:
     return Next.KEEP_ARRAY_SIZE(values=" ".join(f"SLURM_ARRAY_TASK_{name}={value}" for name, value in values.items()))
 
 
+def _unread(tasks: Sequence[Tasks]) -> list[str]:
+    """Say for how many of the tasks that count as completed a failure may have gone unseen."""
+    some = [one for one in tasks if one.ids and one.outcome == "completed" and one.verdict.unread]
+    if not some:
+        return []
+    count, first = sum(len(one.ids) for one in some), max(some, key=lambda one: len(one.verdict.unread))
+    which = f"{words.counted(count, 'task')} that completed, such as task {first.ids[0]}"
+    return [" ".join([f"Not all could be checked of {which}.", *first.verdict.unread])]
+
+
 def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None) -> tuple[str, Verdict]:
     """The state and verdict are those of the first waiting tasks, or else of the group that matters most."""
     groups = _merged(tasks)
@@ -85,8 +96,9 @@ def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None)
     in_words = words.listed([_count_in_words(outcome, count) for outcome, count in counts.items()])
     summary = f"Of {words.counted(sum(counts.values()), 'task')} in array {array}, {in_words}."
     verdict = replace(lead.verdict, summary=f"{summary} {lead.verdict.summary}", next_steps=[*lead.verdict.next_steps])
-    if lead.verdict.kind == "completed" and not (lead.verdict.causes or lead.verdict.next_steps):
+    if lead.verdict.kind == "completed" and not (lead.verdict.causes or lead.verdict.has_doubt):
         verdict = Verdict("completed", summary)
+    verdict.evidence = [*verdict.evidence, *_unread(tasks)]
     verdict.tasks = [
         TaskGroup(
             format_cpu_list(one.ids), len(one.ids), one.state, one.verdict.kind, one.verdict.summary, one.verdict.causes

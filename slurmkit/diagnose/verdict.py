@@ -6,6 +6,12 @@ from dataclasses import dataclass, field
 
 from slurmkit.model.next_steps import NextStep
 
+WITH_STATUS_0 = "with exit status 0."
+
+
+class Unread(str):
+    """Evidence that says what was not read, and so may hide a failure. A verdict on many jobs passes it on."""
+
 
 class Citation(str):
     """Evidence that is a line of a file, and so is shown unbroken."""
@@ -63,6 +69,15 @@ class Verdict:
     rerun: str | None = None
     causes: list[str] = field(default_factory=list)
     """What lies behind the kind."""
+
+    @property
+    def has_doubt(self) -> bool:
+        """Whether the job completed, and the summary has more to say than that."""
+        return self.kind == "completed" and not self.summary.endswith(WITH_STATUS_0)
+
+    @property
+    def unread(self) -> list[str]:
+        return [line for line in self.evidence if isinstance(line, Unread)]
 
     def add_causes(self, *causes: str) -> None:
         self.causes = list(dict.fromkeys([*self.causes, *causes]))

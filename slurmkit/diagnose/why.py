@@ -160,7 +160,7 @@ def explain_own_jobs(clusters: str | None, period: Period, progress: OnProgress,
     cluster = Cluster(one_cluster(chosen_clusters(clusters)))
     until = _on_local_clock(period[1]) if math.isfinite(period[1]) else datetime.now() + RECENT
     since = _on_local_clock(period[0]) if math.isfinite(period[0]) else min(until, datetime.now()) - RECENT
-    waiting, failed = waiting_and_failed(cluster, since, until)
+    waiting, failed, in_doubt, unread = waiting_and_failed(cluster, since, until)
     if "queue" in cluster.gaps:
         raise LogError(
             "your jobs cannot be listed; give a log with --log, or run this on the cluster.", cluster.gaps["queue"]
@@ -173,6 +173,11 @@ def explain_own_jobs(clusters: str | None, period: Period, progress: OnProgress,
             found.reports.append(explain_on_cluster(job, clusters, ALWAYS, progress, python, cluster.shared))
         except SlurmkitError as error:  # as when Slurm has just forgotten it
             found.notes.append(f"Job {job} is left out: {error}")
+    if in_doubt:
+        found.notes.append(f"Ask by id about the jobs that completed, but not beyond doubt: {words.listed(in_doubt)}.")
+    if unread:
+        some = f"{words.counted(len(unread), 'job')} that completed, such as {unread[0]}"
+        found.notes.append(f"A failure may have gone unseen in {some}, as a script or an output was not all read.")
     if others := [job for job in (*waiting, *failed) if job not in chosen]:
         found.notes.append(f"Ask by id about the other jobs that wait or have failed: {words.listed(others)}.")
     return found

@@ -103,6 +103,8 @@ class CommandScope(NamedTuple):
     """The innermost brackets, or last stage of a pipe, that it is in."""
     started_in: int = -1
     """The subshell that put it in the background, which alone can wait for it."""
+    started_at: int = -1
+    """Where the commands start that its & puts in the background."""
     follows_a_test: bool = False
     """It is after && or ||, within its innermost loop."""
 
@@ -291,7 +293,7 @@ class _TreeReader:
             if child.is_named:
                 if following is not None and following.type == "&" and node.type != "binary_expression":
                     inner = scope._replace(in_background=True, restarted_by=scope.loops, started_in=scope.subshell)
-                    yield child, inner, node.start_byte
+                    yield child, inner._replace(started_at=child.start_byte), node.start_byte
                 elif node.type == "pipeline" and following is None:
                     yield child, scope._replace(subshell=child.start_byte), node.start_byte
                 else:

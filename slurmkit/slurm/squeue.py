@@ -89,6 +89,11 @@ def jobs(
     return _read(fields, ["--sort=i", f"--states={','.join(states)}"], cluster, timeout)
 
 
+def parts_of(job_id: int, *fields: str, cluster: str | None) -> list[Job]:
+    """Return one job, or the tasks of one array. Raises if the controller has forgotten it."""
+    return _read(fields, ["--states=all", f"--jobs={job_id}"], cluster, TIMEOUT_SECONDS)
+
+
 def _has_wrong_default(job: Job) -> bool:
     """Older releases show a task of an array with the default output of a plain job."""
     return bool(job.array_job_id) and job.output_path == job.error_path == f"{job.directory}/slurm-{job.job_id}.out"

@@ -515,4 +515,4 @@ def test_with_no_job_it_explains_the_users_own(scenes):
     report = json.loads(scenes.cluster.run("slurmkit why --json").stdout)
     assert [one["job"] for one in report["jobs"][:2]] == [scenes.ids["mine"], scenes.ids["crashed"]]
     assert report["jobs"][1] == scenes.ask("crashed") and len(report["jobs"]) == 10
-    assert "Ask by id about the other jobs" in report["notes"][0]
+    assert "Ask by id about the other jobs" in report["notes"][-1]

@@ -164,6 +164,21 @@ UNFINISHED = {
     "no_wait": ("sh -c 'sleep 5' & echo done", "completed", ["background"], "does not wait for it.*not certain"),
     "step_cut_off": (f"srun {SLEEP} & sleep 2", "completed", ["background"], '"srun sleep 900" in the background'),
     "waits": ("sh -c 'sleep 1' & wait", "completed", [], r"status 0\.$"),
+    "trapped": ("trap 'rm -f x' EXIT; sh -c 'sleep 5' &", "completed", ["background"], "does not wait for it"),
+    "trap_waits": ("end() { wait; }; trap end EXIT; sh -c 'sleep 1' &", "completed", [], r"status 0\.$"),
+    "inner": (
+        "echo 'sleep 900 &' >leaves.sh; bash leaves.sh",
+        "completed",
+        ["background"],
+        '"leaves.sh", which starts',
+    ),
+    "gone": (
+        "echo 'sleep 900 &' >once.sh; . ./once.sh; rm once.sh",
+        "completed",
+        [],
+        "left commands running is not known",
+    ),
+    "quiet_step": ("srun false 2>/dev/null; echo done", "completed", ["command_failed"], "steps exited with status 1"),
     "own_words": (f"cp absent copy; {NOISE}; false", "exit_code", ["missing_file"], "cp: cannot stat"),
 }
 
@@ -181,7 +196,10 @@ def test_background_commands_and_a_programs_own_words(version):
             assert (verdict["kind"], verdict["causes"]) == (kind, causes) and re.search(phrase, verdict["summary"])
         assert scenes.verdict("array")["rerun"] == "--array=1-2"
         own = json.loads(cluster.run("slurmkit why --json").stdout)["jobs"]
-        assert {one["job"] for one in own} == {job for name, job in scenes.ids.items() if name != "waits"}
+        unblamed = ("waits", "trap_waits", "gone")
+        assert {one["job"] for one in own} == {job for name, job in scenes.ids.items() if name not in unblamed}
+        told = cluster.run("slurmkit why 2>&1").stdout
+        assert f"not beyond doubt: {scenes.ids['gone']}." in " ".join(told.split())
 
 
 def test_one_users_text_changes_nobody_elses_report(version):

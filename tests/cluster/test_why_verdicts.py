@@ -242,10 +242,19 @@ def test_time_limit(scenes):
     scenes.check("slow", "time_limit", None, "time limit of 1 min", "--time=0:05:00", "still working")
     scenes.submit("slow_again", f"-p urgent {scenes.printed('slow', Next.MORE_TIME_IF_BUSY)['options']}")
     scenes.wait_until("slow_again", "COMPLETED")
-    scenes.wait_until("slow_step", "FAILED", 60)
-    scenes.check("slow_step", "time_limit", None, r"step {slow_step}\.0 had reached its own time limit")
-    scenes.wait_until("slow_step_then_more", "COMPLETED", 60)
-    scenes.check("slow_step_then_more", "time_limit", None, r"\.0 reached its own time limit", "exited with 0")
+    for name, state, kind_without_line, phrase in [
+        ("slow_step", "FAILED", "exit_code", r"step {slow_step}\.0 had reached its own time limit"),
+        ("slow_step_then_more", "COMPLETED", "completed", r"\.0 reached its own time limit.*exited with 0"),
+    ]:
+        scenes.wait_until(name, state, 60)
+        # Without accounting only slurmstepd's line tells the cause, and under load 20.11 has left it out.
+        if "DUE TO TIME LIMIT" in scenes.output(name):
+            scenes.check(name, "time_limit", None, phrase)
+            scenes.cluster.run(f"sed -i '/DUE TO TIME LIMIT/d' slurm-{scenes.ids[name]}.out")
+            verdict = scenes.ask(name)["verdict"]
+            assert verdict["kind"] == kind_without_line and "own time limit" in " ".join(verdict["evidence"])
+        else:
+            scenes.check(name, kind_without_line, None, "own time limit ends it with SIGTERM")
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,8 @@ def test_a_mistyped_first_line_is_one_finding():
         ("--signal=USR1@120", "trap a 10\nsrun a &\nwait", "signal_misses_script", "warning", "--signal=B:USR1@120"),
         ("--signal=USR1@120", "./simulate", "signal_misses_script", "note", "srun"),
         ("--signal=B:USR1", "save() { a; }\ntrap save USR1\nsrun a", "trap_delayed", "warning", "wait"),
+        ("-n1", "trap 'rm -r $tmp' EXIT\na &", "no_wait", "warning", "add `wait` at the end"),
+        ("-n1", "start() { a & }\nstart", "no_wait", "warning", "add `wait` at the end"),
         ("-n1", "trap 'rm -r $tmp' 0 INT\nif a; then trap report EXIT; fi", "exit_trap_replaced", "warning", "one"),
         ("-n1", 'eval "$(slurmkit usage --trap)"\ntrap tidy EXIT', "exit_trap_replaced", "warning", "move that line"),
         ("--signal=B:USR1@120", "./simulate\ntrap a USR1", "signal_not_trapped", "warning", "exec"),

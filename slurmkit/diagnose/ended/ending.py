@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.diagnose import words
+from slurmkit.diagnose.ended.batch_script import BatchScript
 from slurmkit.diagnose.ended.exit_codes import OUT_OF_MEMORY
 from slurmkit.diagnose.ended.output import MOST_BYTES, JobOutput, Unopened, is_full, read_output, why_not_writable
 from slurmkit.diagnose.logs.events import Event
@@ -82,12 +83,17 @@ class Ending:
     ceiling: Ceiling = field(default_factory=Ceiling)
     sampling: Sampling | None = None
     """How its site measures jobs, if that is known."""
-    script: str = ""
-    """Empty unless it completed, and Slurm still has that."""
+    script: BatchScript | None = None
+    """Only if it completed."""
 
     @property
     def name(self) -> str:
         return self.job.display_id
+
+    @property
+    def has_script(self) -> bool:
+        """Whether it ran as a batch job. The path of its output may be lost."""
+        return bool(self.paths) or any(step.step == "batch" for step in self.job.steps)
 
     @property
     def last_lines(self) -> list[str]:

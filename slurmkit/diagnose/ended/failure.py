@@ -10,7 +10,7 @@ from slurmkit.diagnose.ended.ending import WENT_ON, Ending
 from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, STATUSES
 from slurmkit.diagnose.ended.output import LONGEST_LINE
 from slurmkit.diagnose.ended.reasons import OWN_ERROR, is_general, own_error, with_reason
-from slurmkit.diagnose.verdict import Citation, Verdict
+from slurmkit.diagnose.verdict import WITH_STATUS_0, Citation, Verdict
 from slurmkit.model.failure_messages import Message
 from slurmkit.model.failures import COMMAND_FAILED, DISK_FULL, FAILURES
 from slurmkit.model.job import Job
@@ -140,10 +140,17 @@ def _has_stopped_step(ending: Ending) -> bool:
     return any(step.cancelled_by is None for step in steps) or bool(ending.lines("step_stopped"))
 
 
+def _failure_of_some_task(ending: Ending) -> str | None:
+    """Find a line of a failure that names no job, in a file that an array's tasks share."""
+    if not (ending.output and ending.output.messages and ending.job.array_job_id) or ending.has_own_output:
+        return None
+    return next((one.line[:LONGEST_LINE] for one in ending.output.messages if one.is_fatal and not one.job_id), None)
+
+
 def judge_completed(ending: Ending) -> Verdict:
     job, messages = ending.job, [one for one in ending.messages if one.is_fatal]
     code = next(filter(any, [*(step.exit_code for step in job.steps if step.state == "FAILED")]), job.steps_exit_code)
-    verdict = Verdict("completed", f"Job {ending.name} completed{ending.after}, with exit status 0.")
+    verdict = Verdict("completed", f"Job {ending.name} completed{ending.after}, {WITH_STATUS_0}")
     was_stopped = signal_name(code.signal or max(code.status - KILLED_IN_SHELL, 0)) in _OF_A_CANCEL
     if not messages and was_stopped and not any(s.state == "FAILED" for s in job.steps):
         verdict.summary += f" One of its steps {exit_codes.describe_exit(code)}."
@@ -170,6 +177,8 @@ def judge_completed(ending: Ending) -> Verdict:
     if not messages and (raised := [one for one in ending.messages if one.is_raised]):
         line = raised[-1].line[:LONGEST_LINE]
         verdict.summary += f' Its output has a traceback, which the program may have survived: "{line}".'
+    if not messages and (shared := _failure_of_some_task(ending)):
+        verdict.summary += f' The output that its array shares shows a failure, which may be this task\'s: "{shared}".'
     add_background(verdict, ending, has_stopped_step=was_stopped or _has_stopped_step(ending))
     if not ending.last_lines or (ending.output and ending.output.is_cut_short):
         add_full_disk(verdict, ending)

@@ -21,12 +21,16 @@ from slurmkit.diagnose.ended.causes import (
 from slurmkit.diagnose.ended.ending import AT_ONCE, Ending, cite
 from slurmkit.diagnose.ended.failure import add_errors_of_a_hang, add_full_disk, judge_completed, judge_failed
 from slurmkit.diagnose.logs.events import END_KINDS, Event
-from slurmkit.diagnose.verdict import Output, Verdict
+from slurmkit.diagnose.verdict import Output, Unread, Verdict
 from slurmkit.model.next_steps import Next
+from slurmkit.notation.signal_names import signal_name
 
 _LATE_WRITE_SECONDS = 300  # a killed job has KillWait to write, and clocks differ
 _CITED = (*END_KINDS, "cancelled", "stopped", "step_stopped", "unkillable", "oom_kill", "over_memory", "cannot_open")
 _MOST_CITED = 6
+_PATH_IS_LOST = Unread("Slurm no longer has the path of its output, so that was not searched for a failure.")
+_NO_OUTPUT = Unread("Its output went to /dev/null, so what its programs said of a failure is lost.")
+_UNEXPLAINED_STOP = "A step's own time limit ends it with SIGTERM, and so does `kill`. Nothing here tells which it was."
 
 
 def _by_state(ending: Ending, kill: MemoryKill | None) -> Verdict:
@@ -68,12 +72,16 @@ def add_unkillable(verdict: Verdict, events: Sequence[Event]) -> None:
 
 
 def _add_output(verdict: Verdict, ending: Ending) -> None:
+    if ending.has_script and not ending.paths:
+        verdict.evidence.append(_PATH_IS_LOST)
+    elif ending.paths and not ending.output:
+        verdict.evidence.append(_NO_OUTPUT)
     if not (output := ending.output) or verdict.kind == "output_path":
         return
     if output.modified is None:
-        verdict.evidence.append(f"Its output, {output.path}, was not read: {output.trouble}.")
+        verdict.evidence.append(Unread(f"Its output, {output.path}, was not read: {output.trouble}."))
     elif ending.was_written_after(_LATE_WRITE_SECONDS):
-        verdict.evidence.append(f"Its output, {output.path}, has been written to since, so it is not shown.")
+        verdict.evidence.append(Unread(f"Its output, {output.path}, has been written to since, so it is not shown."))
     elif not output.last_lines:
         verdict.evidence.append(f"Its output, {output.path}, is empty.")
     else:
@@ -81,7 +89,14 @@ def _add_output(verdict: Verdict, ending: Ending) -> None:
         if ending.was_written_after(AT_ONCE.seconds) and ending.job.state in ("COMPLETED", "FAILED"):
             verdict.evidence.append("Its output was written to after its end, so those lines may be another job's.")
         if not output.is_whole:
-            verdict.evidence.append("Its output is long, so only its start and its end were read.")
+            verdict.evidence.append(Unread("Its output is long, so only its start and its end were read."))
+
+
+def _has_unexplained_stop(ending: Ending) -> bool:
+    """Whether a step died of SIGTERM, and no record says why. slurmstepd's line on that does not always arrive."""
+    code = ending.job.steps_exit_code
+    is_told = ending.job.steps or ending.lines("step_stopped")
+    return not is_told and signal_name(code.signal or max(code.status - exit_codes.KILLED_IN_SHELL, 0)) == "SIGTERM"
 
 
 def judge_ended(ending: Ending) -> Verdict:
@@ -91,6 +106,8 @@ def judge_ended(ending: Ending) -> Verdict:
         add_errors_of_a_hang(verdict, ending)
     elif verdict.kind == "output_path":
         add_full_disk(verdict, ending)
+    elif verdict.kind in ("completed", "exit_code") and _has_unexplained_stop(ending):
+        verdict.evidence.append(_UNEXPLAINED_STOP)
     if kill and verdict.kind != "out_of_memory":
         which = f"step {kill.step}" if kill.step else "one of its steps"
         verdict.evidence.append(f"Before that, {which} had run out of memory.")

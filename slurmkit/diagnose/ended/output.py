@@ -53,7 +53,8 @@ class JobOutput:
     """The path of each of its files, with the last that the job printed there."""
 
 
-def _head_and_tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, os.stat_result]:
+def head_and_tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, os.stat_result]:
+    """Read a file that a job names, or both ends of a long one. Raises OSError unless its user could read it."""
     # The job's owner chose the path. So it may be a FIFO, or lead to a secret that an admin would then paste.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
@@ -96,7 +97,7 @@ def _without_usage(end: bytes) -> bytes:
 
 def _read(path: str, job_id: int, owner: int | None, most_bytes: int, all_runs: bool) -> JobOutput:
     try:
-        text, status = _head_and_tail(path, owner, most_bytes)
+        text, status = head_and_tail(path, owner, most_bytes)
     except OSError as error:
         return JobOutput(path, trouble=error.strerror or "")
     text, is_whole = as_written(text), status.st_size <= most_bytes

@@ -19,6 +19,7 @@ from slurmkit.model.step_request import count
 from slurmkit.notation.background import unawaited
 from slurmkit.notation.directives import Word
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
+from slurmkit.notation.run_order import LONE_AMPERSAND, RunOrder
 from slurmkit.notation.shell import Expansion, is_shell
 from slurmkit.slurm.commands import run, run_on_text
 
@@ -140,7 +141,10 @@ def script_folder(script: JobScript) -> Iterator[Finding]:
 
 
 def no_wait(script: JobScript) -> Iterator[Finding]:
-    if script.header.lines and (found := unawaited(script.shell)) and found.is_cut_off:
+    if not script.header.lines or not LONE_AMPERSAND.search(script.shell.bare_code):
+        return
+    order = RunOrder(script.shell)
+    if not order.unread and (found := next((one for one in unawaited(order.calls) if one.is_cut_off), None)):
         message = "the script ends while this runs in the background, and Slurm then kills it"
         fix = "add `wait` at the end of the script"
         if found.command.scope.started_in >= 0:

@@ -57,7 +57,7 @@ def _for_the_script(script: JobScript, name: str, traps: list[Trap]) -> Iterator
     commands = script.shell.commands
     if _EXEC.search(script.shell.bare_code) or name == "KILL":
         return
-    last_work = max((one.line for one in commands if one.program != "trap" and not is_quick(one, one)), default=0)
+    last_work = max((one.line for one in commands if not is_quick(one, one)), default=0)
     traps = [trap for trap in traps if trap.command.scope.function or trap.command.line <= last_work]
     runs_exit_trap = name not in _SPARE_THE_SHELL and any("EXIT" in trap.signals for trap in _traps(script))
     if not traps and not runs_exit_trap and not any(map(_may_set_a_trap, commands)):
@@ -73,9 +73,7 @@ def _for_the_script(script: JobScript, name: str, traps: list[Trap]) -> Iterator
             for one in commands
             if one.line > traps[0].command.line and not (one.scope.function or one.program in functions)
         ]
-        long = [
-            one for one in later if not one.scope.in_background and one.program != "trap" and not is_quick(one, one)
-        ]
+        long = [one for one in later if not one.scope.in_background and not is_quick(one, one)]
         if long and not any(one.scope.loops for one in long):
             place = max(long, key=lambda one: (one.program == "srun", len(one.words)))  # the likeliest
             message = f"the shell runs its trap for {name} only after a command in the foreground has ended"

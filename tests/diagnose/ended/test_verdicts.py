@@ -5,6 +5,7 @@ from datetime import datetime, timezone
 
 import pytest
 
+from slurmkit.diagnose.ended.batch_script import BatchScript
 from slurmkit.diagnose.ended.ending import Ending, add_output
 from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.task_groups import Tasks, judge_tasks
@@ -29,8 +30,8 @@ def judge(tmp_path):
         paths[1].write_text(stdout or "")
         os.utime(paths[1], (now.timestamp() - stdout_age,) * 2)
         job = job_with("None", state, nodes=("n1",))
-        job = job.changed(user_id=os.geteuid(), end_time=now, elapsed=job.time_limit, **fields)
-        add_output(ending := Ending(job, paths=[*map(str, paths)], script=script), None)
+        job = job.changed(user_id=os.geteuid(), end_time=now, elapsed=job.time_limit, directory=str(tmp_path), **fields)
+        add_output(ending := Ending(job, paths=[*map(str, paths)], script=BatchScript(script, job)), None)
         return judge_ended(ending)
 
     return run
@@ -173,12 +174,140 @@ def test_only_a_job_that_failed_has_its_last_error_quoted(judge):
         ("first &\nwork\nkill $!", [], False),
         ("nvidia-smi -l 5 &\nwork", [], False),
         ("work 2>&1 && echo 'a & b' &>log", [], False),
+        ("trap 'rm -r $tmp' EXIT\nwork &", ["background"], True),
+        ("work &\ntrap 'kill $!; wait' TERM", ["background"], True),
+        ("trap wait EXIT\nwork &", [], False),
+        ("trap wait EXIT\nwork &\ntrap - EXIT", ["background"], True),
+        ("end() { wait; }\ntrap -- 'echo $(date); end' 0\nwork &", [], False),
+        ("trap 'kill $(jobs -p)' EXIT\nhelper &\nwork", [], False),
+        ("trap 'kill $(jobs -p)' EXIT\nwork &", ["background"], True),
+        ("finish() { wait; }\nwork &\nfinish", [], False),
+        ("finish() { wait; }\nwork &", ["background"], True),
+        ("finish() { wait; }\nfirst &\nfinish\nsecond &", ["background"], True),
+        ("start() { work $1 & }\nstart 1\nstart 2", ["background"], True),
+        ("start() { work $1 & }\nstart 1\nstart 2\nwait", [], False),
+        ("start() { work $1 & }\nstart 1 &\nwait", ["background"], True),
+        ("both() { first & second & wait; }\nboth &\nwait", [], False),
+        ("again() { again; again; }\nwork &\nagain\nwait", [], False),
+        ("die() { kill 0; exit 1; }\nwork &\n[ -d a ] || die", ["background"], True),
+        ("(first & second & wait) &", ["background"], True),
+        ("(helper & work) &\nwait", [], True),
+        ("first &\nnvidia-smi -l 5 &\nsecond", [], True),
+        ("while :; do ps; sleep 60; done &\nwork", [], False),
+        ("first & a=$!\nsecond & b=$!\nwait $a", [], True),
+        ('first & a=$!\nsecond & b=$!\nwait "$a"\nwait ${b}', [], False),
+        ('for n in 1 2; do work $n & all[n]=$!; done\nfor one in "${all[@]}"; do wait $one; done', [], False),
+        ('first & all+=($!)\nsecond & all+=($!)\nwait "${all[@]}"', [], False),
+        ("if test -e a; then first & else second & fi\nwait $!", [], False),
+        ('first & a=$!\nsecond & b=$!\na="$a $b"\nwait $a', [], False),
+        ("start() { first & }\nsecond & b=$!\nstart; a=$!\nwait $a $b", [], False),
+        ('first & a=$!; all=$a\nsecond & all="$all $!"\nfor a in $all; do wait $a; done', [], False),
+        ("helper & a=$!\nwork &\nkill $a", ["background"], True),
+        ("work & a=$!\nwhile kill -0 $a; do sleep 1; done", [], False),
+        ("for n in 1 2; do work $n & done\nwait -n && wait -n", [], False),
+        ("for n in 1 2 3; do work $n &\nwhile [ $(jobs | wc -l) = 2 ]; do wait -n; done; done", [], True),
+        ("bash -c 'work &'\nwait", ["background"], True),
+        ('bash -c "work \\"a & b\\""', [], False),
+        ('eval "$command &"', ["background"], True),
+        ('eval "$command &"\nwait', [], False),
+        ("screen -dmS name work", ["background"], True),
     ],
 )
 def test_a_script_that_does_not_wait(judge, body, causes, is_in_doubt):
     verdict = judge("", script=f"#!/bin/bash\n{body}\n")
     assert (verdict.causes, UNSURE in verdict.summary) == (causes, is_in_doubt)
     assert verdict.next_steps == [Next.WAIT_FOR_BACKGROUND()] * is_in_doubt
+
+
+@pytest.fixture
+def with_scripts(judge, tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name, body in {
+        "leaves.sh": "work &",
+        "sub/plain": "#!/bin/sh\nwork &",
+        "sub/outer.sh": "bash sub/plain",
+        "waits.sh": "work &\nwait",
+        "ends.sh": "wait",
+        "itself.sh": "work\n[ -e done ] || ./itself.sh",
+        "setup.sh": "agent &",
+        "program": "#!/usr/bin/python\na & b",
+        "endless.sh": "./endless.sh\n" * 2000,
+        "long.sh": "work\n" * 30_000,
+    }.items():
+        (tmp_path / name).write_text(f"{body}\n")
+    os.mkfifo(tmp_path / "fifo.sh")
+    return lambda body, **fields: judge("", script=f"#!/bin/bash\n{body}\n", **fields)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "./leaves.sh",
+        "bash -eo pipefail leaves.sh\nwait",
+        ". leaves.sh",
+        "./leaves.sh &\nwait",
+        "cd sub\n./plain",
+        "(cd sub; ls)\nsh sub/outer.sh",
+        'code=$SLURM_SUBMIT_DIR/sub\n"${code}/plain"',
+        "source setup.sh",
+    ],
+)
+def test_another_script_that_does_not_wait(with_scripts, body):
+    verdict = with_scripts(body)
+    assert verdict.causes == ["background"] and '", which starts "' in verdict.summary
+
+
+@pytest.mark.parametrize("body", ["srun -n2 ./leaves.sh", "./leaves.sh\nmore_work"])
+def test_other_work_may_outlast_what_another_script_left(with_scripts, body):
+    verdict = with_scripts(body)
+    assert 'runs "./leaves.sh", which starts "work"' in verdict.summary and UNSURE in verdict.summary
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "./waits.sh",
+        "source leaves.sh\nwait",
+        "work &\n. ./ends.sh",
+        "./program ./leaves.sh",
+        "cp leaves.sh copy.sh\nsbatch leaves.sh",
+        "source setup.sh\nsource $VENV/bin/activate\n$BIN/solver",
+        'eval "$(conda shell.bash hook)"\n/usr/bin/srun /bin/true',
+    ],
+)
+def test_other_scripts_that_leave_nothing(with_scripts, body):
+    assert with_scripts(body).summary.endswith("with exit status 0.")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "./gone.sh",
+        "bash $WHERE/waits.sh",
+        "cd $WHERE\n./waits.sh",
+        "bash fifo.sh",
+        "./long.sh",
+        "./endless.sh",
+        "./itself.sh",
+        "cat commands | bash",
+        "work & if then",
+    ],
+)
+def test_a_script_that_cannot_be_followed_is_doubted_and_not_blamed(with_scripts, body):
+    verdict = with_scripts(body)
+    assert verdict.summary.endswith("whether it left commands running is not known.") and not verdict.causes
+
+
+def test_a_script_that_changed_after_the_job_is_not_believed(with_scripts, tmp_path):
+    os.utime(tmp_path / "leaves.sh", (datetime.now().timestamp() + 60,) * 2)
+    verdict = with_scripts("./leaves.sh")
+    assert "could not be read as it was then" in verdict.summary and not verdict.causes
+
+
+def test_a_script_of_another_user_is_not_quoted(with_scripts, tmp_path):
+    job = job_with("None", "COMPLETED").changed(user_id=os.geteuid() + 1, directory=str(tmp_path))
+    found = BatchScript("#!/bin/sh\n./leaves.sh\n", job).background
+    assert not found.unawaited and "could not be read" in found.unread
 
 
 def test_an_earlier_exception_does_not_hide_the_last(judge):
@@ -214,6 +343,36 @@ def test_without_the_script_only_a_killed_step_raises_doubt(judge):
     assert judge("", script="", steps=(BATCH,)).next_steps == []
     killed = Step("0", "work", state="CANCELLED")
     assert judge("", script="", steps=(BATCH, killed)).next_steps == [Next.WAIT_FOR_BACKGROUND()]
+
+
+def test_an_array_keeps_the_doubt_about_one_task(judge):
+    verdicts = [judge("fine\n"), judge(CAUGHT.format("MemoryError")), judge("fine\n")]
+    _, verdict = judge_tasks("5", [Tasks([at], "COMPLETED", one, None) for at, one in enumerate(verdicts)])
+    assert "may have survived" in verdict.summary and [group.tasks for group in verdict.tasks] == ["1", "0,2"]
+
+
+def test_an_array_says_what_was_not_read(judge):
+    _, verdict = judge_tasks("5", [Tasks([at], "COMPLETED", judge("", script=""), None) for at in (1, 2)])
+    (line,) = verdict.evidence
+    assert "2 tasks that completed, such as task 1. Its script could not be read" in line
+
+
+def test_a_crash_in_a_shared_output_may_be_any_tasks(judge):
+    verdict = judge(UNCAUGHT.format("KeyError: 1"), job_id=99, array_job_id=98, array_task_id=987654)
+    assert verdict.summary.endswith('may be this task\'s: "KeyError: 1".') and not verdict.causes
+
+
+@pytest.mark.parametrize(("paths", "words"), [((), "no longer has the path"), ((os.devnull,), "went to /dev/null")])
+def test_an_output_that_was_not_searched_is_named(paths, words):
+    add_output(ending := Ending(job_with("None", "COMPLETED").changed(steps=(BATCH,)), paths=paths), None)
+    assert words in " ".join(judge_ended(ending).unread)
+
+
+@pytest.mark.parametrize(("state", "status", "kind"), [("COMPLETED", 0, "completed"), ("FAILED", 143, "exit_code")])
+def test_a_step_that_was_stopped_with_no_line_may_have_run_out_of_time(judge, state, status, kind):
+    text = "srun: error: n1: task 0: Terminated\n"
+    verdict = judge(text, state, exit_code=ExitCode(status), steps_exit_code=ExitCode(signal=15))
+    assert verdict.kind == kind and "own time limit" in " ".join(verdict.evidence)
 
 
 def test_a_job_that_fell_idle_has_its_last_error_quoted(judge):
