@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from slurmkit.cli.output import UNKNOWN, describe_gpu, print_lines, print_table, size_cell
-from slurmkit.model.advice import CONDITIONS, MOST_REMARKS
+from slurmkit.model.advice import MOST_REMARKS
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.notation.times import format_duration
 from slurmkit.slurm.clusters import describe
-from slurmkit.usage.totals.report import CGROUP, Group, Totals
+from slurmkit.usage.totals.report import ALL_CONDITIONS, CGROUP, Group, Totals
 
 BAR_WIDTH = 20
 MOST_ROWS = 20
@@ -74,8 +74,8 @@ def _request(heading: str, options: Mapping[str, str]) -> list[str]:
 
 def _remarks(report: Totals | Group, verbose: bool) -> Iterator[str]:
     """Yield the conditions of the request, as comments that can be pasted with it, and then the other remarks."""
-    yield from (f"  # {note}" for note in report.notes if note in CONDITIONS)
-    notes = [note for note in report.notes if note not in CONDITIONS]
+    yield from (f"  # {note}" for note in report.notes if note in ALL_CONDITIONS)
+    notes = [note for note in report.notes if note not in ALL_CONDITIONS]
     yield from _wrapped([*notes, *report.details] if verbose else notes[:MOST_REMARKS])
 
 

@@ -1,4 +1,4 @@
-"""The report of `usage`, in which a run that crashed behind exit 0 lowers nothing. Only its output shows that."""
+"""The report of `usage`, in which a run that crashed or left work undone behind exit 0 lowers nothing."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from slurmkit.model.failure_messages import Message
 
 MOST_OUTPUTS = 10_000
+_MAY_NEED_MORE = "That work may need more than this run used. Nothing is lowered."
 _BYTES_OF_ALL_OUTPUTS, _LEAST_BYTES = 32 << 20, 16 << 10
 
 
@@ -56,9 +57,27 @@ def _with_crashes(jobs: Sequence[Measured]) -> list[Measured]:
     return checked
 
 
+def _with_background(jobs: Sequence[Measured]) -> list[Measured]:
+    """Mark the runs whose script did not wait for its work, which Slurm then killed."""
+    checked, scripts = list(jobs), {}
+    for at, job in enumerate(jobs):
+        if job.script and job.run and may_lower(job.run) and (record := job.job or job.recorded):
+            from slurmkit.diagnose.ended.batch_script import BatchScript  # slow to import
+
+            if (key := (record.cluster, record.leading_id)) not in scripts:
+                scripts[key] = BatchScript(job.script, record)
+            if (found := scripts[key].background).unawaited:
+                # Without its peak, a run that came near its limit is not taken for one that ran out of memory.
+                run = job.run._replace(cut_short=True, peak_bytes=None)
+                checked[at] = job._replace(run=run, withheld=f"{found.unawaited} {_MAY_NEED_MORE}")
+            elif found.unread:
+                job.totals.notes.append(found.unread)
+    return checked
+
+
 def report_on(jobs: Sequence[Measured], *, is_one_id: bool, as_one_kind: bool = True) -> Totals | Group:
     """Add the advice. One id that names one job gets that job's totals."""
-    jobs = _with_crashes(with_submissions(jobs))
+    jobs = _with_background(_with_crashes(with_submissions(jobs)))
     if not is_one_id or len(jobs) != 1:
         return summarize(jobs, as_one_kind=as_one_kind)
     advise(jobs[0])

@@ -38,6 +38,7 @@ JOBS = {
     "crashed": ("", f"{TRAP}; sleep 32; python -c 'import no_such_package'; echo done"),
     "trapped": ("", f"set -eu; trap 'echo tidied' EXIT; {LINE}; PATH=/usr/bin:/bin; sleep 32"),
     "signal": ("--signal=B:USR1@600", f"{TRAP}; sleep 32"),
+    "left_work": ("", f"{TRAP}; known_size 1 0 900 & sleep 32"),
     "held": ("--hold", "true"),
 }
 
@@ -127,7 +128,19 @@ def test_time_allows_for_a_signal_that_the_sites_filter_adds(cluster, scenes):
     site = "mkdir /tmp/site; export SLURM_CONF=/tmp/site/slurm.conf; cp /etc/slurm/*.conf /tmp/site"
     install = f"slurmkit policy install --config {settings} >&2; echo CliFilterPlugins=lua >>$SLURM_CONF"
     printed = cluster.run(f"{site}; {install}; slurmkit usage --json {scenes.ids['tasks']}", user="root").stdout
-    assert json.loads(printed)["suggest"] == {"time": "0:15:00" if cluster.version >= "21.08" else "0:05:00"}
+    assert json.loads(printed)["suggest"] == {"time": "0:15:00"}
+
+
+@pytest.mark.parametrize(("plugins", "is_unsure"), [("lua,throttle", False), ("our_own", True)])
+def test_time_is_not_certain_where_a_plugin_may_add_a_signal(cluster, scenes, plugins, is_unsure):
+    site = f"(cat /etc/slurm/slurm.conf; echo JobSubmitPlugins={plugins}) >site.conf; export SLURM_CONF=$PWD/site.conf"
+    printed = cluster.run(f"{site}; slurmkit usage {scenes.ids['tasks']}").stdout
+    assert "--time=0:05:00" in printed and ("# This --time is not certain" in printed) == is_unsure
+
+
+def test_a_script_that_did_not_wait_lowers_nothing(cluster, scenes):
+    for report in (usage_of(cluster, scenes.ids["left_work"]), traps_report(cluster, scenes.ids["left_work"])):
+        assert report["suggest"] == {} and '"known_size 1 0 900" in the background' in report["notes"][0]
 
 
 @pytest.mark.parametrize("name", ["segfault", "signalled"])

@@ -20,7 +20,9 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settings import parse_settings
+from slurmkit.slurm.conf import ClusterSettings
 from slurmkit.slurm.sacct import Accounting
+from slurmkit.usage.totals import submission
 from slurmkit.usage.totals.accounting import (
     OF_A_JOB,
     OF_A_STEP,
@@ -32,7 +34,7 @@ from slurmkit.usage.totals.accounting import (
     tasks_at_most,
     tasks_if_even,
 )
-from slurmkit.usage.totals.report import UNREAD, advise, summarize
+from slurmkit.usage.totals.report import SITES_SIGNAL, SRUNS_REQUEST, UNREAD, advise, summarize
 from slurmkit.usage.totals.submission import lead_of_filter, signal_lead, with_memory_request
 from tests.model.test_failure_messages import CAUGHT
 from tests.replay import write_tree
@@ -316,6 +318,74 @@ def test_less_memory_comes_with_the_files_that_the_cgroup_may_have_missed():
 )
 def test_the_lead_that_a_filter_can_add(settings, own_filter, lead):
     assert lead_of_filter(render(parse_settings(settings), Release("24.11"), own_filter.encode())) == lead
+
+
+@pytest.fixture
+def report_at_site(tmp_path, monkeypatch):
+    def report(body="work", conf="", rows=None, line="sbatch job.sh"):
+        (tmp_path / "slurm.conf").write_text(conf)
+        monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+        monkeypatch.delenv("SBATCH_SIGNAL", raising=False)
+        monkeypatch.setattr(submission, "settings_of", ClusterSettings)
+        monkeypatch.setattr(submission, "installed_release", lambda: Release("24.11"))
+        monkeypatch.setattr(submission, "_submit_line", lambda *_: line)
+        monkeypatch.setattr(submission, "_in_controller", lambda *_: {})
+        monkeypatch.setattr(submission, "batch_script", lambda *_, **__: body and f"#!/bin/sh\n{body}\n")
+        more = {"directory": str(tmp_path), "user_id": os.geteuid()}
+        jobs = measured(*(rows or (job(), step("batch", [100]))))
+        return usage_report.report_on(
+            [one._replace(recorded=one.recorded.changed(**more)) for one in jobs], is_one_id=True
+        )
+
+    return report
+
+
+TWO_TASKS = list(array((100, 600, "COMPLETED"), (100, 600, "COMPLETED")))
+
+
+@pytest.mark.parametrize(
+    ("conf", "is_unsure"),
+    [
+        ("", False),
+        ("JobSubmitPlugins=lua,job_submit/require_timelimit\nCliFilterPlugins=syslog", False),
+        ("JobSubmitPlugins=lua,checkpoint", True),
+        ("CliFilterPlugins=user_defaults", True),
+    ],
+)
+@pytest.mark.parametrize(("body", "time"), [("work", "0:15:00"), ("#SBATCH --signal=USR1@1800\nwork", "0:50:00")])
+def test_a_plugin_that_may_add_a_signal_is_told_with_the_time(report_at_site, capsys, conf, is_unsure, body, time):
+    print_job(found := report_at_site(body, conf))
+    assert found.suggest["time"] == time and (f"  # {SITES_SIGNAL}" in capsys.readouterr().out) == is_unsure
+    assert (SITES_SIGNAL in report_at_site(body, conf, TWO_TASKS).notes) == is_unsure
+
+
+def test_the_sites_lead_counts_although_the_jobs_own_is_not_known(report_at_site, tmp_path):
+    (tmp_path / "cli_filter.lua").write_text("options['signal'] = 'USR1@1800'")
+    for rows in (None, TWO_TASKS):
+        found = report_at_site("", "CliFilterPlugins=lua", rows)
+        assert found.suggest["time"] == "0:50:00" and found.notes.count(REMARKS["unknown_signal"]) == 1
+
+
+@pytest.mark.parametrize("body", ["work &\nsleep 600", "trap 'rm x' EXIT\nfirst &\nsecond", "sh leaves.sh"])
+def test_a_script_that_left_work_in_the_background_lowers_nothing(report_at_site, tmp_path, body):
+    (tmp_path / "leaves.sh").write_text("first &\nsecond\n")
+    found = report_at_site(body, line="sbatch --wrap ...")
+    assert found.suggest == {} and re.search("does not wait for it.*Nothing is lowered", found.notes[0])
+    group = report_at_site(body, rows=TWO_TASKS)
+    assert (group.suggest, group.suggest_for_completed) == ({"mem": "16G", "time": "10:00:00"}, {})
+
+
+@pytest.mark.parametrize("body", ["work &\nwait", "nvidia-smi -l 5 &\nwork", "trap 'kill $!' EXIT\nhelper &\nwork"])
+def test_a_script_that_left_no_work_is_lowered(report_at_site, body):
+    assert report_at_site(body).suggest["time"] == "0:15:00"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_told"), [("srun work", False), ("srun \\\n --mem=8G work", True), ("srun -c8 a", True), ("", True)]
+)
+def test_an_srun_that_less_memory_would_fail_is_always_told(report_at_site, capsys, body, is_told):
+    print_job(report_at_site(body, rows=(job(), step("batch", [4]), step("0", [100]))))
+    assert (f"  # {SRUNS_REQUEST}" in capsys.readouterr().out) == is_told
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from slurmkit.model.advice import (
+    CONDITIONS,
     REMARKS,
     UNSEEN_FILES,
     Measurement,
@@ -34,6 +35,11 @@ TRAP_LINE = '`eval "$(slurmkit usage --trap)"`'
 MEASURE_IT = f"To measure it, put {TRAP_LINE} in the script."
 ONLY_SAMPLES = f"Accounting's samples can miss short peaks and /dev/shm, so --mem is not lowered. {MEASURE_IT}"
 UNREAD = "There are too many jobs to read each one's output, so the longest were not searched for a crash."
+SITES_SIGNAL = (
+    "This --time is not certain, as a plugin of the site may add a --signal. If so, add its lead and a minute."
+)
+SRUNS_REQUEST = "An srun with its own --mem or -c fails if the job has less, so lower those too."
+ALL_CONDITIONS = (*CONDITIONS, SITES_SIGNAL, SRUNS_REQUEST)
 _SHOWN_LAST = "may_be_bursty unseen_crash replaces_mem_per_cpu counts_in_script unknown_signal no_change".split()
 
 
@@ -90,6 +96,9 @@ class Measured(NamedTuple):
     caveats: Sequence[str] = ()  # why less is lowered than its figures suggest
     job: Job | None = None  # the controller's record, where that was read
     recorded: Job | None = None  # accounting's
+    script: str = ""  # where that was read
+    conditions: Sequence[str] = ()  # of its submission, each shown if the advice has an option that it is about
+    withheld: str = ""  # why its run counts as cut short, although nothing is known to have failed
 
 
 class Spread(NamedTuple):
@@ -130,7 +139,11 @@ def advise(measured: Measured) -> Suggestion:
     suggestion = suggest(run) if run else Suggestion()
     totals.suggest = suggestion.options()
     first = [REMARKS[remark] for remark in suggestion.remarks if remark not in _SHOWN_LAST]
+    if measured.withheld:
+        first = [measured.withheld if note == REMARKS["cut_short"] else note for note in first]
     last = [REMARKS[remark] for remark in suggestion.remarks if remark in _SHOWN_LAST]
+    is_less = "counts_in_script" in suggestion.remarks
+    last += [note for note in measured.conditions if (is_less if note == SRUNS_REQUEST else suggestion.minutes)]
     if run and suggestion.mib and suggestion.mib * MIB < (run.memory_bytes or 0):
         last.append(UNSEEN_FILES)
     if totals.source == ACCOUNTING:  # which does not record that option
@@ -195,16 +208,18 @@ def _remarks_on_request(requests: Sequence[Suggestion], given: set[str]) -> list
         REMARKS["counts_in_script"]: has_cpus or has_memory,
         _REPLACES_CPUS_PER_GPU: has_cpus,
         UNSEEN_FILES: has_memory,
+        SRUNS_REQUEST: has_cpus or has_memory,
+        SITES_SIGNAL: any(one.minutes for one in requests),
     }
     return [note for note, does_hold in holds.items() if does_hold and note in given]
 
 
-def _conditions(requests: Sequence[Suggestion], jobs: Sequence[_Advised]) -> list[str]:
+def _conditions(requests: Sequence[Suggestion], jobs: Sequence[_Advised], given: set[str]) -> list[str]:
     has_memory, has_time = any(one.mib for one in requests), any(one.minutes for one in requests)
     holds = {
         "unseen_crash": any(map(any, requests)) and any("unseen_crash" in job.suggestion.remarks for job in jobs),
         "replaces_mem_per_cpu": has_memory and any(job.run.memory_is_per_cpu for job in jobs),
-        "unknown_signal": has_time and any("unknown_signal" in job.suggestion.remarks for job in jobs),
+        "unknown_signal": has_time and REMARKS["unknown_signal"] in given,
     }
     return [REMARKS[remark] for remark, does_hold in holds.items() if does_hold]
 
@@ -239,7 +254,10 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
         notes.append("Each ran too briefly to tell what it needs.")
     if unfinished := [job.display_id for job in ended if _is_unfinished(job.run)]:
         some = f"{len(unfinished):,} of them, such as {unfinished[0]}"
-        notes.append(f"In {some}, the job, a step or a command failed or was stopped, so the need is not known.")
+        what = "the job, a step or a command failed or was stopped"
+        if any(job.withheld for job in jobs):
+            what = "work may have been left in the background, or have failed"
+        notes.append(f"In {some}, {what}, so the need is not known.")
     if as_one_kind and len(ran) < len(jobs):
         notes.append(
             "Jobs that still run, never started or were not measured are not in the spread, and may need more."
@@ -247,8 +265,9 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
     if as_one_kind and len({job.name for job in ran}) > 1:
         notes.append("These jobs have several names, so they may do different work. With --since, --name picks one.")
     requests = for_all, for_completed
-    notes += _remarks_on_request(requests, {note for job in totals for note in job.notes}) if as_one_kind else []
-    notes += _conditions(requests, ended)
+    given = {note for job in totals for note in job.notes}
+    notes += _remarks_on_request(requests, given) if as_one_kind else []
+    notes += _conditions(requests, ended, given)
     details = _remarks_on_request(requests, {note for job in totals for note in job.details} - {*notes})
     states = Counter[str]()
     for job in totals:  # the tasks of an array that have not started share one row

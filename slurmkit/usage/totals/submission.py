@@ -1,4 +1,4 @@
-"""How a job was submitted, as far as Slurm still knows: its --signal, its output, and how it asked for memory."""
+"""How a job was submitted, as far as Slurm still knows: its script, --signal, output and request for memory."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from slurmkit.errors import SlurmkitError
-from slurmkit.model.advice import Measurement, may_lower, suggest
+from slurmkit.model.advice import REMARKS, Measurement, may_lower, suggest
 from slurmkit.model.job import Job
 from slurmkit.notation.directives import as_command_line
 from slurmkit.notation.releases import Release
@@ -18,12 +19,18 @@ from slurmkit.slurm.batch_script import batch_script
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, parts_on
-from slurmkit.usage.totals.report import Measured
+from slurmkit.usage.totals.report import SITES_SIGNAL, SRUNS_REQUEST, Measured
 
 ANSWER_SECONDS = 5.0
 MOST_SUBMISSIONS = 10  # that are looked up, as each costs some requests
 _SIGNAL = re.compile(r"(?:^| )--si(?:g|gn|gna|gnal)?[= ]['\"]?([^ '\"-]+)")
-_HAS_NO_DIRECTIVES = re.compile(r"^\S*(srun|salloc)( |$)| --wrap[= ]")
+_HAS_NO_SCRIPT = re.compile(r"^\S*(srun|salloc)( |$)")
+_HAS_NO_DIRECTIVES = re.compile(rf"{_HAS_NO_SCRIPT.pattern}| --wrap[= ]")
+_NAMES_A_SHARE = re.compile(r"\s(?:--mem|--cpus-per|-c)\S*")
+# Slurm's own, none of which sets a signal. Slurm gives job_submit.lua no field for one.
+_SUBMIT_PLUGINS_WITHOUT_SIGNAL = frozenset(
+    ["", *"(null) none all_partitions cray_aries defaults logging lua partition pbs require_timelimit throttle".split()]
+)
 _LOADS_MORE = re.compile(r"""\b(?:require|dofile|loadfile) *[(\\"']""")
 _SET_IN_FILTER = re.compile(r"""["']((?:[RB]+:)?\w+@\d+)\\?["']""")
 
@@ -49,6 +56,24 @@ def lead_of_filter(lua: str | None) -> int | None:
     return max((signal.lead_seconds for signal in signals), default=None)
 
 
+def may_add_signal(submit_plugins: str | None) -> bool:
+    """Tell whether JobSubmitPlugins, which is None if unknown, may have a plugin that gives a job a --signal."""
+    if submit_plugins is None:
+        return True
+    return (
+        not {name.strip().removeprefix("job_submit/") for name in submit_plugins.split(",")}
+        <= _SUBMIT_PLUGINS_WITHOUT_SIGNAL
+    )
+
+
+def may_size_its_steps(script: str, job: Job) -> bool:
+    """Tell whether an srun may name its own memory or CPUs. One that the script does not show may name anything."""
+    lines = [line for line in script.replace("\\\n", " ").split("\n") if not line.lstrip().startswith("#")]
+    if sruns := [line.partition("srun")[2] for line in lines if "srun" in line]:
+        return any(map(_NAMES_A_SHARE.search, sruns))
+    return any(step.is_numbered for step in job.steps) and any(step.step == "batch" for step in job.steps)
+
+
 def _submit_line(job: Job, release: Release) -> str:
     if release.accounting_keeps_submit_line:
         with suppress(SlurmkitError):
@@ -57,14 +82,27 @@ def _submit_line(job: Job, release: Release) -> str:
     return ""
 
 
-def _read_signal_lead(job: Job, release: Release) -> int | None:
+class _Submission(NamedTuple):
+    script: str
+    signal_seconds: int | None
+    conditions: list[str]
+
+
+def _read_submission(job: Job, release: Release) -> _Submission:
     """Slurm shows no job's --signal, so read all that can have given it one."""
     line = _submit_line(job, release)
-    script = "" if _HAS_NO_DIRECTIVES.search(line) else batch_script(job, may_be_stored=bool(line))
+    script = "" if _HAS_NO_SCRIPT.search(line) else batch_script(job, may_be_stored=bool(line))
     own = signal_lead(line, script, os.environ.get("SBATCH_SIGNAL", ""), release)
-    sites = lead_of_filter(settings_of(job.cluster).cli_filter())
-    # A filter may fill the option in or replace it.
-    return None if own is None or sites is None else max(own, sites)
+    settings = settings_of(job.cluster)
+    sites = lead_of_filter(settings.cli_filter())
+    # A filter may fill the option in or replace it. A lead that is known counts, whatever else is not.
+    lead = max(own or 0, sites or 0) or own
+    holds = {
+        REMARKS["unknown_signal"]: own is None and lead is not None,  # with no lead, the advice has it already
+        SITES_SIGNAL: sites is None or may_add_signal(settings.get("JobSubmitPlugins")),
+        SRUNS_REQUEST: may_size_its_steps(script, job),
+    }
+    return _Submission(script, lead, [condition for condition, does_hold in holds.items() if does_hold])
 
 
 def _in_controller(job: Job, job_id: str) -> dict[int, Job]:
@@ -95,7 +133,7 @@ def _needs_lookup(run: Measurement | None) -> bool:
 
 
 def with_submissions(jobs: Sequence[Measured]) -> list[Measured]:
-    """Add the lead of each job's --signal, and the controller's record where that says more than accounting's."""
+    """Add each job's script and --signal, and the controller's record where that says more than accounting's."""
     submissions: dict[tuple[str | None, int], list[tuple[int, Job]]] = {}
     for at, job in enumerate(jobs):
         if record := job.job or job.recorded:
@@ -107,12 +145,13 @@ def with_submissions(jobs: Sequence[Measured]) -> list[Measured]:
     for key in sorted(wanted, key=lambda key: key[1])[-MOST_SUBMISSIONS:]:
         # The id of one task is also that of its array, for which sacct would read them all again.
         first, record = min(submissions[key], key=lambda part: part[1].job_id == part[1].leading_id)
-        lead, current = _read_signal_lead(record, release), {}
+        (script, lead, conditions), current = _read_submission(record, release), {}
         if not jobs[first].job and (is_alone or not release.accounting_keeps_output_paths):
             current = _in_controller(record, record.display_id if is_alone else str(record.leading_id))
         for at, part in submissions[key]:
             job, known = jobs[at], current.get(part.job_id)
             if job.run:
                 measured = with_memory_request(job.run, known) if known and is_alone else job.run
-                checked[at] = job._replace(run=measured._replace(signal_seconds=lead), job=job.job or known)
+                run = measured._replace(signal_seconds=lead)
+                checked[at] = job._replace(run=run, job=job.job or known, script=script, conditions=conditions)
     return checked
