@@ -27,6 +27,9 @@ with slurmkit.Executor(1) as pool:
     with pd.option_context("display.precision", 2), sklearn.config_context(assume_finite=True):
         print(pool.submit(settings).result())
     print(pool.submit(settings).result())
+    pd.options.display.float_format = lambda number: f"{number:.1f}!"
+    getattr(pd, "set_" + "option")("display.colheader_justify", "left")
+    print(pool.submit(lambda: (str(pd.Series([0.25])).split()[1], pd.options.display.colheader_justify)).result())
     for least in (0, 1):
         print(pool.submit(lambda text: len(TABLE.query(text)), "a > @least").result())
     warnings.filterwarnings("ignore")
@@ -36,7 +39,7 @@ with slurmkit.Executor(1) as pool:
 
 def test_a_data_frame_is_one_object_with_its_global_and_options_travel():
     done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=120, check=True)
-    assert done.stdout.splitlines() == ["[6, 6] [6, 3, 6]", "(2, True)", "(6, False)", "2", "1"]
+    assert done.stdout.splitlines() == ["[6, 6] [6, 3, 6]", "(2, True)", "(6, False)", "('0.2!', 'left')", "2", "1"]
     assert not done.stderr
 
 

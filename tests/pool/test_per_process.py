@@ -1,10 +1,15 @@
 """Addresses, hashes of text and a seeded generator are each process's own. The pool says where that matters."""
 
+import datetime
 import os
+import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+from slurmkit.pool.wire.stand_ins import needs_stand_ins, trace_of
 
 START = """
 import dataclasses, os, random, slurmkit
@@ -114,3 +119,51 @@ def test_a_task_may_keep_its_own_ids_beside_large_numbers():
 def test_the_pool_warns_where_answers_may_differ_from_the_drivers(program, warning):
     said = run(program)[1]
     assert warning in said if warning else not said
+
+
+def test_only_a_pickle_that_may_have_a_compared_constant_is_made_with_stand_ins():
+    constants = ["n/a", b"none", 1e9, 10**6, 10**30, 2j, ("a", 1.5), Path("a"), datetime.date(2000, 1, 1), "x" * 10**5]
+    for constant in constants:
+        traces = {trace_of(constant)}
+        for value in ([constant], {"key": (1, constant)}):
+            assert needs_stand_ins([pickle.dumps(value, pickle.HIGHEST_PROTOCOL)], value, traces)
+    others = [list(range(1000)), "text", 2.5]
+    traces = set(map(trace_of, constants[:5]))
+    assert not needs_stand_ins([pickle.dumps(others, pickle.HIGHEST_PROTOCOL)], others, traces)
+
+
+ROUNDS = """
+import itertools
+rng, cfg = random.Random(0), {"rate": 0}
+
+def draw(rng): return rng.random()
+def read(_): return cfg["rate"]
+
+def rates(last):
+    for rate in range(1, last + 1):
+        cfg["rate"] = rate
+        yield rate
+
+with slurmkit.Executor(1) as pool:
+    print(len(set(%s)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("results", "count", "warning"),
+    [
+        ("pool.submit(draw, rng).result() for _ in range(3)", 1, "the same random generator"),
+        ("pool.submit(draw, rng=rng).result() for _ in range(3)", 1, "the same random generator"),
+        ("pool.map(draw, [rng] * 3)", 1, "the same random generator"),
+        ("pool.map(draw, map(lambda _: rng, range(3)))", 1, "the same random generator"),
+        ("pool.map(draw, itertools.repeat(rng, 3), buffersize=2)", 1, "the same random generator"),
+        ("pool.map(draw, map(random.Random, range(3)))", 3, ""),
+        ("rng.seed(seed) or pool.submit(draw, rng).result() for seed in range(3)", 3, ""),
+        ("pool.map(read, rates(3))", 1, "the global 'cfg' changed while a map read its items"),
+        ("pool.map(abs, rates(3))", 3, ""),
+        ("pool.map(read, map(abs, range(3)))", 1, ""),
+    ],
+)
+def test_tasks_that_plain_calls_would_tell_apart_are_warned_of_once(results, count, warning):
+    printed, warnings = run(ROUNDS % results)
+    assert (printed, len(warnings.splitlines())) == (str(count), bool(warning)) and warning in warnings

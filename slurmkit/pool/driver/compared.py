@@ -8,8 +8,10 @@ import pathlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from slurmkit.pool.wire.stand_ins import trace_of
 from slurmkit.pool.wire.values import drop_unheld, is_constant
 
+MOST_TRACES = 32  # a search for more takes longer than pickling with stand-ins
 _OTHER_VALUES = (pathlib.PurePath, datetime.date, datetime.timedelta, range)
 _ALWAYS_ONE_OBJECT = (None, True, False, (), *range(-5, 257))
 _SINGLETONS = frozenset(map(id, _ALWAYS_ONE_OBJECT))
@@ -36,6 +38,7 @@ class Compared(dict[int, object]):
 
     def __init__(self) -> None:
         self.version = object()
+        self.traces: set[bytes] = set()  # a pickle with none of these has none of the constants
         self.in_libraries: dict[int, str] = {}  # the names of those such as `math.inf`
 
     def new_among(self, found: Iterable[Constant]) -> list[Constant]:
@@ -48,4 +51,5 @@ class Compared(dict[int, object]):
         self.update((id(each.value), each.value) for each in constants)
         self.in_libraries = {key: name for key, name in self.in_libraries.items() if key in self}
         self.in_libraries.update((id(each.value), each.name) for each in constants if each.name)
+        self.traces = set(map(trace_of, self.values())) if len(self) <= MOST_TRACES else {b""}
         self.version = object()

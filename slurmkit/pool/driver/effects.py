@@ -11,7 +11,8 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import IN_A_QUERY, is_own, is_users
-from slurmkit.pool.driver.patches import LibraryState, changed_in_libraries
+from slurmkit.pool.driver.library_writes import LibraryChange, LibraryState
+from slurmkit.pool.driver.patches import changed_in_libraries
 from slurmkit.pool.driver.places import is_a_librarys
 from slurmkit.pool.driver.statements import (
     BINDINGS,
@@ -20,6 +21,7 @@ from slurmkit.pool.driver.statements import (
     Steps,
     follow,
     has_a_call,
+    locals_in,
     names_among,
     paths_in,
     quoted_in,
@@ -32,6 +34,7 @@ CALL_DEPTH = 16
 MODULE_SEED = "random.seed"  # among the altered names, for the generator of `random` or `numpy.random`
 _IN_PLACE = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
 _RESETTING = frozenset({"clear", "pop", "fill", "reset", "setattr"})
+_EMPTYING = frozenset({"clear", "fill", "popitem"})
 _FOR_TASKS = frozenset({"submit", "map", "delayed", "Executor", "atexit"})
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _UNKNOWN_CALLER = compile("", "", "exec")  # stands for the code that calls a built-in method
@@ -47,7 +50,7 @@ class Effect(NamedTuple):
     reset: frozenset[str] = frozenset()  # of all those, the ones that it gives a fixed value
     # The functions that it hands on, as to a thread, each with what it resets. Nothing shows when those are called.
     handed_on: frozenset[tuple[CodeType, frozenset[str]]] = frozenset()
-    in_libraries: frozenset[LibraryState] = frozenset()
+    in_libraries: frozenset[LibraryChange] = frozenset()
     in_queries: frozenset[str] = frozenset()  # the names that its text has after an @
 
     @property
@@ -69,15 +72,11 @@ def _may_alter(steps: Steps) -> bool:
     return is_for_effect and _ONLY_READ.isdisjoint(names)
 
 
-def _locals_loaded(steps: Steps) -> set[str]:
-    return {step.argval for step in steps if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))}
-
-
 def _is_fixed(steps: Steps) -> bool:
     """Whether it has the same outcome each time, as `model = None`, `grid[:] = 0` and `cache.clear()` do."""
     if has_a_call(steps):
         return not _RESETTING.isdisjoint(names_among(steps))
-    return not _locals_loaded(steps) and all(step.opname.startswith(("LOAD_", "BUILD_")) for step in steps[:-1])
+    return not locals_in(steps) and all(step.opname.startswith(("LOAD_", "BUILD_")) for step in steps[:-1])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -89,7 +88,7 @@ def _alters_an_argument(code: CodeType) -> bool:
     given = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
     is_loop_over_one = False
     for steps in statements_of(code):
-        last, used = steps[-1], _locals_loaded(steps) & given
+        last, used = steps[-1], locals_in(steps) & given
         if used and (_may_alter(steps) or (last.opname == "STORE_FAST" and last.argval == steps[0].argval)):
             return True
         if is_loop_over_one and last.opname == "STORE_FAST":
@@ -197,6 +196,17 @@ def _effect_of_call(steps: Steps, function: FunctionType, depth: int, known: Kno
     return inner._replace(cleared=frozenset(), assigned=inner.cleared | inner.assigned, altered=altered)
 
 
+def _value_at(path: Steps, variables: dict[str, Any]) -> Any:
+    return follow(variables.get(path[0].argval), [step.argval for step in path[1:]])
+
+
+def _may_clear_an_argument(path: Steps, variables: dict[str, Any]) -> bool:
+    """Whether it is a function that may do so, as in `count = memo.evict()` or `count = tools.wipe(cache)`."""
+    functions = (each for each in functions_within(_value_at(path, variables)) if isinstance(each, FunctionType))
+    codes = (each.__code__ for each in functions if not is_users(each.__globals__))  # the user's are read whole
+    return any(not _EMPTYING.isdisjoint(code.co_names) and _alters_an_argument(code) for code in codes)
+
+
 def _standing_effects(steps: Steps, variables: dict[str, Any], depth: int, known: Known) -> Iterator[Effect]:
     """Yield what a statement does that goes on after it."""
     for code, its_globals in _handed_on(steps, variables) if depth else ():
@@ -205,14 +215,11 @@ def _standing_effects(steps: Steps, variables: dict[str, Any], depth: int, known
         yield Effect(handed_on=inner.handed_on | own, in_libraries=inner.in_libraries, in_queries=inner.in_queries)
     if names_among(steps) >= {"random", "seed"}:
         yield Effect(altered=frozenset([MODULE_SEED]))
-    if not has_a_call(steps):  # as in `hooks = [cache.clear]`
-        named = (path for path in paths_in(steps) if path[-1].argval in ("clear", "cache_clear"))
-        methods = (
-            path
-            for path in named
-            if callable(follow(variables.get(path[0].argval), [step.argval for step in path[1:]]))
-        )
-        yield Effect(handed_on=frozenset((_UNKNOWN_CALLER, names_among(path)) for path in methods))
+    for path in paths_in(steps):  # as in `hooks = [cache.clear]` or `watcher.on_change(cache.clear)`
+        if path[-1].argval in ("clear", "cache_clear") and callable(_value_at(path, variables)):
+            after = steps[steps.index(path[-1]) + 1]
+            is_called = has_a_call(steps) and (path[0] is steps[0] or ("CALL" in after.opname and not after.arg))
+            yield Effect(handed_on=frozenset([] if is_called else [(_UNKNOWN_CALLER, names_among(path))]))
 
 
 def effects_in(
@@ -220,15 +227,18 @@ def effects_in(
 ) -> Iterator[tuple[int, Effect]]:
     """Yield each statement's effects, with its offset. A call of the user's own function has that function's."""
     texts = " ".join(quoted_in([step for steps in statements_of(code) for step in steps], code))
-    in_libraries, in_queries = frozenset(changed_in_libraries(code, variables)), frozenset(IN_A_QUERY.findall(texts))
-    yield 0, Effect(in_libraries=in_libraries, in_queries=in_queries)
+    changes, in_queries = list(changed_in_libraries(code, variables)), frozenset(IN_A_QUERY.findall(texts))
+    yield 0, Effect(in_libraries=frozenset(change for _, change in changes), in_queries=in_queries)
+    written: dict[int, list[Effect]] = {}  # as by `linecache.clearcache()`, which resets what tasks have kept there
+    for offset, change in (each for each in changes if isinstance(each[1], LibraryState)):
+        written.setdefault(offset, []).append(Effect(assigned=frozenset([change.name])))
     aliases: dict[str, frozenset[str]] = {}  # the names in what was last assigned to each variable, with no call
     for steps in statements_of(code):
         last, names = steps[-1], names_among(steps)
         callee = next(paths_in(steps), None) if depth and has_a_call(steps) else None
         called = _users_functions_at(callee, variables) if callee and callee[0] is steps[0] else []
         effects = [_effect_of_call(steps, function, depth - 1, known) for function in called]
-        effects += _standing_effects(steps, variables, depth, known)
+        effects += [*_standing_effects(steps, variables, depth, known), *written.get(last.offset, ())]
         if steps[0].argval in ("globals", "setattr") or ("globals" in names and last.opname == "STORE_SUBSCR"):
             effects.append(Effect(assigned=(quoted := quoted_in(steps, code)), reset=quoted))
         if last.opname.startswith("STORE_"):
@@ -237,7 +247,9 @@ def effects_in(
             effects.append(Effect(cleared=names))
         elif not (called and steps[0].opname in GLOBALS) and (_may_alter(steps) or last.opname == "FOR_ITER"):
             effects.append(Effect(altered=names | _held_by(names, variables) if last.opname == "FOR_ITER" else names))
-        used = [aliases[name] for name in names | _locals_loaded(steps) if name in aliases]
+        if has_a_call(steps) and any(_may_clear_an_argument(path, variables) for path in paths_in(steps)):
+            effects.append(Effect(altered=names))
+        used = [aliases[name] for name in names | locals_in(steps) if name in aliases]
         if used and _may_alter(steps):
             effects.append(Effect(altered=frozenset().union(*used)))
         if last.opname in (*BINDINGS, "STORE_FAST"):

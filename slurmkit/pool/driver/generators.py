@@ -1,11 +1,14 @@
-"""Random generators that functions carry. Each task has a copy, and only one copy may be drawn from."""
+"""Random generators, of which each task has a copy. Of one that a function carries, only one copy may be drawn from."""
 
 from __future__ import annotations
 
+import functools
 import itertools
+import logging
 import pickle
 import random
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +19,19 @@ _TYPES = {
     "scipy.stats.qmc": ("QMCEngine",),
     "torch": ("Generator",),
 }
+MOST_ARGUMENTS = 64  # generators whose last state is remembered
+
+logger = logging.getLogger("slurmkit")
 
 
-def is_generator(kind: type) -> bool:
+def _is_generator(kind: type) -> bool:
     if issubclass(kind, random.Random):
         return not issubclass(kind, random.SystemRandom)
     loaded = [(sys.modules[module], names) for module, names in _TYPES.items() if module in sys.modules]
     return any(issubclass(kind, getattr(module, name, ())) for module, names in loaded for name in names)
+
+
+is_generator: Callable[[type], bool] = functools.lru_cache(maxsize=256)(_is_generator)
 
 
 def module_that_uses(generator: object) -> str | None:
@@ -48,6 +57,10 @@ def _is_just_seeded(generator: Any) -> bool:
     return bool(key[0] == 1 << 31 or key[1] == (1812433253 * (key[0] ^ key[0] >> 30) + 1) % (1 << 32))
 
 
+def _state_of(generator: Any) -> bytes:
+    return pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)
+
+
 @dataclass
 class _Known:
     generator: Any  # so that no other takes its id
@@ -61,6 +74,24 @@ class Generators:
         self._known: dict[int, _Known] = {}
         self._drawn_from: dict[int, bytes] = {}  # the copy, by the generator's number
         self._most_known = 1024
+        self._passed: dict[int, tuple[Any, bytes]] | None = {}  # each with its state; None once the user is warned
+
+    def note_arguments(self, arguments: Iterable[Any]) -> None:
+        """Warn if a task is given a generator just as an earlier task was. In plain calls it would have moved on."""
+        found = {id(each): each for each in arguments if is_generator(type(each))}
+        for key, generator in found.items():
+            is_drawn_from = type(generator).__name__ != "SeedSequence"
+            if self._passed is None or not is_drawn_from or module_that_uses(generator):
+                continue
+            state = _state_of(generator)
+            if self._passed.pop(key, (None, b""))[1] == state:
+                self._passed = None
+                logger.warning(
+                    "two tasks were passed the same random generator, so each draws the same numbers from its own "
+                    "copy. Give each task its own, as in pool.map(simulate, rng.spawn(100))"
+                )
+            else:
+                self._passed = dict([*self._passed.items(), (key, (generator, state))][-MOST_ARGUMENTS:])
 
     def number_of(self, generator: Any) -> int:
         """Number a generator.
@@ -71,7 +102,7 @@ class Generators:
             self._forget_unused()
             known = self._known[id(generator)] = _Known(generator, next(self._numbers), b"")
         if _is_just_seeded(generator):
-            state = pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)
+            state = _state_of(generator)
             if known.state != state:
                 known.number, known.state = next(self._numbers), state
         return known.number

@@ -37,6 +37,7 @@ LARGE_BYTES = 8 * PAGE_BYTES  # such an item starts a page
 PAGE_ITEMS = 512  # unless they are plain, or share a large object
 MOST_ITEMS = 8192
 GROWTH = 16
+NOTED_ITEMS = 2
 LONE_PAGES = 16  # that follow large items which were found to share nothing
 
 _CALLING_ITERATORS = (map, filter, type(iter(int, 0)))
@@ -116,7 +117,7 @@ class Mapper:
         self._submitter, self._chunksize, self.receiver = submitter, chunksize, receiver
         self._kind, self._step = kind_of(function), chunksize or 1
         self._seen: set[Entry] = set()
-        self.length = self._known_length = 0
+        self.length = self._known_length = self._noted = 0
         self._has_views = False  # then each item is searched for them before it is pickled
         self._is_deep = self._has_stand_ins = False  # once a page has needed that care, the later ones get it at once
         self._lenders, self._functions_lendable = NO_LENDERS, list[Any]()
@@ -178,16 +179,29 @@ class Mapper:
         elif is_inert:
             self._known_length = len(items)
             yield from self.pages(items)
+            for item in items[:NOTED_ITEMS]:
+                self.note_item(item)
         else:
             self.watch_lenders()
             yield from self._pages_as_they_come(iter(items))
             self._check_lenders()
+            with self._submitter.lock:
+                self._submitter.watcher.warn_of_changes(self._function.reach, self._surroundings, self._work.script)
+
+    def note_item(self, item: Any) -> None:
+        """Look for a random generator that all the items have."""
+        if self._noted < NOTED_ITEMS:
+            self._noted += 1
+            with self._submitter.lock:
+                self._submitter.pickling.generators.note_arguments(item if type(item) is tuple else [item])
 
     def _pages_as_they_come(self, items: Iterator[Any]) -> Iterator[Task]:
         """An item that could change is pickled before the next is asked for."""
         ready: list[Any] = []
         wanted = self._step
         for item in items:
+            if self._noted < NOTED_ITEMS:
+                self.note_item(item)
             is_safe = type(item) in ATOMIC or (sys.getrefcount(item) <= UNSHARED and is_flat(item))
             try:
                 ready.append(item if is_safe or is_constant(item) else self._pickle_small(item))
@@ -246,7 +260,7 @@ class Mapper:
         recorder.most_bytes = LARGE_BYTES
         with suppress(Exception):
             PlainPickler(recorder).dump(page)
-            if self._submitter.pickling.compared or needs_stand_ins(recorder.writes, page):
+            if needs_stand_ins(recorder.writes, page, self._submitter.pickling.compared.traces):
                 pickler = TaskPickler(self._submitter.pickling)
                 pickler.take_care(is_deep=False, has_stand_ins=True)
                 pickler.dump(page)
@@ -300,7 +314,8 @@ class Mapper:
             if (count >= most_items or recorder.size > most_bytes) and not count % step:
                 break
         unpickled = [item for item in items[start : start + count] if type(item) is not Pickle]
-        if not self._has_stand_ins and needs_stand_ins(recorder.writes, unpickled):
+        traces = self._submitter.pickling.compared.traces
+        if not self._has_stand_ins and needs_stand_ins(recorder.writes, unpickled, traces):
             self._has_stand_ins = True
             return self._page(items, start)
         return self._task_of_page(pickler, items, start, count)

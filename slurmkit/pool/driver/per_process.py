@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 from slurmkit.pool.driver.code import Names
-from slurmkit.pool.driver.patches import LibraryState
+from slurmkit.pool.driver.library_writes import LibraryChange, UnsentCall
 from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.wire.hashes import PROBE
 from slurmkit.pool.wire.views import arrays_within
@@ -62,8 +62,8 @@ class Doubts:
     """Warns once of each way in which the tasks' answers may differ from those of plain calls."""
 
     def __init__(self) -> None:
-        self._minds_hashes = self._minds_seeds = True
-        self.told: set[LibraryState] = set()
+        self._minds_hashes = self._minds_seeds = self.minds_iterators = True
+        self.told: set[LibraryChange] = set()
 
     def look(self, found: Reach, driver_has_seeded: bool) -> None:
         names, modules = found.sure_names, {module.__name__ for module in found.modules}
@@ -83,15 +83,24 @@ class Doubts:
                 "To repeat a run, pass each task a seed or a generator, as in pool.map(simulate, rng.spawn(100))"
             )
 
+    def warn_of_an_iterator(self, changed: str) -> None:
+        self.minds_iterators = False
+        what = f"the global {changed!r}" if changed else "a class"
+        logger.warning(
+            f"{what} changed while a map read its items, but the map's tasks all see it as it was before. "
+            "Put what differs between tasks in their items, or use submit"
+        )
+
     def _look_at_libraries(self, found: Reach) -> None:
         """Warn of state that cannot travel, in a library that the tasks use and do not set up themselves."""
         for state in [state for state in found.unsent if state not in self.told]:
             package = state.module.partition(".")[0]
             is_set_by_tasks = state.name in found.names.every and state.name not in ("set", "update")
-            if not is_set_by_tasks and package in found.packages():
+            packages = (package, *state.packages) if isinstance(state, UnsentCall) else (package,)
+            if not is_set_by_tasks and not found.packages().isdisjoint(packages):
                 self.told.add(state)
                 name = ".".join((state.module, *state.path, state.name))
-                change = f"call of {name}()" if state.call else f"change to {name}"
+                change = f"call of {name}()" if isinstance(state, UnsentCall) else f"change to {name}"
                 logger.warning(
                     f"the driver's {change} does not reach the workers, which import {package} afresh. "
                     "If the tasks depend on it, make it in the task, or in the pool's initializer too"

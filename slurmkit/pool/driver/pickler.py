@@ -244,8 +244,6 @@ class TaskPickler(ValuePickler):
         self.opens_files = False  # whether a read-only `numpy.memmap` travels by its file's name too
         self.lenders = NO_LENDERS
         self._stand_ins = stand_ins.StandIns(pickling.compared, pickling.compared.in_libraries)
-        if pickling.compared:
-            self.take_care(is_deep=False, has_stand_ins=True)
 
     @classmethod
     def run(
@@ -268,7 +266,7 @@ class TaskPickler(ValuePickler):
                     raise
                 is_deep = True
                 continue
-            if has_stand_ins or not stand_ins.needs_stand_ins(pickler.recorder.writes, whole):
+            if has_stand_ins or not stand_ins.needs_stand_ins(pickler.recorder.writes, whole, pickling.compared.traces):
                 return pickler
             has_stand_ins = True
 

@@ -9,7 +9,7 @@ from types import ModuleType
 from slurmkit.pool.driver import code
 from slurmkit.pool.driver.compared import Constant, items_of
 from slurmkit.pool.driver.entries import Entry, is_the_users
-from slurmkit.pool.driver.patches import LibraryState
+from slurmkit.pool.driver.library_writes import LibraryChange, LibraryState
 from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
 from slurmkit.pool.driver.places import is_a_librarys
 from slurmkit.pool.driver.statements import follow
@@ -53,7 +53,7 @@ class Reach:
         pickling: Pickling,
         read: Callable[[Entry, bool], None],
         in_queries: Set[str],
-        in_libraries: Set[LibraryState],
+        in_libraries: Set[LibraryChange],
     ) -> None:
         self._pickling, self._read, self._in_queries = pickling, read, in_queries
         self.entries: dict[Entry, None] = {}  # in the order in which they were reached
@@ -65,17 +65,18 @@ class Reach:
         self.subclasses: dict[type, list[type]] = {}  # if the code asks for any
         self.in_libraries: dict[LibraryState, Entry] = {}
         self.probes: list[code.Probe] = []
-        self.unsent: list[LibraryState] = []
+        states = {each for each in in_libraries if isinstance(each, LibraryState)}
+        self.unsent: list[LibraryChange] = sorted(in_libraries - states)
         self.uses: list[Uses] = []
         self.names = code.NO_NAMES  # of all that code together
         self._waiting, self._visited = list(start), set[Hashable]()
         self._loose = {item for item in self._waiting if isinstance(item, ModuleType)}  # held other than by a name
         self._is_guessing = False
         self._follow()
-        named = {each for each in in_libraries if each.must_be_named and each.name in self.names.every}
+        named = {each for each in states if each.must_be_named and each.name in self.names.every}
         self._follow_libraries(named.union(self._named_patches()))
         self._is_guessing, self.sure_names = True, self.names
-        self._follow_libraries(each for each in in_libraries if not each.must_be_named)
+        self._follow_libraries(each for each in states if not each.must_be_named)
         while opened := set(self._computed()) - self.open_namespaces:
             self.open_namespaces |= opened
             for namespace in opened:
@@ -148,9 +149,7 @@ class Reach:
         self._follow()
 
     def _add_library_state(self, state: LibraryState) -> None:
-        if state.call:
-            self.unsent.append(state)
-        elif (owner := follow(sys.modules.get(state.module), state.path)) is not None:
+        if (owner := follow(sys.modules.get(state.module), state.path)) is not None:
             namespace = self._pickling.in_a_library(owner, state.module, ".".join(state.path))
             if state.is_in_place:
                 namespace.in_place[state.name] = True

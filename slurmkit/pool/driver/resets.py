@@ -19,8 +19,9 @@ from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.code import Names, is_own, is_users, names_in
 from slurmkit.pool.driver.effects import MODULE_SEED, Effect, Known, combined, effects_in, users_functions_in
+from slurmkit.pool.driver.library_writes import LibraryChange
 from slurmkit.pool.driver.loops import Loop, Path, fixed_parameters, has_repeats, loops_in, mark_of
-from slurmkit.pool.driver.patches import LibraryState, changed_in_libraries
+from slurmkit.pool.driver.patches import changed_in_libraries
 from slurmkit.pool.driver.statements import follow
 
 MOST_CODE_OBJECTS = 4096
@@ -150,7 +151,7 @@ class Resets:
         self.known: Known = {}  # clear it when a module is reloaded
         self._of_tasks: set[Names] = set()  # by which the tasks' code is known
         self._handed_on: set[tuple[CodeType, frozenset[str]]] = set()  # with what each resets
-        self.in_libraries: frozenset[LibraryState] = frozenset()
+        self.in_libraries: frozenset[LibraryChange] = frozenset()
         self.in_queries: frozenset[str] = frozenset()
         self._modules = {"__main__"}  # that have been looked at
         self._module_count = 0
@@ -159,7 +160,7 @@ class Resets:
     def note_tasks(self, code: Iterable[Names]) -> None:
         self._of_tasks.update(code)
 
-    def changed_by(self, function: object) -> set[LibraryState]:
+    def changed_by(self, function: object) -> set[LibraryChange]:
         """Return what a function of the user's may change in libraries."""
         functions = users_functions_in([getattr(function, "func", function)])
         effects = (
@@ -180,13 +181,15 @@ class Resets:
             if is_own(module := modules[name]):
                 with suppress(Exception):  # its file may have been edited or removed
                     code = SourceFileLoader(name, str(module.__file__)).get_code(name)  # pytest's loader gives none
-                    self.in_libraries |= frozenset(changed_in_libraries(code, vars(module)) if code else ())
+                    changes = changed_in_libraries(code, vars(module)) if code else ()
+                    self.in_libraries |= {change for _, change in changes}
         self._modules.update(modules)
 
     def _unseen(self, wanted: Set[str]) -> Iterator[Effect]:
         """Yield the effects of the functions that a thread or a library may have called."""
         for code, names in self._handed_on:
-            if not wanted.isdisjoint(names) and id(code) not in self._outlines and names_in(code) not in self._of_tasks:
+            is_a_tasks = bool(code.co_names) and names_in(code) in self._of_tasks
+            if not wanted.isdisjoint(names) and id(code) not in self._outlines and not is_a_tasks:
                 yield Effect(cleared=names)
 
     def _outline_of(self, frame: FrameType) -> _Outline:

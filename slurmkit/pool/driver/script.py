@@ -12,14 +12,15 @@ import pickle
 import sys
 import weakref
 from collections.abc import Callable, Container, Hashable
+from contextlib import suppress
 from typing import NamedTuple, cast
 
 from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
 from slurmkit.pool.driver.compared import Constant
-from slurmkit.pool.driver.entries import Entry
+from slurmkit.pool.driver.entries import Entry, UnpicklableGlobalError
+from slurmkit.pool.driver.library_writes import LibraryState
 from slurmkit.pool.driver.loans import NO_ARGUMENTS, NO_LENDERS, Given, Lenders
-from slurmkit.pool.driver.patches import LibraryState
 from slurmkit.pool.driver.per_process import Doubts, refuse_stored_ids
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling
 from slurmkit.pool.driver.reach import Reach
@@ -72,6 +73,11 @@ class Snapshot:
     @property
     def parts(self) -> list[Part]:
         return [part for _, pickled in self._bundles for part in parts_of(pickled)]
+
+    @property
+    def changes(self) -> dict[tuple[int, str], int]:
+        """Return when the driver last changed each global, by its namespace and name."""
+        return {binding[:2]: binding.changed for bindings, _ in self._bundles for binding in bindings}
 
     def script(self, for_a_node: Callable[[StoredPickle], TaskPickle]) -> PackedScript:
         return self._bare._replace(bundles=[(bindings, for_a_node(pickled)) for bindings, pickled in self._bundles])
@@ -163,8 +169,17 @@ class ScriptWatcher:
         """Leave to an initializer what it sets in libraries. Were that sent as well, a change could be made twice."""
         for state in self._resets.changed_by(function):
             self._doubts.told.add(state)
-            if not state.is_in_place and not state.call:
+            if isinstance(state, LibraryState) and not state.is_in_place:
                 self._left_to_initializers.add(state)
+
+    def warn_of_changes(self, reach: frozenset[Hashable], surroundings: Surroundings, before: Snapshot) -> None:
+        """Warn if a map's iterator has changed a global that its tasks use, which they see as it was `before`."""
+        old = before.changes
+        if old and self._doubts.minds_iterators:
+            with suppress(UnpicklableGlobalError):  # that is an error for the next task that uses it
+                new = self.snapshot(reach, surroundings, set()).changes
+                if names := [name for (token, name), tick in new.items() if tick != old.get((token, name), 0)]:
+                    self._doubts.warn_of_an_iterator(names[0])
 
     def lenders(self, reach: frozenset[Hashable]) -> Lenders:
         """Return the lenders of the snapshot that was just taken."""

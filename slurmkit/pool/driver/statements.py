@@ -51,6 +51,10 @@ def names_among(steps: Steps) -> frozenset[str]:
     return frozenset(step.argval for step in steps if step.opname in NAMED)
 
 
+def locals_in(steps: Steps) -> set[str]:
+    return {step.argval for step in steps if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))}
+
+
 def _flattened(values: Iterable[object]) -> Iterator[object]:
     for value in values:
         yield from _flattened(value) if type(value) is tuple else [value]
@@ -69,6 +73,11 @@ def quoted_in(steps: Steps, code: CodeType) -> frozenset[str]:
 
 def has_a_call(steps: Steps) -> bool:
     return any(step.opname.startswith("CALL") for step in steps)
+
+
+def enters_a_block(steps: Steps) -> bool:
+    """Whether it is the head of a `with` block."""
+    return any(step.opname in ("SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL") for step in steps)
 
 
 def paths_in(steps: Steps) -> Iterator[Steps]:

@@ -203,11 +203,14 @@ class Submitter:
             try:
                 self.watcher.note_resets()
                 constant, compared = self.constant(function), self.pickling.compared
-                is_plain = not kwargs and not compared and _are_small(args)
+                version, is_plain = compared.version, not kwargs and _are_small(args)
+                is_plain &= not compared or compared.keys().isdisjoint(map(id, args))
+                if not is_plain:
+                    self.pickling.generators.note_arguments((*args, *kwargs.values()))
                 if constant and is_plain:
                     pickled = Pickle(pickle.dumps((args, kwargs), pickle.HIGHEST_PROTOCOL), NO_REACH, ())
                     script = self.watcher.snapshot(constant.pickle.reach, self.surroundings.read(), set())
-                if not (constant and is_plain) or compared:  # the snapshot may have found the first of those
+                if not (constant and is_plain) or version is not compared.version:  # the snapshot may have found more
                     pickled, script = self.pickle_call(constant or function, args, kwargs, opens_files)
                     constant = self.constant(function) if constant and compared else constant
             except Exception as why:
@@ -228,7 +231,8 @@ class Submitter:
         if before < REREADING_SECONDS <= self._rereading_seconds:
             logger.warning(
                 f"{REREADING_SECONDS:g} s have gone on reading the same large argument or global for one task after "
-                "another, in case it has changed. It is read far less often for a list of items or calls"
+                "another, in case it has changed. It is read only once in a map over a list, and once for each batch "
+                "if joblib is given a list"
             )
 
 

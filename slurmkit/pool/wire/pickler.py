@@ -60,11 +60,15 @@ def is_sent_by_value(module: str) -> bool:
     return any(f"{module}.".startswith(f"{name}.") for name in registered)
 
 
+def is_installed_file(path: str) -> bool:
+    """Whether it is a file of an installed package, and not of the user's project or of Python itself."""
+    return "site-packages" in path or "dist-packages" in path
+
+
 @functools.cache
 def is_own_file(path: str) -> bool:
     """Whether it is a file of the user's project, and not of an installed library."""
-    installed = "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
-    return path.endswith(".py") and not installed
+    return path.endswith(".py") and not is_installed_file(path) and not path.startswith(_STANDARD_LIBRARY)
 
 
 def _is_from_a_library(kind: type) -> bool:

@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 import os
+import pickle
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from slurmkit.pool.wire.values import ATOMIC
+
 _LOCALE_CATEGORIES = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME")
 _PRINT_OPTIONS = ("precision", "threshold", "edgeitems", "linewidth", "suppress", "floatmode")
-_PANDAS_OPTIONS = (  # with their defaults before and from pandas 3
-    ("display", "max_colwidth", (50, 50)),
-    ("display", "max_rows", (60, 60)),
-    ("display", "precision", (6, 6)),
-    ("mode", "chained_assignment", ("warn", "warn")),
-    ("mode", "copy_on_write", (False, True)),
-    ("mode", "use_inf_as_na", (False, False)),
-    ("future", "infer_string", (False, True)),
-    ("future", "no_silent_downcasting", (False, False)),
-    ("future", "distinguish_nan_and_na", (False, False)),
-)
 _IGNORED = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)  # by default
 _FIRST_FILTERS = tuple(warnings.filters)
 _last_umask = [0o077]
@@ -107,21 +100,41 @@ def _write_filters(warnings: Any, filters: list[tuple[Any, ...]] | None) -> None
     warnings.filters[:] = kept
 
 
+class _Pickled(NamedTuple):
+    """An option's value that plain pickle may refuse, such as a lambda that formats numbers."""
+
+    data: bytes
+
+
+@functools.lru_cache(maxsize=1)
+def _pandas_options(config: Any, _count: int) -> list[tuple[str, dict[str, Any], str, Any]]:
+    """List each option's name, the table and key where its value is, and its default."""
+    options = []
+    for name, option in config._registered_options.items():
+        *groups, key = name.split(".")
+        options.append((name, functools.reduce(operator.getitem, groups, config._global_config), key, option.defval))
+    return options
+
+
 def _read_pandas(pandas: Any) -> dict[str, Any]:
-    """Read the options that change answers, where they are not the defaults. `get_option` would warn of old ones."""
-    groups, is_new = pandas.options.d, int(pandas.__version__.partition(".")[0]) >= 3
-    return {
-        f"{group}.{name}": value
-        for group, name, defaults in _PANDAS_OPTIONS
-        if (value := groups.get(group, {}).get(name, defaults[is_new])) != defaults[is_new]
-    }
+    """Read the options that are not the defaults. `get_option` is slow, and would warn of old ones."""
+    options = _pandas_options(config := pandas._config.config, len(config._registered_options))
+    changed = {name: table[key] for name, table, key, default in options if table[key] is not default}
+    for name, value in changed.items():
+        if type(value) not in ATOMIC:
+            changed[name] = _Pickled(importlib.import_module("cloudpickle").dumps(value))
+    return changed
 
 
 def _write_pandas(pandas: Any, options: dict[str, Any]) -> None:
-    for name in (own := _read_pandas(pandas)).keys() - options.keys():
-        pandas.reset_option(name)
-    for name, value in options.items() - own.items():
-        pandas.set_option(name, value)
+    own, known = _read_pandas(pandas), pandas._config.config._registered_options
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the driver has been told of an old option
+        for name in own.keys() - options.keys():
+            pandas.reset_option(name)
+        for name, value in options.items() - own.items():
+            if name in known:  # another package's is there only once that is imported
+                pandas.set_option(name, pickle.loads(value.data) if type(value) is _Pickled else value)
 
 
 def _read_sklearn(sklearn: Any) -> dict[str, Any]:
@@ -183,10 +196,14 @@ SETTINGS = {
         lambda jax, is_on: jax.config.update("jax_enable_x64", is_on),
     ),
 }
-# The libraries' functions that change these.
+# Where libraries keep some of these, and their functions that change them.
+HOLDERS = ("pandas._config", "pandas.options", "sklearn._config")
 SETTERS = frozenset(
-    """numpy.seterr numpy.errstate numpy.set_printoptions sklearn.set_config torch.set_default_dtype
-    torch.set_grad_enabled""".split()
+    """pandas.set_option pandas.reset_option pandas.option_context pandas.set_eng_float_format
+    numpy.seterr numpy.errstate numpy.printoptions numpy.set_printoptions
+    sklearn.set_config sklearn.config_context torch.set_default_dtype torch.set_grad_enabled
+    torch.autograd.grad_mode.no_grad torch.autograd.grad_mode.enable_grad
+    torch.autograd.grad_mode.set_grad_enabled""".split()
 )
 
 

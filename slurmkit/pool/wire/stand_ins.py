@@ -1,8 +1,8 @@
 """Keeping what pickle loses: the order of a set, and the identity of a NaN or of a constant that `is` compares.
 
 pickle offers these only to `persistent_id`, which is called for every object and so is slow. A value is therefore
-pickled without it first, and again with stand-ins only if the bytes show a set or a NaN, or if
-the tasks compare constants.
+pickled without it first, and again with stand-ins only if the bytes show a set, a NaN or such a
+constant.
 """
 
 from __future__ import annotations
@@ -13,16 +13,18 @@ import pickle
 import re
 import struct
 import sys
-from collections.abc import Container, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Container, Iterator, Mapping
+from typing import Any, cast
 
 from slurmkit.pool.wire.sets import reduce_set
-from slurmkit.pool.wire.values import drop_unheld
+from slurmkit.pool.wire.values import ATOMIC, drop_unheld
 from slurmkit.pool.wire.views import arrays_within
 
 FRAME_BYTES = 1 << 18  # a longer write of a pickler's is the contents of one string or array
 FEWEST_COPIES = 1024  # before those that nothing holds are forgotten
 WRITES_IN_A_RUN = 64
+LONGEST_TRACE = 1024
+_NAMED_BY_PICKLE = ("datetime", "pathlib")
 # Not one that is a constructor's second and last argument, as pandas has in the type of each frame's column names.
 _NAN = re.compile(
     re.escape(pickle.BINFLOAT + struct.pack(">d", float("nan")))
@@ -47,11 +49,25 @@ def has_nan(writes: list[Any]) -> bool:
     return any(map(_NAN.search, _opcodes(writes)))
 
 
-def needs_stand_ins(writes: list[Any], value: object) -> bool:
-    """Whether `value`, for which a pickler made these writes, has a NaN or a set with several members."""
+def trace_of(constant: object) -> bytes:
+    """Return bytes that are in every pickle that has the constant. They are empty if none are known."""
+    if type(constant) in (tuple, frozenset):
+        return max(map(trace_of, cast(Any, constant)), key=len, default=b"")
+    if type(constant) not in ATOMIC:
+        return type(constant).__name__.encode() if type(constant).__module__ in _NAMED_BY_PICKLE else b""
+    data = pickle.dumps(constant, pickle.HIGHEST_PROTOCOL)[2:-1]  # less the protocol and the stop
+    data = data[9:] if data.startswith(pickle.FRAME) else data
+    return data if len(data) < LONGEST_TRACE and type(constant) is not complex else b""
+
+
+def needs_stand_ins(writes: list[Any], value: object, traces: Collection[bytes]) -> bool:
+    """Whether `value`, for which a pickler made these writes, has a NaN or a set with several members.
+
+    It may also have a constant with one of these `traces`.
+    """
     may_have_sets = False
     for data in writes if len(writes) == 1 else _opcodes(writes):
-        if _NAN.search(data):
+        if _NAN.search(data) or (traces and any(data.rfind(trace) >= 0 for trace in traces)):
             return True
         may_have_sets = may_have_sets or data.rfind(_SET) >= 0 or data.rfind(_FROZENSET) >= 0  # `in` is slower
     if not may_have_sets:
