@@ -31,7 +31,11 @@ function actions.change(job, changes, values)
   local known = {}
   for i, change in ipairs(changes) do
     change.value = values[i]
-    if values[i] ~= nil then known[#known + 1] = change end
+    if values[i] ~= nil then
+      known[#known + 1] = change
+    elseif change.overrides then
+      job.obstacle, job.would_change = "--" .. change.name .. ", but cannot tell to what", true
+    end
   end
   if #known == #changes then job.unknown = {} end
   if #known > 0 then use("changes").apply(job, known) end

@@ -37,40 +37,25 @@ local function checked(form, change)
   if changes.fits(form, value) then return value end
 end
 
-local function least(job, fact) return (use("ranges").bounds(use("shape")(job)[fact])) or 0 end
-
-local function mixes_gpu_types(name, value)
-  local read = name == "gres" and use("values").gres_gpus or name:match("^gpus") and use("values").typed_gpus
-  if not read then return false end
-  local has = {}
-  for _, kind in ipairs(select(2, read(value))) do has[kind == ""] = true end
-  return has[true] and has[false]
-end
-
--- Why Slurm would refuse the job with this option, if it would.
-local function obstacle(job, name, value, form, will_get_gpus)
-  local rival = job:any((unpack or table.unpack)(form.conflicts))
-  if rival then return "it conflicts with --" .. rival end
-  rival = form.is_carried_over and form.conflicts[1] and use("later_components")(job, name, form.conflicts)
-  if rival then return "it would conflict with --" .. rival .. " in a later component" end
-  if form.needs_gpus and not will_get_gpus and least(job, "gpus") == 0 then return "the job has no GPUs" end
-  if name == "cpus-per-gpu" and least(job, "tasks") > tonumber(value) * math.max(least(job, "gpus"), 1) then
-    return "the job has more tasks than that gives it CPUs"
+-- The text to write, or nil with the reason if there is one to tell.
+function changes.value_to_write(job, change, will_get_gpus)
+  local form = use("option_forms")[change.name] or error("a rule cannot set --" .. tostring(change.name), 0)
+  if not form.commands[job.command] or (form.is_field and job:leaves_to_controller()) then return nil end
+  if job.is_update and not (change.overrides and (job:notice(change.name) or job.is_affected)) then return nil end
+  if job.is_in_controller and not form.is_field then
+    return nil, change.overrides and not job.note and not job.is_update and "only the cli_filter can" or nil
   end
-  if mixes_gpu_types(name, value) then return "it gives a type to only some of its GPUs" end
-  if name == "gpus-per-task" and not job:any("ntasks") then return "the job has no --ntasks" end
-  if name == "gpus" and use("values").typed_gpus(value) < least(job, "nodes") then
-    return "the job has more nodes than that"
+  if not change.overrides and use("conflicts").default_yields(job, change.name, change.value, form) then return nil end
+  local value = checked(form, change)
+  if not value then return nil, "it cannot be " .. tostring(change.value) end
+  if change.appends then
+    local why_not
+    value, why_not = use("appending")(job, change.name, value)
+    if not value then return nil, why_not end
   end
-end
-
--- A job that is submitted from another keeps its variables, and each of its sruns would meet both options.
--- [[defaults]] leaves this to the warning inherited_variables.
-local function inherited_rival(job, form)
-  if job.is_step or job:get("export") == "NONE" then return nil end
-  for _, variable in ipairs(form.rival_variables or {}) do
-    if use("process").variable(variable) then return "the job's steps would also inherit " .. variable end
-  end
+  local why_not = use("conflicts").obstacle(job, change, value, form, will_get_gpus)
+  if why_not then return nil, why_not end
+  return value
 end
 
 local function gives_gpus(change)
@@ -78,66 +63,69 @@ local function gives_gpus(change)
   return change.name:match("^gpus") ~= nil
 end
 
-local function yields(job, change, form)
-  if change.overrides then return false end
-  if job:any((unpack or table.unpack)(form.yields_to)) or (job:any(change.name) and not job.written[change.name]) then
-    return true
-  end
-  return use("facts").given(job, change.name) ~= false
-end
-
--- The text to write for a change, or nil with the reason if there is one to tell.
-local function value_to_write(job, change, will_get_gpus)
-  local form = use("option_forms")[change.name] or error("a rule cannot set --" .. tostring(change.name), 0)
-  if not form.commands[job.command] or yields(job, change, form) then return nil end
-  local value = checked(form, change)
-  if not value then return nil, "it cannot be " .. tostring(change.value) end
-  local why_not = obstacle(job, change.name, value, form, will_get_gpus)
-    or (not change.is_from_defaults and inherited_rival(job, form))
-  if why_not then return nil, why_not end
-  return value
-end
-
-local function write(job, change, value)
-  local facts = use("facts")
-  local old = facts.given(job, change.name) and facts.option(job, change.name)
+-- Writes a value that has been checked.
+function changes.write(job, name, value, overrides)
+  local facts, earlier = use("facts"), job.written[name]
+  local replaced = job.replaced and job:replaced(name)
+  local old = job:any(name) and job:given(name) ~= false and facts.shown(job, name)
+  local before = old and job:get(name) or name == "job-name" and job:fact("job_name")
   if old then
     -- Only Slurm can tell that 60 and 1:00:00 are one value.
-    job:store(change.name, value)
-    if facts.option(job, change.name) == old then return end
+    job:store(name, value)
+    if facts.shown(job, name) == old then return end
+    if job.is_trial then job:store(name, before) end
   end
-  job:write(change.name, value, change.overrides and "the site's rule" or "the site's default")
-  job.changes[#job.changes + 1] = { name = change.name, value = value, old = old }
+  job.would_change = true
+  if job.is_trial then return end
+  job:write(name, value, overrides and "the site's rule" or "the site's default")
+  if earlier and earlier.job == job then before = earlier.before end
+  job.written[name].before = before
+  job.changes[#job.changes + 1] = { name = name, value = value, old = old or replaced }
+  -- Slurm refuses a --time-min above the limit.
+  local minutes = use("values").minutes
+  if name == "time" and job:any("time-min") and minutes(job:get("time-min")) > minutes(job:get("time")) then
+    changes.write(job, "time-min", value, overrides)
+  end
 end
 
--- Each change is { name, value, overrides, is_computed, is_from_defaults }.
+-- Each change is { name, value, overrides, appends, is_computed, is_from_defaults }.
 -- A default of --mem-per-gpu may come before that of --gpus.
 function changes.apply(job, wanted)
   local will_get_gpus = false
   for _, change in ipairs(wanted) do
-    will_get_gpus = will_get_gpus or (gives_gpus(change) and value_to_write(job, change) ~= nil)
+    will_get_gpus = will_get_gpus or (gives_gpus(change) and changes.value_to_write(job, change) ~= nil)
   end
   for _, change in ipairs(wanted) do
-    local value, why_not = value_to_write(job, change, will_get_gpus)
-    if value then
-      write(job, change, value)
+    local value, why_not = changes.value_to_write(job, change, will_get_gpus)
+    if job.is_trial and not change.overrides then
+      job.trace("would not set --" .. change.name .. " for only some partitions")
+    elseif value then
+      changes.write(job, change.name, value, change.overrides)
+    elseif why_not and job.is_trial then
+      job.would_change = true
     elseif why_not then
       job.trace("did not set --" .. change.name .. ": " .. why_not)
       job.tell("on_not_set", change.name, why_not)
+      if change.overrides then job.obstacle = "--" .. change.name .. ", but " .. why_not end
     end
   end
 end
 
--- One line for a user whose partition a rule chose, or whose option it overrode.
-function changes.announcement(made)
+-- The changes as options. Unless `all`, only a partition that a rule chose, and the user's options that it replaced.
+function changes.listed(made, all)
   local parts = {}
   for _, change in ipairs(made) do
-    if change.old or change.name == "partition" then
+    if all or change.old or change.name == "partition" then
       local option = "--" .. change.name .. (change.value == true and "" or "=" .. change.value)
       parts[#parts + 1] = change.old and option .. " in place of " .. change.old or option
     end
   end
-  return #parts > 0 and "the site's policy set " .. table.concat(parts, ", and ")
+  return parts[1] and table.concat(parts, ", and ")
+end
+
+function changes.announcement(made)
+  local listed = changes.listed(made)
+  return listed and "the site's policy set " .. listed
 end
 
 return changes

@@ -48,6 +48,22 @@ function x.contains(whole, part)
   return found
 end
 
+-- A table of [values] has its items by their keys, and a list has `true` for each.
+function x.has(container, key)
+  if container == nil or key == nil then return nil end
+  if type(key) ~= "table" then return container[key] ~= nil end
+  for number in pairs(container) do
+    if x.equal(number, key) == nil then return nil end
+  end
+  return false
+end
+
+function x.item(container, key, job, name)
+  if container == nil or key == nil then return nil end
+  if container[key] == nil then job.unknown[name .. "[" .. key .. "]"] = true end
+  return container[key]
+end
+
 -- `parts` are the Lua patterns between the stars. Taking the first place where each fits needs no backtracking.
 function x.matches(text, parts)
   if text == nil then return nil end

@@ -5,10 +5,17 @@ local facts = {}
 
 -- In `replay`, a job that was rebuilt from Slurm's records lacks some facts and options.
 local listener = rawget(_G, "slurmkit_listener")
-local function is_unrecorded(name) return listener and listener.is_rebuilt and listener.is_unrecorded(name) end
+local function is_unrecorded(job, name)
+  if not (listener and listener.is_rebuilt and listener.is_unrecorded(name)) then return false end
+  job.lacks_record = true
+  return true
+end
 
-local function of_the_job(job, option, variable)
-  return job:get(option) or (job.is_step and use("process").variable(variable) or nil)
+-- Slurm takes the name of an account or a QOS in any case.
+local function name_in_accounting(job, option, variable)
+  local name = job:get(option) or (job.is_step and job:variable(variable))
+  if name and name ~= "" then return name:lower() end
+  job.lacks_default = true
 end
 
 local function job_name(job)
@@ -18,10 +25,9 @@ local function job_name(job)
   if job.command ~= "salloc" and job.argv[1] then return job.argv[1]:match("[^/]*$") end
 end
 
--- Slurm leaves `--chdir=../x/` as it is. salloc shows a filter only that option, and not every release records it.
-local function directory(job)
-  if job.command == "salloc" and job:any("chdir") then return nil end
-  local path, parts = job.options.chdir or use("process").variable("PWD"), {}
+-- Slurm leaves `--chdir=../x/` as it is.
+function facts.normal_path(path)
+  local parts = {}
   for part in (path or ""):gmatch("[^/]+") do
     if part == ".." then
       parts[#parts] = nil
@@ -32,36 +38,69 @@ local function directory(job)
   return path and "/" .. table.concat(parts, "/")
 end
 
+-- salloc shows a filter only --chdir, and not every release records that.
+local function directory(job)
+  if job.command == "salloc" and job:any("chdir") then return nil end
+  return facts.normal_path(job.options.chdir or job:variable("PWD"))
+end
+
+local function partition(job)
+  local names = job:partitions()
+  job.lacks_default = job.lacks_default or not names
+  return names
+end
+
+local function of_shape(job, name)
+  job.known.shape = job.known.shape or job:shape()
+  return job.known.shape[name]
+end
+
+local function memory(job, name)
+  local asked = of_shape(job, name)
+  if asked or job.known.shape.has_memory_option then return asked end
+  return use("implied").memory(job, job.known.shape, name)
+end
+
 local function array_size(job)
   if not job:any("array") then return 1 end
   return use("lists").count_numbers(job:get("array"):match("^[^%%]*"))
 end
 
-local READERS = {
+facts.READERS = {
   command = function(job) return job.command end,
   user = function(job) return not job:any("uid") and use("user").name() or nil end,
-  partition = function(job) return job:partitions() end,
-  account = function(job) return of_the_job(job, "account", "SLURM_JOB_ACCOUNT") end,
-  qos = function(job) return of_the_job(job, "qos", "SLURM_JOB_QOS") end,
+  partition = partition,
+  account = function(job) return name_in_accounting(job, "account", "SLURM_JOB_ACCOUNT") end,
+  qos = function(job) return name_in_accounting(job, "qos", "SLURM_JOB_QOS") end,
   job_name = job_name,
   directory = directory,
-  time_minutes = function(job) return values.minutes(job:get("time")) end,
+  time_minutes = function(job) return values.minutes(job:get("time")) or use("implied").minutes(job) end,
+  memory_gb = memory,
+  memory_per_cpu_gb = memory,
   array_size = array_size,
   interactive = function(job) return job.command == "salloc" or job:any("pty") ~= nil end,
 }
 
 local function note_unknown(job, name) job.unknown[name] = true end
 
+local FROM_THE_PARTITION = {
+  time_minutes = { "time" },
+  memory_gb = { "mem", "mem-per-cpu", "mem-per-gpu" },
+  memory_per_cpu_gb = { "mem", "mem-per-cpu", "mem-per-gpu" },
+}
+
+-- A rule that is about to choose the job's partition cannot go by the defaults of another.
+local function awaits_partition(job, name)
+  local options = FROM_THE_PARTITION[name]
+  return options and not job:any("partition") and not job:any((unpack or table.unpack)(options))
+end
+
 -- A number comes as a value of ranges.lua.
 function facts.get(job, name)
+  if job.rule and job.rule.routes and awaits_partition(job, name) then return note_unknown(job, name) end
   local value = job.known[name]
-  if value == nil and not is_unrecorded(name) then
-    if READERS[name] then
-      value = READERS[name](job)
-    else
-      job.known.shape = job.known.shape or use("shape")(job)
-      value = job.known.shape[name]
-    end
+  if value == nil and not is_unrecorded(job, name) then
+    value = ((job.readers or facts.READERS)[name] or of_shape)(job, name)
     job.known[name] = value
   end
   if value == nil or type(value) == "table" then note_unknown(job, name) end
@@ -72,20 +111,23 @@ end
 -- set in an earlier component is not given in this one.
 function facts.given(job, name)
   local written = job.written[name]
-  if not written and is_unrecorded("--" .. name) then return note_unknown(job, "--" .. name) end
+  if not written and listener and is_unrecorded(job, "--" .. name) then return note_unknown(job, "--" .. name) end
   if not job:any(name) then return false end
   if not written or written.job == job or written.value ~= job:get(name) then return true end
   return not (use("option_forms")[name] or {}).is_carried_over
 end
 
--- The same text in every release. Empty if the option is not given.
-function facts.option(job, name)
-  if facts.given(job, name) == nil then return nil end
+-- The same text in every release. Empty if the job does not have the option.
+function facts.shown(job, name)
   local value = job:get(name)
   if not value then return "" end
   if name == "gres" then return values.without_gres_prefix(value) end
   if value == "0?" and name ~= "comment" and name ~= "job-name" then return "0" end
   return value == "" and "set" or value
+end
+
+function facts.option(job, name)
+  if facts.given(job, name) ~= nil then return facts.shown(job, name) end
 end
 
 function facts.in_group(job, name)

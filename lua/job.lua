@@ -41,8 +41,8 @@ end
 -- Writes with no check. A value from the site goes through changes.lua.
 function Job:write(name, value, why)
   self:store(name, value)
-  self.is_set[name], self.known = true, {}
-  self.written[name] = { value = self.options[name], job = self }
+  self.is_set[name], self.known = self.is_set[name] or true, {}
+  self.written[name] = { value = self.options[name], job = self, rule = self.rule }
   self.tell("on_change", name)
   self.trace("set --" .. name .. (value == true and "" or "=" .. value) .. ": " .. why)
 end
@@ -52,11 +52,36 @@ function Job:fact(name) return use("facts").get(self, name) end
 function Job:given(name) return use("facts").given(self, name) end
 function Job:option(name) return use("facts").option(self, name) end
 function Job:in_group(name) return use("facts").in_group(self, name) end
+function Job:option_names() return self.is_set end
+function Job.value(_, name) return site.values[name] end
+
+-- lua/request.lua has these for a job in the controller, where less is certain.
+function Job:may_be(commands) return commands[self.command] end
+Job.is_surely = Job.may_be
+function Job:decide(rule, condition) return condition(rule, self) end
+function Job:shape() return use("shape")(self) end
+function Job.is_in_rollout() return use("user").is_in_rollout() end
+function Job.variable(_, name) return use("process").variable(name) end
+function Job.default_partition() return site.slurms_default_partition or nil end
+function Job.partition(_, name) return site.cluster.partitions[name] end
+
+function Job:skips(name)
+  for word in (self.skip or ""):gmatch("[%w_-]+") do
+    if word == name or word == "all" then return true end
+  end
+  return false
+end
+
+-- With `enforce`, the filter stops acting once the controller may decide an earlier rule otherwise.
+function Job:leaves_to_controller() return self.defers and not self.rule.needs_client end
 
 -- One name, or several with commas. nil if the job names none and the settings do not say where it then goes.
 function Job:partitions()
   if self.is_step then return use("process").variable("SLURM_JOB_PARTITION") end
-  return self:get("partition") or site.default_partition[self.command]
+  local named = self:get("partition")
+  if named and named ~= "" then return named end
+  local of_site = site.default_partition[self.command]
+  return of_site and not self.is_update and not self:skips("defaults") and of_site or self:default_partition()
 end
 
 -- Whether the command line itself, before the program's name, has a word that matches one of these patterns.

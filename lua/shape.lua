@@ -19,6 +19,7 @@ local function read_options(job)
     tasks_per_gpu = count(job, "ntasks-per-gpu") or count(job, "ntasks-per-tres"),
     cpus_per_task = count(job, "cpus-per-task") or tonumber(tres_per_task:match("cpu[:=](%d+)") or ""),
     cpus_per_gpu = count(job, "cpus-per-gpu"),
+    cpus = job.least_cpus, -- which only a library or an update can ask for
     gpu_types = {},
   }
   local function gpus(name, read)
@@ -48,6 +49,9 @@ local function nodes(job, asked)
   elseif job:any("nodefile", "nodelist") then
     local hosts = not job:any("nodefile") and use("lists").count_hosts(job:get("nodelist"))
     least, most = hosts or 1, asked.tasks or hosts or math.huge
+    if hosts and asked.tasks and asked.tasks_per_node then
+      most = math.max(hosts, math.ceil(asked.tasks / asked.tasks_per_node))
+    end
   elseif asked.tasks and asked.tasks_per_node then
     return math.ceil(asked.tasks / asked.tasks_per_node)
   elseif asked.gpus and asked.gpus_per_node then
@@ -55,9 +59,12 @@ local function nodes(job, asked)
   elseif (asked.gpus or 0) > (site.node_gpus or math.huge) then
     least, most = math.ceil(asked.gpus / site.node_gpus), asked.gpus
   else
-    least, most = 1, asked.tasks or site.gpus_may_spread and asked.gpus or 1
+    least, most = 1, asked.tasks or asked.cpus or site.gpus_may_spread and asked.gpus or 1
   end
   most = math.min(most, asked.tasks or most, asked.gpus or most)
+  if job.least_nodes then
+    least, most = math.max(least, job.least_nodes), math.max(math.min(most, job.most_nodes or most), job.least_nodes)
+  end
   return new(math.min(least, most), most)
 end
 
@@ -135,15 +142,17 @@ local function memory_option(job)
   return found
 end
 
-local function memory_gb(job, shape)
-  local option = memory_option(job)
-  local mib = option and values.mib(job:get(option))
-  if not mib or mib == 0 then return nil end -- 0 is all that the node has
-  if option == "mem" then return mib / 1024 end
+local function divide(a, b) return a / b end
+
+-- The GiB on the fullest node, and those for each CPU, if the job has so many MiB by this option.
+local function memory(shape, option, mib, has_whole_nodes)
+  local asked = times(mib, 1 / 1024)
+  if option == "mem" then return asked, ranges.combine(divide, asked, shape.cpus_per_node) end
   local each = shape[option == "mem-per-cpu" and "cpus_per_node" or "gpus_per_node"]
   -- On a whole node, the job gets this much for every CPU or GPU that the node has.
-  if each and shape.exclusive then each = new(bounds(each), math.huge) end
-  return times(mib / 1024, each)
+  if each and (shape.exclusive or has_whole_nodes) then each = new(bounds(each), math.huge) end
+  local on_node = times(asked, each)
+  return on_node, option == "mem-per-cpu" and asked or ranges.combine(divide, on_node, shape.cpus_per_node)
 end
 
 return function(job)
@@ -164,7 +173,18 @@ return function(job)
   -- Some releases allocate --mincpus, and others only choose a node that has so many.
   shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, new(1, count(job, "mincpus") or 1))
   shape.cpus = total_cpus(job, asked, shape)
-  shape.memory_gb = memory_gb(job, shape)
+  if asked.cpus then
+    shape.cpus = ranges.combine(math.max, shape.cpus, asked.cpus)
+    shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, on_fullest_node(asked.cpus, shape.nodes))
+  end
+  local option = memory_option(job)
+  local mib = option and values.mib(job:get(option))
+  shape.has_memory_option = (mib or 0) > 0 -- 0 is all that the node has
+  function shape.memory(other, ...)
+    if other then return memory(shape, other, ...) end
+    if shape.has_memory_option then return memory(shape, option, mib) end
+  end
+  shape.memory_gb, shape.memory_per_cpu_gb = shape.memory()
   local first_type = next(asked.gpu_types)
   if not first_type or not next(asked.gpu_types, first_type) then shape.gpu_type = first_type or "" end
   return shape

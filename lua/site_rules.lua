@@ -1,47 +1,93 @@
 -- Running a site's own rule, whether it was written in Lua or compiled from the settings.
 local use = ...
-local site_rules = {}
+local x, site_rules = use("expressions"), {}
 
--- Slurm may start the job in any of its partitions, so a condition must hold in all of them.
-local function in_every_partition(job, condition, x)
-  local partitions = job:partitions()
-  if not (partitions or ""):find(",[^,]") then return condition(job, x) end
-  local result, detail
-  for name in partitions:gmatch("[^,]+") do
-    job.known.partition = name
-    result, detail = condition(job, x)
-    if not result then break end
-  end
-  job.known.partition = nil
-  return result, detail
+local function when(rule, job) return rule.when(job, x) end
+
+local function sorted(set)
+  local names = {}
+  for name in pairs(set) do names[#names + 1] = name end
+  table.sort(names)
+  return names
 end
 
--- A rule from the settings has its condition apart, so that the rest is compiled only if that holds.
-local function run(rule, job, compiled)
-  if not rule.when then
-    local function run_lua() return compiled(rule)(use("lua_rules")(job)) end
-    if rule.level == "change" then return run_lua() end
-    return in_every_partition(job, run_lua)
+local FIXES = { account = "--account", qos = "--qos", partition = "--partition", time_minutes = "--time" }
+FIXES.memory_gb, FIXES.memory_per_cpu_gb = "--mem", "--mem-per-cpu"
+for fact in ("nodes tasks cpus cpus_per_node cpus_per_task"):gmatch("%S+") do
+  FIXES[fact] = "one number for --nodes, --ntasks-per-node and --cpus-per-task"
+end
+FIXES.gpus, FIXES.gpus_per_node = "one number for --nodes and --gpus-per-node", "--gpus-per-node"
+
+-- For `unknown = "refuse"`.
+local function refusal_of_unknown(job)
+  local facts, fixes = sorted(job.unknown), {}
+  for _, fact in ipairs(facts) do
+    if FIXES[fact] then fixes[FIXES[fact]] = true end
   end
-  local holds = in_every_partition(job, rule.when, use("expressions"))
+  if job.obstacle then return "the site's policy must set " .. job.obstacle, nil, "refuse" end
+  local message = "the site's policy cannot tell " .. (facts[1] and table.concat(facts, ", ") or "what it must")
+  return message .. " for this job", next(fixes) and "give " .. table.concat(sorted(fixes), ", and "), "refuse"
+end
+
+-- Returns whether the rule holds, which is nil if that is unknown, and what it has to say.
+local function apply(rule, job, compiled)
+  local holds, message, fix
+  local function run_lua(_, the_job) return use("lua_rules").run(rule, the_job, compiled) end
+  if not rule.when and rule.level == "change" then
+    holds, message, fix = job:decide(rule, run_lua, "acts")
+  elseif use("choices").has_several(job) then
+    holds, message, fix = use("choices").decide(rule, job, rule.when and when or run_lua, compiled)
+  else
+    holds, message, fix = job:decide(rule, rule.when and when or run_lua)
+  end
   if holds ~= nil and next(job.unknown) then job.unknown = {} end
-  if holds then return compiled(rule)(job) end
+  -- A rule from the settings has its condition apart, so that the rest is compiled only if that holds.
+  if holds and rule.when and not message then message, fix = compiled(rule)(job) end
+  return holds, message, fix
 end
 
-function site_rules.run(rule, job, compiled, say)
+local function log(rule, job, message, level)
+  local what = level == "refuse" and "refused" or level == "warn" and "warned of" or job.changes[1] and "changed"
+  local which = job.is_update and ("an update of job %.0f"):format(job.record.job_id) or "a job"
+  local detail = message or (job.changes[1] and use("changes").listed(job.changes, true))
+  job.log(("rule %s %s %s of %s"):format(rule.name, what or "matched", which, tostring(job:fact("user")))
+    .. (detail and ": " .. tostring(detail) or ""))
+end
+
+-- With `enforce`, the filter leaves to the controller whatever that may know better, or must log.
+local function is_left_to_controller(rule, job, holds, level)
+  if not job.has_controller or rule.needs_client then return false end
+  local would_act = rule.level == "change" or rule.accepts or rule.sets_options
+  job.defers = job.defers or (would_act and ((holds == nil and job.lacks_default) or job.obstacle ~= nil))
+  if job.defers or level ~= "refuse" then return job.defers end
+  return holds ~= true or job.obstacle ~= nil or rule.logs or job:fact("user") == "root"
+end
+
+-- Returns the message, the fix and the level of what the user is told, if anything.
+function site_rules.run(rule, job, compiled)
   if job.is_step and job:is_plumbing() then return end
-  job.changes, job.unknown = {}, {}
-  local ok, message, fix = pcall(run, rule, job, compiled)
-  job.known.partition = nil
-  -- A rule in Lua throws when it compares an unknown fact, which is nil. A misspelt name is its own fault.
-  if not ok and (not next(job.unknown) or tostring(message):find("global '", 1, true)) then error(message, 0) end
-  local line = job.changes[1] and use("changes").announcement(job.changes)
-  if line then say(line .. ". [" .. rule.name .. "]") end
-  -- A rule in Lua that did something has coped with whatever it could not tell.
-  if rule.when or not (job.changes[1] or (ok and message)) then
-    for name in pairs(job.unknown) do job.undecided(name) end
+  if job.changes[1] then job.changes = {} end
+  if next(job.unknown) then job.unknown = {} end
+  job.obstacle, job.lacks_default, job.lacks_record, job.narrowed_for = nil, nil, nil, nil
+  local holds, message, fix = apply(rule, job, compiled)
+  if holds == false and not job.changes[1] then return end
+
+  local level = message and rule.level
+  if rule.refuses_unknown and (holds == nil or job.obstacle) and not job.lacks_record then
+    message, fix, level = refusal_of_unknown(job)
   end
-  if ok then return message, fix end
+  local line = job.changes[1] and use("changes").announcement(job.changes)
+  local was_deferring, is_left = job.defers, is_left_to_controller(rule, job, holds, level)
+  if line and (was_deferring or not is_left) then
+    job.say(line .. (job.narrowed_for and ": " .. job.narrowed_for or "") .. ".", is_left and "in part")
+  end
+  for name in pairs(job.unknown) do job.undecided(name) end
+  if job.obstacle then job.tell("on_passed", job.obstacle) end
+  job.is_accepted = holds and rule.accepts
+  if is_left then return end
+  if level == "refuse" and job.is_never_refused then level = "warn" end
+  if rule.logs and job.log and (holds or level or job.changes[1]) then log(rule, job, message, level) end
+  return message, fix, level
 end
 
 return site_rules

@@ -1,6 +1,6 @@
 -- Slurm's side of the cli_filter interface, inside sandbox.lua. Never installed.
 -- luacheck: globals slurm slurmkit_listener
-local source, listener, limit_time = ...
+local source, path, listener, limit_time = ...
 local HOOKS = { "slurm_cli_setup_defaults", "slurm_cli_pre_submit", "slurm_cli_post_submit" }
 
 local compile = loadstring or load
@@ -24,7 +24,7 @@ if not source:find("slurmkit_listener", 1, true) then
   rawset(_G, loadstring and "loadstring" or "load", compile_and_listen)
 end
 
-local status = assert(compile(source, "@cli_filter.lua"))()
+local status = assert(compile(source, "@" .. path))()
 assert((tonumber(status) or 0) == 0, "it returned an error")
 for _, hook in ipairs(HOOKS) do assert(type(rawget(_G, hook)) == "function", "it does not define " .. hook) end
 

@@ -9,11 +9,14 @@ function values.mib(text)
   return tonumber(number) * 1024 ^ (place - 2)
 end
 
--- Whatever was typed, a filter sees [DAYS-]HH:MM:SS. What may be typed is slurmkit/notation/times.py's to read.
+-- The minutes in a time limit, which must be valid. As parse_duration in slurmkit/notation/times.py.
 function values.minutes(text)
-  if text == "UNLIMITED" then return math.huge end
-  local hours, minutes = (text or ""):match("(%d+):(%d+):%d+$")
-  return hours and (tonumber(text:match("^(%d+)%-") or 0) * 24 + tonumber(hours)) * 60 + tonumber(minutes)
+  if not text then return nil end
+  local days, clock = text:match("^(%d+)%-(.*)")
+  local a, b, c = (clock or text):match("^(%d+):?(%d*):?(%d*)")
+  a, b, c = tonumber(a or 0), tonumber(b or ""), tonumber(c or "")
+  local minutes = (days or c) and ((days or 0) * 24 + a) * 60 + (b or 0) + (c or 0) / 60 or a + (b or 0) / 60
+  return minutes > 0 and math.ceil(minutes) or math.huge
 end
 
 -- From release to release, each item has the prefix "gres:", "gres/" or none.
@@ -32,14 +35,16 @@ function values.typed_gpus(text)
   return total, types
 end
 
--- The same for a list of GRES or TRES: "gpu", "gres/gpu:a100:2,gres/nic" or "cpu=4,gres/gpu=1".
-function values.gres_gpus(text)
+-- The GPUs in a list of GRES or TRES, such as "gres/gpu:a100:2,gres/nic" or "cpu=4,gres/gpu=1", as --gpus has them.
+function values.gpus_of_gres(text)
   local typed = {}
   for item in values.without_gres_prefix(text or ""):gmatch("[^,]+") do
     typed[#typed + 1] = item == "gpu" and "1" or item:match("^gpu[:=](.+)")
   end
-  return values.typed_gpus(table.concat(typed, ","))
+  return (table.concat(typed, ","):gsub("=", ":"))
 end
+
+function values.gres_gpus(text) return values.typed_gpus(values.gpus_of_gres(text)) end
 
 -- A whole number has no ".0" in any Lua. Any other is rounded to this many places.
 function values.format_number(number, places)

@@ -14,10 +14,10 @@ class Finding:
     message: str
     fix: str | None = None
     line: int | None = None
-    """Only for a finding in a job script, as are `column` and `level`."""
+    """Only for a finding in a job script, as is `column`."""
     column: int | None = None
     level: str | None = None
-    """One of error, warning and note."""
+    """One of error, warning and note. Outside a job script, only a note has one."""
 
     def to_dict(self) -> dict[str, str]:
         """The keys of the JSON reports, which leave out those that have no value."""

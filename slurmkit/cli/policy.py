@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -14,11 +15,15 @@ from slurmkit.cli.output import UNKNOWN, print_json, print_lines, print_table, r
 from slurmkit.cli.replay import replay
 from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
+from slurmkit.notation.updates import is_update
 from slurmkit.site.cli_filter import validate
-from slurmkit.site.cli_filter.read_back import carried_file, choose_settings
+from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT
+from slurmkit.site.cli_filter.read_back import carried_file
+from slurmkit.site.cluster_facts import with_default_account
 from slurmkit.site.cluster_fit import unknown_people
 from slurmkit.site.policy import install as installer
 from slurmkit.site.policy import preview as previews
+from slurmkit.site.policy.check import check as check_policy
 from slurmkit.site.users import User, current_user
 
 
@@ -39,7 +44,8 @@ policy.add_command(replay)
 @site_options.config_option
 @site_options.conf_dir_option
 @site_options.version_option
-def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None) -> int:
+@click.option("--job-submit", is_flag=True, help="Print the job_submit.lua of settings that have enforce = true.")
+def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None, job_submit: bool) -> int:
     """Print the cli_filter.lua that install would write. Exits 1, printing nothing, if a test fails.
 
     \b
@@ -48,12 +54,16 @@ def render(config: Path | None, conf_dir: Path | None, slurm_version: str | None
     """
     conf = site_options.find_slurm_conf(conf_dir)
     settings, release = site_options.read_settings(config, conf), site_options.release_or_installed(slurm_version)
-    validated, failures = installer.make_filter(settings, release, conf), validate.failing_tests(settings, release)
+    if job_submit and not settings.enforce:
+        raise click.UsageError("--job-submit needs enforce = true at the top of the settings.")
+    validated, failures = installer.make_policy(settings, release, conf), validate.failing_tests(settings, release)
     for finding in (*validated.warnings, *unknown_people(settings), *failures):
         remark(site_options.with_fix(finding))
     if failures:
         return 1
-    click.echo(validated.lua, nl=False)
+    if settings.enforce and not job_submit:
+        remark("the controller needs its own file too, which --job-submit prints")
+    click.echo(validated.lua[JOB_SUBMIT if job_submit else CLI_FILTER], nl=False)
     return 0
 
 
@@ -74,7 +84,7 @@ def install(
     force: bool,
     as_json: bool,
 ) -> int:
-    """Test the filter, then put it beside slurm.conf. Exits 1, changing nothing, if it fails.
+    """Test the policy, then put it beside slurm.conf. Exits 1, changing nothing, if it fails.
 
     \b
     Example:
@@ -92,14 +102,14 @@ def install(
 @site_options.version_option
 @site_options.json_option
 def check(conf_dir: Path | None, root: Path | None, slurm_version: str | None, as_json: bool) -> int:
-    """Find a filter that is missing, not enabled, out of date or at odds with the cluster. Exits 1 if so.
+    """Find a policy that is missing, not in force, out of date or at odds with the cluster. Exits 1 if so.
 
     \b
     Example:
       slurmkit policy check
     """
     release = site_options.release_or_installed(slurm_version)
-    findings = installer.check(release, site_options.read_slurm_conf(conf_dir, root))
+    findings = check_policy(release, site_options.read_slurm_conf(conf_dir, root))
     return site_options.report_findings(findings, as_json, f"The policy is enabled and up to date for Slurm {release}.")
 
 
@@ -123,7 +133,7 @@ def show(conf_dir: Path | None, root: Path | None, name: str | None) -> None:
 @site_options.conf_dir_option
 @site_options.root_option
 def uninstall(conf_dir: Path | None, root: Path | None) -> None:
-    """Take the filter away, and put the site's own back.
+    """Take the policy away, and put the site's own Lua back.
 
     \b
     Example:
@@ -169,7 +179,7 @@ def _print_preview(result: previews.Preview) -> None:
 @site_options.config_option
 @site_options.conf_dir_option
 @site_options.version_option
-@click.option("--job", metavar="OPTIONS", help="Run as if in the batch script of a job with these sbatch options.")
+@click.option("--job", metavar="OPTIONS", help="The sbatch options of the job that it runs in, or that it updates.")
 @click.option("--no-job", is_flag=True, help="Run an srun as if outside any job, where it creates one.")
 @click.option("--user", metavar="NAME", help="Submit as this user, with their groups. Default: you.")
 @click.option("--facts", "with_facts", is_flag=True, help="Also list the facts that the site's rules would see.")
@@ -196,16 +206,18 @@ def preview(
         site_options.find_slurm_conf(conf_dir),
         site_options.release_or_installed(slurm_version, or_newest=True),
     )
-    lua, _ = previews.choose_filter(config, conf, release)
-    environ = _environment(command[0], job, no_job, release)
-    submission = previews.read_submission(command, environ, User(user) if user else current_user(), release)
+    chosen, who = previews.choose_policy(config, conf, release, asks=True), User(user) if user else current_user()
+    who = with_default_account(who, conf) if chosen.job_submit else who
+    submission = previews.read_submission(command, _environment(command[0], job, no_job, release), who, release)
+    if is_update(command):
+        submission = replace(submission, updated_job=previews.words_of_job(job or ""))
     for doubt in submission.doubts(release):
         remark(doubt)
     if user and user_id(user) is None:
         remark(f"this machine knows no user {user}, so their groups are unknown")
-    result = previews.preview(lua, submission, release)
+    result = previews.preview(chosen, submission, release)
     if with_facts:
-        result.facts = previews.facts_of(submission, choose_settings(config, conf), release)
+        result.facts = previews.facts_of(submission, site_options.read_settings(config, conf), release)
     if as_json:
         print_json(result)
     else:

@@ -13,7 +13,7 @@ from slurmkit.findings import Finding
 from slurmkit.notation.releases import NEWEST, Release, parse_release
 from slurmkit.site import PolicyError
 from slurmkit.site.cli_filter.read_back import choose_settings
-from slurmkit.site.cluster_fit import with_node_gpus
+from slurmkit.site.cluster_facts import with_cluster_facts
 from slurmkit.site.config.settings import Settings
 from slurmkit.site.files import InstallReport
 from slurmkit.slurm.commands import installed_release
@@ -66,7 +66,7 @@ def read_slurm_conf(conf_dir: Path | None, root: Path | None = None) -> SlurmCon
 
 
 def read_settings(config: Path | None, conf: SlurmConf | None) -> Settings:
-    return with_node_gpus(choose_settings(config, conf), conf)
+    return with_cluster_facts(choose_settings(config, conf), conf)
 
 
 def release_or_installed(text: str | None, *, or_newest: bool = False) -> Release:
@@ -84,12 +84,13 @@ def with_fix(finding: Finding) -> str:
 
 
 def report_findings(findings: list[Finding], as_json: bool, all_well: str) -> int:
-    """Returns the exit status."""
+    """Returns the exit status, which a note does not change."""
+    has_faults = any(finding.level != "note" for finding in findings)
     if as_json:
         print_json({"findings": findings})
     else:
-        print_lines([*map(with_fix, findings)] or [all_well])
-    return 1 if findings else 0
+        print_lines([*map(with_fix, findings), *([] if has_faults else [all_well])])
+    return 1 if has_faults else 0
 
 
 def report_install(report: InstallReport, as_json: bool) -> int:
@@ -98,7 +99,7 @@ def report_install(report: InstallReport, as_json: bool) -> int:
         print_json(report)
     else:
         for warning in report.warnings:
-            remark(f"warning: {with_fix(warning)}")
+            remark(f"{warning.level or 'warning'}: {with_fix(warning)}")
         for finding in report.findings:
             remark(with_fix(finding))
         print_lines([*(report.diff if report.dry_run else ()), *report.messages])

@@ -25,7 +25,7 @@ from slurmkit.notation.releases import NEWEST, Release, parse_release
 from slurmkit.site.cli_filter.read_back import choose_settings, read_installed
 from slurmkit.site.config.rules import built_in_rules
 from slurmkit.site.config.settings import Settings
-from slurmkit.site.policy.preview import choose_filter
+from slurmkit.site.policy.preview import choose_policy
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import read_text
@@ -227,15 +227,15 @@ def make_linter(
     # With no slurm.conf, Slurm's commands take long to say anything, so a given release spares asking them.
     here = _release_here() if conf or not release else None
     chosen = release or here or NEWEST
-    lua, is_in_force = choose_filter(config, conf, chosen)
-    settings = _settings(config, conf, is_in_force)
+    policy = choose_policy(config, conf, chosen)
+    settings = _settings(config, conf, policy.counts)
     rule_names = {*LEVELS, *(rule.name for rule in (*built_in_rules(), *settings.rules))}
     for name in disabled:
         if name not in rule_names:
             raise BadValueError(f"--disable: there is no rule {quoted(name)}; {rule_hint(name, rule_names)}")
     return Linter(
         chosen,
-        Policy(lua, chosen, installed=is_in_force),
+        Policy(policy.simulator(chosen), installed=policy.counts),
         knows_release=bool(release or here),
         is_on_cluster=chosen == here,
         plugin_options=PluginOptions({*plugin_options, *settings.plugin_options}, asks_sbatch=chosen == here),

@@ -38,6 +38,9 @@ class Release(str):
     # A cli_filter sees --gres=gpu:1 as gres:gpu:1, and later as gres/gpu:1.
     gres_has_colon_prefix = _Quirk(since="21.08", before="23.11")
     gres_has_slash_prefix = _Quirk(since="23.11")
+    # job_submit.lua can neither set a job's mail, nor tell the user of `scontrol update` anything.
+    job_submit_cannot_set_mail = _Quirk(before="21.08")
+    update_shows_no_message = _Quirk(before="23.02")
     lua_filter_needs_json_serializer = _Quirk(since="21.08")
     accounting_keeps_submit_line = _Quirk(since="21.08")
     accounting_keeps_failed_node = _Quirk(since="23.02")

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -15,10 +13,11 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.escaping import quoted
 from slurmkit.findings import Finding
 from slurmkit.host.users import user_id
-from slurmkit.model.resources import Partition, most_gpus
+from slurmkit.model.resources import Partition
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
-from slurmkit.site.cli_filter.render import default_partitions
+from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT
+from slurmkit.site.cli_filter.render import DEFAULTS
 from slurmkit.site.cli_filter.validate import simulator_of_rules
 from slurmkit.site.config import settable
 from slurmkit.site.config.settings import Settings
@@ -31,7 +30,6 @@ from slurmkit.slurm.conf import SlurmConf, has_slurms_plugins
 
 # With these, jobs are rejected or never start. With any other kind, a rule merely does not apply.
 HARMFUL = ("no_lua_plugin", "no_json_serializer", "sets_unknown_partition", "time_over_limit")
-_DEFAULTS = "defaults"  # the built-in rule that applies [[defaults]]
 _LUA_PLUGIN = "cli_filter_lua.so"
 _SHAPES = ("", "--gpus=1", "--nodes=2", "--mem=1T", "--exclusive")
 
@@ -45,19 +43,21 @@ def lua_versions_of_slurm(release: Release, conf: SlurmConf | None) -> Sequence[
     return [f"5{found[1].decode()}"] if found else LUA_VERSIONS
 
 
-def missing_plugins(release: Release, conf: SlurmConf) -> list[Finding]:
+def missing_plugins(release: Release, conf: SlurmConf, *, enforce: bool = False) -> list[Finding]:
     if not any(map(has_slurms_plugins, directories := conf.plugin_directories(release))):
         return []
-    needed = {"no_lua_plugin": (_LUA_PLUGIN, "Lua")}
+    needed = [("no_lua_plugin", _LUA_PLUGIN, "Lua", CLI_FILTER)]
     if release.lua_filter_needs_json_serializer:
-        needed["no_json_serializer"] = ("serializer_json.so", "json-c")
+        needed.append(("no_json_serializer", "serializer_json.so", "json-c", CLI_FILTER))
+    if enforce:
+        needed.append(("no_lua_plugin", "job_submit_lua.so", "Lua", JOB_SUBMIT))
     return [
         Finding(
             kind,
-            f"{':'.join(map(str, directories))} has no {name}, so every submission would fail once Lua is enabled",
+            f"{':'.join(map(str, directories))} has no {name}, so {file.without_it} once Lua is enabled",
             f"install the package that has it, or rebuild Slurm with the development files of {library}",
         )
-        for kind, (name, library) in needed.items()
+        for kind, name, library, file in needed
         if not any((directory / name).exists() for directory in directories)
     ]
 
@@ -74,6 +74,16 @@ def unknown_people(settings: Settings) -> list[Finding]:
             "correct it, or install where it is known",
         )
         for what, name in missing
+    ]
+
+
+def needs_enforce(settings: Settings) -> list[Finding]:
+    """Find what the rules say that only the controller can do."""
+    return [
+        Finding("needs_enforce", f"rule {rule.name} {what} without the controller", "write enforce = true at the top")
+        for rule in (() if settings.enforce else settings.rules)
+        for what, applies in (("logs nothing", rule.logs), ("sees no update", settable.UPDATE in rule.commands))
+        if applies
     ]
 
 
@@ -103,7 +113,7 @@ class _Choice(NamedTuple):
 
     @property
     def place(self) -> str:
-        return "[[defaults]]" if self.rule == _DEFAULTS else f"rule {self.rule}"
+        return "[[defaults]]" if self.rule == DEFAULTS else f"rule {self.rule}"
 
 
 def _choices(settings: Settings, release: Release, partitions: Sequence[Partition]) -> dict[_Choice, str]:
@@ -153,7 +163,7 @@ def _over_limit(choice: _Choice, job: str, limits: dict[str, timedelta | None]) 
     limit = f"the MaxTime of {where} ({max(allowed).total_seconds() // 60:.0f} minutes)"
     if len(names) > 1:
         fix = "lower it, or raise MaxTime"
-    elif choice.rule == _DEFAULTS:
+    elif choice.rule == DEFAULTS:
         fix = f'lower it, or add a [[defaults]] entry with partition = "{names[0]}" and a time that fits'
     else:
         fix = f'lower it, or add `and partition != "{names[0]}"` to the rule\'s condition'
@@ -169,10 +179,6 @@ def _wrong_default(settings: Settings, partitions: Sequence[Partition]) -> Findi
     if settings.default_partition in {one.name for one in partitions} - {default}:
         message = f"default_partition is {settings.default_partition}, but Slurm's default is {default}"
         return Finding("wrong_default_partition", message, fix)
-    for place, name, is_set in () if default_partitions(settings) else _partitions_named(settings):
-        if not is_set and fnmatchcase(default, name):
-            message = f"{place} does not know that a job which names no partition goes to {default}"
-            return Finding("wrong_default_partition", message, fix)
     return None
 
 
@@ -182,7 +188,7 @@ def compare_with_partitions(settings: Settings, release: Release, partitions: Se
     for choice, job in _choices(settings, release, partitions).items():
         if choice.option == "time":
             findings.append(_over_limit(choice, job, limits))
-        elif choice.rule != _DEFAULTS:  # whose names are all spelt out
+        elif choice.rule != DEFAULTS:  # whose names are all spelt out
             named += [(choice.place, name, True) for name in _names(choice.partitions)]
     for place, name, is_set in named:
         if not any(fnmatchcase(known, name) for known in limits):
@@ -203,11 +209,3 @@ def compare_with_cluster(settings: Settings, release: Release, conf: SlurmConf) 
     if names_none or not (partitions := read_partitions(conf)):
         return []
     return compare_with_partitions(settings, release, partitions)
-
-
-def with_node_gpus(settings: Settings, conf: SlurmConf | None) -> Settings:
-    """Add the most GPUs on a node, so that rules know what `--gpus=8` needs. With no controller, the count stays."""
-    with contextlib.suppress(SlurmCommandError):
-        if settings.rules and conf and conf.controller_answers:
-            return replace(settings, node_gpus=most_gpus(conf.controller.nodes()) or 0)
-    return settings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import itertools
 import os
@@ -56,22 +57,35 @@ def require_writable(directory: Path) -> None:
         raise PolicyError(f"{directory} is read-only for you; run this as root, or give another --conf-dir")
 
 
+def copy(path: Path, target: Path) -> None:
+    """Copy a file with its owner, or a symbolic link as such."""
+    shutil.copy2(path, target, follow_symlinks=False)
+    with contextlib.suppress(PermissionError):
+        os.chown(target, path.lstat().st_uid, path.lstat().st_gid, follow_symlinks=False)
+
+
 def back_up(path: Path) -> Path:
     """Copy a file, or a symbolic link as such, to a name that holds no earlier backup."""
     require_writable(path.parent)
     names = (path.with_name(f"{path.name}.backup-{number}") for number in itertools.count(1))
     backup = next(name for name in names if not os.path.lexists(name))
     try:
-        shutil.copy2(path, backup, follow_symlinks=False)
+        copy(path, backup)
     except OSError as error:
         raise PolicyError(f"cannot back up {path}: {error.strerror}; it is unchanged") from None
     return backup
 
 
-def replace(path: Path, data: bytes) -> None:
-    """Replace a file, and let every user's srun read it, whatever root's umask is."""
+def replace(path: Path, data: bytes, like: Path | None = None) -> None:
+    """Replace a file. It gets the owner and the mode of `like`, or else every user can read it, whatever the umask."""
     require_writable(path.parent)
     try:
-        write_atomically(path, data, 0o644)
+        if like:
+            draft, model = path.with_name(f".{path.name}.new"), like.stat()
+            write_atomically(draft, data, stat.S_IMODE(model.st_mode))
+            os.chown(draft, model.st_uid, model.st_gid)
+            os.replace(draft, path)
+        else:
+            write_atomically(path, data, 0o644)
     except OSError as error:
         raise PolicyError(f"cannot write {path}: {error.strerror}; it is unchanged") from None

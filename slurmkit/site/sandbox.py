@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -37,8 +38,8 @@ def lua_source(name: str) -> str:
 
 def lua_value(value: object, indent: str = "") -> str:
     """Write a value as Lua source, in ASCII. Text stays text, whatever is in it."""
-    if isinstance(value, (bool, int)):
-        return str(value).lower()
+    if isinstance(value, (bool, int, float)):
+        return "math.huge" if value == math.inf else str(value).lower()
     if isinstance(value, (str, bytes)):
         data = to_bytes(value) if isinstance(value, str) else value
         return '"' + data.decode("latin-1").translate(_ESCAPES) + '"'
@@ -52,8 +53,9 @@ def lua_value(value: object, indent: str = "") -> str:
     return "{\n" + "".join(f"{indent}  {item},\n" for item in items) + indent + "}"
 
 
-def _lua_key(key: str) -> str:
-    return key if re.fullmatch(r"[a-z_]+", key) and key not in _RESERVED else f"[{lua_value(key)}]"
+def _lua_key(key: object) -> str:
+    is_name = isinstance(key, str) and re.fullmatch(r"[a-z_]+", key) and key not in _RESERVED
+    return str(key) if is_name else f"[{lua_value(key)}]"
 
 
 def lua_code(source: str) -> str:

@@ -1,11 +1,11 @@
-"""Running a rendered filter with no cluster, in a Lua that stands in for Slurm's."""
+"""Running the rendered policy with no cluster, in a Lua that stands in for Slurm's."""
 
 from __future__ import annotations
 
 import functools
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,11 +24,13 @@ from slurmkit.notation.options import (
 )
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import as_filter_sees, read_components, script_name
+from slurmkit.notation.updates import is_update, options_of_update
 from slurmkit.site import PolicyError
 from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
 from slurmkit.site.users import User, current_user
 
 _QUESTIONS = ("get_option", "set_option", "options_as_json", "user", "in_group", "is_unrecorded")
+_SOME_USER_ID = 1000
 # How Slurm shows unset options to a site's own filter. The rest read as nil.
 _UNSET = dict.fromkeys(("exact", "exclusive", "jobid", "overlap", "resv-ports", "hold", "interactive"), "unset")
 _UNSET |= {"cpus-per-task": "0", "cpus-per-gpu": "0", "ntasks": "1", "nodes": "1-0", "ntasks-per-node": "-2"}
@@ -48,9 +50,15 @@ class Submission:
 
     components: Sequence[CommandLine] = ()
     """What its words and script come to, if that has been worked out already."""
+    updated_job: Sequence[str] = ()
+    """For `scontrol update`, the sbatch options of the waiting job."""
+    has_filter: bool = True
+    """False for a client that runs no cli_filter."""
 
     def doubts(self, release: Release) -> list[str]:
         """Return the reasons why real Slurm may see this submission differently."""
+        if is_update(self.words):
+            return []
         command = os.path.basename(self.words[0])
         directives = as_command_line(self.script, release)
         typed = parse_command_line(command, self.words[1:], release)
@@ -101,6 +109,10 @@ class Outcome:
     undecided: dict[str, set[str]] = field(default_factory=dict)
     """By rule, the unknown facts that kept it from firing."""
     not_set: list[NotSet] = field(default_factory=list)
+    passed: dict[str, str] = field(default_factory=dict)
+    """By rule, an option that it insists on and could not set, with the reason."""
+    logged: list[str] = field(default_factory=list)
+    """The lines for slurmctld's log."""
     left_alone: bool = False
     """The user is outside the rollout."""
 
@@ -118,6 +130,12 @@ class Outcome:
         if self.left_alone:
             lines.append("the user is outside [rollout], so the policy leaves this command alone")
         return lines
+
+
+def _name_of_job(line: CommandLine) -> str:
+    if "wrap" in line.options:
+        return "wrap"
+    return os.path.basename(line.argv[0]) if line.argv else "interactive" if line.command == "salloc" else line.command
 
 
 class _Options:
@@ -154,28 +172,57 @@ class _Options:
             self.values[name] = as_filter_sees(name, value, self.release, self.directory)
             self.written.pop(name, None)
 
+    def take_changes(self, changed: Mapping[str, str | bool]) -> None:
+        """Take the options that the controller changed. False is one that it took away."""
+        for name, value in changed.items():
+            if name == "gpus-per-node" and "gres" in changed:  # they are one field there
+                continue
+            if not isinstance(value, str):
+                self.values.pop(name, None)
+                self.written.pop(name, None)
+            elif name == "comment" and value == self.line.options.get(name):  # it has only lost the filter's note
+                self.values[name] = value
+                self.written.pop(name, None)
+            else:
+                self.set(to_bytes(name), b"" if value == "set" else to_bytes("0" if value == "0?" else value))
+
     def as_json(self) -> bytes:
         return json.dumps({**self.values, "argv": self.line.argv}).encode()
 
 
 class Simulator:
-    """One filter, loaded once for any number of submissions. Lua calls the `on_` methods and `_QUESTIONS`."""
+    """One policy, loaded once for any number of submissions. Lua calls the `on_` methods and `_QUESTIONS`.
+
+    `lua` is the filter, and `job_submit` the controller's file if there is one. Both lie in `folder`.
+    """
 
     def __init__(
-        self, lua: bytes, release: Release, lua_version: str = LUA_VERSIONS[0], environ: Mapping[str, str] | None = None
+        self,
+        lua: bytes,
+        release: Release,
+        lua_version: str = LUA_VERSIONS[0],
+        environ: Mapping[str, str] | None = None,
+        *,
+        job_submit: bytes | None = None,
+        folder: str = ".",
     ) -> None:
         self.release, self.sandbox = release, Sandbox(lua_version)
         self.sandbox.environ = environ or {}  # a site's own filter may read variables as it loads
         self._submission, self._outcome = Submission(()), Outcome()
-        self.jobs: list[Any] = []  # the last submission's components, as lua/job.lua has them
+        self._watch: Callable[[Any], None] | None = None  # it gets each job of lua/job.lua before the rules do
         self._components: list[_Options] = []
+        self._offset = 0
         # Lua gets these functions once, and no other Python object. lupa knows an object by its address, and can
         # mistake a short-lived one for an earlier one that Lua is still collecting.
         events = [name for name in dir(self) if name.startswith("on_")]
         listener = {name.encode(): getattr(self, name) for name in (*events, *_QUESTIONS)}
-        self._listener = self.sandbox.table(listener)
-        arguments = (lua, self._listener, self.sandbox.limit_time)
-        self._hook = self._call(self.sandbox.compile(lua_source("stand_in")), *arguments)
+        self._listener = self.sandbox.table({**listener, b"has_controller": bool(job_submit)})
+        self._hook = self._load("stand_in", lua, f"{folder}/cli_filter.lua")
+        self._controller = job_submit and self._load("stand_in_controller", job_submit, f"{folder}/job_submit.lua")
+
+    def _load(self, stand_in: str, lua: bytes, path: str) -> Any:
+        arguments = (lua, to_bytes(path), self._listener, self.sandbox.limit_time)
+        return self._call(self.sandbox.compile(lua_source(stand_in)), *arguments)
 
     def _call(self, function: Any, *arguments: object) -> Any:
         try:
@@ -202,11 +249,14 @@ class Simulator:
         return to_text(name) in self._submission.unrecorded
 
     def on_job(self, job: Any) -> None:
-        self.jobs.append(job)
+        if self._watch:
+            self._watch(job)
 
     def on_finding(self, rule: bytes, message: bytes, fix: bytes | None, level: bytes) -> None:
         shown_fix = printable(to_text(fix)) if fix else None
-        self._outcome.findings.append(Finding(to_text(rule), printable(to_text(message)), shown_fix))
+        found = Finding(to_text(rule), printable(to_text(message)), shown_fix)
+        if not self._controller or found not in self._outcome.findings:
+            self._outcome.findings.append(found)
         if level == b"refuse":
             self._outcome.refused_by.add(to_text(rule))
 
@@ -225,11 +275,75 @@ class Simulator:
     def on_not_set(self, *texts: bytes) -> None:
         self._outcome.not_set.append(NotSet(*(printable(to_text(text)) for text in texts)))
 
+    def on_passed(self, rule: bytes, reason: bytes) -> None:
+        self._outcome.passed[to_text(rule)] = printable(to_text(reason))
+
+    def on_log(self, line: bytes) -> None:
+        self._outcome.logged.append(printable(to_text(line)))
+
     def on_left_alone(self) -> None:
         self._outcome.left_alone = True
 
-    def submit(self, submission: Submission) -> Outcome:
-        """Run the filter on a submission. The first outcome also has what the filter did as it loaded."""
+    def _texts(self, values: Mapping[str, str | None]) -> Any:
+        return self.sandbox.table({to_bytes(key): to_bytes(text) for key, text in values.items() if text is not None})
+
+    def _run_filter(self, components: Sequence[CommandLine], is_step: bool) -> None:
+        outcome, earlier = self._outcome, dict[str, str]()
+        for offset, line in enumerate(components):
+            self._offset = offset
+            state = _Options(line, self.release, self._submission.directory, earlier)
+            self._components.append(state)
+            hooks = [b"slurm_cli_setup_defaults", b"slurm_cli_pre_submit"] if self._submission.has_filter else []
+            arguments = (self.sandbox.table(map(to_bytes, line.argv)), self._offset)
+            if hooks and not is_step:
+                outcome.refused |= bool(self._call(self._hook, hooks[0], *arguments))
+            state.read_users_options()
+            if hooks:
+                outcome.refused |= bool(self._call(self._hook, hooks[1], *arguments))
+            earlier = state.values
+            if outcome.refused:  # Slurm goes no further
+                break
+
+    def _ask_controller(self, state: _Options, job: Mapping[str, str] | None = None) -> None:
+        """Send the controller one component of a job, or an update of `job`."""
+        submission, line = self._submission, state.line
+        is_batch = bool(job is not None or (line.command == "sbatch" and not self._offset))
+        about = self._texts(
+            {
+                "user_name": submission.user.name,
+                "default_account": submission.user.account,
+                "default_qos": submission.user.qos,
+                "script": submission.script or "#!/bin/sh\n" if is_batch else None,
+                "work_dir": submission.directory if job is None else None,
+                "name": _name_of_job(line) if job is None else None,
+            }
+        )
+        about[b"user_id"] = 0 if submission.user.name == "root" else _SOME_USER_ID
+        about[b"environment"] = self._texts(submission.environ)
+        if len(self._components) > 1:
+            about[b"het_job_offset"] = self._offset
+        options = self._texts(state.values)
+        status, changed = self._call(self._controller, options, about, None if job is None else self._texts(job))
+        self._outcome.refused |= bool(status)
+        state.take_changes(dict(self.sandbox.to_python(changed)))
+
+    def _forget_what_the_filter_could_not_do(self) -> None:
+        """The controller runs the same rules again, and may know more."""
+        outcome = self._outcome
+        outcome.undecided, outcome.passed, outcome.not_set = {}, {}, []
+
+    def _update(self, submission: Submission) -> None:
+        changes = CommandLine("sbatch", options_of_update(submission.words), [], [])
+        state = _Options(changes, self.release, submission.directory, {})
+        state.read_users_options()
+        self._components.append(state)
+        if self._controller:
+            given = parse_command_line("sbatch", submission.updated_job, self.release)[0].options
+            job = {name: as_filter_sees(name, text, self.release, submission.directory) for name, text in given.items()}
+            self._ask_controller(state, {"chdir": submission.directory, "job-name": "job", **job})
+
+    def _submit(self, submission: Submission) -> int:
+        """Returns the number of components."""
         words, environ = submission.words, submission.environ
         if not words or (command := os.path.basename(words[0])) not in COMMANDS:
             raise BadValueError(f"give a command that starts with {', '.join(COMMANDS)}, such as: -- srun --pty bash")
@@ -239,25 +353,43 @@ class Simulator:
         files = {"/proc/self/cmdline": "".join(f"{word}\0" for word in words), **submission.files}
         if command == "sbatch" and components[0].argv:
             files[components[0].argv[0]] = submission.script
-        self._submission, self.jobs, self._listener[b"is_rebuilt"] = submission, [], bool(submission.unrecorded)
-        self.sandbox.environ, self.sandbox.files = {**environ, "PWD": submission.directory}, files
+        self.sandbox.files = files
+        self._run_filter(components, is_step=command == "srun" and bool(environ.get("SLURM_JOB_ID")))
+        first = self._components[0].values
+        if self._controller and not self._outcome.refused and not first.keys() & {"jobid", "clusters"}:
+            self._forget_what_the_filter_could_not_do()
+            for offset, state in enumerate(self._components):
+                self._offset = offset
+                self._ask_controller(state)
+        return len(components)
 
-        outcome = self._outcome
-        earlier: dict[str, str] = {}
-        for offset, line in enumerate(components):
-            state = _Options(line, self.release, submission.directory, earlier)
-            self._components[offset:] = [state]
-            arguments = (self.sandbox.table(map(to_bytes, line.argv)), offset)
-            if command != "srun" or not environ.get("SLURM_JOB_ID"):
-                outcome.refused |= bool(self._call(self._hook, b"slurm_cli_setup_defaults", *arguments))
-            state.read_users_options()
-            outcome.refused |= bool(self._call(self._hook, b"slurm_cli_pre_submit", *arguments))
-            outcome.added.append(state.written)
-            outcome.options.append(earlier := state.values)
-            if outcome.refused:  # Slurm goes no further
-                outcome.added += [{} for _ in components[offset + 1 :]]
-                break
+    def submit(self, submission: Submission) -> Outcome:
+        """Run the policy on a submission or an update. The first outcome also has what the files did as they loaded."""
+        self._submission, self._listener[b"is_rebuilt"] = submission, bool(submission.unrecorded)
+        self._components, self._offset = [], 0
+        self.sandbox.environ = {**submission.environ, "PWD": submission.directory}
+        count = 1
+        if is_update(submission.words):
+            self._update(submission)
+        else:
+            count = self._submit(submission)
+        outcome, self._outcome = self._outcome, Outcome()
+        outcome.options = [state.values for state in self._components]
+        outcome.added = [state.written for state in self._components] + [
+            {} for _ in range(count - len(outcome.options))
+        ]
         outcome.messages = [printable(to_text(line)) for line in b"".join(self.sandbox.printed).splitlines()]
         self.sandbox.printed.clear()
-        self._outcome = Outcome()
         return outcome
+
+    def facts(self, submission: Submission, names: Iterable[str]) -> list[dict[str, object]]:
+        """Return what the first rule sees of each component, in the controller if there is one."""
+        ask, found = self.sandbox.run("return function(job, name) return job:fact(name) end"), {}
+
+        def watch(job: Any) -> None:
+            found[self._offset] = {name: self.sandbox.to_python(ask(job, name.encode())) for name in names}
+
+        self._watch = watch
+        self.submit(submission)
+        self._watch = None
+        return list(found.values())

@@ -35,9 +35,21 @@ def _group_ids_of(user: str) -> frozenset[int]:
     return frozenset(os.getgrouplist(user, pwd.getpwnam(user).pw_gid))
 
 
+def members_of(groups: Iterable[str]) -> dict[str, list[str]]:
+    """Return the users of each group that this machine knows, with those whose primary group it is."""
+    known = {name: grp.getgrnam(name) for name in groups if group_id(name) is not None}
+    people = pwd.getpwall() if known else []
+    return {
+        name: sorted({*group.gr_mem, *(one.pw_name for one in people if one.pw_gid == group.gr_gid)})
+        for name, group in known.items()
+    }
+
+
 class User(NamedTuple):
     name: str | None
     groups: frozenset[str] | None = None  # None: ask this machine
+    account: str | None = None  # the default one, which only the controller knows; empty if Slurm keeps no accounts
+    qos: str | None = None
 
     def in_group(self, group: str) -> bool | None:
         """Tell whether the user is in a group. None if this machine knows no such user or group."""

@@ -6,12 +6,13 @@ from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.notation.releases import Release
 from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.simulator import Simulator
 
 
 @functools.cache
 def linter(slurm="24.11", installed=False):
     release = Release(slurm)
-    return Linter(release, Policy(render(Settings(), release).encode(), release, installed=installed))
+    return Linter(release, Policy(Simulator(render(Settings(), release).encode(), release), installed=installed))
 
 
 def findings_of(data, slurm="24.11", installed=False, folder=Path("/nonexistent")):

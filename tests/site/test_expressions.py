@@ -13,7 +13,7 @@ from slurmkit.escaping import printable
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
 from slurmkit.site.cli_filter.render import render
-from slurmkit.site.config.expressions import Mentions, compile_condition
+from slurmkit.site.config.expressions import Mentions, Scope, compile_condition
 from slurmkit.site.config.settings import parse_settings
 from slurmkit.site.sandbox import LUA_VERSIONS, Sandbox, lua_source, lua_value
 from tests.site.simulating import simulate
@@ -74,7 +74,9 @@ def in_lua(expression, values, version):
         f"{name} = {value if type(value) is float else lua_value(value)}" for name, value in values.items()
     )
     job = f"local values, job = {{ {table} }}, {{}} function job.fact(_, name) return values[name] end"
-    return lua_with_expressions(version).run(f"{job} return {compile_condition(expression, 'when', Mentions())}")
+    return lua_with_expressions(version).run(
+        f"{job} return {compile_condition(expression, 'when', Scope({}, Mentions()))}"
+    )
 
 
 @given(conditions, facts)
@@ -163,4 +165,4 @@ def test_any_text_is_refused_clearly_or_gives_lua_that_runs(text):
 )
 def test_an_absurd_expression_is_refused(text):
     with pytest.raises(PolicyError, match=r"^when"):
-        compile_condition(text, "when", Mentions())
+        compile_condition(text, "when", Scope({}, Mentions()))

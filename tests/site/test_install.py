@@ -167,7 +167,7 @@ def test_the_filter_keeps_its_settings_through_an_upgrade(policy, tmp_path, else
     enable(tmp_path)
     policy("install", "--config", elsewhere)
     shutil.rmtree(elsewhere.parent)
-    assert kinds(policy("check", "--json")) == (0, [])
+    assert kinds(policy("check", "--json")) == (0, ["can_be_passed"])  # by a default account
     assert kinds(policy("check", "--json", version="25.05")) == (1, ["wrong_version"])
     assert policy("install", version="25.05").returncode == policy("check", version="25.05").returncode == 0
     assert "[closed]" in policy("preview", "--", "sbatch", "-A", "closed", version="25.05").stderr
@@ -180,7 +180,7 @@ def test_an_edited_file_is_noticed_but_installed_only_when_named(policy, tmp_pat
     enable(tmp_path)
     policy("install", "--config", elsewhere)
     elsewhere.write_text(f"# Only a comment.\n{REFUSING}")
-    assert kinds(policy("check", "--json")) == (0, [])
+    assert kinds(policy("check", "--json")) == (0, ["can_be_passed"])
     elsewhere.write_text('overlap = "off"')
     assert f"install --config {elsewhere}" in policy("check").stdout
     assert f"{elsewhere} differs" in policy("install").stderr and policy("show").stdout == REFUSING

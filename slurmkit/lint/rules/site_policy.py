@@ -12,7 +12,6 @@ from slurmkit.lint.catalog import ERROR, NOTE, WARNING, HasPosition, finding
 from slurmkit.lint.parse.script import JobScript, SrunCall
 from slurmkit.model.step_request import count
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
-from slurmkit.notation.releases import Release
 from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.simulator import Outcome, Simulator, Submission
 from slurmkit.site.users import current_user
@@ -59,8 +58,8 @@ def _job_findings(outcome: Outcome, script: JobScript) -> Iterator[Finding]:
 
 
 class Policy:
-    def __init__(self, lua: bytes, release: Release, *, installed: bool) -> None:
-        self._simulator, self._installed = Simulator(lua, release), installed
+    def __init__(self, simulator: Simulator, *, installed: bool) -> None:
+        self._simulator, self._installed = simulator, installed
         self._submitter = Submission((), user=current_user(), directory=os.path.abspath("."))
 
     def apply(self, script: JobScript, refused_lines: set[int | None]) -> FilteredJob:

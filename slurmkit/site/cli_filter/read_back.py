@@ -17,6 +17,7 @@ import tomli_w
 from slurmkit.errors import SlurmkitError
 from slurmkit.notation.releases import Release, parse_release
 from slurmkit.site import PolicyError
+from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT
 from slurmkit.site.cli_filter.render import LAST_LINE, STAMP, default_partitions, loadable
 from slurmkit.site.config.rules import built_in_rules
 from slurmkit.site.config.settable import EVERY_COMMAND
@@ -34,8 +35,6 @@ from slurmkit.site.config.settings import (
 from slurmkit.site.files import read_if_there
 from slurmkit.site.sandbox import Sandbox, to_bytes
 from slurmkit.slurm.conf import SlurmConf
-
-SITE_NAME = "cli_filter.site.lua"
 
 
 @dataclass(frozen=True)
@@ -84,6 +83,25 @@ def _with_private_parts(carried: Settings, file: Path | None) -> Settings:
     return replace(carried, is_private=True)
 
 
+def _chained(site: dict[str, Any]) -> bytes | None:
+    return to_bytes(site["chained_source"]) if site.get("chained_source", "").strip() else None
+
+
+def carried_copy(lua: bytes) -> bytes | None:
+    """Return the site's own Lua that one of slurmkit's files runs first. Raises if the file is damaged."""
+    try:
+        return _chained(_tables(lua)[0])
+    except (TypeError, ValueError, AttributeError):
+        raise PolicyError("its table of settings has been edited") from None
+
+
+def _cluster_facts(site: dict[str, Any]) -> dict[str, Any]:
+    """Lua's empty table reads as a list."""
+    cluster = dict(site.get("cluster", {}))
+    partitions = {name: dict(facts) for name, facts in dict(cluster.get("partitions", {})).items()}
+    return cluster | {"partitions": partitions} if partitions else {}
+
+
 def _unpacked(lua: bytes, release: Release, origin: str | None, conf: SlurmConf) -> Installed:
     site, rules = _tables(lua)
     if "settings" in site:
@@ -92,16 +110,27 @@ def _unpacked(lua: bytes, release: Release, origin: str | None, conf: SlurmConf)
     else:
         settings = _recover_settings(site, rules, release, file_of(origin, conf) if origin else None)
     group_ids = {name: int(number) for name, number in dict(site.get("group_ids", {})).items()}
-    site_filter = to_bytes(site["chained_source"]) if site.get("chained_source", "").strip() else None
-    settings = replace(settings, origin=origin, group_ids=group_ids, node_gpus=int(site.get("node_gpus", 0)))
-    return Installed(lua, release, origin, settings, site_filter)
+    settings = replace(
+        settings,
+        origin=origin,
+        group_ids=group_ids,
+        node_gpus=int(site.get("node_gpus", 0)),
+        cluster=_cluster_facts(site),
+        has_sites_job_submit=site.get("enforce", {}).get("runs_sites_script", False),
+    )
+    return Installed(lua, release, origin, settings, _chained(site))
+
+
+def read_ours(path: Path) -> bytes | None:
+    """Read one of slurmkit's files. None if it is absent, uninstalled or the site's own."""
+    lua = read_if_there(path)
+    return None if not lua or (stamp := read_stamp(lua)) is None or stamp.get("uninstalled") else lua
 
 
 def read_installed(conf: SlurmConf) -> Installed | None:
-    """Read the installed filter. None if it is absent, uninstalled or not slurmkit's."""
-    lua = read_if_there(conf.filter_path)
-    if not lua or (stamp := read_stamp(lua)) is None or stamp.get("uninstalled"):
+    if not (lua := read_ours(conf.filter_path)):
         return None
+    stamp = read_stamp(lua) or {}
     origin, release = str(stamp.get("config") or "") or None, None
     try:
         release = parse_release(str(stamp.get("slurm")))
@@ -127,7 +156,8 @@ def choose_settings(config: Path | None, conf: SlurmConf | None) -> Settings:
         raise PolicyError(f"cannot read the settings in {conf.filter_path} ({installed.damage}); {fix}")
     assert config
     carried = carried or Settings()
-    return replace(load_settings(config, conf), group_ids=carried.group_ids, node_gpus=carried.node_gpus)
+    found = {key: getattr(carried, key) for key in ("group_ids", "node_gpus", "cluster", "has_sites_job_submit")}
+    return replace(load_settings(config, conf), **found)
 
 
 def carried_file(conf: SlurmConf, name: str | None) -> bytes:
@@ -138,7 +168,9 @@ def carried_file(conf: SlurmConf, name: str | None) -> bytes:
         raise PolicyError(f"cannot read {conf.filter_path} ({installed.damage}); look at a backup of it")
     copies = {name: to_bytes(text) for name, text in installed.settings.files.items()}
     if installed.site_filter:
-        copies[SITE_NAME] = installed.site_filter
+        copies[CLI_FILTER.site_name] = installed.site_filter
+    if name == JOB_SUBMIT.site_name and (lua := read_ours(JOB_SUBMIT.path(conf))) and (own := carried_copy(lua)):
+        copies[name] = own
     if name and name not in copies:
         raise PolicyError(
             f"the filter has no copy of {name}; besides its settings it has {', '.join(copies) or 'no file'}"

@@ -1,8 +1,12 @@
-"""Settings and rules joined into one cli_filter.lua. A configless cluster ships only that file to its nodes."""
+"""Settings and rules joined into cli_filter.lua and job_submit.lua.
+
+Each is one whole file, since a configless cluster ships only the former to its nodes.
+"""
 
 from __future__ import annotations
 
 import codecs
+import hashlib
 import json
 import re
 from dataclasses import replace
@@ -17,11 +21,15 @@ from slurmkit.site.config import settable
 from slurmkit.site.config.expressions import FACTS
 from slurmkit.site.config.rules import Rule, built_in_rules
 from slurmkit.site.config.settings import Settings, for_users
-from slurmkit.site.sandbox import lua_code, lua_source, lua_value
-from slurmkit.site.users import group_id, ids_of
+from slurmkit.site.config.values import for_lua
+from slurmkit.site.sandbox import lua_code, lua_source, lua_value, to_bytes
+from slurmkit.site.users import group_id, ids_of, members_of
 
 STAMP = "-- slurmkit policy "
 LAST_LINE = "return load_hooks("  # how it begins, in every release of slurmkit
+PROBE = "slurmkit-policy-check"  # the comment of a test-only job, to which job_submit.lua answers with its digest
+DEFAULTS = "defaults"  # the built-in rule that applies [[defaults]]
+_SWITCHES = ("skippable", "is_sites", "accepts", "refuses_unknown", "logs", "needs_client")
 _HARMFUL_TO_INHERIT = """mem mem-per-gpu ntasks-per-node ntasks-per-gpu tres-per-task threads-per-core cpus-per-gpu gpus
     gpus-per-node gpus-per-task""".split()
 _ALSO_SET_BY = {"tres-per-task": ("cpus-per-task", "gpus-per-task")}
@@ -61,7 +69,8 @@ def loadable(site_filter: bytes) -> bytes:
     return re.sub(rb"\A#.*", b"", site_filter.removeprefix(codecs.BOM_UTF8))
 
 
-def _site(settings: Settings, release: Release, site_filter: bytes | None) -> dict[str, object]:
+def _site(settings: Settings, release: Release, own_file: bytes | None) -> dict[str, object]:
+    """Return what both files know of the site. `own_file` is the Lua that the site had in that place."""
     entries = [
         {
             "commands": dict.fromkeys(entry.commands, True),
@@ -72,29 +81,34 @@ def _site(settings: Settings, release: Release, site_filter: bytes | None) -> di
         }
         for entry in sorted(settings.defaults, key=lambda entry: not entry.partitions)
     ]
+    cluster = {"partitions": {}, **settings.cluster}
     site: dict[str, object] = {
         "quirks": {name: True for name, applies in release.quirks().items() if applies},
         "mpi_daemons": dict.fromkeys(MPI_DAEMONS, True),
-        "task_count_options": spellings(*TASK_COUNT_OPTIONS),
-        "inherited": _inherited(),
-        "overlap": settings.overlap,
-        "gres_none": settings.gres_none,
-        "helpers": settings.helpers,
-        "default_partition": default_partitions(settings),
+        "default_partition": default_partitions(replace(settings, default_partition=None)),
+        "slurms_default_partition": settings.default_partition or cluster.get("default_partition", False),
+        "cluster": _in_order(cluster),
         "defaults": entries,
+        "values": for_lua(settings.values),
         "facts": dict.fromkeys(FACTS, True) if _has_lua_rule(settings) else {},
         "group_ids": {
             name: str(number) for name, number in ids_of(settings.groups(), group_id, settings.group_ids).items()
         },
-        "settings": {"text": settings.text, "files": settings.files},
     }
+    if settings.enforce:
+        site["probe"] = PROBE
     if settings.node_gpus:
         site["node_gpus"] = settings.node_gpus
     if settings.rollout:
         site["rollout"] = {"users": dict.fromkeys(settings.rollout.users, True), "groups": settings.rollout.groups}
-    if site_filter and loadable(site_filter).strip():
-        site["chained_source"] = loadable(site_filter)
+    if own_file and loadable(own_file).strip():
+        site["chained_source"] = loadable(own_file)
     return site
+
+
+def _in_order(value: object) -> object:
+    """Sort the keys of tables, which lose their order when they are read back from Lua."""
+    return {key: _in_order(value[key]) for key in sorted(value)} if isinstance(value, dict) else value
 
 
 def _has_lua_rule(settings: Settings) -> bool:
@@ -112,31 +126,35 @@ def _option_forms(settings: Settings, release: Release) -> str:
                 fix = f"write it like {settable.OPTIONS[name].example}"
                 raise PolicyError(f"{place}: Slurm {release} refuses {quoted(value)} for --{name}; {fix}")
     wanted = {name for options in named.values() for name in options}
+    wanted |= {"time-min"} if "time" in wanted else set()  # which a new limit may lower
+    wanted |= {"partition", "qos"} if settings.rules else set()  # of which a rule may drop some
     if _has_lua_rule(settings):
         wanted = {name for name in settable.OPTIONS if settable.is_in_release(name, release)}
     return settable.option_forms(sorted(wanted), release)
 
 
-def _modules(settings: Settings, release: Release) -> dict[str, str]:
-    """Return the Lua modules that these settings can call on. Even as text, each costs every submission a little."""
-    names = ["process", "job"]
+def _modules_of_rules(settings: Settings) -> list[str]:
+    """Return the Lua modules that the site's rules and defaults can call on."""
+    names = []
+    if settings.defaults or settings.rules:
+        names += ["facts", "implied", "shape", "ranges", "values", "lists", "changes", "conflicts"]
+    if settings.rules:
+        names += ["site_rules", "choices", "expressions", "arithmetic", "actions", "appending"]
+    return [*names, "lua_rules"] if _has_lua_rule(settings) else names
+
+
+def _modules_of_filter(settings: Settings) -> list[str]:
+    """Even as text, each module costs every submission a little, so the filter has only those that it needs."""
+    names = ["process", "job", *_modules_of_rules(settings)]
     if settings.overlap != "off":
         names += ["nested", "shape", "ranges", "values", "lists"]
     if settings.overlap == "whole-job":
         names += ["smaller_than_job", "values"]
     if settings.defaults or settings.rules:
-        names += ["facts", "shape", "ranges", "values", "lists"]
-    if settings.defaults or _has_lua_rule(settings) or any(rule.options for rule in settings.rules):
-        names += ["changes", "later_components"]
-    if settings.rules:
-        names += ["site_rules", "expressions", "arithmetic", "actions"]
-    if _has_lua_rule(settings):
-        names.append("lua_rules")
+        names.append("later_components")
     if settings.rules or settings.rollout:
         names.append("user")
-    modules = {name: lua_source(name) for name in names}
-    forms = _option_forms(settings, release)
-    return modules | {"option_forms": forms} if settings.defaults or settings.rules else modules
+    return [*names, "hand_over", "note", "facts", "values"] if settings.enforce else names
 
 
 def _compact(source: str) -> str:
@@ -147,23 +165,80 @@ def _compact(source: str) -> str:
 def _rule(rule: Rule) -> str:
     commands = "JOBS" if rule.commands == settable.JOBS else lua_value(dict.fromkeys(rule.commands, True))
     fields = [f"name = {lua_value(rule.name)}", f"level = {lua_value(rule.level)}", f"commands = {commands}"]
-    fields += [f"{key} = true" for key in ("skippable", "is_sites") if getattr(rule, key)]
+    fields += [f"{key} = true" for key in _SWITCHES if getattr(rule, key)]
+    if rule.options:
+        fields.append("sets_options = true")
+    if "partition" in rule.options and "partition" not in rule.insists_on:
+        fields.append("routes = true")
+    if rule.insists_on:
+        fields.append(f"insists_on = {lua_value(dict.fromkeys(rule.insists_on, True))}")
     if rule.condition:
         fields.append(f"when = function(job, x) return {rule.condition} end")
     fields.append(f"source = {lua_code(rule.source if rule.is_sites else _compact(rule.source))}")
     return f"rules[#rules + 1] = {{ {', '.join(fields)} }}"
 
 
-def render(settings: Settings, release: Release, site_filter: bytes | None = None) -> str:
-    settings = for_users(settings)
-    stamp = {"format": 1, "slurm": release, "config": settings.origin}
+def _body(settings: Settings, release: Release, site: object, modules: list[str], rules: list[Rule], hooks: str) -> str:
+    sources = {name: lua_source(name) for name in modules} | {"option_forms": _option_forms(settings, release)}
     parts = [
-        f"{STAMP}{json.dumps(stamp)}\n-- Written by `slurmkit policy`. Change the settings and install again.",
-        f"local site = {lua_value(_site(settings, release, site_filter))}",
+        f"local site = {lua_value(site)}",
         f"local rules, sources, JOBS = {{}}, {{}}, {lua_value(dict.fromkeys(settable.JOBS, True))}",
-        *(f"sources.{name} = {lua_code(_compact(source))}" for name, source in _modules(settings, release).items()),
-        *map(_rule, active_rules(settings, release)),
-        f"local function load_hooks(...)\n{_compact(lua_source('hooks'))}end",
-        f"{LAST_LINE}site, rules, sources)",
+        *(f"sources.{name} = {lua_code(_compact(source))}" for name, source in sources.items()),
+        *map(_rule, rules),
+        f"local function load_engine(...)\n{_compact(lua_source('engine'))}end",
+        f"local function load_hooks(...)\n{_compact(lua_source(hooks))}end",
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _file(stamp: dict[str, object], body: str) -> str:
+    first_lines = f"{STAMP}{json.dumps(stamp)}\n-- Written by `slurmkit policy`. Change the settings and install again."
+    return f"{first_lines}\n\n{body}\n{LAST_LINE}site, load_engine(site, rules, sources))\n"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(to_bytes(text)).hexdigest()[:12]
+
+
+def digest_of_settings(settings: Settings, release: Release) -> str:
+    """Return how the digest of a job_submit.lua with these settings begins."""
+    public = for_users(settings)
+    return _digest(repr((public.text, sorted(public.files.items()), release)))
+
+
+def render(settings: Settings, release: Release, site_filter: bytes | None = None) -> str:
+    """Return cli_filter.lua."""
+    settings = for_users(settings)
+    site = _site(settings, release, site_filter) | {
+        "task_count_options": spellings(*TASK_COUNT_OPTIONS),
+        "inherited": _inherited(),
+        "overlap": settings.overlap,
+        "gres_none": settings.gres_none,
+        "helpers": settings.helpers,
+        "settings": {"text": settings.text, "files": settings.files},
+    }
+    if settings.enforce:
+        asked = sorted({name for rule in settings.rules for name in rule.mentions.option_values})
+        site["enforce"] = {"asked": dict.fromkeys(asked, True), "runs_sites_script": settings.has_sites_job_submit}
+    body = _body(settings, release, site, _modules_of_filter(settings), active_rules(settings, release), "hooks")
+    return _file({"format": 1, "slurm": release, "config": settings.origin}, body)
+
+
+def rules_of_controller(settings: Settings, release: Release) -> list[Rule]:
+    return [
+        rule
+        for rule in active_rules(settings, release)
+        if (rule.is_sites or rule.name == DEFAULTS) and rule.commands != (settable.STEP,) and not rule.needs_client
+    ]
+
+
+def render_job_submit(settings: Settings, release: Release, sites_own: bytes | None = None) -> str:
+    """Return job_submit.lua."""
+    public = for_users(settings)
+    members = {name: dict.fromkeys(users, True) for name, users in members_of(public.groups()).items()}
+    site = _site(public, release, sites_own) | {"members": members}
+    modules = ["process", "job", "note", "fields", "request", "update", "write_back", "isolation"]
+    modules += ["facts", "values", "ranges", *_modules_of_rules(public)]
+    body = _body(public, release, site, modules, rules_of_controller(public, release), "controller")
+    digest = f"{digest_of_settings(settings, release)}-{_digest(body)}"
+    return _file({"format": 1, "slurm": release, "digest": digest}, f"{body}\nsite.digest = {lua_value(digest)}\n")

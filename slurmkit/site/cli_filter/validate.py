@@ -10,7 +10,8 @@ from pathlib import Path
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
 from slurmkit.site import PolicyError
-from slurmkit.site.cli_filter.render import loadable, render
+from slurmkit.site.cli_filter.kinds import LuaFile
+from slurmkit.site.cli_filter.render import loadable, render, render_job_submit
 from slurmkit.site.config.policy_tests import why_it_fails
 from slurmkit.site.config.settings import Rollout, Settings
 from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox
@@ -25,14 +26,17 @@ _SAMPLE_COMMANDS: tuple[tuple[list[str], dict[str, str]], ...] = (
     (["salloc", "--gres=none", "--gpus=1"], {"SLURM_JOB_ID": "1"}),
     (["srun", "python", "-m", "tensorboard"], _IN_A_JOB),
     (["srun", "-n1", "hostname"], _IN_A_JOB | {"SLURM_CPUS_PER_TASK": "2"}),
+    (["scontrol", "update", "JobId=1", "Partition=p", "NumTasks=2"], {}),
 )
 
 
-def run_sample_commands(lua: bytes, release: Release, rollout: Rollout | None = None) -> None:
+def run_sample_commands(
+    lua: bytes, release: Release, rollout: Rollout | None = None, job_submit: bytes | None = None
+) -> None:
     """Run a few commands through the filter in every Lua. Raises if a rule fails, unless for want of a cluster."""
     user = User((*rollout.users, "user")[0], frozenset(rollout.groups)) if rollout else User("user", frozenset())
     for lua_version in LUA_VERSIONS:
-        simulator = Simulator(lua, release, lua_version)
+        simulator = Simulator(lua, release, lua_version, job_submit=job_submit)
         for words, environ in _SAMPLE_COMMANDS:
             simulator.sandbox.lacked_something = False
             for failure in simulator.submit(Submission(words, environ, user=user)).failures:
@@ -40,40 +44,42 @@ def run_sample_commands(lua: bytes, release: Release, rollout: Rollout | None = 
                     raise PolicyError(f"the filter fails in Lua {simulator.sandbox.version}: {failure.message}")
 
 
-def _why_it_does_not_load(source: bytes, name: str, sandbox: Sandbox) -> str | None:
+def _why_it_does_not_load(source: bytes, path: Path, kind: LuaFile, sandbox: Sandbox) -> str | None:
     sandbox.environ = os.environ
     try:
-        status = sandbox.call(sandbox.compile(source, name))
+        status = sandbox.call(sandbox.compile(source, str(path)))
     except LuaError as error:
         return str(error)
     if isinstance(status, (int, float)) and status:
         return "it returns an error"
-    if not sandbox.run("return slurm_cli_setup_defaults or slurm_cli_pre_submit or slurm_cli_post_submit"):
-        return "it defines none of the functions that Slurm calls, such as slurm_cli_pre_submit"
+    if not sandbox.run(f"return {' or '.join(kind.hooks)}"):
+        return f"it defines none of the functions that Slurm calls, such as {kind.hooks[-2]}"
     return None
 
 
-def check_site_filter(source: bytes, path: Path, lua_versions: Sequence[str]) -> Finding | None:
-    """Load the site's own filter.
+def check_sites_own(source: bytes, path: Path, kind: LuaFile, lua_versions: Sequence[str]) -> Finding | None:
+    """Load the site's own filter or job_submit.lua.
 
     Raises if it cannot load in any of these Luas. Returns a warning if only a real cluster could tell.
     """
     if not loadable(source).strip():
         return None
     sandboxes = [Sandbox(version) for version in lua_versions]
-    causes = [_why_it_does_not_load(loadable(source), path.name, sandbox) for sandbox in sandboxes]
+    causes = [_why_it_does_not_load(loadable(source), path, kind, sandbox) for sandbox in sandboxes]
     if not all(causes):
         return None
     for cause, sandbox in zip(causes, sandboxes):
         if sandbox.lacked_something:
-            message = f"in a trial without Slurm, the site's own filter did not load: {cause}"
+            message = f"in a trial without Slurm, the site's own {kind.noun} did not load: {cause}"
             return Finding("site_filter_untried", message, "submit a job to see that it loads in Slurm")
     raise PolicyError(f"{path} does not load, so its rules would stop: {causes[0]}; correct it. Nothing was changed")
 
 
 def simulator_of_rules(settings: Settings, release: Release) -> Simulator:
-    """Return a simulator of the rules alone, without [rollout] and without the site's own filter."""
-    return Simulator(render(replace(settings, rollout=None), release).encode(), release)
+    """Return a simulator of the rules alone, without [rollout] and without the site's own Lua."""
+    alone = replace(settings, rollout=None, has_sites_job_submit=False)
+    job_submit = render_job_submit(alone, release).encode() if settings.enforce else None
+    return Simulator(render(alone, release).encode(), release, job_submit=job_submit)
 
 
 def failing_tests(settings: Settings, release: Release) -> list[Finding]:

@@ -6,25 +6,35 @@ import ast
 import glob
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurmkit.escaping import quoted
 from slurmkit.notation.options import ALIASES, all_option_names, options_of
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
-from slurmkit.site.config.settable import EVERY_COMMAND
+from slurmkit.site.config.settable import EVERY_COMMAND, UPDATE
 from slurmkit.site.config.tables import nearest
+from slurmkit.site.config.values import (
+    LARGEST_NUMBER,
+    LIST_OF,
+    NUMBER,
+    TABLE_OF,
+    TEXT,
+    TRUTH,
+    is_container,
+    leaves,
+    type_of,
+)
 from slurmkit.site.sandbox import lua_value
 
 LONGEST_EXPRESSION = 4000
 DEEPEST_NESTING = 30
-TEXT, NUMBER, TRUTH = "text", "a number", "true or false"
 FACTS = {
     **dict.fromkeys("command user partition account qos job_name directory gpu_type".split(), TEXT),
-    **dict.fromkeys("nodes tasks cpus_per_task cpus_per_node gpus gpus_per_node".split(), NUMBER),
-    **dict.fromkeys("memory_gb time_minutes array_size".split(), NUMBER),
+    **dict.fromkeys("nodes tasks cpus cpus_per_task cpus_per_node gpus gpus_per_node".split(), NUMBER),
+    **dict.fromkeys("memory_gb memory_per_cpu_gb time_minutes array_size".split(), NUMBER),
     **dict.fromkeys(("exclusive", "interactive"), TRUTH),
 }
 _EXAMPLES = {
@@ -36,8 +46,10 @@ _EXAMPLES = {
     "max": "max(gpus, 1)",
     "ceil": "ceil(memory_gb / 4)",
 }
+RESERVED_NAMES = frozenset({*FACTS, *_EXAMPLES, "true", "false"})
+_IN_LOWER_CASE = ("account", "qos")  # Slurm takes these in any case
 # What people call a fact, where its spelling would not lead them to it.
-_SYNONYMS = {"mem": "memory_gb", "time": "time_minutes", "ntasks": "tasks", "cpus": "cpus_per_node", "name": "job_name"}
+_SYNONYMS = {"mem": "memory_gb", "time": "time_minutes", "ntasks": "tasks", "name": "job_name"}
 _ARITHMETIC = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -64,6 +76,8 @@ _LONGEST_CODE = 40 * LONGEST_EXPRESSION
 class Code(NamedTuple):
     lua: str
     type: str
+    constants: tuple[Any, ...] = ()
+    """What it can come to, if it is one of [values] or a part of one."""
 
 
 @dataclass
@@ -73,6 +87,18 @@ class Mentions:
     commands: set[str] = field(default_factory=set)
     partitions: set[str] = field(default_factory=set)  # as patterns of matches()
     groups: set[str] = field(default_factory=set)
+    facts: set[str] = field(default_factory=set)
+    options: set[str] = field(default_factory=set)
+    option_values: set[str] = field(default_factory=set)  # the options whose value it reads
+    texts: set[tuple[str, str]] = field(default_factory=set)  # each with the fact that it is compared with
+    numbers: set[float] = field(default_factory=set)
+
+
+class Scope(NamedTuple):
+    """What a rule's expressions may name, and where to note what they do name."""
+
+    values: Mapping[str, Any]
+    mentions: Mentions
 
 
 def no_such_option(name: str) -> str:
@@ -118,8 +144,9 @@ def _glob_to_lua(pattern: str) -> list[str] | None:
 
 
 class _Compiler:
-    def __init__(self, text: str, place: str, first_column: int, mentions: Mentions) -> None:
-        self.text, self.place, self.first_column, self.mentions = text, place, first_column, mentions
+    def __init__(self, text: str, place: str, first_column: int, scope: Scope) -> None:
+        self.text, self.place, self.first_column = text, place, first_column
+        self.values, self.mentions = scope
         self.depth = 0
 
     def error_at(self, index: int, complaint: str) -> PolicyError:
@@ -157,19 +184,46 @@ class _Compiler:
             return Code(lua_value(value), TRUTH)
         if isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value):
             return Code(lua_value(value), TEXT)
-        if isinstance(value, (int, float)) and value <= 2**53:
+        if isinstance(value, (int, float)) and value <= LARGEST_NUMBER:
+            self.mentions.numbers.add(value)
             return Code(repr(value), NUMBER)
         return self.not_allowed(node)
 
     def _name(self, node: ast.Name) -> Code:
         if node.id in ("true", "false"):  # as TOML spells them
             return Code(node.id, TRUTH)
+        if node.id in self.values:
+            value = self.values[node.id]
+            self.mentions.numbers.update(one for one in leaves(value) if type(one) in (int, float))
+            return Code(f'job:value("{node.id}")', type_of(value, node.id), (value,))
         if node.id in FACTS:
+            self.mentions.facts.add(node.id)
             return Code(f'job:fact("{node.id}")', FACTS[node.id])
         if node.id in _EXAMPLES:
             raise self.error(node, f"{node.id} is a function; call it like {_EXAMPLES[node.id]}")
-        right = _SYNONYMS.get(node.id) or nearest(node.id, [*FACTS, "true", "false"])
+        right = _SYNONYMS.get(node.id) or nearest(node.id, [*FACTS, *self.values, "true", "false"])
         raise self.error(node, f"unknown name {quoted(node.id)}; did you mean {right}? Text goes in quotes")
+
+    def plain(self, node: ast.expr) -> Code:
+        """Compile what must be a number, a text or a truth."""
+        if is_container((code := self.compile(node)).type):
+            raise self.error(node, f"{self.shown(node)} is {code.type}; take one item with [...], or search it with in")
+        return code
+
+    def _subscript(self, node: ast.Subscript) -> Code:
+        table, key = self.compile(node.value), node.slice
+        if not table.type.startswith(TABLE_OF):
+            raise self.error(
+                node.value, f"{self.shown(node.value)} is {table.type}, but [...] needs a table of [values]"
+            )
+        lua = f"x.item({table.lua}, {self.typed(key, TEXT)}, job, {lua_value(ast.unparse(node.value))})"
+        keys = {name for one in table.constants for name in one}
+        if isinstance(key, ast.Constant) and key.value not in keys:
+            raise self.error(
+                key, f'that table has no {self.shown(key)}; did you mean "{nearest(str(key.value), keys)}"?'
+            )
+        self.note_keys(key, keys)
+        return Code(lua, table.type.removeprefix(TABLE_OF), tuple(i for one in table.constants for i in one.values()))
 
     def _boolop(self, node: ast.BoolOp) -> Code:
         operands = [self.typed(value, TRUTH) for value in node.values]
@@ -185,43 +239,72 @@ class _Compiler:
     def _binop(self, node: ast.BinOp) -> Code:
         if not (function := _ARITHMETIC.get(type(node.op))):
             return self.not_allowed(node)
-        return Code(f"x.{function}({self.typed(node.left, NUMBER)}, {self.typed(node.right, NUMBER)})", NUMBER)
+        code = Code(f"x.{function}({self.typed(node.left, NUMBER)}, {self.typed(node.right, NUMBER)})", NUMBER)
+        if isinstance(node.op, ast.Mult) and all(isinstance(one, ast.Constant) for one in (node.left, node.right)):
+            self.mentions.numbers.add(ast.literal_eval(node.left) * ast.literal_eval(node.right))
+        return code
 
     def _ifexp(self, node: ast.IfExp) -> Code:
-        body = self.compile(node.body)
+        body = self.plain(node.body)
         return Code(
             f"x.choose({self.typed(node.test, TRUTH)}, {body.lua}, {self.typed(node.orelse, body.type)})", body.type
         )
 
+    def note_text(self, fact: str, text: str, node: ast.expr) -> None:
+        self.mentions.texts.add((fact, text))
+        if fact == "partition":
+            self.mentions.partitions.add(glob.escape(text))
+        elif fact == "command" and text in (*EVERY_COMMAND, UPDATE):
+            self.mentions.commands.add(text)
+        elif fact == "command":
+            right = nearest(text, (*EVERY_COMMAND, UPDATE))
+            raise self.error(node, f'command is never {quoted(text)}; did you mean "{right}"?')
+
     def note_compared(self, fact: ast.expr, other: ast.expr) -> None:
-        if not (isinstance(fact, ast.Name) and isinstance(other, ast.Constant) and isinstance(other.value, str)):
+        if not isinstance(fact, ast.Name):
             return
-        if fact.id == "partition":
-            self.mentions.partitions.add(glob.escape(other.value))
-        elif fact.id == "command" and other.value in EVERY_COMMAND:
-            self.mentions.commands.add(other.value)
-        elif fact.id == "command":
-            right = nearest(other.value, EVERY_COMMAND)
-            raise self.error(other, f'command is never {quoted(other.value)}; did you mean "{right}"?')
+        if isinstance(other, ast.Constant) and isinstance(other.value, str):
+            other.value = other.value.lower() if fact.id in _IN_LOWER_CASE else other.value
+            self.note_text(fact.id, other.value, other)
+        elif isinstance(other, ast.Name) and isinstance(self.values.get(other.id), str):
+            self.note_keys(fact, [self.values[other.id]])
+
+    def note_keys(self, fact: ast.expr, keys: Iterable[object]) -> None:
+        """Note the texts of [values] in which a fact is looked up."""
+        for key in sorted(one for one in keys if isinstance(one, str)):
+            if isinstance(fact, ast.Name) and fact.id in _IN_LOWER_CASE and key != key.lower():
+                raise self.error(fact, f'{fact.id} is always in lower case; write "{key.lower()}" in [values]')
+            if isinstance(fact, ast.Name):
+                self.note_text(fact.id, key, fact)
+
+    def search(self, item: ast.expr, container: Code) -> str:
+        wanted = container.type.removeprefix(LIST_OF) if container.type.startswith(LIST_OF) else TEXT
+        self.note_keys(item, {key for one in container.constants for key in one})
+        return f"x.has({container.lua}, {self.typed(item, wanted)})"
 
     def comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> str:
         if isinstance(operator, (ast.Eq, ast.NotEq)):
             self.note_compared(left, right)
             self.note_compared(right, left)
-            first = self.compile(left)
+            first = self.plain(left)
             a, b = first.lua, self.typed(right, first.type)
         elif isinstance(operator, (ast.Is, ast.IsNot)):
             raise self.error(right, "a rule cannot have `is`; write == or !=, or use given()")
         elif not isinstance(operator, (ast.In, ast.NotIn)):
             a, b = self.typed(left, NUMBER), self.typed(right, NUMBER)
         elif isinstance(right, (ast.List, ast.Tuple, ast.Set)):
-            first = self.compile(left)
-            a, b = first.lua, _lua_list([self.typed(item, first.type) for item in right.elts])
             for item in right.elts:
                 self.note_compared(left, item)
+            first = self.plain(left)
+            a, b = first.lua, _lua_list([self.typed(item, first.type) for item in right.elts])
         elif isinstance(right, ast.Constant) and self.text.encode()[: right.col_offset].rstrip().endswith(b"("):
             raise self.error(right, f"without a comma, this is text to search in; write [{self.shown(right)[1:-1]}]")
+        elif is_container((container := self.compile(right)).type):
+            found = self.search(left, container)
+            return found if isinstance(operator, ast.In) else f"x.negate({found})"
         else:
+            if isinstance(right, ast.Name) and right.id in _IN_LOWER_CASE:
+                self.note_compared(right, left)
             a, b = self.typed(left, TEXT), self.typed(right, TEXT)
         return _COMPARISONS[type(operator)].format(a=a, b=b)
 
@@ -241,10 +324,12 @@ class _Compiler:
         return ALIASES.get(name, name)
 
     def matches(self, text: ast.expr, pattern: ast.expr) -> Code:
-        wildcard = self.literal(pattern, "matches")
+        wildcard, fact = self.literal(pattern, "matches"), text.id if isinstance(text, ast.Name) else ""
+        wildcard = wildcard.lower() if fact in _IN_LOWER_CASE else wildcard
+        self.mentions.texts.add((fact, re.sub(r"[*?]", "x", wildcard)))
         if (parts := _glob_to_lua(wildcard)) is None:
             raise self.error(pattern, "a [set] may hold only letters, digits and ranges, as in [a-c] or [!0-9]")
-        if isinstance(text, ast.Name) and text.id == "partition":
+        if fact == "partition":
             self.mentions.partitions.add(wildcard)
         return Code(f"x.matches({self.typed(text, TEXT)}, {lua_value(parts)})", TRUTH)
 
@@ -265,14 +350,16 @@ class _Compiler:
         if name == "in_group":
             self.mentions.groups.add(group := self.literal(node.args[0], name))
             return Code(f"job:in_group({lua_value(group)})", TRUTH)
-        option = lua_value(self.option_name(node.args[0], name))
-        return Code(f"job:{name}({option})", TRUTH if name == "given" else TEXT)
+        self.mentions.options.add(option := self.option_name(node.args[0], name))
+        if name == "option":
+            self.mentions.option_values.add(option)
+        return Code(f"job:{name}({lua_value(option)})", TRUTH if name == "given" else TEXT)
 
 
-def _parse(text: str, place: str, first_column: int, mentions: Mentions) -> tuple[_Compiler, ast.expr]:
+def _parse(text: str, place: str, first_column: int, scope: Scope) -> tuple[_Compiler, ast.expr]:
     stripped = text.lstrip()
     # As one line, a condition may run over several with no brackets.
-    compiler = _Compiler(re.sub(r"[\n\r\f]", " ", stripped), place, first_column + len(text) - len(stripped), mentions)
+    compiler = _Compiler(re.sub(r"[\n\r\f]", " ", stripped), place, first_column + len(text) - len(stripped), scope)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -292,10 +379,10 @@ def _check_length(text: str, place: str) -> None:
         raise PolicyError(f"{place} has over {LONGEST_EXPRESSION} characters; split the rule, or write it in Lua")
 
 
-def compile_condition(text: str, place: str, mentions: Mentions) -> str:
+def compile_condition(text: str, place: str, scope: Scope) -> str:
     """Compile a condition to Lua, where `x` is lua/expressions.lua and `job` the submission. Errors name `place`."""
     _check_length(text, place)
-    compiler, tree = _parse(text, place, 1, mentions)
+    compiler, tree = _parse(text, place, 1, scope)
     return compiler.typed(tree, TRUTH)
 
 
@@ -315,13 +402,13 @@ def split_template(text: str, place: str) -> list[str | tuple[int, str]]:
     return pieces
 
 
-def compile_template(text: str, place: str, mentions: Mentions) -> str:
+def compile_template(text: str, place: str, scope: Scope) -> str:
     """Compile a template to a Lua list of its pieces, for lua/actions.lua to join."""
     codes = []
     for piece in split_template(text, place):
         if isinstance(piece, str):
             codes.append(lua_value(piece))
         else:
-            compiler, tree = _parse(piece[1], place, piece[0], mentions)
-            codes.append(compiler.compile(tree).lua)
+            compiler, tree = _parse(piece[1], place, piece[0], scope)
+            codes.append(compiler.plain(tree).lua)
     return _lua_list(codes)

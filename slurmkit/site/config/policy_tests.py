@@ -7,16 +7,29 @@ import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
 from slurmkit.notation.options import ALIASES, COMMANDS, SET, all_option_names, as_word, parse_command_line
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.notation.submission import as_filter_sees, script_name
+from slurmkit.notation.updates import is_update, options_of_update
 from slurmkit.site import PolicyError
 from slurmkit.site.config.tables import ACCOUNT_NAME, TOP_KEYS, Table, nearest
 from slurmkit.site.simulator import Outcome, Submission
 from slurmkit.site.users import User
 
-_KEYS = ("command", "refused_by", "warned_by", "becomes", "user", "groups", "directory", "job")
+_KEYS = (
+    "command",
+    "refused_by",
+    "warned_by",
+    "becomes",
+    "user",
+    "groups",
+    "directory",
+    "job",
+    "default_account",
+    "default_qos",
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class PolicyTest:
     position: str
     submission: Submission
     job: list[str] | None
-    """The sbatch options of the job that the command runs in."""
+    """The sbatch options of the job that the command runs in, or that it updates."""
     refused_by: frozenset[str]
     warned_by: frozenset[str] | None
     becomes: Mapping[str, str | None] | None
@@ -33,6 +46,8 @@ class PolicyTest:
     def submission_for(self, release: Release) -> Submission:
         if self.job is None:
             return self.submission
+        if is_update(self.submission.words):
+            return replace(self.submission, updated_job=self.job)
         from slurmkit.site.job_shape import predict_batch_variables  # slow to import, and most tests have no job
 
         options = parse_command_line("sbatch", self.job, release)[0].options
@@ -76,14 +91,19 @@ def read_test(
     """Read one [[tests]] table. `read_script` gives the script of that name beside the settings, or nothing."""
     table = Table(value, f"{position}: ", _KEYS, TOP_KEYS)
     words = _words(table, "command") if "command" in table.values else []
-    if not words or os.path.basename(words[0]) not in COMMANDS:
+    if is_update(words):
+        try:
+            options_of_update(words)
+        except BadValueError as error:
+            raise PolicyError(f"{table.prefix}command: {error}") from None
+    elif not words or os.path.basename(words[0]) not in COMMANDS:
         raise table.wrong("command", table.values.get("command", ""), 'like "sbatch -p gpu --wrap true"')
     script = script_name(words, NEWEST)
-    name = table.text("user") or "user"
+    name, groups = table.text("user") or "user", frozenset(table.names("groups", ACCOUNT_NAME, "a group's name"))
     submission = Submission(
         words,
         script=read_script(script) if script else "",
-        user=User(name, frozenset(table.names("groups", ACCOUNT_NAME, "a group's name"))),
+        user=User(name, groups, table.text("default_account"), table.text("default_qos")),
         directory=table.text("directory") or f"/home/{name}",
     )
     return PolicyTest(

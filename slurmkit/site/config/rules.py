@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,9 @@ from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.site import SOURCES, PolicyError
 from slurmkit.site.config import settable
 from slurmkit.site.config.expressions import (
+    FACTS,
     Mentions,
+    Scope,
     compile_condition,
     compile_template,
     no_such_option,
@@ -25,8 +27,14 @@ from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox, lua_value
 
 WARN, REFUSE, CHANGE = "warn", "refuse", "change"
 _NAME = (r"(?!(all|spank)$)[A-Za-z][A-Za-z0-9_-]{0,63}", 'a word, such as "gpu_jobs", other than "all" and "spank"')
-_KEYS = ("name", "command", "when", "default", "set", "warn", "refuse", "fix", "skippable", "lua")
-_KEYS_IN_LUA = ("name", "level", "commands", "releases", "skippable", "run")
+_CHANGES = ("set", "append", "default")
+_KEYS = ("name", "command", "when", *_CHANGES, "warn", "refuse", "fix", "accept", "unknown", "log", "skippable", "lua")
+_KEYS_IN_LUA = ("name", "level", "commands", "releases", "unknown", "log", "skippable", "run")
+APPENDABLE = ("constraint", "exclude", "gres", "licenses")
+# What a rule in Lua does not have in the controller. See lua/isolation.lua.
+_OF_THE_CLIENT = re.compile(
+    r"\b(?:(?:io|slurm|debug|package)\s*[.[]|os\s*\.(?!date|time)|(?:require|dofile|loadfile)\b)"
+)
 # One of these, in place of each {expression}, must give a value that the option can have.
 _SAMPLES = ("1", "name")
 
@@ -48,6 +56,18 @@ class Rule:
     options: dict[str, str | bool | None] = field(default_factory=dict)
     """What a [[rules]] table sets. None is a computed value."""
     mentions: Mentions = field(default_factory=Mentions)
+    insists_on: tuple[str, ...] = ()
+    """The options of its `set` and `append`."""
+    accepts: bool = False
+    refuses_unknown: bool = False
+    logs: bool = False
+    needs_client: bool = False
+    """It is in Lua and reads files or variables, so it stays in the cli_filter."""
+
+    @property
+    def is_a_limit(self) -> bool:
+        """Whether it keeps a job from having what the user asked for."""
+        return self.level == REFUSE or bool(self.insists_on)
 
     def is_for(self, release: Release) -> bool:
         return release.quirks()[self.quirk] if self.quirk else release.is_within(self.since, self.before)
@@ -70,6 +90,36 @@ def _releases(table: Table) -> dict[str, Any]:
     return {key: bounds.names(key, r"\d\d\.\d\d", 'like "24.11"')[0] for key in bounds.values}
 
 
+def _code_of(source: str) -> str:
+    return re.sub(r"^[ \t]*--.*", "", source, flags=re.M)
+
+
+def _calls(method: str, code: str) -> set[str]:
+    """Return the texts that a rule in Lua gives one of the job's methods."""
+    return set(re.findall(rf"""\b(?:{method})\s*\(?\s*["']([^"'\n\0]+)["']""", code))
+
+
+def _mentions_in_lua(code: str) -> Mentions:
+    texts = re.findall(r"""\.(\w+)\s*[=~]=\s*["']([^"'\n\0]+)["']""", code)
+    return Mentions(
+        groups=_calls("in_group", code),
+        facts={*re.findall(r"\.(\w+)", code), *_calls("range", code)} & FACTS.keys(),
+        options=_calls("given|option", code),
+        option_values=_calls("option", code),
+        texts={(fact, text) for fact, text in texts if fact in FACTS},
+        numbers={float(number) for number in re.findall(r"\b\d{1,9}\b", code)},
+    )
+
+
+def _common(table: Table) -> dict[str, Any]:
+    """Read the keys that a rule has both in the settings and in Lua."""
+    return {
+        "skippable": table.switch("skippable", False),
+        "refuses_unknown": table.choice("unknown", "accept", REFUSE) == REFUSE,
+        "logs": table.switch("log", False),
+    }
+
+
 def read_lua_rule(source: str, file_name: str, sandbox: Sandbox) -> Rule:
     try:
         returned = sandbox.to_python(sandbox.call(sandbox.compile(source, file_name)))
@@ -82,13 +132,16 @@ def read_lua_rule(source: str, file_name: str, sandbox: Sandbox) -> Rule:
             f'{file_name} must end with: return {{ name = "...", level = "warn", run = function(job) ... end }}'
         )
     table = Table(returned, f"{file_name}: ", _KEYS_IN_LUA)
+    code = _code_of(source)
     return Rule(
         name=_name(table),
         level=table.choice("level", WARN, REFUSE, CHANGE),
-        commands=table.commands("commands"),
+        commands=table.commands("commands", also=[settable.UPDATE]),
         source=source,
-        skippable=table.switch("skippable", False),
-        mentions=Mentions(groups=set(re.findall(r"""in_group\s*\(?\s*["']([^"'\n\0]+)["']""", source))),
+        mentions=_mentions_in_lua(code),
+        insists_on=tuple(sorted(_calls("set|append", code))),
+        needs_client=bool(_OF_THE_CLIENT.search(code)),
+        **_common(table),
         **_releases(table),
     )
 
@@ -101,7 +154,7 @@ def built_in_rules() -> tuple[Rule, ...]:
     return tuple(replace(rule, skippable=True) for rule in rules)
 
 
-def _value(table: Table, name: str, mentions: Mentions) -> tuple[str | bool | None, str]:
+def _value(table: Table, name: str, scope: Scope) -> tuple[str | bool | None, str]:
     """Return the value if it is fixed, and Lua that gives it."""
     text, place = table.values[name], f"{table.prefix}{name}"
     pieces = split_template(text, place) if isinstance(text, str) else []
@@ -109,7 +162,7 @@ def _value(table: Table, name: str, mentions: Mentions) -> tuple[str | bool | No
         fixed = {name: "".join(map(str, pieces))} if pieces else {name: text}
         value = Table(fixed, table.prefix, fixed).option(name)
         return value, lua_value(value)
-    lua = f"actions.value({compile_template(text, place, mentions)})"
+    lua = f"actions.value({compile_template(text, place, scope)})"
     trials = ("".join(piece if isinstance(piece, str) else sample for piece in pieces) for sample in _SAMPLES)
     if len(pieces) > 1 and not any(settable.may_be_computed(name, trial) for trial in trials):
         raise table.wrong(name, text, f"like {settable.OPTIONS[name].example} once it is filled in")
@@ -117,47 +170,50 @@ def _value(table: Table, name: str, mentions: Mentions) -> tuple[str | bool | No
 
 
 def _commands(table: Table, mentions: Mentions) -> tuple[str, ...]:
-    commands = table.commands(
-        "command", settable.EVERY_COMMAND if settable.STEP in mentions.commands else settable.JOBS
-    )
+    named = [command for command in (settable.STEP, settable.UPDATE) if command in mentions.commands]
+    commands = table.commands("command", (*settable.JOBS, *named), also=[settable.UPDATE])
     if not commands:
         raise table.wrong("command", [], "at least one command")
     return commands
 
 
 def _level(table: Table) -> str:
-    actions = [key for key in (REFUSE, WARN, "default", "set") if table.values.get(key, {}) != {}]
-    if not actions:
-        raise PolicyError(f"{table.prefix}it does nothing; give it default, set, warn or refuse")
+    actions = [key for key in (REFUSE, WARN, *_CHANGES) if table.values.get(key, {}) != {}]
+    actions += ["accept"] if table.switch("accept", False) else []
+    if not actions and not table.switch("log", False):
+        raise PolicyError(f"{table.prefix}it does nothing; give it default, set, append, warn, refuse, accept or log")
     if REFUSE in actions and len(actions) > 1:
         raise PolicyError(f"{table.prefix}refuse cannot go with {actions[1]}; make two rules")
-    if "fix" in table.values and actions[0] not in (REFUSE, WARN):
+    level = next((key for key in (REFUSE, WARN) if key in actions), CHANGE)
+    if "fix" in table.values and level == CHANGE:
         raise PolicyError(f"{table.prefix}fix needs a message beside it; add warn or refuse")
-    return actions[0] if actions[0] in (REFUSE, WARN) else CHANGE
+    return level
 
 
-def _rule_from_table(table: Table) -> Rule:
-    name, mentions = _name(table), Mentions()
+def _rule_from_table(table: Table, constants: Mapping[str, Any]) -> Rule:
+    name, scope = _name(table), Scope(constants, Mentions())
     when = str(table.values["when"]) if isinstance(table.values.get("when"), bool) else table.text("when")
-    condition = compile_condition(when or "true", f"{table.prefix}when", mentions)
-    level, commands = _level(table), _commands(table, mentions)
+    condition = compile_condition(when or "true", f"{table.prefix}when", scope)
+    level, commands = _level(table), _commands(table, scope.mentions)
     messages, values = [], []
     for key in (REFUSE if level == REFUSE else WARN, "fix"):
         text = " ".join((table.text(key) or "").split())  # a message is one line
-        messages.append(f"actions.message({compile_template(text, table.prefix + key, mentions)})" if text else "nil")
+        messages.append(f"actions.message({compile_template(text, table.prefix + key, scope)})" if text else "nil")
 
     options: dict[str, str | bool | None] = {}
     changes = []
-    for key in ("set", "default"):
-        wanted = table.table(key, settable.OPTIONS)
+    takers = {"sbatch" if command == settable.UPDATE else command for command in commands}
+    for key in _CHANGES:
+        wanted = table.table(key, APPENDABLE if key == "append" else settable.OPTIONS)
         for option in wanted.values:
             if option in options:
-                raise PolicyError(f"{table.prefix}{option} is in both set and default; keep one of them")
-            if not set(commands) & set(settable.OPTIONS[option].commands):
+                raise PolicyError(f"{table.prefix}{option} is in two of set, append and default; keep one of them")
+            if not takers & set(settable.OPTIONS[option].commands):
                 raise wanted.not_for(option, commands[0])
             wanted.refuse_rivals(option, options)
-            options[option], lua = _value(wanted, option, mentions)
-            changes.append({"name": option, "overrides": key == "set", "is_computed": options[option] is None})
+            options[option], lua = _value(wanted, option, scope)
+            change = {"name": option, "overrides": key != "default", "is_computed": options[option] is None}
+            changes.append(change | ({"appends": True} if key == "append" else {}))
             values.append(lua)
     source = f"""local use = ...
 local x, actions = use("expressions"), use("actions")
@@ -169,27 +225,39 @@ local function run(job)
 end
 return {{ run = run }}
 """
-    skippable = table.switch("skippable", False)
-    return Rule(name, level, commands, source, skippable, condition=condition, options=options, mentions=mentions)
+    return Rule(
+        name,
+        level,
+        commands,
+        source,
+        condition=condition,
+        options=options,
+        mentions=scope.mentions,
+        insists_on=tuple(str(change["name"]) for change in changes if change["overrides"]),
+        accepts=table.switch("accept", False),
+        **_common(table),
+    )
 
 
 def _check_option_names(source: str, file_name: str) -> None:
     """Raise if a rule misspells an option, since `not job:given("tiem")` would hold for every job."""
-    code = re.sub(r"^[ \t]*--.*", "", source, flags=re.M)
-    for found in re.finditer(r"""\bjob:(given|option|default|set)\s*\(\s*["']([^"'\n]*)["']\s*[,)]""", code):
+    code = _code_of(source)
+    for found in re.finditer(r"""\bjob:(given|option|default|set|append)\s*\(\s*["']([^"'\n]*)["']\s*[,)]""", code):
         place, name = f"{file_name}:{code.count(chr(10), 0, found.start()) + 1}", found[2]
         if name not in all_option_names():
             raise PolicyError(f"{place}: {no_such_option(name)}")
+        if found[1] == "append" and name not in APPENDABLE:
+            raise PolicyError(f"{place}: a rule cannot append to --{name}, but only to {', '.join(APPENDABLE)}")
         if found[1] in ("default", "set") and name not in settable.OPTIONS:
             raise PolicyError(f'{place}: a rule cannot set --{name}; did you mean "{nearest(name, settable.OPTIONS)}"?')
 
 
-def read_site_rule(value: object, position: str, read_file: Callable[[str], str]) -> Rule:
-    """Read one [[rules]] table. `read_file` gives a file that it names."""
+def read_site_rule(value: object, position: str, read_file: Callable[[str], str], constants: Mapping[str, Any]) -> Rule:
+    """Read one [[rules]] table. `read_file` gives a file that it names, and `constants` is [values]."""
     name = value.get("name") if isinstance(value, dict) else None
     table = Table(value, f"rule {quoted(name)}: " if isinstance(name, str) else f"{position}: ", _KEYS, TOP_KEYS)
     if not (file_name := table.text("lua")):
-        return replace(_rule_from_table(table), is_sites=True)
+        return replace(_rule_from_table(table, constants), is_sites=True)
     if others := sorted(set(table.values) - {"lua"}):
         raise PolicyError(f"{table.prefix}{others[0]} cannot go with lua; the file itself says all about its rule")
     source = read_file(file_name)

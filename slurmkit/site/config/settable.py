@@ -27,7 +27,7 @@ from slurmkit.notation.values import is_valid
 from slurmkit.site.sandbox import Sandbox, lua_source, lua_value, to_bytes
 
 JOBS = COMMANDS
-STEP = "step"
+STEP, UPDATE = "step", "update"
 EVERY_COMMAND = (*JOBS, STEP)
 
 
@@ -130,27 +130,51 @@ _NEEDS_MORE = {
 
 # Options that answer the same question, or that Slurm refuses together.
 _GROUPS = [*CONFLICTS, (*GPU_OPTIONS, "tres-per-task"), TASK_COUNT_OPTIONS]
+# A default also yields to these.
 _ONE_WAY = {
     "exclude": {"nodelist", "nodefile"},
     "gpus-per-task": {"ntasks-per-gpu"},
     "label": {"pty"},
-    "nodes": {"ntasks", "nodelist", "nodefile", "gpus"},
+    "nodes": {"nodelist", "nodefile", "gpus"},
     "ntasks": {"nodes", "nodelist", "nodefile"},
     "ntasks-per-node": {"gpus-per-task"},
     "time": {"time-min", "deadline"},
     "time-min": {"time"},
 }
-# A default yields to these, but Slurm takes them beside a value that a rule insists on.
+# Slurm takes these beside a value that a rule insists on. lua/conflicts.lua has the values for which it does not.
 _COMPATIBLE = {
-    "nodes": {"ntasks"},
-    "ntasks": {"nodes", "ntasks-per-node"},
-    "ntasks-per-node": {"ntasks", "gpus-per-task"},
+    "exclude": {"nodelist", "nodefile"},
+    "nodes": {"nodelist", "gpus"},
+    "ntasks": {"nodes", "nodelist", "ntasks-per-node", "ntasks-per-core", "ntasks-per-socket"},
+    "ntasks-per-node": {"ntasks", "gpus-per-task", "ntasks-per-core", "ntasks-per-socket"},
+    "threads-per-core": {"ntasks-per-core", "cpu-bind"},
+    "cpu-bind": {"threads-per-core", "ntasks-per-core", "extra-node-info"},
+    "time": {"time-min", "deadline"},
+    "time-min": {"time"},
 }
+# sbatch gives the script's sruns these in variables, before the controller sees the job.
+_IN_VARIABLES = "cpus-per-gpu cpus-per-task gpus gpus-per-node gpus-per-task mem-per-gpu ntasks ntasks-per-node".split()
 
 
 def rivals(name: str) -> set[str]:
     """Return the options that cannot be defaults beside this one."""
     return {other for group in _GROUPS if name in group for other in group} - {name}
+
+
+@functools.cache
+def _fields() -> frozenset[str]:
+    sandbox = Sandbox()
+    fields = sandbox.run(lua_source("fields"), sandbox.compile("return {}"), sandbox.run("return { quirks = {} }"))
+    return frozenset(name.decode() for name in fields[b"OPTIONS"])
+
+
+def is_seen_by_controller(name: str) -> bool:
+    """Tell whether the controller's Lua has this option as a field of the request."""
+    return name in _fields()
+
+
+def is_set_by_controller(name: str, release: Release) -> bool:
+    return is_seen_by_controller(name) and not (name.startswith("mail-") and release.job_submit_cannot_set_mail)
 
 
 def _for_lua(name: str, release: Release) -> dict[str, object]:
@@ -161,6 +185,8 @@ def _for_lua(name: str, release: Release) -> dict[str, object]:
         "is_size": form.patterns == _SIZE.patterns,
         "is_carried_over": name not in RESET_FOR_EACH_COMPONENT,
         "needs_gpus": form.needs_gpus,
+        "is_field": is_set_by_controller(name, release),
+        "variables": [one for one in variables_of(name) if name in _IN_VARIABLES and one.startswith("SLURM_")],
         "rival_variables": [one for rival in sorted(rivals(name) & set(MEMORY_OPTIONS)) for one in variables_of(rival)],
     }
     return {

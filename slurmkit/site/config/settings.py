@@ -14,9 +14,11 @@ from slurmkit.errors import SlurmkitError
 from slurmkit.escaping import quoted
 from slurmkit.site import PolicyError
 from slurmkit.site.config import settable
+from slurmkit.site.config.expressions import RESERVED_NAMES
 from slurmkit.site.config.policy_tests import PolicyTest, read_test
 from slurmkit.site.config.rules import CHANGE, Rule, built_in_rules, read_site_rule
 from slurmkit.site.config.tables import ACCOUNT_NAME, TOP_KEYS, Table
+from slurmkit.site.config.values import read_values
 from slurmkit.site.files import users_can_read
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 from slurmkit.slurm.conf import SlurmConf
@@ -32,6 +34,7 @@ NAME = "slurmkit.toml"
 NO_FILE = os.devnull
 LARGEST_FILE = 1 << 20
 HELPERS = ("tensorboard", "visdom", "optuna-dashboard", "snakeviz", "http.server", "dask-scheduler", "htop", "top")
+_TABLES = ("values", "defaults", "warnings", "rules", "tests", "rollout", "spank", "lint")
 _VARIABLE = (
     r"(?!SLURM)[A-Za-z_][A-Za-z0-9_]{0,63}",
     'a variable\'s name that does not start with SLURM, such as "JULIA_CPU_THREADS"',
@@ -67,6 +70,8 @@ class PluginSettings(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
+    enforce: bool = False
+    values: dict[str, Any] = field(default_factory=dict)
     overlap: str = "helpers"
     gres_none: str = "helpers"
     cpus_per_task: bool = True
@@ -83,6 +88,8 @@ class Settings:
     origin: str | None = field(default=None, compare=False)  # a path; a relative one starts at slurm.conf
     group_ids: dict[str, int] = field(default_factory=dict, compare=False)
     node_gpus: int = field(default=0, compare=False)  # the most on one of the cluster's nodes; 0 if unknown
+    cluster: dict[str, Any] = field(default_factory=dict, compare=False)  # see cluster_facts.py; empty if unknown
+    has_sites_job_submit: bool = field(default=False, compare=False)
     text: str = field(default="", compare=False)
     files: dict[str, str] = field(default_factory=dict, compare=False)
     is_private: bool = field(default=False, compare=False)  # whether users cannot read the settings or those files
@@ -91,6 +98,10 @@ class Settings:
         """Return every group that the settings name."""
         named = {group for rule in self.rules for group in rule.mentions.groups}
         return sorted(named.union(self.rollout.groups if self.rollout else ()))
+
+    def facts(self) -> set[str]:
+        """Return every fact that a rule reads."""
+        return {fact for rule in self.rules for fact in rule.mentions.facts}
 
 
 def _defaults(value: object, name: str) -> Defaults:
@@ -105,8 +116,8 @@ def _defaults(value: object, name: str) -> Defaults:
     )
 
 
-def _rules(top: Table, read_file: Callable[[str], str]) -> tuple[Rule, ...]:
-    rules = tuple(read_site_rule(entry, position, read_file) for position, entry in top.entries("rules"))
+def _rules(top: Table, read_file: Callable[[str], str], constants: Mapping[str, Any]) -> tuple[Rule, ...]:
+    rules = tuple(read_site_rule(entry, position, read_file, constants) for position, entry in top.entries("rules"))
     taken = {rule.name for rule in built_in_rules()}
     for rule in rules:
         if rule.name in taken:
@@ -171,14 +182,19 @@ def _settings_from(text: str, path: Path | None, carried: Mapping[str, str] | No
     if type(version) is not int or version != FORMAT:
         raise PolicyError(f"format cannot be {quoted(version)}; this slurmkit reads format {FORMAT}")
     levels = {rule.name: rule.level for rule in built_in_rules() if rule.level != CHANGE}
-    top = Table(values, "", (*TOP_KEYS, "defaults", "warnings", "rules", "tests", "rollout", "spank", "lint"), levels)
+    top = Table(values, "", (*TOP_KEYS, *_TABLES), levels)
     warnings = top.table("warnings", levels, elsewhere=TOP_KEYS)
     chosen = {name: warnings.choice(name, "warn", "refuse", "off") for name in warnings.values}
     if len(partition := top.names("default_partition", *_PARTITION)) > 1:
         raise top.wrong("default_partition", list(partition), "one name")
-    rules = _rules(top, read_file)
+    for key in sorted(set(TOP_KEYS).intersection(table if isinstance(table := values.get("values"), dict) else ())):
+        raise PolicyError(f"values.{key} is a setting; it belongs above the first [table]")
+    constants = read_values(values.get("values", {}), RESERVED_NAMES)
+    rules = _rules(top, read_file, constants)
     names = {rule.name for rule in (*rules, *built_in_rules())}
     return Settings(
+        enforce=top.switch("enforce", False),
+        values=constants,
         overlap=top.choice("overlap", "helpers", "whole-job", "all", "off"),
         gres_none=top.choice("gres_none", "helpers", "unrequested", "off"),
         cpus_per_task=top.switch("cpus_per_task", True),

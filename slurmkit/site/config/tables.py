@@ -12,7 +12,7 @@ from slurmkit.escaping import quoted
 from slurmkit.site import PolicyError
 from slurmkit.site.config import settable
 
-TOP_KEYS = ("format", "overlap", "gres_none", "cpus_per_task", "helpers", "default_partition")
+TOP_KEYS = ("format", "enforce", "overlap", "gres_none", "cpus_per_task", "helpers", "default_partition")
 ACCOUNT_NAME = r"[^\s,:\x00-\x1f][^,:\x00-\x1f]{0,255}"  # of a user or a group, such as "domain users"
 _LONGEST_VALUE = 4096
 
@@ -71,8 +71,11 @@ class Table:
                 raise self.wrong(key, name, expected)
         return tuple(dict.fromkeys(names))
 
-    def commands(self, key: str, default: tuple[str, ...] = settable.JOBS) -> tuple[str, ...]:
-        return self.names(key, "|".join(settable.EVERY_COMMAND), '"sbatch", "salloc", "srun" or "step"', default)
+    def commands(
+        self, key: str, default: tuple[str, ...] = settable.JOBS, also: Collection[str] = ()
+    ) -> tuple[str, ...]:
+        *others, last = (f'"{command}"' for command in (*settable.EVERY_COMMAND, *also))
+        return self.names(key, "|".join((*settable.EVERY_COMMAND, *also)), f"{', '.join(others)} or {last}", default)
 
     def table(self, key: str, keys: Collection[str], elsewhere: Collection[str] = ()) -> Table:
         return Table(self.values.get(key, {}), f"{self.prefix}{key}.", keys, elsewhere)

@@ -8,17 +8,21 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.options import CommandLine, as_word, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import script_name
-from slurmkit.site.cli_filter.read_back import choose_settings, read_stamp
-from slurmkit.site.cli_filter.render import render
+from slurmkit.notation.updates import is_update, update_words
+from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT
+from slurmkit.site.cli_filter.read_back import choose_settings, read_installed, read_ours, read_stamp
+from slurmkit.site.cli_filter.render import PROBE, render, render_job_submit
+from slurmkit.site.cli_filter.validate import simulator_of_rules
+from slurmkit.site.cluster_facts import with_cluster_facts
 from slurmkit.site.config.expressions import FACTS
 from slurmkit.site.config.settings import Settings, parse_settings
-from slurmkit.site.policy.install import line_to_add
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 from slurmkit.slurm.conf import SlurmConf
@@ -38,27 +42,59 @@ class Preview:
     facts: list[dict[str, object]] | None = None
 
 
-def choose_filter(config: Path | None, conf: SlurmConf | None, release: Release) -> tuple[bytes, bool]:
-    """Return the filter from `config`, the one in force or the one `install` would write, and whether it counts."""
-    if not config and conf and (live := conf.filter_path).exists() and not line_to_add(conf):
+class ChosenPolicy(NamedTuple):
+    lua: bytes
+    job_submit: bytes | None
+    folder: str
+    counts: bool
+    """It is in force, or the user named its settings."""
+
+    def simulator(self, release: Release, environ: Mapping[str, str] | None = None) -> Simulator:
+        return Simulator(self.lua, release, environ=environ, job_submit=self.job_submit, folder=self.folder)
+
+
+def _job_submit_in_force(lua: bytes, conf: SlurmConf, release: Release) -> bytes | None:
+    """Return the controller's file. Where this machine does not have it, the filter's settings give the same rules."""
+    if JOB_SUBMIT.line_to_add(conf):
+        return None
+    if os.access(path := JOB_SUBMIT.path(conf), os.R_OK):
+        return read_ours(path)
+    installed = read_installed(conf) if PROBE.encode() in lua else None
+    settings = installed and installed.settings
+    return render_job_submit(settings, release).encode() if settings and settings.enforce else None
+
+
+def choose_policy(config: Path | None, conf: SlurmConf | None, release: Release, *, asks: bool = False) -> ChosenPolicy:
+    """Return the policy from `config`, the one in force or the one `install` would write.
+
+    With `asks`, a new one gets the partitions' defaults from the controller.
+    """
+    if not config and conf and (live := conf.filter_path).exists() and not CLI_FILTER.line_to_add(conf):
         lua = read_bytes(live)
         if (read_stamp(lua) or {}).get("slurm") == release:
-            return lua, True
-    return render(choose_settings(config, conf), release).encode(), bool(config)
+            return ChosenPolicy(lua, _job_submit_in_force(lua, conf, release), str(live.parent), counts=True)
+    settings = replace(
+        with_cluster_facts(choose_settings(config, conf), conf if asks else None), has_sites_job_submit=False
+    )
+    job_submit = render_job_submit(settings, release).encode() if settings.enforce else None
+    return ChosenPolicy(render(settings, release).encode(), job_submit, ".", counts=bool(config))
 
 
 def outside_any_job(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if not name.startswith(("SLURM_", "SLURMD_"))}
 
 
+def words_of_job(sbatch_options: str) -> list[str]:
+    try:
+        return shlex.split(sbatch_options)
+    except ValueError as error:
+        raise BadValueError(f"--job cannot be read: {error}; write it like --job '-n1 --gres=gpu:1'") from None
+
+
 def inside_job(sbatch_options: str, environ: Mapping[str, str], release: Release) -> dict[str, str]:
     from slurmkit.site.job_shape import predict_batch_variables  # slow to import, and only --job needs it
 
-    try:
-        words = shlex.split(sbatch_options)
-    except ValueError as error:
-        raise BadValueError(f"--job cannot be read: {error}; write it like --job '-n1 --gres=gpu:1'") from None
-    options = parse_command_line("sbatch", words, release)[0].options
+    options = parse_command_line("sbatch", words_of_job(sbatch_options), release)[0].options
     return outside_any_job(environ) | predict_batch_variables(options, release)
 
 
@@ -113,17 +149,16 @@ def _for_json(value: object) -> object:
 
 def facts_of(submission: Submission, settings: Settings, release: Release) -> list[dict[str, object]]:
     """Return the facts that the site's first rule sees, for each component. None is unknown."""
-    settings = replace(settings, rules=parse_settings(_ANY_RULE).rules, rollout=None)
-    simulator = Simulator(render(settings, release).encode(), release)
-    simulator.submit(replace(submission, environ={**submission.environ, "SLURMKIT_POLICY_SKIP": "all"}))
-    ask = simulator.sandbox.run("return function(job, name) return job:fact(name) end")
-    return [
-        {name: _for_json(simulator.sandbox.to_python(ask(job, name.encode()))) for name in FACTS}
-        for job in simulator.jobs
-    ]
+    simulator = simulator_of_rules(replace(settings, rules=parse_settings(_ANY_RULE).rules), release)
+    return [{name: _for_json(value) for name, value in facts.items()} for facts in simulator.facts(submission, FACTS)]
 
 
-def preview(lua: bytes, submission: Submission, release: Release) -> Preview:
-    outcome = Simulator(lua, release, environ=submission.environ).submit(submission)
-    command = _with_options(submission.words, outcome.added, release)
-    return Preview(command, outcome.messages, outcome.refused, outcome.explanations())
+def preview(policy: ChosenPolicy, submission: Submission, release: Release) -> Preview:
+    outcome = policy.simulator(release, submission.environ).submit(submission)
+    explanations = outcome.explanations() + [f"the controller logs: {line}" for line in outcome.logged]
+    if not is_update(submission.words):
+        command = _with_options(submission.words, outcome.added, release)
+    else:
+        command = [*submission.words, *update_words(outcome.added[0])[3:]]
+        explanations += [] if policy.job_submit else ["without enforce = true, no rule sees an update"]
+    return Preview(command, outcome.messages, outcome.refused, explanations)

@@ -1,0 +1,36 @@
+-- Joining a value to the one that the user gave, for `append`.
+local use = ...
+
+local function features(old, new)
+  if ("&" .. old .. "&"):find("&" .. new .. "&", 1, true) and not old:find("|") then return old end
+  if old:find("&" .. new, -#new - 1, true) and old:find("^%b()&") then return old end
+  -- & does not bind more tightly than | in Slurm, and parentheses cannot hold brackets or other parentheses.
+  local function grouped(text) return text:find("|") and not text:find("[%[(]") and "(" .. text .. ")" or text end
+  return grouped(old) .. "&" .. grouped(new)
+end
+
+-- Slurm takes one count for each licence or GRES, so the user's stays.
+local function items(old, new, name)
+  local function kind(item) return name == "exclude" and item or item:match("^[^:=]*") end
+  if name == "exclude" and ("," .. old .. ","):find("," .. new .. ",", 1, true) then return old end
+  if name == "exclude" then return old .. "," .. new end
+  local has = {}
+  for item in old:gmatch("[^,]+") do has[kind(item)] = true end
+  for item in new:gmatch("[^,]+") do
+    if not has[kind(item)] then old = old .. "," .. item end
+  end
+  return old
+end
+
+-- Returns the whole value, or nil with the reason if there is one to tell.
+return function(job, name, new)
+  if job.is_update and not job:any(name) and job:given(name) == nil then return nil end -- the record does not show it
+  local old = use("facts").shown(job, name)
+  if name == "gres" and use("values").gres_gpus(new) > 0 and job:fact("gpus") ~= 0 and job:given("gres") == false then
+    return nil, "the job asks for GPUs in another way"
+  end
+  if old == "" or old == "set" or (name == "gres" and old == "none") then return new end
+  if name == "constraint" then return features(old, new) end
+  if old:find("|") then return nil, "the job's --" .. name .. " has alternatives" end
+  return items(old, new, name)
+end

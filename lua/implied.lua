@@ -1,0 +1,100 @@
+-- What a job gets for an option that it leaves out: the value in [[defaults]], or else its partition's.
+local use, site = ...
+local values, ranges = use("values"), use("ranges")
+local implied = {}
+
+local function all_are(partitions, wanted)
+  if not partitions then return false end
+  for name in partitions:gmatch("[^,]+") do
+    if not wanted[name] then return false end
+  end
+  return true
+end
+
+-- The options of the [[defaults]] that are for this job. Entries for a partition come first, so they win.
+function implied.site_defaults(job)
+  local wanted = {}
+  for _, entry in ipairs(site.defaults) do
+    if job:is_surely(entry.commands) and (not entry.partitions or all_are(job:partitions(), entry.partitions)) then
+      for _, option in ipairs(entry.options) do wanted[#wanted + 1] = option end
+    end
+  end
+  return wanted
+end
+
+-- The first of these options that [[defaults]] will set, and its value.
+local function from_site_defaults(job, names)
+  if not site.defaults[1] or job:skips("defaults") then return nil end
+  for _, change in ipairs(implied.site_defaults(job)) do
+    local value = names[change.name] and use("changes").value_to_write(job, change)
+    if value then return change.name, value end
+  end
+end
+
+-- The bounds of what `read` gives for each of these partitions. nil if one of them is not known.
+local function over_partitions(job, names, read)
+  local least, most
+  for name in (names or ""):gmatch("[^,]+") do
+    local partition = job:partition(name)
+    local low, high = ranges.bounds(partition and read(partition))
+    if not low then
+      job.lacks_default = true
+      return nil
+    end
+    least, most = math.min(least or low, low), math.max(most or high, high)
+  end
+  return least and ranges.new(least, most)
+end
+
+-- Without a DefaultTime, the MaxWall of a QOS or an account may lower the partition's MaxTime.
+local function minutes(partition)
+  if partition.default_minutes then return partition.default_minutes end
+  local most = partition.max_minutes or math.huge
+  return site.cluster.has_no_limits and most or ranges.new(1, most)
+end
+
+function implied.minutes(job)
+  if job.is_step then return nil end
+  local _, time = from_site_defaults(job, { time = true })
+  return values.minutes(time) or over_partitions(job, job.known.partition or job:partitions(), minutes)
+end
+
+local function whole_node(partition)
+  return partition.most_mib and ranges.new(partition.least_mib or 0, partition.most_mib)
+end
+
+-- The option and the MiB that a job with no memory option gets. Where memory is not scheduled, it may have no limit.
+local function default_memory(partition, shape)
+  local owner = (partition.mib_per_cpu or partition.mib_per_node) and partition or site.cluster
+  if shape.gpus ~= 0 and (partition.has_gpu_defaults or site.cluster.has_gpu_defaults) then return nil end
+  if owner.mib_per_cpu then return "mem-per-cpu", owner.mib_per_cpu end
+  if owner.mib_per_node then return "mem", owner.mib_per_node end
+  if site.cluster.schedules_memory then return "mem", 0 end
+end
+
+-- The fact memory_gb or memory_per_cpu_gb, of a job that has no memory option or that asks for 0.
+function implied.memory(job, shape, fact)
+  if job.is_step then return nil end
+  local option, mib = "mem", 0
+  if not job:any("mem", "mem-per-cpu", "mem-per-gpu") then
+    option, mib = from_site_defaults(job, { mem = true, ["mem-per-cpu"] = true, ["mem-per-gpu"] = true })
+    mib = values.mib(mib)
+  end
+  local function in_partition(partition)
+    local name, amount = option, mib
+    if not name then name, amount = default_memory(partition, shape) end
+    if amount == 0 then name, amount = "mem", whole_node(partition) end
+    return amount and (select(fact == "memory_gb" and 1 or 2, shape.memory(name, amount, partition.gives_whole_nodes)))
+  end
+  if option and mib > 0 then return in_partition({}) end
+  -- Some releases give a job with several partitions the default of the first, wherever it starts.
+  return over_partitions(job, option and job.known.partition or job:partitions(), in_partition)
+end
+
+-- Whether so many CPUs are more than so many of the job's nodes can have.
+function implied.needs_more_nodes(job, cpus, nodes)
+  local each = over_partitions(job, job:partitions(), function(partition) return partition.most_cpus end)
+  return each ~= nil and cpus > nodes * select(2, ranges.bounds(each))
+end
+
+return implied
