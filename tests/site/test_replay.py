@@ -148,6 +148,15 @@ def test_each_job_comes_once_and_a_long_history_takes_few_queries(monkeypatch):
     assert [start for start, _ in asked[:-1]] == [end for _, end in asked[1:]]
 
 
+def test_a_job_whose_end_came_before_its_request_is_left_out(monkeypatch):
+    now = datetime.now()
+    records = [record(submit_time=now), Job(8, "allocation", "root", state="COMPLETED", submit_time=now)]
+    monkeypatch.setattr(sacct.Accounting, "last_runs_between", lambda *_: records)
+    history = History(now - timedelta(hours=1), NEWEST, None, controller_answers=False)
+    assert [job.job_id for job in history.jobs()] == [7]
+    assert history.notes == ["Records left out, since slurmdbd has their end but not their request: 1."]
+
+
 def test_several_processes_give_the_report_of_one(monkeypatch):
     monkeypatch.setenv("SLURMKIT_CPUS", "2")
     settings = parse_settings(TWENTY_RULES)

@@ -64,6 +64,7 @@ class History:
         steps = ["state"] if self._needs_steps else []
         self._accounting = sacct.Accounting(release, [*_REQUEST, "submit_line", "start_time"], steps, cluster)
         self._new_records = 0  # in the last window
+        self._ended_only: set[int] = set()
         self._seen: set[tuple[int, str]] = set()
         self._arrays: dict[tuple[int, str], PastJob] = {}  # kept to the end, as their tasks may lie in other windows
 
@@ -81,6 +82,10 @@ class History:
         return list(jobs.values())
 
     def _from_accounting(self, records: list[Job]) -> list[PastJob]:
+        # slurmctld 22.05 sends requests every 5 seconds, but a job's end at once. Until the request comes, slurmdbd
+        # has a record of root's with no partition (as_mysql_job_complete).
+        self._ended_only.update(record.job_id for record in records if not record.partition)
+        records = [record for record in records if record.partition]
         if self._needs_steps:
             batch = {record.leading_id for record in records if any(step.step == "batch" for step in record.steps)}
             records = [one.changed(is_batch=one.leading_id in batch) if one.start_time else one for one in records]
@@ -123,6 +128,8 @@ class History:
         for batch in _in_batches(self._not_yet_seen()):
             yield from self._from_accounting(self._accounting.last_runs(batch))
         yield from self._arrays.values()
+        if left_out := self._ended_only - {job_id for job_id, _ in (*self._seen, *self._arrays)}:
+            self.notes.append(f"Records left out, since slurmdbd has their end but not their request: {len(left_out)}.")
 
 
 def add_scripts(jobs: Sequence[PastJob], cluster: str | None) -> list[PastJob]:
