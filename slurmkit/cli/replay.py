@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import click
@@ -13,13 +14,32 @@ import click
 from slurmkit.cli import site_options
 from slurmkit.cli.options import clusters_option, parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
+from slurmkit.notation.releases import Release
 from slurmkit.site.cli_filter.validate import failing_tests
 from slurmkit.site.replay import run as replays
-from slurmkit.site.replay.report import COULD_NOT_TELL, ReplayReport, RuleReport
+from slurmkit.site.replay.report import (
+    CHANGED,
+    COULD_NOT_TELL,
+    MAY_FAIL,
+    REFUSED,
+    WARNED,
+    WOULD_FAIL,
+    ReplayReport,
+    RuleReport,
+)
+from slurmkit.site.replay.would_fail import Meter
 from slurmkit.slurm.clusters import chosen_clusters, one_cluster
 from slurmkit.slurm.commands import installed_release
+from slurmkit.usage.totals.accounting import fullest_node_bytes, sampling_of, tasks_if_even
 
 _MOST_USERS = 8
+
+
+def meter_of(setting: Callable[[str], str], release: Release) -> Meter:
+    """Read peaks as `usage` does, which the site's package may not import."""
+    sampling = sampling_of(setting, release)
+    node_bytes = partial(fullest_node_bytes, tasks_on_node=tasks_if_even)
+    return Meter(node_bytes, sampling.interval_seconds, sampling.may_count_cache)
 
 
 def _about_rule(rule: RuleReport) -> Iterator[str]:
@@ -32,17 +52,21 @@ def _about_rule(rule: RuleReport) -> Iterator[str]:
     for example in rule.examples:
         if example.outcome != COULD_NOT_TELL:
             yield f"  job {example.job_id} of {example.user}: {example.command}"
-            yield f"    {example.outcome}: {example.detail}"
+            yield f"    {example.outcome.replace('_', ' ')}: {example.detail}"
 
 
 def _print_report(report: ReplayReport) -> None:
     totals = f"{report.changed} changed, {report.warned} warned and {report.refused} refused"
     lines = [f"Jobs since {report.since}: {report.jobs}, of which {totals}."]
+    if report.would_fail:
+        lines.append(f"Jobs that completed, and would have been killed under what a rule set: {report.would_fail}.")
     if any(rule.could_not_tell for rule in report.rules):
         lines.append("These counts may be too low, as some rules could not judge every job. The reasons are below.")
     print_lines([*lines, ""])
-    rows = ((r.name, r.changed, r.warned, r.refused, r.could_not_tell, len(r.users)) for r in report.rules)
-    print_table(("RULE", ">CHANGED", ">WARNED", ">REFUSED", ">COULD NOT TELL", ">USERS"), rows)
+    failing = [WOULD_FAIL, MAY_FAIL] if any(rule.would_fail or rule.may_fail for rule in report.rules) else []
+    counts = [CHANGED, WARNED, REFUSED, *failing, COULD_NOT_TELL]
+    rows = ((rule.name, *(getattr(rule, name) for name in counts), len(rule.users)) for rule in report.rules)
+    print_table(("RULE", *(f">{name.replace('_', ' ').upper()}" for name in counts), ">USERS"), rows)
     for rule in report.rules:
         if rule.examples:
             print_lines(_about_rule(rule))
@@ -89,7 +113,7 @@ def replay(
             progress.show(jobs, None, f"jobs, back to {day}", f"replayed {jobs} jobs, back to {day}")
 
         settings = replace(settings, rollout=None) if everyone else settings
-        report = replays.replay(settings, release, start, one_cluster(chosen_clusters(clusters)), show)
+        report = replays.replay(settings, release, start, one_cluster(chosen_clusters(clusters)), show, meter_of)
     if as_json:
         print_json(report)
     else:

@@ -35,6 +35,10 @@ class PastJob:
     def job_id(self) -> int:
         return self.components[0].leading_id
 
+    @property
+    def may_have_completed(self) -> bool:
+        return bool(self.array_tasks) or any(one.state == "COMPLETED" for one in self.components)
+
     def add(self, record: Job) -> None:
         if record.array_job_id:
             self.array_tasks.add(record.waiting_tasks or str(record.array_task_id))
@@ -130,6 +134,19 @@ class History:
         yield from self._arrays.values()
         if left_out := self._ended_only - {job_id for job_id, _ in (*self._seen, *self._arrays)}:
             self.notes.append(f"Records left out, since slurmdbd has their end but not their request: {len(left_out)}.")
+
+
+def completed_runs(jobs: Sequence[PastJob], accounting: sacct.Accounting) -> Iterator[tuple[PastJob, Job]]:
+    """Yield each part of these jobs that completed. A window of time would have only some of its steps and tasks."""
+    by_id, ids, records = {_submission_of(job.components[0]): job for job in jobs}, [], 0
+    for job in jobs:
+        ids.append(job.job_id)
+        records += len(job.array_tasks) or 1
+        if records >= FEW_RECORDS or job is jobs[-1]:
+            for run in accounting.last_runs(ids):
+                if run.state == "COMPLETED" and (whole := by_id.get(_submission_of(run))):
+                    yield whole, run
+            ids, records = [], 0
 
 
 def add_scripts(jobs: Sequence[PastJob], cluster: str | None) -> list[PastJob]:

@@ -30,6 +30,7 @@ from slurmkit.notation.times import whole_minutes
 from slurmkit.site.replay.history import PastJob
 from slurmkit.site.simulator import Submission
 from slurmkit.site.users import User
+from slurmkit.slurm.sacctmgr import USUAL_QOS
 
 _WRAPPED = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
 _WRAP = re.compile(r" --wra?p?[ =]")
@@ -51,17 +52,51 @@ class ClusterDefaults:
     mib_per_node: int | None = None
     node_sizes_mib: frozenset[int] = frozenset()
     records_gpus: bool = False
+    over_time: timedelta = timedelta()  # for which a job may run past its limit
 
-    def is_time(self, record: Job) -> bool:
-        one = self.partitions.get(record.partition.partition(",")[0])
-        return record.time_limit in (None, _NO_LIMIT, one and (one.default_time or one.max_time))
+    def time_in(self, partitions: str) -> timedelta | None:
+        """The limit of a job that gives none. It is the longest of several, and None if there is none or unknown."""
+        found = [self.partitions.get(name) for name in partitions.split(",")]
+        limits = [one and (one.default_time or one.max_time) for one in found]
+        return max(filter(None, limits)) if all(limits) else None
 
-    def is_memory(self, record: Job) -> bool:
-        one = self.partitions.get(record.partition.partition(",")[0])
-        asked, per_cpu, per_node = record.requested, self.mib_per_cpu, self.mib_per_node
+    def memory_in(self, partitions: str) -> tuple[str, int]:
+        """The option and the MiB that a job with no memory option gets in the first. 0 is a whole node."""
+        one = self.partitions.get(partitions.partition(",")[0])
+        per_cpu, per_node = self.mib_per_cpu, self.mib_per_node
         if one and (one.default_mib_per_cpu or one.default_mib_per_node):
             per_cpu, per_node = one.default_mib_per_cpu, one.default_mib_per_node
-        return asked.tres.get("mem") == ((per_cpu or 0) * asked.cpus or (per_node or 0) * asked.nodes)
+        return ("mem-per-cpu", per_cpu) if per_cpu else ("mem", per_node or 0)
+
+    def is_time(self, record: Job) -> bool:
+        return record.time_limit in (None, _NO_LIMIT, self.time_in(record.partition.partition(",")[0]))
+
+    def is_memory(self, record: Job) -> bool:
+        asked, (option, mib) = record.requested, self.memory_in(record.partition)
+        return asked.tres.get("mem") == mib * (asked.nodes if option == "mem" else asked.cpus)
+
+
+def _submitter(record: Job) -> User:
+    """The account and the QOS on record were the user's defaults, unless the job gave its own, which then win."""
+    return User(record.user, account=record.account or "", qos=record.qos or USUAL_QOS)
+
+
+def script_of(job: PastJob, options: Mapping[str, str]) -> str | None:
+    """Its batch script. For that of --wrap, the submit line stands in, since it has all the script's text."""
+    line = job.components[0].submit_line
+    wrap = _WRAP.search(line) if "wrap" in options or job.components[0].name == "wrap" else None
+    return job.script or (_WRAPPED + line[wrap.end() :] if wrap else None)
+
+
+def typed_options(submission: Submission, release: Release) -> list[frozenset[str]] | None:
+    """The names of the options that the user gave each component. None for a job that was rebuilt."""
+    if submission.unrecorded:
+        return None
+    command, *words = submission.words
+    typed = submission.components or read_components(
+        os.path.basename(command), words, as_command_line(submission.script, release), {}, release
+    )
+    return [frozenset(one.options) for one in typed]
 
 
 def _words(job: PastJob) -> list[str]:
@@ -122,7 +157,7 @@ def _from_record(
         "reservation": record.reservation,
         "array": ",".join(sorted(job.array_tasks)),
     }
-    if record.qos == "normal":
+    if record.qos == USUAL_QOS:
         certain["qos"] = ""
     if known.keys() & MEMORY_OPTIONS or defaults.is_memory(record):
         certain |= dict.fromkeys(MEMORY_OPTIONS, "")
@@ -148,7 +183,7 @@ def _rebuilt(job: PastJob, command: str, typed: list[CommandLine], defaults: Clu
     if command == "srun" and "--pty" in unknown:
         unknown.add("interactive")
     first = job.components[0]
-    return Submission(words[:-1], user=User(first.user), directory=first.directory, unrecorded=frozenset(unknown))
+    return Submission(words[:-1], user=_submitter(first), directory=first.directory, unrecorded=frozenset(unknown))
 
 
 def _typed_before_doubt(words: list[str], job: PastJob) -> list[str]:
@@ -188,4 +223,4 @@ def submissions_of(job: PastJob, defaults: ClusterDefaults, release: Release) ->
     end = len(words) - len(line.argv)
     known = typed if not chdir and len(sure_words) + 1 == len(words) else []
     words = [*words[:end], *chdir, *words[end:]]
-    return [Submission(words, {}, job.script or "", User(first.user), first.directory, components=known)]
+    return [Submission(words, {}, job.script or "", _submitter(first), first.directory, components=known)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -16,9 +16,11 @@ from slurmkit.site.cli_filter.render import active_rules
 from slurmkit.site.config.rules import CHANGE
 from slurmkit.site.config.settings import Settings
 from slurmkit.site.replay.history import PastJob
+from slurmkit.site.replay.would_fail import Harm
 from slurmkit.site.simulator import Outcome, Submission
 
 CHANGED, WARNED, REFUSED, COULD_NOT_TELL = "changed", "warned", "refused", "could_not_tell"
+WOULD_FAIL, MAY_FAIL = "would_fail", "may_fail"
 EXAMPLES_OF_EACH_OUTCOME = 3
 _LONGEST_EXAMPLE = 300
 _NEEDS_VARIABLES = "inherited_variables"  # which Slurm does not keep
@@ -41,6 +43,10 @@ class RuleReport:
     warned: int = 0
     refused: int = 0
     could_not_tell: int = 0
+    would_fail: int = 0
+    """The jobs that completed, and would have been killed under what it set."""
+    may_fail: int = 0
+    """Those of which accounting cannot tell that. The notes say why."""
     users: list[str] = field(default_factory=list)
     """Those whose jobs it would have changed, warned or refused, the most affected first."""
     examples: list[Example] = field(default_factory=list)
@@ -58,6 +64,7 @@ class ReplayReport:
     changed: int = 0
     warned: int = 0
     refused: int = 0
+    would_fail: int = 0
     outside_rollout: int = 0
     rules: list[RuleReport] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -95,6 +102,8 @@ class Tally:
         self.jobs_of_users = {name: Counter[str]() for name in self.rules}
         # The built-in warnings are about how options were spelt, which a recorded request does not show.
         self.about_spelling = [rule.name for rule in rules if not rule.is_sites and rule.level != CHANGE]
+        self.doubts = Counter[tuple[str, str]]()  # by rule and reason, the jobs that may fail
+        self.counts_memory = False  # whether a job would fail for want of it
         self._last_example: dict[tuple[str, str], int] = {}  # by rule and verdict, once those have enough
 
     def _keep_examples(self, rule: RuleReport, examples: list[Example]) -> None:
@@ -151,8 +160,25 @@ class Tally:
         for verdict in set().union(*verdicts.values()):
             setattr(self.report, verdict, getattr(self.report, verdict) + 1)
 
+    def add_harms(self, job: PastJob, submission: Submission, harms: Iterable[Harm]) -> None:
+        """Count a job once for each rule, however many of its tasks or components that rule would kill."""
+        worst: dict[str, Harm] = {}
+        for harm in sorted(harms, key=lambda harm: (harm.doubt or "", harm.is_memory, harm.detail)):
+            worst.setdefault(harm.rule, harm)
+        for harm in worst.values():
+            self._count(harm.rule, MAY_FAIL if harm.doubt else WOULD_FAIL, job, submission, partial(str, harm.detail))
+            self.doubts.update([(harm.rule, harm.doubt)] if harm.doubt else [])
+        self.counts_memory |= any(harm.is_memory and not harm.doubt for harm in worst.values())
+        self.report.would_fail += any(not harm.doubt for harm in worst.values())
+
+    def notes_on_doubts(self) -> Iterator[str]:
+        for (rule, doubt), count in sorted(self.doubts.items()):
+            yield f"Jobs that may fail under {rule}, and are not in would_fail: {count}, since {doubt}."
+
     def merge(self, other: Tally) -> None:
         _add_counts(self.report, other.report)
+        self.doubts.update(other.doubts)
+        self.counts_memory |= other.counts_memory
         for source, count in other.report.sources.items():
             self.report.sources[source] += count
         for name, rule in self.rules.items():

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.errors import SlurmCommandError, SlurmkitError
+from slurmkit.model.resources import most_gpus
 from slurmkit.notation import whole_number
 from slurmkit.notation.releases import Release
-from slurmkit.site.cli_filter.render import render
+from slurmkit.site import cluster_facts
 from slurmkit.site.config.settings import Settings
-from slurmkit.site.replay.history import JOBS_IN_A_QUERY, History, PastJob, add_scripts
-from slurmkit.site.replay.rebuild import ClusterDefaults, submissions_of
+from slurmkit.site.replay import would_fail
+from slurmkit.site.replay.history import JOBS_IN_A_QUERY, History, PastJob, add_scripts, completed_runs
+from slurmkit.site.replay.rebuild import ClusterDefaults, script_of, submissions_of, typed_options
 from slurmkit.site.replay.report import ReplayReport, Tally
-from slurmkit.site.simulator import Simulator
+from slurmkit.site.replay.trial import Policy, try_policy
+from slurmkit.site.replay.would_fail import Harm, Meter, Request
+from slurmkit.site.simulator import Outcome, Submission
 from slurmkit.sizing.cpus import cpus
+from slurmkit.slurm import sacct
 from slurmkit.slurm.clusters import require_known
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.controller import connect
@@ -35,31 +40,74 @@ MOST_PROCESSES = 8  # it runs on a login node
 _BATCHES_AHEAD = 20  # enough to keep the processes busy while sacct reads the next stretch of time
 
 
+class _Limited(NamedTuple):
+    """A job to which a rule gave an option that can kill it."""
+
+    job: PastJob
+    submission: Submission
+    requests: list[Request]
+
+
 class Replayer(NamedTuple):
     """All that a process needs to replay a batch of jobs."""
 
     settings: Settings
     release: Release
-    lua: bytes
+    policy: Policy
     defaults: ClusterDefaults
     cluster: str | None = None
     stores_scripts: bool = False
+    meter: Meter | None = None
+    sacct_release: Release | None = None  # if it is not that of the policy
 
     def tally(self, jobs: Sequence[PastJob]) -> Tally:
-        tally, simulator = Tally(self.settings, self.release), _simulator(self.lua, self.release)
+        tally, limited = Tally(self.settings, self.release), []
         try:
             jobs = add_scripts(jobs, self.cluster) if self.stores_scripts else jobs
         except SlurmCommandError as error:
             tally.report.notes.append(f"The stored scripts could not be read ({error}).")
         for job in sorted(jobs, key=lambda job: job.job_id):  # so that few examples are made and then dropped
             submissions = submissions_of(job, self.defaults, self.release)
-            tally.add(job, submissions[0], [simulator.submit(submission) for submission in submissions])
+            outcomes = [try_policy(self.policy, one, self.settings, self.release) for one in submissions]
+            tally.add(job, submissions[0], outcomes)
+            if job.may_have_completed and (requests := self._requests(job, submissions[0], outcomes)):
+                limited.append(_Limited(job, submissions[0], requests))
+        for one, harms in zip(limited, self._harms(limited)):
+            tally.add_harms(one.job, one.submission, harms)
         return tally
 
+    def _requests(self, job: PastJob, submission: Submission, outcomes: Sequence[Outcome]) -> list[Request]:
+        """Its components, if a rule limits it, and does so whichever command submitted it."""
+        first, setters = outcomes[0], would_fail.setters(outcomes[0])
+        if not setters or job.is_from_queue or any(one.added != first.added for one in outcomes[1:]):
+            return []
+        typed, script = typed_options(submission, self.release), script_of(job, first.options[0])
+        return [
+            Request(options, set_by, typed[offset] if typed else None, script)
+            for offset, (options, set_by) in enumerate(zip(first.options, setters))
+        ]
 
-@functools.lru_cache(maxsize=1)
-def _simulator(lua: bytes, release: Release) -> Simulator:
-    return Simulator(lua, release)
+    def _harms(self, limited: Sequence[_Limited]) -> list[set[Harm]]:
+        """Ask accounting how these jobs ran. Steps cost the most, so they are read only where memory is at stake."""
+        requests = {id(one.job): one.requests for one in limited}
+        found = {key: set[Harm]() for key in requests}
+        by_need: dict[bool, list[PastJob]] = {}
+        for job, _, parts in limited:
+            needs_steps = any(would_fail.lowers_memory(*pair, self.defaults) for pair in zip(parts, job.components))
+            by_need.setdefault(needs_steps, []).append(job)
+        for needs_steps, jobs in by_need.items():
+            steps = would_fail.STEP_FIELDS if needs_steps else ()
+            accounting = sacct.Accounting(
+                self.sacct_release or self.release, would_fail.JOB_FIELDS, steps, self.cluster
+            )
+            try:
+                for job, run in completed_runs(jobs, accounting):
+                    for request in requests[id(job)][run.het_job_offset or 0 :][:1]:
+                        found[id(job)].update(would_fail.harms(request, run, self.defaults, self.meter))
+            except SlurmCommandError as error:
+                for job in jobs:
+                    found[id(job)].update(would_fail.untold(requests[id(job)], str(error)))
+        return list(found.values())
 
 
 def _end_with_parent() -> None:
@@ -102,21 +150,36 @@ def tallies(replayer: Replayer, jobs: Iterator[PastJob]) -> Iterator[Tally]:
     return _in_processes(replayer, itertools.chain(first, batches), processes)
 
 
-def _read_cluster(settings: Settings, cluster: str | None) -> tuple[dict[str, str], ClusterDefaults]:
-    """The controller's settings, and its defaults. Empty where it does not answer."""
+def _over_time(setting: str) -> timedelta:
+    """Read OverTimeLimit, which is `5 min` or UNLIMITED."""
+    minutes = whole_number(setting.partition(" ")[0] or "0")
+    return timedelta.max if minutes is None else timedelta(minutes=minutes)
+
+
+def _read_cluster(settings: Settings, cluster: str | None) -> tuple[dict[str, str], ClusterDefaults, Settings]:
+    """The controller's settings and its defaults, which are empty where it does not answer, and the site's for it."""
     controller = connect(cluster, BRIEF_TIMEOUT_SECONDS)
     with contextlib.suppress(SlurmCommandError):
         if controller.is_up():
-            config, partitions = controller.config(), controller.partitions()
-            return config, ClusterDefaults(
+            config, partitions, nodes = controller.config(), controller.partitions(), controller.nodes()
+            defaults = ClusterDefaults(
                 partition=next((one.name for one in partitions if one.is_default), None),
                 partitions={one.name: one for one in partitions},
                 mib_per_cpu=whole_number(config.get("defmempercpu", "")),
                 mib_per_node=whole_number(config.get("defmempernode", "")),
-                node_sizes_mib=frozenset(node.installed_mib for node in controller.nodes()),
+                node_sizes_mib=frozenset(node.installed_mib for node in nodes),
                 records_gpus="gres/gpu" in config.get("accountingstoragetres", "").split(","),
+                over_time=_over_time(config.get("overtimelimit", "")),
             )
-    return {}, ClusterDefaults(partition=settings.default_partition)
+            facts = cluster_facts.describe(config, partitions, nodes)
+            return config, defaults, replace(settings, cluster=facts, node_gpus=most_gpus(nodes) or 0)
+    # What the settings were installed with describes this machine's cluster.
+    settings = replace(settings, cluster={}, node_gpus=0) if cluster else settings
+    return {}, ClusterDefaults(partition=settings.default_partition), settings
+
+
+def _may_kill_for_memory(config: Mapping[str, str]) -> bool:
+    return "cgroup" in config.get("taskplugin", "") or "overmemorykill" in config.get("jobacctgatherparams", "").lower()
 
 
 def _notes(report: ReplayReport, defaults: ClusterDefaults, release: Release, stores_scripts: bool) -> Iterator[str]:
@@ -129,6 +192,8 @@ def _notes(report: ReplayReport, defaults: ClusterDefaults, release: Release, st
         yield "With AccountingStoreFlags=job_script in slurm.conf, later jobs can be replayed from their scripts."
     if report.sources["recorded_request"] and not defaults.records_gpus:
         yield "Those records show no GPUs unless slurm.conf has AccountingStorageTRES=gres/gpu."
+    if report.sources["queue"] and report.changed:
+        yield "Without accounting, nothing tells which jobs would fail under what a rule set."
     if report.outside_rollout:
         yield f"Jobs left alone because of [rollout]: {report.outside_rollout}. --everyone includes them."
 
@@ -139,16 +204,21 @@ def replay(
     since: datetime,
     cluster: str | None,
     on_progress: Callable[[int, datetime], None],
+    read_meter: Callable[[Callable[[str], str], Release], Meter],
 ) -> ReplayReport:
-    """Replay that cluster's history. `on_progress` gets the number of jobs so far, and how far back they go."""
+    """Replay that cluster's history. `on_progress` gets the number of jobs so far, and how far back they go.
+
+    `read_meter` gets a function that gives the values of the cluster's slurm.conf.
+    """
     require_known([cluster])
-    config, defaults = _read_cluster(settings, cluster)
+    config, defaults, settings = _read_cluster(settings, cluster)
     here = installed_release()
     stores_scripts = here.accounting_keeps_submit_line and "job_script" in config.get(
         "accountingstoreflags", "job_script"
     )
     history = History(since, here, cluster, controller_answers=bool(config))
-    replayer = Replayer(settings, release, render(settings, release).encode(), defaults, cluster, stores_scripts)
+    meter = read_meter(lambda name: config.get(name.lower(), ""), here)
+    replayer = Replayer(settings, release, Policy.of(settings, release), defaults, cluster, stores_scripts, meter, here)
     total, troubles = Tally(settings, release, since.isoformat(timespec="seconds")), list[str]()
     for tally in tallies(replayer, history.jobs()):
         total.merge(tally)
@@ -156,4 +226,10 @@ def replay(
         on_progress(total.report.jobs, history.read_back_to)
     report = total.finish()
     report.notes = [*history.notes, *troubles[:1], *_notes(report, defaults, here, stores_scripts)]
+    report.notes += total.notes_on_doubts()
+    if total.counts_memory and not _may_kill_for_memory(config):
+        report.notes.append(
+            "would_fail takes memory for a hard limit, but slurm.conf has neither task/cgroup nor OverMemoryKill. "
+            "Here a job that is over its memory runs on, at the cost of its neighbours."
+        )
     return report
