@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import click
@@ -49,10 +50,10 @@ def _about_rule(rule: RuleReport) -> Iterator[str]:
         yield f"  users: {', '.join(rule.users[:_MOST_USERS])}{more}"
     if rule.unknown:
         yield "  could not tell: " + ", ".join(f"{name} ({count})" for name, count in rule.unknown.most_common())
-    for example in rule.examples:
-        if example.outcome != COULD_NOT_TELL:
-            yield f"  job {example.job_id} of {example.user}: {example.command}"
-            yield f"    {example.outcome.replace('_', ' ')}: {example.detail}"
+    told = (example for example in rule.examples if example.outcome != COULD_NOT_TELL)
+    for heading, examples in groupby(told, lambda one: f"  job {one.job_id} of {one.user}: {one.command}"):
+        yield heading
+        yield from (f"    {example.outcome.replace('_', ' ')}: {example.detail}" for example in examples)
 
 
 def _print_report(report: ReplayReport) -> None:

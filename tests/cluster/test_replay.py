@@ -57,6 +57,27 @@ SUBMISSIONS = [
 ]
 STORING = "echo AccountingStoreFlags=job_script >>/etc/slurm/slurm.conf"
 GPUS = "echo AccountingStorageTRES=gres/gpu >>/etc/slurm/slurm.conf"
+SAMPLING = "printf '%s\\n' JobAcctGatherType=jobacct_gather/linux JobAcctGatherFrequency=1 >>/etc/slurm/slurm.conf"
+HARMFUL = """
+defaults = [{ partition = "short", options = { time = "2" } }]
+rules = [
+  { name = "small", when = 'job_name == "big"', default = { mem = "30M" } },
+  { name = "signal", when = 'job_name == "late"', default = { signal = "B:USR1@300" } },
+]
+"""
+# The tasks and jobs that are named slow or late get five minutes more on record, which no test can wait for.
+TO_BE_HARMED = """
+export SBATCH_OUTPUT=/dev/null
+sbatch -J big --wrap 'python -c "import time; kept = b\\"x\\" * 60_000_000; time.sleep(3)"'
+sbatch -J slow -p short -a 1-2 plain.sh
+sbatch -J slow -p short --wrap false
+sbatch -J slow -p short -t 9 plain.sh
+sbatch -J late -t 6 plain.sh
+sbatch -J late -t 6 --wrap 'trap : USR1'
+until [[ $(sacct -nX -s CD,F -S now-1hour -E now --name big,slow,late | wc -l) == 7 ]]; do sleep 0.3; done
+"""
+LENGTHEN = """mariadb slurm_acct_db -e "update $(sacctmgr -nP show cluster format=cluster)_job_table
+set time_start = time_start - 300 where job_name in ('slow', 'late')" """
 
 
 def submit_all(cluster):
@@ -111,9 +132,35 @@ def assert_agrees(report, expected, untold):
             assert all(ours == real for ours, real in pairs) and set(rule["users"]) == users, (rule, pairs)
 
 
+def assert_enforced_rules_agree(cluster, expected, untold):
+    """The same rules do the same in the controller, which also knows the default QOS."""
+    policy = POLICY.replace("rules = [", """rules = [\n  { name = "qos", when = 'qos == "normal"', warn = "qos" },""")
+    report = replay(cluster, "--config", cluster.write("enforced.toml", f"enforce = true\n{policy}"))
+    assert report["rules"].pop(0)["warned"] == len(SUBMISSIONS) - report["refused"]  # the filter stops those
+    assert_agrees(report, expected, untold)
+
+
+def assert_harm_is_foreseen(cluster):
+    cluster.run(TO_BE_HARMED)
+    cluster.run(LENGTHEN, user="root")
+    policy = cluster.write("harmful.toml", HARMFUL)
+    report = replay(cluster, "--config", policy)
+    failing = {rule["name"]: rule["would_fail"] for rule in report["rules"] if rule["would_fail"] or rule["may_fail"]}
+    assert failing == {"small": 1, "signal": 1, "defaults": 1}, report
+    printed = cluster.run(f"slurmkit policy replay --config {policy}", user="root").stdout
+    assert re.search(r"would fail: it ran for 0:05:0\d, and its limit would be 0:02:00", printed), printed
+
+
+def assert_install_warns_of_lower_defaults(cluster):
+    path = cluster.write("lower.toml", 'defaults = [{ partition = "short", options = { time = "2", mem = "30M" } }]')
+    report = json.loads(cluster.run(f"slurmkit policy install --dry-run --json --config {path}", user="root").stdout)
+    time, memory = (one["message"] for one in report["warnings"] if one["kind"] == "lowers_default")
+    assert "gives it 0:10:00 in partition short" in time and "gives it 100M" in memory
+
+
 @pytest.mark.parametrize("version", harness.VERSIONS[1:])
 def test_from_submit_lines_and_stored_scripts(version):
-    with harness.start(version, "wide", SETUP) as cluster:
+    with harness.start(version, "wide", f"{SETUP}\n{SAMPLING}") as cluster:
         cluster.run(f"{STORING}\n{GPUS}\n{harness.ACCOUNTING}", user="root")
         expected, report = submit_all(cluster), replay_once_recorded(cluster)
         assert_agrees(report, expected, untold=())
@@ -134,6 +181,9 @@ def test_from_submit_lines_and_stored_scripts(version):
         assert {user for rule in limited["rules"] for user in rule["users"]} == {"user2"}
         assert limited["outside_rollout"] == sum(user == "user1" for user, _ in SUBMISSIONS)
         assert replay(cluster, "--config", staged, "--everyone")["rules"] == report["rules"]
+        assert_enforced_rules_agree(cluster, expected, untold=())
+        assert_harm_is_foreseen(cluster)
+        assert_install_warns_of_lower_defaults(cluster)
 
 
 @pytest.mark.parametrize(
@@ -145,6 +195,7 @@ def test_from_recorded_requests(version, setting):
         expected, report = submit_all(cluster), replay_once_recorded(cluster)
         untold = ["whole"] if setting else ["whole", "gpu_jobs", "gpu_needed"]
         assert_agrees(report, expected, untold)
+        assert_enforced_rules_agree(cluster, expected, untold)
         assert next(rule for rule in report["rules"] if rule["name"] == "whole")["unknown"]["exclusive"] > 5
         assert any("AccountingStorageTRES" in note for note in report["notes"]) == (not setting)
 

@@ -133,7 +133,7 @@ def _by_signal(request: Request, run: Job, defaults: ClusterDefaults) -> Iterato
     if ran.total_seconds() <= max(due_seconds, _CHECK_SECONDS):
         doubt = doubt or MAY_COME_EARLY
     signal = as_word("signal", request.options["signal"])
-    detail = f"it ran for {format_duration(ran)} of {format_duration(limit)}, so {signal} would have come"
+    detail = f"with a limit of {format_duration(limit)}, {signal} would have come in its run of {format_duration(ran)}"
     yield Harm(rule, detail if doubt else f"{detail}, and its script has no trap", doubt)
 
 
