@@ -64,6 +64,31 @@ function x.item(container, key, job, name)
   return container[key]
 end
 
+-- The piece at this place, from 1, of those between separators that are not empty. It is "" if there are fewer.
+function x.part(text, separator, place)
+  if text == nil or type(place) ~= "number" then return nil end
+  local at = 1
+  while at <= #text do
+    local first, last = text:find(separator, at, true)
+    local piece = text:sub(at, (first or 0) - 1)
+    place = place - (piece ~= "" and 1 or 0)
+    if piece ~= "" and place == 0 then return piece end
+    at = (last or #text) + 1
+  end
+  return ""
+end
+
+-- How many of one licence a list such as "matlab:2,ansys@server" asks for.
+function x.licenses(list, name)
+  if list == nil or name == nil then return nil end
+  local total = 0
+  for item in list:gmatch("[^,;|]+") do
+    local its_name, count = item:match("^(.-)[:=*](%d+)$")
+    if (its_name or item) == name then total = total + tonumber(count or 1) end
+  end
+  return total
+end
+
 -- `parts` are the Lua patterns between the stars. Taking the first place where each fits needs no backtracking.
 function x.matches(text, parts)
   if text == nil then return nil end

@@ -44,7 +44,19 @@ for _, name in ipairs({ "log", "log_verbose", "log_debug", "log_debug2", "log_de
 end
 for _, library in ipairs({ io, os, slurm }) do setmetatable(library, { __index = differs_from_slurm }) end
 
-local function limit_time() debug.sethook(function() error("it ran for too long") end, "", 50000000) end
+-- A site's own pcall can catch the error, so the third time every instruction throws, until the stand-in runs again.
+local own_source, stops = debug.getinfo(1, "S").source, 0
+
+local function stop()
+  stops = stops + 1
+  if stops == 3 then debug.sethook(stop, "", 1) end
+  if stops <= 3 or debug.getinfo(2, "S").source ~= own_source then error("it ran for too long") end
+end
+
+local function limit_time()
+  debug.sethook(stop, "", 50000000)
+  stops = 0
+end
 
 limit_time()
 return limit_time

@@ -175,7 +175,7 @@ return function(job)
   shape.cpus = total_cpus(job, asked, shape)
   if asked.cpus then
     shape.cpus = ranges.combine(math.max, shape.cpus, asked.cpus)
-    shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, on_fullest_node(asked.cpus, shape.nodes))
+    shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, on_fullest_node(asked.cpus, shape.nodes) or 1)
   end
   local option = memory_option(job)
   local mib = option and values.mib(job:get(option))

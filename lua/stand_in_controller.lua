@@ -44,6 +44,7 @@ local function fields_of(options)
     fields.write(given, "gpus-per-node", options["gpus-per-node"])
   end
   given.tres_per_task = given.tres_per_task or options["tres-per-task"]
+  given.cpus_per_task = tonumber(fields.read(given)["cpus-per-task"] or "")
   return given
 end
 
@@ -75,9 +76,18 @@ local function record_of(options, about)
   local record = with_cpus(fields_of(options), options)
   record.job_id, record.job_state, record.resv_name = 1, 0, record.reservation
   record.user_id, record.script = about.user_id, about.script
-  record.min_nodes, record.max_nodes = record.min_nodes or 1, record.max_nodes or 0
+  local tasks = record.num_tasks
+  local for_tasks = tasks and record.ntasks_per_node and math.ceil(tasks / record.ntasks_per_node)
+  record.min_nodes = math.min(record.min_nodes or for_tasks or 1, tasks or math.huge)
+  record.max_nodes = math.min(record.max_nodes or 0, tasks or math.huge)
   record.partition = record.partition or site.slurms_default_partition or nil
   record.account, record.qos = record.account or about.default_account, record.qos or about.default_qos
+  local first = site.cluster.partitions[(record.partition or ""):match("^[^,]*")] or {}
+  local owner = (first.mib_per_cpu or first.mib_per_node) and first or site.cluster
+  record.time_limit = record.time_limit or first.default_minutes
+  if not (record.min_mem_per_cpu or record.min_mem_per_node or record.mem_per_tres) then
+    record.min_mem_per_cpu, record.min_mem_per_node = owner.mib_per_cpu, owner.mib_per_node
+  end
   return record
 end
 

@@ -27,6 +27,9 @@ local FIELDS_OF_FACT = {
 function Update.changed_fields(request, record)
   local changed = fields.copy(request)
   changed.priority, changed.array_inx = nil, nil -- the latter is the number of tasks that may run at once
+  for field, name in pairs(is_in_record) do
+    if changed[field] == record[name] and not field:find("_nodes$") then changed[field] = nil end
+  end
   if record.job_state % 256 ~= 0 then
     for _, field in ipairs({ "time_limit", "req_nodes", (unpack or table.unpack)(OF_CPUS) }) do changed[field] = nil end
   end

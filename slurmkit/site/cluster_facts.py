@@ -71,7 +71,7 @@ def _has_no_sole_qos(conf: SlurmConf) -> bool:
 def with_cluster_facts(settings: Settings, conf: SlurmConf | None) -> Settings:
     """Add what the controller says now. If it does not answer, the settings keep what they were installed with."""
     with contextlib.suppress(SlurmCommandError):
-        if settings.rules and conf and conf.controller_answers:
+        if (settings.rules or settings.defaults) and conf and conf.controller_answers:
             controller = conf.controller
             nodes = controller.nodes()
             cluster = describe(controller.config(), controller.partitions(), nodes)

@@ -18,7 +18,7 @@ PARTITIONS = {
     "supercomputer": ["work", "whole", "debug"],
 }
 PEOPLE = {"user": "users", "admin": "hpc-staff", "forecaster": "forecast", "student": "students"}
-SETUP = "\n".join(
+SITE = "\n".join(
     [
         *(f"groupadd -f {group}; useradd -m -U -G {group} {user}" for user, group in PEOPLE.items()),
         *(
@@ -27,9 +27,9 @@ SETUP = "\n".join(
             for name in names
         ),
         "mkdir -p /scratch/user /software/gromacs",
-        "slurmkit policy install | tail -1 >>/etc/slurm/slurm.conf",
     ]
 )
+SETUP = f"{SITE}\nslurmkit policy install | tail -1 >>/etc/slurm/slurm.conf"
 # Where the controller's record shows an option.
 FIELDS = {"partition": "Partition", "time": "TimeLimit", "mem": "MinMemoryNode", "mem-per-cpu": "MinMemoryCPU"}
 
@@ -44,7 +44,7 @@ def cluster(request):
 def install(cluster, name):
     cluster.run(f"scontrol update PartitionName={PARTITIONS[name][0]} Default=YES", user="root")
     done = cluster.run(f"slurmkit policy install --config examples/policies/{name}.toml", user="root")
-    assert "all tests pass" in done.stdout and not done.stderr
+    assert "all tests pass" in done.stdout and all("slurmkit: note: " in line for line in done.stderr.splitlines())
     cluster.run("slurmkit policy check")
 
 

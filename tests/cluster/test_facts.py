@@ -19,16 +19,19 @@ from slurmkit.site.config.settings import load_settings
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 from tests.cluster import harness
+from tests.cluster.enforcing import parse_record
 
 pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05")]
 
 COUNT = 450
 # One thread to a core, so that Slurm rounds nothing up, and room for every job on as few nodes as it allows.
-SETUP = """
+HARDWARE = """
 for gpu in {2..63}; do mknod -m 666 /dev/nvidia$gpu c 240 $gpu; done
 echo 'Name=gpu Type=a100 File=/dev/nvidia[0-63]' >/etc/slurm/gres.conf
 sed -i 's/Gres=gpu:2/Gres=gpu:a100:64/; s/CoresPerSocket=16 ThreadsPerCore=2/CoresPerSocket=128/' /etc/slurm/slurm.conf
 sed -i 's/^SchedulerParameters=/&default_queue_depth=1000,bf_max_job_test=1000,/' /etc/slurm/slurm.conf
+"""
+SETUP = f"""{HARDWARE}
 printf '%s\\n' 'PartitionName=other Nodes=ALL' CliFilterPlugins=lua >>/etc/slurm/slurm.conf
 slurmkit policy install
 """
@@ -40,7 +43,8 @@ local function run(job)
   for name in ("user partition account job_name directory gpu_type exclusive interactive"):gmatch("%S+") do
     if job[name] ~= nil then said[#said + 1] = ('"%s": "%s"'):format(name, tostring(job[name])) end
   end
-  local numbers = "nodes tasks cpus_per_task cpus_per_node gpus gpus_per_node memory_gb time_minutes array_size"
+  local numbers = [[nodes tasks cpus cpus_per_task cpus_per_node gpus gpus_per_node memory_gb memory_per_cpu_gb
+    time_minutes array_size]]
   for name in numbers:gmatch("%S+") do
     local least, most = job:range(name)
     if least then said[#said + 1] = ('"%s": ["%.9g", "%.9g"]'):format(name, least, most) end
@@ -117,10 +121,6 @@ def generate(number, chance, release):
     return Submission(words, environ, script + SHOW_ALLOCATION, User("user1"), "/job")
 
 
-def parse_record(text):
-    return dict(word.partition("=")[::2] for word in text.split())
-
-
 def is_exclusive(record):
     return record["Exclusive"] == "NODE" if "Exclusive" in record else record["OverSubscribe"] == "NO"
 
@@ -164,18 +164,24 @@ def run_all(cluster, jobs):
             scancel {ids} 2>/dev/null || true""",
             timeout=600,
         )
-    printed = cluster.run("scancel -u user1; cat /tmp/given/*").stdout
-    given = {}
-    for text in re.split(r"\n(?=JobId=)", printed):
+    cluster.run("scancel -u user1")
+    return {record.get("ArrayJobId") or record["JobId"]: nodes for record, nodes in allocations(cluster)}
+
+
+def allocations(cluster):
+    """Yield the record of each job that ran SHOW_ALLOCATION, with the CPUs, MiB and GPUs of each of its nodes."""
+    for text in re.split(r"\n(?=JobId=)", cluster.run("cat /tmp/given/*").stdout):
         if "JobState=RUNNING" not in text:
             continue  # it was cancelled as it looked, and had given its GPUs back
         rows = re.findall(r" Nodes=(\S+) CPU_IDs=(\S+) Mem=(\d+) GRES=(.*)", text)
-        given[parse_record(text).get("ArrayJobId") or parse_record(text)["JobId"]] = [
-            (len(parse_cpu_list(cpus)), int(mib), count_gres_gpus(gres))
-            for nodes, cpus, mib, gres in rows
-            for _ in expand_hostlist(nodes)
-        ]
-    return given
+        yield (
+            parse_record(text),
+            [
+                (len(parse_cpu_list(cpus)), int(mib), count_gres_gpus(gres))
+                for nodes, cpus, mib, gres in rows
+                for _ in expand_hostlist(nodes)
+            ],
+        )
 
 
 def array_size(text):
@@ -189,7 +195,7 @@ def requested(record):
     facts = {
         "user": record["UserId"].partition("(")[0],
         "partition": record["Partition"],
-        "account": record["Account"],
+        "account": record["Account"].replace("(null)", ""),
         "job_name": record["JobName"],
         "directory": record["WorkDir"].rstrip("/"),
         "gpu_type": "a100" if "a100" in gres else "",
@@ -208,6 +214,7 @@ def allocated(nodes):
     return {
         "nodes": len(nodes),
         "memory_gb": max(mib) / 1024,
+        "cpus": sum(cpus),
         "cpus_per_node": max(cpus),
         "gpus": sum(gpus),
         "gpus_per_node": max(gpus),

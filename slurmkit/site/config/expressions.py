@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import difflib
 import glob
 import re
 import warnings
@@ -42,6 +43,8 @@ _EXAMPLES = {
     "option": 'option("constraint")',
     "in_group": 'in_group("staff")',
     "matches": 'matches(partition, "gpu*")',
+    "part": 'part(directory, "/", 2)',
+    "licenses": 'licenses("matlab")',
     "min": "min(gpus, 4)",
     "max": "max(gpus, 1)",
     "ceil": "ceil(memory_gb / 4)",
@@ -207,7 +210,9 @@ class _Compiler:
     def plain(self, node: ast.expr) -> Code:
         """Compile what must be a number, a text or a truth."""
         if is_container((code := self.compile(node)).type):
-            raise self.error(node, f"{self.shown(node)} is {code.type}; take one item with [...], or search it with in")
+            raise self.error(
+                node, f"{self.shown(node)} is {code.type}; write NAME[key] for one item, or `item in NAME`"
+            )
         return code
 
     def _subscript(self, node: ast.Subscript) -> Code:
@@ -294,6 +299,7 @@ class _Compiler:
             a, b = self.typed(left, NUMBER), self.typed(right, NUMBER)
         elif isinstance(right, (ast.List, ast.Tuple, ast.Set)):
             for item in right.elts:
+                self.plain(item)
                 self.note_compared(left, item)
             first = self.plain(left)
             a, b = first.lua, _lua_list([self.typed(item, first.type) for item in right.elts])
@@ -337,16 +343,28 @@ class _Compiler:
         if not isinstance(node.func, ast.Name):
             return self.not_allowed(node.func)
         if (name := node.func.id) not in _EXAMPLES:
-            raise self.error(node, f"unknown function {quoted(name)}; did you mean {nearest(name, _EXAMPLES)}?")
+            close = difflib.get_close_matches(name[:100].lower(), _EXAMPLES, n=1)
+            hint = f"did you mean {close[0]}?" if close else f"a rule has {', '.join(_EXAMPLES)}"
+            raise self.error(node, f"unknown function {quoted(name)}; {hint}")
         count = len(node.args) if not node.keywords else 0
         if name in ("min", "max") and count >= 2:
             return Code(_fold(name, [self.typed(argument, NUMBER) for argument in node.args]), NUMBER)
         if name == "matches" and count == 2:
             return self.matches(*node.args)
-        if name in ("min", "max", "matches") or count != 1:
+        if name == "part" and count == 3:
+            text, separator, place = node.args
+            if not self.literal(separator, name):
+                raise self.error(separator, f"part() needs a separator, as in {_EXAMPLES[name]}")
+            return Code(
+                f"x.part({self.typed(text, TEXT)}, {self.typed(separator, TEXT)}, {self.typed(place, NUMBER)})", TEXT
+            )
+        if name in ("min", "max", "matches", "part") or count != 1:
             raise self.error(node, f"{name}() has the wrong arguments; call it like {_EXAMPLES[name]}")
         if name == "ceil":
             return Code(f"x.ceil({self.typed(node.args[0], NUMBER)})", NUMBER)
+        if name == "licenses":
+            self.mentions.options.add(name)
+            return Code(f'x.licenses(job:option("licenses"), {self.typed(node.args[0], TEXT)})', NUMBER)
         if name == "in_group":
             self.mentions.groups.add(group := self.literal(node.args[0], name))
             return Code(f"job:in_group({lua_value(group)})", TRUTH)

@@ -143,4 +143,8 @@ def _differences(test: PolicyTest, outcome: Outcome, release: Release) -> Iterat
 def why_it_fails(test: PolicyTest, outcome: Outcome, release: Release) -> str | None:
     if not (differences := list(_differences(test, outcome, release))):
         return None
-    return f"{test.position}, `{shlex.join(test.submission.words)}`: " + "; ".join(differences + outcome.explanations())
+    untold = {fact for facts in outcome.undecided.values() for fact in facts} & {"account", "qos"}
+    hints = [f"with enforce, a test can give default_{fact}" for fact in sorted(untold)]
+    return f"{test.position}, `{shlex.join(test.submission.words)}`: " + "; ".join(
+        differences + outcome.explanations() + hints
+    )

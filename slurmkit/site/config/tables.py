@@ -41,6 +41,7 @@ class Table:
 
     def wrong(self, key: str, value: object, expected: str) -> PolicyError:
         shown = f"{value} with no quotes" if isinstance(value, (date, time)) else quoted(value)
+        shown = shown.lower() if isinstance(value, bool) else shown
         return PolicyError(f"{self.prefix}{key} cannot be {shown}; it must be {expected}")
 
     def choice(self, key: str, *choices: str) -> str:

@@ -18,6 +18,7 @@ from slurmkit.site.config.settings import Settings, file_of, load_settings
 from slurmkit.site.files import InstallReport
 from slurmkit.site.policy import placing
 from slurmkit.site.policy.loaded import why_not_in_force
+from slurmkit.site.policy.lowered_defaults import lowered_defaults
 from slurmkit.site.policy.ways_round import ways_round
 from slurmkit.site.sandbox import to_text
 from slurmkit.slurm.conf import SlurmConf
@@ -118,7 +119,7 @@ def _have_it_loaded(lua: bytes, conf: SlurmConf, report: InstallReport) -> None:
     """A file that was put back with its old time stamp is up to date, and yet the controller does not load it."""
     digest = (read_stamp(lua) or {})["digest"]
     if (trouble := why_not_in_force(digest, conf)) and trouble.kind == "not_loaded":
-        placing.make_newest(JOB_SUBMIT.path(conf))
+        placing.make_newest(JOB_SUBMIT.path(conf), by_seconds=5)  # the one that it loaded may be gone
         if not (trouble := why_not_in_force(digest, conf)):
             report.changed = True
             report.messages.append("the controller had another job_submit.lua, and has now loaded this one")
@@ -137,7 +138,7 @@ def install(settings: Settings, release: Release, conf: SlurmConf, *, dry_run: b
     report = InstallReport(
         dry_run=dry_run,
         diff=_diff(installed, settings, policy.sites_own[CLI_FILTER]),
-        warnings=warnings + ways_round(settings, release),
+        warnings=warnings + lowered_defaults(settings, release) + ways_round(settings, release),
         findings=validate.failing_tests(settings, release) + harms,
     )
     if report.findings:

@@ -36,10 +36,10 @@ def sites_own(kind: LuaFile, conf: SlurmConf) -> tuple[Path, bytes]:
     return aside, read_if_there(aside) or b""
 
 
-def make_newest(live: Path) -> None:
+def make_newest(live: Path, by_seconds: int = 1) -> None:
     """slurmctld loads its file again only if that is newer, in whole seconds, than the one that it loaded last."""
     earlier = [path.lstat().st_mtime for path in live.parent.glob(f"{live.stem}.*") if path != live]
-    moment = max(time.time(), int(max([live.stat().st_mtime, *earlier])) + 1)
+    moment = max(time.time(), int(max([live.stat().st_mtime, *earlier])) + by_seconds)
     os.utime(live, (moment, moment))
 
 

@@ -239,6 +239,11 @@ class _Search:
             self.keep(["step"], "an srun with no filter, inside a job,", why, "put the limit on the job")
         for request in _requests(rule, list(self.partitions)):
             outcome = self.run(request.words)
+            for failure in outcome.failures:
+                if failure.rule == rule.name and not rule.needs_client:
+                    self.keep(["error"], str(request), failure.message, "correct the rule")
+                if "too long" in failure.message:  # and so would each of the other requests
+                    return self.found
             if enforce:
                 self.try_without_filter(request, outcome)
             if enforce and request.command == "sbatch" and "update" not in self.ways and self.acts(outcome):
