@@ -178,8 +178,7 @@ def judge_array(
         return None
     throttles = (job.array_throttle for job in (*parts, *recorded))
     state, verdict = judge_tasks(array, tasks, next(filter(None, throttles), None))
-    if any(one.state == "CANCELLED" for one in tasks):
-        verdict.evidence.append("Slurm keeps no record of waiting tasks that were cancelled apart from the rest.")
+    verdict.evidence.append("Slurm keeps no record of waiting tasks that were cancelled apart from the rest.")
     if not recorded:
         verdict.evidence.append("With no accounting, tasks that ended over some minutes ago (MinJobAge) are left out.")
     return state, verdict

@@ -17,7 +17,7 @@ from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, seconds_between
 from slurmkit.diagnose.verdict import Citation
 from slurmkit.model.failure_messages import Message
-from slurmkit.model.job import ExitCode, Job
+from slurmkit.model.job import NO_TASK, ExitCode, Job
 from slurmkit.notation.file_patterns import expand_file_pattern
 from slurmkit.notation.releases import Release
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 AT_ONCE = timedelta(seconds=10)
 WENT_ON = "The script went on and exited with 0, so Slurm shows the job as COMPLETED."
 _ENOUGH_TO_KNOW_A_LINE = 60  # characters
-_NO_TASK = 4294967294  # what %a stands for outside an array
 _STATE_OF_REASON = {"TimeLimit": "TIMEOUT", "OutOfMemory": "OUT_OF_MEMORY", "NonZeroExitCode": "FAILED"}
 # The first of these lines that is there gives the state.
 STATE_OF_LINE = {
@@ -209,7 +208,7 @@ def _paths(job: Job) -> list[str]:
     """The files of its stderr and stdout. Accounting keeps the patterns, and older scontrol expands only some."""
     values = {
         "A": job.leading_id,
-        "a": _NO_TASK if job.array_task_id is None else job.array_task_id,
+        "a": NO_TASK if job.array_task_id is None else job.array_task_id,
         "j": job.job_id,
         "J": job.job_id,
         "N": job.nodes[0] if job.nodes else "",
