@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.ended.background import BACKGROUND
+from slurmkit.diagnose.ended.background import BACKGROUND, BASIS_OF_COMPLETED
 from slurmkit.diagnose.verdict import TaskGroup, Verdict
 from slurmkit.model.failures import COMMAND_FAILED
 from slurmkit.model.job import ON_NODES, WAITING
@@ -99,6 +99,8 @@ def judge_tasks(array: str, tasks: Sequence[Tasks], throttle: int | None = None)
     if lead.verdict.kind == "completed" and not (lead.verdict.causes or lead.verdict.has_doubt):
         verdict = Verdict("completed", summary)
     verdict.evidence = [*verdict.evidence, *_unread(tasks)]
+    if BASIS_OF_COMPLETED not in verdict.evidence and any(BASIS_OF_COMPLETED in one.verdict.evidence for one in groups):
+        verdict.evidence.append(BASIS_OF_COMPLETED)
     verdict.tasks = [
         TaskGroup(
             format_cpu_list(one.ids), len(one.ids), one.state, one.verdict.kind, one.verdict.summary, one.verdict.causes

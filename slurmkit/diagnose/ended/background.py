@@ -7,6 +7,11 @@ from slurmkit.diagnose.verdict import Unread, Verdict
 from slurmkit.model.next_steps import Next
 
 BACKGROUND = "background"
+BASIS_OF_COMPLETED = (
+    '"Completed" rests on the exit status, the output and the shell code that could be read. Slurm kills without a '
+    "trace what still runs at the end, such as what a program or a setup file started, or what a `wait` or `kill` "
+    "missed. A trapped signal cuts a `wait` short."
+)
 _NO_SCRIPT = Unread("Its script could not be read, so whether it left commands running is not known.")
 
 
@@ -21,6 +26,8 @@ def add_background(verdict: Verdict, ending: Ending, *, has_stopped_step: bool) 
             verdict.add_causes(BACKGROUND)
         verdict.next_steps.append(Next.WAIT_FOR_BACKGROUND())
         return
+    if ending.has_script:
+        verdict.evidence.append(BASIS_OF_COMPLETED)
     if found and found.unread:
         verdict.summary += f" {found.unread}"
     if has_stopped_step and (not found or found.unread):

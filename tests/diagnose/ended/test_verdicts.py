@@ -5,6 +5,7 @@ from datetime import datetime, timezone
 
 import pytest
 
+from slurmkit.diagnose.ended.background import BASIS_OF_COMPLETED
 from slurmkit.diagnose.ended.batch_script import BatchScript
 from slurmkit.diagnose.ended.ending import Ending, add_output
 from slurmkit.diagnose.ended.judge import judge_ended
@@ -354,7 +355,7 @@ def test_an_array_keeps_the_doubt_about_one_task(judge):
 
 def test_an_array_says_what_was_not_read(judge):
     _, verdict = judge_tasks("5", [Tasks([at], "COMPLETED", judge("", script=""), None) for at in (1, 2)])
-    (line,) = verdict.evidence
+    line, _ = verdict.evidence
     assert "2 tasks that completed, such as task 1. Its script could not be read" in line
 
 
@@ -394,3 +395,20 @@ def test_the_record_that_cancelled_tasks_leave_behind_is_no_task():
     _, verdict = judge_array("6", [left, first], recorded, ClusterThatShows(), "python")
     assert (verdict.rerun, left.display_id) == ("--array=1,3-4", "6")
     assert verdict.summary.startswith("Of 3 tasks") and "no record of waiting tasks" in verdict.evidence[-1]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "python starts_workers.py",
+        "ssh n2 'work &'",
+        "source activate\nwork",
+        "trap 'echo saved' USR1\nwork &\nwait\necho done",
+        "work &\nwait $(cat other.pid)",
+    ],
+)
+def test_completed_says_what_it_rests_on_and_adds_no_doubt(judge, body):
+    verdict = judge("", script=f"#!/bin/bash\n{body}\n")
+    assert BASIS_OF_COMPLETED in verdict.evidence and not (verdict.has_doubt or verdict.unread or verdict.next_steps)
+    _, of_array = judge_tasks("5", [Tasks([at], "COMPLETED", verdict, None) for at in (1, 2)])
+    assert of_array.evidence == [BASIS_OF_COMPLETED]
