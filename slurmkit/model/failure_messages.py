@@ -24,7 +24,7 @@ _ASIDE = re.compile(
     r"|.*\b(?:retrying|ignor(?:ed|ing)|if you|falling back)\b",
     re.I,
 )
-_LOGGED = re.compile(r"\b(?:WARN(?:ING)?|INFO|DEBUG|ERROR)\b|Exception ignored|(?i:retrying)")
+_LOGGED = re.compile(r"\b(?:WARN(?:ING)?|ERROR)\b|Exception ignored|(?i:retrying)")
 _OUTERMOST = re.compile(r" +File .*, in (?:<module>|_run_module_as_main)$")
 _EXCEPTION = re.compile(r"(?:[\w.]+\.)?[A-Z]\w*(?:: |:$|$)")
 _OF_A_LAUNCHER = re.compile(r"\S*(?:ChildFailedError|CalledProcessError)")
@@ -82,6 +82,11 @@ class Message(NamedTuple):
     @property
     def is_vague(self) -> bool:
         return self.failure in _VAGUE
+
+    @property
+    def is_of_a_launcher(self) -> bool:
+        """Whether it says only that a program which Python started has failed."""
+        return bool(_OF_A_LAUNCHER.match(self.line))
 
     @property
     def status(self) -> int | None:
@@ -251,9 +256,9 @@ def find_messages(text: bytes, job_id: int) -> list[Message]:
                 is_borne_out = failure in _ERRORS and any(one.offset > message.offset for one in reports)
                 found[message.offset] = message._replace(is_fatal=True) if is_borne_out else message
     # A launcher's own traceback says only that its program failed.
-    by_interest = sorted(exceptions.values(), key=lambda one: bool(_OF_A_LAUNCHER.match(one.line)))
+    by_interest = sorted(exceptions.values(), key=lambda one: one.is_of_a_launcher)
     known = max((one.offset for one in found.values() if one.is_fatal and one.is_raised), default=-1)
     last = _best(one for one in by_interest if known < 0 or (one.is_fatal and one.offset > known))
-    if last and not (found and _OF_A_LAUNCHER.match(last.line)):
+    if last and not (found and last.is_of_a_launcher):
         found.setdefault(last.offset, last)
     return [found[offset] for offset in sorted(found)]

@@ -66,6 +66,10 @@ def _add_own_error(verdict: Verdict, ending: Ending, messages: Sequence[Message]
     if not error or any(error.line == one.line for one in messages):
         return
     line, step = error.line[:LONGEST_LINE], error.failure.step
+    verdict.evidence.append(Citation.of(error.path, 0, line))
+    if any(one.is_raised and one.is_fatal and not one.is_of_a_launcher for one in messages):
+        verdict.summary += f' Another line, which may be harmless, suggests that {error.failure.shows}: "{line}".'
+        return
     if error.failure is OWN_ERROR:
         verdict.summary += f' Its last line that reads like an error may have the cause: "{line}".'
     else:
@@ -73,7 +77,6 @@ def _add_own_error(verdict: Verdict, ending: Ending, messages: Sequence[Message]
         verdict.add_causes(error.failure.cause)
     verdict.next_steps = [one for one in verdict.next_steps if one != Next.MEND_ERROR()]
     verdict.next_steps += [Next.MEND_IF_CAUSE() if error.failure is OWN_ERROR or not step else step()]
-    verdict.evidence.append(Citation.of(error.path, 0, line))
 
 
 def _doubt_about(messages: Sequence[Message], ending: Ending) -> str | None:
@@ -95,6 +98,8 @@ def judge_failed(ending: Ending) -> Verdict:
     status, signal = ending.job.exit_code
     summary = f"Job {ending.name} {exit_codes.describe_exit(ending.job.exit_code)}{ending.after}"
     messages, step = ending.messages, None
+    if messages and messages[-1].is_raised and ending.ends_with(messages[-1:]):  # whatever was logged just before it
+        messages[-1] = messages[-1]._replace(is_fatal=True)
     if status > KILLED_IN_SHELL and signal_name(status - KILLED_IN_SHELL):
         signal = status - KILLED_IN_SHELL
         summary += f", which is how a shell reports a command killed by {exit_codes.describe_signal(signal)}"

@@ -412,3 +412,23 @@ def test_completed_says_what_it_rests_on_and_adds_no_doubt(judge, body):
     assert BASIS_OF_COMPLETED in verdict.evidence and not (verdict.has_doubt or verdict.unread or verdict.next_steps)
     _, of_array = judge_tasks("5", [Tasks([at], "COMPLETED", verdict, None) for at in (1, 2)])
     assert of_array.evidence == [BASIS_OF_COMPLETED]
+
+
+def test_a_librarys_complaint_does_not_replace_the_programs_exception(judge):
+    noise = "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected\n"
+    verdict = judge(noise + UNCAUGHT.format("KeyError: 'x'"), "FAILED", exit_code=ExitCode(1))
+    assert (verdict.causes, verdict.next_steps) == (["program_error"], [Next.MEND_ERROR()])
+    assert "may be harmless" in verdict.summary
+    launcher = UNCAUGHT.format("subprocess.CalledProcessError: Command 'a' returned non-zero exit status 1.")
+    assert judge(noise + launcher, "FAILED", exit_code=ExitCode(1)).next_steps == [Next.ASK_FOR_GPU()]
+
+
+@pytest.mark.parametrize("logged", ["INFO:root:saving", "WARNING:root:slow disk", "retrying with batch 16"])
+def test_the_exception_at_the_end_of_a_failed_job_counts_whatever_was_logged_before(judge, logged):
+    text = f"RuntimeError: CUDA out of memory.\n{logged}\n" + UNCAUGHT.format("KeyError: 'x'")
+    verdict = judge(text, "FAILED", exit_code=ExitCode(1))
+    assert "KeyError: 'x'" in verdict.summary and Next.MEND_ERROR() in verdict.next_steps
+
+
+def test_a_crash_after_a_line_of_progress_is_a_crash(judge):
+    assert "command_failed" in judge("INFO:root:epoch 3\n" + UNCAUGHT.format("KeyError: 'x'") + "done\n").causes
