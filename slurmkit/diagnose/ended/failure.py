@@ -94,6 +94,13 @@ def _doubt_about(messages: Sequence[Message], ending: Ending) -> str | None:
     return None
 
 
+def _may_be_a_cut_wait(ending: Ending, signal: int) -> bool:
+    """Whether the script exited with the status of a warning signal that no command is seen to have died of."""
+    job = ending.job
+    seen = {job.exit_code.signal, job.steps_exit_code.signal, *(one.signal for one in ending.messages)}
+    return signal_name(signal) in ("SIGUSR1", "SIGUSR2") and signal not in seen and job.steps_exit_code != job.exit_code
+
+
 def judge_failed(ending: Ending) -> Verdict:
     status, signal = ending.job.exit_code
     summary = f"Job {ending.name} {exit_codes.describe_exit(ending.job.exit_code)}{ending.after}"
@@ -115,6 +122,9 @@ def judge_failed(ending: Ending) -> Verdict:
         verdict.next_steps.insert(0, Next.READ_OUTPUT())
     _add_own_error(verdict, ending, messages)
     add_full_disk(verdict, ending)
+    if _may_be_a_cut_wait(ending, signal):
+        verdict.summary += " Nothing shows such a command, and a `wait` that a trap cuts short gives that status too."
+        verdict.next_steps.append(Next.TRAP_SIGNAL(signal=str(signal_name(signal)).removeprefix("SIG")))
     step = exit_codes.step_for_signal(signal, killed_the_script=bool(ending.job.exit_code.signal)) or step
     if step == Next.MAKE_EXECUTABLE():  # the status tells that it was no redirection
         verdict.next_steps = [one for one in verdict.next_steps if one != Next.CHECK_PERMISSION()]

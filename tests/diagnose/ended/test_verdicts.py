@@ -432,3 +432,10 @@ def test_the_exception_at_the_end_of_a_failed_job_counts_whatever_was_logged_bef
 
 def test_a_crash_after_a_line_of_progress_is_a_crash(judge):
     assert "command_failed" in judge("INFO:root:epoch 3\n" + UNCAUGHT.format("KeyError: 'x'") + "done\n").causes
+
+
+def test_a_wait_that_a_trap_cut_short_is_told_to_wait_again(judge):
+    verdict = judge("checkpointing\n", "FAILED", exit_code=ExitCode(138))
+    assert "a trap cuts short" in verdict.summary and verdict.next_steps[0] == Next.TRAP_SIGNAL(signal="USR1")
+    of_a_step = judge("", "FAILED", exit_code=ExitCode(138), steps_exit_code=ExitCode(signal=10))
+    assert of_a_step.next_steps == [Next.HANDLE_SIGNAL(signal="USR1")]
