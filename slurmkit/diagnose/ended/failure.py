@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from slurmkit.diagnose.ended import exit_codes
@@ -20,6 +21,10 @@ from slurmkit.notation.signal_names import signal_name
 _OFTEN_FATAL = ("SIGABRT", "SIGBUS", "SIGKILL", "SIGSEGV", "SIGTERM")
 _OF_A_CANCEL = ("SIGINT", "SIGKILL", "SIGTERM")
 _MOST_TOLD = 2
+# Scripts often copy by a pattern that may match nothing.
+_FAILED_COPY = re.compile(
+    r"(?:cp|mv): (?:cannot|failed to|target) (?!stat .*\*)|rsync error: |tar: (?:Exiting|Error is)"
+)
 _UNSURE = "Whether that did harm is not certain, since the script may have expected or mended it."
 
 
@@ -194,6 +199,9 @@ def judge_completed(ending: Ending) -> Verdict:
         verdict.summary += f' Its output has a traceback, which the program may have survived: "{line}".'
     if not messages and (shared := _failure_of_some_task(ending)):
         verdict.summary += f' The output that its array shares shows a failure, which may be this task\'s: "{shared}".'
+    if not messages and not ending.shares_its_output and (copies := [*filter(_FAILED_COPY.match, ending.last_lines)]):
+        verdict.summary += f' Its last lines show a copy that failed, which may not matter: "{copies[-1]}".'
+        verdict.next_steps.append(Next.CHECK_RESULTS())
     add_background(verdict, ending, has_stopped_step=was_stopped or _has_stopped_step(ending))
     if not ending.last_lines or (ending.output and ending.output.is_cut_short):
         add_full_disk(verdict, ending)

@@ -439,3 +439,19 @@ def test_a_wait_that_a_trap_cut_short_is_told_to_wait_again(judge):
     assert "a trap cuts short" in verdict.summary and verdict.next_steps[0] == Next.TRAP_SIGNAL(signal="USR1")
     of_a_step = judge("", "FAILED", exit_code=ExitCode(138), steps_exit_code=ExitCode(signal=10))
     assert of_a_step.next_steps == [Next.HANDLE_SIGNAL(signal="USR1")]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_told"),
+    [
+        ("cp: cannot stat 'results.h5': No such file or directory", True),
+        ("cp: cannot create regular file '/project/a': Permission denied", True),
+        ("rsync error: error in file IO (code 11) at main.c(791)", True),
+        ("tar: Exiting with failure status due to previous errors", True),
+        ("cp: cannot stat '*.chk': No such file or directory", False),
+        ("rm: cannot remove 'tmp': No such file or directory", False),
+    ],
+)
+def test_a_copy_that_failed_at_the_end_is_told_and_not_blamed(judge, line, is_told):
+    verdict = judge(f"{line}\nfinished\n")
+    assert (line in verdict.summary, verdict.causes) == (is_told, [])
