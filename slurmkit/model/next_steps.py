@@ -37,6 +37,7 @@ class Next(Enum):
         "Tasks that still wait or run may fail too. When all have ended, `slurmkit why {array}` gives the option that "
         "runs every failed task again. Submit those, and point job {job} at both arrays: {command}."
     )
+    CANCEL_UNNEEDED = "If job {job} was only meant to follow a failure, cancel it."
     DROP_DEPENDENCY = "To go on without it: {command}."
 
     # Limits.

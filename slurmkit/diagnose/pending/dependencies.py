@@ -209,6 +209,8 @@ def _ways_on(name: str, dependencies: str, failed: Dependency) -> list[NextStep]
     new = f"{failed.kind}:NEW_ID"
     again = Next.DEPEND_ON_NEW(job=name, command=update(name, f"Dependency={separator.join([*others, new])}"))
     kept = [] if separator == "?" else others
+    if failed.kind == "afternotok":
+        again = Next.CANCEL_UNNEEDED(job=name)
     if failed.is_array and failed.kind in ("afterok", "aftercorr"):
         both = ",".join([*kept, f"afterany:{failed.job}", new])
         again = Next.DEPEND_ON_RERUN(array=failed.job, job=name, command=update(name, f"Dependency={both}"))

@@ -40,6 +40,8 @@ def test_a_circle_ends():
 def test_a_job_that_had_to_fail_and_did_not():
     verdict = verdict_on(2, Job(1, user="ann", state="COMPLETED"), waiting(2, "afternotok:1(failed)"))
     assert verdict.never_starts and "needs job 1 to fail. Job 1 completed" in verdict.summary
+    assert verdict.next_steps[1] == "If job 2 was only meant to follow a failure, cancel it."
+    assert "Submit" not in " ".join(verdict.next_steps)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["after", "afterok"]), st.integers(1, 10**9), st.booleans())), st.text())
