@@ -34,7 +34,16 @@ from slurmkit.usage.totals.accounting import (
     tasks_at_most,
     tasks_if_even,
 )
-from slurmkit.usage.totals.report import SITES_SIGNAL, SRUNS_REQUEST, UNREAD, advise, summarize
+from slurmkit.usage.totals.report import (
+    SHELLS_SIGNAL,
+    SITES_SIGNAL,
+    SRUNS_REQUEST,
+    TIME_MIN,
+    UNREAD,
+    UNREAD_SCRIPT,
+    advise,
+    summarize,
+)
 from slurmkit.usage.totals.submission import lead_of_filter, signal_lead, with_memory_request
 from tests.model.test_failure_messages import CAUGHT
 from tests.replay import write_tree
@@ -357,6 +366,33 @@ def test_a_plugin_that_may_add_a_signal_is_told_with_the_time(report_at_site, ca
     print_job(found := report_at_site(body, conf))
     assert found.suggest["time"] == time and (f"  # {SITES_SIGNAL}" in capsys.readouterr().out) == is_unsure
     assert (SITES_SIGNAL in report_at_site(body, conf, TWO_TASKS).notes) == is_unsure
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "conditions"),
+    [
+        ("work", "sbatch job.sh", {SHELLS_SIGNAL}),
+        ("#SBATCH --signal=USR1@60\nwork", "sbatch job.sh", {SHELLS_SIGNAL}),
+        ("work", "sbatch --signal=USR1@60 job.sh", set()),
+        ("", "sbatch job.sh", {UNREAD_SCRIPT, REMARKS["unknown_signal"]}),
+        ("", "sbatch --signal=USR1@60 job.sh", {UNREAD_SCRIPT}),
+        ("", "srun work", {SHELLS_SIGNAL}),
+        ("#SBATCH --time-min=60\nwork", "sbatch job.sh", {SHELLS_SIGNAL, TIME_MIN}),
+    ],
+)
+def test_a_lower_time_says_what_is_not_known_of_the_submission(report_at_site, capsys, body, line, conditions):
+    possible = {SHELLS_SIGNAL, TIME_MIN, UNREAD_SCRIPT, REMARKS["unknown_signal"]}
+    print_job(report_at_site(body, line=line))
+    printed = capsys.readouterr().out
+    assert {note for note in possible if f"  # {note}" in printed} == conditions
+    assert possible & {*report_at_site(body, rows=TWO_TASKS, line=line).notes} == conditions
+
+
+@pytest.mark.parametrize(("export", "is_told"), [("ALL", False), ("NONE", True)])
+def test_a_trap_sees_the_variables_that_were_exported_to_its_job(report_at_site, monkeypatch, export, is_told):
+    monkeypatch.setenv("SLURM_EXPORT_ENV", export)
+    monkeypatch.setattr(submission, "CGROUP", report_at_site().source)
+    assert (SHELLS_SIGNAL in report_at_site().notes) == is_told
 
 
 def test_the_sites_lead_counts_although_the_jobs_own_is_not_known(report_at_site, tmp_path):

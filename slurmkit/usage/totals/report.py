@@ -39,7 +39,11 @@ SITES_SIGNAL = (
     "This --time is not certain, as a plugin of the site may add a --signal. If so, add its lead and a minute."
 )
 SRUNS_REQUEST = "An srun with its own --mem or -c fails if the job has less, so lower those too."
-ALL_CONDITIONS = (*CONDITIONS, SITES_SIGNAL, SRUNS_REQUEST)
+SHELLS_SIGNAL = "If the submitting shell set a --signal, as by SBATCH_SIGNAL, add its lead and a minute to --time."
+TIME_MIN = "sbatch refuses a --time below the job's --time-min, so lower that too."
+UNREAD_SCRIPT = "Its script could not be read, so this holds only if it waited for its background commands."
+_ABOUT_TIME = (SITES_SIGNAL, SHELLS_SIGNAL, TIME_MIN)
+ALL_CONDITIONS = (*CONDITIONS, *_ABOUT_TIME, SRUNS_REQUEST, UNREAD_SCRIPT)
 _SHOWN_LAST = "may_be_bursty unseen_crash replaces_mem_per_cpu counts_in_script unknown_signal no_change".split()
 
 
@@ -143,7 +147,8 @@ def advise(measured: Measured) -> Suggestion:
         first = [measured.withheld if note == REMARKS["cut_short"] else note for note in first]
     last = [REMARKS[remark] for remark in suggestion.remarks if remark in _SHOWN_LAST]
     is_less = "counts_in_script" in suggestion.remarks
-    last += [note for note in measured.conditions if (is_less if note == SRUNS_REQUEST else suggestion.minutes)]
+    applies = {SRUNS_REQUEST: is_less, UNREAD_SCRIPT: "unseen_crash" in suggestion.remarks}
+    last += [note for note in measured.conditions if applies.get(note, bool(suggestion.minutes))]
     if run and suggestion.mib and suggestion.mib * MIB < (run.memory_bytes or 0):
         last.append(UNSEEN_FILES)
     if totals.source == ACCOUNTING:  # which does not record that option
@@ -209,7 +214,8 @@ def _remarks_on_request(requests: Sequence[Suggestion], given: set[str]) -> list
         _REPLACES_CPUS_PER_GPU: has_cpus,
         UNSEEN_FILES: has_memory,
         SRUNS_REQUEST: has_cpus or has_memory,
-        SITES_SIGNAL: any(one.minutes for one in requests),
+        UNREAD_SCRIPT: any(map(any, requests)),
+        **dict.fromkeys(_ABOUT_TIME, any(one.minutes for one in requests)),
     }
     return [note for note, does_hold in holds.items() if does_hold and note in given]
 

@@ -19,7 +19,15 @@ from slurmkit.slurm.batch_script import batch_script
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, parts_on
-from slurmkit.usage.totals.report import SITES_SIGNAL, SRUNS_REQUEST, Measured
+from slurmkit.usage.totals.report import (
+    CGROUP,
+    SHELLS_SIGNAL,
+    SITES_SIGNAL,
+    SRUNS_REQUEST,
+    TIME_MIN,
+    UNREAD_SCRIPT,
+    Measured,
+)
 
 ANSWER_SECONDS = 5.0
 MOST_SUBMISSIONS = 10  # that are looked up, as each costs some requests
@@ -88,7 +96,7 @@ class _Submission(NamedTuple):
     conditions: list[str]
 
 
-def _read_submission(job: Job, release: Release) -> _Submission:
+def _read_submission(job: Job, release: Release, *, is_inside: bool) -> _Submission:
     """Slurm shows no job's --signal, so read all that can have given it one."""
     line = _submit_line(job, release)
     script = "" if _HAS_NO_SCRIPT.search(line) else batch_script(job, may_be_stored=bool(line))
@@ -97,7 +105,12 @@ def _read_submission(job: Job, release: Release) -> _Submission:
     sites = lead_of_filter(settings.cli_filter())
     # A filter may fill the option in or replace it. A lead that is known counts, whatever else is not.
     lead = max(own or 0, sites or 0) or own
+    has_its_variables = is_inside and os.environ.get("SLURM_EXPORT_ENV", "ALL").upper().startswith("ALL")
     holds = {
+        UNREAD_SCRIPT: not (script or _HAS_NO_SCRIPT.search(line)),
+        # The variable wins over a directive, and the command line over both.
+        SHELLS_SIGNAL: own is not None and not (has_its_variables or _SIGNAL.search(line)),
+        TIME_MIN: "--time-min" in f"{line} {script}",
         REMARKS["unknown_signal"]: own is None and lead is not None,  # with no lead, the advice has it already
         SITES_SIGNAL: sites is None or may_add_signal(settings.get("JobSubmitPlugins")),
         SRUNS_REQUEST: may_size_its_steps(script, job),
@@ -139,13 +152,14 @@ def with_submissions(jobs: Sequence[Measured]) -> list[Measured]:
         if record := job.job or job.recorded:
             submissions.setdefault((record.cluster, record.leading_id), []).append((at, record))
     wanted = [key for key, parts in submissions.items() if any(_needs_lookup(jobs[at].run) for at, _ in parts)]
-    checked, is_alone = list(jobs), len(jobs) == 1
+    checked, is_alone = [job._replace(conditions=[UNREAD_SCRIPT]) for job in jobs], len(jobs) == 1
     if not wanted or not (release := _release()):
         return checked
     for key in sorted(wanted, key=lambda key: key[1])[-MOST_SUBMISSIONS:]:
         # The id of one task is also that of its array, for which sacct would read them all again.
         first, record = min(submissions[key], key=lambda part: part[1].job_id == part[1].leading_id)
-        (script, lead, conditions), current = _read_submission(record, release), {}
+        script, lead, conditions = _read_submission(record, release, is_inside=jobs[first].totals.source == CGROUP)
+        current = {}
         if not jobs[first].job and (is_alone or not release.accounting_keeps_output_paths):
             current = _in_controller(record, record.display_id if is_alone else str(record.leading_id))
         for at, part in submissions[key]:
