@@ -94,7 +94,7 @@ def _doubt_about(messages: Sequence[Message], ending: Ending) -> str | None:
     is_last = any(fatal[-1].line[:LONGEST_LINE] in line for line in ending.last_lines[-1:])
     if not is_last and fatal[-1].status not in (None, ending.job.exit_code.status):
         return "That would give another exit status, so it is not certain that this is what ended it."
-    if fatal[1:] and fatal[-1].is_raised and fatal[0].status:
+    if fatal[1:] and fatal[-1].is_raised:
         return "It may have gone on from the first, so it is not certain that the first led to the last."
     return None
 

@@ -428,6 +428,7 @@ def test_the_exception_at_the_end_of_a_failed_job_counts_whatever_was_logged_bef
     text = f"RuntimeError: CUDA out of memory.\n{logged}\n" + UNCAUGHT.format("KeyError: 'x'")
     verdict = judge(text, "FAILED", exit_code=ExitCode(1))
     assert "KeyError: 'x'" in verdict.summary and Next.MEND_ERROR() in verdict.next_steps
+    assert "not certain that the first led to the last" in verdict.summary
 
 
 def test_a_crash_after_a_line_of_progress_is_a_crash(judge):
