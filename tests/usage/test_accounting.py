@@ -219,7 +219,8 @@ def test_the_advice_comes_first_and_only_verbose_has_every_remark(capsys):
     print_job(found)
     advice, figures = (part.splitlines() for part in capsys.readouterr().out.split("\n\n"))
     assert advice[1] == "Next time, ask for:"
-    assert advice[2 + len(found.suggest) :] == [*(f"  # {note}" for note in CONDITIONS[:-1]), *found.notes[:2]]
+    conditions = [REMARKS["may_be_bursty"], *CONDITIONS[:-1]]
+    assert advice[2 + len(found.suggest) :] == [*(f"  # {note}" for note in conditions), *found.notes[:2]]
     assert [line.split()[0] for line in figures] == ["CPUs", "memory", "time", "GPUs"]
     print_job(found, verbose=True)
     printed = capsys.readouterr().out
@@ -306,7 +307,9 @@ def test_one_request_for_an_array():
 
 def test_one_request_shows_its_conditions(capsys):
     print_group(summarize(measured(*array((1000, 600, "COMPLETED"), (1000, 600, "FAILED")))), show_all=False)
-    assert sorted(re.findall("^  # (.*)", capsys.readouterr().out, re.M)) == sorted(CONDITIONS)
+    assert sorted(re.findall("^  # (.*)", capsys.readouterr().out, re.M)) == sorted(
+        [*CONDITIONS, REMARKS["may_be_bursty"]]
+    )
 
 
 def test_less_memory_comes_with_the_files_that_the_cgroup_may_have_missed():
@@ -393,6 +396,11 @@ def test_a_trap_sees_the_variables_that_were_exported_to_its_job(report_at_site,
     monkeypatch.setenv("SLURM_EXPORT_ENV", export)
     monkeypatch.setattr(submission, "CGROUP", report_at_site().source)
     assert (SHELLS_SIGNAL in report_at_site().notes) == is_told
+
+
+def test_the_risk_of_fewer_cpus_is_never_hidden_behind_other_remarks(report_at_site, capsys):
+    print_job(found := report_at_site())
+    assert found.suggest["cpus-per-task"] == "1" and f"  # {REMARKS['may_be_bursty']}" in capsys.readouterr().out
 
 
 def test_the_sites_lead_counts_although_the_jobs_own_is_not_known(report_at_site, tmp_path):

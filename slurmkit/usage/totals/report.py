@@ -43,7 +43,7 @@ SHELLS_SIGNAL = "If the submitting shell set a --signal, as by SBATCH_SIGNAL, ad
 TIME_MIN = "sbatch refuses a --time below the job's --time-min, so lower that too."
 UNREAD_SCRIPT = "Its script could not be read, so this holds only if it waited for its background commands."
 _ABOUT_TIME = (SITES_SIGNAL, SHELLS_SIGNAL, TIME_MIN)
-ALL_CONDITIONS = (*CONDITIONS, *_ABOUT_TIME, SRUNS_REQUEST, UNREAD_SCRIPT)
+ALL_CONDITIONS = (*CONDITIONS, REMARKS["may_be_bursty"], *_ABOUT_TIME, SRUNS_REQUEST, UNREAD_SCRIPT)
 _SHOWN_LAST = "may_be_bursty unseen_crash replaces_mem_per_cpu counts_in_script unknown_signal no_change".split()
 
 
