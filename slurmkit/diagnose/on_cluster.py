@@ -26,6 +26,7 @@ from slurmkit.diagnose.verdict import Verdict
 from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import RUNNING, WAITING, Job, main_part
 from slurmkit.model.next_steps import Next
+from slurmkit.notation.cpulist import format_cpu_list
 
 _PAUSED = {
     "CONFIGURING": "has its nodes, {nodes}, and waits for them to boot or for the site's prolog. It goes on by itself.",
@@ -148,12 +149,16 @@ def _finished_tasks(parts: Sequence[Job], recorded: Sequence[Job], cluster: Clus
         for part in parts
         if part.state not in WAITING | RUNNING
     ]
-    job_of_task = {task: job for job in recorded for task in job.task_ids if task not in in_queue}
+    # Accounting's record of the tasks that never started may still name some that did.
+    ranges_first = sorted(recorded, key=lambda job: not job.waiting_tasks)
+    job_of_task = {task: job for job in ranges_first for task in job.task_ids if task not in in_queue}
     tasks_of_job: dict[Job, list[int]] = {}
     for task, job in job_of_task.items():
         if job.state not in WAITING | RUNNING:
             tasks_of_job.setdefault(job, []).append(task)
-    finished += [(tasks, ending_of(None, job)) for job, tasks in tasks_of_job.items()]
+    for job, tasks in tasks_of_job.items():
+        exact = job.changed(waiting_tasks=format_cpu_list(tasks)) if job.waiting_tasks else job
+        finished.append((tasks, ending_of(None, exact)))
     are_apart = len({tuple(ending.paths) for _, ending in finished if ending.paths}) > 1
     completed = next((ending.job for _, ending in finished if ending.job.state == "COMPLETED"), None)
     script = None

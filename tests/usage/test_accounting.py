@@ -538,3 +538,9 @@ def test_a_long_table_shows_the_jobs_that_stand_out(capsys):
         print_group(summarize(measured(*array(*tasks))), show_all)
         listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("9_")]
         assert len(listed) == count and listed[-3:] == ["9_107", "9_108", "9_109"]
+
+
+def test_a_task_that_ran_is_not_counted_again_in_a_cancelled_range():
+    ran, stale = measured(*TWO_TASKS)
+    stale.totals.display_id, stale.totals.state = "9_[10-12]", "CANCELLED"
+    assert summarize([ran, stale._replace(run=None)]).states == {"CANCELLED": 2, "COMPLETED": 1}

@@ -276,6 +276,9 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
     notes += _conditions(requests, ended, given)
     details = _remarks_on_request(requests, {note for job in totals for note in job.details} - {*notes})
     states = Counter[str]()
-    for job in totals:  # the tasks of an array that have not started share one row
-        states[job.state or "UNKNOWN"] += len(task_ids_of(job.display_id)) if "[" in job.display_id else 1
+    with_own_row = {job.display_id for job in totals}
+    for job in totals:  # the tasks of an array that have not started share one row, which may name others too
+        array, is_range, _ = job.display_id.partition("_[")
+        count = sum(f"{array}_{task}" not in with_own_row for task in task_ids_of(job.display_id)) if is_range else 1
+        states[job.state or "UNKNOWN"] += count
     return Group(totals, dict(states.most_common()), spread, for_all.options(), for_completed.options(), notes, details)

@@ -456,3 +456,10 @@ def test_a_wait_that_a_trap_cut_short_is_told_to_wait_again(judge):
 def test_a_copy_that_failed_at_the_end_is_told_and_not_blamed(judge, line, is_told):
     verdict = judge(f"{line}\nfinished\n")
     assert (line in verdict.summary, verdict.causes) == (is_told, [])
+
+
+def test_a_task_that_ran_is_not_among_those_cancelled_before_they_started():
+    ran = Job(8, state="COMPLETED", array_job_id=6, array_task_id=1)
+    stale = Job(6, state="CANCELLED", array_job_id=6, waiting_tasks="1-3")
+    _, verdict = judge_array("6", [], [ran, stale], ClusterThatShows(), "python")
+    assert verdict.rerun == "--array=2-3" and "2 failed and 1 completed. Job 6_[2-3] was" in verdict.summary
