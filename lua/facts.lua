@@ -10,6 +10,7 @@ local function is_unrecorded(job, name)
   job.lacks_record = true
   return true
 end
+facts.is_unrecorded = is_unrecorded
 
 -- Slurm takes the name of an account or a QOS in any case.
 local function name_in_accounting(job, option, variable)

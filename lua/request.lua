@@ -150,7 +150,7 @@ end
 
 function Request:given(name)
   if not self:only_the_client_knows(name) then return self.written[name] ~= nil or facts.given(self, name) end
-  if self.note then return self.note.given[name] ~= nil end
+  if self.note and not facts.is_unrecorded(self, "--" .. name) then return self.note.given[name] ~= nil end
   self.unknown["--" .. name] = true
 end
 

@@ -66,6 +66,7 @@ end
 -- Returns the message, the fix and the level of what the user is told, if anything.
 function site_rules.run(rule, job, compiled)
   if job.is_step and job:is_plumbing() then return end
+  if rule.needs_client then job.tell("on_rule_of_filter") end
   if job.changes[1] then job.changes = {} end
   if next(job.unknown) then job.unknown = {} end
   job.obstacle, job.lacks_default, job.lacks_record, job.narrowed_for = nil, nil, nil, nil

@@ -16,11 +16,11 @@ from slurmkit.cli.replay import replay
 from slurmkit.host.users import user_id
 from slurmkit.notation.releases import Release
 from slurmkit.notation.updates import is_update
-from slurmkit.site.cli_filter import validate
-from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT
-from slurmkit.site.cli_filter.read_back import carried_file
 from slurmkit.site.cluster_facts import with_default_account
 from slurmkit.site.cluster_fit import unknown_people
+from slurmkit.site.filters import validate
+from slurmkit.site.filters.kinds import CLI_FILTER, JOB_SUBMIT
+from slurmkit.site.filters.read_back import carried_file
 from slurmkit.site.policy import install as installer
 from slurmkit.site.policy import preview as previews
 from slurmkit.site.policy.check import check as check_policy

@@ -16,7 +16,7 @@ from slurmkit.cli import site_options
 from slurmkit.cli.options import clusters_option, parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
 from slurmkit.notation.releases import Release
-from slurmkit.site.cli_filter.validate import failing_tests
+from slurmkit.site.filters.validate import failing_tests
 from slurmkit.site.replay import run as replays
 from slurmkit.site.replay.report import (
     CHANGED,

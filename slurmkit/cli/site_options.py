@@ -12,10 +12,10 @@ from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import NEWEST, Release, parse_release
 from slurmkit.site import PolicyError
-from slurmkit.site.cli_filter.read_back import choose_settings
 from slurmkit.site.cluster_facts import with_cluster_facts
 from slurmkit.site.config.settings import Settings
 from slurmkit.site.files import InstallReport
+from slurmkit.site.filters.read_back import choose_settings
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import NO_ROOT, SlurmConf, find_conf_dir, under_root
 

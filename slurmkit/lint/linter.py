@@ -22,9 +22,9 @@ from slurmkit.lint.rules import directives, launchers, refusals, request, shell,
 from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.notation.directives import LARGEST_SCRIPT
 from slurmkit.notation.releases import NEWEST, Release, parse_release
-from slurmkit.site.cli_filter.read_back import choose_settings, read_installed
 from slurmkit.site.config.rules import built_in_rules
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.filters.read_back import choose_settings, read_installed
 from slurmkit.site.policy.preview import choose_policy
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import SlurmConf

@@ -16,13 +16,13 @@ from slurmkit.host.users import user_id
 from slurmkit.model.resources import Partition
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
-from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT
-from slurmkit.site.cli_filter.render import DEFAULTS
-from slurmkit.site.cli_filter.validate import simulator_of_rules
 from slurmkit.site.config import settable
 from slurmkit.site.config.settings import Settings
 from slurmkit.site.config.tables import nearest
 from slurmkit.site.files import read_if_there
+from slurmkit.site.filters.kinds import CLI_FILTER, JOB_SUBMIT
+from slurmkit.site.filters.render import DEFAULTS
+from slurmkit.site.filters.validate import simulator_of_rules
 from slurmkit.site.sandbox import LUA_VERSIONS
 from slurmkit.site.simulator import Submission
 from slurmkit.site.users import User, group_id

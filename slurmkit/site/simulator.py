@@ -26,6 +26,7 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import as_filter_sees, read_components, script_name
 from slurmkit.notation.updates import is_update, options_of_update
 from slurmkit.site import PolicyError
+from slurmkit.site.config.settable import is_seen_by_controller
 from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
 from slurmkit.site.users import User, current_user
 
@@ -212,6 +213,7 @@ class Simulator:
         self._watch: Callable[[Any], None] | None = None  # it gets each job of lua/job.lua before the rules do
         self._components: list[_Options] = []
         self._offset = 0
+        self._filters_own: set[str] = set()  # the rules that the controller does not have
         # Lua gets these functions once, and no other Python object. lupa knows an object by its address, and can
         # mistake a short-lived one for an earlier one that Lua is still collecting.
         events = [name for name in dir(self) if name.startswith("on_")]
@@ -278,6 +280,9 @@ class Simulator:
     def on_passed(self, rule: bytes, reason: bytes) -> None:
         self._outcome.passed[to_text(rule)] = printable(to_text(reason))
 
+    def on_rule_of_filter(self, rule: bytes) -> None:
+        self._filters_own.add(to_text(rule))
+
     def on_log(self, line: bytes) -> None:
         self._outcome.logged.append(printable(to_text(line)))
 
@@ -330,7 +335,11 @@ class Simulator:
     def _forget_what_the_filter_could_not_do(self) -> None:
         """The controller runs the same rules again, and may know more."""
         outcome = self._outcome
-        outcome.undecided, outcome.passed, outcome.not_set = {}, {}, []
+        outcome.undecided = {rule: facts for rule, facts in outcome.undecided.items() if rule in self._filters_own}
+        outcome.passed = {rule: reason for rule, reason in outcome.passed.items() if rule in self._filters_own}
+        outcome.not_set = [
+            one for one in outcome.not_set if one.rule in self._filters_own or not is_seen_by_controller(one.option)
+        ]
 
     def _update(self, submission: Submission) -> None:
         changes = CommandLine("sbatch", options_of_update(submission.words), [], [])

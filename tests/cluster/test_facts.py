@@ -14,8 +14,8 @@ from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
-from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settings import load_settings
+from slurmkit.site.filters.render import render
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 from tests.cluster import harness

@@ -15,8 +15,8 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import parse_duration, whole_minutes
 from slurmkit.notation.values import is_valid
-from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settings import parse_settings
+from slurmkit.site.filters.render import render
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.slurm.step_gres import parse_granted
 from tests.cluster import harness

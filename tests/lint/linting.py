@@ -4,8 +4,8 @@ from pathlib import Path
 from slurmkit.lint.linter import Linter
 from slurmkit.lint.rules.site_policy import Policy
 from slurmkit.notation.releases import Release
-from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.filters.render import render
 from slurmkit.site.simulator import Simulator
 
 

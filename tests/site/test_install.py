@@ -8,9 +8,9 @@ import pytest
 
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
-from slurmkit.site.cli_filter.render import render
-from slurmkit.site.cli_filter.validate import run_sample_commands
 from slurmkit.site.config.settings import Settings, parse_settings
+from slurmkit.site.filters.render import render
+from slurmkit.site.filters.validate import run_sample_commands
 from tests.command import run_slurmkit
 from tests.replay import write_tree
 from tests.site.simulating import simulate

@@ -10,8 +10,8 @@ from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import OPTION_OF_VARIABLE
-from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settings import parse_settings
+from slurmkit.site.filters.render import render
 from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.sandbox import LUA_VERSIONS, lua_value
 from tests.site.simulating import simulate

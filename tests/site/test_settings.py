@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from slurmkit import SlurmkitError
 from slurmkit.notation.releases import NEWEST
-from slurmkit.site.cli_filter.render import render
-from slurmkit.site.cli_filter.validate import run_sample_commands
 from slurmkit.site.config.settings import Settings, load_settings, parse_settings
+from slurmkit.site.filters.render import render
+from slurmkit.site.filters.validate import run_sample_commands
 from tests.site.simulating import simulate
 
 EXAMPLE = Path(__file__).parents[2] / "examples/slurmkit.toml"

@@ -8,9 +8,9 @@ import pytest
 
 from slurmkit.notation.releases import NEWEST, RELEASES
 from slurmkit.site import PolicyError
-from slurmkit.site.cli_filter.render import render
-from slurmkit.site.cli_filter.validate import failing_tests
 from slurmkit.site.config.settings import load_settings, parse_settings
+from slurmkit.site.filters.render import render
+from slurmkit.site.filters.validate import failing_tests
 from slurmkit.site.sandbox import LUA_VERSIONS
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User

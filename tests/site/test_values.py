@@ -5,9 +5,9 @@ import pytest
 from slurmkit.notation.releases import NEWEST, RELEASES, Release
 from slurmkit.notation.values import is_valid
 from slurmkit.site import PolicyError
-from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settable import may_be_computed, may_be_set
 from slurmkit.site.config.settings import parse_settings
+from slurmkit.site.filters.render import render
 from slurmkit.site.simulator import Simulator, Submission
 from tests.site import values
 

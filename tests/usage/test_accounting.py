@@ -18,8 +18,8 @@ from slurmkit.model.job import Job, Step, join_runs
 from slurmkit.model.shape import Shape
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
-from slurmkit.site.cli_filter.render import render
 from slurmkit.site.config.settings import parse_settings
+from slurmkit.site.filters.render import render
 from slurmkit.slurm.conf import ClusterSettings
 from slurmkit.slurm.sacct import Accounting
 from slurmkit.usage.totals import submission

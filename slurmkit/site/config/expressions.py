@@ -38,6 +38,7 @@ FACTS = {
     **dict.fromkeys("memory_gb memory_per_cpu_gb time_minutes array_size".split(), NUMBER),
     **dict.fromkeys(("exclusive", "interactive"), TRUTH),
 }
+FROM_THE_CLUSTER = frozenset({"partition", "time_minutes", "memory_gb", "memory_per_cpu_gb"})  # if a job gives none
 _EXAMPLES = {
     "given": 'given("time")',
     "option": 'option("constraint")',

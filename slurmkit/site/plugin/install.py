@@ -11,10 +11,10 @@ from slurmkit.errors import SlurmkitError
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
 from slurmkit.site import PolicyError, cluster_fit, files
-from slurmkit.site.cli_filter import read_back
 from slurmkit.site.config.settings import NAME as SETTINGS_NAME
 from slurmkit.site.config.settings import Settings, file_of, follows_usual_file, load_settings
 from slurmkit.site.files import InstallReport
+from slurmkit.site.filters import read_back
 from slurmkit.site.plugin import plugstack
 from slurmkit.site.plugin.build import NAME, STAMP, build, digest
 from slurmkit.slurm.conf import SlurmConf

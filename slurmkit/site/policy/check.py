@@ -7,19 +7,19 @@ import os
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
 from slurmkit.site import PolicyError, cluster_fit, files
-from slurmkit.site.cli_filter import validate
-from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT, LuaFile
-from slurmkit.site.cli_filter.read_back import Installed, carried_copy, read_installed, read_ours, read_stamp
-from slurmkit.site.cli_filter.render import digest_of_settings, loadable, render, render_job_submit
 from slurmkit.site.cluster_facts import with_cluster_facts
+from slurmkit.site.config.expressions import FROM_THE_CLUSTER
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.filters import validate
+from slurmkit.site.filters.kinds import CLI_FILTER, JOB_SUBMIT, LuaFile
+from slurmkit.site.filters.read_back import Installed, carried_copy, read_installed, read_ours, read_stamp
+from slurmkit.site.filters.render import digest_of_settings, loadable, render, render_job_submit
 from slurmkit.site.policy.install import changed_file
 from slurmkit.site.policy.loaded import loaded_digest, why_not_in_force
 from slurmkit.site.policy.ways_round import ways_round
 from slurmkit.slurm.conf import SlurmConf
 
 _AGAIN = "run slurmkit policy install"
-_FROM_THE_CLUSTER = {"partition", "time_minutes", "memory_gb", "memory_per_cpu_gb", "qos"}  # if a job gives none
 
 
 def _not_enabled(kind: LuaFile, conf: SlurmConf) -> Finding | None:
@@ -66,7 +66,10 @@ def _not_current(installed: Installed, release: Release, conf: SlurmConf) -> Fin
 
 
 def _cluster_has_changed(settings: Settings, conf: SlurmConf) -> Finding | None:
-    if not settings.facts() & _FROM_THE_CLUSTER or with_cluster_facts(settings, conf).cluster == settings.cluster:
+    if (
+        not settings.facts() & {*FROM_THE_CLUSTER, "qos"}
+        or with_cluster_facts(settings, conf).cluster == settings.cluster
+    ):
         return None
     if not settings.cluster:
         message = "the policy was installed with no controller, so it lacks the partitions' defaults and sizes"

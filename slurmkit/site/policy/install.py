@@ -10,12 +10,12 @@ from slurmkit.errors import SlurmkitError
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
 from slurmkit.site import cluster_fit, files
-from slurmkit.site.cli_filter import validate
-from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT, LuaFile
-from slurmkit.site.cli_filter.read_back import Installed, read_installed, read_ours, read_stamp
-from slurmkit.site.cli_filter.render import loadable, render, render_job_submit
 from slurmkit.site.config.settings import Settings, file_of, load_settings
 from slurmkit.site.files import InstallReport
+from slurmkit.site.filters import validate
+from slurmkit.site.filters.kinds import CLI_FILTER, JOB_SUBMIT, LuaFile
+from slurmkit.site.filters.read_back import Installed, read_installed, read_ours, read_stamp
+from slurmkit.site.filters.render import loadable, render, render_job_submit
 from slurmkit.site.policy import placing
 from slurmkit.site.policy.loaded import why_not_in_force
 from slurmkit.site.policy.lowered_defaults import lowered_defaults

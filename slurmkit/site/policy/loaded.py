@@ -6,8 +6,8 @@ import re
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.findings import Finding
-from slurmkit.site.cli_filter.kinds import JOB_SUBMIT
-from slurmkit.site.cli_filter.render import PROBE
+from slurmkit.site.filters.kinds import JOB_SUBMIT
+from slurmkit.site.filters.render import PROBE
 from slurmkit.slurm.commands import run_on_text
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS

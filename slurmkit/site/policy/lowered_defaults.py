@@ -15,11 +15,11 @@ from slurmkit.notation.options import MEMORY_OPTIONS, all_option_names, as_word
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import format_slurm_memory
 from slurmkit.notation.times import format_duration
-from slurmkit.site.cli_filter.render import DEFAULTS
-from slurmkit.site.cli_filter.validate import simulator_of_rules
 from slurmkit.site.config.expressions import FACTS
 from slurmkit.site.config.settable import OPTIONS
-from slurmkit.site.config.settings import Settings, parse_settings
+from slurmkit.site.config.settings import Settings
+from slurmkit.site.filters.render import DEFAULTS
+from slurmkit.site.filters.validate import simulator_of_facts, simulator_of_rules
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 
@@ -28,8 +28,6 @@ _COMMANDS = ("sbatch", "srun", "salloc", "srun --pty")
 _ALL_BUT_THE_PLACE = frozenset(
     {*FACTS, *(f"--{name}" for name in all_option_names())} - {"command", "interactive", "partition", "--partition"}
 )
-# A filter can tell facts only if it has a rule.
-_IDLE_RULE = 'rules = [{ name = "idle", when = "false", warn = "never" }]'
 
 
 class _Default(NamedTuple):
@@ -92,8 +90,8 @@ class _Slurm:
     def __init__(self, settings: Settings, release: Release) -> None:
         # A QOS may lower MaxTime for some jobs, and the warning is for the others.
         cluster = {**settings.cluster, "has_no_limits": True}
-        bare = replace(parse_settings(_IDLE_RULE), cluster=cluster, node_gpus=settings.node_gpus)
-        self._simulator: Simulator = simulator_of_rules(bare, release)
+        bare = Settings(cluster=cluster, node_gpus=settings.node_gpus)
+        self._simulator: Simulator = simulator_of_facts(bare, release)
         self._bounds = functools.cache(self._bounds_of)
 
     def _bounds_of(self, fact: str, *words: str) -> tuple[float, float] | None:

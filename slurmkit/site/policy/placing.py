@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from slurmkit.site import PolicyError, files
-from slurmkit.site.cli_filter.kinds import JOB_SUBMIT, LuaFile
-from slurmkit.site.cli_filter.read_back import carried_copy, read_ours, read_stamp
-from slurmkit.site.cli_filter.render import STAMP, loadable
 from slurmkit.site.files import read_if_there
+from slurmkit.site.filters.kinds import JOB_SUBMIT, LuaFile
+from slurmkit.site.filters.read_back import carried_copy, read_ours, read_stamp
+from slurmkit.site.filters.render import STAMP, loadable
 from slurmkit.slurm.conf import SlurmConf
 
 

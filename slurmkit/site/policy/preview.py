@@ -6,7 +6,7 @@ import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,19 +16,17 @@ from slurmkit.notation.options import CommandLine, as_word, parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import script_name
 from slurmkit.notation.updates import is_update, update_words
-from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT
-from slurmkit.site.cli_filter.read_back import choose_settings, read_installed, read_ours, read_stamp
-from slurmkit.site.cli_filter.render import PROBE, render, render_job_submit
-from slurmkit.site.cli_filter.validate import simulator_of_rules
 from slurmkit.site.cluster_facts import with_cluster_facts
 from slurmkit.site.config.expressions import FACTS
-from slurmkit.site.config.settings import Settings, parse_settings
+from slurmkit.site.config.settings import Settings
+from slurmkit.site.filters.kinds import CLI_FILTER, JOB_SUBMIT
+from slurmkit.site.filters.read_back import choose_settings, read_installed, read_ours, read_stamp
+from slurmkit.site.filters.render import PROBE, render_rules
+from slurmkit.site.filters.validate import simulator_of_facts
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 from slurmkit.slurm.conf import SlurmConf
 from slurmkit.textfile import decode, read_bytes
-
-_ANY_RULE = 'rules = [{ name = "facts", when = false, warn = "never" }]'  # so that the filter can work facts out
 
 
 @dataclass
@@ -61,7 +59,7 @@ def _job_submit_in_force(lua: bytes, conf: SlurmConf, release: Release) -> bytes
         return read_ours(path)
     installed = read_installed(conf) if PROBE.encode() in lua else None
     settings = installed and installed.settings
-    return render_job_submit(settings, release).encode() if settings and settings.enforce else None
+    return render_rules(settings, release)[1] if settings else None
 
 
 def choose_policy(config: Path | None, conf: SlurmConf | None, release: Release, *, asks: bool = False) -> ChosenPolicy:
@@ -73,11 +71,8 @@ def choose_policy(config: Path | None, conf: SlurmConf | None, release: Release,
         lua = read_bytes(live)
         if (read_stamp(lua) or {}).get("slurm") == release:
             return ChosenPolicy(lua, _job_submit_in_force(lua, conf, release), str(live.parent), counts=True)
-    settings = replace(
-        with_cluster_facts(choose_settings(config, conf), conf if asks else None), has_sites_job_submit=False
-    )
-    job_submit = render_job_submit(settings, release).encode() if settings.enforce else None
-    return ChosenPolicy(render(settings, release).encode(), job_submit, ".", counts=bool(config))
+    settings = with_cluster_facts(choose_settings(config, conf), conf if asks else None)
+    return ChosenPolicy(*render_rules(settings, release), ".", counts=bool(config))
 
 
 def outside_any_job(environ: Mapping[str, str]) -> dict[str, str]:
@@ -149,7 +144,7 @@ def _for_json(value: object) -> object:
 
 def facts_of(submission: Submission, settings: Settings, release: Release) -> list[dict[str, object]]:
     """Return the facts that the site's first rule sees, for each component. None is unknown."""
-    simulator = simulator_of_rules(replace(settings, rules=parse_settings(_ANY_RULE).rules), release)
+    simulator = simulator_of_facts(settings, release)
     return [{name: _for_json(value) for name, value in facts.items()} for facts in simulator.facts(submission, FACTS)]
 
 

@@ -13,10 +13,10 @@ from slurmkit.findings import Finding
 from slurmkit.notation.options import as_word
 from slurmkit.notation.releases import Release
 from slurmkit.notation.updates import OPTION_OF_KEY, update_words
-from slurmkit.site.cli_filter.validate import simulator_of_rules
 from slurmkit.site.config import settable
 from slurmkit.site.config.rules import Rule
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.filters.validate import simulator_of_rules
 from slurmkit.site.simulator import Outcome, Simulator, Submission
 from slurmkit.site.users import User
 from slurmkit.slurm.sacctmgr import USUAL_QOS
@@ -38,9 +38,10 @@ _OF_SHAPE = {
 }
 _OF_MEMORY = {"memory_gb", "memory_per_cpu_gb"}
 _OPTION_OF_FACT = {"account": "account", "qos": "qos", "job_name": "job-name", "directory": "chdir"}
-_SHAPES = """ntasks=N; cpus-per-task=N; nodes=1-N; gpus=N; gres=gpu:N; exclusive=; ntasks=N gres=gpu:1; nodes=1-N gres=gpu:1
-    ntasks=N gpus=1; cpus-per-task=N gpus=1; nodes=N gres=gpu:1; ntasks=N gpus=N; gpus=1 ntasks-per-gpu=N; mincpus=N gpus=1
-    gpus=1 exclusive=; sockets-per-node=2 gpus-per-socket=1; ntasks=N gpus-per-task=1"""
+_SHAPES = """ntasks=N; cpus-per-task=N; nodes=1-N; gpus=N; gres=gpu:N; exclusive=; ntasks=N gres=gpu:1
+    nodes=1-N gres=gpu:1; ntasks=N gpus=1; cpus-per-task=N gpus=1; nodes=N gres=gpu:1; ntasks=N gpus=N
+    gpus=1 ntasks-per-gpu=N; mincpus=N gpus=1; gpus=1 exclusive=; sockets-per-node=2 gpus-per-socket=1
+    ntasks=N gpus-per-task=1"""
 _MEMORIES = "mem=0; mem=NG; mem-per-cpu=NG; mem-per-gpu=NG"
 # What other rules often want of a job, and so may refuse it for.
 _WANTED: Sequence[Mapping[str, str]] = (
@@ -189,7 +190,7 @@ class _Search:
             self.keep(gaps, str(request), self.why(outcome), _REFUSE_UNKNOWN.format("jobs must not run"))
         if gaps or self.acts(outcome):
             return
-        name = outcome.options[0].get("partition") or self.settings.cluster.get("default_partition")
+        name = outcome.options[0].get("partition") or self.settings.cluster.get("default_partition", "")
         for more, granted in _as_granted(request, self.partitions.get(name, {})):
             if more not in self.ways and self.acts(self.run(granted.words)):
                 fix = "refuse such jobs in another rule, or put the limit in a QOS"

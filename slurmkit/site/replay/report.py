@@ -12,9 +12,9 @@ from itertools import chain
 
 from slurmkit.notation.options import COMMANDS, as_word
 from slurmkit.notation.releases import Release
-from slurmkit.site.cli_filter.render import active_rules
 from slurmkit.site.config.rules import CHANGE
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.filters.render import active_rules
 from slurmkit.site.replay.history import PastJob
 from slurmkit.site.replay.would_fail import Harm
 from slurmkit.site.simulator import Outcome, Submission

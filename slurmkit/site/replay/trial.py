@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 from typing import NamedTuple
 
 from slurmkit.notation.releases import Release
-from slurmkit.site.cli_filter.render import render, render_job_submit
+from slurmkit.site.config.expressions import FROM_THE_CLUSTER
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.filters.render import render_rules
 from slurmkit.site.simulator import Outcome, Simulator, Submission
-
-_FROM_THE_CLUSTER = {"partition", "time_minutes", "memory_gb", "memory_per_cpu_gb"}
 
 
 class Policy(NamedTuple):
@@ -19,18 +17,13 @@ class Policy(NamedTuple):
 
     cli_filter: bytes
     job_submit: bytes | None = None
-    not_enforced: bytes | None = None  # the filter that the same rules give without `enforce`
 
     @classmethod
     def of(cls, settings: Settings, release: Release) -> Policy:
-        settings = replace(settings, has_sites_job_submit=False)
-        alone = render(replace(settings, enforce=False), release).encode()
-        if not settings.enforce:
-            return cls(alone)
-        return cls(render(settings, release).encode(), render_job_submit(settings, release).encode(), alone)
+        return cls(*render_rules(settings, release))
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=1)
 def _simulator(cli_filter: bytes, job_submit: bytes | None, release: Release) -> Simulator:
     return Simulator(cli_filter, release, job_submit=job_submit)
 
@@ -48,20 +41,11 @@ def _was_known_then(fact: str, submission: Submission, settings: Settings) -> bo
     """Whether the real policy may have known a fact that is unknown here."""
     # Even the bounds of a rebuilt job come from options that were guessed.
     is_lost = bool(submission.unrecorded) or fact.startswith("group ")
-    return is_lost or (not settings.cluster and fact in _FROM_THE_CLUSTER)
+    return is_lost or (not settings.cluster and fact in FROM_THE_CLUSTER)
 
 
 def try_policy(policy: Policy, submission: Submission, settings: Settings, release: Release) -> Outcome:
     outcome = _simulator(policy.cli_filter, policy.job_submit, release).submit(submission)
-    if policy.not_enforced and submission.unrecorded:
-        # The controller takes the filter's word for which options were given, so only a filter alone shows the gaps.
-        alone = _simulator(policy.not_enforced, None, release).submit(submission)
-        for name, facts in alone.undecided.items():
-            if lost := facts & submission.unrecorded:
-                if name in alone.changed_by | alone.warned_by:  # it fired all the same
-                    outcome.undecided.setdefault(name, set()).update(lost)
-                else:
-                    _leave_open(outcome, name, lost)
     for rule in settings.rules if outcome.refused_by else ():
         if rule.refuses_unknown and rule.name in outcome.refused_by:
             facts = outcome.undecided.get(rule.name, set())

@@ -10,10 +10,10 @@ from pathlib import Path
 from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
 from slurmkit.site import PolicyError
-from slurmkit.site.cli_filter.kinds import LuaFile
-from slurmkit.site.cli_filter.render import loadable, render, render_job_submit
 from slurmkit.site.config.policy_tests import why_it_fails
-from slurmkit.site.config.settings import Rollout, Settings
+from slurmkit.site.config.settings import Rollout, Settings, parse_settings
+from slurmkit.site.filters.kinds import LuaFile
+from slurmkit.site.filters.render import loadable, render_rules
 from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
@@ -77,9 +77,14 @@ def check_sites_own(source: bytes, path: Path, kind: LuaFile, lua_versions: Sequ
 
 def simulator_of_rules(settings: Settings, release: Release) -> Simulator:
     """Return a simulator of the rules alone, without [rollout] and without the site's own Lua."""
-    alone = replace(settings, rollout=None, has_sites_job_submit=False)
-    job_submit = render_job_submit(alone, release).encode() if settings.enforce else None
-    return Simulator(render(alone, release).encode(), release, job_submit=job_submit)
+    lua, job_submit = render_rules(replace(settings, rollout=None), release)
+    return Simulator(lua, release, job_submit=job_submit)
+
+
+def simulator_of_facts(settings: Settings, release: Release) -> Simulator:
+    """Return a simulator whose `facts` are those that the first rule would see."""
+    idle = parse_settings('rules = [{ name = "idle", when = false, warn = "never" }]')  # only rules bring in facts
+    return simulator_of_rules(replace(settings, rules=idle.rules), release)
 
 
 def failing_tests(settings: Settings, release: Release) -> list[Finding]:

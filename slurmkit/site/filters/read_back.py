@@ -17,8 +17,6 @@ import tomli_w
 from slurmkit.errors import SlurmkitError
 from slurmkit.notation.releases import Release, parse_release
 from slurmkit.site import PolicyError
-from slurmkit.site.cli_filter.kinds import CLI_FILTER, JOB_SUBMIT
-from slurmkit.site.cli_filter.render import LAST_LINE, STAMP, default_partitions, loadable
 from slurmkit.site.config.rules import built_in_rules
 from slurmkit.site.config.settable import EVERY_COMMAND
 from slurmkit.site.config.settings import (
@@ -33,6 +31,8 @@ from slurmkit.site.config.settings import (
     parse_settings,
 )
 from slurmkit.site.files import read_if_there
+from slurmkit.site.filters.kinds import CLI_FILTER, JOB_SUBMIT
+from slurmkit.site.filters.render import LAST_LINE, STAMP, default_partitions, loadable
 from slurmkit.site.sandbox import Sandbox, to_bytes
 from slurmkit.slurm.conf import SlurmConf
 

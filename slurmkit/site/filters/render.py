@@ -242,3 +242,9 @@ def render_job_submit(settings: Settings, release: Release, sites_own: bytes | N
     body = _body(public, release, site, modules, rules_of_controller(public, release), "controller")
     digest = f"{digest_of_settings(settings, release)}-{_digest(body)}"
     return _file({"format": 1, "slurm": release, "digest": digest}, f"{body}\nsite.digest = {lua_value(digest)}\n")
+
+
+def render_rules(settings: Settings, release: Release) -> tuple[bytes, bytes | None]:
+    """Return the filter, and job_submit.lua if the settings have one, both without the site's own Lua."""
+    alone = replace(settings, has_sites_job_submit=False)
+    return render(alone, release).encode(), render_job_submit(alone, release).encode() if alone.enforce else None
