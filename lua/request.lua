@@ -124,7 +124,7 @@ function Request:decide(rule, condition, acts)
   if self:is_surely(commands) then
     local holds, message, fix = condition(rule, self)
     local depends_on_command = holds == nil and (self.unknown.command or self.unknown.interactive)
-    if acts or not depends_on_command then return holds, message, fix end
+    if acts or not depends_on_command or self.lacks_record then return holds, message, fix end
   elseif acts then
     self.unknown.command = true
     return nil

@@ -26,7 +26,6 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import as_filter_sees, read_components, script_name
 from slurmkit.notation.updates import is_update, options_of_update
 from slurmkit.site import PolicyError
-from slurmkit.site.config.settable import is_seen_by_controller
 from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
 from slurmkit.site.users import User, current_user
 
@@ -337,9 +336,6 @@ class Simulator:
         outcome = self._outcome
         outcome.undecided = {rule: facts for rule, facts in outcome.undecided.items() if rule in self._filters_own}
         outcome.passed = {rule: reason for rule, reason in outcome.passed.items() if rule in self._filters_own}
-        outcome.not_set = [
-            one for one in outcome.not_set if one.rule in self._filters_own or not is_seen_by_controller(one.option)
-        ]
 
     def _update(self, submission: Submission) -> None:
         changes = CommandLine("sbatch", options_of_update(submission.words), [], [])
@@ -370,6 +366,8 @@ class Simulator:
             for offset, state in enumerate(self._components):
                 self._offset = offset
                 self._ask_controller(state)
+            was_set = {(rule, option) for option, rule in self._outcome.set_by.items()}
+            self._outcome.not_set = [one for one in dict.fromkeys(self._outcome.not_set) if one[:2] not in was_set]
         return len(components)
 
     def submit(self, submission: Submission) -> Outcome:

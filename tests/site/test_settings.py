@@ -19,7 +19,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/slurmkit.toml"
     [
         ('overlpa = "all"', "unknown key 'overlpa'; did you mean overlap?"),
         ('overlap = "whole_job"', 'did you mean "whole-job"?'),
-        ("overlap = true", "overlap cannot be True"),
+        ("overlap = true", "overlap cannot be true"),
         ('cpus_per_task = "yes"', "true or false"),
         ("helpers = [1]", "helpers cannot be 1"),
         ('helpers = ["/bin/x"]', "no path"),
