@@ -8,10 +8,6 @@ local function names_in(list)
   return names[1] and names or { false }
 end
 
-function choices.has_several(job)
-  return (job:get("partition") or job:partitions() or ""):find(",") or (job:get("qos") or ""):find(",")
-end
-
 -- Calls `action` as if the job had only this partition and QOS.
 local function with(job, partition, qos, action, ...)
   local known = job.known

@@ -13,7 +13,7 @@ end
 
 -- Compiling is most of the filter's cost, so a module or a rule stays text until a command needs it.
 local function use(name)
-  modules[name] = modules[name] or assert(compile(sources[name], "=" .. name))(use, site)
+  if not modules[name] then modules[name] = assert(compile(sources[name], "=" .. name))(use, site) end
   return modules[name]
 end
 engine.use = use

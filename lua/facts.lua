@@ -98,8 +98,8 @@ end
 
 -- A number comes as a value of ranges.lua.
 function facts.get(job, name)
-  if job.rule and job.rule.routes and awaits_partition(job, name) then return note_unknown(job, name) end
-  local value = job.known[name]
+  local value, rule = job.known[name], job.rule
+  if rule and rule.routes and awaits_partition(job, name) then return note_unknown(job, name) end
   if value == nil and not is_unrecorded(job, name) then
     value = ((job.readers or facts.READERS)[name] or of_shape)(job, name)
     job.known[name] = value

@@ -25,8 +25,8 @@ Request.NOT_BATCH = {
 local ANY = { Request.BATCH[1], (unpack or table.unpack)(Request.NOT_BATCH) }
 
 -- Only the first component of a heterogeneous job has the script.
-local function kinds_of(request, note)
-  if request.script then return Request.BATCH end
+local function kinds_of(request, has_script, note)
+  if has_script then return Request.BATCH end
   local offset = request.het_job_offset or 0
   local kinds = offset > 0 and offset < fields.UNSET.min_cpus and ANY or Request.NOT_BATCH
   for _, kind in ipairs(note and kinds or {}) do
@@ -42,7 +42,8 @@ function Request.new(request, partitions, note)
   local given = fields.copy(request)
   local self = { request = request, fields = given, live_partitions = partitions, note = note, written = {} }
   self.changes, self.unknown, self.skip = {}, {}, note and type(note.job.skip) == "string" and note.job.skip
-  self.known_kinds = kinds_of(request, note)
+  self.has_script = request.script ~= nil -- Slurm copies the script for each read
+  self.known_kinds = kinds_of(request, self.has_script, note)
   self.command = self.known_kinds[#self.known_kinds].command
   -- A library may ask for CPUs outright, and --overcommit shows only in that they are fewer than the tasks.
   local per_node, total = fields.implied_cpus(given)
@@ -65,6 +66,7 @@ function Request:read()
 end
 
 function Request:get(name) return self.options[name] end
+Request.fact = facts.get
 
 function Request:store(name, value)
   if not self.sent then
@@ -89,13 +91,14 @@ end
 
 -- Only sbatch sends its variables.
 function Request:variable(name)
-  local value = self.request.script and self.request.environment[name]
+  local value = self.has_script and self.request.environment[name]
   if value ~= "" then return value end
 end
 
 function Request:kinds() return self.known_kinds end
 
 function Request:may_be(commands)
+  if commands.sbatch and commands.salloc and commands.srun then return true end
   for _, kind in ipairs(self:kinds()) do
     if commands[kind.command] then return true end
   end
@@ -144,7 +147,7 @@ end
 
 function Request:only_the_client_knows(name)
   if self.written[name] then return false end
-  if not fields.OPTIONS[name] or (OF_SBATCH[name] and not self.request.script) then return true end
+  if not fields.OPTIONS[name] or (OF_SBATCH[name] and not self.has_script) then return true end
   return MAY_BE_IMPLIED[name] and self.is_set[name] ~= nil
 end
 
@@ -184,7 +187,7 @@ function Request:in_group(name)
 end
 
 function Request:default_partition()
-  local reservation = slurm.reservations and slurm.reservations[self:get("reservation") or ""]
+  local reservation = self.options.reservation and slurm.reservations[self.options.reservation]
   if reservation and reservation.partition then return reservation.partition end
   for name, partition in pairs(self.live_partitions) do
     if partition.flag_default == 1 then return name end

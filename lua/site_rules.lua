@@ -4,6 +4,14 @@ local x, site_rules = use("expressions"), {}
 
 local function when(rule, job) return rule.when(job, x) end
 
+local function has_choices(job)
+  local known = job.known
+  if known.has_choices == nil then
+    known.has_choices = (job:partitions() or ""):find(",") ~= nil or (job:get("qos") or ""):find(",") ~= nil
+  end
+  return known.has_choices
+end
+
 local function sorted(set)
   local names = {}
   for name in pairs(set) do names[#names + 1] = name end
@@ -35,7 +43,7 @@ local function apply(rule, job, compiled)
   local function run_lua(_, the_job) return use("lua_rules").run(rule, the_job, compiled) end
   if not rule.when and rule.level == "change" then
     holds, message, fix = job:decide(rule, run_lua, "acts")
-  elseif use("choices").has_several(job) then
+  elseif has_choices(job) then
     holds, message, fix = use("choices").decide(rule, job, rule.when and when or run_lua, compiled)
   else
     holds, message, fix = job:decide(rule, rule.when and when or run_lua)
@@ -66,6 +74,9 @@ end
 -- Returns the message, the fix and the level of what the user is told, if anything.
 function site_rules.run(rule, job, compiled)
   if job.is_step and job:is_plumbing() then return end
+  -- Most rules fail on the first part of their condition, for most jobs.
+  local needs = rule.needs or rule.when
+  if needs and not rule.commands.update and not has_choices(job) and needs(job, x) == false then return end
   if rule.needs_client then job.tell("on_rule_of_filter") end
   if job.changes[1] then job.changes = {} end
   if next(job.unknown) then job.unknown = {} end

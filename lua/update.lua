@@ -86,7 +86,7 @@ function Update:kinds()
 end
 
 function Update:may_be(commands)
-  return commands.update or self:is_surely(commands) or Request.may_be(self, commands)
+  return commands.update or Request.may_be(self, commands)
 end
 
 -- A rule counts only if the update changes something that it reads or sets, so an old job can still be renamed.

@@ -27,13 +27,13 @@ return function(job)
     end
   end
   -- The script's sruns take their options from variables, which sbatch has set already.
-  for name in pairs(not job.is_update and request.script and job.written or {}) do
+  for name in pairs(job.has_script and job.written or {}) do
     local field = fields.OPTIONS[name].field
     for _, variable in ipairs(given[field] ~= sent[field] and use("option_forms")[name].variables or {}) do
       request.environment[variable] = job:get(name)
     end
   end
-  if not job.is_update and request.script and given.tres_per_task ~= sent.tres_per_task then
+  if job.has_script and given.tres_per_task ~= sent.tres_per_task then
     if job:variable("SLURM_TRES_PER_TASK") then request.environment.SLURM_TRES_PER_TASK = given.tres_per_task end
   end
 end

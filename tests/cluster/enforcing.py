@@ -1,5 +1,6 @@
 """A cluster whose controller runs the policy, for the tests of `enforce`."""
 
+from slurmkit.notation.releases import Release
 from tests.cluster import harness
 
 ENABLE = """
@@ -31,6 +32,12 @@ def parse_record(text):
 def said(stderr):
     """The policy's lines, without what Slurm's commands put before those of the controller."""
     return [line[line.index("slurmkit: ") :] for line in stderr.splitlines() if "slurmkit: " in line]
+
+
+def gres_prefix(version):
+    """What a library client must put before gpu:1."""
+    release = Release(version)
+    return "gres/" if release.gres_has_slash_prefix else "gres:" if release.gres_has_colon_prefix else ""
 
 
 def build_library_client(cluster):

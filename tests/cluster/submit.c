@@ -1,4 +1,5 @@
-/* Submits a held batch job with libslurm, which runs no cli_filter. Usage: submit SCRIPT FIELD=VALUE... */
+/* Submits a held batch job with libslurm, which runs no cli_filter. Usage: submit SCRIPT FIELD=VALUE...
+ * The field `times` sends it so often. */
 #include <slurm/slurm.h>
 #include <slurm/slurm_errno.h>
 #include <stdlib.h>
@@ -14,6 +15,7 @@ int main(int count, char **words)
 {
 	job_desc_msg_t job;
 	submit_response_msg_t *response = NULL;
+	int times = 1, status = 0;
 
 	slurm_init(NULL);
 	slurm_init_job_desc_msg(&job);
@@ -29,15 +31,18 @@ int main(int count, char **words)
 	for (int i = 2; i < count; i++) {
 		char *name = strtok(words[i], "="), *value = strtok(NULL, "");
 		TEXT(name); TEXT(partition); TEXT(account); TEXT(qos); TEXT(comment); TEXT(array_inx);
+		TEXT(reservation);
 		TEXT(tres_per_job); TEXT(tres_per_node); TEXT(tres_per_task);
 		NUMBER(min_cpus); NUMBER(min_nodes); NUMBER(max_nodes); NUMBER(num_tasks); NUMBER(cpus_per_task);
 		NUMBER(ntasks_per_node); NUMBER(pn_min_cpus); NUMBER(pn_min_memory); NUMBER(time_limit); NUMBER(shared);
+		if (!strcmp(name, "times"))
+			times = atoi(value);
 		if (!strcmp(name, "mem_per_cpu"))
 			job.pn_min_memory = strtoull(value, NULL, 10) | MEM_PER_CPU;
 	}
-	if (slurm_submit_batch_job(&job, &response)) {
+	while (times--)
+		status = slurm_submit_batch_job(&job, &response);
+	if (status)
 		slurm_perror("submit");
-		return 1;
-	}
-	return 0;
+	return status != 0;
 }

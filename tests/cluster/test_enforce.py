@@ -180,6 +180,32 @@ def test_lists_and_partitions_defaults_get_no_job_past_a_rule(cluster, route):
     assert record_of(cluster, record["JobId"])["Partition"] == "long"
 
 
+@pytest.mark.parametrize("route", ["", NO_FILTER], ids=["filter", "no filter"])
+def test_slurm_takes_what_is_set_beside_the_users_options(cluster, route):
+    cases = {
+        "set.time = 60": ("-t 600 --deadline=now+1day", "TimeLimit", "01:00:00"),
+        'set.exclude = "n4"': ("-w n1", "ExcNodeList", "n4"),
+        "default.nodes = 1": ("-n8", "NumNodes", "1-1"),
+        "set.nodes = 2": ("-N3 -G4 -n4", "NumNodes", "2-2"),
+        "set.ntasks = 2": ("-n8 --ntasks-per-core=1 -w n1", "NumTasks", "2"),
+        'append.exclude = "n4"': ("-x n[1-2]", "ExcNodeList", "n[1-2],n4"),
+        'set.mail-user = "a@b"': ("--mail-type=END", "MailUser", "a@b"),
+    }
+    rules = (f'[[rules]]\nname = "r{n}"\nwhen = \'job_name == "j{n}"\'\n{action}\n' for n, action in enumerate(cases))
+    install(cluster, "".join(rules))
+    for number, (options, key, value) in enumerate(cases.values()):
+        if not (route and key == "MailUser" and cluster.version == "20.11"):
+            assert held(cluster, f"-J j{number} {options}", route=route)[1][key] == value, options
+
+
+def test_the_filter_works_alone_until_slurm_conf_enables_the_controllers_file(cluster):
+    install(cluster, GPU_NEEDED)
+    cluster.run("grep -v ^JobSubmitPlugins /etc/slurm/slurm.conf >/etc/slurm/early.conf", user="root")
+    logged = log_of(cluster).count("rule gpu_needed refused")
+    assert held(cluster, "-p gpu", route="SLURM_CONF=/etc/slurm/early.conf") == ([REFUSAL], None)
+    assert log_of(cluster).count("rule gpu_needed refused") == logged
+
+
 def test_groups_and_the_rollout_hold_in_the_controller(cluster):
     staff = '[[rules]]\nname = "staff"\nwhen = \'in_group("staff2")\'\naccept = true\n'
     install(cluster, staff + GPU_NEEDED)

@@ -90,7 +90,7 @@ def broken_rules(policy, record, nodes):
 
 def as_fields(options, release):
     """The request for submit.c, as far as that has fields for it."""
-    prefix = "gres/" if release.gres_has_slash_prefix else "gres:" if release.gres_has_colon_prefix else ""
+    prefix = enforcing.gres_prefix(release)
     for name, value in options.items():
         if name in FIELDS:
             yield f"{FIELDS[name]}={value}"

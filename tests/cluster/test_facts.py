@@ -14,8 +14,6 @@ from slurmkit.notation.gres import count_gres_gpus
 from slurmkit.notation.hostlist import expand_hostlist
 from slurmkit.notation.releases import Release
 from slurmkit.notation.times import parse_duration
-from slurmkit.site.config.settings import load_settings
-from slurmkit.site.filters.render import render
 from slurmkit.site.simulator import Simulator, Submission
 from slurmkit.site.users import User
 from tests.cluster import harness
@@ -32,7 +30,7 @@ sed -i 's/Gres=gpu:2/Gres=gpu:a100:64/; s/CoresPerSocket=16 ThreadsPerCore=2/Cor
 sed -i 's/^SchedulerParameters=/&default_queue_depth=1000,bf_max_job_test=1000,/' /etc/slurm/slurm.conf
 """
 SETUP = f"""{HARDWARE}
-printf '%s\\n' 'PartitionName=other Nodes=ALL' CliFilterPlugins=lua >>/etc/slurm/slurm.conf
+printf '%s\\n' 'PartitionName=other Nodes=ALL DefaultTime=90 DefMemPerNode=1500' CliFilterPlugins=lua >>/etc/slurm/slurm.conf
 slurmkit policy install
 """
 SHOW_ALLOCATION = "[ ${SLURM_PROCID:-0} != 0 ] || scontrol -d show job $SLURM_JOB_ID >/tmp/given/$SLURM_JOB_ID\n"
@@ -266,7 +264,7 @@ def test_facts_are_what_the_controller_records_and_preview_agrees(version):
         cluster.run(f"slurmkit policy install --config {cluster.write('policy.toml', POLICY)}", user="root")
         said, records = submit_all(cluster, submissions), requests_by_name(cluster)
         given = run_all(cluster, records.values())
-        simulator = Simulator(render(load_settings(cluster.folder / "policy.toml"), release).encode(), release)
+        simulator = Simulator(cluster.run("cat /etc/slurm/cli_filter.lua").stdout.encode(), release)
 
     wrong, counts = [], Counter()
     for number, (submission, lines) in enumerate(zip(submissions, said)):

@@ -339,3 +339,43 @@ def test_the_filter_has_no_comment_or_test_of_private_settings(policy, tmp_path,
 def test_render_names_a_group_that_it_cannot_find(policy, tmp_path):
     (tmp_path / "slurmkit.toml").write_text("""rules = [{ name = "a", when = 'in_group("absent")', warn = "b" }]""")
     assert "knows no group 'absent'" in policy("render").stderr
+
+
+ENFORCING = 'enforce = true\nrules = [{ name = "closed", when = \'partition == "old"\', refuse = "closed" }]\n'
+
+
+def test_enforce_installs_the_controllers_file_and_never_leaves_it_missing(policy, tmp_path):
+    live, settings = tmp_path / "job_submit.lua", tmp_path / "slurmkit.toml"
+    (tmp_path / "slurm.conf").write_text("CliFilterPlugins=lua\nJobSubmitPlugins=require_timelimit\n")
+    settings.write_text(ENFORCING)
+    assert "would install" in policy("install", "--dry-run").stdout and not live.exists()
+    assert policy("install").stdout.endswith("\nJobSubmitPlugins=require_timelimit,lua\n")
+    assert live.read_text() == policy("render", "--job-submit").stdout
+    assert "not_enabled" in kinds(policy("check", "--json"))[1]
+
+    (tmp_path / "slurm.conf").write_text("CliFilterPlugins=lua\nJobSubmitPlugins=lua\n")
+    before = contents(tmp_path)
+    assert policy("check").returncode == policy("install").returncode == 0 and contents(tmp_path) == before
+    assert policy("preview", "--job=-pnew", "--", "scontrol", "update", "job=1", "partition=old").returncode == 1
+    for damage, kind in ((live.read_text()[:-200], "does_not_load"), ("", "not_installed")):
+        live.write_text(damage)
+        assert kind in kinds(policy("check", "--json"))[1]
+        stamp = live.stat().st_mtime
+        assert (
+            policy("install").returncode == policy("check").returncode == 0 and live.stat().st_mtime >= int(stamp) + 1
+        )
+
+    settings.write_text(ENFORCING.replace("true", "false"))
+    assert "now does nothing; take lua out of JobSubmitPlugins" in policy("install").stdout
+    assert "function slurm_job_modify() return 0 end" in live.read_text() and policy("check").returncode == 0
+    assert "enforce = true" in policy("render", "--job-submit").stderr
+
+
+def test_a_sites_filter_may_find_its_modules_beside_itself(policy, tmp_path):
+    enable(tmp_path)
+    own = """package.path = debug.getinfo(1, "S").source:match("^@(.*/)") .. "?.lua;" .. package.path
+    local limits = require("limits")
+    function slurm_cli_pre_submit(options) return options.account == limits.closed and -1 or 0 end"""
+    write_tree(f"{tmp_path}/", {"cli_filter.lua": own, "limits.lua": 'return { closed = "old" }'})
+    assert (policy("install").returncode, policy("install").stderr) == (0, "")
+    assert [policy("preview", "--", "sbatch", "-A", name, "--wrap=x").returncode for name in ("old", "new")] == [1, 0]

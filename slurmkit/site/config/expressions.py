@@ -405,6 +405,14 @@ def compile_condition(text: str, place: str, scope: Scope) -> str:
     return compiler.typed(tree, TRUTH)
 
 
+def compile_first_part(text: str, place: str, scope: Scope) -> str | None:
+    """Compile what comes before the first `and` of a condition, if it has one at its top."""
+    compiler, tree = _parse(text, place, 1, scope)
+    if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
+        return compiler.typed(tree.values[0], TRUTH)
+    return None
+
+
 def split_template(text: str, place: str) -> list[str | tuple[int, str]]:
     """Split a template into plain text, and each {expression} with its column. {{ and }} are plain braces."""
     _check_length(text, place)

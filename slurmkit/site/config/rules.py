@@ -18,6 +18,7 @@ from slurmkit.site.config.expressions import (
     Mentions,
     Scope,
     compile_condition,
+    compile_first_part,
     compile_template,
     no_such_option,
     split_template,
@@ -50,6 +51,8 @@ class Rule:
     is_sites: bool = False
     condition: str | None = None
     """Of a [[rules]] table, as a Lua expression. `run` is called only if it holds."""
+    first_part: str | None = None
+    """A part of the condition that must hold, and is quicker to try."""
     quirk: str | None = None
     since: str = "00.00"
     before: str = "99.99"
@@ -231,6 +234,7 @@ return {{ run = run }}
         commands,
         source,
         condition=condition,
+        first_part=compile_first_part(when or "true", f"{table.prefix}when", scope),
         options=options,
         mentions=scope.mentions,
         insists_on=tuple(str(change["name"]) for change in changes if change["overrides"]),

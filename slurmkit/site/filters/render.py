@@ -162,7 +162,7 @@ def _compact(source: str) -> str:
     return re.sub(r"^ *(--.*)?", "", source, flags=re.M)
 
 
-def _rule(rule: Rule) -> str:
+def _rule(rule: Rule, hooks: str) -> str:
     commands = "JOBS" if rule.commands == settable.JOBS else lua_value(dict.fromkeys(rule.commands, True))
     fields = [f"name = {lua_value(rule.name)}", f"level = {lua_value(rule.level)}", f"commands = {commands}"]
     fields += [f"{key} = true" for key in _SWITCHES if getattr(rule, key)]
@@ -174,6 +174,8 @@ def _rule(rule: Rule) -> str:
         fields.append(f"insists_on = {lua_value(dict.fromkeys(rule.insists_on, True))}")
     if rule.condition:
         fields.append(f"when = function(job, x) return {rule.condition} end")
+    if rule.first_part and hooks == "controller":  # the filter runs once, and would take longer to compile it
+        fields.append(f"needs = function(job, x) return {rule.first_part} end")
     fields.append(f"source = {lua_code(rule.source if rule.is_sites else _compact(rule.source))}")
     return f"rules[#rules + 1] = {{ {', '.join(fields)} }}"
 
@@ -184,7 +186,7 @@ def _body(settings: Settings, release: Release, site: object, modules: list[str]
         f"local site = {lua_value(site)}",
         f"local rules, sources, JOBS = {{}}, {{}}, {lua_value(dict.fromkeys(settable.JOBS, True))}",
         *(f"sources.{name} = {lua_code(_compact(source))}" for name, source in sources.items()),
-        *map(_rule, rules),
+        *(_rule(rule, hooks) for rule in rules),
         f"local function load_engine(...)\n{_compact(lua_source('engine'))}end",
         f"local function load_hooks(...)\n{_compact(lua_source(hooks))}end",
     ]

@@ -66,10 +66,8 @@ def _not_current(installed: Installed, release: Release, conf: SlurmConf) -> Fin
 
 
 def _cluster_has_changed(settings: Settings, conf: SlurmConf) -> Finding | None:
-    if (
-        not settings.facts() & {*FROM_THE_CLUSTER, "qos"}
-        or with_cluster_facts(settings, conf).cluster == settings.cluster
-    ):
+    is_used = settings.facts() & {*FROM_THE_CLUSTER, "qos"}
+    if not is_used or with_cluster_facts(settings, conf).cluster == settings.cluster:
         return None
     if not settings.cluster:
         message = "the policy was installed with no controller, so it lacks the partitions' defaults and sizes"

@@ -1,0 +1,360 @@
+"""Rules that must not leak: values, accept, append, lists, partitions' defaults, and the search for ways round."""
+
+import shlex
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from hypothesis import given, seed
+from hypothesis import strategies as st
+
+from slurmkit.notation.releases import NEWEST, Release
+from slurmkit.notation.times import parse_duration, whole_minutes
+from slurmkit.site import PolicyError
+from slurmkit.site.config.settings import parse_settings
+from slurmkit.site.filters.render import render_rules
+from slurmkit.site.filters.validate import failing_tests
+from slurmkit.site.policy.ways_round import ways_round
+from slurmkit.site.sandbox import LUA_VERSIONS, Sandbox, lua_source
+from slurmkit.site.simulator import Simulator, Submission
+from slurmkit.site.users import User
+from tests.site.test_site_rules import QUIET, rule
+
+NODES = {"least_mib": 64 * 1024, "most_mib": 64 * 1024, "most_cpus": 16, "most_gpus": 4, "cpus_per_core": 1}
+CLUSTER = {
+    "default_partition": "cpu",
+    "mib_per_cpu": 1024,
+    "schedules_memory": True,
+    "has_no_limits": True,
+    "has_no_sole_qos": True,
+    "partitions": {
+        "cpu": {**NODES, "max_minutes": 240},
+        "long": {**NODES, "default_minutes": 2880, "mib_per_node": 32 * 1024},
+        "gpu": NODES,
+    },
+}
+ANN = User("ann", frozenset({"staff"}), "physics", "normal")
+
+
+def settings_of(text, enforce=False, cluster=CLUSTER, files=None):
+    return replace(parse_settings(QUIET + text, carried=files or {}), enforce=enforce, cluster=cluster)
+
+
+def outcomes(settings, command, release=NEWEST, environ=None, **how):
+    lua, job_submit = render_rules(settings, release)
+    submission = Submission(shlex.split(command), environ or {}, user=ANN, **how)
+    return [Simulator(lua, release, version, job_submit=job_submit).submit(submission) for version in LUA_VERSIONS]
+
+
+def submit(text, command, **how):
+    """The outcome with the filter alone. It must be the same in every Lua, and in the controller with no filter."""
+    first, *others = outcomes(settings_of(text), command, **how)
+    assert all(other == first for other in others) and not first.failures
+    for has_filter in (True, False):
+        for enforced in outcomes(settings_of(text, enforce=True), command, has_filter=has_filter, **how):
+            assert (enforced.refused, enforced.failures) == (first.refused, [])
+            assert first.refused or (enforced.options, enforced.messages) == (first.options, first.messages)
+    return first
+
+
+VALUES = """[values]
+most = 2.5
+name = "gpu"
+names = ["gpu", "long"]
+counts = [1, 4]
+each = { gpu = 4, long = 2 }
+nested.gpu = { cpus = 3, "two words" = 1 }
+allowed = { gpu = ["ann"], cpu = [] }
+"""
+
+
+@pytest.mark.parametrize(
+    ("when", "options", "holds"),
+    [
+        ("gpus > most", "-G3", True),
+        ("partition == name", "-p gpu", True),
+        ("partition in names", "", False),
+        ("partition not in each", "", True),
+        ("nodes in counts", "-N4", True),
+        ("nodes in counts", "-N2-3", False),
+        ("nodes in counts", "-N2-4", None),
+        ("cpus > each[partition] * gpus", "-p gpu -G1 -n1 -c5", True),
+        ("cpus > each[partition] * gpus", "-G1 -n1 -c5", None),
+        ('cpus == nested[partition]["cpus"]', "-p gpu -N1 -n3", True),
+        ("user in allowed[partition]", "-p gpu", True),
+        ("user in allowed[partition]", "", False),
+        ('part(directory, "/", 2) == "b" and part(directory, "/", 3) == ""', "-D //a/b/", True),
+        ('part(option("comment"), "--", 2) == "c"', "--comment=a-b--c", True),
+        ('licenses("ab") == 3', "-L cab:5,ab:03", True),
+        ('licenses("ab") == 0', "", True),
+        ("memory_per_cpu_gb == 2", "-N1 -n2 -c2 --mem=8G", True),
+        ("memory_per_cpu_gb == 2", "-n9 --mem-per-cpu=2G", True),
+        ('account == "Physics" and matches(qos, "URG*")', "-A PHYSICS --qos=Urgent", True),
+        ("time_minutes == 240 and memory_gb == 2", "-n1 -c2", True),
+        ("time_minutes == 2880 and memory_gb == 32", "-p long", True),
+        ("memory_gb == 64", "--mem=0", True),
+        ("memory_gb == 64", "--mem-per-cpu=0 -p long", True),
+    ],
+)
+def test_a_condition(when, options, holds):
+    outcome = submit(VALUES + rule(when=when, warn="x"), f"sbatch {options} x")
+    assert (bool(outcome.warned_by), bool(outcome.undecided)) == (holds is True, holds is None)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("values.gpus = 1", "has the name of a fact"),
+        ('values."a-b" = 1', "cannot be a name"),
+        ('values.a = [1, "x"]', "only texts or only numbers"),
+        ('values.a = { x = 1, y = "z" }', "values.a.y is text, but values.a.x is a number"),
+        ("values.a = 2020-01-01", "must be a number"),
+        ("[values]\nenforce = true", "belongs above the first [table]"),
+        (VALUES + rule(when="each > 1", warn="x"), "is a table of a number, but a number is needed"),
+        (VALUES + rule(when="partition == names", warn="x"), "is a list of text"),
+        (VALUES + rule(when='each["gpus"] > 1', warn="x"), 'did you mean "gpu"?'),
+        (VALUES + rule(when="mots > 1", warn="x"), "did you mean most?"),
+        (VALUES + rule(warn="{names}"), "`item in NAME`"),
+        ('values.a = ["Physics"]\n' + rule(when="account in a", warn="x"), 'write "physics"'),
+        (rule(append={"time": "5"}), "unknown key 'append.time'"),
+        (rule(accept=True, refuse="x"), "make two rules"),
+        (rule(unknown="deny", refuse="x"), 'it must be "accept" or "refuse"'),
+        ('[[tests]]\ncommand = "scontrol update JobId=1 Partitoin=a"', "cannot tell what 'Partitoin=a' changes"),
+    ],
+    ids=lambda value: "" if "=" in value else value[:30],
+)
+def test_a_mistake_names_its_fix(text, words):
+    with pytest.raises(PolicyError) as error:
+        parse_settings(text)
+    assert words in str(error.value)
+
+
+def test_accept_ends_the_sites_rules_and_not_its_defaults():
+    later = rule(name="no", refuse="x") + '[[defaults]]\noptions.qos = "q"'
+    assert submit(rule(when='in_group("staff")', accept=True) + later, "sbatch x").added == [{"qos": "q"}]
+    assert submit(rule(when="gpus > 1", accept=True) + later, "sbatch -n2 --gres=gpu x").refused
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "given", "result"),
+    [
+        ("exclude", "n7", "", "n7"),
+        ("exclude", "n7", "-x n[1-2]", "n[1-2],n7"),
+        ("exclude", "n7", "-x n7,n8", "n7,n8"),
+        ("constraint", "ib", "-C a", "a&ib"),
+        ("constraint", "ib", "-C 'a|ib'", "(a|ib)&ib"),
+        ("constraint", "ib", "-C '(a|b)&ib'", "(a|b)&ib"),
+        ("constraint", "x|y", "-C '[a|b]'", "[a|b]&(x|y)"),
+        ("licenses", "fs:1,db", "-L fs:5", "fs:5,db"),
+    ],
+)
+def test_append_joins_the_users_value(option, value, given, result):
+    assert submit(rule(append={option: value}), f"sbatch {given} x").options[0][option] == result
+
+
+@pytest.mark.parametrize("given", ["--gres=gpu:2", "--gpus-per-node=2"])
+@pytest.mark.parametrize("has_filter", [True, False])
+def test_a_gres_that_is_appended_leaves_the_jobs_gpus(given, has_filter):
+    text = rule(append={"gres": "tmp:10"}) + rule(name="two", when='gpus == 2 and "tmp" in option("gres")', warn="x")
+    for outcome in outcomes(settings_of(text, enforce=True), f"sbatch {given} x", has_filter=has_filter):
+        assert outcome.warned_by == {"two"} and "tmp:10" in outcome.options[0]["gres"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "left"),
+    [
+        ({"when": 'partition == "gpu"', "refuse": "x"}, "-p gpu,cpu,long", {"partition": "cpu,long"}),
+        ({"when": 'partition != "x"', "refuse": "x"}, "-p gpu,cpu", None),
+        ({"when": 'partition == "gpu"', "refuse": "x"}, "-p gpu,", None),
+        ({"when": "time_minutes > 240", "refuse": "x"}, "-p long,cpu", {"partition": "cpu"}),
+        ({"when": 'qos == "urgent"', "refuse": "x"}, "--qos=urgent,low", {"qos": "low"}),
+        ({"when": 'qos == "a" and partition == "gpu"', "refuse": "x"}, "-p gpu,cpu -q a,b", {"partition": "cpu"}),
+        ({"when": 'partition == "gpu"', "set": {"qos": "g"}}, "-p gpu,cpu", {"partition": "cpu"}),
+        ({"when": 'partition == "gpu"', "set": {"qos": "g"}}, "-p gpu,cpu -q g", {}),
+        ({"when": 'partition == "gpu"', "default": {"qos": "g"}}, "-p gpu,cpu", {}),
+        ({"when": "each[partition] > 3", "refuse": "x", "unknown": "refuse"}, "-p cpu,long", {"partition": "long"}),
+        ({"when": "each[partition] > 3", "refuse": "x", "unknown": "refuse"}, "-p cpu,gpu", None),
+    ],
+)
+def test_a_job_loses_the_partitions_and_qos_that_a_rule_forbids(keys, options, left):
+    outcome = submit(VALUES + rule(**keys), f"sbatch {options} x")
+    assert (None if outcome.refused else outcome.added[0]) == left
+
+
+def test_a_job_with_no_time_has_that_of_the_sites_defaults_unless_it_skips_them():
+    text = rule(when="time_minutes > 60", refuse="x") + '[[defaults]]\noptions.time = "0:30:00"'
+    assert not submit(text, "sbatch x").refused
+    for enforce in (False, True):
+        assert outcomes(settings_of(text, enforce), "sbatch x", environ={"SLURMKIT_POLICY_SKIP": "defaults"})[0].refused
+
+
+def test_a_rule_that_chooses_the_partition_does_not_go_by_anothers_default():
+    assert submit(rule(when="time_minutes > 60", default={"partition": "long"}), "sbatch x").added == [{}]
+
+
+@pytest.mark.parametrize(
+    ("change", "fact"),
+    [({"has_no_limits": False}, "time_minutes"), ({"mib_per_cpu": 0, "schedules_memory": False}, "memory_gb")],
+)
+def test_a_default_that_slurm_may_not_apply_is_unknown(change, fact):
+    cluster = {key: value for key, value in (CLUSTER | change).items() if value}
+    (outcome, *_) = outcomes(
+        settings_of(rule(when=f"{fact} > 0.5 and {fact} > 2", refuse="x"), cluster=cluster), "sbatch x"
+    )
+    assert outcome.undecided == {"r": {fact}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "added"),
+    [
+        ({"set": {"time": "60"}}, "-t 600 --time-min=300", {"time": "60", "time-min": "60"}),
+        ({"set": {"time": "60"}}, "-t 600 --time-min=30 --deadline=now+1day", {"time": "60"}),
+        ({"set": {"exclude": "n7"}}, "-w n1", {"exclude": "n7"}),
+        ({"set": {"nodes": 1}}, "-N2 -w n[1-2]", {"nodes": "1"}),
+        ({"set": {"gpus": 1}}, "--gres=tmp:5", {"gpus": "1"}),
+        ({"default": {"nodes": 1}}, "-n16", {"nodes": "1"}),
+        ({"default": {"nodes": 1}}, "-n17", {}),
+        ({"default": {"nodes": 1}}, "-n4 --ntasks-per-node=2", {}),
+        ({"default": {"nodes": 4}}, "-n2", {}),
+        ({"default": {"time": "60"}}, "--time-min=300", {}),
+    ],
+)
+def test_an_option_yields_only_where_it_must(keys, options, added):
+    assert submit(rule(**keys), f"sbatch {options} x").added == [added]
+
+
+def test_unknown_refuses_and_says_what_would_settle_it():
+    outcome = submit(rule(when="gpus > 2", refuse="x", unknown="refuse"), "sbatch -n4 --gres=gpu:1 x")
+    assert outcome.refused and "cannot tell gpus for this job. Fix: give one number for --nodes" in outcome.messages[0]
+    cap = rule(when="gpus > 2", set={"gpus": 2}, unknown="refuse")
+    assert "must set --gpus, but it conflicts with --gres" in submit(cap, "sbatch --gres=gpu:4 x").messages[0]
+
+
+def test_only_the_filter_can_tell_the_controller_of_a_terminal():
+    settings = settings_of(rule(when="interactive and time_minutes > 60", refuse="x", log=True), enforce=True)
+    assert [outcomes(settings, command)[0].refused for command in ("srun --pty x", "srun x", "salloc")] == [
+        True,
+        False,
+        True,
+    ]
+    assert outcomes(settings, "srun --pty x", has_filter=False)[0].undecided.keys() == {"r"}
+    assert outcomes(settings_of(rule(when='command != "sbatch"', refuse="x"), True), "srun x", has_filter=False)[
+        0
+    ].refused
+
+
+def test_a_rule_in_lua_that_reads_files_stays_in_the_filter():
+    source = 'return { name = "r", level = "refuse", run = function(job) return os.getenv("NO") end }'
+    settings = settings_of('[[rules]]\nlua = "r.lua"', enforce=True, files={"r.lua": source})
+    assert outcomes(settings, "sbatch x", environ={"NO": "1"})[0].refused
+    assert b'getenv("NO")' not in render_rules(settings, NEWEST)[1]
+    assert "a client with no filter gets past rule r" in ways_round(settings, NEWEST)[0].message
+
+
+@pytest.mark.parametrize(
+    ("keys", "job", "change", "result"),
+    [
+        ({"when": 'partition == "gpu" and gpus == 0', "refuse": "x"}, "", "Partition=gpu", None),
+        ({"when": 'partition == "gpu" and gpus == 0', "refuse": "x"}, "-p gpu --gres=gpu", "Gres=gpu:0", None),
+        ({"when": 'partition == "gpu" and gpus == 0', "refuse": "x"}, "-p gpu", "JobName=a TimeLimit=5", {}),
+        ({"when": 'partition == "gpu" and gpus == 0', "refuse": "x"}, "-p gpu", "Partition=gpu", {}),
+        ({"command": "sbatch", "when": "cpus > 4", "refuse": "x"}, "", "NumTasks=5", None),
+        ({"when": 'command == "sbatch" and cpus > 4', "refuse": "x"}, "", "CPUsPerTask=5", None),
+        ({"command": "salloc", "when": "cpus > 4", "refuse": "x"}, "", "NumTasks=5", {}),
+        ({"when": 'given("qos")', "refuse": "x"}, "", "QOS=a", None),
+        ({"command": "update", "refuse": "x"}, "", "Comment=a", None),
+        ({"set": {"qos": "low"}}, "-q low", "QOS=high", {"qos": "low"}),
+        ({"when": "memory_gb > 2", "set": {"mem": "2G"}}, "", "MinMemoryNode=9000", {"mem": "2G"}),
+        ({"when": 'partition == "gpu"', "default": {"comment": "a"}}, "", "Partition=gpu", {}),
+        ({"append": {"exclude": "n7"}}, "-x n7", "ExcNodeList=n1", {"exclude": "n1,n7"}),
+        ({"append": {"exclude": "n7"}}, "-x n7", "ExcNodeList=", {"exclude": "n7"}),
+    ],
+)
+def test_an_update(keys, job, change, result):
+    settings = settings_of(rule(**keys), enforce=True)
+    for outcome in outcomes(settings, f"scontrol update JobId=1 {change}", updated_job=job.split()):
+        assert (None if outcome.refused else outcome.added[0]) == result and not outcome.failures
+
+
+def test_a_test_can_update_a_job_and_give_the_default_account():
+    tests = """
+    [[tests]]
+    command = "scontrol update JobId=1 Partition=gpu"
+    job = "-A guest"
+    refused_by = "r"
+    [[tests]]
+    command = "sbatch -p gpu x"
+    default_account = "guest"
+    refused_by = "r"
+    """
+    text = rule(when='account == "guest" and partition == "gpu"', refuse="x") + tests
+    assert [len(failing_tests(settings_of(text, enforce), NEWEST)) for enforce in (True, False)] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "enforce", "words"),
+    [
+        (rule(when="gpus > 2", refuse="x"), False, "gets past rule r, since the rule cannot tell gpus"),
+        (
+            rule(when="gpus > 2", refuse="x"),
+            False,
+            "--exclusive job.sh` gets past rule r, since Slurm grants it a whole",
+        ),
+        (
+            rule(when='account == "a"', refuse="x"),
+            False,
+            "`sbatch job.sh` gets past rule r, since the rule cannot tell",
+        ),
+        (rule(when="memory_gb > 8", set={"mem": "8G"}), False, "must set --mem, but it conflicts with --mem-per-cpu"),
+        (rule(when="interactive", refuse="x", unknown="refuse"), True, "from a client with another filter gets past"),
+        (rule(when="cpus > 8 and not exclusive", refuse="x"), True, "and then `scontrol update JobId=ID"),
+        (rule(refuse="x", skippable=True), True, "SLURMKIT_POLICY_SKIP=r gets past"),
+        (rule(command="sbatch", set={"export": "NONE"}), True, "must set --export, but only the cli_filter can"),
+        (
+            rule(when="time_minutes > 300", refuse="x") + rule(name="route", default={"partition": "long"}),
+            False,
+            "since rule route sends it to long only afterwards",
+        ),
+        (
+            rule(name="needed", when='not given("time")', refuse="x") + rule(when='qos == "a"', refuse="x"),
+            False,
+            "`sbatch --time=1 job.sh` gets past rule r",
+        ),
+    ],
+    ids=lambda value: value[-40:] if isinstance(value, str) and "\n" not in value else "",
+)
+def test_the_search_finds_a_way_round(text, enforce, words):
+    assert words in "\n".join(found.message for found in ways_round(settings_of(text, enforce), NEWEST))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"when": 'account == "a"', "refuse": "x"},
+        {"when": 'partition == "gpu" and gpus == 0', "refuse": "x"},
+        {"when": "nodes > 2", "refuse": "x", "unknown": "refuse"},
+        {"when": "time_minutes > 60", "set": {"time": "60"}},
+        {"when": "gpus > 2", "warn": "x"},
+    ],
+)
+def test_a_rule_that_holds_has_no_way_round(keys):
+    assert ways_round(settings_of(rule(**keys), enforce=True), Release("24.11")) == []
+
+
+@seed(24)
+@given(st.from_regex(r"\A([0-9]{1,3}-)?[0-9]{1,4}(:[0-9]{1,3}){0,2}\Z"))
+def test_lua_reads_a_time_as_python_does(text):
+    duration = parse_duration(text) or timedelta()
+    assert VALUES_IN_LUA[b"minutes"](text.encode()) == (whole_minutes(duration) or float("inf"))
+
+
+@seed(24)
+@given(st.binary(max_size=30), st.dictionaries(st.binary(min_size=1, max_size=9), st.binary(max_size=9), max_size=3))
+def test_any_comment_and_options_come_through_the_filters_note(comment, options):
+    parts = LUA.table({b"given": LUA.table(options), **{part: LUA.table({}) for part in (b"before", b"told", b"job")}})
+    rest, note = NOTE[b"take"](NOTE[b"add"](comment, parts))
+    assert (rest or b"", dict(note[b"given"].items())) == (comment, options)
+
+
+LUA = Sandbox()
+VALUES_IN_LUA, NOTE = LUA.run(lua_source("values")), LUA.run(lua_source("note"))
