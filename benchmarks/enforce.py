@@ -1,8 +1,8 @@
 """What 20 rules cost the controller, on real Slurm with 10,000 jobs queued. Needs the lab: python -m benchmarks.enforce
 
 A library client times submissions in turns, with an empty job_submit.lua and with slurmkit's. Each names a reservation
-that does not exist, so Slurm refuses it after the rules have run, and the queue stays as it is. Exits 1 if the rules add
-more than 0.2 ms, or if the controller grows by more than 1 MB over 100,000 submissions.
+that does not exist, so Slurm refuses it after the rules have run, and the queue stays as it is. Exits 1 if the rules
+add more than 0.2 ms, or if the controller grows by more than 1 MB over 100,000 submissions.
 """
 
 import json

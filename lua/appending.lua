@@ -1,5 +1,6 @@
 -- Joining a value to the one that the user gave, for `append`.
 local use = ...
+local appending = {}
 
 local function features(old, new)
   if ("&" .. old .. "&"):find("&" .. new .. "&", 1, true) and not old:find("|") then return old end
@@ -23,7 +24,7 @@ local function items(old, new, name)
 end
 
 -- Returns the whole value, or nil with the reason if there is one to tell.
-return function(job, name, new)
+function appending.joined(job, name, new)
   if job.is_update and not job:any(name) and job:given(name) == nil then return nil end -- the record does not show it
   local old = use("facts").shown(job, name)
   if name == "gres" and use("values").gres_gpus(new) > 0 and job:fact("gpus") ~= 0 and job:given("gres") == false then
@@ -34,3 +35,13 @@ return function(job, name, new)
   if old:find("|") then return nil, "the job's --" .. name .. " has alternatives" end
   return items(old, new, name)
 end
+
+-- Slurm carries --exclude over to a heterogeneous job's next component, which may need just those nodes.
+function appending.undo_earlier(job)
+  local write = job.written.exclude
+  if write.value ~= job:get("exclude") then return end
+  job:store("exclude", write.before or "")
+  job.is_set.exclude, job.written.exclude = write.before and true or nil, nil
+end
+
+return appending

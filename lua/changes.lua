@@ -41,6 +41,7 @@ end
 function changes.value_to_write(job, change, will_get_gpus)
   local form = use("option_forms")[change.name] or error("a rule cannot set --" .. tostring(change.name), 0)
   if not form.commands[job.command] or (form.is_field and job:leaves_to_controller()) then return nil end
+  if change.name == "licenses" and job.is_later_component then return nil end -- Slurm allows them only in the first
   if job.is_update and not (change.overrides and (job:notice(change.name) or job.is_affected)) then return nil end
   if job.is_in_controller and not form.is_field then
     return nil, change.overrides and not job.note and not job.is_update and "only the cli_filter can" or nil
@@ -50,7 +51,7 @@ function changes.value_to_write(job, change, will_get_gpus)
   if not value then return nil, "it cannot be " .. tostring(change.value) end
   if change.appends then
     local why_not
-    value, why_not = use("appending")(job, change.name, value)
+    value, why_not = use("appending").joined(job, change.name, value)
     if not value then return nil, why_not end
   end
   local why_not = use("conflicts").obstacle(job, change, value, form, will_get_gpus)

@@ -2,9 +2,13 @@
 local use = ...
 local choices = {}
 
+local MOST_CHOICES = 200 -- the controller takes no other job while it tries them
+
 local function names_in(list)
-  local names = {}
-  for name in (list or ""):gmatch("[^,]+") do names[#names + 1] = name end
+  local names, seen = {}, {}
+  for name in (list or ""):gmatch("[^,]+") do
+    if not seen[name] then names[#names + 1], seen[name] = name, true end
+  end
   return names[1] and names or { false }
 end
 
@@ -63,6 +67,10 @@ end
 -- option for only some, the job loses those choices.
 function choices.decide(rule, job, condition, compiled)
   local partitions, all_qos = names_in(job:partitions()), names_in(job:get("qos") and job:fact("qos"))
+  if #partitions * #all_qos > MOST_CHOICES then
+    if rule.level ~= "refuse" and not rule.insists_on then return false end
+    return true, "the job names over " .. MOST_CHOICES .. " pairs of a partition and a QOS", "name fewer", "refuse"
+  end
   local breaks, verdicts, unknown, is_broken, refusal = {}, {}, {}, false, nil
   for _, partition in ipairs(partitions) do
     breaks[partition] = {}
@@ -82,7 +90,8 @@ function choices.decide(rule, job, condition, compiled)
   end
   if is_broken and not job:leaves_to_controller() then
     if narrow(job, partitions, all_qos, breaks) then
-      job.narrowed_for = refusal and tostring(refusal[1]):gsub("[.?!]$", "")
+      local reason = verdicts["true"] and "the job would have to change for the others"
+      job.narrowed_for = refusal and tostring(refusal[1]):gsub("[.?!]$", "") or reason
       if rule.refuses_unknown then return false end
     elseif refusal then
       return true, refusal[1], refusal[2]

@@ -12,6 +12,8 @@ local call_chained = engine.chain(HOOKS, "job_submit.site.lua", "the site's own 
 -- Returns whether the job is refused, and the lines for the user and for the log.
 local function run(job)
   local lines, log, told = {}, {}, job.note and job.note.told or {}
+  local overlong = use("fields").overlong(job.fields)
+  if overlong then return true, { engine.line("refused: the job's " .. overlong .. " is too long.") }, log end
   function job.log(text) log[#log + 1] = text end
   local is_refused = engine.run(job, function(text, rule, level)
     if level == "refuse" or not told[rule.name] then lines[#lines + 1] = engine.line(text) end

@@ -15,6 +15,7 @@ facts.is_unrecorded = is_unrecorded
 -- Slurm takes the name of an account or a QOS in any case.
 local function name_in_accounting(job, option, variable)
   local name = job:get(option) or (job.is_step and job:variable(variable))
+    or select(2, use("implied").from_site_defaults(job, { [option] = true }))
   if name and name ~= "" then return name:lower() end
   job.lacks_default = true
 end
@@ -64,7 +65,7 @@ end
 
 local function array_size(job)
   if not job:any("array") then return 1 end
-  return use("lists").count_numbers(job:get("array"):match("^[^%%]*"))
+  return use("lists").count_numbers((job:get("array"):match("^[^%%]*"):gsub("[%s%[%]+]", "")))
 end
 
 facts.READERS = {

@@ -28,6 +28,17 @@ function fields.copy(request)
   return copy
 end
 
+-- Slurm refuses these if they have over 1,024 characters, but only once its Lua has run.
+local LONGEST_TEXT, SHORT_TEXTS = 2048, { "partition", "qos", "features", "licenses", "cpus_per_tres", "mem_per_tres",
+  "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task" }
+
+-- The first field that is too long for the rules to read quickly.
+function fields.overlong(given)
+  for _, name in ipairs(SHORT_TEXTS) do
+    if #(given[name] or "") > LONGEST_TEXT then return name end
+  end
+end
+
 local function digits(number) return ("%.0f"):format(number) end
 
 -- An option has `field`, `show` to make its text from the field's value, and `parse` if a rule may set it.
@@ -65,20 +76,9 @@ end
 
 local function with_prefix(list) return (list:gsub("[^,]+", PREFIX .. "%0")) end
 
--- Slurm takes the last count of each kind, as when --gres and --gpus-per-node both name GPUs.
-local function last_of_each_kind(list)
-  local items, place = {}, {}
-  for item in values.without_gres_prefix(list):gmatch("[^,]+") do
-    local kind = item:match("^(.-)[:=]%d+$") or item
-    place[kind] = place[kind] or #items + 1
-    items[place[kind]] = item
-  end
-  return table.concat(items, ",")
-end
-
 local function gpus(field)
   local function show(list)
-    local typed = values.gpus_of_gres(list)
+    local typed = values.gpus_of_gres(values.last_of_each_kind(list))
     return typed ~= "" and typed or nil
   end
   local function parse(value, old)
@@ -149,7 +149,7 @@ local OPTIONS = {
   ["gpus-per-task"] = gpus("tres_per_task"),
   gres = {
     field = "tres_per_node",
-    show = last_of_each_kind,
+    show = values.last_of_each_kind,
     parse = function(list) return list == "none" and "" or with_prefix(values.without_gres_prefix(list)) end,
   },
   hold = flag("priority", 0),
@@ -204,7 +204,7 @@ end
 -- The options that these fields come to.
 function fields.read(given)
   local options = {}
-  for field, value in pairs(given) do
+  for field, value in pairs(fields.overlong(given) and {} or given) do
     if OF_FIELD[field] and value ~= "" then
       for name, show in pairs(OF_FIELD[field]) do options[name] = show(value, given) end
     end

@@ -39,7 +39,8 @@ function hand_over.begin(job)
     job:store("comment", comment or "")
     job.is_set.comment = comment and true
   end
-  job.defers = site.enforce.runs_sites_script -- which must see the request first
+  -- The site's own script must see the request first. And a filter's changes would carry over between components.
+  job.defers = site.enforce.runs_sites_script or job.is_later_component or use("later_components")(job)
   job.typed_options = {}
   for name in pairs(job.is_set) do
     if name ~= "argv" and job:given(name) then

@@ -20,7 +20,8 @@ local function run_rules(options, offset)
   if (offset or 0) == 0 then said, written = {}, {} end
   told = {}
   local job = use("job").new(options, written)
-  job.skip = getenv("SLURMKIT_POLICY_SKIP")
+  job.skip, job.is_later_component = getenv("SLURMKIT_POLICY_SKIP"), (offset or 0) > 0
+  if job.is_later_component and written.exclude then use("appending").undo_earlier(job) end
   if site.enforce and job:any("test-only") and job:get("comment") == site.probe then return SUCCESS end
   if site.enforce then use("hand_over").begin(job) end
   if engine.run(job, say, (getenv("SLURMKIT_POLICY_DEBUG") or ""):match("[^0]")) then return ERROR end

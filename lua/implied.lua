@@ -23,7 +23,7 @@ function implied.site_defaults(job)
 end
 
 -- The first of these options that [[defaults]] will set, and its value.
-local function from_site_defaults(job, names)
+function implied.from_site_defaults(job, names)
   if not site.defaults[1] or job:skips("defaults") then return nil end
   for _, change in ipairs(implied.site_defaults(job)) do
     local value = names[change.name] and use("changes").value_to_write(job, change)
@@ -55,7 +55,7 @@ end
 
 function implied.minutes(job)
   if job.is_step then return nil end
-  local _, time = from_site_defaults(job, { time = true })
+  local _, time = implied.from_site_defaults(job, { time = true })
   return values.minutes(time) or over_partitions(job, job.known.partition or job:partitions(), minutes)
 end
 
@@ -63,13 +63,42 @@ local function whole_node(partition)
   return partition.most_mib and ranges.new(partition.least_mib or 0, partition.most_mib)
 end
 
+local function owner_of_memory(partition)
+  return (partition.mib_per_cpu or partition.mib_per_node) and partition or site.cluster
+end
+
 -- The option and the MiB that a job with no memory option gets. Where memory is not scheduled, it may have no limit.
-local function default_memory(partition, shape)
-  local owner = (partition.mib_per_cpu or partition.mib_per_node) and partition or site.cluster
+local function default_option(partition, shape)
+  local owner = owner_of_memory(partition)
   if shape.gpus ~= 0 and (partition.has_gpu_defaults or site.cluster.has_gpu_defaults) then return nil end
   if owner.mib_per_cpu then return "mem-per-cpu", owner.mib_per_cpu end
   if owner.mib_per_node then return "mem", owner.mib_per_node end
   if site.cluster.schedules_memory then return "mem", 0 end
+end
+
+local function in_partition(partition, shape, fact, option, mib)
+  if mib == 0 then option, mib = "mem", whole_node(partition) end
+  return mib and (select(fact == "memory_gb" and 1 or 2, shape.memory(option, mib, partition.gives_whole_nodes)))
+end
+
+-- The fact memory_gb or memory_per_cpu_gb under Slurm's default. Some releases give a job with several partitions the
+-- default of the first, wherever it starts.
+function implied.default_memory(job, shape, fact)
+  shape.defaults = shape.defaults or {}
+  shape.defaults[fact] = shape.defaults[fact] or over_partitions(job, job:partitions(), function(partition)
+    return in_partition(partition, shape, fact, default_option(partition, shape))
+  end)
+  return shape.defaults[fact]
+end
+
+-- Whether the memory in the controller's record of a job is the default of one of its partitions.
+function implied.is_default_memory(job, record)
+  for name in (record.partition or ""):gmatch("[^,]+") do
+    local owner = owner_of_memory(job:partition(name) or {})
+    local per_node = owner.mib_per_node or not owner.mib_per_cpu and 0
+    if record.min_mem_per_cpu == (owner.mib_per_cpu or -1) or record.min_mem_per_node == per_node then return true end
+  end
+  return false
 end
 
 -- The fact memory_gb or memory_per_cpu_gb, of a job that has no memory option or that asks for 0.
@@ -77,18 +106,14 @@ function implied.memory(job, shape, fact)
   if job.is_step then return nil end
   local option, mib = "mem", 0
   if not job:any("mem", "mem-per-cpu", "mem-per-gpu") then
-    option, mib = from_site_defaults(job, { mem = true, ["mem-per-cpu"] = true, ["mem-per-gpu"] = true })
+    option, mib = implied.from_site_defaults(job, { mem = true, ["mem-per-cpu"] = true, ["mem-per-gpu"] = true })
     mib = values.mib(mib)
   end
-  local function in_partition(partition)
-    local name, amount = option, mib
-    if not name then name, amount = default_memory(partition, shape) end
-    if amount == 0 then name, amount = "mem", whole_node(partition) end
-    return amount and (select(fact == "memory_gb" and 1 or 2, shape.memory(name, amount, partition.gives_whole_nodes)))
-  end
-  if option and mib > 0 then return in_partition({}) end
-  -- Some releases give a job with several partitions the default of the first, wherever it starts.
-  return over_partitions(job, option and job.known.partition or job:partitions(), in_partition)
+  if not option then return implied.default_memory(job, shape, fact) end
+  if mib > 0 then return in_partition({}, shape, fact, option, mib) end
+  return over_partitions(job, job.known.partition or job:partitions(), function(partition)
+    return in_partition(partition, shape, fact, option, mib)
+  end)
 end
 
 -- Whether so many CPUs are more than so many of the job's nodes can have.

@@ -1,11 +1,17 @@
 -- Running a site's rule in Lua inside the controller. It has no files and no processes there, it cannot run for long,
 -- and it keeps nothing from one job to the next.
 local MOST_INSTRUCTIONS = 5000000
-local LIBRARY = { os = { date = os.date, time = os.time } }
-for name in ("assert error ipairs math next pairs pcall select setmetatable string table tonumber tostring type unpack")
-  :gmatch("%S+") do
+
+local function read_only(library)
+  local function refuse() error("a rule cannot change Lua's libraries", 2) end
+  return setmetatable({}, { __index = library, __newindex = refuse, __metatable = false })
+end
+
+local LIBRARY = { os = read_only({ date = os.date, time = os.time }) }
+for name in ("assert error ipairs next pairs pcall select setmetatable tonumber tostring type unpack"):gmatch("%S+") do
   LIBRARY[name] = _G[name]
 end
+LIBRARY.math, LIBRARY.string, LIBRARY.table = read_only(math), read_only(string), read_only(table)
 local setfenv = rawget(_G, "setfenv")
 
 -- From now on every instruction of the rule throws, so that its own pcall cannot keep it running.

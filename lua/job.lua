@@ -62,8 +62,10 @@ function Job:decide(rule, condition) return condition(rule, self) end
 function Job:shape() return use("shape")(self) end
 function Job.is_in_rollout() return use("user").is_in_rollout() end
 function Job.variable(_, name) return use("process").variable(name) end
-function Job.default_partition() return site.slurms_default_partition or nil end
 function Job.partition(_, name) return site.cluster.partitions[name] end
+
+-- A reservation may have a partition of its own.
+function Job:default_partition() return not self:any("reservation") and site.slurms_default_partition or nil end
 
 function Job:skips(name)
   for word in (self.skip or ""):gmatch("[%w_-]+") do

@@ -15,8 +15,10 @@ local function later_components(job)
   return text
 end
 
+-- With no option's name, it tells whether there are any.
 return function(job, name, rivals)
   job.known.later = job.known.later or later_components(job)
+  if not name then return job.known.later:find("%S") ~= nil end
   for typed in job.known.later:gmatch("%-%-([%w-]+)") do
     for _, rival in ipairs(rivals) do
       if typed ~= name and rival:sub(1, #typed) == typed then return rival end

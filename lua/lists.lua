@@ -1,11 +1,12 @@
 -- Counting the tasks of an array, and the nodes of a hostlist.
 local lists = {}
+local LONGEST_ITEM = 40 -- matching takes cubic time
 
 -- How many different numbers there are in "1-9:2,4". nil if it is not such a list, or is too long to count.
 function lists.count_numbers(text)
   local seen, count = {}, 0
   for item in text:gmatch("[^,]+") do
-    local first, last, step = item:match("^(%d+)%-?(%d*):?(%d*)$")
+    local first, last, step = (#item < LONGEST_ITEM and item or ""):match("^(%d+)%-?(%d*):?(%d*)$")
     if not first then return nil end
     first, last, step = tonumber(first), tonumber(last) or tonumber(first), tonumber(step) or 1
     if last < first or step < 1 then return nil end

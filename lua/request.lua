@@ -25,10 +25,9 @@ Request.NOT_BATCH = {
 local ANY = { Request.BATCH[1], (unpack or table.unpack)(Request.NOT_BATCH) }
 
 -- Only the first component of a heterogeneous job has the script.
-local function kinds_of(request, has_script, note)
-  if has_script then return Request.BATCH end
-  local offset = request.het_job_offset or 0
-  local kinds = offset > 0 and offset < fields.UNSET.min_cpus and ANY or Request.NOT_BATCH
+local function kinds_of(job, note)
+  if job.has_script then return Request.BATCH end
+  local kinds = job.is_later_component and ANY or Request.NOT_BATCH
   for _, kind in ipairs(note and kinds or {}) do
     if kind.command == note.job.command and (kind.command ~= "srun" or kind.interactive == (note.given.pty ~= nil)) then
       return { kind }
@@ -43,7 +42,9 @@ function Request.new(request, partitions, note)
   local self = { request = request, fields = given, live_partitions = partitions, note = note, written = {} }
   self.changes, self.unknown, self.skip = {}, {}, note and type(note.job.skip) == "string" and note.job.skip
   self.has_script = request.script ~= nil -- Slurm copies the script for each read
-  self.known_kinds = kinds_of(request, self.has_script, note)
+  local offset = request.het_job_offset or 0
+  self.is_later_component = offset > 0 and offset < fields.UNSET.min_cpus
+  self.known_kinds = kinds_of(self, note)
   self.command = self.known_kinds[#self.known_kinds].command
   -- A library may ask for CPUs outright, and --overcommit shows only in that they are fewer than the tasks.
   local per_node, total = fields.implied_cpus(given)
@@ -189,10 +190,14 @@ end
 function Request:default_partition()
   local reservation = self.options.reservation and slurm.reservations[self.options.reservation]
   if reservation and reservation.partition then return reservation.partition end
+  if listener and self.options.reservation then -- the stand-in for Slurm knows no reservation
+    self.lacks_record = true
+    return nil
+  end
   for name, partition in pairs(self.live_partitions) do
     if partition.flag_default == 1 then return name end
   end
-  return Job.default_partition(self)
+  return site.slurms_default_partition or nil
 end
 
 -- What `install` found, with the defaults that the partition has now.

@@ -42,7 +42,8 @@ slurm = { SUCCESS = 0, ERROR = -1, FAILURE = -1, NO_VAL = 4294967294, log_error 
 for _, name in ipairs({ "log", "log_verbose", "log_debug", "log_debug2", "log_debug3", "log_debug4" }) do
   slurm[name] = function() end
 end
-for _, library in ipairs({ io, os, slurm }) do setmetatable(library, { __index = differs_from_slurm }) end
+for _, library in ipairs({ io, os }) do setmetatable(library, { __index = differs_from_slurm }) end
+setmetatable(slurm, { __index = function(_, name) return name:find("^ESLURM_") and 2000 or differs_from_slurm() end })
 
 -- A site's own pcall can catch the error, so the third time every instruction throws, until the stand-in runs again.
 local own_source, stops = debug.getinfo(1, "S").source, 0

@@ -10,6 +10,8 @@ local function count(job, name)
   if number and number > 0 then return number end
 end
 
+local function last_gpus(list) return values.gres_gpus(values.last_of_each_kind(list)) end
+
 -- The counts that the options give outright.
 local function read_options(job)
   local tres_per_task = job:get("tres-per-task") or ""
@@ -31,7 +33,7 @@ local function read_options(job)
     if number > 0 then return number end
   end
   asked.gpus = gpus("gpus", values.typed_gpus)
-  asked.gpus_per_node = gpus("gres", values.gres_gpus) or gpus("gpus-per-node", values.typed_gpus)
+  asked.gpus_per_node = gpus("gres", last_gpus) or gpus("gpus-per-node", values.typed_gpus)
   asked.gpus_per_task = gpus("gpus-per-task", values.typed_gpus) or gpus("tres-per-task", values.gres_gpus)
   asked.gpus_per_socket = gpus("gpus-per-socket", values.typed_gpus)
   if not asked.tasks and asked.gpus then
@@ -66,6 +68,15 @@ local function nodes(job, asked)
     least, most = math.max(least, job.least_nodes), math.max(math.min(most, job.most_nodes or most), job.least_nodes)
   end
   return new(math.min(least, most), most)
+end
+
+-- A constraint such as "fast*3" or "[a*1&b*2]" needs so many nodes, whatever the other options say.
+local function with_counted_features(job, node_count)
+  local largest, sum = 0, 0
+  for number in (job:get("constraint") or ""):gmatch("%*(%d+)") do
+    largest, sum = math.max(largest, tonumber(number)), sum + tonumber(number)
+  end
+  return sum > 0 and ranges.combine(math.max, node_count, new(largest, sum)) or node_count
 end
 
 -- With these and no count of tasks, the count depends on the release or on the hardware.
@@ -135,6 +146,7 @@ end
 
 -- Of two memory options, the one from a variable loses. Slurm refuses any other two.
 local function memory_option(job)
+  if job.is_in_controller then return job:any("mem", "mem-per-cpu", "mem-per-gpu") end
   local prefix, found = (job.command == "sbatch" or job.command == "salloc") and job.command:upper() or "SLURM", nil
   for name, suffix in pairs(MEMORY_VARIABLES) do
     if job:any(name) and not (found and os.getenv(prefix .. suffix)) then found = name end
@@ -159,7 +171,7 @@ return function(job)
   local asked, shape = read_options(job), {}
   local tasks_per_node
   shape.exclusive = ({ exclusive = true, allocation = true, topo = true })[job:get("exclusive") or ""] == true
-  shape.nodes = nodes(job, asked)
+  shape.nodes = with_counted_features(job, nodes(job, asked))
   shape.tasks, tasks_per_node = tasks(job, asked, shape.nodes)
   shape.gpus, shape.gpus_per_node = gpus(job, asked, shape, tasks_per_node)
   if asked.cpus_per_gpu then
@@ -182,7 +194,13 @@ return function(job)
   shape.has_memory_option = (mib or 0) > 0 -- 0 is all that the node has
   function shape.memory(other, ...)
     if other then return memory(shape, other, ...) end
-    if shape.has_memory_option then return memory(shape, option, mib) end
+    if not shape.has_memory_option then return nil end
+    local on_node, per_cpu = memory(shape, option, mib)
+    -- The controller's record of a job with --mem-per-gpu also has the default of another kind.
+    local per_gpu = option ~= "mem-per-gpu" and job.is_in_controller and values.mib(job:get("mem-per-gpu"))
+    if not per_gpu then return on_node, per_cpu end
+    local of_gpus, of_gpus_per_cpu = memory(shape, "mem-per-gpu", per_gpu)
+    return ranges.combine(math.max, on_node, of_gpus), ranges.combine(math.max, per_cpu, of_gpus_per_cpu)
   end
   shape.memory_gb, shape.memory_per_cpu_gb = shape.memory()
   local first_type = next(asked.gpu_types)

@@ -34,24 +34,25 @@ local function refusal_of_unknown(job)
   end
   if job.obstacle then return "the site's policy must set " .. job.obstacle, nil, "refuse" end
   local message = "the site's policy cannot tell " .. (facts[1] and table.concat(facts, ", ") or "what it must")
+  if job.is_update then return message .. " after this update", "submit a new job", "refuse" end
   return message .. " for this job", next(fixes) and "give " .. table.concat(sorted(fixes), ", and "), "refuse"
 end
 
--- Returns whether the rule holds, which is nil if that is unknown, and what it has to say.
+-- Returns whether the rule holds, which is nil if that is unknown, and what it has to say at which level.
 local function apply(rule, job, compiled)
-  local holds, message, fix
+  local holds, message, fix, level
   local function run_lua(_, the_job) return use("lua_rules").run(rule, the_job, compiled) end
   if not rule.when and rule.level == "change" then
     holds, message, fix = job:decide(rule, run_lua, "acts")
-  elseif has_choices(job) then
-    holds, message, fix = use("choices").decide(rule, job, rule.when and when or run_lua, compiled)
+  elseif rule.reads_choice and has_choices(job) then
+    holds, message, fix, level = use("choices").decide(rule, job, rule.when and when or run_lua, compiled)
   else
     holds, message, fix = job:decide(rule, rule.when and when or run_lua)
   end
   if holds ~= nil and next(job.unknown) then job.unknown = {} end
   -- A rule from the settings has its condition apart, so that the rest is compiled only if that holds.
   if holds and rule.when and not message then message, fix = compiled(rule)(job) end
-  return holds, message, fix
+  return holds, message, fix, message and (level or rule.level)
 end
 
 local function log(rule, job, message, level)
@@ -76,15 +77,14 @@ function site_rules.run(rule, job, compiled)
   if job.is_step and job:is_plumbing() then return end
   -- Most rules fail on the first part of their condition, for most jobs.
   local needs = rule.needs or rule.when
-  if needs and not rule.commands.update and not has_choices(job) and needs(job, x) == false then return end
+  if needs and not job.is_update and not has_choices(job) and needs(job, x) == false then return end
   if rule.needs_client then job.tell("on_rule_of_filter") end
   if job.changes[1] then job.changes = {} end
   if next(job.unknown) then job.unknown = {} end
   job.obstacle, job.lacks_default, job.lacks_record, job.narrowed_for = nil, nil, nil, nil
-  local holds, message, fix = apply(rule, job, compiled)
+  local holds, message, fix, level = apply(rule, job, compiled)
   if holds == false and not job.changes[1] then return end
 
-  local level = message and rule.level
   if rule.refuses_unknown and (holds == nil or job.obstacle) and not job.lacks_record then
     message, fix, level = refusal_of_unknown(job)
   end

@@ -1,5 +1,5 @@
 -- A job as `scontrol update` would leave it: the controller's record, under the fields that change.
-local use = ...
+local use, site = ...
 local fields, ranges, Request = use("fields"), use("ranges"), use("request")
 local Update = setmetatable({ is_update = true, command = "sbatch" }, Request)
 Update.__index = Update
@@ -12,15 +12,22 @@ for field in IN_THE_RECORD:gmatch("%S+") do is_in_record[field] = field == "rese
 -- Slurm fills these in, so the record does not show whether the user gave them.
 local FILLED_IN = { account = true, partition = true, qos = true, time = true, mem = true, ["mem-per-cpu"] = true }
 
-local OF_CPUS = { "num_tasks", "cpus_per_task", "ntasks_per_node", "min_cpus", "pn_min_cpus", "min_nodes", "max_nodes" }
-local OF_SHAPE = { "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task", "cpus_per_tres", "req_nodes",
-  "ntasks_per_tres", "ntasks_per_socket", (unpack or table.unpack)(OF_CPUS) }
-local OF_MEMORY = { "min_mem_per_node", "min_mem_per_cpu", "mem_per_tres", (unpack or table.unpack)(OF_SHAPE) }
+local function joined(...)
+  local list = {}
+  for field in table.concat({ ... }, " "):gmatch("%S+") do list[#list + 1] = field end
+  return list
+end
+
+local CPUS = "num_tasks cpus_per_task ntasks_per_node min_cpus pn_min_cpus min_nodes max_nodes req_nodes features"
+local GPUS = "tres_per_job tres_per_node tres_per_socket tres_per_task cpus_per_tres ntasks_per_tres ntasks_per_socket"
+local MEMORY = "min_mem_per_node min_mem_per_cpu mem_per_tres"
+local OF_CPUS, OF_SHAPE, OF_MEMORY = joined(CPUS), joined(CPUS, GPUS), joined(MEMORY)
 -- The fields that each fact rests on, if it is not one of the job's shape.
 local FIELDS_OF_FACT = {
   partition = { "partition" }, account = { "account" }, qos = { "qos" }, job_name = { "name" },
-  directory = { "work_dir" }, time_minutes = { "time_limit" }, memory_gb = OF_MEMORY, memory_per_cpu_gb = OF_MEMORY,
-  exclusive = { "shared" }, command = {}, interactive = {}, user = {}, array_size = {},
+  directory = { "work_dir" }, time_minutes = { "time_limit", "partition" }, exclusive = { "shared" },
+  memory_gb = joined(CPUS, GPUS, MEMORY, "partition"), memory_per_cpu_gb = joined(CPUS, GPUS, MEMORY, "partition"),
+  command = {}, interactive = {}, user = {}, array_size = {},
 }
 
 -- The fields that the update changes. A hold or a release changes none, and a job that has started can only shrink.
@@ -31,7 +38,7 @@ function Update.changed_fields(request, record)
     if changed[field] == record[name] and not field:find("_nodes$") then changed[field] = nil end
   end
   if record.job_state % 256 ~= 0 then
-    for _, field in ipairs({ "time_limit", "req_nodes", (unpack or table.unpack)(OF_CPUS) }) do changed[field] = nil end
+    for _, field in ipairs(joined("time_limit", CPUS)) do changed[field] = nil end
   end
   return changed
 end
@@ -45,10 +52,22 @@ function Update.new(request, record, partitions, changed)
   if changed.min_nodes then given.max_nodes = changed.min_nodes end
   for field, value in pairs(changed) do given[field] = value end
   local self = { request = request, record = record, fields = given, live_partitions = partitions, changed = changed }
-  self.written, self.changes, self.unknown, self.least_cpus = {}, {}, {}, given.min_cpus
-  self.most_nodes = given.num_tasks or math.floor((given.min_cpus or 1) / math.max(given.pn_min_cpus or 1, 1))
+  self.written, self.changes, self.unknown = {}, {}, {}
+  local is_recounted = changed.num_tasks or changed.cpus_per_task or changed.min_nodes
+  self.least_cpus = changed.min_cpus or not is_recounted and record.min_cpus or nil
+  self.most_nodes = changed.num_tasks or math.ceil(given.min_cpus / math.max(record.pn_min_cpus, 1))
+  -- These releases give the job each node that it names.
+  if changed.req_nodes and not site.quirks.nodelist_may_be_longer_than_job then
+    given.max_nodes, self.most_nodes = nil, nil
+  end
   setmetatable(self, Update):read()
   return self
+end
+
+-- What a rule sets is a change too, for the rules that follow.
+function Update:store(name, value)
+  Request.store(self, name, value)
+  self.changed[fields.OPTIONS[name].field] = self.fields[fields.OPTIONS[name].field]
 end
 
 function Update:changes_any(names)
@@ -58,24 +77,31 @@ function Update:changes_any(names)
   return false
 end
 
--- The record has the job's CPUs, but neither its tasks nor their CPUs.
+local function most_of(value) return select(2, ranges.bounds(value)) end
+
+-- The record has the job's CPUs and the fewest on a node, but neither its tasks nor their CPUs.
 function Update:shape()
-  local shape, record = use("shape")(self), self.record
-  local function at_least(value) return value and ranges.new(ranges.bounds(value), math.huge) end
-  local is_one_cpu = record.min_cpus == 1
-  if not self.changed.num_tasks and not is_one_cpu then shape.tasks = ranges.new(1, record.min_cpus) end
-  if not self.changed.cpus_per_task then shape.cpus_per_task = ranges.new(1, record.pn_min_cpus) end
-  if self:changes_any(OF_CPUS) and not is_one_cpu then
-    shape.cpus, shape.cpus_per_node = at_least(shape.cpus), at_least(shape.cpus_per_node)
-  elseif record.pn_min_cpus > 1 then
-    shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, record.pn_min_cpus)
+  local shape, record, changed = use("shape")(self), self.record, self.changed
+  local on_a_node, nodes = math.max(record.pn_min_cpus, 1), most_of(shape.nodes)
+  local is_recounted = self:changes_any(OF_CPUS)
+  local on_all_nodes = is_recounted and nodes * (changed.ntasks_per_node or on_a_node) or 0
+  if not changed.num_tasks then shape.tasks = ranges.new(1, math.max(record.min_cpus, on_all_nodes, 1)) end
+  if not changed.cpus_per_task then shape.cpus_per_task = ranges.new(1, on_a_node) end
+  if is_recounted then
+    local of_tasks = most_of(shape.tasks) * most_of(shape.cpus_per_task)
+    local most = math.max(of_tasks, record.min_cpus, on_all_nodes, most_of(shape.cpus) or math.huge)
+    local of_nodes = not changed.cpus_per_task and not changed.num_tasks and ranges.bounds(shape.nodes) * on_a_node
+    shape.cpus = ranges.new(math.min(math.max(ranges.bounds(shape.cpus) or 1, of_nodes or 1), most), most)
+    shape.cpus_per_node = ranges.new(math.min(ranges.bounds(shape.cpus_per_node) or 1, most), most)
+  else
+    shape.cpus_per_node = ranges.combine(math.max, shape.cpus_per_node, on_a_node)
   end
   if self:any("gpus-per-task") and not self:any("gpus") then
     local each = use("values").typed_gpus(self:get("gpus-per-task"))
     shape.gpus = ranges.times(each, shape.tasks)
-    shape.gpus_per_node = ranges.new(each, select(2, ranges.bounds(shape.gpus)))
+    shape.gpus_per_node = ranges.new(each, most_of(shape.gpus))
   end
-  if not self.changed.shared then shape.exclusive = nil end
+  if not changed.shared then shape.exclusive = nil end
   shape.memory_gb, shape.memory_per_cpu_gb = shape.memory()
   return shape
 end
@@ -91,7 +117,7 @@ end
 
 -- A rule counts only if the update changes something that it reads or sets, so an old job can still be renamed.
 function Update:decide(rule, condition, acts)
-  self.is_affected = rule.commands.update
+  self.is_affected = rule.commands.update or self.has_lost_exemption
   local holds, message, fix
   if rule.commands.update then
     self.known.command = "update"
@@ -101,7 +127,9 @@ function Update:decide(rule, condition, acts)
     holds, message, fix = Request.decide(self, rule, condition, acts)
   end
   for name in pairs(rule.insists_on or {}) do self:notice(name) end
-  if self.is_affected then return holds, message, fix end
+  -- An update that may end an `accept` brings in every rule which that kept away.
+  if rule.accepts and self.is_affected and not holds then self.has_lost_exemption = true end
+  if self.is_affected or (rule.accepts and holds) then return holds, message, fix end
   self.unknown = {}
   return false
 end
@@ -139,7 +167,21 @@ end
 
 function Update:group_id() return self.record.group_id end
 
+-- In a new partition, Slurm works the memory out again if that was the default. A job that asked for just as much
+-- looks the same and keeps it, so only a greater default is taken for certain.
+local function memory(job, fact)
+  local kept, implied = Request.readers[fact](job, fact), use("implied")
+  if not job.changed.partition or job:changes_any(OF_MEMORY) or not implied.is_default_memory(job, job.record) then
+    return kept
+  end
+  local new = implied.default_memory(job, job.known.shape, fact)
+  if not new or not kept then return nil end
+  return ranges.new(ranges.bounds(new), math.max(most_of(new), most_of(kept)))
+end
+
 Update.readers = setmetatable({
+  memory_gb = memory,
+  memory_per_cpu_gb = memory,
   array_size = function(job) return job.record.array_task_cnt or 1 end,
 }, { __index = Request.readers })
 

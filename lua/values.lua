@@ -22,6 +22,17 @@ end
 -- From release to release, each item has the prefix "gres:", "gres/" or none.
 function values.without_gres_prefix(text) return (("," .. text):gsub(",gres[:/]", ","):sub(2)) end
 
+-- Slurm takes the last count of each kind in a list of GRES, as when --gres and --gpus-per-node both name GPUs.
+function values.last_of_each_kind(list)
+  local items, place = {}, {}
+  for item in values.without_gres_prefix(list):gmatch("[^,]+") do
+    local kind = item:match("^(.-)[:=]%d+$") or item
+    place[kind] = place[kind] or #items + 1
+    items[place[kind]] = item
+  end
+  return table.concat(items, ",")
+end
+
 -- The GPUs in "2", "a100" or "a100:2,v100:1", and a list of their types, with "" for those that have none.
 -- As count_typed_gpus and count_gres_gpus in slurmkit/notation/gres.py. A test holds them equal.
 function values.typed_gpus(text)

@@ -24,7 +24,7 @@ def _those_set(**facts: object) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value}
 
 
-def _of_partition(partition: Partition, nodes: Sequence[Node], is_linear: bool) -> dict[str, Any]:
+def _of_partition(partition: Partition, nodes: Sequence[Node], config: Mapping[str, str]) -> dict[str, Any]:
     own = [node for node in nodes if partition.name in node.partitions]
     return _those_set(
         default_minutes=partition.default_time and whole_minutes(partition.default_time),
@@ -32,7 +32,8 @@ def _of_partition(partition: Partition, nodes: Sequence[Node], is_linear: bool) 
         mib_per_cpu=partition.default_mib_per_cpu,
         mib_per_node=partition.default_mib_per_node,
         has_gpu_defaults=partition.has_default_for_gpus,
-        gives_whole_nodes=partition.gives_whole_nodes or is_linear,
+        gives_whole_nodes=partition.gives_whole_nodes or config.get("selecttype", "").endswith("linear"),
+        most_mib_per_cpu=partition.max_mib_per_cpu or whole_number(config.get("maxmempercpu", "")),
         least_mib=min((min(node.mib, partition.max_mib_per_node or node.mib) for node in own), default=0),
         most_mib=max((node.mib for node in own), default=0),
         most_cpus=max((node.cpus for node in own), default=0),
@@ -43,7 +44,6 @@ def _of_partition(partition: Partition, nodes: Sequence[Node], is_linear: bool) 
 
 def describe(config: Mapping[str, str], partitions: Sequence[Partition], nodes: Sequence[Node]) -> dict[str, Any]:
     """Return `site.cluster`, which lua/implied.lua reads. `config` has the controller's settings."""
-    is_linear = config.get("selecttype", "").endswith("linear")
     enforced = config.get("accountingstorageenforce", "")
     return _those_set(
         default_partition=next((one.name for one in partitions if one.is_default), None),
@@ -52,7 +52,7 @@ def describe(config: Mapping[str, str], partitions: Sequence[Partition], nodes: 
         has_gpu_defaults="PerGPU" in config.get("jobdefaults", ""),
         schedules_memory="memory" in config.get("selecttypeparameters", "").lower(),
         has_no_limits="limits" not in enforced and "safe" not in enforced,
-        partitions={one.name: _of_partition(one, nodes, is_linear) for one in partitions},
+        partitions={one.name: _of_partition(one, nodes, config) for one in partitions},
     )
 
 

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from slurmkit.errors import BadValueError
@@ -337,15 +337,21 @@ class Simulator:
         outcome.undecided = {rule: facts for rule, facts in outcome.undecided.items() if rule in self._filters_own}
         outcome.passed = {rule: reason for rule, reason in outcome.passed.items() if rule in self._filters_own}
 
-    def _update(self, submission: Submission) -> None:
-        changes = CommandLine("sbatch", options_of_update(submission.words), [], [])
-        state = _Options(changes, self.release, submission.directory, {})
+    def _waiting_job(self, update: Submission) -> dict[str, str]:
+        """Return the options of the job that an update changes. One that the policy refuses is from before it."""
+        submitted = self.submit(replace(update, words=["sbatch", *update.updated_job, "job"]))
+        typed = _Options(parse_command_line("sbatch", update.updated_job, self.release)[0], self.release, "/", {})
+        typed.read_users_options()
+        return {"chdir": update.directory, "job-name": "job"} | (
+            typed.values if submitted.refused else submitted.options[0]
+        )
+
+    def _update(self, submission: Submission, job: Mapping[str, str] | None) -> None:
+        state = _Options(CommandLine("sbatch", options_of_update(submission.words)), self.release, "/", {})
         state.read_users_options()
         self._components.append(state)
-        if self._controller:
-            given = parse_command_line("sbatch", submission.updated_job, self.release)[0].options
-            job = {name: as_filter_sees(name, text, self.release, submission.directory) for name, text in given.items()}
-            self._ask_controller(state, {"chdir": submission.directory, "job-name": "job", **job})
+        if job is not None:
+            self._ask_controller(state, job)
 
     def _submit(self, submission: Submission) -> int:
         """Returns the number of components."""
@@ -372,12 +378,13 @@ class Simulator:
 
     def submit(self, submission: Submission) -> Outcome:
         """Run the policy on a submission or an update. The first outcome also has what the files did as they loaded."""
+        job = self._waiting_job(submission) if self._controller and is_update(submission.words) else None
         self._submission, self._listener[b"is_rebuilt"] = submission, bool(submission.unrecorded)
         self._components, self._offset = [], 0
         self.sandbox.environ = {**submission.environ, "PWD": submission.directory}
         count = 1
         if is_update(submission.words):
-            self._update(submission)
+            self._update(submission, job)
         else:
             count = self._submit(submission)
         outcome, self._outcome = self._outcome, Outcome()

@@ -62,7 +62,7 @@ def kinds(found, key="findings"):
 def test_settings_that_would_strand_jobs_are_refused(cluster, settings, kind):
     assert kinds(report(cluster, "policy install", settings)) == [kind]
     assert kinds(report(cluster, "policy check")) == ["not_installed"]
-    assert kinds(report(cluster, "policy install --force", settings), "warnings") == [kind]
+    assert kinds(report(cluster, "policy install --force", settings), "warnings") in ([kind], [kind, "lowers_default"])
     as_root(cluster, ENABLE)
     assert kinds(report(cluster, "policy check")) == [kind]
     assert report(cluster, "policy install", f"overlap = 'off'\n{settings}")["changed"]  # no worse than before
@@ -76,9 +76,8 @@ def test_a_time_over_the_limit_really_strands_the_job(cluster):
         scancel $job"""
     assert cluster.run(script, timeout=60).stdout == "PartitionTimeLimit\n"
     fitting = '[[defaults]]\noptions.time = "1:00:00"\n[[defaults]]\npartition = "debug"\noptions.time = 30'
-    assert (
-        not report(cluster, "policy install", fitting)["warnings"] and not report(cluster, "policy check")["findings"]
-    )
+    assert kinds(report(cluster, "policy install", fitting), "warnings") == ["lowers_default"]
+    assert not report(cluster, "policy check")["findings"]
 
 
 def test_names_that_never_match_are_pointed_out(cluster):
@@ -86,9 +85,10 @@ def test_names_that_never_match_are_pointed_out(cluster):
         rules = [{ name = "r", when = 'matches(partition, "dbg*") or in_group("erly")', warn = "x" }]
         defaults = [{ partition = "bacth", options.time = 5 }]"""
     found = report(cluster, "policy install", settings)
-    assert kinds(found, "warnings") == [*["unknown_partition"] * 2, "wrong_default_partition", "unknown_group"]
+    assert kinds(found, "warnings") == [*["unknown_partition"] * 2, "unknown_group"]
     assert found["changed"] and '"batch"' in found["warnings"][0]["fix"]
-    settings = """rules = [{ name = "r", when = 'partition == "batch" or partition == "deb*"', warn = "x" }]"""
+    settings = """default_partition = "debug"
+        rules = [{ name = "r", when = 'partition == "batch" or partition == "deb*"', warn = "x" }]"""
     assert kinds(report(cluster, "policy install", settings), "warnings") == [
         "unknown_partition",
         "wrong_default_partition",

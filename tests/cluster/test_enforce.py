@@ -118,7 +118,7 @@ def test_a_user_is_told_once_and_no_rule_runs_on_its_own_result(cluster):
     for command, expected in (("salloc", "20:00 shell"), ("srun", "20:00 (null)"), ("srun -n1 : -J j", "20:00 (null)")):
         done = cluster.run(f"{command.replace('srun', 'srun -t10 -J j')} -t10 -J j {show}")
         assert expected in done.stdout.splitlines() and "slurmkit" not in done.stdout, command
-        assert done.stderr.count("warning: 100% of j. [route]") == 1, command
+        assert done.stderr.count("warning: 100% of j. [route]") == 1 + command.count(" : "), command
 
 
 def test_a_note_that_a_user_makes_up_gets_no_job_past_a_cap(cluster):
@@ -188,7 +188,7 @@ def test_slurm_takes_what_is_set_beside_the_users_options(cluster, route):
         "default.nodes = 1": ("-n8", "NumNodes", "1-1"),
         "set.nodes = 2": ("-N3 -G4 -n4", "NumNodes", "2-2"),
         "set.ntasks = 2": ("-n8 --ntasks-per-core=1 -w n1", "NumTasks", "2"),
-        'append.exclude = "n4"': ("-x n[1-2]", "ExcNodeList", "n[1-2],n4"),
+        'append.exclude = "n4"': ("-x n[1-2]", "ExcNodeList", "n[1-2,4]"),
         'set.mail-user = "a@b"': ("--mail-type=END", "MailUser", "a@b"),
     }
     rules = (f'[[rules]]\nname = "r{n}"\nwhen = \'job_name == "j{n}"\'\n{action}\n' for n, action in enumerate(cases))
@@ -204,6 +204,37 @@ def test_the_filter_works_alone_until_slurm_conf_enables_the_controllers_file(cl
     logged = log_of(cluster).count("rule gpu_needed refused")
     assert held(cluster, "-p gpu", route="SLURM_CONF=/etc/slurm/early.conf") == ([REFUSAL], None)
     assert log_of(cluster).count("rule gpu_needed refused") == logged
+
+
+def test_an_update_gets_no_job_past_a_limit_on_time_memory_or_nodes(cluster):
+    limits = {"time": "time_minutes > 24 * 60", "memory": "memory_gb > 10", "nodes": "nodes > 2"}
+    cluster.run("scontrol create PartitionName=debug Nodes=ALL MaxTime=30", user="root")
+    install(
+        cluster,
+        "".join(
+            f'[[rules]]\nname = "{name}"\nwhen = "{when}"\nrefuse = "no"\nlog = true\n' for name, when in limits.items()
+        ),
+    )
+    cases = [
+        ("-p debug", "Partition=batch", "time"),
+        ("-t5 -n1 -c4", "Partition=long", "memory"),
+        ("-t5 -N1 --gres=gpu:1 --mem-per-gpu=8G", "Gres=gpu:2", "memory"),
+        *([("-t5", "ReqNodeList=n[1-3]", "nodes")] if cluster.version < "23.02" else []),
+    ]
+    for options, change, rule in cases:
+        record = held(cluster, options)[1]
+        assert update(cluster, record, change).returncode == 1, change
+        assert f"rule {rule} refused an update of job {record['JobId']} " in log_of(cluster)
+
+
+@pytest.mark.parametrize("enforce", [True, False])
+def test_what_a_rule_gives_one_component_does_not_reach_the_next(cluster, enforce):
+    install(cluster, """rules = [{ name = "cpu", when = "gpus == 0", append = { exclude = "n[1-3]" } }]""")
+    cluster.run("grep -v ^JobSubmitPlugins /etc/slurm/slurm.conf >/etc/slurm/early.conf", user="root")
+    route = "" if enforce else "SLURM_CONF=/etc/slurm/early.conf"
+    job = cluster.run(f"{route} sbatch -H --parsable -n1 : -n1 --gres=gpu:1 --wrap true").stdout.strip()
+    records = map(enforcing.parse_record, cluster.run(f"scontrol -o show job {job}").stdout.splitlines())
+    assert sorted(one["ExcNodeList"].replace("(null)", "") for one in records) == ["", "n[1-3]"]
 
 
 def test_groups_and_the_rollout_hold_in_the_controller(cluster):
@@ -227,6 +258,7 @@ def test_a_rule_that_fails_or_never_ends_is_logged_and_keeps_nothing(cluster):
     files = {
         "throws": rule("throws", 'if job.job_name:find("bad") then error("boom") end'),
         "loops": rule("loops", 'while job.job_name:find("bad") do pcall(function() while true do end end) end'),
+        "meddles": rule("meddles", 'if job.job_name:find("bad") then string.find = nil end'),
         "counts": rule(
             "counts",
             'calls, seen = calls + 1, (seen or 0) + 1 return calls + seen > 2 and job.job_name:find("bad") and "kept"',

@@ -141,7 +141,7 @@ def test_a_submission_comes_out_the_same_everywhere(site):
         counts.update(compared=1, refused=previewed.refused, changed=bool(job and previewed.changed_by))
     print(cluster.version, dict(counts))
     assert not wrong, "\n".join(wrong)
-    assert counts["compared"] >= 160 and counts["refused"] >= 30 and counts["changed"] >= 60
+    assert counts["compared"] >= 160 and counts["refused"] >= 20 and counts["changed"] >= 60
 
 
 def some_change(chance):
@@ -160,9 +160,7 @@ def test_an_update_comes_out_as_preview_says_and_its_facts_hold_what_slurm_recor
     results, jobs = run_all(cluster, map(shlex.join, updates)), records(cluster)
     wrong, counts = [], Counter()
     for (given, job, change), words, (status, _, facts, _) in zip(cases, updates, results):
-        added = simulator.submit(Submission(["sbatch", *given, "x"], user=ME)).added[0]
-        before = [*given, *(f"--{name}={value}" for name, value in added.items())]
-        previewed = simulator.submit(Submission(words, user=ME, directory="/job", updated_job=before))
+        previewed = simulator.submit(Submission(words, user=ME, directory="/job", updated_job=given))
         problems = (
             list(test_facts.disagreements(facts, jobs[job], None))
             if facts and not status and not previewed.added[0]

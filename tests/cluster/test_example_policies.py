@@ -30,6 +30,8 @@ SITE = "\n".join(
     ]
 )
 SETUP = f"{SITE}\nslurmkit policy install | tail -1 >>/etc/slurm/slurm.conf"
+# The lab's debug partition has no limit of its own.
+EXPECTED = re.compile("^slurmkit: note: |unlimited time in partition debug")
 # Where the controller's record shows an option.
 FIELDS = {"partition": "Partition", "time": "TimeLimit", "mem": "MinMemoryNode", "mem-per-cpu": "MinMemoryCPU"}
 
@@ -44,7 +46,7 @@ def cluster(request):
 def install(cluster, name):
     cluster.run(f"scontrol update PartitionName={PARTITIONS[name][0]} Default=YES", user="root")
     done = cluster.run(f"slurmkit policy install --config examples/policies/{name}.toml", user="root")
-    assert "all tests pass" in done.stdout and all("slurmkit: note: " in line for line in done.stderr.splitlines())
+    assert "all tests pass" in done.stdout and all(EXPECTED.search(line) for line in done.stderr.splitlines())
     cluster.run("slurmkit policy check")
 
 

@@ -30,7 +30,8 @@ sed -i 's/Gres=gpu:2/Gres=gpu:a100:64/; s/CoresPerSocket=16 ThreadsPerCore=2/Cor
 sed -i 's/^SchedulerParameters=/&default_queue_depth=1000,bf_max_job_test=1000,/' /etc/slurm/slurm.conf
 """
 SETUP = f"""{HARDWARE}
-printf '%s\\n' 'PartitionName=other Nodes=ALL DefaultTime=90 DefMemPerNode=1500' CliFilterPlugins=lua >>/etc/slurm/slurm.conf
+echo PartitionName=other Nodes=ALL DefaultTime=90 DefMemPerNode=1500 >>/etc/slurm/slurm.conf
+echo CliFilterPlugins=lua >>/etc/slurm/slurm.conf
 slurmkit policy install
 """
 SHOW_ALLOCATION = "[ ${SLURM_PROCID:-0} != 0 ] || scontrol -d show job $SLURM_JOB_ID >/tmp/given/$SLURM_JOB_ID\n"

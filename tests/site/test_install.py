@@ -356,7 +356,12 @@ def test_enforce_installs_the_controllers_file_and_never_leaves_it_missing(polic
     (tmp_path / "slurm.conf").write_text("CliFilterPlugins=lua\nJobSubmitPlugins=lua\n")
     before = contents(tmp_path)
     assert policy("check").returncode == policy("install").returncode == 0 and contents(tmp_path) == before
-    assert policy("preview", "--job=-pnew", "--", "scontrol", "update", "job=1", "partition=old").returncode == 1
+    assert (
+        policy(
+            "preview", "--user=nobody", "--job=-pnew", "--", "scontrol", "update", "job=1", "partition=old"
+        ).returncode
+        == 1
+    )
     for damage, kind in ((live.read_text()[:-200], "does_not_load"), ("", "not_installed")):
         live.write_text(damage)
         assert kind in kinds(policy("check", "--json"))[1]

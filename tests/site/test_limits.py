@@ -30,7 +30,7 @@ CLUSTER = {
     "partitions": {
         "cpu": {**NODES, "max_minutes": 240},
         "long": {**NODES, "default_minutes": 2880, "mib_per_node": 32 * 1024},
-        "gpu": NODES,
+        "gpu": {**NODES, "most_mib_per_cpu": 4096},
     },
 }
 ANN = User("ann", frozenset({"staff"}), "physics", "normal")
@@ -93,6 +93,10 @@ allowed = { gpu = ["ann"], cpu = [] }
         ("time_minutes == 240 and memory_gb == 2", "-n1 -c2", True),
         ("time_minutes == 2880 and memory_gb == 32", "-p long", True),
         ("memory_gb == 64", "--mem=0", True),
+        ("nodes == 3 and cpus == 6", "-C fast*3 -c2", True),
+        ("nodes > 2", "-C [a*1&b*2]", None),
+        ("array_size == 9", "-a '[ 1-9]'", True),
+        ("gpus == 1", "--gres=gpu:4,gpu:1", True),
         ("memory_gb == 64", "--mem-per-cpu=0 -p long", True),
     ],
 )
@@ -262,6 +266,14 @@ def test_a_rule_in_lua_that_reads_files_stays_in_the_filter():
         ({"when": 'command == "sbatch" and cpus > 4', "refuse": "x"}, "", "CPUsPerTask=5", None),
         ({"command": "salloc", "when": "cpus > 4", "refuse": "x"}, "", "NumTasks=5", {}),
         ({"when": 'given("qos")', "refuse": "x"}, "", "QOS=a", None),
+        ({"when": "time_minutes > 300", "refuse": "x"}, "", "Partition=gpu", None),
+        ({"when": "time_minutes > 300", "refuse": "x"}, "-t 5", "Partition=gpu", {}),
+        ({"when": "memory_gb > 8", "refuse": "x"}, "", "Partition=long", None),
+        ({"when": "memory_gb > 8", "refuse": "x"}, "--mem=2G", "Partition=long", {}),
+        ({"when": "nodes > 2", "refuse": "x"}, "", "Features=fast*3", None),
+        ({"when": "cpus > 16", "refuse": "x", "unknown": "refuse"}, "-n4", "NumTasks=2", {}),
+        ({"when": "cpus > 16", "refuse": "x", "unknown": "refuse"}, "-n1 -c4", "CPUsPerTask=2", {}),
+        ({"when": "cpus > 16", "refuse": "x", "unknown": "refuse"}, "-n1 -c4", "NumTasks=5", None),
         ({"command": "update", "refuse": "x"}, "", "Comment=a", None),
         ({"set": {"qos": "low"}}, "-q low", "QOS=high", {"qos": "low"}),
         ({"when": "memory_gb > 2", "set": {"mem": "2G"}}, "", "MinMemoryNode=9000", {"mem": "2G"}),
@@ -274,6 +286,37 @@ def test_an_update(keys, job, change, result):
     settings = settings_of(rule(**keys), enforce=True)
     for outcome in outcomes(settings, f"scontrol update JobId=1 {change}", updated_job=job.split()):
         assert (None if outcome.refused else outcome.added[0]) == result and not outcome.failures
+
+
+def test_an_update_keeps_an_accept_that_still_holds_and_meets_the_later_rules_once_it_ends():
+    text = rule(name="debug", when='partition == "long"', accept=True) + rule(when="nodes > 2", refuse="x")
+    refused = [
+        outcomes(settings_of(text, enforce=True), f"scontrol update JobId=1 {change}", updated_job=["-plong", "-N3"])[
+            0
+        ].refused
+        for change in ("NumNodes=4", "Partition=cpu")
+    ]
+    assert refused == [False, True]
+
+
+def test_a_qos_from_the_sites_defaults_is_a_fact():
+    assert submit(rule(when='qos == "high"', refuse="x") + '[[defaults]]\noptions.qos = "high"', "sbatch x").refused
+
+
+def test_a_job_with_a_reservation_may_not_go_to_the_default_partition():
+    assert submit(rule(when='partition == "cpu"', refuse="x"), "sbatch --reservation=a x").undecided == {
+        "r": {"partition"}
+    }
+
+
+def test_a_job_with_hundreds_of_partitions_is_refused_at_once():
+    names = ",".join(f"p{number}" for number in range(20))
+    assert (
+        "over 200 pairs"
+        in submit(rule(when='qos == "a"', set={"time": 5}), f"sbatch -p {names} -q {names} x").messages[0]
+    )
+    (outcome, *_) = outcomes(settings_of("", enforce=True), f"sbatch -p {names * 50} x")
+    assert outcome.messages == ["slurmkit: refused: the job's partition is too long."]
 
 
 def test_a_test_can_update_a_job_and_give_the_default_account():
@@ -308,12 +351,19 @@ def test_a_test_can_update_a_job_and_give_the_default_account():
         (rule(when="memory_gb > 8", set={"mem": "8G"}), False, "must set --mem, but it conflicts with --mem-per-cpu"),
         (rule(when="interactive", refuse="x", unknown="refuse"), True, "from a client with another filter gets past"),
         (rule(when="cpus > 8 and not exclusive", refuse="x"), True, "and then `scontrol update JobId=ID"),
+        (rule(when="cpus > 8", refuse="x", unknown="refuse"), True, "since Slurm grants it a whole node"),
+        (rule(when="cpus > 8", refuse="x", unknown="refuse"), True, "since Slurm grants it CPUs for its memory"),
+        (
+            rule(when='qos == "high"', refuse="x") + rule(name="gpus", when="gpus > 0", default={"qos": "high"}),
+            True,
+            "`sbatch --gpus=1 job.sh` gets past rule r, since it gets --qos=high only afterwards",
+        ),
         (rule(refuse="x", skippable=True), True, "SLURMKIT_POLICY_SKIP=r gets past"),
         (rule(command="sbatch", set={"export": "NONE"}), True, "must set --export, but only the cli_filter can"),
         (
             rule(when="time_minutes > 300", refuse="x") + rule(name="route", default={"partition": "long"}),
             False,
-            "since rule route sends it to long only afterwards",
+            "since it gets --partition=long only afterwards",
         ),
         (
             rule(name="needed", when='not given("time")', refuse="x") + rule(when='qos == "a"', refuse="x"),

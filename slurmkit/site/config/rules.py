@@ -34,7 +34,8 @@ _KEYS_IN_LUA = ("name", "level", "commands", "releases", "unknown", "log", "skip
 APPENDABLE = ("constraint", "exclude", "gres", "licenses")
 # What a rule in Lua does not have in the controller. See lua/isolation.lua.
 _OF_THE_CLIENT = re.compile(
-    r"\b(?:(?:io|slurm|debug|package)\s*[.[]|os\s*\.(?!date|time)|(?:require|dofile|loadfile)\b)"
+    r"(?<![\w.:])(?:(?:io|slurm|debug|package|coroutine|utf8|_G)\s*[.[]|os\s*\.(?!date|time)"
+    r"""|(?:require|dofile|load(?:file|string)?|print|raw(?:get|set|equal)|getmetatable|xpcall)\s*[("'])"""
 )
 # One of these, in place of each {expression}, must give a value that the option can have.
 _SAMPLES = ("1", "name")
@@ -205,6 +206,8 @@ def _rule_from_table(table: Table, constants: Mapping[str, Any]) -> Rule:
 
     options: dict[str, str | bool | None] = {}
     changes = []
+    if commands == (settable.UPDATE,) and "default" in table.values:
+        raise PolicyError(f"{table.prefix}an update gets no defaults; write set in place of default")
     takers = {"sbatch" if command == settable.UPDATE else command for command in commands}
     for key in _CHANGES:
         wanted = table.table(key, APPENDABLE if key == "append" else settable.OPTIONS)

@@ -18,7 +18,7 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.site import PolicyError
 from slurmkit.site.config import settable
-from slurmkit.site.config.expressions import FACTS
+from slurmkit.site.config.expressions import FACTS, FROM_THE_CLUSTER
 from slurmkit.site.config.rules import Rule, built_in_rules
 from slurmkit.site.config.settings import Settings, for_users
 from slurmkit.site.config.values import for_lua
@@ -137,9 +137,9 @@ def _modules_of_rules(settings: Settings) -> list[str]:
     """Return the Lua modules that the site's rules and defaults can call on."""
     names = []
     if settings.defaults or settings.rules:
-        names += ["facts", "implied", "shape", "ranges", "values", "lists", "changes", "conflicts"]
+        names += ["facts", "implied", "shape", "ranges", "values", "lists", "changes", "conflicts", "appending"]
     if settings.rules:
-        names += ["site_rules", "choices", "expressions", "arithmetic", "actions", "appending"]
+        names += ["site_rules", "choices", "expressions", "arithmetic", "actions"]
     return [*names, "lua_rules"] if _has_lua_rule(settings) else names
 
 
@@ -154,7 +154,7 @@ def _modules_of_filter(settings: Settings) -> list[str]:
         names.append("later_components")
     if settings.rules or settings.rollout:
         names.append("user")
-    return [*names, "hand_over", "note", "facts", "values"] if settings.enforce else names
+    return [*names, "hand_over", "note", "facts", "values", "later_components"] if settings.enforce else names
 
 
 def _compact(source: str) -> str:
@@ -170,6 +170,8 @@ def _rule(rule: Rule, hooks: str) -> str:
         fields.append("sets_options = true")
     if "partition" in rule.options and "partition" not in rule.insists_on:
         fields.append("routes = true")
+    if rule.is_sites and (not rule.condition or rule.mentions.facts & {*FROM_THE_CLUSTER, "qos"}):
+        fields.append("reads_choice = true")
     if rule.insists_on:
         fields.append(f"insists_on = {lua_value(dict.fromkeys(rule.insists_on, True))}")
     if rule.condition:

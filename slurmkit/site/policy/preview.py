@@ -151,6 +151,8 @@ def facts_of(submission: Submission, settings: Settings, release: Release) -> li
 def preview(policy: ChosenPolicy, submission: Submission, release: Release) -> Preview:
     outcome = policy.simulator(release, submission.environ).submit(submission)
     explanations = outcome.explanations() + [f"the controller logs: {line}" for line in outcome.logged]
+    if policy.job_submit and submission.user.name == "root":
+        explanations.append("the controller refuses nothing to root; --user tries another")
     if not is_update(submission.words):
         command = _with_options(submission.words, outcome.added, release)
     else:

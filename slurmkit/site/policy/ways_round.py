@@ -23,7 +23,7 @@ from slurmkit.slurm.sacctmgr import USUAL_QOS
 
 KIND = "can_be_passed"
 MOST_REQUESTS = 250  # for each rule
-_MOST_NUMBERS = 4
+_MOST_NUMBERS, _MOST_PARTITIONS = 4, 8
 _REFUSE_UNKNOWN = 'give the rule unknown = "refuse", if such {}'
 _OF_SHAPE = {
     "nodes",
@@ -37,6 +37,7 @@ _OF_SHAPE = {
     "exclusive",
 }
 _OF_MEMORY = {"memory_gb", "memory_per_cpu_gb"}
+_GRANTED = {"cpus", "cpus_per_node", "gpus", "gpus_per_node", "memory_gb"}
 _OPTION_OF_FACT = {"account": "account", "qos": "qos", "job_name": "job-name", "directory": "chdir"}
 _SHAPES = """ntasks=N; cpus-per-task=N; nodes=1-N; gpus=N; gres=gpu:N; exclusive=; ntasks=N gres=gpu:1
     nodes=1-N gres=gpu:1; ntasks=N gpus=1; cpus-per-task=N gpus=1; nodes=N gres=gpu:1; ntasks=N gpus=N
@@ -90,29 +91,33 @@ def _dimensions(rule: Rule, partitions: Sequence[str]) -> Iterator[Sequence[Opti
     facts, numbers, options = rule.mentions.facts, _numbers(rule), {*rule.mentions.options, *rule.insists_on}
     texts = sorted(rule.mentions.texts)
     named = [text for fact, text in texts if fact == "partition" and (text in partitions or not partitions)]
-    names = list(dict.fromkeys([*named, *partitions]))[:8]
+    names = list(dict.fromkeys([*named, *partitions]))[:_MOST_PARTITIONS]
     yield [{}, *({"partition": name} for name in names), *([{"partition": ",".join(names[:2])}] if named else [])]
     for fact, option in _OPTION_OF_FACT.items():
         yield [{}, *({option: text} for of, text in texts if of == fact and text)][:4]
     if facts & (_OF_SHAPE | _OF_MEMORY) or rule.insists_on:
         types = [{"gres": f"gpu:{text}:1,gpu:other:1"} for fact, text in texts if fact == "gpu_type" and text]
         yield [*_spelt(_SHAPES, numbers), *types]
+    else:  # a later rule may change such jobs
+        yield _spelt("gpus=1; nodes=4; mem=200G", numbers)
     if facts & _OF_MEMORY or any(name.startswith("mem") for name in options):
-        yield [*_spelt(_MEMORIES, numbers), {"mem-per-cpu": f"{numbers[-1] - 1}G"}]
+        yield _spelt(_MEMORIES, numbers)
     if "time_minutes" in facts:
         yield _spelt("time=N", numbers)
     if "array_size" in facts:
         yield _spelt("array=1-N", numbers)
 
 
-def _requests(rule: Rule, partitions: Sequence[str]) -> list[Request]:
-    """Return requests that may meet the rule, the simplest first."""
+def _commands(rule: Rule) -> list[str]:
     commands = [command for command in settable.JOBS if command in rule.commands] or ["sbatch"]
     if not rule.mentions.facts & {"command", "interactive"}:
-        commands = commands[:1]
-    elif "srun" in commands:
-        commands.append("srun --pty")
-    dimensions: list[Sequence[Any]] = [commands, *_dimensions(rule, partitions)]
+        return commands[:1]
+    return [*commands, "srun --pty"] if "srun" in commands else commands
+
+
+def _requests(rule: Rule, partitions: Sequence[str]) -> list[Request]:
+    """Return requests that may meet the rule, the simplest first."""
+    dimensions: list[Sequence[Any]] = [_commands(rule), *_dimensions(rule, partitions)]
     if math.prod(map(len, dimensions)) <= MOST_REQUESTS:
         picks: list[Sequence[Any]] = list(itertools.product(*dimensions))
     else:
@@ -130,16 +135,27 @@ def _requests(rule: Rule, partitions: Sequence[str]) -> list[Request]:
     return sorted(possible.values(), key=lambda one: len(one.options))
 
 
-def _as_granted(request: Request, partition: Mapping[str, int]) -> Iterator[tuple[str, Request]]:
-    """Yield the request spelt as what Slurm grants it, where that is more than it asks for, with the reason."""
-    options = request.options
-    if options.keys() & {"ntasks", "nodes", "ntasks-per-gpu"}:
-        return
-    if "exclusive" in options or partition.get("gives_whole_nodes"):
-        gpus = {"gpus": str(partition["most_gpus"])} if "gpus" in options and "most_gpus" in partition else {}
-        yield "a whole node", request.with_options({"cpus-per-task": str(partition.get("most_cpus", 1)), **gpus})
-    elif partition.get("cpus_per_core", 1) > 1 and "mem-per-cpu" in options and "cpus-per-task" not in options:
-        yield "a whole core", request.with_options({"cpus-per-task": str(partition["cpus_per_core"])})
+def _granting_more(partition: Mapping[str, int], number: int) -> Iterator[tuple[str, Options, Options]]:
+    """Yield what Slurm grants beyond a request, such a request, and options that ask for it all.
+
+    A rule may allow at most `number` of something.
+    """
+    whole = {"cpus-per-task": str(partition.get("most_cpus", 1))}
+    exclusive = {} if partition.get("gives_whole_nodes") else {"exclusive": ""}
+    yield "a whole node", exclusive, whole
+    if gpus := partition.get("most_gpus"):
+        yield "a whole node", {"gpus": "1", **exclusive}, {"gpus": str(gpus), **whole}
+    if (threads := partition.get("cpus_per_core", 1)) > 1:
+        whole = {"cpus-per-task": str(threads)}
+        for gpus_option in ({}, {"gpus": "1"}):
+            yield "a whole core", {"mem-per-cpu": f"{number}G", **gpus_option}, whole
+            yield "a whole core", {"nodes": "1", "ntasks": str(number), "hint": "nomultithread", **gpus_option}, whole
+    if mib := partition.get("most_mib_per_cpu"):
+        yield (
+            "CPUs for its memory",
+            {"mem-per-cpu": f"{mib * (number + 1)}M"},
+            {"cpus-per-task": str(number + 1), "mem-per-cpu": f"{mib}M"},
+        )
 
 
 class _Search:
@@ -188,19 +204,27 @@ class _Search:
     def try_submission(self, request: Request, outcome: Outcome) -> None:
         if gaps := self.gaps(outcome):
             self.keep(gaps, str(request), self.why(outcome), _REFUSE_UNKNOWN.format("jobs must not run"))
-        if gaps or self.acts(outcome):
+        later = {name: value for name, value in outcome.added[0].items() if name not in self.rule.mentions.options}
+        setters = {outcome.set_by[name] for name in later} - {self.rule.name}
+        if gaps or self.acts(outcome) or self.ways.issuperset(setters):
             return
-        name = outcome.options[0].get("partition") or self.settings.cluster.get("default_partition", "")
-        for more, granted in _as_granted(request, self.partitions.get(name, {})):
-            if more not in self.ways and self.acts(self.run(granted.words)):
-                fix = "refuse such jobs in another rule, or put the limit in a QOS"
-                self.keep([more], str(request), f"Slurm grants it {more}", fix)
-        router = outcome.set_by.get("partition", "")
-        is_new = router and router not in self.ways and "partition" not in self.rule.mentions.options
-        if is_new and self.acts(self.run(request.with_options({"partition": name}).words)):
-            self.keep(
-                [router], str(request), f"rule {router} sends it to {name} only afterwards", f"put {router} first"
-            )
+        if self.acts(self.run(request.with_options(later).words)):
+            changes = " ".join(as_word(name, value) for name, value in later.items())
+            first = " and ".join(sorted(setters))
+            self.keep(setters, str(request), f"it gets {changes} only afterwards", f"put {first} before it")
+
+    def try_grants(self, command: str) -> None:
+        """Slurm may grant more than a job asks for."""
+        named = [text for fact, text in sorted(self.rule.mentions.texts) if fact == "partition"]
+        names = dict.fromkeys([self.settings.cluster.get("default_partition", ""), *named, *self.partitions])
+        for name in [name for name in names if name in self.partitions][:_MOST_PARTITIONS]:
+            for number in _numbers(self.rule):
+                for more, asked, granted in _granting_more(self.partitions.get(name, {}), number - 1):
+                    request = Request(command, {"partition": name, **asked})
+                    for whole, outcome in () if more in self.ways else self.accepted(request):
+                        if not self.acts(outcome) and self.acts(self.run(whole.with_options(granted).words)):
+                            fix = "refuse such jobs in another rule, or put the limit in a QOS"
+                            self.keep([more], str(whole), f"Slurm grants it {more}", fix)
 
     def try_without_filter(self, request: Request, with_filter: Outcome) -> None:
         """Whatever only the filter knows, a user's own filter can deny."""
@@ -214,7 +238,7 @@ class _Search:
         """Yield the jobs that become this request when an update gives them the option."""
         without = request._replace(options={key: value for key, value in request.options.items() if key != name})
         yield without
-        named = (text for fact, text in sorted(self.rule.mentions.texts) if fact == name == "partition")
+        named = [text for fact, text in sorted(self.rule.mentions.texts) if fact == name == "partition"]
         yield from (without.with_options({name: text}) for text in named)
 
     def try_updates(self, request: Request) -> None:
@@ -251,6 +275,9 @@ class _Search:
                 self.try_updates(request)
             for whole, its_outcome in self.accepted(request) if outcome.refused else [(request, outcome)]:
                 self.try_submission(whole, its_outcome)
+        if self.partitions and rule.mentions.facts & _GRANTED:
+            for command in _commands(rule):
+                self.try_grants(command)
         return self.found
 
 
