@@ -133,7 +133,7 @@ def test_only_a_pickle_that_may_have_a_compared_constant_is_made_with_stand_ins(
 
 
 ROUNDS = """
-import itertools
+import decimal, functools, itertools
 rng, cfg = random.Random(0), {"rate": 0}
 
 def draw(rng): return rng.random()
@@ -143,6 +143,20 @@ def rates(last):
     for rate in range(1, last + 1):
         cfg["rate"] = rate
         yield rate
+
+def restoring(change):
+    for rate in (0, 1, 2):
+        change(rate)
+        yield rate
+    change(0)
+
+def set_rate(rate, table=cfg): table["rate"] = rate
+def set_digits(rate): decimal.getcontext().prec = 28 + rate
+def enter(rate, first=os.getcwd()): os.chdir("/" if rate else first)
+
+def with_a_local(pool):
+    own = {"rate": 0}
+    return pool.map(lambda _: own["rate"], restoring(functools.partial(set_rate, table=own)))
 
 with slurmkit.Executor(1) as pool:
     print(len(set(%s)))
@@ -160,6 +174,12 @@ with slurmkit.Executor(1) as pool:
         ("pool.map(draw, map(random.Random, range(3)))", 3, ""),
         ("rng.seed(seed) or pool.submit(draw, rng).result() for seed in range(3)", 3, ""),
         ("pool.map(read, rates(3))", 1, "the global 'cfg' changed while a map read its items"),
+        ("pool.map(read, restoring(set_rate))", 1, "the global 'cfg' changed"),
+        ("pool.map(read, restoring(set_rate), buffersize=2)", 1, "the global 'cfg' changed"),
+        ("pool.map(lambda _: os.getcwd(), restoring(enter))", 1, "the working directory, a variable or a setting"),
+        ("pool.map(lambda _: decimal.Decimal(1) / 3, restoring(set_digits))", 1, "or a setting changed"),
+        ("with_a_local(pool)", 1, "an object that the tasks share changed"),
+        ("pool.map(functools.partial(lambda own, x: x, [1]), restoring(set_rate))", 3, ""),
         ("pool.map(abs, rates(3))", 3, ""),
         ("pool.map(read, map(abs, range(3)))", 1, ""),
     ],

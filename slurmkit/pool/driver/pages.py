@@ -9,11 +9,12 @@ import pickle
 import sys
 import time
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, GeneratorType
 from typing import Any
 
+from slurmkit.pool.driver.changes import ChangeWatch
 from slurmkit.pool.driver.code import steps_of
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.futures import Receiver
@@ -41,6 +42,10 @@ NOTED_ITEMS = 2
 LONE_PAGES = 16  # that follow large items which were found to share nothing
 
 _CALLING_ITERATORS = (map, filter, type(iter(int, 0)))
+_CHANGED = (
+    "%s changed while a map read its items, but the map's tasks all see it as it was before. "
+    "Put what differs between tasks in their items, or use submit"
+)
 
 
 def _only_builds(generator: GeneratorType[Any, Any, Any], builder: object) -> bool:
@@ -141,7 +146,7 @@ class Mapper:
                 raise unpicklable(why) from why
             number = 0 if constant else next(submitter.numbers)
             self._borrow_from(submitter.watcher.lenders(self._function.reach))
-        self._keeps = function if constant else None
+        self._keeps, self._changeable = (function, None) if constant else (None, function)
         self._work = Work(script, initializer, self._function.data, number, STAR if is_star else ITEM)
         self._works = {NO_REACH: self._work}  # by what a page reaches
 
@@ -155,9 +160,14 @@ class Mapper:
         own = {FUNCTION: self._functions_lendable} if self._functions_lendable else {}
         self._lenders = Lenders({**script.lendable, **own}, script.by_name)
         if self._next_check is not None:
-            self.watch_lenders()
+            self._watch_lenders()
 
-    def watch_lenders(self) -> None:
+    def watched(self, items: Iterable[Any]) -> Iterator[Any]:
+        """Start to watch all that the tasks use, which an iterator that runs code may change."""
+        self._watch_lenders()
+        return _watching(items, ChangeWatch(self._submitter, self._function.reach, self._changeable, _CHANGED))
+
+    def _watch_lenders(self) -> None:
         """Watch the lenders while an iterator runs code, since a borrowed item would not show its changes."""
         self._lenders_digest, self._next_check = digest_of(self._lenders.lendable), 0
 
@@ -182,11 +192,8 @@ class Mapper:
             for item in items[:NOTED_ITEMS]:
                 self.note_item(item)
         else:
-            self.watch_lenders()
-            yield from self._pages_as_they_come(iter(items))
+            yield from self._pages_as_they_come(self.watched(items))
             self._check_lenders()
-            with self._submitter.lock:
-                self._submitter.watcher.warn_of_changes(self._function.reach, self._surroundings, self._work.script)
 
     def note_item(self, item: Any) -> None:
         """Look for a random generator that all the items have."""
@@ -356,6 +363,16 @@ class Mapper:
         task.borrows = self._lenders.has_lent
         set_arguments(task, pickled, (self._keeps, self._function.keeps))
         return task
+
+
+def _watching(items: Iterable[Any], watch: ChangeWatch) -> Iterator[Any]:
+    """Look for changes between the items too, as the iterator may undo them before it ends."""
+    held, now = list[Any](), time.perf_counter
+    for _ in map(held.append, items):  # no variable has the item, as its references are counted
+        if now() >= watch.due:
+            watch.look()
+        yield held.pop()
+    watch.look()
 
 
 def _linking(pickler: TaskPickler) -> Callable[[object], None]:

@@ -62,7 +62,7 @@ class Doubts:
     """Warns once of each way in which the tasks' answers may differ from those of plain calls."""
 
     def __init__(self) -> None:
-        self._minds_hashes = self._minds_seeds = self.minds_iterators = True
+        self._minds_hashes = self._minds_seeds = True
         self.told: set[LibraryChange] = set()
 
     def look(self, found: Reach, driver_has_seeded: bool) -> None:
@@ -82,14 +82,6 @@ class Doubts:
                 "the driver's random.seed() does not reach the workers, so tasks draw other numbers in each run. "
                 "To repeat a run, pass each task a seed or a generator, as in pool.map(simulate, rng.spawn(100))"
             )
-
-    def warn_of_an_iterator(self, changed: str) -> None:
-        self.minds_iterators = False
-        what = f"the global {changed!r}" if changed else "a class"
-        logger.warning(
-            f"{what} changed while a map read its items, but the map's tasks all see it as it was before. "
-            "Put what differs between tasks in their items, or use submit"
-        )
 
     def _look_at_libraries(self, found: Reach) -> None:
         """Warn of state that cannot travel, in a library that the tasks use and do not set up themselves."""

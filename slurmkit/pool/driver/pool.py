@@ -205,9 +205,8 @@ class Pool:
             failed: Future[Any] = Future()
             failed.set_exception(error)
             return (failed for _ in zip(*iterables))
-        if not all(map(runs_no_code, iterables)):
-            mapper.watch_lenders()
-        return (self._submit_item(mapper, item) for item in zip(*iterables))
+        items = zip(*iterables) if all(map(runs_no_code, iterables)) else mapper.watched(zip(*iterables))
+        return (self._submit_item(mapper, item) for item in items)
 
     def _submit_item(self, mapper: Mapper, item: tuple[Any, ...]) -> Future[Any]:
         self._dispatcher.check_open()

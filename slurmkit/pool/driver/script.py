@@ -12,13 +12,12 @@ import pickle
 import sys
 import weakref
 from collections.abc import Callable, Container, Hashable
-from contextlib import suppress
 from typing import NamedTuple, cast
 
 from slurmkit.pool.driver import code, registrations
 from slurmkit.pool.driver.code import Probe
 from slurmkit.pool.driver.compared import Constant
-from slurmkit.pool.driver.entries import Entry, UnpicklableGlobalError
+from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.library_writes import LibraryState
 from slurmkit.pool.driver.loans import NO_ARGUMENTS, NO_LENDERS, Given, Lenders
 from slurmkit.pool.driver.per_process import Doubts, refuse_stored_ids
@@ -171,15 +170,6 @@ class ScriptWatcher:
             self._doubts.told.add(state)
             if isinstance(state, LibraryState) and not state.is_in_place:
                 self._left_to_initializers.add(state)
-
-    def warn_of_changes(self, reach: frozenset[Hashable], surroundings: Surroundings, before: Snapshot) -> None:
-        """Warn if a map's iterator has changed a global that its tasks use, which they see as it was `before`."""
-        old = before.changes
-        if old and self._doubts.minds_iterators:
-            with suppress(UnpicklableGlobalError):  # that is an error for the next task that uses it
-                new = self.snapshot(reach, surroundings, set()).changes
-                if names := [name for (token, name), tick in new.items() if tick != old.get((token, name), 0)]:
-                    self._doubts.warn_of_an_iterator(names[0])
 
     def lenders(self, reach: frozenset[Hashable]) -> Lenders:
         """Return the lenders of the snapshot that was just taken."""

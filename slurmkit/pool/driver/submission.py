@@ -78,6 +78,7 @@ class Submitter:
         self.store, self.lock, self.numbers = store, threading.RLock(), itertools.count(1)
         self.pickling = Pickling(store, inheritance)
         self.watcher, self.surroundings = ScriptWatcher(self.pickling), DriverSurroundings(workers_own)
+        self.warned: set[str] = set()  # for `ChangeWatch`
         self._functions: dict[int, _Function] = {}
         self._last_work: Work | None = None
         self._rereading_seconds = 0.0
