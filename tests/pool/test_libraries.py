@@ -32,6 +32,8 @@ with slurmkit.Executor(1) as pool:
     print(pool.submit(lambda: (str(pd.Series([0.25])).split()[1], pd.options.display.colheader_justify)).result())
     for least in (0, 1):
         print(pool.submit(lambda text: len(TABLE.query(text)), "a > @least").result())
+    from sklearn.ensemble import GradientBoostingRegressor as Model  # it keeps a generator, which is not warned of
+    list(pool.map(Model.predict, [Model(n_estimators=1, random_state=0).fit([[0], [1]], [0, 1])] * 2, [[[0]]] * 2))
     warnings.filterwarnings("ignore")
     pool.submit(warnings.warn, "careful").result()
 """

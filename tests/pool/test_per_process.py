@@ -137,6 +137,13 @@ import decimal, functools, itertools
 rng, cfg = random.Random(0), {"rate": 0}
 
 def draw(rng): return rng.random()
+def draw_inner(settings): return settings["run"].rng.random()
+def nested(rng): return {"run": Run(rng)}
+
+@dataclasses.dataclass
+class Run:
+    rng: random.Random
+
 def read(_): return cfg["rate"]
 
 def rates(last):
@@ -171,6 +178,12 @@ with slurmkit.Executor(1) as pool:
         ("pool.map(draw, [rng] * 3)", 1, "the same random generator"),
         ("pool.map(draw, map(lambda _: rng, range(3)))", 1, "the same random generator"),
         ("pool.map(draw, itertools.repeat(rng, 3), buffersize=2)", 1, "the same random generator"),
+        ("pool.submit(draw_inner, nested(rng)).result() for _ in range(3)", 1, "the same random generator"),
+        ("pool.map(draw_inner, [nested(rng)] * 3)", 1, "the same random generator"),
+        ("pool.map(draw_inner, map(nested, [rng] * 3))", 1, "the same random generator"),
+        ("pool.map(draw_inner, [nested(each) for each in [rng, random.Random(1)] * 2])", 2, "the same random"),
+        ("pool.map(draw_inner, [nested(random.Random(seed)) for seed in range(3)])", 3, ""),
+        ("pool.map(lambda pair: pair[0].random(), [(rng, [rng])])", 1, ""),
         ("pool.map(draw, map(random.Random, range(3)))", 3, ""),
         ("rng.seed(seed) or pool.submit(draw, rng).result() for seed in range(3)", 3, ""),
         ("pool.map(read, rates(3))", 1, "the global 'cfg' changed while a map read its items"),

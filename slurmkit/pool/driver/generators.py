@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import logging
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from types import FunctionType, ModuleType
 from typing import Any
 
 from slurmkit.pool.errors import TransferError
+from slurmkit.pool.wire.pickler import is_installed_file
+from slurmkit.pool.wire.values import ATOMIC
 
 _TYPES = {
     "numpy.random": ("Generator", "RandomState", "BitGenerator", "SeedSequence"),
@@ -61,6 +65,23 @@ def _state_of(generator: Any) -> bytes:
     return pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)
 
 
+def _is_searched(kind: type) -> bool:
+    """Whether to look for generators in its instances. A library's fitted model keeps one that it has done with."""
+    is_a_librarys = is_installed_file(str(getattr(sys.modules.get(kind.__module__), "__file__", "")))
+    is_code = issubclass(kind, (type, ModuleType, FunctionType))
+    return issubclass(kind, (dict, list, tuple)) or not (kind in ATOMIC or is_code or is_a_librarys)
+
+
+def _found_within(value: object, wanted: dict[int, Any]) -> Iterator[Any]:
+    level, seen = [value], set[int]()
+    while level and not wanted.keys() <= seen:
+        kinds = {kind for kind in set(map(type, level)) if is_generator(kind) or _is_searched(kind)}
+        new = {id(each): each for each in level if type(each) in kinds and id(each) not in seen}
+        seen.update(new)
+        yield from (new.pop(key) for key in wanted.keys() & new.keys())
+        level = gc.get_referents(*new.values())
+
+
 @dataclass
 class _Known:
     generator: Any  # so that no other takes its id
@@ -76,19 +97,22 @@ class Generators:
         self._most_known = 1024
         self._passed: dict[int, tuple[Any, bytes]] | None = {}  # each with its state; None once the user is warned
 
-    def note_arguments(self, arguments: Iterable[Any]) -> None:
-        """Warn if a task is given a generator just as an earlier task was. In plain calls it would have moved on."""
-        found = {id(each): each for each in arguments if is_generator(type(each))}
-        for key, generator in found.items():
-            is_drawn_from = type(generator).__name__ != "SeedSequence"
-            if self._passed is None or not is_drawn_from or module_that_uses(generator):
-                continue
-            state = _state_of(generator)
+    def note_arguments(self, calls: Iterable[object], kept: Iterable[object]) -> None:
+        """Warn if a task is given a generator just as an earlier task was. In plain calls it would have moved on.
+
+        `calls` has each task's arguments. `kept` is what their pickle keeps, which includes its generators.
+        """
+        wanted = {id(each): each for each in kept if is_generator(type(each)) and type(each).__name__ != "SeedSequence"}
+        found = (each for call in calls for each in _found_within(call, wanted))
+        for generator in found if wanted and self._passed is not None else ():
+            if self._passed is None:
+                return
+            key, state = id(generator), _state_of(generator)
             if self._passed.pop(key, (None, b""))[1] == state:
                 self._passed = None
                 logger.warning(
-                    "two tasks were passed the same random generator, so each draws the same numbers from its own "
-                    "copy. Give each task its own, as in pool.map(simulate, rng.spawn(100))"
+                    "two tasks were passed the same random generator, as an argument or inside one. If they draw from "
+                    "it, they get the same numbers. Give each task its own, as in pool.map(simulate, rng.spawn(100))"
                 )
             else:
                 self._passed = dict([*self._passed.items(), (key, (generator, state))][-MOST_ARGUMENTS:])

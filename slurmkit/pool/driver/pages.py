@@ -38,7 +38,7 @@ LARGE_BYTES = 8 * PAGE_BYTES  # such an item starts a page
 PAGE_ITEMS = 512  # unless they are plain, or share a large object
 MOST_ITEMS = 8192
 GROWTH = 16
-NOTED_ITEMS = 2
+NOTED_ITEMS = 128
 LONE_PAGES = 16  # that follow large items which were found to share nothing
 
 _CALLING_ITERATORS = (map, filter, type(iter(int, 0)))
@@ -189,26 +189,22 @@ class Mapper:
         elif is_inert:
             self._known_length = len(items)
             yield from self.pages(items)
-            for item in items[:NOTED_ITEMS]:
-                self.note_item(item)
         else:
             yield from self._pages_as_they_come(self.watched(items))
             self._check_lenders()
 
-    def note_item(self, item: Any) -> None:
-        """Look for a random generator that all the items have."""
-        if self._noted < NOTED_ITEMS:
-            self._noted += 1
-            with self._submitter.lock:
-                self._submitter.pickling.generators.note_arguments(item if type(item) is tuple else [item])
+    def _note_generators(self, items: Sequence[Any], pickled: Pickle) -> None:
+        """Look for a random generator that two items have, among the first that have any."""
+        if pickled.keeps and self._noted < NOTED_ITEMS:
+            some = [item for item in items[: NOTED_ITEMS - self._noted] if type(item) is not Pickle]
+            self._noted += len(some)
+            self._submitter.pickling.generators.note_arguments(some, pickled.keeps)
 
     def _pages_as_they_come(self, items: Iterator[Any]) -> Iterator[Task]:
         """An item that could change is pickled before the next is asked for."""
         ready: list[Any] = []
         wanted = self._step
         for item in items:
-            if self._noted < NOTED_ITEMS:
-                self.note_item(item)
             is_safe = type(item) in ATOMIC or (sys.getrefcount(item) <= UNSHARED and is_flat(item))
             try:
                 ready.append(item if is_safe or is_constant(item) else self._pickle_small(item))
@@ -237,6 +233,7 @@ class Mapper:
             if not links and (links := pickler.links_within(item)):
                 return self._pickle_small(item, links)
             self._work_for((pickled := pickler.finish(is_whole=True)).reach)
+            self._note_generators([item], pickled)
             return pickled
 
     def _look_for_containers(self, items: Sequence[Any]) -> None:
@@ -329,13 +326,15 @@ class Mapper:
 
     def _task_of_page(self, pickler: TaskPickler, items: Sequence[Any], start: int, count: int) -> Task:
         try:
-            return self._task(pickler.finish(), count, EACH)
+            task = self._task(pickled := pickler.finish(), count, EACH)
         except _SharingError:
             return self._page(items, start)
         except Exception:  # some item's class reaches a global that cannot be pickled
             if count == 1:
                 raise
             return self._page(items[start : start + count // 2], 0)
+        self._note_generators(items[start : start + count], pickled)
+        return task
 
     def _work_for(self, reach: frozenset[Hashable]) -> Work:
         """Raises _SharingError if the items' own classes or functions lead to further lenders, which are then known."""

@@ -441,9 +441,9 @@ class TaskPickler(ValuePickler):
     def _reduce_generator(self, generator: Any) -> Any:
         if module := generators.module_that_uses(generator):
             return module_generator, (module,)
+        self._keeps.append(generator)
         if not self.carries or generator is self.inline:
             return NotImplemented
-        self._keeps.append(generator)
         if is_importable(type(generator)):
             return watch, (self._pickling.generators.number_of(generator), Call(pickle.loads, pickle.dumps(generator)))
         self.inline = copy.copy(generator)

@@ -211,7 +211,6 @@ class Pool:
     def _submit_item(self, mapper: Mapper, item: tuple[Any, ...]) -> Future[Any]:
         self._dispatcher.check_open()
         mapper.receiver = future = TaskFuture(self._cancel)
-        mapper.note_item(item)
         try:
             (task,) = mapper.pages([item])
         except UnpicklableItemError as error:

@@ -206,14 +206,13 @@ class Submitter:
                 constant, compared = self.constant(function), self.pickling.compared
                 version, is_plain = compared.version, not kwargs and _are_small(args)
                 is_plain &= not compared or compared.keys().isdisjoint(map(id, args))
-                if not is_plain:
-                    self.pickling.generators.note_arguments((*args, *kwargs.values()))
                 if constant and is_plain:
                     pickled = Pickle(pickle.dumps((args, kwargs), pickle.HIGHEST_PROTOCOL), NO_REACH, ())
                     script = self.watcher.snapshot(constant.pickle.reach, self.surroundings.read(), set())
                 if not (constant and is_plain) or version is not compared.version:  # the snapshot may have found more
                     pickled, script = self.pickle_call(constant or function, args, kwargs, opens_files)
                     constant = self.constant(function) if constant and compared else constant
+                    self.pickling.generators.note_arguments([(args, kwargs)], pickled.keeps)
             except Exception as why:
                 raise unpicklable(why) from why
             work = script, initializer, constant.pickle.data if constant else b"", 0 if constant else 1, SUBMIT
