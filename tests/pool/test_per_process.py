@@ -161,6 +161,9 @@ def set_rate(rate, table=cfg): table["rate"] = rate
 def set_digits(rate): decimal.getcontext().prec = 28 + rate
 def enter(rate, first=os.getcwd()): os.chdir("/" if rate else first)
 
+class Job:
+    def run(self): return cfg["rate"]
+
 def with_a_local(pool):
     own = {"rate": 0}
     return pool.map(lambda _: own["rate"], restoring(functools.partial(set_rate, table=own)))
@@ -191,6 +194,7 @@ with slurmkit.Executor(1) as pool:
         ("pool.map(read, restoring(set_rate), buffersize=2)", 1, "the global 'cfg' changed"),
         ("pool.map(lambda _: os.getcwd(), restoring(enter))", 1, "the working directory, a variable or a setting"),
         ("pool.map(lambda _: decimal.Decimal(1) / 3, restoring(set_digits))", 1, "or a setting changed"),
+        ("pool.map(lambda job: job.run(), (Job() for _ in rates(3)))", 1, "the global 'cfg' changed"),
         ("with_a_local(pool)", 1, "an object that the tasks share changed"),
         ("pool.map(functools.partial(lambda own, x: x, [1]), restoring(set_rate))", 3, ""),
         ("pool.map(abs, rates(3))", 3, ""),

@@ -8,6 +8,7 @@ import time
 from collections.abc import Hashable
 
 from slurmkit.pool.driver.entries import UnpicklableGlobalError
+from slurmkit.pool.driver.script import Snapshot
 from slurmkit.pool.driver.submission import Submitter
 from slurmkit.pool.worker.digests import digest_of
 
@@ -15,7 +16,14 @@ FREE_SECONDS = 0.005  # of looking, before it is rationed
 LOOKING_SHARE = 0.05  # of the time, after that
 SURE_LOOKS = 2  # however long they take. The first item often has the value that there was before.
 
+_Marks = dict[tuple[int, str], object]  # of each thing's state, by its namespace's token and its description
+
 logger = logging.getLogger("slurmkit")
+
+
+def _marks_of(script: Snapshot) -> _Marks:
+    changes = script.changes.items()
+    return {(token, f"the global {name!r}" if name else "a class"): tick for (token, name), tick in changes}
 
 
 class ChangeWatch:
@@ -30,21 +38,22 @@ class ChangeWatch:
         self.due = 0.0  # the `time.perf_counter()` from which another look is affordable
         self._first = self._read()
 
-    def _read(self) -> dict[tuple[int, str], object]:
-        """Return a mark of each thing's state, by a namespace's token and the thing's description."""
+    def extend(self, reach: frozenset[Hashable], script: Snapshot) -> None:
+        """Watch what the tasks' arguments lead to as well. `script` is the snapshot that they were given."""
+        self._reach |= reach
+        self._first = _marks_of(script) | self._first
+
+    def _read(self) -> _Marks:
         with self._submitter.lock:
             surroundings = self._submitter.surroundings.read()
-            marks: dict[tuple[int, str], object] = {
+            marks: _Marks = {
                 (0, "the working directory, a variable or a setting"): surroundings,
                 (0, "an object that the tasks share"): digest_of(self._in_common),
             }
             try:
-                changes = self._submitter.watcher.snapshot(self._reach, surroundings, set()).changes
+                return marks | _marks_of(self._submitter.watcher.snapshot(self._reach, surroundings, set()))
             except UnpicklableGlobalError:  # that is an error for the next task that uses it
                 return marks
-        for (token, name), tick in changes.items():
-            marks[token, f"the global {name!r}" if name else "a class"] = tick
-        return marks
 
     def look(self) -> None:
         if self._warning in self._submitter.warned:

@@ -127,6 +127,7 @@ class Mapper:
         self._is_deep = self._has_stand_ins = False  # once a page has needed that care, the later ones get it at once
         self._lenders, self._functions_lendable = NO_LENDERS, list[Any]()
         self._lenders_digest: int | None = None
+        self._watch: ChangeWatch | None = None
         self._next_check: int | None = None  # the item before which it is compared, if an iterator may change them
         self._plain_items, self._lone_pages = self._step * max(PAGE_ITEMS * 2 // self._step, 1), 0
         with submitter.lock:
@@ -165,7 +166,8 @@ class Mapper:
     def watched(self, items: Iterable[Any]) -> Iterator[Any]:
         """Start to watch all that the tasks use, which an iterator that runs code may change."""
         self._watch_lenders()
-        return _watching(items, ChangeWatch(self._submitter, self._function.reach, self._changeable, _CHANGED))
+        self._watch = ChangeWatch(self._submitter, self._function.reach, self._changeable, _CHANGED)
+        return _watching(items, self._watch)
 
     def _watch_lenders(self) -> None:
         """Watch the lenders while an iterator runs code, since a borrowed item would not show its changes."""
@@ -343,6 +345,8 @@ class Mapper:
             compared = self._submitter.pickling.compared.version
             script = watcher.snapshot(whole, self._surroundings, self._seen, self._given)
             work = self._works[reach] = self._work._replace(script=script)
+            if self._watch:
+                self._watch.extend(whole, script)
             lenders, known = watcher.lenders(whole), self._lenders
             lend_others = any(known.lendable.get(key) is not objects for key, objects in lenders.lendable.items())
             if lend_others or lenders.by_name.keys() - known.by_name.keys():
