@@ -17,6 +17,7 @@ from slurmkit.pool.driver.pages import runs_no_code
 from slurmkit.pool.driver.pool import Frozen, Pool
 from slurmkit.pool.driver.submission import kind_of
 from slurmkit.pool.driver.task import Initializer
+from slurmkit.pool.wire.settings import ThreadSettings
 from slurmkit.pool.worker.joblib_tasks import WorkersShare, call, resolved
 
 _Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
@@ -33,6 +34,7 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         self._initializer: Initializer | None = None
         self._last_wrapper = _NO_WRAPPER  # the pool knows a function that it has just pickled
         self._unfinished: set[Future[Any]] = set()
+        self._callers = ThreadSettings()
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         # Given 1, joblib runs the work in the driver, which may be on a login node or have no GPU.
@@ -47,13 +49,19 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
             parallel.dispatch_one_batch = functools.partial(self._dispatch, weakref.ref(parallel))
         return self.effective_n_jobs(n_jobs)
 
+    def start_call(self) -> None:
+        self._callers = ThreadSettings()
+
     def _dispatch(self, owner: Callable[[], Any], calls: Iterator[_Call]) -> Any:
         """Stand in for `Parallel.dispatch_one_batch`, which reads several batches ahead of what it submits.
 
         Each call is pickled before its generator goes on, unless that cannot change what the call uses.
+        joblib reads all but the first calls in the thread that runs callbacks, which must have the caller's settings.
         """
         read = calls if runs_no_code(calls, delayed) else (self._freeze([each]) for each in calls)
-        return type(parallel := owner()).dispatch_one_batch(parallel, read)
+        parallel = owner()
+        with parallel._lock:  # joblib's own, which it holds around the callback's call too
+            return self._callers.run(functools.partial(type(parallel).dispatch_one_batch, parallel, read))
 
     def _freeze(self, calls: list[_Call]) -> Frozen:
         """Pickle calls that have the same function and keywords."""

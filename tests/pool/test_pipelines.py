@@ -149,6 +149,23 @@ def test_each_of_joblibs_calls_sees_what_there_was_when_it_was_yielded():
     assert (done.stdout, done.stderr) == ("True\nTrue\n", "")
 
 
+def test_all_of_joblibs_calls_have_the_settings_of_the_callers_thread():
+    program = """
+import decimal, numpy as np, sklearn, slurmkit
+from joblib import Parallel, delayed
+
+def read(_): return decimal.getcontext().prec, np.geterr()["divide"], sklearn.get_config()["assume_finite"]
+
+with slurmkit.Executor(2) as pool, pool.as_joblib_backend(), Parallel(-1) as run:
+    decimal.getcontext().prec = 50
+    with np.errstate(all="raise"), sklearn.config_context(assume_finite=True):
+        print(*{*run(delayed(read)(x) for x in range(40)), *run(delayed(read)(abs(x)) for x in range(40))})
+    print(*set(run(delayed(read)(x) for x in range(40))))
+"""
+    done = python(program)
+    assert (done.stdout, done.stderr) == ("(50, 'raise', True)\n(50, 'warn', False)\n", "")
+
+
 def test_under_joblib_a_mapped_array_is_its_file(tmp_path):
     def fill(part, value):
         part[:] = value

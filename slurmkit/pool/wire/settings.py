@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import importlib
 import operator
 import os
 import pickle
 import sys
+import threading
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from slurmkit.pool.wire.values import ATOMIC
@@ -196,6 +199,7 @@ SETTINGS = {
         lambda jax, is_on: jax.config.update("jax_enable_x64", is_on),
     ),
 }
+_PER_THREAD = ("numpy", "scikit-learn", "torch's gradients")  # the others are a process's, or in context variables
 # Where libraries keep some of these, and their functions that change them.
 HOLDERS = ("pandas._config", "pandas.options", "sklearn._config")
 SETTERS = frozenset(
@@ -245,3 +249,44 @@ def read_setting(name: str) -> Any:
 def write_setting(name: str, value: Any) -> None:
     setting = SETTINGS[name]
     setting.write(importlib.import_module(setting.module), value)
+
+
+def _read_per_thread() -> dict[str, Any]:
+    values = {}
+    for name in _PER_THREAD:
+        with suppress(Exception):  # as in `SettingsReader`
+            values[name] = SETTINGS[name].read(sys.modules[SETTINGS[name].module])
+    return values
+
+
+class ThreadSettings:
+    """The context variables and per-thread settings of the thread that makes it, for work that another carries on."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+        self._context, self._values = contextvars.copy_context(), _read_per_thread()
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        """Call `work` under these settings, and keep its changes to them for the next call."""
+        if threading.get_ident() == self._thread:
+            return self._run_and_keep(work)
+        return self._context.copy().run(self._run_elsewhere, work)
+
+    def _run_and_keep(self, work: Callable[[], Any]) -> Any:
+        result = work()
+        self._context, self._values = contextvars.copy_context(), _read_per_thread()
+        return result
+
+    def _run_elsewhere(self, work: Callable[[], Any]) -> Any:
+        own = _read_per_thread()
+        _write_changed(self._values)
+        try:
+            return self._run_and_keep(work)
+        finally:
+            _write_changed(own)
+
+
+def _write_changed(values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if value != read_setting(name):
+            write_setting(name, value)
