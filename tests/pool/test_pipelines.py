@@ -130,6 +130,8 @@ with slurmkit.Executor(2) as pool, pool.as_joblib_backend():
         same(list(run(delayed(train)(with_rate(rate)) for rate in rates)), rates)
         same(list(run(delayed(train)(cfg) for cfg["lr"] in rates)), rates)
         same(list(run(delayed(lambda: rate)() for rate in rates)), rates)
+        stepped = (delayed(lambda x, y: (x, y, cfg["lr"]))(with_rate(x // 7) and x, y="a") for x in rates)
+        same(list(run(stepped)), [(x, "a", x // 7) for x in rates])
         shared = []
         same(list(run(joblib.delayed(grow)(shared) for _ in rates)), [1] * len(rates))
         same([each["last"] for each in run(delayed(remember)(rate) for rate in rates)], rates)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
+import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from types import TracebackType
@@ -28,8 +30,11 @@ from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placements.placement import Listener, Placement
 from slurmkit.pool.placements.ranks import warn_of_ranks
 from slurmkit.pool.summary import Summary
+from slurmkit.pool.wire.messages import LIST, STAR
+from slurmkit.pool.wire.values import is_constant
 from slurmkit.sizing.memory import memory_share
 
+JOINED_BYTES = 256  # of one call's arguments, at most
 _NO_RECEIVER = MapResults()
 
 
@@ -38,6 +43,26 @@ class Frozen(NamedTuple):
 
     tasks: Sequence[Task] = ()
     error: TransferError | None = None
+    constants: tuple[Any, ...] | None = None  # the arguments of a single call, if it can join others in one task
+
+
+def _can_join(task: Task, args: tuple[Any, ...]) -> bool:
+    """Whether nothing in a call can change, and plain pickle is enough for its arguments."""
+    is_small = not task.work.function_number and not task.parts and task.size_bytes <= JOINED_BYTES
+    return is_small and is_constant(args) and task.arguments == pickle.dumps((args, {}), pickle.HIGHEST_PROTOCOL)
+
+
+def _joined(several: list[Frozen]) -> Iterator[Task]:
+    """Yield the tasks. Single calls between which nothing changed become one page, which costs a worker far less."""
+    for can_join, group in itertools.groupby(several, lambda it: it.constants is not None and id(it.tasks[0].work)):
+        run = list(group)
+        if can_join and run[1:]:
+            first, page = run[0].tasks[0], pickle.dumps([each.constants for each in run], pickle.HIGHEST_PROTOCOL)
+            task = dataclasses.replace(first, work=first.work._replace(form=STAR), arguments=page, layout=LIST)
+            task.length, task.map_length, task.size_bytes = len(run), len(run), len(page)
+            yield task
+        else:
+            yield from (task for frozen in run for task in frozen.tasks)
 
 
 def _place(where: str, job: Allocation | None, options: Options, listener: Listener) -> Placement:
@@ -143,12 +168,12 @@ class Pool:
             return Frozen(error=error)
         for task in tasks:
             task.kind = kind
-        return Frozen(tasks)
+        return Frozen(tasks, None, items[0] if len(items) == 1 and _can_join(tasks[0], items[0]) else None)
 
     def submit_frozen(self, several: list[Frozen]) -> Future[list[Any]]:
         """Queue calls that have one future. If that fails or is cancelled, so are those that still wait."""
         self._dispatcher.check_open()
-        tasks = [task for frozen in several for task in frozen.tasks]
+        tasks = list(_joined(several))
         results, numbers = BatchResults(sum(task.length for task in tasks)), [task.number for task in tasks]
         if error := next((frozen.error for frozen in several if frozen.error), None):
             self._fail(results, 0, error)
