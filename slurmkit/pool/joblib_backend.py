@@ -13,6 +13,7 @@ from typing import Any
 from joblib import delayed, parallel_config
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
+from slurmkit.pool.driver.changes import ChangeWatch
 from slurmkit.pool.driver.pages import runs_no_code
 from slurmkit.pool.driver.pool import Frozen, Pool
 from slurmkit.pool.driver.submission import kind_of
@@ -22,6 +23,15 @@ from slurmkit.pool.worker.joblib_tasks import WorkersShare, call, resolved
 
 _Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 _NO_WRAPPER = functools.partial(call, 0, call, ())
+_CHANGED = (
+    "%s changed while joblib was both reading calls and giving results. If the loop over the results changed it, "
+    "what each call saw depends on timing. Change it after the last result, or leave out return_as"
+)
+
+
+def _parts_of(one: _Call) -> tuple[Any, ...]:
+    function, args, kwargs = one
+    return function, getattr(function, "__self__", None), *args, *kwargs.values()
 
 
 class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -35,6 +45,8 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         self._last_wrapper = _NO_WRAPPER  # the pool knows a function that it has just pickled
         self._unfinished: set[Future[Any]] = set()
         self._callers = ThreadSettings()
+        self._first_calls: list[_Call] | None = None  # that are being gathered for `_watch`
+        self._watch: ChangeWatch | None = None
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         # Given 1, joblib runs the work in the driver, which may be on a login node or have no GPU.
@@ -51,6 +63,10 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
 
     def start_call(self) -> None:
         self._callers = ThreadSettings()
+        self._first_calls = [] if self.parallel.return_generator else None
+
+    def stop_call(self) -> None:
+        self._first_calls = self._watch = None
 
     def _dispatch(self, owner: Callable[[], Any], calls: Iterator[_Call]) -> Any:
         """Stand in for `Parallel.dispatch_one_batch`, which reads several batches ahead of what it submits.
@@ -70,7 +86,17 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         if wrapper.args[1] is not function or wrapper.args[2] != tuple(keywords):
             wrapper = self._last_wrapper = functools.partial(call, self._nested_level, function, tuple(keywords))
         items = [(*args, *kwargs.values()) for _, args, kwargs in calls]
-        return self._pool.freeze(wrapper, items, kind_of(function), self._initializer)
+        frozen = self._pool.freeze(wrapper, items, kind_of(function), self._initializer)
+        if self._first_calls is not None and not frozen.error:
+            self._first_calls += calls[:2]
+            if self._first_calls[1:]:
+                self._start_watching(*self._first_calls[:2])
+        return frozen
+
+    def _start_watching(self, first: _Call, second: _Call) -> None:
+        """Watch what later calls are likely to use, since the caller's code runs while they are read."""
+        in_common = [part for part in _parts_of(first) if any(part is other for other in _parts_of(second))]
+        self._first_calls, self._watch = None, self._pool.watch(second, in_common, _CHANGED)
 
     @property
     def _nested_level(self) -> int:
@@ -85,6 +111,8 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
             if not isinstance(batch[0], Frozen):
                 runs = itertools.groupby(batch, lambda each: (id(each[0]), *each[2]))
                 batch = [self._freeze(list(calls)) for _, calls in runs]
+            if watch := self._watch:
+                watch.look()
             future = self._pool.submit_frozen(batch)
         except RuntimeError as error:  # joblib also submits from callbacks, where an exception would be lost
             future = Future()

@@ -148,7 +148,31 @@ with slurmkit.Executor(2) as pool, pool.as_joblib_backend():
 
 def test_each_of_joblibs_calls_sees_what_there_was_when_it_was_yielded():
     done = python(JOBLIB_PROGRAM)
-    assert (done.stdout, done.stderr) == ("True\nTrue\n", "")
+    assert done.stdout == "True\nTrue\n"
+    assert ["both reading calls and giving results" in line for line in done.stderr.splitlines()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("call", "change", "warning"),
+    [
+        ("delayed(lambda x: BEST)(x)", "BEST += 1", "the global 'BEST' changed while joblib"),
+        ("delayed(len)(shared)", "shared.append(0)", "an object that the tasks share changed while joblib"),
+        ("delayed(shared.count)(abs(x))", "shared.append(0)", "an object that the tasks share changed while joblib"),
+        ("delayed(len)(rows[x])", "rows[index].append(0); BEST += 1", ""),
+    ],
+)
+def test_a_loop_over_joblibs_results_that_changes_what_later_calls_use_is_warned_of(call, change, warning):
+    done = python(f"""
+import slurmkit
+from joblib import Parallel, delayed
+
+BEST, shared, rows = 0, [], [[] for _ in range(400)]
+with slurmkit.Executor(2) as pool, pool.as_joblib_backend():
+    for index, _ in enumerate(Parallel(-1, batch_size=1, return_as="generator")({call} for x in range(400))):
+        {change}
+print(index)
+""")
+    assert (done.stdout, len(done.stderr.splitlines())) == ("399\n", bool(warning)) and warning in done.stderr
 
 
 def test_all_of_joblibs_calls_have_the_settings_of_the_callers_thread():

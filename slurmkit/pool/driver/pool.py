@@ -16,6 +16,7 @@ from slurmkit.context.allocation import Allocation, allocation
 from slurmkit.context.clean_env import job_variables
 from slurmkit.notation.devices import VISIBLE_DEVICES
 from slurmkit.pool.agent.share import SHARE_VARIABLES, unpinned
+from slurmkit.pool.driver.changes import ChangeWatch
 from slurmkit.pool.driver.dispatcher import Dispatcher
 from slurmkit.pool.driver.display import Display
 from slurmkit.pool.driver.futures import BatchResults, MapResults, Receiver, TaskFuture
@@ -169,6 +170,12 @@ class Pool:
         for task in tasks:
             task.kind = kind
         return Frozen(tasks, None, items[0] if len(items) == 1 and _can_join(tasks[0], items[0]) else None)
+
+    def watch(self, call: tuple[Any, tuple[Any, ...], dict[str, Any]], in_common: object, warning: str) -> ChangeWatch:
+        """Start to watch what a call's function and arguments lead to. It must have been frozen without an error."""
+        with self._submitter.lock:
+            pickled, _ = self._submitter.pickle_call(*call, opens_files=True)
+            return ChangeWatch(self._submitter, pickled.reach, in_common, warning)
 
     def submit_frozen(self, several: list[Frozen]) -> Future[list[Any]]:
         """Queue calls that have one future. If that fails or is cancelled, so are those that still wait."""
