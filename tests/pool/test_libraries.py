@@ -57,3 +57,34 @@ def test_a_task_sees_the_patches_of_a_fixture_and_of_a_parameter(patched_before,
     with slurmkit.Executor(1) as pool:
         future = pool.submit(lambda: (json.JSONEncoder().encode([1, 2]), statistics.mean([1, 3]), math.tau))
         assert future.result() == ("[1;2]", 3, 3)
+
+
+STYLES = """
+import canvas
+
+class _Style:
+    _set = staticmethod(canvas.options.update)
+    def __enter__(self): self._set(colour="grey")
+    def __exit__(self, *_): self._set(colour="white")
+
+def dark(): return _Style()
+"""
+
+
+def run_in(folder, program, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    command = [sys.executable, "-c", f"import sys, slurmkit; sys.path.append('site-packages')\n{program}"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120, check=True)
+
+
+@pytest.mark.parametrize(("task", "warnings"), [("canvas.options['colour']", 1), ("json.dumps(1)", 0)])
+def test_a_librarys_block_that_may_change_a_library_of_the_tasks_is_warned_of(tmp_path, task, warnings):
+    program = f"""import canvas, json, styles
+with slurmkit.Executor(1) as pool, styles.dark():
+    pool.submit(lambda: {task}).result()
+"""
+    files = {"site-packages/canvas.py": "options = {'colour': 'white'}", "site-packages/styles.py": STYLES}
+    said = run_in(tmp_path, program, files).stderr
+    assert ["call of styles.dark() does not reach" in line for line in said.splitlines()] == [True] * warnings

@@ -57,7 +57,7 @@ class UnsentCall(NamedTuple):
     path: tuple[str, ...]
     name: str
     arguments: str  # so that an initializer's call excuses only its like
-    packages: tuple[str, ...] = ()  # in which it is known to write, as seaborn does in matplotlib
+    packages: tuple[str, ...] = ()  # in which it may write, as seaborn does in matplotlib
 
 
 LibraryChange = Union[LibraryState, UnsentCall]

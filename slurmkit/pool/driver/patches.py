@@ -10,7 +10,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from slurmkit.pool.driver.code import is_users
@@ -32,6 +32,7 @@ from slurmkit.pool.driver.statements import (
     Steps,
     constants_in,
     enters_a_block,
+    follow,
     has_a_call,
     names_among,
     paths_in,
@@ -41,7 +42,7 @@ from slurmkit.pool.driver.statements import (
 )
 from slurmkit.pool.wire.functions import functions_within
 from slurmkit.pool.wire.pickler import is_installed_file
-from slurmkit.pool.wire.settings import SETTERS
+from slurmkit.pool.wire.settings import SETTERS, SETTINGS
 from slurmkit.pool.wire.values import ATOMIC
 
 SETTER_DEPTH = 4
@@ -108,6 +109,23 @@ def _set_by_name(steps: Steps, scope: Scope, depth: int) -> Iterator[LibraryChan
         yield from _set_by(scope.place_at(path), owner, list(map(scope.place_at, arguments)), depth)
 
 
+def _module_of(value: Any) -> str:
+    """Name the module that it is, or that defines it or its class. No code runs for that, as a proxy's may raise."""
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        return str(follow(value, ["__name__"]))
+    return str(value.__module__ if kind in (FunctionType, MethodType) or issubclass(kind, type) else kind.__module__)
+
+
+def _imported_beside(called: object) -> list[str]:
+    """Name the libraries that its module has imported, less those whose settings travel however they were made."""
+    home = sys.modules.get(_module_of(called))
+    values = list(getattr(home, "__dict__", {}).values())
+    names = {_module_of(each) for each in values}
+    packages = {name.partition(".")[0] for name in names} - {setting.module for setting in SETTINGS.values()}
+    return sorted(name for name in packages if is_installed_file(str(follow(sys.modules.get(name), ["__file__"]))))
+
+
 def _written_by(path: Steps, steps: Steps, scope: Scope, is_for_effect: bool) -> Iterator[LibraryChange]:
     """Yield what the code of a library's function writes, if that is all that it does. Otherwise yield the call."""
     called, name = scope.place_at(path), path[-1].argval
@@ -120,8 +138,9 @@ def _written_by(path: Steps, steps: Steps, scope: Scope, is_for_effect: bool) ->
         yield from writes.states
     elif writes.keeps_an_argument or (is_for_effect and (is_meant_to or writes.is_its_purpose)):
         arguments = repr(sorted({*names_among(steps), *map(repr, constants_in(steps, scope.code))}))
-        packages = tuple(sorted({state.module.partition(".")[0] for state in writes.states}))
-        yield UnsentCall(called.module or packages[0], called.path[:-1], name, arguments, packages)
+        packages = sorted({state.module.partition(".")[0] for state in writes.states})
+        others = _imported_beside(called.value)
+        yield UnsentCall(called.module or packages[0], called.path[:-1], name, arguments, (*packages, *others))
 
 
 def _called(steps: Steps, scope: Scope, depth: int, is_for_effect: bool) -> Iterator[LibraryChange]:

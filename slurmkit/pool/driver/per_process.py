@@ -94,6 +94,6 @@ class Doubts:
                 name = ".".join((state.module, *state.path, state.name))
                 change = f"call of {name}()" if isinstance(state, UnsentCall) else f"change to {name}"
                 logger.warning(
-                    f"the driver's {change} does not reach the workers, which import {package} afresh. "
+                    f"the driver's {change} does not reach the workers, which import their libraries afresh. "
                     "If the tasks depend on it, make it in the task, or in the pool's initializer too"
                 )
