@@ -88,3 +88,12 @@ with slurmkit.Executor(1) as pool, styles.dark():
     files = {"site-packages/canvas.py": "options = {'colour': 'white'}", "site-packages/styles.py": STYLES}
     said = run_in(tmp_path, program, files).stderr
     assert ["call of styles.dark() does not reach" in line for line in said.splitlines()] == [True] * warnings
+
+
+@pytest.mark.parametrize(("opened", "warnings"), [("'log', 'w'", 1), ("'log', 'a'", 0), ("'/dev/null', 'w'", 0)])
+def test_a_module_that_empties_a_file_in_each_worker_is_warned_of(tmp_path, opened, warnings):
+    program = "import work\nwith slurmkit.Executor(1) as pool: print(*pool.map(work.double, [1, 2]))"
+    files = {"work.py": "import report\ndef double(x): return 2 * x", "report.py": f"LOG = open({opened})"}
+    done = run_in(tmp_path, program, files)
+    assert done.stdout == "2 4\n"
+    assert ["report has opened 'log'" in line for line in done.stderr.splitlines()] == [True] * warnings

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import gc
+import io
 import itertools
 import logging
 import os
 import pickle
 import subprocess
 import sys
+from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
-from slurmkit.pool.driver.code import Names
+from slurmkit.pool.driver.code import Names, is_own
 from slurmkit.pool.driver.library_writes import LibraryChange, UnsentCall
 from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.wire.hashes import PROBE
@@ -58,16 +61,26 @@ def _hashes_as_we_do(seed: str | None) -> bool:
     ]
 
 
+def _file_emptied_by(value: Any) -> str | None:
+    """Name the file, if this is a file object that was opened for writing. It may have been closed since."""
+    with suppress(AttributeError, ValueError):  # it wraps something other than a file, or has been detached
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter) and "w" in value.mode:
+            return value.name if isinstance(value.name, str) and os.path.isfile(value.name) else None
+    return None
+
+
 class Doubts:
     """Warns once of each way in which the tasks' answers may differ from those of plain calls."""
 
     def __init__(self) -> None:
         self._minds_hashes = self._minds_seeds = True
         self.told: set[LibraryChange] = set()
+        self._modules: set[ModuleType] = set()  # whose files have been looked at
 
     def look(self, found: Reach, driver_has_seeded: bool) -> None:
         names, modules = found.sure_names, {module.__name__ for module in found.modules}
         self._look_at_libraries(found)
+        self._look_at_files(found)
         if self._minds_hashes and names.calls_hash:
             self._minds_hashes = False
             if not _hashes_as_we_do(os.environ.get("PYTHONHASHSEED")):
@@ -82,6 +95,19 @@ class Doubts:
                 "the driver's random.seed() does not reach the workers, so tasks draw other numbers in each run. "
                 "To repeat a run, pass each task a seed or a generator, as in pool.map(simulate, rng.spawn(100))"
             )
+
+    def _look_at_files(self, found: Reach) -> None:
+        """Warn of a file that a worker may empty by importing one of the user's modules."""
+        modules = [each.value for each in found.namespaces if is_own(each.value)]
+        while modules:
+            if (module := modules.pop()) not in self._modules:
+                self._modules.add(module)
+                modules += filter(is_own, values := list(vars(module).values()))
+                for path in filter(None, map(_file_emptied_by, values)):
+                    logger.warning(
+                        f"the module {module.__name__} has opened {path!r} with mode 'w'. If it does so when it is "
+                        "imported, each worker empties that file again. Open it in a function, or with mode 'a'"
+                    )
 
     def _look_at_libraries(self, found: Reach) -> None:
         """Warn of state that cannot travel, in a library that the tasks use and do not set up themselves."""
