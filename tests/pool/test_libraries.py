@@ -97,3 +97,20 @@ def test_a_module_that_empties_a_file_in_each_worker_is_warned_of(tmp_path, open
     done = run_in(tmp_path, program, files)
     assert done.stdout == "2 4\n"
     assert ["report has opened 'log'" in line for line in done.stderr.splitlines()] == [True] * warnings
+
+
+def test_a_method_may_give_a_global_pool_another_method_of_its_object(tmp_path):
+    program = """
+class Model:
+    weight = 0
+    def gradient(self, x): return self.weight + x
+    def fit(self):
+        for _ in range(3):
+            self.weight += sum(pool.map(self.gradient, [1, 2]))
+        return self.weight
+
+with slurmkit.Executor(1) as pool:
+    print(Model().fit(), pool.submit(Model().fit).exception())
+"""
+    done = run_in(tmp_path, program, {})
+    assert done.stdout.startswith("39 the global 'pool', which the task uses, cannot be pickled") and not done.stderr

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import ContextVar
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
@@ -259,6 +260,7 @@ class Entry:
         """Pickle it again if it may have changed. Returns whether it has.
 
         Raises UnpicklableGlobalError, unless it is only a guess that the tasks use it. Then they fail if they do.
+        So it is for a pool, which a class's other methods may name.
         """
         old, lent = self.reading, None if self._candidates is None else self.lendable
         is_bound_alike = old is not None and code.still_hold(old.probes)
@@ -273,7 +275,7 @@ class Entry:
             if self.namespace.kind == IMPORTED and not is_patched:
                 # It is or holds something like a connection, of which the worker's module has its own.
                 self.pickle = self._pickle_parts(pickling)
-            elif is_a_guess:
+            elif is_a_guess or isinstance(self.namespace.variables.get(self.name), Executor):
                 self.pickle = self._pickle_refusal(f"{what}, which the task uses, cannot be pickled: {why}", pickling)
             else:
                 raise UnpicklableGlobalError(what) from why
