@@ -275,7 +275,7 @@ class Entry:
             if self.namespace.kind == IMPORTED and not is_patched:
                 # It is or holds something like a connection, of which the worker's module has its own.
                 self.pickle = self._pickle_parts(pickling)
-            elif is_a_guess or isinstance(self.namespace.variables.get(self.name), Executor):
+            elif is_a_guess or (self.reading and issubclass(type(self.reading.values.get(self.name)), Executor)):
                 self.pickle = self._pickle_refusal(f"{what}, which the task uses, cannot be pickled: {why}", pickling)
             else:
                 raise UnpicklableGlobalError(what) from why

@@ -147,7 +147,8 @@ class Mapper:
                 raise unpicklable(why) from why
             number = 0 if constant else next(submitter.numbers)
             self._borrow_from(submitter.watcher.lenders(self._function.reach))
-        self._keeps, self._changeable = (function, None) if constant else (None, function)
+        self._keeps = function if constant else None
+        self._changeable = None if constant else function
         self._work = Work(script, initializer, self._function.data, number, STAR if is_star else ITEM)
         self._works = {NO_REACH: self._work}  # by what a page reaches
 

@@ -6,6 +6,7 @@ That is what the code assigns to, patches or changes in place, and what the libr
 from __future__ import annotations
 
 import abc
+import functools
 import inspect
 import re
 import sys
@@ -114,13 +115,14 @@ def _module_of(value: Any) -> str:
     kind = type(value)
     if issubclass(kind, ModuleType):
         return str(follow(value, ["__name__"]))
-    return str(value.__module__ if kind in (FunctionType, MethodType) or issubclass(kind, type) else kind.__module__)
+    is_code = kind in (FunctionType, MethodType) or issubclass(kind, type)
+    return str(getattr(value if is_code else kind, "__module__", ""))
 
 
-def _imported_beside(called: object) -> list[str]:
-    """Name the libraries that its module has imported, less those whose settings travel however they were made."""
-    home = sys.modules.get(_module_of(called))
-    values = list(getattr(home, "__dict__", {}).values())
+@functools.cache
+def _libraries_of(module: str) -> list[str]:
+    """Name the libraries that a module has imported, less those whose settings travel however they were made."""
+    values = list(getattr(sys.modules.get(module), "__dict__", {}).values())
     names = {_module_of(each) for each in values}
     packages = {name.partition(".")[0] for name in names} - {setting.module for setting in SETTINGS.values()}
     return sorted(name for name in packages if is_installed_file(str(follow(sys.modules.get(name), ["__file__"]))))
@@ -139,7 +141,7 @@ def _written_by(path: Steps, steps: Steps, scope: Scope, is_for_effect: bool) ->
     elif writes.keeps_an_argument or (is_for_effect and (is_meant_to or writes.is_its_purpose)):
         arguments = repr(sorted({*names_among(steps), *map(repr, constants_in(steps, scope.code))}))
         packages = sorted({state.module.partition(".")[0] for state in writes.states})
-        others = _imported_beside(called.value)
+        others = _libraries_of(_module_of(called.value))
         yield UnsentCall(called.module or packages[0], called.path[:-1], name, arguments, (*packages, *others))
 
 
