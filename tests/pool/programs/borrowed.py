@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import logging
 import os
 import sys
 from pathlib import Path
@@ -117,7 +118,9 @@ for workers in (1, 2):
         check(take_over, [ROOT] * 3, [0] * 3)
         own = [Node(), Node()]
         check(functools.partial(lambda every, node: (node.visit(), every[0].visits)[1], own), own, [1, 0])
+        logging.disable(logging.WARNING)  # the pool warns of this change too
         refused(lambda: list(pool.map(lambda node: node.visit(), changing(ROOT))), "has changed", "use submit")
+        logging.disable(logging.NOTSET)
         ROOT.visits = 0
 
 with pool_in_a_folder(1) as pool:
