@@ -163,7 +163,14 @@ class _Options:
     def set(self, name: bytes, value: bytes) -> None:
         option, text = self._name(name), to_text(value) or SET
         shown = as_filter_sees(option, text, self.release, self.directory)
-        if self.values.get(option) != shown or option not in self.line.options:
+        typed = self.line.options.get(option)
+        if typed is not None and shown == as_filter_sees(option, typed, self.release, self.directory):
+            self.written.pop(option, None)
+        elif not value and option in ("comment", "exclude"):  # as near as a filter comes to taking it away
+            self.written.pop(option, None)
+            self.values.pop(option, None)
+            return
+        elif self.values.get(option) != shown or option not in self.written:
             self.written[option] = text
         self.values[option] = shown
 
@@ -179,9 +186,6 @@ class _Options:
                 continue
             if not isinstance(value, str):
                 self.values.pop(name, None)
-                self.written.pop(name, None)
-            elif name == "comment" and value == self.line.options.get(name):  # it has only lost the filter's note
-                self.values[name] = value
                 self.written.pop(name, None)
             else:
                 self.set(to_bytes(name), b"" if value == "set" else to_bytes("0" if value == "0?" else value))

@@ -175,6 +175,7 @@ def test_a_gres_that_is_appended_leaves_the_jobs_gpus(given, has_filter):
         ({"when": 'qos == "a" and partition == "gpu"', "refuse": "x"}, "-p gpu,cpu -q a,b", {"partition": "cpu"}),
         ({"when": 'partition == "gpu"', "set": {"qos": "g"}}, "-p gpu,cpu", {"partition": "cpu"}),
         ({"when": 'partition == "gpu"', "set": {"qos": "g"}}, "-p gpu,cpu -q g", {}),
+        ({"when": 'partition == "gpu"', "set": {"time": "5"}}, "-p gpu,cpu -t 9", {"partition": "cpu"}),
         ({"when": 'partition == "gpu"', "default": {"qos": "g"}}, "-p gpu,cpu", {}),
         ({"when": "each[partition] > 3", "refuse": "x", "unknown": "refuse"}, "-p cpu,long", {"partition": "long"}),
         ({"when": "each[partition] > 3", "refuse": "x", "unknown": "refuse"}, "-p cpu,gpu", None),

@@ -205,7 +205,7 @@ class _Search:
         if gaps := self.gaps(outcome):
             self.keep(gaps, str(request), self.why(outcome), _REFUSE_UNKNOWN.format("jobs must not run"))
         later = {name: value for name, value in outcome.added[0].items() if name not in self.rule.mentions.options}
-        setters = {outcome.set_by[name] for name in later} - {self.rule.name}
+        setters = {setter for name, setter in outcome.set_by.items() if name in later} - {self.rule.name}
         if gaps or self.acts(outcome) or self.ways.issuperset(setters):
             return
         if self.acts(self.run(request.with_options(later).words)):
