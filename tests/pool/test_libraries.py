@@ -90,13 +90,63 @@ with slurmkit.Executor(1) as pool, styles.dark():
     assert ["call of styles.dark() does not reach" in line for line in said.splitlines()] == [True] * warnings
 
 
-@pytest.mark.parametrize(("opened", "warnings"), [("'log', 'w'", 1), ("'log', 'a'", 0), ("'/dev/null', 'w'", 0)])
-def test_a_module_that_empties_a_file_in_each_worker_is_warned_of(tmp_path, opened, warnings):
-    program = "import work\nwith slurmkit.Executor(1) as pool: print(*pool.map(work.double, [1, 2]))"
-    files = {"work.py": "import report\ndef double(x): return 2 * x", "report.py": f"LOG = open({opened})"}
-    done = run_in(tmp_path, program, files)
-    assert done.stdout == "2 4\n"
-    assert ["report has opened 'log'" in line for line in done.stderr.splitlines()] == [True] * warnings
+REPORT = "import csv, logging, os, pathlib\n{}\ndef double(x): return 2 * x"
+WRITING = """import report
+def late(x):
+    return __import__("rep" + "ort").double(x)
+report.say("before")
+with slurmkit.Executor(1) as pool:
+    for _ in range(2):
+        error = pool.submit({}, 1).exception()
+        print(type(error).__name__, error)
+report.say("after")
+"""
+PRINT = "\ndef say(text): print(text, file=LOG, flush=True)"
+HANDLER = "log = logging.getLogger('report'); log.addHandler(logging.FileHandler('log', 'w'{})); say = log.error"
+
+
+@pytest.mark.parametrize(
+    ("opening", "task", "cause"),
+    [
+        ("LOG = open('log', 'w')" + PRINT, "report.double", "importing report"),
+        ("LOG = open('log', 'w')" + PRINT, "late", "importing report"),
+        ("LOG = pathlib.Path('log').open('w')" + PRINT, "report.double", "importing report"),
+        ("LOG = open(os.open('log', os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 'w')" + PRINT, "late", "importing report"),
+        ("ROWS = csv.writer(open('log', 'w', 1))\ndef say(text): ROWS.writerow([text])", "late", "importing report"),
+        ("logging.basicConfig(filename='log', filemode='w', force=True); say = logging.error", "late", "importing"),
+        (HANDLER.format(""), "report.double", "importing report"),
+        (HANDLER.format(", delay=True"), "lambda x: report.log.error(x)", "a log handler"),
+        ("logging.basicConfig(filename='log', filemode='w'); say = logging.error", "report.double", None),
+        ("LOG = open('log', 'a')" + PRINT, "report.double", None),
+    ],
+)
+def test_a_worker_does_not_empty_a_file_that_the_driver_has_open(tmp_path, opening, task, cause):
+    done = run_in(tmp_path, WRITING.format(task), {"report.py": REPORT.format(opening)})
+    assert (tmp_path / "log").read_text().replace("ERROR:root:", "").split() == ["before", "after"]
+    first, second = done.stdout.splitlines()
+    assert first == second and not done.stderr
+    if cause:
+        assert first.startswith("TransferError") and cause in first and f"would empty {tmp_path / 'log'}," in first
+    else:
+        assert first == "NoneType None"
+
+
+@pytest.mark.parametrize(
+    ("opening", "warnings"),
+    [
+        ("with open('stamp', 'w') as file: file.write('1')", 1),
+        ("pathlib.Path('stamp').write_text('1')", 0),
+        ("LOG = open('/dev/null', 'w')", 0),
+    ],
+)
+def test_an_import_may_rewrite_a_closed_file_and_a_task_an_open_one(tmp_path, opening, warnings):
+    program = """import pathlib, report
+with open("out", "w"), slurmkit.Executor(1) as pool:
+    print(*pool.map(report.double, [1, 2]), pool.submit(pathlib.Path("out").write_text, "new").result())
+"""
+    done = run_in(tmp_path, program, {"report.py": REPORT.format(opening)})
+    assert done.stdout == "2 4 3\n"
+    assert ["report has opened 'stamp'" in line for line in done.stderr.splitlines()] == [True] * warnings
 
 
 def test_a_method_may_give_a_global_pool_another_method_of_its_object(tmp_path):

@@ -62,9 +62,9 @@ def _hashes_as_we_do(seed: str | None) -> bool:
 
 
 def _file_emptied_by(value: Any) -> str | None:
-    """Name the file, if this is a file object that was opened for writing. It may have been closed since."""
+    """Name the file, if this is a file object that was opened for writing, and has been closed since."""
     with suppress(AttributeError, ValueError):  # it wraps something other than a file, or has been detached
-        if type(value) in (io.TextIOWrapper, io.BufferedWriter) and "w" in value.mode:
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter) and value.closed and "w" in value.mode:
             return value.name if isinstance(value.name, str) and os.path.isfile(value.name) else None
     return None
 
@@ -97,7 +97,7 @@ class Doubts:
             )
 
     def _look_at_files(self, found: Reach) -> None:
-        """Warn of a file that a worker may empty by importing one of the user's modules."""
+        """Warn of a closed file that a worker may empty by importing a module. It refuses to empty an open one."""
         modules = [each.value for each in found.namespaces if is_own(each.value)]
         while modules:
             if (module := modules.pop()) not in self._modules:

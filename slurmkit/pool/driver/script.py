@@ -20,6 +20,7 @@ from slurmkit.pool.driver.compared import Constant
 from slurmkit.pool.driver.entries import Entry
 from slurmkit.pool.driver.library_writes import LibraryState
 from slurmkit.pool.driver.loans import NO_ARGUMENTS, NO_LENDERS, Given, Lenders
+from slurmkit.pool.driver.open_files import files_being_written
 from slurmkit.pool.driver.per_process import Doubts, refuse_stored_ids
 from slurmkit.pool.driver.pickler import Namespace, Pickle, Pickling
 from slurmkit.pool.driver.reach import Reach
@@ -104,6 +105,8 @@ class ScriptWatcher:
         self._left_to_initializers: set[LibraryState] = set()
         self._clock = self._surroundings_changed = 0
         self._surroundings: Surroundings | None = None
+        self._open_files: list[str] = []
+        self._imports: object = None  # the modules and their reloads, when those files were listed
 
     def _tick(self) -> int:
         self._clock += 1
@@ -245,7 +248,9 @@ class ScriptWatcher:
         }
         registered = registrations.between_imported(surroundings.reloads)
         modules = sorted(found.submodules | registrations.modules_among(found.names.imports, registered))
-        bare = PackedScript(surroundings, modules, namespaces, [], len(early), registered)
+        if (imports := (len(sys.modules), surroundings.reloads)) != self._imports:
+            self._imports, self._open_files = imports, files_being_written()
+        bare = PackedScript(surroundings, modules, namespaces, [], len(early), registered, self._open_files)
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
         return _Cached(snapshot, probes, mutable, found.guesses, found.sure_names, _lenders_among(mutable))
 

@@ -68,6 +68,7 @@ class PackedScript(NamedTuple):
     bundles: list[tuple[list[Binding], TaskPickle]]  # bindings are pickled together if they share an object
     early: int  # how many of those can be loaded while the classes are still empty
     registrations: list[Registration]
+    open_files: list[str]  # the real paths of those that the driver is writing to
 
 
 class PackedInitializer(NamedTuple):

@@ -17,7 +17,7 @@ from slurmkit.pool.wire.arrays import is_array, whole_of
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
 from slurmkit.pool.wire.messages import EACH, Calls, PackedInitializer, PackedScript, Page, Registration
 from slurmkit.pool.wire.values import shared_objects
-from slurmkit.pool.worker import loans, script
+from slurmkit.pool.worker import loans, open_files, script
 from slurmkit.pool.worker.digests import digest_of
 from slurmkit.pool.worker.generators import Watched, collecting
 from slurmkit.pool.worker.loans import Loans
@@ -59,6 +59,7 @@ class Loader:
 
     def _apply(self, given: PackedScript, blocks: ReceivedBlocks) -> None:
         self._script_number, self._constant = 0, (b"", None)
+        open_files.protect(given.open_files)
         self.surroundings.enter(given.surroundings)
         with self.importing():
             self.generators = script.apply(given, blocks)

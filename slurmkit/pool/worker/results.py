@@ -15,6 +15,7 @@ from slurmkit.pool.wire.stand_ins import has_nan, name_of_nan
 from slurmkit.pool.wire.values import ATOMIC
 from slurmkit.pool.wire.views import arrays_within, links_among
 from slurmkit.pool.worker import script
+from slurmkit.pool.worker.open_files import OpenFileError
 
 _LOAD_ANYWHERE = ATOMIC | {tuple, list, dict, set, frozenset}  # of values that are flat
 _COPY_OF_SHARED_MEMORY = (
@@ -53,6 +54,8 @@ def traceback_of(error: BaseException) -> str:
 
 def raised(error: BaseException) -> TaskFailure:
     text = traceback_of(error)
+    if isinstance(error, OpenFileError):
+        return TaskFailure(str(error), text)
     if type(error) is ValueError and "read-only" in str(error) and read_only_copies:
         return TaskFailure(f"{error}. {_COPY_OF_SHARED_MEMORY}", text)
     try:
