@@ -1,78 +1,84 @@
 """What 20 rules cost the controller, on real Slurm with 10,000 jobs queued. Needs the lab: python -m benchmarks.enforce
 
-A library client times submissions in turns, with an empty job_submit.lua and with slurmkit's. Each names a reservation
-that does not exist, so Slurm refuses it after the rules have run, and the queue stays as it is. Exits 1 if the rules
-add more than 0.2 ms, or if the controller grows by more than 1 MB over 100,000 submissions.
+A library client submits jobs that name a reservation which does not exist. Slurm refuses them after the rules have run,
+so the queue stays as it is. A wrapper around the hook adds up its CPU time, in turns for an empty script and for
+slurmkit's. Exits 1 if the rules add more than 0.2 ms, or if Lua's memory grows over 100,000 submissions.
 """
 
-import json
+import itertools
+import statistics
 import sys
 
 from benchmarks.twenty_rules import TWENTY_RULES
-from tests.cluster import enforcing, harness
+from tests.cluster import enforcing
 
-MOST_MS, MOST_MB = 0.2, 1
-SETUP = "echo MaxJobCount=20000 >>/etc/slurm/slurm.conf"
-MEASURE = r"""
-import json, os, shutil, statistics, subprocess, sys, time
-LIVE, ROUNDS, TIMES = "/etc/slurm/job_submit.lua", 15, 300
-REQUESTS = {
-    "plain": "num_tasks=1 cpus_per_task=2 time_limit=5",
-    "routed": f"num_tasks=1 cpus_per_task=2 time_limit=5 tres_per_job={sys.argv[1]}gpu:1",  # a rule sets two options
-}
-shutil.copy(LIVE, "/tmp/rules")
-open("/tmp/empty", "w").write("function slurm_job_submit() return 0 end function slurm_job_modify() return 0 end")
-stamp = int(os.stat(LIVE).st_mtime)
-
-def load(name):
-    global stamp
-    shutil.copy(f"/tmp/{name}", LIVE)
-    stamp += 1
-    os.utime(LIVE, (stamp, stamp))
-
-def submit(request, times, reservation="reservation=none"):
-    argv = ["submit", "#!/bin/sh", f"times={times}", *f"{reservation} {request}".split()]
-    began = time.perf_counter()
-    done = subprocess.run(argv, user="user1", group="user1", env={"PATH": os.environ["PATH"]}, capture_output=True)
-    assert bool(reservation) == (b"reservation" in done.stderr), done.stderr[-300:]
-    return (time.perf_counter() - began) * 1e3 / times
-
-def megabytes():
-    pid = open("/run/slurmctld.pid").read().strip()
-    return int(open(f"/proc/{pid}/statm").read().split()[1]) * 4096 / 1e6
-
-def timed(name, request):
-    load(name)
-    submit(request, 5)
-    return submit(request, TIMES)
-
-os.remove(LIVE); load("empty")
-submit("", 10_000, reservation="")
-results = {}
-for kind, request in REQUESTS.items():
-    rounds = [(timed("empty", request), timed("rules", request)) for _ in range(ROUNDS)]
-    results[kind] = [statistics.median(empty for empty, _ in rounds), statistics.median(b - a for a, b in rounds)]
-submit(REQUESTS["routed"], 5_000)
-before = megabytes()
-for request in REQUESTS.values():
-    submit(request, 50_000)
-print(json.dumps([results, before, megabytes() - before]))
+MOST_MS, MOST_KB, ROUNDS = 0.2, 50, 7
+EMPTY = "function slurm_job_submit() return 0 end function slurm_job_modify() return 0 end"
+# It answers a job named "report" with the mean time since the last report, and with Lua's memory.
+WRAPPER = """
+local hook, seconds, calls = slurm_job_submit, 0, 0
+function slurm_job_submit(job, ...)
+  if job.name == "report" then
+    collectgarbage()
+    slurm.log_user("report %f %f", seconds * 1000 / calls, collectgarbage("count"))
+    seconds, calls = 0, 0
+    return slurm.ERROR
+  end
+  local began = os.clock()
+  local status = hook(job, ...)
+  seconds, calls = seconds + os.clock() - began, calls + 1
+  return status
+end
 """
+PLAIN = "reservation=none num_tasks=1 cpus_per_task=2 time_limit=5"
+STAMPS = itertools.count(100)
+
+
+def load(cluster, name):
+    live = "/etc/slurm/job_submit.lua"
+    cluster.run(f"cp {name}.lua {live}; touch -d '{next(STAMPS)} minutes' {live}", user="root")
+
+
+def submit(cluster, request, times):
+    """Returns the ms of each in the hook, and then Lua's kB and the controller's MB."""
+    script = f"""env -i A=1 /usr/local/bin/submit '#!/bin/sh' times={times} {request} 2>/dev/null
+    {enforcing.NO_FILTER} sbatch -J report --wrap true 2>&1 | grep -o 'report .*'
+    ps -o rss= -p $(</run/slurmctld.pid)"""
+    _, ms, kb, rss = cluster.run(script, timeout=1200).stdout.split()
+    return float(ms), float(kb), int(rss) / 1024
+
+
+def timed(cluster, name, request):
+    load(cluster, name)
+    submit(cluster, request, 5)
+    return submit(cluster, request, 300)[0]
 
 
 def main():
     missed = False
-    print("Slurm   request   empty script, ms   20 rules add, ms   controller, MB   it grows by, MB")
-    for version in sys.argv[1:] or harness.VERSIONS:
-        with enforcing.start(version, SETUP) as cluster:
+    for version in sys.argv[1:] or ["24.11"]:
+        with enforcing.start(version, "echo MaxJobCount=20000 >>/etc/slurm/slurm.conf") as cluster:
             enforcing.build_library_client(cluster)
             enforcing.install(cluster, TWENTY_RULES)
-            prefix = enforcing.gres_prefix(version)
-            command = f"python {cluster.write('measure.py', MEASURE)} '{prefix}'"
-            results, size, growth = json.loads(cluster.run(command, user="root", timeout=1200).stdout)
-        for kind, (empty, added) in results.items():
-            print(f"{version}   {kind:8}{empty:18.2f}{added:19.3f}{size:17.0f}{growth:18.1f}", flush=True)
-            missed |= added > MOST_MS or growth > MOST_MB
+            ours = cluster.run("cat /etc/slurm/job_submit.lua").stdout.replace("\nreturn load_hooks(", "\nload_hooks(")
+            cluster.write("rules.lua", ours + WRAPPER)
+            cluster.write("empty.lua", EMPTY + WRAPPER)
+            load(cluster, "empty")
+            submit(cluster, "", 10_000)
+            routed = f"{PLAIN} tres_per_job={enforcing.gres_prefix(version)}gpu:1"  # a rule sets two options
+            for kind, request in (("plain", PLAIN), ("routed", routed)):
+                rounds = [timed(cluster, "rules", request) - timed(cluster, "empty", request) for _ in range(ROUNDS)]
+                print(f"{version}: 20 rules add {statistics.median(rounds):.2f} ms to a {kind} submission", flush=True)
+                missed |= statistics.median(rounds) > MOST_MS
+            # slurmctld's threads take their memory during these, with any script.
+            submit(cluster, PLAIN, 25_000)
+            load(cluster, "rules")
+            _, kb, mb = submit(cluster, routed, 5_000)
+            submit(cluster, PLAIN, 50_000)
+            _, later_kb, later_mb = submit(cluster, routed, 50_000)
+            print(f"{version}: over 100,000 more, Lua goes from {kb:.0f} to {later_kb:.0f} kB,", end=" ")
+            print(f"and slurmctld from {mb:.0f} to {later_mb:.0f} MB", flush=True)
+            missed |= later_kb - kb > MOST_KB
     return missed
 
 

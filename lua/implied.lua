@@ -14,7 +14,7 @@ end
 -- The options of the [[defaults]] that are for this job. Entries for a partition come first, so they win.
 function implied.site_defaults(job)
   local wanted = {}
-  for _, entry in ipairs(site.defaults) do
+  for _, entry in ipairs(job.is_update and {} or site.defaults) do
     if job:is_surely(entry.commands) and (not entry.partitions or all_are(job:partitions(), entry.partitions)) then
       for _, option in ipairs(entry.options) do wanted[#wanted + 1] = option end
     end

@@ -13,7 +13,7 @@ end
 
 -- Slurm's commands fill these in from other options, so the request does not show whether the user gave them.
 local MAY_BE_IMPLIED = set_of([[chdir cores-per-socket cpus-per-task gpus gpus-per-node gpus-per-task gres job-name
-  mincpus nodelist nodes ntasks ntasks-per-core ntasks-per-node ntasks-per-socket sockets-per-node threads-per-core]])
+  mincpus nodes ntasks ntasks-per-core ntasks-per-node ntasks-per-socket sockets-per-node threads-per-core]])
 local OF_SBATCH = set_of("error output")
 
 Request.BATCH = { { command = "sbatch", interactive = false } }
@@ -149,6 +149,10 @@ end
 function Request:only_the_client_knows(name)
   if self.written[name] then return false end
   if not fields.OPTIONS[name] or (OF_SBATCH[name] and not self.has_script) then return true end
+  if name == "gpus" and not self.fields.ntasks_per_tres then return false end
+  if name == "gres" and self.is_set.gres and ("," .. self.is_set.gres):gsub(",gpu%f[^%w][^,]*", "") ~= "" then
+    return false -- it has more than --gpus-per-node could give
+  end
   return MAY_BE_IMPLIED[name] and self.is_set[name] ~= nil
 end
 

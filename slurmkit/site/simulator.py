@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-import functools
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from slurmkit.errors import BadValueError
-from slurmkit.escaping import printable, quoted
+from slurmkit.escaping import printable
 from slurmkit.findings import Finding
 from slurmkit.notation.directives import as_command_line, has_foreign_directives
 from slurmkit.notation.options import (
-    ALIASES,
     COMMANDS,
-    RESET_FOR_EACH_COMPONENT,
-    SET,
     CommandLine,
-    all_option_names,
     parse_command_line,
 )
 from slurmkit.notation.releases import Release
-from slurmkit.notation.submission import as_filter_sees, read_components, script_name
+from slurmkit.notation.submission import read_components, script_name
 from slurmkit.notation.updates import is_update, options_of_update
 from slurmkit.site import PolicyError
+from slurmkit.site.options_table import OptionsTable
 from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox, lua_source, to_bytes, to_text
 from slurmkit.site.users import User, current_user
 
 _QUESTIONS = ("get_option", "set_option", "options_as_json", "user", "in_group", "is_unrecorded")
 _SOME_USER_ID = 1000
-# How Slurm shows unset options to a site's own filter. The rest read as nil.
-_UNSET = dict.fromkeys(("exact", "exclusive", "jobid", "overlap", "resv-ports", "hold", "interactive"), "unset")
-_UNSET |= {"cpus-per-task": "0", "cpus-per-gpu": "0", "ntasks": "1", "nodes": "1-0", "ntasks-per-node": "-2"}
 
 
 @dataclass(frozen=True)
@@ -138,62 +130,6 @@ def _name_of_job(line: CommandLine) -> str:
     return os.path.basename(line.argv[0]) if line.argv else "interactive" if line.command == "salloc" else line.command
 
 
-class _Options:
-    """The C side of Slurm's options table. Unlike Slurm's, it refuses a name that does not exist."""
-
-    def __init__(self, line: CommandLine, release: Release, directory: str, earlier: Mapping[str, str]) -> None:
-        self.line, self.release, self.directory = line, release, directory
-        self.values = {name: value for name, value in earlier.items() if name not in RESET_FOR_EACH_COMPONENT}
-        self.written: dict[str, str] = {}
-
-    @staticmethod
-    @functools.cache
-    def _name(name: bytes) -> str:
-        if (text := to_text(name)) not in all_option_names():
-            raise ValueError(f"Slurm has no option {quoted(text)}")
-        return ALIASES.get(text, text)
-
-    def get(self, name: bytes) -> bytes | None:
-        if name == b"type":
-            return to_bytes(self.line.command)
-        option = self._name(name)
-        value = self.values.get(option, self.directory if option == "chdir" else _UNSET.get(option))
-        return None if value is None else to_bytes(value)
-
-    def set(self, name: bytes, value: bytes) -> None:
-        option, text = self._name(name), to_text(value) or SET
-        shown = as_filter_sees(option, text, self.release, self.directory)
-        typed = self.line.options.get(option)
-        if typed is not None and shown == as_filter_sees(option, typed, self.release, self.directory):
-            self.written.pop(option, None)
-        elif not value and option in ("comment", "exclude"):  # as near as a filter comes to taking it away
-            self.written.pop(option, None)
-            self.values.pop(option, None)
-            return
-        elif self.values.get(option) != shown or option not in self.written:
-            self.written[option] = text
-        self.values[option] = shown
-
-    def read_users_options(self) -> None:
-        for name, value in self.line.options.items():
-            self.values[name] = as_filter_sees(name, value, self.release, self.directory)
-            self.written.pop(name, None)
-
-    def take_changes(self, changed: Mapping[str, str | bool]) -> None:
-        """Take the options that the controller changed. False is one that it took away."""
-        for name, value in changed.items():
-            if name == "gpus-per-node" and "gres" in changed:  # they are one field there
-                continue
-            if not isinstance(value, str):
-                self.values.pop(name, None)
-                self.written.pop(name, None)
-            else:
-                self.set(to_bytes(name), b"" if value == "set" else to_bytes("0" if value == "0?" else value))
-
-    def as_json(self) -> bytes:
-        return json.dumps({**self.values, "argv": self.line.argv}).encode()
-
-
 class Simulator:
     """One policy, loaded once for any number of submissions. Lua calls the `on_` methods and `_QUESTIONS`.
 
@@ -214,7 +150,7 @@ class Simulator:
         self.sandbox.environ = environ or {}  # a site's own filter may read variables as it loads
         self._submission, self._outcome = Submission(()), Outcome()
         self._watch: Callable[[Any], None] | None = None  # it gets each job of lua/job.lua before the rules do
-        self._components: list[_Options] = []
+        self._components: list[OptionsTable] = []
         self._offset = 0
         self._filters_own: set[str] = set()  # the rules that the controller does not have
         # Lua gets these functions once, and no other Python object. lupa knows an object by its address, and can
@@ -299,7 +235,7 @@ class Simulator:
         outcome, earlier = self._outcome, dict[str, str]()
         for offset, line in enumerate(components):
             self._offset = offset
-            state = _Options(line, self.release, self._submission.directory, earlier)
+            state = OptionsTable(line, self.release, self._submission.directory, earlier)
             self._components.append(state)
             hooks = [b"slurm_cli_setup_defaults", b"slurm_cli_pre_submit"] if self._submission.has_filter else []
             arguments = (self.sandbox.table(map(to_bytes, line.argv)), self._offset)
@@ -312,7 +248,7 @@ class Simulator:
             if outcome.refused:  # Slurm goes no further
                 break
 
-    def _ask_controller(self, state: _Options, job: Mapping[str, str] | None = None) -> None:
+    def _ask_controller(self, state: OptionsTable, job: Mapping[str, str] | None = None) -> None:
         """Send the controller one component of a job, or an update of `job`."""
         submission, line = self._submission, state.line
         is_batch = bool(job is not None or (line.command == "sbatch" and not self._offset))
@@ -344,14 +280,14 @@ class Simulator:
     def _waiting_job(self, update: Submission) -> dict[str, str]:
         """Return the options of the job that an update changes. One that the policy refuses is from before it."""
         submitted = self.submit(replace(update, words=["sbatch", *update.updated_job, "job"]))
-        typed = _Options(parse_command_line("sbatch", update.updated_job, self.release)[0], self.release, "/", {})
+        typed = OptionsTable(parse_command_line("sbatch", update.updated_job, self.release)[0], self.release, "/", {})
         typed.read_users_options()
         return {"chdir": update.directory, "job-name": "job"} | (
             typed.values if submitted.refused else submitted.options[0]
         )
 
     def _update(self, submission: Submission, job: Mapping[str, str] | None) -> None:
-        state = _Options(CommandLine("sbatch", options_of_update(submission.words)), self.release, "/", {})
+        state = OptionsTable(CommandLine("sbatch", options_of_update(submission.words)), self.release, "/", {})
         state.read_users_options()
         self._components.append(state)
         if job is not None:

@@ -1,4 +1,4 @@
-"""An srun inside a step, on generated jobs: the default policy lets it run, and changes none that runs without it."""
+"""Generated jobs: the default policy lets an srun inside a step run, and changes no step that runs without it."""
 
 import random
 
@@ -45,7 +45,8 @@ def cluster(request):
 def both_ways(cluster, job, outer, inner):
     """What each inner step and its twin got, without the policy and with it."""
     lines = cluster.write("inner", "".join(f"{options}\n" for options in inner))
-    body = f"cp {lines} $(mktemp -u /tmp/lines$SLURM_JOB_ID.XXX); srun {outer} driver /tmp/lines$SLURM_JOB_ID.*"
+    start = "" if outer is None else f"srun {outer}"
+    body = f"cp {lines} $(mktemp -u /tmp/lines$SLURM_JOB_ID.XXX); {start} driver /tmp/lines$SLURM_JOB_ID.*"
     printed = [cluster.job(f"sbatch {job}", skip + body) for skip in ("export SLURMKIT_POLICY_SKIP=all\n", "")]
     return [[line.split()[1:] for line in text.splitlines() if line.startswith("got")] for text in printed]
 
@@ -71,3 +72,13 @@ def test_a_nested_step_runs_and_gets_what_it_would_without_the_policy(cluster, s
     for options, plain, got in zip(inner, without, with_policy):
         # Before 22.05, no option lets a step share what another holds, unless that one overlaps too.
         assert got == plain if plain else got or cluster.version == "20.11", (job, outer, options)
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_scripts_own_steps_get_what_they_would_without_the_policy(cluster, job):
+    if "-c2" in job and cluster.version == "22.05":
+        pytest.skip("the rule cpus_per_task is there to give these steps their job's -c")
+    choose = random.Random(job).choice
+    steps = [" ".join([choose(INNER), choose(GPUS) if "gres" in job else "", choose(MEMORY)]) for _ in range(4)]
+    without, with_policy = both_ways(cluster, job, None, steps)
+    assert with_policy == without and any(without), steps

@@ -97,6 +97,8 @@ allowed = { gpu = ["ann"], cpu = [] }
         ("nodes > 2", "-C [a*1&b*2]", None),
         ("array_size == 9", "-a '[ 1-9]'", True),
         ("gpus == 1", "--gres=gpu:4,gpu:1", True),
+        ('"tmp" in option("gres") and given("nodelist")', "--gres=gpu:1,tmp:5 -w n1", True),
+        ('given("gpus")', "-G1", True),
         ("memory_gb == 64", "--mem-per-cpu=0 -p long", True),
     ],
 )

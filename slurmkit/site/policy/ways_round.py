@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import math
-import random
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from slurmkit.findings import Finding
 from slurmkit.notation.options import as_word
@@ -17,33 +15,21 @@ from slurmkit.site.config import settable
 from slurmkit.site.config.rules import Rule
 from slurmkit.site.config.settings import Settings
 from slurmkit.site.filters.validate import simulator_of_rules
+from slurmkit.site.policy.requests_to_try import (
+    MOST_PARTITIONS,
+    Request,
+    commands_to_try,
+    granting_more,
+    numbers_to_try,
+    requests_to_try,
+)
 from slurmkit.site.simulator import Outcome, Simulator, Submission
 from slurmkit.site.users import User
 from slurmkit.slurm.sacctmgr import USUAL_QOS
 
 KIND = "can_be_passed"
-MOST_REQUESTS = 250  # for each rule
-_MOST_NUMBERS, _MOST_PARTITIONS = 4, 8
 _REFUSE_UNKNOWN = 'give the rule unknown = "refuse", if such {}'
-_OF_SHAPE = {
-    "nodes",
-    "tasks",
-    "cpus",
-    "cpus_per_task",
-    "cpus_per_node",
-    "gpus",
-    "gpus_per_node",
-    "gpu_type",
-    "exclusive",
-}
-_OF_MEMORY = {"memory_gb", "memory_per_cpu_gb"}
 _GRANTED = {"cpus", "cpus_per_node", "gpus", "gpus_per_node", "memory_gb"}
-_OPTION_OF_FACT = {"account": "account", "qos": "qos", "job_name": "job-name", "directory": "chdir"}
-_SHAPES = """ntasks=N; cpus-per-task=N; nodes=1-N; gpus=N; gres=gpu:N; exclusive=; ntasks=N gres=gpu:1
-    nodes=1-N gres=gpu:1; ntasks=N gpus=1; cpus-per-task=N gpus=1; nodes=N gres=gpu:1; ntasks=N gpus=N
-    gpus=1 ntasks-per-gpu=N; mincpus=N gpus=1; gpus=1 exclusive=; sockets-per-node=2 gpus-per-socket=1
-    ntasks=N gpus-per-task=1"""
-_MEMORIES = "mem=0; mem=NG; mem-per-cpu=NG; mem-per-gpu=NG"
 # What other rules often want of a job, and so may refuse it for.
 _WANTED: Sequence[Mapping[str, str]] = (
     {},
@@ -53,109 +39,6 @@ _WANTED: Sequence[Mapping[str, str]] = (
     {"time": "1", "account": "a", "gpus": "1"},
 )
 _UPDATED = set(OPTION_OF_KEY.values()) - {"time"}  # a user can only lower that
-
-Options = Mapping[str, str]
-
-
-class Request(NamedTuple):
-    command: str
-    options: Options
-
-    @property
-    def words(self) -> list[str]:
-        program = ["job.sh"] if self.command == "sbatch" else ["bash"] if self.command != "salloc" else []
-        options = (as_word(name, value) if value else f"--{name}" for name, value in self.options.items())
-        return [*self.command.split(), *options, *program]
-
-    def __str__(self) -> str:
-        return f"`{shlex.join(self.words)}`"
-
-    def with_options(self, more: Options) -> Request:
-        return self._replace(options={**self.options, **more})
-
-
-def _spelt(patterns: str, numbers: Sequence[int]) -> list[Options]:
-    """Return the options of each pattern, with each number in place of its N."""
-    texts = (one.replace("N", str(number)) for one in patterns.replace("\n", ";").split(";") for number in numbers)
-    return [{}, *(dict(word.split("=", 1) for word in text.split()) for text in dict.fromkeys(texts))]
-
-
-def _numbers(rule: Rule) -> list[int]:
-    """Return numbers that are just past those that the rule names."""
-    past = sorted({math.floor(one) + 1 for one in rule.mentions.numbers if 1 <= one < 9999} | {2})
-    return past if len(past) <= _MOST_NUMBERS else [*past[: _MOST_NUMBERS - 1], past[-1]]
-
-
-def _dimensions(rule: Rule, partitions: Sequence[str]) -> Iterator[Sequence[Options]]:
-    """Yield the ways to vary each thing that the rule reads or sets."""
-    facts, numbers, options = rule.mentions.facts, _numbers(rule), {*rule.mentions.options, *rule.insists_on}
-    texts = sorted(rule.mentions.texts)
-    named = [text for fact, text in texts if fact == "partition" and (text in partitions or not partitions)]
-    names = list(dict.fromkeys([*named, *partitions]))[:_MOST_PARTITIONS]
-    yield [{}, *({"partition": name} for name in names), *([{"partition": ",".join(names[:2])}] if named else [])]
-    for fact, option in _OPTION_OF_FACT.items():
-        yield [{}, *({option: text} for of, text in texts if of == fact and text)][:4]
-    if facts & (_OF_SHAPE | _OF_MEMORY) or rule.insists_on:
-        types = [{"gres": f"gpu:{text}:1,gpu:other:1"} for fact, text in texts if fact == "gpu_type" and text]
-        yield [*_spelt(_SHAPES, numbers), *types]
-    else:  # a later rule may change such jobs
-        yield _spelt("gpus=1; nodes=4; mem=200G", numbers)
-    if facts & _OF_MEMORY or any(name.startswith("mem") for name in options):
-        yield _spelt(_MEMORIES, numbers)
-    if "time_minutes" in facts:
-        yield _spelt("time=N", numbers)
-    if "array_size" in facts:
-        yield _spelt("array=1-N", numbers)
-
-
-def _commands(rule: Rule) -> list[str]:
-    commands = [command for command in settable.JOBS if command in rule.commands] or ["sbatch"]
-    if not rule.mentions.facts & {"command", "interactive"}:
-        return commands[:1]
-    return [*commands, "srun --pty"] if "srun" in commands else commands
-
-
-def _requests(rule: Rule, partitions: Sequence[str]) -> list[Request]:
-    """Return requests that may meet the rule, the simplest first."""
-    dimensions: list[Sequence[Any]] = [_commands(rule), *_dimensions(rule, partitions)]
-    if math.prod(map(len, dimensions)) <= MOST_REQUESTS:
-        picks: list[Sequence[Any]] = list(itertools.product(*dimensions))
-    else:
-        chance = random.Random(0)
-        picks = [
-            [chance.choice([one[0], *chance.choices(one, k=3)]) for one in dimensions] for _ in range(MOST_REQUESTS)
-        ]
-    requests = [Request(command, {k: v for one in parts for k, v in one.items()}) for command, *parts in picks]
-    possible = {
-        tuple(one.words): one
-        for one in requests
-        if ("array" not in one.options or one.command == "sbatch")
-        and ("mem-per-gpu" not in one.options or any("gpu" in word for word in one.words if "mem-" not in word))
-    }
-    return sorted(possible.values(), key=lambda one: len(one.options))
-
-
-def _granting_more(partition: Mapping[str, int], number: int) -> Iterator[tuple[str, Options, Options]]:
-    """Yield what Slurm grants beyond a request, such a request, and options that ask for it all.
-
-    A rule may allow at most `number` of something.
-    """
-    whole = {"cpus-per-task": str(partition.get("most_cpus", 1))}
-    exclusive = {} if partition.get("gives_whole_nodes") else {"exclusive": ""}
-    yield "a whole node", exclusive, whole
-    if gpus := partition.get("most_gpus"):
-        yield "a whole node", {"gpus": "1", **exclusive}, {"gpus": str(gpus), **whole}
-    if (threads := partition.get("cpus_per_core", 1)) > 1:
-        whole = {"cpus-per-task": str(threads)}
-        for gpus_option in ({}, {"gpus": "1"}):
-            yield "a whole core", {"mem-per-cpu": f"{number}G", **gpus_option}, whole
-            yield "a whole core", {"nodes": "1", "ntasks": str(number), "hint": "nomultithread", **gpus_option}, whole
-    if mib := partition.get("most_mib_per_cpu"):
-        yield (
-            "CPUs for its memory",
-            {"mem-per-cpu": f"{mib * (number + 1)}M"},
-            {"cpus-per-task": str(number + 1), "mem-per-cpu": f"{mib}M"},
-        )
 
 
 class _Search:
@@ -217,9 +100,9 @@ class _Search:
         """Slurm may grant more than a job asks for."""
         named = [text for fact, text in sorted(self.rule.mentions.texts) if fact == "partition"]
         names = dict.fromkeys([self.settings.cluster.get("default_partition", ""), *named, *self.partitions])
-        for name in [name for name in names if name in self.partitions][:_MOST_PARTITIONS]:
-            for number in _numbers(self.rule):
-                for more, asked, granted in _granting_more(self.partitions.get(name, {}), number - 1):
+        for name in [name for name in names if name in self.partitions][:MOST_PARTITIONS]:
+            for number in numbers_to_try(self.rule):
+                for more, asked, granted in granting_more(self.partitions.get(name, {}), number - 1):
                     request = Request(command, {"partition": name, **asked})
                     for whole, outcome in () if more in self.ways else self.accepted(request):
                         if not self.acts(outcome) and self.acts(self.run(whole.with_options(granted).words)):
@@ -262,7 +145,7 @@ class _Search:
         elif enforce and settable.STEP in rule.commands:
             why = "the controller's Lua sees no steps"
             self.keep(["step"], "an srun with no filter, inside a job,", why, "put the limit on the job")
-        for request in _requests(rule, list(self.partitions)):
+        for request in requests_to_try(rule, list(self.partitions)):
             outcome = self.run(request.words)
             for failure in outcome.failures:
                 if failure.rule == rule.name and not rule.needs_client:
@@ -276,7 +159,7 @@ class _Search:
             for whole, its_outcome in self.accepted(request) if outcome.refused else [(request, outcome)]:
                 self.try_submission(whole, its_outcome)
         if self.partitions and rule.mentions.facts & _GRANTED:
-            for command in _commands(rule):
+            for command in commands_to_try(rule):
                 self.try_grants(command)
         return self.found
 
