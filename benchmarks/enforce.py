@@ -78,6 +78,9 @@ def main():
             _, later_kb, later_mb = submit(cluster, routed, 50_000)
             print(f"{version}: over 100,000 more, Lua goes from {kb:.0f} to {later_kb:.0f} kB,", end=" ")
             print(f"and slurmctld from {mb:.0f} to {later_mb:.0f} MB", flush=True)
+            load(cluster, "empty")
+            last_mb = submit(cluster, PLAIN, 50_000)[2]
+            print(f"{version}: over 50,000 more with the empty script, it goes on to {last_mb:.0f} MB")
             missed |= later_kb - kb > MOST_KB
     return missed
 
