@@ -76,16 +76,15 @@ def back_up(path: Path) -> Path:
     return backup
 
 
-def replace(path: Path, data: bytes, like: Path | None = None) -> None:
-    """Replace a file. It gets the owner and the mode of `like`, or else every user can read it, whatever the umask."""
+def replace(path: Path, data: bytes, owner: int | None = None) -> None:
+    """Replace a file. Every user can read it, whatever the umask, unless it is for `owner` alone."""
     require_writable(path.parent)
     try:
-        if like:
-            draft, model = path.with_name(f".{path.name}.new"), like.stat()
-            write_atomically(draft, data, stat.S_IMODE(model.st_mode))
-            os.chown(draft, model.st_uid, model.st_gid)
-            os.replace(draft, path)
-        else:
+        if owner is None:
             write_atomically(path, data, 0o644)
+        else:
+            write_atomically(draft := path.with_name(f".{path.name}.new"), data, 0o600)
+            os.chown(draft, owner, -1)
+            os.replace(draft, path)
     except OSError as error:
         raise PolicyError(f"cannot write {path}: {error.strerror}; it is unchanged") from None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import shutil
 
 import pytest
@@ -384,3 +385,28 @@ def test_a_sites_filter_may_find_its_modules_beside_itself(policy, tmp_path):
     write_tree(f"{tmp_path}/", {"cli_filter.lua": own, "limits.lua": 'return { closed = "old" }'})
     assert (policy("install").returncode, policy("install").stderr) == (0, "")
     assert [policy("preview", "--", "sbatch", "-A", name, "--wrap=x").returncode for name in ("old", "new")] == [1, 0]
+
+
+OWN_JOB_SUBMIT = "function slurm_job_submit() return 0 end\nfunction slurm_job_modify() return 0 end\n"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_slurms_user_can_always_read_a_private_job_submit(policy, tmp_path):
+    live = tmp_path / "job_submit.lua"
+    write_tree(
+        f"{tmp_path}/", {"slurm.conf": "SlurmUser=nobody", "slurmkit.toml": ENFORCING, live.name: OWN_JOB_SUBMIT}
+    )
+    live.chmod(0o600)
+    for action in ("install", "uninstall"):
+        assert policy(action).returncode == 0
+        assert (live.stat().st_uid, live.stat().st_mode & 0o777) == (pwd.getpwnam("nobody").pw_uid, 0o600)
+    assert live.read_text() == OWN_JOB_SUBMIT
+
+
+def test_uninstall_puts_back_no_broken_script_in_place_of_a_damaged_file(policy, tmp_path):
+    live = tmp_path / "job_submit.lua"
+    write_tree(f"{tmp_path}/", {"slurmkit.toml": ENFORCING, live.name: OWN_JOB_SUBMIT})
+    policy("install")
+    write_tree(f"{tmp_path}/", {live.name: live.read_text()[:-200], "job_submit.site.lua": f"{OWN_JOB_SUBMIT}if"})
+    assert "job_submit.lua now does nothing" in policy("uninstall").stdout
+    assert (tmp_path / "job_submit.site.lua").exists()

@@ -67,7 +67,8 @@ def _not_current(installed: Installed, release: Release, conf: SlurmConf) -> Fin
 
 def _cluster_has_changed(settings: Settings, conf: SlurmConf) -> Finding | None:
     is_used = settings.facts() & {*FROM_THE_CLUSTER, "qos"}
-    if not is_used or with_cluster_facts(settings, conf).cluster == settings.cluster:
+    may_be_hidden = os.geteuid() != 0 and conf.value("PrivateData").lower() not in ("", "none")
+    if not is_used or may_be_hidden or with_cluster_facts(settings, conf).cluster == settings.cluster:
         return None
     if not settings.cluster:
         message = "the policy was installed with no controller, so it lacks the partitions' defaults and sizes"

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from pathlib import Path
 
+from slurmkit.host.users import user_id
 from slurmkit.site import PolicyError, files
 from slurmkit.site.files import read_if_there
 from slurmkit.site.filters.kinds import JOB_SUBMIT, LuaFile
 from slurmkit.site.filters.read_back import carried_copy, read_ours, read_stamp
 from slurmkit.site.filters.render import STAMP, loadable
+from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox
 from slurmkit.slurm.conf import SlurmConf
 
 
@@ -43,11 +46,17 @@ def make_newest(live: Path, by_seconds: int = 1) -> None:
     os.utime(live, (moment, moment))
 
 
-def _write(kind: LuaFile, live: Path, lua: bytes) -> None:
-    aside = live.with_name(kind.site_name)
-    # The new file has a copy of the site's own, which only the controller must be able to read.
-    is_private = kind is JOB_SUBMIT and aside.exists() and not files.users_can_read(aside)
-    files.replace(live, lua, like=aside if is_private else None)
+def _only_reader(kind: LuaFile, aside: Path, conf: SlurmConf) -> int | None:
+    """Return slurmctld's user, if users cannot read the site's own job_submit.lua, and so must not read a copy."""
+    if kind is not JOB_SUBMIT or not aside.exists() or files.users_can_read(aside) or not aside.stat().st_size:
+        return None
+    found = user_id(conf.value("SlurmUser") or "root")
+    return aside.stat().st_uid if found is None else found
+
+
+def _write(kind: LuaFile, conf: SlurmConf, lua: bytes) -> None:
+    live = kind.path(conf)
+    files.replace(live, lua, _only_reader(kind, live.with_name(kind.site_name), conf))
     if kind is JOB_SUBMIT:
         make_newest(live)
 
@@ -67,8 +76,15 @@ def put_in_place(kind: LuaFile, conf: SlurmConf, lua: bytes) -> list[str]:
             files.back_up(aside)
             aside.unlink()
         files.copy(live, aside)
-    _write(kind, live, lua)
+    _write(kind, conf, lua)
     return done
+
+
+def _compiles(lua: bytes) -> bool:
+    for version in LUA_VERSIONS:
+        with contextlib.suppress(LuaError):
+            return bool(Sandbox(version).compile(lua))
+    return False
 
 
 def take_away(kind: LuaFile, conf: SlurmConf) -> list[str]:
@@ -80,20 +96,20 @@ def take_away(kind: LuaFile, conf: SlurmConf) -> list[str]:
     files.require_writable(live.parent)
     done = [f"kept slurmkit's {kind.noun} as {files.back_up(live)}"] if read_ours(live) else []
     # Slurm cannot use a live file that does not load or that lacks a hook.
-    source, empty_hooks = (
-        read_if_there(aside) or b"",
-        "".join(f"function {hook}() return 0 end\n" for hook in kind.hooks),
-    )
-    running = _running_copy(live, if_damaged=loadable(source))
+    source = read_if_there(aside) or b""
+    empty_hooks = "".join(f"function {hook}() return 0 end\n" for hook in kind.hooks)
+    running = _running_copy(live, if_damaged=loadable(source) if _compiles(loadable(source)) else b"")
     is_whole = all(hook.encode() in running for hook in kind.hooks)
     put_back = f"put the site's own {kind.noun} back at {live}"
     if is_whole and loadable(source) == running:
+        if (reader := _only_reader(kind, aside, conf)) is not None and not aside.is_symlink():
+            os.chown(aside, reader, -1)  # an editor may have given it to root
         os.replace(aside, live)
         if kind is JOB_SUBMIT:
             make_newest(live)
         return [*done, put_back]
     if running.strip():
-        _write(kind, live, running if is_whole else empty_hooks.encode() + running)
+        _write(kind, conf, running if is_whole else empty_hooks.encode() + running)
         edited = f"; {aside} has changes that were never installed" if source and loadable(source) != running else ""
         return [*done, f"{put_back}, from the copy that was running{edited}"]
     # The controller may be another machine, with another slurm.conf, so its file always stays.
@@ -102,5 +118,5 @@ def take_away(kind: LuaFile, conf: SlurmConf) -> list[str]:
         live.unlink()
         return [*done, f"removed {live}"]
     warning = f"-- {kind.without_it} if this file is missing while slurm.conf has {kind.setting}=lua."
-    _write(kind, live, f'{STAMP}{{"format": 1, "uninstalled": true}}\n{warning}\n{empty_hooks}'.encode())
+    _write(kind, conf, f'{STAMP}{{"format": 1, "uninstalled": true}}\n{warning}\n{empty_hooks}'.encode())
     return [*done, f"{live} now does nothing" + (f"; {first} before you delete it" if first else "")]
