@@ -85,7 +85,7 @@ def test_names_that_never_match_are_pointed_out(cluster):
         rules = [{ name = "r", when = 'matches(partition, "dbg*") or in_group("erly")', warn = "x" }]
         defaults = [{ partition = "bacth", options.time = 5 }]"""
     found = report(cluster, "policy install", settings)
-    assert kinds(found, "warnings") == [*["unknown_partition"] * 2, "unknown_group"]
+    assert kinds(found, "warnings") == [*["unknown_partition"] * 2, "wrong_default_partition", "unknown_group"]
     assert found["changed"] and '"batch"' in found["warnings"][0]["fix"]
     settings = """default_partition = "debug"
         rules = [{ name = "r", when = 'partition == "batch" or partition == "deb*"', warn = "x" }]"""

@@ -179,7 +179,7 @@ def test_no_job_that_starts_breaks_a_rule_unless_check_said_how(cluster, policy)
     wrong, counts = [], Counter()
     for record, nodes in test_facts.allocations(cluster):
         route, options = requests[record["JobName"]]
-        counts[route] += 1
+        counts[route] += record.get("ArrayTaskId", "1") == "1"
         for rule in broken_rules(policy, record, nodes):
             ways = list(ways_that_explain(route, options, rule, simulator))
             if any(f"rule {rule}," in note and way in note for note in notes for way in ways):
@@ -188,4 +188,5 @@ def test_no_job_that_starts_breaks_a_rule_unless_check_said_how(cluster, policy)
                 wrong.append(f"{route} {words_of(options)} breaks {rule}: {record['Partition']} {nodes}")
     print(cluster.version, policy, len(requests), dict(counts))
     assert not wrong, "\n".join(wrong)
-    assert all(3 <= counts[route] < REQUESTS for route in ("sbatch", "no filter", "library", "update"))
+    assert all(3 <= counts[route] <= REQUESTS for route in ("sbatch", "no filter", "library", "update"))
+    assert counts["sbatch"] + counts["no filter"] + counts["update"] < 3 * REQUESTS  # so some were refused

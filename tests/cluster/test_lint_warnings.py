@@ -254,7 +254,8 @@ def test_the_sites_plugins_and_rules_count(version):
             slurmkit policy install --config {cluster.write("policy.toml", POLICY)}""",
             user="root",
         )
-        for options, rule in [("--colour red", ""), ("--container-image=a", "unknown_option"), ("-t 90", "too_long")]:
+        cases = {"-t 5 --colour red": "", "-t 5 --container-image=a": "unknown_option", "-t 90": "too_long"}
+        for options, rule in (cases | {"--colour red": "too_long"}).items():  # the partition's default has no limit
             path = cluster.write("job.sh", script(options, "./run").decode())
             is_accepted = cluster.run(f"sbatch --test-only {path}", check=False).returncode == 0
             printed = cluster.run(f"slurmkit lint {path}", check=False).stdout

@@ -349,7 +349,7 @@ def test_it_does_what_it_says(scenes, step):
 @on_slurm
 def test_a_job_that_hung_gets_no_more_time(scenes):
     scenes.wait_until("hung", "TIMEOUT", 120)
-    monitoring.until(lambda: "CANCELLED" in scenes.as_root("sacct -n -j {hung}.batch -o state"))
+    monitoring.until(lambda: ":" in scenes.as_root("sacct -nP -j {hung}.batch -o end"))  # in whichever state
     verdict = scenes.verdict("hung")
     assert (verdict["causes"], verdict["next_steps"]) == (["idle"], [Next.FIND_THE_HANG()])
 

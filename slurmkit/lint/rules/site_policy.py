@@ -12,6 +12,7 @@ from slurmkit.lint.catalog import ERROR, NOTE, WARNING, HasPosition, finding
 from slurmkit.lint.parse.script import JobScript, SrunCall
 from slurmkit.model.step_request import count
 from slurmkit.notation.options import TASK_COUNT_OPTIONS
+from slurmkit.site.config.rules import built_in_rules
 from slurmkit.site.job_shape import predict_batch_variables
 from slurmkit.site.simulator import Outcome, Simulator, Submission
 from slurmkit.site.users import current_user
@@ -67,6 +68,9 @@ class Policy:
         text = "\n".join("#" if number in refused_lines else line for number, line in lines)
         outcome = self._simulator.submit(replace(self._submitter, words=["sbatch", "script"], script=text))
         findings, is_refused = list(_job_findings(outcome, script)), outcome.refused
+        if text != script.text:  # a site's rule may have missed an option of a line that was left out
+            built_in = {rule.name for rule in built_in_rules()}
+            findings = [found for found in findings if found.kind in built_in]
         job = script.job | outcome.added[0] if self._installed else script.job
         environ = predict_batch_variables(job, script.release)
         environ |= {name: value for name, value in script.variables.items() if name.startswith(("SLURM", "SRUN"))}
