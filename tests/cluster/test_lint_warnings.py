@@ -260,4 +260,4 @@ def test_the_sites_plugins_and_rules_count(version):
             is_accepted = cluster.run(f"sbatch --test-only {path}", check=False).returncode == 0
             printed = cluster.run(f"slurmkit lint {path}", check=False).stdout
             assert "".join(re.findall(r": error: .*\[(\w+)\]", printed)) == rule and is_accepted == (not rule)
-        cluster.run(f"slurmkit lint {cluster.write('job.sh', script('--on-other-nodes', './run').decode())}")
+        cluster.run(f"slurmkit lint {cluster.write('job.sh', script('-t 5 --on-other-nodes', './run').decode())}")
