@@ -57,6 +57,12 @@ local function of_shape(job, name)
   return job.known.shape[name]
 end
 
+-- Releases differ in how many CPUs --ntasks-per-gpu brings.
+local function cpus(job)
+  if not job:any("ntasks-per-gpu", "ntasks-per-tres") then return of_shape(job, "cpus") end
+  return use("ranges").times(of_shape(job, "cpus_per_node"), of_shape(job, "nodes"))
+end
+
 local function memory(job, name)
   local asked = of_shape(job, name)
   if asked or job.known.shape.has_memory_option then return asked end
@@ -77,6 +83,7 @@ facts.READERS = {
   job_name = job_name,
   directory = directory,
   time_minutes = function(job) return values.minutes(job:get("time")) or use("implied").minutes(job) end,
+  cpus = cpus,
   memory_gb = memory,
   memory_per_cpu_gb = memory,
   array_size = array_size,

@@ -163,7 +163,7 @@ def run_all(cluster, jobs):
             scancel {ids} 2>/dev/null || true""",
             timeout=600,
         )
-    cluster.run("scancel -u user1")
+    cluster.run("scancel -u user1", check=False)  # it fails for a job that has just ended
     return {record.get("ArrayJobId") or record["JobId"]: nodes for record, nodes in allocations(cluster)}
 
 

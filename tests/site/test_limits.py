@@ -95,6 +95,7 @@ allowed = { gpu = ["ann"], cpu = [] }
         ("memory_gb == 64", "--mem=0", True),
         ("nodes == 3 and cpus == 6", "-C fast*3 -c2", True),
         ("nodes > 2", "-C [a*1&b*2]", None),
+        ("cpus > 2", "--gpus=2 --ntasks-per-gpu=2", None),
         ("array_size == 9", "-a '[ 1-9]'", True),
         ("gpus == 1", "--gres=gpu:4,gpu:1", True),
         ('"tmp" in option("gres") and given("nodelist")', "--gres=gpu:1,tmp:5 -w n1", True),
