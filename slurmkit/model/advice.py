@@ -41,7 +41,7 @@ REMARKS = {
     "tight_time": "It came close to its time limit. Ask for more if its input may grow.",
     "bursty": "It used its CPUs in bursts, which fewer CPUs would slow down.",
     "may_be_bursty": "Fewer CPUs are advised from its average. If it works in bursts, or starts a worker for each CPU, "
-    "it may need more time.",
+    "it may need more time, or fail.",
     "divided_memory": "Its memory is divided among tasks or steps. If they are alike, lower it along with the peak.",
     "unseen_crash": "This holds only if its programs ran to their end. A script can exit with 0 after one has failed.",
     "replaces_mem_per_cpu": "Remove any --mem-per-cpu or --mem-per-gpu: --mem replaces it. Each srun then gets all.",
