@@ -168,13 +168,9 @@ def _fields() -> frozenset[str]:
     return frozenset(name.decode() for name in fields[b"OPTIONS"])
 
 
-def is_seen_by_controller(name: str) -> bool:
-    """Tell whether the controller's Lua has this option as a field of the request."""
-    return name in _fields()
-
-
-def is_set_by_controller(name: str, release: Release) -> bool:
-    return is_seen_by_controller(name) and not (name.startswith("mail-") and release.job_submit_cannot_set_mail)
+def _is_set_by_controller(name: str, release: Release) -> bool:
+    """Tell whether the controller's Lua can write this option, as a field of the request."""
+    return name in _fields() and not (name.startswith("mail-") and release.job_submit_cannot_set_mail)
 
 
 def _for_lua(name: str, release: Release) -> dict[str, object]:
@@ -185,7 +181,7 @@ def _for_lua(name: str, release: Release) -> dict[str, object]:
         "is_size": form.patterns == _SIZE.patterns,
         "is_carried_over": name not in RESET_FOR_EACH_COMPONENT,
         "needs_gpus": form.needs_gpus,
-        "is_field": is_set_by_controller(name, release),
+        "is_field": _is_set_by_controller(name, release),
         "variables": [one for one in variables_of(name) if name in _IN_VARIABLES and one.startswith("SLURM_")],
         "rival_variables": [one for rival in sorted(rivals(name) & set(MEMORY_OPTIONS)) for one in variables_of(rival)],
     }
