@@ -132,21 +132,68 @@ def test_a_worker_does_not_empty_a_file_that_the_driver_has_open(tmp_path, openi
 
 
 @pytest.mark.parametrize(
-    ("opening", "warnings"),
+    ("opening", "refusal"),
     [
-        ("with open('stamp', 'w') as file: file.write('1')", 1),
-        ("pathlib.Path('stamp').write_text('1')", 0),
-        ("LOG = open('/dev/null', 'w')", 0),
+        ("os.makedirs('out', exist_ok=True)\nwith open('out/rows', 'w') as file: file.write('')", "empty"),
+        ("os.makedirs('out', exist_ok=True); pathlib.Path('out/rows').write_text('')", "empty"),
+        ("import shutil; shutil.rmtree('out', ignore_errors=True); os.makedirs('out')", "delete"),
+        ("os.makedirs('out', exist_ok=True); pathlib.Path('out/rows').unlink(missing_ok=True)", "delete"),
+        ("os.makedirs('out', exist_ok=True); LOG = open('/dev/null', 'w')", None),
+        (
+            "import tempfile; os.makedirs('out', exist_ok=True)\n"
+            "with tempfile.TemporaryDirectory() as at, tempfile.NamedTemporaryFile(buffering=0) as file:\n"
+            "    file.write(b'1'); pathlib.Path(at, 'a').write_text('1'); pathlib.Path(at, 'a').write_text('2')",
+            None,
+        ),
     ],
 )
-def test_an_import_may_rewrite_a_closed_file_and_a_task_an_open_one(tmp_path, opening, warnings):
+def test_an_import_destroys_no_file_that_the_driver_has_closed(tmp_path, opening, refusal):
     program = """import pathlib, report
-with open("out", "w"), slurmkit.Executor(1) as pool:
-    print(*pool.map(report.double, [1, 2]), pool.submit(pathlib.Path("out").write_text, "new").result())
+pathlib.Path("out/rows").write_text("the driver's")
+with slurmkit.Executor(1) as pool:
+    print(pool.submit(report.double, 1).exception())
 """
     done = run_in(tmp_path, program, {"report.py": REPORT.format(opening)})
-    assert done.stdout == "2 4 3\n"
-    assert ["report has opened 'stamp'" in line for line in done.stderr.splitlines()] == [True] * warnings
+    assert (tmp_path / "out/rows").read_text() == "the driver's" and not done.stderr
+    assert f"importing report in a worker would {refusal} " in done.stdout if refusal else done.stdout == "None\n"
+
+
+def test_a_task_may_rewrite_a_file_that_the_driver_has_open(tmp_path):
+    program = """import pathlib
+with open("out", "w"), slurmkit.Executor(1) as pool:
+    print(pool.submit(pathlib.Path("out").write_text, "new").result())
+"""
+    assert run_in(tmp_path, program, {}).stdout == "3\n"
+
+
+@pytest.mark.parametrize("holder", ["db = connection", "db = types.SimpleNamespace(it=connection)"])
+def test_tasks_see_the_drivers_rows_in_a_modules_database_in_memory(tmp_path, holder):
+    module = f"""import sqlite3, types
+connection = sqlite3.connect(":memory:")
+connection.row_factory = sqlite3.Row
+connection.create_function("twice", 1, lambda x: 2 * x)
+connection.execute("create table t (x)")
+{holder}
+def add(x): getattr(db, "it", db).execute("insert into t values (?)", [x])
+def total(): return getattr(db, "it", db).execute("select twice(sum(x)) as total from t").fetchone()["total"]
+"""
+    program = """import rows
+with slurmkit.Executor(1) as pool:
+    print([(rows.add(x), pool.submit(rows.total))[1].result() for x in (1, 2, 4)])
+"""
+    done = run_in(tmp_path, program, {"rows.py": module})
+    assert (done.stdout, done.stderr) == ("[2, 6, 14]\n", "")
+
+
+@pytest.mark.parametrize(("value", "warnings"), [("(x for x in range(9))", 1), ("threading.Lock()", 0)])
+def test_a_modules_global_that_stays_behind_is_warned_of_unless_it_holds_no_data(tmp_path, value, warnings):
+    program = """import held
+with slurmkit.Executor(1) as pool:
+    print(*pool.map(held.use, [1]), pool.submit(held.use, 2).result())
+"""
+    done = run_in(tmp_path, program, {"held.py": f"import threading\nIT = {value}\ndef use(x): return IT and x"})
+    assert done.stdout == "1 2\n"
+    assert ["held.IT has a generator" in line for line in done.stderr.splitlines()] == [True] * warnings
 
 
 def test_a_method_may_give_a_global_pool_another_method_of_its_object(tmp_path):

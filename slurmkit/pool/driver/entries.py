@@ -30,6 +30,7 @@ from slurmkit.pool.driver.pickler import (
     uses_name,
 )
 from slurmkit.pool.driver.store import digest_of, stream_bytes
+from slurmkit.pool.wire.databases import database_in_memory
 from slurmkit.pool.wire.functions import ABSENT, CachedFunction, functions_within
 from slurmkit.pool.wire.messages import IMPORTED, Binding
 from slurmkit.pool.wire.pickler import Call, is_importable, is_mock
@@ -38,6 +39,7 @@ from slurmkit.pool.worker.script import bind_class, fill_in_place, follow_driver
 from slurmkit.pool.worker.unsent import Unsent
 
 TABLE_BYTES = 1 << 16
+_MODULES_OF_HANDLES = ("_thread", "threading", "_io", "_socket", "logging", "multiprocessing.synchronize")
 
 
 class UnpicklableGlobalError(Exception):
@@ -203,6 +205,17 @@ def _value_of(variable: ContextVar[Any]) -> dict[str, Any]:
     return {}
 
 
+def is_a_handle(value: object) -> bool:
+    """Whether it is such as a lock, a pool or an open file, which holds no data of its own."""
+    modules = {base.__module__ for base in type(value).__mro__}
+    return isinstance(value, Executor) or not modules.isdisjoint(_MODULES_OF_HANDLES)
+
+
+def _class_with_state(value: object) -> str:
+    is_stateless = value is None or is_a_handle(value) or type(value).__module__ == "sqlite3"  # its data is in a file
+    return "" if is_stateless else type(value).__name__
+
+
 def _are_rebound(old: dict[str, Any], new: dict[str, Any]) -> bool:
     return old.keys() != new.keys() or any(old[name] is not new[name] for name in old)
 
@@ -223,6 +236,7 @@ class Entry:
         self._digest: Hashable = None
         self._quick_digest: Hashable = None  # where there is a quicker way to tell a change than its own pickle
         self.is_whole = True  # False if it is in a module of the user's, and cannot all be pickled
+        self.unsent_state = ""  # then the class of a part that stays behind, and that the driver may have changed
 
     def is_state(self) -> bool:
         """Whether a task could keep something in it."""
@@ -380,13 +394,20 @@ class Entry:
 
     def _pickle_parts(self, pickling: Pickling) -> Pickle | None:
         """Pickle those of its parts that have a pickle, to be set in the worker's own object."""
-        sent, left = {}, {}
-        for name, value in list(self._parts().items()):
+        whole = self.reading.values.get(self.name) if self.reading else None
+        sent: dict[Any, Any] = {}
+        left, parts = {}, self._parts()
+        if database := database_in_memory(whole):
+            sent[""] = database
+        self.unsent_state = "" if database or parts else _class_with_state(whole)
+        for name, value in list(parts.items()):
             try:
-                pickling.dump((name, value))
-                sent[name] = value
+                sent[name] = database_in_memory(value) or value
+                pickling.dump((name, sent[name]))
             except Exception:
+                sent.pop(name, None)
                 left[name if type(name) in ATOMIC else None] = type(value).__name__
+                self.unsent_state = self.unsent_state or _class_with_state(value)
         if not sent:
             return None
         update = Call(update_own, self.namespace.token, self.name, sent, left)

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import functools
 import gc
-import io
 import itertools
 import logging
 import os
 import pickle
 import subprocess
 import sys
-from contextlib import suppress
-from types import ModuleType
 from typing import Any
 
-from slurmkit.pool.driver.code import Names, is_own
+from slurmkit.pool.driver.code import Names
 from slurmkit.pool.driver.library_writes import LibraryChange, UnsentCall
 from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.wire.hashes import PROBE
@@ -61,26 +58,18 @@ def _hashes_as_we_do(seed: str | None) -> bool:
     ]
 
 
-def _file_emptied_by(value: Any) -> str | None:
-    """Name the file, if this is a file object that was opened for writing, and has been closed since."""
-    with suppress(AttributeError, ValueError):  # it wraps something other than a file, or has been detached
-        if type(value) in (io.TextIOWrapper, io.BufferedWriter) and value.closed and "w" in value.mode:
-            return value.name if isinstance(value.name, str) and os.path.isfile(value.name) else None
-    return None
-
-
 class Doubts:
     """Warns once of each way in which the tasks' answers may differ from those of plain calls."""
 
     def __init__(self) -> None:
         self._minds_hashes = self._minds_seeds = True
         self.told: set[LibraryChange] = set()
-        self._modules: set[ModuleType] = set()  # whose files have been looked at
+        self._unsent_globals: set[str] = set()
 
     def look(self, found: Reach, driver_has_seeded: bool) -> None:
         names, modules = found.sure_names, {module.__name__ for module in found.modules}
         self._look_at_libraries(found)
-        self._look_at_files(found)
+        self._look_at_unsent_globals(found)
         if self._minds_hashes and names.calls_hash:
             self._minds_hashes = False
             if not _hashes_as_we_do(os.environ.get("PYTHONHASHSEED")):
@@ -96,17 +85,17 @@ class Doubts:
                 "To repeat a run, pass each task a seed or a generator, as in pool.map(simulate, rng.spawn(100))"
             )
 
-    def _look_at_files(self, found: Reach) -> None:
-        """Warn of a closed file that a worker may empty by importing a module. It refuses to empty an open one."""
-        modules = [each.value for each in found.namespaces if is_own(each.value)]
-        while modules:
-            if (module := modules.pop()) not in self._modules:
-                self._modules.add(module)
-                modules += filter(is_own, values := list(vars(module).values()))
-                for path in filter(None, map(_file_emptied_by, values)):
+    def _look_at_unsent_globals(self, found: Reach) -> None:
+        """Warn of a global in the user's module that has no pickle, and may hold what the driver has put there."""
+        for entry in found.entries:
+            if entry.unsent_state and entry not in found.guesses and not entry.namespace.is_a_librarys:
+                name = ".".join(filter(None, (entry.namespace.value.__name__, entry.name)))
+                if name not in self._unsent_globals:
+                    self._unsent_globals.add(name)
                     logger.warning(
-                        f"the module {module.__name__} has opened {path!r} with mode 'w'. If it does so when it is "
-                        "imported, each worker empties that file again. Open it in a function, or with mode 'a'"
+                        f"{name} has a {entry.unsent_state} that cannot be pickled, so each worker uses the one that "
+                        "its own import makes. If the driver has changed it, make that change in the pool's "
+                        "initializer too"
                     )
 
     def _look_at_libraries(self, found: Reach) -> None:

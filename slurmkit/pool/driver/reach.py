@@ -13,7 +13,7 @@ from slurmkit.pool.driver.library_writes import LibraryChange, LibraryState
 from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
 from slurmkit.pool.driver.places import is_a_librarys
 from slurmkit.pool.driver.statements import follow
-from slurmkit.pool.wire.messages import SCOPE
+from slurmkit.pool.wire.messages import IMPORTED, SCOPE
 
 _IMPORTERS = frozenset({"import_module", "__import__", "__main__"})
 
@@ -90,6 +90,11 @@ class Reach:
         owners = (getattr(it if callable(it) else type(it), "__module__", "") for it in values)
         modules = (*(module.__name__ for module in self.modules), *self.names.imports, *map(str, owners))
         return {name.partition(".")[0] for name in modules}
+
+    def may_import_own_modules(self) -> bool:
+        """Whether a worker may import a module of the user's, perhaps one that the driver has not imported."""
+        is_reached = any(each.kind == IMPORTED and not each.is_a_librarys for each in self.namespaces)
+        return is_reached or self._imports_by_name() or not self.names.imports <= sys.modules.keys()
 
     def compared(self) -> Iterator[Constant]:
         """Yield the values that the code may compare with `is`."""

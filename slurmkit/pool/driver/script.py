@@ -250,7 +250,8 @@ class ScriptWatcher:
         modules = sorted(found.submodules | registrations.modules_among(found.names.imports, registered))
         if (imports := (len(sys.modules), surroundings.reloads)) != self._imports:
             self._imports, self._open_files = imports, files_being_written()
-        bare = PackedScript(surroundings, modules, namespaces, [], len(early), registered, self._open_files)
+        files, has_own_modules = self._open_files, found.may_import_own_modules()
+        bare = PackedScript(surroundings, modules, namespaces, [], len(early), registered, files, has_own_modules)
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
         return _Cached(snapshot, probes, mutable, found.guesses, found.sure_names, _lenders_among(mutable))
 

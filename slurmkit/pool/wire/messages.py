@@ -69,6 +69,7 @@ class PackedScript(NamedTuple):
     early: int  # how many of those can be loaded while the classes are still empty
     registrations: list[Registration]
     open_files: list[str]  # the real paths of those that the driver is writing to
+    has_own_modules: bool  # that a worker may import
 
 
 class PackedInitializer(NamedTuple):

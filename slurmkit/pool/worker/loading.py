@@ -59,7 +59,7 @@ class Loader:
 
     def _apply(self, given: PackedScript, blocks: ReceivedBlocks) -> None:
         self._script_number, self._constant = 0, (b"", None)
-        open_files.protect(given.open_files)
+        open_files.protect(given.open_files, given.has_own_modules)
         self.surroundings.enter(given.surroundings)
         with self.importing():
             self.generators = script.apply(given, blocks)

@@ -1,43 +1,74 @@
-"""Keeping a worker from emptying the driver's open files, as it runs the top-level code of a module again."""
+"""Keeping a worker from emptying or deleting files, as it runs the top-level code of a module again."""
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from types import FrameType
 from typing import Any
 
+from slurmkit.pool.wire.pickler import is_own_file
 from slurmkit.pool.worker.script import EditedError
 
-_paths: set[str] = set()
+_DELETING = ("os.remove", "shutil.rmtree")
+_EVENTS = frozenset({"open", "os.mkdir", *_DELETING})
+
+_open_in_the_driver: set[str] = set()
+_made_by_imports: set[str] = set()
 
 
 class OpenFileError(EditedError):
     """It is no OSError, which a module might answer by deleting the file or choosing another."""
 
 
-def protect(paths: list[str]) -> None:
-    """Refuse from now on to empty these files, in an import or for a log handler. A task's own `open` may do so."""
-    if paths and not _paths:  # a hook cannot be removed, and slows calls such as id()
-        sys.addaudithook(_refuse_emptying)
-    _paths.update(paths)
+def protect(open_files: list[str], has_own_modules: bool) -> None:
+    """Refuse from now on to let an import or a log handler destroy a file. A task's own code may do so."""
+    _open_in_the_driver.update(open_files)
+    if open_files or has_own_modules:
+        _install_hook()
 
 
-def _refuse_emptying(event: str, args: tuple[Any, ...]) -> None:
-    if event != "open" or not args[2] & os.O_TRUNC or not isinstance(args[0], (str, bytes, os.PathLike)):
+@functools.cache
+def _install_hook() -> None:
+    sys.addaudithook(_refuse_loss)  # it cannot be removed, and slows calls such as id()
+
+
+def _refuse_loss(event: str, args: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or not isinstance(args[0], (str, bytes, os.PathLike)):
         return
-    if (path := os.path.realpath(os.fsdecode(args[0]))) in _paths and (cause := _cause(sys._getframe(1))):
-        raise OpenFileError(
-            f"{cause} in a worker would empty {path}, which the driver has open. "
-            "Open it in a function that only the driver calls, or with mode 'a'"
-        )
+    if event == "open" and not args[2] & (os.O_TRUNC | os.O_CREAT):
+        return
+    if event == "os.remove" and args[1] != -1:  # it is inside a folder that rmtree was allowed to delete
+        return
+    caller = sys._getframe(1)
+    module, is_for_a_log = _module_being_imported(caller), caller.f_globals.get("__name__") == "logging"
+    if not module and not is_for_a_log:
+        return
+    path, empties = os.path.realpath(os.fsdecode(args[0])), event == "open" and args[2] & os.O_TRUNC
+    if not os.path.exists(path):
+        _made_by_imports.add(path)
+    elif (empties and os.path.isfile(path)) or event in _DELETING:  # tempfile opens a folder's name
+        is_the_users = bool(module) and is_own_file(str(module.get("__file__")))
+        if path in _open_in_the_driver or (is_the_users and _has_others_data(path)):
+            cause = f"importing {module.get('__name__')}" if module else "a log handler"
+            fix = ", or open it with mode 'a'" if empties else ""
+            raise OpenFileError(
+                f"{cause} in a worker would {'empty' if empties else 'delete'} {path}, with what the driver or a task "
+                f"has put there. Do that in a function that only the driver calls{fix}"
+            )
 
 
-def _cause(opener: FrameType) -> str | None:
-    """Name the import or the log handler that is opening a file. One with `delay=True` does so after its import."""
-    frame = opener
+def _has_others_data(path: str) -> bool:
+    if path in _made_by_imports or os.path.dirname(path) in _made_by_imports:
+        return False
+    return bool(os.listdir(path)) if os.path.isdir(path) else os.path.isfile(path) and os.path.getsize(path) > 0
+
+
+def _module_being_imported(frame: FrameType) -> dict[str, Any]:
+    """Return the globals of the innermost module whose import has led to this frame. Empty if there is none."""
     while caller := frame.f_back:
         if frame.f_code.co_name == "<module>" and caller.f_code.co_name == "_call_with_frames_removed":
-            return f"importing {frame.f_globals.get('__name__')}"
+            return frame.f_globals
         frame = caller
-    return "a log handler" if opener.f_globals.get("__name__") == "logging" else None
+    return {}

@@ -20,6 +20,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from slurmkit.pool.wire.blocks import ReceivedBlocks, TaskPickle
+from slurmkit.pool.wire.databases import Database
 from slurmkit.pool.wire.functions import ABSENT, functions_within
 from slurmkit.pool.wire.messages import CLASS, ENUM, IMPORTED, SCOPE, Binding, PackedScript, Registration
 from slurmkit.pool.wire.pickler import is_importable
@@ -235,10 +236,17 @@ def update_own(token: int, name: str, parts: dict[Any, Any], left: dict[Any, str
     if type(own).__name__ == "ContextVar":
         own.set(parts[""])
         return own
+    if type(parts.get("")) is Database:
+        parts[""].replace(own)
+        return own
     get: Callable[[Any], Any] = own.get if type(own) is dict else lambda key: getattr(own, key, None)
     if all(type(get(key)).__name__ == kind for key, kind in left.items()):
         for key, value in parts.items():
-            if name:
+            if type(value) is Database and type(get(key)).__module__ == "sqlite3":
+                value.replace(get(key))
+            elif type(value) is Database:
+                raise EditedError(f"{name}.{key} is a database in memory that only the driver has. Keep it in a file")
+            elif name:
                 (own if type(own) is dict else vars(own))[key] = value
             else:
                 setattr(own, key, value)
