@@ -11,6 +11,7 @@ _HOMES = {
     "Explanation": "sizing.explain",
     "Finding": "findings",
     "Job": "model.job",
+    "JournalError": "pool.errors",
     "NodeLayout": "model.job",
     "SlurmkitError": "errors",
     "Source": "sizing.explain",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.notation.counts import parse_cpus_per_node as parse_cpus_per_node
     from slurmkit.notation.hostlist import expand_hostlist as expand_hostlist
     from slurmkit.pool.dask_cluster.launch import dask_client as dask_client
+    from slurmkit.pool.errors import JournalError as JournalError
     from slurmkit.pool.errors import TaskTimeoutError as TaskTimeoutError
     from slurmkit.pool.errors import TransferError as TransferError
     from slurmkit.pool.errors import WorkerLostError as WorkerLostError

@@ -24,5 +24,9 @@ class TransferError(SlurmkitError, pickle.PicklingError):
     """A task could not be given to a worker as it was submitted, or its outcome could not be brought back."""
 
 
+class JournalError(SlurmkitError):
+    """The pool's journal cannot be opened, read or written. What it had stored is not harmed."""
+
+
 class RemoteTraceback(Exception):
     """The `__cause__` of a task's exception: its traceback in the worker, as text."""

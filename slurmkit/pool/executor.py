@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import concurrent.futures
+import dataclasses
 import itertools
+import os
 import time
 import weakref
 from collections import deque
@@ -11,13 +13,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
 from slurmkit.notation.arguments import checked_count
 from slurmkit.pool.driver.pool import Pool
 from slurmkit.pool.options import Options
 from slurmkit.pool.summary import Summary
+
+if TYPE_CHECKING:
+    from slurmkit.pool.journal.journal import Journal
+    from slurmkit.pool.journal.pool import JournaledPool
 
 T = TypeVar("T")
 
@@ -34,6 +41,9 @@ class Executor(concurrent.futures.Executor):
     `initializer`, `initargs` and `max_tasks_per_child` are as in the standard library. `gpus_per_worker` gives each
     worker GPUs of its own, or with 0.5 half of one. A task that runs for `task_timeout` seconds is ended. With
     `release_nodes`, a node of the current job that has had no work for `linger` seconds is given back to the cluster.
+
+    `journal` is a folder in which each result is kept, so that a later run reuses it if its task has not changed.
+    `ignore_changes` names the functions, globals and paths whose changes are not to count for that.
 
     An exception that leaves the `with` block stops the workers without waiting for their tasks.
     """
@@ -56,6 +66,8 @@ class Executor(concurrent.futures.Executor):
         gpus_per_worker: float | None = None,
         task_timeout: float | None = None,
         release_nodes: bool = False,
+        journal: str | os.PathLike[str] | None = None,
+        ignore_changes: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         options = Options(
             max_workers=max_workers,
@@ -72,7 +84,17 @@ class Executor(concurrent.futures.Executor):
             task_timeout=task_timeout,
             release_nodes=release_nodes,
         )
-        self._pool = Pool(where, options, progress)
+        self._journal: Journal | None = None
+        self._work: Pool | JournaledPool
+        if journal is None:
+            if ignore_changes:
+                raise BadValueError("ignore_changes is about stored results, so give journal=PATH too")
+            self._work = self._pool = Pool(where, options, progress)
+        else:
+            from slurmkit.pool.journal.pool import open_journal, start_pool
+
+            self._journal = open_journal(journal, ignore_changes)
+            self._pool, self._work = start_pool(where, options, progress, self._journal)
         weakref.finalize(self, self._pool.close)
 
     @property
@@ -86,12 +108,12 @@ class Executor(concurrent.futures.Executor):
         """Inside `with pool.as_joblib_backend():`, joblib and scikit-learn run their parallel work on this pool."""
         from slurmkit.pool.joblib_backend import using
 
-        return using(self._pool, keeps_open=self)
+        return using(self._work, keeps_open=self)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Schedule `fn(*args, **kwargs)`. The task sees all of them, and its globals, as they are now."""
         _check_callable(fn)
-        return self._pool.submit(fn, args, kwargs)
+        return self._work.submit(fn, args, kwargs)
 
     def map(
         self,
@@ -109,23 +131,39 @@ class Executor(concurrent.futures.Executor):
         deadline = None if timeout is None else time.monotonic() + timeout
         chunksize = None if chunksize is None else checked_count(chunksize, "chunksize", 1)
         if buffersize is None:
-            return self._pool.map(fn, iterables, chunksize, deadline)
-        size, futures = checked_count(buffersize, "buffersize", 1), self._pool.submit_each(fn, iterables)
+            return self._work.map(fn, iterables, chunksize, deadline)
+        size, futures = checked_count(buffersize, "buffersize", 1), self._work.submit_each(fn, zip(*iterables))
         return _in_order(deque(itertools.islice(futures, size)), futures, deadline, keeps_open=self)
 
     def summary(self) -> Summary:
         """Tasks, retries, and CPU time held against CPU time used, so far. Print it after the `with` block."""
-        return self._pool.summary()
+        return dataclasses.replace(self._pool.summary(), reused=self._journal.reused if self._journal else 0)
+
+    def prune_journal(self) -> int:
+        """Delete the stored results that are out of date, and return how many.
+
+        Those come from other versions of the functions that this pool has been given, so call it after the last.
+        """
+        if not self._journal:
+            raise BadValueError("this pool has no journal to prune; give journal=PATH")
+        return self._journal.prune()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._pool.close(cancel_futures)
         if wait:
             self._pool.wait()
+            self._close_journal()
+
+    def _close_journal(self) -> None:
+        if self._journal:
+            self._journal.close()
+            self._journal.check()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._pool.__exit__(kind, error, traceback)
+        self._close_journal()
 
 
 def _check_callable(function: object) -> None:

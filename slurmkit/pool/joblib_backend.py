@@ -8,18 +8,21 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from joblib import delayed, parallel_config
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
 from slurmkit.pool.driver.changes import ChangeWatch
 from slurmkit.pool.driver.pages import runs_no_code
-from slurmkit.pool.driver.pool import Frozen, Pool
+from slurmkit.pool.driver.pool import Pool
 from slurmkit.pool.driver.submission import kind_of
 from slurmkit.pool.driver.task import Initializer
 from slurmkit.pool.wire.settings import ThreadSettings
 from slurmkit.pool.worker.joblib_tasks import WorkersShare, call, resolved
+
+if TYPE_CHECKING:
+    from slurmkit.pool.journal.pool import JournaledPool
 
 _Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 _NO_WRAPPER = functools.partial(call, 0, call, ())
@@ -38,7 +41,7 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
     supports_retrieve_callback = True
     default_n_jobs = -1
 
-    def __init__(self, pool: Pool, keeps_open: object, **options: Any) -> None:
+    def __init__(self, pool: Pool | JournaledPool, keeps_open: object, **options: Any) -> None:
         super().__init__(**options)
         self._pool, self._keeps_open = pool, keeps_open
         self._initializer: Initializer | None = None
@@ -79,7 +82,7 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         with parallel._lock:  # joblib's own, which it holds around the callback's call too
             return self._callers.run(functools.partial(type(parallel).dispatch_one_batch, parallel, read))
 
-    def _freeze(self, calls: list[_Call]) -> Frozen:
+    def _freeze(self, calls: list[_Call]) -> Any:
         """Pickle calls that have the same function and keywords."""
         function, _, keywords = calls[0]
         wrapper = self._last_wrapper
@@ -108,7 +111,7 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
     def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
         batch = func.items
         try:
-            if not isinstance(batch[0], Frozen):
+            if type(batch[0]) is tuple:  # not yet frozen
                 runs = itertools.groupby(batch, lambda each: (id(each[0]), *each[2]))
                 batch = [self._freeze(list(calls)) for _, calls in runs]
             if watch := self._watch:
@@ -138,6 +141,6 @@ class _PoolBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
 
 
 @contextmanager
-def using(pool: Pool, keeps_open: object) -> Iterator[None]:
+def using(pool: Pool | JournaledPool, keeps_open: object) -> Iterator[None]:
     with parallel_config(backend=_PoolBackend(pool, keeps_open)):
         yield

@@ -15,13 +15,16 @@ class Summary:
     """The workers' CPUs, times how long the pool had them."""
     cpu_seconds_used: float = 0.0
     """By tasks, and by the processes that they waited for."""
+    reused: int = 0
+    """Results that came from the journal. They are not among `tasks`."""
 
     def to_dict(self) -> dict[str, float]:
         return dataclasses.asdict(self)
 
     def __str__(self) -> str:
         share = f" ({self.cpu_seconds_used / self.cpu_seconds_held:.0%})" if self.cpu_seconds_held else ""
+        reused = f", reused: {self.reused}" if self.reused else ""
         return (
-            f"tasks: {self.tasks}, failed: {self.failed}, retries: {self.retries}; "
+            f"tasks: {self.tasks}{reused}, failed: {self.failed}, retries: {self.retries}; "
             f"CPU time: {self.cpu_seconds_held:.1f} s held, {self.cpu_seconds_used:.1f} s used{share}"
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, InvalidStateError, TimeoutError
 from contextlib import suppress
 from typing import Any, Protocol, cast
@@ -34,6 +34,35 @@ class Receiver(Protocol):
 
     def fail(self, error: BaseException) -> None:
         """Fail every call that has no outcome yet."""
+
+
+# It is given the index of the first of some values, the values, and the positions of those that are errors.
+Keep = Callable[[int, list[Any], Collection[int]], list[Any]]
+
+
+class Keeping:
+    """A receiver whose results pass through `keep` first. If that raises, they fail, and so does the pool."""
+
+    def __init__(self, receiver: Receiver, keep: Keep) -> None:
+        self._receiver, self._keep = receiver, keep
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._receiver, name)
+
+    def forgo_callbacks(self) -> bool:
+        return False  # a slow disk must not hold up scheduling
+
+    def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
+        try:
+            values = self._keep(start, values, errors)
+        except Exception as error:
+            self._receiver.deliver(start, values, {0: error})
+            raise
+        self._receiver.deliver(start, values, errors)
+
+
+def keeping(receiver: Receiver, keep: Keep | None) -> Receiver:
+    return cast(Receiver, Keeping(receiver, keep)) if keep else receiver
 
 
 class _LazyCondition(type(threading.RLock())):  # type: ignore[misc]

@@ -19,7 +19,7 @@ from slurmkit.pool.agent.share import SHARE_VARIABLES, unpinned
 from slurmkit.pool.driver.changes import ChangeWatch
 from slurmkit.pool.driver.dispatcher import Dispatcher
 from slurmkit.pool.driver.display import Display
-from slurmkit.pool.driver.futures import BatchResults, MapResults, Receiver, TaskFuture
+from slurmkit.pool.driver.futures import BatchResults, Keep, MapResults, Receiver, TaskFuture, keeping
 from slurmkit.pool.driver.inherited import Inheritance
 from slurmkit.pool.driver.loans import ANY_ARGUMENTS, NO_ARGUMENTS, Given
 from slurmkit.pool.driver.pages import Mapper, UnpicklableItemError, runs_no_code
@@ -113,6 +113,17 @@ class Pool:
     def max_workers(self) -> int:
         return self._dispatcher.max_workers
 
+    @property
+    def submitter(self) -> Submitter:
+        return self._submitter
+
+    def check_open(self) -> None:
+        self._dispatcher.check_open()
+
+    def count_failure(self) -> None:
+        """Count a call that failed before it could be queued."""
+        self._dispatcher.count_failure()
+
     def summary(self) -> Summary:
         return self._dispatcher.summary()
 
@@ -127,6 +138,7 @@ class Pool:
         kwargs: dict[str, Any],
         tag: bytes = b"",
         on_done: Callable[[Future[Any]], object] | None = None,
+        keep: Keep | None = None,
     ) -> Future[Any]:
         """Queue one call.
 
@@ -137,7 +149,7 @@ class Pool:
         if on_done:
             future.add_done_callback(on_done)
         try:
-            task = self._submitter.call(function, args, kwargs, future)
+            task = self._submitter.call(function, args, kwargs, keeping(future, keep))
         except TransferError as error:
             self._fail(future, 0, error)
         else:
@@ -177,7 +189,7 @@ class Pool:
             pickled, _ = self._submitter.pickle_call(*call, opens_files=True)
             return ChangeWatch(self._submitter, pickled.reach, in_common, warning)
 
-    def submit_frozen(self, several: list[Frozen]) -> Future[list[Any]]:
+    def submit_frozen(self, several: list[Frozen], keep: Keep | None = None) -> Future[list[Any]]:
         """Queue calls that have one future. If that fails or is cancelled, so are those that still wait."""
         self._dispatcher.check_open()
         tasks = list(_joined(several))
@@ -185,9 +197,9 @@ class Pool:
         if error := next((frozen.error for frozen in several if frozen.error), None):
             self._fail(results, 0, error)
             return results.future
-        first = 0
+        first, receiver = 0, keeping(results, keep)
         for task in tasks:
-            task.receiver, task.first, first = results, first, first + task.length
+            task.receiver, task.first, first = receiver, first, first + task.length
             self._dispatcher.add(task)
         results.future.add_done_callback(lambda done: (done.cancelled() or done.exception()) and self._cancel(numbers))
         return results.future
@@ -203,7 +215,10 @@ class Pool:
         iterables: Sequence[Iterable[Any]],
         chunksize: int | None,
         deadline: float | None,
+        is_star: bool = False,
+        keep: Keep | None = None,
     ) -> Iterator[Any]:
+        """Queue a call for each item. With `is_star`, the one iterable has tuples of arguments."""
         self._dispatcher.check_open()
         results = MapResults()
         items: Any = iterables[0] if len(iterables) == 1 else zip(*iterables)
@@ -211,7 +226,8 @@ class Pool:
             items = list(items)
         given = NO_ARGUMENTS if type(items) is range else Given(items) if is_inert else ANY_ARGUMENTS
         try:
-            mapper = Mapper(self._submitter, function, len(iterables) != 1, chunksize, results, given)
+            is_star |= len(iterables) != 1
+            mapper = Mapper(self._submitter, function, is_star, chunksize, keeping(results, keep), given)
         except TransferError as error:
             if length := sum(1 for _ in itertools.islice(items, 1)):
                 self._fail(results, 0, error)
@@ -228,21 +244,24 @@ class Pool:
             raise
         return results.iterator(mapper.length, deadline, self._cancel)
 
-    def submit_each(self, function: Callable[..., Any], iterables: Sequence[Iterable[Any]]) -> Iterator[Future[Any]]:
-        """Read the function now, and submit each item when its future is asked for."""
+    def submit_each(
+        self, function: Callable[..., Any], items: Iterator[tuple[Any, ...]], keep: Keep | None = None
+    ) -> Iterator[Future[Any]]:
+        """Read the function now, and submit each tuple of arguments when its future is asked for."""
         self._dispatcher.check_open()
         try:
             mapper = Mapper(self._submitter, function, True, None, MapResults(), ANY_ARGUMENTS)
         except TransferError as error:
             failed: Future[Any] = Future()
             failed.set_exception(error)
-            return (failed for _ in zip(*iterables))
-        items = zip(*iterables) if all(map(runs_no_code, iterables)) else mapper.watched(zip(*iterables))
-        return (self._submit_item(mapper, item) for item in items)
+            return (failed for _ in items)
+        items = items if runs_no_code(items) else mapper.watched(items)
+        return (self._submit_item(mapper, item, keep) for item in items)
 
-    def _submit_item(self, mapper: Mapper, item: tuple[Any, ...]) -> Future[Any]:
+    def _submit_item(self, mapper: Mapper, item: tuple[Any, ...], keep: Keep | None) -> Future[Any]:
         self._dispatcher.check_open()
-        mapper.receiver = future = TaskFuture(self._cancel)
+        future = TaskFuture(self._cancel)
+        mapper.receiver = keeping(future, keep)
         try:
             (task,) = mapper.pages([item])
         except UnpicklableItemError as error:

@@ -94,7 +94,7 @@ class Reach:
     def may_import_own_modules(self) -> bool:
         """Whether a worker may import a module of the user's, perhaps one that the driver has not imported."""
         is_reached = any(each.kind == IMPORTED and not each.is_a_librarys for each in self.namespaces)
-        return is_reached or self._imports_by_name() or not self.names.imports <= sys.modules.keys()
+        return is_reached or self.imports_by_name() or not self.names.imports <= sys.modules.keys()
 
     def compared(self) -> Iterator[Constant]:
         """Yield the values that the code may compare with `is`."""
@@ -173,12 +173,12 @@ class Reach:
             if "__subclasses__" in self.names.every:
                 self._follow_subclasses()
 
-    def _imports_by_name(self) -> bool:
+    def imports_by_name(self) -> bool:
         return not _IMPORTERS.isdisjoint(self.names.every) or self.names.every >= {"sys", "modules"}
 
     def _follow_attributes(self) -> None:
         """Code that has a module and names one of its attributes may use that attribute."""
-        if self._imports_by_name():
+        if self.imports_by_name():
             self.modules.update(own := list(filter(code.is_own, list(sys.modules.values()))))
             self._loose.update(own)
         if self._may_have_main():
@@ -194,7 +194,7 @@ class Reach:
                     self._add(self._pickling.imported(module), name)
 
     def _may_have_main(self) -> bool:
-        may_import_it = self._imports_by_name() and not self.names.every.isdisjoint(("__main__", "__name__"))
+        may_import_it = self.imports_by_name() and not self.names.every.isdisjoint(("__main__", "__name__"))
         return may_import_it or sys.modules["__main__"] in self.modules
 
     def _follow_subclasses(self) -> None:

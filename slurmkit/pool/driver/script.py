@@ -87,8 +87,7 @@ class _Cached(NamedTuple):
     snapshot: Snapshot
     probes: list[Probe]
     mutable: list[Entry]
-    guesses: set[Entry]
-    names: code.Names
+    found: Reach
     lenders: Lenders  # not in the snapshot, where waiting tasks would keep the driver's objects alive
 
 
@@ -121,8 +120,8 @@ class ScriptWatcher:
         `seen` has what this `submit` or `map` has read already, which is not read again.
         """
         cached = self._current(reach, surroundings, seen)
-        if "id" in cached.names.globals:
-            refuse_stored_ids(given.known, cached.names)
+        if "id" in cached.found.sure_names.globals:
+            refuse_stored_ids(given.known, cached.found.sure_names)
         for entry in cached.mutable if given is not NO_ARGUMENTS else ():
             if entry.offer_containers(given, self._pickling):
                 entry.restored = self._tick()
@@ -135,7 +134,7 @@ class ScriptWatcher:
             self._resets.known.clear()
         if (cached := self._cache.get(reach)) and code.still_hold(cached.probes):
             for entry in cached.mutable:
-                self._refresh(seen, entry, entry in cached.guesses)
+                self._refresh(seen, entry, entry in cached.found.guesses)
             if reach in self._cache:
                 return cached
         read, resets = functools.partial(self._refresh, seen), self._resets
@@ -173,6 +172,11 @@ class ScriptWatcher:
             self._doubts.told.add(state)
             if isinstance(state, LibraryState) and not state.is_in_place:
                 self._left_to_initializers.add(state)
+
+    def reached(self, reach: frozenset[Hashable], surroundings: Surroundings) -> tuple[Snapshot, Reach]:
+        """Take a snapshot, which is the same object for as long as nothing changes, and say what is in it."""
+        cached = self._current(reach, surroundings, set())
+        return cached.snapshot, cached.found
 
     def lenders(self, reach: frozenset[Hashable]) -> Lenders:
         """Return the lenders of the snapshot that was just taken."""
@@ -253,7 +257,7 @@ class ScriptWatcher:
         files, has_own_modules = self._open_files, found.may_import_own_modules()
         bare = PackedScript(surroundings, modules, namespaces, [], len(early), registered, files, has_own_modules)
         snapshot = Snapshot(next(self._numbers), bare, bundles, keeps=found.namespaces)
-        return _Cached(snapshot, probes, mutable, found.guesses, found.sure_names, _lenders_among(mutable))
+        return _Cached(snapshot, probes, mutable, found, _lenders_among(mutable))
 
     def _pickle_together(self, entries: list[Entry]) -> Pickle | None:
         """Make one pickle of all the entries, if they have an object in common."""

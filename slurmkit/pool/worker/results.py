@@ -89,9 +89,9 @@ def _unpicklable(why: BaseException) -> TaskFailure:
 class Freezer:
     """Pickles values as they are returned. One thread at a time may use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, pickler: type[ValuePickler] = ResultPickler) -> None:
         self._writes: list[Any] = []
-        self._pickler = ResultPickler(SimpleNamespace(write=self._writes.append))
+        self._pickler = pickler(SimpleNamespace(write=self._writes.append))
 
     def __call__(self, value: object) -> Single | TaskFailure:
         """Pickle a result. If its pickle is in `Pieces`, those must be sent before another task runs."""
@@ -120,7 +120,7 @@ class Freezer:
 
     def _dump_with_care(self, value: object, is_deep: bool) -> None:
         """Pickle it again, with its arrays overlapping as they do and with `numpy.nan` as itself."""
-        pickler = ResultPickler(SimpleNamespace(write=self._writes.append))
+        pickler = type(self._pickler)(SimpleNamespace(write=self._writes.append))
         if is_deep:
             pickler.flatten()
         if is_deep or has_nan(self._writes):

@@ -1,0 +1,124 @@
+"""Code that tasks use and the driver cannot look into: installed packages, and modules that only tasks import."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib.metadata
+import os
+import pkgutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+import xxhash
+
+from slurmkit.pool.driver.code import Names, names_in
+from slurmkit.pool.wire.file_states import digest_of_file
+from slurmkit.pool.wire.pickler import is_installed_file, is_own_file
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def _digest(text: str) -> int:
+    return xxhash.xxh3_128_intdigest(ascii(text).encode())
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    """Find a module without importing it or its package."""
+    with suppress(ImportError, ValueError, KeyError, AttributeError):
+        if "." not in name or name in sys.modules:
+            return find_spec(name)
+        package = _spec_of(name.rpartition(".")[0])
+        if package and package.submodule_search_locations:
+            return PathFinder.find_spec(name, list(package.submodule_search_locations))
+    return None
+
+
+def _is_in_the_project(spec: ModuleSpec) -> bool:
+    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
+    return any(is_own_file(f"{place}.py") for place in places) and spec.name.partition(".")[0] != "slurmkit"
+
+
+@functools.cache
+def _distributions_of_packages() -> dict[str, list[str]]:
+    return dict(importlib.metadata.packages_distributions()) if sys.version_info >= (3, 10) else {}
+
+
+@functools.cache
+def release_of(package: str) -> int | None:
+    """Digest an installed package's version. One that came from a folder or a repository counts by its files."""
+    if package == "slurmkit" or not (spec := _spec_of(package)) or not is_installed_file(str(spec.origin)):
+        return None
+    found = [*importlib.metadata.distributions(name=package)][:1]
+    for distribution in found or map(importlib.metadata.distribution, _distributions_of_packages().get(package, ())):
+        record = (distribution.read_text("RECORD") or "") if distribution.read_text("direct_url.json") else ""
+        files = sorted(row for row in record.splitlines() if row.startswith(package) and ".dist-info/" not in row)
+        return _digest(" ".join([distribution.version, *files]))
+    return None
+
+
+def compiled_modules(modules: Iterable[ModuleType]) -> dict[str, int]:
+    """Digest those that are the project's own extension modules."""
+    specs = (spec for module in modules if (spec := getattr(module, "__spec__", None)))
+    compiled = (spec for spec in specs if isinstance(spec.loader, ExtensionFileLoader) and _is_in_the_project(spec))
+    return {spec.name: digest_of_file(str(spec.origin)) or 0 for spec in compiled}
+
+
+def _parse(path: str) -> ast.Module:
+    try:
+        return ast.parse(Path(path).read_bytes())
+    except (OSError, SyntaxError, ValueError):  # the worker's import will say why
+        return ast.parse("")
+
+
+def digest_of_top_level(module: ModuleType) -> int:
+    """Digest the statements that make a module's globals, for one whose value cannot be read."""
+    statements = _parse(str(module.__file__)).body
+    return _digest(" ".join(ast.dump(each) for each in statements if not isinstance(each, _DEFINITIONS)))
+
+
+def imported_by(names: Names, package: str | None) -> Iterator[str]:
+    """Name the modules that some code may import. Its bytecode does not say which imports are relative."""
+    parents = (package or "").split(".")
+    prefixes = {".".join(parents[:count]) for count in range(len(parents) + 1)}
+    for name in names.imports:
+        for full in filter(None, (".".join(filter(None, (prefix, name))) for prefix in prefixes)):
+            parts = full.split(".")
+            yield from (".".join(parts[:count]) for count in range(1, len(parts) + 1))
+            if (spec := _spec_of(full)) and _is_in_the_project(spec):
+                inside = pkgutil.iter_modules(list(spec.submodule_search_locations or ()))
+                yield from (f"{full}.{each.name}" for each in inside if each.name in names.every)
+
+
+def every_own_module(folders: Iterable[str], prefix: str = "") -> Iterator[str]:
+    """Name the modules that a computed name could import. The script is left out."""
+    script = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
+    for each in pkgutil.iter_modules([folder for folder in folders if is_own_file(os.path.join(folder, "_.py"))]):
+        if (spec := _spec_of(prefix + each.name)) and os.path.abspath(str(spec.origin)) != script:
+            yield spec.name
+            yield from every_own_module(spec.submodule_search_locations or (), f"{spec.name}.")
+
+
+def unimported_modules(modules: Iterable[str]) -> dict[str, int]:
+    """Digest the source of those that the driver has not imported, and of all the user's modules that those import."""
+    digests, waiting = {}, [name for name in modules if name not in sys.modules]
+    known = set(waiting)
+    while waiting:
+        if not (spec := _spec_of(name := waiting.pop())):
+            continue
+        if not _is_in_the_project(spec):
+            digests[name] = release_of(name) if "." not in name else None
+        elif is_own_file(str(spec.origin)):
+            digests[name] = _digest(ast.dump(tree := _parse(str(spec.origin))))
+            with suppress(SyntaxError):
+                further = set(imported_by(names_in(compile(tree, name, "exec", dont_inherit=True)), spec.parent))
+                waiting += further - known
+                known |= further
+        elif spec.has_location:
+            digests[name] = digest_of_file(str(spec.origin))
+    return {name: digest for name, digest in digests.items() if digest is not None}

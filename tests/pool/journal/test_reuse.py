@@ -1,0 +1,286 @@
+"""What a second run gets from the journal, and what it says."""
+
+import functools
+import logging
+import multiprocessing
+import os
+import random
+import threading
+import time
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+
+import slurmkit
+from slurmkit.errors import BadValueError
+
+RATE, TEXT = 1, None
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(globals(), "RATE", 1)
+
+
+def pool_with(**options):
+    return slurmkit.Executor(1, journal="journal", **options)
+
+
+def run(work, **options):
+    """Return what `work` does with a pool, how many tasks ran, and how many were reused."""
+    with pool_with(**options) as pool:
+        outcome = work(pool)
+    return outcome, pool.summary().tasks, pool.summary().reused
+
+
+def mapping(function, *iterables):
+    return lambda pool: list(pool.map(function, *iterables))
+
+
+def scaled(x, plus=0):
+    return x * RATE + plus
+
+
+def draw(*_):
+    return random.SystemRandom().random()
+
+
+def with_joblib(pool, function, items):
+    with pool.as_joblib_backend():
+        return joblib.Parallel()(joblib.delayed(function)(item) for item in list(items))
+
+
+WAYS = {
+    "submit": lambda pool, function, items: [each.result() for each in [pool.submit(function, x) for x in items]],
+    "map": lambda pool, function, items: list(pool.map(function, items)),
+    "generator": lambda pool, function, items: list(pool.map(function, (abs(x) for x in items))),
+    "buffered": lambda pool, function, items: list(pool.map(function, items, buffersize=3)),
+    "joblib": with_joblib,
+}
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_only_the_rest_runs_in_any_order_and_through_any_interface(way):
+    assert run(mapping(scaled, range(0, 40, 2))) == (list(range(0, 40, 2)), 20, 0)
+    items = random.Random(1).sample(range(40), 40)
+    assert run(lambda pool: way(pool, scaled, items), threads_per_worker=2) == (items, 20, 20)
+    assert run(mapping(scaled, range(40))) == (list(range(40)), 0, 40)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_equal_calls_are_as_many_tasks_and_keep_their_order(way):
+    first, *counts = run(lambda pool: way(pool, draw, [0] * 20))
+    second, *more = run(lambda pool: way(pool, draw, [0] * 30))
+    assert (len(set(second)), second[:20], counts, more) == (30, first, [20, 0], [10, 20])
+
+
+@pytest.mark.parametrize("variables", [{"SLURM_ARRAY_TASK_ID": "{}"}, {"PMI_SIZE": "2", "PMI_RANK": "{}"}])
+def test_the_tasks_of_an_array_and_ranks_do_not_share_results(monkeypatch, variables):
+    draws = []
+    for number in (0, 1, 0):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value.format(number))
+        draws += run(mapping(draw, [0]), where="local")[0]
+    assert draws[0] == draws[2] != draws[1]
+
+
+def test_the_order_of_keywords_counts_only_if_the_function_can_see_it():
+    def work(pool, **keywords):
+        return pool.submit(scaled, **keywords).result(), pool.submit(lambda **it: list(it), **keywords).result()
+
+    run(functools.partial(work, x=1, plus=2))
+    assert run(functools.partial(work, plus=2, x=1)) == ((3, ["plus", "x"]), 1, 1)
+
+
+def fails_without_a_file(x):
+    return x if x % 2 else os.stat("ready") and x
+
+
+def test_failures_are_not_kept():
+    def work(pool):
+        return [future.exception() is None for future in [pool.submit(fails_without_a_file, x) for x in range(4)]]
+
+    assert run(work) == ([False, True] * 2, 4, 0)
+    Path("ready").touch()
+    assert run(work) == ([True] * 4, 2, 2)
+
+
+def test_a_result_is_kept_as_it_arrived():
+    def work(pool):
+        future = pool.submit(list, "ab")
+        future.add_done_callback(lambda done: done.result().append("later"))
+        time.sleep(0.1)
+        return future
+
+    run(work)
+    assert run(lambda pool: pool.submit(list, "ab").result()) == (["a", "b"], 0, 1)
+
+
+def test_large_results_are_loaded_as_they_are_taken_and_are_writable():
+    work = mapping(lambda n: np.full(2_000_000, n), range(4))
+    run(work)
+    arrays, *counts = run(work)
+    arrays[3][0] = 9
+    assert ([int(each[1]) for each in arrays], counts) == ([0, 1, 2, 3], [0, 4])
+
+
+def test_one_line_says_what_changed_and_the_old_results_can_be_kept_or_had_again(caplog):
+    run(mapping(scaled, range(5)))
+    globals()["RATE"] = 2
+    assert run(lambda pool: WAYS["submit"](pool, scaled, range(3))) == ([0, 2, 4], 3, 0)
+    name = f"{__name__}.RATE"
+    assert caplog.messages == [
+        f"3 tasks of {__name__}.scaled run again, as {name} changed. "
+        f"To keep the old results instead, stop now and give ignore_changes=['{name}']"
+    ]
+    caplog.clear()
+    assert run(mapping(scaled, range(6)), ignore_changes=[name]) == ([0, 2, 4, 3, 4, 10], 1, 5)
+    assert caplog.messages == [f"results of {__name__}.scaled reused despite a change to {name}: 2"]
+    globals()["RATE"] = 1
+    assert run(mapping(scaled, range(5))) == ([0, 1, 2, 3, 4], 0, 5)
+
+
+def test_a_loop_that_changes_a_global_goes_on_without_a_word(caplog):
+    def sweep(rates, pool):
+        return [globals().update(RATE=rate) or list(pool.map(scaled, [1, 2])) for rate in rates]
+
+    run(functools.partial(sweep, [1, 2]))
+    assert run(functools.partial(sweep, [1, 2, 3])) == ([[1, 2], [2, 4], [3, 6]], 2, 4)
+    assert not caplog.messages
+
+
+def test_pruning_drops_only_what_is_out_of_date():
+    run(lambda pool: [mapping(function, range(50))(pool) for function in (scaled, str)])
+    globals()["RATE"] = 2
+    assert run(lambda pool: (mapping(scaled, range(9))(pool), pool.prune_journal())[1]) == (50, 9, 0)
+    assert run(lambda pool: (mapping(scaled, range(3))(pool), pool.prune_journal())[1]) == (0, 0, 3)
+    assert run(lambda pool: [mapping(function, range(9))(pool) for function in (scaled, str)])[1:] == (0, 18)
+    globals()["RATE"] = 1
+    assert run(mapping(scaled, range(9)))[1:] == (9, 0)
+
+
+def test_pruning_leaves_the_file_of_a_run_that_goes_on():
+    with pool_with() as other:
+        other.submit(scaled, 1).result()
+        globals()["RATE"] = 2
+        assert run(lambda pool: (pool.submit(scaled, 1).result(), pool.prune_journal()))[0] == (2, 0)
+        other.submit(str, 1).result()
+    assert run(mapping(str, [1]))[1:] == (0, 1)
+
+
+def prepare(source, _lock=None):
+    globals()["TEXT"] = source.read_text() if isinstance(source, Path) else source
+
+
+def text(_):
+    return TEXT
+
+
+def test_the_initializer_counts_with_its_arguments_and_their_files():
+    def texts(source):
+        return run(mapping(text, range(3)), initializer=prepare, initargs=(source, multiprocessing.Lock()))
+
+    assert [texts(source) for source in "aab"] == [(["a"] * 3, 3, 0), (["a"] * 3, 0, 3), (["b"] * 3, 3, 0)]
+    outcomes = [(Path("in").write_text(contents), texts(Path("in")))[1] for contents in "ccd"]
+    assert outcomes == [(["c"] * 3, 3, 0), (["c"] * 3, 0, 3), (["d"] * 3, 3, 0)]
+
+
+@functools.cache
+def reference(folder):
+    return (folder / "reference").read_text()
+
+
+def test_a_file_counts_for_the_tasks_that_got_it_from_a_cache():
+    def work(pool):
+        first = pool.submit(lambda folder: reference(folder) + "!", Path("data")).result()
+        return [first, *pool.map(lambda folder, _: reference(folder), [Path("data")] * 2, range(2))]
+
+    os.mkdir("data")
+    outcomes = [(Path("data/reference").write_text(contents), run(work))[1] for contents in "aab"]
+    assert outcomes == [(["a!", "a", "a"], 3, 0), (["a!", "a", "a"], 0, 3), (["b!", "b", "b"], 3, 0)]
+
+
+def test_only_the_task_of_an_edited_input_runs_again_unless_its_folder_is_ignored(caplog):
+    os.mkdir("data")
+    paths = [Path("data", name) for name in "abc"]
+    for path in paths:
+        path.write_text("old")
+    run(work := mapping(Path.read_text, paths))
+    paths[0].write_text("new")
+    assert run(work, ignore_changes=["data"]) == (["old"] * 3, 0, 3)
+    assert run(work) == (["new", "old", "old"], 1, 2)
+    assert "reused despite a change to data/a: 1" in caplog.messages[0] and "as data/a changed" in caplog.messages[1]
+
+
+def read_slowly(path):
+    contents = path.read_text()
+    open("has read", "w").close()
+    while not os.path.exists("edited"):
+        time.sleep(0.01)
+    return contents
+
+
+def test_an_input_that_is_edited_while_its_task_runs_is_not_taken_for_an_output():
+    def edit():
+        while not os.path.exists("has read"):
+            time.sleep(0.01)
+        Path("in").write_text("new!")
+        Path("edited").touch()
+
+    Path("in").write_text("old")
+    threading.Thread(target=edit, daemon=True).start()
+    assert [run(mapping(read_slowly, [Path("in")]))[0] for _ in range(2)] == [["old"], ["new!"]]
+
+
+@pytest.mark.parametrize("command", ["echo {x} >> {path}", "echo {x} > {path}", "mkdir -p {path}; echo > {path}/{x}"])
+def test_a_maps_tasks_may_all_write_to_one_path(command):
+    work = mapping(lambda path, x: os.system(command.format(path=path, x=x)), [Path("out")] * 5, range(5))
+    assert [run(work)[1:] for _ in range(2)] == [(5, 0), (0, 5)]
+
+
+def test_the_driver_finds_each_submitted_tasks_own_output():
+    def work(pool):
+        return [pool.submit(Path.write_text, Path("out"), text).result() and Path("out").read_text() for text in "ab"]
+
+    assert [run(work)[0] for _ in range(2)] == [["a", "b"]] * 2
+
+
+def test_a_folder_too_large_to_watch_is_warned_of(caplog):
+    os.mkdir("many")
+    for number in range(2001):
+        Path(f"many/{number}").touch()
+    with caplog.at_level(logging.WARNING):
+        run(mapping(str, [Path("many")]))
+    assert "will not notice a change in many, which has over 2000 files" in caplog.text
+
+
+def test_what_has_no_contents_to_read_is_an_error_that_names_the_fix():
+    out = np.memmap("out", mode="w+", shape=4)
+    with multiprocessing.Manager() as manager, pool_with() as pool:
+        with pytest.raises(slurmkit.TransferError, match=r"an array that tasks can write to.*pathlib\.Path"):
+            pool.submit(len, out[1:]).result()
+        results = pool.map(len, [[1], manager.list(), [2]])
+        assert next(results) == 1
+        with pytest.raises(
+            slurmkit.TransferError, match=r"a ListProxy, which other processes can change\. Pass a copy"
+        ):
+            next(results)
+    queue = multiprocessing.Queue()
+    with pytest.raises(
+        slurmkit.TransferError, match=r"initargs, which is or has a Queue.*ignore_changes=\['initargs'\]"
+    ):
+        pool_with(initializer=id, initargs=[queue])
+    assert run(mapping(str, [1]), initializer=id, initargs=[queue], ignore_changes=["initargs"])[0] == ["1"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"journal": True}, {"journal": ""}, {"journal": "j", "ignore_changes": "train"}, {"ignore_changes": ["train"]}],
+)
+def test_a_wrong_argument_is_refused_before_anything_is_made(options):
+    with pytest.raises(BadValueError, match=r"journal|ignore_changes"):
+        slurmkit.Executor(**options)
+    assert not os.listdir()
