@@ -143,9 +143,25 @@ def pool(request):
         yield pool
 
 
+STEPS = st.lists(CHANGE | CALL | CALL | st.just("wait"), min_size=3, max_size=25)
+
+
 @settings(max_examples=120)
-@given(st.lists(CHANGE | CALL | CALL | st.just("wait"), min_size=3, max_size=25))
+@given(STEPS)
 def test_a_made_up_program_gets_what_plain_calls_give(pool, steps):
+    check_program(pool, steps)
+
+
+@settings(max_examples=15)
+@given(steps=STEPS, edit=CHANGE)
+def test_so_it_does_from_a_journal_that_other_programs_have_filled(tmp_path, steps, edit):
+    for program in (steps, [edit, *steps], steps):
+        with slurmkit.Executor(1, journal=tmp_path / "journal") as pool:
+            check_program(pool, program)
+    assert pool.summary().tasks == 0
+
+
+def check_program(pool, steps):
     ours, oracle, started = script(START), script(START), []
     ours["own"], oracle["own"] = (lambda value: value), copy.deepcopy
 

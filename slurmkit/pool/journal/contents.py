@@ -32,9 +32,10 @@ from slurmkit.pool.journal.tables import parts_of_table
 from slurmkit.pool.wire import arrays
 from slurmkit.pool.wire.databases import database_in_memory
 from slurmkit.pool.wire.functions import CachedFunction, cell_contents, functions_within
-from slurmkit.pool.wire.pickler import is_importable
+from slurmkit.pool.wire.pickler import is_importable, is_mock
 from slurmkit.pool.wire.values import ATOMIC, has_identity
 
+MOST_DEPTH = 2_000_000
 _NO_REFERENCES = 2  # the last version of marshal that writes equal values alike
 _LONG_BYTES = 1 << 16
 _BOOKKEEPING = frozenset({"__module__", "__doc__", "__firstlineno__", "__annotate_func__", "__annotate__", "_abc_impl"})
@@ -136,8 +137,8 @@ def _attributes_of(kind: type) -> list[tuple[str, Any]]:
     return sorted(attributes, key=lambda item: item[0])
 
 
-def _refuse_if_shared(value: Any) -> None:
-    """Raises UnknowableError for what tasks or other processes can change while it is in use."""
+def _refuse_if_unknowable(value: Any) -> None:
+    """Raises UnknowableError for what has no contents of its own, or has some that others can change."""
     if arrays.is_array(value):
         if value.base is not None and value.flags.writeable and arrays.shared_mapping_of(value) is not None:
             raise UnknowableError(
@@ -146,6 +147,8 @@ def _refuse_if_shared(value: Any) -> None:
             )
     elif isinstance(value, Future):
         raise UnknowableError("a Future. Pass its result")
+    elif is_mock(value):
+        raise UnknowableError("a mock. Patch with a plain function or value")
     elif may_be_shared(type(value)):
         raise UnknowableError(
             f"a {type(value).__name__}, which other processes can change. Pass a copy of its data, and have the task "
@@ -217,6 +220,8 @@ class Digester:
                     digest.update(b"M%d:" % met[id(value)][0])
                 elif id(value) in inside:
                     digest.update(b"C%d:" % (len(inside) - inside[id(value)]))
+                elif len(inside) > MOST_DEPTH:  # its class makes a new object each time that it is taken apart
+                    raise RecursionError
                 else:
                     if kind in _MUTABLE or _has_identity(kind):
                         met[id(value)] = len(met), value
@@ -272,7 +277,7 @@ class Digester:
             return [kind, value.func]
         if kind is ContextVar:
             return [kind, value.get(None)]
-        _refuse_if_shared(value)
+        _refuse_if_unknowable(value)
         try:
             parts = parts_of_table(value) or database_in_memory(value) or _reduced(value)
         except Exception:

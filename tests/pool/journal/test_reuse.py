@@ -248,6 +248,11 @@ def test_the_driver_finds_each_submitted_tasks_own_output():
     assert [run(work)[0] for _ in range(2)] == [["a", "b"]] * 2
 
 
+def test_a_task_with_a_path_does_not_see_anothers_change_to_their_function():
+    counting = functools.partial(lambda seen, path: seen.append(path) or len(seen), [])
+    assert run(lambda pool: list(pool.map(counting, [Path("in")] * 50, chunksize=50)))[0] == [1] * 50
+
+
 def test_a_folder_too_large_to_watch_is_warned_of(caplog):
     os.mkdir("many")
     for number in range(2001):
