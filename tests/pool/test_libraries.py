@@ -90,6 +90,17 @@ with slurmkit.Executor(1) as pool, styles.dark():
     assert ["call of styles.dark() does not reach" in line for line in said.splitlines()] == [True] * warnings
 
 
+def test_a_package_that_pip_put_in_a_folder_of_its_own_is_a_library_and_its_neighbour_is_not(tmp_path):
+    counting = "NEXT = (n for n in range(9))\ndef count(): return next(NEXT)"
+    files = {"libs/kit.py": counting, "libs/mine.py": counting, "libs/kit-1.dist-info/RECORD": "kit.py,sha256=a,1"}
+    program = """import os; sys.path.append(os.path.abspath("libs"))
+import kit, mine
+with slurmkit.Executor(1) as pool:
+    pool.submit(lambda: kit.count() + mine.count()).result()
+"""
+    assert [line.split()[0] for line in run_in(tmp_path, program, files).stderr.splitlines()] == ["mine.NEXT"]
+
+
 REPORT = "import csv, logging, os, pathlib\n{}\ndef double(x): return 2 * x"
 WRITING = """import report
 def late(x):

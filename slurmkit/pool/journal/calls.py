@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.submission import Submitter, unpicklable
 from slurmkit.pool.errors import TransferError
-from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, digest_of_plain
+from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, digest_of_plain, has_its_name
 from slurmkit.pool.journal.results import note_classes
 from slurmkit.pool.journal.versions import Code, CodeReader, Parts, Version, callee_of, joined, number_of, signature_of
 
@@ -40,6 +40,15 @@ class Identifier:
     def __init__(self, submitter: Submitter, ignored: Collection[str]) -> None:
         self._submitter, self._ignored, self._reader = submitter, ignored, CodeReader(submitter, ignored)
         self._last: tuple[Any, ...] = ()
+        self._last_single: Calls | None = None
+
+    def calls_of(self, function: object, initializer: Code) -> Calls:
+        """Read a function for single calls. A loop mostly gives the same one, and changes nothing that it reaches."""
+        with self._submitter.lock:
+            if not ((last := self._last_single) and last.is_current_for(function, initializer)):
+                last = Calls(self, function, initializer, is_mapped=False)
+                self._last_single = last if last.holds_nothing else None
+            return last
 
     def code_of(self, found: Found, looks_for_resets: bool = True) -> Code:
         with self._submitter.lock:
@@ -97,9 +106,15 @@ class Calls:
         self._held, self._paths_in_code = (held, paths) if is_mapped else ({}, ())
         self._own_paths = () if is_mapped else paths
         self._shift = Digester().digest(held) if held and not is_mapped else 0
+        self.holds_nothing = not callee.held and has_its_name(function)
         self._code = identifier.code_of(self._found)
         self._plain = self._version_of(self._code)
         self._versions: dict[Hashable, tuple[Version, Found]] = {}
+
+    def is_current_for(self, function: object, initializer: Code) -> bool:
+        """Whether it can stand for a new one. Only one that `holds_nothing` can tell."""
+        is_same = function is self._callee.function and initializer is self._initializer and not self._versions
+        return is_same and self._identifier.code_of(self._found) is self._code
 
     def _version_of(self, code: Code) -> Version:
         return self._identifier.version(self._callee.name, code, self._held, self._paths_in_code, self._initializer)

@@ -41,7 +41,8 @@ def _spec_of(name: str) -> ModuleSpec | None:
 
 def _is_in_the_project(spec: ModuleSpec) -> bool:
     places = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
-    return any(is_own_file(f"{place}.py") for place in places) and spec.name.partition(".")[0] != "slurmkit"
+    is_own = any(is_own_file(f"{place}.py") and not is_installed_file(str(place)) for place in places)
+    return is_own and spec.name.partition(".")[0] != "slurmkit"
 
 
 @functools.cache

@@ -121,7 +121,7 @@ class JournaledPool:
     def submit(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
         self._check_open()
         try:
-            call = Calls(self._identifier, function, self._initial, is_mapped=False).identify(args, kwargs)
+            call = self._identifier.calls_of(function, self._initial).identify(args, kwargs)
         except TransferError as error:
             return _finished(self._refused(error))
         found, _ = self._journal.find(call, is_mapped=False)
@@ -237,7 +237,7 @@ class JournaledPool:
         slots, outcomes, to_run = [], [], []
         try:
             initial = self._of_joblib[initializer.number] if initializer else self._initial
-            calls = Calls(self._identifier, function, initial, is_mapped=False)
+            calls = self._identifier.calls_of(function, initial)
             count = len(items[0]) - len(keywords)
             known = [calls.identify(each[:count], dict(zip(keywords, each[count:]))) for each in items]
         except TransferError as error:

@@ -11,6 +11,8 @@ from slurmkit.pool.wire.arrays import is_plain_array
 def _of_array(array: Any) -> list[Any]:
     if array.dtype.hasobject:
         return [repr(array.dtype), array.shape, array.ravel().tolist()]
+    if array.dtype.char in "gG":  # a long double has bytes that it does not use
+        return [array.dtype.str, array.astype(str)]
     if array.dtype.names:  # the bytes between its fields may be anything
         return [repr(array.dtype), array.shape, *(array[name] for name in array.dtype.names)]
     return [array.dtype.str, array.shape, memoryview(array.ravel().view("u1")) if array.nbytes else b""]

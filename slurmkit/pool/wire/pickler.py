@@ -10,6 +10,7 @@ import pickle
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -60,15 +61,31 @@ def is_sent_by_value(module: str) -> bool:
     return any(f"{module}.".startswith(f"{name}.") for name in registered)
 
 
+@functools.cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """Name the files and folders that `pip install --target` has put there."""
+    names: set[str] = set()
+    with suppress(OSError):
+        for record in [f"{folder}/{name}/RECORD" for name in os.listdir(folder) if name.endswith(".dist-info")]:
+            with open(record, errors="replace") as rows:
+                names.update(row.partition(",")[0].partition("/")[0] for row in rows)
+    return frozenset(names)
+
+
+@functools.lru_cache(maxsize=1 << 14)
 def is_installed_file(path: str) -> bool:
     """Whether it is a file of an installed package, and not of the user's project or of Python itself."""
-    return "site-packages" in path or "dist-packages" in path
+    if "site-packages" in path or "dist-packages" in path:
+        return True
+    folders = (os.path.abspath(entry) for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry))
+    above = (folder for folder in folders if path.startswith(f"{folder}/"))
+    return any(path[len(folder) + 1 :].partition("/")[0] in _installed_in(folder) for folder in above)
 
 
 @functools.cache
 def is_own_file(path: str) -> bool:
     """Whether it is a file of the user's project, and not of an installed library."""
-    return path.endswith(".py") and not is_installed_file(path) and not path.startswith(_STANDARD_LIBRARY)
+    return path.endswith(".py") and not path.startswith(_STANDARD_LIBRARY) and not is_installed_file(path)
 
 
 def _is_from_a_library(kind: type) -> bool:

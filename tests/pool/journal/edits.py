@@ -30,6 +30,7 @@ SAME = {
     "sentinel": "NONE§ = object()\ndef f§(x): return NONE§\nARG§ = NONE§",
     "equal strings that are one object or two": "def f§(x): return x\nARG§ = {[['abab'], 'abab']|[['ab' * len('ab')], 'abab']}",
     "array": "def f§(x): return x.sum()\nARG§ = np.arange(9.0)",
+    "long doubles": "def f§(x): return int(x.sum())\nARG§ = np.zeros(9, np.longdouble) + 1",
     "array laid out otherwise": "def f§(x): return x.sum()\nARG§ = {np.eye(3, k=1)|np.eye(3, k=-1).T}",
     "DataFrame built otherwise": "def f§(x): return int(x.b.sum())\n"
     "ARG§ = {pd.DataFrame(dict(a=[1, 2], b=[3, 4], c=['x', 'y']))|pd.DataFrame(dict(a=[1, 2])).assign(b=[3, 4], c=['x', 'y'])}",
