@@ -17,8 +17,6 @@ from slurmkit.notation.job_ids import parse_task_ids
 # A job in any other state holds no CPUs.
 ON_NODES = frozenset({"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "COMPLETING", "RESIZING", "SIGNALING"})
 RUNNING = ON_NODES - {"COMPLETING"}
-# What %a stands for outside an array. scontrol also shows it once an array's last waiting tasks were cancelled by id.
-NO_TASK = 4294967294
 WAITING = frozenset({"PENDING", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "REQUEUE_FED", "EXPEDITING"})
 PAUSED = frozenset({"SUSPENDED", "STOPPED"})  # the second follows `scancel --signal=STOP`
 HOLDING = ("RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING")  # in which a job uses up limits and licenses
@@ -179,7 +177,7 @@ class Job:
         """The id as Slurm's commands take it: 12, 12_3, 12_[4-9] or 12+1."""
         if self.waiting_tasks:
             return f"{self.array_job_id}_[{self.waiting_tasks}]"
-        if self.array_job_id and self.array_task_id != NO_TASK:
+        if self.array_job_id and self.array_task_id is not None:
             return f"{self.array_job_id}_{self.array_task_id}"
         return f"{self.het_job_id}+{self.het_job_offset}" if self.het_job_id else str(self.job_id)
 
@@ -191,8 +189,6 @@ class Job:
     @property
     def task_ids(self) -> list[int]:
         """The tasks of an array that this record stands for."""
-        if self.array_task_id == NO_TASK:
-            return []
         return parse_task_ids(self.waiting_tasks) if self.array_task_id is None else [self.array_task_id]
 
     def answers_to(self, job_id: str) -> bool:

@@ -4,6 +4,7 @@ import re
 
 from slurmkit.notation import bad_value
 
+NO_TASK = 4294967294  # Slurm's task id for what is no task of an array
 _FIRST_RESERVED = 0xFFFFFFF0
 
 

@@ -19,6 +19,7 @@ from slurmkit.notation import whole_number
 from slurmkit.notation.cpulist import parse_cpu_list
 from slurmkit.notation.gres import count_gres_gpus, parse_gres
 from slurmkit.notation.hostlist import expand_hostlist
+from slurmkit.notation.job_ids import NO_TASK
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
 from slurmkit.notation.times import from_epoch, parse_duration
 from slurmkit.notation.tres import parse_tres
@@ -173,6 +174,8 @@ def _ids(text: str) -> dict[str, Any]:
     """The fields of an array's task or a heterogeneous job's component."""
     fields = word_fields(text)
     tasks = fields.get("ArrayTaskId", "").partition("%")[0]
+    if tasks == str(NO_TASK):  # the record that is left once an array's last waiting tasks were cancelled by id
+        tasks = ""
     return {
         "array_job_id": whole_number(fields.get("ArrayJobId", "")),
         "array_task_id": whole_number(tasks),

@@ -17,8 +17,9 @@ from slurmkit.diagnose.logs.events import Event
 from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, seconds_between
 from slurmkit.diagnose.verdict import Citation
 from slurmkit.model.failure_messages import Message
-from slurmkit.model.job import NO_TASK, ExitCode, Job
+from slurmkit.model.job import ExitCode, Job
 from slurmkit.notation.file_patterns import expand_file_pattern
+from slurmkit.notation.job_ids import NO_TASK
 from slurmkit.notation.releases import Release
 
 if TYPE_CHECKING:

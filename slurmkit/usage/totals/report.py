@@ -42,8 +42,27 @@ SRUNS_REQUEST = "An srun with its own --mem or -c fails if the job has less, so 
 SHELLS_SIGNAL = "If the submitting shell set a --signal, as by SBATCH_SIGNAL, add its lead and a minute to --time."
 TIME_MIN = "sbatch refuses a --time below the job's --time-min, so lower that too."
 UNREAD_SCRIPT = "Its script could not be read, so this holds only if it waited for its background commands."
-_ABOUT_TIME = (SITES_SIGNAL, SHELLS_SIGNAL, TIME_MIN)
-ALL_CONDITIONS = (*CONDITIONS, REMARKS["may_be_bursty"], *_ABOUT_TIME, SRUNS_REQUEST, UNREAD_SCRIPT)
+_CPUS, _MEMORY, _TIME, _LESS = "cpus", "memory", "time", "less"  # what advice can have; the last is less of anything
+# A remark goes with advice that has one of the things that it is about. With none, it goes with any.
+_ABOUT = {
+    REMARKS["may_be_bursty"]: {_CPUS},
+    REMARKS["divided_memory"]: set(),
+    ONLY_SAMPLES: set(),
+    UNREAD: set(),
+    REMARKS["counts_in_script"]: {_CPUS, _MEMORY},
+    _REPLACES_CPUS_PER_GPU: {_CPUS},
+    UNSEEN_FILES: {_MEMORY},
+    SRUNS_REQUEST: {_CPUS, _MEMORY},
+    UNREAD_SCRIPT: {_LESS},
+    SITES_SIGNAL: {_TIME},
+    SHELLS_SIGNAL: {_TIME},
+    TIME_MIN: {_TIME},
+    REMARKS["unseen_crash"]: {_LESS},
+    REMARKS["replaces_mem_per_cpu"]: {_MEMORY},
+    REMARKS["unknown_signal"]: {_TIME},
+}
+_OF_SUBMISSION = (SITES_SIGNAL, SHELLS_SIGNAL, TIME_MIN, SRUNS_REQUEST, UNREAD_SCRIPT)
+ALL_CONDITIONS = (*CONDITIONS, REMARKS["may_be_bursty"], *_OF_SUBMISSION)
 _SHOWN_LAST = "may_be_bursty unseen_crash replaces_mem_per_cpu counts_in_script unknown_signal no_change".split()
 
 
@@ -137,6 +156,17 @@ def _is_unfinished(run: Measurement) -> bool:
     return run.cut_short or run.out_of_memory or run.out_of_time
 
 
+def _going_with(requests: Sequence[Suggestion], notes: Iterable[str], *, lowers: bool) -> list[str]:
+    """Return those of the notes that hold for these requests, which may ask for less than a job had if `lowers`."""
+    has = {
+        _CPUS: any(one.cpus_per_task for one in requests),
+        _MEMORY: any(one.mib for one in requests),
+        _TIME: any(one.minutes for one in requests),
+        _LESS: lowers and any(one.options() for one in requests),
+    }
+    return [note for note in notes if not _ABOUT[note] or any(has[what] for what in _ABOUT[note])]
+
+
 def advise(measured: Measured) -> Suggestion:
     """Return the job's suggestion, and put it in its totals too."""
     totals, run = measured.totals, measured.run
@@ -146,14 +176,13 @@ def advise(measured: Measured) -> Suggestion:
     if measured.withheld:
         first = [measured.withheld if note == REMARKS["cut_short"] else note for note in first]
     last = [REMARKS[remark] for remark in suggestion.remarks if remark in _SHOWN_LAST]
-    is_less = "counts_in_script" in suggestion.remarks
-    applies = {SRUNS_REQUEST: is_less, UNREAD_SCRIPT: "unseen_crash" in suggestion.remarks}
-    last += [note for note in measured.conditions if applies.get(note, bool(suggestion.minutes))]
-    if run and suggestion.mib and suggestion.mib * MIB < (run.memory_bytes or 0):
-        last.append(UNSEEN_FILES)
-    if totals.source == ACCOUNTING:  # which does not record that option
-        totals.details += [_REPLACES_CPUS_PER_GPU] if suggestion.cpus_per_task and totals.gpus != 0 else []
-    if run and may_lower(run):
+    lowers = bool(run and may_lower(run))
+    has_less_memory = run and suggestion.mib and suggestion.mib * MIB < (run.memory_bytes or 0)
+    change = suggestion if has_less_memory else suggestion._replace(mib=None)  # more memory needs no such warning
+    last += _going_with([change], [*measured.conditions, UNSEEN_FILES], lowers=lowers)
+    if totals.source == ACCOUNTING and totals.gpus != 0:  # it does not record that option
+        totals.details += _going_with([change], [_REPLACES_CPUS_PER_GPU], lowers=lowers)
+    if lowers:
         totals.notes += [*first, *measured.caveats]
     else:
         totals.notes[:0] = first
@@ -204,30 +233,7 @@ def _fits_all(jobs: Sequence[_Advised], running_seconds: int) -> Suggestion:
 
 def _remarks_on_request(requests: Sequence[Suggestion], given: set[str]) -> list[str]:
     """Return those of the jobs' own remarks that still hold for a common request."""
-    has_cpus, has_memory = any(one.cpus_per_task for one in requests), any(one.mib for one in requests)
-    holds = {
-        REMARKS["may_be_bursty"]: has_cpus,
-        REMARKS["divided_memory"]: True,
-        ONLY_SAMPLES: True,
-        UNREAD: True,
-        REMARKS["counts_in_script"]: has_cpus or has_memory,
-        _REPLACES_CPUS_PER_GPU: has_cpus,
-        UNSEEN_FILES: has_memory,
-        SRUNS_REQUEST: has_cpus or has_memory,
-        UNREAD_SCRIPT: any(map(any, requests)),
-        **dict.fromkeys(_ABOUT_TIME, any(one.minutes for one in requests)),
-    }
-    return [note for note, does_hold in holds.items() if does_hold and note in given]
-
-
-def _conditions(requests: Sequence[Suggestion], jobs: Sequence[_Advised], given: set[str]) -> list[str]:
-    has_memory, has_time = any(one.mib for one in requests), any(one.minutes for one in requests)
-    holds = {
-        "unseen_crash": any(map(any, requests)) and any("unseen_crash" in job.suggestion.remarks for job in jobs),
-        "replaces_mem_per_cpu": has_memory and any(job.run.memory_is_per_cpu for job in jobs),
-        "unknown_signal": has_time and REMARKS["unknown_signal"] in given,
-    }
-    return [REMARKS[remark] for remark, does_hold in holds.items() if does_hold]
+    return _going_with(requests, [note for note in _ABOUT if note in given], lowers=True)
 
 
 def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
@@ -272,8 +278,9 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
         notes.append("These jobs have several names, so they may do different work. With --since, --name picks one.")
     requests = for_all, for_completed
     given = {note for job in totals for note in job.notes}
+    if any(job.run.memory_is_per_cpu for job in ended):  # even if that job was advised no --mem
+        given.add(REMARKS["replaces_mem_per_cpu"])
     notes += _remarks_on_request(requests, given) if as_one_kind else []
-    notes += _conditions(requests, ended, given)
     details = _remarks_on_request(requests, {note for job in totals for note in job.details} - {*notes})
     states = Counter[str]()
     with_own_row = {job.display_id for job in totals}

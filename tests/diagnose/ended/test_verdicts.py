@@ -11,8 +11,9 @@ from slurmkit.diagnose.ended.ending import Ending, add_output
 from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.on_cluster import judge_array
 from slurmkit.diagnose.task_groups import Tasks, judge_tasks
-from slurmkit.model.job import NO_TASK, ExitCode, Job, Step
+from slurmkit.model.job import ExitCode, Job, Step
 from slurmkit.model.next_steps import Next
+from slurmkit.slurm import scontrol_jobs
 from tests.diagnose.stand_ins import ClusterThatShows, job_with
 from tests.model.test_failure_messages import CAUGHT, SCRIPT, UNCAUGHT
 
@@ -389,9 +390,9 @@ def test_an_interrupt_may_be_the_warning_of_the_time_limit(judge):
 
 
 def test_the_record_that_cancelled_tasks_leave_behind_is_no_task():
-    left = Job(6, state="CANCELLED", array_job_id=6, array_task_id=NO_TASK)
+    left = Job(6, state="CANCELLED", **scontrol_jobs._ids("ArrayJobId=6 ArrayTaskId=4294967294"))
     first = Job(8, state="CANCELLED", array_job_id=6, array_task_id=1)
-    recorded = [first, left.changed(array_task_id=None, waiting_tasks="3-4")]
+    recorded = [first, left.changed(waiting_tasks="3-4")]
     _, verdict = judge_array("6", [left, first], recorded, ClusterThatShows(), "python")
     assert (verdict.rerun, left.display_id) == ("--array=1,3-4", "6")
     assert verdict.summary.startswith("Of 3 tasks") and "no record of waiting tasks" in verdict.evidence[-1]
