@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <regex.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -44,7 +45,7 @@ static void forget(pattern *wanted) {
 
 static bool ends_line(char byte) { return byte == '\n' || byte == '\r'; }
 
-static bool has_line(text output, text needle, pattern *fatal, pattern *survived) {
+static bool has_line(text output, text needle, pattern *wanted, pattern *unless) {
     const char *at = output.start, *end = output.start + output.length;
     while ((at = memmem(at, (size_t)(end - at), needle.start, needle.length))) {
         char line[LONGEST_MESSAGE + 1];
@@ -56,9 +57,27 @@ static bool has_line(text output, text needle, pattern *fatal, pattern *survived
         while (length && start[length - 1] == ' ') length--;
         memcpy(line, start, length);
         line[length] = '\0';
-        if (match(fatal, line) != REG_NOMATCH && match(survived, line)) return true;
+        if (match(wanted, line) != REG_NOMATCH && match(unless, line)) return true;
     }
     return false;
+}
+
+static bool has_any_line(text output, const char *all_needles, pattern wanted, pattern *unless) {
+    bool is_found = false;
+    for (text needles = text_of(all_needles); needles.start && !is_found;)
+        is_found = has_line(output, text_take(&needles, '\n'), &wanted, unless);
+    forget(&wanted);
+    return is_found;
+}
+
+/* It lowers the case of the output, as slurmkit/model/resumption.py does. */
+static bool has_resumed(char *output, size_t length) {
+    for (size_t i = 0; i < length; i++)
+        if (output[i] >= 'A' && output[i] <= 'Z') output[i] += 'a' - 'A';
+    pattern fresh = {.source = NOT_RESUMED};
+    bool is_found = has_any_line((text){output, length}, RESUMED_NEEDLES, (pattern){.source = RESUMED}, &fresh);
+    forget(&fresh);
+    return is_found;
 }
 
 static bool has_crash(text output) {
@@ -66,9 +85,7 @@ static bool has_crash(text output) {
     bool is_found = false;
     for (size_t row = 0; row < sizeof crashes / sizeof *crashes && !is_found; row++) {
         pattern fatal = {.source = crashes[row].pattern, .flags = REG_ICASE};
-        for (text needles = text_of(crashes[row].needles); needles.start && !is_found;)
-            is_found = has_line(output, text_take(&needles, '\n'), &fatal, &survived);
-        forget(&fatal);
+        is_found = has_any_line(output, crashes[row].needles, fatal, &survived);
     }
     forget(&survived);
     return is_found;
@@ -79,16 +96,19 @@ static size_t read_part(int file, char *into, size_t most, off_t from) {
     return length > 0 ? (size_t)length : 0;
 }
 
-static bool file_has_crash(int file, off_t start) {
+static output_sign sign_in_file(int file, off_t start) {
     static char bytes[MOST_BYTES];
     struct stat status;
-    if (fstat(file, &status)) return false;
+    if (fstat(file, &status)) return SHOWS_NOTHING;
     if (status.st_size < start) start = 0;
-    if (status.st_size - start <= MOST_BYTES) return has_crash((text){bytes, read_part(file, bytes, MOST_BYTES, start)});
-    size_t length = read_part(file, bytes, HEAD_BYTES, start);
-    bytes[length++] = '\n';
-    length += read_part(file, bytes + length, MOST_BYTES - length, status.st_size - (off_t)(MOST_BYTES - length));
-    return has_crash((text){bytes, length});
+    bool is_long = status.st_size - start > MOST_BYTES;
+    size_t length = read_part(file, bytes, is_long ? HEAD_BYTES : MOST_BYTES, start);
+    if (is_long) {
+        bytes[length++] = '\n';
+        length += read_part(file, bytes + length, MOST_BYTES - length, status.st_size - (off_t)(MOST_BYTES - length));
+    }
+    if (has_crash((text){bytes, length})) return SHOWS_CRASH;
+    return has_resumed(bytes, length) ? SHOWS_EARLIER_WORK : SHOWS_NOTHING;
 }
 
 /* A message has one file, and its size as the script started: under --open-mode=append, the rest is another job's. */
@@ -132,15 +152,16 @@ void sk_output_hand_over(void) {
     if (out.st_dev != err.st_dev || out.st_ino != err.st_ino) hand_over("/proc/self/fd/1", &out);
 }
 
-bool sk_output_shows_crash(void) {
-    bool is_found = false;
-    for (envelope letter; !is_found && recvmsg(channel[0], message_in(&letter), MSG_CMSG_CLOEXEC) > 0;) {
+output_sign sk_output_sign(void) {
+    output_sign worst = SHOWS_NOTHING;
+    for (envelope letter; worst != SHOWS_CRASH && recvmsg(channel[0], message_in(&letter), MSG_CMSG_CLOEXEC) > 0;) {
         int file;
         struct cmsghdr *header = CMSG_FIRSTHDR(&letter.message);
         if (!header) continue;
         memcpy(&file, CMSG_DATA(header), sizeof file);
-        is_found = file_has_crash(file, letter.start);
+        output_sign sign = sign_in_file(file, letter.start);
+        if (sign > worst) worst = sign;
         close(file);
     }
-    return is_found;
+    return worst;
 }

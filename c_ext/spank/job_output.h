@@ -1,8 +1,10 @@
-/* Looking in a batch job's output for the words of a program that crashed, after which a script can still exit with 0.
+/* Looking in a batch job's output for the words of a program that crashed, after which a script can still exit with 0,
+ * or of one that went on from earlier work.
  *
  * The script's process opens the files as the job's user, and hands them over. So root opens no path of the user's. */
 #pragma once
-#include <stdbool.h>
+
+typedef enum { SHOWS_NOTHING, SHOWS_EARLIER_WORK, SHOWS_CRASH } output_sign;
 
 /* Before the script is forked. */
 void sk_output_prepare(void);
@@ -11,4 +13,4 @@ void sk_output_prepare(void);
 void sk_output_hand_over(void);
 
 /* Reads the start and the end of what was written since then. */
-bool sk_output_shows_crash(void);
+output_sign sk_output_sign(void);

@@ -73,7 +73,9 @@ static void write_report(const step_news *steps) {
         job.largest_process_bytes = steps->largest_process_bytes;
     job.had_failed_srun = steps->failed_sruns || listener < 0; /* which might have hidden one */
     job.had_memory_kill = sk_meter_saw_memory_kill(&used);
-    job.output_shows_crash = !job.wait_status && !job.had_failed_srun && sk_output_shows_crash();
+    output_sign sign = job.wait_status || job.had_failed_srun ? SHOWS_NOTHING : sk_output_sign();
+    job.output_shows_crash = sign == SHOWS_CRASH;
+    job.restarted |= sign == SHOWS_EARLIER_WORK;
     /* slurmstepd's stderr is the job's, which it opened as the user. If the disk is full, nobody can be told. */
     if (write(STDERR_FILENO, report, sk_format_report(&job, &used, report)) < 0) return;
 }

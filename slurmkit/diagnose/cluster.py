@@ -42,7 +42,6 @@ _NOT_YET = datetime.max.replace(tzinfo=timezone.utc)
 _OF_A_STEP = "name state cancelled_by nodes exit_code granted largest_peak_bytes cpu_seconds gpu_percent".split()
 _OF_OWN_JOB = """name user user_id state nodes end_time exit_code steps_exit_code is_batch directory output_path
     error_path""".split()
-_IDS_IN_A_QUERY = 5000
 _SLOW_ANSWER_SECONDS = 0.3
 
 
@@ -219,8 +218,8 @@ class Cluster:
         counts: dict[int, int] = {}
         if self.release:
             accounting = sacct.Accounting(self.release, (), (), self.name, TIMEOUT_SECONDS)
-            for first in range(0, len(job_ids), _IDS_IN_A_QUERY):
-                read = functools.partial(accounting.jobs, [*map(str, job_ids[first : first + _IDS_IN_A_QUERY])])
+            for first in range(0, len(job_ids), sacct.IDS_IN_A_QUERY):
+                read = functools.partial(accounting.jobs, [*map(str, job_ids[first : first + sacct.IDS_IN_A_QUERY])])
                 counts |= {job.job_id: most_requeues(None, job) for job in self._read("accounting records", read) or ()}
         return counts | {job.job_id: most_requeues(job, None) for job in self.queue(["all"], "state", "restarts")}
 

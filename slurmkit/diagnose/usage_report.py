@@ -1,39 +1,42 @@
-"""The report of `usage`, in which a run that crashed or left work undone behind exit 0 lowers nothing."""
+"""The report of `usage`, in which a run that crashed, resumed or left work undone behind exit 0 lowers nothing."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from slurmkit.context import here
-from slurmkit.model.advice import may_lower
-from slurmkit.model.job import Job
+from slurmkit.model.advice import Measurement, may_lower
 from slurmkit.notation.job_ids import parse_pasted_job_id
 from slurmkit.slurm.clusters import chosen_clusters
 from slurmkit.usage.totals import find
 from slurmkit.usage.totals.report import UNREAD, Group, Measured, Totals, advise, summarize
 from slurmkit.usage.totals.submission import with_submissions
 
-if TYPE_CHECKING:
-    from slurmkit.model.failure_messages import Message
-
 MOST_OUTPUTS = 10_000
 _MAY_NEED_MORE = "That work may need more than this run used. Nothing is lowered."
 _BYTES_OF_ALL_OUTPUTS, _LEAST_BYTES = 32 << 20, 16 << 10
 
 
-def _crash_of(current: Job | None, recorded: Job | None, most_bytes: int) -> Message | None:
+def _with_output(job: Measured, run: Measurement, most_bytes: int) -> Measured:
+    """Mark the run if its output shows a crash, or that it did only the rest of an earlier run's work."""
     from slurmkit.diagnose.ended.ending import add_output, ending_of  # slow to import, and many reports lower nothing
+    from slurmkit.model.resumption import find_resumption
 
-    add_output(ending := ending_of(current, recorded), None, most_bytes, has_no_room=lambda _: False)
-    if not (ending.output and ending.output.messages):
-        return None
-    # In a file that an array's tasks share, a crash may be that of any of them.
+    add_output(ending := ending_of(job.job, job.recorded), None, most_bytes, has_no_room=lambda _: False)
+    if not ending.output:
+        return job
+    # In a file that an array's tasks share, a line may be that of any of them.
     is_shared = ending.job.array_job_id and not ending.has_own_output
     messages = ending.output.messages if is_shared else ending.messages
-    return next((one for one in messages if one.is_fatal or one.is_raised), None)  # a program may log one, and exit
+    if crash := next((one for one in messages if one.is_fatal or one.is_raised), None):  # it may log one, and exit
+        job.totals.notes.insert(0, f'Its output shows a failure: "{crash.line[:200]}".')
+        return job._replace(run=run._replace(cut_short=True))
+    if line := next(filter(None, map(find_resumption, ending.output.texts)), None):
+        job.totals.notes.insert(0, f'Its output seems to show earlier work: "{line}".')
+        return job._replace(run=run._replace(restarted=True))
+    return job
 
 
 def _has_output(job: Measured) -> bool:
@@ -41,8 +44,8 @@ def _has_output(job: Measured) -> bool:
     return record is not None and not (record.output_path == os.devnull and record.error_path in ("", os.devnull))
 
 
-def _with_crashes(jobs: Sequence[Measured]) -> list[Measured]:
-    """Mark the runs whose output shows a crash. Any one may have needed more than all the others, so each is read."""
+def _with_outputs(jobs: Sequence[Measured]) -> list[Measured]:
+    """Mark the runs whose output shows that they were not whole. Any one may have needed the most, so each is read."""
     checked = list(jobs)
     lowering = [at for at, job in enumerate(jobs) if job.run and _has_output(job) and may_lower(job.run)]
     lowering.sort(key=lambda at: jobs[at].totals.elapsed_seconds or 0)  # a crash cuts a run short
@@ -50,10 +53,8 @@ def _with_crashes(jobs: Sequence[Measured]) -> list[Measured]:
         jobs[at].totals.notes.append(UNREAD)
     most_bytes = max(_BYTES_OF_ALL_OUTPUTS // (len(lowering) or 1), _LEAST_BYTES)
     for at in lowering[:MOST_OUTPUTS]:
-        job = jobs[at]
-        if job.run and (crash := _crash_of(job.job, job.recorded, most_bytes)):
-            job.totals.notes.insert(0, f'Its output shows a failure: "{crash.line[:200]}".')
-            checked[at] = job._replace(run=job.run._replace(cut_short=True))
+        if run := jobs[at].run:
+            checked[at] = _with_output(jobs[at], run, most_bytes)
     return checked
 
 
@@ -77,7 +78,7 @@ def _with_background(jobs: Sequence[Measured]) -> list[Measured]:
 
 def report_on(jobs: Sequence[Measured], *, is_one_id: bool, as_one_kind: bool = True) -> Totals | Group:
     """Add the advice. One id that names one job gets that job's totals."""
-    jobs = _with_background(_with_crashes(with_submissions(jobs)))
+    jobs = _with_background(_with_outputs(with_submissions(jobs)))
     if not is_one_id or len(jobs) != 1:
         return summarize(jobs, as_one_kind=as_one_kind)
     advise(jobs[0])

@@ -34,7 +34,8 @@ REMARKS = {
     "grant. Nothing is lowered.",
     "past_limit": "It ran for longer than the time that it asked for. Nothing is lowered.",
     "cut_short": "It or a step failed or was stopped, so it may need more than it used. Nothing is lowered.",
-    "restarted": "It was requeued or resized, so this run may be only a part of its work. Nothing is lowered.",
+    "restarted": "It was requeued, was resized or went on from earlier work, so this run may be only a part of the "
+    "whole. Nothing is lowered.",
     "warned": "It ran until its --signal was due, so it may have stopped early. Nothing is lowered.",
     "too_short": f"It ran for under {SHORTEST_RUN_SECONDS} s, which is too short to tell what it needs.",
     "tight_memory": "It came close to its memory limit, or passed it. Ask for more if its input may grow.",
@@ -43,7 +44,8 @@ REMARKS = {
     "may_be_bursty": "Fewer CPUs are advised from its average. If it works in bursts, or starts a worker for each CPU, "
     "it may need more time, or fail.",
     "divided_memory": "Its memory is divided among tasks or steps. If they are alike, lower it along with the peak.",
-    "unseen_crash": "This holds only if its programs ran to their end. A script can exit with 0 after one has failed.",
+    "unseen_crash": "This holds only for the same work again, and if its programs ran to their end. A script can exit "
+    "with 0 after one has failed.",
     "replaces_mem_per_cpu": "Remove any --mem-per-cpu or --mem-per-gpu: --mem replaces it. Each srun then gets all.",
     "unknown_signal": "Whether it has a --signal is not known. If it does, add that lead and a minute to --time.",
     "counts_in_script": "If the script or an srun in it names its own CPUs, threads or memory, lower those too.",
@@ -70,7 +72,7 @@ class Measurement(NamedTuple):
     out_of_memory: bool = False
     out_of_time: bool = False
     cut_short: bool = False  # for any other reason
-    restarted: bool = False
+    restarted: bool = False  # by Slurm, or from a checkpoint or other finished work
     memory_is_per_cpu: bool = False  # or may be; a grant by the GPU counts too
     memory_is_divided: bool = False  # or may be, among steps or among nodes that Slurm chose, so --mem would not do
     mib_per_cpu: int | None = None

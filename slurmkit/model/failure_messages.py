@@ -118,7 +118,7 @@ def _decoded(line: bytes, keeps_labels: bool = False) -> str:
     return _LABELS.sub("", text, count=1)
 
 
-def _lines_with(text: bytes, needle: bytes, keeps_labels: bool = False) -> Iterator[tuple[int, str]]:
+def lines_with(text: bytes, needle: bytes, keeps_labels: bool = False) -> Iterator[tuple[int, str]]:
     """Yield each line that has the needle, the last first, with its offset."""
     end = len(text)
     for _ in range(MOST_ALIKE):
@@ -132,7 +132,7 @@ def _lines_with(text: bytes, needle: bytes, keeps_labels: bool = False) -> Itera
 def error_like_lines(text: bytes) -> list[str]:
     """List the lines that have an error's words, the last first. Only a job that failed may be judged by them."""
     lowered = text.lower()
-    found = (islice(_lines_with(lowered, word), _MOST_ERROR_LIKE) for word in _OF_AN_ERROR if word in lowered)
+    found = (islice(lines_with(lowered, word), _MOST_ERROR_LIKE) for word in _OF_AN_ERROR if word in lowered)
     offsets = sorted({offset for lines in found for offset, _ in lines}, reverse=True)
     whole = (text[at : at + LONGEST_MESSAGE].partition(b"\n")[0] for at in offsets)
     lines = (_decoded(line) for line in whole if not _LOW_LEVEL.search(_decoded(line, keeps_labels=True)))
@@ -156,7 +156,7 @@ def _rest_of(text: bytes, offset: int, line: str) -> str:
 def _error_above(text: bytes, offset: int) -> tuple[int, str] | None:
     """Find the error at which R halted, with its offset."""
     start = max(offset - _NEARBY_BYTES, 0)
-    lines = _lines_with(text[start:offset], b"Error")
+    lines = lines_with(text[start:offset], b"Error")
     return next(((start + at, line) for at, line in lines if _R_ERROR.match(line)), None)
 
 
@@ -173,7 +173,7 @@ def _was_survived(text: bytes, offset: int, line: str) -> bool:
 def _exceptions(text: bytes) -> dict[int, Message]:
     """Find the last line of each traceback, by its offset."""
     found, end = {}, len(text)
-    for start, _ in _lines_with(text, _TRACEBACK):
+    for start, _ in lines_with(text, _TRACEBACK):
         header, *lines = text[start:end].split(b"\n", 2000)
         before = _line_before(text, start)
         # The traceback of an exception that was caught begins where that was, and a logger announces it.
@@ -196,7 +196,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 def _matches(failure: Failure, text: bytes, needle: bytes) -> Iterator[Message]:
     pattern = _compiled(failure.pattern)
-    for offset, line in _lines_with(text, needle, failure.needs_labels):
+    for offset, line in lines_with(text, needle, failure.needs_labels):
         rest = _rest_of(text, offset, line := line.lstrip())
         if (found := pattern.match(f"{line} {rest}" if rest else line)) and not _ASIDE.match(line):
             groups, script = found.groupdict(), _SCRIPT.match(line)

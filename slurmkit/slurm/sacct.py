@@ -24,6 +24,8 @@ from slurmkit.slurm.columns import Column
 from slurmkit.slurm.commands import Invocation, cluster_options
 
 SLOWEST_QUERY_SECONDS = 600.0
+IDS_IN_A_QUERY = 5000
+_LONGEST_CLEAN_UP = timedelta(minutes=30)  # of a run's nodes, after which Slurm requeues the job
 _SHORTEST_PERIOD = timedelta(minutes=1)  # that MaxQueryTimeRange can be
 _SCRIPT_HEADING = re.compile(r"Batch Script for (\d\S*)\n-{80}\n")
 _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
@@ -262,9 +264,17 @@ class Accounting:
         return self._in_period(start, end)
 
     def jobs_since(self, start: datetime, users: Sequence[str], *, of_federation: bool) -> list[Job]:
-        """Return those users' jobs that waited or ran since then, with their runs since then."""
+        """Return those users' jobs that waited or ran since then, with their runs. Those before then lack steps."""
         selection, now = ("--duplicates", f"--user={','.join(users)}"), datetime.now()
-        return join_runs(self._in_period(start, now, *selection, of_federation=of_federation))
+        runs = self._in_period(start, now, *selection, of_federation=of_federation)
+        # A requeue submits a job anew, so only one that was submitted by about then can have run before.
+        began = start.astimezone().replace(microsecond=0)
+        early = sorted({run.leading_id for run in runs if run.first_submit_time < began + _LONGEST_CLEAN_UP})
+        for first in range(0, len(early), IDS_IN_A_QUERY):
+            ids = _with_ids(early[first : first + IDS_IN_A_QUERY])
+            earlier = self._runs("--allocations", ids, *selection, of_federation=of_federation)
+            runs += [run for run in earlier if run.end_time and run.end_time < began]
+        return [job for job in join_runs(runs) if not job.end_time or job.end_time >= began]
 
 
 def _with_ids(job_ids: Iterable[object]) -> str:

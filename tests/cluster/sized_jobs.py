@@ -76,6 +76,12 @@ def submit(cluster, jobs, first_line="", more_options=None):
     return dict(zip(jobs, map(int, cluster.run("\n".join(lines), timeout=300).stdout.split())))
 
 
+def start_again(scenes, name):
+    """Spare a job that requeues itself the two minutes for which Slurm would keep it waiting."""
+    scenes.wait_until(name, "PENDING BeginTime")
+    scenes.as_root(f"scontrol update job={{{name}}} StartTime=now+2")
+
+
 def wait_for_ends(cluster):
     """{job id: (state, seconds)}, by the controller."""
     pause = 0.5 if cluster.kind == "wide" else 4

@@ -20,6 +20,8 @@ JOBS = {
     "crashed_srun": ("-N2 -t60", "sleep 32; srun -N1 -r1 sh -c 'kill -SEGV $$'; echo done"),
     "crashed": ("-t60", "sleep 32; python -c 'import no_such_package'; echo done"),
     "crashed_on_stdout": ("-t60 -e %j.err", "sleep 32; python -c '1 / 0' 2>&1; echo done"),
+    "resumed": ("-t60", "echo Resuming from epoch 90; sleep 32"),
+    "requeued": ("-t60 --requeue", '[ "$SLURM_RESTART_COUNT" ] || scontrol requeue $SLURM_JOB_ID; sleep 32'),
     "crashed_unseen": ("-t60", "sleep 32; python -c '1 / 0' 2>/dev/null; echo done"),
     "after_a_crash": ("-t60 --open-mode=append -o earlier.out", "sleep 32; echo Mean Squared Error: 0.1"),
     "not_readable": ("-t60 --open-mode=append -o write_only.out", "sleep 32; echo Segmentation fault"),
@@ -54,6 +56,7 @@ def scenes(cluster):
     scenes.submit_script("signal", "-o %j.out", "#SBATCH -t60 --signal=B:USR1@600\nsleep 32")
     monitoring.until(lambda: cluster.run("pgrep -cf '^sleep 900'", check=False).stdout == "2\n")
     scenes.as_root("scancel {cancelled}; scontrol update job={out_of_time} TimeLimit=1")
+    sized_jobs.start_again(scenes, "requeued")
     scenes.as_root("scontrol update job={extended} TimeLimit=10")
     scenes.as_root("sleep 5; scontrol suspend {suspended}; sleep 52; scontrol resume {suspended}; touch resumed")
     ends = wait_for_ends(cluster)
@@ -84,6 +87,8 @@ def test_a_completed_job_is_told_what_is_known_and_what_is_not(cluster, scenes):
         ("cancelled", "CANCELLED", "Nothing is lowered"),
         ("crashed_srun", "COMPLETED", "Nothing is lowered"),
         ("crashed", "COMPLETED", "seems to show a failure"),
+        ("resumed", "COMPLETED", "only a part of the whole"),
+        ("requeued", "COMPLETED", "only a part of the whole"),
         ("two_nodes", "COMPLETED", "The other nodes are not seen"),
     ],
 )

@@ -39,6 +39,8 @@ JOBS = {
     "trapped": ("", f"set -eu; trap 'echo tidied' EXIT; {LINE}; PATH=/usr/bin:/bin; sleep 32"),
     "signal": ("--signal=B:USR1@600", f"{TRAP}; sleep 32"),
     "left_work": ("", f"{TRAP}; known_size 1 0 900 & sleep 32"),
+    "resumed": ("", f"{TRAP}; echo Resuming from epoch 90; sleep 32"),
+    "requeued": ("--requeue", '[ "$SLURM_RESTART_COUNT" ] || scontrol requeue $SLURM_JOB_ID; sleep 32'),
     "held": ("--hold", "true"),
 }
 
@@ -74,6 +76,7 @@ def scenes(cluster, unrecorded):
     for name, (options, body) in JOBS.items():
         scenes.submit(name, f"-o %j.out -t60 --mem=4G {options}", body)
     scenes.submit("theirs", f"-o /dev/null -J '{AWKWARD_NAME}'", user="user2")
+    sized_jobs.start_again(scenes, "requeued")
     wait_for_ends(cluster)
     monitoring.until(lambda: "RUNNING" not in cluster.run("sacct -a -n -o State", user="root").stdout)
     return scenes
@@ -115,6 +118,18 @@ def test_a_command_that_crashed_behind_exit_0_lowers_nothing(cluster, scenes):
     for report in (usage_of(cluster, scenes.ids["crashed"]), traps_report(cluster, scenes.ids["crashed"])):
         assert report["suggest"] == {} and "No module named 'no_such_package'" in report["notes"][1]
     assert usage_of(cluster, f"{scenes.ids['crashed']} {scenes.ids['trapped']}")["suggest"] != {"time": "0:05:00"}
+
+
+def test_a_run_that_resumed_lowers_nothing(cluster, scenes):
+    for report in (usage_of(cluster, scenes.ids["resumed"]), traps_report(cluster, scenes.ids["resumed"])):
+        assert report["suggest"] == {} and "Resuming from epoch 90" in report["notes"][1]
+
+
+def test_a_requeued_job_lowers_nothing_even_if_its_first_run_is_before_the_period(cluster, scenes):
+    assert usage_of(cluster, scenes.ids["requeued"])["suggest"] == {}
+    since = scenes.as_root("sacct -nX -j {requeued} -o start").strip()
+    (report,) = usage_of(cluster, f"--since {since} --name requeued")["jobs"]
+    assert report["suggest"] == {} and report["notes"][0].startswith("It was requeued")
 
 
 def test_a_crash_in_a_task_of_middling_length_lowers_nothing_for_its_array(cluster, scenes):

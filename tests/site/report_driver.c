@@ -4,7 +4,7 @@
  *   m MILLISECONDS  takes a sample, and prints the meter
  *   s NUMBERS       prints the suggestion for a job_run
  *   l SCRIPT        prints the lead of its --signal; | stands for the end of a line
- *   c PATH          prints whether what is copied from PATH.new to the end of PATH, a job's stdout, shows a crash
+ *   c PATH          prints the output_sign of what is copied from PATH.new to the end of PATH, a job's stdout
  *   r NUMBERS       prints the report for a batch_job */
 #include <fcntl.h>
 #include <stdio.h>
@@ -62,7 +62,7 @@ static void crash(const char *path) {
     dup2(answers, STDOUT_FILENO);
     snprintf(new_path, sizeof new_path, "%s.new", path);
     text printed = sk_read_file(new_path, &storage);
-    if (write(output, printed.start, printed.length) >= 0) printf("%d", sk_output_shows_crash());
+    if (write(output, printed.start, printed.length) >= 0) printf("%d", (int)sk_output_sign());
     free(storage.bytes);
     close(output);
     close(answers);

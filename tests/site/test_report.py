@@ -22,6 +22,7 @@ from slurmkit.usage.totals.submission import signal_lead
 from tests.host.trees import cgroup_trees
 from tests.model.runs import runs
 from tests.model.test_failure_messages import DEATHS, EXAMPLES, UNCAUGHT, UNFINISHED
+from tests.model.test_resumption import FRESH, RESUMED
 from tests.replay import write_tree
 from tests.sanitizer import C_CODE, build_sanitized
 
@@ -282,15 +283,25 @@ def test_c_and_python_read_the_lead_in_a_script(ask, lines, lead):
 
 
 @pytest.fixture(scope="module")
-def shows_crash(ask, tmp_path_factory):
+def sign_of(ask, tmp_path_factory):
     path = tmp_path_factory.mktemp("output") / "out"
 
-    def shows_crash(printed, before=b""):
+    def sign_of(printed, before=b""):
         path.write_bytes(before)
         path.with_suffix(".new").write_bytes(printed.encode() if isinstance(printed, str) else printed)
-        return {"0": False, "1": True}[ask("c", path)]
+        return (None, "earlier work", "crash")[int(ask("c", path))]
 
-    return shows_crash
+    return sign_of
+
+
+@pytest.fixture(scope="module")
+def shows_crash(sign_of):
+    return lambda printed, before=b"": sign_of(printed, before) == "crash"
+
+
+def test_it_knows_a_run_that_resumed_as_usage_does(sign_of):
+    assert [line for line in RESUMED if sign_of(f"start\n{line}\r\ndone") != "earlier work"] == []
+    assert [line for line in FRESH if sign_of(f"start\n{line}\ndone")] == []
 
 
 @pytest.mark.parametrize("name", [name for name, row in FAILURES.items() if row.is_fatal])

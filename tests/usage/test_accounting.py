@@ -453,6 +453,13 @@ def test_a_crash_in_any_task_lowers_nothing_for_the_array(report_with_outputs):
     assert [bool(one.suggest) for one in group.jobs] == [True, True, False, True, True]
 
 
+def test_a_task_that_resumed_lowers_nothing_for_the_array(report_with_outputs):
+    group = report_with_outputs("9_%a.out", "Resuming from epoch 90\n")
+    assert group.suggest == group.suggest_for_completed == {"mem": "16G", "time": "10:00:00"}
+    assert "only a part of their work, such as 9_12" in group.notes[0]
+    assert group.jobs[2].suggest == {} and '"Resuming from epoch 90"' in group.jobs[2].notes[1]
+
+
 def test_a_traceback_that_a_task_logged_lowers_nothing(report_with_outputs):
     group = report_with_outputs("9_%a.out", "ERROR:root:Training failed\n" + CAUGHT.format("ZeroDivisionError"))
     assert [bool(one.suggest) for one in group.jobs] == [True, True, False, True, True]

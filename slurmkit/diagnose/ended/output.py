@@ -51,6 +51,8 @@ class JobOutput:
     """The latest that the job's programs can have printed, if they did. Slurm's own lines change a file's time too."""
     ends: list[tuple[str, bytes]] = field(default_factory=list)
     """The path of each of its files, with the last that the job printed there."""
+    texts: list[bytes] = field(default_factory=list)
+    """What was read of its last run, from each of its files."""
 
 
 def head_and_tail(path: str, owner: int | None, most_bytes: int) -> tuple[bytes, os.stat_result]:
@@ -118,7 +120,9 @@ def _read(path: str, job_id: int, owner: int | None, most_bytes: int, all_runs: 
     kept = [event for at, event in events if all_runs or at >= start]
     printed_by = status.st_mtime if _OF_A_PROGRAM.search(last_run) else None
     ends = [(path, _without_usage(last_run[-_USAGE_BYTES:]).replace(b"\r", b"\n"))]
-    return JobOutput(path, shown, kept, status.st_mtime, "", messages, is_whole, is_cut_short, printed_by, ends)
+    return JobOutput(
+        path, shown, kept, status.st_mtime, "", messages, is_whole, is_cut_short, printed_by, ends, [last_run]
+    )
 
 
 def read_output(
@@ -132,6 +136,7 @@ def read_output(
     if chosen := next((output for output in outputs if output.last_lines), outputs[0] if outputs else None):
         chosen.messages = list({one.failure: one for output in outputs[::-1] for one in output.messages}.values())
         chosen.ends = [end for output in outputs for end in output.ends]
+        chosen.texts = [text for output in outputs for text in output.texts]
         chosen.is_whole = all(output.is_whole for output in outputs)
         chosen.printed_by = max((output.printed_by for output in outputs if output.printed_by), default=None)
     return chosen

@@ -1,4 +1,4 @@
-"""The messages by which `why` knows a crash, rendered for the plugin's C.
+"""The messages by which `usage` knows a crash or a run that resumed, rendered for the plugin's C.
 
 POSIX's patterns can say less than Python's. Each is widened and never narrowed, as a false match only withholds advice.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 
+from slurmkit.model import resumption
 from slurmkit.model.failure_messages import LONGEST_MESSAGE, SURVIVED, fatal_lines
 
 _TOKEN = re.compile(r"\[\^?\]?(?:\\.|[^]])*\]|\\u\w{4}|\\.|\(\?(?:P<\w+>|i?:|<?[=!])|\{\d+,\d*\}")
@@ -39,5 +40,8 @@ def crash_definitions() -> list[str]:
     return [
         "-DCRASHES=" + ",".join(f"{{{needles},{pattern}}}" for needles, pattern in rows),
         f"-DSURVIVED={_pattern(SURVIVED)}",
+        "-DRESUMED_NEEDLES=" + _literal(b"\n".join(resumption.NEEDLES)),
+        f"-DRESUMED={_pattern(resumption.RESUMED)}",
+        f"-DNOT_RESUMED={_pattern(resumption.NOT_RESUMED)}",
         f"-DLONGEST_MESSAGE={LONGEST_MESSAGE}",
     ]

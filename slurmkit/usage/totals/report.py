@@ -63,6 +63,11 @@ _ABOUT = {
 }
 _OF_SUBMISSION = (SITES_SIGNAL, SHELLS_SIGNAL, TIME_MIN, SRUNS_REQUEST, UNREAD_SCRIPT)
 ALL_CONDITIONS = (*CONDITIONS, REMARKS["may_be_bursty"], *_OF_SUBMISSION)
+_SINGLED_OUT = {  # of many jobs
+    "idle": "ran out of time while idle",
+    "impossible": "show an impossible figure",
+    "restarted": "may have done only a part of their work",
+}
 _SHOWN_LAST = "may_be_bursty unseen_crash replaces_mem_per_cpu counts_in_script unknown_signal no_change".split()
 
 
@@ -257,7 +262,7 @@ def summarize(jobs: Sequence[Measured], *, as_one_kind: bool = True) -> Group:
     if not as_one_kind:
         unmeasured = next((job.notes[:1] for job in totals if job.source == CONTROLLER and job.measured), None)
         notes += unmeasured or ["`slurmkit usage JOB` has the advice for one job, and --since lists more."]
-    for remark, what in (("idle", "ran out of time while idle"), ("impossible", "show an impossible figure")):
+    for remark, what in _SINGLED_OUT.items():
         if which := [job.display_id for job, found in zip(totals, suggestions) if remark in found.remarks]:
             notes.append(f"{len(which):,} of them {what}, such as {which[0]}. Ask about that one alone.")
     if as_one_kind and (component := next((job.display_id for job in totals if "+" in job.display_id), None)):
