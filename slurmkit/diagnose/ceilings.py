@@ -25,3 +25,9 @@ def most_memory(job: Job, cluster: Cluster) -> int | None:
         if cap.resource == "mem" and cap.field in ("MaxTRESPJ", "MaxTRESPN"):
             amounts.append(cap.allowed // (job.granted.nodes if cap.field == "MaxTRESPJ" else 1))
     return min((mib for mib in amounts if mib and mib >= job.granted.mib_per_node), default=None)
+
+
+def largest_node(cluster: Cluster) -> int | None:
+    """In MiB. None if that is not known, as for a node that has Slurm's default RealMemory of 1."""
+    sizes = [node.installed_mib for node in cluster.nodes_if_spare().values()]
+    return max(sizes) if min(sizes, default=0) > 1 else None

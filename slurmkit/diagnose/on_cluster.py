@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from signal import SIGTERM
 
 from slurmkit.diagnose import words
-from slurmkit.diagnose.ceilings import longest_time, most_memory
+from slurmkit.diagnose.ceilings import largest_node, longest_time, most_memory
 from slurmkit.diagnose.cluster import Cluster
 from slurmkit.diagnose.ended.batch_script import BatchScript
 from slurmkit.diagnose.ended.causes import find_memory_kill
@@ -16,6 +16,7 @@ from slurmkit.diagnose.ended.ending import Ceiling, Ending, add_output, ending_o
 from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL
 from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.ended.output import MOST_BYTES, is_full
+from slurmkit.diagnose.ended.remedies import refused_mib
 from slurmkit.diagnose.idle import add_idleness
 from slurmkit.diagnose.logged import add_logs
 from slurmkit.diagnose.pending.judge import judge_heterogeneous, judge_pending, kind_of
@@ -118,10 +119,12 @@ def _judge_within_limits(ending: Ending, cluster: Cluster, known: dict[bool, Cei
     `known` has the ceilings of the other tasks of its array, by whether they ran out of time.
     """
     job, is_late = ending.job, ending.job.state == "TIMEOUT"
-    if is_late or find_memory_kill(ending):
+    if is_late or find_memory_kill(ending) or any(map(refused_mib, ending.messages)):
         if is_late not in known:
             known[is_late] = (
-                Ceiling(longest_time(job, cluster)) if is_late else Ceiling(None, most_memory(job, cluster))
+                Ceiling(longest_time(job, cluster))
+                if is_late
+                else Ceiling(None, most_memory(job, cluster), largest_node(cluster))
             )
         ending.ceiling = known[is_late]
     if is_late:

@@ -224,7 +224,14 @@ class Next(Enum):
     )
     LESS_GPU_MEMORY = "Use a smaller batch or model, or a GPU with more memory."
     ASK_FOR_GPU = "If the job has no GPU, ask for one with --gres=gpu:1. If it has, tell the admins."
-    RAISE_HEAP = "Raise the program's own limit if it has one, such as Java's heap, and the job's memory with it."
+    RAISE_HEAP = (
+        "Unless a wrong size made it ask for more than a node has, raise the job's memory, and the program's own limit "
+        "if it has one, such as Java's heap."
+    )
+    MEND_SIZE = (
+        "More memory will not help, as Slurm shows no node here with over {largest}. Check the sizes and shapes that "
+        "led to that request. If they are right, have the program work in pieces."
+    )
     CHOOSE_MPI = "Start it with its own MPI's mpirun, or give srun an --mpi that it knows; `srun --mpi=list` has them."
     MORE_TASKS = "Ask for as many --ntasks as there are ranks. mpirun counts tasks, and not their CPUs."
     FIND_FAILED_RANK = "Look further up for a rank that failed first, and check that the nodes can reach each other."
@@ -232,7 +239,14 @@ class Next(Enum):
     LOGIN_SHELL = "Begin the script with `#!/bin/bash -l`, so that it is set up as your login shell is."
     CONDA_HOOK = 'Put `eval "$(conda shell.bash hook)"` in the script before it activates the environment.'
     LIST_ENVIRONMENTS = "`conda env list` has the names and paths of your environments."
-    ACTIVATE = "Have the script load the module or activate the environment that has the package, or install it there."
+    ACTIVATE = (
+        "If it is a package to install, have the script load the module or activate the environment that has it, or "
+        "install it there. If it is your own code, check its name, and that it is where the program searches."
+    )
+    SEARCH_OWN_FILES = (
+        "That seems to be your own {path}, which the program did not find. Put {command} in the script before the "
+        "program. If you meant another package of that name, install that."
+    )
     BUILD_FOR_SYSTEM = "Install a version of it that is built for this system, build it here, or run it in a container."
     LOAD_LIBRARY = "Load the modules that it was built with. If only the login node has that library, tell the admins."
 

@@ -66,6 +66,7 @@ import concurrent.futures, multiprocessing
 {}concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")).submit(int).result()
 END
 python3 spawns.py"""
+IMPORT = "python3 -c 'import own_tools'"
 OPEN_MANY = """python3 -c '[open("/dev/null") for _ in range(50)]'"""
 RECURSE = "bash -c 'f() { (($1)) && f $(($1 - 1)); :; }; f 3000'"
 OPEN_MPI = (
@@ -241,6 +242,12 @@ CASES = {
     ),
     Next.STOP_AT_FAILURE: Case(
         "", ENDED, again(script="{commands[0]}\n{commands[1]}\nsolver | cat\necho"), "solver | cat\necho", "FAILED"
+    ),
+    Next.SEARCH_OWN_FILES: Case(
+        "", ENDED, again(script=f"{{commands[0]}}; {IMPORT}"), IMPORT, before="mkdir -p lib; touch lib/own_tools.py"
+    ),
+    Next.MEND_SIZE: Case(
+        "", ENDED, again(script="true"), "echo MemoryError: Unable to allocate 728. TiB for it; exit 1"
     ),
     Next.GUARD_MAIN: Case("", ENDED, again(script=SPAWNS.format("{commands[0]} ")), SPAWNS.format("")),
     Next.WAIT_FOR_BACKGROUND: Case(

@@ -54,6 +54,7 @@ class Ceiling(NamedTuple):
 
     time: timedelta | None = None
     mib_per_node: int | None = None
+    mib_of_largest_node: int | None = None  # in any partition
 
 
 @dataclass

@@ -11,6 +11,7 @@ from slurmkit.diagnose.ended.ending import WENT_ON, Ending
 from slurmkit.diagnose.ended.exit_codes import KILLED_IN_SHELL, STATUSES
 from slurmkit.diagnose.ended.output import LONGEST_LINE
 from slurmkit.diagnose.ended.reasons import OWN_ERROR, is_general, own_error, with_reason
+from slurmkit.diagnose.ended.remedies import step_for
 from slurmkit.diagnose.verdict import WITH_STATUS_0, Citation, Verdict
 from slurmkit.model.failure_messages import Message
 from slurmkit.model.failures import COMMAND_FAILED, DISK_FULL, FAILURES
@@ -28,7 +29,7 @@ _FAILED_COPY = re.compile(
 _UNSURE = "Whether that did harm is not certain, since the script may have expected or mended it."
 
 
-def add_messages(verdict: Verdict, messages: Sequence[Message]) -> None:
+def add_messages(verdict: Verdict, ending: Ending, messages: Sequence[Message]) -> None:
     """Tell the first and the last that matter, since one is often the cause of the other. The rest is evidence."""
     telling = [with_reason(one) for one in [one for one in messages if one.is_fatal] or messages]
     told = telling
@@ -38,7 +39,7 @@ def add_messages(verdict: Verdict, messages: Sequence[Message]) -> None:
     for message, lead in zip(told, ("Its output shows that", "It also shows that")):
         shows = message.failure.shows.format(signal=exit_codes.describe_signal(message.signal))
         verdict.summary += f' {lead} {shows}: "{message.whole[:LONGEST_LINE]}".'
-        step = message.failure.step() if message.failure.step else exit_codes.step_for_signal(message.signal)
+        step = step_for(message, ending)
         verdict.next_steps += [step] if step and step not in verdict.next_steps else []
     verdict.add_causes(*(one.failure.cause for one in telling))
     verdict.evidence += [Citation.of(one.path, one.line_number, one.line[:LONGEST_LINE]) for one in messages]
@@ -55,7 +56,7 @@ def add_full_disk(verdict: Verdict, ending: Ending) -> None:
 
 def add_errors_of_a_hang(verdict: Verdict, ending: Ending) -> None:
     """A job often hangs once a part of it has failed. If it is idle, even an error that it survived may be why."""
-    add_messages(verdict, fatal := [one for one in ending.messages if one.is_fatal])
+    add_messages(verdict, ending, fatal := [one for one in ending.messages if one.is_fatal])
     if "idle" in verdict.causes:
         _add_own_error(verdict, ending, fatal)
 
@@ -70,7 +71,7 @@ def _add_own_error(verdict: Verdict, ending: Ending, messages: Sequence[Message]
         error = next((one for one in errors if all(one.line != other.line for other in messages)), None)
     if not error or any(error.line == one.line for one in messages):
         return
-    line, step = error.line[:LONGEST_LINE], error.failure.step
+    line, step = error.line[:LONGEST_LINE], step_for(error, ending)
     verdict.evidence.append(Citation.of(error.path, 0, line))
     if any(one.is_raised and one.is_fatal and not one.is_of_a_launcher for one in messages):
         verdict.summary += f' Another line, which may be harmless, suggests that {error.failure.shows}: "{line}".'
@@ -81,7 +82,7 @@ def _add_own_error(verdict: Verdict, ending: Ending, messages: Sequence[Message]
         verdict.summary += f' A line near the end of its output suggests that {error.failure.shows}: "{line}".'
         verdict.add_causes(error.failure.cause)
     verdict.next_steps = [one for one in verdict.next_steps if one != Next.MEND_ERROR()]
-    verdict.next_steps += [Next.MEND_IF_CAUSE() if error.failure is OWN_ERROR or not step else step()]
+    verdict.next_steps += [Next.MEND_IF_CAUSE() if error.failure is OWN_ERROR or not step else step]
 
 
 def _doubt_about(messages: Sequence[Message], ending: Ending) -> str | None:
@@ -119,7 +120,7 @@ def judge_failed(ending: Ending) -> Verdict:
     elif status in STATUSES and not any(one.is_fatal and one.failure.cause != COMMAND_FAILED for one in messages):
         summary, step = f"{summary}: {STATUSES[status][0]}", STATUSES[status][1]()
     verdict = Verdict("signal" if ending.job.exit_code.signal else "exit_code", f"{summary}.")
-    add_messages(verdict, messages)
+    add_messages(verdict, ending, messages)
     # The command that failed may have been the script's last.
     verdict.causes = [cause for cause in verdict.causes if cause != COMMAND_FAILED]
     if doubt := _doubt_about(messages, ending):
@@ -182,7 +183,7 @@ def judge_completed(ending: Ending) -> Verdict:
         what = what or (command if messages else f"one of its steps {exit_codes.describe_exit(code)}")
         verdict.summary = f"In job {ending.name}, {what}."
         verdict.add_causes(COMMAND_FAILED)
-        add_messages(verdict, messages)
+        add_messages(verdict, ending, messages)
         if is_sure:
             _add_own_error(verdict, ending, messages)
         verdict.summary += f" {WENT_ON}"

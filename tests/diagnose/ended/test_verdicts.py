@@ -7,7 +7,7 @@ import pytest
 
 from slurmkit.diagnose.ended.background import BASIS_OF_COMPLETED
 from slurmkit.diagnose.ended.batch_script import BatchScript
-from slurmkit.diagnose.ended.ending import Ending, add_output
+from slurmkit.diagnose.ended.ending import Ceiling, Ending, add_output
 from slurmkit.diagnose.ended.judge import judge_ended
 from slurmkit.diagnose.on_cluster import judge_array
 from slurmkit.diagnose.task_groups import Tasks, judge_tasks
@@ -18,6 +18,7 @@ from tests.diagnose.stand_ins import ClusterThatShows, job_with
 from tests.model.test_failure_messages import CAUGHT, SCRIPT, UNCAUGHT
 
 UNSURE = "is not certain"
+NO_CEILING = Ceiling()
 BATCH = Step("batch", state="COMPLETED")
 IDLE_BATCH = Step("batch", nodes=("n1",), cpu_seconds=0.01, largest_peak_bytes=1 << 20)
 FAILED_STEP = Step("0", "test", state="FAILED", exit_code=ExitCode(1))
@@ -27,14 +28,18 @@ R_WARNING = "Warning message:\nIn library(package,  :\n  there is no package cal
 
 @pytest.fixture
 def judge(tmp_path):
-    def run(text, state="COMPLETED", stdout=None, stdout_age=0, script="#!/bin/bash\nwork", **fields):
+    def run(
+        text, state="COMPLETED", stdout=None, stdout_age=0, script="#!/bin/bash\nwork", ceiling=NO_CEILING, **fields
+    ):
         now, paths = datetime.now(timezone.utc), [tmp_path / "7.err", tmp_path / "7.out"]
         paths[0].write_text(text)
         paths[1].write_text(stdout or "")
         os.utime(paths[1], (now.timestamp() - stdout_age,) * 2)
         job = job_with("None", state, nodes=("n1",))
         job = job.changed(user_id=os.geteuid(), end_time=now, elapsed=job.time_limit, directory=str(tmp_path), **fields)
-        add_output(ending := Ending(job, paths=[*map(str, paths)], script=BatchScript(script, job)), None)
+        add_output(
+            ending := Ending(job, paths=[*map(str, paths)], script=BatchScript(script, job), ceiling=ceiling), None
+        )
         return judge_ended(ending)
 
     return run
@@ -90,6 +95,44 @@ def test_a_line_far_above_the_end_may_not_be_what_ended_the_job(judge):
     assert UNSURE in early.summary and early.next_steps[0] == Next.READ_OUTPUT()
     last = judge(missing, "FAILED", exit_code=ExitCode(1))
     assert UNSURE not in last.summary and last.next_steps == [Next.ACTIVATE()]
+
+
+@pytest.mark.parametrize(
+    ("file", "missing", "place"),
+    [
+        ("tools.py", "'tools'", ""),
+        ("src/tools/io.py", "'tools'", "/src"),
+        ("lib/tools/io.py", "'tools.io'", "/lib"),
+        ("tools/run.log", "'tools'", None),
+        ("other.py", "'tools'", None),
+    ],
+)
+def test_a_missing_module_may_be_the_users_own_file(judge, tmp_path, file, missing, place):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).touch()
+    text = UNCAUGHT.format(f"ModuleNotFoundError: No module named {missing}")
+    (step,) = judge(text, "FAILED", exit_code=ExitCode(1)).next_steps
+    assert step == Next.ACTIVATE() if place is None else f"`export PYTHONPATH={tmp_path}{place}:$PYTHONPATH`" in step
+
+
+@pytest.mark.parametrize(
+    ("line", "step"),
+    [
+        ("numpy._core._exceptions._ArrayMemoryError: Unable to allocate 728. TiB for an array", Next.MEND_SIZE),
+        ("MemoryError: Unable to allocate 6.94 EiB for an array", Next.MEND_SIZE),
+        ("Error: cannot allocate vector of size 74505.8 Gb\nExecution halted", Next.MEND_SIZE),
+        (
+            UNCAUGHT.format("RuntimeError: can't allocate memory: you tried to allocate 4000000000000 bytes"),
+            Next.MEND_SIZE,
+        ),
+        ("MemoryError: Unable to allocate 74.5 GiB for an array", Next.LARGER_NODES),
+        ("MemoryError: Unable to allocate 7.45 GiB for an array", Next.RAISE_HEAP),
+        ("MemoryError", Next.RAISE_HEAP),
+    ],
+)
+def test_more_memory_is_advised_only_if_a_node_has_it(judge, line, step):
+    verdict = judge(f"{line}\n", "FAILED", ceiling=Ceiling(None, 64 << 10, 512 << 10), exit_code=ExitCode(1))
+    assert verdict.next_steps == [step(largest="512 GiB")]
 
 
 def test_a_trap_is_advised_only_if_the_signal_killed_the_script(judge):
