@@ -35,8 +35,8 @@ static long long began_milliseconds;
 static char script_stat_path[32];
 static int listener;
 static uid_t owner;
-/* Shared with the forked script until its exec, since Slurm gives these times to that process alone. */
-static struct { long long start, end, signal_seconds; } *schedule;
+/* Shared with the forked script until its exec, since Slurm gives these to that process alone. */
+static struct { long long start, end, signal_seconds, restarts; } *schedule;
 
 static long long now_milliseconds(void) {
     struct timespec now;
@@ -182,12 +182,14 @@ void sk_watcher_note_script(spank_t spank) {
     schedule->start = moment(spank, "SLURM_JOB_START_TIME");
     schedule->end = moment(spank, "SLURM_JOB_END_TIME");
     schedule->signal_seconds = signal_lead(spank);
+    schedule->restarts = sk_variable(spank, "SLURM_RESTART_COUNT"); /* Slurm leaves S_SLURM_RESTART_COUNT at 0 */
     sk_output_hand_over();
 }
 
 static void note_times(void) {
     long long start = schedule->start, end = schedule->end;
     job.signal_seconds = schedule->signal_seconds;
+    job.restarted = schedule->restarts > 0;
     job.limit_seconds = start > 0 ? or_unknown(end - start) : UNKNOWN;
     job.elapsed_milliseconds = now_milliseconds() - began_milliseconds;
     /* The limit counts from the job's start, which a prolog puts before the script's. */
@@ -196,10 +198,9 @@ static void note_times(void) {
 }
 
 static batch_job describe(spank_t spank) {
-    uint32_t id = 0, restarts = 0;
+    uint32_t id = 0;
     uint64_t mib = 0;
     spank_get_item(spank, S_JOB_ID, &id);
-    spank_get_item(spank, S_SLURM_RESTART_COUNT, &restarts);
     spank_get_item(spank, S_JOB_ALLOC_MEM, &mib);
     long cpus_per_task = sk_variable(spank, "SLURM_CPUS_PER_TASK");
     return (batch_job){
@@ -211,7 +212,6 @@ static batch_job describe(spank_t spank) {
         .memory_bytes = mib && mib < UINT32_MAX ? (long long)mib * MIB : UNKNOWN,
         .memory_is_per_cpu = sk_variable(spank, "SLURM_MEM_PER_CPU") || sk_variable(spank, "SLURM_MEM_PER_GPU"),
         .mib_per_cpu = or_unknown(sk_variable(spank, "SLURM_MEM_PER_CPU")),
-        .restarted = restarts > 0,
     };
 }
 

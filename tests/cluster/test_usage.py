@@ -128,7 +128,7 @@ def test_a_run_that_resumed_lowers_nothing(cluster, scenes):
 def test_a_requeued_job_lowers_nothing_even_if_its_first_run_is_before_the_period(cluster, scenes):
     assert usage_of(cluster, scenes.ids["requeued"])["suggest"] == {}
     since = scenes.as_root("sacct -nX -j {requeued} -o start").strip()
-    (report,) = usage_of(cluster, f"--since {since} --name requeued")["jobs"]
+    (report,) = (job for job in usage_of(cluster, f"--since {since}")["jobs"] if job["name"] == "requeued")
     assert report["suggest"] == {} and report["notes"][0].startswith("It was requeued")
 
 
@@ -195,7 +195,7 @@ def test_the_readmes_line_fails_no_job_and_keeps_its_trap(cluster, scenes):
 def test_with_no_job_it_shows_the_last_ones(cluster, scenes):
     report = usage_of(cluster)
     assert len(report["jobs"]) == 10 and {job["user"] for job in report["jobs"]} == {"user1"} and not report["suggest"]
-    assert {job["name"] for job in report["jobs"]} >= {"trapped", "shm"}
+    assert {job["name"] for job in report["jobs"]} >= {"trapped", "requeued"}
 
 
 def test_python_gets_the_commands_report(cluster, scenes):

@@ -166,6 +166,8 @@ def with_submissions(jobs: Sequence[Measured]) -> list[Measured]:
             job, known = jobs[at], current.get(part.job_id)
             if job.run:
                 measured = with_memory_request(job.run, known) if known and is_alone else job.run
-                run = measured._replace(signal_seconds=lead)
+                # On 20.11, a requeue in the second of the submission leaves accounting no record of the first run.
+                restarted = measured.restarted or bool(known and known.restarts)
+                run = measured._replace(signal_seconds=lead, restarted=restarted)
                 checked[at] = job._replace(run=run, job=job.job or known, script=script, conditions=conditions)
     return checked
