@@ -36,12 +36,4 @@ function appending.joined(job, name, new)
   return items(old, new, name)
 end
 
--- Slurm carries --exclude over to a heterogeneous job's next component, which may need just those nodes.
-function appending.undo_earlier(job)
-  local write = job.written.exclude
-  if write.value ~= job:get("exclude") then return end
-  job:store("exclude", write.before or "")
-  job.is_set.exclude, job.written.exclude = write.before and true or nil, nil
-end
-
 return appending

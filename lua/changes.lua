@@ -79,8 +79,9 @@ function changes.write(job, name, value, overrides)
   job.would_change = true
   if job.is_trial then return end
   job:write(name, value, overrides and "the site's rule" or "the site's default")
-  if earlier and earlier.job == job then before = earlier.before end
-  job.written[name].before = before
+  local write = job.written[name]
+  write.before, write.was_given = before, old
+  if earlier and earlier.job == job then write.before, write.was_given = earlier.before, earlier.was_given end
   job.changes[#job.changes + 1] = { name = name, value = value, old = old or replaced }
   -- Slurm refuses a --time-min above the limit.
   local minutes = use("values").minutes

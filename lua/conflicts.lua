@@ -76,7 +76,7 @@ function conflicts.obstacle(job, change, value, form, will_get_gpus)
   local rival = not change.appends and rival_among(job, name, value, form.conflicts, job.is_in_controller)
   if rival then return "it conflicts with --" .. rival end
   rival = form.is_carried_over and form.conflicts[1] and not job.is_in_controller
-    and use("later_components")(job, name, form.conflicts)
+    and use("later_components").rival(job, name, form.conflicts)
   if rival then return "it would conflict with --" .. rival .. " in a later component" end
   if form.needs_gpus and not will_get_gpus and least(job, "gpus") == 0 then return "the job has no GPUs" end
   if value == true then return nil end

@@ -18,6 +18,9 @@ local function run(job)
   local is_refused = engine.run(job, function(text, rule, level)
     if level == "refuse" or not told[rule.name] then lines[#lines + 1] = engine.line(text) end
   end)
+  if not (is_refused or job.has_script or job.is_update) and next(job.written) then
+    is_refused = use("stale_counts")(job, job.sent_options, engine.finding)
+  end
   return is_refused, lines, log
 end
 
@@ -33,7 +36,7 @@ end
 
 local function as_sent(request, partitions, note, is_root)
   local job = use("request").new(request, partitions, note)
-  job.is_never_refused = is_root
+  job.is_never_refused, job.sent_options = is_root, job.options
   return job
 end
 

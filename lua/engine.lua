@@ -58,6 +58,13 @@ local function compiled(rule)
   return rule.run
 end
 
+-- Tells the user what job.rule has to say.
+function engine.finding(job, message, fix, level)
+  local label = level == "refuse" and "refused: " or level == "warn" and "warning: " or ""
+  if level ~= "change" then tell("on_finding", job.rule.name, tostring(message), fix and tostring(fix), level) end
+  job.say(label .. sentence(message) .. (fix and level ~= "change" and " Fix: " .. sentence(fix) or ""), level)
+end
+
 -- Returns the level of what the rule said, if it said anything.
 local function run_rule(rule, job)
   local message, fix, level
@@ -67,11 +74,8 @@ local function run_rule(rule, job)
     message, fix = compiled(rule)(job, use("process"), site)
   end
   if not message then return nil end
-  level = level or rule.level
-  local label = level == "refuse" and "refused: " or level == "warn" and "warning: " or ""
-  if level ~= "change" then tell("on_finding", rule.name, tostring(message), fix and tostring(fix), level) end
-  job.say(label .. sentence(message) .. (fix and level ~= "change" and " Fix: " .. sentence(fix) or ""), level)
-  return level
+  engine.finding(job, message, fix, level or rule.level)
+  return level or rule.level
 end
 
 -- Returns whether a rule refuses the job. `say` gets each line for the user, with its rule and level.

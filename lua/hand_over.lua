@@ -40,7 +40,7 @@ function hand_over.begin(job)
     job.is_set.comment = comment and true
   end
   -- The site's own script must see the request first. And a filter's changes would carry over between components.
-  job.defers = site.enforce.runs_sites_script or job.is_later_component or use("later_components")(job)
+  job.defers = site.enforce.runs_sites_script or job.is_later_component or use("later_components").exist(job)
   job.typed_options = {}
   for name in pairs(job.is_set) do
     if name ~= "argv" and job:given(name) then

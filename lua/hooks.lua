@@ -17,14 +17,17 @@ engine.report = say
 local call_chained = engine.chain(HOOKS, "cli_filter.site.lua", "the site's own filter")
 
 local function run_rules(options, offset)
-  if (offset or 0) == 0 then said, written = {}, {} end
+  offset = offset or 0
+  if offset == 0 then said, written = {}, {} end
   told = {}
   local job = use("job").new(options, written)
-  job.skip, job.is_later_component = getenv("SLURMKIT_POLICY_SKIP"), (offset or 0) > 0
-  if job.is_later_component and written.exclude then use("appending").undo_earlier(job) end
+  job.skip, job.offset, job.is_later_component = getenv("SLURMKIT_POLICY_SKIP"), offset, offset > 0
+  local later = next(written) and next(use("option_forms")) and use("later_components")
+  if later then later.hide_earlier_changes(job) end
   if site.enforce and job:any("test-only") and job:get("comment") == site.probe then return SUCCESS end
   if site.enforce then use("hand_over").begin(job) end
   if engine.run(job, say, (getenv("SLURMKIT_POLICY_DEBUG") or ""):match("[^0]")) then return ERROR end
+  if later then later.undo_earlier_changes(job) end
   if job.has_controller then use("hand_over").finish(job, told) end
   return SUCCESS
 end

@@ -147,6 +147,32 @@ def test_what_the_controller_sets_reaches_the_jobs_steps(cluster):
         assert done.stderr.count("--mem=2G in place of --mem-per-cpu=1G") == 1
 
 
+def test_a_count_that_the_controller_lowers_fails_no_step(cluster):
+    cases = [  # with the option that the refusal names, or None if the step runs
+        ("ntasks = 2", "-N1 -n4", "--ntasks=2"),
+        ("ntasks = 2", "-N1 --ntasks-per-node=4", "--ntasks=2"),
+        ("cpus-per-task = 2", "-n1 -c8", "--cpus-per-task=2"),
+        ("gpus = 1", "-n1 -G2", "--gpus=1"),
+        ('gres = "gpu:1"', "-n1 --gres=gpu:2", "--gres=gpu:1"),
+        ("nodes = 1", "-N2 --ntasks-per-node=2", None),
+        ("nodes = 1", "-N2 --gres=gpu:1 -c2", None),
+        ("nodes = 1", "-N2 -n2", None),
+        ("ntasks = 4", "-n2", None),
+        ('mem = "1G"', "-n1 --mem=4G", None),
+        ('mem = "1G"', "-n1 --mem-per-cpu=4G", None),
+        ('mem-per-cpu = "1G"', "-n1 --mem-per-cpu=4G", None),
+    ]
+    rules = (f'[[rules]]\nname = "r{n}"\nwhen = \'job_name == "j{n}"\'\nset.{one[0]}\n' for n, one in enumerate(cases))
+    install(cluster, "".join(rules))
+    for number, (_, options, allowed) in enumerate(cases):
+        for command in (f"srun -J j{number} {options} true", f"salloc -J j{number} {options} srun true"):
+            done = cluster.run(f"{NO_FILTER} {command}", check=False, timeout=20)
+            assert bool(done.returncode) == bool(allowed), (command, done.stderr)
+            assert not allowed or f"Fix: submit it with {allowed} instead. [r{number}]" in done.stderr, command
+    assert cluster.run("srun -J j0 -N1 -n4 echo ran").stdout == "ran\n" * 2  # the filter lowers it in srun itself
+    assert "submit it with --ntasks=2 instead" in held(cluster, "-n1 : -J j0 -N1 -n4")[0][-1]
+
+
 @pytest.mark.parametrize("route", ["", NO_FILTER], ids=["filter", "no filter"])
 def test_lists_and_partitions_defaults_get_no_job_past_a_rule(cluster, route):
     limits = """
@@ -229,12 +255,23 @@ def test_an_update_gets_no_job_past_a_limit_on_time_memory_or_nodes(cluster):
 
 @pytest.mark.parametrize("enforce", [True, False])
 def test_what_a_rule_gives_one_component_does_not_reach_the_next(cluster, enforce):
-    install(cluster, """rules = [{ name = "cpu", when = "gpus == 0", append = { exclude = "n[1-3]" } }]""")
+    cpu = 'append = { exclude = "n[1-3]" }, default = { time = "20", nice = 50, comment = "cpu", mem = "1G" }'
+    install(cluster, f"""rules = [{{ name = "cpu", when = "gpus == 0", {cpu} }}]""")
     cluster.run("grep -v ^JobSubmitPlugins /etc/slurm/slurm.conf >/etc/slurm/early.conf", user="root")
     route = "" if enforce else "SLURM_CONF=/etc/slurm/early.conf"
-    job = cluster.run(f"{route} sbatch -H --parsable -n1 : -n1 --gres=gpu:1 --wrap true").stdout.strip()
-    records = map(enforcing.parse_record, cluster.run(f"scontrol -o show job {job}").stdout.splitlines())
-    assert sorted(one["ExcNodeList"].replace("(null)", "") for one in records) == ["", "n[1-3]"]
+    parts = ["-n1 -p long", "-n1 -p long --gres=gpu:1", "-n1 --gres=gpu:1", "-n1 --gres=gpu:1 -t20"]
+    script = cluster.write("parts.sh", "#!/bin/sh\n" + "#SBATCH hetjob\n".join(f"#SBATCH {one}\n" for one in parts))
+    for command in (f"sbatch -H {script}", f"salloc --no-shell {' : '.join(parts)}"):
+        done = cluster.run(f"{route} {command} 2>&1", timeout=60)
+        job = re.search(r"(?:job|allocation) (\d+)", done.stdout)[1]
+        shown = cluster.run(f"scontrol -o show job {job}; scancel {job}").stdout
+        records = sorted(map(enforcing.parse_record, shown.splitlines()), key=lambda one: one["HetJobOffset"])
+        assert [(one["ExcNodeList"].replace("(null)", ""), one["Nice"], one.get("Comment", "")) for one in records] == [
+            ("n[1-3]", "50", "cpu"),
+            *[("", "0", "")] * 3,
+        ]
+        assert [one["TimeLimit"] for one in records] == ["00:20:00", "2-00:00:00", "UNLIMITED", "00:20:00"]
+        assert (records[1].get("MinMemoryNode") == "1G") == ("carries the site's --mem=1G" in done.stdout) != enforce
 
 
 def test_groups_and_the_rollout_hold_in_the_controller(cluster):

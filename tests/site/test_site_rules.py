@@ -114,6 +114,32 @@ def test_a_value_that_slurm_would_refuse_is_not_set(values, options, reason):
     assert not any(outcome.added) and outcome.not_set[0].reason == reason and not outcome.messages
 
 
+@pytest.mark.parametrize(
+    ("action", "first", "second", "expected"),
+    [
+        ({"default": {"nice": 50}}, "", "", {"nice": "0"}),
+        ({"default": {"nice": 50}}, "", "--nice=50", {"nice": "50"}),
+        ({"default": {"comment": "gpu"}}, "", "", {}),
+        ({"default": {"job-name": "gpu"}}, "", "", {"job-name": "x"}),
+        ({"set": {"time": "60"}}, "-t 600", "", {"time": "10:00:00"}),
+        ({"set": {"time": "60"}}, "-t 600", "-Qt60", {"time": "01:00:00", "quiet": "set"}),
+        ({"set": {"mem": "1G"}}, "--mem=0", "", {"mem": "0?"}),
+    ],
+)
+def test_a_later_component_gets_what_it_would_without_the_rule(action, first, second, expected):
+    outcome = submit(rule(when="gpus > 0", **action), f"sbatch -G1 {first} : {second} : x")
+    assert outcome.options[1] == outcome.options[2] == expected and "warning" not in str(outcome.messages)
+
+
+def test_the_user_is_told_of_a_default_that_cannot_be_kept_from_a_later_component():
+    settings = rule(when="gpus > 0", default={"mem": "60G"})
+    assert submit(settings, "salloc -G1 : -n1 : -n2").messages == [
+        "slurmkit: warning: Slurm carries the site's --mem=60G over to later components. "
+        "Fix: give each its own --mem. [r]"
+    ]
+    assert submit(settings, "salloc -G1 : --mem=60G").messages == submit(settings, "salloc -G1 : -G1").messages == []
+
+
 def test_a_rule_that_needs_an_unknown_fact_does_not_fire():
     settings = rule(when="not memory_gb < 4", refuse="x") + rule(name="some", when="gpus > 0", warn="x")
     outcome = submit(settings, "sbatch -n4 --gres=gpu:1 x")  # 1 to 4 GPUs

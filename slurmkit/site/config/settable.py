@@ -180,6 +180,7 @@ def _for_lua(name: str, release: Release) -> dict[str, object]:
         "is_list": form.is_list,
         "is_size": form.patterns == _SIZE.patterns,
         "is_carried_over": name not in RESET_FOR_EACH_COMPONENT,
+        "letter": name not in RESET_FOR_EACH_COMPONENT and options_of(form.commands[0], RELEASES[-1])[name].letter,
         "needs_gpus": form.needs_gpus,
         "is_field": _is_set_by_controller(name, release),
         "variables": [one for one in variables_of(name) if name in _IN_VARIABLES and one.startswith("SLURM_")],
