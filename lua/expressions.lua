@@ -1,4 +1,4 @@
--- What slurmkit/site/config/expressions.py compiles a rule's expressions to. Each has Python's meaning, in any Lua.
+-- What slurmkit/site/config/compiler.py compiles a rule's expressions to. Each has Python's meaning, in any Lua.
 -- nil is "unknown", and a number may be a range, so a condition is true, false or nil.
 local use = ...
 local ranges = use("ranges")

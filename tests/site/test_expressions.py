@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from slurmkit.escaping import printable
 from slurmkit.notation.releases import NEWEST
 from slurmkit.site import PolicyError
-from slurmkit.site.config.expressions import Mentions, Scope, compile_condition
+from slurmkit.site.config.expressions import compile_condition
 from slurmkit.site.config.settings import parse_settings
+from slurmkit.site.config.vocabulary import Mentions, Scope
 from slurmkit.site.filters.render import render
 from slurmkit.site.sandbox import LUA_VERSIONS, Sandbox, lua_source, lua_value
 from tests.site.simulating import simulate

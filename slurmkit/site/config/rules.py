@@ -13,17 +13,9 @@ from slurmkit.notation.options import all_option_names
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.site import SOURCES, PolicyError
 from slurmkit.site.config import settable
-from slurmkit.site.config.expressions import (
-    FACTS,
-    Mentions,
-    Scope,
-    compile_condition,
-    compile_first_part,
-    compile_template,
-    no_such_option,
-    split_template,
-)
+from slurmkit.site.config.expressions import compile_condition, compile_first_part, compile_template, split_template
 from slurmkit.site.config.tables import TOP_KEYS, Table, nearest
+from slurmkit.site.config.vocabulary import FACTS, Mentions, Scope, no_such_option
 from slurmkit.site.sandbox import LUA_VERSIONS, LuaError, Sandbox, lua_value
 
 WARN, REFUSE, CHANGE = "warn", "refuse", "change"

@@ -14,11 +14,11 @@ from slurmkit.errors import SlurmkitError
 from slurmkit.escaping import quoted
 from slurmkit.site import PolicyError
 from slurmkit.site.config import settable
-from slurmkit.site.config.expressions import RESERVED_NAMES
 from slurmkit.site.config.policy_tests import PolicyTest, read_test
 from slurmkit.site.config.rules import CHANGE, Rule, built_in_rules, read_site_rule
 from slurmkit.site.config.tables import ACCOUNT_NAME, TOP_KEYS, Table
 from slurmkit.site.config.values import read_values
+from slurmkit.site.config.vocabulary import RESERVED_NAMES
 from slurmkit.site.files import users_can_read
 from slurmkit.sizing.task_variables import MIN_PYTHON_CPU_COUNT
 from slurmkit.slurm.conf import SlurmConf

@@ -18,10 +18,10 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.srun_variables import variables_of
 from slurmkit.site import PolicyError
 from slurmkit.site.config import settable
-from slurmkit.site.config.expressions import FACTS, FROM_THE_CLUSTER
 from slurmkit.site.config.rules import Rule, built_in_rules
 from slurmkit.site.config.settings import Settings, for_users
 from slurmkit.site.config.values import for_lua
+from slurmkit.site.config.vocabulary import FACTS, FROM_THE_CLUSTER
 from slurmkit.site.sandbox import lua_code, lua_source, lua_value, to_bytes
 from slurmkit.site.users import group_id, ids_of, members_of
 

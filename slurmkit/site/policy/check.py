@@ -8,8 +8,8 @@ from slurmkit.findings import Finding
 from slurmkit.notation.releases import Release
 from slurmkit.site import PolicyError, cluster_fit, files
 from slurmkit.site.cluster_facts import with_cluster_facts
-from slurmkit.site.config.expressions import FROM_THE_CLUSTER
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.config.vocabulary import FROM_THE_CLUSTER
 from slurmkit.site.filters import validate
 from slurmkit.site.filters.kinds import CLI_FILTER, JOB_SUBMIT, LuaFile
 from slurmkit.site.filters.read_back import Installed, carried_copy, read_installed, read_ours, read_stamp

@@ -15,9 +15,9 @@ from slurmkit.notation.options import MEMORY_OPTIONS, all_option_names, as_word
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import format_slurm_memory
 from slurmkit.notation.times import format_duration
-from slurmkit.site.config.expressions import FACTS
 from slurmkit.site.config.settable import OPTIONS
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.config.vocabulary import FACTS
 from slurmkit.site.filters.render import DEFAULTS
 from slurmkit.site.filters.validate import simulator_of_facts, simulator_of_rules
 from slurmkit.site.simulator import Simulator, Submission

@@ -17,8 +17,8 @@ from slurmkit.notation.releases import Release
 from slurmkit.notation.submission import script_name
 from slurmkit.notation.updates import is_update, update_words
 from slurmkit.site.cluster_facts import with_cluster_facts
-from slurmkit.site.config.expressions import FACTS
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.config.vocabulary import FACTS
 from slurmkit.site.filters.kinds import CLI_FILTER, JOB_SUBMIT
 from slurmkit.site.filters.read_back import choose_settings, read_installed, read_ours, read_stamp
 from slurmkit.site.filters.render import PROBE, render_rules

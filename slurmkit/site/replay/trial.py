@@ -6,8 +6,8 @@ import functools
 from typing import NamedTuple
 
 from slurmkit.notation.releases import Release
-from slurmkit.site.config.expressions import FROM_THE_CLUSTER
 from slurmkit.site.config.settings import Settings
+from slurmkit.site.config.vocabulary import FROM_THE_CLUSTER
 from slurmkit.site.filters.render import render_rules
 from slurmkit.site.simulator import Outcome, Simulator, Submission
 
