@@ -63,17 +63,13 @@ local function whole_node(partition)
   return partition.most_mib and ranges.new(partition.least_mib or 0, partition.most_mib)
 end
 
-local function owner_of_memory(partition)
-  return (partition.mib_per_cpu or partition.mib_per_node) and partition or site.cluster
-end
-
 -- The option and the MiB that a job with no memory option gets. Where memory is not scheduled, it may have no limit.
-local function default_option(partition, shape)
-  local owner = owner_of_memory(partition)
+local function default_option(job, partition, shape)
+  local owner = job.owner_of_memory(partition)
   if shape.gpus ~= 0 and (partition.has_gpu_defaults or site.cluster.has_gpu_defaults) then return nil end
   if owner.mib_per_cpu then return "mem-per-cpu", owner.mib_per_cpu end
   if owner.mib_per_node then return "mem", owner.mib_per_node end
-  if site.cluster.schedules_memory then return "mem", 0 end
+  if partition.schedules_memory then return "mem", 0 end
 end
 
 local function in_partition(partition, shape, fact, option, mib)
@@ -86,7 +82,7 @@ end
 function implied.default_memory(job, shape, fact)
   shape.defaults = shape.defaults or {}
   shape.defaults[fact] = shape.defaults[fact] or over_partitions(job, job:partitions(), function(partition)
-    return in_partition(partition, shape, fact, default_option(partition, shape))
+    return in_partition(partition, shape, fact, default_option(job, partition, shape))
   end)
   return shape.defaults[fact]
 end
@@ -94,7 +90,7 @@ end
 -- Whether the memory in the controller's record of a job is the default of one of its partitions.
 function implied.is_default_memory(job, record)
   for name in (record.partition or ""):gmatch("[^,]+") do
-    local owner = owner_of_memory(job:partition(name) or {})
+    local owner = job.owner_of_memory(job:partition(name) or {})
     local per_node = owner.mib_per_node or not owner.mib_per_cpu and 0
     if record.min_mem_per_cpu == (owner.mib_per_cpu or -1) or record.min_mem_per_node == per_node then return true end
   end

@@ -64,6 +64,11 @@ function Job.is_in_rollout() return use("user").is_in_rollout() end
 function Job.variable(_, name) return use("process").variable(name) end
 function Job.partition(_, name) return site.cluster.partitions[name] end
 
+-- Whose default memory holds there. A partition's, of either kind, hides both of the cluster's.
+function Job.owner_of_memory(partition)
+  return (partition.mib_per_cpu or partition.mib_per_node) and partition or site.cluster
+end
+
 -- A reservation may have a partition of its own.
 function Job:default_partition() return not self:any("reservation") and site.slurms_default_partition or nil end
 

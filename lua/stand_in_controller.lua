@@ -83,7 +83,7 @@ local function record_of(options, about)
   record.partition = record.partition or site.slurms_default_partition or nil
   record.account, record.qos = record.account or about.default_account, record.qos or about.default_qos
   local first = site.cluster.partitions[(record.partition or ""):match("^[^,]*")] or {}
-  local owner = (first.mib_per_cpu or first.mib_per_node) and first or site.cluster
+  local owner = use("job").owner_of_memory(first)
   record.time_limit = record.time_limit or first.default_minutes
   if not (record.min_mem_per_cpu or record.min_mem_per_node or record.mem_per_tres) then
     record.min_mem_per_cpu, record.min_mem_per_node = owner.mib_per_cpu, owner.mib_per_node

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -15,7 +14,6 @@ import click
 from slurmkit.cli import site_options
 from slurmkit.cli.options import clusters_option, parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
-from slurmkit.notation.releases import Release
 from slurmkit.site.filters.validate import failing_tests
 from slurmkit.site.replay import run as replays
 from slurmkit.site.replay.report import (
@@ -28,19 +26,10 @@ from slurmkit.site.replay.report import (
     ReplayReport,
     RuleReport,
 )
-from slurmkit.site.replay.would_fail import Meter
 from slurmkit.slurm.clusters import chosen_clusters, one_cluster
 from slurmkit.slurm.commands import installed_release
-from slurmkit.usage.totals.accounting import fullest_node_bytes, sampling_of, tasks_if_even
 
 _MOST_USERS = 8
-
-
-def meter_of(setting: Callable[[str], str], release: Release) -> Meter:
-    """Read peaks as `usage` does, which the site's package may not import."""
-    sampling = sampling_of(setting, release)
-    node_bytes = partial(fullest_node_bytes, tasks_on_node=tasks_if_even)
-    return Meter(node_bytes, sampling.interval_seconds, sampling.may_count_cache)
 
 
 def _about_rule(rule: RuleReport) -> Iterator[str]:
@@ -114,7 +103,7 @@ def replay(
             progress.show(jobs, None, f"jobs, back to {day}", f"replayed {jobs} jobs, back to {day}")
 
         settings = replace(settings, rollout=None) if everyone else settings
-        report = replays.replay(settings, release, start, one_cluster(chosen_clusters(clusters)), show, meter_of)
+        report = replays.replay(settings, release, start, one_cluster(chosen_clusters(clusters)), show)
     if as_json:
         print_json(report)
     else:

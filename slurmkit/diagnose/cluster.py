@@ -15,11 +15,12 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import MAY_RUN_AGAIN, MOVED, Job, is_of_submission
 from slurmkit.model.limits import Limits
+from slurmkit.model.peaks import Sampling, sampling_of
 from slurmkit.model.resources import License, Node, Partition, Reservation
 from slurmkit.notation.job_ids import leading_id
 from slurmkit.notation.releases import Release
@@ -29,9 +30,6 @@ from slurmkit.slurm.clusters import clusters_for, is_federated, on_several, requ
 from slurmkit.slurm.commands import TIMEOUT_SECONDS, installed_release
 from slurmkit.slurm.conf import settings_of
 from slurmkit.slurm.controller import connect, parts_on
-
-if TYPE_CHECKING:
-    from slurmkit.usage.totals.accounting import Sampling
 
 T = TypeVar("T")
 Shared = dict[Hashable, Any]  # what the questions of one command have read of the whole cluster
@@ -124,7 +122,7 @@ class Cluster:
 
     def schedules_memory(self, partition: Partition) -> bool:
         """Whether jobs there wait for each other's memory, as they do at most sites."""
-        return not self.knows_settings or "memory" in (self.select_parameters + partition.select_parameters).lower()
+        return not self.knows_settings or partition.schedules_memory(self.select_parameters)
 
     @functools.cached_property
     def release(self) -> Release | None:
@@ -132,8 +130,6 @@ class Cluster:
 
     @functools.cached_property
     def sampling(self) -> Sampling | None:
-        from slurmkit.usage.totals.accounting import sampling_of  # slow to import
-
         return sampling_of(self.setting, self.release) if self.release else None
 
     def hides(self, part: str) -> bool | None:

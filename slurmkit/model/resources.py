@@ -92,6 +92,10 @@ class Partition(NamedTuple):
     has_default_for_gpus: bool = False  # of memory
     billing_weights: Mapping[str, float] = {}
 
+    def schedules_memory(self, clusters_parameters: str) -> bool:
+        """Whether its jobs wait for each other's memory, by the cluster's SelectTypeParameters or its own."""
+        return "memory" in (clusters_parameters + self.select_parameters).lower()
+
 
 class Reservation(NamedTuple):
     name: str

@@ -32,6 +32,7 @@ def _of_partition(partition: Partition, nodes: Sequence[Node], config: Mapping[s
         mib_per_cpu=partition.default_mib_per_cpu,
         mib_per_node=partition.default_mib_per_node,
         has_gpu_defaults=partition.has_default_for_gpus,
+        schedules_memory=partition.schedules_memory(config.get("selecttypeparameters", "")),
         gives_whole_nodes=partition.gives_whole_nodes or config.get("selecttype", "").endswith("linear"),
         most_mib_per_cpu=partition.max_mib_per_cpu or whole_number(config.get("maxmempercpu", "")),
         least_mib=min((min(node.mib, partition.max_mib_per_node or node.mib) for node in own), default=0),
@@ -50,7 +51,6 @@ def describe(config: Mapping[str, str], partitions: Sequence[Partition], nodes: 
         mib_per_cpu=whole_number(config.get("defmempercpu", "")),
         mib_per_node=whole_number(config.get("defmempernode", "")),
         has_gpu_defaults="PerGPU" in config.get("jobdefaults", ""),
-        schedules_memory="memory" in config.get("selecttypeparameters", "").lower(),
         has_no_limits="limits" not in enforced and "safe" not in enforced,
         partitions={one.name: _of_partition(one, nodes, config) for one in partitions},
     )

@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
+from slurmkit.model.resources import Node, Partition
 from slurmkit.notation.releases import NEWEST, Release
 from slurmkit.notation.times import parse_duration, whole_minutes
 from slurmkit.site import PolicyError
+from slurmkit.site.cluster_facts import describe
 from slurmkit.site.config.settings import parse_settings
 from slurmkit.site.filters.render import render_rules
 from slurmkit.site.filters.validate import failing_tests
@@ -21,10 +23,10 @@ from slurmkit.site.users import User
 from tests.site.test_site_rules import QUIET, rule
 
 NODES = {"least_mib": 64 * 1024, "most_mib": 64 * 1024, "most_cpus": 16, "most_gpus": 4, "cpus_per_core": 1}
+NODES["schedules_memory"] = True
 CLUSTER = {
     "default_partition": "cpu",
     "mib_per_cpu": 1024,
-    "schedules_memory": True,
     "has_no_limits": True,
     "has_no_sole_qos": True,
     "partitions": {
@@ -200,9 +202,22 @@ def test_a_rule_that_chooses_the_partition_does_not_go_by_anothers_default():
     assert submit(rule(when="time_minutes > 60", default={"partition": "long"}), "sbatch x").added == [{}]
 
 
+def test_a_partition_that_schedules_memory_by_itself_gives_a_job_a_nodes_memory():
+    own = Partition("own", False, None, select_parameters="CR_CORE_MEMORY")
+    node = Node(
+        "n", "n", "n", frozenset(), "", frozenset({"own", "plain"}), frozenset(), 4, 0, 1, 8192, 8192, 0, {}, ""
+    )
+    cluster = describe({"selecttypeparameters": "CR_CORE"}, [own, Partition("plain", True, None)], [node])
+    settings = settings_of(rule(when="memory_gb == 8", refuse="x"), cluster=cluster)
+    assert [outcomes(settings, f"sbatch -p {name} x")[0].refused for name in ("own", "plain")] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("change", "fact"),
-    [({"has_no_limits": False}, "time_minutes"), ({"mib_per_cpu": 0, "schedules_memory": False}, "memory_gb")],
+    [
+        ({"has_no_limits": False}, "time_minutes"),
+        ({"mib_per_cpu": 0, "partitions": {"cpu": {"most_mib": 4096}}}, "memory_gb"),
+    ],
 )
 def test_a_default_that_slurm_may_not_apply_is_unknown(change, fact):
     cluster = {key: value for key, value in (CLUSTER | change).items() if value}

@@ -9,10 +9,10 @@ from slurmkit.site.config.settings import parse_settings
 from slurmkit.site.policy.lowered_defaults import lowered_defaults
 
 NODES = {"least_mib": 64000, "most_mib": 64000, "most_cpus": 16, "cpus_per_core": 1}
+NODES["schedules_memory"] = True
 CLUSTER = {
     "default_partition": "batch",
     "mib_per_cpu": 3000,
-    "schedules_memory": True,
     "partitions": {
         "batch": {"default_minutes": 2880, "max_minutes": 10080, **NODES},
         "short": {"max_minutes": 120, "mib_per_node": 1000, **NODES},

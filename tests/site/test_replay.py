@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.twenty_rules import TWENTY_RULES
-from slurmkit.cli.replay import meter_of
 from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import Job, Step, parse_display_id
+from slurmkit.model.peaks import sampling_of
 from slurmkit.model.resources import Partition
 from slurmkit.model.shape import Shape
 from slurmkit.notation.releases import NEWEST
@@ -158,7 +158,7 @@ def tally_of(monkeypatch, rule, runs, script="#!/bin/sh\nwork", plugin="linux", 
     short = Partition("short", False, timedelta(hours=2), timedelta(minutes=10), default_mib_per_cpu=20)
     replayer = replayer_of(parse_settings(f"{top}\n{rule}"))._replace(
         defaults=replace(DEFAULTS, partitions={**DEFAULTS.partitions, "short": short}),
-        meter=meter_of(lambda name: f"jobacct_gather/{plugin}" if name == "JobAcctGatherType" else "", NEWEST),
+        sampling=sampling_of(lambda name: f"jobacct_gather/{plugin}" if name == "JobAcctGatherType" else "", NEWEST),
     )
     return replayer.tally([job])
 

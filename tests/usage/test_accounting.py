@@ -15,6 +15,7 @@ from slurmkit.host import Host
 from slurmkit.host.kernel import keeps_memory_peak
 from slurmkit.model.advice import CONDITIONS, REMARKS, UNSEEN_FILES
 from slurmkit.model.job import Job, Step, join_runs
+from slurmkit.model.peaks import Sampling, fullest_node_bytes, sampling_for, sampling_of, tasks_at_most, tasks_if_even
 from slurmkit.model.shape import Shape
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import MIB, parse_slurm_memory
@@ -23,17 +24,7 @@ from slurmkit.site.filters.render import render
 from slurmkit.slurm.conf import ClusterSettings
 from slurmkit.slurm.sacct import Accounting
 from slurmkit.usage.totals import submission
-from slurmkit.usage.totals.accounting import (
-    OF_A_JOB,
-    OF_A_STEP,
-    Sampling,
-    fullest_node_bytes,
-    measure,
-    sampling_for,
-    sampling_of,
-    tasks_at_most,
-    tasks_if_even,
-)
+from slurmkit.usage.totals.accounting import OF_A_JOB, OF_A_STEP, measure
 from slurmkit.usage.totals.report import (
     SHELLS_SIGNAL,
     SITES_SIGNAL,

@@ -14,6 +14,7 @@ from slurmkit.diagnose.verdict import Verdict
 from slurmkit.model.advice import TIGHT_PERCENT, Measurement, is_idle, suggest
 from slurmkit.model.job import ExitCode, Job
 from slurmkit.model.next_steps import Next, NextStep
+from slurmkit.model.peaks import DEFAULT_INTERVAL_SECONDS, Sampling
 from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory
 from slurmkit.notation.times import whole_minutes
 
@@ -25,7 +26,7 @@ _PERHAPS_AT_WORK = (
 
 def was_idle(ending: Ending) -> bool | None:
     """None if accounting may lack some of its CPU time, and has too little to show that it worked."""
-    from slurmkit.usage.totals.accounting import DEFAULT_INTERVAL_SECONDS, Sampling, measure  # slow to import
+    from slurmkit.usage.totals.accounting import measure  # slow to import
 
     measured = measure(ending.job, ending.sampling or Sampling(DEFAULT_INTERVAL_SECONDS, may_count_cache=True))
     at_least = round(1000 * (measured.totals.cpu_seconds or 0))

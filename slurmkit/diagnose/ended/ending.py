@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from slurmkit.diagnose import words
 from slurmkit.diagnose.ended.batch_script import BatchScript
@@ -18,12 +18,10 @@ from slurmkit.diagnose.requeue.clocks import SAME_MOMENT, seconds_between
 from slurmkit.diagnose.verdict import Citation
 from slurmkit.model.failure_messages import Message
 from slurmkit.model.job import ExitCode, Job
+from slurmkit.model.peaks import Sampling
 from slurmkit.notation.file_patterns import expand_file_pattern
 from slurmkit.notation.job_ids import NO_TASK
 from slurmkit.notation.releases import Release
-
-if TYPE_CHECKING:
-    from slurmkit.usage.totals.accounting import Sampling
 
 AT_ONCE = timedelta(seconds=10)
 WENT_ON = "The script went on and exited with 0, so Slurm shows the job as COMPLETED."

@@ -61,7 +61,10 @@ class ClusterDefaults:
         return max(filter(None, limits)) if all(limits) else None
 
     def memory_in(self, partitions: str) -> tuple[str, int]:
-        """The option and the MiB that a job with no memory option gets in the first. 0 is a whole node."""
+        """The option and the MiB that a job with no memory option gets in the first. 0 is a whole node.
+
+        The rules have the same choice in lua/job.lua, since the controller reads its partitions for each job.
+        """
         one = self.partitions.get(partitions.partition(",")[0])
         per_cpu, per_node = self.mib_per_cpu, self.mib_per_node
         if one and (one.default_mib_per_cpu or one.default_mib_per_node):

@@ -14,6 +14,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.errors import SlurmCommandError, SlurmkitError
+from slurmkit.model.peaks import Sampling, sampling_of
 from slurmkit.model.resources import most_gpus
 from slurmkit.notation import whole_number
 from slurmkit.notation.releases import Release
@@ -24,7 +25,7 @@ from slurmkit.site.replay.history import JOBS_IN_A_QUERY, History, PastJob, add_
 from slurmkit.site.replay.rebuild import ClusterDefaults, script_of, submissions_of, typed_options
 from slurmkit.site.replay.report import ReplayReport, Tally
 from slurmkit.site.replay.trial import Policy, try_policy
-from slurmkit.site.replay.would_fail import Harm, Meter, Request
+from slurmkit.site.replay.would_fail import Harm, Request
 from slurmkit.site.simulator import Outcome, Submission
 from slurmkit.sizing.cpus import cpus
 from slurmkit.slurm import sacct
@@ -57,7 +58,7 @@ class Replayer(NamedTuple):
     defaults: ClusterDefaults
     cluster: str | None = None
     stores_scripts: bool = False
-    meter: Meter | None = None
+    sampling: Sampling | None = None
     sacct_release: Release | None = None  # if it is not that of the policy
 
     def tally(self, jobs: Sequence[PastJob]) -> Tally:
@@ -103,7 +104,7 @@ class Replayer(NamedTuple):
             try:
                 for job, run in completed_runs(jobs, accounting):
                     for request in requests[id(job)][run.het_job_offset or 0 :][:1]:
-                        found[id(job)].update(would_fail.harms(request, run, self.defaults, self.meter))
+                        found[id(job)].update(would_fail.harms(request, run, self.defaults, self.sampling))
             except SlurmCommandError as error:
                 for job in jobs:
                     found[id(job)].update(would_fail.untold(requests[id(job)], str(error)))
@@ -204,12 +205,8 @@ def replay(
     since: datetime,
     cluster: str | None,
     on_progress: Callable[[int, datetime], None],
-    read_meter: Callable[[Callable[[str], str], Release], Meter],
 ) -> ReplayReport:
-    """Replay that cluster's history. `on_progress` gets the number of jobs so far, and how far back they go.
-
-    `read_meter` gets a function that gives the values of the cluster's slurm.conf.
-    """
+    """Replay that cluster's history. `on_progress` gets the number of jobs so far, and how far back they go."""
     require_known([cluster])
     config, defaults, settings = _read_cluster(settings, cluster)
     here = installed_release()
@@ -217,8 +214,10 @@ def replay(
         "accountingstoreflags", "job_script"
     )
     history = History(since, here, cluster, controller_answers=bool(config))
-    meter = read_meter(lambda name: config.get(name.lower(), ""), here)
-    replayer = Replayer(settings, release, Policy.of(settings, release), defaults, cluster, stores_scripts, meter, here)
+    sampling = sampling_of(lambda name: config.get(name.lower(), ""), here)
+    replayer = Replayer(
+        settings, release, Policy.of(settings, release), defaults, cluster, stores_scripts, sampling, here
+    )
     total, troubles = Tally(settings, release, since.isoformat(timespec="seconds")), list[str]()
     for tally in tallies(replayer, history.jobs()):
         total.merge(tally)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
 from slurmkit.model.advice import EARLY_SIGNAL_SECONDS
-from slurmkit.model.job import Job, Step
+from slurmkit.model.job import Job
+from slurmkit.model.peaks import Sampling, fullest_node_bytes, tasks_if_even
 from slurmkit.notation import whole_number
 from slurmkit.notation.options import MEMORY_OPTIONS, as_word
 from slurmkit.notation.signal_names import signal_name
@@ -40,14 +41,6 @@ OTHER_SHAPE = "their memory would depend on CPUs or GPUs that are not on record"
 OTHER_COUNT = "with other CPUs or GPUs than they asked for, they may be slower or have less memory"
 MAY_CATCH = "the signal would have come, and their script or programs may catch it"
 MAY_COME_EARLY = "they ended in the minute by which Slurm may send the signal early"
-
-
-class Meter(NamedTuple):
-    """How the cluster measures memory."""
-
-    node_bytes: Callable[[Sequence[Step]], int]  # an estimate of the most that one node held
-    interval_seconds: int | None
-    may_count_cache: bool
 
 
 class Harm(NamedTuple):
@@ -151,7 +144,7 @@ def lowers_memory(request: Request, record: Job, defaults: ClusterDefaults) -> b
     return bool(request.memory_option()) or new != defaults.memory_in(record.partition)
 
 
-def _by_memory(request: Request, run: Job, defaults: ClusterDefaults, meter: Meter | None) -> Iterator[Harm]:
+def _by_memory(request: Request, run: Job, defaults: ClusterDefaults, sampling: Sampling | None) -> Iterator[Harm]:
     if not (rule := request.rule_for_memory()) or not lowers_memory(request, run, defaults):
         return
     (name, mib), nodes = _new_memory(request, defaults), max(len(run.nodes), 1)
@@ -165,17 +158,17 @@ def _by_memory(request: Request, run: Job, defaults: ClusterDefaults, meter: Met
     limit = f"its memory would be {format_slurm_memory(usual_mib)} on a node"
     # Only one task's peak is known to have been on one node at one time.
     peak = max((step.largest_peak_bytes or 0 for step in run.steps), default=0)
-    estimate = meter.node_bytes(run.steps) if meter else 0
-    if not meter or max(peak, estimate) <= usual_mib * MIB:
-        is_brief = meter and (run.elapsed or timedelta()).total_seconds() < (meter.interval_seconds or 0)
-        if not peak or is_brief or not meter or meter.interval_seconds == 0:
+    estimate = fullest_node_bytes(run.steps, tasks_if_even) if sampling else 0
+    if not sampling or max(peak, estimate) <= usual_mib * MIB:
+        is_brief = sampling and (run.elapsed or timedelta()).total_seconds() < (sampling.interval_seconds or 0)
+        if not peak or is_brief or not sampling or sampling.interval_seconds == 0:
             yield Harm(rule, limit, NOT_SAMPLED)
         return
     had_default = defaults.is_memory(run) or run.requested.mib_per_node in defaults.node_sizes_mib
     doubts = (
         (OTHER_SHAPE, is_reshaped),
         (ADDS_UP, peak <= most_mib * MIB),
-        (HAS_CACHE, meter.may_count_cache),
+        (HAS_CACHE, sampling.may_count_cache),
         (HAD_ANOTHER, request.typed is not None and request.typed.isdisjoint(MEMORY_OPTIONS) and not had_default),
         (NOT_HELD, 0 < had_mib * MIB < peak),
     )
@@ -197,9 +190,9 @@ def untold(requests: Sequence[Request], why: str) -> Iterator[Harm]:
             yield Harm(request.set_by[name], as_word(name, request.options[name]), why)
 
 
-def harms(request: Request, run: Job, defaults: ClusterDefaults, meter: Meter | None) -> Iterator[Harm]:
+def harms(request: Request, run: Job, defaults: ClusterDefaults, sampling: Sampling | None) -> Iterator[Harm]:
     """Yield what the rules' options would have done to one completed run: a job, or a task of an array."""
     yield from _by_time(request, run, defaults)
     yield from _by_signal(request, run, defaults)
-    yield from _by_memory(request, run, defaults, meter)
+    yield from _by_memory(request, run, defaults, sampling)
     yield from _by_count(request)

@@ -12,6 +12,7 @@ from slurmkit.context import SALLOC, Place, job_id_in
 from slurmkit.errors import SlurmCommandError, SlurmkitError
 from slurmkit.host import Host
 from slurmkit.host.kernel import keeps_memory_peak
+from slurmkit.model import peaks
 from slurmkit.model.advice import may_lower
 from slurmkit.model.job import ON_NODES, WAITING, Job
 from slurmkit.notation.releases import Release
@@ -48,8 +49,8 @@ def _accounting(cluster: str | None, release: Release) -> sacct.Accounting:
 
 def _measure(jobs: Sequence[Job], release: Release) -> list[Measured]:
     @functools.cache
-    def sampling_on(cluster: str | None) -> accounting.Sampling:
-        return accounting.sampling_of(lambda key: settings_of(cluster).get(key) or "", release)
+    def sampling_on(cluster: str | None) -> peaks.Sampling:
+        return peaks.sampling_of(lambda key: settings_of(cluster).get(key) or "", release)
 
     @functools.cache
     def nodes_of(cluster: str | None) -> dict[str, NodeFacts]:
@@ -59,8 +60,8 @@ def _measure(jobs: Sequence[Job], release: Release) -> list[Measured]:
     def keeps_peak(cluster: str | None, node: str) -> bool:
         return node in nodes_of(cluster) and keeps_memory_peak(nodes_of(cluster)[node].kernel, Host())
 
-    def sampling_for(job: Job) -> accounting.Sampling:
-        return accounting.sampling_for(job, sampling_on(job.cluster), functools.partial(keeps_peak, job.cluster))
+    def sampling_for(job: Job) -> peaks.Sampling:
+        return peaks.sampling_for(job, sampling_on(job.cluster), functools.partial(keeps_peak, job.cluster))
 
     return [accounting.measure(job, sampling_for(job)) for job in jobs]
 
