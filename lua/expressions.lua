@@ -24,6 +24,7 @@ function x.choose(condition, a, b)
 end
 
 function x.less(a, b)
+  if type(a) == "number" and type(b) == "number" then return a < b end
   if not a or not b then return nil end
   local a1, a2 = bounds(a)
   local b1, b2 = bounds(b)

@@ -19,9 +19,9 @@ for unset, names in pairs({
 end
 
 -- The fields that are given, as a plain table. In an update, an empty text clears its field.
-function fields.copy(request)
+function fields.copy(request, wanted)
   local copy = {}
-  for name, unset in pairs(fields.UNSET) do
+  for name, unset in pairs(wanted or fields.UNSET) do
     local value = request[name]
     if value ~= unset or unset == "" then copy[name] = value end
   end
@@ -199,6 +199,19 @@ local OF_FIELD = {}
 for name, option in pairs(OPTIONS) do
   OF_FIELD[option.field] = OF_FIELD[option.field] or {}
   OF_FIELD[option.field][name] = option.show
+end
+
+-- No fact rests on these, and Slurm searches its names for each read. So they are read only if a rule names them.
+local ONLY_IF_NAMED = [[comment contiguous dependency exc_nodes mail_type mail_user nice pn_min_tmp_disk prefer priority
+  reboot requeue std_err std_out time_min wckey]]
+fields.OF_RULES = {}
+for name, unset in pairs(fields.UNSET) do fields.OF_RULES[name] = unset end
+for name in (site.named_options and ONLY_IF_NAMED or ""):gmatch("%S+") do
+  local is_named = false
+  for option in pairs(OF_FIELD[name]) do
+    is_named = is_named or site.named_options[option] or use("option_forms")[option] ~= nil
+  end
+  if not is_named then fields.OF_RULES[name] = nil end
 end
 
 -- The options that these fields come to.

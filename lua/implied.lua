@@ -2,6 +2,7 @@
 local use, site = ...
 local values, ranges = use("values"), use("ranges")
 local implied = {}
+local TIME, MEMORY = { time = true }, { mem = true, ["mem-per-cpu"] = true, ["mem-per-gpu"] = true }
 
 local function all_are(partitions, wanted)
   if not partitions then return false end
@@ -55,7 +56,7 @@ end
 
 function implied.minutes(job)
   if job.is_step then return nil end
-  local _, time = implied.from_site_defaults(job, { time = true })
+  local _, time = implied.from_site_defaults(job, TIME)
   return values.minutes(time) or over_partitions(job, job.known.partition or job:partitions(), minutes)
 end
 
@@ -102,7 +103,7 @@ function implied.memory(job, shape, fact)
   if job.is_step then return nil end
   local option, mib = "mem", 0
   if not job:any("mem", "mem-per-cpu", "mem-per-gpu") then
-    option, mib = implied.from_site_defaults(job, { mem = true, ["mem-per-cpu"] = true, ["mem-per-gpu"] = true })
+    option, mib = implied.from_site_defaults(job, MEMORY)
     mib = values.mib(mib)
   end
   if not option then return implied.default_memory(job, shape, fact) end

@@ -24,7 +24,7 @@ function Job:get(name)
 end
 
 function Job:number(name)
-  return tonumber((self:get(name) or ""):match("^%d+") or "")
+  return self.is_set[name] and tonumber(self:get(name):match("^%d+") or "") or nil
 end
 
 -- The first of these options that is set.

@@ -17,7 +17,7 @@ function ranges.combine(operation, a, b)
   if not a or not b then return nil end
   if type(a) == "number" and type(b) == "number" then
     local exact = operation(a, b)
-    return ranges.new(exact, exact)
+    return exact == exact and exact or nil -- NaN is unknown
   end
   local a1, a2 = ranges.bounds(a)
   local b1, b2 = ranges.bounds(b)

@@ -28,7 +28,8 @@ local ANY = { Request.BATCH[1], (unpack or table.unpack)(Request.NOT_BATCH) }
 local function kinds_of(job, note)
   if job.has_script then return Request.BATCH end
   local kinds = job.is_later_component and ANY or Request.NOT_BATCH
-  for _, kind in ipairs(note and kinds or {}) do
+  if not note then return kinds end
+  for _, kind in ipairs(kinds) do
     if kind.command == note.job.command and (kind.command ~= "srun" or kind.interactive == (note.given.pty ~= nil)) then
       return { kind }
     end
@@ -38,7 +39,7 @@ end
 
 -- `note` is what the filter said of the request, if it did.
 function Request.new(request, partitions, note)
-  local given = fields.copy(request)
+  local given = fields.copy(request, fields.OF_RULES)
   local self = { request = request, fields = given, live_partitions = partitions, note = note, written = {} }
   self.changes, self.unknown, self.skip = {}, {}, note and type(note.job.skip) == "string" and note.job.skip
   self.has_script = request.script ~= nil -- Slurm copies the script for each read
@@ -204,16 +205,17 @@ function Request:default_partition()
   return site.slurms_default_partition or nil
 end
 
+local function if_set(value) return value and value > 0 and value < fields.UNSET.time_limit and value or false end
+
 -- What `install` found, with the defaults that the partition has now.
 function Request:partition(name)
   local live, found = self.live_partitions[name], Job.partition(self, name)
   if not live then return found end
-  local function known(value) return value and value > 0 and value < fields.UNSET.time_limit and value or false end
   return setmetatable({
-    default_minutes = live.default_time == fields.UNSET.time_limit + 1 and math.huge or known(live.default_time),
-    max_minutes = known(live.max_time),
-    mib_per_cpu = known(live.def_mem_per_cpu),
-    mib_per_node = known(live.def_mem_per_node),
+    default_minutes = live.default_time == fields.UNSET.time_limit + 1 and math.huge or if_set(live.default_time),
+    max_minutes = if_set(live.max_time),
+    mib_per_cpu = if_set(live.def_mem_per_cpu),
+    mib_per_node = if_set(live.def_mem_per_node),
   }, { __index = found })
 end
 

@@ -4,6 +4,7 @@ local use, site = ...
 local values, ranges = use("values"), use("ranges")
 local new, bounds, times = ranges.new, ranges.bounds, ranges.times
 local MEMORY_VARIABLES = { mem = "_MEM_PER_NODE", ["mem-per-cpu"] = "_MEM_PER_CPU", ["mem-per-gpu"] = "_MEM_PER_GPU" }
+local WHOLE_NODES = { exclusive = true, allocation = true, topo = true }
 
 local function count(job, name)
   local number = job:number(name)
@@ -11,6 +12,16 @@ local function count(job, name)
 end
 
 local function last_gpus(list) return values.gres_gpus(values.last_of_each_kind(list)) end
+
+-- The GPUs in this option, if it has any. Their types go to `asked`.
+local function gpus_of(job, asked, name, read)
+  if not job:any(name) then return nil end
+  local number, types = read(job:get(name))
+  for _, kind in ipairs(types) do
+    if kind ~= "" then asked.gpu_types[kind] = true end
+  end
+  if number > 0 then return number end
+end
 
 -- The counts that the options give outright.
 local function read_options(job)
@@ -24,18 +35,12 @@ local function read_options(job)
     cpus = job.least_cpus, -- which only a library or an update can ask for
     gpu_types = {},
   }
-  local function gpus(name, read)
-    if not job:any(name) then return nil end
-    local number, types = read(job:get(name))
-    for _, kind in ipairs(types) do
-      if kind ~= "" then asked.gpu_types[kind] = true end
-    end
-    if number > 0 then return number end
-  end
-  asked.gpus = gpus("gpus", values.typed_gpus)
-  asked.gpus_per_node = gpus("gres", last_gpus) or gpus("gpus-per-node", values.typed_gpus)
-  asked.gpus_per_task = gpus("gpus-per-task", values.typed_gpus) or gpus("tres-per-task", values.gres_gpus)
-  asked.gpus_per_socket = gpus("gpus-per-socket", values.typed_gpus)
+  asked.gpus = gpus_of(job, asked, "gpus", values.typed_gpus)
+  asked.gpus_per_node = gpus_of(job, asked, "gres", last_gpus)
+    or gpus_of(job, asked, "gpus-per-node", values.typed_gpus)
+  asked.gpus_per_task = gpus_of(job, asked, "gpus-per-task", values.typed_gpus)
+    or gpus_of(job, asked, "tres-per-task", values.gres_gpus)
+  asked.gpus_per_socket = gpus_of(job, asked, "gpus-per-socket", values.typed_gpus)
   if not asked.tasks and asked.gpus then
     asked.tasks = asked.gpus_per_task and math.ceil(asked.gpus / asked.gpus_per_task)
       or asked.tasks_per_gpu and asked.gpus * asked.tasks_per_gpu
@@ -170,7 +175,7 @@ end
 return function(job)
   local asked, shape = read_options(job), {}
   local tasks_per_node
-  shape.exclusive = ({ exclusive = true, allocation = true, topo = true })[job:get("exclusive") or ""] == true
+  shape.exclusive = WHOLE_NODES[job:get("exclusive") or ""] == true
   shape.nodes = with_counted_features(job, nodes(job, asked))
   shape.tasks, tasks_per_node = tasks(job, asked, shape.nodes)
   shape.gpus, shape.gpus_per_node = gpus(job, asked, shape, tasks_per_node)

@@ -41,13 +41,13 @@ end
 -- Returns whether the rule holds, which is nil if that is unknown, and what it has to say at which level.
 local function apply(rule, job, compiled)
   local holds, message, fix, level
-  local function run_lua(_, the_job) return use("lua_rules").run(rule, the_job, compiled) end
+  local condition = rule.when and when or function() return use("lua_rules").run(rule, job, compiled) end
   if not rule.when and rule.level == "change" then
-    holds, message, fix = job:decide(rule, run_lua, "acts")
+    holds, message, fix = job:decide(rule, condition, "acts")
   elseif rule.reads_choice and has_choices(job) then
-    holds, message, fix, level = use("choices").decide(rule, job, rule.when and when or run_lua, compiled)
+    holds, message, fix, level = use("choices").decide(rule, job, condition, compiled)
   else
-    holds, message, fix = job:decide(rule, rule.when and when or run_lua)
+    holds, message, fix = job:decide(rule, condition)
   end
   if holds ~= nil and next(job.unknown) then job.unknown = {} end
   -- A rule from the settings has its condition apart, so that the rest is compiled only if that holds.

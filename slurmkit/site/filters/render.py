@@ -241,6 +241,9 @@ def render_job_submit(settings: Settings, release: Release, sites_own: bytes | N
     public = for_users(settings)
     members = {name: dict.fromkeys(users, True) for name, users in members_of(public.groups()).items()}
     site = _site(public, release, sites_own) | {"members": members}
+    if not _has_lua_rule(public):  # which may ask for any
+        named = {name for rule in public.rules for name in rule.mentions.options}
+        site["named_options"] = dict.fromkeys(sorted(named), True)
     modules = ["process", "job", "note", "fields", "request", "update", "write_back", "stale_counts", "isolation"]
     modules += ["facts", "values", "ranges", *_modules_of_rules(public)]
     body = _body(public, release, site, modules, rules_of_controller(public, release), "controller")
