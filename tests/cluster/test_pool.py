@@ -121,6 +121,18 @@ def test_programs_get_what_plain_python_gives_on_two_nodes(cluster):
         assert (done.stdout, done.stderr) == ("passed\n", ""), run
 
 
+def test_a_journal_serves_every_placement_and_follows_the_files_that_other_nodes_read(cluster):
+    program = """import os, pathlib, sys, slurmkit
+def shout(source):
+    return os.popen(f"cat {source}").read().upper()
+with slurmkit.Executor(2, where=sys.argv[1], journal="shouts") as pool:
+    print(*pool.map(shout, sorted(pathlib.Path().glob("*.in"))), pool.summary().reused)"""
+    script = f"python {cluster.write('shouts.py', program)}"
+    first = f"printf a >1.in; printf b >2.in; salloc -Q -N2 {script} allocation"
+    done = cluster.run(f"{first}; printf c >2.in; {script} jobs; {script} local", timeout=TIMEOUT)
+    assert done.stdout.splitlines() == ["A B 0", "A C 1", "A C 2"] and "as 2.in changed" in done.stderr
+
+
 def test_steps_are_sized_by_memory_let_tasks_call_srun_and_are_replaced(cluster):
     program = """
 def look(_):

@@ -1,7 +1,11 @@
-"""`slurmkit run --resume` goes on from a journal that 0.1.0 wrote."""
+"""`slurmkit run --resume` and `Executor` go on from journals that earlier releases wrote."""
 
 import os
 import shutil
+import subprocess
+import sys
+
+import pytest
 
 from tests.command import run_slurmkit
 from tests.compatibility.release import STORED, report_of
@@ -25,3 +29,11 @@ def test_resume_skips_exactly_the_lines_that_had_succeeded(tmp_path, monkeypatch
     assert sorted((tmp_path / "work.log").read_bytes().splitlines()) == sorted(ran)
     # The old rows still count beside today's.
     assert resume() == (11, 11, 0)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="another Python makes every task run again")
+def test_a_pool_reuses_all_of_a_journal_of_format_1(tmp_path):
+    folder = shutil.copytree(STORED.with_name("journal-1"), tmp_path / "project")
+    subprocess.run(["chmod", "-R", "go-w", folder], check=True)
+    done = subprocess.run([sys.executable, "program.py"], cwd=folder, capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("7\n", "")

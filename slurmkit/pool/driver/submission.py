@@ -28,6 +28,7 @@ from slurmkit.pool.wire.functions import ABSENT
 from slurmkit.pool.wire.messages import SUBMIT
 from slurmkit.pool.wire.pickler import TOO_DEEP
 from slurmkit.pool.wire.values import ATOMIC
+from slurmkit.pool.worker.file_watch import unwatched
 
 MOST_FUNCTIONS = 64
 REREADING_SECONDS = 10.0  # after which the user is told how to save that time
@@ -39,6 +40,7 @@ logger = logging.getLogger("slurmkit")
 
 def kind_of(function: object) -> Hashable:
     """The same for calls that run the same code, however often a lambda, partial or bound method is made anew."""
+    function = unwatched(function)
     while isinstance(function, (functools.partial, MethodType)):
         function = function.func if isinstance(function, functools.partial) else function.__func__
     if isinstance(function, FunctionType):
@@ -177,7 +179,7 @@ class Submitter:
         with self.lock:
             try:
                 self.watcher.note_resets()
-                self.watcher.note_initializer(function)
+                self.watcher.note_initializer(unwatched(function))
                 # What it keeps in a global is never loaded again, so all that tasks may borrow is offered now.
                 pickled, script = self.pickle_call(function, tuple(args), {}, lends_to=ANY_ARGUMENTS)
             except Exception as why:

@@ -85,7 +85,7 @@ class Identifier:
         if self._last[:-1] != given:  # a tuple compares the same objects at once
             parts = joined(code.parts, held, initializer.parts)
             all_paths = tuple(dict.fromkeys((*code.paths, *paths, *initializer.paths)))
-            self._last = *given, Version(number_of(name, parts), name, parts, all_paths)
+            self._last = *given, Version(number_of(name, parts), name, parts, all_paths, code.may_draw)
         return self._last[-1]  # type: ignore[no-any-return]
 
 

@@ -156,6 +156,11 @@ class Journal:
         except Exception as why:
             self._note(Cause(reruns.UNLOADABLE, function, (repr(why),)))
             return None
+        if call.version.may_draw and self._store.is_from_this_process(place):
+            self._warn_once(
+                f"{function} gets the results of an earlier pool in this process, with the same random numbers. If "
+                "each pool is to draw its own, give each a journal of its own, or give the tasks the pool's number"
+            )
         self.reused += 1
         return value, len(record[1])
 

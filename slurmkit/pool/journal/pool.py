@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from slurmkit.pool.journal.calls import NO_INITIALIZER, Call, Calls, Identifier
 from slurmkit.pool.journal.journal import LOADED_BYTES, Journal, Slot, Unloaded
 from slurmkit.pool.journal.versions import Code, joined
 from slurmkit.pool.options import Options
-from slurmkit.pool.worker.file_watch import WatchedInitializer, WatchedTask
+from slurmkit.pool.worker.file_watch import run_initializer, run_task
 
 SMALL_BYTES = 64  # such a result takes no more memory than its place would
 _RUNS = object()  # in place of a result that the journal lacks
@@ -91,7 +91,7 @@ def open_journal(path: object, ignore_changes: object) -> Journal:
 
 
 def start_pool(where: str, options: Options, progress: bool, journal: Journal) -> tuple[Pool, JournaledPool]:
-    watched = options.initializer and WatchedInitializer(options.initializer)
+    watched = options.initializer and partial(run_initializer, options.initializer)
     pool = Pool(where, dataclasses.replace(options, initializer=watched), progress)
     try:
         return pool, JournaledPool(pool, options, journal)
@@ -130,7 +130,7 @@ class JournaledPool:
         missing = _Missing(self._journal, _has_paths(call))
         missing.slots.append(found)
         if missing.is_watched:
-            function, args = WatchedTask(function), (call.paths, call.version.paths, *args)
+            function, args = partial(run_task, function), (call.paths, call.version.paths, *args)
         return self._pool.submit(function, args, kwargs, keep=missing)
 
     def _refused(self, error: TransferError) -> _Refused:
@@ -188,7 +188,7 @@ class JournaledPool:
         if is_inert and not any(item[0] or item[1] for item in items):
             missing.is_watched, is_star = False, len(iterables) != 1
             items = [item[2:] if is_star else item[2] for item in items]
-        task = WatchedTask(function) if missing.is_watched else function
+        task = partial(run_task, function) if missing.is_watched else function
         fresh = self._pool.map(task, [items], chunksize, deadline, is_star, missing) if items else iter(())
         self._journal.tell_of_reruns()
         return self._merged(outcomes, fresh)
@@ -210,7 +210,7 @@ class JournaledPool:
         self._check_open()
         missing, ready = _Missing(self._journal, is_watched=True), list[tuple[Any, ...]]()
         plan = self._plan(function, items, missing)
-        futures = self._pool.submit_each(WatchedTask(function), iter(ready.pop, None), keep=missing)
+        futures = self._pool.submit_each(partial(run_task, function), iter(ready.pop, None), keep=missing)
 
         def each() -> Iterator[Future[Any]]:
             for outcome, call, args in plan:
@@ -224,7 +224,7 @@ class JournaledPool:
 
     def initializer(self, function: Callable[..., object], args: Iterable[Any]) -> Initializer:
         code = self._identifier.initializer(function, args := tuple(args))
-        packed = self._pool.initializer(WatchedInitializer(function), args)
+        packed = self._pool.initializer(partial(run_initializer, function), args)
         parts, paths = joined(self._initial.parts, code.parts), (*self._initial.paths, *code.paths)
         self._of_joblib[packed.number] = Code(parts, paths, {})
         return packed
@@ -248,7 +248,7 @@ class JournaledPool:
             if type(found) is Slot:
                 slots.append(found)
                 to_run.append((call.paths, call.version.paths, *values))
-        frozen = self._pool.freeze(WatchedTask(wrapper), to_run, kind, initializer) if to_run else Frozen()
+        frozen = self._pool.freeze(partial(run_task, wrapper), to_run, kind, initializer) if to_run else Frozen()
         return _Planned(frozen, outcomes, slots)
 
     def submit_frozen(self, several: list[Any]) -> Future[list[Any]]:
@@ -260,7 +260,7 @@ class JournaledPool:
             return _finished(outcomes)
         future: Future[list[Any]] = Future()
         fresh = self._pool.submit_frozen([each.frozen for each in several], keep=missing)
-        fresh.add_done_callback(functools.partial(_pass_on, outcomes, future))
+        fresh.add_done_callback(partial(_pass_on, outcomes, future))
         future.add_done_callback(lambda _: fresh.cancel())
         return future
 

@@ -20,6 +20,7 @@ from slurmkit.pool.journal.versions import Version
 
 _NAME = re.compile(r"(\d+)\.results")
 _OFFSET_BITS = 48
+_written_by_this_process: set[Path] = set()
 
 
 def _make_private_folder(path: Path) -> None:
@@ -91,9 +92,12 @@ class Store:
         """Places of one run are in the order in which their results arrived."""
         return place >> _OFFSET_BITS
 
+    def is_from_this_process(self, place: int) -> bool:
+        return self.segments[self.run_of(place)].path in _written_by_this_process
+
     def read(self, place: int, with_pickle: bool = True) -> tuple[bytes, bytes] | None:
         try:
-            return self.segments[place >> _OFFSET_BITS].read(place & ((1 << _OFFSET_BITS) - 1), with_pickle)
+            return self.segments[self.run_of(place)].read(place & ((1 << _OFFSET_BITS) - 1), with_pickle)
         except FileNotFoundError:  # another run has pruned it
             return None
         except OSError as why:
@@ -117,8 +121,9 @@ class Store:
     def _new_writer(self) -> SegmentWriter:
         for number in itertools.count(max(self._paths(), default=0) + 1):
             with suppress(FileExistsError):
-                writer = SegmentWriter(self.folder / f"{number:04}.results")
+                writer = SegmentWriter(path := self.folder / f"{number:04}.results")
                 break
+        _written_by_this_process.add(path)
         _sync_folder(self.folder)
         return writer
 

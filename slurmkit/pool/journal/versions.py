@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
@@ -30,6 +31,7 @@ from slurmkit.pool.wire.settings import SETTINGS
 
 MOST_VERSIONS = 64
 _SETTINGS_OF_PRECISION = ("decimal", "mpmath", "torch's type", "jax")
+_RANDOM = re.compile("^u?rand|_rng$|^rvs$|^sample$|^uuid")
 _OF_THE_MACHINE = frozenset({"HOST", "HOSTNAME", "PWD", "TMPDIR", "TMP", "TEMP", *SHARE_VARIABLES})
 
 Parts = dict[str, int]  # digests, by the names that the user knows
@@ -40,6 +42,7 @@ class Version(NamedTuple):
     function: str
     parts: Parts
     paths: tuple[str, ...] = ()  # that those parts have
+    may_draw: bool = False  # random numbers
 
 
 def number_of(function: str, parts: Parts) -> int:
@@ -210,6 +213,9 @@ class _Reader:
         if len(self.found.opaque) > opaque and code.is_own(entry.namespace.value):
             self._add(_label_of(entry), installed.digest_of_top_level, entry.namespace.value)
 
+    def may_draw(self) -> bool:
+        return any(map(_RANDOM.search, (*self._reach.names.every, *self._reach.packages())))
+
     def _finish(self) -> None:
         values = _surroundings(self._reach, self._submitter.surroundings.read().settings)
         if not self._reach.names.every.isdisjoint(("__doc__", "getdoc")):
@@ -224,6 +230,7 @@ class Code(NamedTuple):
     parts: Parts
     paths: tuple[str, ...]
     classes: dict[int, type]
+    may_draw: bool = False
 
 
 class _Known(NamedTuple):
@@ -260,7 +267,7 @@ class CodeReader:
             finally:
                 found.paths = own_paths
             parts = joined(reader.parts, _of_unnamed(found.unnamed))
-            read = Code(parts, tuple(sorted(reader.found.paths)), reader.found.classes)
+            read = Code(parts, tuple(sorted(reader.found.paths)), reader.found.classes, reader.may_draw())
             keeps = [*found.named.values(), *(function.__globals__ for function in found.functions.values())]
             known = self._known[signature] = _Known(reader.start, weakref.ref(reader.snapshot), read, keeps)
         return known.code

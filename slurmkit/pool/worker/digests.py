@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import pickle
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -47,8 +46,7 @@ class _ContentsPickler(ValuePickler):
             if mapping_of(value) is not None:
                 return str, (id(value),)
             return reduce_exactly(value) or reduce_to_buffers(value) or NotImplemented
-        is_meant_to_be_shared = kind.__module__.startswith(("multiprocessing", "slurmkit.pool.worker"))
-        if is_meant_to_be_shared and not isinstance(value, functools.partial):
+        if kind.__module__.startswith(("multiprocessing", "slurmkit.pool.worker")):  # it is meant to be shared
             return str, (id(value),)
         return super().reducer_override(value)
 

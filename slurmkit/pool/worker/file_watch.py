@@ -12,7 +12,7 @@ import os
 import pathlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -35,6 +35,8 @@ from slurmkit.pool.wire.file_states import (
 )
 from slurmkit.pool.wire.pickler import is_installed_file
 
+Paths = tuple[str, ...]
+
 _APPENDED = "appended"
 _WAYS = {"os.listdir": LISTED, "os.scandir": LISTED, "os.mkdir": WROTE, "os.remove": WROTE, "os.truncate": WROTE}
 _EVENTS = frozenset({"open", "os.rename", *_WAYS})
@@ -56,12 +58,12 @@ class _Seen:
     names: list[str] | None = None  # if it was listed
 
 
-def _by_full_path(paths: tuple[str, ...]) -> dict[str, str]:
+def _by_full_path(paths: Paths) -> dict[str, str]:
     return {full(path): path for path in paths for full in (os.path.realpath, os.path.abspath)}
 
 
 @functools.lru_cache(maxsize=4)
-def _shared_by_full_path(paths: tuple[str, ...], _working_folder: str) -> dict[str, str]:
+def _shared_by_full_path(paths: Paths, _working_folder: str) -> dict[str, str]:
     return _by_full_path(paths)
 
 
@@ -71,7 +73,7 @@ def _folders_above(path: str) -> Iterator[str]:
 
 
 class _Watch:
-    def __init__(self, own: tuple[str, ...], in_the_code: tuple[str, ...]) -> None:
+    def __init__(self, own: Paths, in_the_code: Paths) -> None:
         self._own, self._shared = _by_full_path(own), _shared_by_full_path(in_the_code, os.getcwd())
         self._began_ns = time.time_ns() - _CLOCK_LAG_NS
         self._seen: dict[str, _Seen] = {}
@@ -192,30 +194,32 @@ def _watching(watch: _Watch) -> Iterator[None]:
         _watches.clear()
 
 
-class WatchedTask(functools.partial):  # type: ignore[type-arg]
-    """It takes a call's own paths, those in its code, and its arguments, and returns its value and its `FileUse`s."""
-
-    def __call__(self, own: tuple[str, ...], in_the_code: tuple[str, ...], /, *args: Any, **kwargs: Any) -> Any:
-        if not own and not in_the_code:
-            return super().__call__(*args, **kwargs), ()
-        watch = _Watch(own, in_the_code)
-        while _of_initializers:
-            watch.take_over(_of_initializers.pop())
-        try:
-            with _watching(watch):
-                value = super().__call__(*args, **kwargs)
-        except BaseException:
-            _unreported.update((use[:2], use) for use in watch.uses() if use.how != WROTE)
-            raise
-        uses = [*watch.uses(), *_unreported.values()]
-        _unreported.clear()
-        return value, uses
+def run_task(function: Callable[..., Any], own: Paths, in_the_code: Paths, /, *args: Any, **kwargs: Any) -> Any:
+    """Return the call's value and its `FileUse`s. `own` are the paths among its arguments."""
+    if not own and not in_the_code:
+        return function(*args, **kwargs), ()
+    watch = _Watch(own, in_the_code)
+    while _of_initializers:
+        watch.take_over(_of_initializers.pop())
+    try:
+        with _watching(watch):
+            value = function(*args, **kwargs)
+    except BaseException:
+        _unreported.update((use[:2], use) for use in watch.uses() if use.how != WROTE)
+        raise
+    uses = [*watch.uses(), *_unreported.values()]
+    _unreported.clear()
+    return value, uses
 
 
-class WatchedInitializer(functools.partial):  # type: ignore[type-arg]
+def run_initializer(function: Callable[..., object], /, *args: Any) -> None:
     """What it reads is reported with the next task, which knows the paths that count."""
+    with _watching(watch := _Watch((), (os.sep,))):
+        function(*args)
+    _of_initializers.append(watch)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        with _watching(watch := _Watch((), (os.sep,))):
-            super().__call__(*args, **kwargs)
-        _of_initializers.append(watch)
+
+def unwatched(function: object) -> object:
+    """Return the user's function, if this is a partial of `run_task` or `run_initializer`."""
+    is_watched = type(function) is functools.partial and function.func in (run_task, run_initializer)
+    return function.args[0] if is_watched else function  # type: ignore[attr-defined]

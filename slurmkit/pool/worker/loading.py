@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import functools
 import pickle
 import sys
 import time
@@ -119,7 +118,7 @@ class Loader:
         if len(sys.modules) != modules:  # as `importing` does, which is too slow for here
             self._after_import()
         self.loans = loans.take()
-        return [functools.partial(function, *args, **kwargs)], generators
+        return [lambda: function(*args, **kwargs)], generators  # Python 3.14's partial would skip a subclass's __call__
 
     def shared_function(self, calls: Calls, blocks: ReceivedBlocks) -> SharedFunction:
         """Load a map's function. One that can change is kept for its map's next batch."""

@@ -15,17 +15,16 @@ CASES = {name: case for name, case in (SAME | DIFFERENT).items() if name not in 
 WAYS = {
     "submit": "pool.submit(function, argument).result()",
     "map": "next(pool.map(function, [argument]))",
-    "joblib": "joblib.Parallel()([joblib.delayed(function)(argument)])[0]",
 }
 HEAD = """import collections, copy, dataclasses, enum, functools, json, os, subprocess, sys
 from pathlib import Path
-import joblib, numpy as np, pandas as pd, slurmkit
+import numpy as np, pandas as pd, slurmkit
 sys.path.append(os.path.abspath("site-packages"))
 """
 TAIL = """
 def main():
     outcomes = []
-    with slurmkit.Executor(1, journal="journal") as pool, pool.as_joblib_backend():
+    with slurmkit.Executor(1, journal="journal") as pool:
         for number in range({count}):
             function, argument, before = globals()[f"f{{number}}"], globals()[f"ARG{{number}}"], pool.summary().reused
             outcomes.append(({way}, pool.summary().reused > before))

@@ -77,6 +77,12 @@ def test_equal_calls_are_as_many_tasks_and_keep_their_order(way):
     assert (len(set(second)), second[:20], counts, more) == (30, first, [20, 0], [10, 20])
 
 
+def test_a_loop_of_pools_is_warned_that_it_draws_the_same_numbers(caplog):
+    for _ in range(2):
+        run(lambda pool: [list(pool.map(function, [0, 0])) for function in (draw, scaled)])
+    assert [line.split()[0] for line in caplog.messages] == [f"{__name__}.draw"]
+
+
 @pytest.mark.parametrize("variables", [{"SLURM_ARRAY_TASK_ID": "{}"}, {"PMI_SIZE": "2", "PMI_RANK": "{}"}])
 def test_the_tasks_of_an_array_and_ranks_do_not_share_results(monkeypatch, variables):
     draws = []

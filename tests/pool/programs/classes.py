@@ -195,5 +195,10 @@ with pool_in_a_folder() as pool:
     same(results(futures[:3]), [1, 2, False])
     same([(number, model.predict()) for number, model in results(futures[3:])], [(1, 1), (2, 2)])
 
+    class Doubling(functools.partial):
+        def __call__(self, number):
+            return 2 * super().__call__(number)
+
+    same(pool.submit(Doubling(abs), -2).result(), 4)
     same((pool.submit(tamper).result().significant(), Hit.calls), (False, 0))
 print("passed")
