@@ -34,7 +34,9 @@ _HOMES = {
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
     "parse_cpus_per_node": "notation.counts",
+    "requeue": "slurm.requeue",
     "superseded": "diagnose.requeue.superseded",
+    "time_left": "slurm.time_left",
     "why": "diagnose.why",
     "workers": "sizing.workers",
 }
@@ -71,6 +73,8 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.sizing.workers import workers as workers
     from slurmkit.slurm.controller import job as job
     from slurmkit.slurm.controller import jobs as jobs
+    from slurmkit.slurm.requeue import requeue as requeue
+    from slurmkit.slurm.time_left import time_left as time_left
 else:
     __all__ = list(_HOMES)
 

@@ -1,3 +1,6 @@
+UNFINISHED = 75  # EX_TEMPFAIL, the exit status of work that has not failed, and is to go on later
+
+
 class SlurmkitError(Exception):
     """The base of every error that slurmkit raises."""
 
@@ -17,3 +20,7 @@ class SlurmCommandError(SlurmkitError):
 
 class SlurmTimeoutError(SlurmCommandError):
     """One of Slurm's commands did not answer in time."""
+
+
+class RequeueError(SlurmkitError):
+    """The job cannot be requeued, or would get no further if it were."""

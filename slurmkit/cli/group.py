@@ -15,6 +15,7 @@ from slurmkit.cli.output import remark
 # Each command's module, imported only when that command runs.
 COMMANDS = dict.fromkeys(("explain", "cpus", "memory", "gpus", "workers", "env"), "sizing")
 COMMANDS |= {name: name for name in "exec usage top pid steps run lint side why guard policy spank".split()}
+COMMANDS |= dict.fromkeys(("time-left", "requeue"), "time_limit")
 
 
 class LazyGroup(click.Group):
@@ -24,7 +25,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"slurmkit.cli.{COMMANDS[cmd_name]}"), cmd_name)
+        module = importlib.import_module(f"slurmkit.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
 

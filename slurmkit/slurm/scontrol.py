@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
+import signal
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.cgroup_paths import without_component
-from slurmkit.model.job import Job, Step
+from slurmkit.model.job import Job, Step, UnknownJobError
 from slurmkit.notation import whole_number
 from slurmkit.slurm import scontrol_jobs, squeue
 from slurmkit.slurm.columns import PLAIN_OUTPUT, new_mark
@@ -21,6 +22,16 @@ if TYPE_CHECKING:  # most programs ask only about jobs, so the rest is imported 
     from slurmkit.model.resources import License, Node, Partition, Reservation
 
 BRIEF_TIMEOUT_SECONDS = 10.0
+
+
+class RequeueTerms(NamedTuple):
+    is_allowed: bool
+    is_preempted: bool  # in this run, which may be in its grace time
+
+
+def _name_of(job: Job) -> str:
+    """Name this job alone. The id of an array's last task is also that of the whole array."""
+    return str(job.job_id) if job.array_task_id is None else job.display_id
 
 
 class Controller:
@@ -124,11 +135,28 @@ class Controller:
 
     def shrink(self, job: Job, kept: Sequence[str]) -> None:
         """Give back all of a running job's other nodes."""
-        # The id of an array's last task is also that of the whole array.
-        name = str(job.job_id) if job.array_task_id is None else job.display_id
         # Inside a job, scontrol would leave two scripts in the working directory.
         outside = {"SLURM_JOBID": None, "SLURM_JOB_ID": None}
-        self._run("update", f"JobId={name}", f"NodeList={','.join(kept)}", variables=outside)
+        self._run("update", f"JobId={_name_of(job)}", f"NodeList={','.join(kept)}", variables=outside)
+
+    def requeue_terms(self, job: Job) -> RequeueTerms:
+        """Read whether the job may be requeued, and whether it is being preempted."""
+        mark = new_mark()
+        shown = self._show_marked(mark, "--local", "show", "job", _name_of(job))
+        if not (allowed := re.search(r"^   Requeue=(\d) Restarts=", shown, re.M)):
+            raise UnknownJobError(job.display_id)
+        start = job.start_time.timestamp() if job.start_time else 0
+        preemptions = re.findall(rf" PreemptTime=(\d+){mark}", shown)
+        return RequeueTerms(allowed[1] == "1", any(int(moment) >= start for moment in preemptions))
+
+    def requeue(self, job: Job) -> None:
+        """Put a job back in the queue, unless it is there. For a heterogeneous job, give its leader."""
+        try:
+            self._run("requeue", _name_of(job))
+        except SlurmCommandError as error:
+            # Inside the job, the requeue may end scontrol itself.
+            if error.returncode != -signal.SIGTERM and "is pending execution" not in error.stderr:
+                raise
 
 
 def list_pids(node: str) -> list[tuple[int, int, str]]:

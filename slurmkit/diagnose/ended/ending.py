@@ -19,9 +19,8 @@ from slurmkit.diagnose.verdict import Citation
 from slurmkit.model.failure_messages import Message
 from slurmkit.model.job import ExitCode, Job
 from slurmkit.model.peaks import Sampling
-from slurmkit.notation.file_patterns import expand_file_pattern
-from slurmkit.notation.job_ids import NO_TASK
 from slurmkit.notation.releases import Release
+from slurmkit.slurm.job_output import output_paths
 
 AT_ONCE = timedelta(seconds=10)
 WENT_ON = "The script went on and exited with 0, so Slurm shows the job as COMPLETED."
@@ -204,31 +203,9 @@ def logged_state(events: Sequence[Event]) -> str | None:
     return "CANCELLED" if stopped or "kill_request" in last else None
 
 
-def _paths(job: Job) -> list[str]:
-    """The files of its stderr and stdout. Accounting keeps the patterns, and older scontrol expands only some."""
-    values = {
-        "A": job.leading_id,
-        "a": NO_TASK if job.array_task_id is None else job.array_task_id,
-        "j": job.job_id,
-        "J": job.job_id,
-        "N": job.nodes[0] if job.nodes else "",
-        "n": 0,
-        "s": "batch",
-        "t": 0,
-        "u": job.user,
-        "x": job.name,
-    }
-    stdout, paths = job.output_path or ("slurm-%A_%a.out" if job.array_job_id else "slurm-%j.out"), []
-    for pattern in filter(None, (job.error_path, stdout)):
-        as_given = os.path.join(job.directory, pattern)
-        expanded = os.path.join(job.directory, expand_file_pattern(pattern, values))
-        paths.append(as_given if os.path.exists(as_given) else expanded)
-    return list(dict.fromkeys(paths))
-
-
 def stops_in_output(job: Job) -> list[Event]:
     """The lines in its output with which Slurm stopped each of its runs."""
-    output = read_output(_paths(job), job.job_id, job.user_id, all_runs=True)
+    output = read_output(output_paths(job), job.job_id, job.user_id, all_runs=True)
     return [event for event in output.events if event.kind == "stopped"] if output else []
 
 
@@ -240,7 +217,7 @@ def _from_accounting(job: Job) -> Ending:
     ending = Ending(job, has_started=bool(job.nodes), status_may_lack_128=True)
     if any(step.step == "batch" for step in job.steps):
         # Before 24.05 the path is not on record, so Slurm's default counts only if that file is there.
-        ending.paths = _paths(job) if job.output_path else list(filter(os.path.exists, _paths(job)))
+        ending.paths = output_paths(job) if job.output_path else list(filter(os.path.exists, output_paths(job)))
     return ending
 
 
@@ -255,7 +232,7 @@ def _from_controller(job: Job, recorded: Job | None) -> Ending:
             steps_exit_code=max(job.steps_exit_code, recorded.steps_exit_code),
             failed_node=job.failed_node or recorded.failed_node,
         )
-    return Ending(job, has_started=bool(job.nodes), paths=_paths(job) if job.is_batch and job.nodes else ())
+    return Ending(job, has_started=bool(job.nodes), paths=output_paths(job) if job.is_batch and job.nodes else ())
 
 
 def ending_of(current: Job | None, recorded: Job | None) -> Ending:

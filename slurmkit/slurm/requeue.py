@@ -1,0 +1,86 @@
+"""Putting the job that this process is in back in the queue."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, TypeVar
+
+from slurmkit.context import here
+from slurmkit.errors import UNFINISHED, RequeueError, SlurmCommandError, SlurmTimeoutError
+from slurmkit.model.job import RUNNING, Job
+from slurmkit.slurm import sbatch
+from slurmkit.slurm.job_output import JobOutput
+from slurmkit.slurm.own_job import OwnJob
+
+RETRY_SECONDS = (1, 2, 4, 8)
+KILL_SECONDS = 300.0  # well over the KillWait of any site
+NO_JOB = "this process is in no Slurm job; submit it with sbatch"
+NOT_BATCH = "Slurm requeues only batch jobs, and salloc or srun made this one; submit it with sbatch"
+
+T = TypeVar("T")
+
+logger = logging.getLogger("slurmkit")
+
+
+def patiently(request: Callable[[], T]) -> T:
+    """Make a request, and repeat it a few times if the controller does not answer."""
+    for pause in RETRY_SECONDS:
+        try:
+            return request()
+        except SlurmCommandError as error:
+            if not (isinstance(error, SlurmTimeoutError) or sbatch.is_unanswered(error.stderr)):
+                raise
+        time.sleep(pause)
+    return request()
+
+
+def forbidden(job: Job) -> RequeueError:
+    return RequeueError(
+        f"job {job.display_id} may not be requeued, as it has --no-requeue or the site has JobRequeue=0 or a rule "
+        "against it; submit it with sbatch --requeue"
+    )
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError, RuntimeError):  # the last, inside a signal's handler
+            stream.flush()
+
+
+def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
+    """Keep the job's output, requeue the job, and wait for Slurm to end this process."""
+    job = patiently(own.parts)[0]
+    if not job.is_batch:
+        raise RequeueError(f"job {job.display_id} cannot be requeued: {NOT_BATCH}")
+    terms = patiently(lambda: own.controller.requeue_terms(job))
+    if not terms.is_allowed:
+        raise forbidden(job)
+    # Slurm would also requeue a job that scancel is ending, which could then never be stopped.
+    if is_wanted := job.state in RUNNING or job.reason == "TimeLimit" or terms.is_preempted:
+        _flush()
+    else:
+        logger.warning(f"job {job.display_id} has been cancelled or requeued already, so it is left to end")
+    if not output:
+        output = JobOutput(job)
+        output.put_back(here().node())
+    output.copy()
+    if is_wanted:
+        patiently(lambda: own.controller.requeue(job))
+    time.sleep(KILL_SECONDS)
+    os._exit(UNFINISHED)
+
+
+def requeue() -> NoReturn:
+    """Put this job, or this task of an array, back in the queue. Its script then runs again from the start.
+
+    It does not return: Slurm ends the job with SIGTERM, so close your files first. Raises SlurmkitError if the job
+    cannot be requeued.
+    """
+    if not (own := OwnJob.of(here())):
+        raise RequeueError(f"there is nothing to requeue, as {NO_JOB}")
+    requeue_and_wait(own)
