@@ -1,8 +1,10 @@
-"""The progress bar of the pool and of the commands."""
+"""The progress bars of the pool and of the commands: one for a terminal, and one for a notebook."""
 
 from __future__ import annotations
 
+import sys
 from contextlib import suppress
+from typing import Any
 
 
 class ProgressBar:
@@ -35,3 +37,34 @@ class ProgressBar:
         if self._bar.live.is_started:
             with suppress(OSError):
                 self._bar.stop()
+
+
+def is_in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(getattr(ipython, "get_ipython", lambda: None)(), "kernel")
+
+
+class NotebookBar:
+    """A bar in the output of the cell that is running when it is first shown. It needs no widgets."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._shown = ""
+
+    def show(self, done: int, total: int | None, note: str) -> None:
+        import html
+        import importlib
+
+        if (text := f"{done}/{total} {note}") == self._shown:
+            return
+        self._shown, bar = text, f'<progress value="{done}" max="{total}"></progress> {html.escape(text)}'
+        forms = {"text/html": bar, "text/plain": text}
+        if self._handle:
+            self._handle.update(forms, raw=True)
+        else:
+            self._handle = importlib.import_module("IPython.display").display(forms, raw=True, display_id=True)
+        if done == total:
+            self._handle = None  # later work gets a bar in its own cell
+
+    def hide(self) -> None:
+        """Do nothing, since what is printed does not run into this bar."""

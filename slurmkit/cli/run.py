@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import os
+import signal
 import sys
-from contextlib import closing, redirect_stdout
+from contextlib import closing, redirect_stdout, suppress
+from datetime import timedelta
 from typing import Any
 
 import click
 
 from slurmkit.cli.output import print_json, remark
+from slurmkit.errors import UNFINISHED
 from slurmkit.escaping import printable, quoted
 from slurmkit.notation.sizes import parse_bytes
+from slurmkit.notation.times import format_duration
 from slurmkit.pool.options import PLACEMENTS, Options, checked_gpus, checked_timeout
-from slurmkit.pool.run.runner import Runner, RunSettings, pass_on_warning_signals
+from slurmkit.pool.run.runner import Runner, RunSettings, pass_on_warning_signals, status_of
+from slurmkit.pool.run.status import JournalStatus
 
 FAILURES_SHOWN = 20
 
@@ -35,6 +41,40 @@ def _print_failures(runner: Runner) -> None:
         click.echo(f"  line {failure.line}{text}\n    {cause}", err=True)
     if len(report.failures) > FAILURES_SHOWN:
         click.echo(f"  and {len(report.failures) - FAILURES_SHOWN} more; --json lists them all", err=True)
+
+
+def _numbers(lines: list[int]) -> str:
+    shown = ", ".join(map(str, lines[:FAILURES_SHOWN])) + (", ..." if lines[FAILURES_SHOWN:] else "")
+    return f"lines {shown}" if lines[1:] else f"line {shown}"
+
+
+def _print_status(statuses: list[JournalStatus], as_json: bool) -> None:
+    if as_json:
+        print_json({"journals": statuses})
+        return
+    for status in statuses:
+        age = format_duration(timedelta(seconds=status.seconds_since_change))
+        click.echo(
+            f"{printable(status.journal)}: {status.succeeded} of {status.lines} lines done, {status.left} left; "
+            f"last changed {age} ago"
+        )
+        for word, lines in (("failed", status.failed), ("unfinished", status.unfinished)):
+            if lines:
+                click.echo(f"  {len(lines)} {word}: {_numbers(lines)}")
+
+
+def _count_at_sigterm(runner: Runner) -> None:
+    """Slurm ends a job with SIGTERM. Say how far the run had got, and then let the signal act."""
+
+    def on_signal(number: int, _frame: object) -> None:
+        with suppress(OSError):
+            if not runner.is_being_requeued:
+                os.write(2, f"slurmkit: stopped with {runner.counts()}\n".encode())
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, on_signal)
 
 
 def _seconds(text: str) -> float:
@@ -74,24 +114,33 @@ def _check(settings: RunSettings, where: str, options: dict[str, Any]) -> None:
 @click.option("--sbatch", multiple=True, metavar="OPTION", help="An option for the workers' jobs. Repeat it for more.")
 @click.option("--address", metavar="HOST", help="Where workers reach this machine: a name, address or interface.")
 @click.option("--resume", is_flag=True, help="Skip the lines that have succeeded before.")
+@click.option("--requeue", is_flag=True, help="Requeue this job at its time limit, and go on. Implies --resume.")
+@click.option("--status", is_flag=True, help="Print how many lines are done and left, and run nothing.")
 @click.option("--journal", metavar="PATH", help="Where to record each line's end. Default: FILE.journal.")
 @click.option("--dry-run", is_flag=True, help="Print the lines that would run, and run nothing.")
 @click.option("--logs", metavar="DIR", help="Write each line's output to DIR/NUMBER.log.")
 @click.option("--tag", is_flag=True, help="Start each line of output with the number of its command's line.")
-@click.option("--progress/--no-progress", default=True, help="Draw a bar if stderr is a terminal. Default: yes.")
+@click.option("--progress/--no-progress", default=True, help="Show a bar, or a line now and then. Default: yes.")
 @click.option("--summary", is_flag=True, help="End with the retries, and the CPU time held and used.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON report. What the commands print goes to stderr.")
-def run(file: str, where: str, progress: bool, summary: bool, as_json: bool, **options: Any) -> int:
+def run(file: str, where: str, progress: bool, summary: bool, as_json: bool, status: bool, **options: Any) -> int:
     """Run each line of FILE as a shell command, on a pool of workers.
 
     Blank lines and comments are skipped. FILE may be - for standard input. Exits 1 if any line fails.
+    A line that exits with 75 has not finished, and runs again with --resume.
 
     \b
     Examples:
       slurmkit run commands.txt
       slurmkit run --where jobs -j 50 --sbatch=--time=30 --resume commands.txt
+      sbatch -N2 --time=4:00:00 --wrap 'slurmkit run --requeue commands.txt'
+      slurmkit run --status commands.txt
       seq -f './simulate --seed %.0f' 100 | slurmkit run --timeout 600 --logs logs -
     """
+    if status:
+        _print_status(status_of(file, options["journal"]), as_json)
+        return 0
+    options["resume"] |= options["requeue"]
     settings = RunSettings(**{field.name: options.pop(field.name) for field in dataclasses.fields(RunSettings)})
     _check(settings, where, options)
     logging.basicConfig(format="slurmkit: %(message)s")
@@ -107,6 +156,7 @@ def run(file: str, where: str, progress: bool, summary: bool, as_json: bool, **o
                 for command in runner.left:
                     click.echo(printable(command.text))
             else:
+                _count_at_sigterm(runner)
                 runner.run(where, Options(**options), progress)
         except KeyboardInterrupt:
             if runner.journal:
@@ -116,6 +166,11 @@ def run(file: str, where: str, progress: bool, summary: bool, as_json: bool, **o
         print_json(report)
     elif report.failures:
         _print_failures(runner)
+    if report.unfinished and not as_json:
+        again = "; --resume runs them again" if runner.journal else ""
+        remark(
+            f"{len(report.unfinished)} of {report.lines} lines did not finish ({_numbers(report.unfinished)}){again}"
+        )
     if summary:
         remark(str(report.summary))
-    return 1 if report.failures else 0
+    return 1 if report.failures else UNFINISHED if report.unfinished else 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import dataclasses
+import functools
 import itertools
 import os
 import time
@@ -18,13 +19,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
 from slurmkit.notation.arguments import checked_count
+from slurmkit.pool.driver.display import Counts
 from slurmkit.pool.driver.pool import Pool
 from slurmkit.pool.options import Options
+from slurmkit.pool.requeue.rules import Tally
 from slurmkit.pool.summary import Summary
 
 if TYPE_CHECKING:
     from slurmkit.pool.journal.journal import Journal
     from slurmkit.pool.journal.pool import JournaledPool
+    from slurmkit.pool.requeue.requeuer import Requeuer
 
 T = TypeVar("T")
 
@@ -35,15 +39,16 @@ class Executor(concurrent.futures.Executor):
     `where` is "local", "allocation", "jobs", or "auto": "allocation" in the batch script or salloc shell of a job
     that has other nodes, else "local". `memory_per_worker` is text with a unit, such as "2G". A task whose worker
     dies is run again up to `retries` times. With "jobs", an idle worker is kept for `linger` seconds, and `sbatch`
-    lists further options for its job. `address` is where workers reach this process. `progress` draws a bar if
-    stderr is a terminal.
+    lists further options for its job. `address` is where workers reach this process. `progress` draws a bar in a
+    terminal or a notebook, and prints a line now and then elsewhere.
 
     `initializer`, `initargs` and `max_tasks_per_child` are as in the standard library. `gpus_per_worker` gives each
     worker GPUs of its own, or with 0.5 half of one. A task that runs for `task_timeout` seconds is ended. With
     `release_nodes`, a node of the current job that has had no work for `linger` seconds is given back to the cluster.
 
     `journal` is a folder in which each result is kept, so that a later run reuses it if its task has not changed.
-    `ignore_changes` names the functions, globals and paths whose changes are not to count for that.
+    `ignore_changes` names the functions, globals and paths whose changes are not to count for that. With
+    `requeue`, a batch job requeues itself shortly before its time limit, and goes on from the journal.
 
     An exception that leaves the `with` block stops the workers without waiting for their tasks.
     """
@@ -68,6 +73,7 @@ class Executor(concurrent.futures.Executor):
         release_nodes: bool = False,
         journal: str | os.PathLike[str] | None = None,
         ignore_changes: Iterable[str | os.PathLike[str]] = (),
+        requeue: bool = False,
     ) -> None:
         options = Options(
             max_workers=max_workers,
@@ -86,7 +92,11 @@ class Executor(concurrent.futures.Executor):
         )
         self._journal: Journal | None = None
         self._work: Pool | JournaledPool
+        if requeue not in (True, False):
+            raise BadValueError(f"requeue={quoted(requeue)} must be True or False")
         if journal is None:
+            if requeue:
+                raise BadValueError("requeue=True would start all the tasks again in each run; give journal=PATH too")
             if ignore_changes:
                 raise BadValueError("ignore_changes is about stored results, so give journal=PATH too")
             self._work = self._pool = Pool(where, options, progress)
@@ -94,7 +104,11 @@ class Executor(concurrent.futures.Executor):
             from slurmkit.pool.journal.pool import open_journal, start_pool
 
             self._journal = open_journal(journal, ignore_changes)
+            requeuer = _start_requeuer(self._journal) if requeue else None
             self._pool, self._work = start_pool(where, options, progress, self._journal)
+            self._pool.display.recount = functools.partial(_with_reused, self._journal)
+            if requeuer:
+                requeuer.add(self._pool, functools.partial(_tally, self._journal, self._pool), self._journal.sync)
         weakref.finalize(self, self._pool.close)
 
     @property
@@ -153,6 +167,7 @@ class Executor(concurrent.futures.Executor):
         if wait:
             self._pool.wait()
             self._close_journal()
+            self._pool.check_requeue()
 
     def _close_journal(self) -> None:
         if self._journal:
@@ -164,6 +179,22 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         self._pool.__exit__(kind, error, traceback)
         self._close_journal()
+        if error is None:
+            self._pool.check_requeue()
+
+
+def _start_requeuer(journal: Journal) -> Requeuer | None:
+    from slurmkit.pool.requeue.requeuer import start_requeuer
+
+    return start_requeuer(str(journal.folder), "requeue=True", "task")
+
+
+def _tally(journal: Journal, pool: Pool) -> Tally:
+    return Tally(journal.done, journal.reused, pool.unfinished)
+
+
+def _with_reused(journal: Journal, counts: Counts) -> Counts:
+    return counts._replace(done=counts.done + journal.reused)
 
 
 def _check_callable(function: object) -> None:

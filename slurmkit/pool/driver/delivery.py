@@ -81,7 +81,10 @@ def lost_error(attempts: int, cause: Cause) -> WorkerLostError:
 
 
 class Delivery(threading.Thread):
-    """It makes the calls that are posted to it, in their order. `error`, `count` and `cancelled` are for posting."""
+    """It makes the calls that are posted to it, in their order.
+
+    `successes`, `error`, `count` and `cancelled` are for posting.
+    """
 
     def __init__(self, summary: Summary, generators: Generators, on_error: Callable[[BaseException], None]) -> None:
         super().__init__(name="slurmkit-delivery", daemon=True)
@@ -119,12 +122,24 @@ class Delivery(threading.Thread):
         self._unmade.pop()
         return bool(call)
 
-    def _results(self, spans: list[Span], results: Results) -> None:
+    def _outcomes(self, results: Results) -> tuple[list[Any], dict[int, BaseException]]:
         values, errors = _load(results)
         for positions, generator, copy in results.draws:
             if error := self._generators.on_draw(generator, copy):
                 errors = dict.fromkeys(positions, error) | errors
-        self._deliver(spans, values, errors)
+        return values, errors
+
+    def _results(self, spans: list[Span], results: Results) -> None:
+        self._deliver(spans, *self._outcomes(results))
+
+    def successes(self, spans: list[Span], results: Results, withheld: list[BaseException]) -> None:
+        """Deliver only the calls that succeeded, and add the others' errors to `withheld`."""
+        values, errors = self._outcomes(results)
+        withheld += errors.values()
+        calls = (Span(task, index, index + 1) for task, start, stop in spans for index in range(start, stop))
+        for position, call in enumerate(calls):
+            if position not in errors:
+                self._deliver([call], [values[position]], {})
 
     def error(self, spans: list[Span], error: BaseException) -> None:
         count = sum(stop - start for _, start, stop in spans)

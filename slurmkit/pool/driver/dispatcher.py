@@ -15,11 +15,13 @@ from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from slurmkit.errors import RequeueError
 from slurmkit.escaping import printable
-from slurmkit.pool.causes import Cause
+from slurmkit.pool.causes import Cause, Kind
+from slurmkit.pool.driver.deadline import Deadline
 from slurmkit.pool.driver.delivery import Delivery, last_line, lost_error, remote_traceback
-from slurmkit.pool.driver.display import Display, has_output, tagged
-from slurmkit.pool.driver.queue import Action, Cancelled, Finished, Lost, Returned, TaskQueue
+from slurmkit.pool.driver.display import Counts, Display, has_output, tagged
+from slurmkit.pool.driver.queue import Action, Cancelled, Finished, Lost, Returned, TaskQueue, count_calls
 from slurmkit.pool.driver.sender import Sender
 from slurmkit.pool.driver.submission import Submitter
 from slurmkit.pool.driver.task import Span, Task
@@ -74,13 +76,19 @@ class Dispatcher(threading.Thread):
         self._accepts_work = True
         self._closing = self._cancels_what_waits = False
         self._closed = threading.Event()  # an interrupted join() takes the thread for dead, before Python 3.13
+        self._halted: threading.Event | None = None
+        self._errors: SimpleQueue[BaseException] = SimpleQueue()  # for a halted pool, which handles no events
+        self._has_workers = True
+        self._withheld: list[Task] = []  # which have calls whose errors were not delivered
+        self._cancelled_calls = 0
+        self._is_aborted = False
         self._next_tick = self._next_wake = 0.0
         self._forget_at: float | None = None
         self._backlog = 0  # of the delivering thread: bytes to print, or in step, outcomes
         self._initializer_deaths = 0  # in a row
         self._summary = Summary()
         self._queue = TaskQueue(options.retries, 1 if is_in_step else options.max_tasks_per_child)
-        self._delivery = Delivery(self._summary, submitter.pickling.generators, self._post_error)
+        self._delivery = Delivery(self._summary, submitter.pickling.generators, self.post_error)
         self._sender = Sender(options, self._queue, submitter.store, self._on_unsendable)
         inheritance = submitter.pickling.inheritance
         with ExitStack() as undo:
@@ -97,7 +105,7 @@ class Dispatcher(threading.Thread):
                     self._on_reply,
                     self._print,
                     self._on_leave,
-                    self._post_error,
+                    self.post_error,
                 )
             )
             undo.pop_all()
@@ -135,7 +143,9 @@ class Dispatcher(threading.Thread):
         if self._closing or self.error:
             self._wake()
 
-    def _post_error(self, error: BaseException) -> None:
+    def post_error(self, error: BaseException) -> None:
+        """Break the pool, so that every unfinished task fails with this error."""
+        self._errors.put(error)
         self._post(self._on_error, error)
 
     def check_open(self) -> None:
@@ -144,8 +154,8 @@ class Dispatcher(threading.Thread):
                 f"this pool belongs to process {self._pid}, and a fork of that process cannot use it. "
                 "Make a pool of its own in the fork"
             )
-        if isinstance(self.error, WorkerStartError):
-            raise WorkerStartError(*self.error.args) from self.error.__cause__
+        if isinstance(self.error, (WorkerStartError, RequeueError)):
+            raise type(self.error)(*self.error.args) from self.error.__cause__
         if not self._accepts_work:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
@@ -175,8 +185,33 @@ class Dispatcher(threading.Thread):
 
     def abort(self) -> None:
         """Close without waiting for running tasks."""
+        self._is_aborted = True
         self.close(cancel=True)
-        self._post_error(CancelledError("the pool was stopped before this task ended"))
+        self.post_error(CancelledError("the pool was stopped before this task ended"))
+
+    def keep_to(self, deadline: Deadline) -> None:
+        self._sender.deadline = deadline
+
+    def warn_tasks(self, number: int) -> None:
+        self._post(self._placement.signal_tasks, number)
+
+    def halt(self) -> threading.Event:
+        """End the workers, and leave unfinished tasks waiting until this process is killed or the pool is broken.
+
+        The event is set once the workers have ended, and all that came from them has been delivered.
+        """
+        halted = self._halted = threading.Event()
+        self._wake()
+        return halted
+
+    @property
+    def unfinished(self) -> int:
+        """How many calls have no outcome yet."""
+        return self._queue.unfinished + (len(deadline.withheld) if (deadline := self._sender.deadline) else 0)
+
+    @property
+    def has_closed(self) -> bool:
+        return self._closed.is_set()
 
     def wait(self) -> None:
         """Wait until the pool has closed. Ctrl-C meanwhile stops it."""
@@ -205,6 +240,8 @@ class Dispatcher(threading.Thread):
         except BaseException as error:  # whatever it is, no future may be left waiting
             self.error = self.error or error
         self._turn.acquire()  # for good
+        if self._halted and not self.error:
+            self.error = self._stay_halted(self._halted)
         with self._admitting:
             self._accepts_work = False
         with ExitStack() as finally_:
@@ -213,9 +250,19 @@ class Dispatcher(threading.Thread):
             finally_.callback(self._submitter.close)
             finally_.callback(self._delivery.finish)
             finally_.callback(self._end_workers)
-            self._delivery.post(self._display.hide)
             if self.error is not None:
                 self._fail_all(self.error)
+            self._delivery.post(self._end_progress)
+
+    def _stay_halted(self, halted: threading.Event) -> BaseException:
+        """Returns the error that breaks the pool, if one comes."""
+        self._delivery.post(self._display.hide)
+        try:
+            self._end_workers()
+        except BaseException as error:  # the job's end will see to them
+            logger.warning(f"the workers could not be ended: {error}")
+        self._delivery.post(halted.set)
+        return self._errors.get()
 
     def _fail_all(self, error: BaseException) -> None:
         # Of the events that are left, only new work still matters.
@@ -223,11 +270,20 @@ class Dispatcher(threading.Thread):
             function, *arguments = self._events.popleft()
             if function is TaskQueue.add:
                 function(*arguments)
-        for receiver in dict.fromkeys(task.receiver for task in self._queue.tasks.values()):
+        for receiver in dict.fromkeys(task.receiver for task in (*self._queue.tasks.values(), *self._withheld)):
             self._delivery.post(receiver.fail, error)
         self._queue.tasks.clear()
 
+    def _end_progress(self) -> None:
+        if self._display.shows_progress:
+            self._show(0, 0)
+            if self.error or self._is_aborted:  # an error that leaves a map has cancelled the rest of it
+                self._display.tell_of_rest(self._counts(self.unfinished + self._cancelled_calls))
+
     def _end_workers(self) -> None:
+        if not self._has_workers:
+            return
+        self._has_workers = False
         with ExitStack() as finally_:
             finally_.callback(self._close_placement)
             for group in self._placement.groups.values():
@@ -240,7 +296,7 @@ class Dispatcher(threading.Thread):
         self._summary.cpu_seconds_held = self._placement.cpu_seconds_held()
 
     def _serve(self) -> None:
-        while not self.error:
+        while not (self.error or self._halted):
             with suppress(Empty):
                 take_one(self._alarm, self._next_tick - time.monotonic())
             with self._turn:
@@ -248,8 +304,11 @@ class Dispatcher(threading.Thread):
                 if time.monotonic() >= self._next_tick:
                     self._tick()
                     self._next_tick = time.monotonic() + TICK_SECONDS
-                if self._closing and not (self._queue.unfinished or any(group.running for group in self._queue.groups)):
+                if self._closing and not (self._queue.unfinished or self._withheld or self._is_running()):
                     return
+
+    def _is_running(self) -> bool:
+        return any(group.running for group in self._queue.groups)
 
     def _handle_events(self) -> None:
         """Handle all events that have come, so that a cancelled task is not started nor a job array sized too small."""
@@ -271,8 +330,12 @@ class Dispatcher(threading.Thread):
                 self.abort()
             else:
                 self.close()
-        self._placement.rescale(self._queue.waiting, self._closing)
-        if (now := time.monotonic()) >= self._next_wake:
+        now, is_out_of_time = time.monotonic(), self._sender.is_out_of_time()
+        self._placement.rescale(0 if is_out_of_time else self._queue.waiting, self._closing)
+        if deadline := self._sender.deadline:
+            is_stuck = (is_out_of_time if self._queue.waiting else self._withheld) and not self._is_running()
+            deadline.stuck_since = (deadline.stuck_since or now) if is_stuck else None
+        if now >= self._next_wake:
             self._next_wake = now + REST_SECONDS
             for group in self._queue.groups:
                 self._queue.wake(group)
@@ -285,11 +348,14 @@ class Dispatcher(threading.Thread):
             self._forget_at = None
         summary = self._summary
         summary.cpu_seconds_held = self._placement.cpu_seconds_held()
-        if self._display.has_bar:
+        if self._display.shows_progress:
             self._delivery.post(self._show, self._queue.unfinished, self._queue.workers)
 
     def _show(self, unfinished: int, workers: int) -> None:
-        self._display.show(self._summary.tasks, self._summary.tasks + unfinished, self._summary.failed, workers)
+        self._display.show(self._counts(unfinished), workers)
+
+    def _counts(self, left: int) -> Counts:
+        return Counts(self._summary.tasks - self._summary.failed, self._summary.failed, left)
 
     def _on_cancel(self, numbers: list[int]) -> None:
         for number in numbers:
@@ -311,6 +377,8 @@ class Dispatcher(threading.Thread):
 
     def _on_leave(self, group: WorkerGroup, cause: Cause) -> None:
         self._sender.on_leave(group)
+        if self._sender.deadline and cause.kind is not Kind.RELEASED:
+            self._sender.deadline.on_loss()
         self._act(self._queue.leave(group, cause._replace(text=f"{group.label} {cause.text}")))
 
     def _act(self, actions: list[Action], outcome: Results | BaseException | None = None) -> None:
@@ -322,16 +390,28 @@ class Dispatcher(threading.Thread):
                     span.task.receiver.release(action.may_have_run)
                 if self._cancels_what_waits:
                     self._on_cancel([span.task.number for span in action.spans])
-            elif isinstance(action, Lost):
-                delivery.post(delivery.error, action.spans, lost_error(action.attempts, action.cause))
             elif isinstance(action, Cancelled):
+                self._cancelled_calls += count_calls(action.spans)
                 delivery.post(delivery.cancelled, action.spans)
-            elif isinstance(outcome, Results):
-                delivery.post_results(action.spans, outcome)
-            else:
-                delivery.post(delivery.error, action.spans, outcome)
+            elif isinstance(action, Lost):
+                self._finish(action.spans, lost_error(action.attempts, action.cause))
+            elif outcome is not None:
+                self._finish(action.spans, outcome)
         if actions and self._is_in_step:
             self._await_delivery(1)
+
+    def _finish(self, spans: list[Span], outcome: Results | BaseException) -> None:
+        delivery, deadline = self._delivery, self._sender.deadline
+        if deadline and deadline.withholds(outcome):
+            self._withheld += [span.task for span in spans]
+            if isinstance(outcome, Results):
+                delivery.post(delivery.successes, spans, outcome, deadline.withheld)
+            else:
+                deadline.withheld.extend([outcome] * count_calls(spans))
+        elif isinstance(outcome, Results):
+            delivery.post_results(spans, outcome)
+        else:
+            delivery.post(delivery.error, spans, outcome)
 
     def _await_delivery(self, backlog: int) -> None:
         self._backlog += backlog

@@ -1,16 +1,19 @@
-"""The driver's terminal: what tasks print and log, and the progress bar below it."""
+"""The driver's terminal: what tasks print and log, and their progress."""
 
 from __future__ import annotations
 
 import logging
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from slurmkit.pool.wire import log_records
 from slurmkit.pool.wire.messages import Reply
-from slurmkit.progress import ProgressBar
+from slurmkit.progress import NotebookBar, ProgressBar, is_in_notebook
+
+FIRST_LINE_SECONDS, LONGEST_PAUSE_SECONDS = 30.0, 600.0  # between lines of progress, which come ever more seldom
 
 logger = logging.getLogger("slurmkit")
 
@@ -41,11 +44,34 @@ def _warn_of_loss(error: OSError) -> None:
         logger.warning(f"what tasks print is being lost, as it cannot be written: {error.strerror}")
 
 
+class Counts(NamedTuple):
+    done: int
+    failed: int
+    left: int
+
+    def __str__(self) -> str:
+        failed = f"{self.failed} failed, " if self.failed else ""
+        return f"{self.done} done, {failed}{self.left} left"
+
+
+def _remark(text: str) -> None:
+    with suppress(OSError, ValueError):
+        _write(sys.stderr, f"slurmkit: {text}\n".encode())
+
+
 class Display:
-    """`on_write_error` is told of the first error with which some output was lost."""
+    """`on_write_error` is told of the first error with which some output was lost.
+
+    `progress` is a bar in a terminal or a notebook, and a line now and then elsewhere.
+    """
 
     def __init__(self, progress: bool, on_write_error: Callable[[OSError], None] | None) -> None:
-        self._bar = ProgressBar() if progress and sys.stderr and sys.stderr.isatty() else None
+        self.shows_progress = progress and sys.stderr is not None
+        self._bar: ProgressBar | NotebookBar | None = None
+        if self.shows_progress:
+            self._bar = NotebookBar() if is_in_notebook() else ProgressBar() if sys.stderr.isatty() else None
+        self.recount: Callable[[Counts], Counts] = lambda counts: counts  # for one who knows more than the pool
+        self._pause_seconds, self._last_line = FIRST_LINE_SECONDS, time.monotonic()
         self.write_error: OSError | None = None
         self._on_write_error = on_write_error or _warn_of_loss
 
@@ -72,16 +98,22 @@ class Display:
                 "to write is lost. Do such work in a task"
             )
 
-    @property
-    def has_bar(self) -> bool:
-        return self._bar is not None
-
-    def show(self, done: int, total: int, failed: int, workers: int) -> None:
-        if done == total:
+    def show(self, counts: Counts, workers: int) -> None:
+        is_idle, counts, now = not counts.left, self.recount(counts), time.monotonic()
+        notes = [] if is_idle else ["1 worker" if workers == 1 else f"{workers} workers"]
+        if is_idle and not (isinstance(self._bar, NotebookBar) and any(counts)):
             self.hide()
         elif self._bar:
-            note = "1 worker" if workers == 1 else f"{workers} workers"
-            self._bar.show(done, total, f"{note}, {failed} failed" if failed else note)
+            notes += [f"{counts.failed} failed"] if counts.failed else []
+            self._bar.show(counts.done + counts.failed, sum(counts), ", ".join(notes))
+        elif now >= self._last_line + self._pause_seconds:
+            self._pause_seconds, self._last_line = min(2 * self._pause_seconds, LONGEST_PAUSE_SECONDS), now
+            _remark(f"at {time.strftime('%H:%M:%S')}, {counts}, {notes[0]}")
+
+    def tell_of_rest(self, counts: Counts) -> None:
+        """Say how far a pool had got that was cut short."""
+        if counts.left:
+            _remark(f"stopped with {self.recount(counts)}")
 
     def hide(self) -> None:
         if self._bar:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from slurmkit.context import here
 from slurmkit.context.allocation import Allocation, allocation
 from slurmkit.context.clean_env import job_variables
+from slurmkit.errors import RequeueError
 from slurmkit.notation.devices import VISIBLE_DEVICES
 from slurmkit.pool.agent.share import SHARE_VARIABLES, unpinned
 from slurmkit.pool.driver.changes import ChangeWatch
@@ -106,8 +107,23 @@ class Pool:
         with unpinned():
             self._dispatcher = dispatcher = Dispatcher(place, options, self._submitter, display, is_in_step)
             dispatcher.start()
-        self._cancel = dispatcher.cancel
+        self._cancel, self.display = dispatcher.cancel, display
         self.close, self.abort, self.wait = dispatcher.close, dispatcher.abort, dispatcher.wait
+        self.keep_to, self.warn_tasks = dispatcher.keep_to, dispatcher.warn_tasks
+        self.halt, self.break_with = dispatcher.halt, dispatcher.post_error
+
+    @property
+    def unfinished(self) -> int:
+        return self._dispatcher.unfinished
+
+    @property
+    def has_closed(self) -> bool:
+        return self._dispatcher.has_closed
+
+    def check_requeue(self) -> None:
+        """Raise if the pool ended because its job could not be requeued, which a script must not take for success."""
+        if isinstance(error := self._dispatcher.error, RequeueError):
+            raise error
 
     @property
     def max_workers(self) -> int:

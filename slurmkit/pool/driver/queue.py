@@ -135,6 +135,10 @@ class TaskQueue:
             actions += self._after_loss(replace(batch, is_suspect=True), cause)
         return actions
 
+    def next_task(self) -> Task | None:
+        """The task whose calls are the next to be sent."""
+        return self._again[0].spans[0].task if self._again else self._head()
+
     def assign(self) -> AssignedBatch | None:
         """The next batch to send, if a worker is free for it."""
         groups = [group for group in self._with_free_workers if group.takes_tasks] if self.waiting else []

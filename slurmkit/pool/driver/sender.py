@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 
 from slurmkit.pool.driver import batching
+from slurmkit.pool.driver.deadline import Deadline
 from slurmkit.pool.driver.node_blocks import Block, NodeBlocks
 from slurmkit.pool.driver.queue import AssignedBatch, Batch, TaskQueue
 from slurmkit.pool.driver.store import Part, Store, StoredPickle, parts_of, stream_bytes
@@ -81,10 +82,15 @@ class Sender:
         self._node_blocks: dict[WorkerGroup, NodeBlocks] = {}
         self.initializer: Initializer | None = None
         self.parent: Parent | None = None
+        self.deadline: Deadline | None = None
+
+    def is_out_of_time(self) -> bool:
+        """Whether the next task would not end before the deadline."""
+        return bool(self.deadline and (task := self._queue.next_task()) and not self.deadline.admits(task))
 
     def hand_out(self, placement: Placement) -> None:
         loggers = None
-        while placement.is_open() and (assignment := self._queue.assign()):
+        while placement.is_open() and not self.is_out_of_time() and (assignment := self._queue.assign()):
             group, worker, batch = assignment
             blocks = self._node_blocks.get(group) or self._set_up(placement, group)
             packer = Packer(self._store, blocks)
@@ -141,11 +147,12 @@ class Sender:
         batch.result_bytes += results.size_bytes
         if not batch.spans:
             return
-        target = self._target_seconds(batch)
+        target, ran = self._target_seconds(batch), batch.answered + results.length
+        if self.deadline and results.length:
+            self.deadline.learn(batch.spans[0].task.kind, results.seconds / ran)
         if results.seconds > batching.PATIENCE * target:
             self._queue.on_timed(batch, 1)
         elif results.final:
-            ran = batch.answered + results.length
             self._queue.on_timed(batch, batching.next_batch_size(ran, results.seconds, batch.result_bytes, target))
 
     def on_batch_end(self, group: WorkerGroup, worker: int) -> None:

@@ -6,9 +6,11 @@ import errno
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from slurmkit.errors import SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.transport.keys import write_key
@@ -33,26 +35,45 @@ def cannot_write(place: object, error: Exception) -> WorkerStartError:
     )
 
 
-def make_folder() -> Path:
-    """Make the pool's private directory.
+def _in_shared_place(use: Callable[[Path], Path], refuse: Callable[[str, Exception], SlurmkitError]) -> Path:
+    """Call `use` on the first directory that it works in.
 
-    It must be the same directory on every node, which /tmp is not and a home usually is.
+    That must be the same directory on every node, which /tmp is not and a home usually is.
     """
     chosen, problems = os.environ.get(DIRECTORY_VARIABLE), []
     for parent in [chosen] if chosen else ["~/.cache/slurmkit", "."]:
         try:
             path = Path(parent).expanduser().resolve()
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with ExitStack() as undo:
-                folder = Path(tempfile.mkdtemp(prefix="slurmkit-pool-", dir=path))
-                undo.callback(shutil.rmtree, folder, ignore_errors=True)
-                write_key(folder)
-                _check_room(folder)
-                undo.pop_all()
-            return folder
+            return use(path)
         except (OSError, RuntimeError) as error:  # RuntimeError is for a user without a home
-            problems.append(cannot_write(parent, error))
+            problems.append(refuse(parent, error))
     raise problems[0]
+
+
+def shared_parent(refuse: Callable[[str, Exception], SlurmkitError]) -> Path:
+    """Return the directory that pools keep their files in. `refuse` makes the error if there is none with room."""
+
+    def checked(path: Path) -> Path:
+        _check_room(path)
+        return path
+
+    return _in_shared_place(checked, refuse)
+
+
+def make_folder() -> Path:
+    """Make the pool's private directory."""
+
+    def make(parent: Path) -> Path:
+        with ExitStack() as undo:
+            folder = Path(tempfile.mkdtemp(prefix="slurmkit-pool-", dir=parent))
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            write_key(folder)
+            _check_room(folder)
+            undo.pop_all()
+        return folder
+
+    return _in_shared_place(make, cannot_write)
 
 
 def end_of_log(path: Path) -> str:

@@ -48,8 +48,8 @@ def _rows(data: bytes) -> list[bytes]:
     return [row for row in data.replace(b"\0", b"\n").splitlines() if row.strip()]
 
 
-def _successes(data: bytes, name: str) -> list[dict[str, Any]]:
-    """The rows of the commands that succeeded. Raises BadValueError if `data` is no journal that we can read."""
+def _records(data: bytes, name: str) -> list[dict[str, Any]]:
+    """The rows of the commands that ended. Raises BadValueError if `data` is no journal that we can read."""
     rows = _rows(data)
     if not rows or (len(rows) == 1 and HEADER.startswith(rows[0])):
         return []
@@ -58,7 +58,11 @@ def _successes(data: bytes, name: str) -> list[dict[str, Any]]:
         raise BadValueError(f"{name} is not a journal of slurmkit run; move it, or name another with --journal")
     if version != VERSION:
         raise BadValueError(f"{name} has format {version}, and this slurmkit reads {VERSION}; upgrade slurmkit")
-    return [record for record in map(_record, rows[1:]) if record.get("status") == 0]
+    return list(map(_record, rows[1:]))
+
+
+def _successes(data: bytes, name: str) -> list[dict[str, Any]]:
+    return [record for record in _records(data, name) if record.get("status") == 0]
 
 
 def _count(successes: list[dict[str, Any]]) -> Counter[str]:
@@ -132,6 +136,21 @@ class JournalPlace(NamedTuple):
         successes = self.own_successes(_read(self.path), lines) + self.inherited_successes(lines)
         self.check_directory(successes, lines)
         return _count(successes)
+
+    def read_outcomes(self, lines: list[ShellCommand]) -> tuple[Counter[str], dict[int, object]]:
+        """How often each command succeeded in any directory, and the last status of each line, by its number."""
+        data = _read(self.path)
+        rows = _records(data, printable(str(self.path)))
+        by_text = {str(row.get("sha256")): row.get("status") for row in rows}
+        by_place = {(str(row.get("sha256")), str(row.get("line"))): row.get("status") for row in rows}
+        # A line may have been moved since it ran. One that is there twice has only its number to tell it by.
+        copies, last = Counter(line.command for line in lines), {}
+        for line in lines:
+            if (place := (digest := _digest(line), str(line.number))) in by_place and copies[line.command] > 1:
+                last[line.number] = by_place[place]
+            elif digest in by_text and copies[line.command] == 1:
+                last[line.number] = by_text[digest]
+        return _count(self.own_successes(data, lines)), last
 
 
 def still_to_run(lines: list[ShellCommand], succeeded: Counter[str]) -> list[ShellCommand]:
@@ -252,6 +271,9 @@ class Journal:
         start, self._is_torn = b"\n" if self._is_torn else b"", True
         write_all(self._file, start + row + b"\n")
         self._is_torn = False
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
 
     def close(self) -> None:
         self._undo.close()

@@ -13,25 +13,32 @@ from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
 from slurmkit.context import NONE, here
-from slurmkit.errors import BadValueError, SlurmkitError
+from slurmkit.errors import UNFINISHED, BadValueError, RequeueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.agent.process import describe_exit
+from slurmkit.pool.driver.display import Counts
 from slurmkit.pool.driver.pool import Pool
 from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.signal_relay import SignalRelay
+from slurmkit.pool.requeue.rules import Tally
 from slurmkit.pool.run.array_task import array_task, array_variables, task_suffix
 from slurmkit.pool.run.commands import CommandOutcome, Log, ShellCommand, parse_commands, run_command
 from slurmkit.pool.run.journal import Journal, JournalPlace, still_to_run
 from slurmkit.pool.run.kept_output import KeptOutput
 from slurmkit.pool.run.privacy import Readers
+from slurmkit.pool.run.status import JournalStatus, read_status
 from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.pool.summary import Summary
 from slurmkit.textfile import read_bytes
+
+if TYPE_CHECKING:
+    from slurmkit.pool.requeue.requeuer import Requeuer
 
 logger = logging.getLogger("slurmkit")
 
@@ -52,6 +59,7 @@ class RunReport:
     skipped: int = 0
     succeeded: int = 0
     not_run: int = 0
+    unfinished: list[int] = field(default_factory=list)  # lines that exited with 75
     failures: list[FailedCommand] = field(default_factory=list)
     left_running: list[int] = field(default_factory=list)  # lines that succeeded before their background commands ended
     summary: Summary = field(default_factory=Summary)
@@ -67,6 +75,7 @@ class RunSettings:
     tag: bool = False
     halt_after: int | None = None
     dry_run: bool = False
+    requeue: bool = False  # with `resume`
 
 
 def _is_a_file(name: str) -> bool:
@@ -80,8 +89,25 @@ def _journal_place(file: str, settings: RunSettings, task: int | None) -> Journa
     if _is_a_file(file):
         return JournalPlace(Path(f"{file}.journal"), task)
     if settings.resume:
-        raise BadValueError("--resume needs --journal when the commands come from a pipe")
+        flag = "--requeue" if settings.requeue else "--resume"
+        raise BadValueError(f"{flag} needs --journal when the commands come from a pipe")
     return None
+
+
+def _read_commands(file: str) -> list[ShellCommand]:
+    return parse_commands(sys.stdin.buffer.read() if file == "-" else read_bytes(Path(file)), printable(file))
+
+
+def status_of(file: str, journal: str | None) -> list[JournalStatus]:
+    return read_status(_journal_place(file, RunSettings(journal), array_task(os.environ)), _read_commands(file))
+
+
+def _start_requeuer(place: JournalPlace | None) -> Requeuer | None:
+    if not place:
+        raise BadValueError("--requeue needs a journal to go on from; give --journal the name of a file")
+    from slurmkit.pool.requeue.requeuer import start_requeuer  # which is slow to import
+
+    return start_requeuer(str(place.path.absolute()), "--requeue", "line")
 
 
 @contextmanager
@@ -137,8 +163,7 @@ class Runner:
             os.getcwd()
         except FileNotFoundError:
             raise BadValueError("the working directory has been deleted; cd to one that exists") from None
-        data = sys.stdin.buffer.read() if file == "-" else read_bytes(Path(file))
-        commands = parse_commands(data, printable(file))
+        commands = _read_commands(file)
         self._settings, self._is_from_a_file = settings, _is_a_file(file)
         self.readers = Readers.of(Path(file)) if self._is_from_a_file else Readers()
         self._logs = _make_log_folder(settings.logs) if settings.logs is not None and not settings.dry_run else None
@@ -147,6 +172,8 @@ class Runner:
         self._output: KeptOutput | None = None
         self.left = commands
         place = _journal_place(file, settings, self._task)
+        # First, as it puts back the job's whole output, which leaves nothing of that to print again.
+        self._requeuer = _start_requeuer(place) if settings.requeue and not settings.dry_run else None
         with ExitStack() as undo:
             if place and settings.dry_run and settings.resume:
                 with _journal_errors(place):
@@ -219,7 +246,9 @@ class Runner:
         recording = self._output.recording() if self._output else nullcontext()
         is_in_step = bool(self._settings.halt_after)  # so that a line is cancelled before it would start
         with recording, Pool(where, options, progress, self._on_write_error, is_in_step) as pool:
-            self._stop = pool.abort
+            self._stop, pool.display.recount = pool.abort, lambda _: self.counts()
+            if self._requeuer:
+                self._requeuer.add(pool, self._tally, self._sync)
             if self.journal and not self._settings.resume:  # only now, so that a bad option costs no journal
                 self._forget_earlier_run(self.journal)
             try:
@@ -232,10 +261,34 @@ class Runner:
             raise SlurmkitError(f"stopped, as the commands' output cannot be written: {error.strerror}{fix}")
         if self._pool_error:
             raise self._pool_error
+        pool.check_requeue()
+        if self._requeuer and (self.report.unfinished or self.report.not_run) and not self.has_halted:
+            self._sync()
+            self._requeuer.requeue_now()
         self.report.failures.sort(key=lambda failure: failure.line)
+        self.report.unfinished.sort()
         self.report.left_running.sort()
         self.report.summary = pool.summary()
         self.report.summary.failed = len(self.report.failures)
+
+    @property
+    def is_being_requeued(self) -> bool:
+        return bool(self._requeuer and self._requeuer.is_leaving)
+
+    def counts(self) -> Counts:
+        report = self.report
+        return Counts(report.skipped + report.succeeded, len(report.failures), report.not_run + len(report.unfinished))
+
+    def _tally(self) -> Tally:
+        """Count the lines as the journal has them. Those that failed are left."""
+        report = self.report
+        done = report.skipped + report.succeeded - len(report.left_running)
+        return Tally(done, report.skipped, report.lines - done, len(report.unfinished))
+
+    def _sync(self) -> None:
+        if not (journal := self.journal):
+            raise SlurmkitError("the journal could not be written; make room for it, and submit the job again")
+        journal.sync()
 
     def _submit_all(self, pool: Pool) -> None:
         variables, is_secret = array_variables(os.environ), not self.may_show_commands()
@@ -257,13 +310,15 @@ class Runner:
         self._stop()
 
     def _halt(self) -> None:
+        if self._requeuer:
+            self._requeuer.turn_off()
         with self._submitting:
             while self._futures:
                 self._futures.pop().cancel()
 
     def _on_done(self, command: ShellCommand, future: Future[CommandOutcome]) -> None:
         """Record each command as it ends, so that the journal is up to date whenever the run is stopped."""
-        if future.cancelled() or isinstance(error := future.exception(), CancelledError):
+        if future.cancelled() or isinstance(error := future.exception(), (CancelledError, RequeueError)):
             return
         if isinstance(error, WorkerStartError):
             self._pool_error = error
@@ -274,8 +329,12 @@ class Runner:
             ending = CommandOutcome(None, error.host, self._timeout_seconds)
         else:
             ending = CommandOutcome(None) if error else future.result()
+        if ending.status not in (0, UNFINISHED) and self._requeuer and self._requeuer.has_warned:
+            return  # the warning may be what ended it
         self.report.not_run -= 1
-        if ending.status == 0:
+        if ending.status == UNFINISHED:
+            self.report.unfinished.append(command.number)
+        elif ending.status == 0:
             self.report.succeeded += 1
             if ending.left_work_running:
                 self._note_left_running(command)

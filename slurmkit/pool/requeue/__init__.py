@@ -1,0 +1,1 @@
+"""`requeue=True` and `slurmkit run --requeue`: work that goes on past its job's time limit."""
