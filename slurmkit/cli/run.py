@@ -67,9 +67,10 @@ def _count_at_sigterm(runner: Runner) -> None:
     """Slurm ends a job with SIGTERM. Say how far the run had got, and then let the signal act."""
 
     def on_signal(number: int, _frame: object) -> None:
+        if runner.is_being_requeued:  # which has given the count, and ends this process after the script
+            return
         with suppress(OSError):
-            if not runner.is_being_requeued:
-                os.write(2, f"slurmkit: stopped with {runner.counts()}\n".encode())
+            os.write(2, f"slurmkit: stopped with {runner.counts()}\n".encode())
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 

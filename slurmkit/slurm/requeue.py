@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn, TypeVar
 
 from slurmkit.context import here
 from slurmkit.errors import UNFINISHED, RequeueError, SlurmCommandError, SlurmTimeoutError
+from slurmkit.host import Host
 from slurmkit.model.job import RUNNING, Job
 from slurmkit.slurm import sbatch
 from slurmkit.slurm.job_output import JobOutput
@@ -19,6 +21,7 @@ from slurmkit.slurm.own_job import OwnJob
 
 RETRY_SECONDS = (1, 2, 4, 8)
 KILL_SECONDS = 300.0  # well over the KillWait of any site
+SIGNALLING_SECONDS = 5.0  # in which Slurm reaches all of a job's nodes
 NO_JOB = "this process is in no Slurm job; submit it with sbatch"
 NOT_BATCH = "Slurm requeues only batch jobs, and salloc or srun made this one; submit it with sbatch"
 
@@ -52,8 +55,31 @@ def _flush() -> None:
             stream.flush()
 
 
+@contextmanager
+def _ignoring_sigterm() -> Iterator[None]:
+    """Ignore it, unless the program has a handler. Python's own call for that works only in the main thread."""
+    import ctypes
+
+    set_action = ctypes.CDLL(None).signal
+    if is_default := signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        set_action(int(signal.SIGTERM), ctypes.c_void_p(signal.SIG_IGN))
+    try:
+        yield
+    finally:
+        if is_default:
+            set_action(int(signal.SIGTERM), ctypes.c_void_p(signal.SIG_DFL))
+
+
+def _outlive(parent: int) -> None:
+    """Wait for the script to end. Slurm signals one process after another, and it would go on to its next line."""
+    is_a_task = Host().read(f"/proc/{parent}/comm").startswith("slurmstepd")
+    limit = time.monotonic() + (SIGNALLING_SECONDS if is_a_task else KILL_SECONDS)
+    while os.getppid() == parent and time.monotonic() < limit:
+        time.sleep(0.1)
+
+
 def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
-    """Keep the job's output, requeue the job, and wait for Slurm to end this process."""
+    """Keep the job's output, requeue the job, and end this process once Slurm has ended the script."""
     job = patiently(own.parts)[0]
     if not job.is_batch:
         raise RequeueError(f"job {job.display_id} cannot be requeued: {NOT_BATCH}")
@@ -69,16 +95,18 @@ def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
         output = JobOutput(job)
         output.put_back(here().node())
     output.copy()
-    if is_wanted:
-        patiently(lambda: own.controller.requeue(job))
-    time.sleep(KILL_SECONDS)
-    os._exit(UNFINISHED)
+    parent = os.getppid()
+    with _ignoring_sigterm():
+        if is_wanted:
+            patiently(lambda: own.controller.requeue(job))
+        _outlive(parent)
+        os._exit(UNFINISHED)
 
 
 def requeue() -> NoReturn:
     """Put this job, or this task of an array, back in the queue. Its script then runs again from the start.
 
-    It does not return: Slurm ends the job with SIGTERM, so close your files first. Raises SlurmkitError if the job
+    It does not return, and no exit handler runs, so close your files first. Raises SlurmkitError if the job
     cannot be requeued.
     """
     if not (own := OwnJob.of(here())):

@@ -128,13 +128,14 @@ SCENES = {
         {
             "job.sh": """#!/bin/bash
             run=${SLURM_RESTART_COUNT-0}
+            [[ -z $1 ]] || trap : TERM
             echo run $run; echo error $run >&2
             slurmkit time-left >>left$SLURM_ARRAY_TASK_ID
             if ((run < 2 && ${SLURM_ARRAY_TASK_ID-2} == 2)); then slurmkit requeue; echo returned; fi
             """
         },
         """submit -t5 -o out%a -e 'err%3a' --array=1-2 job.sh
-        submit -t5 -o appended --open-mode=append --array=2 job.sh
+        submit -t5 -o appended --open-mode=append --array=2 job.sh trap
         submit -t9 -o het : -t5 job.sh""",
     ),
     "cancelled": (
