@@ -110,10 +110,12 @@ def test_every_placement_behaves_alike(cluster):
         assert not done.stderr
 
 
-@pytest.mark.releases("20.11", "26.05")  # the oldest and the newest Python
-def test_programs_get_what_plain_python_gives_on_two_nodes(cluster):
-    shutil.copytree(PROGRAMS[0].parent, cluster.folder / "programs")
-    runs = [f"salloc -Q -N2 python programs/{program.name} allocation" for program in PROGRAMS]
+@pytest.mark.parametrize(  # the oldest and the newest Python
+    "half", [pytest.param(at, marks=pytest.mark.releases(release)) for at, release in enumerate(("20.11", "26.05"))]
+)
+def test_programs_get_what_plain_python_gives_on_two_nodes(cluster, half):
+    shutil.copytree(PROGRAMS[0].parent, cluster.folder / "programs", dirs_exist_ok=True)
+    runs = [f"salloc -Q -N2 python programs/{program.name} allocation" for program in PROGRAMS[half::2]]
     # Each release of Slurm comes with another Python, which a local pool must meet too.
     runs.append("python programs/multiprocessing_objects.py local")
     for run in runs:

@@ -244,6 +244,7 @@ class Journal:
 
     def close(self) -> None:
         if timer := self._timer:
+            self._timer = None
             timer.cancel()
         self._reruns.tell()
         self._store.close()
