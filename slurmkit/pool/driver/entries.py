@@ -6,6 +6,7 @@ import abc
 import builtins
 import enum
 import functools
+import logging
 import sys
 import threading
 from collections import OrderedDict
@@ -39,7 +40,7 @@ from slurmkit.pool.worker.script import bind_class, fill_in_place, follow_driver
 from slurmkit.pool.worker.unsent import Unsent
 
 TABLE_BYTES = 1 << 16
-_MODULES_OF_HANDLES = ("_thread", "threading", "_io", "_socket", "logging", "multiprocessing.synchronize")
+_MODULES_OF_HANDLES = ("_thread", "threading", "_io", "_socket", "multiprocessing.synchronize")
 
 
 class UnpicklableGlobalError(Exception):
@@ -208,7 +209,7 @@ def _value_of(variable: ContextVar[Any]) -> dict[str, Any]:
 def is_a_handle(value: object) -> bool:
     """Whether it is such as a lock, a pool or an open file, which holds no data of its own."""
     modules = {base.__module__ for base in type(value).__mro__}
-    return isinstance(value, Executor) or not modules.isdisjoint(_MODULES_OF_HANDLES)
+    return isinstance(value, (Executor, logging.Handler, logging.Logger)) or not modules.isdisjoint(_MODULES_OF_HANDLES)
 
 
 def _class_with_state(value: object) -> str:

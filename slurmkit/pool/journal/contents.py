@@ -281,8 +281,9 @@ class Digester:
         try:
             parts = parts_of_table(value) or database_in_memory(value) or _reduced(value)
         except Exception:
-            self.found.opaque += [] if is_a_handle(value) else [kind]
-            return ["opaque", kind.__name__]
+            is_for_writing = isinstance(value, io.IOBase) and "r" not in str(getattr(value, "mode", ""))
+            self.found.opaque += [] if is_for_writing else [kind]
+            return ["opaque", kind.__name__] if _is_a_librarys(kind) else [kind, getattr(value, "__dict__", None)]
         if not isinstance(parts, str):
             return list(parts)
         self.found.modules.update(filter(None, [sys.modules.get(getattr(value, "__module__", None) or "")]))

@@ -22,6 +22,7 @@ from slurmkit.pool.wire.file_states import (
     FolderState,
     digest_of_folder,
     is_unchanged,
+    may_be_an_input,
     state_of,
     states_within,
 )
@@ -115,7 +116,7 @@ class FileChecker:
             return _is_folder_unchanged(use.path, FolderState(*use.state))
         if use.how == LISTED:
             try:
-                others = set(os.listdir(use.path)).symmetric_difference(use.state)
+                others = filter(may_be_an_input, set(os.listdir(use.path)).symmetric_difference(use.state))
             except OSError:
                 return False
             return all((version, os.path.normpath(os.path.join(use.path, name))) in self._written for name in others)

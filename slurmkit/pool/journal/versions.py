@@ -8,7 +8,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import xxhash
@@ -68,7 +68,7 @@ class Callee(NamedTuple):
     def note_in(self, digester: Digester) -> None:
         if _is_unnamed(self.function):
             digester.note_code(self.function)
-        else:
+        elif not any(value is self.function for _, value in self.held):
             digester.digest(self.function)
 
 
@@ -86,7 +86,7 @@ def callee_of(function: Any) -> Callee:
             function = function.func
     if _is_unnamed(function):
         held += variables_of(function).items()
-    elif not has_its_name(function):
+    elif not (has_its_name(function) and isinstance(function, (FunctionType, BuiltinFunctionType, type))):
         held.append(("self", function))
     named = function if isinstance(getattr(function, "__qualname__", None), str) else type(function)
     return Callee(label(getattr(named, "__module__", None) or "__main__", named.__qualname__), function, held)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ DIGESTED_BYTES = 256 << 20  # a larger file is known by its size and time alone
 MOST_FILES = 2000  # in a folder that counts as a whole
 SETTLED_NS = 2_000_000_000  # a file that changed more recently could change again and keep its times
 MISSING, FOLDER, DEVICE = -1, -2, -3  # in place of a size
+_LEFT_BY_RUNS = re.compile(r"\d+\.results|.*\.journal|slurm-[\d_]+\.out.*|__pycache__|\.git|\.ipynb_checkpoints")
 
 # What a task did. The journal stores these words.
 READ, WROTE, LISTED, NAMED, RACED = "read", "wrote", "listed", "named", "raced"
@@ -90,9 +92,15 @@ def is_unchanged(path: str, then: FileState) -> bool:
     return with_digest(path, now).digest == then.digest
 
 
+def may_be_an_input(name: str) -> bool:
+    """Whether it is other than what every run leaves in a project's folder."""
+    return not _LEFT_BY_RUNS.fullmatch(name)
+
+
 def _files_within(folder: str) -> Iterator[str]:
-    for parent, _, names in os.walk(folder, followlinks=True):
-        yield from (os.path.join(parent, name) for name in names)
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = filter(may_be_an_input, folders)
+        yield from (os.path.join(parent, name) for name in filter(may_be_an_input, names))
 
 
 def states_within(folder: str) -> dict[str, FileState] | None:

@@ -39,7 +39,7 @@ Paths = tuple[str, ...]
 
 _APPENDED = "appended"
 _WAYS = {"os.listdir": LISTED, "os.scandir": LISTED, "os.mkdir": WROTE, "os.remove": WROTE, "os.truncate": WROTE}
-_EVENTS = frozenset({"open", "os.rename", *_WAYS})
+_EVENTS = frozenset({"open", "os.rename", "os.fork", *_WAYS})
 _READERS_OF_CODE = ("importlib", "_frozen_importlib", "zipimport", "tokenize", "linecache")
 _CLOCK_LAG_NS = 10_000_000  # files get their times from a coarser clock
 
@@ -79,6 +79,9 @@ class _Watch:
         self._seen: dict[str, _Seen] = {}
         for path in own:  # even one that it never names, since an earlier task may have cached the contents
             self._seen[os.path.abspath(path)] = _Seen(path, path, state_of(path), set())
+
+    def roots(self) -> list[str]:
+        return [*self._own.values(), *self._shared.values()]
 
     def note(self, path: str, way: str) -> None:
         """Note what the task is about to do with a path, if that is one of those given or lies inside one."""
@@ -158,6 +161,10 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
         return
     if str(sys._getframe(1).f_globals.get("__name__")).startswith(_READERS_OF_CODE):
         return
+    if event == "os.fork":  # the child may use any of them
+        for path in _watches[0].roots():
+            _note(path, NAMED)
+        return
     way = _way_of_opening(args[2]) if event == "open" else _WAYS.get(event, WROTE)
     for path in args[: 2 if event == "os.rename" else 1]:
         if isinstance(path, (str, bytes, os.PathLike)):
@@ -171,7 +178,7 @@ def _note(path: str, way: str) -> None:
 
 @functools.cache
 def _install_hooks() -> None:
-    plain = pathlib.PurePath.__str__
+    plain, reduce = pathlib.PurePath.__str__, pathlib.PurePath.__reduce__
 
     @functools.wraps(plain)
     def as_text(path: pathlib.PurePath) -> str:
@@ -180,7 +187,13 @@ def _install_hooks() -> None:
             _note(text, NAMED)
         return text
 
+    @functools.wraps(reduce)
+    def as_pickle(path: pathlib.PurePath) -> Any:
+        as_text(path)  # it may be for another process
+        return reduce(path)
+
     pathlib.PurePath.__str__ = as_text  # type: ignore[method-assign,assignment]
+    pathlib.PurePath.__reduce__ = as_pickle  # type: ignore[method-assign,assignment]
     sys.addaudithook(_on_event)
 
 

@@ -59,6 +59,11 @@ SAME = {
         "": "def f§(x): return (x / 'sum.out').write_text(str(len(list(x.glob('*.in')))))\nARG§ = Path('data§')",
         "data§/a.in": "a",
     },
+    "folder in which a program starts": {
+        "": "def f§(x): return subprocess.check_output(['cat', 'a'], cwd=x)\nARG§ = Path('data§')",
+        "data§/a": "a",
+        "data§/slurm-7.out": "{a|b}",
+    },
     "path that only the driver writes": "def f§(x): return x[0]\nARG§ = (1, Path('summary§'))\n{|ARG§[1].touch()}",
 }
 
@@ -69,6 +74,16 @@ DIFFERENT = {
     "reach of a try": "def f§(x):\n    try:\n        try:\n            a = 1\n{            |        except KeyError: return 1\n        }"
     "b = [][x]\n{        except KeyError: return 1\n|}    except IndexError: return 2\nARG§ = 1",
     "default": "def f§(x, k={1|2}): return x + k\nARG§ = 1",
+    "default of a cached task": "@functools.cache\ndef f§(x, k={1|2}): return x + k\nARG§ = 1",
+    "argument of a decorating class": "class D§:\n    def __init__(self, k): self.k = k\n"
+    "    def on(self, g): return functools.update_wrapper(self, g)\n    def __call__(self, x): return self.k\n"
+    "@D§({1|2}).on\ndef f§(x): pass\nARG§ = 1",
+    "formatter": "import logging\ndef f§(x): return x.datefmt\nARG§ = logging.Formatter(datefmt='{a|b}')",
+    "folder that a forked child reads": {
+        "": "def f§(x):\n    if not (pid := os.fork()): os._exit(len((x / 'a').read_text()))\n"
+        "    return os.waitpid(pid, 0)[1]\nARG§ = Path('data§')",
+        "data§/a": "{a|bb}",
+    },
     "lambda": "f§ = lambda x: x + {1|2}\nARG§ = 1",
     "inner function": "def f§(x): return [(lambda: {1|2})() for _ in range(x)]\nARG§ = 1",
     "closure": "f§ = (lambda k: lambda x: x + k)({1|2})\nARG§ = 1",
