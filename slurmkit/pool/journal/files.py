@@ -6,13 +6,14 @@ import functools
 import json
 import os
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
 from slurmkit.pool.journal.store import Store
 from slurmkit.pool.wire.file_states import (
     IN_THE_CODE,
     LISTED,
+    MOST_FILES,
     NAMED,
     RACED,
     READ,
@@ -29,20 +30,28 @@ from slurmkit.pool.wire.file_states import (
 
 
 def encode(uses: Iterable[FileUse]) -> bytes:
-    return json.dumps(uses, separators=(",", ":")).encode() if uses else b""
+    return json.dumps([use[:4] for use in uses], separators=(",", ":")).encode() if uses else b""
 
 
 def decode(data: bytes) -> list[FileUse]:
     return [FileUse(*use) for use in json.loads(data)] if data else []
 
 
-def _is_folder_unchanged(path: str, then: FolderState) -> bool:
-    if then.digest is None:
-        return True  # the user was warned
-    states = states_within(path)
-    if states is None:  # tasks have filled it since
-        return then.before_ns is not None
-    return digest_of_folder(path, states, then.before_ns) == then.digest
+def doubts_about(uses: Iterable[FileUse]) -> Iterator[tuple[str, str]]:
+    """Yield the kind and the text of each warning that a task's uses call for."""
+    for use in uses:
+        if use.how == NAMED and use.state.digest is None:
+            fix = "Give each task the files that it reads"
+            yield (
+                "large",
+                f"the journal will not notice a change in {use.path}, which has over {MOST_FILES} files. {fix}",
+            )
+        elif use.is_a_guess:
+            fix = "If it is an input that you edited meanwhile, edit it again to have the task run again"
+            yield (
+                "guess",
+                f"{use.path} changed while its task ran, and the journal takes it for the task's output. {fix}",
+            )
 
 
 class FileChecker:
@@ -52,7 +61,8 @@ class FileChecker:
     earlier tasks of its run read through a path that it has too.
     """
 
-    def __init__(self, store: Store, ignored: Collection[str]) -> None:
+    def __init__(self, store: Store, ignored: Collection[str], warn_once: Callable[[str, str], None]) -> None:
+        self._warn_once = warn_once
         self._store, self._ignored = store, [os.path.abspath(path) for path in ignored]
         self._ignored_changes: list[str] = []
 
@@ -111,9 +121,29 @@ class FileChecker:
         self._ignored_changes += [use.path] if is_ignored else []
         return is_ignored
 
+    @functools.cached_property
+    def _outputs(self) -> set[str]:
+        return {path for _, path in self._written}
+
+    def _is_folder_unchanged(self, path: str, then: FolderState) -> bool:
+        if then.digest is None:
+            return True  # the user was warned
+        if (states := states_within(path)) is None:
+            return then.before_ns is not None  # tasks have filled it since
+        if digest_of_folder(path, states, then.before_ns) != then.digest:
+            return False
+        newer = (name for name, state in states.items() if then.before_ns and state.modified_ns >= then.before_ns)
+        for new in {os.path.normpath(os.path.join(path, name)) for name in newer} - self._outputs:
+            self._warn_once(
+                "new",
+                f"{new} is new, and the journal takes it for an output, as tasks write in that folder. If it is an "
+                "input, give it to the tasks that read it as an argument",
+            )
+        return True
+
     def _is_unchanged(self, use: FileUse, version: int, is_mapped: bool) -> bool:
         if use.how == NAMED:
-            return _is_folder_unchanged(use.path, FolderState(*use.state))
+            return self._is_folder_unchanged(use.path, FolderState(*use.state))
         if use.how == LISTED:
             try:
                 others = filter(may_be_an_input, set(os.listdir(use.path)).symmetric_difference(use.state))

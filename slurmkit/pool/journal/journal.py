@@ -27,7 +27,7 @@ from slurmkit.pool.journal.versions import Parts, Version, number_of
 from slurmkit.pool.placements.ranks import rank_of
 from slurmkit.pool.run.array_task import array_task
 from slurmkit.pool.wire import payload
-from slurmkit.pool.wire.file_states import MOST_FILES, NAMED, FileUse
+from slurmkit.pool.wire.file_states import FileUse
 
 SYNC_SECONDS = 2.0
 LOADED_BYTES = 32 << 20  # of one map's results; the rest are loaded as they are taken
@@ -81,14 +81,14 @@ class Journal:
         self._functions: set[str] = set()  # that this run has called
         self._in_use: set[int] = set()  # the versions whose results it has wanted
         self._timer: threading.Timer | None = None
-        self._timer_lock, self._warned = threading.RLock(), set[str]()
+        self._timer_lock = threading.RLock()
         self._index()
         weakref.finalize(self, _close_quietly, self._store, self._reruns)
         if any(segment.is_damaged for segment in self._store.segments):
             logger.warning(f"a part of the journal {printable(str(path))} is damaged, so the tasks there run again")
 
     def _index(self) -> None:
-        self._files = files.FileChecker(self._store, self.ignored)
+        self._files = files.FileChecker(self._store, self.ignored, self._reruns.warn_once)
         self._unused: defaultdict[str, dict[int, Version]] = defaultdict(dict)  # by function, the latest last
         self._alike: defaultdict[int, list[Version]] = defaultdict(list)  # apart from what is ignored
         for version in self._store.versions.values():
@@ -157,9 +157,10 @@ class Journal:
             self._note(Cause(reruns.UNLOADABLE, function, (repr(why),)))
             return None
         if call.version.may_draw and self._store.is_from_this_process(place):
-            self._warn_once(
+            self._reruns.warn_once(
+                "draws",
                 f"{function} gets the results of an earlier pool in this process, with the same random numbers. If "
-                "each pool is to draw its own, give each a journal of its own, or give the tasks the pool's number"
+                "each pool is to draw its own, give each a journal of its own, or give the tasks the pool's number",
             )
         self.reused += 1
         return value, len(record[1])
@@ -194,23 +195,14 @@ class Journal:
             try:
                 records.append(Record(key, version.number, files.encode(uses) if uses else b"", self._dump(value)))
             except pickle.PicklingError as why:
-                self._warn_once(f"the journal cannot keep a result of {version.function}, as {why}")
+                self._reruns.warn_once("pickle", f"the journal cannot keep a result of {version.function}, as {why}")
             versions[version.number] = version
-            for use in uses:
-                if use.how == NAMED and use.state.digest is None:
-                    self._warn_once(
-                        f"the journal will not notice a change in {use.path}, which has over {MOST_FILES} files. "
-                        "Give each task the files that it reads"
-                    )
+            for doubt in files.doubts_about(uses) if uses else ():
+                self._reruns.warn_once(*doubt)
         if records:
             self._store.append(records, versions)
             self._stored += len(records)
             self._wind_timer()
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            logger.warning(printable(message))
 
     def _wind_timer(self) -> None:
         if not self._timer:

@@ -1,4 +1,4 @@
-"""Telling the user why tasks run again, in one line for each cause."""
+"""Telling the user why tasks run again, in one line for each cause, and where the journal is unsure."""
 
 from __future__ import annotations
 
@@ -51,7 +51,13 @@ class Reruns:
         self._names: dict[Cause, set[str]] = {}
         self._new: dict[str, tuple[int, Callable[[], int]]] = {}
         self._told_of_new: set[str] = set()
+        self._warned: set[str] = set()
         self.noted = 0
+
+    def warn_once(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            logger.warning(printable(message))
 
     def note(self, cause: Cause, names: Iterable[str]) -> None:
         """Count a task. `names` are further ones for its cause's line."""

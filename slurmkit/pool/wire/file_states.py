@@ -45,6 +45,7 @@ class FileUse(NamedTuple):
     path: str
     how: str
     state: Any  # a FileState, a FolderState if it was NAMED, or the sorted names if it was LISTED
+    is_a_guess: bool = False  # that the task WROTE it, as it was there before and changed out of Python's sight
 
 
 def state_of(path: str) -> FileState:

@@ -149,7 +149,8 @@ def _use_of_file(full: str, seen: _Seen, after: FileState) -> Iterator[FileUse]:
         how = WROTE  # through C code or another program
     else:
         return
-    yield FileUse(seen.given, seen.path, how, with_digest(full, after))
+    is_a_guess = how == WROTE and WROTE not in seen.ways and seen.before.size != MISSING
+    yield FileUse(seen.given, seen.path, how, with_digest(full, after), is_a_guess)
 
 
 def _way_of_opening(flags: int) -> str:

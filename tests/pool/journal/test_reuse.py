@@ -247,6 +247,19 @@ def test_a_maps_tasks_may_all_write_to_one_path(command):
     assert [run(work)[1:] for _ in range(2)] == [(5, 0), (0, 5)]
 
 
+def test_a_guess_at_what_a_program_wrote_is_warned_of(caplog):
+    work = mapping(
+        lambda path, word: os.system(word.format(path)), [Path("a"), Path("b")], ["echo >{}", "echo >{}/out"]
+    )
+    os.mkdir("b")
+    Path("a").write_text("old")
+    run(work)
+    run(work)
+    Path("b/new").touch()
+    assert run(work)[1:] == (0, 2)
+    assert [line.partition(",")[0] for line in caplog.messages] == ["a changed while its task ran", "b/new is new"]
+
+
 def test_the_driver_finds_each_submitted_tasks_own_output():
     def work(pool):
         return [pool.submit(Path.write_text, Path("out"), text).result() and Path("out").read_text() for text in "ab"]
