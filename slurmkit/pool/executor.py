@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import sys
 import time
 import weakref
 from collections import deque
@@ -104,7 +105,7 @@ class Executor(concurrent.futures.Executor):
             from slurmkit.pool.journal.pool import open_journal, start_pool
 
             self._journal = open_journal(journal, ignore_changes)
-            requeuer = _start_requeuer(self._journal) if requeue else None
+            requeuer = _requeuer_for(self._journal, requeue)
             self._pool, self._work = start_pool(where, options, progress, self._journal)
             self._pool.display.recount = functools.partial(_with_reused, self._journal)
             if requeuer:
@@ -183,10 +184,13 @@ class Executor(concurrent.futures.Executor):
             self._pool.check_requeue()
 
 
-def _start_requeuer(journal: Journal) -> Requeuer | None:
-    from slurmkit.pool.requeue.requeuer import start_requeuer
+def _requeuer_for(journal: Journal, requeue: bool) -> Requeuer | None:
+    """Once one pool has asked for a requeue, every later pool that has a journal is wound down and counted too."""
+    if not requeue and "slurmkit.pool.requeue.requeuer" not in sys.modules:  # it is slow to import
+        return None
+    from slurmkit.pool.requeue.requeuer import current_requeuer, start_requeuer
 
-    return start_requeuer(str(journal.folder), "requeue=True", "task")
+    return start_requeuer(str(journal.folder), "requeue=True", "task") if requeue else current_requeuer()
 
 
 def _tally(journal: Journal, pool: Pool) -> Tally:

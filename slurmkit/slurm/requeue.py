@@ -49,7 +49,7 @@ def forbidden(job: Job) -> RequeueError:
     )
 
 
-def _flush() -> None:
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError, AttributeError, RuntimeError):  # the last, inside a signal's handler
             stream.flush()
@@ -88,7 +88,7 @@ def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
         raise forbidden(job)
     # Slurm would also requeue a job that scancel is ending, which could then never be stopped.
     if is_wanted := job.state in RUNNING or job.reason == "TimeLimit" or terms.is_preempted:
-        _flush()
+        flush_output()
     else:
         logger.warning(f"job {job.display_id} has been cancelled or requeued already, so it is left to end")
     if not output:

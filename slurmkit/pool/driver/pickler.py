@@ -97,12 +97,16 @@ def _clears_of(function: Any) -> int:
     return clear.count
 
 
-def _has_one_result(function: Any) -> bool:
+def has_one_result(function: Any) -> bool:
     """Whether it is a cached function of no arguments that has been called, which is a global in all but name."""
     if type(inner := function.__wrapped__) is not FunctionType or inner.__closure__:
         return False
     takes_any = inner.__code__.co_argcount or inner.__code__.co_kwonlyargcount or inner.__code__.co_flags & _STARRED
     return not takes_any and function.cache_info().currsize == 1
+
+
+def is_a_shared_library(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("ctypes"), "CDLL", ()))
 
 
 class _ConstantFunction(NamedTuple):
@@ -348,6 +352,8 @@ class TaskPickler(ValuePickler):
             return self._pickling.inheritance.reduce(value)
         if issubclass(kind, getattr(sys.modules.get("unittest.mock"), "NonCallableMock", ())):
             raise pickle.PicklingError("it is a mock. Patch with a plain function or value, or inside the task")
+        if is_a_shared_library(kind):
+            raise pickle.PicklingError("it is a library that ctypes has loaded. Load it in the task, or in a module")
         if issubclass(kind, concurrent.futures.Future):
             raise pickle.PicklingError(
                 "it holds a Future, and this pool's tasks cannot wait for each other. "
@@ -405,7 +411,7 @@ class TaskPickler(ValuePickler):
             reduced = worker.imported_cached, (function.__module__, function.__qualname__, _clears_of(function))
         else:
             return NotImplemented
-        if _has_one_result(function) and self._pickling.can_send(function, result := function()):
+        if has_one_result(function) and self._pickling.can_send(function, result := function()):
             return *reduced, (result,), None, None, worker.fill_cache
         return reduced
 

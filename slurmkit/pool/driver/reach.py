@@ -192,6 +192,8 @@ class Reach:
                     self._waiting += [] if inner in self._visited else [inner]
                 if code.is_own(module) and not name.startswith("__"):
                     self._add(self._pickling.imported(module), name)
+            if "__getattr__" in vars(module) and code.is_own(module):
+                self._add(self._pickling.imported(module), "__getattr__")
 
     def _may_have_main(self) -> bool:
         may_import_it = self.imports_by_name() and not self.names.every.isdisjoint(("__main__", "__name__"))

@@ -11,9 +11,20 @@ from slurmkit.pool.driver.submission import Submitter, unpicklable
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, digest_of_plain, has_its_name
 from slurmkit.pool.journal.results import note_classes
-from slurmkit.pool.journal.versions import Code, CodeReader, Parts, Version, callee_of, joined, number_of, signature_of
+from slurmkit.pool.journal.versions import (
+    Callee,
+    Code,
+    CodeReader,
+    Parts,
+    Version,
+    callee_of,
+    joined,
+    number_of,
+    signature_of,
+)
 
 NO_INITIALIZER = Code({}, (), {})
+_FOR_SKLEARNS_PROGRESS = ("callback_ctx", "caller", "candidate_progress", "split_progress", "verbose")
 
 
 class Call(NamedTuple):
@@ -28,8 +39,11 @@ def _refusal(why: Exception, what: str = "") -> TransferError:
     return unpicklable(why)
 
 
-def _keywords(function: object, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Sort the keywords, unless the function could see their order."""
+def _keywords(callee: Callee, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords that count. They are sorted, unless the function could see their order."""
+    if callee.name.startswith("sklearn."):
+        kwargs = {name: value for name, value in kwargs.items() if name not in _FOR_SKLEARNS_PROGRESS}
+    function = callee.function
     is_plain = type(function) is FunctionType and not function.__code__.co_flags & inspect.CO_VARKEYWORDS
     return {name: kwargs[name] for name in sorted(kwargs)} if is_plain else kwargs
 
@@ -84,8 +98,8 @@ class Identifier:
         given = name, code, held, paths, initializer
         if self._last[:-1] != given:  # a tuple compares the same objects at once
             parts = joined(code.parts, held, initializer.parts)
-            all_paths = tuple(dict.fromkeys((*code.paths, *paths, *initializer.paths)))
-            self._last = *given, Version(number_of(name, parts), name, parts, all_paths, code.may_draw)
+            all_paths = "".join(f"\0{path}" for path in dict.fromkeys((*code.paths, *paths, *initializer.paths)))
+            self._last = *given, Version(number_of(name, parts), name, parts, 0, all_paths, code.may_draw)
         return self._last[-1]  # type: ignore[no-any-return]
 
 
@@ -109,7 +123,8 @@ class Calls:
         self.holds_nothing = not callee.held and has_its_name(function)
         self._code = identifier.code_of(self._found)
         self._plain = self._version_of(self._code)
-        self._versions: dict[Hashable, tuple[Version, Found]] = {}
+        self._versions: dict[Hashable, tuple[Version, tuple[str, ...], Found]] = {}
+        self.paths_in_the_code = self._plain.paths
 
     def is_current_for(self, function: object, initializer: Code) -> bool:
         """Whether it can stand for a new one. Only one that `holds_nothing` can tell."""
@@ -124,20 +139,21 @@ class Calls:
             return Call(self._plain, digest + self._shift, self._own_paths)
         found = self._digester.found = Found()
         try:
-            digest = self._digester.digest((args, _keywords(self._callee.function, kwargs) or None))
+            digest = self._digester.digest((args, _keywords(self._callee, kwargs) or None))
             if found.opaque:
                 raise UnknowableError(f"a {found.opaque[0].__name__}, which has no pickle. Make that in the task")
         except Exception as why:
             raise _refusal(why, "an argument that is or has ") from why
-        return Call(self._version_with(found), digest + self._shift, (*self._own_paths, *found.paths))
+        version, paths, _ = self._versions.get(signature_of(found)) or self._add_version(found)
+        return Call(version, digest + self._shift, (*self._own_paths, *found.paths, *paths))
 
-    def _version_with(self, found: Found) -> Version:
-        """Add the code that the arguments lead to. What the function reaches stays as it was first read."""
-        if (signature := signature_of(found)) not in self._versions:
-            both = Found()
-            both.add(self._found)
-            both.add(found)
-            code = self._identifier.code_of(both, looks_for_resets=False)
-            kept = {name: digest for name, digest in self._code.parts.items() if name not in dict(found.unnamed)}
-            self._versions[signature] = self._version_of(code._replace(parts=code.parts | kept)), found
-        return self._versions[signature][0]
+    def _add_version(self, found: Found) -> tuple[Version, tuple[str, ...], Found]:
+        """Add the code that the arguments lead to, with its paths. What the function reaches stays as it was read."""
+        both = Found()
+        both.add(self._found)
+        both.add(found)
+        code = self._identifier.code_of(both, looks_for_resets=False)
+        kept = {name: digest for name, digest in self._code.parts.items() if name not in dict(found.unnamed)}
+        version = self._version_of(code._replace(parts=code.parts | kept, paths=self._code.paths))
+        paths = tuple(sorted(set(code.paths) - {"", *self._code.paths}))
+        return self._versions.setdefault(signature_of(found), (version, paths, found))

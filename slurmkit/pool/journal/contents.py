@@ -27,10 +27,12 @@ from slurmkit.pool.driver import code
 from slurmkit.pool.driver.entries import is_a_handle
 from slurmkit.pool.driver.generators import module_that_uses
 from slurmkit.pool.driver.inherited import may_be_shared
+from slurmkit.pool.driver.pickler import has_one_result, is_a_shared_library
 from slurmkit.pool.journal.bytecode import digest_of_code
 from slurmkit.pool.journal.tables import parts_of_table
 from slurmkit.pool.wire import arrays
 from slurmkit.pool.wire.databases import database_in_memory
+from slurmkit.pool.wire.file_states import digest_of_file
 from slurmkit.pool.wire.functions import CachedFunction, cell_contents, functions_within
 from slurmkit.pool.wire.pickler import is_importable, is_mock
 from slurmkit.pool.wire.values import ATOMIC, has_identity
@@ -63,7 +65,7 @@ class Found:
         self.classes: dict[int, type] = {}  # that have no name, by their digests
         self.modules: set[ModuleType] = set()
         self.paths: dict[str, None] = {}
-        self.docstrings: set[str] = set()
+        self.docstrings: set[str] = set()  # and functions' annotations
         self.opaque: list[type] = []  # the classes of the objects that have no pickle
 
     def add(self, other: Found) -> None:
@@ -250,8 +252,7 @@ class Digester:
         if kind is CodeType:
             return ["code", digest_of_code(value)]
         if isinstance(value, pathlib.PurePath):
-            if isinstance(value, pathlib.Path):
-                self.found.paths[str(value)] = None
+            self.found.paths[os.path.expanduser(value)] = None
             return ["path", kind.__name__, str(value)]
         if kind is object:
             return ["object", name_of_sentinel(value)]
@@ -272,7 +273,10 @@ class Digester:
         if kind is CachedFunction or (
             kind.__module__.partition(".")[0] in _COMPILERS and hasattr(value, "__wrapped__")
         ):
-            return ["wrapper", kind.__name__, value.__wrapped__]
+            is_filled = kind is CachedFunction and has_one_result(value)  # the pool sends that result
+            return ["wrapper", kind.__name__, value.__wrapped__, value() if is_filled else None]
+        if is_a_shared_library(kind):
+            return [kind, value._name, digest_of_file(str(value._name))]
         if kind is functools.cached_property:
             return [kind, value.func]
         if kind is ContextVar:
@@ -309,6 +313,8 @@ class Digester:
         name = label(function.__module__, function.__qualname__)
         self.found.unnamed.append((name, digest_of_code(function.__code__)))
         self.found.docstrings.add(f"{name}: {function.__doc__}")
+        with suppress(NameError):  # from Python 3.14, annotations are evaluated here
+            self.found.docstrings.add(f"{name}: {function.__annotations__}")
 
     def _of_function(self, function: FunctionType) -> list[Any]:
         self.note_code(function)

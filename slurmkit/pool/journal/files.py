@@ -9,14 +9,19 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
+from slurmkit.pool.journal.installed import digest_of_source, digests_of_sources
 from slurmkit.pool.journal.store import Store
+from slurmkit.pool.journal.versions import Version
 from slurmkit.pool.wire.file_states import (
+    ELSEWHERE,
+    IMPORTED,
     IN_THE_CODE,
     LISTED,
+    MISSING,
     MOST_FILES,
-    NAMED,
     RACED,
     READ,
+    WHOLE,
     WROTE,
     FileState,
     FileUse,
@@ -29,10 +34,6 @@ from slurmkit.pool.wire.file_states import (
 )
 
 
-def encode(uses: Iterable[FileUse]) -> bytes:
-    return json.dumps([use[:4] for use in uses], separators=(",", ":")).encode() if uses else b""
-
-
 def decode(data: bytes) -> list[FileUse]:
     return [FileUse(*use) for use in json.loads(data)] if data else []
 
@@ -40,7 +41,7 @@ def decode(data: bytes) -> list[FileUse]:
 def doubts_about(uses: Iterable[FileUse]) -> Iterator[tuple[str, str]]:
     """Yield the kind and the text of each warning that a task's uses call for."""
     for use in uses:
-        if use.how == NAMED and use.state.digest is None:
+        if use.how == WHOLE and use.state.digest is None:
             fix = "Give each task the files that it reads"
             yield (
                 "large",
@@ -65,6 +66,21 @@ class FileChecker:
         self._warn_once = warn_once
         self._store, self._ignored = store, [os.path.abspath(path) for path in ignored]
         self._ignored_changes: list[str] = []
+        self._modules: dict[tuple[str, str], int] = {}
+        self.consumed: list[tuple[str, int]] = []  # outputs that a later task deleted, each with the place of that task
+
+    def _state_of_module(self, path: str, name: str) -> list[object]:
+        if (path, name) not in self._modules:
+            self._modules[path, name] = digest_of_source(path) + sum(digests_of_sources([name]).values())
+        return [name, self._modules[path, name]]
+
+    def encode(self, uses: Iterable[FileUse], version: Version, was_alone: bool) -> bytes:
+        rows = [
+            (*use[:3], self._state_of_module(use.path, use.state) if use.how == IMPORTED else use.state, was_alone)
+            for use in uses
+            if use.how != IMPORTED or use.state not in version.parts
+        ]
+        return json.dumps(rows, separators=(",", ":")).encode() if rows else b""
 
     def take_ignored(self) -> list[str]:
         """Return the ignored paths that were found changed since the last call."""
@@ -98,28 +114,39 @@ class FileChecker:
                 written[version, use.path].add(tuple(use.state[:2]))
         return dict(written)
 
-    def first_change(
-        self, version: int, place: int, files: bytes, given: Collection[str], is_mapped: bool
-    ) -> str | None:
-        """Return a path that has changed, or None. `given` has the task's paths, with IN_THE_CODE if that has any."""
+    def first_change(self, version: int, place: int, files: bytes, given: Collection[str]) -> str | None:
+        """Return a path that has changed, or None. `given` has the task's paths, as `given_to` lists them."""
         for use in decode(files):
-            if use.given in given and not self._holds(use, version, is_mapped):
-                return use.path
+            if use.given in given and not self._holds(use, version):
+                if not self._is_consumed(use, place):
+                    return use.path
+                if use.how == WROTE:
+                    self.consumed.append((use.path, self._deleters[use.path]))
         for path in given:
             earlier = self._unchecked.get((self._store.run_of(place), path))
             while earlier and earlier[0][1] <= place:
-                if earlier[0][1] < place and not self._holds(earlier[0][2], earlier[0][0], is_mapped):
-                    return earlier[0][2].path
+                of_version, at, use = earlier[0]
+                if at < place and not self._holds(use, of_version) and not self._is_consumed(use, at):
+                    return use.path
                 earlier.popleft()  # the driver may now change it for the next task, as it did in that run
         return None
 
-    def _holds(self, use: FileUse, version: int, is_mapped: bool) -> bool:
-        if self._is_unchanged(use, version, is_mapped):
+    def _is_consumed(self, use: FileUse, place: int) -> bool:
+        """Whether it is a file that a later task has deleted, as a pipeline's stage does with its input."""
+        return use.how in (READ, WROTE) and self._deleters.get(use.path, 0) > place and not os.path.lexists(use.path)
+
+    def _holds(self, use: FileUse, version: int) -> bool:
+        if self._is_unchanged(use, version):
             return True
         full = os.path.abspath(use.path)
         is_ignored = any(os.path.commonpath((full, path)) == path for path in self._ignored)
         self._ignored_changes += [use.path] if is_ignored else []
         return is_ignored
+
+    @functools.cached_property
+    def _deleters(self) -> dict[str, int]:
+        """The place of the last task that deleted each file."""
+        return {use.path: place for _, place, use in self._stored() if use.how == WROTE and use.state[0] == MISSING}
 
     @functools.cached_property
     def _outputs(self) -> set[str]:
@@ -141,8 +168,10 @@ class FileChecker:
             )
         return True
 
-    def _is_unchanged(self, use: FileUse, version: int, is_mapped: bool) -> bool:
-        if use.how == NAMED:
+    def _is_unchanged(self, use: FileUse, version: int) -> bool:
+        if use.how == IMPORTED:
+            return bool(use.state == self._state_of_module(use.path, use.state[0]))
+        if use.how == WHOLE:
             return self._is_folder_unchanged(use.path, FolderState(*use.state))
         if use.how == LISTED:
             try:
@@ -152,9 +181,9 @@ class FileChecker:
             return all((version, os.path.normpath(os.path.join(use.path, name))) in self._written for name in others)
         if use.how != RACED and is_unchanged(use.path, FileState(*use.state)):
             return True
-        # A map's tasks may share a file. After a `submit`, the driver may read what that very task left there.
-        return use.how == WROTE and is_mapped and state_of(use.path)[:2] in self._written.get((version, use.path), ())
+        is_shared = use.how == WROTE and not use.was_alone
+        return is_shared and state_of(use.path)[:2] in self._written.get((version, use.path), ())
 
 
-def given_to(own: tuple[str, ...], in_the_code: tuple[str, ...]) -> dict[str, None]:
-    return dict.fromkeys((*own, IN_THE_CODE) if in_the_code else own)
+def given_to(own: tuple[str, ...], in_the_code: str) -> dict[str, None]:
+    return dict.fromkeys((*own, ELSEWHERE, IN_THE_CODE) if in_the_code else (*own, ELSEWHERE))

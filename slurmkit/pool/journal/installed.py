@@ -77,6 +77,10 @@ def _parse(path: str) -> ast.Module:
         return ast.parse("")
 
 
+def digest_of_source(path: str) -> int:
+    return _digest(ast.dump(_parse(path)))
+
+
 def digest_of_top_level(module: ModuleType) -> int:
     """Digest the statements that make a module's globals, for one whose value cannot be read."""
     statements = _parse(str(module.__file__)).body
@@ -105,9 +109,13 @@ def every_own_module(folders: Iterable[str], prefix: str = "") -> Iterator[str]:
             yield from every_own_module(spec.submodule_search_locations or (), f"{spec.name}.")
 
 
-def unimported_modules(modules: Iterable[str]) -> dict[str, int]:
-    """Digest the source of those that the driver has not imported, and of all the user's modules that those import."""
-    digests, waiting = {}, [name for name in modules if name not in sys.modules]
+def has_own_source(name: str) -> bool:
+    return bool((spec := _spec_of(name)) and _is_in_the_project(spec))
+
+
+def digests_of_sources(modules: Iterable[str]) -> dict[str, int]:
+    """Digest the source of these modules, and of all the user's modules that they import."""
+    digests, waiting = {}, list(modules)
     known = set(waiting)
     while waiting:
         if not (spec := _spec_of(name := waiting.pop())):

@@ -8,7 +8,7 @@ import os
 import pickle
 import threading
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +33,7 @@ SYNC_SECONDS = 2.0
 LOADED_BYTES = 32 << 20  # of one map's results; the rest are loaded as they are taken
 MOST_SUSPECTS = 8  # of the older versions that are searched to explain a rerun
 _KEYS = 1 << 128
+_in_use_by_this_process: defaultdict[Path, set[int]] = defaultdict(set)  # the versions in each journal
 
 logger = logging.getLogger("slurmkit")
 
@@ -42,6 +43,7 @@ class Slot(NamedTuple):
 
     key: bytes
     version: Version
+    serial: int = 0  # of this call among those that run, if no other was unfinished as it was made
 
 
 class Unloaded(NamedTuple):
@@ -53,6 +55,7 @@ class Unloaded(NamedTuple):
 class _History(NamedTuple):
     """What the journal has for one version."""
 
+    version: Version  # with its turn
     counts: dict[bytes, int]  # of the equal calls that this run has made
     usable: list[tuple[int, tuple[str, ...]]]  # stored versions, each with its changes that are to be ignored
     suspects: list[tuple[int, tuple[str, ...]]]  # and with those that are not
@@ -76,10 +79,12 @@ class Journal:
     def __init__(self, path: Path, ignored: Collection[str]) -> None:
         self._store, self.ignored = Store(path, _subfolder()), frozenset(ignored)
         self.folder, self.reused, self._stored = self._store.folder, 0, 0
+        self._started = self.ended = 0  # of the calls that run; whoever gets their outcomes counts the second
         self._lock, self._reruns, self._dump = threading.RLock(), Reruns(), ResultDumper()
         self._histories: dict[int, _History] = {}
-        self._functions: set[str] = set()  # that this run has called
-        self._in_use: set[int] = set()  # the versions whose results it has wanted
+        self._turns: Counter[str] = Counter()  # how many versions of each function it has met
+        self._in_use: set[int] = set()  # the stored versions whose results it has wanted
+        self._consumed: dict[int, list[tuple[str, Slot]]] = {}  # by the place of the task that deleted them
         self._timer: threading.Timer | None = None
         self._timer_lock = threading.RLock()
         self._index()
@@ -88,6 +93,7 @@ class Journal:
             logger.warning(f"a part of the journal {printable(str(path))} is damaged, so the tasks there run again")
 
     def _index(self) -> None:
+        self._stored_functions = {version.function for version in self._store.versions.values()}
         self._files = files.FileChecker(self._store, self.ignored, self._reruns.warn_once)
         self._unused: defaultdict[str, dict[int, Version]] = defaultdict(dict)  # by function, the latest last
         self._alike: defaultdict[int, list[Version]] = defaultdict(list)  # apart from what is ignored
@@ -105,11 +111,19 @@ class Journal:
         return self.reused + self._stored
 
     def _start_history(self, version: Version) -> _History:
+        if version.number in self._in_use:
+            raise JournalError(
+                f"ignore_changes={sorted(self.ignored)} gave the results of one {version.function} to another, as it "
+                "covers all that tells them apart. Leave it out, or give each function a name of its own"
+            )
+        version = version._replace(turn=self._turns[version.function])
+        self._turns[version.function] += 1
         alike = self._alike.get(self._without_ignored(version), []) if self.ignored else []
-        others = [old for old in reversed(alike) if old.number != version.number]
-        usable = [(version.number, ()), *((old.number, _changes(old.parts, version.parts)) for old in others)]
-        self._functions.add(version.function)
-        self._in_use.update(number for number, _ in usable)
+        others = [old for old in reversed(alike) if old.turn == version.turn and old.number not in self._histories]
+        usable: list[tuple[int, tuple[str, ...]]] = [(version.number, ())]
+        usable += [(old.number, _changes(old.parts, version.parts)) for old in others if old.number != version.number]
+        for in_use in (self._in_use, _in_use_by_this_process[self.folder]):
+            in_use.update(number for number, _ in usable)
         unused = self._unused[version.function]
         for number, _ in usable:
             unused.pop(number, None)
@@ -120,35 +134,64 @@ class Journal:
         suspects = sorted(
             ((old.number, _changes(old.parts, version.parts)) for old in latest), key=lambda it: len(it[1])
         )
-        history = self._histories[version.number] = _History({}, usable, suspects)
+        history = self._histories[version.number] = _History(version, {}, usable, suspects)
         return history
 
-    def find(self, call: Call, is_mapped: bool, room_bytes: int = payload.LIMIT_BYTES) -> tuple[Any, int]:
+    def find(self, call: Call, room_bytes: int = payload.LIMIT_BYTES) -> tuple[Any, int]:
         """Return the stored result and its size, or a `Slot`. One that takes more than `room_bytes` is `Unloaded`."""
-        version, places = call.version, self._store.places
+        places = self._store.places
         with self._lock:
-            counts, usable, suspects = self._histories.get(version.number) or self._start_history(version)
+            version, counts, usable, suspects = self._histories.get(call.version.number) or self._start_history(
+                call.version
+            )
             key = (call.digest % _KEYS).to_bytes(16, "little")
             counts[key] = (earlier := counts.get(key, 0)) + 1
             if earlier:
                 key = ((call.digest + earlier) % _KEYS).to_bytes(16, "little")
             for number, ignored in usable:
                 if (place := places[number].pop(key, None)) is not None:
-                    found = self._load(call, number, place, is_mapped, room_bytes)
+                    found = self._load(call, number, place, room_bytes)
+                    if self._consumed or self._files.consumed:
+                        self._note_consumed(Slot(key, version._replace(number=number)), place, bool(found))
                     if found and (ignored := (*ignored, *self._files.take_ignored())):
                         self._note(Cause(reruns.IGNORED, version.function), *ignored)
-                    return found or (Slot(key, version), 0)
+                    return found or (self._new_slot(key, version), 0)
             self._explain(key, version, suspects)
-            return Slot(key, version), 0
+            return self._new_slot(key, version), 0
 
-    def _load(self, call: Call, number: int, place: int, is_mapped: bool, room_bytes: int) -> tuple[Any, int] | None:
+    def _new_slot(self, key: bytes, version: Version) -> Slot:
+        self._started += 1
+        return Slot(key, version, self._started if self._started == self.ended + 1 else 0)
+
+    def _note_consumed(self, slot: Slot, place: int, is_reused: bool) -> None:
+        """Note reused tasks whose outputs are gone, which is right only if the task that deleted each is reused."""
+        while self._files.consumed:
+            path, deleter = self._files.consumed.pop()
+            if is_reused:
+                self._consumed.setdefault(deleter, []).append((path, slot))
+        if is_reused:
+            self._consumed.pop(place, None)
+
+    def _forget_consumed(self) -> None:
+        with self._lock:
+            consumed, self._consumed = [each for several in self._consumed.values() for each in several], {}
+        if consumed and not self._store.error:
+            self._store.append([Record(key, version.number, b"", []) for _, (key, version, _) in consumed], {})
+            logger.warning(
+                f"{printable(consumed[0][0])} is missing, though the task that wrote it was reused, and the task that "
+                f"deleted it was not. Run the script again, which will write such files anew: {len(consumed)}"
+            )
+
+    def _load(self, call: Call, number: int, place: int, room_bytes: int) -> tuple[Any, int] | None:
         function = call.version.function
         if not (record := self._store.read(place)):
             self._note(Cause(reruns.DAMAGED, function))
             return None
-        if call.paths or call.version.paths:
+        if not record[1]:  # `_forget_consumed` stored it
+            return None
+        if self._store.with_files:
             given = files.given_to(call.paths, call.version.paths)
-            if (path := self._files.first_change(number, place, record[0], given, is_mapped)) is not None:
+            if (path := self._files.first_change(number, place, record[0], given)) is not None:
                 self._note(Cause(reruns.FILES, function), path)
                 return None
         try:
@@ -180,9 +223,17 @@ class Journal:
             if key in places[number] and number not in self._in_use:
                 self._note(Cause(reruns.CHANGED, version.function, changes))
                 return
-        if places[version.number]:
+        if version.function not in self._stored_functions:
+            self._explain_new_function(key, version.function)
+        elif places[version.number]:
             self._reruns.note_new(version.function, places[version.number].__len__)
             self._wind_timer()
+
+    def _explain_new_function(self, key: bytes, function: str) -> None:
+        for old in itertools.islice(reversed(self._store.versions.values()), MOST_SUSPECTS):
+            if old.function not in self._turns and key in self._store.places[old.number]:
+                self._note(Cause(reruns.RENAMED, function, (old.function,)))
+                return
 
     def _note(self, cause: Cause, *names: str) -> None:
         self._reruns.note(cause, names)
@@ -191,9 +242,10 @@ class Journal:
     def store(self, results: Iterable[tuple[Slot, Any, Collection[FileUse]]]) -> None:
         """Store results before the user can change them. One thread at a time may call this. Raises JournalError."""
         records, versions = [], {}
-        for (key, version), value, uses in results:
+        for (key, version, serial), value, uses in results:
+            used = self._files.encode(uses, version, serial == self._started) if uses else b""
             try:
-                records.append(Record(key, version.number, files.encode(uses) if uses else b"", self._dump(value)))
+                records.append(Record(key, version.number, used, self._dump(value)))
             except pickle.PicklingError as why:
                 self._reruns.warn_once("pickle", f"the journal cannot keep a result of {version.function}, as {why}")
             versions[version.number] = version
@@ -239,13 +291,14 @@ class Journal:
             self._timer = None
             timer.cancel()
         self._reruns.tell()
+        self._forget_consumed()
         self._store.close()
 
     def prune(self) -> int:
-        """Drop the results of other versions of the functions that this run has called. Returns how many."""
+        """Drop the results of this pool's functions whose versions this process has not used. Returns how many."""
         with self._lock:
-            old = {number for number, it in self._store.versions.items() if it.function in self._functions}
-            dropped = self._store.prune((old - self._in_use).__contains__)
+            old = {number for number, it in self._store.versions.items() if it.function in self._turns}
+            dropped = self._store.prune((old - _in_use_by_this_process[self.folder]).__contains__)
             self._index()
             return dropped
 

@@ -31,31 +31,24 @@ _NO_KEYWORDS: dict[str, Any] = {}
 
 
 class _Missing:
-    """The calls of one `submit` or `map` that must run, in their order. It stores their results."""
+    """The calls of one `submit` or `map` that must run, in their order. It stores what `run_task` returns for them."""
 
-    def __init__(self, journal: Journal, is_watched: bool = False) -> None:
-        self._journal, self.is_watched = journal, is_watched
-        self.slots: list[Slot | None] = []
+    def __init__(self, journal: Journal, slots: Iterable[Slot] = ()) -> None:
+        self._journal = journal
+        self.slots: list[Any] = list(slots)
 
-    def __call__(self, start: int, values: list[Any], errors: Collection[int]) -> list[Any]:
-        slots = self.slots[start : start + len(values)]
+    def __call__(self, start: int, pairs: list[Any], errors: Collection[int]) -> list[Any]:
+        slots = self.slots[start : start + len(pairs)]
         self.slots[start : start + len(slots)] = [None] * len(slots)
-        uses: Iterable[Any] = itertools.repeat(())
-        if self.is_watched:
-            uses, values = [pair and pair[1] for pair in values], [pair and pair[0] for pair in values]
-        results: Iterable[Any] = zip(slots, values, uses)
-        self._journal.store((each for at, each in enumerate(results) if at not in errors) if errors else results)
-        return values
+        self._journal.ended += len(slots)
+        self._journal.store((slot, *pairs[at]) for at, slot in enumerate(slots) if at not in errors)
+        return [pair and pair[0] for pair in pairs]
 
 
 class _Refused(NamedTuple):
     """In place of the result of a call that cannot be known."""
 
     error: TransferError
-
-
-def _has_paths(call: Call) -> bool:
-    return bool(call.paths or call.version.paths)
 
 
 def _finished(outcome: Any) -> Future[Any]:
@@ -124,14 +117,11 @@ class JournaledPool:
             call = self._identifier.calls_of(function, self._initial).identify(args, kwargs)
         except TransferError as error:
             return _finished(self._refused(error))
-        found, _ = self._journal.find(call, is_mapped=False)
+        found, _ = self._journal.find(call)
         if type(found) is not Slot:
             return _finished(found)
-        missing = _Missing(self._journal, _has_paths(call))
-        missing.slots.append(found)
-        if missing.is_watched:
-            function, args = partial(run_task, function), (call.paths, call.version.paths, *args)
-        return self._pool.submit(function, args, kwargs, keep=missing)
+        task = partial(run_task, function, call.version.paths)
+        return self._pool.submit(task, (call.paths, *args), kwargs, keep=_Missing(self._journal, [found]))
 
     def _refused(self, error: TransferError) -> _Refused:
         self._pool.count_failure()
@@ -139,18 +129,19 @@ class JournaledPool:
 
     def _plan(
         self, function: Callable[..., Any], items: Iterable[tuple[Any, ...]], missing: _Missing
-    ) -> Iterator[tuple[Any, Call | None, tuple[Any, ...]]]:
-        """Read the function now. Then yield for each item its outcome or `_RUNS`, its call and its arguments."""
+    ) -> tuple[Iterator[tuple[Any, Call | None, tuple[Any, ...]]], str]:
+        """Read the function now. Returns what `_look_up` yields, and the paths that the function has."""
         try:
             calls = Calls(self._identifier, function, self._initial, is_mapped=True)
         except TransferError as error:
             refusal = error
-            return ((self._refused(refusal), None, args) for args in itertools.islice(items, 1))
-        return self._look_up(calls, items, missing)
+            return ((self._refused(refusal), None, args) for args in itertools.islice(items, 1)), ""
+        return self._look_up(calls, items, missing), calls.paths_in_the_code
 
     def _look_up(
         self, calls: Calls, items: Iterable[tuple[Any, ...]], missing: _Missing
     ) -> Iterator[tuple[Any, Call | None, tuple[Any, ...]]]:
+        """Yield for each item its outcome or `_RUNS`, its call and its arguments."""
         identify, find, room = calls.identify, self._journal.find, LOADED_BYTES
         for args in items:
             try:
@@ -158,7 +149,7 @@ class JournaledPool:
             except TransferError as error:  # the map ends here, as it would if the item had raised
                 yield self._refused(error), None, args
                 return
-            found, size = find(call, True, max(room, SMALL_BYTES))
+            found, size = find(call, max(room, SMALL_BYTES))
             room -= size
             if type(found) is Slot:
                 missing.slots.append(found)
@@ -174,22 +165,18 @@ class JournaledPool:
     ) -> Iterator[Any]:
         self._check_open()
         outcomes: deque[Any] = deque()
-        missing, is_inert = _Missing(self._journal, is_watched=True), all(map(runs_no_code, iterables))
-        plan = self._plan(function, zip(*iterables), missing)
+        missing, is_inert = _Missing(self._journal), all(map(runs_no_code, iterables))
+        plan, paths = self._plan(function, zip(*iterables), missing)
 
         def to_run() -> Iterator[tuple[Any, ...]]:
             for outcome, call, args in plan:
                 outcomes.append(outcome)
                 if call and outcome is _RUNS:
-                    yield call.paths, call.version.paths, *args
+                    yield call.paths, *args
 
         items: Iterable[Any] = list(to_run()) if is_inert else to_run()
-        is_star = True
-        if is_inert and not any(item[0] or item[1] for item in items):
-            missing.is_watched, is_star = False, len(iterables) != 1
-            items = [item[2:] if is_star else item[2] for item in items]
-        task = partial(run_task, function) if missing.is_watched else function
-        fresh = self._pool.map(task, [items], chunksize, deadline, is_star, missing) if items else iter(())
+        task = partial(run_task, function, paths)
+        fresh = self._pool.map(task, [items], chunksize, deadline, is_star=True, keep=missing) if items else iter(())
         self._journal.tell_of_reruns()
         return self._merged(outcomes, fresh)
 
@@ -208,14 +195,14 @@ class JournaledPool:
 
     def submit_each(self, function: Callable[..., Any], items: Iterator[tuple[Any, ...]]) -> Iterator[Future[Any]]:
         self._check_open()
-        missing, ready = _Missing(self._journal, is_watched=True), list[tuple[Any, ...]]()
-        plan = self._plan(function, items, missing)
-        futures = self._pool.submit_each(partial(run_task, function), iter(ready.pop, None), keep=missing)
+        missing, ready = _Missing(self._journal), list[tuple[Any, ...]]()
+        plan, paths = self._plan(function, items, missing)
+        futures = self._pool.submit_each(partial(run_task, function, paths), iter(ready.pop, None), keep=missing)
 
         def each() -> Iterator[Future[Any]]:
             for outcome, call, args in plan:
                 if call and outcome is _RUNS:
-                    ready.append((call.paths, call.version.paths, *args))
+                    ready.append((call.paths, *args))
                     yield next(futures)
                 else:
                     yield _finished(self._journal.load(outcome) if type(outcome) is Unloaded else outcome)
@@ -243,19 +230,19 @@ class JournaledPool:
         except TransferError as error:
             return _Planned(Frozen(error=error), [], [])
         for call, values in zip(known, items):
-            found, _ = self._journal.find(call, is_mapped=True)
+            found, _ = self._journal.find(call)
             outcomes.append(_RUNS if type(found) is Slot else found)
             if type(found) is Slot:
                 slots.append(found)
-                to_run.append((call.paths, call.version.paths, *values))
-        frozen = self._pool.freeze(partial(run_task, wrapper), to_run, kind, initializer) if to_run else Frozen()
+                to_run.append((call.paths, *values))
+        task = partial(run_task, wrapper, calls.paths_in_the_code)
+        frozen = self._pool.freeze(task, to_run, kind, initializer) if to_run else Frozen()
         return _Planned(frozen, outcomes, slots)
 
     def submit_frozen(self, several: list[Any]) -> Future[list[Any]]:
         self._check_open()
         outcomes = [outcome for each in several for outcome in each.outcomes]
-        missing = _Missing(self._journal, is_watched=True)
-        missing.slots += (slot for each in several for slot in each.slots)
+        missing = _Missing(self._journal, (slot for each in several for slot in each.slots))
         if not missing.slots and not any(each.error for each in several):
             return _finished(outcomes)
         future: Future[list[Any]] = Future()

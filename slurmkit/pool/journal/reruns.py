@@ -11,7 +11,7 @@ from typing import NamedTuple
 from slurmkit.escaping import printable
 
 MOST_NAMES = 12
-CHANGED, FILES, IGNORED, DAMAGED, UNLOADABLE = range(5)
+CHANGED, FILES, IGNORED, DAMAGED, UNLOADABLE, RENAMED = range(6)
 
 logger = logging.getLogger("slurmkit")
 
@@ -32,6 +32,11 @@ def _listed(names: Iterable[str]) -> str:
 def _line(cause: Cause, count: int, names: list[str]) -> str:
     if cause.kind == IGNORED:
         return f"results of {cause.function} reused despite a change to {_listed(names)}: {count}"
+    if cause.kind == RENAMED:
+        return (
+            f"{cause.function} is new to the journal, which has results of {names[0]} for {count} of its calls. "
+            "If you have renamed or moved that function, undo this to reuse them"
+        )
     again = f"{count} tasks of {cause.function} run again" if count > 1 else f"1 task of {cause.function} runs again"
     if cause.kind == DAMAGED:
         return f"{again}, as the journal is damaged there"
@@ -83,6 +88,6 @@ class Reruns:
                 self._told_of_new.add(function)
                 logger.warning(
                     f"the arguments of {printable(function)} changed (tasks that run: {count}, stored results that are "
-                    f"unused so far: {left}). If you meant no change, look for a time or an unseeded random number "
-                    "among them"
+                    f"unused so far: {left}). If you meant no change, look among them for a time, an unseeded random "
+                    "number, or a list in the order of as_completed"
                 )

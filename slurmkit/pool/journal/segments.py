@@ -13,7 +13,7 @@ import stat
 import struct
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -58,14 +58,13 @@ def check_private(found: os.stat_result, path: Path) -> None:
         )
 
 
-def _check_header(line: bytes, path: Path) -> None:
-    if HEADER.startswith(line.partition(b"\0")[0]):  # after a crash, a file system can leave NULs in place of a write
-        return
-    if found := re.fullmatch(rb"slurmkit results (\d+)\n", line):
-        raise JournalError(
-            f"{printable(str(path))} has format {int(found[1])}, and this slurmkit reads {FORMAT}; upgrade it"
-        )
-    raise JournalError(f"{printable(str(path))} is not a file of a journal; move it away, or name another journal")
+def _check_header(start: bytes, path: Path) -> None:
+    name = printable(str(path))
+    if (found := re.match(rb"slurmkit results (\d+)\n", start)) and int(found[1]) != FORMAT:
+        raise JournalError(f"{name} has format {int(found[1])}, and this slurmkit reads {FORMAT}; upgrade it")
+    # After a crash, a file system can leave NULs in place of a write.
+    if not (found or start.endswith(MARK) or HEADER.startswith(start.partition(b"\0")[0])):
+        raise JournalError(f"{name} is not a file of a journal; move it away, or name another journal")
 
 
 def _unpack(head: bytes, offset: int) -> tuple[Any, ...] | None:
@@ -99,9 +98,10 @@ class Segment:
 
     def heads(self) -> Iterator[Head]:
         """Yield the head of each whole record. A torn end is passed over, and so is damage, which is noted."""
-        with self._open() as file:
+        with nullcontext(self._file) if self._file else self._open() as file:
+            file.seek(0)
             self.size = size = os.fstat(file.fileno()).st_size
-            _check_header(file.readline(len(HEADER) + 9), self.path)
+            _check_header(file.read(len(HEADER) + len(MARK)), self.path)
             offset, has_skipped = len(HEADER), False
             while offset < size:
                 file.seek(offset)
@@ -126,20 +126,24 @@ class Segment:
             pickled = file.read(fields[4])
         return (files, pickled) if xxhash.xxh3_64_intdigest(pickled, _seed_of(files)) == fields[5] else None
 
-    def is_being_written(self) -> bool:
-        """Whether its run still goes on. A file system may have no locks, and then only growth shows that."""
-        with self._open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-            except OSError:
-                pass
-            return os.fstat(file.fileno()).st_size != self.size
+    def hold(self) -> bool:
+        """Keep to the file that now has its name. Returns False if that has changed, or its run still goes on."""
+        self._file = file = self._file or self._open()
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError:
+            pass  # a file system may have no locks, and then only growth shows a run
+        return os.fstat(file.fileno()).st_size == self.size
 
-    def __del__(self) -> None:
+    def close(self) -> None:
+        """A later read opens it again."""
         if self._file:
             self._file.close()
+            self._file = None
+
+    __del__ = close
 
 
 def _seed_of(files: bytes) -> int:
@@ -177,6 +181,8 @@ class SegmentWriter:
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
+        if not os.fstat(self._file.fileno()).st_nlink:
+            raise FileNotFoundError(0, "its file has been deleted")
 
     def close(self) -> None:
         self._file.close()

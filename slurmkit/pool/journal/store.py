@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import secrets
 import stat
 import threading
 from collections import defaultdict
@@ -28,7 +29,7 @@ def _make_private_folder(path: Path) -> None:
     with suppress(FileExistsError):
         path.mkdir(stat.S_IRWXU)
     if not path.is_dir():
-        raise JournalError(f"{printable(str(path))} is a file, and a pool's journal is a folder. Name another journal")
+        raise JournalError(f"{printable(str(path))} is not a folder, as a pool's journal must be. Name another journal")
     check_private(path.stat(), path)
     if not os.access(path, os.W_OK):
         raise PermissionError(0, "Permission denied")
@@ -78,14 +79,19 @@ class Store:
                 self._index(segment, index << _OFFSET_BITS)
 
     def _index(self, segment: Segment, base: int) -> None:
+        descriptions = []
         for offset, key, number, files_bytes in segment.heads():
             if files_bytes:
                 self.with_files.append((number, base + offset))
             if key != NO_KEY:
                 self.places[number][key] = base + offset
-            elif not files_bytes and (record := segment.read(offset)):
+            elif not files_bytes:
+                descriptions.append((number, offset))
+        for number, offset in descriptions:
+            if record := segment.read(offset):
                 self.versions.pop(number, None)
                 self.versions[number] = Version(number, *json.loads(record[1]))
+        segment.close()
 
     @staticmethod
     def run_of(place: int) -> int:
@@ -133,7 +139,7 @@ class Store:
             self._writer = self._writer or self._new_writer()
             new = [version for number, version in versions.items() if number not in self._described]
             self._described.update(versions)
-            descriptions = [Record(NO_KEY, each.number, b"", [json.dumps(each[1:3]).encode()]) for each in new]
+            descriptions = [Record(NO_KEY, each.number, b"", [json.dumps(each[1:4]).encode()]) for each in new]
             self._writer.append(descriptions + records)
 
     def sync(self) -> None:
@@ -170,16 +176,19 @@ class Store:
 
     def _prune(self, index: int, is_out_of_date: Callable[[int], bool]) -> int:
         segment, base = self.segments[index], index << _OFFSET_BITS
-        if segment.is_being_written():
+        try:
+            if not segment.hold():
+                return 0
+        except FileNotFoundError:  # another run has pruned it
             return 0
         heads = list(segment.heads())
         results = [head for head in heads if head.key != NO_KEY]
         latest = (head for head in results if self.places[head.version].get(head.key) == base + head.offset)
         kept = {head.offset for head in latest if not is_out_of_date(head.version)}
         if not kept:
-            segment.path.unlink()
+            segment.path.unlink(missing_ok=True)
         elif len(kept) < len(results):
-            (new := segment.path.with_suffix(".new")).unlink(missing_ok=True)
+            new = segment.path.with_suffix(f".{secrets.token_hex(4)}.new")
             with closing(SegmentWriter(new)) as writer:
                 for record in _pruned(segment, heads, kept):
                     writer.append([record])

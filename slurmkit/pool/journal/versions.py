@@ -6,8 +6,10 @@ import functools
 import os
 import re
 import sys
+import traceback
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -24,13 +26,17 @@ from slurmkit.pool.driver.script import Snapshot
 from slurmkit.pool.driver.submission import Submitter
 from slurmkit.pool.journal import installed
 from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, has_its_name, label, variables_of
+from slurmkit.pool.wire.file_states import state_of, with_digest
 from slurmkit.pool.wire.functions import ABSENT
 from slurmkit.pool.wire.messages import SCOPE
 from slurmkit.pool.wire.pickler import is_installed_file, is_sent_by_value
 from slurmkit.pool.wire.settings import SETTINGS
 
 MOST_VERSIONS = 64
-_SETTINGS_OF_PRECISION = ("decimal", "mpmath", "torch's type", "jax")
+_SETTINGS_OF_PRECISION = ("decimal", "mpmath", "torch's type", "jax")  # which count for every task
+_READ_VARIABLES = ("environ", "getenv")
+_READ_DESCRIPTIONS = ("__doc__", "getdoc", "__annotations__", "get_type_hints", "get_annotations", "signature")
+_START_PROGRAMS = ("subprocess", "system", "popen", "check_output", "check_call", "Popen")
 _RANDOM = re.compile("^u?rand|_rng$|^rvs$|^sample$|^uuid")
 _OF_THE_MACHINE = frozenset({"HOST", "HOSTNAME", "PWD", "TMPDIR", "TMP", "TEMP", *SHARE_VARIABLES})
 
@@ -41,7 +47,8 @@ class Version(NamedTuple):
     number: int  # a digest of the next two
     function: str
     parts: Parts
-    paths: tuple[str, ...] = ()  # that those parts have
+    turn: int = 0  # among the versions of its function that its pool met
+    paths: str = ""  # that those parts have, as `run_task` takes them
     may_draw: bool = False  # random numbers
 
 
@@ -130,34 +137,54 @@ def _is_used_by_tasks(entry: Entry, reach: Reach) -> bool:
     return module.partition(".")[0] in reach.packages() and (is_installed or entry.name in reach.sure_names.every)
 
 
-def _surroundings(reach: Reach, settings: dict[str, Any]) -> dict[str, object]:
+def _digest_of_origins(module: ModuleType) -> int:
+    """Digest what a module's globals were made from, for one such as a connection that cannot be read."""
+    paths = (str(value) for value in vars(module).values() if isinstance(value, Path))
+    states = (with_digest(path, state_of(path)) for path in paths)
+    return installed.digest_of_top_level(module) + sum(state.digest or state.modified_ns for state in states)
+
+
+def _variables(reach: Reach) -> set[str]:
+    """Name those that the code names, and those that the driver has set if the code may read any."""
+    names, used = reach.names.every | reach.packages(), set[str]()
+    if not names.isdisjoint(_READ_VARIABLES):
+        used |= names | {it for entry in reach.entries for it in entry.named_values().values() if type(it) is str}
+    if not names.isdisjoint((*_READ_VARIABLES, *_START_PROGRAMS, "time", "datetime")):
+        at_launch = here().host.environment(os.getpid())
+        changed = {name for name, _ in os.environ.items() - at_launch.items()} if at_launch else set()
+        used |= changed & {"TZ"} if names.isdisjoint((*_READ_VARIABLES, *_START_PROGRAMS)) else changed
+    return (used & os.environ.keys()) - _OF_THE_MACHINE - set(job_variables(here())) if used else used
+
+
+def _changes_its_folder() -> bool:
+    """Whether the user's code that is running has a `chdir`, so that a file's name may mean another file."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if code.is_users(frame.f_globals))
+    return any("chdir" in code.names_in(frame.f_code).every for frame in frames)
+
+
+def _surroundings(reach: Reach, packages: set[str], settings: dict[str, Any]) -> dict[str, object]:
     """Return the variables, arguments and settings that the code may read, less those of a job or a machine."""
-    names, values = reach.names.every, dict[str, object]({"Python": tuple(sys.version_info[:2])})
-    if not names.isdisjoint(("environ", "getenv")):
-        held = {value for entry in reach.entries for value in entry.named_values().values() if type(value) is str}
-        used = ((names | held) & os.environ.keys()) - _OF_THE_MACHINE - set(job_variables(here()))
-        values |= {f"${name}": os.environ[name] for name in used}
-    if not names.isdisjoint(("argv", "parse_args", "parse_known_args")):
+    values: dict[str, object] = {f"${name}": os.environ[name] for name in _variables(reach)}
+    values["Python"] = tuple(sys.version_info[:2])
+    if not reach.names.every.isdisjoint(("argv", "parse_args", "parse_known_args")):
         values["sys.argv"] = sys.argv[1:]
-    for name in _SETTINGS_OF_PRECISION:
-        if settings.get(name, default := SETTINGS[name].default) != default:
-            values[SETTINGS[name].module] = repr(settings[name])
+    if _changes_its_folder():
+        values["os.getcwd()"] = os.path.relpath(os.curdir, sys.path[0] or os.sep)
+    for name, value in settings.items():
+        module, default, *_ = SETTINGS[name]
+        is_used = module in packages and installed.release_of(module)
+        if value != default and (name in _SETTINGS_OF_PRECISION or is_used):
+            values[f"the settings of {name}"] = repr(sorted(value.items()) if isinstance(value, dict) else value)
     return values
 
 
-def _imports(reach: Reach, found: Found) -> Parts:
-    """Digest the installed packages and the files of code that the tasks use."""
-    modules = reach.modules | found.modules
-    packages = reach.packages() | {module.__name__.partition(".")[0] for module in modules}
-    releases = {name: release for name in packages if name in sys.modules and (release := installed.release_of(name))}
-    names = [
-        name
-        for uses in reach.uses
-        for name in installed.imported_by(uses.names, uses.namespace.variables.get("__package__"))
-    ]
+def _unimported(reach: Reach) -> list[str]:
+    """Name the modules that the code may import and the driver has not."""
+    packages = ((uses.names, uses.namespace.variables.get("__package__")) for uses in reach.uses)
+    names = [name for each in packages for name in installed.imported_by(*each)]
     if reach.imports_by_name():
         names += installed.every_own_module(map(os.path.abspath, sys.path))
-    return releases | installed.compiled_modules(modules) | installed.unimported_modules(names)
+    return [name for name in names if name not in sys.modules]
 
 
 class _Reader:
@@ -211,17 +238,24 @@ class _Reader:
         if not is_a_librarys or _is_used_by_tasks(entry, self._reach):
             self._add(_label_of(entry), self._digester.digest_with_code, value, entry in self._reach.guesses)
         if len(self.found.opaque) > opaque and code.is_own(entry.namespace.value):
-            self._add(_label_of(entry), installed.digest_of_top_level, entry.namespace.value)
+            self._add(_label_of(entry), _digest_of_origins, entry.namespace.value)
 
     def may_draw(self) -> bool:
         return any(map(_RANDOM.search, (*self._reach.names.every, *self._reach.packages())))
 
     def _finish(self) -> None:
-        values = _surroundings(self._reach, self._submitter.surroundings.read().settings)
-        if not self._reach.names.every.isdisjoint(("__doc__", "getdoc")):
+        """Add the surroundings, the installed packages and the files of code."""
+        reach, modules = self._reach, self._reach.modules | self.found.modules
+        packages = reach.packages() | {module.__name__.partition(".")[0] for module in modules}
+        values = _surroundings(reach, packages, self._submitter.surroundings.read().settings)
+        if not reach.names.every.isdisjoint(_READ_DESCRIPTIONS):
             values["__doc__"] = self.found.docstrings
         digests = {name: self._digester.digest(value) for name, value in values.items()}
-        self.parts = joined(self.parts, digests, _imports(self._reach, self.found))
+        releases = {name: it for name in packages if name in sys.modules and (it := installed.release_of(name))}
+        sources = installed.digests_of_sources(unimported := _unimported(reach))
+        self.parts = joined(self.parts, digests, releases | installed.compiled_modules(modules) | sources)
+        if "pathlib" in packages or any(map(installed.has_own_source, unimported)):
+            self.found.paths[""] = None  # it may come by paths of its own, so it must be watched
 
 
 class Code(NamedTuple):

@@ -25,7 +25,7 @@ from slurmkit.pool.requeue.rules import Margins, Tally, margins_of, may_get_more
 from slurmkit.pool.wire.channel import start_thread
 from slurmkit.slurm.job_output import JobOutput
 from slurmkit.slurm.own_job import OwnJob
-from slurmkit.slurm.requeue import NO_JOB, NOT_BATCH, forbidden, patiently, requeue_and_wait
+from slurmkit.slurm.requeue import NO_JOB, NOT_BATCH, flush_output, forbidden, patiently, requeue_and_wait
 from slurmkit.slurm.time_left import JobClock
 
 TICK_SECONDS = 0.5
@@ -167,6 +167,7 @@ class Requeuer:
                 work.sync()
         if not self._check_preemption():
             self._marks.write(next_mark(tally, self._marks.mark, self._may_get_more_time, self._noun))
+        flush_output()  # which comes before the line
         logger.warning(
             f"requeuing job {self._job.display_id} after its run {self._job.restarts + 1}, as {why}; "
             f"{self._noun}s done: {tally.done}, left: {tally.left}"
@@ -200,13 +201,17 @@ class Requeuer:
 _requeuers: dict[int, Requeuer] = {}  # by process, as a fork has no thread
 
 
+def current_requeuer() -> Requeuer | None:
+    return _requeuers.get(os.getpid())
+
+
 def start_requeuer(journal: str, option: str, noun: str) -> Requeuer | None:
     """Return this process's requeuer. Outside a batch job, warn that `option` has no effect, and return None.
 
     Raises SlurmkitError if a batch job cannot be requeued, since nobody reads its warnings before its time is up.
     """
-    if os.getpid() in _requeuers:
-        return _requeuers[os.getpid()]
+    if requeuer := current_requeuer():
+        return requeuer
     if not (own := OwnJob.of(place := here())):
         logger.warning(f"{option} has no effect, as {NO_JOB}")
         return None

@@ -70,7 +70,8 @@ def next_mark(tally: Tally, mark: Mark | None, may_get_more: bool, noun: str) ->
         raise RequeueError(
             f"this run reused {tally.reused} of the {mark.done} results that the run before it had, and got no "
             f"further. Keep the journal where every node sees it, and make each {noun} the same in every run: "
-            "no time, fresh seed or temporary name in it, and no edit while the job waits"
+            "no time, fresh seed or temporary name in it, and no edit while the job waits. If tasks ran again because "
+            "something changed, an earlier line says what"
         )
     if not tally.left:
         raise RequeueError(

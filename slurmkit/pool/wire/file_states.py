@@ -19,11 +19,14 @@ DIGESTED_BYTES = 256 << 20  # a larger file is known by its size and time alone
 MOST_FILES = 2000  # in a folder that counts as a whole
 SETTLED_NS = 2_000_000_000  # a file that changed more recently could change again and keep its times
 MISSING, FOLDER, DEVICE = -1, -2, -3  # in place of a size
-_LEFT_BY_RUNS = re.compile(r"\d+\.results|.*\.journal|slurm-[\d_]+\.out.*|__pycache__|\.git|\.ipynb_checkpoints")
+_LEFT_BY_RUNS = re.compile(
+    r"\d+\.results|.*\.journal|slurm-[\d_]+\.out|.*\.job\d+\.run\d+|__pycache__|\.git|\.ipynb_checkpoints"
+)
 
 # What a task did. The journal stores these words.
-READ, WROTE, LISTED, NAMED, RACED = "read", "wrote", "listed", "named", "raced"
+READ, WROTE, LISTED, WHOLE, RACED, IMPORTED = "read", "wrote", "listed", "whole", "raced", "imported"
 IN_THE_CODE = ""  # stands for every path that a global, the initializer or a map's function has
+ELSEWHERE = "*"  # and this for those that the task made by itself
 
 
 class FileState(NamedTuple):
@@ -44,7 +47,8 @@ class FileUse(NamedTuple):
     given: str  # the task's path that led to it
     path: str
     how: str
-    state: Any  # a FileState, a FolderState if it was NAMED, or the sorted names if it was LISTED
+    state: Any  # a FileState, a FolderState for a WHOLE folder, the sorted names if it was LISTED; an IMPORTED module's name
+    was_alone: bool = False  # the driver ran no other task meanwhile, and so may have read what this one WROTE
     is_a_guess: bool = False  # that the task WROTE it, as it was there before and changed out of Python's sight
 
 

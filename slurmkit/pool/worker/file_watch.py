@@ -1,180 +1,75 @@
-"""Watching what a task does with the paths that it was given, so that the journal can tell its inputs from its outputs.
+"""Watching what a task does with files, so that the journal can tell its inputs from its outputs.
 
-An audit hook shows what Python opens. C code and other programs are out of its sight, but a task must turn a `Path`
-into text to hand it to them, so that is watched too.
+An audit hook shows what Python opens, and the command of each program that it starts. C code is out of its sight, but a
+task must turn a `Path` into text to hand it on, so that is watched too.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 import pathlib
+import re
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from slurmkit.pool.wire.file_states import (
-    FOLDER,
-    IN_THE_CODE,
-    LISTED,
-    MISSING,
-    NAMED,
-    RACED,
-    READ,
-    WROTE,
-    FileState,
-    FileUse,
-    FolderState,
-    digest_of_folder,
-    state_of,
-    states_within,
-    with_digest,
-)
-from slurmkit.pool.wire.pickler import is_installed_file
+from slurmkit.pool.wire.file_states import LISTED, READ, WROTE, FileUse
+from slurmkit.pool.worker.file_uses import APPENDED, HANDED_ON, MENTIONED, NAMED, Roots, Watch, uses_of_modules
 
-Paths = tuple[str, ...]
-
-_APPENDED = "appended"
 _WAYS = {"os.listdir": LISTED, "os.scandir": LISTED, "os.mkdir": WROTE, "os.remove": WROTE, "os.truncate": WROTE}
-_EVENTS = frozenset({"open", "os.rename", "os.fork", *_WAYS})
+_EVENTS = frozenset({"open", "os.rename", "os.fork", "os.system", "subprocess.Popen", "pickle.find_class", *_WAYS})
 _READERS_OF_CODE = ("importlib", "_frozen_importlib", "zipimport", "tokenize", "linecache")
-_CLOCK_LAG_NS = 10_000_000  # files get their times from a coarser clock
+_WORD = re.compile(r"""[^\s<>|;&'"=,()`]+""")
+_APPENDED_TO = re.compile(rf""">>\s*["']?({_WORD.pattern})""")
 
-_watches: list[_Watch] = []  # the running task's, if it has paths
+_watches: list[Watch] = []  # the running task's, if it has paths
 _unreported: dict[tuple[str, str], FileUse] = {}  # what failed tasks have read, and may have cached
-_of_initializers: list[_Watch] = []
-_too_large: set[str] = set()
-
-
-@dataclasses.dataclass
-class _Seen:
-    given: str
-    path: str  # as the driver would write it
-    before: FileState
-    ways: set[str]
-    names: list[str] | None = None  # if it was listed
-
-
-def _by_full_path(paths: Paths) -> dict[str, str]:
-    return {full(path): path for path in paths for full in (os.path.realpath, os.path.abspath)}
-
-
-@functools.lru_cache(maxsize=4)
-def _shared_by_full_path(paths: Paths, _working_folder: str) -> dict[str, str]:
-    return _by_full_path(paths)
-
-
-def _folders_above(path: str) -> Iterator[str]:
-    while path != (path := os.path.dirname(path)):
-        yield path
-
-
-class _Watch:
-    def __init__(self, own: Paths, in_the_code: Paths) -> None:
-        self._own, self._shared = _by_full_path(own), _shared_by_full_path(in_the_code, os.getcwd())
-        self._began_ns = time.time_ns() - _CLOCK_LAG_NS
-        self._seen: dict[str, _Seen] = {}
-        for path in own:  # even one that it never names, since an earlier task may have cached the contents
-            self._seen[os.path.abspath(path)] = _Seen(path, path, state_of(path), set())
-
-    def roots(self) -> list[str]:
-        return [*self._own.values(), *self._shared.values()]
-
-    def note(self, path: str, way: str) -> None:
-        """Note what the task is about to do with a path, if that is one of those given or lies inside one."""
-        full = os.path.abspath(path)
-        if not (seen := self._seen.get(full) or self._first_seen(full)):
-            return
-        seen.ways.add(way)
-        if way == LISTED and seen.names is None:
-            seen.names = []  # listing it comes here again
-            with suppress(OSError):
-                seen.names = sorted(os.listdir(full))
-
-    def _first_seen(self, full: str) -> _Seen | None:
-        for above in (full, *_folders_above(full)):
-            if root := self._own.get(above) or self._shared.get(above):
-                if above != full and is_installed_file(full[len(above) :]):
-                    return None
-                path = os.path.normpath(root + full[len(above) :]) if above != full else root
-                given = root if above in self._own else IN_THE_CODE
-                self._seen[full] = _Seen(given, path, state_of(full), set())
-                return self._seen[full]
-        return None
-
-    def take_over(self, other: _Watch) -> None:
-        """Count as read what another has seen being read."""
-        for full, old in other._seen.items():
-            if old.ways.isdisjoint((WROTE, _APPENDED)) and (seen := self._first_seen(full)):
-                self._seen[full] = dataclasses.replace(old, given=IN_THE_CODE, path=seen.path)
-
-    def uses(self) -> Iterator[FileUse]:
-        """Say what the task has done with each path, now that it has ended."""
-        with_contents_seen = {folder for full in self._seen for folder in _folders_above(full)}
-        appended = {seen.path for seen in self._seen.values() if _APPENDED in seen.ways}
-        for full, seen in self._seen.items():
-            if (after := state_of(full)).size != FOLDER:
-                yield from () if seen.path in appended else _use_of_file(full, seen, after)
-            elif seen.names is not None:
-                yield FileUse(seen.given, seen.path, LISTED, seen.names)
-            elif seen.ways and full not in with_contents_seen:
-                yield from self._uses_of_folder(full, seen)
-
-    def _uses_of_folder(self, full: str, seen: _Seen) -> Iterator[FileUse]:
-        if full in _too_large or (states := states_within(full)) is None:
-            _too_large.add(full)
-            yield FileUse(seen.given, seen.path, NAMED, FolderState(None))
-            return
-        written = {name: state for name, state in states.items() if state.modified_ns >= self._began_ns}
-        before_ns = self._began_ns if written or WROTE in seen.ways else None
-        yield FileUse(seen.given, seen.path, NAMED, FolderState(digest_of_folder(full, states, before_ns), before_ns))
-        for name, state in written.items():
-            path = os.path.join(seen.path, name)
-            yield FileUse(seen.given, os.path.normpath(path), WROTE, with_digest(os.path.join(full, name), state))
-
-
-def _use_of_file(full: str, seen: _Seen, after: FileState) -> Iterator[FileUse]:
-    if after.size == seen.before.size == MISSING and (not seen.ways or WROTE in seen.ways):
-        return  # it is another task's, or was a temporary one
-    if WROTE in seen.ways:
-        how = WROTE
-    elif after == seen.before:
-        how = READ
-    elif READ in seen.ways:
-        how = RACED  # somebody else has changed it, and nobody knows which contents the task got
-    elif seen.ways:
-        how = WROTE  # through C code or another program
-    else:
-        return
-    is_a_guess = how == WROTE and WROTE not in seen.ways and seen.before.size != MISSING
-    yield FileUse(seen.given, seen.path, how, with_digest(full, after), is_a_guess)
+_of_initializers: list[Watch] = []
 
 
 def _way_of_opening(flags: int) -> str:
-    return _APPENDED if flags & os.O_APPEND else WROTE if flags & (os.O_WRONLY | os.O_RDWR) else READ
+    if flags & os.O_APPEND and not flags & os.O_RDWR:
+        return APPENDED
+    return WROTE if flags & (os.O_WRONLY | os.O_RDWR) else READ
+
+
+def _paths_in_command(arguments: Any, folder: Any) -> Iterator[tuple[str, str]]:
+    """Yield each word that may be a path, with its way. A pattern stands for its whole folder."""
+    words = list(map(os.fsdecode, [arguments] if isinstance(arguments, (str, bytes, os.PathLike)) else arguments))
+    appended = _APPENDED_TO.findall(command := " ".join(words))
+    for word in dict.fromkeys([*words, *_WORD.findall(command)]):
+        plain, *pattern = re.split(r"[*?\[${]", word, maxsplit=1)
+        if path := os.path.dirname(plain) if pattern else plain:
+            yield os.path.join(os.fsdecode(folder or ""), path), APPENDED if word in appended else MENTIONED
+    if folder and os.path.abspath(folder) != os.getcwd():  # where it would start anyway
+        yield os.fsdecode(folder), HANDED_ON
+
+
+def _paths_in_event(event: str, args: tuple[Any, ...], watch: Watch) -> Iterator[tuple[str, str]]:
+    if event == "os.fork":  # the child may use any of them
+        yield from ((path, HANDED_ON) for path in watch.given_paths())
+    elif event == "os.system":
+        yield from _paths_in_command(args[0], None)
+    elif event == "subprocess.Popen":
+        yield from _paths_in_command(args[1], args[2])
+    else:
+        way = _way_of_opening(args[2]) if event == "open" else _WAYS.get(event, WROTE)
+        paths = args[: 2 if event == "os.rename" else 1]
+        yield from ((os.fsdecode(path), way) for path in paths if isinstance(path, (str, bytes, os.PathLike)))
 
 
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not _watches:
+    if event not in _EVENTS or not (watch := _watches and _watches[0]):
         return
-    if str(sys._getframe(1).f_globals.get("__name__")).startswith(_READERS_OF_CODE):
-        return
-    if event == "os.fork":  # the child may use any of them
-        for path in _watches[0].roots():
-            _note(path, NAMED)
-        return
-    way = _way_of_opening(args[2]) if event == "open" else _WAYS.get(event, WROTE)
-    for path in args[: 2 if event == "os.rename" else 1]:
-        if isinstance(path, (str, bytes, os.PathLike)):
-            _note(os.fsdecode(path), way)
-
-
-def _note(path: str, way: str) -> None:
-    with suppress(IndexError, OSError):  # in a thread that outlasts its task, or in a folder that was deleted
-        _watches[0].note(path, way)
+    caller = str(sys._getframe(1).f_globals.get("__name__"))
+    if event == "pickle.find_class":
+        watch.unpickled.add(args[0])
+    elif not caller.startswith((*_READERS_OF_CODE, "slurmkit.")):
+        with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong with it
+            for path, way in _paths_in_event(event, args, watch):
+                watch.note(path, way)
 
 
 @functools.cache
@@ -184,8 +79,9 @@ def _install_hooks() -> None:
     @functools.wraps(plain)
     def as_text(path: pathlib.PurePath) -> str:
         text = plain(path)
-        if _watches:
-            _note(text, NAMED)
+        for watch in _watches:
+            with suppress(OSError, ValueError):
+                watch.note(text, NAMED)
         return text
 
     @functools.wraps(reduce)
@@ -199,7 +95,7 @@ def _install_hooks() -> None:
 
 
 @contextmanager
-def _watching(watch: _Watch) -> Iterator[None]:
+def _watching(watch: Watch) -> Iterator[None]:
     _install_hooks()
     _watches.append(watch)
     try:
@@ -208,27 +104,52 @@ def _watching(watch: _Watch) -> Iterator[None]:
         _watches.clear()
 
 
-def run_task(function: Callable[..., Any], own: Paths, in_the_code: Paths, /, *args: Any, **kwargs: Any) -> Any:
-    """Return the call's value and its `FileUse`s. `own` are the paths among its arguments."""
-    if not own and not in_the_code:
-        return function(*args, **kwargs), ()
-    watch = _Watch(own, in_the_code)
+@functools.lru_cache(maxsize=4)
+def _roots_in_the_code(paths: str, _working_folder: str) -> Roots:
+    return Roots(filter(None, paths.split("\0")))
+
+
+def run_task(function: Callable[..., Any], in_the_code: str, own: tuple[str, ...], /, *args: Any, **kwargs: Any) -> Any:
+    """Return the call's value and its `FileUse`s, or None for those.
+
+    `own` are the paths among its arguments. `in_the_code` has the others, each with a NUL before it, as one string is
+    far quicker to send and to compare than thousands.
+    """
+    modules, uses = len(sys.modules), None
+    try:
+        if not own and not in_the_code:
+            value = function(*args, **kwargs)
+        else:
+            value, uses = _run_watched(lambda: function(*args, **kwargs), own, in_the_code)
+    finally:
+        if len(sys.modules) != modules:
+            _report_later(uses_of_modules(list(sys.modules)[modules:]))
+    if _unreported:
+        uses = [*(uses or ()), *_unreported.values()]
+        _unreported.clear()
+    return value, uses
+
+
+def _run_watched(call: Callable[[], Any], own: tuple[str, ...], in_the_code: str) -> tuple[Any, list[FileUse]]:
+    watch = Watch(Roots(own), _roots_in_the_code(in_the_code, os.getcwd()))
     while _of_initializers:
         watch.take_over(_of_initializers.pop())
     try:
         with _watching(watch):
-            value = function(*args, **kwargs)
+            value = call()
     except BaseException:
-        _unreported.update((use[:2], use) for use in watch.uses() if use.how != WROTE)
+        _report_later(watch.uses(None))
         raise
-    uses = [*watch.uses(), *_unreported.values()]
-    _unreported.clear()
-    return value, uses
+    return value, list(watch.uses(value))
+
+
+def _report_later(uses: Iterable[FileUse]) -> None:
+    _unreported.update((use[:2], use) for use in uses if use.how != WROTE)
 
 
 def run_initializer(function: Callable[..., object], /, *args: Any) -> None:
     """What it reads is reported with the next task, which knows the paths that count."""
-    with _watching(watch := _Watch((), (os.sep,))):
+    with _watching(watch := Watch(Roots(()), Roots([os.sep]))):
         function(*args)
     _of_initializers.append(watch)
 

@@ -64,6 +64,10 @@ SAME = {
         "data§/a": "a",
         "data§/slurm-7.out": "{a|b}",
     },
+    "module's shared library": {
+        "": "import lib§\ndef f§(x): return lib§.C.abs(x)\nARG§ = -1",
+        "lib§.py": "import ctypes\nC = ctypes.CDLL(None)",
+    },
     "path that only the driver writes": "def f§(x): return x[0]\nARG§ = (1, Path('summary§'))\n{|ARG§[1].touch()}",
 }
 
@@ -83,6 +87,48 @@ DIFFERENT = {
         "": "def f§(x):\n    if not (pid := os.fork()): os._exit(len((x / 'a').read_text()))\n"
         "    return os.waitpid(pid, 0)[1]\nARG§ = Path('data§')",
         "data§/a": "{a|bb}",
+    },
+    "class of a pickled model": {
+        "": "import pickle, lib§\nPath('in§').write_bytes(pickle.dumps(lib§.Model()))\n"
+        "def f§(x): return pickle.loads(x.read_bytes()).predict()\nARG§ = Path('in§')",
+        "lib§.py": "class Model:\n    def predict(self): return {1|22}",
+    },
+    "index beside an input": {
+        "": "def f§(x): return os.popen(f'cat \\{x}.bai').read()\nARG§ = Path('in§.bam')",
+        "in§.bam.bai": "{a|b}",
+    },
+    "label in another folder": {
+        "": "def f§(x): return (x.parent.parent / 'labels§' / x.name).read_text()\nARG§ = Path('images§/a')",
+        "labels§/a": "{a|b}",
+    },
+    "path in a module that only the task imports": {
+        "": "def f§(x):\n    import lib§\n    return lib§.IN.read_text()\nARG§ = 1",
+        "lib§.py": "import pathlib\nIN = pathlib.Path('in§')",
+        "in§": "{a|b}",
+    },
+    "folder that Python and a program both read": {
+        "": "def f§(x): return (x / 'a').read_text(), subprocess.check_output('cat *', shell=True, cwd=x)\nARG§ = Path('data§')",
+        "data§/a": "a",
+        "data§/b": "{a|b}",
+    },
+    "file that the driver has cached": {
+        "": "@functools.cache\ndef h§(): return open('in§').read()\nh§()\ndef f§(x): return h§()\nARG§ = 1",
+        "in§": "{a|b}",
+    },
+    "returned output that was deleted": "{|os.remove('out§')}\ndef f§(x):\n    (out := Path('out§')).touch()\n    return out\nARG§ = 1",
+    "annotation that is read": "import typing\ndef h§(a: {int|float}): pass\n"
+    "def f§(x): return typing.get_type_hints(h§)['a'].__name__\nARG§ = 1",
+    "module that a library imports by name": {
+        "": "import pydoc\ndef f§(x): return pydoc.locate(x)()\nARG§ = 'lib§.h'",
+        "lib§.py": "def h(): return {1|22}",
+    },
+    "module's __getattr__": {
+        "": "import lib§\ndef f§(x): return lib§.K\nARG§ = 1",
+        "lib§.py": "_D = dict(K={1|22})\ndef __getattr__(name):\n    if name in _D: return _D[name]\n    raise AttributeError",
+    },
+    "input in the home folder": {
+        "": "def f§(x): return open(os.path.expanduser(x)).read()\nARG§ = Path('~/in§')",
+        "in§": "{a|b}",
     },
     "lambda": "f§ = lambda x: x + {1|2}\nARG§ = 1",
     "inner function": "def f§(x): return [(lambda: {1|2})() for _ in range(x)]\nARG§ = 1",
@@ -158,7 +204,15 @@ DIFFERENT = {
         "": "import kit§\nkit§.LIMIT = {1|2}\ndef f§(x): return kit§.h()\nARG§ = 1",
         "site-packages/kit§.py": "LIMIT = 0\ndef h(): return LIMIT",
     },
-    "variable": "os.environ['RATE§'] = '{1|2}'\ndef f§(x): return os.environ['RATE§']\nARG§ = 1",
+    "variable that is set outside": "def f§(x): return os.environ['RUN']\nARG§ = 1",
+    "variable by a computed name": "os.environ['MY_A'] = '{1|2}'\ndef f§(x): return os.environ['MY_' + x]\nARG§ = 'A'",
+    "option that changes what is computed": "pd.set_option('display.precision', {1|2})\n"
+    "def f§(x): return pd.Series([1 / 3]).to_string()\nARG§ = 1",
+    "folder in which names are computed": {
+        "": "os.chdir('{a|b}')\ndef f§(x): return open(x).read()\nARG§ = 'in'",
+        "a/in": "a",
+        "b/in": "b",
+    },
     "argument's type": "def f§(x): return repr(x)\nARG§ = {1|True}",
     "zero's sign": "def f§(x): return repr(x)\nARG§ = [{0.0|-0.0}]",
     "dictionary's order": "def f§(x): return list(x)\nARG§ = dict({a=1, b=2|b=2, a=1})",

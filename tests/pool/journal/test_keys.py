@@ -19,12 +19,13 @@ WAYS = {
 HEAD = """import collections, copy, dataclasses, enum, functools, json, os, subprocess, sys
 from pathlib import Path
 import numpy as np, pandas as pd, slurmkit
+JOURNAL = os.path.abspath("journal")
 sys.path.append(os.path.abspath("site-packages"))
 """
 TAIL = """
 def main():
     outcomes = []
-    with slurmkit.Executor(1, journal="journal") as pool:
+    with slurmkit.Executor(1, journal=JOURNAL) as pool:
         for number in range({count}):
             function, argument, before = globals()[f"f{{number}}"], globals()[f"ARG{{number}}"], pool.summary().reused
             outcomes.append(({way}, pool.summary().reused > before))
@@ -51,7 +52,10 @@ def run_twice(folder, cases, way):
                 else:
                     script += text_of(template, number, run)
         (folder / "main.py").write_text(script + TAIL.format(count=len(cases), way=WAYS[way]))
-        command, variables = [sys.executable, "-B", "main.py", str(run)], {**os.environ, "PYTHONHASHSEED": str(run)}
+        command, variables = (
+            [sys.executable, "-B", "main.py", str(run)],
+            {**os.environ, "PYTHONHASHSEED": str(run), "RUN": str(run), "HOME": str(folder)},
+        )
         done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, check=False)
         assert not done.returncode, done.stderr
     return dict(zip(cases, map(json.loads, done.stdout.splitlines()))), done.stderr

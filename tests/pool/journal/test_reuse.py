@@ -15,6 +15,7 @@ import pytest
 
 import slurmkit
 from slurmkit.errors import BadValueError
+from slurmkit.pool.journal import journal
 
 RATE, TEXT = 1, None
 
@@ -149,6 +150,49 @@ def test_one_line_says_what_changed_and_the_old_results_can_be_kept_or_had_again
     assert run(mapping(scaled, range(5))) == ([0, 1, 2, 3, 4], 0, 5)
 
 
+def test_an_ignored_name_that_two_functions_have_does_not_mix_their_results():
+    def both(functions, pool):
+        return [list(pool.map(eval(text), [5])) for text in functions]
+
+    run(functools.partial(both, ["lambda x: x + 1", "lambda x: x * 3"]))
+    ignored = {"ignore_changes": [f"{__name__}.<lambda>"]}
+    assert run(functools.partial(both, ["lambda x: 1 + x", "lambda x: 3 * x"]), **ignored) == ([[6], [15]], 0, 2)
+    with pytest.raises(slurmkit.JournalError, match="covers all that tells them apart"):
+        run(functools.partial(both, ["lambda x: -x", "lambda x: x + 1"]), **ignored)
+
+
+def test_a_stage_may_delete_its_inputs_and_they_are_made_again_once_it_changes(caplog):
+    def stages(pool):
+        paths = [Path("a"), Path("b")]
+        list(pool.map(Path.write_text, paths, "12"))
+        return list(pool.map(lambda path: (scaled(int(path.read_text())), path.unlink())[0], paths))
+
+    assert [run(stages) for _ in range(2)] == [([1, 2], 4, 0), ([1, 2], 0, 4)] and not caplog.messages
+    globals()["RATE"] = 10
+    with pytest.raises(FileNotFoundError):
+        run(stages)
+    assert "Run the script again" in caplog.messages[-1]
+    assert run(stages) == ([10, 20], 4, 0)
+
+
+def test_a_grid_search_fits_only_its_new_candidates():
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import GridSearchCV
+
+    def search(alphas, pool):
+        with pool.as_joblib_backend():
+            return GridSearchCV(Ridge(), {"alpha": alphas}, cv=2).fit(np.arange(8.0)[:, None], range(8)).best_params_
+
+    assert run(functools.partial(search, [1, 2])) == ({"alpha": 1}, 4, 0)
+    assert run(functools.partial(search, [0.5, 1, 2])) == ({"alpha": 0.5}, 2, 4)
+
+
+def test_a_function_that_seems_renamed_is_told_of(caplog):
+    run(mapping(abs, [1, 2]))
+    run(mapping(str, [1, 2, 3]))
+    assert caplog.messages[0].startswith("builtins.str is new to the journal, which has results of builtins.abs for 2")
+
+
 def test_a_loop_that_changes_a_global_goes_on_without_a_word(caplog):
     def sweep(rates, pool):
         return [globals().update(RATE=rate) or list(pool.map(scaled, [1, 2])) for rate in rates]
@@ -161,7 +205,9 @@ def test_a_loop_that_changes_a_global_goes_on_without_a_word(caplog):
 def test_pruning_drops_only_what_is_out_of_date():
     run(lambda pool: [mapping(function, range(50))(pool) for function in (scaled, str)])
     globals()["RATE"] = 2
-    assert run(lambda pool: (mapping(scaled, range(9))(pool), pool.prune_journal())[1]) == (50, 9, 0)
+    assert run(lambda pool: (mapping(scaled, range(9))(pool), pool.prune_journal())[1]) == (0, 9, 0)
+    journal._in_use_by_this_process.clear()  # as in a new run of the script
+    assert run(lambda pool: (mapping(scaled, range(9))(pool), pool.prune_journal())[1]) == (50, 0, 9)
     assert run(lambda pool: (mapping(scaled, range(3))(pool), pool.prune_journal())[1]) == (0, 0, 3)
     assert run(lambda pool: [mapping(function, range(9))(pool) for function in (scaled, str)])[1:] == (0, 18)
     globals()["RATE"] = 1
@@ -172,6 +218,7 @@ def test_pruning_leaves_the_file_of_a_run_that_goes_on():
     with pool_with() as other:
         other.submit(scaled, 1).result()
         globals()["RATE"] = 2
+        journal._in_use_by_this_process.clear()
         assert run(lambda pool: (pool.submit(scaled, 1).result(), pool.prune_journal()))[0] == (2, 0)
         other.submit(str, 1).result()
     assert run(mapping(str, [1]))[1:] == (0, 1)
@@ -242,14 +289,15 @@ def test_an_input_that_is_edited_while_its_task_runs_is_not_taken_for_an_output(
 
 
 @pytest.mark.parametrize("command", ["echo {x} >> {path}", "echo {x} > {path}", "mkdir -p {path}; echo > {path}/{x}"])
-def test_a_maps_tasks_may_all_write_to_one_path(command):
-    work = mapping(lambda path, x: os.system(command.format(path=path, x=x)), [Path("out")] * 5, range(5))
-    assert [run(work)[1:] for _ in range(2)] == [(5, 0), (0, 5)]
+@pytest.mark.parametrize("way", ["submit", "map"])
+def test_tasks_that_run_together_may_all_write_to_one_path(command, way):
+    write = functools.partial(lambda path, x: os.system(command.format(path=path, x=x)), Path("out"))
+    assert [run(lambda pool: WAYS[way](pool, write, range(5)))[1:] for _ in range(2)] == [(5, 0), (0, 5)]
 
 
 def test_a_guess_at_what_a_program_wrote_is_warned_of(caplog):
     work = mapping(
-        lambda path, word: os.system(word.format(path)), [Path("a"), Path("b")], ["echo >{}", "echo >{}/out"]
+        lambda path, word: os.system(word.format(path)), [Path("a"), Path("b")], ["echo >{}", "cd {}; echo >out"]
     )
     os.mkdir("b")
     Path("a").write_text("old")

@@ -83,6 +83,7 @@ with slurmkit.Executor(2, journal="journal") as pool:
     for x, value in enumerate(pool.map(work, range(300))):
         assert value == [x] * 50
         print(x, flush=True)
+pool.prune_journal()
 print("reused", pool.summary().reused)
 """
 
@@ -142,7 +143,7 @@ def test_only_its_owner_can_read_it(tmp_path):
         (lambda file: os.chown(file, 4321, -1) if os.geteuid() == 0 else pytest.skip("needs root"), "another user's"),
         (lambda file: file.write_bytes(b"slurmkit results 2\n"), "has format 2, and this slurmkit reads 1"),
         (lambda file: file.write_bytes(b"x,y\n1,2\n"), "is not a file of a journal"),
-        (lambda file: shutil.rmtree(file.parent) or file.parent.touch(), "is a file, and a pool's journal is a folder"),
+        (lambda file: shutil.rmtree(file.parent) or file.parent.touch(), "is not a folder"),
     ],
 )
 def test_a_journal_that_cannot_be_trusted_or_read_is_refused(tmp_path, spoil, message):
@@ -155,6 +156,7 @@ def test_a_journal_that_cannot_be_trusted_or_read_is_refused(tmp_path, spoil, me
 def test_a_journal_goes_on_where_its_project_has_moved(tmp_path, monkeypatch):
     def lengths(project):
         monkeypatch.chdir(project)
+        monkeypatch.syspath_prepend(project)  # where its script would be
         with slurmkit.Executor(1, journal="journal") as pool:
             return pool.submit(Path.read_text, Path("in")).result(), pool.summary().reused
 
