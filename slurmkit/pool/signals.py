@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from typing import Any
 WARNING_SIGNALS = [
     getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGHUP", "SIGURG") if hasattr(signal, name)
 ]
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _kept_handlers: dict[int, Any] = {}
 # `signal.getsignal` looks for an enum's member, which takes longer than a short task does.
 _getsignal = sys.modules.get("_signal", signal).getsignal
@@ -60,6 +62,17 @@ def ignoring_in_shell(numbers: Iterable[signal.Signals]) -> str:
     return f"trap '' {' '.join(number.name[3:] for number in numbers)}; "
 
 
+def _has_a_users_handler(command: list[str], status: str) -> bool:
+    """Tell whether a program's handler is likely to be the user's, who knows what the pool's own warning means.
+
+    srun and mpirun would pass it to programs that it kills, and GROMACS would stop early and exit with 0.
+    """
+    name = os.path.basename(command[0]) if command else ""
+    if name in _SHELLS:  # with a trap for EXIT, bash catches every signal that would end it, and then ends
+        return not handles(status, signal.SIGVTALRM) or any("_slurmkit_" in word for word in command)
+    return name.startswith(("python", "perl"))
+
+
 def handles(status: str, number: int) -> bool:
     """Tell from the text of /proc/PID/status whether the process has a handler for the signal."""
     import re
@@ -73,16 +86,21 @@ def handles(status: str, number: int) -> bool:
     return has("Cgt", number) or (has("Blk", number) and not has("Blk", signal.SIGSEGV))
 
 
-def forward(number: int, worker_pids: Iterable[int]) -> None:
-    """Send the signal to each worker, and each program below one, that has a handler for it."""
+def forward(number: int, worker_pids: Iterable[int], is_unasked: bool = False) -> None:
+    """Send the signal to each worker, and each program below one, that has a handler for it.
+
+    One that nobody asked Slurm for goes only to the programs that are scripts.
+    """
     import psutil
 
-    processes = []
-    for pid in worker_pids:
+    processes, workers = [], set(worker_pids)
+    for pid in workers:
         with suppress(psutil.Error):
             worker = psutil.Process(pid)
             processes += [worker, *worker.children(recursive=True)]
     for process in processes:
-        with suppress(OSError, psutil.Error), open(f"/proc/{process.pid}/status", errors="replace") as status:
-            if handles(status.read(), number):
+        with suppress(OSError, psutil.Error), open(f"/proc/{process.pid}/status", errors="replace") as file:
+            if handles(status := file.read(), number) and (
+                not is_unasked or process.pid in workers or _has_a_users_handler(process.cmdline(), status)
+            ):
                 process.send_signal(number)

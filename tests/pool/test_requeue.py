@@ -1,5 +1,7 @@
 """The parts of a requeue that need no Slurm. tests/cluster/test_time_limits.py has the whole."""
 
+import signal
+import subprocess
 import sys
 import time
 
@@ -13,6 +15,27 @@ from slurmkit.pool.driver.deadline import Deadline
 from slurmkit.pool.driver.pool import Pool
 from slurmkit.pool.options import Options
 from slurmkit.pool.requeue.rules import MOST_UNFINISHED_RUNS, Tally, next_mark
+from tests.pool.behaviour import wait_until
+
+
+def test_the_pools_own_warning_reaches_only_the_handlers_of_scripts(tmp_path):
+    def work():
+        wait = "until [ -e warned ]; do sleep .1; done"
+        python = "import signal, time; signal.signal(10, lambda *_: exit(75)); open('c', 'w'); time.sleep(60)"
+        commands = [
+            ["bash", "-c", f"trap 'touch warned; exit 75' USR1; touch a; {wait}"],
+            ["bash", "-c", f"trap : EXIT; touch b; {wait}; sleep 1"],
+            [sys.executable, "-c", python],
+            ["bash", "-c", f"({wait}; sleep 1) | dd status=progress 2>counts & sleep .5; touch d; wait"],
+        ]
+        return [each.wait() for each in [subprocess.Popen(command, cwd=tmp_path) for command in commands]]
+
+    with Pool("local", Options(max_workers=1), False) as pool:
+        future = pool.submit(work, (), {})
+        wait_until(lambda: all((tmp_path / name).exists() for name in "abcd"))
+        pool.warn_tasks(signal.SIGUSR1)
+        assert future.result(60) == [75, 0, 75, 0]
+    assert (tmp_path / "counts").read_text().count("records in") == 1  # dd would print them for USR1 too
 
 
 def requeues(tallies, may_get_more=False):

@@ -9,8 +9,10 @@ from queue import SimpleQueue
 
 from slurmkit.pool.agent.process import WorkerProcess
 from slurmkit.pool.agent.spawn import allow_descriptors
+from slurmkit.pool.signals import forward
 from slurmkit.pool.wire import blocks
-from slurmkit.pool.wire.messages import Drop, Keep, Order, Reply, Run, Setup, Stop, WorkerOrder, WorkerSettings
+from slurmkit.pool.wire.channel import start_thread
+from slurmkit.pool.wire.messages import Drop, Keep, Order, Reply, Run, Setup, Stop, Warn, WorkerOrder, WorkerSettings
 from slurmkit.pool.wire.payload import Pieces
 
 DESCRIPTORS = 6  # that an agent holds for each worker
@@ -84,6 +86,10 @@ class Agent:
         elif isinstance(order, Drop):
             for number in order.numbers:
                 del self.copies[number]
+        elif isinstance(order, Warn):
+            start_thread(
+                "signal", functools.partial(forward, order.signal, self.pids(), is_unasked=True), self.on_error
+            )
         else:
             self._pass_on(order)
 

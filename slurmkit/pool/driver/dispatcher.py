@@ -42,6 +42,7 @@ from slurmkit.pool.wire.messages import (
     Results,
     Stop,
     TimedOut,
+    Warn,
 )
 
 TICK_SECONDS = 0.1
@@ -193,7 +194,12 @@ class Dispatcher(threading.Thread):
         self._sender.deadline = deadline
 
     def warn_tasks(self, number: int) -> None:
-        self._post(self._placement.signal_tasks, number)
+        self._post(self._on_warning, number)
+
+    def _on_warning(self, number: int) -> None:
+        for group in self._queue.groups:
+            if group.running:
+                self._placement.send(group, Warn(number))
 
     def halt(self) -> threading.Event:
         """End the workers, and leave unfinished tasks waiting until this process is killed or the pool is broken.

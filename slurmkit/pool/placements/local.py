@@ -84,10 +84,7 @@ class Local(Placement):
 
     def _warn_tasks(self, number: int, steps_have_it: bool) -> None:
         if not self._slurm_warns_workers:
-            self.signal_tasks(number)
-
-    def signal_tasks(self, number: int) -> None:
-        forward(number, self._agent.pids())
+            forward(number, self._agent.pids())
 
     def send(self, group: WorkerGroup, order: Order) -> None:
         self._agent.handle(order)

@@ -84,10 +84,6 @@ class Placement(ABC):
         """
 
     @abstractmethod
-    def signal_tasks(self, number: int) -> None:
-        """Send a warning signal of the pool's own to the running tasks that have a handler for it."""
-
-    @abstractmethod
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:
         """Learn that none of this group's workers can be started."""
 

@@ -134,9 +134,6 @@ class Remote(Placement):
     def send(self, group: WorkerGroup, order: Order) -> None:
         self._transport.send(group.name, order)
 
-    def signal_tasks(self, number: int) -> None:
-        self.warn_tasks(number, steps_have_it=False)
-
     def _post_messages(self, name: str, messages: list[Any] | None) -> None:
         self.closing_agents.notice(name, messages)
         self.listener.post(self._on_messages, name, messages)

@@ -14,7 +14,7 @@ from slurmkit.errors import RequeueError
 from slurmkit.escaping import printable
 from slurmkit.model.job import Job
 from slurmkit.pool.placements.folder import DIRECTORY_VARIABLE, shared_parent
-from slurmkit.pool.requeue.rules import Mark
+from slurmkit.pool.requeue.rules import Mark, Tally
 from slurmkit.textfile import write_atomically
 
 
@@ -25,13 +25,17 @@ class MarkFile:
         self._restarts, self._program = job.restarts, hashlib.sha256(os.fsencode(program)).hexdigest()
         cluster = os.environ.get("SLURM_CLUSTER_NAME", "").replace("/", "_")
         self._path = shared_parent(_cannot_write) / f"slurmkit-requeue-{cluster}-{job.job_id}.json"
-        self.mark: Mark | None = None
+        self._mark: Mark | None = None
         self._writer = None
         if not self._restarts:  # then it is that of an older job with the same id
             self._delete()
         with suppress(OSError, ValueError, KeyError, TypeError):
             found = json.loads(self._path.read_bytes())
-            self.mark, self._writer = Mark(*map(int, found["mark"])), found["program"]
+            self._mark, self._writer = Mark(*map(int, found["mark"])), found["program"]
+
+    def mark_for(self, tally: Tally) -> Mark | None:
+        """Another program's mark counts only if nothing was reused, as when a journal has a new name in each run."""
+        return self._mark if self._writer == self._program or not tally.reused else None
 
     def write(self, mark: Mark) -> None:
         try:

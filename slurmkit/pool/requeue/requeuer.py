@@ -166,7 +166,7 @@ class Requeuer:
             if not work.pool.has_closed:
                 work.sync()
         if not self._check_preemption():
-            self._marks.write(next_mark(tally, self._marks.mark, self._may_get_more_time, self._noun))
+            self._marks.write(next_mark(tally, self._marks.mark_for(tally), self._may_get_more_time, self._noun))
         flush_output()  # which comes before the line
         logger.warning(
             f"requeuing job {self._job.display_id} after its run {self._job.restarts + 1}, as {why}; "

@@ -47,7 +47,7 @@ class FileUse(NamedTuple):
     given: str  # the task's path that led to it
     path: str
     how: str
-    state: Any  # a FileState, a FolderState for a WHOLE folder, the sorted names if it was LISTED; an IMPORTED module's name
+    state: Any  # a FileState; a FolderState if WHOLE; the sorted names if LISTED; the module's name if IMPORTED
     was_alone: bool = False  # the driver ran no other task meanwhile, and so may have read what this one WROTE
     is_a_guess: bool = False  # that the task WROTE it, as it was there before and changed out of Python's sight
 

@@ -173,8 +173,14 @@ class Stop(NamedTuple):
     worker: int
 
 
+class Warn(NamedTuple):
+    """Send the pool's own warning to the running tasks."""
+
+    signal: int
+
+
 WorkerOrder = Union[Run, Continue, Stop]
-Order = Union[WorkerOrder, Setup, Keep, Drop]
+Order = Union[WorkerOrder, Setup, Keep, Drop, Warn]
 
 
 class TaskFailure(NamedTuple):

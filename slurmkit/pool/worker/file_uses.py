@@ -6,6 +6,7 @@ import dataclasses
 import os
 import pathlib
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -112,6 +113,7 @@ class Watch:
 
     def __init__(self, own: Roots, in_the_code: Roots) -> None:
         self._own, self._in_the_code, self._began_ns = own, in_the_code, time.time_ns()
+        self._noting: set[int] = set()
         self.unpickled: set[str] = set()
         # These count even if it never names them, since an earlier task may have cached their contents.
         self._seen = {os.path.abspath(path): _Seen(path, path, state_of(path)) for path in own.paths}
@@ -121,6 +123,14 @@ class Watch:
 
     def note(self, path: str, way: str) -> None:
         """Note what the task is about to do with a path."""
+        if (thread := threading.get_ident()) not in self._noting:  # looking at a folder comes here again
+            self._noting.add(thread)
+            try:
+                self._note(path, way)
+            finally:
+                self._noting.discard(thread)
+
+    def _note(self, path: str, way: str) -> None:
         full = os.path.abspath(path)
         if not (seen := self._seen.get(full) or self._first_seen(full, path, way)):
             return

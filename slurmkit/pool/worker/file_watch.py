@@ -63,10 +63,9 @@ def _paths_in_event(event: str, args: tuple[Any, ...], watch: Watch) -> Iterator
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not (watch := _watches and _watches[0]):
         return
-    caller = str(sys._getframe(1).f_globals.get("__name__"))
     if event == "pickle.find_class":
         watch.unpickled.add(args[0])
-    elif not caller.startswith((*_READERS_OF_CODE, "slurmkit.")):
+    elif not str(sys._getframe(1).f_globals.get("__name__")).startswith(_READERS_OF_CODE):
         with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong with it
             for path, way in _paths_in_event(event, args, watch):
                 watch.note(path, way)
