@@ -31,7 +31,10 @@ function actions.change(job, changes, values)
   local known = {}
   for i, change in ipairs(changes) do
     change.value = values[i]
-    if values[i] ~= nil then
+    for _, agreed in ipairs(job.agreed or {}) do -- by each of the job's partitions and QOS
+      if agreed.name == change.name then change.value = agreed.value end
+    end
+    if change.value ~= nil then
       known[#known + 1] = change
     elseif change.overrides then
       job.obstacle, job.would_change = "--" .. change.name .. ", but cannot tell to what", true

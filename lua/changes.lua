@@ -99,6 +99,7 @@ function changes.apply(job, wanted)
   end
   for _, change in ipairs(wanted) do
     local value, why_not = changes.value_to_write(job, change, will_get_gpus)
+    if job.is_trial then job.wanted[#job.wanted + 1] = change end
     if job.is_trial and not change.overrides then
       job.trace("would not set --" .. change.name .. " for only some partitions")
     elseif value then

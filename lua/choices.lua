@@ -12,27 +12,39 @@ local function names_in(list)
   return names[1] and names or { false }
 end
 
--- Calls `action` as if the job had only this partition and QOS.
-local function with(job, partition, qos, action, ...)
+-- Calls `action` as if the job had only this partition and QOS, and this time if that is given.
+local function with(job, partition, qos, minutes, action, ...)
   local known = job.known
-  job.known = { shape = known.shape, partition = partition or nil, qos = qos or nil }
+  job.known = { shape = known.shape, partition = partition or nil, qos = qos or nil, time_minutes = minutes }
   local ok, holds, message, fix = pcall(action, ...)
   job.known, job.is_trial = known, false
   if not ok then error(holds, 0) end
   return holds, message, fix
 end
 
--- Whether the job would break the rule there, by being refused or by lacking what the rule insists on.
+-- Returns whether the rule holds there, and whether the job would break it, by being refused or by lacking what the
+-- rule insists on. The last result has the changes that the rule wants, and what it says.
 local function judge(rule, job, condition, compiled)
-  local holds, message, fix = job:decide(rule, condition)
-  if holds and rule.when and rule.level == "refuse" then message, fix = compiled(rule)(job) end
-  if holds and rule.insists_on then
-    job.is_trial, job.would_change = true, false
-    compiled(rule)(job)
-    job.obstacle = nil
-    return holds, job.would_change
+  job.is_trial, job.would_change, job.wanted = rule.insists_on ~= nil, false, {}
+  local holds, message, fix = job:decide(rule, condition, not rule.when and rule.level == "change")
+  if holds and rule.when and (rule.level == "refuse" or rule.insists_on) then message, fix = compiled(rule)(job) end
+  job.obstacle, job.wanted.message, job.wanted.fix = nil, message, fix
+  if holds and message and rule.level == "refuse" then return holds, { message, fix }, job.wanted end
+  return holds, (holds and job.would_change) or (holds == nil and rule.refuses_unknown), job.wanted
+end
+
+local function is_among(change, wanted)
+  for _, other in ipairs(wanted) do
+    if other.name == change.name and other.value == change.value then return true end
   end
-  return holds, holds and rule.level == "refuse" and { message, fix } or (holds == nil and rule.refuses_unknown)
+  return false
+end
+
+local function insists_on_more(wanted, than)
+  for _, change in ipairs(wanted) do
+    if change.overrides and not is_among(change, than) then return true end
+  end
+  return false
 end
 
 local function keep(job, option, names, is_kept)
@@ -63,30 +75,62 @@ local function narrow(job, partitions, all_qos, breaks)
   return has_qos and keep(job, "partition", partitions, is_good)[1] ~= nil
 end
 
--- Returns as a condition does. A rule holds if it holds for each choice. If it refuses only some, or would set an
--- option for only some, the job loses those choices.
-function choices.decide(rule, job, condition, compiled)
+-- A rule that holds for every choice may set another value for each, and a job has only one. So the job keeps the
+-- choices for which it need not change, or else those that agree with its first. Returns what the rule wants there.
+local function settle(job, partitions, all_qos, breaks, tried)
+  local model = tried[1]
+  for _, one in ipairs(tried) do
+    if model.is_broken and not one.is_broken then model = one end
+  end
+  local agreed, differs = {}, false
+  for _, one in ipairs(tried) do
+    local is_other = insists_on_more(one.wanted, model.wanted) or insists_on_more(model.wanted, one.wanted)
+    breaks[one.partition][one.qos], differs = one.is_broken and is_other, differs or (one.is_broken and is_other)
+  end
+  if differs then
+    if job:leaves_to_controller() or not narrow(job, partitions, all_qos, breaks) then return nil end
+    job.narrowed_for = "the job would have to change in another way for the others"
+  end
+  for _, change in ipairs(model.wanted) do
+    local is_for_all = true
+    for _, one in ipairs(tried) do
+      is_for_all = is_for_all and (breaks[one.partition][one.qos] or is_among(change, one.wanted))
+    end
+    if change.overrides or is_for_all then agreed[#agreed + 1] = change end
+  end
+  return agreed, model.wanted.message, model.wanted.fix
+end
+
+local function decide(rule, job, condition, compiled, minutes)
   local partitions, all_qos = names_in(job:partitions()), names_in(job:get("qos") and job:fact("qos"))
   if #partitions * #all_qos > MOST_CHOICES then
     if rule.level ~= "refuse" and not rule.insists_on then return false end
     return true, "the job names over " .. MOST_CHOICES .. " pairs of a partition and a QOS", "name fewer", "refuse"
   end
-  local breaks, verdicts, unknown, is_broken, refusal = {}, {}, {}, false, nil
+  local breaks, tried, verdicts, unknown, is_broken, refusal = {}, {}, {}, job.unknown, false, nil
   for _, partition in ipairs(partitions) do
     breaks[partition] = {}
     for _, qos in ipairs(all_qos) do
       job.unknown = {}
-      local holds, broken = with(job, partition, qos, judge, rule, job, condition, compiled)
+      local holds, broken, wanted = with(job, partition, qos, minutes, judge, rule, job, condition, compiled)
       for fact in pairs(holds == nil and job.unknown or {}) do unknown[fact] = true end
       breaks[partition][qos], verdicts[tostring(holds)], is_broken = broken, true, is_broken or broken
+      tried[#tried + 1] = { partition = partition, qos = qos, is_broken = broken, wanted = wanted }
       refusal = refusal or (type(broken) == "table" and broken)
     end
   end
   job.unknown = unknown
   if not verdicts["false"] and not verdicts["nil"] then
     if refusal then return true, refusal[1], refusal[2] end
-    if rule.when then return true end
-    return with(job, partitions[1], all_qos[1], condition, rule, job)
+    if not rule.insists_on then return true, tried[1].wanted.message, tried[1].wanted.fix end
+    local agreed, message, fix = settle(job, partitions, all_qos, breaks, tried)
+    if rule.when then
+      job.agreed = agreed -- the rule's own part runs next, and takes these values
+      return true
+    end
+    if not agreed then job.obstacle = "another value for each partition or QOS, but a job has only one" end
+    use("changes").apply(job, agreed or {})
+    return true, message, fix
   end
   if is_broken and not job:leaves_to_controller() then
     if narrow(job, partitions, all_qos, breaks) then
@@ -100,6 +144,19 @@ function choices.decide(rule, job, condition, compiled)
     end
   end
   if not verdicts["nil"] then return false end
+end
+
+-- Returns as a condition does. A rule holds if it holds for each choice. If it refuses only some, or would set an
+-- option for only some, the job loses those choices.
+function choices.decide(rule, job, condition, compiled)
+  local holds, message, fix, level = decide(rule, job, condition, compiled)
+  local minutes = not holds and (rule.level == "refuse" or rule.insists_on) and use("implied").minutes_of_first(job)
+  if not minutes then return holds, message, fix, level end
+  -- The rule has been tried with each partition's own default, which counts once the job has lost the first.
+  local still_holds
+  still_holds, message, fix, level = decide(rule, job, condition, compiled, minutes)
+  if still_holds ~= false then return still_holds, message, fix, level end
+  return holds
 end
 
 return choices

@@ -60,6 +60,15 @@ function implied.minutes(job)
   return values.minutes(time) or over_partitions(job, job.known.partition or job:partitions(), minutes)
 end
 
+-- A job with several partitions and no time gets the DefaultTime of the first, if that has one, wherever it starts.
+function implied.minutes_of_first(job)
+  local first = (job:partitions() or ""):match("([^,]+),")
+  if not first or job.is_step or job.is_update or job:any("time") or implied.from_site_defaults(job, TIME) then
+    return nil
+  end
+  return (job:partition(first) or {}).default_minutes
+end
+
 local function whole_node(partition)
   return partition.most_mib and ranges.new(partition.least_mib or 0, partition.most_mib)
 end

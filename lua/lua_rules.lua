@@ -52,7 +52,7 @@ function lua_rules.run(rule, job, compiled)
   if not ok and (not next(job.unknown) or tostring(message):find("global '", 1, true)) then error(message, 0) end
   -- One that did something has coped with whatever it could not tell.
   if ok and message then return true, message, fix end
-  if job.changes[1] or job.obstacle then return true end
+  if (job.is_trial and job.wanted or job.changes)[1] or job.obstacle then return true end
   if not next(job.unknown) then return false end
 end
 

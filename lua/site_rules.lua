@@ -42,12 +42,11 @@ end
 local function apply(rule, job, compiled)
   local holds, message, fix, level
   local condition = rule.when and when or function() return use("lua_rules").run(rule, job, compiled) end
-  if not rule.when and rule.level == "change" then
-    holds, message, fix = job:decide(rule, condition, "acts")
-  elseif rule.reads_choice and has_choices(job) then
+  local acts = not rule.when and rule.level == "change"
+  if rule.reads_choice and (rule.insists_on or not acts) and has_choices(job) then
     holds, message, fix, level = use("choices").decide(rule, job, condition, compiled)
   else
-    holds, message, fix = job:decide(rule, condition)
+    holds, message, fix = job:decide(rule, condition, acts)
   end
   if holds ~= nil and next(job.unknown) then job.unknown = {} end
   -- A rule from the settings has its condition apart, so that the rest is compiled only if that holds.
@@ -81,7 +80,7 @@ function site_rules.run(rule, job, compiled)
   if rule.needs_client then job.tell("on_rule_of_filter") end
   if job.changes[1] then job.changes = {} end
   if next(job.unknown) then job.unknown = {} end
-  job.obstacle, job.lacks_default, job.lacks_record, job.narrowed_for = nil, nil, nil, nil
+  job.obstacle, job.lacks_default, job.lacks_record, job.narrowed_for, job.agreed = nil, nil, nil, nil, nil
   local holds, message, fix, level = apply(rule, job, compiled)
   if holds == false and not job.changes[1] then return end
 

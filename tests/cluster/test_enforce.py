@@ -205,6 +205,19 @@ def test_lists_and_partitions_defaults_get_no_job_past_a_rule(cluster, route):
     assert update(cluster, record, "Partition=gpu,long").returncode == 0
     assert record_of(cluster, record["JobId"])["Partition"] == "long"
 
+    install(
+        cluster,
+        """values.most = { gpu = 30, batch = 60 }
+        rules = [
+        { name = "cap", when = 'given("time") and time_minutes > most[partition]', set.time = "{most[partition]}" },
+        { name = "days", when = 'partition == "gpu" and time_minutes == 2 * 24 * 60', refuse = "no" },
+        ]""",
+    )
+    record = held(cluster, "-p long,gpu,batch", route=route)[1]  # the first one's default time holds in each
+    assert (record["Partition"], record["TimeLimit"]) in [(p, "2-00:00:00") for p in ("long,batch", "batch,long")]
+    record = held(cluster, "-p batch,gpu -t 600", route=route)[1]
+    assert (record["Partition"], record["TimeLimit"]) == ("batch", "01:00:00")
+
 
 @pytest.mark.parametrize("route", ["", NO_FILTER], ids=["filter", "no filter"])
 def test_slurm_takes_what_is_set_beside_the_users_options(cluster, route):

@@ -184,11 +184,38 @@ def test_a_gres_that_is_appended_leaves_the_jobs_gpus(given, has_filter):
         ({"when": 'partition == "gpu"', "default": {"qos": "g"}}, "-p gpu,cpu", {}),
         ({"when": "each[partition] > 3", "refuse": "x", "unknown": "refuse"}, "-p cpu,long", {"partition": "long"}),
         ({"when": "each[partition] > 3", "refuse": "x", "unknown": "refuse"}, "-p cpu,gpu", None),
+        ({"when": 'partition == "cpu" and time_minutes > 240', "refuse": "x"}, "-p long,cpu", {"partition": "long"}),
+        ({"when": 'partition == "cpu" and time_minutes > 240', "refuse": "x"}, "-p cpu,long", {}),
+        ({"when": 'partition == "cpu" and time_minutes > 240', "refuse": "x"}, "-p long,cpu -t5", {}),
+        ({"set": {"time": "{each[partition]}"}}, "-p gpu,long -t 9", {"partition": "gpu", "time": "4"}),
+        ({"set": {"time": "{each[partition]}"}}, "-p gpu,long -t 2", {"partition": "long"}),
+        ({"set": {"time": "{min(each[partition], 2)}"}}, "-p gpu,long -t 9", {"time": "2"}),
+        ({"set": {"qos": "{partition}"}}, "-p gpu,long", {"partition": "gpu", "qos": "gpu"}),
     ],
 )
 def test_a_job_loses_the_partitions_and_qos_that_a_rule_forbids(keys, options, left):
     outcome = submit(VALUES + rule(**keys), f"sbatch {options} x")
     assert (None if outcome.refused else outcome.added[0]) == left
+
+
+@pytest.mark.parametrize(
+    ("options", "added"),
+    [
+        ("-p gpu -t 9", {"time": "4", "nice": "4"}),
+        ("-p gpu,cpu -t 9", {"partition": "cpu"}),
+        ("-p long,gpu -t 9", {"partition": "long", "time": "2", "nice": "2"}),
+        ("-p gpu,long -t 1", {}),
+    ],
+)
+@pytest.mark.parametrize("enforce", [False, True])
+def test_a_cap_in_lua_holds_for_each_of_several_partitions(options, added, enforce):
+    source = """return { name = "r", level = "change", run = function(job)
+      local most = job:value("each")[job.partition]
+      if most and job.time_minutes > most then job:set("time", most) job:default("nice", most) end
+    end }"""
+    settings = settings_of(VALUES + '[[rules]]\nlua = "r.lua"', enforce, files={"r.lua": source})
+    for outcome in outcomes(settings, f"sbatch {options} x"):
+        assert (outcome.added, outcome.failures) == ([added], [])
 
 
 def test_a_job_with_no_time_has_that_of_the_sites_defaults_unless_it_skips_them():
