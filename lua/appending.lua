@@ -3,6 +3,9 @@ local use = ...
 local appending = {}
 
 local function features(old, new)
+  if old == new then return old end
+  -- Slurm 24.11 refuses "a*2&b", and starts "[a*2]&b" on nodes that lack b.
+  if (old .. new):find("*", 1, true) then return nil, "Slurm cannot join a feature to one that has a count of nodes" end
   if ("&" .. old .. "&"):find("&" .. new .. "&", 1, true) and not old:find("|") then return old end
   if old:find("&" .. new, -#new - 1, true) and old:find("^%b()&") then return old end
   -- & does not bind more tightly than | in Slurm, and parentheses cannot hold brackets or other parentheses.
@@ -31,7 +34,7 @@ function appending.joined(job, name, new)
     return nil, "the job asks for GPUs in another way"
   end
   if old == "" or old == "set" or (name == "gres" and old == "none") then return new end
-  if name == "constraint" then return features(old, new) end
+  if name == "constraint" or name == "prefer" then return features(old, new) end
   if old:find("|") then return nil, "the job's --" .. name .. " has alternatives" end
   return items(old, new, name)
 end

@@ -111,6 +111,12 @@ function changes.apply(job, wanted)
       job.tell("on_not_set", change.name, why_not)
       if change.overrides then job.obstacle = "--" .. change.name .. ", but " .. why_not end
     end
+    -- Where a job can have its --prefer, Slurm takes that in place of its --constraint.
+    if change.name == "constraint" and change.overrides and (value or why_not) and job:any("prefer") then
+      local same = { name = "prefer", value = change.value, is_computed = change.is_computed }
+      same.overrides, same.appends = true, true
+      changes.apply(job, { same })
+    end
   end
 end
 

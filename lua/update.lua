@@ -137,6 +137,7 @@ end
 function Update:notice(name)
   local option = fields.OPTIONS[name]
   local is_changed = option and (self.changed[option.field] or (option.unit and self:changes_any(OF_MEMORY)))
+    or (name == "constraint" and self.changed.prefer)
   self.is_affected = self.is_affected or is_changed
   return is_changed
 end

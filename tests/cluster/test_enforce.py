@@ -229,7 +229,11 @@ def test_slurm_takes_what_is_set_beside_the_users_options(cluster, route):
         "set.ntasks = 2": ("-n8 --ntasks-per-core=1 -w n1", "NumTasks", "2"),
         'append.exclude = "n4"': ("-x n[1-2]", "ExcNodeList", "n[1-2,4]"),
         'set.mail-user = "a@b"': ("--mail-type=END", "MailUser", "a@b"),
+        'append.constraint = "new"': ("-C 'fast*1'", "Features", "fast*1"),
     }
+    if cluster.version >= "22.05":
+        cases['set.constraint = "new"'] = ("--prefer=fast", "Prefer", "fast&new")
+    cluster.run("scontrol update NodeName=n1 AvailableFeatures=fast,new ActiveFeatures=fast,new", user="root")
     rules = (f'[[rules]]\nname = "r{n}"\nwhen = \'job_name == "j{n}"\'\n{action}\n' for n, action in enumerate(cases))
     install(cluster, "".join(rules))
     for number, (options, key, value) in enumerate(cases.values()):

@@ -161,6 +161,20 @@ def test_append_joins_the_users_value(option, value, given, result):
     assert submit(rule(append={option: value}), f"sbatch {given} x").options[0][option] == result
 
 
+@pytest.mark.parametrize("action", ["append", "set"])
+@pytest.mark.parametrize(("given", "prefer"), [("--prefer=a", "a&ib"), ("-C ib --prefer='a|b'", "(a|b)&ib")])
+def test_a_job_prefers_no_nodes_that_lack_a_rules_feature(action, given, prefer):
+    options = submit(rule(**{action: {"constraint": "ib"}}), f"sbatch {given} x").options[0]
+    assert (options["constraint"], options["prefer"]) == ("ib", prefer)
+
+
+@pytest.mark.parametrize("given", ["a*2", "[a*1&b*1]", "[a*2]&ib"])
+def test_no_feature_is_joined_to_a_count_of_nodes(given):
+    outcome = submit(rule(append={"constraint": "ib"}), f"sbatch -C '{given}' x")
+    assert outcome.added == [{}] and "a count of nodes" in outcome.passed["r"]
+    assert submit(rule(append={"constraint": "ib"}, unknown="refuse"), f"sbatch -C '{given}' x").refused
+
+
 @pytest.mark.parametrize("given", ["--gres=gpu:2", "--gpus-per-node=2"])
 @pytest.mark.parametrize("has_filter", [True, False])
 def test_a_gres_that_is_appended_leaves_the_jobs_gpus(given, has_filter):
@@ -326,6 +340,7 @@ def test_a_rule_in_lua_that_reads_files_stays_in_the_filter():
         ({"when": 'partition == "gpu"', "default": {"comment": "a"}}, "", "Partition=gpu", {}),
         ({"append": {"exclude": "n7"}}, "-x n7", "ExcNodeList=n1", {"exclude": "n1,n7"}),
         ({"append": {"exclude": "n7"}}, "-x n7", "ExcNodeList=", {"exclude": "n7"}),
+        ({"append": {"constraint": "ib"}}, "", "Prefer=a", {"prefer": "a&ib"}),
     ],
 )
 def test_an_update(keys, job, change, result):
@@ -404,6 +419,7 @@ def test_a_test_can_update_a_job_and_give_the_default_account():
             True,
             "`sbatch --gpus=1 job.sh` gets past rule r, since it gets --qos=high only afterwards",
         ),
+        (rule(append={"constraint": "ib"}), True, "'--constraint=feature*2' job.sh` gets past rule r"),
         (rule(refuse="x", skippable=True), True, "SLURMKIT_POLICY_SKIP=r gets past"),
         (rule(command="sbatch", set={"export": "NONE"}), True, "must set --export, but only the cli_filter can"),
         (

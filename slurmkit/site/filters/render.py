@@ -127,6 +127,8 @@ def _option_forms(settings: Settings, release: Release) -> str:
                 raise PolicyError(f"{place}: Slurm {release} refuses {quoted(value)} for --{name}; {fix}")
     wanted = {name for options in named.values() for name in options}
     wanted |= {"time-min"} if "time" in wanted else set()  # which a new limit may lower
+    if "constraint" in wanted and settable.is_in_release("prefer", release):
+        wanted.add("prefer")  # which must have the same features
     wanted |= {"partition", "qos"} if settings.rules else set()  # of which a rule may drop some
     if _has_lua_rule(settings):
         wanted = {name for name in settable.OPTIONS if settable.is_in_release(name, release)}

@@ -84,6 +84,8 @@ def _dimensions(rule: Rule, partitions: Sequence[str]) -> Iterator[Sequence[Opti
         yield _spelt(_MEMORIES, numbers)
     if "time_minutes" in facts:
         yield _spelt("time=N", numbers)
+    if "constraint" in rule.insists_on:
+        yield _spelt("constraint=feature*2", numbers)
     if "array_size" in facts:
         yield _spelt("array=1-N", numbers)
 
