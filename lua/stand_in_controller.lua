@@ -76,6 +76,11 @@ local function record_of(options, about)
   local record = with_cpus(fields_of(options), options)
   record.job_id, record.job_state, record.resv_name = 1, 0, record.reservation
   record.user_id, record.script = about.user_id, about.script
+  if options.array then
+    local job = setmetatable({ options = options, is_set = options, texts = {} }, use("job"))
+    record.array_job_id = 1
+    record.array_task_cnt = not about.is_of_tasks and use("facts").READERS.array_size(job) or nil
+  end
   local tasks = record.num_tasks
   local for_tasks = tasks and record.ntasks_per_node and math.ceil(tasks / record.ntasks_per_node)
   record.min_nodes = math.min(record.min_nodes or for_tasks or 1, tasks or math.huge)

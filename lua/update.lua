@@ -180,10 +180,17 @@ local function memory(job, fact)
   return ranges.new(ranges.bounds(new), math.max(most_of(new), most_of(kept)))
 end
 
+-- A record has only the tasks that Slurm has not split off, and an update of some tasks splits those off first.
+local function array_size(job)
+  local record = job.record
+  if not record.array_task_cnt and (record.array_job_id or 0) == 0 then return 1 end
+  return ranges.new(math.max(record.array_task_cnt or 1, 1), math.huge)
+end
+
 Update.readers = setmetatable({
   memory_gb = memory,
   memory_per_cpu_gb = memory,
-  array_size = function(job) return job.record.array_task_cnt or 1 end,
+  array_size = array_size,
 }, { __index = Request.readers })
 
 return Update

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from slurmkit.site.users import User, current_user
 
 _QUESTIONS = ("get_option", "set_option", "options_as_json", "user", "in_group", "is_unrecorded")
 _SOME_USER_ID = 1000
+_SOME_TASKS = re.compile(r"(job(id)?=\w+?|\d+)_", re.I)  # of an array, as in JobId=12_[3-9]
 
 
 @dataclass(frozen=True)
@@ -264,6 +266,8 @@ class Simulator:
         )
         about[b"user_id"] = 0 if submission.user.name == "root" else _SOME_USER_ID
         about[b"environment"] = self._texts(submission.environ)
+        if job is not None and any(_SOME_TASKS.match(word) for word in submission.words):
+            about[b"is_of_tasks"] = True
         if len(self._components) > 1:
             about[b"het_job_offset"] = self._offset
         options = self._texts(state.values)

@@ -269,6 +269,13 @@ def test_an_update_gets_no_job_past_a_limit_on_time_memory_or_nodes(cluster):
         assert update(cluster, record, change).returncode == 1, change
         assert f"rule {rule} refused an update of job {record['JobId']} " in log_of(cluster)
 
+    small = "when = 'partition == \"debug\" and array_size > 4', refuse = 'no', unknown = 'refuse'"
+    install(cluster, f"rules = [{{ name = 'small', {small} }}]")
+    assert "denied" not in update(cluster, held(cluster, "-t5")[1], "Partition=debug").stderr
+    array = held(cluster, "-t5 -a 1-9")[1]["JobId"]
+    assert "denied" in update(cluster, {"JobId": f"{array}_[1-6]"}, "Partition=debug").stderr
+    assert cluster.run(f"squeue -hr -j {array} -o %P").stdout.split() == ["batch"] * 9
+
 
 @pytest.mark.parametrize("enforce", [True, False])
 def test_what_a_rule_gives_one_component_does_not_reach_the_next(cluster, enforce):

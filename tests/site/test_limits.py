@@ -349,6 +349,16 @@ def test_an_update(keys, job, change, result):
         assert (None if outcome.refused else outcome.added[0]) == result and not outcome.failures
 
 
+@pytest.mark.parametrize(
+    ("job", "which", "refused", "unknown"),
+    [("-a1-9", "1", True, False), ("-a1-9", "1_[1-6]", False, True), ("", "1", False, False)],
+)
+def test_a_task_that_is_updated_by_itself_is_not_taken_for_an_array_of_one(job, which, refused, unknown):
+    settings = settings_of(rule(when='partition == "gpu" and array_size > 4', refuse="x"), enforce=True)
+    for outcome in outcomes(settings, f"scontrol update JobId={which} Partition=gpu", updated_job=job.split()):
+        assert (outcome.refused, bool(outcome.undecided), outcome.failures) == (refused, unknown, [])
+
+
 def test_an_update_keeps_an_accept_that_still_holds_and_meets_the_later_rules_once_it_ends():
     text = rule(name="debug", when='partition == "long"', accept=True) + rule(when="nodes > 2", refuse="x")
     refused = [
@@ -420,6 +430,7 @@ def test_a_test_can_update_a_job_and_give_the_default_account():
             "`sbatch --gpus=1 job.sh` gets past rule r, since it gets --qos=high only afterwards",
         ),
         (rule(append={"constraint": "ib"}), True, "'--constraint=feature*2' job.sh` gets past rule r"),
+        (rule(when='partition == "gpu" and array_size > 4', refuse="x"), True, "JobId=ID_[1-5]' Partition=gpu`"),
         (rule(refuse="x", skippable=True), True, "SLURMKIT_POLICY_SKIP=r gets past"),
         (rule(command="sbatch", set={"export": "NONE"}), True, "must set --export, but only the cli_filter can"),
         (

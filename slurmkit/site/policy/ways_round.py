@@ -127,6 +127,8 @@ class _Search:
     def try_updates(self, request: Request) -> None:
         for name in sorted(request.options.keys() & _UPDATED):
             words = update_words({name: request.options[name]})
+            if "array" in request.options:
+                words[2] += "_[{}]".format(request.options["array"])
             for job, _ in itertools.chain(*map(self.accepted, self.earlier_jobs(request, name))):
                 if not (outcome := self.run(words, updated_job=job.words[1:])).refused and self.gaps(outcome):
                     fix = _REFUSE_UNKNOWN.format("updates must not be made")
