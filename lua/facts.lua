@@ -65,8 +65,9 @@ end
 
 local function memory(job, name)
   local asked = of_shape(job, name)
-  if asked or job.known.shape.has_memory_option then return asked end
-  return use("implied").memory(job, job.known.shape, name)
+  local shape = job.known.shape
+  if not shape.has_memory_option then return use("implied").memory(job, shape, name) end
+  return asked and shape.memory_may_grow and use("implied").memory_for_each(job, shape, name) or asked
 end
 
 local function array_size(job)
@@ -98,16 +99,23 @@ local FROM_THE_PARTITION = {
   memory_per_cpu_gb = { "mem", "mem-per-cpu", "mem-per-gpu" },
 }
 
--- A rule that is about to choose the job's partition cannot go by the defaults of another.
+-- A rule that is about to choose the job's partition cannot go by the defaults or the whole nodes of another.
 local function awaits_partition(job, name)
   local options = FROM_THE_PARTITION[name]
-  return options and not job:any("partition") and not job:any((unpack or table.unpack)(options))
+  if not options or job:any("partition") then return false end
+  if not job:any((unpack or table.unpack)(options)) then return true end
+  local asked = name ~= "time_minutes" and not job.is_update and not is_unrecorded(job, name) and of_shape(job, name)
+  return false, type(asked) == "number" and asked
 end
 
 -- A number comes as a value of ranges.lua.
 function facts.get(job, name)
   local value, rule = job.known[name], job.rule
-  if rule and rule.routes and awaits_partition(job, name) then return note_unknown(job, name) end
+  if rule and rule.routes then
+    local is_unknown, asked = awaits_partition(job, name)
+    if is_unknown then return note_unknown(job, name) end
+    if asked then return asked end
+  end
   if value == nil and not is_unrecorded(job, name) then
     value = ((job.readers or facts.READERS)[name] or of_shape)(job, name)
     job.known[name] = value

@@ -84,7 +84,20 @@ end
 
 local function in_partition(partition, shape, fact, option, mib)
   if mib == 0 then option, mib = "mem", whole_node(partition) end
-  return mib and (select(fact == "memory_gb" and 1 or 2, shape.memory(option, mib, partition.gives_whole_nodes)))
+  return mib and (select(fact == "memory_gb" and 1 or 2, shape.memory(partition, option, mib)))
+end
+
+-- The fact memory_gb or memory_per_cpu_gb, of a job with so much for each CPU or GPU. It may get those of whole nodes.
+-- With no option, that is the job's own.
+function implied.memory_for_each(job, shape, fact, option, mib)
+  local least, most
+  for name in (not job.is_step and (job.known.partition or job:partitions()) or "?"):gmatch("[^,]+") do
+    local value = select(fact == "memory_gb" and 1 or 2, shape.memory(job:partition(name) or {}, option, mib))
+    if not value then return nil end
+    local low, high = ranges.bounds(value)
+    least, most = math.min(least or low, low), math.max(most or high, high)
+  end
+  return least and ranges.new(least, most)
 end
 
 -- The fact memory_gb or memory_per_cpu_gb under Slurm's default. Some releases give a job with several partitions the
@@ -116,7 +129,7 @@ function implied.memory(job, shape, fact)
     mib = values.mib(mib)
   end
   if not option then return implied.default_memory(job, shape, fact) end
-  if mib > 0 then return in_partition({}, shape, fact, option, mib) end
+  if mib > 0 then return implied.memory_for_each(job, shape, fact, option, mib) end
   return over_partitions(job, job.known.partition or job:partitions(), function(partition)
     return in_partition(partition, shape, fact, option, mib)
   end)

@@ -161,13 +161,16 @@ end
 
 local function divide(a, b) return a / b end
 
--- The GiB on the fullest node, and those for each CPU, if the job has so many MiB by this option.
-local function memory(shape, option, mib, has_whole_nodes)
+-- The GiB on the fullest node, and those for each CPU, if the job has so many MiB by this option in this partition.
+local function memory(shape, option, mib, partition)
   local asked = times(mib, 1 / 1024)
   if option == "mem" then return asked, ranges.combine(divide, asked, shape.cpus_per_node) end
   local each = shape[option == "mem-per-cpu" and "cpus_per_node" or "gpus_per_node"]
   -- On a whole node, the job gets this much for every CPU or GPU that the node has.
-  if each and (shape.exclusive or has_whole_nodes) then each = new(bounds(each), math.huge) end
+  if each and (shape.exclusive or partition.gives_whole_nodes) then
+    local of_a_node = partition[option == "mem-per-cpu" and "most_cpus" or "most_gpus"] or math.huge
+    each = new(bounds(each), math.max(bounds(each), of_a_node))
+  end
   local on_node = times(asked, each)
   return on_node, option == "mem-per-cpu" and asked or ranges.combine(divide, on_node, shape.cpus_per_node)
 end
@@ -197,17 +200,18 @@ return function(job)
   local option = memory_option(job)
   local mib = option and values.mib(job:get(option))
   shape.has_memory_option = (mib or 0) > 0 -- 0 is all that the node has
-  function shape.memory(other, ...)
-    if other then return memory(shape, other, ...) end
+  shape.memory_may_grow = option ~= "mem" or job:any("mem-per-gpu") ~= nil
+  function shape.memory(partition, other, its_mib)
+    if other then return memory(shape, other, its_mib, partition) end
     if not shape.has_memory_option then return nil end
-    local on_node, per_cpu = memory(shape, option, mib)
+    local on_node, per_cpu = memory(shape, option, mib, partition)
     -- The controller's record of a job with --mem-per-gpu also has the default of another kind.
     local per_gpu = option ~= "mem-per-gpu" and job.is_in_controller and values.mib(job:get("mem-per-gpu"))
     if not per_gpu then return on_node, per_cpu end
-    local of_gpus, of_gpus_per_cpu = memory(shape, "mem-per-gpu", per_gpu)
+    local of_gpus, of_gpus_per_cpu = memory(shape, "mem-per-gpu", per_gpu, partition)
     return ranges.combine(math.max, on_node, of_gpus), ranges.combine(math.max, per_cpu, of_gpus_per_cpu)
   end
-  shape.memory_gb, shape.memory_per_cpu_gb = shape.memory()
+  shape.memory_gb, shape.memory_per_cpu_gb = shape.memory({})
   local first_type = next(asked.gpu_types)
   if not first_type or not next(asked.gpu_types, first_type) then shape.gpu_type = first_type or "" end
   return shape

@@ -102,7 +102,7 @@ function Update:shape()
     shape.gpus_per_node = ranges.new(each, most_of(shape.gpus))
   end
   if not changed.shared then shape.exclusive = nil end
-  shape.memory_gb, shape.memory_per_cpu_gb = shape.memory()
+  shape.memory_gb, shape.memory_per_cpu_gb = shape.memory({})
   return shape
 end
 

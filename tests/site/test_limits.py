@@ -253,6 +253,37 @@ def test_a_partition_that_schedules_memory_by_itself_gives_a_job_a_nodes_memory(
     assert [outcomes(settings, f"sbatch -p {name} x")[0].refused for name in ("own", "plain")] == [True, False]
 
 
+WHOLE_NODES = CLUSTER | {"partitions": {"cpu": {**NODES, "gives_whole_nodes": True}, "gpu": NODES}}
+
+
+@pytest.mark.parametrize(
+    ("options", "gib"),
+    [
+        ("--mem-per-cpu=2G", "2 to 32"),
+        ("-G1 --mem-per-gpu=2G", "2 to 8"),
+        ("", "1 to 16"),
+        ("--mem=2G", "2"),
+        ("-p gpu --mem-per-cpu=2G", "2"),
+        ("-p gpu --mem-per-cpu=2G --exclusive", "2 to 32"),
+    ],
+)
+@pytest.mark.parametrize("enforce", [False, True])
+def test_a_job_with_whole_nodes_may_get_memory_for_each_of_their_cpus(options, gib, enforce):
+    for outcome in outcomes(settings_of(rule(warn="{memory_gb}"), enforce, WHOLE_NODES), f"sbatch {options} x"):
+        assert outcome.messages == [f"slurmkit: warning: {gib}. [r]"]
+
+
+def test_a_rule_that_chooses_the_partition_does_not_go_by_anothers_whole_nodes():
+    settings = settings_of(rule(when="memory_gb < 8", default={"partition": "gpu"}), cluster=WHOLE_NODES)
+    assert outcomes(settings, "sbatch --mem-per-cpu=2G x")[0].added == [{"partition": "gpu"}]
+
+
+def test_the_search_gives_a_job_the_memory_that_another_rule_wants():
+    text = rule(name="memory", when='not given("mem")', refuse="x") + rule(when="cpus > 8", refuse="x")
+    found = ways_round(settings_of(text, cluster=WHOLE_NODES), NEWEST)
+    assert any("rule r, since Slurm grants it a whole node" in one.message for one in found)
+
+
 @pytest.mark.parametrize(
     ("change", "fact"),
     [

@@ -35,6 +35,7 @@ _WANTED: Sequence[Mapping[str, str]] = (
     {},
     {"time": "1"},
     {"account": "a"},
+    {"mem": "1M"},
     {"time": "1", "account": "a"},
     {"time": "1", "account": "a", "gpus": "1"},
 )
@@ -77,7 +78,8 @@ class _Search:
 
     def accepted(self, request: Request) -> Iterator[tuple[Request, Outcome]]:
         """Yield the request, with what other rules want of it, if they then accept it."""
-        for wanted in _WANTED:
+        has_memory = any(name.startswith("mem") for name in request.options)
+        for wanted in (one for one in _WANTED if not (has_memory and "mem" in one)):
             whole = request._replace(options={**wanted, **request.options})
             if not (outcome := self.run(whole.words)).refused:
                 yield whole, outcome
