@@ -68,7 +68,9 @@ end
 function changes.write(job, name, value, overrides)
   local facts, earlier = use("facts"), job.written[name]
   local replaced = job.replaced and job:replaced(name)
+  local was_unknown = job.unknown["--" .. name]
   local old = job:any(name) and job:given(name) ~= false and facts.shown(job, name)
+  job.unknown["--" .. name] = was_unknown -- the option is set whoever gave it
   local before = old and job:get(name) or name == "job-name" and job:fact("job_name")
   if old then
     -- Only Slurm can tell that 60 and 1:00:00 are one value.

@@ -87,6 +87,10 @@ function Request.replaces(_, name, rival) return fields.replaces(name, rival) en
 
 -- The other option that setting this one takes away, which a cli_filter cannot do.
 function Request:replaced(name)
+  if name == "cpus-per-task" and self.note and self.note.given["tres-per-task"] then
+    local cpus = (self.fields.tres_per_task or ""):match("%f[%w]cpu[:=]%d+")
+    return cpus and "--tres-per-task=" .. cpus
+  end
   local other = name == "mem" and "mem-per-cpu" or name == "mem-per-cpu" and "mem"
   return other and self:any(other) and "--" .. other .. "=" .. facts.shown(self, other)
 end

@@ -318,6 +318,20 @@ def test_an_option_yields_only_where_it_must(keys, options, added):
     assert submit(rule(**keys), f"sbatch {options} x").added == [added]
 
 
+def test_a_user_is_told_of_cpus_that_are_lowered_in_tres_per_task():
+    settings = settings_of(rule(when="cpus_per_task > 4", set={"cpus-per-task": 4}), enforce=True)
+    for outcome in outcomes(settings, "sbatch -n1 --tres-per-task=cpu=8 x"):
+        assert outcome.messages == [
+            "slurmkit: the site's policy set --cpus-per-task=4 in place of --tres-per-task=cpu=8. [r]"
+        ]
+
+
+def test_a_rule_that_sets_an_option_need_not_tell_who_gave_it():
+    settings = settings_of(rule(when='partition == "gpu"', set={"time": 30}), enforce=True)
+    for outcome in outcomes(settings, "scontrol update JobId=1 Partition=gpu", updated_job=["-t60"]):
+        assert (outcome.added, outcome.explanations()) == ([{"time": "00:30:00"}], [])
+
+
 def test_unknown_refuses_and_says_what_would_settle_it():
     outcome = submit(rule(when="gpus > 2", refuse="x", unknown="refuse"), "sbatch -n4 --gres=gpu:1 x")
     assert outcome.refused and "cannot tell gpus for this job. Fix: give one number for --nodes" in outcome.messages[0]
@@ -488,6 +502,7 @@ def test_the_search_finds_a_way_round(text, enforce, words):
         {"when": 'partition == "gpu" and gpus == 0', "refuse": "x"},
         {"when": "nodes > 2", "refuse": "x", "unknown": "refuse"},
         {"when": "time_minutes > 60", "set": {"time": "60"}},
+        {"when": 'partition == "gpu" and time_minutes > 60', "set": {"time": "60"}},
         {"when": "gpus > 2", "warn": "x"},
     ],
 )
