@@ -228,7 +228,7 @@ class Digester:
                     if kind in _MUTABLE or _has_identity(kind):
                         met[id(value)] = len(met), value
                     inside[id(value)] = len(inside)
-                    parts = self._parts_of(value)
+                    parts = self._parts_or_class(value)
                     digest.update(b"O%d:" % len(parts))
                     waiting += [_End(value), *reversed(parts)]
         finally:
@@ -258,6 +258,17 @@ class Digester:
             return ["object", name_of_sentinel(value)]
         return self._of_instance(value)
 
+    def _parts_or_class(self, value: Any) -> list[Any]:
+        try:
+            return self._parts_of(value)
+        except (UnknowableError, RecursionError, MemoryError):
+            raise
+        except Exception:  # it has no pickle, or is a proxy that refuses even `isinstance`
+            kind = type(value)
+            is_for_writing = issubclass(kind, io.IOBase) and "r" not in str(getattr(value, "mode", ""))
+            self.found.opaque += [] if is_for_writing else [kind]
+            return ["opaque", kind.__name__] if _is_a_librarys(kind) else [kind, getattr(value, "__dict__", None)]
+
     def _sorted(self, members: Iterable[Any]) -> tuple[Any, ...]:
         members = list(members)
         if set(map(type, members)) in ({str}, {int}, {bytes}):
@@ -282,12 +293,7 @@ class Digester:
         if kind is ContextVar:
             return [kind, value.get(None)]
         _refuse_if_unknowable(value)
-        try:
-            parts = parts_of_table(value) or database_in_memory(value) or _reduced(value)
-        except Exception:
-            is_for_writing = isinstance(value, io.IOBase) and "r" not in str(getattr(value, "mode", ""))
-            self.found.opaque += [] if is_for_writing else [kind]
-            return ["opaque", kind.__name__] if _is_a_librarys(kind) else [kind, getattr(value, "__dict__", None)]
+        parts = parts_of_table(value) or database_in_memory(value) or _reduced(value)
         if not isinstance(parts, str):
             return list(parts)
         self.found.modules.update(filter(None, [sys.modules.get(getattr(value, "__module__", None) or "")]))

@@ -75,11 +75,13 @@ class FileChecker:
         return [name, self._modules[path, name]]
 
     def encode(self, uses: Iterable[FileUse], version: Version, was_alone: bool) -> bytes:
-        rows = [
-            (*use[:3], self._state_of_module(use.path, use.state) if use.how == IMPORTED else use.state, was_alone)
-            for use in uses
-            if use.how != IMPORTED or use.state not in version.parts
-        ]
+        """Encode a task's uses. `was_alone` says that no other task was unfinished during it."""
+        rows = []
+        for given, path, how, state, is_exclusive, _ in uses:
+            if how != IMPORTED:
+                rows.append((given, path, how, state, is_exclusive and was_alone))
+            elif state not in version.parts:
+                rows.append((given, path, how, self._state_of_module(path, state), False))
         return json.dumps(rows, separators=(",", ":")).encode() if rows else b""
 
     def take_ignored(self) -> list[str]:
@@ -181,7 +183,7 @@ class FileChecker:
             return all((version, os.path.normpath(os.path.join(use.path, name))) in self._written for name in others)
         if use.how != RACED and is_unchanged(use.path, FileState(*use.state)):
             return True
-        is_shared = use.how == WROTE and not use.was_alone
+        is_shared = use.how == WROTE and not use.is_exclusive
         return is_shared and state_of(use.path)[:2] in self._written.get((version, use.path), ())
 
 

@@ -170,6 +170,8 @@ def _surroundings(reach: Reach, packages: set[str], settings: dict[str, Any]) ->
         values["sys.argv"] = sys.argv[1:]
     if _changes_its_folder():
         values["os.getcwd()"] = os.path.relpath(os.curdir, sys.path[0] or os.sep)
+    if errors := [each for each in settings.get("warnings") or () if each[0] == "error"]:
+        values["warnings.filters"] = repr(errors)
     for name, value in settings.items():
         module, default, *_ = SETTINGS[name]
         is_used = module in packages and installed.release_of(module)
@@ -252,7 +254,8 @@ class _Reader:
             values["__doc__"] = self.found.docstrings
         digests = {name: self._digester.digest(value) for name, value in values.items()}
         releases = {name: it for name in packages if name in sys.modules and (it := installed.release_of(name))}
-        sources = installed.digests_of_sources(unimported := _unimported(reach))
+        as_files = [module.__name__ for module in modules if code.is_own(module) and "__file__" in reach.names.every]
+        sources = installed.digests_of_sources((unimported := _unimported(reach)) + as_files)
         self.parts = joined(self.parts, digests, releases | installed.compiled_modules(modules) | sources)
         if "pathlib" in packages or any(map(installed.has_own_source, unimported)):
             self.found.paths[""] = None  # it may come by paths of its own, so it must be watched

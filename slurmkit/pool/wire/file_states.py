@@ -48,7 +48,7 @@ class FileUse(NamedTuple):
     path: str
     how: str
     state: Any  # a FileState; a FolderState if WHOLE; the sorted names if LISTED; the module's name if IMPORTED
-    was_alone: bool = False  # the driver ran no other task meanwhile, and so may have read what this one WROTE
+    is_exclusive: bool = True  # what it WROTE must stay so, as the driver may have read that before the next task
     is_a_guess: bool = False  # that the task WROTE it, as it was there before and changed out of Python's sight
 
 
@@ -60,6 +60,8 @@ def state_of(path: str) -> FileState:
         return FileState(MISSING)
     if not stat.S_ISREG(found.st_mode):
         return FileState(FOLDER if stat.S_ISDIR(found.st_mode) else DEVICE)
+    if not found.st_size and path.endswith("-wal"):  # SQLite makes an empty one for every reader
+        return FileState(MISSING)
     return FileState(found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
 

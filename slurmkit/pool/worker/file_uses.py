@@ -36,6 +36,7 @@ from slurmkit.pool.wire.pickler import is_installed_file, is_own_file
 APPENDED = "appended"
 NAMED = "named"  # it made text of the Path
 MENTIONED = "mentioned"  # in a program's command
+CONNECTED = "connected"  # by SQLite, which adds to a database that many tasks may share
 HANDED_ON = "handed on"  # as a program's working directory, or to a fork
 _OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", os.path.join(sys.base_prefix, "lib", ""))
 
@@ -48,7 +49,7 @@ def _folders_above(path: str) -> Iterator[str]:
 
 
 def _stem_of(path: str) -> str:
-    folder, name = os.path.split(path)
+    folder, name = os.path.split(path.removesuffix("-wal"))
     return os.path.join(folder, name[:1] + name[1:].partition(".")[0])
 
 
@@ -207,6 +208,8 @@ def _use_of_file(seen: _Seen, after: FileState) -> FileUse | None:
         how = READ
     elif READ in seen.ways:
         how = RACED  # somebody else has changed it, and nobody knows which contents the task got
+    elif CONNECTED in seen.ways:
+        return None if seen.path.endswith("-wal") else FileUse(seen.given, seen.path, WROTE, after, is_exclusive=False)
     elif seen.ways:  # through C code or another program
         return FileUse(seen.given, seen.path, WROTE, after, is_a_guess=MISSING not in (seen.before.size, after.size))
     else:

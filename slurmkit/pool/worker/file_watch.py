@@ -16,10 +16,19 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from slurmkit.pool.wire.file_states import LISTED, READ, WROTE, FileUse
-from slurmkit.pool.worker.file_uses import APPENDED, HANDED_ON, MENTIONED, NAMED, Roots, Watch, uses_of_modules
+from slurmkit.pool.worker.file_uses import (
+    APPENDED,
+    CONNECTED,
+    HANDED_ON,
+    MENTIONED,
+    NAMED,
+    Roots,
+    Watch,
+    uses_of_modules,
+)
 
 _WAYS = {"os.listdir": LISTED, "os.scandir": LISTED, "os.mkdir": WROTE, "os.remove": WROTE, "os.truncate": WROTE}
-_EVENTS = frozenset({"open", "os.rename", "os.fork", "os.system", "subprocess.Popen", "pickle.find_class", *_WAYS})
+_EVENTS = {*_WAYS, *"open os.rename os.fork os.system subprocess.Popen sqlite3.connect pickle.find_class".split()}
 _READERS_OF_CODE = ("importlib", "_frozen_importlib", "zipimport", "tokenize", "linecache")
 _WORD = re.compile(r"""[^\s<>|;&'"=,()`]+""")
 _APPENDED_TO = re.compile(rf""">>\s*["']?({_WORD.pattern})""")
@@ -50,6 +59,8 @@ def _paths_in_command(arguments: Any, folder: Any) -> Iterator[tuple[str, str]]:
 def _paths_in_event(event: str, args: tuple[Any, ...], watch: Watch) -> Iterator[tuple[str, str]]:
     if event == "os.fork":  # the child may use any of them
         yield from ((path, HANDED_ON) for path in watch.given_paths())
+    elif event == "sqlite3.connect":
+        yield from ((os.fsdecode(args[0]) + suffix, CONNECTED) for suffix in ("", "-wal"))
     elif event == "os.system":
         yield from _paths_in_command(args[0], None)
     elif event == "subprocess.Popen":

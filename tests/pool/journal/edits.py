@@ -68,6 +68,10 @@ SAME = {
         "": "import lib§\ndef f§(x): return lib§.C.abs(x)\nARG§ = -1",
         "lib§.py": "import ctypes\nC = ctypes.CDLL(None)",
     },
+    "module's archive of arrays": {
+        "": "np.savez('z§', a=[1])\nimport lib§\ndef f§(x): return int(lib§.Z['a'][0])\nARG§ = 1",
+        "lib§.py": "import numpy\nZ = numpy.load('z§.npz')",
+    },
     "path that only the driver writes": "def f§(x): return x[0]\nARG§ = (1, Path('summary§'))\n{|ARG§[1].touch()}",
 }
 
@@ -129,6 +133,10 @@ DIFFERENT = {
     "input in the home folder": {
         "": "def f§(x): return open(os.path.expanduser(x)).read()\nARG§ = Path('~/in§')",
         "in§": "{a|b}",
+    },
+    "module that runs as a program": {
+        "": "import lib§\ndef f§(x): return subprocess.check_output([sys.executable, lib§.__file__])\nARG§ = 1",
+        "lib§.py": "if __name__ == '__main__': print({1|22})",
     },
     "lambda": "f§ = lambda x: x + {1|2}\nARG§ = 1",
     "inner function": "def f§(x): return [(lambda: {1|2})() for _ in range(x)]\nARG§ = 1",

@@ -5,8 +5,10 @@ import logging
 import multiprocessing
 import os
 import random
+import sqlite3
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import joblib
@@ -306,6 +308,27 @@ def test_a_guess_at_what_a_program_wrote_is_warned_of(caplog):
     Path("b/new").touch()
     assert run(work)[1:] == (0, 2)
     assert [line.partition(",")[0] for line in caplog.messages] == ["a changed while its task ran", "b/new is new"]
+
+
+def test_tasks_may_add_to_one_database_and_see_a_change_that_is_still_in_its_log():
+    def ask(pool, *queries):
+        return [pool.submit(query, Path("db"), text).result() for text in queries]
+
+    query(Path("db"), "pragma journal_mode=wal")
+    fill = ["create table t (x)", "insert into t values (1)", "insert into t values (2)"]
+    assert [run(lambda pool: ask(pool, *fill))[1:] for _ in range(2)] == [(3, 0), (0, 3)]
+    assert [run(lambda pool: ask(pool, "select sum(x) from t")) for _ in range(2)] == [
+        ([[(3,)]], 1, 0),
+        ([[(3,)]], 0, 1),
+    ]
+    with closing(sqlite3.connect("db", isolation_level=None)) as other:
+        other.execute("update t set x = 5")
+        assert run(lambda pool: ask(pool, "select sum(x) from t"))[0] == [[(10,)]]
+
+
+def query(path, text):
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        return connection.execute(text).fetchall()
 
 
 def test_the_driver_finds_each_submitted_tasks_own_output():
