@@ -12,7 +12,7 @@ from slurmkit.model.failure_messages import lines_with
 # All of these are in lower case, and the output is lowered to meet them. Each such line has one of the needles.
 NEEDLES = (
     b"resum,restart,continuing,checkpoint,ckpt,snapshot,skip,already,existing,cached,requeue,previous,left off,"
-    b"start from,starting from,to be done,no work,up to date,wavecar,wfcs"
+    b"start from,starting from,to be done,no work,up to date,wavecar,wfcs,found"
 ).split(b",")
 _DONE = r"(?:done|finished|completed?|processed|computed|succeeded)"
 _THERE = rf"(?:already|exists|existing|cached|found|up.to.date|{_DONE})"
@@ -32,10 +32,11 @@ RESUMED = (
     r"|\b(?:re)?using (?:an |the )?(?:existing|previous|cached) (?:result|output|study|run)"
     rf"|\bskip(?:ping|ped)?\b.*\b{_THERE}\b|\b(?:already|exists|up.to.date|{_DONE})\b.*\bskip(?:ping)?\b"
     rf"|\balready (?:been )?{_DONE}\b|\balready exists\W+not overwriting"
+    rf"|\bfound [1-9][0-9,]* (?:previously )?{_DONE} \w"
     r"|nothing to be done|make\S*: .* is up to date|cached process >|cached: [1-9]"  # make, Snakemake and Nextflow
     r"|ninja: no work|\bskipped target "  # the second is from R's targets
     r"|wavecar file was read|starting wfcs from file"  # VASP and Quantum ESPRESSO
-    r"|\*\*\* job .* due to job requeue)|\W*restart(?:ing|ed)\W*$"
+    r"|\*\*\* job .* due to job requeue)|\W*restart(?:ing|ed| information)\W*$"
 )
 NOT_RESUMED = (
     r".*(?:\b(?:no|not|cannot|be|without) (?:\w+ )?(?:resum|restart|checkpoint|ckpt|snapshot)"

@@ -49,6 +49,10 @@ RESUMED = [
     "ninja: no work to do.",
     "the WAVECAR file was read successfully",
     "Starting wfcs from file",
+    "RESTART INFORMATION",
+    "*                RESTART INFORMATION                *",
+    "Found 812 finished samples",
+    "INFO: found 1,024 completed tasks in out/",
 ]
 FRESH = [
     "Namespace(resume=False, resume_from=None, checkpoint='ckpt', restart=0)",
@@ -81,6 +85,10 @@ FRESH = [
     "To resume from this point, use --resume",
     "GMRES restarted at iteration 30",
     "Restarting Lanczos from a new vector",
+    "Writing restart information",
+    "Found 0 finished samples",
+    "Found 812 samples",
+    "Found 812 unfinished samples",
     *(f"slurmkit: {remark}" for remark in REMARKS.values()),  # which `usage` finds in the output too
 ]
 
