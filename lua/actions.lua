@@ -31,6 +31,7 @@ function actions.change(job, changes, values)
   local known = {}
   for i, change in ipairs(changes) do
     change.value = values[i]
+    if job.agreed and not change.overrides then change.value = nil end -- it was worked out from the whole list
     for _, agreed in ipairs(job.agreed or {}) do -- by each of the job's partitions and QOS
       if agreed.name == change.name then change.value = agreed.value end
     end

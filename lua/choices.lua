@@ -25,9 +25,9 @@ end
 -- Returns whether the rule holds there, and whether the job would break it, by being refused or by lacking what the
 -- rule insists on. The last result has the changes that the rule wants, and what it says.
 local function judge(rule, job, condition, compiled)
-  job.is_trial, job.would_change, job.wanted = rule.insists_on ~= nil, false, {}
+  job.is_trial, job.would_change, job.wanted = true, false, {}
   local holds, message, fix = job:decide(rule, condition, not rule.when and rule.level == "change")
-  if holds and rule.when and (rule.level == "refuse" or rule.insists_on) then message, fix = compiled(rule)(job) end
+  if holds and rule.when and (rule.level == "refuse" or rule.sets_options) then message, fix = compiled(rule)(job) end
   job.obstacle, job.wanted.message, job.wanted.fix = nil, message, fix
   if holds and message and rule.level == "refuse" then return holds, { message, fix }, job.wanted end
   return holds, (holds and job.would_change) or (holds == nil and rule.refuses_unknown), job.wanted
@@ -122,7 +122,7 @@ local function decide(rule, job, condition, compiled, minutes)
   job.unknown = unknown
   if not verdicts["false"] and not verdicts["nil"] then
     if refusal then return true, refusal[1], refusal[2] end
-    if not rule.insists_on then return true, tried[1].wanted.message, tried[1].wanted.fix end
+    if rule.when and not rule.sets_options then return true end
     local agreed, message, fix = settle(job, partitions, all_qos, breaks, tried)
     if rule.when then
       job.agreed = agreed -- the rule's own part runs next, and takes these values

@@ -43,7 +43,7 @@ local function apply(rule, job, compiled)
   local holds, message, fix, level
   local condition = rule.when and when or function() return use("lua_rules").run(rule, job, compiled) end
   local acts = not rule.when and rule.level == "change"
-  if rule.reads_choice and (rule.insists_on or not acts) and has_choices(job) then
+  if rule.reads_choice and has_choices(job) then
     holds, message, fix, level = use("choices").decide(rule, job, condition, compiled)
   else
     holds, message, fix = job:decide(rule, condition, acts)

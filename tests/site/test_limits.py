@@ -205,6 +205,8 @@ def test_a_gres_that_is_appended_leaves_the_jobs_gpus(given, has_filter):
         ({"set": {"time": "{each[partition]}"}}, "-p gpu,long -t 2", {"partition": "long"}),
         ({"set": {"time": "{min(each[partition], 2)}"}}, "-p gpu,long -t 9", {"time": "2"}),
         ({"set": {"qos": "{partition}"}}, "-p gpu,long", {"partition": "gpu", "qos": "gpu"}),
+        ({"default": {"comment": "{partition}"}}, "-p gpu,long", {}),
+        ({"default": {"time": "{min(each[partition], 2)}"}}, "-p gpu,long", {"time": "2"}),
     ],
 )
 def test_a_job_loses_the_partitions_and_qos_that_a_rule_forbids(keys, options, left):
@@ -227,6 +229,29 @@ def test_a_cap_in_lua_holds_for_each_of_several_partitions(options, added, enfor
       local most = job:value("each")[job.partition]
       if most and job.time_minutes > most then job:set("time", most) job:default("nice", most) end
     end }"""
+    settings = settings_of(VALUES + '[[rules]]\nlua = "r.lua"', enforce, files={"r.lua": source})
+    for outcome in outcomes(settings, f"sbatch {options} x"):
+        assert (outcome.added, outcome.failures) == ([added], [])
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "added"),
+    [
+        ('job.partition ~= "gpu" and "plain"', "-p cpu,gpu", {}),
+        ('job.partition ~= "gpu" and "plain"', "-p cpu,long", {"comment": "plain"}),
+        ('job:value("names")[job.partition] and "named"', "-p gpu,long", {"comment": "named"}),
+        ("job.partition", "-p gpu,long", {}),
+        ("job.partition", "-p gpu", {"comment": "gpu"}),
+        ("job.qos", "-q a,b", {}),
+    ],
+)
+@pytest.mark.parametrize("level", ["change", "warn"])
+@pytest.mark.parametrize("enforce", [False, True])
+def test_a_default_in_lua_is_set_if_each_partition_and_qos_gives_it(value, options, added, level, enforce):
+    source = f"""return {{ name = "r", level = "{level}", run = function(job)
+      local value = {value}
+      if value then job:default("comment", value) end
+    end }}"""
     settings = settings_of(VALUES + '[[rules]]\nlua = "r.lua"', enforce, files={"r.lua": source})
     for outcome in outcomes(settings, f"sbatch {options} x"):
         assert (outcome.added, outcome.failures) == ([added], [])
