@@ -52,7 +52,10 @@ local function keep(job, option, names, is_kept)
   for _, name in ipairs(names) do
     if is_kept(name) then kept[#kept + 1] = name end
   end
-  if #kept < #names and kept[1] then use("changes").write(job, option, table.concat(kept, ","), true) end
+  if #kept < #names and kept[1] then
+    use("changes").write(job, option, table.concat(kept, ","), true)
+    job.has_lost_partition = job.has_lost_partition or option == "partition"
+  end
   return kept
 end
 
@@ -101,6 +104,22 @@ local function settle(job, partitions, all_qos, breaks, tried)
   return agreed, model.wanted.message, model.wanted.fix
 end
 
+-- Notes the defaults that a rule went by, since the job may get others once it has lost a partition.
+local function remember_defaults(rule, job, read)
+  local defaults = {}
+  for names in pairs(read) do defaults[names] = use("implied").from_list(job, names) end
+  job.defaults_judged = job.defaults_judged or {}
+  job.defaults_judged[rule] = defaults
+end
+
+-- Whether the rule let the job pass with a default that it no longer gets.
+function choices.is_outdated(rule, job)
+  for names, judged in pairs(job.defaults_judged[rule] or {}) do
+    if (use("implied").from_list(job, names) or judged) ~= judged then return true end
+  end
+  return false
+end
+
 local function decide(rule, job, condition, compiled, minutes)
   local partitions, all_qos = names_in(job:partitions()), names_in(job:get("qos") and job:fact("qos"))
   if #partitions * #all_qos > MOST_CHOICES then
@@ -108,6 +127,8 @@ local function decide(rule, job, condition, compiled, minutes)
     return true, "the job names over " .. MOST_CHOICES .. " pairs of a partition and a QOS", "name fewer", "refuse"
   end
   local breaks, tried, verdicts, unknown, is_broken, refusal = {}, {}, {}, job.unknown, false, nil
+  local read = {}
+  job.defaults_read = read
   for _, partition in ipairs(partitions) do
     breaks[partition] = {}
     for _, qos in ipairs(all_qos) do
@@ -119,8 +140,12 @@ local function decide(rule, job, condition, compiled, minutes)
       refusal = refusal or (type(broken) == "table" and broken)
     end
   end
-  job.unknown = unknown
-  if not verdicts["false"] and not verdicts["nil"] then
+  job.unknown, job.defaults_read = unknown, nil
+  local holds_for_all = not verdicts["false"] and not verdicts["nil"]
+  if not holds_for_all and not minutes and (rule.level == "refuse" or rule.insists_on) then
+    remember_defaults(rule, job, read)
+  end
+  if holds_for_all then
     if refusal then return true, refusal[1], refusal[2] end
     if rule.when and not rule.sets_options then return true end
     local agreed, message, fix = settle(job, partitions, all_qos, breaks, tried)

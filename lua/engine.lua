@@ -95,7 +95,7 @@ function engine.run(job, say, is_debugging)
     job.trace("cannot tell " .. fact)
   end
   tell("on_job", job)
-  for _, rule in ipairs(rules) do
+  local function run(rule)
     job.rule, traced = rule, false
     if rule.skippable and job:skips(rule.name) then
       job.trace("skipped by SLURMKIT_POLICY_SKIP")
@@ -105,6 +105,23 @@ function engine.run(job, say, is_debugging)
       is_refused, traced = is_refused or (ok and level == "refuse"), traced or level
     end
     if is_debugging and not traced then job.trace("nothing to do") end
+  end
+  -- A job that loses a partition may get another default, such as the DefaultTime of the one that is now its first.
+  local function run_outdated()
+    while job.has_lost_partition and job.defaults_judged and not is_refused do
+      job.has_lost_partition = false
+      for _, rule in ipairs(rules) do
+        job.rule = rule
+        if not is_refused and use("choices").is_outdated(rule, job) then
+          job.defaults_judged[rule], job.is_accepted = nil, false -- an `accept` spares a job only the later rules
+          run(rule)
+        end
+      end
+    end
+  end
+  for i, rule in ipairs(rules) do
+    run(rule)
+    if rule.is_sites and not (rules[i + 1] or {}).is_sites then run_outdated() end
   end
   return is_refused
 end

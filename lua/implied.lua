@@ -25,6 +25,7 @@ end
 
 -- The first of these options that [[defaults]] will set, and its value.
 function implied.from_site_defaults(job, names)
+  if job.defaults_read then job.defaults_read[names] = true end -- for choices.lua
   if not site.defaults[1] or job:skips("defaults") then return nil end
   for _, change in ipairs(implied.site_defaults(job)) do
     local value = names[change.name] and use("changes").value_to_write(job, change)
@@ -67,6 +68,15 @@ function implied.minutes_of_first(job)
     return nil
   end
   return (job:partition(first) or {}).default_minutes
+end
+
+-- What the job's list of partitions gives it for these options, as a text to compare. nil if it has one of them.
+function implied.from_list(job, names)
+  for name in pairs(names) do
+    if job:any(name) then return nil end
+  end
+  local name, value = implied.from_site_defaults(job, names)
+  return name and name .. "=" .. value or tostring(names.time and implied.minutes_of_first(job) or "")
 end
 
 local function whole_node(partition)

@@ -211,10 +211,12 @@ def test_lists_and_partitions_defaults_get_no_job_past_a_rule(cluster, route):
         rules = [
         { name = "cap", when = 'given("time") and time_minutes > most[partition]', set.time = "{most[partition]}" },
         { name = "days", when = 'partition == "gpu" and time_minutes == 2 * 24 * 60', refuse = "no" },
+        { name = "late", when = 'partition == "batch" and job_name == "late"', refuse = "no" },
         ]""",
     )
     record = held(cluster, "-p long,gpu,batch", route=route)[1]  # the first one's default time holds in each
     assert (record["Partition"], record["TimeLimit"]) in [(p, "2-00:00:00") for p in ("long,batch", "batch,long")]
+    assert held(cluster, "-p batch,long,gpu -J late", route=route)[1]["Partition"] == "long"
     record = held(cluster, "-p batch,gpu -t 600", route=route)[1]
     assert (record["Partition"], record["TimeLimit"]) == ("batch", "01:00:00")
 

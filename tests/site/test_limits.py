@@ -257,6 +257,57 @@ def test_a_default_in_lua_is_set_if_each_partition_and_qos_gives_it(value, optio
         assert (outcome.added, outcome.failures) == ([added], [])
 
 
+DROP_GPU = rule(name="drop", when='partition == "gpu"', refuse="closed")
+TOO_LONG = 'partition == "cpu" and time_minutes > 240'
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "added"),
+    [
+        (rule(when=TOO_LONG, refuse="x") + DROP_GPU, "-p gpu,long,cpu", {"partition": "long"}),
+        (rule(when=TOO_LONG, set={"time": 240}) + DROP_GPU, "-p gpu,long,cpu", {"partition": "long"}),
+        (rule(when=TOO_LONG, refuse="x") + DROP_GPU, "-p gpu,cpu,long", {"partition": "cpu,long"}),
+        (rule(when=TOO_LONG, refuse="x") + DROP_GPU, "-p gpu,long,cpu -t5", {"partition": "long,cpu"}),
+        (rule(when=TOO_LONG, refuse="x"), "-p gpu,long,cpu", {}),
+        (
+            rule(when=TOO_LONG, refuse="x") + DROP_GPU + rule(name="rest", accept=True),
+            "-p gpu,long,cpu",
+            {"partition": "long"},
+        ),
+        (
+            rule(name="any", accept=True) + rule(when=TOO_LONG, refuse="x") + DROP_GPU,
+            "-p gpu,long,cpu",
+            {},
+        ),
+        (
+            rule(when=TOO_LONG, refuse="x") + DROP_GPU + rule(name="short", default={"time": 5}),
+            "-p gpu,long,cpu",
+            {"partition": "long,cpu", "time": "5"},
+        ),
+        (
+            rule(when=TOO_LONG, set={"time": 240})
+            + DROP_GPU
+            + '[[defaults]]\npartition = "cpu"\noptions.time = "5:00:00"',
+            "-p gpu,cpu",
+            {"partition": "cpu", "time": "240"},
+        ),
+        (
+            rule(when="memory_gb > 8", refuse="x") + DROP_GPU + '[[defaults]]\npartition = "cpu"\noptions.mem = "9G"',
+            "-p gpu,cpu",
+            None,
+        ),
+    ],
+    ids=lambda value: "" if "\n" in str(value) else None,
+)
+def test_a_cap_holds_for_the_default_that_a_job_gets_once_it_has_lost_a_partition(text, options, added):
+    for enforce, has_filter in ((False, True), (True, True), (True, False)):
+        for outcome in outcomes(settings_of(text, enforce), f"sbatch {options} x", has_filter=has_filter):
+            got = None if outcome.refused else outcome.added[0]
+            if got and got.get("time", "").count(":") == 2:  # as the controller shows it
+                got = got | {"time": str(whole_minutes(parse_duration(got["time"])))}
+            assert (got, outcome.failures) == (added, [])
+
+
 def test_a_job_with_no_time_has_that_of_the_sites_defaults_unless_it_skips_them():
     text = rule(when="time_minutes > 60", refuse="x") + '[[defaults]]\noptions.time = "0:30:00"'
     assert not submit(text, "sbatch x").refused
