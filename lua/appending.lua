@@ -28,7 +28,6 @@ end
 
 -- Returns the whole value, or nil with the reason if there is one to tell.
 function appending.joined(job, name, new)
-  if job.is_update and not job:any(name) and job:given(name) == nil then return nil end -- the record does not show it
   local old = use("facts").shown(job, name)
   if name == "gres" and use("values").gres_gpus(new) > 0 and job:fact("gpus") ~= 0 and job:given("gres") == false then
     return nil, "the job asks for GPUs in another way"

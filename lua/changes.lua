@@ -49,7 +49,10 @@ function changes.value_to_write(job, change, will_get_gpus)
   if not change.overrides and use("conflicts").default_yields(job, change.name, change.value, form) then return nil end
   local value = checked(form, change)
   if not value then return nil, "it cannot be " .. tostring(change.value) end
-  if change.appends then
+  if change.appends and job.is_update and job:hides(change.name) then
+    job.unseen[#job.unseen + 1] = change
+    return nil
+  elseif change.appends then
     local why_not
     value, why_not = use("appending").joined(job, change.name, value)
     if not value then return nil, why_not end
@@ -114,7 +117,8 @@ function changes.apply(job, wanted)
       if change.overrides then job.obstacle = "--" .. change.name .. ", but " .. why_not end
     end
     -- Where a job can have its --prefer, Slurm takes that in place of its --constraint.
-    if change.name == "constraint" and change.overrides and (value or why_not) and job:any("prefer") then
+    if change.name == "constraint" and change.overrides and (value or why_not)
+      and (job:any("prefer") or (job.is_update and use("option_forms").prefer and job:hides("prefer"))) then
       local same = { name = "prefer", value = change.value, is_computed = change.is_computed }
       same.overrides, same.appends = true, true
       changes.apply(job, { same })

@@ -47,6 +47,43 @@ local function insists_on_more(wanted, than)
   return false
 end
 
+-- Tries a rule on each choice of the job as it is before an update. Returns the changes that the job has from it, since
+-- what it needed for one choice it has for all, and whether the rule may hold for any.
+local function try_before(rule, job, condition, compiled)
+  local before, made, may_hold = job:before(rule), {}, false
+  local partitions, all_qos = names_in(before:partitions()), names_in(before:get("qos") and before:fact("qos"))
+  if #partitions * #all_qos > MOST_CHOICES then return made, true end
+  for _, partition in ipairs(partitions) do
+    for _, qos in ipairs(all_qos) do
+      local holds, broken, wanted = with(before, partition, qos, nil, judge, rule, before, condition, compiled)
+      for _, change in ipairs(holds and not broken and wanted or {}) do made[#made + 1] = change end
+      may_hold = may_hold or holds ~= false
+    end
+  end
+  return made, may_hold
+end
+
+local function when(rule, job) return rule.when(job, use("expressions")) end
+
+local function already_made(rule, job, condition, compiled)
+  if rule.commands.update then return {} end
+  for _, accept in ipairs(job.ended_accepts) do
+    if select(2, try_before(accept, job, when, compiled)) then return {} end
+  end
+  return (try_before(rule, job, condition, compiled))
+end
+
+-- job.unseen has what the rule would append to options that an update hides. Takes those, and returns the first option
+-- that may lack its part.
+function choices.unmet_option(rule, job, condition, compiled)
+  local unseen = job.unseen
+  if not (unseen and unseen[1]) then return nil end
+  job.unseen, job.already_made = {}, job.already_made or already_made(rule, job, condition, compiled)
+  for _, change in ipairs(unseen) do
+    if not is_among(change, job.already_made) then return change.name end
+  end
+end
+
 local function keep(job, option, names, is_kept)
   local kept = {}
   for _, name in ipairs(names) do
@@ -134,6 +171,7 @@ local function decide(rule, job, condition, compiled, minutes)
     for _, qos in ipairs(all_qos) do
       job.unknown = {}
       local holds, broken, wanted = with(job, partition, qos, minutes, judge, rule, job, condition, compiled)
+      if choices.unmet_option(rule, job, condition, compiled) and holds then broken = broken or true end
       for fact in pairs(holds == nil and job.unknown or {}) do unknown[fact] = true end
       breaks[partition][qos], verdicts[tostring(holds)], is_broken = broken, true, is_broken or broken
       tried[#tried + 1] = { partition = partition, qos = qos, is_broken = broken, wanted = wanted }

@@ -53,6 +53,7 @@ function lua_rules.run(rule, job, compiled)
   -- One that did something has coped with whatever it could not tell.
   if ok and message then return true, message, fix end
   if (job.is_trial and job.wanted or job.changes)[1] or job.obstacle then return true end
+  if job.is_update and job.unseen[1] then return true end
   if not next(job.unknown) then return false end
 end
 

@@ -32,16 +32,26 @@ local function refusal_of_unknown(job)
   for _, fact in ipairs(facts) do
     if FIXES[fact] then fixes[FIXES[fact]] = true end
   end
-  if job.obstacle then return "the site's policy must set " .. job.obstacle, nil, "refuse" end
+  if job.obstacle then return "the site's policy must set " .. job.obstacle, job.remedy, "refuse" end
   local message = "the site's policy cannot tell " .. (facts[1] and table.concat(facts, ", ") or "what it must")
   if job.is_update then return message .. " after this update", "submit a new job", "refuse" end
   return message .. " for this job", next(fixes) and "give " .. table.concat(sorted(fixes), ", and "), "refuse"
 end
 
+local KEY_OF_OPTION = { prefer = "Prefer", exclude = "ExcNodeList" }
+
+-- An update cannot append to an option that the job's record hides, unless it gives that option too.
+local function note_unseen(rule, job, condition, compiled)
+  local name = use("choices").unmet_option(rule, job, condition, compiled)
+  if not name then return end
+  job.obstacle = "--" .. name .. ", but an update does not show the job's own"
+  job.remedy = KEY_OF_OPTION[name] and "add " .. KEY_OF_OPTION[name] .. "= to the update, with your value or with none"
+end
+
 -- Returns whether the rule holds, which is nil if that is unknown, and what it has to say at which level.
 local function apply(rule, job, compiled)
   local holds, message, fix, level
-  local condition = rule.when and when or function() return use("lua_rules").run(rule, job, compiled) end
+  local condition = rule.when and when or function(_, which) return use("lua_rules").run(rule, which, compiled) end
   local acts = not rule.when and rule.level == "change"
   if rule.reads_choice and has_choices(job) then
     holds, message, fix, level = use("choices").decide(rule, job, condition, compiled)
@@ -51,6 +61,7 @@ local function apply(rule, job, compiled)
   if holds ~= nil and next(job.unknown) then job.unknown = {} end
   -- A rule from the settings has its condition apart, so that the rest is compiled only if that holds.
   if holds and rule.when and not message then message, fix = compiled(rule)(job) end
+  if holds and job.is_update and job.unseen[1] and not job.obstacle then note_unseen(rule, job, condition, compiled) end
   return holds, message, fix, message and (level or rule.level)
 end
 
@@ -81,6 +92,7 @@ function site_rules.run(rule, job, compiled)
   if job.changes[1] then job.changes = {} end
   if next(job.unknown) then job.unknown = {} end
   job.obstacle, job.lacks_default, job.lacks_record, job.narrowed_for, job.agreed = nil, nil, nil, nil, nil
+  if job.is_update then job.unseen, job.already_made, job.remedy = {}, nil, nil end
   local holds, message, fix, level = apply(rule, job, compiled)
   if holds == false and not job.changes[1] then return end
 

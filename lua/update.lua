@@ -52,7 +52,7 @@ function Update.new(request, record, partitions, changed)
   if changed.min_nodes then given.max_nodes = changed.min_nodes end
   for field, value in pairs(changed) do given[field] = value end
   local self = { request = request, record = record, fields = given, live_partitions = partitions, changed = changed }
-  self.written, self.changes, self.unknown = {}, {}, {}
+  self.written, self.changes, self.unknown, self.unseen, self.ended_accepts = {}, {}, {}, {}, {}
   local is_recounted = changed.num_tasks or changed.cpus_per_task or changed.min_nodes
   self.least_cpus = changed.min_cpus or not is_recounted and record.min_cpus or nil
   self.most_nodes = changed.num_tasks or math.ceil(given.min_cpus / math.max(record.pn_min_cpus, 1))
@@ -128,7 +128,9 @@ function Update:decide(rule, condition, acts)
   end
   for name in pairs(rule.insists_on or {}) do self:notice(name) end
   -- An update that may end an `accept` brings in every rule which that kept away.
-  if rule.accepts and self.is_affected and not holds then self.has_lost_exemption = true end
+  if rule.accepts and self.is_affected and not holds then
+    self.has_lost_exemption, self.ended_accepts[#self.ended_accepts + 1] = true, rule
+  end
   if self.is_affected or (rule.accepts and holds) then return holds, message, fix end
   self.unknown = {}
   return false
@@ -152,6 +154,20 @@ function Update:only_the_client_knows(name)
   if self:notice(name) or self.written[name] then return false end
   if not option or not is_in_record[option.field] then return true end
   return (FILLED_IN[name] and self.is_set[name] ~= nil) or Request.only_the_client_knows(self, name)
+end
+
+-- Whether the job may have this option, although neither its record nor the update shows it.
+function Update:hides(name)
+  local field = fields.OPTIONS[name].field
+  return not is_in_record[field] and not self.changed[field]
+end
+
+-- The job as it is before the update, only to try the rule on.
+function Update:before(rule)
+  local before = Update.new(self.request, self.record, self.live_partitions, {})
+  before.rule, before.has_lost_exemption = rule, true -- so that the rule counts, although nothing changes
+  before.trace, before.tell = function() end, function() end
+  return before
 end
 
 function Update:option(name)

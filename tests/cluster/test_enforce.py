@@ -272,7 +272,13 @@ def test_an_update_gets_no_job_past_a_limit_on_time_memory_or_nodes(cluster):
         assert f"rule {rule} refused an update of job {record['JobId']} " in log_of(cluster)
 
     small = "when = 'partition == \"debug\" and array_size > 4', refuse = 'no', unknown = 'refuse'"
-    install(cluster, f"rules = [{{ name = 'small', {small} }}]")
+    node = "when = 'partition == \"gpu\"', append.constraint = 'new', unknown = 'refuse'"
+    install(cluster, f"rules = [{{ name = 'small', {small} }}, {{ name = 'node', {node} }}]")
+    if cluster.version >= "22.05":  # the job's record does not show its --prefer
+        cluster.run("scontrol update NodeName=n1 AvailableFeatures=fast,new ActiveFeatures=fast,new", user="root")
+        record = held(cluster, "-t5 --prefer=fast")[1]
+        assert "denied" in update(cluster, record, "Partition=gpu").stderr
+        assert "denied" not in update(cluster, record, "Partition=gpu Prefer=fast").stderr
     assert "denied" not in update(cluster, held(cluster, "-t5")[1], "Partition=debug").stderr
     array = held(cluster, "-t5 -a 1-9")[1]["JobId"]
     assert "denied" in update(cluster, {"JobId": f"{array}_[1-6]"}, "Partition=debug").stderr

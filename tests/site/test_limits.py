@@ -470,6 +470,59 @@ def test_an_update(keys, job, change, result):
         assert (None if outcome.refused else outcome.added[0]) == result and not outcome.failures
 
 
+IN_LUA = """return { name = "r", level = "change", unknown = "%s", run = function(job)
+  if job.partition ~= "cpu" then job:%s("%s", "%s") end
+end }"""
+
+
+@pytest.mark.parametrize(
+    ("action", "option", "job", "change", "added", "lacks"),
+    [
+        ("append", "constraint", "--prefer=a", "Partition=gpu", {"constraint": "n7"}, "Prefer"),
+        ("set", "constraint", "--prefer=a", "Partition=gpu", {"constraint": "n7"}, "Prefer"),
+        ("append", "constraint", "--prefer=a -C n7", "Partition=gpu", {}, "Prefer"),
+        ("append", "constraint", "--prefer=a -C n7", "Partition=gpu,long", {}, "Prefer"),
+        ("append", "constraint", "--prefer=a -C n7", "Partition=gpu,cpu", {"partition": "cpu"}, None),
+        ("append", "constraint", "--prefer=a", "Partition=gpu Prefer=", {"constraint": "n7"}, None),
+        ("append", "constraint", "-C n7", "Partition=gpu Prefer=a", {"prefer": "a&n7"}, None),
+        ("append", "constraint", "-p long -C n7", "Partition=gpu", {}, None),
+        ("append", "constraint", "-p long,gpu -C n7", "Features=a", {"constraint": "a&n7"}, None),
+        ("append", "constraint", "-p long,cpu -C n7", "Partition=gpu,cpu", {}, None),
+        ("append", "constraint", "-p long", "JobName=a", {}, None),
+        ("append", "exclude", "", "Partition=gpu", {}, "ExcNodeList"),
+        ("append", "exclude", "", "Partition=gpu ExcNodeList=", {"exclude": "n7"}, None),
+        ("append", "exclude", "-p long -x n7", "Partition=gpu", {}, None),
+        ("set", "exclude", "", "Partition=gpu", {"exclude": "n7"}, None),
+    ],
+)
+@pytest.mark.parametrize("unknown", ["accept", "refuse"])
+@pytest.mark.parametrize("in_lua", [False, True])
+def test_an_update_may_hide_an_option_that_a_rule_must_join(action, option, job, change, added, lacks, unknown, in_lua):
+    text = rule(when='partition != "cpu"', unknown=unknown, **{action: {option: "n7"}})
+    files = {"r.lua": IN_LUA % (unknown, action, option, "n7")}
+    settings = settings_of('[[rules]]\nlua = "r.lua"' if in_lua else text, enforce=True, files=files)
+    for outcome in outcomes(settings, f"scontrol update JobId=1 {change}", updated_job=job.split()):
+        assert (outcome.refused, outcome.failures) == (bool(lacks) and unknown == "refuse", [])
+        if outcome.refused:
+            assert f"Fix: add {lacks}= to the update" in outcome.messages[-1]
+        else:
+            assert (outcome.added, bool(outcome.passed), outcome.undecided) == ([added], bool(lacks), {})
+
+
+@pytest.mark.parametrize(("partition", "refused"), [("long", True), ("cpu", False)])
+def test_only_a_job_that_an_accept_spared_may_lack_a_feature_in_its_prefer(partition, refused):
+    text = rule(name="spare", when='partition == "long"', accept=True)
+    settings = settings_of(text + rule(append={"constraint": "ib"}, unknown="refuse"), enforce=True)
+    for outcome in outcomes(settings, "scontrol update JobId=1 Partition=gpu", updated_job=["-Cib", "-p", partition]):
+        assert (outcome.refused, outcome.failures) == (refused, [])
+
+
+def test_a_release_with_no_prefer_hides_none():
+    settings = settings_of(rule(when='partition == "gpu"', append={"constraint": "ib"}, unknown="refuse"), enforce=True)
+    for outcome in outcomes(settings, "scontrol update JobId=1 Partition=gpu", Release("20.11"), updated_job=["-t5"]):
+        assert (outcome.refused, outcome.added) == (False, [{"constraint": "ib"}])
+
+
 @pytest.mark.parametrize(
     ("job", "which", "refused", "unknown"),
     [("-a1-9", "1", True, False), ("-a1-9", "1_[1-6]", False, True), ("", "1", False, False)],
@@ -552,6 +605,16 @@ def test_a_test_can_update_a_job_and_give_the_default_account():
         ),
         (rule(append={"constraint": "ib"}), True, "'--constraint=feature*2' job.sh` gets past rule r"),
         (rule(when='partition == "gpu" and array_size > 4', refuse="x"), True, "JobId=ID_[1-5]' Partition=gpu`"),
+        (
+            rule(when='partition == "gpu"', append={"constraint": "ib"}),
+            True,
+            "`sbatch --prefer=feature job.sh`, and then `scontrol update JobId=ID Partition=gpu`, gets past rule r",
+        ),
+        (
+            rule(when='partition == "gpu" and cpus > 2', set={"constraint": "ib"}),
+            True,
+            "since the rule must set --prefer, but an update does not show",
+        ),
         (rule(refuse="x", skippable=True), True, "SLURMKIT_POLICY_SKIP=r gets past"),
         (rule(command="sbatch", set={"export": "NONE"}), True, "must set --export, but only the cli_filter can"),
         (
@@ -579,6 +642,9 @@ def test_the_search_finds_a_way_round(text, enforce, words):
         {"when": "nodes > 2", "refuse": "x", "unknown": "refuse"},
         {"when": "time_minutes > 60", "set": {"time": "60"}},
         {"when": 'partition == "gpu" and time_minutes > 60', "set": {"time": "60"}},
+        {"when": 'partition == "gpu"', "append": {"constraint": "ib"}, "unknown": "refuse"},
+        {"when": 'partition == "gpu"', "append": {"exclude": "n7"}, "unknown": "refuse"},
+        {"append": {"exclude": "n7"}},
         {"when": "gpus > 2", "warn": "x"},
     ],
 )

@@ -40,6 +40,7 @@ _WANTED: Sequence[Mapping[str, str]] = (
     {"time": "1", "account": "a", "gpus": "1"},
 )
 _UPDATED = set(OPTION_OF_KEY.values()) - {"time"}  # a user can only lower that
+_HIDDEN_FROM_UPDATES = {"constraint", "exclude"}  # a constraint must also join --prefer
 
 
 class _Search:
@@ -126,6 +127,12 @@ class _Search:
         named = [text for fact, text in sorted(self.rule.mentions.texts) if fact == name == "partition"]
         yield from (without.with_options({name: text}) for text in named)
 
+    def has_updates_to_try(self) -> bool:
+        """One unknown fact is enough to print, but an option that the job's record hides is another way."""
+        return "update" not in self.ways or (
+            bool(_HIDDEN_FROM_UPDATES.intersection(self.rule.insists_on)) and not self.rule.needs_client
+        )
+
     def try_updates(self, request: Request) -> None:
         for name in sorted(request.options.keys() & _UPDATED):
             words = update_words({name: request.options[name]})
@@ -134,7 +141,9 @@ class _Search:
             for job, _ in itertools.chain(*map(self.accepted, self.earlier_jobs(request, name))):
                 if not (outcome := self.run(words, updated_job=job.words[1:])).refused and self.gaps(outcome):
                     fix = _REFUSE_UNKNOWN.format("updates must not be made")
-                    self.keep(["update"], f"{job}, and then `{shlex.join(words)}`,", self.why(outcome), fix)
+                    way = outcome.passed.get(self.rule.name, "update")
+                    shown = job.with_options({"prefer": "feature"}) if way.startswith("--prefer") else job
+                    self.keep([way], f"{shown}, and then `{shlex.join(words)}`,", self.why(outcome), fix)
 
     def findings(self) -> list[Finding]:
         rule, enforce = self.rule, self.settings.enforce
@@ -158,7 +167,7 @@ class _Search:
                     return self.found
             if enforce:
                 self.try_without_filter(request, outcome)
-            if enforce and request.command == "sbatch" and "update" not in self.ways and self.acts(outcome):
+            if enforce and request.command == "sbatch" and self.has_updates_to_try() and self.acts(outcome):
                 self.try_updates(request)
             for whole, its_outcome in self.accepted(request) if outcome.refused else [(request, outcome)]:
                 self.try_submission(whole, its_outcome)
