@@ -213,6 +213,8 @@ end
 -- option for only some, the job loses those choices.
 function choices.decide(rule, job, condition, compiled)
   local holds, message, fix, level = decide(rule, job, condition, compiled)
+  local to_accept = holds and rule.accepts and not level and use("implied").minutes_of_first(job)
+  if to_accept then return decide(rule, job, condition, compiled, to_accept) end
   local minutes = not holds and (rule.level == "refuse" or rule.insists_on) and use("implied").minutes_of_first(job)
   if not minutes then return holds, message, fix, level end
   -- The rule has been tried with each partition's own default, which counts once the job has lost the first.

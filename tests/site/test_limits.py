@@ -308,6 +308,12 @@ def test_a_cap_holds_for_the_default_that_a_job_gets_once_it_has_lost_a_partitio
             assert (got, outcome.failures) == (added, [])
 
 
+@pytest.mark.parametrize(("partitions", "left"), [("long,cpu", {"partition": "long"}), ("cpu,long", {})])
+def test_an_accept_must_hold_with_the_first_partitions_default_time_too(partitions, left):
+    text = rule(name="fits", when='partition == "long" or time_minutes <= 240', accept=True)
+    assert submit(text + rule(when=TOO_LONG, refuse="x"), f"sbatch -p {partitions} x").added == [left]
+
+
 def test_a_job_with_no_time_has_that_of_the_sites_defaults_unless_it_skips_them():
     text = rule(when="time_minutes > 60", refuse="x") + '[[defaults]]\noptions.time = "0:30:00"'
     assert not submit(text, "sbatch x").refused
