@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -80,7 +81,7 @@ class FileChecker:
         for given, path, how, state, is_exclusive, _ in uses:
             if how != IMPORTED:
                 rows.append((given, path, how, state, is_exclusive and was_alone))
-            elif state not in version.parts:
+            elif state in sys.modules or state not in version.parts:  # or else the version has its source
                 rows.append((given, path, how, self._state_of_module(path, state), False))
         return json.dumps(rows, separators=(",", ":")).encode() if rows else b""
 

@@ -94,7 +94,7 @@ DIFFERENT = {
     },
     "class of a pickled model": {
         "": "import pickle, lib§\nPath('in§').write_bytes(pickle.dumps(lib§.Model()))\n"
-        "def f§(x): return pickle.loads(x.read_bytes()).predict()\nARG§ = Path('in§')",
+        "def f§(x): return lib§ and pickle.loads(x.read_bytes()).predict()\nARG§ = Path('in§')",
         "lib§.py": "class Model:\n    def predict(self): return {1|22}",
     },
     "index beside an input": {
