@@ -40,7 +40,10 @@ SAY_FACTS = """
 local function run(job)
   local said = {}
   for name in ("user partition account job_name directory gpu_type exclusive interactive"):gmatch("%S+") do
-    if job[name] ~= nil then said[#said + 1] = ('"%s": "%s"'):format(name, tostring(job[name])) end
+    local value, listed = job[name], name == "partition" and job:option(name)
+    -- The rule sees one partition at a time, and Slurm records them all.
+    if value and listed and ("," .. listed .. ","):find("," .. value .. ",", 1, true) then value = listed end
+    if value ~= nil then said[#said + 1] = ('"%s": "%s"'):format(name, tostring(value)) end
   end
   local numbers = [[nodes tasks cpus cpus_per_task cpus_per_node gpus gpus_per_node memory_gb memory_per_cpu_gb
     time_minutes array_size]]

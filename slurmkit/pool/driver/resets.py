@@ -14,8 +14,9 @@ import threading
 from collections.abc import Hashable, Iterable, Iterator, Set
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from slurmkit.pool.driver.code import Names, is_own, is_users, names_in
 from slurmkit.pool.driver.effects import MODULE_SEED, Effect, Known, combined, effects_in, users_functions_in
@@ -33,6 +34,7 @@ _DISTINCT = frozenset(
     arange linspace logspace tqdm trange""".split()
 )
 _WITHOUT_REPEATS = (range, dict, set, frozenset, int, float)
+_of_modules: WeakKeyDictionary[ModuleType, tuple[object, int, frozenset[LibraryChange]]] = WeakKeyDictionary()
 
 
 def _value_at(path: Path, frame: FrameType) -> object:
@@ -144,6 +146,18 @@ def _is_in_the_history(old: _Statement, new: _Statement) -> bool:
     return bool(old.cell) and (old.cell, old.line) <= (new.cell, new.line) and not is_unrecorded
 
 
+def _changed_by_import(module: ModuleType) -> frozenset[LibraryChange]:
+    """Read a module's top-level code, once for all pools. A reload gives it a new spec."""
+    spec, size, changes = _of_modules.get(module, (None, 0, frozenset()))
+    if spec is not module.__spec__ or size != len(vars(module)):
+        with suppress(Exception):  # its file may have been edited or removed
+            name, variables = module.__name__, vars(module)
+            code = SourceFileLoader(name, str(module.__file__)).get_code(name)  # pytest's loader gives none
+            changes = frozenset(change for _, change in changed_in_libraries(code, variables)) if code else changes
+        _of_modules[module] = module.__spec__, len(vars(module)), changes
+    return changes
+
+
 class Resets:
     def __init__(self) -> None:
         self._outlines: dict[int, _Outline] = {}
@@ -179,10 +193,7 @@ class Resets:
         modules, self._module_count = sys.modules.copy(), len(sys.modules)
         for name in modules.keys() - self._modules:
             if is_own(module := modules[name]):
-                with suppress(Exception):  # its file may have been edited or removed
-                    code = SourceFileLoader(name, str(module.__file__)).get_code(name)  # pytest's loader gives none
-                    changes = changed_in_libraries(code, vars(module)) if code else ()
-                    self.in_libraries |= {change for _, change in changes}
+                self.in_libraries |= _changed_by_import(module)
         self._modules.update(modules)
 
     def _unseen(self, wanted: Set[str]) -> Iterator[Effect]:
