@@ -14,6 +14,7 @@ import time
 
 import slurmkit
 from benchmarks.goals import report
+from benchmarks.spread import spread
 
 TASKS, WORKERS = 100_000, slurmkit.workers()
 EXECUTORLIB_TASKS = 1000  # its time for more is in proportion at best, and would be most of an hour
@@ -93,19 +94,20 @@ def a_million_tasks():
 
 
 def large_results(count=10):
-    ratios = []
-    for _ in range(3):
+    rows = []
+    for _ in range(7):
         with tempfile.TemporaryDirectory() as folder:
-            began, data = time.perf_counter(), os.urandom(1000) * 100_000
-            with open(f"{folder}/plain", "wb") as file:
+            data, began = os.urandom(1000) * 100_000, time.perf_counter()
+            with tempfile.TemporaryFile(dir=folder) as file:
                 file.writelines([data] * count)
                 os.fsync(file.fileno())
-            disk = time.perf_counter() - began
+                disk = time.perf_counter() - began
             body = OURS[1] + "sum(map(len, pool.map(large, items)))"
-            plain, journaled = (measure(folder, OURS[0], body, count, journal)[0] for journal in (None, "journal"))
-            print(f"{count} results of 100 MB: the disk {disk:.2f} s, no journal {plain:.2f} s, ours {journaled:.2f} s")
-            ratios.append(journaled / disk)
-    return [("computing and storing results of 100 MB, beside writing as much", statistics.median(ratios), 2)]
+            rows.append((disk, *(measure(folder, OURS[0], body, count, journal)[0] for journal in (None, "journal"))))
+    for name, seconds in zip(("writing and syncing as much", "the pool with no journal", "with one"), zip(*rows)):
+        print(f"{count} results of 100 MB, {name}: {spread(seconds)} s")
+    added = statistics.median((journaled - plain) / disk for disk, plain, journaled in rows)
+    return [("the time that storing results of 100 MB adds, beside writing as much", added, 2)]
 
 
 def main(words):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterable
 from types import FunctionType
@@ -22,6 +23,8 @@ from slurmkit.pool.journal.versions import (
     number_of,
     signature_of,
 )
+from slurmkit.pool.wire.file_states import join_paths
+from slurmkit.pool.worker.file_watch import run_task
 
 NO_INITIALIZER = Code({}, (), {})
 _FOR_SKLEARNS_PROGRESS = ("callback_ctx", "caller", "candidate_progress", "split_progress", "verbose")
@@ -30,7 +33,7 @@ _FOR_SKLEARNS_PROGRESS = ("callback_ctx", "caller", "candidate_progress", "split
 class Call(NamedTuple):
     version: Version
     digest: int  # of its arguments
-    paths: tuple[str, ...]  # among them
+    paths: str  # among them, joined
 
 
 def _refusal(why: Exception, what: str = "") -> TransferError:
@@ -98,7 +101,7 @@ class Identifier:
         given = name, code, held, paths, initializer
         if self._last[:-1] != given:  # a tuple compares the same objects at once
             parts = joined(code.parts, held, initializer.parts)
-            all_paths = "".join(f"\0{path}" for path in dict.fromkeys((*code.paths, *paths, *initializer.paths)))
+            all_paths = join_paths((*code.paths, *paths, *initializer.paths))
             self._last = *given, Version(number_of(name, parts), name, parts, 0, all_paths, code.may_draw)
         return self._last[-1]  # type: ignore[no-any-return]
 
@@ -110,7 +113,7 @@ class Calls:
     counts as an argument, since a loop may make a new closure for each.
     """
 
-    def __init__(self, identifier: Identifier, function: object, initializer: Code, is_mapped: bool) -> None:
+    def __init__(self, identifier: Identifier, function: Any, initializer: Code, is_mapped: bool) -> None:
         self._identifier, self._initializer, self._digester = identifier, initializer, Digester()
         self._callee = callee = callee_of(function)
         digester, self._found = self._digester, self._digester.found
@@ -118,13 +121,14 @@ class Calls:
         digest = digester.digest_with_code if is_mapped else digester.digest
         held, paths = identifier.digests_of(callee.held, digest), tuple(self._found.paths)
         self._held, self._paths_in_code = (held, paths) if is_mapped else ({}, ())
-        self._own_paths = () if is_mapped else paths
+        self._own_paths = "" if is_mapped else join_paths(paths)
         self._shift = Digester().digest(held) if held and not is_mapped else 0
         self.holds_nothing = not callee.held and has_its_name(function)
         self._code = identifier.code_of(self._found)
         self._plain = self._version_of(self._code)
         self._versions: dict[Hashable, tuple[Version, tuple[str, ...], Found]] = {}
         self.paths_in_the_code = self._plain.paths
+        self.task = functools.partial(run_task, function, self._plain.paths)  # the pool knows one that it has seen
 
     def is_current_for(self, function: object, initializer: Code) -> bool:
         """Whether it can stand for a new one. Only one that `holds_nothing` can tell."""
@@ -145,7 +149,7 @@ class Calls:
         except Exception as why:
             raise _refusal(why, "an argument that is or has ") from why
         version, paths, _ = self._versions.get(signature_of(found)) or self._add_version(found)
-        return Call(version, digest + self._shift, (*self._own_paths, *found.paths, *paths))
+        return Call(version, digest + self._shift, self._own_paths + join_paths((*found.paths, *paths)))
 
     def _add_version(self, found: Found) -> tuple[Version, tuple[str, ...], Found]:
         """Add the code that the arguments lead to, with its paths. What the function reaches stays as it was read."""

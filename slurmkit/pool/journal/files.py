@@ -30,6 +30,7 @@ from slurmkit.pool.wire.file_states import (
     digest_of_folder,
     is_unchanged,
     may_be_an_input,
+    split_paths,
     state_of,
     states_within,
 )
@@ -188,5 +189,5 @@ class FileChecker:
         return is_shared and state_of(use.path)[:2] in self._written.get((version, use.path), ())
 
 
-def given_to(own: tuple[str, ...], in_the_code: str) -> dict[str, None]:
-    return dict.fromkeys((*own, ELSEWHERE, IN_THE_CODE) if in_the_code else (*own, ELSEWHERE))
+def given_to(own: str, in_the_code: str) -> dict[str, None]:
+    return dict.fromkeys([*split_paths(own), ELSEWHERE, *([IN_THE_CODE] if in_the_code else [])])

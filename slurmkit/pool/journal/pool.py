@@ -114,14 +114,13 @@ class JournaledPool:
     def submit(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
         self._check_open()
         try:
-            call = self._identifier.calls_of(function, self._initial).identify(args, kwargs)
+            call = (calls := self._identifier.calls_of(function, self._initial)).identify(args, kwargs)
         except TransferError as error:
             return _finished(self._refused(error))
         found, _ = self._journal.find(call)
         if type(found) is not Slot:
             return _finished(found)
-        task = partial(run_task, function, call.version.paths)
-        return self._pool.submit(task, (call.paths, *args), kwargs, keep=_Missing(self._journal, [found]))
+        return self._pool.submit(calls.task, (call.paths, *args), kwargs, keep=_Missing(self._journal, [found]))
 
     def _refused(self, error: TransferError) -> _Refused:
         self._pool.count_failure()

@@ -48,7 +48,7 @@ class Version(NamedTuple):
     function: str
     parts: Parts
     turn: int = 0  # among the versions of its function that its pool met
-    paths: str = ""  # that those parts have, as `run_task` takes them
+    paths: str = ""  # that those parts have, joined
     may_draw: bool = False  # random numbers
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import xxhash
@@ -50,6 +50,15 @@ class FileUse(NamedTuple):
     state: Any  # a FileState; a FolderState if WHOLE; the sorted names if LISTED; the module's name if IMPORTED
     is_exclusive: bool = True  # what it WROTE must stay so, as the driver may have read that before the next task
     is_a_guess: bool = False  # that the task WROTE it, as it was there before and changed out of Python's sight
+
+
+def join_paths(paths: Iterable[str]) -> str:
+    """Make one string, which is far quicker to send and compare. An empty path only has the task watched."""
+    return "".join(f"\0{path}" for path in dict.fromkeys(paths))
+
+
+def split_paths(joined: str) -> list[str]:
+    return [path for path in joined.split("\0") if path]
 
 
 def state_of(path: str) -> FileState:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from slurmkit.pool.wire.file_states import LISTED, READ, WROTE, FileUse
+from slurmkit.pool.wire.file_states import LISTED, READ, WROTE, FileUse, split_paths
 from slurmkit.pool.worker.file_uses import (
     APPENDED,
     CONNECTED,
@@ -116,14 +116,13 @@ def _watching(watch: Watch) -> Iterator[None]:
 
 @functools.lru_cache(maxsize=4)
 def _roots_in_the_code(paths: str, _working_folder: str) -> Roots:
-    return Roots(filter(None, paths.split("\0")))
+    return Roots(split_paths(paths))
 
 
-def run_task(function: Callable[..., Any], in_the_code: str, own: tuple[str, ...], /, *args: Any, **kwargs: Any) -> Any:
+def run_task(function: Callable[..., Any], in_the_code: str, own: str, /, *args: Any, **kwargs: Any) -> Any:
     """Return the call's value and its `FileUse`s, or None for those.
 
-    `own` are the paths among its arguments. `in_the_code` has the others, each with a NUL before it, as one string is
-    far quicker to send and to compare than thousands.
+    `own` has the paths among its arguments and `in_the_code` the others, as `join_paths` writes them.
     """
     modules, uses = len(sys.modules), None
     try:
@@ -140,8 +139,8 @@ def run_task(function: Callable[..., Any], in_the_code: str, own: tuple[str, ...
     return value, uses
 
 
-def _run_watched(call: Callable[[], Any], own: tuple[str, ...], in_the_code: str) -> tuple[Any, list[FileUse]]:
-    watch = Watch(Roots(own), _roots_in_the_code(in_the_code, os.getcwd()))
+def _run_watched(call: Callable[[], Any], own: str, in_the_code: str) -> tuple[Any, list[FileUse]]:
+    watch = Watch(Roots(split_paths(own)), _roots_in_the_code(in_the_code, os.getcwd()))
     while _of_initializers:
         watch.take_over(_of_initializers.pop())
     try:
