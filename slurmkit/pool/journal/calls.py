@@ -56,19 +56,20 @@ class Identifier:
 
     def __init__(self, submitter: Submitter, ignored: Collection[str]) -> None:
         self._submitter, self._ignored, self._reader = submitter, ignored, CodeReader(submitter, ignored)
+        self.lock = submitter.lock
         self._last: tuple[Any, ...] = ()
         self._last_single: Calls | None = None
 
     def calls_of(self, function: object, initializer: Code) -> Calls:
         """Read a function for single calls. A loop mostly gives the same one, and changes nothing that it reaches."""
-        with self._submitter.lock:
+        with self.lock:
             if not ((last := self._last_single) and last.is_current_for(function, initializer)):
                 last = Calls(self, function, initializer, is_mapped=False)
                 self._last_single = last if last.holds_nothing else None
             return last
 
     def code_of(self, found: Found, looks_for_resets: bool = True) -> Code:
-        with self._submitter.lock:
+        with self.lock:
             try:
                 if looks_for_resets:
                     self._submitter.watcher.note_resets()
@@ -115,6 +116,7 @@ class Calls:
 
     def __init__(self, identifier: Identifier, function: Any, initializer: Code, is_mapped: bool) -> None:
         self._identifier, self._initializer, self._digester = identifier, initializer, Digester()
+        self._lock = identifier.lock
         self._callee = callee = callee_of(function)
         digester, self._found = self._digester, self._digester.found
         callee.note_in(digester)
@@ -141,6 +143,10 @@ class Calls:
     def identify(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         if not kwargs and (digest := digest_of_plain(args)) is not None:
             return Call(self._plain, digest + self._shift, self._own_paths)
+        with self._lock:  # threads that submit one function share this object
+            return self._identify(args, kwargs)
+
+    def _identify(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         found = self._digester.found = Found()
         try:
             digest = self._digester.digest((args, _keywords(self._callee, kwargs) or None))

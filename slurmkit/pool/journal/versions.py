@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import sys
+import threading
 import traceback
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
@@ -158,7 +159,8 @@ def _variables(reach: Reach) -> set[str]:
 
 def _changes_its_folder() -> bool:
     """Whether the user's code that is running has a `chdir`, so that a file's name may mean another file."""
-    frames = (frame for frame, _ in traceback.walk_stack(None) if code.is_users(frame.f_globals))
+    innermost = sys._current_frames().get(threading.main_thread().ident or 0)  # joblib submits from another thread
+    frames = (frame for frame, _ in traceback.walk_stack(innermost) if code.is_users(frame.f_globals))
     return any("chdir" in code.names_in(frame.f_code).every for frame in frames)
 
 

@@ -8,6 +8,7 @@ import random
 import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -106,6 +107,14 @@ def test_the_order_of_keywords_counts_only_if_the_function_can_see_it():
 
 def fails_without_a_file(x):
     return x if x % 2 else os.stat("ready") and x
+
+
+def test_threads_that_submit_at_once_get_each_their_own_result():
+    def work(pool):
+        with ThreadPoolExecutor(4) as threads:
+            return list(threads.map(lambda n: pool.submit(len, [[0]] * n).result(), range(1000, 1040)))
+
+    assert [run(work) for _ in range(2)] == [(list(range(1000, 1040)), *counts) for counts in ((40, 0), (0, 40))]
 
 
 def test_failures_are_not_kept():
