@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from slurmkit.pool.driver.submission import Submitter, unpicklable
 from slurmkit.pool.errors import TransferError
-from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, digest_of_plain, has_its_name
+from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, digest_of_plain
 from slurmkit.pool.journal.results import note_classes
 from slurmkit.pool.journal.versions import (
     Callee,
@@ -24,6 +24,7 @@ from slurmkit.pool.journal.versions import (
     signature_of,
 )
 from slurmkit.pool.wire.file_states import join_paths
+from slurmkit.pool.wire.pickler import has_its_name
 from slurmkit.pool.worker.file_watch import run_task
 
 NO_INITIALIZER = Code({}, (), {})

@@ -34,7 +34,7 @@ from slurmkit.pool.wire import arrays
 from slurmkit.pool.wire.databases import database_in_memory
 from slurmkit.pool.wire.file_states import digest_of_file
 from slurmkit.pool.wire.functions import CachedFunction, cell_contents, functions_within
-from slurmkit.pool.wire.pickler import is_importable, is_mock
+from slurmkit.pool.wire.pickler import has_its_name, is_importable, is_mock
 from slurmkit.pool.wire.values import ATOMIC, has_identity
 
 MOST_DEPTH = 2_000_000
@@ -89,13 +89,6 @@ def digest_of_plain(values: tuple[Any, ...]) -> int | None:
 def label(module: object, name: str) -> str:
     """Name something of a module's as the user would."""
     return name if module == "__main__" else f"{module}.{name}"
-
-
-def has_its_name(value: Any) -> bool:
-    found = sys.modules.get(getattr(value, "__module__", None) or "")
-    for name in getattr(value, "__qualname__", "").split("."):
-        found = getattr(found, name, None)
-    return found is value
 
 
 def _is_a_librarys(value: Any) -> bool:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from slurmkit.pool.journal.contents import has_its_name, name_of_sentinel
+from slurmkit.pool.journal.contents import name_of_sentinel
 from slurmkit.pool.wire.messages import TaskFailure
-from slurmkit.pool.wire.pickler import ValuePickler
+from slurmkit.pool.wire.pickler import ValuePickler, has_its_name
 from slurmkit.pool.wire.values import ATOMIC
 from slurmkit.pool.worker.results import Freezer
 

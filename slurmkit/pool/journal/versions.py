@@ -26,11 +26,11 @@ from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.driver.script import Snapshot
 from slurmkit.pool.driver.submission import Submitter
 from slurmkit.pool.journal import installed
-from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, has_its_name, label, variables_of
+from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, label, variables_of
 from slurmkit.pool.wire.file_states import state_of, with_digest
 from slurmkit.pool.wire.functions import ABSENT
 from slurmkit.pool.wire.messages import SCOPE
-from slurmkit.pool.wire.pickler import is_installed_file, is_sent_by_value
+from slurmkit.pool.wire.pickler import has_its_name, is_installed_file, is_sent_by_value
 from slurmkit.pool.wire.settings import SETTINGS
 
 MOST_VERSIONS = 64

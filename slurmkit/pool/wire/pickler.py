@@ -105,6 +105,14 @@ def is_mock(value: object) -> bool:
     return type(mock).__module__ == "unittest.mock"
 
 
+def has_its_name(value: Any) -> bool:
+    """Whether this process finds the class or function under its name."""
+    found = sys.modules.get(getattr(value, "__module__", None) or "")
+    for name in getattr(value, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is value
+
+
 def is_importable(value: Any) -> bool:
     """Whether another process finds this class or function under its name."""
     module = getattr(value, "__module__", None)
@@ -112,10 +120,7 @@ def is_importable(value: Any) -> bool:
         return False
     if type(value) is FunctionType and (value.__globals__.get("__name__") == "__main__" or is_mock(value)):
         return False  # a wrapper or a mock, under the name of the function that it has replaced
-    found = sys.modules.get(module)
-    for name in getattr(value, "__qualname__", "").split("."):
-        found = getattr(found, name, None)
-    return found is value
+    return has_its_name(value)
 
 
 def _is_rebuilt_by_its_init(kind: type[BaseException]) -> bool:
