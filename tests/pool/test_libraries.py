@@ -149,6 +149,17 @@ def test_a_worker_does_not_empty_a_file_that_the_driver_has_open(tmp_path, openi
         ("os.makedirs('out', exist_ok=True); pathlib.Path('out/rows').write_text('')", "empty"),
         ("import shutil; shutil.rmtree('out', ignore_errors=True); os.makedirs('out')", "delete"),
         ("os.makedirs('out', exist_ok=True); pathlib.Path('out/rows').unlink(missing_ok=True)", "delete"),
+        ("os.system('rm -rf out; mkdir out')", "remove or replace"),
+        ("os.system('mkdir -p out && cd out && rm -f ro*')", "remove or replace"),
+        ("os.system('mkdir -p out; echo head >out/rows')", "remove or replace"),
+        ("import subprocess; subprocess.run(['rm', '-rf', pathlib.Path('out')]); os.mkdir('out')", "remove or replace"),
+        (
+            "import subprocess; subprocess.run('mkdir -p out; find out -delete', shell=True)",
+            "remove or replace",
+        ),
+        ("os.path.exists('out') and os.rename('out', 'old'); os.mkdir('out')", "remove or replace"),
+        ("os.system('mkdir -p out'); (it := pathlib.Path('new')).touch(); it.replace('out/rows')", "remove or replace"),
+        ("os.system('mkdir -p out; ls out | wc -l >/dev/null 2>&1'); import platform; platform.processor()", None),
         ("os.makedirs('out', exist_ok=True); LOG = open('/dev/null', 'w')", None),
         (
             "import tempfile; os.makedirs('out', exist_ok=True)\n"
@@ -167,6 +178,21 @@ with slurmkit.Executor(1) as pool:
     done = run_in(tmp_path, program, {"report.py": REPORT.format(opening)})
     assert (tmp_path / "out/rows").read_text() == "the driver's" and not done.stderr
     assert f"importing report in a worker would {refusal} " in done.stdout if refusal else done.stdout == "None\n"
+
+
+def test_a_program_that_an_import_runs_again_is_warned_of(tmp_path):
+    program = "import report\nwith slurmkit.Executor(1) as pool:\n    print(pool.submit(report.double, 1).result())"
+    done = run_in(tmp_path, program, {"report.py": REPORT.format("os.system('sh tidy')"), "tidy": ""})
+    assert done.stdout == "2\n" and "importing report in a worker runs `sh tidy` again" in done.stderr
+
+
+def test_an_initializer_that_seeds_each_worker_afresh_draws_no_warning(tmp_path):
+    program = """import random
+with slurmkit.Executor(1, initializer=random.seed) as pool:
+    print(pool.submit(lambda: random.random() < 1).result())
+"""
+    done = run_in(tmp_path, program, {})
+    assert (done.stdout, done.stderr) == ("True\n", "")
 
 
 def test_a_task_may_rewrite_a_file_that_the_driver_has_open(tmp_path):

@@ -213,7 +213,7 @@ def _standing_effects(steps: Steps, variables: dict[str, Any], depth: int, known
         inner = _whole_effect(code, its_globals, depth - 1, known)
         own = {(code, inner.reset)} if inner.reset else set()
         yield Effect(handed_on=inner.handed_on | own, in_libraries=inner.in_libraries, in_queries=inner.in_queries)
-    if names_among(steps) >= {"random", "seed"}:
+    if names_among(steps) >= {"random", "seed"} and "Executor" not in names_among(steps):  # it is the initializer
         yield Effect(altered=frozenset([MODULE_SEED]))
     for path in paths_in(steps):  # as in `hooks = [cache.clear]` or `watcher.on_change(cache.clear)`
         if path[-1].argval in ("clear", "cache_clear") and callable(_value_at(path, variables)):

@@ -8,11 +8,15 @@ import sys
 from types import FrameType
 from typing import Any
 
+from slurmkit.escaping import printable
 from slurmkit.pool.wire.pickler import is_own_file
 from slurmkit.pool.worker.script import EditedError
 
 _DELETING = ("os.remove", "shutil.rmtree")
-_EVENTS = frozenset({"open", "os.mkdir", *_DELETING})
+_STARTING = ("os.system", "subprocess.Popen")
+_MOVING = ("os.rename", "os.truncate")
+_EVENTS = frozenset({"open", "os.mkdir", *_DELETING, *_STARTING, *_MOVING})
+_WRAPPERS = ("os", "pathlib", "shutil", "subprocess")  # through which the user's code makes those calls
 
 _open_in_the_driver: set[str] = set()
 _made_by_imports: set[str] = set()
@@ -37,6 +41,9 @@ def _install_hook() -> None:
 def _refuse_loss(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not isinstance(args[0], (str, bytes, os.PathLike)):
         return
+    if event in _STARTING or event in _MOVING:
+        _check_users_call(event, args, sys._getframe(1))
+        return
     if event == "open" and not args[2] & (os.O_TRUNC | os.O_CREAT):
         return
     if event == "os.remove" and args[1] != -1:  # it is inside a folder that rmtree was allowed to delete
@@ -53,10 +60,51 @@ def _refuse_loss(event: str, args: tuple[Any, ...]) -> None:
         if path in _open_in_the_driver or (is_the_users and _has_others_data(path)):
             cause = f"importing {module.get('__name__')}" if module else "a log handler"
             fix = ", or open it with mode 'a'" if empties else ""
-            raise OpenFileError(
-                f"{cause} in a worker would {'empty' if empties else 'delete'} {path}, with what the driver or a task "
-                f"has put there. Do that in a function that only the driver calls{fix}"
-            )
+            raise _refusal(cause, "empty" if empties else "delete", path, fix)
+
+
+def _refusal(cause: str, verb: str, path: str, further_fix: str = "") -> OpenFileError:
+    return OpenFileError(
+        f"{cause} in a worker would {verb} {path}, with what the driver or a task has put there. "
+        f"Do that in a function that only the driver calls{further_fix}"
+    )
+
+
+def _check_users_call(event: str, args: tuple[Any, ...], caller: FrameType) -> None:
+    """Check a rename or a program. A library's are left alone, as they are for its caches."""
+    while caller.f_back and str(caller.f_globals.get("__name__")).partition(".")[0] in _WRAPPERS:
+        caller = caller.f_back
+    if not is_own_file(str(caller.f_globals.get("__file__"))) or not (module := _module_being_imported(caller)):
+        return
+    cause = f"importing {module.get('__name__')}"
+    if event in _MOVING:
+        _refuse_data(cause, [os.fsdecode(path) for path in args[: 2 if event == "os.rename" else 1]])
+    elif event == "os.system":
+        _check_program(cause, os.fsdecode(args[0]), "")
+    else:
+        words = [args[1]] if isinstance(args[1], (str, bytes, os.PathLike)) else args[1]
+        _check_program(cause, list(map(os.fsdecode, words)), os.fsdecode(args[2] or ""))
+
+
+def _check_program(cause: str, command: str | list[str], folder: str) -> None:
+    from slurmkit.pool.worker.commands import destroyed_by, only_reads, simple_commands
+
+    unknown = []
+    for words in simple_commands(command):
+        folder = os.path.join(folder, words[-1]) if words[0] == "cd" else folder
+        _refuse_data(cause, destroyed_by(words, folder))
+        unknown += [] if only_reads(words) else [" ".join(words)]
+    if unknown:
+        sys.stderr.write(
+            f"slurmkit: {cause} in a worker runs `{printable(unknown[0])}` again, which may undo what the driver or a "
+            "task has written. Run it in a function that only the driver calls\n"
+        )
+
+
+def _refuse_data(cause: str, paths: list[str]) -> None:
+    for path in map(os.path.realpath, paths):
+        if path in _open_in_the_driver or _has_others_data(path):
+            raise _refusal(cause, "remove or replace", path)
 
 
 def _has_others_data(path: str) -> bool:
