@@ -22,6 +22,7 @@ from slurmkit.slurm.own_job import OwnJob
 RETRY_SECONDS = (1, 2, 4, 8)
 KILL_SECONDS = 300.0  # well over the KillWait of any site
 SIGNALLING_SECONDS = 5.0  # in which Slurm reaches all of a job's nodes
+SETTLING_SECONDS = 1.0  # longer than from Slurm's SIGCONT to its SIGTERM
 NO_JOB = "this process is in no Slurm job; submit it with sbatch"
 NOT_BATCH = "Slurm requeues only batch jobs, and salloc or srun made this one; submit it with sbatch"
 
@@ -70,12 +71,31 @@ def _ignoring_sigterm() -> Iterator[None]:
             set_action(int(signal.SIGTERM), ctypes.c_void_p(signal.SIG_DFL))
 
 
+def _waits_only_for_us(parent: int) -> bool:
+    host, pid = Host(), str(os.getpid())
+    is_alone = host.numbered(f"/proc/{parent}/task") == [str(parent)]
+    children = host.read(f"/proc/{parent}/task/{parent}/children").split()
+    return is_alone and children == [pid] and host.read(f"/proc/{parent}/wchan") == "do_wait"
+
+
 def _outlive(parent: int) -> None:
-    """Wait for the script to end. Slurm signals one process after another, and it would go on to its next line."""
+    """Wait for the script to end. Slurm signals one process after another, and it would go on to its next line.
+
+    A shell that traps SIGTERM lasts until SIGKILL, which may reach us first. It is stopped once it can do nothing else.
+    """
     is_a_task = Host().read(f"/proc/{parent}/comm").startswith("slurmstepd")
     limit = time.monotonic() + (SIGNALLING_SECONDS if is_a_task else KILL_SECONDS)
-    while os.getppid() == parent and time.monotonic() < limit:
+    busy_until = time.monotonic()
+    while os.getppid() == parent and (now := time.monotonic()) < limit:
+        if not _waits_only_for_us(parent):
+            busy_until = now
+        elif now - busy_until > SETTLING_SECONDS:
+            with suppress(OSError):
+                os.kill(parent, signal.SIGSTOP)
         time.sleep(0.1)
+    if os.getppid() == parent:
+        with suppress(OSError):
+            os.kill(parent, signal.SIGCONT)
 
 
 def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
