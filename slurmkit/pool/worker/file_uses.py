@@ -14,7 +14,6 @@ from contextlib import suppress
 from slurmkit.pool.wire.file_states import (
     ELSEWHERE,
     FOLDER,
-    IMPORTED,
     IN_THE_CODE,
     LISTED,
     MISSING,
@@ -30,7 +29,7 @@ from slurmkit.pool.wire.file_states import (
     states_within,
     with_digest,
 )
-from slurmkit.pool.wire.pickler import is_installed_file, is_own_file
+from slurmkit.pool.wire.pickler import is_installed_file
 
 # Further ways in which a task meets a path.
 APPENDED = "appended"
@@ -101,21 +100,12 @@ def _paths_in(value: object, depth: int = 3) -> Iterator[str]:
             yield from _paths_in(each, depth - 1)
 
 
-def uses_of_modules(names: Iterable[str]) -> Iterator[FileUse]:
-    """Yield those that are the user's own. A task can reach one that its code does not name, as through a pickle."""
-    for name in names:
-        file = str(getattr(sys.modules.get(name), "__file__", ""))
-        if name.partition(".")[0] not in ("__main__", "slurmkit") and is_own_file(file):
-            yield FileUse(ELSEWHERE, os.path.relpath(file), IMPORTED, name)
-
-
 class Watch:
-    """What one task has done. `own` are among its arguments. `unpickled` gets the modules of what it loads."""
+    """What one task has done. `own` are among its arguments."""
 
     def __init__(self, own: Roots, in_the_code: Roots) -> None:
         self._own, self._in_the_code, self._began_ns = own, in_the_code, time.time_ns()
         self._noting: set[int] = set()
-        self.unpickled: set[str] = set()
         # These count even if it never names them, since an earlier task may have cached their contents.
         self._seen = {os.path.abspath(path): _Seen(path, path, state_of(path)) for path in own.paths}
 
@@ -179,7 +169,6 @@ class Watch:
                 is_all_that_it_named = seen.ways and seen.names is None and full not in with_contents_seen
                 if is_all_that_it_named or not seen.ways.isdisjoint((MENTIONED, HANDED_ON)):
                     yield from self._uses_of_folder(full, seen)
-        yield from uses_of_modules(self.unpickled)
 
     def _uses_of_folder(self, full: str, seen: _Seen) -> Iterator[FileUse]:
         if (states := _states_within(full)) is None:

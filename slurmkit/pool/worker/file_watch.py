@@ -16,19 +16,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from slurmkit.pool.wire.file_states import LISTED, READ, WROTE, FileUse, split_paths
-from slurmkit.pool.worker.file_uses import (
-    APPENDED,
-    CONNECTED,
-    HANDED_ON,
-    MENTIONED,
-    NAMED,
-    Roots,
-    Watch,
-    uses_of_modules,
-)
+from slurmkit.pool.worker import module_watch
+from slurmkit.pool.worker.file_uses import APPENDED, CONNECTED, HANDED_ON, MENTIONED, NAMED, Roots, Watch
 
 _WAYS = {"os.listdir": LISTED, "os.scandir": LISTED, "os.mkdir": WROTE, "os.remove": WROTE, "os.truncate": WROTE}
-_EVENTS = {*_WAYS, *"open os.rename os.fork os.system subprocess.Popen sqlite3.connect pickle.find_class".split()}
+_EVENTS = {*_WAYS, *"open os.rename os.fork os.system subprocess.Popen sqlite3.connect".split()}
 _READERS_OF_CODE = ("importlib", "_frozen_importlib", "zipimport", "tokenize", "linecache")
 _WORD = re.compile(r"""[^\s<>|;&'"=,()`]+""")
 _APPENDED_TO = re.compile(rf""">>\s*["']?({_WORD.pattern})""")
@@ -74,9 +66,7 @@ def _paths_in_event(event: str, args: tuple[Any, ...], watch: Watch) -> Iterator
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not (watch := _watches and _watches[0]):
         return
-    if event == "pickle.find_class":
-        watch.unpickled.add(args[0])
-    elif not str(sys._getframe(1).f_globals.get("__name__")).startswith(_READERS_OF_CODE):
+    if not str(sys._getframe(1).f_globals.get("__name__")).startswith(_READERS_OF_CODE):
         with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong with it
             for path, way in _paths_in_event(event, args, watch):
                 watch.note(path, way)
@@ -124,15 +114,16 @@ def run_task(function: Callable[..., Any], in_the_code: str, own: str, /, *args:
 
     `own` has the paths among its arguments and `in_the_code` the others, as `join_paths` writes them.
     """
-    modules, uses = len(sys.modules), None
+    module_watch.begin_task()
+    uses = None
     try:
         if not own and not in_the_code:
             value = function(*args, **kwargs)
         else:
             value, uses = _run_watched(lambda: function(*args, **kwargs), own, in_the_code)
     finally:
-        if len(sys.modules) != modules:
-            _report_later(uses_of_modules(list(sys.modules)[modules:]))
+        if modules := module_watch.end_task():
+            _report_later(modules)
     if _unreported:
         uses = [*(uses or ()), *_unreported.values()]
         _unreported.clear()
@@ -158,8 +149,10 @@ def _report_later(uses: Iterable[FileUse]) -> None:
 
 def run_initializer(function: Callable[..., object], /, *args: Any) -> None:
     """What it reads is reported with the next task, which knows the paths that count."""
+    module_watch.begin_task()
     with _watching(watch := Watch(Roots(()), Roots([os.sep]))):
         function(*args)
+    _report_later(module_watch.end_task())
     _of_initializers.append(watch)
 
 

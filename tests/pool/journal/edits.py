@@ -17,6 +17,10 @@ SAME = {
         "": "import lib§\ndef f§(x): return lib§.h(x)\nARG§ = 1",
         "lib§.py": "{|# new\n}import threading\nLOCK = threading.Lock()\ndef h(x):\n    with LOCK: return x\ndef g(): return {1|22}",
     },
+    "unused function in a module whose class is pickled": {
+        "": "import lib§, pickle\ndef f§(x): return len(pickle.dumps(lib§.C()) + pickle._dumps(lib§.C()))\nARG§ = 1",
+        "lib§.py": "class C: pass\ndef g(): return {1|22}",
+    },
     "set of strings": "def f§(x): return sorted(x)\nARG§ = set('abcdefgh')",
     "frozenset of strings": "def f§(x): return sorted(x)\nARG§ = frozenset('abcdefgh')",
     "set of tuples in a global": "S§ = set(zip('abcdef', 'ghijkl'))\ndef f§(x): return sorted(S§)\nARG§ = 1",
@@ -125,6 +129,18 @@ DIFFERENT = {
     "module that a library imports by name": {
         "": "import pydoc\ndef f§(x): return pydoc.locate(x)()\nARG§ = 'lib§.h'",
         "lib§.py": "def h(): return {1|22}",
+    },
+    **{
+        f"imported module that {way} finds by name": {
+            "": f"import lib§, pickle, pkgutil, pydoc, yaml\ndef f§(x): return lib§.g() + {look_up}()\nARG§ = {name}",
+            "lib§.py": "def g(): return 1\ndef h(): return {1|22}",
+        }
+        for way, look_up, name in [
+            ("pydoc", "pydoc.locate(x)", "'lib§.h'"),
+            ("import_module", "pkgutil.resolve_name(x)", "'lib§:h'"),
+            ("pickle", "pickle.loads(x)", "b'clib§\\nh\\n.'"),
+            ("YAML", "yaml.full_load(x)", "'!!python/name:lib§.h'"),
+        ]
     },
     "module's __getattr__": {
         "": "import lib§\ndef f§(x): return lib§.K\nARG§ = 1",
