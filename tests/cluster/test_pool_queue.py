@@ -108,8 +108,8 @@ print(len(controller.connect().nodes()))"""
 def test_a_pool_says_why_it_waits_for_a_partition_that_is_down(emptied):
     program = """import logging, queue
 from logging.handlers import QueueHandler
-from slurmkit.pool.placements import jobs
-jobs.SILENT_WAIT_SECONDS, warnings = 1, queue.Queue()
+from slurmkit.pool.placements import job_set
+job_set.SILENT_WAIT_SECONDS, warnings = 1, queue.Queue()
 logging.getLogger("slurmkit").addHandler(QueueHandler(warnings))
 with slurmkit.Executor(1, where="jobs", sbatch=["--partition=down"]) as pool:
     future = pool.submit(int)

@@ -17,19 +17,39 @@ from slurmkit.pool.driver.batching import BATCH_BYTES, next_batch_size
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.placements import losses, sbatch_options, worker_jobs
 from slurmkit.pool.placements.address import given_address
-from slurmkit.pool.placements.scaling import default_linger, shortfall, workers_per_node
+from slurmkit.pool.placements.scaling import Linger, jobs_to_come, workers_per_node
 from slurmkit.pool.signals import WARNING_SIGNALS, handles
 from slurmkit.slurm.columns import iter_rows
 
 
-def test_linger_follows_arrivals_within_its_range():
-    assert [default_linger(seen) for seen in ([], [0.2], [19, 20, 900], [3600])] == [1, 1, 20, 60]
+def linger_after(arrivals, is_busy, given=None):
+    linger = Linger(given)
+    for seconds in arrivals:
+        linger.note_arrival(seconds)
+    linger.note_load(0, is_busy, is_short=False)
+    return linger
 
 
-def test_shortfall():
-    assert shortfall(waiting_tasks=120, free=0, connected=0, coming=0, max_workers=70) == 70
-    assert shortfall(waiting_tasks=5, free=1, connected=3, coming=2, max_workers=70) == 2
-    assert shortfall(waiting_tasks=0, free=4, connected=5, coming=65, max_workers=70) == -65
+def test_linger_follows_arrivals_within_its_range_and_is_short_in_a_tail():
+    arrivals = ([], [0.2], [19, 20, 900], [3600])
+    assert [linger_after(seen, is_busy=False).seconds for seen in arrivals] == [1, 1, 20, 60]
+    assert [linger_after(seen, is_busy=True).seconds for seen in arrivals] == [1, 1, 2, 6]
+    assert [linger_after([20], is_busy, given=0).seconds for is_busy in (False, True)] == [0, 0]
+
+
+@pytest.mark.parametrize(("tail_ends", "work_comes", "seconds"), [(104, 109, 8), (115, 116, 20), (104, 130, 2)])
+def test_linger_grows_if_a_released_worker_was_soon_missed(tail_ends, work_comes, seconds):
+    linger = linger_after([20], is_busy=True)
+    linger.note_release(idle_since=100)
+    linger.note_load(tail_ends, is_busy=True, is_short=False)
+    linger.note_load(work_comes, is_busy=True, is_short=True)
+    assert linger.seconds == seconds
+
+
+def test_jobs_to_come():
+    assert jobs_to_come(waiting_tasks=120, free=0, connected=0, max_workers=70) == 70
+    assert jobs_to_come(waiting_tasks=5, free=1, connected=3, max_workers=70) == 4
+    assert jobs_to_come(waiting_tasks=0, free=4, connected=5, max_workers=70) == 0
 
 
 @given(st.lists(st.integers(1, 64), min_size=1, max_size=6), st.integers(1, 8), st.none() | st.integers(1, 200))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import shutil
 import subprocess
 import weakref
 from collections.abc import Mapping
@@ -27,8 +26,7 @@ from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placements import worker_steps
 from slurmkit.pool.placements.address import default_address, given_address
-from slurmkit.pool.placements.cleanup import CleanupProcess
-from slurmkit.pool.placements.folder import make_folder
+from slurmkit.pool.placements.cleanup import PoolFolder
 from slurmkit.pool.placements.local import count_gpu_workers
 from slurmkit.pool.placements.worker_steps import JobPart, plan_workers
 from slurmkit.pool.transport.dask_setup import Contact, security_of
@@ -113,10 +111,9 @@ def dask_client(
         count_gpu_workers(options.gpus_per_worker)
     host = given_address(address) if address else default_address(list(job.nodes)) if job and parts else "127.0.0.1"
     with ExitStack() as undo, unpinned():
-        folder = make_folder()
-        undo.callback(CleanupProcess(folder).dismiss, True)
-        undo.callback(shutil.rmtree, folder, ignore_errors=True)
-        with reserve_contact(folder, host) as contact:
+        folder = PoolFolder()
+        undo.callback(folder.close)
+        with reserve_contact(folder.path, host) as contact:
             scheduler = _start_scheduler(contact, undo)
         nodes = Nodes(contact, scheduler, job.job_id if job and parts else None)
         undo.callback(nodes.close)

@@ -11,6 +11,20 @@ from typing import Any
 from slurmkit.pool.wire.channel import start_thread
 
 POLL_RANGE_SECONDS = (2.0, 30.0)
+LONGEST_TICK_SECONDS = 1.0
+
+
+class AwakeClock:
+    """A clock that stands still while the driver is suspended, provided that it is ticked often."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._last_tick = time.monotonic()
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        self.seconds += min(now - self._last_tick, LONGEST_TICK_SECONDS)
+        self._last_tick = now
 
 
 class BackgroundCommand:

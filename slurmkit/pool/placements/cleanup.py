@@ -15,6 +15,7 @@ from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
+from slurmkit.pool.placements.folder import cannot_write, make_folder
 from slurmkit.pool.placements.worker_jobs import running_script
 from slurmkit.pool.signals import survive_warning_signals
 from slurmkit.slurm import sbatch
@@ -41,19 +42,30 @@ def _stop_sbatch(script: Path) -> None:
                 process.kill()
 
 
-class CleanupProcess:
-    def __init__(self, folder: Path) -> None:
+class PoolFolder:
+    """The pool's private directory, with its key, and the process that cleans up if the driver cannot."""
+
+    def __init__(self) -> None:
+        self.path = make_folder()
+        self.are_workers_gone = True
         self._process = subprocess.Popen(
-            python_command(__name__, "clean_up_after_driver", str(folder), str(os.getpid())),
+            python_command(__name__, "clean_up_after_driver", str(self.path), str(os.getpid())),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
 
-    def dismiss(self, all_done: bool) -> None:
-        """Let the process end. Unless `all_done`, it stays behind and goes on trying."""
-        if all_done:
+    def write(self, name: str, data: bytes) -> None:
+        try:
+            (self.path / name).write_bytes(data)
+        except OSError as error:
+            raise cannot_write(self.path.parent, error) from None
+
+    def close(self) -> None:
+        """Delete the directory. Unless `are_workers_gone`, the process stays behind and goes on trying."""
+        if self.are_workers_gone:
+            shutil.rmtree(self.path, ignore_errors=True)
             self._process.kill()
             self._process.communicate()
         elif pipe := self._process.stdin:

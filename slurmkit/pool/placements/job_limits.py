@@ -233,7 +233,7 @@ class LimitChecks:
         for name, job_ids in waiting.items():
             is_new, self._passed[name] = name not in self._passed, time.monotonic()
             with suppress(SlurmCommandError):
-                # All of a pool's jobs ask for the same, so one stands for them all.
+                # All of a set's jobs ask for the same, so one stands for them all.
                 if job := details_of(job_ids[-1]):
                     if why := why_never_starts(_with_cores(job, name), name, self._read(job.user, name, job)):
                         del self._passed[name]

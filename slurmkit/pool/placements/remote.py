@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import shutil
 import time
 from abc import abstractmethod
 from collections.abc import Set
@@ -20,9 +19,10 @@ from slurmkit.pool.causes import RELEASED, Cause, Kind
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.address import default_address, given_address
-from slurmkit.pool.placements.cleanup import CleanupProcess
+from slurmkit.pool.placements.background import AwakeClock
+from slurmkit.pool.placements.cleanup import PoolFolder
 from slurmkit.pool.placements.driver_signals import DriverSignals
-from slurmkit.pool.placements.folder import cannot_write, end_of_log, make_folder
+from slurmkit.pool.placements.folder import end_of_log
 from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_bytes
 from slurmkit.pool.placements.losses import with_log
 from slurmkit.pool.placements.node import SETTINGS, NodeSettings
@@ -36,7 +36,6 @@ NODE_PROGRAM = "slurmkit.pool.placements.node"
 FAILED_STARTS = 2  # in a row, after which no more are tried
 START_SECONDS = 300  # from running to connected; importing from a busy file system can take minutes
 NOT_CONNECTED = Cause(Kind.UNRESPONSIVE, f"did not connect in {START_SECONDS} s")
-LONGEST_TICK_SECONDS = 1.0
 QUIET_SHARE = 0.25  # of the silence that means a hang: from here an agent gets no new task, and Slurm is asked about it
 
 
@@ -92,16 +91,15 @@ class Remote(Placement):
         address = given_address(options.address) if options.address else default_address(nodes)
         self.known: set[str] = set()  # groups that have connected, or that must be ignored if they do
         self.disconnected: set[str] = set()
-        self.awake_seconds = 0.0  # a clock that stands still while the driver is suspended
-        self._last_tick = time.monotonic()
+        self._clock = AwakeClock()
         self._heard: dict[str, float] = {}  # by that clock
         self._seen_suspended: dict[str, float] = {}
         self._has_told_of_memory = False
-        self._all_ended = True
         self.closing_agents = ClosingAgents()
-        self.folder = make_folder()
+        self.pool_folder = PoolFolder()
+        self.folder = self.pool_folder.path
         with ExitStack() as undo:
-            undo.callback(self._tidy, CleanupProcess(self.folder))
+            undo.callback(self.pool_folder.close)
             self._transport = Transport(self.folder, address, self._post_messages, listener.post_error)
             undo.callback(self._transport.close)
             place = here()
@@ -114,22 +112,19 @@ class Remote(Placement):
                 taken_bytes={place.own.text("SLURMD_NODENAME"): driver_bytes() + BESIDE_THE_DRIVER_BYTES},
                 variables=variables,
             )
-            self.write(SETTINGS, json.dumps(settings._asdict()).encode())
+            self.pool_folder.write(SETTINGS, json.dumps(settings._asdict()).encode())
             # A pool whose nodes are known has steps in this job, which report the warnings that they get.
             self.signals = DriverSignals(functools.partial(listener.post, self.warn_tasks), needs_a_step=not nodes)
             undo.callback(self.signals.close)
             self._undo = undo.pop_all()
 
-    def write(self, name: str, data: bytes) -> None:
-        try:
-            (self.folder / name).write_bytes(data)
-        except OSError as error:
-            raise cannot_write(self.folder.parent, error) from None
+    @property
+    def awake_seconds(self) -> float:
+        return self._clock.seconds
 
-    def _tidy(self, cleanup: CleanupProcess) -> None:
-        if self._all_ended:
-            shutil.rmtree(self.folder, ignore_errors=True)
-        cleanup.dismiss(self._all_ended)
+    def is_known(self, name: str) -> bool:
+        """Whether a greeting under this name is to be ignored."""
+        return name in self.known
 
     def send(self, group: WorkerGroup, order: Order) -> None:
         self._transport.send(group.name, order)
@@ -145,7 +140,7 @@ class Remote(Placement):
                 self.disconnected.add(name)
                 self.groups[name].takes_tasks = False
         for message in messages or ():
-            if isinstance(message, Greeting) and name not in self.known:
+            if isinstance(message, Greeting) and not self.is_known(name):
                 self._on_greeting(name, message)
             elif isinstance(message, Reply) and name in self.groups:
                 self.listener.on_reply(self.groups[name], message)
@@ -185,9 +180,7 @@ class Remote(Placement):
 
     def find_quiet(self) -> set[str]:
         """Call this at each tick. Returns the groups that are connected but have not been heard for a while."""
-        now = time.monotonic()
-        self.awake_seconds += min(now - self._last_tick, LONGEST_TICK_SECONDS)
-        self._last_tick = now
+        self._clock.tick()
         quiet = set(filter(self._is_quiet, self.groups)) - self.disconnected
         for name, group in self.groups.items():
             group.takes_tasks = name not in quiet and name not in self.disconnected and group.has_time()
@@ -219,13 +212,13 @@ class Remote(Placement):
 
     def close(self) -> None:
         with self._undo:
-            self._all_ended = False
+            self.pool_folder.are_workers_gone = False
             try:
                 for name in self.groups:
                     self.ask_to_close(name)
                 self._relay_last_output(wait=True)
             finally:
-                self._all_ended = self.end_workers()
+                self.pool_folder.are_workers_gone = self.end_workers()
             for group in list(self.groups.values()):
                 self.stop_counting(group)
 

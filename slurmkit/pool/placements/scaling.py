@@ -5,23 +5,63 @@ from __future__ import annotations
 import heapq
 import math
 import statistics
+from collections import deque
 from collections.abc import Mapping, Sequence
 
 LINGER_RANGE_SECONDS = (1.0, 60.0)
+TAIL_SHARE = 0.1  # of the time that a new worker takes to arrive
 
 
-def default_linger(arrival_seconds: Sequence[float]) -> float:
-    """Return how long to keep an idle worker.
+class Linger:
+    """Decides for how long an idle worker is kept, unless the user has `given` that. Times are passed in.
 
-    Keeping a worker for as long as replacing it would take costs at most twice the better choice.
+    While no task runs, the program is between two stages, and a worker is kept for as long as replacing it would take.
+    That costs at most twice the better choice. While the last tasks of a stage run, more work seldom comes before they
+    end, so a worker goes much sooner. Each time that this proves wrong, later workers are kept for longer.
     """
-    shortest, longest = LINGER_RANGE_SECONDS
-    return min(max(statistics.median(arrival_seconds or [0]), shortest), longest)
+
+    def __init__(self, given: float | None) -> None:
+        self._given = given
+        self.arrival_seconds: deque[float] = deque(maxlen=20)
+        self._busy_until = -math.inf
+        self._is_busy = False
+        self._released: deque[float] = deque(maxlen=100)  # since when each had been idle
+        self._tail_seconds = 0.0
+
+    @property
+    def _replacing_seconds(self) -> float:
+        shortest, longest = LINGER_RANGE_SECONDS
+        return min(max(statistics.median(self.arrival_seconds or [0]), shortest), longest)
+
+    @property
+    def seconds(self) -> float:
+        if self._given is not None:
+            return self._given
+        most = self._replacing_seconds
+        in_a_tail = max(LINGER_RANGE_SECONDS[0], TAIL_SHARE * most, self._tail_seconds)
+        return min(in_a_tail, most) if self._is_busy else most
+
+    def note_arrival(self, seconds: float) -> None:
+        """Note how long a job took from its submission until it connected."""
+        self.arrival_seconds.append(seconds)
+
+    def note_release(self, idle_since: float) -> None:
+        self._released.append(idle_since)
+
+    def note_load(self, now: float, is_busy: bool, is_short: bool) -> None:
+        """Note whether any task runs, and whether any lacks a worker. Call it at each tick."""
+        if is_short and self._released:
+            missed = [since for since in self._released if now - since < self._replacing_seconds]
+            self._tail_seconds = max([self._tail_seconds, *(2 * (self._busy_until - since) for since in missed)])
+            self._released.clear()
+        self._is_busy = is_busy
+        if is_busy:
+            self._busy_until = now
 
 
-def shortfall(waiting_tasks: int, free: int, connected: int, coming: int, max_workers: int, per_job: int = 1) -> int:
-    """The worker jobs to submit; if negative, how many of those that are `coming` have no task to come to."""
-    return max(min(math.ceil((waiting_tasks - free) / per_job), max_workers // per_job - connected), 0) - coming
+def jobs_to_come(waiting_tasks: int, free: int, connected: int, max_workers: int, per_job: int = 1) -> int:
+    """Return how many worker jobs are wanted besides those that are `connected`."""
+    return max(min(math.ceil((waiting_tasks - free) / per_job), max_workers // per_job - connected), 0)
 
 
 def workers_per_node(cpus: Mapping[str, int], threads: int, max_workers: int | None) -> dict[str, int]:

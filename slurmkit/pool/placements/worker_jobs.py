@@ -36,13 +36,22 @@ def _settled(job: Job) -> Job:
     return job.changed(state="TIMEOUT") if (job.state, job.reason) == ("COMPLETING", "TimeLimit") else job
 
 
-def read_queue(names: Collection[str]) -> dict[str, Job]:
-    """Return those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason."""
-    entries = {name: _settled(job) for name, job in squeue.own_jobs("state", "reason").items() if name in names}
+def read_queue(*sets: Collection[str]) -> dict[str, Job]:
+    """Return those of these jobs that Slurm remembers. One that may start in another partition or QOS has no reason.
+
+    The jobs of each set must all ask for the same.
+    """
+    own, entries = squeue.own_jobs("state", "reason"), {}
+    for names in sets:
+        entries.update(_without_passing_reasons({name: _settled(job) for name, job in own.items() if name in names}))
+    return entries
+
+
+def _without_passing_reasons(entries: dict[str, Job]) -> dict[str, Job]:
     doubtful = {name: job for name, job in entries.items() if is_stuck(job) and job.why.is_of_one_choice}
     if not doubtful:
         return entries
-    # All of a pool's jobs ask for the same, so one stands for them all.
+    # The jobs ask for the same, so one stands for them all.
     try:
         request = details_of(next(iter(doubtful)))
         partitions = connect().partitions() if request and len(request.partitions) > 1 else []
@@ -69,12 +78,20 @@ def time_limit_of(name: str) -> timedelta | None:
     return None
 
 
-def submit(script: Path, count: int, logs: Path, options: Sequence[str], env: Mapping[str, str], directory: str) -> str:
+def submit(
+    script: Path,
+    count: int,
+    logs: Path,
+    options: Sequence[str],
+    env: Mapping[str, str],
+    directory: str,
+    arguments: Sequence[str] = (),
+) -> str:
     """Returns the array's id. Its jobs are ID_0 and so on, and each writes to ID_N.log in `logs`."""
     log = f"{str(logs).replace('%', '%%')}/%A_%a.log"
     ours = [f"--array=0-{count - 1}", "--no-requeue", f"--output={log}", f"--error={log}"]
     kept = {name: value for name, value in env.items() if name not in _RESERVED_VARIABLES}
-    return sbatch.submit([f"--chdir={directory}", *options, *ours, str(script)], kept)
+    return sbatch.submit([f"--chdir={directory}", *options, *ours, str(script), *arguments], kept)
 
 
 def classify_refusal(error: SlurmCommandError, count: int) -> str:
