@@ -6,6 +6,7 @@ import os
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,9 +16,12 @@ from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.host.interpreter import python_command
+from slurmkit.pool.agent.process import SIGNAL_SECONDS
 from slurmkit.pool.placements.folder import cannot_write, make_folder
 from slurmkit.pool.placements.worker_jobs import running_script
 from slurmkit.pool.signals import survive_warning_signals
+from slurmkit.pool.transport.dask_setup import Contact
+from slurmkit.pool.transport.keys import KEY_FILE
 from slurmkit.slurm import sbatch
 
 SCRIPT = "worker.sh"
@@ -84,6 +88,19 @@ def clean_up(folder: Path, pauses: Sequence[float] = RETRY_SECONDS) -> None:
                 cancel_jobs(folder)
                 sweeps -= 1
             _stop_sbatch(folder / SCRIPT)
+
+
+def clean_up_from_a_node(contact: Contact) -> None:
+    """Clean up if the driver has gone. One that ran in a job takes its cleanup process with it when that job ends."""
+    time.sleep(SIGNAL_SECONDS)  # if this job is being cancelled, there is nothing to do
+    try:
+        socket.create_connection((contact.address, contact.port), timeout=SIGNAL_SECONDS).close()
+    except ConnectionRefusedError:
+        with suppress(OSError):
+            Path(contact.folder, KEY_FILE).unlink()  # which only one node can do
+            clean_up(Path(contact.folder), pauses=(0,))
+    except OSError:
+        pass  # the driver may be well, and only we cut off
 
 
 def clean_up_after_driver(folder: str, driver_pid: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import socket
 import sys
 import threading
 import time
@@ -16,9 +15,9 @@ from typing import Any, NamedTuple, NoReturn
 from slurmkit.context import here
 from slurmkit.pool.agent.agent import Agent
 from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
-from slurmkit.pool.agent.process import SIGNAL_SECONDS, WorkerProcess
+from slurmkit.pool.agent.process import WorkerProcess
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
-from slurmkit.pool.placements.cleanup import clean_up
+from slurmkit.pool.placements.cleanup import clean_up_from_a_node
 from slurmkit.pool.placements.footprint import AGENT_BYTES, fit_memory
 from slurmkit.pool.placements.signal_relay import SignalRelay, SignalStep
 from slurmkit.pool.transport.agent import DriverConnection, UnreachableError
@@ -73,19 +72,6 @@ def _count_workers(most: int, settings: NodeSettings, node: str, memory_bytes: i
 def _start(process: WorkerProcess) -> None:
     if failed := process.start():
         _end(process.close().stderr.decode(errors="replace") + failed.cause)
-
-
-def _clean_up_after_the_driver(contact: Contact) -> None:
-    """A driver that ran in a job takes its cleanup process with it when that job ends."""
-    time.sleep(SIGNAL_SECONDS)  # if this job is being cancelled, there is nothing to do
-    try:
-        socket.create_connection((contact.address, contact.port), timeout=SIGNAL_SECONDS).close()
-    except ConnectionRefusedError:
-        with suppress(OSError):
-            Path(contact.folder, SETTINGS).unlink()  # which only one agent can do
-            clean_up(Path(contact.folder), pauses=(0,))
-    except OSError:
-        pass  # the driver may be well, and only we cut off
 
 
 def run_job(folder: str, workers: str) -> None:
@@ -152,14 +138,11 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
     try:
         await connection.serve(security, greeting, on_message)
     except UnreachableError as error:
-        _end(
-            f"Cannot reach the driver at {contact.address}, port {contact.port}: {error}. "
-            "Pass address= with one of its addresses that this node can reach, and check for a firewall."
-        )
+        _end(contact.describe_unreachable(error))
     except BaseException as error:
         _end(repr(error))
     for process in agent.processes:
         process.is_stopped = True
         process.kill()
-    _clean_up_after_the_driver(contact)
+    clean_up_from_a_node(contact)
     _end("The connection to the driver was lost.")

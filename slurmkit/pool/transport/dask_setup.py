@@ -52,6 +52,12 @@ class Contact(NamedTuple):
         host = f"[{self.address}]" if ":" in self.address else self.address
         return f"tls://{host}:{self.port}"
 
+    def describe_unreachable(self, error: object) -> str:
+        return (
+            f"Cannot reach the driver at {self.address}, port {self.port}: {error}. "
+            "Pass address= with one of its addresses that this node can reach, and check for a firewall."
+        )
+
 
 def load_dask(contact: Contact) -> Any:
     """Import dask with none of the user's configuration, and return its `Security`. This changes the environment."""
