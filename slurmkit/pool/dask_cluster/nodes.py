@@ -105,8 +105,6 @@ class Nodes:
 
     def replace_ended(self, is_event_set: Callable[[str], bool]) -> None:
         """Start again each program that has ended. Raises WorkerStartError once the cluster cannot go on."""
-        if self._scheduler.poll() is not None:
-            raise WorkerStartError(f"dask's scheduler {describe_exit(self._scheduler.returncode)}")
         for node in [node for node in self._in_use if node.process.poll() is not None]:
             node.end_orphans()
             node.failed_starts = 0 if is_event_set(node.ready_event) else node.failed_starts + 1

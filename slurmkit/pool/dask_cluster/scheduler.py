@@ -10,6 +10,7 @@ import signal
 import time
 from typing import Any
 
+from slurmkit.pool.dask_cluster.job_handlers import JobHandlers
 from slurmkit.pool.orphans import when_orphaned
 from slurmkit.pool.signals import survive_warning_signals
 from slurmkit.pool.transport.dask_setup import Contact, make_scheduler, security_of
@@ -27,13 +28,15 @@ async def _close(scheduler: Any) -> None:
     await scheduler.close()
 
 
-async def _serve(contact: Contact, ready: int, driver_pid: int) -> None:
+async def _serve(contact: Contact, ready: int, driver_pid: int, in_jobs: bool) -> None:
     import dask
 
     dask.config.set({"temporary-directory": contact.folder})
     # If the driver is killed, the clean-up process deletes that directory first.
     logging.getLogger("distributed.diskutils").disabled = True
     scheduler = await make_scheduler(contact, security_of(contact))
+    if in_jobs:
+        JobHandlers(scheduler)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: asyncio.ensure_future(_close(scheduler)))
     when_orphaned(driver_pid, lambda: os.kill(os.getpid(), signal.SIGTERM))
     with open(ready, "wb") as pipe:
@@ -41,7 +44,7 @@ async def _serve(contact: Contact, ready: int, driver_pid: int) -> None:
     await scheduler.finished()
 
 
-def run_scheduler(contact_text: str, ready: str, driver_pid: str) -> None:
+def run_scheduler(contact_text: str, ready: str, driver_pid: str, where: str) -> None:
     """Run dask's scheduler. `ready` is a descriptor, to which it writes once it listens."""
     survive_warning_signals(ignore=True)
-    asyncio.run(_serve(Contact(*json.loads(contact_text)), int(ready), int(driver_pid)))
+    asyncio.run(_serve(Contact(*json.loads(contact_text)), int(ready), int(driver_pid), where == "jobs"))

@@ -92,7 +92,6 @@ def clean_up(folder: Path, pauses: Sequence[float] = RETRY_SECONDS) -> None:
 
 def clean_up_from_a_node(contact: Contact) -> None:
     """Clean up if the driver has gone. One that ran in a job takes its cleanup process with it when that job ends."""
-    time.sleep(SIGNAL_SECONDS)  # if this job is being cancelled, there is nothing to do
     try:
         socket.create_connection((contact.address, contact.port), timeout=SIGNAL_SECONDS).close()
     except ConnectionRefusedError:

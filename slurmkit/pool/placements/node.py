@@ -15,11 +15,12 @@ from typing import Any, NamedTuple, NoReturn
 from slurmkit.context import here
 from slurmkit.pool.agent.agent import Agent
 from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
-from slurmkit.pool.agent.process import WorkerProcess
+from slurmkit.pool.agent.process import SIGNAL_SECONDS, WorkerProcess
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
 from slurmkit.pool.placements.cleanup import clean_up_from_a_node
 from slurmkit.pool.placements.footprint import AGENT_BYTES, fit_memory
 from slurmkit.pool.placements.signal_relay import SignalRelay, SignalStep
+from slurmkit.pool.placements.worker_jobs import own_name
 from slurmkit.pool.transport.agent import DriverConnection, UnreachableError
 from slurmkit.pool.transport.dask_setup import Contact, load_dask
 from slurmkit.pool.wire.channel import start_thread
@@ -75,8 +76,7 @@ def _start(process: WorkerProcess) -> None:
 
 
 def run_job(folder: str, workers: str) -> None:
-    name = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    asyncio.run(_serve(folder, name, int(workers), is_batch_script=True))
+    asyncio.run(_serve(folder, own_name(os.environ), int(workers), is_batch_script=True))
 
 
 def run_step(folder: str, name: str, most_workers: str) -> None:
@@ -144,5 +144,6 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
     for process in agent.processes:
         process.is_stopped = True
         process.kill()
+    time.sleep(SIGNAL_SECONDS)  # if this job is being cancelled, there is nothing to clean up
     clean_up_from_a_node(contact)
     _end("The connection to the driver was lost.")

@@ -60,6 +60,12 @@ def gpu_options(words: Sequence[str], gpus_per_worker: float | None) -> list[str
     return [f"--gres={','.join([*others, f'gpu:{math.ceil(gpus_per_worker)}'])}"]
 
 
+def sets_memory(words: Sequence[str], environ: Mapping[str, str]) -> bool:
+    """Whether a job's memory will be other than the site's default for its CPUs."""
+    variables = {"SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU", "SBATCH_EXCLUSIVE"}
+    return bool({"mem", "mem-per-cpu", "mem-per-gpu", "exclusive"} & _given(words).keys() or variables & environ.keys())
+
+
 def _given(words: Sequence[str]) -> Mapping[str, str]:
     return parse_command_line("sbatch", words, RELEASES[-1], unknown_takes_value=True)[0].options
 

@@ -94,6 +94,11 @@ def submit(
     return sbatch.submit([f"--chdir={directory}", *options, *ours, str(script), *arguments], kept)
 
 
+def own_name(environ: Mapping[str, str]) -> str:
+    """Return the name by which the driver knows the worker's job that has these variables."""
+    return f"{environ['SLURM_ARRAY_JOB_ID']}_{environ['SLURM_ARRAY_TASK_ID']}"
+
+
 def classify_refusal(error: SlurmCommandError, count: int) -> str:
     """Say why sbatch refused. `count` is the size of the array that was refused."""
     said = error.stderr
