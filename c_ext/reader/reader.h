@@ -28,6 +28,9 @@ void sk_scan_processes(const char *proc, struct sk_records *into);
 /* A struct sk_cgroup for each cgroup in the hierarchy at `mount` whose path below it holds "slurm". */
 void sk_scan_cgroups(const char *mount, struct sk_records *into);
 
+/* A struct sk_resident for each of the `count` processes in `roots`, each followed by those of all that are below it. */
+void sk_scan_trees(const char *proc, const long long *roots, size_t count, struct sk_records *into);
+
 void sk_free_records(struct sk_records *records);
 
 /* As Python's block.find(needle) and block.count(b"\n"). */

@@ -110,6 +110,7 @@ def _check(settings: RunSettings, where: str, options: dict[str, Any]) -> None:
 @click.option("--timeout", "task_timeout", type=_seconds, metavar="SECONDS", help="End a line that runs for this long.")
 @click.option("--halt-after", type=click.IntRange(1), metavar="N", help="Start no more lines once N have failed.")
 @click.option("--retries", type=click.IntRange(0), default=2, metavar="N", help="Reruns after losing a worker (2).")
+@click.option("--retry-failed", is_flag=True, help="Also rerun a line that fails or times out, after a pause.")
 @click.option("--linger", type=click.FloatRange(0), metavar="SECONDS", help="How long to keep an idle job or node.")
 @click.option("--release-nodes", is_flag=True, help="Give this job's idle nodes back to the cluster.")
 @click.option("--sbatch", multiple=True, metavar="OPTION", help="An option for the workers' jobs. Repeat it for more.")
@@ -122,13 +123,14 @@ def _check(settings: RunSettings, where: str, options: dict[str, Any]) -> None:
 @click.option("--logs", metavar="DIR", help="Write each line's output to DIR/NUMBER.log.")
 @click.option("--tag", is_flag=True, help="Start each line of output with the number of its command's line.")
 @click.option("--progress/--no-progress", default=True, help="Show a bar, or a line now and then. Default: yes.")
-@click.option("--summary", is_flag=True, help="End with the retries, and the CPU time held and used.")
+@click.option("--summary", is_flag=True, help="End with the retries, the CPU time and the peak memory.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON report. What the commands print goes to stderr.")
 def run(file: str, where: str, progress: bool, summary: bool, as_json: bool, status: bool, **options: Any) -> int:
     """Run each line of FILE as a shell command, on a pool of workers.
 
     Blank lines and comments are skipped. FILE may be - for standard input. Exits 1 if any line fails.
-    A line that exits with 75 has not finished, and runs again with --resume.
+    A line may end in "# slurmkit: cpus=8 memory=40G gpus=1".
+    One that exits with 75 has not finished, and runs again with --resume.
 
     \b
     Examples:

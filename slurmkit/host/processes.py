@@ -23,6 +23,15 @@ class Process(NamedTuple):
     name: bytes
 
 
+class Resident(NamedTuple):
+    """The memory that a process has resident."""
+
+    pid: int
+    parent: int  # 0 for a process at which the scan began
+    pages: int
+    shared_pages: int  # those of them that are of a file or of shared memory
+
+
 class Cgroup(NamedTuple):
     """-1 is unknown."""
 

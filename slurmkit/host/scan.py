@@ -9,21 +9,22 @@ import struct
 from collections.abc import Iterator
 
 from slurmkit.host import Host, scan_twin
-from slurmkit.host.processes import Cgroup, Process
+from slurmkit.host.processes import Cgroup, Process, Resident
 
 _PROCESS = struct.Struct("=11qc31p")  # struct sk_process
 _CGROUP = struct.Struct("=12q")  # struct sk_cgroup
+_RESIDENT = struct.Struct("=4q")  # struct sk_resident
 # Freezer comes first because in v1 it is the one that tracks processes.
 _V1_CONTROLLERS = ("freezer", "cpuset", "cpuacct", "memory")
 
 
-def _native_records(function: str, path: bytes) -> bytes:
+def _native_records(function: str, *arguments: object) -> bytes:
     from slurmkit.host import _native
 
     ffi, lib = _native.ffi, _native.lib
     records = ffi.new("struct sk_records *")
     try:
-        getattr(lib, function)(path, records)
+        getattr(lib, function)(*arguments, records)
         if records.out_of_memory:
             raise MemoryError
         return bytes(ffi.buffer(records.bytes, records.length))
@@ -53,6 +54,18 @@ def scan_processes(host: Host) -> list[Process]:
     if host.native:
         return unpack_processes(_native_records("sk_scan_processes", proc))
     return list(scan_twin.processes(proc))
+
+
+def unpack_trees(records: bytes) -> list[Resident]:
+    return list(map(Resident._make, _RESIDENT.iter_unpack(records)))
+
+
+def scan_trees(host: Host, roots: list[int]) -> list[Resident]:
+    """Measure these processes and all below them. A parent comes before its children."""
+    proc = os.fsencode(f"{host.root}/proc")
+    if host.native and roots:
+        return unpack_trees(_native_records("sk_scan_trees", proc, roots, len(roots)))
+    return [process for root in roots for process in scan_twin.tree(proc, root)]
 
 
 def scan_cgroups(host: Host, mount: str) -> list[Cgroup]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from slurmkit.host.files import read_file
-from slurmkit.host.processes import Cgroup, Process
+from slurmkit.host.processes import Cgroup, Process, Resident
 from slurmkit.host.twin import parse_number
 
 DEEPEST = 24
@@ -51,7 +51,16 @@ def processes(proc: bytes) -> Iterator[Process]:
                     yield thread
 
 
-def _keyed(lines: bytes, key: bytes) -> int:
+def tree(proc: bytes, pid: int, parent: int = 0, depth: int = 0) -> Iterator[Resident]:
+    pages = list(map(parse_number, read_file(b"%s/%d/statm" % (proc, pid)).split(b" ", 3)[1:3]))
+    if len(pages) == 2 and min(pages) >= 0:
+        yield Resident(pid, parent, *pages)
+        for _, thread in _numbered(b"%s/%d/task" % (proc, pid)) if depth < DEEPEST else ():
+            for child in map(parse_number, read_file(thread + b"/children").split(b" ")):
+                yield from tree(proc, child, pid, depth + 1) if child > 0 else ()
+
+
+def keyed(lines: bytes, key: bytes) -> int:
     pairs = (line.partition(b" ") for line in lines.split(b"\n"))
     return next((parse_number(value) for name, _, value in pairs if name == key), -1)
 
@@ -64,16 +73,16 @@ def _read_cgroup(mount: bytes, path: bytes, name: bytes) -> Cgroup:
     procs = mount + path + b"/cgroup.procs"
     if not pids and not os.access(procs, os.R_OK) and os.access(procs, os.F_OK):
         pids = None
-    kills = _keyed(contents(b"memory.events"), b"oom_kill")
+    kills = keyed(contents(b"memory.events"), b"oom_kill")
     if kills < 0:
-        kills = _keyed(contents(b"memory.oom_control"), b"oom_kill")
+        kills = keyed(contents(b"memory.oom_control"), b"oom_kill")
     if name.startswith(b"task_") or name == b"slurm":
         return Cgroup(path, b"", pids, oom_kills=kills)
     cpuset = contents(b"cpuset.cpus")
     cpuset = cpuset and (contents(b"cpuset.cpus.effective") or cpuset)
     if name.startswith(b"step_") or name == b"user":
         return Cgroup(path, cpuset, pids, oom_kills=kills)
-    microseconds = _keyed(contents(b"cpu.stat"), b"usage_usec")
+    microseconds = keyed(contents(b"cpu.stat"), b"usage_usec")
     if microseconds < 0:
         microseconds = parse_number(contents(b"cpuacct.usage")) // 1000
     swap, peak = (parse_number(contents(file)) for file in (b"memory.swap.current", b"memory.peak"))
@@ -82,15 +91,15 @@ def _read_cgroup(mount: bytes, path: bytes, name: bytes) -> Cgroup:
     else:
         peak = max(parse_number(contents(b"memory.%smax_usage_in_bytes" % kind)) for kind in (b"", b"memsw."))
     memory = contents(b"memory.stat")
-    v1 = _keyed(memory, b"total_rss") >= 0
+    v1 = keyed(memory, b"total_rss") >= 0
     keys = (b"total_rss", b"total_shmem", b"total_cache") if v1 else (b"anon", b"shmem", b"file")
-    anonymous, shared, files = (_keyed(memory, key) for key in keys)
-    active, inactive = _keyed(memory, b"total_active_file"), _keyed(memory, b"total_inactive_file")
+    anonymous, shared, files = (keyed(memory, key) for key in keys)
+    active, inactive = keyed(memory, b"total_active_file"), keyed(memory, b"total_inactive_file")
     if shared < 0 and active >= 0 and inactive >= 0:
         shared = max(files - active - inactive, 0)
-    locked = _keyed(memory, b"total_unevictable" if v1 else b"unevictable") - max(anonymous, 0)
-    mapped = max(_keyed(memory, b"total_mapped_file" if v1 else b"file_mapped"), locked)
-    slab, swap = _keyed(memory, b"slab_reclaimable"), _keyed(memory, b"total_swap") if v1 else swap
+    locked = keyed(memory, b"total_unevictable" if v1 else b"unevictable") - max(anonymous, 0)
+    mapped = max(keyed(memory, b"total_mapped_file" if v1 else b"file_mapped"), locked)
+    slab, swap = keyed(memory, b"slab_reclaimable"), keyed(memory, b"total_swap") if v1 else swap
     return Cgroup(path, cpuset, pids, microseconds, anonymous, shared, files, peak, mapped, slab, swap, kills)
 
 

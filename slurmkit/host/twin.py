@@ -54,7 +54,7 @@ def _find_in_mountinfo(root: bytes, controller: bytes, path: bytes, v2: bool) ->
     return None
 
 
-def _find_directory(root: bytes, membership: bytes, controller: bytes) -> "tuple[bytes, bytes, bool] | None":
+def find_directory(root: bytes, membership: bytes, controller: bytes) -> "tuple[bytes, bytes, bool] | None":
     """The mount, the cgroup's path below it, and whether it is v2."""
     controllers = path = b""
     for line in membership.split(b"\n"):
@@ -91,7 +91,7 @@ def _limits_in(directory: bytes, resource: int, v2: bool) -> list[tuple[int, byt
 
 
 def _tightest(root: bytes, membership: bytes, resource: int) -> "tuple[int, str] | None":
-    found = _find_directory(root, membership, (b"cpuset", b"cpu", b"memory")[resource])
+    found = find_directory(root, membership, (b"cpuset", b"cpu", b"memory")[resource])
     if not found:
         return None
     mount, below, v2 = found

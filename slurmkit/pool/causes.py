@@ -11,7 +11,7 @@ class Kind(enum.Enum):
     KILLED = enum.auto()  # by a signal, and nobody has said why
     UNRESPONSIVE = enum.auto()
     RELEASED = enum.auto()  # by the pool itself
-    # Only Slurm's word gives one of the rest, and never an exit status: SIGKILL ends a process for any of them.
+    # Only Slurm, a cgroup or the pool's own kill gives one of the rest, and never an exit status.
     OUT_OF_MEMORY = enum.auto()
     TIME_LIMIT = enum.auto()
     TOO_LONG = enum.auto()  # a time limit, when a fresh job would give the running batches no more time
@@ -26,4 +26,5 @@ class Cause(NamedTuple):
 
 
 RELEASED = Cause(Kind.RELEASED, "was released")
+OUT_OF_MEMORY = Cause(Kind.OUT_OF_MEMORY, "ran out of memory")
 UNRESPONSIVE = Cause(Kind.UNRESPONSIVE, "stopped answering")

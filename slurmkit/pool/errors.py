@@ -7,13 +7,13 @@ from slurmkit.errors import SlurmkitError
 
 
 class WorkerLostError(SlurmkitError, BrokenProcessPool):
-    """A task lost its worker on every attempt. The message has the last cause. The pool itself goes on."""
+    """A task lost its worker on every attempt, or fits in no node's memory. The pool itself goes on."""
 
 
 class TaskTimeoutError(SlurmkitError, TimeoutError):
-    """A task ran for longer than `task_timeout`. It was ended with the programs that it started, and is not retried."""
+    """A task ran for longer than its timeout. It was ended with the programs that it started."""
 
-    host = ""  # for the journal of `slurmkit run`
+    host, seconds = "", 0.0  # for the journal of `slurmkit run`
 
 
 class WorkerStartError(SlurmkitError, BrokenProcessPool):

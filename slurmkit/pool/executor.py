@@ -119,6 +119,27 @@ class Executor(concurrent.futures.Executor):
 
     _max_workers = max_workers  # where dask and others look for an executor's size
 
+    def options(
+        self,
+        *,
+        cpus: int | None = None,
+        memory: str | None = None,
+        gpus: float | None = None,
+        timeout: float | None = None,
+        retries: int | None = None,
+        retry_on: type[BaseException] | tuple[type[BaseException], ...] | None = None,
+    ) -> Executor:
+        """Return an `Executor` on the same pool, each of whose tasks gets these. What is left out stays as it is here.
+
+        `memory` is text with a unit, such as "40G". A task that raises one of `retry_on` runs again after a pause, up
+        to `retries` times. Shutting it down waits for its own tasks, and leaves the pool open. Raises ValueError if
+        no node could ever hold such a task.
+        """
+        pool = self._pool.with_options(
+            cpus=cpus, memory=memory, gpus=gpus, timeout=timeout, retries=retries, retry_on=retry_on
+        )
+        return _WithOptions(self, pool)
+
     def as_joblib_backend(self) -> AbstractContextManager[object]:
         """Inside `with pool.as_joblib_backend():`, joblib and scikit-learn run their parallel work on this pool."""
         from slurmkit.pool.joblib_backend import using
@@ -137,21 +158,24 @@ class Executor(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int | None = None,
         buffersize: int | None = None,
+        return_exceptions: bool = False,
     ) -> Iterator[T]:
         """Like the built-in `map`, in order. Short tasks travel in batches, whose size `chunksize` can fix.
 
-        The iterables are read at once. With `buffersize` they are read as results are taken.
+        The iterables are read at once. With `buffersize` they are read as results are taken. With
+        `return_exceptions`, a task that fails gives its exception in place of a result, and the map goes on.
         """
         _check_callable(fn)
         deadline = None if timeout is None else time.monotonic() + timeout
         chunksize = None if chunksize is None else checked_count(chunksize, "chunksize", 1)
         if buffersize is None:
-            return self._work.map(fn, iterables, chunksize, deadline)
+            return self._work.map(fn, iterables, chunksize, deadline, bool(return_exceptions))
         size, futures = checked_count(buffersize, "buffersize", 1), self._work.submit_each(fn, zip(*iterables))
-        return _in_order(deque(itertools.islice(futures, size)), futures, deadline, keeps_open=self)
+        ahead = deque(itertools.islice(futures, size))
+        return _in_order(ahead, futures, deadline, return_exceptions, keeps_open=self)
 
     def summary(self) -> Summary:
-        """Tasks, retries, and CPU time held against CPU time used, so far. Print it after the `with` block."""
+        """Tasks, retries, CPU time held and used, and each function's peak memory. Print it after the `with` block."""
         return dataclasses.replace(self._pool.summary(), reused=self._journal.reused if self._journal else 0)
 
     def prune_journal(self) -> int:
@@ -184,6 +208,22 @@ class Executor(concurrent.futures.Executor):
             self._pool.check_requeue()
 
 
+class _WithOptions(Executor):
+    """What `options` returns."""
+
+    def __init__(self, whole: Executor, view: Pool) -> None:
+        self._whole, self._pool, self._journal = whole, view, whole._journal  # the pool closes with its last reference
+        self._work = view if isinstance(whole._work, Pool) else whole._work.on(view)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.finish_view(cancel_futures, wait)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.shutdown(wait=error is None, cancel_futures=error is not None)
+
+
 def _requeuer_for(journal: Journal, requeue: bool) -> Requeuer | None:
     """Once one pool has asked for a requeue, every later pool that has a journal is wound down and counted too."""
     if not requeue and "slurmkit.pool.requeue.requeuer" not in sys.modules:  # it is slow to import
@@ -207,13 +247,19 @@ def _check_callable(function: object) -> None:
 
 
 def _in_order(
-    ahead: deque[Future[T]], rest: Iterator[Future[T]], deadline: float | None, keeps_open: Executor
-) -> Iterator[T]:
+    ahead: deque[Future[T]],
+    rest: Iterator[Future[T]],
+    deadline: float | None,
+    returns_exceptions: bool,
+    keeps_open: Executor,
+) -> Iterator[Any]:
     try:
         while ahead:
-            ahead[0].result(None if deadline is None else deadline - time.monotonic())
+            error = ahead[0].exception(None if deadline is None else deadline - time.monotonic())
+            if error is not None and (not returns_exceptions or keeps_open._pool.is_broken_by(error)):
+                raise error
             ahead.extend(itertools.islice(rest, 1))
-            yield ahead.popleft().result()
+            yield ahead.popleft().result() if error is None else ahead.popleft().exception()
     finally:
         for future in ahead:
             future.cancel()

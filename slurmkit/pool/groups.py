@@ -7,6 +7,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from slurmkit.pool.request import Size
+from slurmkit.pool.room import Room
+
 
 @dataclass(eq=False)
 class WorkerGroup:
@@ -33,11 +36,13 @@ class WorkerGroup:
     # The queue's.
     running: dict[int, Any] = field(default_factory=dict, init=False)  # batches, by worker
     free: list[int] = field(init=False)
+    room: Room = field(init=False)  # its placement describes it, before it joins
     resting: list[int] = field(default_factory=list, init=False)  # their processes could not be started
     last_used: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
         self.free = list(reversed(range(self.workers)))
+        self.room = Room(self.workers, Size(self.workers), Size())
 
     def has_time(self) -> bool:
         """Tell whether there is time for another task as long as the last.

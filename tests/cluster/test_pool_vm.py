@@ -1,10 +1,13 @@
 """The pool under real cgroups, where Slurm signals only a step's first process and enforces --mem."""
 
+import re
+
 import pytest
 
 from tests.cluster import harness
 from tests.cluster.test_pool import copy_drivers
 from tests.cluster.test_pool_faults import UNHARMED, in_batch_job
+from tests.cluster.test_pool_sizes import LINE, check_lines, check_once, check_skewed, scene
 
 pytestmark = [pytest.mark.cluster, pytest.mark.vm(quick=False)]
 
@@ -50,3 +53,28 @@ print(len(set(pids)), min(sizes), max(sizes))"""
     printed = in_batch_job(cluster, "-N1 -n4 --mem=800", f"python {cluster.write('shared.py', program)}")()
     workers, least_mib, most_mib = map(int, printed.split())
     assert workers == 3 and 60 <= least_mib <= most_mib <= 68
+
+
+@pytest.mark.parametrize(("where", "mib"), [("local", 450), ("allocation", 600)])
+def test_a_map_of_skewed_memory_ends_right_with_no_size_given(cluster, where, mib):
+    check_skewed(scene(cluster, f"-N1 -n4 --mem={mib}", f"skewed {where}"), mib)
+
+
+def test_without_retries_no_task_runs_twice_and_the_job_lives(cluster):
+    check_once(scene(cluster, "-N1 -n4 --mem=450", "once local"))
+
+
+def test_lines_that_do_not_fit_together_all_finish(cluster):
+    check_lines(cluster)
+
+
+def test_the_kernels_own_kills_are_told_from_the_cgroup(cluster):
+    """The pool is kept from ending any task itself."""
+    cluster.write(
+        "late/sitecustomize.py", "import slurmkit.pool.agent.memory_watch as it\nit.choose_victim = lambda *_: None"
+    )
+    file = cluster.write("for_the_kernel", "".join(map(LINE.format, [200, 201, 202])))
+    script = f"PYTHONPATH=/job/late python -m slurmkit run --no-progress --summary {file}; echo status $?"
+    printed = in_batch_job(cluster, "-N1 -n4 --mem=450", script)()
+    assert sorted(re.findall(r"^(?:status )?\d+$", printed, re.M)) == ["200", "201", "202", "status 0"], printed
+    assert "retries: 0" not in printed

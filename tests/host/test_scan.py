@@ -12,7 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.host import Host
-from slurmkit.host.scan import cgroup_mounts, scan_cgroups, scan_processes, unpack_cgroups, unpack_processes
+from slurmkit.host.scan import (
+    cgroup_mounts,
+    scan_cgroups,
+    scan_processes,
+    scan_trees,
+    unpack_cgroups,
+    unpack_processes,
+    unpack_trees,
+)
 from slurmkit.host.topology import in_slurm_order, read_sockets
 from tests.host.test_readers import both, needs_c
 from tests.replay import write_tree
@@ -92,6 +100,23 @@ def test_tasks_are_alike_in_c_under_the_sanitizer_and_in_the_twin(sanitized, fil
         write_tree(root, files)
         twin = scan_processes(Host(root, native=False))
         assert unpack_processes(sanitized("t", f"{root}/proc")) == scan_processes(Host(root, native=True)) == twin
+
+
+@needs_c
+@given(
+    st.fixed_dictionaries(
+        {f"/proc/{pid}/statm": st.just(b"9 5 2 1 0\n") | st.just(b"0 0 0") | noise for pid in (1, 2, 3)}
+        | {
+            "/proc/1/task/1/children": st.sampled_from([b"2 3 7 ", b"", b"x -2 0 3", b"2\0"]),
+            "/proc/2/task/4/children": st.just(b"3 "),
+        }
+    )
+)
+def test_trees_are_alike_in_c_under_the_sanitizer_and_in_the_twin(sanitized, files):
+    with tempfile.TemporaryDirectory() as root:
+        write_tree(root, files)
+        twin = scan_trees(Host(root, native=False), [1])
+        assert unpack_trees(sanitized("r", f"{root}/proc")) == scan_trees(Host(root, native=True), [1]) == twin
 
 
 @needs_c

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import slurmkit
 from slurmkit.notation.devices import VISIBLE_DEVICES
-from slurmkit.pool.agent.gpus import CUDA, HIP, ROCR, own_devices, workers_for_gpus
+from slurmkit.pool.agent.gpus import CUDA, HIP, ROCR, device_variables, own_indexes, workers_for_gpus
 from slurmkit.pool.placements.sbatch_options import gpu_options
 from slurmkit.pool.placements.scaling import first_free_index
 from tests.pool.pipelines import on_every_worker
@@ -17,7 +17,10 @@ from tests.pool.pipelines import on_every_worker
 @given(st.integers(1, 16), st.sampled_from([0.1, 0.25, 0.3, 1 / 3, 0.5, 0.9, 1, 2, 3, 4]))
 def test_no_gpu_is_given_out_for_more_than_the_whole_of_it(gpus, share):
     ids = {CUDA: [f"GPU-{number}" for number in range(gpus)]}
-    own = [own_devices(ids, False, share, worker)[CUDA].split(",") for worker in range(workers_for_gpus(gpus, share))]
+    own = [
+        device_variables(ids, False, own_indexes(gpus, share, worker))[CUDA].split(",")
+        for worker in range(workers_for_gpus(gpus, share))
+    ]
     users = Counter(device for devices in own for device in devices)
     assert all(len(set(devices)) == max(share, 1) for devices in own)
     assert all(count * min(share, 1) <= 1 < (count + 1) * min(share, 1) for count in users.values())
@@ -36,7 +39,7 @@ def test_no_gpu_is_given_out_for_more_than_the_whole_of_it(gpus, share):
     ],
 )
 def test_amds_other_variables_count_within_rocr(ids, is_amd, second):
-    assert own_devices({name: text.split(",") for name, text in ids.items()}, is_amd, 1, 1) == second
+    assert device_variables({name: text.split(",") for name, text in ids.items()}, is_amd, [1]) == second
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from slurmkit.pool.driver.batching import BATCH_BYTES, next_batch_size
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.placements import losses, sbatch_options, worker_jobs
 from slurmkit.pool.placements.address import given_address
-from slurmkit.pool.placements.scaling import Linger, jobs_to_come, workers_per_node
+from slurmkit.pool.placements.job_sizes import divide_workers
+from slurmkit.pool.placements.scaling import Linger, workers_per_node
 from slurmkit.pool.signals import WARNING_SIGNALS, handles
 from slurmkit.slurm.columns import iter_rows
 
@@ -46,10 +47,19 @@ def test_linger_grows_if_a_released_worker_was_soon_missed(tail_ends, work_comes
     assert linger.seconds == seconds
 
 
-def test_jobs_to_come():
-    assert jobs_to_come(waiting_tasks=120, free=0, connected=0, max_workers=70) == 70
-    assert jobs_to_come(waiting_tasks=5, free=1, connected=3, max_workers=70) == 4
-    assert jobs_to_come(waiting_tasks=0, free=4, connected=5, max_workers=70) == 0
+@pytest.mark.parametrize(
+    ("wanted", "per_job", "jobs"),
+    [
+        ([120], [1], [70]),
+        ([120], [4], [17]),
+        ([5, 9], [1, 2], [5, 9]),
+        ([500, 3, 500], [1, 1, 1], [34, 3, 33]),
+        ([500, 500], [1, 4], [14, 14]),
+        ([1] * 72, [1] * 72, [1] * 70 + [0] * 2),
+    ],
+)
+def test_sizes_share_the_workers(wanted, per_job, jobs):
+    assert list(divide_workers(dict(enumerate(wanted)), dict(enumerate(per_job)), 70).values()) == jobs
 
 
 @given(st.lists(st.integers(1, 64), min_size=1, max_size=6), st.integers(1, 8), st.none() | st.integers(1, 200))

@@ -2,17 +2,37 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from queue import SimpleQueue
 
+from slurmkit.context import here
+from slurmkit.pool.agent.memory_limits import find_limits
+from slurmkit.pool.agent.memory_watch import MemoryWatch, WorkerMemory
 from slurmkit.pool.agent.process import WorkerProcess
 from slurmkit.pool.agent.spawn import allow_descriptors
+from slurmkit.pool.causes import OUT_OF_MEMORY
 from slurmkit.pool.signals import forward
 from slurmkit.pool.wire import blocks
 from slurmkit.pool.wire.channel import start_thread
-from slurmkit.pool.wire.messages import Drop, Keep, Order, Reply, Run, Setup, Stop, Warn, WorkerOrder, WorkerSettings
+from slurmkit.pool.wire.messages import (
+    NO_POSITION,
+    Death,
+    Drop,
+    Keep,
+    MemoryUsage,
+    Order,
+    Reply,
+    Results,
+    Run,
+    Setup,
+    Share,
+    Stop,
+    Warn,
+    WorkerOrder,
+    WorkerSettings,
+)
 from slurmkit.pool.wire.payload import Pieces
 
 DESCRIPTORS = 6  # that an agent holds for each worker
@@ -21,10 +41,11 @@ DESCRIPTORS = 6  # that an agent holds for each worker
 class WorkerThread(threading.Thread):
     """Waits on one worker, so that nobody else has to."""
 
-    def __init__(self, process: WorkerProcess, agent: Agent) -> None:
+    def __init__(self, process: WorkerProcess, memory: WorkerMemory, agent: Agent) -> None:
         super().__init__(name="slurmkit-worker", daemon=True)
-        self.process, self._agent = process, agent
-        self.orders: SimpleQueue[WorkerOrder | Callable[[], None] | None] = SimpleQueue()
+        self.process, self._memory, self._agent = process, memory, agent
+        self._shared_bytes = 0  # the blocks of its batch
+        self.orders: SimpleQueue[WorkerOrder | Callable[[], object] | None] = SimpleQueue()
         self.last_output: list[Reply] = []
 
     def run(self) -> None:
@@ -48,34 +69,61 @@ class WorkerThread(threading.Thread):
             return True
         try:
             if isinstance(order, Run):
-                self.process.send(order, self._agent.setup, self._agent.copies)
+                self._start(order)
             del order  # a large argument must not stay in memory while its task runs
             reply = self.process.listen()
         except Exception as error:
             reply = self.process.give_up(error)
-        self._agent.on_reply(reply)
+        self._agent.on_reply(self._with_memory(reply) if reply.final else reply)
         return True
+
+    def _start(self, order: Run) -> None:
+        agent, copies = self._agent, self._agent.copies
+        agent.watch.begin(self._memory, order)
+        self._shared_bytes = sum(len(copies[number]) for number in order.blocks) if order.blocks else 0
+        self.process.send(order, agent.setup, copies)
+
+    def _with_memory(self, reply: Reply) -> Reply:
+        """Add the batch's peak. Its last results do not count if the kernel has killed a program that made them."""
+        peak_bytes, outcomes = self._agent.watch.end(self._memory, self._shared_bytes), reply.outcomes
+        if self._memory.ran_out:
+            self.process.discard()
+            if self._memory.has_lost_a_program and isinstance(outcomes[-1], Results):
+                outcomes[-1] = Death(OUT_OF_MEMORY, NO_POSITION)
+        return reply._replace(peak_bytes=peak_bytes) if peak_bytes else reply
 
 
 class Agent:
-    """Both callbacks are called from other threads. After `on_error`, some replies may never come."""
+    """The callbacks are called from other threads. After `on_error`, some replies may never come.
+
+    `other_steps` has the top process of each other step of this job on the node, whose memory counts too.
+    """
 
     def __init__(
         self,
         workers: int,
-        environment: Callable[[int], Mapping[str, str]],
+        environment: Callable[[int, Share | None], Mapping[str, str]],
         settings: WorkerSettings,
         on_reply: Callable[[Reply], None],
+        on_usage: Callable[[MemoryUsage], None],
         on_error: Callable[[BaseException], None],
+        other_steps: Sequence[int] = (),
     ) -> None:
         allow_descriptors(workers * DESCRIPTORS + 2 * blocks.MOST_MAPPINGS)
         self.on_reply, self.on_error = on_reply, on_error
         self.processes = [
-            WorkerProcess(worker, functools.partial(environment, worker), settings) for worker in range(workers)
+            WorkerProcess(worker, partial(environment, worker), settings, partial(self._ran_out, worker))
+            for worker in range(workers)
         ]
+        self._memories = [
+            WorkerMemory(partial(getattr, process, "pid"), partial(self._retire, worker))
+            for worker, process in enumerate(self.processes)
+        ]
+        self.watch = MemoryWatch(self._memories, partial(find_limits, here(), other_steps), on_usage, on_error)
         self.setup: Setup  # the driver's first order
         self.copies: dict[int, blocks.Copy | Pieces] = {}  # the driver drops none that a batch still needs
         self._threads: dict[int, WorkerThread] = {}
+        self._starting = threading.Lock()
 
     def handle(self, order: Order) -> None:
         """Carry out an order from the driver. It never waits for a worker."""
@@ -87,23 +135,37 @@ class Agent:
             for number in order.numbers:
                 del self.copies[number]
         elif isinstance(order, Warn):
-            start_thread(
-                "signal", functools.partial(forward, order.signal, self.pids(), is_unasked=True), self.on_error
-            )
+            start_thread("signal", partial(forward, order.signal, self.pids(), is_unasked=True), self.on_error)
         else:
             self._pass_on(order)
 
     def _pass_on(self, order: WorkerOrder) -> None:
         """A worker's process is started by its first batch, unless it is there already."""
-        process = self.processes[order.worker]
-        if order.worker not in self._threads:
-            thread = WorkerThread(process, self)
-            thread.start()
-            self._threads[order.worker] = thread
+        thread = self._thread(order.worker)
         if isinstance(order, Stop):
-            process.is_stopped = True
-            process.kill()
-        self._threads[order.worker].orders.put(order)
+            thread.process.is_stopped = True
+            thread.process.kill()
+        elif isinstance(order, Run):
+            for has_ended in self.watch.make_room(self._memories[order.worker], order.expected_bytes):
+                thread.orders.put(has_ended.wait)
+        thread.orders.put(order)
+
+    def _thread(self, worker: int) -> WorkerThread:
+        with self._starting:
+            if worker not in self._threads:
+                thread = WorkerThread(self.processes[worker], self._memories[worker], self)
+                thread.start()
+                self._threads[worker] = thread
+            return self._threads[worker]
+
+    def _ran_out(self, worker: int) -> bool:
+        return self.watch.ran_out(self._memories[worker])
+
+    def _retire(self, worker: int) -> threading.Event:
+        thread, has_ended = self._thread(worker), threading.Event()
+        thread.orders.put(thread.process.retire)
+        thread.orders.put(has_ended.set)
+        return has_ended
 
     def call_in_thread(self, worker: int, function: Callable[[], None]) -> None:
         """Call `function` in the thread of a worker that is idle."""
@@ -114,6 +176,7 @@ class Agent:
 
     def close(self) -> list[Reply]:
         """Wait for the workers to end, and return what they printed last. Stop the busy ones first."""
+        self.watch.close()
         for thread in self._threads.values():
             thread.orders.put(None)
         for thread in self._threads.values():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from slurmkit.context import STEP, Place
 from slurmkit.errors import BadValueError
@@ -30,19 +30,25 @@ def too_many_gpus(per_worker: float, whose: str, most: int, fix: str = "") -> Ba
     return BadValueError(f"gpus_per_worker={per_worker:g} cannot be met: {whose} has {has}. {fix}")
 
 
-def own_devices(ids: Mapping[str, list[str]], is_amd: bool, per_worker: float, worker: int) -> dict[str, str]:
-    """A worker's value for each variable. Workers that share GPUs take them in turn, so that few still use them all."""
-    if not per_worker:
+def own_indexes(gpus: int, per_worker: float, worker: int) -> tuple[int, ...]:
+    """Return which of so many GPUs are a worker's. Those that share take them in turn, so that few use them all."""
+    count = math.ceil(per_worker)
+    first = worker % max(gpus // count, 1) * count if count else 0
+    return tuple(range(first, first + count))
+
+
+def device_variables(ids: Mapping[str, list[str]], is_amd: bool, indexes: Sequence[int]) -> dict[str, str]:
+    """Return the value of each variable for a process that is to see only the GPUs at these indexes."""
+    if not indexes:
         return dict(NO_DEVICES)
-    ids, count = dict(ids), math.ceil(per_worker)
+    ids, count = dict(ids), len(indexes)
     inner = [name for name in _WITHIN_ROCR if name in ids and ROCR in ids and (is_amd or name == HIP)]
     if inner:
         outer = {str(index): device for index, device in enumerate(ids[ROCR])}
         chosen = min((ids.pop(name) for name in inner), key=len)
         if all(index in outer for index in chosen):  # if not, they repeat its ids, as Slurm's do by default
             ids[ROCR] = [outer[index] for index in chosen]
-    first = worker % (min(map(len, ids.values())) // count) * count
-    values = {name: ",".join(devices[first : first + count]) for name, devices in ids.items()}
+    values = {name: ",".join(devices[index] for index in indexes) for name, devices in ids.items()}
     return values | dict.fromkeys(inner, ",".join(map(str, range(count))))
 
 

@@ -16,7 +16,7 @@ from slurmkit.notation.signal_names import signal_name
 from slurmkit.pool.agent.output import OutputBuffer
 from slurmkit.pool.agent.spawn import Spawned, spawn_worker
 from slurmkit.pool.agent.timeout import MARK_VARIABLE, TaskClock, end_programs
-from slurmkit.pool.causes import Cause, Kind
+from slurmkit.pool.causes import OUT_OF_MEMORY, Cause, Kind
 from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.pool.wire import blocks
 from slurmkit.pool.wire.messages import (
@@ -30,6 +30,7 @@ from slurmkit.pool.wire.messages import (
     Results,
     Run,
     Setup,
+    Share,
     TimedOut,
     WorkerBatch,
     WorkerSettings,
@@ -66,6 +67,12 @@ def _may_be_slurms_doing(status: int | None) -> bool:
     return status == -signal.SIGTERM or (status == -signal.SIGKILL and "SLURM_JOB_ID" in os.environ)
 
 
+def _make_first_to_be_killed(pid: int) -> None:
+    """Have the kernel take this process or a child when memory runs out, and never the driver or the agent."""
+    with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as file:
+        file.write(b"1000")
+
+
 def _readable(files: Iterable[Any], seconds: float) -> list[int]:
     """The descriptors of those that can be read or have closed, as soon as there is one."""
     poll = select.poll()
@@ -77,8 +84,17 @@ def _readable(files: Iterable[Any], seconds: float) -> list[int]:
 class WorkerProcess:
     """One thread at a time may use this, but any may use `pid` and `kill`."""
 
-    def __init__(self, worker: int, environment: Callable[[], Mapping[str, str]], settings: WorkerSettings) -> None:
-        self._worker, self._environment, self._settings = worker, environment, settings
+    def __init__(
+        self,
+        worker: int,
+        environment: Callable[[Share | None], Mapping[str, str]],
+        settings: WorkerSettings,
+        ran_out: Callable[[], bool],
+    ) -> None:
+        """`ran_out` is asked whether a SIGKILL was for lack of memory."""
+        self._worker, self._environment, self._settings, self._ran_out = worker, environment, settings, ran_out
+        self._share: Share | None = None
+        self._killed: KilledAtExit | None = None
         self._child: Spawned | None = None
         self._stdout, self._stderr = OutputBuffer(), OutputBuffer()
         self._pipes: dict[IO[bytes], OutputBuffer] = {}
@@ -99,9 +115,10 @@ class WorkerProcess:
     def start(self, inherited: Sequence[int] = ()) -> FailedStart | None:
         self._mark, self._is_set_up = os.urandom(8).hex(), False
         try:
-            child = self._child = spawn_worker({**self._environment(), MARK_VARIABLE: self._mark}, inherited)
+            child = self._child = spawn_worker({**self._environment(self._share), MARK_VARIABLE: self._mark}, inherited)
         except Exception as error:
             return FailedStart(f"a worker's process could not be started: {printable(str(error))}")
+        _make_first_to_be_killed(child.process.pid)
         for pipe, buffer in ((child.process.stdout, self._stdout), (child.process.stderr, self._stderr)):
             if pipe:
                 os.set_blocking(pipe.fileno(), False)
@@ -122,6 +139,9 @@ class WorkerProcess:
         """Start a batch. `listen` then tells how it goes."""
         if self._child and self._child.process.poll() is not None:
             self._reap(self._child)  # it died while idle, which is no fault of this batch
+        if order.share != self._share:  # libraries read their threads and GPUs only once
+            self.retire()
+            self._share = order.share
         if not self._child and (failed := self.start(setup.parent.descriptors if setup.parent else ())):
             self._outcomes.append(failed)
         elif self._child:
@@ -136,12 +156,21 @@ class WorkerProcess:
     ) -> None:
         if setup:
             self._is_set_up, self._tasks_left = True, setup.max_tasks
-            self._clock = TaskClock(setup.timeout_seconds) if setup.timeout_seconds else None
+        self._clock = TaskClock(order.timeout_seconds) if order.timeout_seconds else None
         self._runs_a_chunk = order.is_chunk
         needed = {number: copies[number] for number in (*order.blocks, *(setup.blocks if setup else ()))}
         listed, descriptors = blocks.for_a_worker(needed)
         most_tasks = None if self._runs_a_chunk else self._tasks_left
-        batch = WorkerBatch(order.calls, order.worker, order.patience_seconds, order.loggers, listed, most_tasks, setup)
+        batch = WorkerBatch(
+            order.calls,
+            order.worker,
+            order.patience_seconds,
+            order.loggers,
+            listed,
+            most_tasks,
+            bool(self._clock),
+            setup,
+        )
         child.channel.send(batch.to_tuple())
         blocks.send_descriptors(child.channel.socket, descriptors)
 
@@ -151,18 +180,22 @@ class WorkerProcess:
             try:
                 self._gather(child)
             except (EOFError, OSError):
-                status = self._reap(child)
-                if not self.is_stopped and _may_be_slurms_doing(status):
-                    # Then we are next. The retry must not come here, and the cause is for Slurm to give.
-                    time.sleep(SIGNAL_SECONDS)
-                kind = Kind.UNRESPONSIVE if status is None else Kind.EXITED if status >= 0 else Kind.KILLED
-                cause = Cause(kind, f"process {child.process.pid} {describe_exit(status)}")
-                self._outcomes.append(Death(cause, child.position[0]))
+                self._outcomes.append(Death(self._cause_of_death(child), child.position[0]))
         elif not self._outcomes:
             self._outcomes.append(Death(Cause(Kind.RELEASED, "its task was stopped"), NO_POSITION))
         if self._tasks_left == 0 and self._has_ended_its_batch():
             return self.close()
         return self._reply()
+
+    def _cause_of_death(self, child: Spawned) -> Cause:
+        status = self._reap(child)
+        if status == -signal.SIGKILL and self._ran_out():
+            return OUT_OF_MEMORY
+        if not self.is_stopped and _may_be_slurms_doing(status):
+            # Then we are next. The retry must not come here, and the cause is for Slurm to give.
+            time.sleep(SIGNAL_SECONDS)
+        kind = Kind.UNRESPONSIVE if status is None else Kind.EXITED if status >= 0 else Kind.KILLED
+        return Cause(kind, f"process {child.process.pid} {describe_exit(status)}")
 
     def _gather(self, child: Spawned) -> None:
         due, size = time.monotonic() + REPLY_DELAY_SECONDS, 0
@@ -242,7 +275,8 @@ class WorkerProcess:
     def _reply(self, finished: bool = False) -> Reply:
         finished = finished or self._has_ended_its_batch()
         records, outcomes, self._records, self._outcomes = self._records, self._outcomes, [], []
-        return Reply(self._worker, self._stdout.take(finished), self._stderr.take(finished), records, outcomes)
+        killed, self._killed = self._killed, None
+        return Reply(self._worker, self._stdout.take(finished), self._stderr.take(finished), records, outcomes, killed)
 
     def give_up(self, error: BaseException) -> Reply:
         """Make the reply for an error in the agent itself, after which what the worker has done is not known."""
@@ -289,16 +323,19 @@ class WorkerProcess:
             self.kill()
             self._reap(self._child)
 
-    def close(self) -> Reply:
-        """Let the process end by itself, and return what it printed last."""
-        killed = None
+    def retire(self) -> None:
+        """Let the process end by itself. What it prints goes with the next reply."""
         if child := self._child:
             with suppress(OSError):
                 child.channel.send(None)
             self._wait_for_exit(child.process, EXIT_SECONDS)
             if child.process.poll() is None:
-                killed = KilledAtExit(child.process.pid, EXIT_SECONDS)
+                self._killed = KilledAtExit(child.process.pid, EXIT_SECONDS)
                 self.discard()
             else:
                 self._forget(child)
-        return self._reply(finished=True)._replace(killed=killed)
+
+    def close(self) -> Reply:
+        """Let the process end by itself, and return what it printed last."""
+        self.retire()
+        return self._reply(finished=True)

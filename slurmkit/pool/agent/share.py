@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import socket
 from collections.abc import Callable, Iterator, Mapping
@@ -10,11 +11,13 @@ from contextlib import contextmanager, suppress
 
 from slurmkit.context import OVERRIDE, WORKER_VARIABLE, here
 from slurmkit.context.ranks import describe_worker
-from slurmkit.context.thread_variables import THREAD_BINDING
+from slurmkit.context.thread_variables import TASK_CPUS, THREAD_BINDING
 from slurmkit.notation.srun_variables import variables_of
-from slurmkit.pool.agent.gpus import find_devices, own_devices
+from slurmkit.pool.agent.gpus import device_variables, find_devices, own_indexes
+from slurmkit.pool.wire.messages import Share
 from slurmkit.sizing.gpus import gpus
 from slurmkit.sizing.memory import memory_share
+from slurmkit.sizing.task_variables import task_variables as exec_variables
 from slurmkit.sizing.threads import thread_variables
 
 # srun would apply these, which describe our step, to a step that a task starts.
@@ -29,16 +32,26 @@ def node_name() -> str:
 
 def worker_environment(
     workers: int, threads: int, memory_bytes: int | None, gpus_per_worker: float | None
-) -> Callable[[int], Mapping[str, str | None]]:
-    """The changes to this process's environment for each of its `workers`, by number. None unsets a variable."""
-    place = here()
-    share = describe_worker(place, threads, memory_bytes or memory_share(place) // workers)
-    # Under a binding, OpenMP would put every worker's first thread on the same CPU.
-    changes = {**dict.fromkeys((OVERRIDE, *THREAD_BINDING)), **thread_variables(threads, {}), WORKER_VARIABLE: share}
-    if gpus_per_worker is None:
-        return lambda worker: changes
-    ids, is_amd = find_devices(place, gpus())
-    return lambda worker: {**changes, **own_devices(ids, is_amd, gpus_per_worker, worker)}
+) -> Callable[..., Mapping[str, str | None]]:
+    """Return the changes to this process's environment for a worker, by its number and perhaps a task's `Share`.
+
+    None unsets a variable.
+    """
+    place, environ, gpu_count = here(), dict(os.environ), gpus()
+    node_bytes, (ids, is_amd) = memory_share(place), find_devices(place, gpu_count)
+
+    def changes(worker: int, share: Share | None = None) -> dict[str, str | None]:
+        own_gpus = None if gpus_per_worker is None else own_indexes(gpu_count, gpus_per_worker, worker)
+        cpus, asked_bytes, indexes = share or Share(threads, memory_bytes, own_gpus)
+        even_bytes = node_bytes * min(max(cpus, threads), workers * threads) // (workers * threads)
+        # Under a binding, OpenMP would put every worker's first thread on the same CPU.
+        values: dict[str, str | None] = dict.fromkeys((OVERRIDE, *THREAD_BINDING))
+        values |= exec_variables(cpus, environ) if share or TASK_CPUS in environ else {}
+        values |= {**thread_variables(cpus, {}), WORKER_VARIABLE: describe(cpus, asked_bytes or even_bytes)}
+        return values if indexes is None else values | device_variables(ids, is_amd, indexes)
+
+    describe = functools.cache(functools.partial(describe_worker, place))
+    return changes
 
 
 def task_variables(environ: Mapping[str, str], threads: int) -> dict[str, str | None]:

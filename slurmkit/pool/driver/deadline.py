@@ -9,8 +9,7 @@ from collections.abc import Callable, Hashable
 
 from slurmkit.errors import UNFINISHED
 from slurmkit.pool.driver.delivery import last_line
-from slurmkit.pool.driver.queue import MOST_KINDS
-from slurmkit.pool.driver.task import Task
+from slurmkit.pool.driver.task import MOST_KINDS, Task
 from slurmkit.pool.wire.messages import Results
 
 TIMINGS = 15  # of each kind of task

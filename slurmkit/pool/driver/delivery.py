@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from queue import SimpleQueue
 from typing import Any
 
 from slurmkit.pool.causes import Cause
+from slurmkit.pool.driver.batch import count_calls, each_call
 from slurmkit.pool.driver.generators import Generators
 from slurmkit.pool.driver.task import Span
 from slurmkit.pool.errors import RemoteTraceback, TransferError, WorkerLostError
@@ -83,7 +84,7 @@ def lost_error(attempts: int, cause: Cause) -> WorkerLostError:
 class Delivery(threading.Thread):
     """It makes the calls that are posted to it, in their order.
 
-    `successes`, `error`, `count` and `cancelled` are for posting.
+    `all_but`, `error`, `count` and `cancelled` are for posting.
     """
 
     def __init__(self, summary: Summary, generators: Generators, on_error: Callable[[BaseException], None]) -> None:
@@ -132,17 +133,21 @@ class Delivery(threading.Thread):
     def _results(self, spans: list[Span], results: Results) -> None:
         self._deliver(spans, *self._outcomes(results))
 
-    def successes(self, spans: list[Span], results: Results, withheld: list[BaseException]) -> None:
-        """Deliver only the calls that succeeded, and add the others' errors to `withheld`."""
+    def all_but(
+        self, spans: list[Span], results: Results, retried: Collection[int], withheld: list[BaseException] | None
+    ) -> None:
+        """Deliver the calls that are not to be retried. Given `withheld`, errors go there instead."""
         values, errors = self._outcomes(results)
-        withheld += errors.values()
-        calls = (Span(task, index, index + 1) for task, start, stop in spans for index in range(start, stop))
-        for position, call in enumerate(calls):
-            if position not in errors:
-                self._deliver([call], [values[position]], {})
+        for at, call in enumerate(each_call(spans)):
+            if at in retried:
+                continue
+            if at in errors and withheld is not None:
+                withheld.append(errors[at])
+            else:
+                self._deliver([call], [values[at]], {0: errors[at]} if at in errors else {})
 
     def error(self, spans: list[Span], error: BaseException) -> None:
-        count = sum(stop - start for _, start, stop in spans)
+        count = count_calls(spans)
         self._deliver(spans, [None] * count, dict.fromkeys(range(count), error))
 
     def count(self, tasks: int, failed: int) -> None:

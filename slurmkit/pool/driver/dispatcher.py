@@ -4,31 +4,46 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
+import heapq
 import os
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from slurmkit.errors import RequeueError
+from slurmkit.errors import BadValueError, RequeueError
 from slurmkit.escaping import printable
 from slurmkit.pool.causes import Cause, Kind
+from slurmkit.pool.driver import memory_report
+from slurmkit.pool.driver.batch import (
+    Action,
+    Batch,
+    Cancelled,
+    Finished,
+    Lost,
+    OutOfMemory,
+    Paused,
+    Returned,
+    count_calls,
+)
 from slurmkit.pool.driver.deadline import Deadline
 from slurmkit.pool.driver.delivery import Delivery, last_line, lost_error, remote_traceback
 from slurmkit.pool.driver.display import Counts, Display, has_output, tagged
-from slurmkit.pool.driver.queue import Action, Cancelled, Finished, Lost, Returned, TaskQueue, count_calls
+from slurmkit.pool.driver.queue import TaskQueue
 from slurmkit.pool.driver.sender import Sender
 from slurmkit.pool.driver.submission import Submitter
 from slurmkit.pool.driver.task import Span, Task
-from slurmkit.pool.errors import TaskTimeoutError, WorkerStartError
+from slurmkit.pool.errors import TaskTimeoutError, WorkerLostError, WorkerStartError
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import Listener, Placement, logger
+from slurmkit.pool.request import Size
+from slurmkit.pool.room import Need
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.wire.channel import take_one
 from slurmkit.pool.wire.messages import (
@@ -43,12 +58,16 @@ from slurmkit.pool.wire.messages import (
     Stop,
     TimedOut,
     Warn,
+    class_name,
 )
 
 TICK_SECONDS = 0.1
 REST_SECONDS = 10.0  # before a worker that could not start is tried again
 IDLE_SECONDS = 1.0  # after which the pool lets go of its copies of the driver's globals
 UNPRINTED_BYTES = 16 << 20  # from here, no task starts until the driver's output has caught up
+PAUSE_RANGE_SECONDS = (1.0, 30.0)  # before a task that has raised runs again; it doubles with each attempt
+SHORTAGE_SECONDS = 10.0  # for which memory keeps workers idle before the user is told
+_OF_A_TIMEOUT = tuple(map(class_name, TaskTimeoutError.__mro__))
 
 
 class Dispatcher(threading.Thread):
@@ -88,6 +107,10 @@ class Dispatcher(threading.Thread):
         self._backlog = 0  # of the delivering thread: bytes to print, or in step, outcomes
         self._initializer_deaths = 0  # in a row
         self._summary = Summary()
+        self._paused: list[tuple[float, int, Batch]] = []  # a heap, by when each is to be resumed
+        self._finishing: list[tuple[object, threading.Event]] = []
+        self._measured: WorkerGroup | None = None  # the group with most workers among those that have told a peak
+        self._short_seconds = 0.0
         self._queue = TaskQueue(options.retries, 1 if is_in_step else options.max_tasks_per_child)
         self._delivery = Delivery(self._summary, submitter.pickling.generators, self.post_error)
         self._sender = Sender(options, self._queue, submitter.store, self._on_unsendable)
@@ -104,6 +127,7 @@ class Dispatcher(threading.Thread):
                     self._take_turn,
                     self._on_join,
                     self._on_reply,
+                    self._queue.on_usage,
                     self._print,
                     self._on_leave,
                     self.post_error,
@@ -115,6 +139,14 @@ class Dispatcher(threading.Thread):
     @property
     def max_workers(self) -> int:
         return self._placement.max_workers
+
+    @property
+    def worker_size(self) -> Size:
+        return self._placement.worker_size
+
+    def check_size(self, size: Size) -> None:
+        if why := self._placement.why_never(Need(size)):
+            raise BadValueError(why)
 
     def _post(self, *event: Any) -> None:
         self._events.append(event)
@@ -184,6 +216,19 @@ class Dispatcher(threading.Thread):
                 self._accepts_work = False
                 self._post(self._on_close, cancel)
 
+    def finish_for(self, owner: object, cancel: bool, wait: bool) -> None:
+        """Let the tasks of one `Executor.options` end, as `close` and `wait` do for all."""
+        if os.getpid() == self._pid:
+            self._post(self._on_finish_for, owner, cancel, have_ended := threading.Event())
+            while wait and threading.current_thread() not in (self, self._delivery):
+                wait = not (have_ended.wait(TICK_SECONDS) or self.has_closed)
+
+    def _on_finish_for(self, owner: object, cancel: bool, have_ended: threading.Event) -> None:
+        self._finishing.append((owner, have_ended))
+        if cancel:
+            self._on_cancel([task.number for task in self._queue.tasks.values() if task.owner is owner])
+        self._next_tick = 0.0
+
     def abort(self) -> None:
         """Close without waiting for running tasks."""
         self._is_aborted = True
@@ -231,7 +276,13 @@ class Dispatcher(threading.Thread):
             raise
 
     def summary(self) -> Summary:
-        return dataclasses.replace(self._summary, retries=self._queue.retries_made)
+        peaks, advice = memory_report.peaks_by_function(self._queue.memory), self._suggested_memory(self._measured)
+        return dataclasses.replace(
+            self._summary, retries=self._queue.retries_made, peak_bytes=peaks, suggested_memory=advice
+        )
+
+    def _suggested_memory(self, group: WorkerGroup | None) -> str | None:
+        return memory_report.suggested_memory(self._queue.memory, group) if group else None
 
     def _at_exit(self) -> None:
         """Stop the pool as Python exits. Python has waited for this thread already, unless Ctrl-C cut that short."""
@@ -337,7 +388,16 @@ class Dispatcher(threading.Thread):
             else:
                 self.close()
         now, is_out_of_time = time.monotonic(), self._sender.is_out_of_time()
-        self._placement.rescale(0 if is_out_of_time else self._queue.waiting, self._closing)
+        while self._paused and (self._paused[0][0] <= now or self._cancels_what_waits):
+            self._act(self._queue.resume(heapq.heappop(self._paused)[2]))
+        demand = {} if is_out_of_time else self._queue.demand()
+        self._placement.rescale(demand, self._closing)
+        for need in demand:
+            if why := self._placement.why_never(need):
+                self._refuse(need, why)
+        self._warn_of_shortage()
+        if self._finishing:
+            self._note_finished_owners()
         if deadline := self._sender.deadline:
             is_stuck = (is_out_of_time if self._queue.waiting else self._withheld) and not self._is_running()
             deadline.stuck_since = (deadline.stuck_since or now) if is_stuck else None
@@ -356,6 +416,27 @@ class Dispatcher(threading.Thread):
         summary.cpu_seconds_held = self._placement.cpu_seconds_held()
         if self._display.shows_progress:
             self._delivery.post(self._show, self._queue.unfinished, self._queue.workers)
+
+    def _refuse(self, need: Need, why: str) -> None:
+        for batch in self._queue.refuse(need):
+            has_grown = need.doublings or need.too_few_bytes
+            ran_out = f"the task {memory_report.ran_out(batch.seen_bytes)}, and cannot get more"
+            error = WorkerLostError(f"{ran_out}: {why}") if has_grown else BadValueError(why)
+            for span in batch.spans:
+                self._on_unsendable(span, error if span.task.receiver.claim() else None)
+
+    def _warn_of_shortage(self) -> None:
+        if self._short_seconds < SHORTAGE_SECONDS and (group := self._queue.short_of_memory()):
+            self._short_seconds += TICK_SECONDS
+            if self._short_seconds >= SHORTAGE_SECONDS:
+                logger.warning(memory_report.shortage_warning(group, self._suggested_memory(group)))
+
+    def _note_finished_owners(self) -> None:
+        busy = {task.owner for task in self._queue.tasks.values()}
+        for owner, have_ended in self._finishing:
+            if owner not in busy:
+                self._delivery.post(have_ended.set)
+        self._finishing = [each for each in self._finishing if each[0] in busy]
 
     def _show(self, unfinished: int, workers: int) -> None:
         self._display.show(self._counts(unfinished), workers)
@@ -401,19 +482,26 @@ class Dispatcher(threading.Thread):
                 delivery.post(delivery.cancelled, action.spans)
             elif isinstance(action, Lost):
                 self._finish(action.spans, lost_error(action.attempts, action.cause))
-            elif outcome is not None:
-                self._finish(action.spans, outcome)
+            elif isinstance(action, OutOfMemory):
+                self._finish(action.spans, memory_report.out_of_memory_error(action))
+            elif isinstance(action, Paused):
+                seconds = min(PAUSE_RANGE_SECONDS[0] * 2 ** min(action.batch.attempts - 1, 10), PAUSE_RANGE_SECONDS[1])
+                heapq.heappush(self._paused, (time.monotonic() + seconds, id(action.batch), action.batch))
+            elif outcome is not None and not (action.retried and len(action.retried) == count_calls(action.spans)):
+                self._finish(action.spans, outcome, action.retried)
         if actions and self._is_in_step:
             self._await_delivery(1)
 
-    def _finish(self, spans: list[Span], outcome: Results | BaseException) -> None:
+    def _finish(self, spans: list[Span], outcome: Results | BaseException, retried: Collection[int] = ()) -> None:
         delivery, deadline = self._delivery, self._sender.deadline
         if deadline and deadline.withholds(outcome):
             self._withheld += [span.task for span in spans]
             if isinstance(outcome, Results):
-                delivery.post(delivery.successes, spans, outcome, deadline.withheld)
+                delivery.post(delivery.all_but, spans, outcome, retried, deadline.withheld)
             else:
                 deadline.withheld.extend([outcome] * count_calls(spans))
+        elif retried:
+            delivery.post(delivery.all_but, spans, outcome, retried, None)
         elif isinstance(outcome, Results):
             delivery.post_results(spans, outcome)
         else:
@@ -460,18 +548,37 @@ class Dispatcher(threading.Thread):
             self._summary.cpu_seconds_used += outcome.cpu_seconds
             group.last_task_seconds, self._initializer_deaths = outcome.seconds, 0
             self._sender.learn(group.running[worker], outcome)
-            self._act(self._queue.on_results(group, worker, outcome.length, outcome.kept, outcome.final), outcome)
+            if outcome.final and reply.peak_bytes:
+                self._on_peak(group, worker, reply.peak_bytes)
+            raised = {at: failure.classes for at, failure in outcome.failures.items()}
+            actions = self._queue.on_results(group, worker, outcome.length, outcome.kept, outcome.final, raised)
+            self._act(actions, outcome)
         elif isinstance(outcome, TimedOut):
-            self._act(self._queue.on_timeout(group, worker, outcome.position), self._timeout_error(group))
+            error = self._timeout_error(group, group.running[worker])
+            self._act(self._queue.on_timeout(group, worker, outcome.position, _OF_A_TIMEOUT), error)
         elif isinstance(outcome, FailedInitializer):
             failure = printable(last_line(outcome.traceback))
-            error = WorkerStartError(f"on {group.label}, the initializer failed with {failure}")
-            raise error from remote_traceback(outcome.traceback)
+            cause = remote_traceback(outcome.traceback)
+            raise WorkerStartError(f"on {group.label}, the initializer failed with {failure}") from cause
+        elif isinstance(outcome, Death) and outcome.cause.kind is Kind.OUT_OF_MEMORY:
+            self._on_out_of_memory(group, worker, outcome.position, reply.peak_bytes)
         elif isinstance(outcome, Death):
             self._on_death(group, worker, outcome)
         elif isinstance(outcome, FailedStart):
             said = reply.stderr.decode(errors="replace").strip()[-2000:]
             self._on_failed_start(group, worker, f"{outcome.cause}\n{said}".strip())
+
+    def _on_peak(self, group: WorkerGroup, worker: int, peak_bytes: int) -> None:
+        self._queue.on_peak(group, worker, peak_bytes)
+        if not self._measured or group.workers > self._measured.workers:
+            self._measured = group
+
+    def _on_out_of_memory(self, group: WorkerGroup, worker: int, position: int, seen_bytes: int) -> None:
+        actions = self._queue.on_out_of_memory(group, worker, position, seen_bytes)
+        self._act(actions)
+        if position == INITIALIZING and any(isinstance(action, OutOfMemory) for action in actions):
+            ran_out = memory_report.ran_out(seen_bytes)
+            raise WorkerStartError(f"on {group.label}, the initializer {ran_out}. Ask Slurm for more with --mem")
 
     def _on_death(self, group: WorkerGroup, worker: int, death: Death) -> None:
         cause = death.cause._replace(text=f"on {group.label}, {death.cause.text}")
@@ -484,9 +591,10 @@ class Dispatcher(threading.Thread):
             raise WorkerStartError(f"workers die in the initializer: {cause.text}")
         self._act(self._queue.on_results(group, worker, length=0, kept=0, final=True))
 
-    def _timeout_error(self, group: WorkerGroup) -> TaskTimeoutError:
-        error = TaskTimeoutError(f"timed out after {self._options.task_timeout:g} s, and was ended on {group.host}")
-        error.host = group.host
+    def _timeout_error(self, group: WorkerGroup, batch: Batch) -> TaskTimeoutError:
+        seconds = (batch.spans and self._sender.timeout_of(batch.spans[0].task)) or 0
+        error = TaskTimeoutError(f"timed out after {seconds:g} s, and was ended on {group.host}")
+        error.host, error.seconds = group.host, seconds
         return error
 
     def _on_failed_start(self, group: WorkerGroup, worker: int, cause: str) -> None:

@@ -10,7 +10,14 @@ from concurrent.futures import CancelledError, Future, InvalidStateError, Timeou
 from contextlib import suppress
 from typing import Any, Protocol, cast
 
+from slurmkit.pool.errors import JournalError, RemoteTraceback
+
 _SENT, _CANCELLED, _CALLS_BACK = "sent", "cancelled", "calls back"
+
+
+def _is_the_journals(error: BaseException) -> bool:
+    """Tell whether a result could not be stored. An error that a task has raised has the worker's traceback."""
+    return isinstance(error, JournalError) and not isinstance(error.__cause__, RemoteTraceback)
 
 
 class Receiver(Protocol):
@@ -182,7 +189,8 @@ class BatchResults:
 class MapResults:
     """They are kept a batch at a time: a future for each item would cost more than a short task does."""
 
-    def __init__(self) -> None:
+    def __init__(self, returns_exceptions: bool = False) -> None:
+        self._returns_exceptions = returns_exceptions
         self.numbers: list[int] = []  # of its tasks
         self._changed = threading.Condition()
         self._done: dict[int, tuple[list[Any], BaseException | None]] = {}
@@ -201,13 +209,20 @@ class MapResults:
         return True
 
     def deliver(self, start: int, values: list[Any], errors: dict[int, BaseException]) -> None:
-        """The iterator ends at the first error, so nobody sees what comes after that."""
+        """Unless it returns exceptions, the iterator ends at the first, so nobody sees what comes after that."""
+        if errors and self._returns_exceptions and not any(map(_is_the_journals, errors.values())):
+            values, errors = [errors.get(at, value) for at, value in enumerate(values)], {}
         with self._changed:
             self._done[start] = (values[: min(errors)], errors[min(errors)]) if errors else (values, None)
             self._changed.notify()
 
+    def end_with(self, index: int, error: BaseException) -> None:
+        with self._changed:
+            self._done[index] = [], error
+            self._changed.notify()
+
     def on_cancelled(self, start: int, count: int) -> None:
-        self.deliver(start, [], {0: CancelledError()})
+        self.end_with(start, CancelledError())
 
     def fail(self, error: BaseException) -> None:
         with self._changed:

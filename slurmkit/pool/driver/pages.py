@@ -127,6 +127,7 @@ class Mapper:
         self._is_deep = self._has_stand_ins = False  # once a page has needed that care, the later ones get it at once
         self._lenders, self._functions_lendable = NO_LENDERS, list[Any]()
         self._lenders_digest: int | None = None
+        self.on_unpicklable: Callable[[int, TransferError], None] | None = None  # given the index, to go on past it
         self._watch: ChangeWatch | None = None
         self._next_check: int | None = None  # the item before which it is compared, if an iterator may change them
         self._plain_items, self._lone_pages = self._step * max(PAGE_ITEMS * 2 // self._step, 1), 0
@@ -254,9 +255,13 @@ class Mapper:
                 with self._submitter.lock:
                     task = (not self._borrows_containers and self._plain_page(items, start)) or self._page(items, start)
             except Exception as why:
-                raise UnpicklableItemError from why
-            start += task.length
-            yield task
+                if not self.on_unpicklable:
+                    raise UnpicklableItemError from why
+                self.on_unpicklable(self.length, unpicklable(why, "an item"))
+                self.length, start = self.length + 1, start + 1
+            else:
+                start += task.length
+                yield task
 
     def _plain_page(self, items: Sequence[Any], start: int) -> Task | None:
         """Pickle a page of plain items, or return None.

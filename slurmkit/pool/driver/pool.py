@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import itertools
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -26,11 +27,12 @@ from slurmkit.pool.driver.loans import ANY_ARGUMENTS, NO_ARGUMENTS, Given
 from slurmkit.pool.driver.pages import Mapper, UnpicklableItemError, runs_no_code
 from slurmkit.pool.driver.store import Store
 from slurmkit.pool.driver.submission import Submitter
-from slurmkit.pool.driver.task import Initializer, Task
+from slurmkit.pool.driver.task import Initializer, Task, TaskKind
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.options import Options, choose_placement
 from slurmkit.pool.placements.placement import Listener, Placement
 from slurmkit.pool.placements.ranks import warn_of_ranks
+from slurmkit.pool.request import NO_REQUEST, Request
 from slurmkit.pool.summary import Summary
 from slurmkit.pool.wire.messages import LIST, STAR
 from slurmkit.pool.wire.values import is_constant
@@ -87,6 +89,11 @@ def _workers_own_variables(options: Options, is_local: bool) -> set[str]:
     return {*SHARE_VARIABLES, *devices, *(() if is_local else job_variables(here()))}
 
 
+def _add_with(dispatcher: Dispatcher, request: Request, owner: object, task: Task) -> None:
+    task.request, task.owner = request, owner
+    dispatcher.add(task)
+
+
 class Pool:
     """`on_write_error` is told when some of what tasks print is lost. `is_in_step` is as for `Dispatcher`."""
 
@@ -108,9 +115,24 @@ class Pool:
             self._dispatcher = dispatcher = Dispatcher(place, options, self._submitter, display, is_in_step)
             dispatcher.start()
         self._cancel, self.display = dispatcher.cancel, display
+        self._request, self._owner = NO_REQUEST, object()
+        self._add: Callable[[Task], None] = dispatcher.add
         self.close, self.abort, self.wait = dispatcher.close, dispatcher.abort, dispatcher.wait
         self.keep_to, self.warn_tasks = dispatcher.keep_to, dispatcher.warn_tasks
         self.halt, self.break_with = dispatcher.halt, dispatcher.post_error
+
+    def with_options(self, **options: object) -> Pool:
+        """Return a view whose tasks have these arguments of `Executor.options`. Raises BadValueError."""
+        view = copy.copy(self)
+        view._request = self._request.changed(self._dispatcher.worker_size, **options)
+        if view._request.size:
+            self._dispatcher.check_size(view._request.size)
+        view._owner = owner = object()
+        view._add = functools.partial(_add_with, self._dispatcher, view._request, owner)
+        return view
+
+    def finish_view(self, cancel: bool, wait: bool) -> None:
+        self._dispatcher.finish_for(self._owner, cancel, wait)
 
     @property
     def unfinished(self) -> int:
@@ -119,6 +141,9 @@ class Pool:
     @property
     def has_closed(self) -> bool:
         return self._dispatcher.has_closed
+
+    def is_broken_by(self, error: BaseException) -> bool:
+        return error is self._dispatcher.error
 
     def check_requeue(self) -> None:
         """Raise if the pool ended because its job could not be requeued, which a script must not take for success."""
@@ -170,14 +195,14 @@ class Pool:
             self._fail(future, 0, error)
         else:
             task.tag, future.number = tag, task.number
-            self._dispatcher.add(task)
+            self._add(task)
         return future
 
     def freeze(
         self,
         function: Callable[..., Any],
         items: list[tuple[Any, ...]],
-        kind: Hashable,
+        kind: TaskKind,
         initializer: Initializer | None,
     ) -> Frozen:
         """Pickle a call for each of `items` now, for a later `submit_frozen`. `kind` is as in `Task`.
@@ -216,7 +241,7 @@ class Pool:
         first, receiver = 0, keeping(results, keep)
         for task in tasks:
             task.receiver, task.first, first = receiver, first, first + task.length
-            self._dispatcher.add(task)
+            self._add(task)
         results.future.add_done_callback(lambda done: (done.cancelled() or done.exception()) and self._cancel(numbers))
         return results.future
 
@@ -231,12 +256,13 @@ class Pool:
         iterables: Sequence[Iterable[Any]],
         chunksize: int | None,
         deadline: float | None,
+        returns_exceptions: bool = False,
         is_star: bool = False,
         keep: Keep | None = None,
     ) -> Iterator[Any]:
         """Queue a call for each item. With `is_star`, the one iterable has tuples of arguments."""
         self._dispatcher.check_open()
-        results = MapResults()
+        results = MapResults(returns_exceptions)
         items: Any = iterables[0] if len(iterables) == 1 else zip(*iterables)
         if (is_inert := all(map(runs_no_code, iterables))) and type(items) not in (list, tuple, range):
             items = list(items)
@@ -245,15 +271,19 @@ class Pool:
             is_star |= len(iterables) != 1
             mapper = Mapper(self._submitter, function, is_star, chunksize, keeping(results, keep), given)
         except TransferError as error:
-            if length := sum(1 for _ in itertools.islice(items, 1)):
-                self._fail(results, 0, error)
+            length = sum(1 for _ in itertools.islice(items, None if returns_exceptions else 1))
+            for index in range(length):
+                self._fail(results, index, error)
             return results.iterator(length, deadline, self._cancel)
+        if returns_exceptions:
+            mapper.on_unpicklable = functools.partial(self._fail, results)
         try:
             for task in mapper.tasks(items, is_inert):
                 results.numbers.append(task.number)
-                self._dispatcher.add(task)
+                self._add(task)
         except UnpicklableItemError as error:  # the map ends here, as it would if the item had raised
-            self._fail(results, mapper.length, error.for_the_user())
+            self._dispatcher.count_failure()
+            results.end_with(mapper.length, error.for_the_user())
             mapper.length += 1
         except BaseException:
             self._cancel(results.numbers)
@@ -285,7 +315,7 @@ class Pool:
         else:
             task.map_length = 0  # it has a future, so it is scheduled as `submit`'s are
             future.number = task.number
-            self._dispatcher.add(task)
+            self._add(task)
         return future
 
     def __enter__(self) -> Pool:

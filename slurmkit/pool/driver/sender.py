@@ -6,9 +6,10 @@ import functools
 from collections.abc import Callable
 
 from slurmkit.pool.driver import batching
+from slurmkit.pool.driver.batch import AssignedBatch, Batch
 from slurmkit.pool.driver.deadline import Deadline
 from slurmkit.pool.driver.node_blocks import Block, NodeBlocks
-from slurmkit.pool.driver.queue import AssignedBatch, Batch, TaskQueue
+from slurmkit.pool.driver.queue import TaskQueue
 from slurmkit.pool.driver.store import Part, Store, StoredPickle, parts_of, stream_bytes
 from slurmkit.pool.driver.task import Initializer, Span, Task, Work
 from slurmkit.pool.errors import TransferError
@@ -91,16 +92,20 @@ class Sender:
     def hand_out(self, placement: Placement) -> None:
         loggers = None
         while placement.is_open() and not self.is_out_of_time() and (assignment := self._queue.assign()):
-            group, worker, batch = assignment
+            group, worker, batch, share = assignment
             blocks = self._node_blocks.get(group) or self._set_up(placement, group)
             packer = Packer(self._store, blocks)
             if calls := self._pack(assignment, packer):
                 loggers = log_records.logger_settings() if loggers is None else loggers
-                is_chunk = bool(batch.spans[0].task.chunksize)
+                is_chunk = bool((task := batch.spans[0].task).chunksize)
                 patience = None if is_chunk or batch.length == 1 else batching.PATIENCE * self._target_seconds(batch)
-                placement.send(
-                    group, Run(worker, calls, is_chunk, patience, loggers, blocks.supply(worker, packer.blocks))
-                )
+                digests, may_rerun = blocks.supply(worker, packer.blocks), self._queue.retries_of(task) > 0
+                expected_bytes = max(batch.need.expected_bytes, (share and share.memory_bytes) or 0)
+                terms = self.timeout_of(task), share, expected_bytes, may_rerun
+                placement.send(group, Run(worker, calls, is_chunk, patience, loggers, digests, *terms))
+
+    def timeout_of(self, task: Task) -> float | None:
+        return task.request.timeout_seconds or self._options.task_timeout
 
     def _set_up(self, placement: Placement, group: WorkerGroup) -> NodeBlocks:
         """Prepare a group for its first batch."""
@@ -108,16 +113,12 @@ class Sender:
         blocks = self._node_blocks[group] = NodeBlocks(send, group.memory_bytes, placement.is_remote)
         packer = Packer(self._store, blocks)
         initializer, digests = packer.initializer(self.initializer), blocks.supply("initializer", packer.blocks)
-        send(
-            Setup(
-                group.first_index, initializer, digests, options.max_tasks_per_child, options.task_timeout, self.parent
-            )
-        )
+        send(Setup(group.first_index, initializer, digests, options.max_tasks_per_child, self.parent))
         return blocks
 
     def _pack(self, assignment: AssignedBatch, packer: Packer) -> list[Calls]:
         """Pack a batch to be sent. From now on, these calls cannot be cancelled."""
-        group, worker, batch = assignment
+        group, worker, batch, _ = assignment
         all_calls: list[Calls] = []
         work = None
         unsendable: dict[Task, TransferError | None] = {}

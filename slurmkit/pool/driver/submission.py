@@ -22,7 +22,7 @@ from slurmkit.pool.driver.pickler import NO_REACH, NotingPickler, Pickle, Pickli
 from slurmkit.pool.driver.script import ScriptWatcher, Snapshot
 from slurmkit.pool.driver.store import PART_BYTES, Store, parts_of
 from slurmkit.pool.driver.surroundings import DriverSurroundings
-from slurmkit.pool.driver.task import Initializer, Task, Work
+from slurmkit.pool.driver.task import Initializer, Task, TaskKind, Work
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.wire.functions import ABSENT
 from slurmkit.pool.wire.messages import SUBMIT
@@ -38,15 +38,16 @@ _NUMBERS = ATOMIC - {str, bytes}
 logger = logging.getLogger("slurmkit")
 
 
-def kind_of(function: object) -> Hashable:
+def kind_of(function: object) -> TaskKind:
     """The same for calls that run the same code, however often a lambda, partial or bound method is made anew."""
     function = unwatched(function)
     while isinstance(function, (functools.partial, MethodType)):
         function = function.func if isinstance(function, functools.partial) else function.__func__
     if isinstance(function, FunctionType):
-        return id(function.__code__)
+        return TaskKind(id(function.__code__), function.__qualname__)
     is_built_in = isinstance(function, BuiltinFunctionType) and isinstance(function.__self__, ModuleType)
-    return id(function) if is_built_in or isinstance(function, type) else id(type(function))
+    named: Any = function if is_built_in or isinstance(function, type) else type(function)
+    return TaskKind(id(named), named.__qualname__)
 
 
 def unpicklable(why: BaseException, what: str = "the task") -> TransferError:
@@ -70,7 +71,7 @@ class _Function(NamedTuple):
     function: object
     pickle: Pickle
     probes: list[code.Probe]
-    kind: Hashable
+    kind: TaskKind
 
 
 class Submitter:

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurmkit.pool.driver.futures import Receiver
 from slurmkit.pool.driver.script import Snapshot
 from slurmkit.pool.driver.store import Part, StoredPickle
+from slurmkit.pool.request import NO_REQUEST, Request
 from slurmkit.pool.wire.messages import EACH
+
+MOST_KINDS = 1024  # that the pool remembers
+
+
+class TaskKind(NamedTuple):
+    """Calls of a kind take about equally long, and about as much memory."""
+
+    code: int  # an id
+    name: str  # of the function
 
 
 class Initializer(NamedTuple):
@@ -35,7 +45,7 @@ class Task:
 
     number: int  # tasks start in this order
     length: int  # how many calls it has
-    kind: Hashable  # calls of a kind take about equally long
+    kind: TaskKind
     work: Work
     arguments: StoredPickle
     receiver: Receiver
@@ -48,6 +58,8 @@ class Task:
     parts: Sequence[Part] = ()  # of its arguments, which other tasks may have too
     keeps: object = None  # the driver's objects that must last as long as it does
     tag: bytes = b""  # to put before each line that it prints
+    request: Request = NO_REQUEST
+    owner: object = None  # the `Executor.options` through which it came
 
     # The queue's.
     waiting: list[tuple[int, int]] = field(default_factory=list)  # a heap of the starts and stops of calls

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
@@ -17,7 +18,7 @@ from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
 from slurmkit.pool.driver.pages import runs_no_code
 from slurmkit.pool.driver.pool import Frozen, Pool
-from slurmkit.pool.driver.task import Initializer
+from slurmkit.pool.driver.task import Initializer, TaskKind
 from slurmkit.pool.errors import TransferError
 from slurmkit.pool.journal.calls import NO_INITIALIZER, Call, Calls, Identifier
 from slurmkit.pool.journal.journal import LOADED_BYTES, Journal, Slot, Unloaded
@@ -107,6 +108,12 @@ class JournaledPool:
     def max_workers(self) -> int:
         return self._pool.max_workers
 
+    def on(self, view: Pool) -> JournaledPool:
+        """Return one with the same journal, for a view of the same pool."""
+        other = copy.copy(self)
+        other._pool = view
+        return other
+
     def _check_open(self) -> None:
         self._journal.check()
         self._pool.check_open()
@@ -127,18 +134,23 @@ class JournaledPool:
         return _Refused(error)
 
     def _plan(
-        self, function: Callable[..., Any], items: Iterable[tuple[Any, ...]], missing: _Missing
+        self, function: Callable[..., Any], items: Iterable[tuple[Any, ...]], missing: _Missing, goes_on: bool
     ) -> tuple[Iterator[tuple[Any, Call | None, tuple[Any, ...]]], str]:
-        """Read the function now. Returns what `_look_up` yields, and the paths that the function has."""
+        """Read the function now. Returns what `_look_up` yields, and the paths that the function has.
+
+        `goes_on` is for a map that does not end at an error.
+        """
         try:
             calls = Calls(self._identifier, function, self._initial, is_mapped=True)
         except TransferError as error:
             refusal = error
-            return ((self._refused(refusal), None, args) for args in itertools.islice(items, 1)), ""
-        return self._look_up(calls, items, missing), calls.paths_in_the_code
+            return (
+                (self._refused(refusal), None, args) for args in itertools.islice(items, None if goes_on else 1)
+            ), ""
+        return self._look_up(calls, items, missing, goes_on), calls.paths_in_the_code
 
     def _look_up(
-        self, calls: Calls, items: Iterable[tuple[Any, ...]], missing: _Missing
+        self, calls: Calls, items: Iterable[tuple[Any, ...]], missing: _Missing, goes_on: bool
     ) -> Iterator[tuple[Any, Call | None, tuple[Any, ...]]]:
         """Yield for each item its outcome or `_RUNS`, its call and its arguments."""
         identify, find, room = calls.identify, self._journal.find, LOADED_BYTES
@@ -147,6 +159,8 @@ class JournaledPool:
                 call = identify(args, _NO_KEYWORDS)
             except TransferError as error:  # the map ends here, as it would if the item had raised
                 yield self._refused(error), None, args
+                if goes_on:
+                    continue
                 return
             found, size = find(call, max(room, SMALL_BYTES))
             room -= size
@@ -161,11 +175,12 @@ class JournaledPool:
         iterables: Sequence[Iterable[Any]],
         chunksize: int | None,
         deadline: float | None,
+        returns_exceptions: bool = False,
     ) -> Iterator[Any]:
         self._check_open()
         outcomes: deque[Any] = deque()
         missing, is_inert = _Missing(self._journal), all(map(runs_no_code, iterables))
-        plan, paths = self._plan(function, zip(*iterables), missing)
+        plan, paths = self._plan(function, zip(*iterables), missing, returns_exceptions)
 
         def to_run() -> Iterator[tuple[Any, ...]]:
             for outcome, call, args in plan:
@@ -175,17 +190,20 @@ class JournaledPool:
 
         items: Iterable[Any] = list(to_run()) if is_inert else to_run()
         task = partial(run_task, function, paths)
-        fresh = self._pool.map(task, [items], chunksize, deadline, is_star=True, keep=missing) if items else iter(())
+        terms = chunksize, deadline, returns_exceptions
+        fresh = self._pool.map(task, [items], *terms, is_star=True, keep=missing) if items else iter(())
         self._journal.tell_of_reruns()
-        return self._merged(outcomes, fresh)
+        return self._merged(outcomes, fresh, returns_exceptions)
 
-    def _merged(self, outcomes: deque[Any], fresh: Any) -> Generator[Any, None, None]:
+    def _merged(self, outcomes: deque[Any], fresh: Any, returns_exceptions: bool) -> Generator[Any, None, None]:
         try:
             while outcomes:
                 if (outcome := outcomes.popleft()) is _RUNS:
                     yield next(fresh)
                 elif type(outcome) is _Refused:
-                    raise outcome.error
+                    if not returns_exceptions:
+                        raise outcome.error
+                    yield outcome.error
                 else:
                     yield self._journal.load(outcome) if type(outcome) is Unloaded else outcome
         finally:
@@ -195,7 +213,7 @@ class JournaledPool:
     def submit_each(self, function: Callable[..., Any], items: Iterator[tuple[Any, ...]]) -> Iterator[Future[Any]]:
         self._check_open()
         missing, ready = _Missing(self._journal), list[tuple[Any, ...]]()
-        plan, paths = self._plan(function, items, missing)
+        plan, paths = self._plan(function, items, missing, goes_on=True)
         futures = self._pool.submit_each(partial(run_task, function, paths), iter(ready.pop, None), keep=missing)
 
         def each() -> Iterator[Future[Any]]:
@@ -216,7 +234,7 @@ class JournaledPool:
         return packed
 
     def freeze(
-        self, wrapper: Any, items: list[tuple[Any, ...]], kind: Hashable, initializer: Initializer | None
+        self, wrapper: Any, items: list[tuple[Any, ...]], kind: TaskKind, initializer: Initializer | None
     ) -> _Planned:
         """Look up joblib's calls. `wrapper` is a partial of `joblib_tasks.call`."""
         _, function, keywords = wrapper.args

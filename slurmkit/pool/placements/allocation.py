@@ -21,11 +21,13 @@ from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements import worker_steps
 from slurmkit.pool.placements.background import Poll
-from slurmkit.pool.placements.placement import Listener, logger, warn_of_few_cpus
+from slurmkit.pool.placements.placement import ASK_SLURM, Listener, logger, warn_of_few_cpus
 from slurmkit.pool.placements.release import NodeRelease, warn_of_refusal, why_unsafe
 from slurmkit.pool.placements.remote import FAILED_STARTS, NODE_PROGRAM, NOT_CONNECTED, START_SECONDS, Remote
 from slurmkit.pool.placements.signal_relay import read_signals, write_signal
 from slurmkit.pool.placements.worker_steps import plan_workers
+from slurmkit.pool.request import Size, why_too_large
+from slurmkit.pool.room import Need
 from slurmkit.pool.wire.messages import Greeting
 from slurmkit.slurm import controller
 from slurmkit.slurm.srun import stop
@@ -62,6 +64,7 @@ class InSteps(Remote):
         for node, count in self._plan.items():
             if warn_of_few_cpus(node, count, threads, self._parts[node].cpus):
                 break
+        self._sizes = {node: worker_steps.size_of(self._parts[node]) for node in self._plan}
         self._release = _node_release(options, self._parts, self._plan)
         self._environment, self._directory = clean_env(), os.getcwd()
         self._steps: dict[str, WorkerStep] = {}  # by node
@@ -88,6 +91,7 @@ class InSteps(Remote):
             self._opens_at = time.monotonic() + STRAGGLER_SECONDS
         node = self._node_of(group)
         self._plan[node] = group.workers  # its memory may hold fewer than were planned
+        self._sizes[node] = group.room.node
         self.max_workers = sum(self._plan.values())
         group.rank = self._release.order.index(node) if self._release else 0
 
@@ -103,7 +107,15 @@ class InSteps(Remote):
         # Its successor shows whether workers can start there at all.
         self._end_step(self._node_of(group), Cause(Kind.RELEASED, cause))
 
-    def rescale(self, waiting: int, closing: bool) -> None:
+    def why_never(self, need: Need) -> str:
+        nodes = [self._sizes[node] for node in self._plan.copy()]
+        if need.too_few_bytes:
+            nodes = [node for node in nodes if (node.memory_bytes or 0) > need.too_few_bytes]
+            return "" if any(node.holds(need.size or Size()) for node in nodes) else "the job's larger nodes have gone"
+        return why_too_large(need.size, nodes, "a node of this job", ASK_SLURM) if need.size else ""
+
+    def rescale(self, demand: Mapping[Need, int], closing: bool) -> None:
+        waiting = sum(demand.values())
         self._excuse_if_suspended(self.find_quiet())
         for node, step in list(self._steps.items()):
             if cause := self._why_ended(step):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ from slurmkit.pool.placements.job_limits import LimitChecks
 from slurmkit.pool.placements.placement import logger
 from slurmkit.pool.placements.remote import FAILED_STARTS, NOT_CONNECTED, START_SECONDS
 from slurmkit.pool.placements.scaling import Linger
+from slurmkit.pool.request import Size
 from slurmkit.slurm import sbatch
 from slurmkit.slurm.controller import connect
 from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS
@@ -54,17 +56,35 @@ class JobRequest:
     """What each job of a set asks Slurm for. Making one checks the options."""
 
     def __init__(self, options: Options) -> None:
-        self.environment, self.directory = clean_env(), os.getcwd()
-        most = options.max_workers or DEFAULT_MAX_WORKERS
-        each = self.workers_per_job = min(workers_per_gpu(options.gpus_per_worker), most)
-        cpus = sbatch_options.check_options(list(options.sbatch)) or options.threads_per_worker * each
-        memory_bytes = options.memory_bytes and options.memory_bytes * each
-        self.sbatch = [*sbatch_options.resource_options(cpus, memory_bytes), *options.sbatch]
-        self.sbatch += sbatch_options.gpu_options(self.sbatch, options.gpus_per_worker)
-        self.sbatch += sbatch_options.signal_options(self.sbatch, self.environment)
+        self.environment, self.directory, self._options = clean_env(), os.getcwd(), options
+        self.linger, self._most_workers = options.linger, options.max_workers or DEFAULT_MAX_WORKERS
+        self._ask_for(
+            list(options.sbatch), Size(options.threads_per_worker, options.memory_bytes, options.gpus_per_worker)
+        )
         _check_gpus(options.gpus_per_worker)
-        self.threads_per_worker, self.linger = max(cpus // each, 1), options.linger
-        self.max_jobs, self.max_workers = most // each, most // each * each
+
+    def _ask_for(self, words: list[str], worker: Size, job_bytes: int | None = None) -> None:
+        each = self.workers_per_job = min(workers_per_gpu(worker.gpus), self._most_workers)
+        cpus = sbatch_options.check_options(words) or worker.cpus * each
+        job_bytes = job_bytes or (worker.memory_bytes and worker.memory_bytes * each)
+        self.sbatch = [*sbatch_options.resource_options(cpus, job_bytes), *words]
+        self.sbatch += sbatch_options.gpu_options(self.sbatch, worker.gpus, self._options.sbatch)
+        self.sbatch += sbatch_options.signal_options(self.sbatch, self.environment)
+        self.threads_per_worker, self.max_jobs = max(cpus // each, 1), self._most_workers // each
+        self.max_workers = self.max_jobs * each
+
+    def resized(self, size: Size | None, job_bytes: int | None) -> JobRequest:
+        """Return the request for workers of another size, or with another memory for the whole job."""
+        own = Size(self.threads_per_worker, self._options.memory_bytes, self._options.gpus_per_worker)
+        size, other = size or own, copy.copy(self)
+        words = sbatch_options.without_sizes(
+            self._options.sbatch,
+            cpus=size.cpus != own.cpus or size.gpus != own.gpus,
+            memory=bool(job_bytes) or size.memory_bytes != own.memory_bytes,
+            gpus=size.gpus != own.gpus,
+        )
+        other._ask_for(words, size, job_bytes)
+        return other
 
 
 @dataclass
@@ -175,6 +195,15 @@ class JobSet:
     @property
     def has_submitted(self) -> bool:
         return bool(self._asked)
+
+    @property
+    def is_submitting(self) -> bool:
+        return self._submitting.future is not None
+
+    @property
+    def most_jobs(self) -> int:
+        """How many it has, or will have once sbatch has answered."""
+        return len(self.working) + len(self.coming) + self._asked * self.is_submitting
 
     def wait_for_sbatch(self, seconds: float) -> bool:
         """Return whether no sbatch is running any more."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from collections.abc import Mapping
 
 from slurmkit.context import NONE, STEP, here
 from slurmkit.pool.agent.agent import Agent
@@ -14,7 +15,9 @@ from slurmkit.pool.errors import WorkerStartError
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.footprint import driver_bytes, fit_memory
-from slurmkit.pool.placements.placement import Listener, Placement, logger, warn_of_few_cpus
+from slurmkit.pool.placements.placement import ASK_SLURM, Listener, Placement, logger, warn_of_few_cpus
+from slurmkit.pool.request import Size, why_too_large
+from slurmkit.pool.room import Need, Room
 from slurmkit.pool.signals import forward
 from slurmkit.pool.wire.messages import Order, WorkerSettings
 from slurmkit.sizing.cpus import cpus
@@ -59,20 +62,22 @@ class Local(Placement):
 
     def __init__(self, options: Options, listener: Listener) -> None:
         count, threads = count_workers(options), options.threads_per_worker
-        super().__init__(listener, count)
+        super().__init__(listener, count, Size(threads, options.memory_bytes, options.gpus_per_worker))
         group = WorkerGroup("local", "this machine", count, cpus=count * threads, memory_bytes=memory_share(here()))
-        group.host = node_name()
+        self._node = Size(cpus(), group.memory_bytes, gpus())
+        group.host, group.room = node_name(), Room(count, self._node, self.worker_size)
         changes = worker_environment(count, threads, options.memory_bytes, options.gpus_per_worker)
         signals_reach_all = reaches_every_process(os.environ)
         self._slurm_warns_workers = signals_reach_all and here().context == STEP
         environ = dict(os.environ)  # each task brings the changes since
         self._agent: Agent = Agent(
             count,
-            environment=lambda worker: changed(environ, changes(worker)),
+            environment=lambda worker, share: changed(environ, changes(worker, share)),
             settings=WorkerSettings(signals_reach_all),
             on_reply=lambda reply: listener.take_turn(
                 listener.on_reply, group, reply, lend=functools.partial(self._agent.call_in_thread, reply.worker)
             ),
+            on_usage=functools.partial(listener.post, listener.on_usage, group),
             on_error=listener.post_error,
         )
         self.admit(group)
@@ -89,7 +94,10 @@ class Local(Placement):
     def send(self, group: WorkerGroup, order: Order) -> None:
         self._agent.handle(order)
 
-    def rescale(self, waiting: int, closing: bool) -> None:
+    def why_never(self, need: Need) -> str:
+        return why_too_large(need.size, [self._node], "this process", ASK_SLURM) if need.size else ""
+
+    def rescale(self, demand: Mapping[Need, int], closing: bool) -> None:
         pass
 
     def on_no_workers(self, group: WorkerGroup, cause: str) -> None:

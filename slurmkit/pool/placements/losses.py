@@ -8,7 +8,7 @@ from datetime import timedelta
 from slurmkit.escaping import printable
 from slurmkit.model.job import Job
 from slurmkit.notation.times import format_duration
-from slurmkit.pool.causes import Cause, Kind
+from slurmkit.pool.causes import OUT_OF_MEMORY, Cause, Kind
 
 # By the job's state.
 ENDINGS = {
@@ -18,7 +18,7 @@ ENDINGS = {
     "DEADLINE": Cause(Kind.TIME_LIMIT, "missed its deadline"),
     "FAILED": Cause(Kind.EXITED, "failed"),
     "NODE_FAIL": Cause(Kind.NODE_FAILED, "lost its node"),
-    "OUT_OF_MEMORY": Cause(Kind.OUT_OF_MEMORY, "ran out of memory"),
+    "OUT_OF_MEMORY": OUT_OF_MEMORY,
     "PREEMPTED": Cause(Kind.PREEMPTED, "was preempted"),
     "TIMEOUT": Cause(Kind.TIME_LIMIT, "reached its time limit"),
     "": Cause(Kind.EXITED, "has left the queue"),

@@ -24,7 +24,7 @@ from slurmkit.pool.placements.worker_jobs import own_name
 from slurmkit.pool.transport.agent import DriverConnection, UnreachableError
 from slurmkit.pool.transport.dask_setup import Contact, load_dask
 from slurmkit.pool.wire.channel import start_thread
-from slurmkit.pool.wire.messages import Close, Closed, Greeting, Order, WorkerSettings
+from slurmkit.pool.wire.messages import Close, Closed, Greeting, Order, Share, WorkerSettings
 from slurmkit.sizing.gpus import gpus
 from slurmkit.sizing.memory import memory_share
 from slurmkit.slurm.signals import reaches_every_process
@@ -41,6 +41,7 @@ class NodeSettings(NamedTuple):
     gpus: float | None  # of each worker
     fits_memory: bool  # whether to start fewer workers than would fill the memory while idle
     taken_bytes: dict[str, int]  # by node: what the driver uses of the job's memory
+    drivers_step: dict[str, int]  # by node: the process at the top of it, if the workers are in the same job
     variables: dict[str, str]
 
 
@@ -75,38 +76,47 @@ def _start(process: WorkerProcess) -> None:
         _end(process.close().stderr.decode(errors="replace") + failed.cause)
 
 
-def run_job(folder: str, workers: str) -> None:
-    asyncio.run(_serve(folder, own_name(os.environ), int(workers), is_batch_script=True))
+def run_job(folder: str, workers: str, job_set: str, size: str) -> None:
+    """`size` is that of each worker as JSON, or null for the pool's own."""
+    settings = _read_settings(folder)
+    if fields := json.loads(size):
+        cpus, memory_bytes, gpus = fields
+        settings = settings._replace(threads=cpus, memory_bytes=memory_bytes, gpus=gpus)
+    asyncio.run(_serve(settings, own_name(os.environ), int(workers), int(job_set)))
 
 
 def run_step(folder: str, name: str, most_workers: str) -> None:
-    asyncio.run(_serve(folder, name, int(most_workers), is_batch_script=False))
+    asyncio.run(_serve(_read_settings(folder), name, int(most_workers), job_set=None))
 
 
-async def _serve(folder: str, name: str, most_workers: int, is_batch_script: bool) -> NoReturn:
+async def _serve(settings: NodeSettings, name: str, most_workers: int, job_set: int | None) -> NoReturn:
     began = time.monotonic() - time.process_time()
     relay = SignalRelay()
-    settings = _read_settings(folder)
     contact, job = settings.contact, here().job
     os.environ.update(settings.variables)
     environ, node = dict(os.environ), node_name()
     memory_bytes = memory_share(here())
     workers, shortage = _count_workers(most_workers, settings, node, memory_bytes)
     changes = worker_environment(workers, settings.threads, settings.memory_bytes, settings.gpus)
-    of_a_task = changed(environ, task_variables(environ, settings.threads))
     slurm_signals_workers = reaches_every_process(environ)
+
+    def environment(worker: int, share: Share | None) -> dict[str, str]:
+        for_srun = task_variables(environ, share.cpus if share else settings.threads)
+        return changed(environ, {**for_srun, **changes(worker, share)})
 
     connection = DriverConnection(contact, name)
     agent = Agent(
         workers,
-        environment=lambda worker: changed(of_a_task, changes(worker)),
+        environment=environment,
         settings=WorkerSettings(slurm_signals_workers),
         on_reply=connection.send,
+        on_usage=connection.send,
         on_error=connection.fail,
+        other_steps=[settings.drivers_step[node]] if node in settings.drivers_step else [],
     )
     relay.forward_to(agent.pids)
     starters = [threading.Thread(target=_start, args=(process,)) for process in agent.processes]
-    if not is_batch_script:
+    if job_set is None:
         relay.link_to_driver(slurm_signals_workers)
     elif job_id := job.number("SLURM_JOB_ID"):
         step = SignalStep(job_id, environ, relay.pass_on)
@@ -127,6 +137,8 @@ async def _serve(folder: str, name: str, most_workers: int, is_batch_script: boo
             seconds_left=end - time.time() if end else None,
             shortage=shortage,
             memory_bytes=memory_bytes,
+            gpus=gpus(),
+            job_set=job_set or 0,
         )
 
     def on_message(message: Order | Close) -> None:

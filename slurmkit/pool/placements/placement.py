@@ -5,15 +5,20 @@ from __future__ import annotations
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from slurmkit.pool.causes import Cause
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.placements.scaling import first_free_index
-from slurmkit.pool.wire.messages import Order, Reply
+from slurmkit.pool.request import Size
+from slurmkit.pool.room import Need
+from slurmkit.pool.wire.messages import MemoryUsage, Order, Reply
 
 logger = logging.getLogger("slurmkit")
+
+
+ASK_SLURM = "Ask Slurm for more with {}, or lower it"
 
 
 def warn_of_few_cpus(place: str, workers: int, threads: int, cpus: int) -> bool:
@@ -33,18 +38,19 @@ class Listener(NamedTuple):
     take_turn: Callable[..., None]  # likewise, but it may call the function at once
     on_join: Callable[[WorkerGroup], None]
     on_reply: Callable[[WorkerGroup, Reply], None]
+    on_usage: Callable[[WorkerGroup, MemoryUsage], None]
     on_output: Callable[[Reply], None]  # what a worker printed as it ended
     on_leave: Callable[[WorkerGroup, Cause], None]
     post_error: Callable[[BaseException], None]  # which breaks the pool
 
 
 class Placement(ABC):
-    """Used by one thread at a time, though any may read `max_workers`."""
+    """Used by one thread at a time, though any may use `max_workers`, `worker_size` and `why_never`."""
 
     is_remote = True
 
-    def __init__(self, listener: Listener, max_workers: int) -> None:
-        self.listener, self.max_workers = listener, max_workers
+    def __init__(self, listener: Listener, max_workers: int, worker_size: Size) -> None:
+        self.listener, self.max_workers, self.worker_size = listener, max_workers, worker_size
         self.groups: dict[str, WorkerGroup] = {}
         self._returned_cpu_seconds = 0.0
 
@@ -77,8 +83,12 @@ class Placement(ABC):
     def send(self, group: WorkerGroup, order: Order) -> None: ...
 
     @abstractmethod
-    def rescale(self, waiting: int, closing: bool) -> None:
-        """Grow or shrink for this many tasks without a worker. When `closing`, no new task will come.
+    def why_never(self, need: Need) -> str:
+        """Say why no worker could ever take a batch of this need. Empty if one may."""
+
+    @abstractmethod
+    def rescale(self, demand: Mapping[Need, int], closing: bool) -> None:
+        """Grow or shrink for these counts of tasks without a worker. When `closing`, no new task will come.
 
         Raises WorkerStartError if those tasks can never run.
         """

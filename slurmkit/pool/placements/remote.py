@@ -14,6 +14,7 @@ from typing import Any
 
 from slurmkit.context import here
 from slurmkit.escaping import printable
+from slurmkit.pool.agent.memory_limits import top_of_step
 from slurmkit.pool.agent.process import EXIT_SECONDS
 from slurmkit.pool.causes import RELEASED, Cause, Kind
 from slurmkit.pool.groups import WorkerGroup
@@ -27,9 +28,11 @@ from slurmkit.pool.placements.footprint import BESIDE_THE_DRIVER_BYTES, driver_b
 from slurmkit.pool.placements.losses import with_log
 from slurmkit.pool.placements.node import SETTINGS, NodeSettings
 from slurmkit.pool.placements.placement import Listener, Placement, logger
+from slurmkit.pool.request import Size
+from slurmkit.pool.room import Room
 from slurmkit.pool.transport.driver import Transport, require_dask
 from slurmkit.pool.wire.channel import take_one
-from slurmkit.pool.wire.messages import Close, Closed, Greeting, Order, Reply
+from slurmkit.pool.wire.messages import Close, Closed, Greeting, MemoryUsage, Order, Reply
 
 CLOSING_SECONDS = EXIT_SECONDS + 1
 NODE_PROGRAM = "slurmkit.pool.placements.node"
@@ -86,7 +89,7 @@ class Remote(Placement):
 
         `nodes` are where workers will run, if that is known. `variables` are for their environment.
         """
-        super().__init__(listener, workers)
+        super().__init__(listener, workers, Size(threads, options.memory_bytes, options.gpus_per_worker))
         require_dask("workers on other nodes need", ", or use where='local'")
         address = given_address(options.address) if options.address else default_address(nodes)
         self.known: set[str] = set()  # groups that have connected, or that must be ignored if they do
@@ -110,6 +113,7 @@ class Remote(Placement):
                 gpus=options.gpus_per_worker,
                 fits_memory=not options.max_workers,
                 taken_bytes={place.own.text("SLURMD_NODENAME"): driver_bytes() + BESIDE_THE_DRIVER_BYTES},
+                drivers_step={place.own.text("SLURMD_NODENAME"): top_of_step(place)} if nodes else {},
                 variables=variables,
             )
             self.pool_folder.write(SETTINGS, json.dumps(settings._asdict()).encode())
@@ -144,6 +148,8 @@ class Remote(Placement):
                 self._on_greeting(name, message)
             elif isinstance(message, Reply) and name in self.groups:
                 self.listener.on_reply(self.groups[name], message)
+            elif isinstance(message, MemoryUsage) and name in self.groups:
+                self.listener.on_usage(self.groups[name], message)
             elif isinstance(message, Closed):
                 self.on_agent_closed()
 
@@ -170,6 +176,8 @@ class Remote(Placement):
         node, began = printable(greeting.node), time.monotonic() - greeting.age_seconds
         group = WorkerGroup(name, self.label(name, node), greeting.workers, cpus=greeting.cpus, began=began)
         group.host, group.memory_bytes = node, greeting.memory_bytes
+        has = Size(greeting.cpus, greeting.memory_bytes, greeting.gpus)
+        group.room = Room(group.workers, has, self.worker_size)
         if greeting.shortage and not self._has_told_of_memory:
             self._has_told_of_memory = True
             logger.warning(f"on {node}, {greeting.shortage}")

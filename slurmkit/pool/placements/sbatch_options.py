@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slurmkit.errors import BadValueError
 from slurmkit.escaping import quoted
 from slurmkit.notation import whole_number
-from slurmkit.notation.gres import gpus_per_node
-from slurmkit.notation.options import parse_command_line
+from slurmkit.notation.gres import as_gres, gpu_items, gpu_types, gpus_per_node
+from slurmkit.notation.options import options_of, parse_command_line, read_option
 from slurmkit.notation.releases import RELEASES
 from slurmkit.notation.sizes import MIB
 from slurmkit.pool.signals import WARNING_SIGNALS
@@ -27,6 +28,9 @@ _RESERVED = {
     "wait": "the pool waits by itself",
     "wrap": "the pool writes the script",
 }
+_OF_CPUS = ("cpus-per-task", "cpus-per-gpu")
+_OF_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_OF_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 
 
 def check_options(words: Sequence[str]) -> int | None:
@@ -51,19 +55,44 @@ def resource_options(cpus: int, memory_bytes: int | None) -> list[str]:
     return ["--job-name=slurmkit-worker", "--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}", *memory]
 
 
-def gpu_options(words: Sequence[str], gpus_per_worker: float | None) -> list[str]:
-    """Return the GPU options to follow a user's, unless those ask for GPUs, as they must to choose a type."""
-    given = _given(words)
-    if not gpus_per_worker or gpus_per_node(given, nodes=1, tasks_per_node=1):
+def gpu_options(words: Sequence[str], gpus_per_worker: float | None, users_words: Iterable[str] = ()) -> list[str]:
+    """Return the GPU options to follow `words`, unless those ask for GPUs, as they must to choose a type.
+
+    The type and the other GRES come from `users_words`, which may have asked for another number of GPUs.
+    """
+    if gpus_per_node(_given(words), nodes=1, tasks_per_node=1):
         return []
-    others = [given["gres"]] if given.get("gres", "none") != "none" else []
-    return [f"--gres={','.join([*others, f'gpu:{math.ceil(gpus_per_worker)}'])}"]
+    given = {**_given(list(users_words)), **_given(words)}
+    items = [item for item in given.get("gres", "").split(",") if item not in ("", "none")]
+    types = gpu_types(",".join([*items, *(as_gres(given.get(name, "")) for name in _OF_GPUS[1:4])]))
+    ours = [":".join(["gpu", *types[:1], str(math.ceil(gpus_per_worker))])] if gpus_per_worker else []
+    gres = [*(item for item in items if not gpu_items(item)), *ours]
+    return [f"--gres={','.join(gres)}"] if gres and (ours or "gres" not in _given(words)) else []
+
+
+def without_sizes(words: Iterable[str], cpus: bool, memory: bool, gpus: bool) -> list[str]:
+    """Leave out the options that set those of a job's resources, since some of them exclude ours."""
+    names = {*(_OF_CPUS if cpus else ()), *(_OF_MEMORY if memory else ()), *(_OF_GPUS if gpus else ())}
+    known, rest, kept = options_of("sbatch", RELEASES[-1]), deque(words), []
+    while rest:
+        taken = [rest.popleft()]
+        uses = read_option(taken[0], rest[0] if rest else None, known) if taken[0].startswith("-") else []
+        taken += [rest.popleft()] if uses and uses[-1].takes_next_word else []
+        if not (uses and uses[-1].option and uses[-1].option.name in names):
+            kept += taken
+        else:  # as in -Oc4, where only the last letter takes a value
+            kept += [f"--{use.option.name}" for use in uses[:-1] if use.option]
+    return kept
+
+
+def partitions(words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    return list(filter(None, _given(words).get("partition", environ.get("SBATCH_PARTITION", "")).split(",")))
 
 
 def sets_memory(words: Sequence[str], environ: Mapping[str, str]) -> bool:
     """Whether a job's memory will be other than the site's default for its CPUs."""
     variables = {"SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU", "SBATCH_EXCLUSIVE"}
-    return bool({"mem", "mem-per-cpu", "mem-per-gpu", "exclusive"} & _given(words).keys() or variables & environ.keys())
+    return bool({*_OF_MEMORY, "exclusive"} & _given(words).keys() or variables & environ.keys())
 
 
 def _given(words: Sequence[str]) -> Mapping[str, str]:

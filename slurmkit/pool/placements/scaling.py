@@ -59,11 +59,6 @@ class Linger:
             self._busy_until = now
 
 
-def jobs_to_come(waiting_tasks: int, free: int, connected: int, max_workers: int, per_job: int = 1) -> int:
-    """Return how many worker jobs are wanted besides those that are `connected`."""
-    return max(min(math.ceil((waiting_tasks - free) / per_job), max_workers // per_job - connected), 0)
-
-
 def workers_per_node(cpus: Mapping[str, int], threads: int, max_workers: int | None) -> dict[str, int]:
     """Give each node its workers: as many as fit each node's CPUs; or `max_workers`, in proportion to those.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from slurmkit.pool.agent.gpus import too_many_gpus, workers_for_gpus
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import logger
 from slurmkit.pool.placements.scaling import workers_per_node
+from slurmkit.pool.request import Size
 from slurmkit.sizing.gpus import gpus
 from slurmkit.slurm import srun, step_gres
 from slurmkit.slurm.commands import installed_release
@@ -133,10 +135,16 @@ def _workers_by_gpus(parts: Mapping[str, JobPart], per_worker: float) -> dict[st
     return workers
 
 
-def _most_by_memory(part: JobPart, worker_bytes: int | None) -> int | None:
-    """The node's agent has the last word, as it alone can see a cgroup's limit."""
+def size_of(part: JobPart) -> Size:
+    """Return the most that a part may have. Its agent has the last word, as it alone can see a cgroup's limit."""
     layout = part.record.layout.get(part.node) if part.record else None
-    return max(layout.memory_bytes // worker_bytes, 1) if layout and layout.memory_bytes and worker_bytes else None
+    may_have_shards = not layout or bool(layout.gres and not part.gpus)
+    return Size(part.cpus, (layout and layout.memory_bytes) or None, math.inf if may_have_shards else part.gpus)
+
+
+def _most_by_memory(part: JobPart, worker_bytes: int | None) -> int | None:
+    node_bytes = size_of(part).memory_bytes
+    return max(node_bytes // worker_bytes, 1) if node_bytes and worker_bytes else None
 
 
 def plan_workers(parts: Mapping[str, JobPart], options: Options) -> tuple[dict[str, int], int]:

@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from slurmkit.errors import BadValueError
+from slurmkit.errors import UNFINISHED, BadValueError
 from slurmkit.pool.agent.share import node_name
 from slurmkit.pool.run.background import (
     DISOWNS,
@@ -27,6 +27,7 @@ from slurmkit.pool.run.background import (
 from slurmkit.pool.run.pipelines import PIPEFAIL, with_checked_pipelines
 from slurmkit.pool.run.plain import plain_words, shell_variables
 from slurmkit.pool.run.privacy import Readers, unquotable
+from slurmkit.pool.run.size_comment import split_size_comment
 from slurmkit.pool.signals import trappable
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
@@ -36,6 +37,7 @@ SIGNAL_SECONDS = 1.0
 class ShellCommand(NamedTuple):
     number: int
     command: bytes  # as in the file, since the names in it need not be UTF-8
+    options: Mapping[str, object] = {}  # as for `Executor.options`, from its comment
 
     @property
     def text(self) -> str:
@@ -55,12 +57,22 @@ def parse_commands(data: bytes, name: str) -> list[ShellCommand]:
             raise BadValueError(
                 f"{name}, line {number}, has a NUL byte, as in damaged UTF-16; give a text file, saved as UTF-8"
             )
+        line = _with_options(line, name) if b"slurmkit" in raw.lower() else line
         if line.text.strip()[:1] in ("", "#"):
             continue
         if (len(line.command) - len(line.command.rstrip(b"\\"))) % 2:
             raise BadValueError(f"{name}, line {number}, ends in a backslash; each line runs alone, so join the two")
         lines.append(line)
     return lines
+
+
+def _with_options(line: ShellCommand, name: str) -> ShellCommand:
+    """Take a size comment off the line, so that its journal does not count a new size as a new command."""
+    try:
+        command, options = split_size_comment(line.command)
+    except BadValueError as error:
+        raise BadValueError(f"{name}, line {line.number}: {error}") from None
+    return ShellCommand(line.number, command, options)
 
 
 def _parses(shell: str, line: str) -> bool:
@@ -73,6 +85,10 @@ class CommandOutcome(NamedTuple):
     node: str | None = None
     seconds: float | None = None
     left_work_running: bool = False  # in the background
+
+
+class CommandFailedError(Exception):
+    """Carries the `CommandOutcome` of a line that is to be retried if it fails."""
 
 
 class Log(NamedTuple):
@@ -132,7 +148,11 @@ def _opened(log: Log, command: bytes) -> Iterator[IO[bytes]]:
 
 
 def run_command(
-    command: bytes, log: Log | None = None, variables: Mapping[str, str] | None = None, is_secret: bool = False
+    command: bytes,
+    log: Log | None = None,
+    variables: Mapping[str, str] | None = None,
+    is_secret: bool = False,
+    raises: bool = False,
 ) -> CommandOutcome:
     """Run one line in a worker, with `variables` added to its environment. `is_secret` holds if there is no log."""
     began = time.monotonic()
@@ -145,4 +165,7 @@ def run_command(
         left_work_running = left_work_running or (status == 0 and not DISOWNS.search(line) and stragglers.remain())
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         time.sleep(SIGNAL_SECONDS)  # if Slurm is ending the job this worker is next, and the line must be run again
-    return CommandOutcome(status, node_name(), seconds, left_work_running)
+    outcome = CommandOutcome(status, node_name(), seconds, left_work_running)
+    if raises and status not in (0, UNFINISHED):
+        raise CommandFailedError(outcome)
+    return outcome

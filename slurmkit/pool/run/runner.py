@@ -28,7 +28,14 @@ from slurmkit.pool.options import Options
 from slurmkit.pool.placements.signal_relay import SignalRelay
 from slurmkit.pool.requeue.rules import Tally
 from slurmkit.pool.run.array_task import array_task, array_variables, task_suffix
-from slurmkit.pool.run.commands import CommandOutcome, Log, ShellCommand, parse_commands, run_command
+from slurmkit.pool.run.commands import (
+    CommandFailedError,
+    CommandOutcome,
+    Log,
+    ShellCommand,
+    parse_commands,
+    run_command,
+)
 from slurmkit.pool.run.journal import Journal, JournalPlace, still_to_run
 from slurmkit.pool.run.kept_output import KeptOutput
 from slurmkit.pool.run.privacy import Readers
@@ -76,6 +83,7 @@ class RunSettings:
     halt_after: int | None = None
     dry_run: bool = False
     requeue: bool = False  # with `resume`
+    retry_failed: bool = False
 
 
 def _is_a_file(name: str) -> bool:
@@ -191,7 +199,6 @@ class Runner:
         self._stop: Callable[[], None]
         self._futures: list[Future[CommandOutcome]] = []  # to cancel at a halt
         self._submitting = threading.RLock()
-        self._timeout_seconds: float | None = None
 
     def _resume(self, journal: Journal, commands: list[ShellCommand]) -> None:
         with _journal_errors(journal.place):
@@ -242,17 +249,17 @@ class Runner:
     def run(self, where: str, options: Options, progress: bool) -> None:
         if not self.left:
             return
-        self._timeout_seconds = options.task_timeout
         recording = self._output.recording() if self._output else nullcontext()
         is_in_step = bool(self._settings.halt_after)  # so that a line is cancelled before it would start
         with recording, Pool(where, options, progress, self._on_write_error, is_in_step) as pool:
             self._stop, pool.display.recount = pool.abort, lambda _: self.counts()
+            views = self._views_of(pool)
             if self._requeuer:
                 self._requeuer.add(pool, self._tally, self._sync)
             if self.journal and not self._settings.resume:  # only now, so that a bad option costs no journal
                 self._forget_earlier_run(self.journal)
             try:
-                self._submit_all(pool)
+                self._submit_all(views)
             except RuntimeError:
                 if not self._write_error:
                     raise
@@ -270,6 +277,7 @@ class Runner:
         self.report.left_running.sort()
         self.report.summary = pool.summary()
         self.report.summary.failed = len(self.report.failures)
+        self.report.summary.peak_bytes = dict(zip(["lines"], self.report.summary.peak_bytes.values()))
 
     @property
     def is_being_requeued(self) -> bool:
@@ -290,9 +298,22 @@ class Runner:
             raise SlurmkitError("the journal could not be written; make room for it, and submit the job again")
         journal.sync()
 
-    def _submit_all(self, pool: Pool) -> None:
-        variables, is_secret = array_variables(os.environ), not self.may_show_commands()
+    def _views_of(self, pool: Pool) -> list[Pool]:
+        """Return for each line the pool with its options. Raises BadValueError for a size that no node could hold."""
+        whole = (
+            pool.with_options(retry_on=(CommandFailedError, TaskTimeoutError)) if self._settings.retry_failed else pool
+        )
+        views, sized = [], functools.cache(whole.with_options)
         for command in self.left:
+            try:
+                views.append(sized(**command.options) if command.options else whole)
+            except BadValueError as error:
+                raise BadValueError(f"line {command.number}: {error}") from None
+        return views
+
+    def _submit_all(self, views: list[Pool]) -> None:
+        variables, is_secret = array_variables(os.environ), not self.may_show_commands()
+        for command, pool in zip(self.left, views):
             with self._submitting:
                 if self.has_halted:
                     return
@@ -300,7 +321,7 @@ class Runner:
                 log = Log(str(path), self._settings.resume, self.readers) if path else None
                 tag = b"%d: " % command.number if self._settings.tag else b""
                 on_done = functools.partial(self._on_done, command)
-                arguments = command.command, log, variables, is_secret
+                arguments = command.command, log, variables, is_secret, self._settings.retry_failed
                 future = pool.submit(run_command, arguments, {}, tag=tag, on_done=on_done)
                 if self._settings.halt_after:
                     self._futures.append(future)
@@ -326,7 +347,9 @@ class Runner:
         if self._write_error:  # the output that was lost may be this command's
             return
         if isinstance(error, TaskTimeoutError):
-            ending = CommandOutcome(None, error.host, self._timeout_seconds)
+            ending = CommandOutcome(None, error.host, error.seconds)
+        elif isinstance(error, CommandFailedError):
+            ending, error = error.args[0], None
         else:
             ending = CommandOutcome(None) if error else future.result()
         if ending.status not in (0, UNFINISHED) and self._requeuer and self._requeuer.has_warned:

@@ -113,7 +113,6 @@ class Setup(NamedTuple):
     initializer: PackedInitializer | None
     blocks: list[int]  # the initializer's
     max_tasks: int | None  # for each process
-    timeout_seconds: float | None
     parent: Parent | None  # None on another node
 
 
@@ -128,6 +127,14 @@ class Drop(NamedTuple):
     numbers: list[int]
 
 
+class Share(NamedTuple):
+    """What a task has asked for, and its worker's process is told that it has."""
+
+    cpus: int
+    memory_bytes: int | None
+    gpu_indexes: tuple[int, ...] | None  # among the node's; None for all of them
+
+
 class Run(NamedTuple):
     """Start a batch."""
 
@@ -137,6 +144,10 @@ class Run(NamedTuple):
     patience_seconds: float | None  # after this long, tasks that have not begun are handed back
     loggers: dict[str, LoggerSettings]
     blocks: list[int]
+    timeout_seconds: float | None = None  # for each task
+    share: Share | None = None  # None for the worker's own
+    expected_bytes: int = 0  # of memory
+    may_rerun: bool = True
 
 
 class WorkerBatch(NamedTuple):
@@ -151,6 +162,7 @@ class WorkerBatch(NamedTuple):
     loggers: dict[str, LoggerSettings]
     blocks: dict[int, Pieces | None]  # a descriptor follows the message for each None
     most_tasks: int | None  # the rest are handed back
+    is_timed: bool
     setup: Setup | None  # with a process's first batch
 
     def to_tuple(self) -> tuple[Any, ...]:
@@ -183,9 +195,14 @@ WorkerOrder = Union[Run, Continue, Stop]
 Order = Union[WorkerOrder, Setup, Keep, Drop, Warn]
 
 
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 class TaskFailure(NamedTuple):
     exception: Pickled | str  # text is the message of a TransferError
     traceback: str
+    classes: tuple[str, ...] = ()  # of what the task raised, by `class_name`
 
 
 class Draw(NamedTuple):
@@ -259,10 +276,19 @@ class Reply(NamedTuple):
     records: list[ForwardedRecord]
     outcomes: list[Outcome]
     killed: KilledAtExit | None = None
+    peak_bytes: int = 0  # of a batch that has ended, if it was measured
 
     @property
     def final(self) -> bool:
         return bool(self.outcomes) and is_final(self.outcomes[-1])
+
+
+class MemoryUsage(NamedTuple):
+    """An agent says this unasked, whenever it has changed much."""
+
+    room_bytes: int  # what all of its workers together may hold
+    held_bytes: dict[int, int]  # by each that is busy
+    others_bytes: int = 0  # what the job holds on that node besides, such as the driver; 0 outside a job
 
 
 class Close(NamedTuple):
@@ -283,3 +309,5 @@ class Greeting(NamedTuple):
     seconds_left: float | None  # to its job
     shortage: str  # why it has fewer workers than its CPUs allow, if the user should know
     memory_bytes: int
+    gpus: int = 0
+    job_set: int = 0  # the number of the set of worker jobs that its own is of

@@ -47,7 +47,10 @@ def _cpu_seconds() -> float:
 class BatchRun:
     """`position` is in shared memory: it tells the agent which task was running if this process dies."""
 
-    def __init__(self, channel: Channel, position: memoryview, loader: Loader, setup: Setup, length: int) -> None:
+    def __init__(
+        self, channel: Channel, position: memoryview, loader: Loader, setup: Setup, length: int, is_timed: bool
+    ) -> None:
+        self._is_timed = is_timed
         self._channel, self._position, self._loader, self._setup = channel, position, loader, setup
         self._unstarted, self._kept = iter(range(length)), length
         self._values: list[Any] = []  # that have not been reported
@@ -124,7 +127,7 @@ class BatchRun:
         first, is_item = self._ended, calls.form == ITEM
         stretch, may_stretch = (
             1 if items.is_watched or function.loans else function.stretch,
-            not self._setup.timeout_seconds,
+            not self._is_timed,
         )
         while (index := self._ended - first) < items.length and self._ended < self._kept:
             self._load_for_undoing(function, items)
@@ -209,7 +212,7 @@ class BatchRun:
     def _call(self, function: Callable[..., Any], items: Iterable[Any], is_item: bool, positions: Iterable[int]) -> int:
         """Returns how many tasks ran. The next ones must wait if a large result has to leave first."""
         values, position, atomic = self._values, self._position, ATOMIC
-        if self._setup.timeout_seconds:
+        if self._is_timed:
             function = self._timed(function)
         numbered = zip(items, positions)
         while True:

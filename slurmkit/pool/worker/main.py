@@ -78,7 +78,7 @@ class Worker:
         length = sum(stop - start for calls in work.calls for _, start, stop, _ in calls.pages)
         length = min(length, work.most_tasks or length)
         self._loader.surroundings.enter_folder_again()
-        batch = BatchRun(self._channel, self._position, self._loader, self._setup, length)
+        batch = BatchRun(self._channel, self._position, self._loader, self._setup, length, work.is_timed)
         self._timer.watch(batch, work.patience_seconds)
         batch.run(work.calls, blocks)
         self._timer.watch(None)

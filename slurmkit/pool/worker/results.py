@@ -8,7 +8,7 @@ from typing import Any
 
 from slurmkit.pool.wire import originals, payload
 from slurmkit.pool.wire.arrays import read_only_copies
-from slurmkit.pool.wire.messages import TaskFailure
+from slurmkit.pool.wire.messages import TaskFailure, class_name
 from slurmkit.pool.wire.payload import Pickled
 from slurmkit.pool.wire.pickler import HASHED_TOO_SOON, TOO_DEEP, ValuePickler, is_from_hashing
 from slurmkit.pool.wire.stand_ins import has_nan, name_of_nan
@@ -58,10 +58,11 @@ def raised(error: BaseException) -> TaskFailure:
         return TaskFailure(str(error), text)
     if type(error) is ValueError and "read-only" in str(error) and read_only_copies:
         return TaskFailure(f"{error}. {_COPY_OF_SHARED_MEMORY}", text)
+    classes = tuple(map(class_name, type(error).__mro__))
     try:
-        return TaskFailure(payload.dump(error, ResultPickler), text)
+        return TaskFailure(payload.dump(error, ResultPickler), text, classes)
     except Exception as why:
-        return TaskFailure(f"the task raised {type(error).__name__}, which cannot be pickled: {why}", text)
+        return TaskFailure(f"the task raised {type(error).__name__}, which cannot be pickled: {why}", text, classes)
 
 
 def unreadable(why: BaseException) -> TaskFailure:
