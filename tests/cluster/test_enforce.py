@@ -424,3 +424,17 @@ def test_the_default_account_and_qos_are_facts(cluster):
     limits = [held(cluster, options, user=user)[1]["TimeLimit"] for user, options in cases]
     assert limits == ["00:10:00", "00:20:00", "00:10:00", "UNLIMITED", "00:20:00"]
     assert cluster.run("slurmkit policy preview -- sbatch --wrap true").stdout == "sbatch --time=00:10:00 --wrap true\n"
+
+
+def test_a_job_that_is_older_than_a_rule_keeps_its_prefer_only_if_its_constraint_meets_the_rule(cluster):
+    if cluster.version < "22.05":
+        pytest.skip("this release has no --prefer")
+    cluster.run("scontrol update NodeName=n1 AvailableFeatures=fast,new ActiveFeatures=fast,new", user="root")
+    install(cluster, "")
+    meets, lacks = (held(cluster, f"-t5 -p long --prefer=fast {more}")[1] for more in ("-C new", ""))
+    node = "when = 'partition != \"batch\"', append.constraint = 'new', unknown = 'refuse'"
+    install(cluster, f"rules = [{{ name = 'node', {node} }}]")
+    assert "denied" in update(cluster, lacks, "Partition=gpu").stderr
+    # Without accounting, Slurm itself may fail a change of partition that the rules have accepted.
+    assert "denied" not in update(cluster, meets, "Partition=gpu").stderr
+    assert record_of(cluster, meets["JobId"])["Prefer"] == "fast"
