@@ -312,6 +312,7 @@ class Pool:
             (task,) = mapper.pages([item])
         except UnpicklableItemError as error:
             self._fail(future, 0, error.for_the_user())
+            mapper.length += 1  # `keep` knows each item by its index
         else:
             task.map_length = 0  # it has a future, so it is scheduled as `submit`'s are
             future.number = task.number
