@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from slurmkit.host.signal_masks import handles, has_an_exit_trap
+
 # TERM and INT are not here: they mean that the job is to end.
 WARNING_SIGNALS = [
     getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGHUP", "SIGURG") if hasattr(signal, name)
@@ -68,22 +70,9 @@ def _has_a_users_handler(command: list[str], status: str) -> bool:
     srun and mpirun would pass it to programs that it kills, and GROMACS would stop early and exit with 0.
     """
     name = os.path.basename(command[0]) if command else ""
-    if name in _SHELLS:  # with a trap for EXIT, bash catches every signal that would end it, and then ends
-        return not handles(status, signal.SIGVTALRM) or any("_slurmkit_" in word for word in command)
+    if name in _SHELLS:
+        return not has_an_exit_trap(status) or any("_slurmkit_" in word for word in command)
     return name.startswith(("python", "perl"))
-
-
-def handles(status: str, number: int) -> bool:
-    """Tell from the text of /proc/PID/status whether the process has a handler for the signal."""
-    import re
-
-    masks = dict(re.findall(r"^Sig(Cgt|Blk):\s*([0-9a-f]+)$", status, re.M))
-
-    def has(mask: str, member: int) -> bool:
-        return bool(int(masks.get(mask, "0"), 16) >> (member - 1) & 1)
-
-    # srun blocks a signal in order to wait for it. Any program may block them all, SEGV too, while it forks.
-    return has("Cgt", number) or (has("Blk", number) and not has("Blk", signal.SIGSEGV))
 
 
 def forward(number: int, worker_pids: Iterable[int], is_unasked: bool = False) -> None:

@@ -14,6 +14,7 @@ from typing import NoReturn, TypeVar
 from slurmkit.context import here
 from slurmkit.errors import UNFINISHED, RequeueError, SlurmCommandError, SlurmTimeoutError
 from slurmkit.host import Host
+from slurmkit.host.signal_masks import handles, has_an_exit_trap
 from slurmkit.model.job import RUNNING, Job
 from slurmkit.slurm import sbatch
 from slurmkit.slurm.job_output import JobOutput
@@ -21,8 +22,7 @@ from slurmkit.slurm.own_job import OwnJob
 
 RETRY_SECONDS = (1, 2, 4, 8)
 KILL_SECONDS = 300.0  # well over the KillWait of any site
-SIGNALLING_SECONDS = 5.0  # in which Slurm reaches all of a job's nodes
-SETTLING_SECONDS = 1.0  # longer than from Slurm's SIGCONT to its SIGTERM
+SIGNALLING_SECONDS = 3.0  # in which Slurm reaches all of a job's nodes
 NO_JOB = "this process is in no Slurm job; submit it with sbatch"
 NOT_BATCH = "Slurm requeues only batch jobs, and salloc or srun made this one; submit it with sbatch"
 
@@ -56,19 +56,23 @@ def flush_output() -> None:
             stream.flush()
 
 
-@contextmanager
-def _ignoring_sigterm() -> Iterator[None]:
-    """Ignore it, unless the program has a handler. Python's own call for that works only in the main thread."""
+def _set_action(number: int, action: signal.Handlers) -> None:
+    """Python's own call for that works only in the main thread."""
     import ctypes
 
-    set_action = ctypes.CDLL(None).signal
+    ctypes.CDLL(None).signal(int(number), ctypes.c_void_p(action))
+
+
+@contextmanager
+def _ignoring_sigterm() -> Iterator[None]:
+    """Ignore it, unless the program has a handler."""
     if is_default := signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        set_action(int(signal.SIGTERM), ctypes.c_void_p(signal.SIG_IGN))
+        _set_action(signal.SIGTERM, signal.SIG_IGN)
     try:
         yield
     finally:
         if is_default:
-            set_action(int(signal.SIGTERM), ctypes.c_void_p(signal.SIG_DFL))
+            _set_action(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _waits_only_for_us(parent: int) -> bool:
@@ -78,24 +82,35 @@ def _waits_only_for_us(parent: int) -> bool:
     return is_alone and children == [pid] and host.read(f"/proc/{parent}/wchan") == "do_wait"
 
 
-def _outlive(parent: int) -> None:
-    """Wait for the script to end. Slurm signals one process after another, and it would go on to its next line.
-
-    A shell that traps SIGTERM lasts until SIGKILL, which may reach us first. It is stopped once it can do nothing else.
-    """
-    is_a_task = Host().read(f"/proc/{parent}/comm").startswith("slurmstepd")
-    limit = time.monotonic() + (SIGNALLING_SECONDS if is_a_task else KILL_SECONDS)
-    busy_until = time.monotonic()
-    while os.getppid() == parent and (now := time.monotonic()) < limit:
-        if not _waits_only_for_us(parent):
-            busy_until = now
-        elif now - busy_until > SETTLING_SECONDS:
+def _hold_back(parent: int) -> None:
+    """Keep a script that has had its SIGTERM from going on. SIGKILL may reach us first, so its shell is stopped."""
+    limit = time.monotonic() + KILL_SECONDS
+    while os.getppid() == parent and time.monotonic() < limit:
+        time.sleep(0.1)
+        if _waits_only_for_us(parent):
             with suppress(OSError):
                 os.kill(parent, signal.SIGSTOP)
+
+
+def _outlive(parent: int, has_had_sigterm: bool) -> None:
+    """Wait for the script to end. Slurm signals one process after another, and it would go on to its next line."""
+    host = Host()
+    name, status = host.read(f"/proc/{parent}/comm"), host.read(f"/proc/{parent}/status")
+    is_a_task, may_have_a_trap = name.startswith("slurmstepd"), handles(status, signal.SIGTERM)
+    limit = time.monotonic() + (SIGNALLING_SECONDS if is_a_task or may_have_a_trap else KILL_SECONDS)
+    while os.getppid() == parent and time.monotonic() < limit:
         time.sleep(0.1)
-    if os.getppid() == parent:
-        with suppress(OSError):
-            os.kill(parent, signal.SIGCONT)
+    if is_a_task or os.getppid() != parent:
+        return
+    is_in_the_foreground = signal.getsignal(signal.SIGQUIT) != signal.SIG_IGN and _waits_only_for_us(parent)
+    if has_had_sigterm:
+        _hold_back(parent)
+    elif is_in_the_foreground and has_an_exit_trap(status):
+        # A trap waits for us to end. If SIGINT ends us both, bash runs its traps and no further line.
+        _set_action(signal.SIGINT, signal.SIG_DFL)
+        os.kill(parent, signal.SIGINT)
+        time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGINT)
 
 
 def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
@@ -119,7 +134,7 @@ def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
     with _ignoring_sigterm():
         if is_wanted:
             patiently(lambda: own.controller.requeue(job))
-        _outlive(parent)
+        _outlive(parent, has_had_sigterm=job.state not in RUNNING)
         os._exit(UNFINISHED)
 
 

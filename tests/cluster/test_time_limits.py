@@ -55,6 +55,11 @@ SAVES_ITS_STATE = """def task(n):
     signal.signal(signal.SIGUSR1, save)
     time.sleep(0 if os.path.exists("ran") else 600)
     return n"""
+STEP = "[ -e began ] || srun --overlap -n1 sh -c 'touch began; exec sleep 600'"
+RUNS_A_STEP = (
+    f"import subprocess\ndef task(n):\n    n == 3 or subprocess.run({STEP!r}, shell=True, check=True)\n    return n"
+)
+WARN_THE_STEP = "await '[[ -e began ]]'; sleep 5; scancel --signal=USR1 $job"
 CLOCK = """import os, time, slurmkit
 def note(name):
     while not os.path.exists(name):
@@ -110,6 +115,8 @@ SCENES = {
         {"todo": "trap 'echo warned; exit 75' USR1; [ -n \"$SLURM_RESTART_COUNT\" ] || { sleep 600 & wait; }\n"},
         f"submit -t1 {RUN}",
     ),
+    "warned_step": (pool(RUNS_A_STEP, "[3, 4]", "1"), f"job=$(submit -n2 {PYTHON}); {WARN_THE_STEP}"),
+    "warned_line": ({"todo": f"true\n{STEP}\n"}, f"job=$(submit -n2 {RUN}); {WARN_THE_STEP}"),
     "never_finished": ({"todo": "exit 75\n"}, f"submit {RUN}"),
     "forbidden": ({"todo": "touch ran\n"}, f"submit --no-requeue {RUN}"),
     "salloc": ({"todo": "echo ran\n"}, "salloc -Q sh -c 'slurmkit run --requeue todo; slurmkit requeue' >out 2>&1"),
@@ -128,7 +135,7 @@ SCENES = {
         {
             "job.sh": """#!/bin/bash
             run=${SLURM_RESTART_COUNT-0}
-            [[ -z $1 ]] || trap : TERM
+            [[ -z $1 ]] || { trap "echo TERM >>traps" TERM; trap "echo EXIT >>traps" EXIT; }
             echo run $run; echo error $run >&2
             slurmkit time-left >>left$SLURM_ARRAY_TASK_ID
             if ((run < 2 && ${SLURM_ARRAY_TASK_ID-2} == 2)); then slurmkit requeue; echo returned; fi
@@ -260,6 +267,15 @@ def test_requeue_keeps_the_earlier_output_once(played, file, words):
     expected = [f"{word} {run}" for run in range(3) for word in words.split()]
     assert played.found(r"^(?:run \d|error \d|returned)$", f"by_hand/{file}") == expected
     assert not list((played.folder / "by_hand").glob(f"{file}.*"))
+
+
+def test_requeue_lets_a_scripts_traps_run(played):
+    assert played.read("by_hand/traps").split() == ["TERM", "EXIT", "TERM", "EXIT", "EXIT"]
+
+
+def test_a_task_or_line_whose_step_a_warning_has_killed_runs_again(played):
+    assert played.found(r"^(?:answer|status) \d+", "warned_step/out") == ["answer 7"]
+    assert played.found(r"^(?:answer|status) \d+", "warned_line/out") == ["status 0"]
 
 
 def test_time_left_and_requeue_are_of_one_task_and_of_a_whole_heterogeneous_job(played):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import slurmkit
 from slurmkit.errors import BadValueError, SlurmCommandError, SlurmTimeoutError
+from slurmkit.host.signal_masks import handles
 from slurmkit.model.job import Job
 from slurmkit.pool.agent.output import OutputBuffer
 from slurmkit.pool.causes import Cause, Kind
@@ -19,7 +20,7 @@ from slurmkit.pool.placements import losses, sbatch_options, worker_jobs
 from slurmkit.pool.placements.address import given_address
 from slurmkit.pool.placements.job_sizes import divide_workers
 from slurmkit.pool.placements.scaling import Linger, workers_per_node
-from slurmkit.pool.signals import WARNING_SIGNALS, handles
+from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.slurm.columns import iter_rows
 
 

@@ -18,11 +18,11 @@ TIMINGS = 15  # of each kind of task
 class Deadline:
     """Whoever watches the job sets `at` and `withholds_errors`, and the pool keeps the rest.
 
-    The dispatcher calls `on_loss` when it has lost workers, before their tasks are charged.
+    The dispatcher calls `on_failure` when it has lost workers, before their tasks are charged.
     """
 
-    def __init__(self, on_loss: Callable[[], None]) -> None:
-        self.on_loss = on_loss
+    def __init__(self, on_failure: Callable[[], object]) -> None:
+        self.on_failure = on_failure
         self.at = math.inf  # by `time.monotonic`, when tasks should have ended
         self.withholds_errors = False  # a task that the job's end has upset must not end the script
         self.withheld: list[BaseException] = []
@@ -31,6 +31,8 @@ class Deadline:
 
     def withholds(self, outcome: Results | BaseException) -> bool:
         """Tell whether the outcome has errors that the script is not to see. Their calls run again in the next run."""
+        if not isinstance(outcome, Results) or outcome.failures:
+            self.on_failure()
         if not isinstance(outcome, Results):
             return self.withholds_errors
         endings = [last_line(failure.traceback) for failure in outcome.failures.values()]

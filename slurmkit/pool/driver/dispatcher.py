@@ -465,7 +465,7 @@ class Dispatcher(threading.Thread):
     def _on_leave(self, group: WorkerGroup, cause: Cause) -> None:
         self._sender.on_leave(group)
         if self._sender.deadline and cause.kind is not Kind.RELEASED:
-            self._sender.deadline.on_loss()
+            self._sender.deadline.on_failure()
         self._act(self._queue.leave(group, cause._replace(text=f"{group.label} {cause.text}")))
 
     def _act(self, actions: list[Action], outcome: Results | BaseException | None = None) -> None:

@@ -17,12 +17,13 @@ from contextlib import suppress
 
 from slurmkit.context import BATCH, INTERACTIVE, NONE, SALLOC, STEP, here, job_id_in
 from slurmkit.context.ranks import local_ranks, worker_share
+from slurmkit.host.signal_masks import handles
 from slurmkit.notation.directives import as_command_line
 from slurmkit.notation.releases import RELEASES
 from slurmkit.pool.placements.placement import logger
 from slurmkit.pool.placements.sbatch_options import requested_warning
 from slurmkit.pool.placements.signal_relay import ECHO_SECONDS, Echoes, SignalStep
-from slurmkit.pool.signals import WARNING_SIGNALS, handles
+from slurmkit.pool.signals import WARNING_SIGNALS
 from slurmkit.pool.wire.channel import start_thread
 
 _calls: deque[Callable[[], None]] = deque()
@@ -134,6 +135,7 @@ class Switchboard:
         self._reset()
 
     def _reset(self) -> None:
+        self.last_warning = -math.inf
         self.pools: dict[WarnTasks, None] = {}
         self._is_in_step = self._is_watching = False
         self._pipe, self._echoes, self._lock = WakeupPipe(), Echoes(), threading.RLock()
@@ -182,12 +184,13 @@ class Switchboard:
                     start_thread("signal", functools.partial(self._on_own_signal, number), lambda error: None)
 
     def _on_own_signal(self, number: int) -> None:
+        self.last_warning = time.monotonic()
         if self._is_in_step:
             time.sleep(GATHER_SECONDS)
         self._warn_tasks(number, time.monotonic() - self._heard_in_steps.get(number, -math.inf) < ECHO_SECONDS)
 
     def on_signal_in_step(self, number: int) -> None:
-        self._heard_in_steps[number] = time.monotonic()
+        self._heard_in_steps[number] = self.last_warning = time.monotonic()
         if not self._is_in_step and self._echoes.is_new(number):  # in a step, Slurm signals the driver itself
             _warn_driver(number)
             self._warn_tasks(number, True)
@@ -200,6 +203,10 @@ class Switchboard:
 _switchboard = Switchboard()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_switchboard.leave_to_parent)
+
+
+def seconds_since_warning() -> float:
+    return time.monotonic() - _switchboard.last_warning
 
 
 def _survive(number: int, _frame: object) -> None:

@@ -20,6 +20,7 @@ from slurmkit.errors import RequeueError, SlurmkitError
 from slurmkit.model.job import RUNNING
 from slurmkit.pool.driver.deadline import Deadline
 from slurmkit.pool.driver.pool import Pool
+from slurmkit.pool.placements.driver_signals import seconds_since_warning
 from slurmkit.pool.requeue.mark_file import MarkFile
 from slurmkit.pool.requeue.rules import Margins, Tally, margins_of, may_get_more_time, next_mark
 from slurmkit.pool.wire.channel import start_thread
@@ -31,6 +32,8 @@ from slurmkit.slurm.time_left import JobClock
 TICK_SECONDS = 0.5
 STUCK_SECONDS = 1.0  # in which the script may cancel what is left, or end with a task's error
 LOSS_SECONDS = 5.0  # between two questions about a preemption
+HEARING_SECONDS = 0.3  # for the driver to hear of a warning that has killed a task's step already
+UPSET_SECONDS = 60.0  # after a warning of the user's, in which a failure may be its effect
 
 logger = logging.getLogger("slurmkit")
 
@@ -67,7 +70,7 @@ class Requeuer:
     def add(self, pool: Pool, tally: Callable[[], Tally], sync: Callable[[], None]) -> None:
         """Watch over a pool that has no task yet. `sync` makes its journal durable."""
         with self._lock:
-            deadline = Deadline(self._on_loss)
+            deadline = Deadline(self.on_failure)
             self._open[deadline] = Work(pool, tally, sync)
             self._set_deadlines(self._clock.read())
             pool.keep_to(deadline)
@@ -100,15 +103,24 @@ class Requeuer:
         self.has_warned &= left <= self._margins.warning + TICK_SECONDS  # the limit may have been extended since
         for deadline in () if self._is_off else self._open:
             deadline.at = time.monotonic() + left - self._margins.warning
-            deadline.withholds_errors = self.has_warned or self._is_preempted
+            deadline.withholds_errors = self._is_upset
 
-    def _on_loss(self) -> None:
-        """A preemption with a grace time kills only the steps, and Slurm requeues no script that fails meanwhile."""
+    def on_failure(self) -> bool:
+        """Tell whether a failure or a lost worker may be Slurm's doing, and if so withhold it from the script.
+
+        A warning or a preemption with a grace time kills only the steps, and Slurm requeues no script that then fails.
+        """
         if time.monotonic() >= self._next_loss_check and not self._is_off:
             self._next_loss_check = time.monotonic() + LOSS_SECONDS
-            if self._check_preemption():
-                for deadline in list(self._open):
-                    deadline.withholds_errors = True
+            self._check_preemption()
+            time.sleep(0 if self._is_upset else HEARING_SECONDS)
+        for deadline in list(self._open) if self._is_upset else ():
+            deadline.withholds_errors = True
+        return self._is_upset
+
+    @property
+    def _is_upset(self) -> bool:
+        return not self._is_off and (self.has_warned or self._is_preempted or seconds_since_warning() < UPSET_SECONDS)
 
     def _check_preemption(self) -> bool:
         with suppress(SlurmkitError):

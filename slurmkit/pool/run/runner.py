@@ -352,7 +352,7 @@ class Runner:
             ending, error = error.args[0], None
         else:
             ending = CommandOutcome(None) if error else future.result()
-        if ending.status not in (0, UNFINISHED) and self._requeuer and self._requeuer.has_warned:
+        if ending.status not in (0, UNFINISHED) and self._requeuer and self._requeuer.on_failure():
             return  # the warning may be what ended it
         self.report.not_run -= 1
         if ending.status == UNFINISHED:
