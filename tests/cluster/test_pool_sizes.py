@@ -7,7 +7,6 @@ import pytest
 
 from tests.cluster import harness
 from tests.cluster.test_pool import TIMEOUT, copy_drivers, together
-from tests.cluster.test_pool_faults import in_batch_job
 
 pytestmark = [pytest.mark.cluster, pytest.mark.releases("26.05"), pytest.mark.slow]
 SETUP = """cat >>/etc/slurm/slurm.conf <<CONF
@@ -30,7 +29,11 @@ def cluster(request):
 def scene(cluster, options, words):
     """Return the scene's JSON. With no options, its driver is on the login node."""
     command = f"PAUSE={0.5 if cluster.kind == 'wide' else 10} python sizes.py {words}"
-    printed = in_batch_job(cluster, options, command)() if options else cluster.run(command, timeout=TIMEOUT).stdout
+    printed = (
+        cluster.job(f"sbatch {options}", command, timeout=TIMEOUT)
+        if options
+        else cluster.run(command, timeout=TIMEOUT).stdout
+    )
     found = re.search(r"^\{.*", printed, re.M)
     assert found, printed
     return json.loads(found[0])
@@ -95,7 +98,7 @@ def test_without_retries_no_task_runs_twice_and_the_job_lives(cluster):
 def check_lines(cluster):
     """Each line hides its program's death."""
     file = cluster.write("hungry", "".join(map(LINE.format, [200, 201, 202, 10])))
-    printed = in_batch_job(cluster, "-N1 -n4 --mem=450", f"slurmkit run --no-progress {file}; echo status $?")()
+    printed = cluster.job("sbatch -n4 --mem=450", f"slurmkit run --no-progress {file}; echo status $?", timeout=TIMEOUT)
     assert sorted(re.findall(r"^(?:status )?\d+$", printed, re.M)) == ["10", "200", "201", "202", "status 0"], printed
 
 

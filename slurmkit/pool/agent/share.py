@@ -46,6 +46,8 @@ def worker_environment(
         even_bytes = node_bytes * min(max(cpus, threads), workers * threads) // (workers * threads)
         # Under a binding, OpenMP would put every worker's first thread on the same CPU.
         values: dict[str, str | None] = dict.fromkeys((OVERRIDE, *THREAD_BINDING))
+        if share and cpus > len(place.host.affinity()):  # the user or the site says that there are more
+            values[OVERRIDE] = str(cpus)
         values |= exec_variables(cpus, environ) if share or TASK_CPUS in environ else {}
         values |= {**thread_variables(cpus, {}), WORKER_VARIABLE: describe(cpus, asked_bytes or even_bytes)}
         return values if indexes is None else values | device_variables(ids, is_amd, indexes)
