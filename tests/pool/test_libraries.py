@@ -154,7 +154,7 @@ def test_a_worker_does_not_empty_a_file_that_the_driver_has_open(tmp_path, openi
         ("os.system('mkdir -p out; echo head >out/rows')", "remove or replace"),
         ("import subprocess; subprocess.run(['rm', '-rf', pathlib.Path('out')]); os.mkdir('out')", "remove or replace"),
         (
-            "import subprocess; subprocess.run('mkdir -p out; find out -delete', shell=True)",
+            "import subprocess; subprocess.run('mkdir -p out; find out -type f -delete', shell=1)",
             "remove or replace",
         ),
         ("os.path.exists('out') and os.rename('out', 'old'); os.mkdir('out')", "remove or replace"),
@@ -178,6 +178,33 @@ with slurmkit.Executor(1) as pool:
     done = run_in(tmp_path, program, {"report.py": REPORT.format(opening)})
     assert (tmp_path / "out/rows").read_text() == "the driver's" and not done.stderr
     assert f"importing report in a worker would {refusal} " in done.stdout if refusal else done.stdout == "None\n"
+
+
+@pytest.mark.parametrize(
+    ("opening", "said"),
+    [
+        (
+            "import atexit, shutil; atexit.register(lambda: 'SLURMKIT_WORKER_MARK' in os.environ and "
+            "shutil.rmtree('out'))",
+            "would delete",
+        ),
+        ("from atexit import *; unregister(register(os.remove, 'out/db'))", ""),
+        ("import sqlite3; sqlite3.connect('out/db').execute('drop table if exists t')", "would delete rows of out/db"),
+        ("import sqlite3; sqlite3.connect('out/db').execute('create table if not exists u (x)')", ""),
+        ("os.path.exists('out/db') and open('out/db', 'r+').close()", "out/db for writing again"),
+    ],
+)
+def test_a_modules_exit_handlers_and_database_lose_nothing_in_a_worker(tmp_path, opening, said):
+    program = """import os, sqlite3
+os.mkdir("out")
+import report
+sqlite3.connect("out/db").executescript("create table t (x); insert into t values (7)")
+with slurmkit.Executor(1) as pool:
+    pool.submit(report.double, 1).exception()
+print(sqlite3.connect("out/db").execute("select x from t").fetchall())
+"""
+    done = run_in(tmp_path, program, {"report.py": REPORT.format(opening)})
+    assert done.stdout == "[(7,)]\n" and (said in done.stderr if said else not done.stderr)
 
 
 def test_a_program_that_an_import_runs_again_is_warned_of(tmp_path):

@@ -13,9 +13,14 @@ from slurmkit.pool.driver.library_writes import LibraryChange, LibraryState
 from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses
 from slurmkit.pool.driver.places import is_a_librarys
 from slurmkit.pool.driver.statements import follow
+from slurmkit.pool.driver.unimported import imported_by, with_their_imports
 from slurmkit.pool.wire.messages import IMPORTED, SCOPE
 
 _IMPORTERS = frozenset({"import_module", "__import__", "__main__"})
+# These may import whatever their data names, the second kind in the packages that follow.
+_FINDERS = frozenset({"locate", "resolve_name", "instantiate", "read_pickle", "exec_module", "run_path", "run_module"})
+_LOADERS = frozenset({"load", "loads", "load_all", "unsafe_load", "full_load", "decode", "Unpickler"})
+_WITH_LOADERS = frozenset({"pickle", "cloudpickle", "dill", "joblib", "jsonpickle", "torch", "yaml", "ruamel"})
 
 
 def _own_imports(uses: Uses) -> Iterator[ModuleType]:
@@ -44,7 +49,8 @@ class Reach:
     """All that some pickles lead to, as it is now.
 
     `read` is called with each entry, and whether it is only a guess. `in_queries` are the names that the driver's text
-    has after an @, which pandas looks up. `in_libraries` is what the driver may have changed there.
+    has after an @, which pandas looks up. `in_libraries` is what the driver may have changed there, and `written`
+    has the other names that it may have changed.
     """
 
     def __init__(
@@ -54,6 +60,7 @@ class Reach:
         read: Callable[[Entry, bool], None],
         in_queries: Set[str],
         in_libraries: Set[LibraryChange],
+        written: Set[str],
     ) -> None:
         self._pickling, self._read, self._in_queries = pickling, read, in_queries
         self.entries: dict[Entry, None] = {}  # in the order in which they were reached
@@ -72,11 +79,14 @@ class Reach:
         self._waiting, self._visited = list(start), set[Hashable]()
         self._loose = {item for item in self._waiting if isinstance(item, ModuleType)}  # held other than by a name
         self._is_guessing = False
+        self._unimported: dict[str, code.Names] = {}  # of each module that only a worker would import
         self._follow()
         named = {each for each in states if each.must_be_named and each.name in self.names.every}
         self._follow_libraries(named.union(self._named_patches()))
         self._is_guessing, self.sure_names = True, self.names
         self._follow_libraries(each for each in states if not each.must_be_named)
+        if self._finds_code_by_data():
+            self._follow_written(written)
         while opened := set(self._computed()) - self.open_namespaces:
             self.open_namespaces |= opened
             for namespace in opened:
@@ -94,7 +104,32 @@ class Reach:
     def may_import_own_modules(self) -> bool:
         """Whether a worker may import a module of the user's, perhaps one that the driver has not imported."""
         is_reached = any(each.kind == IMPORTED and not each.is_a_librarys for each in self.namespaces)
-        return is_reached or self.imports_by_name() or not self.names.imports <= sys.modules.keys()
+        return is_reached or self._finds_code_by_data() or not self.names.imports <= sys.modules.keys()
+
+    def _finds_code_by_data(self) -> bool:
+        every = self.names.every
+        may_load = not _LOADERS.isdisjoint(every) and not _WITH_LOADERS.isdisjoint(self.packages())
+        return may_load or self.imports_by_name() or not _FINDERS.isdisjoint(every)
+
+    def _follow_written(self, written: Set[str]) -> None:
+        """Add the data that the driver has changed in the user's modules, which code out of sight may read."""
+        for module in filter(code.is_own, list(sys.modules.values())):
+            for name in written & vars(module).keys():
+                if not (
+                    name.startswith("__") or callable(value := vars(module)[name]) or isinstance(value, ModuleType)
+                ):
+                    self._add(self._pickling.imported(module), name)
+        self._follow()
+
+    def _read_unimported(self, uses: Uses) -> None:
+        """Follow the code of the user's modules that only a worker imports, as far as those that the driver has."""
+        named = set(imported_by(uses.names, uses.namespace.variables.get("__package__")))
+        for name, _, names in with_their_imports(named - sys.modules.keys() - self._unimported.keys(), "", True):
+            if (module := sys.modules.get(name)) and code.is_own(module):
+                self._waiting.append(module)
+                self._loose.add(module)
+            elif names is not code.NO_NAMES:
+                self._unimported[name] = names
 
     def compared(self) -> Iterator[Constant]:
         """Yield the values that the code may compare with `is`."""
@@ -127,6 +162,8 @@ class Reach:
             self.uses.append(item)
             self._loose.update(imported := list(_own_imports(item)))
             self._waiting += [item.namespace, *imported]
+            if item.names.imports:
+                self._read_unimported(item)
             is_queried = not item.names.every.isdisjoint(("query", "eval"))
             for name in item.names.globals | self._in_queries if is_queried else item.names.globals:
                 if item.namespace.kind == SCOPE or not name.startswith("__"):
@@ -168,7 +205,7 @@ class Reach:
             while self._waiting:
                 if (item := self._waiting.pop()) not in self._visited:
                     self._visit(item)
-            self.names = code.joined(uses.names for uses in self.uses)
+            self.names = code.joined([*(uses.names for uses in self.uses), *self._unimported.values()])
             self._follow_attributes()
             if "__subclasses__" in self.names.every:
                 self._follow_subclasses()

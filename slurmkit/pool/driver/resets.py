@@ -167,9 +167,15 @@ class Resets:
         self._handed_on: set[tuple[CodeType, frozenset[str]]] = set()  # with what each resets
         self.in_libraries: frozenset[LibraryChange] = frozenset()
         self.in_queries: frozenset[str] = frozenset()
+        self.written: frozenset[str] = frozenset()
         self._modules = {"__main__"}  # that have been looked at
         self._module_count = 0
         self.has_seeded = False  # whether the driver's code seeds the generator of `random` or `numpy.random`
+
+    @property
+    def count_standing(self) -> int:
+        """It grows whenever more is known of what the driver does."""
+        return len(self.in_libraries) + len(self.in_queries) + len(self.written)
 
     def note_tasks(self, code: Iterable[Names]) -> None:
         self._of_tasks.update(code)
@@ -186,6 +192,7 @@ class Resets:
         """Note what some statements do that lasts, wherever the driver is among them."""
         self.in_libraries |= effect.in_libraries
         self.in_queries |= effect.in_queries
+        self.written |= effect.names
         self.has_seeded |= MODULE_SEED in effect.altered
 
     def _read_new_modules(self) -> None:

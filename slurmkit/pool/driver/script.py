@@ -138,7 +138,7 @@ class ScriptWatcher:
             if reach in self._cache:
                 return cached
         read, resets = functools.partial(self._refresh, seen), self._resets
-        found = Reach(reach, self._pickling, read, resets.in_queries, resets.in_libraries)
+        found = Reach(reach, self._pickling, read, resets.in_queries, resets.in_libraries, resets.written)
         self._entries.update(found.entries)
         if compared := self._pickling.compared.new_among(found.compared()):
             self._keep_identity_of(compared, seen)
@@ -184,9 +184,9 @@ class ScriptWatcher:
 
     def note_resets(self, ignored: Container[str] = ()) -> None:
         """Call this before each `submit` or `map`, in its thread."""
-        before = len(self._resets.in_libraries) + len(self._resets.in_queries)
+        before = self._resets.count_standing
         effect = self._resets.look(sys._getframe(2), self._names)
-        if len(self._resets.in_libraries) + len(self._resets.in_queries) != before:
+        if self._resets.count_standing != before:
             self._cache.clear()
         if not effect:
             return

@@ -10,9 +10,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
+from slurmkit.pool.driver.code import joined
+from slurmkit.pool.driver.unimported import imported_by, names_in_file, with_their_imports
 from slurmkit.pool.journal.installed import digest_of_source, digests_of_sources
 from slurmkit.pool.journal.store import Store
-from slurmkit.pool.journal.versions import Version
+from slurmkit.pool.journal.versions import Version, digest_of_variables
 from slurmkit.pool.wire.file_states import (
     ELSEWHERE,
     IMPORTED,
@@ -72,8 +74,13 @@ class FileChecker:
         self.consumed: list[tuple[str, int]] = []  # outputs that a later task deleted, each with the place of that task
 
     def _state_of_module(self, path: str, name: str) -> list[object]:
+        """Digest a module or script, what it imports, and the variables that those name."""
         if (path, name) not in self._modules:
-            self._modules[path, name] = digest_of_source(path) + sum(digests_of_sources([name]).values())
+            folder = "" if name else os.path.dirname(os.path.abspath(path))  # a script has no name
+            start = [name] if name else list(imported_by(names_in_file(path), "", folder))
+            names = joined([names_in_file(path), *(each for _, _, each in with_their_imports(start, folder))])
+            digest = digest_of_source(path) + sum(digests_of_sources(start, folder).values())
+            self._modules[path, name] = digest + digest_of_variables(names)
         return [name, self._modules[path, name]]
 
     def encode(self, uses: Iterable[FileUse], version: Version, was_alone: bool) -> bytes:

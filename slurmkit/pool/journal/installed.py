@@ -9,15 +9,13 @@ import os
 import pkgutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
-from importlib.util import find_spec
+from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType
 
 import xxhash
 
-from slurmkit.pool.driver.code import Names, names_in
+from slurmkit.pool.driver.unimported import is_in_the_project, spec_of, with_their_imports
 from slurmkit.pool.wire.file_states import digest_of_file
 from slurmkit.pool.wire.pickler import is_installed_file, is_own_file
 
@@ -28,23 +26,6 @@ def _digest(text: str) -> int:
     return xxhash.xxh3_128_intdigest(ascii(text).encode())
 
 
-def _spec_of(name: str) -> ModuleSpec | None:
-    """Find a module without importing it or its package."""
-    with suppress(ImportError, ValueError, KeyError, AttributeError):
-        if "." not in name or name in sys.modules:
-            return find_spec(name)
-        package = _spec_of(name.rpartition(".")[0])
-        if package and package.submodule_search_locations:
-            return PathFinder.find_spec(name, list(package.submodule_search_locations))
-    return None
-
-
-def _is_in_the_project(spec: ModuleSpec) -> bool:
-    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
-    is_own = any(is_own_file(f"{place}.py") and not is_installed_file(str(place)) for place in places)
-    return is_own and spec.name.partition(".")[0] != "slurmkit"
-
-
 @functools.cache
 def _distributions_of_packages() -> dict[str, list[str]]:
     return dict(importlib.metadata.packages_distributions()) if sys.version_info >= (3, 10) else {}
@@ -53,7 +34,7 @@ def _distributions_of_packages() -> dict[str, list[str]]:
 @functools.cache
 def release_of(package: str) -> int | None:
     """Digest an installed package's version. One that came from a folder or a repository counts by its files."""
-    if package == "slurmkit" or not (spec := _spec_of(package)) or not is_installed_file(str(spec.origin)):
+    if package == "slurmkit" or not (spec := spec_of(package)) or not is_installed_file(str(spec.origin)):
         return None
     found = [*importlib.metadata.distributions(name=package)][:1]
     for distribution in found or map(importlib.metadata.distribution, _distributions_of_packages().get(package, ())):
@@ -66,7 +47,7 @@ def release_of(package: str) -> int | None:
 def compiled_modules(modules: Iterable[ModuleType]) -> dict[str, int]:
     """Digest those that are the project's own extension modules."""
     specs = (spec for module in modules if (spec := getattr(module, "__spec__", None)))
-    compiled = (spec for spec in specs if isinstance(spec.loader, ExtensionFileLoader) and _is_in_the_project(spec))
+    compiled = (spec for spec in specs if isinstance(spec.loader, ExtensionFileLoader) and is_in_the_project(spec))
     return {spec.name: digest_of_file(str(spec.origin)) or 0 for spec in compiled}
 
 
@@ -87,47 +68,27 @@ def digest_of_top_level(module: ModuleType) -> int:
     return _digest(" ".join(ast.dump(each) for each in statements if not isinstance(each, _DEFINITIONS)))
 
 
-def imported_by(names: Names, package: str | None) -> Iterator[str]:
-    """Name the modules that some code may import. Its bytecode does not say which imports are relative."""
-    parents = (package or "").split(".")
-    prefixes = {".".join(parents[:count]) for count in range(len(parents) + 1)}
-    for name in names.imports:
-        for full in filter(None, (".".join(filter(None, (prefix, name))) for prefix in prefixes)):
-            parts = full.split(".")
-            yield from (".".join(parts[:count]) for count in range(1, len(parts) + 1))
-            if (spec := _spec_of(full)) and _is_in_the_project(spec):
-                inside = pkgutil.iter_modules(list(spec.submodule_search_locations or ()))
-                yield from (f"{full}.{each.name}" for each in inside if each.name in names.every)
-
-
 def every_own_module(folders: Iterable[str], prefix: str = "") -> Iterator[str]:
     """Name the modules that a computed name could import. The script is left out."""
     script = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
     for each in pkgutil.iter_modules([folder for folder in folders if is_own_file(os.path.join(folder, "_.py"))]):
-        if (spec := _spec_of(prefix + each.name)) and os.path.abspath(str(spec.origin)) != script:
+        if (spec := spec_of(prefix + each.name)) and os.path.abspath(str(spec.origin)) != script:
             yield spec.name
             yield from every_own_module(spec.submodule_search_locations or (), f"{spec.name}.")
 
 
 def has_own_source(name: str) -> bool:
-    return bool((spec := _spec_of(name)) and _is_in_the_project(spec))
+    return bool((spec := spec_of(name)) and is_in_the_project(spec))
 
 
-def digests_of_sources(modules: Iterable[str]) -> dict[str, int]:
-    """Digest the source of these modules, and of all the user's modules that they import."""
-    digests, waiting = {}, list(modules)
-    known = set(waiting)
-    while waiting:
-        if not (spec := _spec_of(name := waiting.pop())):
-            continue
-        if not _is_in_the_project(spec):
+def digests_of_sources(modules: Iterable[str], folder: str = "") -> dict[str, int]:
+    """Digest the source of these modules, and of all the user's modules that they import. `folder` comes first."""
+    digests = {}
+    for name, spec, _ in with_their_imports(modules, folder):
+        if not is_in_the_project(spec):
             digests[name] = release_of(name) if "." not in name else None
         elif is_own_file(str(spec.origin)):
-            digests[name] = _digest(ast.dump(tree := _parse(str(spec.origin))))
-            with suppress(SyntaxError):
-                further = set(imported_by(names_in(compile(tree, name, "exec", dont_inherit=True)), spec.parent))
-                waiting += further - known
-                known |= further
+            digests[name] = digest_of_source(str(spec.origin))
         elif spec.has_location:
             digests[name] = digest_of_file(str(spec.origin))
     return {name: digest for name, digest in digests.items() if digest is not None}

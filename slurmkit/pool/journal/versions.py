@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Set
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from slurmkit.pool.driver.pickler import Namespace, Pickling, Uses, uses_name
 from slurmkit.pool.driver.reach import Reach
 from slurmkit.pool.driver.script import Snapshot
 from slurmkit.pool.driver.submission import Submitter
+from slurmkit.pool.driver.unimported import imported_by
 from slurmkit.pool.journal import installed
 from slurmkit.pool.journal.contents import Digester, Found, UnknowableError, label, variables_of
 from slurmkit.pool.wire.file_states import state_of, with_digest
@@ -38,6 +39,7 @@ _SETTINGS_OF_PRECISION = ("decimal", "mpmath", "torch's type", "jax")  # which c
 _READ_VARIABLES = ("environ", "getenv")
 _READ_DESCRIPTIONS = ("__doc__", "getdoc", "__annotations__", "get_type_hints", "get_annotations", "signature")
 _START_PROGRAMS = ("subprocess", "system", "popen", "check_output", "check_call", "Popen")
+_LOAD_CODE = ("spec_from_file_location", "SourceFileLoader", "run_path", "CDLL", "LoadLibrary", "load_library")
 _RANDOM = re.compile("^u?rand|_rng$|^rvs$|^sample$|^uuid")
 _OF_THE_MACHINE = frozenset({"HOST", "HOSTNAME", "PWD", "TMPDIR", "TMP", "TEMP", *SHARE_VARIABLES})
 
@@ -154,7 +156,17 @@ def _variables(reach: Reach) -> set[str]:
         at_launch = here().host.environment(os.getpid())
         changed = {name for name, _ in os.environ.items() - at_launch.items()} if at_launch else set()
         used |= changed & {"TZ"} if names.isdisjoint((*_READ_VARIABLES, *_START_PROGRAMS)) else changed
-    return (used & os.environ.keys()) - _OF_THE_MACHINE - set(job_variables(here())) if used else used
+    return _that_count(used)
+
+
+def _that_count(variables: Set[str]) -> set[str]:
+    return set(variables & os.environ.keys()) - _OF_THE_MACHINE - set(job_variables(here())) if variables else set()
+
+
+def digest_of_variables(names: code.Names) -> int:
+    """Digest the environment variables that some code names, or return 0."""
+    used = sorted(_that_count(names.every)) if not names.every.isdisjoint(_READ_VARIABLES) else []
+    return xxhash.xxh3_128_intdigest(ascii([(name, os.environ[name]) for name in used]).encode()) if used else 0
 
 
 def _changes_its_folder() -> bool:
@@ -185,7 +197,7 @@ def _surroundings(reach: Reach, packages: set[str], settings: dict[str, Any]) ->
 def _unimported(reach: Reach) -> list[str]:
     """Name the modules that the code may import and the driver has not."""
     packages = ((uses.names, uses.namespace.variables.get("__package__")) for uses in reach.uses)
-    names = [name for each in packages for name in installed.imported_by(*each)]
+    names = [name for each in packages for name in imported_by(*each)]
     if reach.imports_by_name():
         names += installed.every_own_module(map(os.path.abspath, sys.path))
     return [name for name in names if name not in sys.modules]
@@ -259,7 +271,8 @@ class _Reader:
         as_files = [module.__name__ for module in modules if code.is_own(module) and "__file__" in reach.names.every]
         sources = installed.digests_of_sources((unimported := _unimported(reach)) + as_files)
         self.parts = joined(self.parts, digests, releases | installed.compiled_modules(modules) | sources)
-        if "pathlib" in packages or any(map(installed.has_own_source, unimported)):
+        runs_files = not reach.names.every.isdisjoint((*_START_PROGRAMS, *_LOAD_CODE))
+        if "pathlib" in packages or runs_files or any(map(installed.has_own_source, unimported)):
             self.found.paths[""] = None  # it may come by paths of its own, so it must be watched
 
 

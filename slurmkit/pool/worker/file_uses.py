@@ -106,6 +106,7 @@ class Watch:
     def __init__(self, own: Roots, in_the_code: Roots) -> None:
         self._own, self._in_the_code, self._began_ns = own, in_the_code, time.time_ns()
         self._noting: set[int] = set()
+        self.code_files: set[str] = set()  # that it may have run, or had a program run
         # These count even if it never names them, since an earlier task may have cached their contents.
         self._seen = {os.path.abspath(path): _Seen(path, path, state_of(path)) for path in own.paths}
 

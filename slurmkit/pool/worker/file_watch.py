@@ -20,7 +20,7 @@ from slurmkit.pool.worker import module_watch
 from slurmkit.pool.worker.file_uses import APPENDED, CONNECTED, HANDED_ON, MENTIONED, NAMED, Roots, Watch
 
 _WAYS = {"os.listdir": LISTED, "os.scandir": LISTED, "os.mkdir": WROTE, "os.remove": WROTE, "os.truncate": WROTE}
-_EVENTS = {*_WAYS, *"open os.rename os.fork os.system subprocess.Popen sqlite3.connect".split()}
+_EVENTS = {*_WAYS, *"open os.rename os.fork os.system subprocess.Popen sqlite3.connect exec ctypes.dlopen".split()}
 _READERS_OF_CODE = ("importlib", "_frozen_importlib", "zipimport", "tokenize", "linecache")
 _WORD = re.compile(r"""[^\s<>|;&'"=,()`]+""")
 _APPENDED_TO = re.compile(rf""">>\s*["']?({_WORD.pattern})""")
@@ -53,6 +53,8 @@ def _paths_in_event(event: str, args: tuple[Any, ...], watch: Watch) -> Iterator
         yield from ((path, HANDED_ON) for path in watch.given_paths())
     elif event == "sqlite3.connect":
         yield from ((os.fsdecode(args[0]) + suffix, CONNECTED) for suffix in ("", "-wal"))
+    elif event == "ctypes.dlopen":
+        yield from ((os.fsdecode(args[0]), way) for way in (NAMED, READ) if os.path.isfile(args[0]))
     elif event == "os.system":
         yield from _paths_in_command(args[0], None)
     elif event == "subprocess.Popen":
@@ -66,10 +68,13 @@ def _paths_in_event(event: str, args: tuple[Any, ...], watch: Watch) -> Iterator
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not (watch := _watches and _watches[0]):
         return
-    if not str(sys._getframe(1).f_globals.get("__name__")).startswith(_READERS_OF_CODE):
+    if event == "exec":
+        watch.code_files.add(getattr(args[0], "co_filename", ""))
+    elif not str(sys._getframe(1).f_globals.get("__name__")).startswith(_READERS_OF_CODE):
         with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong with it
             for path, way in _paths_in_event(event, args, watch):
                 watch.note(path, way)
+                watch.code_files.update([path] if way == MENTIONED else ())
 
 
 @functools.cache
@@ -140,7 +145,7 @@ def _run_watched(call: Callable[[], Any], own: str, in_the_code: str) -> tuple[A
     except BaseException:
         _report_later(watch.uses(None))
         raise
-    return value, list(watch.uses(value))
+    return value, [*watch.uses(value), *module_watch.uses_of_scripts(watch.code_files)]
 
 
 def _report_later(uses: Iterable[FileUse]) -> None:

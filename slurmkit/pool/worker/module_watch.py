@@ -10,7 +10,7 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -51,6 +51,15 @@ def end_task() -> list[FileUse]:
     if len(sys.modules) != _modules_seen[0]:
         _reached.update(_find_own_modules())
     return [FileUse(ELSEWHERE, os.path.relpath(_own_files[name]), IMPORTED, name) for name in _reached]
+
+
+def uses_of_scripts(paths: Iterable[str]) -> list[FileUse]:
+    """Return a use for each that is Python code of the user's, unless the task has imported it as a module."""
+    scripts = {path for path in map(os.path.abspath, paths) if is_own_file(path) and os.path.isfile(path)}
+    if scripts and len(sys.modules) != _modules_seen[0]:
+        _reached.update(_find_own_modules())
+    scripts -= {file for name, file in _own_files.items() if name in _reached}
+    return [FileUse(ELSEWHERE, os.path.relpath(path), IMPORTED, "") for path in sorted(scripts)]
 
 
 def _note(name: str, caller: FrameType) -> None:

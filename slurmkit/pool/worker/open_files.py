@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -15,11 +18,13 @@ from slurmkit.pool.worker.script import EditedError
 _DELETING = ("os.remove", "shutil.rmtree")
 _STARTING = ("os.system", "subprocess.Popen")
 _MOVING = ("os.rename", "os.truncate")
+_SQLITE_DELETE, _SQLITE_DROP_TABLE = 9, 11
 _EVENTS = frozenset({"open", "os.mkdir", *_DELETING, *_STARTING, *_MOVING})
 _WRAPPERS = ("os", "pathlib", "shutil", "subprocess")  # through which the user's code makes those calls
 
 _open_in_the_driver: set[str] = set()
 _made_by_imports: set[str] = set()
+_exiting: list[dict[str, Any]] = []  # the module whose exit handler is running
 
 
 class OpenFileError(EditedError):
@@ -36,12 +41,81 @@ def protect(open_files: list[str], has_own_modules: bool) -> None:
 @functools.cache
 def _install_hook() -> None:
     sys.addaudithook(_refuse_loss)  # it cannot be removed, and slows calls such as id()
+    _guard_exit_handlers()
+    _guard_sqlite()
+
+
+def _guard_exit_handlers() -> None:
+    register: Any = atexit.register
+
+    @functools.wraps(register)
+    def register_guarded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        caller = sys._getframe(1)
+        is_of_an_import = is_own_file(str(caller.f_globals.get("__file__"))) and _module_being_imported(caller)
+        register(_ExitHandler(function, caller.f_globals) if is_of_an_import else function, *args, **kwargs)
+        return function
+
+    atexit.register = register_guarded
+
+
+class _ExitHandler:
+    """One that an import has registered, and that is guarded as the import was."""
+
+    def __init__(self, function: Callable[..., Any], module: dict[str, Any]) -> None:
+        self._function, self._module = function, module
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        _exiting.append(self._module)
+        try:
+            self._function(*args, **kwargs)
+        except OpenFileError as error:
+            sys.stderr.write(f"slurmkit: an exit handler was stopped, as {error}\n")
+        finally:
+            _exiting.clear()
+
+    def __eq__(self, other: object) -> bool:  # for atexit.unregister
+        return other == self._function
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+def _guard_sqlite() -> None:
+    """SQLite writes in C, so its own authorizer has to refuse."""
+    with suppress(ImportError):
+        import sqlite3
+
+        connect = sqlite3.connect
+
+        @functools.wraps(connect)
+        def connect_guarded(*args: Any, **kwargs: Any) -> Any:
+            is_guarded = args and isinstance(args[0], (str, os.PathLike)) and _module_being_imported(sys._getframe())
+            has_rows = is_guarded and _has_others_data(os.path.realpath(args[0]))
+            connection = connect(*args, **kwargs)
+            if has_rows:
+                connection.set_authorizer(functools.partial(_authorize, args[0]))
+            return connection
+
+        sqlite3.connect = sqlite3.dbapi2.connect = connect_guarded
+
+
+def _authorize(path: str, action: int, _table: object, _column: object, database: object, _trigger: object) -> int:
+    """Return SQLite's 1 to deny a statement, and 0 to allow it."""
+    if action not in (_SQLITE_DELETE, _SQLITE_DROP_TABLE) or database != "main":
+        return 0
+    module = _module_being_imported(sys._getframe())
+    if is_refused := is_own_file(str(module.get("__file__"))):
+        sys.stderr.write(f"slurmkit: {_refusal(_cause(module), 'delete rows of', path)}\n")
+    return int(is_refused)
+
+
+def _cause(module: dict[str, Any]) -> str:
+    return f"{'the end of' if _exiting else 'importing'} {module.get('__name__')}"
 
 
 def _refuse_loss(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not isinstance(args[0], (str, bytes, os.PathLike)):
         return
-    if event in _STARTING or event in _MOVING:
+    if event in _STARTING or event in _MOVING or (event == "open" and str(args[1]).startswith("r") and "+" in args[1]):
         _check_users_call(event, args, sys._getframe(1))
         return
     if event == "open" and not args[2] & (os.O_TRUNC | os.O_CREAT):
@@ -58,7 +132,7 @@ def _refuse_loss(event: str, args: tuple[Any, ...]) -> None:
     elif (empties and os.path.isfile(path)) or event in _DELETING:  # tempfile opens a folder's name
         is_the_users = bool(module) and is_own_file(str(module.get("__file__")))
         if path in _open_in_the_driver or (is_the_users and _has_others_data(path)):
-            cause = f"importing {module.get('__name__')}" if module else "a log handler"
+            cause = _cause(module) if module else "a log handler"
             fix = ", or open it with mode 'a'" if empties else ""
             raise _refusal(cause, "empty" if empties else "delete", path, fix)
 
@@ -71,13 +145,16 @@ def _refusal(cause: str, verb: str, path: str, further_fix: str = "") -> OpenFil
 
 
 def _check_users_call(event: str, args: tuple[Any, ...], caller: FrameType) -> None:
-    """Check a rename or a program. A library's are left alone, as they are for its caches."""
+    """Check a rename, a program or a file opened with r+. A library's are for its caches, and are left alone."""
     while caller.f_back and str(caller.f_globals.get("__name__")).partition(".")[0] in _WRAPPERS:
         caller = caller.f_back
     if not is_own_file(str(caller.f_globals.get("__file__"))) or not (module := _module_being_imported(caller)):
         return
-    cause = f"importing {module.get('__name__')}"
-    if event in _MOVING:
+    cause = _cause(module)
+    if event == "open":
+        if _has_others_data(path := os.path.realpath(os.fsdecode(args[0]))):
+            _warn(f"{cause} in a worker opens {printable(path)} for writing again")
+    elif event in _MOVING:
         _refuse_data(cause, [os.fsdecode(path) for path in args[: 2 if event == "os.rename" else 1]])
     elif event == "os.system":
         _check_program(cause, os.fsdecode(args[0]), "")
@@ -95,10 +172,14 @@ def _check_program(cause: str, command: str | list[str], folder: str) -> None:
         _refuse_data(cause, destroyed_by(words, folder))
         unknown += [] if only_reads(words) else [" ".join(words)]
     if unknown:
-        sys.stderr.write(
-            f"slurmkit: {cause} in a worker runs `{printable(unknown[0])}` again, which may undo what the driver or a "
-            "task has written. Run it in a function that only the driver calls\n"
-        )
+        _warn(f"{cause} in a worker runs `{printable(unknown[0])}` again")
+
+
+def _warn(what: str) -> None:
+    sys.stderr.write(
+        f"slurmkit: {what}, which may undo what the driver or a task has written. "
+        "Do that in a function that only the driver calls\n"
+    )
 
 
 def _refuse_data(cause: str, paths: list[str]) -> None:
@@ -119,4 +200,4 @@ def _module_being_imported(frame: FrameType) -> dict[str, Any]:
         if frame.f_code.co_name == "<module>" and caller.f_code.co_name == "_call_with_frames_removed":
             return frame.f_globals
         frame = caller
-    return {}
+    return _exiting[0] if _exiting else {}

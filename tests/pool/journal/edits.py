@@ -142,6 +142,28 @@ DIFFERENT = {
             ("YAML", "yaml.full_load(x)", "'!!python/name:lib§.h'"),
         ]
     },
+    **{
+        f"{what} in a module that {way}": {
+            "": f"import pydoc, settings§\n{change}\ndef f§(x):\n    {load}\n    return h()\nARG§ = 1",
+            "settings§.py": "K = 0",
+            "lib§.py": f"import os, settings§\ndef h(): return {read}",
+        }
+        for what, change, read in [
+            ("driver's setting", "settings§.K = {1|22}", "settings§.K"),
+            ("variable", "os.environ['K§'] = '{1|22}'", "os.getenv('K§')"),
+        ]
+        for way, load in [("a task imports", "from lib§ import h"), ("a library finds", "h = pydoc.locate('lib§.h')")]
+    },
+    "module that is loaded by its file's name": {
+        "": "import importlib.util as util\ndef f§(x):\n    spec = util.spec_from_file_location('a', 'conf§/a.py')\n"
+        "    spec.loader.exec_module(module := util.module_from_spec(spec))\n    return module.K\nARG§ = 1",
+        "conf§/a.py": "K = {1|22}",
+    },
+    "module of a script that a task runs": {
+        "": "def f§(x): return subprocess.check_output([sys.executable, '-B', 'tools§/sim.py'])\nARG§ = 1",
+        "tools§/sim.py": "import physics\nprint(physics.K)",
+        "tools§/physics.py": "K = {1|22}",
+    },
     "module's __getattr__": {
         "": "import lib§\ndef f§(x): return lib§.K\nARG§ = 1",
         "lib§.py": "_D = dict(K={1|22})\ndef __getattr__(name):\n    if name in _D: return _D[name]\n    raise AttributeError",

@@ -10,7 +10,7 @@ import pytest
 
 from tests.pool.journal.edits import DIFFERENT, SAME
 
-ALONE = [name for name in DIFFERENT if "computed" in name]  # they reach what other cases change
+ALONE = [name for name in DIFFERENT if re.match(".*computed|variable in a", name)]  # they and other cases meet
 CASES = {name: case for name, case in (SAME | DIFFERENT).items() if name not in ALONE}
 WAYS = {
     "submit": "pool.submit(function, argument).result()",
