@@ -91,7 +91,7 @@ class ClusterClient(Client):
                 self._check()
         except Exception as error:  # whatever ends the watch, futures must not wait for workers for ever
             if not self._is_ending(workers):
-                cause = error if isinstance(error, WorkerStartError) else repr(error)
+                cause = str(error).rstrip(".") if isinstance(error, WorkerStartError) else repr(error)
                 self._failure = f"dask_client() {self._failing}: {cause}. Close this client, and make another"
                 logger.error(self._failure)
                 self._on_failure()
@@ -175,6 +175,12 @@ class JobsClient(ClusterClient):
 
     def _on_failure(self) -> None:
         self._call_handler("fail", message=self._failure)
+        self._jobs.cancel()
+
+    def _look(self, workers: Nodes | Jobs, scheduler: Popen[bytes]) -> None:
+        super()._look(workers, scheduler)
+        if self.status == "closed":  # also by dask itself, as in `shutdown`
+            self._jobs.close()
 
     def _call_handler(self, name: str, **arguments: object) -> Any:
         handler = getattr(self.scheduler, f"slurmkit_{name}", None)  # a client that is closing has no scheduler

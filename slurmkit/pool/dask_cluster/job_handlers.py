@@ -14,7 +14,7 @@ from slurmkit.pool.errors import WorkerStartError
 
 # What dask assumes of a task that it has not timed. So each such task gets a worker, and timed short ones share.
 TARGET_SECONDS = 0.5
-STEP_SECONDS = 0.05
+STEP_SECONDS = 0.1
 ORDER_SECONDS = 0.5  # for an order to reach a worker
 RETRY_SECONDS = 5.0
 STIMULUS = "slurmkit-retire"
@@ -77,7 +77,7 @@ class JobHandlers:
     def _workers_by_job(self) -> defaultdict[str, list[Any]]:
         workers = defaultdict(list)
         for worker in self._scheduler.workers.values():
-            workers[str(worker.name).rpartition("-")[0]].append(worker)
+            workers[_job_of(worker)].append(worker)
         return workers
 
     def _describe(self, name: str, workers: Sequence[Any]) -> DaskJob:
@@ -155,11 +155,15 @@ class JobHandlers:
             if not await move_data(remove=False):
                 return False
             began, scatters = time.time(), set(self._scatters)
-            while scatters & self._scatters or any(_may_be_running(worker, began) for worker in workers):
+            while True:
+                is_busy = scatters & self._scatters or any(_may_be_running(worker, began) for worker in workers)
+                if not self._has_last_copy(workers):
+                    if not is_busy:
+                        break
+                elif not await move_data(remove=False):
+                    return False
                 await asyncio.sleep(STEP_SECONDS)
                 if not all(address in scheduler.workers for address in addresses):
-                    return False
-                if any(map(_unique_data, workers)) and not await move_data(remove=False):
                     return False
             return await move_data(close_workers=True)
         finally:
@@ -168,12 +172,17 @@ class JobHandlers:
                 order = {"op": "worker-status-change", "status": "running", "stimulus_id": STIMULUS}
                 scheduler.worker_send(address, order)
 
+    def _has_last_copy(self, workers: Sequence[Any]) -> bool:
+        """Whether they hold data that no worker which stays has. dask would count a copy on one that also retires."""
+        tasks = (task for worker in workers for task in worker.has_what)
+        return any(all(_job_of(holder) in self._retiring for holder in task.who_has) for task in tasks)
+
     async def _move_all_but_actors(self, workers: Sequence[Any]) -> None:
         """dask retires no worker that has an actor, and drops a second copy of data, so this moves it outright."""
         scheduler = self._scheduler
         for worker in workers:
             others = [other for other in scheduler.running if other not in workers]
-            if others and (tasks := [task for task in _unique_data(worker) if not task.actor]):
+            if others and (tasks := [task for task in worker.has_what if len(task.who_has) == 1 and not task.actor]):
                 heir = min(others, key=lambda other: (bool(other.actors), other.nbytes))
                 await scheduler.gather_on_worker(heir.address, {task.key: [worker.address] for task in tasks})
                 if moved := [task.key for task in tasks if {worker, heir} <= (task.who_has or set())]:
@@ -184,8 +193,8 @@ def _is_restricted(task: Any) -> bool:
     return bool(task.resource_restrictions or task.worker_restrictions or task.host_restrictions)
 
 
-def _unique_data(worker: Any) -> list[Any]:
-    return [task for task in worker.has_what if len(task.who_has) == 1]
+def _job_of(worker: Any) -> str:
+    return str(worker.name).rpartition("-")[0]
 
 
 def _may_be_running(worker: Any, since: float) -> bool:

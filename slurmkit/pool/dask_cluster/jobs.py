@@ -29,7 +29,7 @@ from slurmkit.pool.transport.dask_setup import Contact
 
 
 class Jobs:
-    """One thread calls `adapt`, and any may call `holding`, `check_room` and `close`."""
+    """One thread calls `adapt`, and any may call the other methods."""
 
     def __init__(self, options: Options, request: JobRequest, folder: PoolFolder, contact: Contact) -> None:
         of_a_job = replace(
@@ -50,7 +50,7 @@ class Jobs:
         self._holds: list[int] = []
         self._transitions = 0
         self._warnings: set[str] = set()
-        self._had_unplaceable = self.is_closed = False
+        self._had_unplaceable = self._is_cancelled = self.is_closed = False
 
     @contextmanager
     def holding(self, workers: int) -> Iterator[None]:
@@ -83,7 +83,7 @@ class Jobs:
         if not (report := ask("report", released=self._unreported)):
             return
         with self._lock:
-            if self.is_closed:
+            if self._is_cancelled:
                 return
             self._unreported = []
             jobs = self._follow([DaskJob(*fields) for fields in report["jobs"]], report["retired"])
@@ -176,9 +176,13 @@ class Jobs:
             self._warnings.add(message)
             logger.warning(message)
 
-    def close(self) -> None:
-        """Cancel every job."""
+    def cancel(self) -> None:
+        """Cancel every job. None is submitted afterwards."""
         with self._lock:
-            if not self.is_closed:
-                self.is_closed, self._folder.are_workers_gone = True, False
+            if not self._is_cancelled:
+                self._is_cancelled, self._folder.are_workers_gone = True, False
                 self._folder.are_workers_gone = self._tracker.cancel_all()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.cancel()

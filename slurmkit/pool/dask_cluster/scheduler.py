@@ -17,6 +17,7 @@ from slurmkit.pool.transport.dask_setup import Contact, make_scheduler, security
 
 CLOSING = "slurmkit-closing"  # the topic on which the nodes hear that they are to close their workers
 CLOSE_SECONDS = 8.0
+LATE_HEARTBEAT = "heartbeat from unregistered worker"
 
 
 async def _close(scheduler: Any) -> None:
@@ -37,6 +38,8 @@ async def _serve(contact: Contact, ready: int, driver_pid: int, in_jobs: bool) -
     scheduler = await make_scheduler(contact, security_of(contact))
     if in_jobs:
         JobHandlers(scheduler)
+        # A worker that has been retired may send one more.
+        logging.getLogger("distributed.scheduler").addFilter(lambda record: LATE_HEARTBEAT not in str(record.msg))
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: asyncio.ensure_future(_close(scheduler)))
     when_orphaned(driver_pid, lambda: os.kill(os.getpid(), signal.SIGTERM))
     with open(ready, "wb") as pipe:

@@ -11,6 +11,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dask
@@ -107,18 +108,29 @@ def _connect(contact: Contact) -> Client:
     return Client(contact.url, security=security_of(contact), asynchronous=True, set_as_default=False)
 
 
-async def _serve(client: Client, nannies: Sequence[Nanny], on_ready: Callable[[], Awaitable[object]]) -> None:
-    """Run the workers until they end, or the scheduler or SIGTERM says that they must."""
+async def _wait_for_loss(client: Client) -> None:
+    """Nobody sets this event, but waiting for it fails as soon as the scheduler has gone."""
+    with suppress(OSError):
+        await Event("slurmkit-never", client).wait()
+
+
+async def _serve(client: Client, nannies: Sequence[Nanny], on_ready: Callable[[], Awaitable[object]]) -> bool:
+    """Run the workers until they end or are told to, and return whether the scheduler was lost."""
     closing = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, closing.set)
     client.subscribe_topic(CLOSING, lambda _: closing.set())
     await asyncio.gather(*nannies)
+    # Workers that lose their scheduler would wait for their tasks.
+    loss = asyncio.ensure_future(_wait_for_loss(client))
+    loss.add_done_callback(lambda _: closing.set())
     try:
         await on_ready()
         all_ended = asyncio.gather(*(nanny.finished() for nanny in nannies))
         all_ended.add_done_callback(lambda _: closing.set())
         await closing.wait()
+        return loss.done()
     finally:
+        loss.cancel()
         # A nanny warns as it kills a worker that is slow to exit, although nothing is lost by now.
         logging.getLogger("distributed.nanny").setLevel(logging.ERROR)
         await client.close()
@@ -169,13 +181,21 @@ async def _serve_job(contact: Contact, options: Options) -> None:
             client = await _connect(contact)
     except OSError as error:
         raise WorkerStartError(contact.describe_unreachable(error.__cause__ or error)) from None
-    async with client:
-        if await client.scheduler.slurmkit_admit(name=name):
-            # So that a job which is cancelled as it starts still deletes its files.
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            with scratch_folder(new_tag()) as scratch:
-                nannies = _make_nannies(contact, name, options, None, scratch)
-                await _serve(client, nannies, lambda: _join(client.scheduler, name))
+    may_be_lost = False
+    try:
+        async with client:
+            if await client.scheduler.slurmkit_admit(name=name):
+                # So that a job which is cancelled as it starts still deletes its files.
+                signal.signal(signal.SIGTERM, signal.default_int_handler)
+                with scratch_folder(new_tag()) as scratch:
+                    nannies = _make_nannies(contact, name, options, None, scratch)
+                    may_be_lost = await _serve(client, nannies, lambda: _join(client.scheduler, name))
+    except Exception:
+        may_be_lost = True
+        raise
+    finally:
+        if may_be_lost:
+            clean_up_from_a_node(contact)
 
 
 def run_job(contact_text: str, options_text: str) -> None:
@@ -185,4 +205,3 @@ def run_job(contact_text: str, options_text: str) -> None:
         asyncio.run(_serve_job(contact, options))
     except WorkerStartError as error:
         sys.exit(str(error))
-    clean_up_from_a_node(contact)

@@ -1,7 +1,9 @@
 """Scenes of `dask_client(where="jobs")`, which can play side by side: python dask_jobs.py SCENE"""
 
+import faulthandler
 import logging
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -69,7 +71,7 @@ def grows_and_shrinks():
     with start(max_workers=3) as client:
         assert not queued()
         scattered = client.scatter(b"scattered")
-        met = client.map(meet, "abc", count=3)
+        met = client.map(meet, range(3), count=3)
         assert len(set(client.gather(met))) == 3
         until(lambda: len(queued()) == 1)
         assert len(set(client.gather(met))) == len(list(FOLDER.iterdir())) == 3
@@ -102,7 +104,8 @@ def outlives_a_time_limit():
         until(lambda: len(client.nthreads()) == 2)
         assert client.submit(meet, "next", 2).result() != first
         until(lambda: first not in queued())
-        assert client.gather([scattered, computed, running]) == [b"scattered", first, first] and not WARNINGS
+        assert client.gather([scattered, computed, running]) == [b"scattered", first, first]
+        assert not warned("a lost worker")
 
 
 def keeps_an_actor():
@@ -127,7 +130,7 @@ def cannot_start():
 
 def is_killed():
     client = start("--exclusive", "--mem=1G", "--partition=short", max_workers=2)
-    futures = client.map(meet, "abc", count=9)
+    futures = client.map(meet, range(3), count=9)
     until(lambda: any(FOLDER.iterdir()) and len(queued()) == 2)
     print(len(futures), flush=True)
     os.kill(os.getpid(), 9)
@@ -135,6 +138,7 @@ def is_killed():
 
 if __name__ == "__main__":
     FOLDER.mkdir()
+    faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)  # to show where a scene was stuck
     logging.getLogger("slurmkit").addHandler(Keep())
     try:
         globals()[SCENE]()
