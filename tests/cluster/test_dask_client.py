@@ -50,7 +50,8 @@ def test_cancelled_steps_are_replaced_until_slurm_refuses_and_leave_no_files(ver
 
 
 SCENES = ("outlives_a_time_limit", "keeps_an_actor", "grows_and_shrinks", "loses_a_job", "cannot_start")
-SHORT = """sed -i '/^PartitionName=batch/s/Nodes=ALL/Nodes=n[1-3]/' /etc/slurm/slurm.conf
+SHORT = """sed -i '/^PartitionName=batch/s/Nodes=ALL/Nodes=n[1-2]/' /etc/slurm/slurm.conf
+echo PartitionName=single Nodes=n3 >>/etc/slurm/slurm.conf
 echo PartitionName=short Nodes=n4 MaxTime=5 >>/etc/slurm/slurm.conf"""
 LEFT = "squeue -h; find /tmp /dev/shm ~/.cache/slurmkit -mindepth 1 -user user1 2>&-; pgrep -u user1 -a python"
 
@@ -59,13 +60,14 @@ LEFT = "squeue -h; find /tmp /dev/shm ~/.cache/slurmkit -mindepth 1 -user user1 
 @pytest.mark.releases("26.05")
 @pytest.mark.parametrize("version", [harness.VERSIONS[0], harness.VERSIONS[-1]])
 def test_a_cluster_in_jobs_keeps_its_data_and_leaves_nothing(version):
-    with harness.start(version, setup=SHORT) as cluster, ThreadPoolExecutor(len(SCENES) + 2) as threads:
+    with harness.start(version, setup=SHORT) as cluster, ThreadPoolExecutor(len(SCENES) + 3) as threads:
         shutil.copy(Path(__file__).with_name("pool_drivers") / "dask_jobs.py", cluster.folder)
-        programs = [f"dask_jobs.py {scene}" for scene in (*SCENES, "is_killed")] + ["examples/dask_stages.py"]
+        programs = [f"dask_jobs.py {scene}" for scene in (*SCENES, "is_killed", "is_killed_with_its_job")]
+        programs.append("examples/dask_stages.py")
         runs = threads.map(lambda program: cluster.run(f"python {program}", timeout=200, check=False), programs)
-        *scenes, killed, example = runs
+        *scenes, killed, killed_with_job, example = runs
         assert not [f"{done.args}: {done.returncode}\n{done.stderr}" for done in scenes if done.returncode]
-        assert (killed.stdout, killed.returncode) == ("3\n", 137), killed.stderr
+        assert [(done.stdout, done.returncode) for done in (killed, killed_with_job)] == [("3\n", 137)] * 2
         assert (example.stdout, example.stderr) == ("the mean is 10.0\n", "")
         wait = f"for _ in {{1..120}}; do [[ $({LEFT}) ]] || exit; sleep 0.5; done; {LEFT}"
         assert not cluster.run(wait, check=False).stdout

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import time
 import weakref
 from collections.abc import Callable
@@ -171,10 +170,11 @@ class JobsClient(ClusterClient):
         self._jobs.check_room(workers)
 
     def _check(self) -> None:
-        self._jobs.adapt(self._call_handler)
+        if self.status == "running":  # and not while it connects again
+            self._jobs.adapt(self._call_handler)
 
     def _on_failure(self) -> None:
-        self._call_handler("fail", message=self._failure)
+        self._ask(lambda: self._call_handler("fail", message=self._failure))
         self._jobs.cancel()
 
     def _look(self, workers: Nodes | Jobs, scheduler: Popen[bytes]) -> None:
@@ -183,5 +183,7 @@ class JobsClient(ClusterClient):
             self._jobs.close()
 
     def _call_handler(self, name: str, **arguments: object) -> Any:
-        handler = getattr(self.scheduler, f"slurmkit_{name}", None)  # a client that is closing has no scheduler
-        return handler and self._ask(functools.partial(self.sync, handler, **arguments))
+        """Return None if the scheduler does not answer. A handler's own error is raised, as it would recur."""
+        with suppress(OSError, asyncio.TimeoutError, asyncio.CancelledError):
+            return self.sync(getattr(self.scheduler, f"slurmkit_{name}"), **arguments)  # type: ignore[no-untyped-call]
+        return None

@@ -11,7 +11,6 @@ import signal
 import sys
 import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import dask
@@ -22,6 +21,7 @@ from slurmkit.host.environment import assign
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
 from slurmkit.pool.dask_cluster.memory import LEAST_WORKER_BYTES
+from slurmkit.pool.dask_cluster.nodes import LOOK_SECONDS
 from slurmkit.pool.dask_cluster.scheduler import CLOSING
 from slurmkit.pool.dask_cluster.scratch import new_tag, scratch_folder
 from slurmkit.pool.errors import WorkerStartError
@@ -109,9 +109,8 @@ def _connect(contact: Contact) -> Client:
 
 
 async def _wait_for_loss(client: Client) -> None:
-    """Nobody sets this event, but waiting for it fails as soon as the scheduler has gone."""
-    with suppress(OSError):
-        await Event("slurmkit-never", client).wait()
+    while client.status == "running":
+        await asyncio.sleep(LOOK_SECONDS)
 
 
 async def _serve(client: Client, nannies: Sequence[Nanny], on_ready: Callable[[], Awaitable[object]]) -> bool:

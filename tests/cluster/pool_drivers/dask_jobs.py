@@ -8,7 +8,10 @@ import subprocess
 import sys
 import time
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 import slurmkit
 from slurmkit.pool.dask_cluster import launch
@@ -128,12 +131,20 @@ def cannot_start():
         assert "Cannot reach the driver" in error_of(lambda: client.run(int))
 
 
-def is_killed():
-    client = start("--exclusive", "--mem=1G", "--partition=short", max_workers=2)
+def is_killed(partition="short", with_its_children=False):
+    client = start("--exclusive", "--mem=1G", f"--partition={partition}", max_workers=2)
     futures = client.map(meet, range(3), count=9)
     until(lambda: any(FOLDER.iterdir()) and len(queued()) == 2)
     print(len(futures), flush=True)
+    for child in psutil.Process().children() if with_its_children else ():
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
     os.kill(os.getpid(), 9)
+
+
+def is_killed_with_its_job():
+    """The clean-up process dies too, so the running worker must cancel the pending one."""
+    is_killed("single", with_its_children=True)
 
 
 if __name__ == "__main__":
