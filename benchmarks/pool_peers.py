@@ -1,4 +1,4 @@
-"""One workload on one pool, inside the lab. pool_cluster.py runs it: python pool_peers.py WORKLOAD POOL"""
+"""One workload on one pool, inside the lab. pool_cluster.py runs it: python pool_peers.py WORKLOAD POOL COMMENT"""
 
 import contextlib
 import json
@@ -12,6 +12,7 @@ PHASES = {
     "tail": [[90] + [10] * 13],
     "phases": [[10] * 8, [45] + [10] * 7],
 }
+GRAPHS = ("svd", "stages")
 GAP_SECONDS, QUEUE_WAIT = 5, "--begin=now+20"
 FUTURES, MAPPED, CHUNKS = 4_000, 100_000, 8  # multiprocessing cuts a map into four chunks for each worker
 
@@ -23,6 +24,17 @@ def ours(tuned, workers, options, fixed):
     linger = 600 if fixed else 0 if tuned else None
     with slurmkit.Executor(workers, where="jobs", linger=linger, sbatch=options, address=ADDRESS) as pool:
         yield pool
+
+
+@contextlib.contextmanager
+def our_dask(tuned, workers, options, fixed):
+    import slurmkit
+
+    sizes = {"max_workers": workers, "memory_per_worker": "1G", "linger": 600 if fixed else None}
+    with slurmkit.dask_client(where="jobs", sbatch=options, address=ADDRESS, **sizes) as client:
+        if fixed:
+            client.wait_for_workers(workers)
+        yield client
 
 
 @contextlib.contextmanager
@@ -40,7 +52,7 @@ def dask(tuned, workers, options, fixed):
     with cluster, Client(cluster) as client:
         tuning = {"interval": "100ms", "wait_count": 1, "target_duration": "100ms"} if tuned else {}
         cluster.adapt(minimum=workers * fixed, maximum=workers, **tuning)
-        yield client.get_executor(pure=False)
+        yield client
 
 
 @contextlib.contextmanager
@@ -71,7 +83,7 @@ def nap(seconds):
     import time
 
     time.sleep(seconds)
-    return os.environ["SLURM_JOB_ID"], time.time()
+    return os.environ["SLURM_JOB_ID"], time.time() - seconds, time.time()
 
 
 def square(x):
@@ -79,12 +91,11 @@ def square(x):
 
 
 def run_phases(pool, phases):
-    began, last_task = time.time(), {}
+    tasks = []
     for number, phase in enumerate(phases):
         time.sleep(GAP_SECONDS * bool(number))
-        ended = [future.result() for future in [pool.submit(nap, seconds) for seconds in phase]]
-        last_task.update(sorted(ended, key=lambda result: result[1]))
-    return {"wall": time.time() - began, "last_task": last_task}
+        tasks += [future.result() for future in [pool.submit(nap, seconds) for seconds in phase]]
+    return tasks
 
 
 def squares(chunk):
@@ -114,21 +125,36 @@ def rate(work, pool, count):
 
 
 def run_tiny(pool, mapping):
-    while len({job for job, _ in pool.map(nap, [0.5] * 4)}) < 2:
+    while len({job for job, *_ in pool.map(nap, [0.5] * 4)}) < 2:
         pass
     maps = [rate(mapping, pool, MAPPED) for _ in range(9)]
     return {"map": statistics.median(maps), "futures": rate(by_submit, pool, FUTURES)}
 
 
+def as_executor(pool):
+    return pool.get_executor(pure=False) if hasattr(pool, "get_executor") else pool
+
+
 if __name__ == "__main__":
-    workload, name = sys.argv[1:]
+    workload, name, comment = sys.argv[1:]
     peer, _, tuned = name.partition("-")
-    start = {"slurmkit": ours, "released": ours, "dask": dask, "parsl": parsl}[peer]
-    options = [f"--comment={workload}/{name}"]
+    start = {"dask_client": our_dask, "dask": dask, "parsl": parsl}.get(peer, ours)
+    options = [f"--comment={comment}"]
     options += {"phases": [QUEUE_WAIT], "tiny": ["--exclusive"]}.get(workload, [])  # so two workers are on two nodes
+    if workload in GRAPHS:
+        import cloudpickle
+        import pool_graphs
+
+        cloudpickle.register_pickle_by_value(pool_graphs)
+        graph, answer = getattr(pool_graphs, workload)()
+    began = time.time()
     with start(bool(tuned), 2 if workload == "tiny" else 8, options, fixed=workload == "tiny") as pool:
         if workload == "tiny":
-            report = run_tiny(pool, by_map if start is ours else by_chunks)
+            report = run_tiny(as_executor(pool), by_map if start is ours else by_chunks)
+        elif workload in GRAPHS:
+            assert graph.compute(scheduler=pool) == answer
+            report = {"wall": time.time() - began, "tasks": []}
         else:
-            report = run_phases(pool, PHASES[workload])
+            tasks = run_phases(as_executor(pool), PHASES[workload])
+            report = {"wall": time.time() - began, "tasks": tasks}
     print(json.dumps(report))
