@@ -1,4 +1,4 @@
-"""Tasks of skewed memory and of mixed CPUs, beside the peers: python -m benchmarks.pool_sizes [--taskvine PYTHON]
+"""Tasks of skewed memory and of mixed CPUs, beside the peers: python -m benchmarks.pool_sizes [memory] [cpus]
 
 Tasks hold their memory and sleep, so a small machine stands for a node of 16 CPUs. Each contender runs in a network
 namespace that has only loopback, since the peers listen on every interface. That needs root.
@@ -20,7 +20,7 @@ import psutil
 
 from benchmarks.goals import report
 
-CPUS, NODE_MIB, SHARE_MIB, TASKS, SECONDS = 16, 1500, 25, 200, 1.0
+CPUS, NODE_MIB, SHARE_MIB, TASKS, SECONDS = 16, 1500, 25, 100, 1.0
 # The shares of memory that a task needs, from 1 to 20.
 SKEWS = {
     "one in ten is large": lambda draw: 20 if draw.random() < 0.1 else 1,
@@ -28,7 +28,7 @@ SKEWS = {
     "even": lambda draw: draw.uniform(1, 20),
 }
 MIXES = {"1 to 8 CPUs": lambda draw: draw.randint(1, 8), "a few of 16": lambda draw: draw.choice([1] * 8 + [2, 4, 16])}
-MIXED_TASKS = 60
+MIXED_TASKS = 50
 CONTENDERS = Path(__file__).with_name("pool_sizes_peers.py")
 
 
@@ -53,7 +53,7 @@ def _rss_mib(process):
         return 0
 
 
-def measure(contender, tasks, python=sys.executable):
+def measure(contender, tasks):
     """Return a contender's seconds, and the most MiB that its processes were seen to hold together."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "slurm.conf").write_text(
@@ -62,7 +62,16 @@ def measure(contender, tasks, python=sys.executable):
         # As in a batch job at a site where Slurm polls memory.
         job = f"ulimit -m {NODE_MIB << 10}; export SLURM_JOB_ID=1 SLURM_TASK_PID=$$ SLURM_CONF=$PWD/slurm.conf"
         script = f'ip link set lo up; {job if contender.startswith("slurmkit") else ":"}; exec "$@"'
-        command = ["unshare", "--net", "sh", "-c", f"sh -c '{script}' sh \"$@\"; true", "sh", python, CONTENDERS]
+        command = [
+            "unshare",
+            "--net",
+            "sh",
+            "-c",
+            f"sh -c '{script}' sh \"$@\"; true",
+            "sh",
+            sys.executable,
+            CONTENDERS,
+        ]
         arguments = [contender, json.dumps([CPUS, NODE_MIB, tasks])]
         environ, most = {**os.environ, "SLURMKIT_CPUS": str(CPUS)}, 0
         with Path(folder, "log").open("w+") as log:
@@ -77,21 +86,19 @@ def measure(contender, tasks, python=sys.executable):
         return float(Path(folder, "seconds").read_text()), most
 
 
-def skewed_memory(rounds, taskvine):
+def skewed_memory(rounds):
     goals = []
     for name, shares in SKEWS.items():
-        rows = {"slurmkit": [], "slurmkit_for_the_largest": [], **({"taskvine": []} if taskvine else {})}
+        rows = {"slurmkit": [], "slurmkit_for_the_largest": []}
         for seed in range(rounds):
             draw = random.Random(f"{name} {seed}")
             tasks = [(round(shares(draw) * SHARE_MIB), SECONDS) for _ in range(TASKS)]
             for contender, row in rows.items():
-                row.append(measure(contender, tasks, taskvine if contender == "taskvine" else sys.executable))
+                row.append(measure(contender, tasks))
         for contender, row in rows.items():
             print(f"{name}, {contender}: {', '.join(f'{seconds:.1f} s in {mib} MiB' for seconds, mib in row)}")
-        ours, *others = ([seconds for seconds, _ in row] for row in rows.values())
-        for (contender, most), theirs in zip([("a pool for the largest", 0.5), ("TaskVine", 1)], others):
-            ratio = statistics.median(a / b for a, b in zip(ours, theirs))
-            goals.append((f"times the time of {contender}: {name}", ratio, most))
+        ratio = statistics.median(ours / theirs for (ours, _), (theirs, _) in zip(*rows.values()))
+        goals.append((f"times the time of a pool for the largest: {name}", ratio, 0.5))
     return goals
 
 
@@ -115,9 +122,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["memory", "cpus"], help="memory, cpus or both")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--taskvine", metavar="PYTHON", help="that of an environment with conda-forge's ndcctools")
     options = parser.parse_args()
-    goals = skewed_memory(options.rounds, options.taskvine) if "memory" in options.parts else []
+    goals = skewed_memory(options.rounds) if "memory" in options.parts else []
     return report(*goals, *(mixed_cpus(options.rounds) if "cpus" in options.parts else []))
 
 

@@ -9,6 +9,7 @@ from slurmkit.pool.agent.gpus import own_indexes
 from slurmkit.pool.request import Size
 from slurmkit.pool.wire.messages import MemoryUsage, Share
 
+NEARLY_ALL = 0.9  # of a node's room
 _ROUNDING = 1e-6
 
 
@@ -47,6 +48,7 @@ class Room:
         self.node, self.job_for, self._worker = node, job_for, worker
         self.room_bytes: float = node.memory_bytes or math.inf  # for tasks, beside the driver and the pool itself
         self.others_bytes = 0  # the most that those have held
+        self._most_room_bytes = 0
         # Every worker can run at once, even if the user has asked for more of them than fit.
         own_bytes = min(worker.memory_bytes or 0, self.room_bytes / workers)
         self._own = min(worker.cpus, node.cpus / workers), int(own_bytes), worker.gpus or 0
@@ -55,6 +57,11 @@ class Room:
         self._shares: dict[int, Share | None] = {}  # of the workers that have run a batch
         self.cpus_used = 0.0
         self._expected_bytes = self._promised_bytes = 0
+
+    @property
+    def has_shrunk(self) -> bool:
+        """Whether tasks have had much more room than they have now."""
+        return self.room_bytes < NEARLY_ALL * self._most_room_bytes
 
     def _amounts(self, need: Need) -> tuple[float, int, float]:
         size = need.size
@@ -148,6 +155,7 @@ class Room:
 
     def on_usage(self, usage: MemoryUsage) -> None:
         self.room_bytes, self.others_bytes = usage.room_bytes, max(self.others_bytes, usage.others_bytes)
+        self._most_room_bytes = max(self._most_room_bytes, usage.room_bytes)
         for worker in usage.held_bytes.keys() & self._claims.keys():
             self._count(worker, -1)
             self._held[worker] = usage.held_bytes[worker]

@@ -183,6 +183,7 @@ def test_which_task_is_ended(candidates, ends_everything, victim):
         (["--gres=nic,gpu:a100:1"], Size(1, None, 2), ["--cpus-per-task=1", "--gres=nic,gpu:a100:2"]),
         (["-G", "v100:1"], Size(1, None, 2), ["--cpus-per-task=1", "--gres=gpu:v100:2"]),
         (["--gres=nic,gpu:1"], Size(1, None, 0), ["--cpus-per-task=1", "--gres=nic"]),
+        (["-G1", "--mem-per-gpu=5G"], Size(1, None, 0), ["--cpus-per-task=1"]),
         (["--gres=gpu:1"], Size(2), ["--cpus-per-task=2", "--gres=gpu:1"]),
         ([], Size(2, 1 << 30, 0.5), ["--cpus-per-task=4", "--mem=2048M", "--gres=gpu:1"]),
     ],
@@ -198,6 +199,8 @@ def test_a_size_replaces_the_sbatch_options_that_say_otherwise(words, size, opti
         ("a;#SLURMKIT : timeout = 60, retries=0 # why", "a;", {"timeout": 60, "retries": 0}),
         ("a # sample 7 # slurmkit: cpus=2", "a # sample 7", {"cpus": 2}),
         ("echo 'b # slurmkit: cpus=2' \"c # slurmkit: cpus=2\" d#slurmkit:cpus=2", None, {}),
+        ("a # big; slurmkit cpus=2 # slurmkit: gpus=1", "a # big", {"cpus": 2, "gpus": 1}),
+        ("# slurmkit run --retries=0 todo", None, {}),
         ("a # slurmkit: this one is slow", None, {}),
     ],
 )
@@ -244,3 +247,40 @@ def test_a_failed_line_is_retried_on_request(tmp_path):
     done = run_slurmkit("run", "--retry-failed", "--retries=1", "todo")
     assert done.returncode == 1 and "1 of 3 lines failed" in done.stderr and "exited with status 3" in done.stderr
     assert [len((tmp_path / name).read_text()) for name in "abc"] == [2, 2, 1]
+
+
+def test_lines_that_differ_only_in_their_size_are_resumed_apart(tmp_path):
+    line = "test -e ok -o $OMP_NUM_THREADS = 2 && echo $OMP_NUM_THREADS  # slurmkit: cpus={}\n"
+    (tmp_path / "todo").write_text(line.format(1) + line.format(2))
+    assert run_slurmkit("run", "todo").stdout == "2\n"
+    (tmp_path / "ok").touch()
+    assert run_slurmkit("run", "--resume", "todo").stdout == "1\n"
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_cancelling_at_shutdown_ends_the_retries(monkeypatch, whole):
+    monkeypatch.setattr(dispatcher, "PAUSE_RANGE_SECONDS", (600, 600))
+    with slurmkit.Executor(1) as pool:
+        view = pool.options(retry_on=KeyError)
+        future = view.submit(lambda: {}[len(runs_of("a"))])
+        pool.submit(int).result()
+        (pool if whole else view).shutdown(cancel_futures=True)
+    assert isinstance(future.exception(), concurrent.futures.CancelledError) and len(runs_of("a")) == 2
+
+
+def test_a_map_pauses_a_generator_whose_items_would_fill_the_driver(monkeypatch):
+    monkeypatch.setattr("slurmkit.pool.driver.pool.memory_share", lambda _: 40 << 20)
+    ahead = []
+
+    def items():
+        for number in range(12):
+            ahead.append(number - len(os.listdir()))
+            yield bytearray([number]) * (2 << 20)
+
+    def work(data):
+        time.sleep(0.05)
+        return len(runs_of(data[0]))
+
+    with slurmkit.Executor(1) as pool:
+        assert list(pool.map(work, items())) == [1] * 12
+    assert max(ahead) <= 5

@@ -20,6 +20,7 @@ from slurmkit.pool.wire.messages import (
     NO_POSITION,
     Death,
     Drop,
+    FailedStart,
     Keep,
     MemoryUsage,
     Order,
@@ -88,7 +89,8 @@ class WorkerThread(threading.Thread):
         peak_bytes, outcomes = self._agent.watch.end(self._memory, self._shared_bytes), reply.outcomes
         if self._memory.ran_out:
             self.process.discard()
-            if self._memory.has_lost_a_program and isinstance(outcomes[-1], Results):
+            is_spoilt = self._memory.has_lost_a_program and isinstance(outcomes[-1], Results)
+            if is_spoilt or isinstance(outcomes[-1], FailedStart):
                 outcomes[-1] = Death(OUT_OF_MEMORY, NO_POSITION)
         return reply._replace(peak_bytes=peak_bytes) if peak_bytes else reply
 

@@ -220,13 +220,13 @@ class Dispatcher(threading.Thread):
         """Let the tasks of one `Executor.options` end, as `close` and `wait` do for all."""
         if os.getpid() == self._pid:
             self._post(self._on_finish_for, owner, cancel, have_ended := threading.Event())
-            while wait and threading.current_thread() not in (self, self._delivery):
+            while wait and not self.is_own_thread():
                 wait = not (have_ended.wait(TICK_SECONDS) or self.has_closed)
 
     def _on_finish_for(self, owner: object, cancel: bool, have_ended: threading.Event) -> None:
         self._finishing.append((owner, have_ended))
         if cancel:
-            self._on_cancel([task.number for task in self._queue.tasks.values() if task.owner is owner])
+            self._cancel_all([task for task in self._queue.tasks.values() if task.owner is owner])
         self._next_tick = 0.0
 
     def abort(self) -> None:
@@ -264,9 +264,13 @@ class Dispatcher(threading.Thread):
     def has_closed(self) -> bool:
         return self._closed.is_set()
 
+    def is_own_thread(self) -> bool:
+        """Tell whether the caller is one for which the pool waits, as a future's callback is."""
+        return threading.current_thread() in (self, self._delivery)
+
     def wait(self) -> None:
         """Wait until the pool has closed. Ctrl-C meanwhile stops it."""
-        if threading.current_thread() in (self, self._delivery) or os.getpid() != self._pid:
+        if self.is_own_thread() or os.getpid() != self._pid:
             return  # called from a future's callback, or in a fork, which does not have this thread
         try:
             self._closed.wait()
@@ -388,7 +392,7 @@ class Dispatcher(threading.Thread):
             else:
                 self.close()
         now, is_out_of_time = time.monotonic(), self._sender.is_out_of_time()
-        while self._paused and (self._paused[0][0] <= now or self._cancels_what_waits):
+        while self._paused and self._paused[0][0] <= now:
             self._act(self._queue.resume(heapq.heappop(self._paused)[2]))
         demand = {} if is_out_of_time else self._queue.demand()
         self._placement.rescale(demand, self._closing)
@@ -453,7 +457,19 @@ class Dispatcher(threading.Thread):
         self._closing = True
         if cancel:
             self._cancels_what_waits = True
-            self._on_cancel(list(self._queue.tasks))
+            self._cancel_all(list(self._queue.tasks.values()))
+
+    def _cancel_all(self, tasks: list[Task]) -> None:
+        """Cancel those that have not run, and retry none that has raised."""
+        for task in tasks:
+            task.may_retry_on = False
+        self._on_cancel([task.number for task in tasks])
+        for _, _, batch in self._paused:
+            if not batch.spans[0].task.may_retry_on:
+                self._act(
+                    self._queue.give_up(batch), CancelledError("the task had raised, and its retry was cancelled")
+                )
+        self._paused = sorted(each for each in self._paused if each[2].spans[0].task.may_retry_on)
 
     def _on_error(self, error: BaseException) -> None:
         raise error

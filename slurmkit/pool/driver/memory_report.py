@@ -24,6 +24,11 @@ def out_of_memory_error(action: OutOfMemory) -> WorkerLostError:
     has = f", which has {_rounded(room_bytes)} for tasks" if room_bytes < math.inf else ""
     if not action.may_rerun:
         fix = "With retries=0 it is not run again with more room, so allow retries or give options(memory=...)"
+    elif group.room.others_bytes > room_bytes / 2:
+        fix = (
+            f"The driver and the job's other processes held {_rounded(group.room.others_bytes)}, with any results that "
+            "had not been taken. Ask Slurm for more with --mem, or have tasks write large results to files"
+        )
     else:
         fix = "It had all of that to itself, so ask Slurm for more with --mem, or make the task smaller"
     return WorkerLostError(f"the task {ran_out(action.seen_bytes)}, on {group.label}{has}. {fix}")

@@ -10,12 +10,11 @@ from slurmkit.pool.driver.batch import Batch
 from slurmkit.pool.driver.task import MOST_KINDS, Task, TaskKind
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.request import Size
-from slurmkit.pool.room import NO_NEED, Need
+from slurmkit.pool.room import NEARLY_ALL, NO_NEED, Need
 
 LATEST = 32  # calls of a function that count
 SPARE = 1.1  # times a peak
 ROOMY = 1.25  # times a peak: a job of this size is enough
-NEARLY_ALL = 0.9  # of a node's room
 FEWEST_FOR_LARGER_JOBS = 3  # calls that needed one, before the function's other calls start in one
 
 
@@ -76,7 +75,10 @@ class MemoryLearner:
         task, room = batch.spans[0].task, group.room
         peaks = self._of(task)
         peaks.calls += batch.answered + batch.length
-        peaks.add(batch, peak_bytes, peak_bytes, _doublings_needed(peak_bytes, room.room_bytes, batch.need.doublings))
+        # If even a usual call has run out, the mean packs them too tightly.
+        was_crowded = batch.grown is not NO_NEED and peak_bytes <= ROOMY * peaks.mean_bytes and not room.job_for
+        needed = 2 * peak_bytes if was_crowded else peak_bytes
+        peaks.add(batch, peak_bytes, needed, _doublings_needed(peak_bytes, room.room_bytes, batch.need.doublings))
         if not self.has_run_out and peaks.mean_bytes * group.workers > room.room_bytes:
             alike = sum(bool(each.spans) and each.spans[0].task.kind == task.kind for each in group.running.values())
             peaks.enough_bytes = min(peaks.enough_bytes, room.room_bytes / alike / SPARE if alike > 1 else math.inf)

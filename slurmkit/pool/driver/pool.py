@@ -7,6 +7,8 @@ import dataclasses
 import functools
 import itertools
 import pickle
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from types import TracebackType
@@ -25,7 +27,7 @@ from slurmkit.pool.driver.futures import BatchResults, Keep, MapResults, Receive
 from slurmkit.pool.driver.inherited import Inheritance
 from slurmkit.pool.driver.loans import ANY_ARGUMENTS, NO_ARGUMENTS, Given
 from slurmkit.pool.driver.pages import Mapper, UnpicklableItemError, runs_no_code
-from slurmkit.pool.driver.store import Store
+from slurmkit.pool.driver.store import Part, Store
 from slurmkit.pool.driver.submission import Submitter
 from slurmkit.pool.driver.task import Initializer, Task, TaskKind
 from slurmkit.pool.errors import TransferError
@@ -39,6 +41,7 @@ from slurmkit.pool.wire.values import is_constant
 from slurmkit.sizing.memory import memory_share
 
 JOINED_BYTES = 256  # of one call's arguments, at most
+WAITING_SHARE = 1 / 8  # of the driver's memory, for the items that a generator has made
 _NO_RECEIVER = MapResults()
 
 
@@ -109,7 +112,8 @@ class Pool:
         warn_of_ranks(where, here())
         where = choose_placement(where, here(), job)
         own_variables = functools.partial(_workers_own_variables, options, where == "local")
-        self._submitter = Submitter(Store(memory_share(here())), Inheritance(where == "local"), own_variables)
+        self._waiting_bytes = (memory_bytes := memory_share(here())) * WAITING_SHARE
+        self._submitter = Submitter(Store(memory_bytes), Inheritance(where == "local"), own_variables)
         place, display = functools.partial(_place, where, job, options), Display(progress, on_write_error)
         with unpinned():
             self._dispatcher = dispatcher = Dispatcher(place, options, self._submitter, display, is_in_step)
@@ -278,7 +282,8 @@ class Pool:
         if returns_exceptions:
             mapper.on_unpicklable = functools.partial(self._fail, results)
         try:
-            for task in mapper.tasks(items, is_inert):
+            tasks = mapper.tasks(items, is_inert)
+            for task in tasks if is_inert else self._as_memory_allows(tasks, deadline):
                 results.numbers.append(task.number)
                 self._add(task)
         except UnpicklableItemError as error:  # the map ends here, as it would if the item had raised
@@ -289,6 +294,27 @@ class Pool:
             self._cancel(results.numbers)
             raise
         return results.iterator(mapper.length, deadline, self._cancel)
+
+    def _as_memory_allows(self, tasks: Iterable[Task], deadline: float | None) -> Iterator[Task]:
+        """Stop reading a generator while the items that wait for a worker take much of the driver's memory."""
+        waiting, total_bytes, parts = deque[tuple[Task, int]](), 0, set[Part]()
+        for task in tasks:
+            yield task
+            size = task.size_bytes + sum(part.size for part in task.parts if part not in parts)
+            parts = set(task.parts)  # what all items share counts once
+            waiting.append((task, size))
+            total_bytes += size
+            while waiting:
+                if waiting[0][0].is_queued and not waiting[0][0].waiting:
+                    total_bytes -= waiting.popleft()[1]
+                elif total_bytes > self._waiting_bytes and self._may_wait(deadline):
+                    time.sleep(0.01)
+                else:
+                    break
+
+    def _may_wait(self, deadline: float | None) -> bool:
+        self._dispatcher.check_open()
+        return not self._dispatcher.is_own_thread() and (deadline is None or time.monotonic() < deadline)
 
     def submit_each(
         self, function: Callable[..., Any], items: Iterator[tuple[Any, ...]], keep: Keep | None = None

@@ -58,6 +58,7 @@ class TaskQueue:
     def add(self, task: Task) -> None:
         task.unfinished, self.tasks[task.number] = task.length, task
         self._lanes.add(task, 0, task.length)
+        task.is_queued = True
         self.waiting += task.length
         self.unfinished += task.length
 
@@ -230,7 +231,7 @@ class TaskQueue:
     def _finish(self, batch: Batch, spans: list[Span], raised: Mapping[int, Collection[str]]) -> list[Action]:
         """End the calls, except those that have raised what they are to be retried on."""
         task = spans[0].task
-        if not raised or not task.request.retry_on or batch.attempts >= self.retries_of(task):
+        if not raised or not (task.request.retry_on and task.may_retry_on) or batch.attempts >= self.retries_of(task):
             return [self._end(Finished(spans))]
         calls = each_call(spans)
         retried = {at for at, classes in raised.items() if not task.request.retry_on.isdisjoint(classes)}
@@ -241,6 +242,10 @@ class TaskQueue:
 
     def resume(self, batch: Batch) -> list[Action]:
         return self._narrow_down(batch, may_have_run=True)
+
+    def give_up(self, batch: Batch) -> list[Action]:
+        """End a call that is `Paused`."""
+        return [self._end(Finished(batch.spans))]
 
     def on_timed(self, batch: Batch, size: int) -> None:
         """Learn that calls like the ones that this batch still has should travel `size` at a time."""
@@ -283,8 +288,11 @@ class TaskQueue:
         """Retry with more room. That uses up no retry, as it was the pool that gave too little."""
         if not batch.spans:
             return []
-        may_rerun = self.retries_of(batch.spans[0].task) > 0 or not may_have_run
+        may_rerun = self.retries_of(task := batch.spans[0].task) > 0 or not may_have_run
         grown = self.memory.after_running_out(batch, group, self.groups)
+        if batch.length == 1 and not grown and group.room.has_shrunk and batch.attempts < self.retries_of(task):
+            self.retries_made += 1  # the driver may soon let go of what it holds
+            return [Paused(batch.spans, replace(batch.of(batch.spans), attempts=batch.attempts + 1))]
         if batch.length == 1 and not (grown and may_rerun):
             return [self._end(OutOfMemory(batch.spans, batch.seen_bytes, group, may_rerun))]
         self.retries_made += batch.length == 1

@@ -64,7 +64,9 @@ class Task:
     # The queue's.
     waiting: list[tuple[int, int]] = field(default_factory=list)  # a heap of the starts and stops of calls
     unfinished: int = 0
+    is_queued: bool = False
     is_cancelled: bool = False
+    may_retry_on: bool = True  # until a shutdown cancels what waits
 
 
 class Span(NamedTuple):

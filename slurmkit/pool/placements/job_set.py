@@ -77,12 +77,7 @@ class JobRequest:
         """Return the request for workers of another size, or with another memory for the whole job."""
         own = Size(self.threads_per_worker, self._options.memory_bytes, self._options.gpus_per_worker)
         size, other = size or own, copy.copy(self)
-        words = sbatch_options.without_sizes(
-            self._options.sbatch,
-            cpus=size.cpus != own.cpus or size.gpus != own.gpus,
-            memory=bool(job_bytes) or size.memory_bytes != own.memory_bytes,
-            gpus=size.gpus != own.gpus,
-        )
+        words = sbatch_options.without_sizes(self._options.sbatch, size, own, is_grown=bool(job_bytes))
         other._ask_for(words, size, job_bytes)
         return other
 

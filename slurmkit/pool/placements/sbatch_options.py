@@ -15,6 +15,7 @@ from slurmkit.notation.gres import as_gres, gpu_items, gpu_types, gpus_per_node
 from slurmkit.notation.options import options_of, parse_command_line, read_option
 from slurmkit.notation.releases import RELEASES
 from slurmkit.notation.sizes import MIB
+from slurmkit.pool.request import Size
 from slurmkit.pool.signals import WARNING_SIGNALS
 
 _RESERVED = {
@@ -70,9 +71,12 @@ def gpu_options(words: Sequence[str], gpus_per_worker: float | None, users_words
     return [f"--gres={','.join(gres)}"] if gres and (ours or "gres" not in _given(words)) else []
 
 
-def without_sizes(words: Iterable[str], cpus: bool, memory: bool, gpus: bool) -> list[str]:
-    """Leave out the options that set those of a job's resources, since some of them exclude ours."""
-    names = {*(_OF_CPUS if cpus else ()), *(_OF_MEMORY if memory else ()), *(_OF_GPUS if gpus else ())}
+def without_sizes(words: Iterable[str], size: Size, own: Size, is_grown: bool) -> list[str]:
+    """Leave out the options that give a job what `size` has otherwise than `own`, since some of them exclude ours."""
+    has_other_gpus = size.gpus != own.gpus
+    names = {*_OF_GPUS, *(() if size.gpus else ["mem-per-gpu"])} if has_other_gpus else set()
+    names.update(_OF_CPUS if has_other_gpus or size.cpus != own.cpus else ())
+    names.update(_OF_MEMORY if is_grown or size.memory_bytes != own.memory_bytes else ())
     known, rest, kept = options_of("sbatch", RELEASES[-1]), deque(words), []
     while rest:
         taken = [rest.popleft()]

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -48,11 +49,12 @@ def parse_commands(data: bytes, name: str) -> list[ShellCommand]:
     """Read a file of commands, without its blank lines and comments. `name` is the file's, for errors."""
     if (encoding := encoding_of(data)) in WIDE_ENCODINGS:  # a shell reads the others as they are
         data = data.decode(encoding).encode()
-    lines = []
+    lines, whole = [], {}
     # Old editors end a file with Ctrl-Z. A lone CR ends a line only where nothing else does.
     for number, raw in enumerate(data.rstrip(b"\x1a").split(b"\n" if b"\n" in data else b"\r"), 1):
         # Files joined by cat have a BOM in the middle.
         line = ShellCommand(number, raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\r"))
+        whole[number] = line.command
         if b"\0" in raw:
             raise BadValueError(
                 f"{name}, line {number}, has a NUL byte, as in damaged UTF-16; give a text file, saved as UTF-8"
@@ -63,7 +65,15 @@ def parse_commands(data: bytes, name: str) -> list[ShellCommand]:
         if (len(line.command) - len(line.command.rstrip(b"\\"))) % 2:
             raise BadValueError(f"{name}, line {number}, ends in a backslash; each line runs alone, so join the two")
         lines.append(line)
-    return lines
+    return _told_apart_by_size(lines, whole) if any(line.options for line in lines) else lines
+
+
+def _told_apart_by_size(lines: list[ShellCommand], whole: Mapping[int, bytes]) -> list[ShellCommand]:
+    """Give back their comments to lines that differ in nothing else, or the journal would take one for another."""
+    sizes = defaultdict(set)
+    for line in lines:
+        sizes[line.command].add(frozenset(line.options.items()))
+    return [line._replace(command=whole[line.number]) if len(sizes[line.command]) > 1 else line for line in lines]
 
 
 def _with_options(line: ShellCommand, name: str) -> ShellCommand:
