@@ -603,6 +603,13 @@ def test_a_test_can_update_a_job_and_give_the_default_account():
         (rule(when="interactive", refuse="x", unknown="refuse"), True, "from a client with another filter gets past"),
         (rule(when="cpus > 8 and not exclusive", refuse="x"), True, "and then `scontrol update JobId=ID"),
         (rule(when="cpus > 8", refuse="x", unknown="refuse"), True, "since Slurm grants it a whole node"),
+        (
+            rule(when="cpus > 8", refuse="x", unknown="refuse")
+            + rule(name="time", when="time_minutes > 5", refuse="x", unknown="refuse")
+            + rule(name="memory", when="memory_gb > 0.01", refuse="x", unknown="refuse"),
+            True,
+            "rule r, since Slurm grants it a whole node",
+        ),
         (rule(when="cpus > 8", refuse="x", unknown="refuse"), True, "since Slurm grants it CPUs for its memory"),
         (
             rule(when='qos == "high"', refuse="x") + rule(name="gpus", when="gpus > 0", default={"qos": "high"}),

@@ -38,6 +38,7 @@ _WANTED: Sequence[Mapping[str, str]] = (
     {"mem": "1M"},
     {"time": "1", "account": "a"},
     {"time": "1", "account": "a", "gpus": "1"},
+    {"time": "1", "account": "a", "mem": "1M"},
 )
 _UPDATED = set(OPTION_OF_KEY.values()) - {"time"}  # a user can only lower that
 _HIDDEN_FROM_UPDATES = {"constraint", "exclude"}  # a constraint must also join --prefer
