@@ -30,7 +30,7 @@ def test_a_worker_that_cannot_restart_is_done_without_and_tried_again(monkeypatc
         (tmp_path / name).touch()
         return wait_until(lambda: len(list(tmp_path.glob("met*"))) == 2)
 
-    monkeypatch.setattr(dispatcher, "REST_SECONDS", 0.3)
+    monkeypatch.setattr("slurmkit.pool.driver.outcomes.REST_SECONDS", 0.3)
     with slurmkit.Executor(2) as pool:
         healthy = pool.submit(lambda: count_run(tmp_path / "begun") and wait_until((tmp_path / "go").exists))
         wait_until((tmp_path / "begun").exists)

@@ -80,7 +80,6 @@ class WorkerThread(threading.Thread):
 
     def _start(self, order: Run) -> None:
         agent, copies = self._agent, self._agent.copies
-        agent.watch.begin(self._memory, order)
         self._shared_bytes = sum(len(copies[number]) for number in order.blocks) if order.blocks else 0
         self.process.send(order, agent.setup, copies)
 
@@ -89,6 +88,7 @@ class WorkerThread(threading.Thread):
         peak_bytes, outcomes = self._agent.watch.end(self._memory, self._shared_bytes), reply.outcomes
         if self._memory.ran_out:
             self.process.discard()
+            blocks.trim_heap()  # of the results that have passed through here
             is_spoilt = self._memory.has_lost_a_program and isinstance(outcomes[-1], Results)
             if is_spoilt or isinstance(outcomes[-1], FailedStart):
                 outcomes[-1] = Death(OUT_OF_MEMORY, NO_POSITION)
@@ -148,6 +148,7 @@ class Agent:
             thread.process.is_stopped = True
             thread.process.kill()
         elif isinstance(order, Run):
+            self.watch.begin(self._memories[order.worker], order)  # at once, or it might be retired as idle
             for has_ended in self.watch.make_room(self._memories[order.worker], order.expected_bytes):
                 thread.orders.put(has_ended.wait)
         thread.orders.put(order)

@@ -86,7 +86,7 @@ def _is_gone(pid: int) -> bool:
 
 
 class MemoryWatch:
-    """It has a thread of its own. The workers' threads call `begin`, `ran_out` and `end`."""
+    """It has a thread of its own. Any other may call its methods."""
 
     def __init__(
         self,
@@ -114,14 +114,14 @@ class MemoryWatch:
         self._wake.set()
 
     def make_room(self, worker: WorkerMemory, expected_bytes: int) -> list[threading.Event]:
-        """Retire other idle workers that hold memory which a batch will need. Each event is set once one has ended."""
+        """Retire idle workers that hold memory which a batch needs. Each event is set once one has ended."""
         if self._free_bytes is None or expected_bytes - worker.held_bytes <= self._free_bytes:
             return []
-        return self._retire_idle(expected_bytes - worker.held_bytes - self._free_bytes, time.monotonic(), worker)
+        return self._retire_idle(expected_bytes - worker.held_bytes - self._free_bytes, time.monotonic())
 
-    def _retire_idle(self, short_bytes: int, before: float, but: WorkerMemory | None = None) -> list[threading.Event]:
+    def _retire_idle(self, short_bytes: int, before: float) -> list[threading.Event]:
         with self._lock:
-            idle = [each for each in self._workers if not each.is_busy and each.since <= before and each is not but]
+            idle = [each for each in self._workers if not each.is_busy and each.since <= before]
             ended = []
             for each in sorted(idle, key=lambda each: -each.held_bytes):
                 if short_bytes > 0 and each.sizes:

@@ -17,9 +17,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from slurmkit.errors import BadValueError, RequeueError
-from slurmkit.escaping import printable
 from slurmkit.pool.causes import Cause, Kind
-from slurmkit.pool.driver import memory_report
+from slurmkit.pool.driver import memory_report, outcomes
 from slurmkit.pool.driver.batch import (
     Action,
     Batch,
@@ -32,42 +31,35 @@ from slurmkit.pool.driver.batch import (
     count_calls,
 )
 from slurmkit.pool.driver.deadline import Deadline
-from slurmkit.pool.driver.delivery import Delivery, last_line, lost_error, remote_traceback
+from slurmkit.pool.driver.delivery import Delivery, lost_error
 from slurmkit.pool.driver.display import Counts, Display, has_output, tagged
 from slurmkit.pool.driver.queue import TaskQueue
 from slurmkit.pool.driver.sender import Sender
 from slurmkit.pool.driver.submission import Submitter
 from slurmkit.pool.driver.task import Span, Task
-from slurmkit.pool.errors import TaskTimeoutError, WorkerLostError, WorkerStartError
+from slurmkit.pool.errors import WorkerLostError, WorkerStartError
 from slurmkit.pool.groups import WorkerGroup
 from slurmkit.pool.options import Options
 from slurmkit.pool.placements.placement import Listener, Placement, logger
 from slurmkit.pool.request import Size
 from slurmkit.pool.room import Need
 from slurmkit.pool.summary import Summary
+from slurmkit.pool.wire.blocks import trim_heap
 from slurmkit.pool.wire.channel import take_one
 from slurmkit.pool.wire.messages import (
-    INITIALIZING,
     Continue,
-    Death,
-    FailedInitializer,
-    FailedStart,
-    Outcome,
     Reply,
     Results,
     Stop,
-    TimedOut,
     Warn,
-    class_name,
 )
 
 TICK_SECONDS = 0.1
-REST_SECONDS = 10.0  # before a worker that could not start is tried again
+TRIM_SECONDS = 0.5
 IDLE_SECONDS = 1.0  # after which the pool lets go of its copies of the driver's globals
 UNPRINTED_BYTES = 16 << 20  # from here, no task starts until the driver's output has caught up
 PAUSE_RANGE_SECONDS = (1.0, 30.0)  # before a task that has raised runs again; it doubles with each attempt
 SHORTAGE_SECONDS = 10.0  # for which memory keeps workers idle before the user is told
-_OF_A_TIMEOUT = tuple(map(class_name, TaskTimeoutError.__mro__))
 
 
 class Dispatcher(threading.Thread):
@@ -86,7 +78,7 @@ class Dispatcher(threading.Thread):
     ) -> None:
         super().__init__(name="slurmkit-dispatcher", daemon=False)
         self.error: BaseException | None = None
-        self._options, self._submitter, self._display, self._is_in_step = options, submitter, display, is_in_step
+        self._submitter, self._display, self._is_in_step = submitter, display, is_in_step
         self._events: deque[tuple[Any, ...]] = deque()  # each a function and its arguments
         self._alarm: SimpleQueue[None] = SimpleQueue()
         self._turn = threading.Lock()  # of whichever thread handles events
@@ -102,14 +94,12 @@ class Dispatcher(threading.Thread):
         self._withheld: list[Task] = []  # which have calls whose errors were not delivered
         self._cancelled_calls = 0
         self._is_aborted = False
-        self._next_tick = self._next_wake = 0.0
+        self._next_tick = self._next_trim = 0.0
         self._forget_at: float | None = None
         self._backlog = 0  # of the delivering thread: bytes to print, or in step, outcomes
-        self._initializer_deaths = 0  # in a row
         self._summary = Summary()
         self._paused: list[tuple[float, int, Batch]] = []  # a heap, by when each is to be resumed
         self._finishing: list[tuple[object, threading.Event]] = []
-        self._measured: WorkerGroup | None = None  # the group with most workers among those that have told a peak
         self._short_seconds = 0.0
         self._queue = TaskQueue(options.retries, 1 if is_in_step else options.max_tasks_per_child)
         self._delivery = Delivery(self._summary, submitter.pickling.generators, self.post_error)
@@ -134,6 +124,9 @@ class Dispatcher(threading.Thread):
                 )
             )
             undo.pop_all()
+        self._outcomes = outcomes.Outcomes(
+            options.retries, self._queue, self._sender, self._summary, self._act, self._placement.on_no_workers
+        )
         self._delivery.start()
 
     @property
@@ -280,13 +273,12 @@ class Dispatcher(threading.Thread):
             raise
 
     def summary(self) -> Summary:
-        peaks, advice = memory_report.peaks_by_function(self._queue.memory), self._suggested_memory(self._measured)
+        memory, group = self._queue.memory, self._outcomes.measured
+        peaks = memory_report.peaks_by_function(memory)
+        advice = memory_report.suggested_memory(memory, group) if group else None
         return dataclasses.replace(
             self._summary, retries=self._queue.retries_made, peak_bytes=peaks, suggested_memory=advice
         )
-
-    def _suggested_memory(self, group: WorkerGroup | None) -> str | None:
-        return memory_report.suggested_memory(self._queue.memory, group) if group else None
 
     def _at_exit(self) -> None:
         """Stop the pool as Python exits. Python has waited for this thread already, unless Ctrl-C cut that short."""
@@ -405,8 +397,12 @@ class Dispatcher(threading.Thread):
         if deadline := self._sender.deadline:
             is_stuck = (is_out_of_time if self._queue.waiting else self._withheld) and not self._is_running()
             deadline.stuck_since = (deadline.stuck_since or now) if is_stuck else None
-        if now >= self._next_wake:
-            self._next_wake = now + REST_SECONDS
+        if now >= self._next_trim:
+            if any(group.room.has_shrunk for group in self._queue.groups):  # perhaps by results that are gone again
+                trim_heap()
+            self._next_trim = time.monotonic() + max(TRIM_SECONDS, 20 * (time.monotonic() - now))
+        if now >= self._outcomes.next_wake:
+            self._outcomes.next_wake = now + outcomes.REST_SECONDS
             for group in self._queue.groups:
                 self._queue.wake(group)
             self._sender.drop_spare_blocks()
@@ -433,7 +429,7 @@ class Dispatcher(threading.Thread):
         if self._short_seconds < SHORTAGE_SECONDS and (group := self._queue.short_of_memory()):
             self._short_seconds += TICK_SECONDS
             if self._short_seconds >= SHORTAGE_SECONDS:
-                logger.warning(memory_report.shortage_warning(group, self._suggested_memory(group)))
+                logger.warning(memory_report.shortage_warning(self._queue.memory, group))
 
     def _note_finished_owners(self) -> None:
         busy = {task.owner for task in self._queue.tasks.values()}
@@ -544,7 +540,7 @@ class Dispatcher(threading.Thread):
         tag = batch.spans[0].task.tag if batch.spans else b""
         self._print(tagged(reply, tag) if tag else reply)
         for outcome in reply.outcomes:
-            self._on_outcome(group, reply, outcome)
+            self._outcomes.on_outcome(group, reply, outcome)
         if reply.final:
             self._sender.on_batch_end(group, reply.worker)
             group.idle_since = time.monotonic()
@@ -557,67 +553,3 @@ class Dispatcher(threading.Thread):
     def _continue(self, group: WorkerGroup, worker: int) -> None:
         if worker in group.running:
             self._placement.send(group, Continue(worker))
-
-    def _on_outcome(self, group: WorkerGroup, reply: Reply, outcome: Outcome) -> None:
-        worker = reply.worker
-        if isinstance(outcome, Results):
-            self._summary.cpu_seconds_used += outcome.cpu_seconds
-            group.last_task_seconds, self._initializer_deaths = outcome.seconds, 0
-            self._sender.learn(group.running[worker], outcome)
-            if outcome.final and reply.peak_bytes:
-                self._on_peak(group, worker, reply.peak_bytes)
-            raised = {at: failure.classes for at, failure in outcome.failures.items()}
-            actions = self._queue.on_results(group, worker, outcome.length, outcome.kept, outcome.final, raised)
-            self._act(actions, outcome)
-        elif isinstance(outcome, TimedOut):
-            error = self._timeout_error(group, group.running[worker])
-            self._act(self._queue.on_timeout(group, worker, outcome.position, _OF_A_TIMEOUT), error)
-        elif isinstance(outcome, FailedInitializer):
-            failure = printable(last_line(outcome.traceback))
-            cause = remote_traceback(outcome.traceback)
-            raise WorkerStartError(f"on {group.label}, the initializer failed with {failure}") from cause
-        elif isinstance(outcome, Death) and outcome.cause.kind is Kind.OUT_OF_MEMORY:
-            self._on_out_of_memory(group, worker, outcome.position, reply.peak_bytes)
-        elif isinstance(outcome, Death):
-            self._on_death(group, worker, outcome)
-        elif isinstance(outcome, FailedStart):
-            said = reply.stderr.decode(errors="replace").strip()[-2000:]
-            self._on_failed_start(group, worker, f"{outcome.cause}\n{said}".strip())
-
-    def _on_peak(self, group: WorkerGroup, worker: int, peak_bytes: int) -> None:
-        self._queue.on_peak(group, worker, peak_bytes)
-        if not self._measured or group.workers > self._measured.workers:
-            self._measured = group
-
-    def _on_out_of_memory(self, group: WorkerGroup, worker: int, position: int, seen_bytes: int) -> None:
-        actions = self._queue.on_out_of_memory(group, worker, position, seen_bytes)
-        self._act(actions)
-        if position == INITIALIZING and any(isinstance(action, OutOfMemory) for action in actions):
-            ran_out = memory_report.ran_out(seen_bytes)
-            raise WorkerStartError(f"on {group.label}, the initializer {ran_out}. Ask Slurm for more with --mem")
-
-    def _on_death(self, group: WorkerGroup, worker: int, death: Death) -> None:
-        cause = death.cause._replace(text=f"on {group.label}, {death.cause.text}")
-        if death.position != INITIALIZING:
-            self._act(self._queue.on_death(group, worker, death.position, cause))
-            return
-        # A process may be killed at any moment, so only a series of deaths breaks the pool.
-        self._initializer_deaths += 1
-        if self._initializer_deaths > self._options.retries:
-            raise WorkerStartError(f"workers die in the initializer: {cause.text}")
-        self._act(self._queue.on_results(group, worker, length=0, kept=0, final=True))
-
-    def _timeout_error(self, group: WorkerGroup, batch: Batch) -> TaskTimeoutError:
-        seconds = (batch.spans and self._sender.timeout_of(batch.spans[0].task)) or 0
-        error = TaskTimeoutError(f"timed out after {seconds:g} s, and was ended on {group.host}")
-        error.host, error.seconds = group.host, seconds
-        return error
-
-    def _on_failed_start(self, group: WorkerGroup, worker: int, cause: str) -> None:
-        self._act(self._queue.on_failed_start(group, worker))
-        self._next_wake = time.monotonic() + REST_SECONDS
-        if len(group.resting) == group.workers:
-            self._placement.on_no_workers(group, cause)
-        elif not group.has_warned:
-            group.has_warned = True
-            logger.warning(f"going on with fewer workers on {group.label} for now, as {cause}")

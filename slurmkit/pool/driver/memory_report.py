@@ -52,8 +52,9 @@ def suggested_memory(learner: MemoryLearner, group: WorkerGroup) -> str | None:
     return format_slurm_memory(mib_for(max(needs) + group.room.others_bytes)) if needs else None
 
 
-def shortage_warning(group: WorkerGroup, advice: str | None) -> str:
+def shortage_warning(learner: MemoryLearner, group: WorkerGroup) -> str:
     return (
         f"on {group.label}, memory keeps {len(group.free)} of {group.workers} workers idle, as there are only "
-        f"{_rounded(group.room.room_bytes)} for tasks. To use them all, ask Slurm for --mem={advice}"
+        f"{_rounded(group.room.room_bytes)} for tasks. "
+        f"To use them all, ask Slurm for --mem={suggested_memory(learner, group)}"
     )

@@ -94,13 +94,19 @@ def _take_and_free(pieces: Pieces) -> Iterator[Any]:
 
     glibc would keep the memory of those that were taken, and the job would be charged for the block twice.
     """
-    import ctypes
 
     for count, piece in enumerate(pieces.take(), 1):
         yield piece
         if count % PIECES_IN_A_TRIM == 0:
-            with suppress(AttributeError):  # another C library
-                ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+            trim_heap()
+
+
+def trim_heap() -> None:
+    """Give back to the system the memory that has been freed, which glibc would keep."""
+    import ctypes
+
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
 
 def store(pieces: Pieces) -> Copy | Pieces:
