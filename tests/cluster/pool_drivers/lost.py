@@ -27,6 +27,8 @@ def work():
             raise RuntimeError(f"scancel exited with {status}")
     elif fault == "killed":
         os.kill(os.getppid(), signal.SIGKILL)
+    elif fault == "memory":
+        os.kill(os.getppid(), signal.SIGSTOP)  # or the agent would end this task before Slurm ends the job
     held = b"x" * (400 << 20) if fault == "memory" else b""
     time.sleep(300)
     return len(held)
