@@ -13,6 +13,7 @@ _HOMES = {
     "Job": "model.job",
     "JournalError": "pool.errors",
     "NodeLayout": "model.job",
+    "Ranks": "sizing.ranks",
     "SlurmkitError": "errors",
     "Source": "sizing.explain",
     "Summary": "pool.summary",
@@ -34,6 +35,7 @@ _HOMES = {
     "limit_threads": "sizing.threads",
     "memory": "sizing.memory",
     "parse_cpus_per_node": "notation.counts",
+    "ranks": "sizing.ranks",
     "requeue": "slurm.requeue",
     "superseded": "diagnose.requeue.superseded",
     "time_left": "slurm.time_left",
@@ -69,6 +71,8 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from slurmkit.sizing.explain import explain as explain
     from slurmkit.sizing.gpus import gpus as gpus
     from slurmkit.sizing.memory import memory as memory
+    from slurmkit.sizing.ranks import Ranks as Ranks
+    from slurmkit.sizing.ranks import ranks as ranks
     from slurmkit.sizing.threads import limit_threads as limit_threads
     from slurmkit.sizing.workers import workers as workers
     from slurmkit.slurm.controller import job as job

@@ -42,16 +42,56 @@ static bool is_set(spank_t spank, const char *name) {
     return spank_getenv(spank, name, value, sizeof value) != ESPANK_ENV_NOEXIST;
 }
 
-/* A step inherits what we set for the batch script. A value that the user has changed since is theirs, and stays. */
-static void forget_inherited(spank_t spank) {
+/* Some variables hold options, of which ours is the last. Returns how that one starts, or no text. */
+static text count_option(const char *name) {
+    for (text list = text_of(COUNT_OPTIONS); list.start;) {
+        text option = text_take(&list, ',');
+        if (text_lists(text_take(&option, '='), ',', name)) return option;
+    }
+    return (text){NULL, 0};
+}
+
+/* Takes our count out of a variable, and tells whether it was there. */
+static bool take_back(spank_t spank, const char *name, long count) {
+    char value[LONGEST_LIST], ours[LONGEST_NAME];
+    text option = count_option(name);
+    snprintf(ours, sizeof ours, "%.*s%ld", (int)option.length, option.start ? option.start : "", count);
+    if (spank_getenv(spank, name, value, sizeof value)) return false;
+    char *space = option.start ? strrchr(value, ' ') : NULL;
+    if (strcmp(space ? space + 1 : value, ours)) return false;
+    if (!space) return !spank_unsetenv(spank, name);
+    *space = '\0';
+    return !spank_setenv(spank, name, value, 1);
+}
+
+/* Sets a count, unless the user has set one. */
+static bool give(spank_t spank, const char *name, long count) {
+    char users[LONGEST_LIST / 2] = "", value[LONGEST_LIST];
+    text option = count_option(name);
+    if (is_set(spank, name) && (!option.start || spank_getenv(spank, name, users, sizeof users))) return false;
+    snprintf(value, sizeof value, "%.*s", (int)option.length, option.start ? option.start : "");
+    if (option.start && strstr(users, value)) return false;
+    snprintf(value, sizeof value, "%s%s%.*s%ld", users, *users ? " " : "", (int)option.length,
+             option.start ? option.start : "", count);
+    return !spank_setenv(spank, name, value, 1);
+}
+
+static void note_variable(char list[LONGEST_LIST], const char *name, const char *note) {
+    size_t used = strlen(list);
+    snprintf(list + used, LONGEST_LIST - used, "%s%s%s", used ? "," : "", name, note);
+}
+
+/* A step inherits what was set for the batch script. A value that the user has changed since is theirs, and stays.
+ * `requested` gets those that only `slurmkit exec` or `env` can have set. */
+static void forget_inherited(spank_t spank, char requested[LONGEST_LIST]) {
     char names[LONGEST_LIST], name[LONGEST_NAME];
     long old = sk_variable(spank, SHARE);
     if (old && !spank_getenv(spank, MARKER, names, sizeof names))
         for (text list = text_of(names); next_name(&list, name);) {
             char *equals = strchr(name, '=');
             if (equals) *equals = '\0';
-            if (sk_variable(spank, name) == (equals ? text_number(text_of(equals + 1)) : old))
-                spank_unsetenv(spank, name);
+            bool was_ours = take_back(spank, name, equals ? (long)text_number(text_of(equals + 1)) : old);
+            if (was_ours && text_lists(text_of(ON_REQUEST), ',', name)) note_variable(requested, name, "");
         }
     spank_unsetenv(spank, MARKER);
     spank_unsetenv(spank, SHARE);
@@ -83,14 +123,11 @@ static bool user_chose_threads(spank_t spank, const char *names) {
 }
 
 static void offer(spank_t spank, const char *names, long number, long share, char ours[LONGEST_LIST]) {
-    char name[LONGEST_NAME], value[32], note[sizeof value + 1] = "";
-    snprintf(value, sizeof value, "%ld", number);
-    if (number != share) snprintf(note, sizeof note, "=%s", value);
-    for (text list = text_of(names); next_name(&list, name);) {
-        size_t used = strlen(ours);
-        if (used + sizeof name + sizeof note < LONGEST_LIST && !spank_setenv(spank, name, value, 0))
-            snprintf(ours + used, LONGEST_LIST - used, "%s%s%s", used ? "," : "", name, note);
-    }
+    char name[LONGEST_NAME], note[32] = "";
+    if (number != share) snprintf(note, sizeof note, "=%ld", number);
+    for (text list = text_of(names); next_name(&list, name);)
+        if (strlen(ours) + sizeof name + sizeof note < LONGEST_LIST && give(spank, name, number))
+            note_variable(ours, name, note);
 }
 
 static const char *argument(int count, char **arguments, const char *prefix) {
@@ -137,7 +174,8 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
     uint32_t step = 0;
     if (spank_get_item(spank, S_JOB_STEPID, &step)) return ESPANK_SUCCESS;
     sk_watcher_note_script(spank);
-    forget_inherited(spank);
+    char requested[LONGEST_LIST] = "";
+    forget_inherited(spank, requested);
     bool is_task = step < FIRST_NAMED_STEP;
     long share = applies(spank, count, arguments) ? sk_share(spank, is_task) : 0;
     if (!share) return ESPANK_SUCCESS;
@@ -151,6 +189,10 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
     long for_python = python_cpu_count(share, argument(count, arguments, "min_python_cpu_count="));
     offer(spank, "PYTHON_CPU_COUNT", for_python, share, ours);
     offer(spank, "LOKY_MAX_CPU_COUNT", share, share, ours);
+    /* Ranks that mpirun binds to a few of these CPUs would count those rightly by themselves. */
+    bool has_ranks = sk_variable(spank, "SLURM_NTASKS") > 1 || sk_variable(spank, "SLURM_JOB_NUM_NODES") > 1;
+    if (is_task ? !launches_ranks(spank) : !has_ranks) offer(spank, CPU_COUNTS, share, share, ours);
+    offer(spank, requested, share, share, ours);
     offer(spank, argument(count, arguments, "variables="), share, share, ours);
     spank_setenv(spank, SHARE, value, 1);
     spank_setenv(spank, MARKER, ours, 1);

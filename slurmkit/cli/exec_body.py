@@ -3,7 +3,8 @@
 import os
 import sys
 
-from slurmkit.errors import BadValueError
+from slurmkit.context import here
+from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.host import Host
 from slurmkit.host.become import become
 from slurmkit.notation import whole_number
@@ -11,32 +12,73 @@ from slurmkit.sizing.cpus import cpus
 from slurmkit.sizing.task_variables import python_path, task_variables
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126  # as in a shell
+DID_NOT_MEET, UNUSABLE = 1, 2
 
 
-def run_sized(command: list[str], *, limits_threads: bool = False, threads: "int | None" = None) -> int:
+def _remark(text: str) -> None:
+    from slurmkit.cli.output import remark
+
+    remark(text)
+
+
+def rank_variables(check_seconds: "float | None" = None, *, tries_port: bool = False) -> dict[str, "str | None"]:
+    """Return the variables of `--distributed`. Raises if the ranks could not meet by them."""
+    from slurmkit.context.master import try_port
+    from slurmkit.sizing.ranks import Launch
+
+    launch = Launch(here(), keeps_port=not tries_port)
+    for text in launch.remarks:
+        _remark(text)
+    if launch.errors:
+        raise BadValueError("\n".join(launch.errors))
+    ranks = launch.ranks
+    if check_seconds:
+        from slurmkit.sizing.rank_check import check_ranks
+
+        ranks.master_port = check_ranks(launch, check_seconds)
+    elif tries_port and ranks.rank == 0 and "master_port" not in launch.given and not try_port(ranks.master_port):
+        raise BadValueError(
+            f"another program has port {ranks.master_port} of {launch.layout.node}, where the ranks would meet. "
+            "Add --check, with which they agree on a free one, or set MASTER_PORT"
+        )
+    return launch.variables()
+
+
+def run_sized(
+    command: list[str],
+    *,
+    limits_threads: bool = False,
+    threads: "int | None" = None,
+    runtimes: tuple[str, ...] = (),
+    is_distributed: bool = False,
+    check_seconds: "float | None" = None,
+) -> int:
     """Returns only if the command cannot be run."""
     # Not os.environ, to which Python adds LC_CTYPE in the C locale.
     environ = Host().environment("self") or dict(os.environ)
-    environ |= task_variables(cpus(), environ)
+    environ |= task_variables(cpus(), environ, runtimes, threads)
     environ["PYTHONPATH"] = python_path(environ)
     if limits_threads:
         from slurmkit.sizing.threads import thread_variables
 
         environ |= thread_variables(threads, environ)
-    environ.pop("", None)  # execve refuses a variable with no name
     try:
-        become(command, environ)
+        changes = rank_variables(check_seconds, tries_port=True) if is_distributed else {}
+    except SlurmkitError as error:
+        _remark(str(error))
+        return UNUSABLE if isinstance(error, BadValueError) else DID_NOT_MEET
+    try:
+        # execve refuses a variable with no name.
+        become(command, {name: value for name, value in (environ | changes).items() if name and value is not None})
     except BadValueError as error:
-        from slurmkit.cli.output import remark
-
-        remark(str(error))
+        _remark(str(error))
         return NOT_FOUND if isinstance(error.__cause__, FileNotFoundError) else NOT_EXECUTABLE
 
 
 def run_usual_form(words: list[str]) -> None:
     """Returns if the words need click, which is slow to import."""
     end = words.index("--") if "--" in words else len(words)
-    options, command = words[:end], words[end + 1 :]
+    options, command = [word for word in words[:end] if word != "--distributed"], words[end + 1 :]
     threads = whole_number(options[1]) if len(options) == 2 and options[0] == "--threads" else None
     if command and (threads or options in ([], ["--limit-threads"])):
-        sys.exit(run_sized(command, limits_threads=bool(options), threads=threads))
+        sys.exit(run_sized(command, limits_threads=bool(options), threads=threads, is_distributed=len(options) < end))

@@ -3,18 +3,47 @@
 from __future__ import annotations
 
 import os
+import shlex
 import warnings
+from collections.abc import Mapping
 
 import click
 
 import slurmkit
 from slurmkit.cli.cpus import print_cpus
+from slurmkit.cli.exec_body import rank_variables
 from slurmkit.cli.output import print_json, remark
 from slurmkit.context import here
 from slurmkit.context.clean_env import job_variables
-from slurmkit.context.thread_variables import MARKER
+from slurmkit.context.thread_variables import MARKER, ON_REQUEST, users_options
+from slurmkit.escaping import quoted
 from slurmkit.notation.sizes import parse_bytes
+from slurmkit.sizing.task_variables import task_variables
 from slurmkit.sizing.threads import thread_variables
+
+
+def _read_runtimes(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    names = [name.strip().lower() for value in values for name in value.split(",")]
+    for name in names:
+        if name not in (*ON_REQUEST, "all"):
+            raise click.BadParameter(
+                f"{quoted(name)} is none of {', '.join(ON_REQUEST)} and all. Python, Go and rayon need no option, "
+                "and exec --limit-threads or env tells OpenMP and nproc."
+            )
+    return tuple(ON_REQUEST if "all" in names else names)
+
+
+runtime_option = click.option(
+    "--runtime",
+    "runtimes",
+    multiple=True,
+    metavar="NAME,...",
+    callback=_read_runtimes,
+    help=f"Also have these use every CPU of the share: {', '.join(ON_REQUEST)} or all.",
+)
+distributed_option = click.option(
+    "--distributed", is_flag=True, help="Also set RANK, WORLD_SIZE, MASTER_ADDR and torchrun's other variables."
+)
 
 
 @click.command()
@@ -95,24 +124,32 @@ def workers(threads_per_worker: int, memory_per_worker: str | None, reserve_cpus
 
 @click.command()
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="The limit. Default: slurmkit cpus.")
+@runtime_option
+@distributed_option
 @click.option("--clean", is_flag=True, help="Print unset lines instead, for submitting a job from inside this one.")
-def env(threads: int | None, clean: bool) -> None:
+def env(threads: int | None, runtimes: tuple[str, ...], distributed: bool, clean: bool) -> None:
     """Print export lines that limit BLAS, OpenMP and their kin.
 
     \b
     Examples:
       eval "$(slurmkit env)"
+      eval "$(slurmkit env --runtime make,cmake)"
       (eval "$(slurmkit env --clean)"; sbatch next.sh)
     """
     if clean:
-        if threads:
-            raise click.UsageError("--threads cannot go with --clean; run slurmkit env once for each.")
-        for name in sorted(job_variables(here())):
-            if name.isascii() and name.isidentifier():  # anything else would be code to the shell
-                click.echo(f"unset {name}")
+        if threads or runtimes or distributed:
+            raise click.UsageError("--clean goes with no other option; run slurmkit env once for each.")
+        kept_options = {name: value for name, value in users_options(os.environ).items() if value}
+        _print_assignments(dict.fromkeys(sorted(job_variables(here()))) | kept_options)
         return
-    values = thread_variables(threads, os.environ)
-    if kept := [f"{name}={value}" for name, value in values.items() if values[MARKER] != value == os.environ.get(name)]:
-        remark(f"kept your lower {kept[0]}; --threads {values[MARKER]} would replace it")
+    limits = thread_variables(threads, os.environ)
+    if kept := [f"{name}={value}" for name, value in limits.items() if limits[MARKER] != value == os.environ.get(name)]:
+        remark(f"kept your lower {kept[0]}; --threads {limits[MARKER]} would replace it")
+    counts = task_variables(slurmkit.cpus(), os.environ, runtimes, threads, defaults=()) if runtimes else {}
+    _print_assignments({**counts, **limits, **(rank_variables() if distributed else {})})
+
+
+def _print_assignments(values: Mapping[str, str | None]) -> None:
     for name, value in values.items():
-        click.echo(f"export {name}={value}")
+        if name.isascii() and name.isidentifier():  # anything else would be code to the shell
+            click.echo(os.fsencode(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 from slurmkit.context import INTERACTIVE, OVERRIDE, STEP, TORCH_VARIABLE, Place, Variables, here, launch_environment
-from slurmkit.context.thread_variables import MARKER, set_by_slurmkit
+from slurmkit.context.thread_variables import MARKER, set_by_slurmkit, users_options
 from slurmkit.host import Host
 from slurmkit.notation.devices import VISIBLE_DEVICES
 from slurmkit.notation.srun_variables import variables_of
@@ -93,4 +93,5 @@ def clean_env() -> dict[str, str]:
     srun makes a new job under it. For a step of the current job, give srun `--jobid`.
     """
     dropped = set(job_variables(here()))
-    return {name: value for name, value in os.environ.items() if name not in dropped}
+    kept = {name: value for name, value in os.environ.items() if name not in dropped}
+    return kept | {name: value for name, value in users_options(os.environ).items() if value}

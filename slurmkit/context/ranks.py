@@ -1,17 +1,51 @@
 """Ranks of mpirun or torchrun and workers of `Executor`: they start inside one task, and so split its share."""
 
-from slurmkit.context import BATCH, MPI_VARIABLES, TORCH_VARIABLE, WORKER_VARIABLE, Place
+from slurmkit.context import BATCH, MPI_VARIABLES, STEP, TORCH_VARIABLE, WORKER_VARIABLE, Place, launch_environment
 from slurmkit.notation import whole_number
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
-class Ranks:
+TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
+# The launch for which `--distributed` set torchrun's variables, and then NAME=VALUE for each.
+RANKS_MARKER = "SLURMKIT_TASK_RANKS"
+# Each launcher's variables for the number of ranks and for this one's, in all and on this node.
+OPEN_MPI = ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", MPI_VARIABLES[0], "OMPI_COMM_WORLD_LOCAL_RANK")
+_HYDRA = ("PMI_SIZE", "PMI_RANK", MPI_VARIABLES[1], "MPI_LOCALRANKID")
+_MVAPICH = ("MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK", MPI_VARIABLES[2], "MV2_COMM_WORLD_LOCAL_RANK")
+
+
+class LocalRanks:
     def __init__(self) -> None:
         self.count = 1
         self.variables: list[str] = []
         self.launcher: int | None = None  # the PID of the outermost one, where it can be seen
 
 
-def _trace(place: Place, name: str) -> "tuple[int | None, int | None]":
+def marked_ranks(environ: "Mapping[str, str]") -> tuple[str, list[str]]:
+    """Return the launch for which slurmkit set torchrun's variables, and those that nobody has changed since."""
+    launch, *items = environ.get(RANKS_MARKER, "").split(",")
+    return launch, [name for name, _, value in (item.partition("=") for item in items) if environ.get(name) == value]
+
+
+def mpi_variables(place: Place) -> "tuple[str, str, str, str] | None":
+    """Return the variables of the mpirun that started this process. None if none did."""
+    own = place.own
+    for names in (OPEN_MPI, _MVAPICH, _HYDRA):
+        if not own.number(names[0]):
+            continue
+        # srun --mpi=pmi2 sets two of Hydra's.
+        if place.context == STEP and names == _HYDRA and not own.text(names[2]):
+            continue
+        # A job or a step inherits the variables of a rank that started it.
+        at_start = launch_environment(place.host, own) if place.context in (BATCH, STEP) else {}
+        if any(at_start.get(name) != own.environ.get(name) for name in (*names, "PMIX_NAMESPACE")):
+            return names
+    return None
+
+
+def trace_variable(place: Place, name: str) -> "tuple[int | None, int | None]":
     """The oldest ancestor that started with the variable, and the launcher above it if that is ours to see."""
     carrier = None
     for pid in place.host.ancestors("self"):
@@ -23,20 +57,22 @@ def _trace(place: Place, name: str) -> "tuple[int | None, int | None]":
     return carrier, None
 
 
-def local_ranks(place: Place) -> Ranks:
-    ranks, own = Ranks(), place.own
+def local_ranks(place: Place) -> LocalRanks:
+    ranks, own = LocalRanks(), place.own
     outer_counts: list[int] = []
     for names in (MPI_VARIABLES, (TORCH_VARIABLE,)):
         name = next((name for name in names if own.number(name)), "")
         count = own.number(name) if name else None
         if not count or count == 1:
             continue
-        carrier, launcher = _trace(place, name)
+        is_torchrun = name == TORCH_VARIABLE and TORCHRUN_VARIABLE in own.environ
+        if not is_torchrun and name in marked_ranks(own.environ)[1]:
+            continue
+        carrier, launcher = trace_variable(place, name)
         if place.context == BATCH and carrier and carrier == own.number("SLURM_TASK_PID"):
             own.ignore(name, "the batch script inherited it from whatever submitted the job")
             continue
         # Scripts copy srun's or mpirun's count into these variables; then they describe the same ranks again.
-        is_torchrun = name == TORCH_VARIABLE and "TORCHELASTIC_RUN_ID" in own.environ
         if is_torchrun or count not in (place.local_tasks(), *outer_counts):
             ranks.launcher = ranks.launcher if ranks.variables else launcher
             ranks.count *= count

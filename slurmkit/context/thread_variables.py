@@ -1,4 +1,4 @@
-"""The variables that limit or pin numerical libraries' threads, and which of them slurmkit set."""
+"""The variables that limit or pin the threads of libraries and runtimes, and which of them slurmkit set."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -6,9 +6,10 @@ if TYPE_CHECKING:
 
 OPENMP = "OMP_NUM_THREADS"
 NUMBA = "NUMBA_NUM_THREADS"
+RAYON = "RAYON_NUM_THREADS"
 # By threadpoolctl's name for each library.
 OF_BLAS = {"openblas": "OPENBLAS_NUM_THREADS", "mkl": "MKL_NUM_THREADS", "blis": "BLIS_NUM_THREADS"}
-THREAD_VARIABLES = (
+NUMERICAL = (
     OPENMP,
     *OF_BLAS.values(),
     "VECLIB_MAXIMUM_THREADS",
@@ -16,8 +17,23 @@ THREAD_VARIABLES = (
     "NUMEXPR_MAX_THREADS",
     NUMBA,
     "POLARS_MAX_THREADS",
-    "RAYON_NUM_THREADS",
+    RAYON,
 )
+# These stand in for a runtime's own count of the CPUs, so a task's share can only lower its threads.
+CPU_COUNTS = ("GOMAXPROCS", "JULIA_CPU_THREADS", "R_PARALLELLY_AVAILABLECORES_MAX", RAYON)
+THREAD_VARIABLES = tuple(dict.fromkeys((*NUMERICAL, *CPU_COUNTS)))
+# By runtime. These can raise its threads, or change its output; docs/runtimes.md says how.
+ON_REQUEST = {
+    "cargo": ("CARGO_BUILD_JOBS",),
+    "cmake": ("CMAKE_BUILD_PARALLEL_LEVEL",),
+    "java": ("JAVA_TOOL_OPTIONS",),
+    "julia": ("JULIA_NUM_THREADS",),
+    "make": ("GNUMAKEFLAGS",),
+    "node": ("UV_THREADPOOL_SIZE",),
+    "r": ("MC_CORES", "R_DATATABLE_NUM_THREADS"),
+}
+# Variables that hold options, of which slurmkit's is the last.
+COUNT_OPTIONS = {"JAVA_TOOL_OPTIONS": "-XX:ActiveProcessorCount=", "GNUMAKEFLAGS": "-j"}
 THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 # The count that slurmkit last set. It tells our values, which must not bind another job or step, from the user's.
 MARKER = "SLURMKIT_THREADS_SET"
@@ -31,7 +47,16 @@ def set_for_task(environ: "Mapping[str, str]") -> list[str]:
     if not (share := environ.get(TASK_CPUS)):
         return []
     items = (item.partition("=") for item in environ.get(TASK_MARKER, "").split(","))
-    return [name for name, _, value in items if environ.get(name) == (value or share)]
+    return [name for name, _, count in items if _has_count(name, environ.get(name, ""), count or share)]
+
+
+def _has_count(name: str, value: str, count: str) -> bool:
+    return value.rpartition(" ")[2] == COUNT_OPTIONS[name] + count if name in COUNT_OPTIONS else value == count
+
+
+def users_options(environ: "Mapping[str, str]") -> dict[str, str]:
+    """Return what is left of each variable of options without the one that slurmkit added."""
+    return {name: environ[name].rpartition(" ")[0] for name in set_for_task(environ) if name in COUNT_OPTIONS}
 
 
 def set_by_slurmkit(environ: "Mapping[str, str]") -> list[str]:

@@ -1,12 +1,9 @@
 """The machine's cores, memory and GPUs."""
 
-from __future__ import annotations
-
 import os
 
 from slurmkit.host import Host
 from slurmkit.notation import whole_number
-from slurmkit.notation.cpulist import parse_cpu_list
 
 AMD = "0x1002"
 _NOT_OF_AN_INSTANCE = {"nvidia-cap0", "nvidia-cap1", "nvidia-cap2"}  # for configuring and monitoring the cards
@@ -17,6 +14,8 @@ def _siblings(host: Host, cpu: int) -> str:
 
 
 def threads_per_core(host: Host, cpu: int) -> int:
+    from slurmkit.notation.cpulist import parse_cpu_list  # ranks() loads this module
+
     return len(parse_cpu_list(_siblings(host, cpu))) or 1
 
 

@@ -1,6 +1,8 @@
 """The variables that tell GPU runtimes which devices to use."""
 
-from collections.abc import Mapping
+TYPE_CHECKING = False  # ranks() loads this module
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 # Each with the value that hides every device. To Intel's runtime an empty mask means all, so its value names none.
 NO_DEVICES = {
@@ -11,9 +13,10 @@ NO_DEVICES = {
     "ZE_AFFINITY_MASK": "-1",
 }
 VISIBLE_DEVICES = tuple(NO_DEVICES)
+OF_THE_NODE = VISIBLE_DEVICES[:2]  # these have the node's numbers, and the others count within them
 
 
-def device_lists(environ: Mapping[str, str]) -> dict[str, str]:
+def device_lists(environ: "Mapping[str, str]") -> dict[str, str]:
     """Return those of the variables that limit the devices."""
     lists = {name: environ[name].strip() for name in VISIBLE_DEVICES if name in environ}
     if lists.get("ZE_AFFINITY_MASK") in ("", "default"):

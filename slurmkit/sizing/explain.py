@@ -12,7 +12,7 @@ from slurmkit.context.allocation import Allocation, read_allocation
 from slurmkit.context.thread_variables import THREAD_BINDING
 from slurmkit.escaping import printable, quoted
 from slurmkit.findings import Finding
-from slurmkit.notation.devices import device_ids
+from slurmkit.notation.devices import OF_THE_NODE, device_ids
 from slurmkit.notation.options import parse_command_line
 from slurmkit.notation.releases import Release
 from slurmkit.notation.sizes import format_bytes
@@ -93,7 +93,7 @@ def _narrow_affinity(place: Place, cpus: dict[str, int]) -> Finding | None:
 
 def _gpus_not_granted(place: Place) -> Finding | None:
     granted = granted_numbers(place)
-    for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES") if granted else ():  # the others count within these
+    for name in OF_THE_NODE if granted else ():
         if foreign := [one for one in device_ids(place.own.text(name)) if one.isdigit() and one not in granted]:
             return Finding(
                 "gpus_not_granted",

@@ -7,7 +7,15 @@ import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from slurmkit.context.thread_variables import MARKER, NUMBA, OF_BLAS, OPENMP, THREAD_VARIABLES, set_by_slurmkit
+from slurmkit.context.thread_variables import (
+    MARKER,
+    NUMBA,
+    NUMERICAL,
+    OF_BLAS,
+    OPENMP,
+    THREAD_VARIABLES,
+    set_by_slurmkit,
+)
 from slurmkit.host.environment import assign
 from slurmkit.notation import whole_number
 from slurmkit.notation.arguments import checked_count
@@ -22,8 +30,8 @@ def thread_variables(n: int | None, environ: Mapping[str, str]) -> dict[str, str
     chosen = {name: whole_number(environ.get(name, "").strip()) for name in THREAD_VARIABLES if name not in ours}
     lower = {name: count for name, count in chosen.items() if count and count < most}
     # Libraries fall back on OMP_NUM_THREADS, so raising their own variables would undo half of the user's choice.
-    default = lower.get(OPENMP, most)
-    return {name: str(lower.get(name, default)) for name in THREAD_VARIABLES} | {MARKER: str(most)}
+    counts = dict.fromkeys(THREAD_VARIABLES, most) | dict.fromkeys(NUMERICAL, lower.get(OPENMP, most)) | lower
+    return {name: str(count) for name, count in counts.items()} | {MARKER: str(most)}
 
 
 def _assign(values: Mapping[str, str | None]) -> None:

@@ -13,13 +13,12 @@ from pathlib import Path
 
 from slurmkit.errors import SlurmCommandError, SlurmkitError
 from slurmkit.notation.releases import Release
+from slurmkit.notation.slurm_conf import DEEPEST_INCLUDE, USUAL_DIRECTORIES, conf_lines
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS, Controller
 from slurmkit.textfile import read_text
 
-DEEPEST_INCLUDE = 16
 NO_ROOT = Path("/")
-_USUAL_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
 _PLUGIN_DIRECTORIES = ("lib*/slurm", "lib*/slurm-wlm", "lib/*/slurm-wlm")
 _FILTERS_THAT_SET_NOTHING = {"", "(null)", "none", "syslog"}
 _INCLUDE = re.compile(r"include\s+(\S+)", re.I)
@@ -30,18 +29,12 @@ _SETTING = re.compile(r'(?:^|\s)(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 def find_conf_dir(root: Path = NO_ROOT) -> Path | None:
     if root == NO_ROOT and (conf := os.environ.get("SLURM_CONF")):
         return Path(conf).parent
-    usual = (under_root(root, Path(name)) for name in _USUAL_DIRECTORIES)
+    usual = (under_root(root, Path(name)) for name in USUAL_DIRECTORIES)
     return next((directory for directory in usual if (directory / "slurm.conf").exists()), None)
 
 
 def has_slurms_plugins(directory: Path) -> bool:
     return any(directory.glob("select_*.so"))
-
-
-def _lines(path: Path) -> list[str]:
-    """Read a file's lines without comments, and with continued lines joined."""
-    text = re.sub(r"\\[ \t]*\n", "", re.sub(r"(?<!\\)#.*", "", read_text(path)))
-    return [line.strip() for line in text.split("\n") if line.strip()]
 
 
 def under_root(root: Path, path: Path) -> Path:
@@ -56,7 +49,7 @@ def plugstack_lines(path: Path, root: Path = NO_ROOT, depth: int = 0) -> Iterato
     """
     if depth > DEEPEST_INCLUDE or not path.is_file():
         return
-    for line in _lines(path):
+    for line in conf_lines(read_text(path)):
         if include := _INCLUDE.match(line):
             start = root if include[1].startswith("/") else path.parent
             for name in sorted(glob.glob(os.path.join(glob.escape(str(start)), include[1].lstrip("/")))):
@@ -97,7 +90,7 @@ class SlurmConf:
         if not is_readable or path in including or len(including) > DEEPEST_INCLUDE:
             self.unread.append(path)
             return
-        for line in _lines(path):
+        for line in conf_lines(read_text(path)):
             if include := _INCLUDE.match(line):
                 self._read(self._included(include[1], path), (*including, path))
             elif not _OF_ONE_PART.match(line):

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from slurmkit.context.thread_variables import CPU_COUNTS
 from tests.command import run_slurmkit
 
 COUNTS = """import concurrent.futures, multiprocessing, os, pickle
@@ -43,7 +44,7 @@ def test_the_users_values_stay_and_a_parents_do_not():
     parent = {"SLURMKIT_TASK_CPUS": "8", "SLURMKIT_TASK_VARIABLES": "LOKY_MAX_CPU_COUNT,PYTHON_CPU_COUNT,JULIA"}
     found = variables("--", SLURMKIT_CPUS="3", LOKY_MAX_CPU_COUNT="8", PYTHON_CPU_COUNT="5", JULIA="8", **parent)
     assert [found[name] for name in (*parent, "LOKY_MAX_CPU_COUNT", "PYTHON_CPU_COUNT", "JULIA")] == [
-        *("3", "LOKY_MAX_CPU_COUNT,JULIA"),
+        *("3", ",".join(["LOKY_MAX_CPU_COUNT", *CPU_COUNTS, "JULIA"])),
         *("3", "5", "3"),
     ]
 
@@ -67,3 +68,28 @@ def test_it_becomes_the_command(tmp_path):
         assert (process.stdout.read(), process.wait()) == (f"{process.pid} --threads -- -h\n", 9)
     assert [run_slurmkit("exec", "--", *words).returncode for words in (["no-such"], [tmp_path])] == [127, 126]
     assert "Missing argument" in run_slurmkit("exec", "--").stderr
+
+
+def test_only_counts_that_can_but_lower_are_set_by_default():
+    added = variables("--", SLURMKIT_CPUS="3").items() - variables("--", SLURMKIT_CPUS="4").items()
+    assert {name for name, _ in added if not name.startswith("SLURMKIT")} == {
+        *("PYTHON_CPU_COUNT", "LOKY_MAX_CPU_COUNT", "GOMAXPROCS", "RAYON_NUM_THREADS"),
+        *("JULIA_CPU_THREADS", "R_PARALLELLY_AVAILABLECORES_MAX"),
+    }
+
+
+def test_a_runtimes_option_joins_the_users_and_a_child_gets_its_own():
+    users = {"JAVA_TOOL_OPTIONS": "-Xmx1g -Da=b,c", "MC_CORES": "9", "GNUMAKEFLAGS": "--jobs=2"}
+    parent = variables("--runtime=java,R", "--runtime=make", "--", SLURMKIT_CPUS="8", **users)
+    child = variables("--", **parent | {"SLURMKIT_CPUS": "2"})
+    assert [child[name] for name in (*users, "R_DATATABLE_NUM_THREADS")] == [
+        *("-Xmx1g -Da=b,c -XX:ActiveProcessorCount=2", "9", "--jobs=2", "2")
+    ]
+    assert "export JAVA_TOOL_OPTIONS='-Xmx1g -Da=b,c'\n" in run_slurmkit("env", "--clean", env=child).stdout
+    assert "none of cargo" in run_slurmkit("exec", "--runtime=perl", "true").stderr
+
+
+def test_a_limit_for_the_whole_script_does_not_outlast_a_smaller_task():
+    found = variables("--", SLURMKIT_CPUS="2", SLURMKIT_THREADS_SET="8", GOMAXPROCS="8")
+    assert found["GOMAXPROCS"] == "2"
+    assert variables("--limit-threads", "--", SLURMKIT_CPUS="3", OMP_NUM_THREADS="1")["GOMAXPROCS"] == "3"

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -53,10 +54,8 @@ def test_remarks_go_to_stderr():
 
 
 def test_env_prints_only_safe_lines():
-    assert all(
-        line.endswith("_THREADS=3") or "SLURMKIT" in line
-        for line in run_slurmkit("env", "--threads=3").stdout.splitlines()
-    )
+    lines = run_slurmkit("env", "--threads=3").stdout.splitlines()
+    assert "export GOMAXPROCS=3" in lines and all(re.fullmatch(r"export [A-Z_]+=3", line) for line in lines)
     os.environ.update({"SLURM_X; reboot": "1", "SLURM_JOB_ID": "1"})
     assert run_slurmkit("env", "--clean").stdout == "unset SLURM_JOB_ID\n"
 

@@ -5,16 +5,9 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from slurmkit.context import BATCH, STEP, Place, launch_environment
-from slurmkit.context.ranks import worker_share
+from slurmkit.context import STEP, Place
+from slurmkit.context.ranks import mpi_variables, worker_share
 from slurmkit.pool.placements.placement import logger
-
-# Each launcher's variables for the number of ranks, and for this one's. mpirun may use srun to reach its nodes.
-_OF_MPIRUN = {
-    "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
-    "MV2_COMM_WORLD_SIZE": "MV2_COMM_WORLD_RANK",
-    "PMI_SIZE": "PMI_RANK",  # Hydra, but also srun --mpi=pmi2
-}
 
 
 class Rank(NamedTuple):
@@ -28,14 +21,8 @@ def rank_of(place: Place) -> Rank | None:
 
     None if no launcher started it.
     """
-    own = place.own
-    # A batch script inherits the variables of a rank that submitted it.
-    inherited = launch_environment(place.host, own) if place.context == BATCH else {}
-    is_under_srun = place.context == STEP and own.text("SLURM_STEP_NUM_TASKS") == own.text("PMI_SIZE")
-    for total_name, index_name in _OF_MPIRUN.items():
-        if (total := own.number(total_name)) and inherited.get(total_name) != own.text(total_name):
-            launcher = "srun" if is_under_srun and not own.text("MPI_LOCALNRANKS") else "mpirun"
-            return Rank(launcher, own.number(index_name, least=0) or 0, total)
+    if names := mpi_variables(place):
+        return Rank("mpirun", place.own.number(names[1], least=0) or 0, place.own.number(names[0]) or 1)
     if place.context == STEP and (total := place.job.number("SLURM_STEP_NUM_TASKS")):
         return Rank("srun", place.job.number("SLURM_PROCID", least=0) or 0, total)
     return None

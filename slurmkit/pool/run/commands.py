@@ -15,6 +15,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from slurmkit.context import WORKER_VARIABLE
 from slurmkit.errors import UNFINISHED, BadValueError
 from slurmkit.pool.agent.share import node_name
 from slurmkit.pool.run.background import (
@@ -30,6 +31,8 @@ from slurmkit.pool.run.plain import plain_words, shell_variables
 from slurmkit.pool.run.privacy import Readers, unquotable
 from slurmkit.pool.run.size_comment import split_size_comment
 from slurmkit.pool.signals import trappable
+from slurmkit.sizing.cpus import cpus
+from slurmkit.sizing.task_variables import task_variables
 from slurmkit.textfile import WIDE_ENCODINGS, encoding_of
 
 SIGNAL_SECONDS = 1.0
@@ -157,6 +160,12 @@ def _opened(log: Log, command: bytes) -> Iterator[IO[bytes]]:
         yield file
 
 
+@functools.lru_cache(maxsize=1)
+def _counts(worker_share: str | None) -> dict[str, str]:
+    """Return what `slurmkit exec` would set in this worker. A new share makes it look again."""
+    return task_variables(cpus(), os.environ)
+
+
 def run_command(
     command: bytes,
     log: Log | None = None,
@@ -165,11 +174,11 @@ def run_command(
     raises: bool = False,
 ) -> CommandOutcome:
     """Run one line in a worker, with `variables` added to its environment. `is_secret` holds if there is no log."""
-    began = time.monotonic()
+    began, variables = time.monotonic(), {**_counts(os.environ.get(WORKER_VARIABLE)), **(variables or {})}
     with _opened(log, command) if log else nullcontext() as stream, closing(Stragglers()) as stragglers:
         is_secret = not log.readers.cover(Path(log.path)) if log else is_secret
         status, left_work_running = _run(
-            line := os.fsdecode(command), stream, variables or {}, is_secret, stragglers.descriptor
+            line := os.fsdecode(command), stream, variables, is_secret, stragglers.descriptor
         )
         seconds = time.monotonic() - began
         left_work_running = left_work_running or (status == 0 and not DISOWNS.search(line) and stragglers.remain())

@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from slurmkit.context.thread_variables import COUNT_OPTIONS, CPU_COUNTS, ON_REQUEST
 from slurmkit.escaping import printable
 from slurmkit.model import advice
 from slurmkit.notation.launchers import RANK_LAUNCHERS
@@ -38,6 +39,9 @@ def definitions(release: Release) -> list[str]:
     """Return the compiler's -D options, for what the C code would otherwise repeat."""
     return [
         f'-DRANK_LAUNCHERS="{",".join(RANK_LAUNCHERS)}"',
+        f'-DCPU_COUNTS="{",".join(CPU_COUNTS)}"',
+        f'-DON_REQUEST="{",".join(map(",".join, ON_REQUEST.values()))}"',
+        f'-DCOUNT_OPTIONS="{",".join(map("=".join, COUNT_OPTIONS.items()))}"',
         f"-DEXACT_STEP_SHARES_CORES={int(release.exact_step_shares_cores)}",
         f"-DMIN_PYTHON_CPU_COUNT={MIN_PYTHON_CPU_COUNT}",
         f"-DDEFAULT_LEAD_SECONDS={DEFAULT_LEAD_SECONDS}",

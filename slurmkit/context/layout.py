@@ -1,0 +1,140 @@
+"""Where this process stands among those that srun or mpirun started together, and which node has the first."""
+
+from slurmkit.context import STEP, Place, Variables, het_suffixes
+from slurmkit.context.ranks import OPEN_MPI, mpi_variables, trace_variable, worker_share
+from slurmkit.host.files import read_file
+from slurmkit.notation import whole_number
+from slurmkit.notation.hostlist import expand_hostlist, find_in_hostlist, first_in_hostlist
+
+SRUN, MPIRUN = "srun", "mpirun"
+
+
+class Layout:
+    """One rank's place. As it starts out, it is that of a process which no launcher started."""
+
+    def __init__(self, node: str, launcher: str = "") -> None:
+        self.launcher = launcher
+        self.rank = self.local_rank = self.node_rank = 0
+        self.world_size = self.local_world_size = self.nodes = 1
+        self.node = self.master = self.hostlist = node  # `master` is the node of rank 0
+        self.serial = 0  # the same in every rank, and different in another launch of this job
+        self.doubts: dict[str, str] = {}  # why a field of `Ranks` may be wrong, by its name
+
+
+def _first_of_components(job: Variables, hostlist: str) -> "str | None":
+    """Find the node of task 0 in a heterogeneous job. Tasks follow the components, but the step's list is sorted."""
+    if not (suffixes := het_suffixes(job)):
+        return None
+    for suffix in suffixes:
+        component = job.text(f"SLURM_JOB_NODELIST{suffix}")
+        for first in first_in_hostlist(component, 1):  # the usual case, without spelling out long lists
+            if find_in_hostlist(hostlist, first)[0] is not None:
+                return first
+        of_step = set(expand_hostlist(hostlist))
+        if found := next((node for node in expand_hostlist(component) if node in of_step), None):
+            return found
+    return None
+
+
+def _first_in_hostfile(job: Variables, layout: Layout) -> "str | None":
+    """Find the node of task 0 in SLURM_HOSTFILE. None unless that file puts this task on this node."""
+    lines = read_file(job.text("SLURM_HOSTFILE")).decode(errors="replace").splitlines()
+    nodes: list[str] = []
+    for line in lines:
+        hosts, _, times = line.partition("#")[0].strip().partition("*")
+        nodes += expand_hostlist(hosts) * min(whole_number(times) or 1, layout.world_size)
+        if len(nodes) > layout.rank:
+            return nodes[0] if nodes[layout.rank] == layout.node else None
+    return None
+
+
+def _place_arbitrary_tasks(job: Variables, layout: Layout) -> None:
+    """Find rank 0 under --distribution=arbitrary, where it need not be on the first node."""
+    if job.text("SLURM_HOSTFILE"):
+        if not (first := _first_in_hostfile(job, layout)):
+            layout.doubts["master_addr"] = "SLURM_HOSTFILE cannot be read here, or has changed since srun read it"
+        layout.master = first or layout.master
+        return
+    # No variable has the order of --nodelist, so number the ranks node by node.
+    counts = [count for count, repeats in job.runs("SLURM_STEP_TASKS_PER_NODE") for _ in range(repeats)]
+    layout.rank = sum(counts[: layout.node_rank]) + layout.local_rank
+
+
+def _of_step(place: Place, may_renumber: bool) -> Layout:
+    job, layout = place.job, Layout(place.node(), SRUN)
+    rank = job.number("SLURM_PROCID", least=0)
+    size = job.number("SLURM_STEP_NUM_TASKS") or job.number("SLURM_NTASKS")
+    if rank is None or not size or rank >= size:
+        layout.doubts["rank"] = "this is a task of srun, but SLURM_PROCID and SLURM_STEP_NUM_TASKS do not tell which"
+        return layout
+    layout.rank, layout.world_size, layout.local_world_size = rank, size, place.local_tasks()
+    layout.local_rank = job.number("SLURM_LOCALID", least=0) or 0
+    layout.node_rank = job.number("SLURM_NODEID", least=0) or 0
+    layout.serial = job.number("SLURM_STEP_ID", least=0) or job.number("SLURM_STEPID", least=0) or 0
+    if layout.local_world_size == size:
+        return layout
+
+    layout.hostlist = job.text("SLURM_STEP_NODELIST")
+    layout.nodes = job.number("SLURM_STEP_NUM_NODES") or find_in_hostlist(layout.hostlist, layout.node)[1]
+    if not (firsts := first_in_hostlist(layout.hostlist, 2)):
+        layout.doubts["master_addr"] = "SLURM_STEP_NODELIST is not set"
+        return layout
+    layout.master = _first_of_components(job, layout.hostlist) or firsts[0]
+    is_arbitrary = job.text("SLURM_DISTRIBUTION").startswith("arbitrary")
+    if layout.nodes == 2 and layout.node in firsts and (tasks := job.text("SLURM_GTIDS")):
+        layout.master = layout.node if "0" in tasks.split(",") else firsts[firsts[0] == layout.node]
+    elif is_arbitrary and (may_renumber or job.text("SLURM_HOSTFILE")):
+        _place_arbitrary_tasks(job, layout)
+    if is_arbitrary:  # launchers expect the master to be node 0
+        masters = find_in_hostlist(layout.hostlist, layout.master)[0] or 0
+        layout.node_rank = {masters: 0, 0: masters}.get(layout.node_rank, layout.node_rank)
+    return layout
+
+
+def _place_mpi_nodes(place: Place, layout: Layout, is_open_mpi: bool) -> None:
+    job = place.job
+    if place.context == STEP and not is_open_mpi:
+        # Hydra starts its daemons with one srun. Older ones overwrite SLURMD_NODENAME with the first node's.
+        layout.hostlist = job.text("SLURM_STEP_NODELIST")
+        position = job.number("SLURM_NODEID", least=0) or 0
+        layout.node = (first_in_hostlist(layout.hostlist, position + 1) or [layout.node])[-1]
+    else:
+        # Open MPI's step leaves out the node of mpirun, and may take SLURM_JOB_NODELIST with it.
+        layout.hostlist = job.text("SLURM_NODELIST") or job.text("SLURM_JOB_NODELIST")
+    found, listed = find_in_hostlist(layout.hostlist, layout.node)
+    if found is None:
+        layout.doubts["master_addr"] = "mpirun spans several nodes, and no variable of Slurm's lists them"
+        return
+    counted = place.own.number("OMPI_MCA_orte_num_nodes")
+    layout.node_rank, layout.nodes = found, counted or listed
+    layout.master = first_in_hostlist(layout.hostlist, 1)[0]
+    if is_open_mpi and not counted and listed > 2 and layout.local_world_size * listed != layout.world_size:
+        layout.doubts["nodes"] = f"Open MPI 5 does not say whether it uses all {listed} nodes of the job"
+
+
+def _of_mpirun(place: Place, names: "tuple[str, str, str, str]") -> Layout:
+    own, layout = place.own, Layout(place.node(), MPIRUN)
+    size, rank, local_size, local_rank = (own.number(name, least=0) for name in names)
+    if not size or rank is None or not local_size or local_rank is None:
+        layout.doubts["rank"] = f"mpirun did not set all of {', '.join(names)}"
+        return layout
+    layout.rank, layout.world_size, layout.local_rank, layout.local_world_size = rank, size, local_rank, local_size
+    if local_size < size:
+        _place_mpi_nodes(place, layout, names == OPEN_MPI)
+    if namespace := own.text("PMIX_NAMESPACE") if names == OPEN_MPI else "":
+        layout.serial = int.from_bytes(namespace.encode(errors="replace"), "big")
+    elif local_size == size:
+        layout.serial = trace_variable(place, names[0])[1] or 0
+    elif place.context == STEP:
+        layout.serial = place.job.number("SLURM_STEP_ID", least=0) or 0
+    return layout
+
+
+def find_layout(place: Place, may_renumber: bool = True) -> Layout:
+    """Work out this process's layout. Without `may_renumber`, a task's rank is always its SLURM_PROCID."""
+    worker = worker_share(place)
+    if worker and worker[2] == 1:  # a pool's workers do not meet, though a step may hold them
+        return Layout(place.node())
+    if names := mpi_variables(place):
+        return _of_mpirun(place, names)
+    return _of_step(place, may_renumber) if place.context == STEP and not worker else Layout(place.node())
