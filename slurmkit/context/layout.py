@@ -93,14 +93,14 @@ def _of_step(place: Place, may_renumber: bool) -> Layout:
 
 def _place_mpi_nodes(place: Place, layout: Layout, is_open_mpi: bool) -> None:
     job = place.job
-    if place.context == STEP and not is_open_mpi:
-        # Hydra starts its daemons with one srun. Older ones overwrite SLURMD_NODENAME with the first node's.
-        layout.hostlist = job.text("SLURM_STEP_NODELIST")
-        position = job.number("SLURM_NODEID", least=0) or 0
-        layout.node = (first_in_hostlist(layout.hostlist, position + 1) or [layout.node])[-1]
-    else:
-        # Open MPI's step leaves out the node of mpirun, and may take SLURM_JOB_NODELIST with it.
-        layout.hostlist = job.text("SLURM_NODELIST") or job.text("SLURM_JOB_NODELIST")
+    # Hydra starts its daemons with one srun. Open MPI's step leaves out mpirun's node, and SLURM_JOB_NODELIST may too.
+    of_step = job.text("SLURM_STEP_NODELIST") if place.context == STEP and not is_open_mpi else ""
+    layout.hostlist = of_step or job.text("SLURM_NODELIST") or job.text("SLURM_JOB_NODELIST")
+    # Hydra may give every rank the SLURMD_NODENAME and SLURM_NODEID of mpirun, so they only tell of another node.
+    if find_in_hostlist(layout.hostlist, hostname := place.host.short_hostname())[0] is not None:
+        layout.node = hostname
+    elif of_step and (position := job.number("SLURM_NODEID", least=0)):
+        layout.node = first_in_hostlist(of_step, position + 1)[-1]
     found, listed = find_in_hostlist(layout.hostlist, layout.node)
     if found is None:
         layout.doubts["master_addr"] = "mpirun spans several nodes, and no variable of Slurm's lists them"
@@ -108,6 +108,8 @@ def _place_mpi_nodes(place: Place, layout: Layout, is_open_mpi: bool) -> None:
     counted = place.own.number("OMPI_MCA_orte_num_nodes")
     layout.node_rank, layout.nodes = found, counted or listed
     layout.master = first_in_hostlist(layout.hostlist, 1)[0]
+    if found == 0 and layout.rank > 0 == layout.local_rank:
+        layout.doubts["node_rank"] = f"mpirun's variables put rank {layout.rank} first on {layout.node}, before rank 0"
     if is_open_mpi and not counted and listed > 2 and layout.local_world_size * listed != layout.world_size:
         layout.doubts["nodes"] = f"Open MPI 5 does not say whether it uses all {listed} nodes of the job"
 

@@ -99,7 +99,7 @@ def _turn_among_sharers(place: Place, local_rank: int, devices: int) -> int:
         for item in binding.partition("mask_gpu:")[2].partition("+")[0].split(","):
             mask, _, times = item.partition("*")
             groups += [mask.lower().removeprefix("0x").lstrip("0")] * min(whole_number(times) or 1, local_rank + 1)
-    elif "closest" in binding and devices < (place.job.number("SLURM_GPUS_ON_NODE") or 0):
+    elif 1 < devices < (place.job.number("SLURM_GPUS_ON_NODE") or 0):  # `closest`, which 22.05 does not export
         masks = place.job.text("SLURM_CPU_BIND_LIST").split(",")
         groups = [_socket_of_mask(place, mask) for mask in masks if mask.startswith("0x")]
     if not groups:

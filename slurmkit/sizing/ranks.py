@@ -115,20 +115,19 @@ class Launch:
         fixes = {
             "rank": f"Pass the launcher's variables on, or set {', '.join(VARIABLES.values())} yourself",
             "master_addr": "Set MASTER_ADDR to the node of rank 0",
-            "nodes": "Set GROUP_WORLD_SIZE to the number of nodes",
+            "node_rank": "If the program needs the number of its node, set GROUP_RANK",
+            "nodes": "If the program needs the number of nodes, set GROUP_WORLD_SIZE",
         }
         for field, why in layout.doubts.items():
             if field not in given:
-                (self.remarks if field == "nodes" else self.errors).append(f"{why}. {fixes[field]}")
+                (self.remarks if field.startswith("node") else self.errors).append(f"{why}. {fixes[field]}")
         if ranks.master_port > LAST_PORT:
             self.errors.append(f"MASTER_PORT={ranks.master_port} is no port. Give one of at most {LAST_PORT}, or none")
         if ranks.rank >= ranks.world_size:
             self.errors.append(f"rank {ranks.rank} does not fit {ranks.world_size} ranks. Check RANK and WORLD_SIZE")
-        elif layout.rank == ranks.rank == 0 and layout.node != layout.master and "master_addr" not in given:
-            self.errors.append(
-                f"rank 0 is on {layout.node}, but the ranks on other nodes cannot tell, and look for it on "
-                f"{layout.master}. Set MASTER_ADDR={layout.node}"
-            )
+        elif ranks.rank == 0 and layout.node != layout.master and "master_addr" not in given:
+            fix = "Unset RANK" if layout.rank else f"Set MASTER_ADDR={layout.node}"
+            self.errors.append(f"rank 0 is on {layout.node}, but the other ranks look for it on {layout.master}. {fix}")
         differing = [field for field in ("rank", "world_size", "local_rank") if field in given]
         differing = [field for field in differing if layout.launcher and given[field] != getattr(layout, field)]
         at_start = launch_environment(self.place.host, self.place.own) if differing else {}

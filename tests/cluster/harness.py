@@ -215,7 +215,8 @@ def start(version, kind="wide", setup="", programs=None):
             with (folder / "setup").open("a") as file:
                 file.write(f"install {program} /usr/local/bin\n")
         with (folder / "lab.log").open("w") as log:
-            argv = [LAB / "lab", version, kind, folder, "/lab/serve"]
+            # Jobs would inherit the signals that nohup or a shell's `&` has this process ignore.
+            argv = ["env", "--default-signal", LAB / "lab", version, kind, folder, "/lab/serve"]
             process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
         try:
             cluster = Cluster(version, kind, folder, process)

@@ -75,13 +75,13 @@ def _order(draw):
 
 def _hostfile(draw):
     order = _order(draw)
-    step = f"SLURM_HOSTFILE=$SEEN.hosts srun -m arbitrary -N{len(set(order))} -n{len(order)}"
+    step = f"SLURM_HOSTFILE=$SEEN.hosts srun -m arbitrary -n{len(order)}"
     return "-N4 -n8", f"printf '%s\\n' {' '.join(order)} >$SEEN.hosts; {step} {PROGRAM}", len(order)
 
 
 def _listed(draw):
     order = _order(draw)
-    step = f"srun -m arbitrary -w {','.join(order)} -N{len(set(order))} -n{len(order)}"
+    step = f"srun -m arbitrary -w {','.join(order)} -n{len(order)}"
     return "-N4 -n8", f"{step} {PROGRAM}", len(order), False, len(set(order)) == 2
 
 

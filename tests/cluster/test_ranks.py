@@ -54,7 +54,7 @@ def check_gpus(shape, tasks, version):
         used = [devices_of(task)[task["ranks"]["gpu"]] for task in local]
         for task, device in zip(local, used):
             assert device in (task["environ"].get("SLURM_STEP_GPUS") or task["environ"]["SLURM_JOB_GPUS"]).split(",")
-        if "mask_gpu" not in shape.body or version != "20.11":  # which does not export the masks
+        if "mask_gpu" not in shape.body or version > "22.05":  # older ones do not export the masks
             assert len(set(used)) == min(len(local), len({one for task in local for one in devices_of(task)}))
 
 
@@ -76,19 +76,18 @@ def ports(found):
 
 def test_steps_and_jobs_on_one_node_and_a_requeued_job_have_their_own_ports(cluster):
     steps = "".join(f"srun --overlap --mem=50 -N{nodes} -n2 {PROGRAM} & " for nodes in (1, 1, 2, 2))
-    other_job = f"sbatch -Q -o /dev/null -w n1,n2 -n2 --wrap 'srun {PROGRAM}'"
+    other_job = f"env -u SLURM_MEM_PER_NODE sbatch -Q -o $OUT --open-mode=append -w n1,n2 -n2 --wrap 'srun {PROGRAM}'"
     body = f"export HOLD=3; {other_job}; {steps} wait"
     found, printed = meetings(cluster, "sbatch -w n1,n2 -n4 --mem=400", body)
     assert len(ports(found)) == 5, printed
     # Slurm holds a requeued job back for two minutes.
     again = "scontrol requeue $SLURM_JOB_ID; sleep 60"
     body = f"srun {PROGRAM}; [ $SLURM_RESTART_COUNT ] || {{ {again}; }}"
-    hurry = "while sleep 1; do scontrol update job=$(squeue -h -t PD -o %i) StartTime=now; done"
-    cluster.run(f"({hurry}) &>/dev/null & echo $! >pid")
-    try:
-        found, printed = meetings(cluster, "sbatch --requeue -N2", body)
-    finally:
-        cluster.run("kill $(cat pid)")
+    hurry = (
+        "until squeue -ho %r | grep BeginTime; do sleep 0.2; done; scontrol update job=$(squeue -ho %i) StartTime=now+2"
+    )
+    cluster.run(f"({hurry}) &>/dev/null &")
+    found, printed = meetings(cluster, "sbatch --requeue -N2", body)
     assert len(ports(found)) == 2, printed
 
 
@@ -97,7 +96,7 @@ def test_values_of_the_batch_script_do_not_stick_and_the_users_do(cluster):
     (tasks,), printed = meetings(cluster, "sbatch -N3 -n6", body)
     assert sorted(task["environ"]["RANK"] for task in tasks) == ["0", "1", "2"] and not printed
     assert {(task["environ"]["MASTER_ADDR"], task["environ"]["MASTER_PORT"]) for task in tasks} == {("n2", "4321")}
-    printed = cluster.job("sbatch -N2", "export RANK=$SLURM_PROCID; srun slurmkit exec --distributed --check true")
+    printed = cluster.job("sbatch -N2", "export RANK=$SLURM_PROCID; srun -K slurmkit exec --distributed --check true")
     assert "kept your RANK=0, though srun gave 1" in printed and "Exited with exit code" in printed
 
 

@@ -32,7 +32,7 @@ def test_each_task_of_an_array_runs_the_lines_once_however_often_it_is_submitted
 
 def test_after_a_requeue_the_output_has_every_result_once(cluster):
     """Each job is requeued while its lines from the 11th on wait."""
-    ways = {"default": ("", ""), "append": ("--open-mode=append", ""), "redirect": ("-o /dev/null", ">redirect.out")}
+    ways = {"default": ("", ""), "append": ("--open-mode=append", ""), "redirect": ("-o redirect.err", ">redirect.out")}
     wait = '[ $n -le 10 -o -n "$SLURM_RESTART_COUNT" ] || sleep 600'
     script = ""
     for name, (option, redirection) in ways.items():
@@ -49,7 +49,7 @@ def test_after_a_requeue_the_output_has_every_result_once(cluster):
     for name in ways:
         for file in (f"{name}.out", f"{name}.ran"):
             results = cluster.run(f"grep ^result {file} | sort -nk2").stdout.splitlines()
-            assert results == [f"result {number}" for number in range(1, 25)], file
+            assert results == [f"result {number}" for number in range(1, 25)], cluster.run(f"cat -v {name}.*").stdout
 
 
 def test_pipelines_with_each_releases_python_and_bash(cluster):

@@ -79,7 +79,7 @@ def wait_until_stuck(deadline):
 
 
 def test_a_task_that_cannot_end_in_time_waits_until_there_is_more():
-    deadline = Deadline(on_loss=list)
+    deadline = Deadline(on_failure=list)
     with Pool("local", Options(1), progress=False) as pool:
         pool.keep_to(deadline)
         pool.submit(time.sleep, (1.5,), {}).result()
@@ -92,7 +92,7 @@ def test_a_task_that_cannot_end_in_time_waits_until_there_is_more():
 
 
 def test_after_the_warning_only_successes_arrive_and_a_halted_pool_can_still_be_broken():
-    deadline = Deadline(on_loss=list)
+    deadline = Deadline(on_failure=list)
     deadline.withholds_errors = True
     with Pool("local", Options(1), progress=False) as pool:
         pool.keep_to(deadline)
@@ -109,7 +109,7 @@ def test_after_the_warning_only_successes_arrive_and_a_halted_pool_can_still_be_
 
 
 def test_an_exit_with_75_is_withheld_without_a_warning_and_another_is_not():
-    deadline = Deadline(on_loss=list)
+    deadline = Deadline(on_failure=list)
     with Pool("local", Options(1), progress=False) as pool:
         pool.keep_to(deadline)
         assert pool.submit(sys.exit, (7,), {}).exception(60).code == 7

@@ -82,7 +82,7 @@ def hold_in_a_job(mib):
 
 
 def growing():
-    with slurmkit.Executor(2, where="jobs", sbatch=["--mem-per-cpu=200M", "--partition=small"], linger=0) as pool:
+    with slurmkit.Executor(2, where="jobs", sbatch=["--mem-per-cpu=100M", "--partition=small"], linger=0) as pool:
         *results, endless = pool.map(hold_in_a_job, [1, 170, 1, 1, 10**6], return_exceptions=True)
     return {"results": results, "endless": repr(endless)}
 

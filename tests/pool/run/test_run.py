@@ -37,7 +37,7 @@ def in_tmp_path(tmp_path, monkeypatch):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_files_from_any_editor_read_alike(encoding, ending):
     data = TEXT.replace("\n", ending).encode(encoding)
-    assert parse_commands(data, "f") == [(2, "echo é".encode()), (6, b"echo 'a # b'")]
+    assert parse_commands(data, "f") == [(2, "echo é".encode(), {}), (6, b"echo 'a # b'", {})]
 
 
 @given(st.binary() | st.text().map(lambda text: codecs.BOM_UTF16_LE + text.encode()))
