@@ -108,8 +108,8 @@ def _place_mpi_nodes(place: Place, layout: Layout, is_open_mpi: bool) -> None:
     counted = place.own.number("OMPI_MCA_orte_num_nodes")
     layout.node_rank, layout.nodes = found, counted or listed
     layout.master = first_in_hostlist(layout.hostlist, 1)[0]
-    if found == 0 and layout.rank > 0 == layout.local_rank:
-        layout.doubts["node_rank"] = f"mpirun's variables put rank {layout.rank} first on {layout.node}, before rank 0"
+    if found == 0 and layout.local_rank == 0 and layout.rank > 0:
+        layout.doubts["node_rank"] = f"by mpirun's variables, rank {layout.rank} is the first on the first node"
     if is_open_mpi and not counted and listed > 2 and layout.local_world_size * listed != layout.world_size:
         layout.doubts["nodes"] = f"Open MPI 5 does not say whether it uses all {listed} nodes of the job"
 

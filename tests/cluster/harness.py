@@ -18,6 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 if sys.version_info >= (3, 11):
     import tomllib
 else:
@@ -35,6 +37,10 @@ DEBIAN_PACKAGES = (
 )
 WITH_ACCOUNTING = "24.11"
 PYTHON_PACKAGES = ["joblib", "numpy", "nvidia-ml-py", "scikit-learn"]
+DOWNLOADS = pytest.mark.skipif(
+    not (os.environ.get("LAB_DOWNLOADS") and shutil.which("micromamba")),
+    reason="it downloads programs; install micromamba, and set LAB_DOWNLOADS=1",
+)
 
 # Bash that changes /etc/slurm before the daemons start.
 UNCONFINED = """
@@ -153,6 +159,13 @@ class Cluster:
         path.write_text(text)
         path.chmod(0o755)
         return f"/job/{name}"
+
+    def install_from_conda(self, *packages):
+        """Make an environment of conda-forge's packages in /job/conda."""
+        place = ["-p", self.folder / "conda", "--relocate-prefix", "/job/conda"]
+        subprocess.run(
+            ["micromamba", "create", "-qy", *place, "-c", "conda-forge", *packages], check=True, timeout=1800
+        )
 
     def run(self, script, *, user="user1", timeout=120, check=True):
         """Run bash on the login node, in /job. A command that outlasts `timeout` ends with status 124."""

@@ -28,6 +28,15 @@ def test_an_unmodified_program_fits_the_script_and_each_task(cluster):
     assert printed.splitlines() == ["6 6 6 False", "3 3 3 False", "3 3 3 False"]
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_line_of_run_has_its_workers_count(cluster, nodes):
+    show = "echo $PYTHON_CPU_COUNT $LOKY_MAX_CPU_COUNT $GOMAXPROCS $RAYON_NUM_THREADS $GNUMAKEFLAGS"
+    cluster.write("lines", f"{show}\n{show} # slurmkit: cpus=3\n{show} \n")
+    run = "slurmkit run --journal /dev/null lines 2>/dev/null | sort"
+    printed = cluster.job(f"sbatch -N{nodes} --ntasks-per-node=4", f"{run}; slurmkit exec --runtime=make -- {run}")
+    assert printed.splitlines() == ["2 1 1 1", "2 1 1 1", "3 3 3 3", "2 1 1 1 -j1", "2 1 1 1 -j1", "3 3 3 3 -j3"]
+
+
 def test_it_gives_what_the_plugin_gives(cluster):
     body = "{0}; srun -n1 -c1 --exact {0}; srun -n1 -c4 --exact {0}"
     by_exec = cluster.job("sbatch -n1 -c8", body.format(f"slurmkit exec -- {SHOW}"))

@@ -1,19 +1,12 @@
 """The next steps about conda and `module`, followed with the real programs, which the lab lacks."""
 
-import os
-import shutil
-import subprocess
-
 import pytest
 
 from slurmkit.model.next_steps import Next
 from tests.cluster import harness
 from tests.cluster.asking_why import ENDED, Scenes, commands_in, follows
 
-pytestmark = [
-    pytest.mark.cluster,
-    pytest.mark.skipif(not os.environ.get("LAB_DOWNLOADS"), reason="it downloads programs; set LAB_DOWNLOADS=1"),
-]
+pytestmark = [pytest.mark.cluster, harness.DOWNLOADS]
 
 GET_MODULES = "apt-get update -qq && apt-get install -y -qq -d --no-install-recommends environment-modules"
 
@@ -41,11 +34,9 @@ def test_the_modules_are_listed(scenes):
     scenes.wait_until("misspelt", "COMPLETED")
 
 
-@pytest.mark.skipif(not shutil.which("micromamba"), reason="micromamba installs conda")
 @follows(Next.CONDA_HOOK, Next.LIST_ENVIRONMENTS)
 def test_an_environment_of_conda_is_activated(scenes):
-    place = ["-p", scenes.cluster.folder / "conda", "--relocate-prefix", "/job/conda"]
-    subprocess.run(["micromamba", "create", "-qy", *place, "-c", "conda-forge", "conda"], check=True, timeout=900)
+    scenes.cluster.install_from_conda("conda")
     hook = advised(scenes, "no_hook", "conda activate base", Next.CONDA_HOOK)
     listing = advised(scenes, "no_such", f"{hook}\nconda activate bsae", Next.LIST_ENVIRONMENTS)
     assert "base" in scenes.cluster.run(f"/job/conda/condabin/{listing}").stdout.split()

@@ -37,6 +37,7 @@ _RUNS_IN_AN_ENVIRONMENT = ("uv", "poetry", "pixi", "conda", "apptainer", "singul
 _STARTS_IT_ELSEWHERE = re.compile(r"srun|mpirun|mpiexec|ssh|pdsh|clush")
 _NOTEBOOK = re.compile(r"jupyter|papermill|marimo|rserver|rstudio|\.ipynb|python[\d.]* +(-\w +)*-m ")
 _CPUS_OF_A_COMMON_NODE = 64
+_RECIPES = "slurmkit's docs/distributed.md has recipes"
 
 
 def may_launch(script: JobScript, read_beside: ReadBeside) -> bool:
@@ -91,8 +92,8 @@ def unused_nodes(script: JobScript, read_beside: ReadBeside) -> Iterator[Finding
         fix = "ask for --nodes=1. To use every node, a Python pool needs slurmkit.Executor, and an MPI program srun"
         if (job_tasks(script) or 0) > nodes:
             fix = (
-                "put srun before a program that has ranks, as with MPI or Lightning. "
-                "A Python pool needs slurmkit.Executor, and anything else --nodes=1"
+                "put srun before a program that has ranks, and `srun slurmkit exec --distributed --` before PyTorch; "
+                f"{_RECIPES}. A Python pool needs slurmkit.Executor, and anything else --nodes=1"
             )
         place = script.place_of("nodes", "ntasks-per-node")
         is_sure = not _may_start_its_own_ranks(script) and not _passes_on_its_size(script)
@@ -128,7 +129,7 @@ def one_node_launchers(script: JobScript) -> Iterator[Finding]:
     for command in script.shell.commands:
         if _is_torch_launcher(command.words):
             message = f"this launcher starts workers on its own node only, and the job has {nodes}"
-            fix = f"start it on each with `srun --ntasks={nodes} --ntasks-per-node=1`, or ask for --nodes=1"
+            fix = f"start it on each with `srun --ntasks={nodes} --ntasks-per-node=1`, or ask for --nodes=1; {_RECIPES}"
             yield finding("one_node_launcher", command, message, fix)
 
 
@@ -179,7 +180,7 @@ def launchers_per_task(script: JobScript, read_beside: ReadBeside) -> Iterator[F
             yield finding("launcher_per_task", step.command, message, "use srun or the MPI launcher, and not both")
         elif tasks > nodes and _is_torch_launcher(step.program) and _starts_several_workers(step.program):
             message = f"srun starts {tasks // nodes} launchers on each node, and each starts all of its workers"
-            fix = f"add --ntasks={nodes} --ntasks-per-node=1 to this srun"
+            fix = f"add --ntasks={nodes} --ntasks-per-node=1 to this srun; {_RECIPES}"
             yield finding("launcher_per_task", step.command, message, fix)
         elif tasks > 1 and _makes_a_pool(step.program, read_beside):
             message = f"srun starts {tasks} copies of this program, and each does all the work with a pool of its own"
