@@ -50,6 +50,12 @@ def set_for_task(environ: "Mapping[str, str]") -> list[str]:
     return [name for name, _, count in items if _has_count(name, environ.get(name, ""), count or share)]
 
 
+def requested_runtimes(environ: "Mapping[str, str]") -> tuple[str, ...]:
+    """The keys of ON_REQUEST for which slurmkit has set a variable."""
+    ours = set(set_for_task(environ))
+    return tuple(runtime for runtime, names in ON_REQUEST.items() if ours.intersection(names))
+
+
 def _has_count(name: str, value: str, count: str) -> bool:
     return value.rpartition(" ")[2] == COUNT_OPTIONS[name] + count if name in COUNT_OPTIONS else value == count
 

@@ -1,4 +1,4 @@
-"""Which signals a process handles."""
+"""Which signals a process handles, and whether one has woken it."""
 
 import signal
 
@@ -19,3 +19,8 @@ def handles(status: str, number: int) -> bool:
 def has_an_exit_trap(status: str) -> bool:
     """Tell that of a bash. With one, it catches every signal that would end it, and then ends."""
     return handles(status, signal.SIGVTALRM)
+
+
+def times_slept(status: str) -> str:
+    """Return a count that rises each time that the process, once woken, goes back to waiting."""
+    return status.partition("\nvoluntary_ctxt_switches:")[2].partition("\n")[0]

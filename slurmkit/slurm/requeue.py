@@ -14,7 +14,7 @@ from typing import NoReturn, TypeVar
 from slurmkit.context import here
 from slurmkit.errors import UNFINISHED, RequeueError, SlurmCommandError, SlurmTimeoutError
 from slurmkit.host import Host
-from slurmkit.host.signal_masks import handles, has_an_exit_trap
+from slurmkit.host.signal_masks import handles, has_an_exit_trap, times_slept
 from slurmkit.model.job import RUNNING, Job
 from slurmkit.slurm import sbatch
 from slurmkit.slurm.job_output import JobOutput
@@ -22,6 +22,7 @@ from slurmkit.slurm.own_job import OwnJob
 
 RETRY_SECONDS = (1, 2, 4, 8)
 KILL_SECONDS = 300.0  # well over the KillWait of any site
+SIGTERM_SECONDS = 30.0  # in which a busy Slurm follows a requeue with the signal
 SIGNALLING_SECONDS = 3.0  # in which Slurm reaches all of a job's nodes
 NO_JOB = "this process is in no Slurm job; submit it with sbatch"
 NOT_BATCH = "Slurm requeues only batch jobs, and salloc or srun made this one; submit it with sbatch"
@@ -82,35 +83,48 @@ def _waits_only_for_us(parent: int) -> bool:
     return is_alone and children == [pid] and host.read(f"/proc/{parent}/wchan") == "do_wait"
 
 
+def _while_alive(parent: int, seconds: float) -> Iterator[None]:
+    """Yield ten times a second, until the parent has ended or the time is up."""
+    limit = time.monotonic() + seconds
+    while os.getppid() == parent and time.monotonic() < limit:
+        yield
+        time.sleep(0.1)
+
+
 def _hold_back(parent: int) -> None:
     """Keep a script that has had its SIGTERM from going on. SIGKILL may reach us first, so its shell is stopped."""
-    limit = time.monotonic() + KILL_SECONDS
-    while os.getppid() == parent and time.monotonic() < limit:
-        time.sleep(0.1)
+    for _ in _while_alive(parent, KILL_SECONDS):
         if _waits_only_for_us(parent):
             with suppress(OSError):
                 os.kill(parent, signal.SIGSTOP)
 
 
-def _outlive(parent: int, has_had_sigterm: bool) -> None:
-    """Wait for the script to end. Slurm signals one process after another, and it would go on to its next line."""
+def _interrupt(parent: int) -> None:
+    """A trap waits for us to end. If SIGINT ends us both, bash runs its traps and no further line."""
+    _set_action(signal.SIGINT, signal.SIG_DFL)
+    os.kill(parent, signal.SIGINT)
+    time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+def _outlive(parent: int, status: str, has_had_sigterm: bool) -> None:
+    """Wait for the script to end. Slurm signals one process after another, and it would go on to its next line.
+
+    `status` is the text of the parent's /proc/PID/status from before the request.
+    """
     host = Host()
-    name, status = host.read(f"/proc/{parent}/comm"), host.read(f"/proc/{parent}/status")
-    is_a_task, may_have_a_trap = name.startswith("slurmstepd"), handles(status, signal.SIGTERM)
-    limit = time.monotonic() + (SIGNALLING_SECONDS if is_a_task or may_have_a_trap else KILL_SECONDS)
-    while os.getppid() == parent and time.monotonic() < limit:
-        time.sleep(0.1)
-    if is_a_task or os.getppid() != parent:
-        return
-    is_in_the_foreground = signal.getsignal(signal.SIGQUIT) != signal.SIG_IGN and _waits_only_for_us(parent)
-    if has_had_sigterm:
+    is_a_task = host.read(f"/proc/{parent}/comm").startswith("slurmstepd")
+    is_in_the_foreground = signal.getsignal(signal.SIGQUIT) != signal.SIG_IGN
+    may_interrupt = is_in_the_foreground and has_an_exit_trap(status) and not (is_a_task or has_had_sigterm)
+    # Slurm's SIGTERM wakes the shell. It may come late, and SIGKILL may follow it soon.
+    for _ in _while_alive(parent, SIGTERM_SECONDS if may_interrupt else 0):
+        if times_slept(host.read(f"/proc/{parent}/status")) != times_slept(status):
+            break
+    for _ in _while_alive(parent, SIGNALLING_SECONDS if is_a_task or handles(status, signal.SIGTERM) else KILL_SECONDS):
+        if may_interrupt and _waits_only_for_us(parent):
+            _interrupt(parent)
+    if has_had_sigterm and not is_a_task:
         _hold_back(parent)
-    elif is_in_the_foreground and has_an_exit_trap(status):
-        # A trap waits for us to end. If SIGINT ends us both, bash runs its traps and no further line.
-        _set_action(signal.SIGINT, signal.SIG_DFL)
-        os.kill(parent, signal.SIGINT)
-        time.sleep(0.1)
-        os.kill(os.getpid(), signal.SIGINT)
 
 
 def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
@@ -131,10 +145,11 @@ def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
         output.put_back(here().node())
     output.copy()
     parent = os.getppid()
+    status = Host().read(f"/proc/{parent}/status")
     with _ignoring_sigterm():
         if is_wanted:
             patiently(lambda: own.controller.requeue(job))
-        _outlive(parent, has_had_sigterm=job.state not in RUNNING)
+        _outlive(parent, status, has_had_sigterm=job.state not in RUNNING)
         os._exit(UNFINISHED)
 
 

@@ -145,6 +145,17 @@ SCENES = {
         submit -t5 -o appended --open-mode=append --array=2 job.sh trap
         submit -t9 -o het : -t5 job.sh""",
     ),
+    "slow_answer": (
+        {
+            "scontrol": '#!/bin/bash\n/usr/bin/scontrol "$@" && { [[ $1 != requeue ]] || sleep 2.1; }\n',
+            "job.sh": """#!/bin/bash
+            [[ -z $SLURM_RESTART_COUNT ]] || exit
+            trap "echo TERM >>traps" TERM; trap "echo EXIT >>traps" EXIT
+            PATH=$PWD:$PATH slurmkit requeue; echo returned >>traps
+            """,
+        },
+        "submit job.sh",
+    ),
     "cancelled": (
         {"job.sh": "#!/bin/bash\ntrap 'slurmkit requeue' TERM\nslurmkit time-left; echo status $?; sleep 600 & wait\n"},
         "job=$(submit job.sh); await 'grep -qs status out'; scancel $job",
@@ -265,12 +276,15 @@ def test_time_left_follows_a_suspension_an_extension_and_a_cut(played):
 )
 def test_requeue_keeps_the_earlier_output_once(played, file, words):
     expected = [f"{word} {run}" for run in range(3) for word in words.split()]
-    assert played.found(r"^(?:run \d|error \d|returned)$", f"by_hand/{file}") == expected
+    assert played.found(r"^(?:run \d|error \d|returned)$", f"by_hand/{file}") == expected, played.read(
+        f"by_hand/{file}"
+    )
     assert not list((played.folder / "by_hand").glob(f"{file}.*"))
 
 
 def test_requeue_lets_a_scripts_traps_run(played):
     assert played.read("by_hand/traps").split() == ["TERM", "EXIT", "TERM", "EXIT", "EXIT"]
+    assert played.read("slow_answer/traps").split() == ["TERM", "EXIT"]  # although KillWait is nearly over
 
 
 def test_a_task_or_line_whose_step_a_warning_has_killed_runs_again(played):

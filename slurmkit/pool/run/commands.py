@@ -161,9 +161,9 @@ def _opened(log: Log, command: bytes) -> Iterator[IO[bytes]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _counts(worker_share: str | None) -> dict[str, str]:
+def _counts(worker_share: str | None, runtimes: tuple[str, ...]) -> dict[str, str]:
     """Return what `slurmkit exec` would set in this worker. A new share makes it look again."""
-    return task_variables(cpus(), os.environ)
+    return task_variables(cpus(), os.environ, runtimes)
 
 
 def run_command(
@@ -172,9 +172,13 @@ def run_command(
     variables: Mapping[str, str] | None = None,
     is_secret: bool = False,
     raises: bool = False,
+    runtimes: tuple[str, ...] = (),
 ) -> CommandOutcome:
-    """Run one line in a worker, with `variables` added to its environment. `is_secret` holds if there is no log."""
-    began, variables = time.monotonic(), {**_counts(os.environ.get(WORKER_VARIABLE)), **(variables or {})}
+    """Run one line in a worker, with `variables` added to its environment, and its count for each of `runtimes`.
+
+    `is_secret` holds if there is no log.
+    """
+    began, variables = time.monotonic(), {**_counts(os.environ.get(WORKER_VARIABLE), runtimes), **(variables or {})}
     with _opened(log, command) if log else nullcontext() as stream, closing(Stragglers()) as stragglers:
         is_secret = not log.readers.cover(Path(log.path)) if log else is_secret
         status, left_work_running = _run(

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from slurmkit.context import NONE, here
+from slurmkit.context.thread_variables import requested_runtimes
 from slurmkit.errors import UNFINISHED, BadValueError, RequeueError, SlurmkitError
 from slurmkit.escaping import printable
 from slurmkit.pool.agent.process import describe_exit
@@ -313,6 +314,7 @@ class Runner:
 
     def _submit_all(self, views: list[Pool]) -> None:
         variables, is_secret = array_variables(os.environ), not self.may_show_commands()
+        runtimes = requested_runtimes(os.environ)  # a worker on another node starts without their variables
         for command, pool in zip(self.left, views):
             with self._submitting:
                 if self.has_halted:
@@ -321,7 +323,7 @@ class Runner:
                 log = Log(str(path), self._settings.resume, self.readers) if path else None
                 tag = b"%d: " % command.number if self._settings.tag else b""
                 on_done = functools.partial(self._on_done, command)
-                arguments = command.command, log, variables, is_secret, self._settings.retry_failed
+                arguments = command.command, log, variables, is_secret, self._settings.retry_failed, runtimes
                 future = pool.submit(run_command, arguments, {}, tag=tag, on_done=on_done)
                 if self._settings.halt_after:
                     self._futures.append(future)

@@ -37,7 +37,7 @@ HELPERS = ("tensorboard", "visdom", "optuna-dashboard", "snakeviz", "http.server
 _TABLES = ("values", "defaults", "warnings", "rules", "tests", "rollout", "spank", "lint")
 _VARIABLE = (
     r"(?!SLURM)[A-Za-z_][A-Za-z0-9_]{0,63}",
-    'a variable\'s name that does not start with SLURM, such as "JULIA_CPU_THREADS"',
+    'a variable\'s name that does not start with SLURM, such as "CARGO_BUILD_JOBS"',
 )
 _PARTITION = (r"[^\s,]+", 'a partition\'s name, such as "gpu"')
 _OPTION = (r"\w[\w.-]{0,63}", 'an option\'s name without its dashes, such as "container-image"')
