@@ -145,9 +145,12 @@ SCENES = {
         submit -t5 -o appended --open-mode=append --array=2 job.sh trap
         submit -t9 -o het : -t5 job.sh""",
     ),
-    "slow_answer": (
+    "late_signal": (
         {
-            "scontrol": '#!/bin/bash\n/usr/bin/scontrol "$@" && { [[ $1 != requeue ]] || sleep 2.1; }\n',
+            "scontrol": """#!/bin/bash
+            [[ $1 == requeue ]] || exec /usr/bin/scontrol "$@"
+            (sleep 6; /usr/bin/scontrol "$@") &>/dev/null &
+            """,
             "job.sh": """#!/bin/bash
             [[ -z $SLURM_RESTART_COUNT ]] || exit
             trap "echo TERM >>traps" TERM; trap "echo EXIT >>traps" EXIT
@@ -284,7 +287,7 @@ def test_requeue_keeps_the_earlier_output_once(played, file, words):
 
 def test_requeue_lets_a_scripts_traps_run(played):
     assert played.read("by_hand/traps").split() == ["TERM", "EXIT", "TERM", "EXIT", "EXIT"]
-    assert played.read("slow_answer/traps").split() == ["TERM", "EXIT"]  # although KillWait is nearly over
+    assert played.read("late_signal/traps").split() == ["TERM", "EXIT"]
 
 
 def test_a_task_or_line_whose_step_a_warning_has_killed_runs_again(played):
