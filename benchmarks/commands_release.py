@@ -55,7 +55,11 @@ COMMANDS = {
     f"why, {TASKS:,} tasks": "why 1",
     "why --log": "why --log slurmctld.log {failed}",
 }
-PROGRAMS = {"job()": "import slurmkit; slurmkit.job({running})", "jobs()": "import slurmkit; slurmkit.jobs()"}
+PROGRAMS = {
+    "cpus()": "import slurmkit; slurmkit.cpus()",
+    "job()": "import slurmkit; slurmkit.job({running})",
+    "jobs()": "import slurmkit; slurmkit.jobs()",
+}
 
 
 def install_both(cluster):

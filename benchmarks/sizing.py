@@ -1,4 +1,4 @@
-"""The cost of counting CPUs, beside loky, dask and psutil. Exits 1 if a goal is missed.
+"""The cost of counting CPUs, beside loky, dask and psutil, and that of finding a rank. Exits 1 if a goal is missed.
 
 Run it from a plain install, since an editable one slows every start: pip install '.[benchmark]'
 """
@@ -11,6 +11,7 @@ import sysconfig
 import tempfile
 import time
 import timeit
+from pathlib import Path
 
 import dask.system
 import loky
@@ -41,6 +42,25 @@ CALLS = {
     "loky": (loky.cpu_count, {}),
     "dask": (dask.system.cpu_count, {}),
 }
+
+
+def in_a_step(nodes, conf):
+    """The starts that `ranks()` and `--distributed` add to, in the last task of an imitated step of 4 tasks a node."""
+    racks = [f"r{rack:03}n[01-{min(nodes, 32):02}]" for rack in range(max(nodes // 32, 1))]
+    conf.write_text("".join(f"NodeName={rack} CPUs=64 RealMemory=256000 Gres=gpu:4\n" for rack in racks))
+    step = {"JOB_ID": 7, "STEP_ID": 0, "PROCID": nodes * 4 - 1, "LOCALID": 3, "NODEID": nodes - 1, "CPUS_ON_NODE": 4}
+    step |= {"STEP_NUM_TASKS": nodes * 4, "STEP_NUM_NODES": nodes, "STEP_TASKS_PER_NODE": f"4(x{nodes})", "CONF": conf}
+    step |= {"STEP_NODELIST": ",".join(racks), "GTIDS": ",".join(map(str, range(nodes * 4 - 4, nodes * 4)))}
+    variables = {f"SLURM_{name}": str(value) for name, value in step.items()}
+    variables |= {"SLURMD_NODENAME": slurmkit.expand_hostlist(racks[-1])[-1], "SLURM_STEP_GPUS": "0,1,2,3"}
+    variables["CUDA_VISIBLE_DEVICES"] = "0,1,2,3"
+    commands = {
+        "cpus()": [*PYTHON, "import slurmkit; slurmkit.cpus()"],
+        "ranks()": [*PYTHON, f"import slurmkit; slurmkit.cpus(); assert slurmkit.ranks().nodes == {nodes}"],
+        "exec": [SLURMKIT, "exec", "--", "true"],
+        "exec --distributed": [SLURMKIT, "exec", "--distributed", "--", "true"],
+    }
+    return {name: (argv, variables) for name, argv in commands.items()}
 
 
 def start_ms(argv, variables):
@@ -80,6 +100,11 @@ def main():
         ("bare interpreters for exec", starts["slurmkit exec"] / starts["bare"], 2),
         ("bare interpreters for exec with an option", starts["exec --threads"] / starts["bare"], 2),
     ]
+    for nodes in (2, 4096):
+        with tempfile.TemporaryDirectory() as folder:
+            ms = lower_quartiles(start_ms, in_a_step(nodes, Path(folder, "slurm.conf")))
+        for name, plain in (("ranks()", "cpus()"), ("exec --distributed", "exec")):
+            goals.append((f"ms that {name} adds to {plain} on {nodes:,} nodes", ms[name] - ms[plain], 2))
     return report(*goals)
 
 
