@@ -3,6 +3,7 @@
 import lightning
 import torch
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 
 import slurmkit
 
@@ -10,9 +11,10 @@ import slurmkit
 class Line(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.layer = torch.nn.Linear(1, 1)
+        self.layer, self.samples = torch.nn.Linear(1, 1), 0
 
     def training_step(self, batch):
+        self.samples += len(batch)
         return (self.layer(batch) - 2 * batch).square().mean()
 
     def configure_optimizers(self):
@@ -26,10 +28,19 @@ class Launched(TorchElasticEnvironment):
         pass
 
 
+class EveryRank(DDPStrategy):
+    """Divides the data among the ranks that there are. Lightning would count nodes times devices."""
+
+    @property
+    def distributed_sampler_kwargs(self):
+        return {"num_replicas": self.world_size, "rank": self.global_rank}
+
+
 if __name__ == "__main__":
-    loader = torch.utils.data.DataLoader(torch.rand(64, 1), batch_size=4, num_workers=slurmkit.cpus() - 1)
+    loader = torch.utils.data.DataLoader(torch.rand(60, 1), batch_size=4, num_workers=slurmkit.cpus() - 1)
     devices = -1 if slurmkit.gpus() else slurmkit.ranks().local_world_size
-    trainer = lightning.Trainer(strategy="ddp", devices=devices, plugins=[Launched()], max_epochs=1, barebones=True)
-    trainer.fit(Line(), loader)
-    total = trainer.strategy.reduce(torch.tensor(trainer.global_rank + 1), reduce_op="sum")
-    trainer.print(f"{trainer.world_size} ranks add up to {total.item()}")
+    strategy, model = EveryRank(cluster_environment=Launched()), Line()
+    trainer = lightning.Trainer(strategy=strategy, devices=devices, max_epochs=1, barebones=True)
+    trainer.fit(model, loader)
+    total, samples = strategy.reduce(torch.tensor([trainer.global_rank + 1, model.samples]), reduce_op="sum").tolist()
+    trainer.print(f"{trainer.world_size} ranks add up to {total}\nthey trained on {samples} samples")

@@ -75,7 +75,8 @@ def _parse_range(item: str, text: str) -> tuple[range, int]:
     return range(first, last + 1), len(low)
 
 
-def _parse(text: str) -> list[_Pattern]:
+def _parse(text: str, most: int = MOST_NODES + 1) -> list[_Pattern]:
+    """Read a hostlist, or enough of it for its first `most` names."""
     if not isinstance(text, str):
         raise _refuse(text, "it is not text")
     patterns = [_Pattern()]
@@ -84,12 +85,15 @@ def _parse(text: str) -> list[_Pattern]:
         if bool(closed) != bool(index):
             raise _refuse(text, "its brackets do not pair up")
         if index:
-            patterns[-1].brackets.append([_parse_range(item, text) for item in inside.split(",")])
+            patterns[-1].brackets.append([_parse_range(item, text) for item in inside.split(",", most)[:most]])
             patterns[-1].texts.append("")
         # The brackets keep a separator at either end from being lost to split().
         first, *others = " ".join(f"[{outside}]".replace(",", " ").split())[1:-1].split(" ")
         patterns[-1].texts[-1] = first
         patterns += map(_Pattern, others)
+        if len(patterns) > most + 1:  # the first may be empty, and the last is not yet whole
+            del patterns[-1]
+            break
     patterns = [pattern for pattern in patterns if pattern.texts != [""]]
     if any(len(p.brackets) > MOST_BRACKETS or sum(map(len, p.texts)) > LONGEST_NAME for p in patterns):
         raise _refuse(text, "a name in it is too long")
@@ -106,7 +110,7 @@ def expand_hostlist(text: str) -> list[str]:
 def first_in_hostlist(text: str, most: int) -> list[str]:
     """Expand only the first names, however many it has."""
     names: list[str] = []
-    for pattern in _parse(text):
+    for pattern in _parse(text, most):
         names += pattern.names(most - len(names))[: most - len(names)]
     return names
 

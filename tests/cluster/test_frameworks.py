@@ -34,3 +34,4 @@ def cluster():
 def test_the_ranks_add_up(cluster, options, body, ranks):
     printed = cluster.job(f"sbatch {options}", f"PATH=/job/conda/bin:$PATH; {body}; echo status $?", timeout=400)
     assert f"{ranks} ranks add up to {ranks * (ranks + 1) // 2}\n" in printed and "status 0" in printed, printed
+    assert "lightning" not in body or "they trained on 60 samples" in printed, printed

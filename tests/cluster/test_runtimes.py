@@ -18,7 +18,7 @@ FILES = {
     "fs.stat('.', () => console.log(count() - before))",
     "Makefile": "all:\n\t@echo $(patsubst -j%,%,$(filter -j%,$(MAKEFLAGS)))",
     "project/CMakeLists.txt": "cmake_minimum_required(VERSION 3.12)\nproject(p NONE)\n"
-    "add_custom_target(jobs ALL printenv MAKEFLAGS | grep -o j[0-9] | tr -d j >/job/cmake_jobs VERBATIM)",
+    "add_custom_target(jobs ALL printenv MAKEFLAGS VERBATIM)",
     "crate/Cargo.toml": '[package]\nname = "crate"\nedition = "2021"\n[dependencies]\nrayon = "1"',
     "crate/src/main.rs": 'fn main() { println!("{} {}", rayon::current_num_threads(), env!("JOBS")); }',
     "crate/build.rs": 'fn main() { println!("cargo:rustc-env=JOBS={}", std::env::var("NUM_JOBS").unwrap()); }',
@@ -40,7 +40,7 @@ RUNTIMES = {
     "cargo": ("--runtime=cargo", f"{CARGO} | cut -d' ' -f2"),
     "cmake": (
         "--runtime=cmake",
-        "cmake -S project -B build >/dev/null && cmake --build build >/dev/null; cat cmake_jobs",
+        "cmake -S project -B build >/dev/null && cmake --build build | grep -oP -m1 -- '-j\\K\\d+'",
     ),
     "java": ("--runtime=java", "java Count.java 2>/dev/null"),
     "julia's threads": ("--runtime=julia", "julia -E 'Threads.nthreads()'"),
@@ -70,7 +70,9 @@ def cluster():
 
 
 def count(cluster, cpus, before, command):
-    script = cluster.write("command", f"#!/bin/bash\nPATH=$PATH:/job/conda/bin\n{command}\n")
+    # One of conda-forge's libraries for Julia needs an executable stack.
+    variables = "export PATH=$PATH:/job/conda/bin GLIBC_TUNABLES=glibc.rtld.execstack=2"
+    script = cluster.write("command", f"#!/bin/bash\n{variables}\n{command}\n")
     return cluster.job(f"sbatch -n1 -c{cpus}", f"{before} {script}", timeout=400).strip()
 
 

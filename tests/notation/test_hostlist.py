@@ -67,6 +67,6 @@ def test_any_text_is_expanded_or_refused(text):
         assert not set("[], \n") & set("".join(expand_hostlist(text)))
 
 
-@given(st.sampled_from(["a,b", "n[1-9]", "a[1-3]b[1-4]c[1-2],d[1-3]"]), st.integers(0, 30))
+@given(hostlists | st.sampled_from([",a,b c", "a[1-3]b[1,2,3]c[1-2],d[1-3]"]), st.integers(0, 4) | st.integers(0, 30))
 def test_the_first_names(text, most):
     assert first_in_hostlist(text, most) == expand_hostlist(text)[:most]
