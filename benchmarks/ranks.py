@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.goals import report
 from slurmkit.context.ranks import marked_ranks
 from tests.cluster import harness
-from tests.cluster.rank_shapes import MEET, NO_RESERVED_PORTS, PROGRAM, SITE, devices_of, generate, meetings
+from tests.cluster.rank_shapes import MEET, NO_RESERVED_PORTS, NODES, PROGRAM, SITE, devices_of, generate, meetings
 
 TWO_STEPS = f"export HOLD=2; for step in 1 2; do srun --overlap --mem=50 -N2 -n2 {PROGRAM} & done; wait"
 PEERS = Path(__file__).with_name("ranks_peers.py")
@@ -34,7 +34,9 @@ def has_right_numbers(tasks, answers):
 def has_right_master(tasks, answers):
     host = next(task["host"] for task, one in zip(tasks, answers) if one["rank"] == 0)
     places = {(one["master_addr"], one["master_port"]) for one in answers}
-    return len(tasks) == 1 or (len(places) == 1 and answers[0]["master_addr"] == host)
+    # The lab's nodes share their addresses, so only a wrong name can be told.
+    is_elsewhere = answers[0]["master_addr"] in {"localhost", *NODES} - {host}
+    return len(places) == 1 and (len(tasks) == 1 or not is_elsewhere)
 
 
 def has_right_gpus(tasks, answers):

@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import sys
+import warnings
 from importlib.metadata import version
 
 import idr_torch
@@ -17,6 +18,7 @@ from lightning.fabric.plugins.environments import SLURMEnvironment
 
 
 def ask_submitit():
+    os.environ["SUBMITIT_EXECUTOR"] = "slurm"  # as in a job of its own
     told = submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False)
     place = told.rank, told.world_size, told.local_rank, told.local_world_size
     return *place, told.master_addr, told.master_port
@@ -55,6 +57,7 @@ def answer(name, environ):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     environs = json.load(sys.stdin)
     # A process for each answer, since some tools keep theirs.
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:

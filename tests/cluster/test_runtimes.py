@@ -40,7 +40,7 @@ RUNTIMES = {
     "cargo": ("--runtime=cargo", f"{CARGO} | cut -d' ' -f2"),
     "cmake": (
         "--runtime=cmake",
-        "cmake -S project -B build >/dev/null && cmake --build build | grep -oP -m1 -- '-j\\K\\d+'",
+        "cmake -S project -B build >/dev/null && cmake --build build | grep -oP -- '-j\\K\\d+'",
     ),
     "java": ("--runtime=java", "java Count.java 2>/dev/null"),
     "julia's threads": ("--runtime=julia", "julia -E 'Threads.nthreads()'"),
