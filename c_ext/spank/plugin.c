@@ -42,7 +42,7 @@ static bool is_set(spank_t spank, const char *name) {
     return spank_getenv(spank, name, value, sizeof value) != ESPANK_ENV_NOEXIST;
 }
 
-/* Some variables hold options, of which ours is the last. Returns how that one starts, or no text. */
+/* Some variables hold options, of which ours is the first. Returns how that one starts, or no text. */
 static text count_option(const char *name) {
     for (text list = text_of(COUNT_OPTIONS); list.start;) {
         text option = text_take(&list, ',');
@@ -53,26 +53,27 @@ static text count_option(const char *name) {
 
 /* Takes our count out of a variable, and tells whether it was there. */
 static bool take_back(spank_t spank, const char *name, long count) {
-    char value[LONGEST_LIST], ours[LONGEST_NAME];
+    char value[LONGEST_LIST / 2], padded[LONGEST_LIST], ours[LONGEST_NAME];
     text option = count_option(name);
-    snprintf(ours, sizeof ours, "%.*s%ld", (int)option.length, option.start ? option.start : "", count);
     if (spank_getenv(spank, name, value, sizeof value)) return false;
-    char *space = option.start ? strrchr(value, ' ') : NULL;
-    if (strcmp(space ? space + 1 : value, ours)) return false;
-    if (!space) return !spank_unsetenv(spank, name);
-    *space = '\0';
-    return !spank_setenv(spank, name, value, 1);
+    snprintf(padded, sizeof padded, " %s ", value);
+    size_t length = snprintf(ours, sizeof ours, " %.*s%ld ", (int)option.length, option.start ? option.start : "", count);
+    char *found = strstr(padded, ours);
+    if (found && strlen(padded) == length) return !spank_unsetenv(spank, name);
+    if (!found || !option.start) return false;
+    memmove(found + 1, found + length, strlen(found + length) + 1);
+    padded[strlen(padded) - 1] = '\0';
+    return !spank_setenv(spank, name, padded + 1, 1);
 }
 
 /* Sets a count, unless the user has set one. */
 static bool give(spank_t spank, const char *name, long count) {
-    char users[LONGEST_LIST / 2] = "", value[LONGEST_LIST];
+    char users[LONGEST_LIST / 2] = " ", ours[LONGEST_NAME], value[LONGEST_LIST];
     text option = count_option(name);
-    if (is_set(spank, name) && (!option.start || spank_getenv(spank, name, users, sizeof users))) return false;
-    snprintf(value, sizeof value, "%.*s", (int)option.length, option.start ? option.start : "");
-    if (option.start && strstr(users, value)) return false;
-    snprintf(value, sizeof value, "%s%s%.*s%ld", users, *users ? " " : "", (int)option.length,
-             option.start ? option.start : "", count);
+    if (is_set(spank, name) && (!option.start || spank_getenv(spank, name, users + 1, sizeof users - 1))) return false;
+    snprintf(ours, sizeof ours, " %.*s", (int)option.length, option.start ? option.start : "");
+    if (users[1] && (users[1] != '-' || strstr(users, ours))) return false;
+    snprintf(value, sizeof value, "%s%ld%s", ours + 1, count, users[1] ? users : "");
     return !spank_setenv(spank, name, value, 1);
 }
 

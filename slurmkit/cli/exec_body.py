@@ -3,7 +3,7 @@
 import os
 import sys
 
-from slurmkit.context import here
+from slurmkit.context import WORKER_VARIABLE, Place, here
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.host import Host
 from slurmkit.host.become import become
@@ -21,26 +21,35 @@ def _remark(text: str) -> None:
     remark(text)
 
 
+def _has_several_tasks(place: Place) -> bool:
+    counts = (place.job.number(name) or 1 for name in ("SLURM_NTASKS", "SLURM_JOB_NUM_NODES"))
+    return WORKER_VARIABLE not in place.own.environ and max(counts) > 1
+
+
 def rank_variables(check_seconds: "float | None" = None, *, tries_port: bool = False) -> dict[str, "str | None"]:
     """Return the variables of `--distributed`. Raises if the ranks could not meet by them."""
     from slurmkit.context.master import try_port
     from slurmkit.sizing.ranks import Launch
 
-    launch = Launch(here(), keeps_port=not tries_port)
+    launch = Launch(here(), keeps_port=not tries_port, sets_devices=True)
     for text in launch.remarks:
         _remark(text)
     if launch.errors:
         raise BadValueError("\n".join(launch.errors))
     ranks = launch.ranks
+    if launch.is_torchruns():  # they have met, and torchrun holds the port
+        return launch.variables()
     if check_seconds:
         from slurmkit.sizing.rank_check import check_ranks
 
         ranks.master_port = check_ranks(launch, check_seconds)
-    elif tries_port and ranks.rank == 0 and "master_port" not in launch.given and not try_port(ranks.master_port):
-        raise BadValueError(
-            f"another program has port {ranks.master_port} of {launch.layout.node}, where the ranks would meet. "
-            "Add --check, with which they agree on a free one, or set MASTER_PORT"
-        )
+    elif tries_port and ranks.rank == 0 and not try_port(ranks.master_port):
+        taken = f"another program has port {ranks.master_port} of {launch.layout.node}, where the ranks would meet"
+        if "master_port" not in launch.given:
+            raise BadValueError(f"{taken}. Add --check, with which they agree on a free one, or set MASTER_PORT")
+        _remark(f"kept your MASTER_PORT, though {taken}")
+    elif not tries_port and not launch.layout.launcher and _has_several_tasks(launch.place):
+        _remark("these are the values of a lone rank. Each task needs its own, from `srun slurmkit exec --distributed`")
     return launch.variables()
 
 

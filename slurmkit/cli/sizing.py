@@ -146,7 +146,11 @@ def env(threads: int | None, runtimes: tuple[str, ...], distributed: bool, clean
     if kept := [f"{name}={value}" for name, value in limits.items() if limits[MARKER] != value == os.environ.get(name)]:
         remark(f"kept your lower {kept[0]}; --threads {limits[MARKER]} would replace it")
     counts = task_variables(slurmkit.cpus(), os.environ, runtimes, threads, defaults=()) if runtimes else {}
-    _print_assignments({**counts, **limits, **(rank_variables() if distributed else {})})
+    try:
+        _print_assignments({**counts, **limits, **(rank_variables() if distributed else {})})
+    except slurmkit.SlurmkitError:
+        click.echo("(exit 2)")  # eval has the status of what it runs, and not ours
+        raise
 
 
 def _print_assignments(values: Mapping[str, str | None]) -> None:

@@ -169,6 +169,11 @@ def het_suffixes(variables: Variables) -> list[str]:
     return suffixes if any(variables.number(f"SLURM_JOB_ID{s}") == job_id for s in suffixes) else []
 
 
+def whole_job_id(variables: Variables) -> int:
+    """Return the id that all components of a heterogeneous job share, which on Slurm 20.11 SLURM_JOB_ID need not be."""
+    return (variables.number("SLURM_JOB_ID_HET_GROUP_0") if het_suffixes(variables) else job_id_in(variables)) or 0
+
+
 def _describe(variables: Variables, job_id: "int | None", holder: str) -> bool:
     """Whether the variables are about the job whose id or SLUID is `holder`."""
     if job_id is None:
@@ -224,6 +229,18 @@ def find_place(own: Variables, host: Host) -> Place:
         if _describe(original, job_id_in(original), holder):
             return Place(host, own, context, original)
     return Place(host, own, context)
+
+
+def with_step_above(place: Place) -> Place:
+    """Return the place with the step of a slurmstepd among its ancestors, where no variable or cgroup names one."""
+    if place.context not in (NONE, JOB):
+        return place
+    from slurmkit.host.cgroup_paths import step_of_slurmstepd
+
+    for pid in place.host.ancestors("self"):
+        if held := step_of_slurmstepd(place.host, pid):
+            return Place(place.host, place.own, _context_of_step(held[1]), place.job)
+    return place
 
 
 def here() -> Place:

@@ -60,7 +60,7 @@ def _place_arbitrary_tasks(job: Variables, layout: Layout) -> None:
     layout.rank = sum(counts[: layout.node_rank]) + layout.local_rank
 
 
-def _of_step(place: Place, may_renumber: bool) -> Layout:
+def _of_step(place: Place, master: str) -> Layout:
     job, layout = place.job, Layout(place.node(), SRUN)
     rank = job.number("SLURM_PROCID", least=0)
     size = job.number("SLURM_STEP_NUM_TASKS") or job.number("SLURM_NTASKS")
@@ -83,8 +83,10 @@ def _of_step(place: Place, may_renumber: bool) -> Layout:
     is_arbitrary = job.text("SLURM_DISTRIBUTION").startswith("arbitrary")
     if layout.nodes == 2 and layout.node in firsts and (tasks := job.text("SLURM_GTIDS")):
         layout.master = layout.node if "0" in tasks.split(",") else firsts[firsts[0] == layout.node]
-    elif is_arbitrary and (may_renumber or job.text("SLURM_HOSTFILE")):
+    elif is_arbitrary and (not master or job.text("SLURM_HOSTFILE")):
         _place_arbitrary_tasks(job, layout)
+    elif is_arbitrary and find_in_hostlist(layout.hostlist, master)[0] is not None:
+        layout.master = master
     if is_arbitrary:  # launchers expect the master to be node 0
         masters = find_in_hostlist(layout.hostlist, layout.master)[0] or 0
         layout.node_rank = {masters: 0, 0: masters}.get(layout.node_rank, layout.node_rank)
@@ -127,16 +129,16 @@ def _of_mpirun(place: Place, names: "tuple[str, str, str, str]") -> Layout:
         layout.serial = int.from_bytes(namespace.encode(errors="replace"), "big")
     elif local_size == size:
         layout.serial = trace_variable(place, names[0])[1] or 0
-    elif place.context == STEP:
+    else:
         layout.serial = place.job.number("SLURM_STEP_ID", least=0) or 0
     return layout
 
 
-def find_layout(place: Place, may_renumber: bool = True) -> Layout:
-    """Work out this process's layout. Without `may_renumber`, a task's rank is always its SLURM_PROCID."""
+def find_layout(place: Place, master: str = "") -> Layout:
+    """Work out this process's layout. If the user names the `master`, a task's rank is always its SLURM_PROCID."""
     worker = worker_share(place)
     if worker and worker[2] == 1:  # a pool's workers do not meet, though a step may hold them
         return Layout(place.node())
     if names := mpi_variables(place):
         return _of_mpirun(place, names)
-    return _of_step(place, may_renumber) if place.context == STEP and not worker else Layout(place.node())
+    return _of_step(place, master) if place.context == STEP and not worker else Layout(place.node())

@@ -2,7 +2,7 @@
 
 import os
 
-from slurmkit.context import NONE, Place
+from slurmkit.context import NONE, Place, whole_job_id
 from slurmkit.context.layout import SRUN, Layout
 from slurmkit.notation import whole_number
 from slurmkit.notation.slurm_conf import DEEPEST_INCLUDE, USUAL_DIRECTORIES, conf_lines, node_address
@@ -83,7 +83,7 @@ def master_port(place: Place, layout: Layout, world_size: int) -> int:
             return _BY_SRUNS_PORT[sruns % len(_BY_SRUNS_PORT)]
     elif world_size == 1 and (free := try_port(0)):
         return free
-    job_id, restarts = job.number("SLURM_JOB_ID") or 0, job.number("SLURM_RESTART_COUNT", least=0) or 0
+    job_id, restarts = whole_job_id(job), job.number("SLURM_RESTART_COUNT", least=0) or 0
     return _BY_IDS[(job_id * _JOB_STRIDE + restarts * _RESTART_STRIDE + layout.serial) % len(_BY_IDS)]
 
 

@@ -1,6 +1,17 @@
 """Ranks of mpirun or torchrun and workers of `Executor`: they start inside one task, and so split its share."""
 
-from slurmkit.context import BATCH, MPI_VARIABLES, STEP, TORCH_VARIABLE, WORKER_VARIABLE, Place, launch_environment
+from slurmkit.context import (
+    BATCH,
+    MPI_VARIABLES,
+    STEP,
+    TORCH_VARIABLE,
+    WORKER_VARIABLE,
+    Place,
+    Variables,
+    find_place,
+    job_id_in,
+    launch_environment,
+)
 from slurmkit.notation import whole_number
 
 TYPE_CHECKING = False
@@ -55,6 +66,15 @@ def trace_variable(place: Place, name: str) -> "tuple[int | None, int | None]":
             return carrier, pid
         carrier = pid
     return carrier, None
+
+
+def on_this_node(place: Place) -> Place:
+    """Return the place with Slurm's variables for this node. Hydra's daemon has them, and its ranks get mpirun's."""
+    if _HYDRA[2] not in place.own.environ or not (daemon := trace_variable(place, _HYDRA[2])[1]):
+        return place
+    its = find_place(Variables(place.host.environment(daemon)), place.host)
+    is_of_this_job = its.context == STEP and job_id_in(its.job) == job_id_in(place.own)
+    return Place(place.host, place.own, STEP, its.job) if is_of_this_job else place
 
 
 def local_ranks(place: Place) -> LocalRanks:

@@ -32,7 +32,7 @@ ON_REQUEST = {
     "node": ("UV_THREADPOOL_SIZE",),
     "r": ("MC_CORES", "R_DATATABLE_NUM_THREADS"),
 }
-# Variables that hold options, of which slurmkit's is the last.
+# Variables that hold options, of which slurmkit's is the first, so that one of the user's overrides it.
 COUNT_OPTIONS = {"JAVA_TOOL_OPTIONS": "-XX:ActiveProcessorCount=", "GNUMAKEFLAGS": "-j"}
 THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 # The count that slurmkit last set. It tells our values, which must not bind another job or step, from the user's.
@@ -42,12 +42,22 @@ TASK_CPUS = "SLURMKIT_TASK_CPUS"
 TASK_MARKER = "SLURMKIT_TASK_VARIABLES"
 
 
-def set_for_task(environ: "Mapping[str, str]") -> list[str]:
-    """The variables that the SPANK plugin or `slurmkit exec` set, and that the user has not changed since."""
+def _marks(environ: "Mapping[str, str]") -> dict[str, str]:
+    """Return what was written to each variable, if it is still there: a count, or an option with one."""
     if not (share := environ.get(TASK_CPUS)):
-        return []
+        return {}
     items = (item.partition("=") for item in environ.get(TASK_MARKER, "").split(","))
-    return [name for name, _, count in items if _has_count(name, environ.get(name, ""), count or share)]
+    written = {name: COUNT_OPTIONS.get(name, "") + (count or share) for name, _, count in items}
+    return {name: word for name, word in written.items() if word in _words(name, environ)}
+
+
+def _words(name: str, environ: "Mapping[str, str]") -> list[str]:
+    return environ.get(name, "").split(" ") if name in COUNT_OPTIONS else [environ.get(name, "")]
+
+
+def set_for_task(environ: "Mapping[str, str]") -> list[str]:
+    """The variables that the SPANK plugin or `slurmkit exec` set, and whose count the user has not changed since."""
+    return list(_marks(environ))
 
 
 def requested_runtimes(environ: "Mapping[str, str]") -> tuple[str, ...]:
@@ -56,13 +66,10 @@ def requested_runtimes(environ: "Mapping[str, str]") -> tuple[str, ...]:
     return tuple(runtime for runtime, names in ON_REQUEST.items() if ours.intersection(names))
 
 
-def _has_count(name: str, value: str, count: str) -> bool:
-    return value.rpartition(" ")[2] == COUNT_OPTIONS[name] + count if name in COUNT_OPTIONS else value == count
-
-
 def users_options(environ: "Mapping[str, str]") -> dict[str, str]:
     """Return what is left of each variable of options without the one that slurmkit added."""
-    return {name: environ[name].rpartition(" ")[0] for name in set_for_task(environ) if name in COUNT_OPTIONS}
+    ours = {name: word for name, word in _marks(environ).items() if name in COUNT_OPTIONS}
+    return {name: f" {environ[name]} ".replace(f" {word} ", " ", 1).strip() for name, word in ours.items()}
 
 
 def set_by_slurmkit(environ: "Mapping[str, str]") -> list[str]:

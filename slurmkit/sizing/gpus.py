@@ -1,12 +1,14 @@
 """How many GPUs this process may use, and which of them a rank is to use."""
 
-from slurmkit.context import SALLOC, STEP, Place, here
+from slurmkit.context import NONE, SALLOC, STEP, Place, here
+from slurmkit.context.ranks import on_this_node
 from slurmkit.host.hardware import count_usable, gpu_device_files, may_use_mig
 from slurmkit.notation import whole_number
 from slurmkit.notation.devices import OF_THE_NODE, VISIBLE_DEVICES, count_devices, device_ids, device_lists
 from slurmkit.sizing.cpus import Bound, decide
 
 _PARTS_OF_GPUS = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+_BINDINGS = ("SLURM_TRES_BIND", "SLURM_GPU_BIND", "SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU")
 
 
 def _ids_variable(place: Place) -> str:
@@ -43,6 +45,7 @@ def _cards_are_split(place: Place, cards: int, granted: "Bound | None", visible:
 
 def granted_numbers(place: Place) -> list[str]:
     """The numbers by which this process may name its GPUs. Empty if it has none, or if that cannot be told."""
+    place = on_this_node(place)
     granted, cards = granted_gpus(place), gpu_device_files(place.host)
     if not granted or not granted[1] or _cards_are_split(place, len(cards), granted, device_lists(place.own.environ)):
         return []
@@ -64,6 +67,7 @@ def _reachable_bounds(place: Place) -> list[Bound]:
 
 
 def gpu_bounds(place: Place) -> list[Bound]:
+    place = on_this_node(place)
     bounds, asked = _reachable_bounds(place), place.job.text("SLURM_GPUS_PER_TASK")
     if place.context == STEP and asked and not place.job.text("SLURM_GPUS_ON_NODE"):
         from slurmkit.notation.gres import count_typed_gpus  # slow to import
@@ -107,9 +111,33 @@ def _turn_among_sharers(place: Place, local_rank: int, devices: int) -> int:
     return sum(groups[earlier % len(groups)] == groups[local_rank % len(groups)] for earlier in range(local_rank))
 
 
+def devices_of_this_node(place: Place) -> dict[str, str]:
+    """Return Slurm's own value of each list of devices that mpirun has brought here from another node."""
+    slurms = {} if (local := on_this_node(place)) is place else device_lists(local.job.environ)
+    ours = {name: set(device_ids(text)) for name, text in device_lists(place.own.environ).items()}
+    return {name: text for name, text in slurms.items() if not ours.get(name, set()) <= set(device_ids(text))}
+
+
+def is_grant_unknown(place: Place) -> bool:
+    """Tell whether this is a job in which nothing says which of the node's GPUs are its own."""
+    if place.context == NONE or granted_gpus(place) or device_lists(place.own.environ):
+        return False
+    cards = gpu_device_files(place.host)
+    return 0 < count_usable(cards) == len(cards)
+
+
+def lack_under_mpirun(place: Place, local_ranks: int) -> "int | None":
+    """Return the GPUs that are left to too many ranks, because Slurm has bound mpirun's daemon as if it were a task."""
+    job = place.job
+    if place.context != STEP or not any(map(job.text, _BINDINGS)):
+        return None
+    count = len(_own_devices(place))
+    return count if count * (job.number("SLURM_NTASKS_PER_GPU") or 1) < local_ranks else None
+
+
 def choose_gpu(place: Place, local_rank: int, is_task: bool) -> "int | None":
     """Return the device number for a rank. `is_task` tells one of srun's tasks from a rank inside one."""
-    if not (devices := _own_devices(place)):
+    if not (devices := _own_devices(place)) or is_grant_unknown(place):
         return None
     if not is_task:
         return devices[local_rank % len(devices)]

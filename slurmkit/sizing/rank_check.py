@@ -101,6 +101,10 @@ class _Meeting:
                 arrived.setdefault(arrival.rank, arrival)
                 if not outcome.done() and (problem or len(arrived) == self.me.world_size):
                     outcome.set_result(problem or "")
+                with suppress(OSError):
+                    await reader.read()
+                if not outcome.done():
+                    outcome.set_result(f"rank {rank} on {node} went away while it waited for the other ranks")
 
         listener = self._listen()
         port = int(listener.getsockname()[1])

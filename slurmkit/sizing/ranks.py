@@ -1,11 +1,12 @@
 """What a process of a distributed program needs to know, and torchrun's variables that say it."""
 
-from slurmkit.context import Place, here, launch_environment
-from slurmkit.context.layout import SRUN, Layout, find_layout
+from slurmkit.context import Place, Variables, here, launch_environment, whole_job_id, with_step_above
+from slurmkit.context.layout import MPIRUN, SRUN, Layout, find_layout
 from slurmkit.context.master import LAST_PORT, LOOPBACK, master_address, master_port
-from slurmkit.context.ranks import RANKS_MARKER, TORCHRUN_VARIABLE, marked_ranks
+from slurmkit.context.ranks import RANKS_MARKER, TORCHRUN_VARIABLE, marked_ranks, on_this_node
 from slurmkit.notation import whole_number
-from slurmkit.sizing.gpus import choose_gpu
+from slurmkit.notation.hostlist import find_in_hostlist
+from slurmkit.sizing.gpus import choose_gpu, devices_of_this_node, is_grant_unknown, lack_under_mpirun
 
 TORCHRUNS_PORT = 29500
 # By the field of `Ranks`. GROUP_WORLD_SIZE is only read.
@@ -58,15 +59,23 @@ class Ranks:
 class Launch:
     """`Ranks`, with where they came from and what may be wrong with them."""
 
-    def __init__(self, place: Place, *, keeps_port: bool = False) -> None:
-        """`keeps_port` keeps the port that slurmkit has already chosen for this launch."""
+    def __init__(self, place: Place, *, keeps_port: bool = False, sets_devices: bool = False) -> None:
+        """`keeps_port` keeps the port that slurmkit has already chosen for this launch.
+
+        `sets_devices` is for a caller that will apply `variables()`, and so can correct what mpirun passed on.
+        """
+        place = on_this_node(with_step_above(place))
+        self.devices = devices_of_this_node(place)
+        if self.devices and sets_devices:
+            place.own = Variables({**place.own.environ, **self.devices})
         self.place = place
         self.errors: list[str] = []  # the ranks would not meet, or not as one program
         self.remarks: list[str] = []
         self.stale = _inherited_from_torchrun(place)
         self.given = self._read_given()  # by field
         self.layout = layout = self._read_layout()
-        self.name = f"{layout.launcher}:{place.job.text('SLURM_JOB_ID')}:{layout.serial}"
+        worker = "" if layout.launcher else place.own.text("SLURMKIT_WORKER_INDEX")
+        self.name = f"{layout.launcher}{worker}:{whole_job_id(place.job)}:{layout.serial}"
         fields = vars(layout).copy()
         fields |= self.given
         if "master_addr" not in fields:
@@ -74,18 +83,20 @@ class Launch:
         if "master_port" not in fields:
             kept = self._earlier_port() if keeps_port else None
             fields["master_port"] = kept or master_port(place, layout, fields["world_size"])
-        is_task = layout.launcher == SRUN and fields["local_rank"] == layout.local_rank and not self._is_torchruns()
+        is_task = layout.launcher == SRUN and fields["local_rank"] == layout.local_rank and not self.is_torchruns()
         self.ranks = Ranks(**fields, gpu=choose_gpu(place, fields["local_rank"], is_task))
-        if not self._is_torchruns():
+        if not self.is_torchruns():
             self._check()
+            self._check_given()
+        self._check_gpus()
 
-    def _is_torchruns(self) -> bool:
+    def is_torchruns(self) -> bool:
         return TORCHRUN_VARIABLE in self.place.own.environ and not self.stale
 
     def _read_given(self) -> dict[str, "int | str"]:
         """Read the values that torchrun or the user set."""
         own, given = self.place.own, dict[str, "int | str"]()
-        not_given = self.stale or (() if self._is_torchruns() else marked_ranks(own.environ)[1])
+        not_given = self.stale or (() if self.is_torchruns() else marked_ranks(own.environ)[1])
         for field, name in VARIABLES.items():
             if name in not_given or not (text := own.text(name)):
                 continue
@@ -94,12 +105,14 @@ class Launch:
             elif (number := own.number(name, _LEAST.get(field, 0))) is not None:
                 given[field] = number
             else:
-                self.errors.append(f"{own.ignored[name]} Correct it, or unset it")
+                self.errors.append(
+                    f"{own.ignored[name].replace('was ignored', 'cannot be used')} Correct it, or unset it"
+                )
         return given
 
     def _read_layout(self) -> Layout:
         try:
-            return find_layout(self.place, may_renumber="master_addr" not in self.given)
+            return find_layout(self.place, str(self.given.get("master_addr", "")))
         except ValueError as error:
             layout = Layout(self.place.node(), SRUN)
             layout.doubts["rank"] = f"one of Slurm's lists of nodes is damaged: {error}"
@@ -128,7 +141,26 @@ class Launch:
         elif ranks.rank == 0 and layout.node != layout.master and "master_addr" not in given:
             fix = "Unset RANK" if layout.rank else f"Set MASTER_ADDR={layout.node}"
             self.errors.append(f"rank 0 is on {layout.node}, but the other ranks look for it on {layout.master}. {fix}")
-        differing = [field for field in ("rank", "world_size", "local_rank") if field in given]
+
+    def _doubt_about_address(self, address: str) -> str:
+        layout = self.layout
+        if layout.nodes > 1 and (address == "localhost" or address.startswith("127.0.0.")):
+            return "which on each node is that node itself"
+        try:
+            is_a_node = find_in_hostlist(self.place.job.text("SLURM_JOB_NODELIST"), address)[0] is not None
+        except ValueError:
+            return ""
+        is_own_rank_0 = layout.launcher and self.ranks.rank == 0 and address != layout.node
+        return f"though rank 0 is on {layout.node}" if is_a_node and is_own_rank_0 else ""
+
+    def _check_given(self) -> None:
+        layout, given, address = self.layout, self.given, str(self.given.get("master_addr", ""))
+        if address.count(":") == 1 or " " in address:
+            self.errors.append(f"MASTER_ADDR={address!a} is no address. Give one name, and any port in MASTER_PORT")
+        elif address and (doubt := self._doubt_about_address(address)):
+            self.remarks.append(f"kept your MASTER_ADDR={address}, {doubt}. If the ranks do not meet, unset it")
+        numbers = ("rank", "world_size", "local_rank", "local_world_size", "node_rank")
+        differing = [field for field in numbers if field in given and field not in layout.doubts]
         differing = [field for field in differing if layout.launcher and given[field] != getattr(layout, field)]
         at_start = launch_environment(self.place.host, self.place.own) if differing else {}
         for field in differing:
@@ -138,6 +170,23 @@ class Launch:
                     f"{getattr(layout, field)}. If the job script exports it, every rank has that value; unset it there"
                 )
 
+    def _check_gpus(self) -> None:
+        place, layout = self.place, self.layout
+        for name, own in self.devices.items():
+            if place.own.text(name) != own:
+                self.errors.append(
+                    f"mpirun passed on another node's {name}={place.own.text(name)}, and here the job has {own}. "
+                    f"Put `slurmkit exec --distributed --` before the program, or unset {name} before mpirun"
+                )
+                return
+        if is_grant_unknown(place):
+            self.remarks.append("no variable says which GPUs the job has, so none is chosen. Pass Slurm's variables on")
+        elif layout.launcher == MPIRUN and (left := lack_under_mpirun(place, layout.local_world_size)) is not None:
+            (self.remarks if left else self.errors).append(
+                f"Slurm bound mpirun's daemon on {layout.node} as one task, which leaves {left} GPUs to "
+                f"{layout.local_world_size} ranks. Start them with srun, or ask with --gpus-per-node and no --gpu-bind"
+            )
+
     def variables(self) -> dict[str, "str | None"]:
         """Return the variables to set. None unsets one."""
         values = self.ranks.to_dict()
@@ -145,7 +194,7 @@ class Launch:
             values["local_rank"] = self.ranks.gpu
         ours = {VARIABLES[field]: str(values[field]) for field in VARIABLES if field not in (*self.given, "nodes")}
         marker = ",".join([self.name, *(f"{name}={value}" for name, value in ours.items())])
-        return {**dict.fromkeys(self.stale), **ours, RANKS_MARKER: marker}
+        return {**dict.fromkeys(self.stale), **self.devices, **ours, RANKS_MARKER: marker}
 
 
 def _inherited_from_torchrun(place: Place) -> list[str]:

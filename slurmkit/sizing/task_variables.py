@@ -24,7 +24,11 @@ _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 
 
 def _is_users(name: str, environ: "Mapping[str, str]") -> bool:
-    return COUNT_OPTIONS[name] in environ.get(name, "") if name in COUNT_OPTIONS else name in environ
+    if name not in COUNT_OPTIONS:
+        return name in environ
+    # make takes a first word without a dash for flags, so nothing can go before one.
+    value = environ.get(name, "").strip()
+    return f" {COUNT_OPTIONS[name]}" in f" {value}" or value[:1] not in ("", "-")
 
 
 def _marked(counts: dict[str, int], share: int, environ: "Mapping[str, str]") -> dict[str, str]:
@@ -32,7 +36,7 @@ def _marked(counts: dict[str, int], share: int, environ: "Mapping[str, str]") ->
     values = {name: str(count) for name, count in counts.items()}
     users = {**environ, **users_options(environ)}
     for name in counts.keys() & COUNT_OPTIONS:
-        values[name] = f"{users.get(name, '')} {COUNT_OPTIONS[name]}{counts[name]}".lstrip()
+        values[name] = f"{COUNT_OPTIONS[name]}{counts[name]} {users.get(name, '')}".rstrip()
     marks = ",".join(name if count == share else f"{name}={count}" for name, count in counts.items())
     return values | {TASK_CPUS: str(share), TASK_MARKER: marks}
 
@@ -50,7 +54,7 @@ def task_variables(
     """
     inherited = set_for_task(environ)
     too_high = [name for name in set_by_slurmkit(environ) if (whole_number(environ[name]) or 0) > share]
-    counts = dict.fromkeys((*defaults, *inherited), share)
+    counts = dict.fromkeys((*defaults, *inherited, *too_high), share)
     if "PYTHON_CPU_COUNT" in counts:
         counts["PYTHON_CPU_COUNT"] = max(share, MIN_PYTHON_CPU_COUNT)
     counts |= {name: threads or share for runtime in runtimes for name in ON_REQUEST[runtime]}

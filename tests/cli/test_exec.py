@@ -83,7 +83,7 @@ def test_a_runtimes_option_joins_the_users_and_a_child_gets_its_own():
     parent = variables("--runtime=java,R", "--runtime=make", "--", SLURMKIT_CPUS="8", **users)
     child = variables("--", **parent | {"SLURMKIT_CPUS": "2"})
     assert [child[name] for name in (*users, "R_DATATABLE_NUM_THREADS")] == [
-        *("-Xmx1g -Da=b,c -XX:ActiveProcessorCount=2", "9", "--jobs=2", "2")
+        *("-XX:ActiveProcessorCount=2 -Xmx1g -Da=b,c", "9", "-j2 --jobs=2", "2")
     ]
     assert "export JAVA_TOOL_OPTIONS='-Xmx1g -Da=b,c'\n" in run_slurmkit("env", "--clean", env=child).stdout
     assert "none of cargo" in run_slurmkit("exec", "--runtime=perl", "true").stderr
@@ -93,3 +93,16 @@ def test_a_limit_for_the_whole_script_does_not_outlast_a_smaller_task():
     found = variables("--", SLURMKIT_CPUS="2", SLURMKIT_THREADS_SET="8", GOMAXPROCS="8")
     assert found["GOMAXPROCS"] == "2"
     assert variables("--limit-threads", "--", SLURMKIT_CPUS="3", OMP_NUM_THREADS="1")["GOMAXPROCS"] == "3"
+
+
+@pytest.mark.parametrize(
+    ("users", "options"), [("-kj1", "-j8 -kj1"), ("-- A=1", "-j8 -- A=1"), ("-I /x-j", "-j8 -I /x-j"), ("k", "k")]
+)
+def test_the_users_options_for_make_have_the_last_word(users, options):
+    assert variables("--runtime=make", "--", SLURMKIT_CPUS="8", GNUMAKEFLAGS=users)["GNUMAKEFLAGS"] == options
+
+
+def test_a_child_gets_its_own_count_among_options_that_were_added_and_in_place_of_a_higher_limit():
+    parent = variables("--runtime=make", "--limit-threads", "--", SLURMKIT_CPUS="8")
+    child = variables("--", **parent | {"SLURMKIT_CPUS": "2", "GNUMAKEFLAGS": "-s -j8 -k"})
+    assert (child["GNUMAKEFLAGS"], child["OMP_NUM_THREADS"]) == ("-j2 -s -k", "2")

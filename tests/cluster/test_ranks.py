@@ -94,7 +94,8 @@ def test_steps_and_jobs_on_one_node_and_a_requeued_job_have_their_own_ports(clus
 def test_values_of_the_batch_script_do_not_stick_and_the_users_do(cluster):
     body = f'eval "$(slurmkit env --distributed)"; export MASTER_PORT=4321; srun -w n2,n3 -N2 -n3 {PROGRAM}'
     (tasks,), printed = meetings(cluster, "sbatch -N3 -n6", body)
-    assert sorted(task["environ"]["RANK"] for task in tasks) == ["0", "1", "2"] and not printed
+    assert sorted(task["environ"]["RANK"] for task in tasks) == ["0", "1", "2"]
+    assert printed.count("\n") == 1 and "Each task needs its own" in printed
     assert {(task["environ"]["MASTER_ADDR"], task["environ"]["MASTER_PORT"]) for task in tasks} == {("n2", "4321")}
     printed = cluster.job("sbatch -N2", "export RANK=$SLURM_PROCID; srun -K slurmkit exec --distributed --check true")
     assert "kept your RANK=0, though srun gave 1" in printed and "Exited with exit code" in printed
@@ -131,6 +132,46 @@ def test_rank_0_says_when_the_others_cannot_know_its_node(cluster):
     program = "slurmkit exec --distributed -- true"
     printed = cluster.job("sbatch -N3 -n3", f"srun -N1 -n1 -w n3 {program} : -N2 -n2 -w n1,n2 {program}")
     assert "rank 0 is on n3" in printed and "Set MASTER_ADDR=n3" in printed
+
+
+def test_a_task_whose_variables_are_gone_is_refused_and_a_script_gets_no_gpu(cluster):
+    bare = "env -i /opt/venv/bin/slurmkit exec --distributed -- /opt/venv/bin/python -W ignore -c"
+    program = "'import slurmkit; print(\"gpu\", slurmkit.ranks().gpu)'"
+    printed = cluster.job("sbatch -N1 -n2", f"srun {bare} {program}; {bare} {program}")
+    assert printed.count("this is a task of srun, but") == 2 and re.findall("gpu .*", printed) == ["gpu None"]
+
+
+def test_mpich_ranks_get_their_own_nodes_gpus_and_each_run_its_own_port(cluster):
+    other = cluster.run("sbatch --parsable -o /dev/null -w n2 --gres=gpu:2 --wrap 'sleep 600'", user="user2").stdout
+    cluster.run("until [[ $(squeue -ht R) ]]; do sleep 0.1; done")
+    try:
+        body = f"for run in 1 2; do mpirun.mpich {PROGRAM}; done"
+        found, printed = meetings(cluster, "sbatch -w n1,n2 --ntasks-per-node=2 --gres=gpu:2", body)
+        show = "import slurmkit; print(slurmkit.ranks().gpu)"
+        alone = cluster.job("sbatch -w n1,n2 --gres=gpu:2", f"mpirun.mpich -n 2 -ppn 1 python -c '{show}'")
+    finally:
+        cluster.run(f"scancel {other}", user="user2")
+    assert len(ports(found)) == 2 and not printed, printed
+    used = sorted((task["host"], devices_of(task)[task["ranks"]["gpu"]]) for task in found[0])
+    assert used == [("n1", "0"), ("n1", "1"), ("n2", "2"), ("n2", "3")]
+    # Some releases of Hydra do not pass the list on.
+    assert alone == "0\n0\n" or ("None" in alone and "here the job has 2,3" in alone), alone
+
+
+@pytest.mark.parametrize("mpirun", ["mpirun.mpich", "mpirun.openmpi --bind-to none"])
+def test_mpirun_with_a_gpu_for_each_task_gives_each_rank_one_or_says_why_not(cluster, mpirun):
+    show = "slurmkit exec --distributed -- sh -c 'echo has $(hostname) $LOCAL_RANK'"
+    printed = cluster.job("sbatch -N2 -n4 --gpus-per-task=1", f"{mpirun} {show}")
+    assert len(set(re.findall("has n.*", printed))) == 4 or "Slurm bound mpirun's daemon" in printed, printed
+    assert "Slurm bound" in printed or mpirun == "mpirun.mpich"
+
+
+def test_the_check_names_a_rank_that_dies_while_it_waits(cluster):
+    check = "slurmkit exec --distributed --check -- echo ran"
+    # The last rank never comes, so only the death can end the check before its minute is over.
+    tasks = f"case $SLURM_PROCID in 0) {check};; 1) timeout 10 {check};; esac"
+    printed = cluster.job("sbatch -w n1,n2 -n3", f"srun -m cyclic -W0 sh -c '{tasks}'")
+    assert "rank 1 on n2 went away" in printed and "ran\n" not in printed
 
 
 def test_a_pools_task_is_one_rank(cluster):

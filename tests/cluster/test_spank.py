@@ -59,11 +59,12 @@ def test_runtimes_get_each_tasks_count_unless_mpirun_may_bind_it(cluster):
     show = """sh -c 'echo "$GOMAXPROCS,$JAVA_TOOL_OPTIONS,$GNUMAKEFLAGS,$MC_CORES"'"""
     step = "srun -n1 -c2 --exact"
     body = f"""export JAVA_TOOL_OPTIONS=-Xmx1g; {show}; {step} {show}
-        eval "$(slurmkit env --runtime=java,make,r)"; {show}; MC_CORES=5 {step} {show}
+        eval "$(slurmkit env --runtime=java,make,r)"; {show}
+        GNUMAKEFLAGS="-s $GNUMAKEFLAGS -k" MC_CORES=5 {step} {show}
         SLURMKIT_POLICY_SKIP=spank {step} {show}"""
     assert cluster.job("sbatch -n1 -c8", body).splitlines() == [
         *("8,-Xmx1g,,", "2,-Xmx1g,,"),
-        *("8,-Xmx1g -XX:ActiveProcessorCount=8,-j8,8", "2,-Xmx1g -XX:ActiveProcessorCount=2,-j2,5"),
+        *("8,-XX:ActiveProcessorCount=8 -Xmx1g,-j8,8", "2,-XX:ActiveProcessorCount=2 -Xmx1g,-j2 -s -k,5"),
         ",-Xmx1g,,",
     ]
     assert cluster.job("sbatch -N1 -n4 -c2", f"{show}; {step} {show}").splitlines() == [",,,", "2,,,"]

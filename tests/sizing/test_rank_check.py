@@ -25,7 +25,7 @@ def run_ranks(*environs, seconds=60):
 def test_ranks_move_to_a_free_port_and_send_nothing_to_the_program_on_theirs():
     with socket.create_server(("", 0)) as other:
         taken = other.getsockname()[1]
-        ends = run_ranks(*(task(rank, 2, 1, SLURM_STEP_RESV_PORTS=taken, MASTER_ADDR="127.0.0.1") for rank in (0, 1)))
+        ends = run_ranks(*(task(rank, 1, 2, SLURM_STEP_RESV_PORTS=taken, MASTER_ADDR="127.0.0.1") for rank in (0, 1)))
         assert other.accept()[0].recv(100) == b""
     assert ends[0] == ends[1] and ends[0][1:] == ("", 0) and int(ends[0][0]) != taken
     assert try_port(int(ends[0][0]))

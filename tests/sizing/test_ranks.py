@@ -147,7 +147,39 @@ def test_a_task_without_its_variables_says_so(lost):
     with pytest.warns(RuntimeWarning, match=lost):
         slurmkit.ranks()
     done = run_slurmkit("env", "--distributed")
-    assert (done.returncode, done.stdout) == (2, "") and lost in done.stderr
+    assert (done.returncode, done.stdout) == (2, "(exit 2)\n") and lost in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"MASTER_ADDR": "localhost"}, "on each node is that node itself"),
+        ({"MASTER_ADDR": "n2", "SLURM_JOB_NODELIST": "n[1-2]"}, "though rank 0 is on n1"),
+        ({"MASTER_ADDR": "n1:29500"}, "is no address"),
+        ({"GROUP_RANK": 1}, "kept your GROUP_RANK=1, though srun gave 0"),
+        ({"LOCAL_WORLD_SIZE": 1}, "kept your LOCAL_WORLD_SIZE=1, though srun gave 2"),
+    ],
+)
+def test_a_value_of_the_users_that_cannot_be_right_is_named(variables, words):
+    found = launch(task(**variables))
+    assert words in "".join(found.errors + found.remarks)
+
+
+@pytest.mark.parametrize("address", ["n1", "n1-ib", "10.0.0.1", "fd00::1"])
+def test_a_master_of_the_users_that_may_be_right_gets_no_remark(address):
+    found = launch(task(MASTER_ADDR=address, SLURM_JOB_NODELIST="n[1-2]"))
+    assert (found.ranks.master_addr, found.errors, found.remarks) == (address, [], [])
+
+
+def test_the_named_master_is_node_0():
+    found = launch(task(2, 3, 1, SLURM_DISTRIBUTION="arbitrary", SLURM_PROCID=0, MASTER_ADDR="n3"))
+    assert (found.ranks.rank, found.ranks.node_rank) == (0, 0)
+
+
+def test_the_components_of_a_job_have_one_port_whichever_id_they_are_given():
+    groups = {"SLURM_JOB_ID_HET_GROUP_0": 7, "SLURM_JOB_ID_HET_GROUP_1": 8}
+    first, second = launch(task(0, **groups)), launch(task(2, SLURM_JOB_ID=8, **groups))
+    assert (first.ranks.master_port, first.name) == (second.ranks.master_port, second.name)
 
 
 def test_a_hostfile_that_has_changed_is_not_believed(tmp_path):
@@ -170,6 +202,15 @@ def test_a_taken_port_is_an_error_in_rank_0():
         environ = os.environ | task(SLURM_STEP_RESV_PORTS=other.getsockname()[1])
         done = run_slurmkit("exec", "--distributed", "--", "echo", "ran", env=environ)
     assert (done.returncode, done.stdout) == (2, "") and "another program has port" in done.stderr
+
+
+def test_a_taken_port_of_the_users_stays_and_is_named_unless_torchrun_holds_it():
+    with socket.create_server(("", 0)) as other:
+        environ = os.environ | task(MASTER_PORT=other.getsockname()[1])
+        done = run_slurmkit("exec", "--distributed", "--", "echo", "ran", env=environ)
+        assert done.stdout == "ran\n" and "kept your MASTER_PORT, though another program has" in done.stderr
+        done = run_slurmkit("exec", "--distributed", "--check", "echo", env=environ | {"TORCHELASTIC_RUN_ID": "none"})
+        assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_env_prints_text_as_text(tmp_path):
