@@ -85,7 +85,12 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'slurmkit' has no attribute {name!r}")
-        globals()[name] = getattr(__import__(f"slurmkit.{_HOMES[name]}", fromlist=[name]), name)
+        try:
+            globals()[name] = getattr(__import__(f"slurmkit.{_HOMES[name]}", fromlist=[name]), name)
+        except ModuleNotFoundError as error:
+            from slurmkit.errors import MissingPackageError
+
+            raise MissingPackageError.of(error) from None
         return globals()[name]
 
     def __dir__():

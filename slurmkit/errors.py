@@ -24,3 +24,13 @@ class SlurmTimeoutError(SlurmCommandError):
 
 class RequeueError(SlurmkitError):
     """The job cannot be requeued, or would get no further if it were."""
+
+
+class MissingPackageError(SlurmkitError, ModuleNotFoundError):
+    """A package that slurmkit depends on is not installed, as after `pip install --no-deps`."""
+
+    @classmethod
+    def of(cls, error: ModuleNotFoundError) -> "MissingPackageError":
+        package = (error.name or "").partition(".")[0]
+        fix = "install slurmkit-hpc with its dependencies, as with `pip install .` in its checkout"
+        return cls(f"this part of slurmkit needs the package {package}; {fix}", name=error.name)

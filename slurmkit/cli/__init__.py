@@ -5,7 +5,16 @@ import sys
 
 
 def main() -> None:
-    arguments = sys.argv[1:]
+    try:
+        _run(sys.argv[1:])
+    except ModuleNotFoundError as error:
+        from slurmkit.errors import MissingPackageError
+
+        print(f"slurmkit: {MissingPackageError.of(error)}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _run(arguments: list[str]) -> None:
     # Scripts call this in place of nproc, and importing click takes several times as long as starting Python.
     if arguments[:1] == ["cpus"] and set(arguments[1:]) <= {"--physical", "--job"} and len(arguments) <= 2:
         from slurmkit.cli.cpus import print_cpus

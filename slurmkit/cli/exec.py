@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import click
 
-from slurmkit.cli.exec_body import run_sized
+from slurmkit.cli.exec_body import CHECK_SECONDS, MOST_CHECK_SECONDS, run_sized
 from slurmkit.cli.sizing import distributed_option, runtime_option
-
-CHECK_SECONDS = 60
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -18,7 +16,7 @@ CHECK_SECONDS = 60
 @click.option("--check", is_flag=True, help="Have the ranks meet first, and name any that is missing.")
 @click.option(
     "--check-timeout",
-    type=click.IntRange(1, 86400),
+    type=click.IntRange(1, MOST_CHECK_SECONDS),
     metavar="SECONDS",
     help=f"The same, waiting so long. Default: {CHECK_SECONDS}.",
 )

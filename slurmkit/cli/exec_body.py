@@ -4,6 +4,7 @@ import os
 import sys
 
 from slurmkit.context import WORKER_VARIABLE, Place, here
+from slurmkit.context.thread_variables import ON_REQUEST, runtimes_in
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.host import Host
 from slurmkit.host.become import become
@@ -13,6 +14,8 @@ from slurmkit.sizing.task_variables import python_path, task_variables
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126  # as in a shell
 DID_NOT_MEET, UNUSABLE = 1, 2
+CHECK_SECONDS, MOST_CHECK_SECONDS = 60, 86400
+_FLAGS, _WITH_A_VALUE = ("--limit-threads", "--distributed", "--check"), ("--threads", "--runtime", "--check-timeout")
 
 
 def _remark(text: str) -> None:
@@ -84,10 +87,33 @@ def run_sized(
         return NOT_FOUND if isinstance(error.__cause__, FileNotFoundError) else NOT_EXECUTABLE
 
 
+def _split_options(words: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """Return the values of each option, and the command. There is none if an option is not one of ours."""
+    options, rest = dict[str, list[str]](), list(words)
+    while rest and rest[0].startswith("-"):
+        name, has_value, value = (word := rest.pop(0)).partition("=")
+        if word == "--":
+            break
+        if word not in _FLAGS and not (name in _WITH_A_VALUE and (has_value or rest)):
+            return {}, []
+        options.setdefault(name, []).append(value if has_value or word in _FLAGS else rest.pop(0))
+    return options, rest
+
+
 def run_usual_form(words: list[str]) -> None:
-    """Returns if the words need click, which is slow to import."""
-    end = words.index("--") if "--" in words else len(words)
-    options, command = [word for word in words[:end] if word != "--distributed"], words[end + 1 :]
-    threads = whole_number(options[1]) if len(options) == 2 and options[0] == "--threads" else None
-    if command and (threads or options in ([], ["--limit-threads"])):
-        sys.exit(run_sized(command, limits_threads=bool(options), threads=threads, is_distributed=len(options) < end))
+    """Returns if the words are wrong or ask for help. That needs click, which is slow to import and may be missing."""
+    options, command = _split_options(words)
+    last = {name: whole_number(values[-1]) or 0 for name, values in options.items()}
+    threads, seconds = last.get("--threads"), last.get("--check-timeout", CHECK_SECONDS if "--check" in last else None)
+    runtimes, is_distributed = runtimes_in(options.get("--runtime", ())), "--distributed" in options
+    can_check = seconds is None or (is_distributed and 0 < seconds <= MOST_CHECK_SECONDS)
+    if command and threads != 0 and can_check and set(runtimes) <= set(ON_REQUEST):
+        status = run_sized(
+            command,
+            limits_threads="--limit-threads" in options or bool(threads),
+            threads=threads,
+            runtimes=runtimes,
+            is_distributed=is_distributed,
+            check_seconds=seconds,
+        )
+        sys.exit(status)

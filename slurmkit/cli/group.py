@@ -16,6 +16,12 @@ from slurmkit.cli.output import remark
 COMMANDS = dict.fromkeys(("explain", "cpus", "memory", "gpus", "workers", "env"), "sizing")
 COMMANDS |= {name: name for name in "exec usage top pid steps run lint side why guard policy spank".split()}
 COMMANDS |= dict.fromkeys(("time-left", "requeue"), "time_limit")
+SECTIONS = {
+    "In a job script": "cpus memory gpus workers env exec explain time-left requeue side guard",
+    "Before and after a job": "lint why usage steps",
+    "For many commands": "run",
+    "For an admin": "top pid policy spank",
+}
 
 
 class LazyGroup(click.Group):
@@ -28,6 +34,14 @@ class LazyGroup(click.Group):
         module = importlib.import_module(f"slurmkit.cli.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names.split()}
+            rows = [(name.ljust(width), one.get_short_help_str(sys.maxsize)) for name, one in commands.items() if one]
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

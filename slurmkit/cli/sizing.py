@@ -15,7 +15,7 @@ from slurmkit.cli.exec_body import rank_variables
 from slurmkit.cli.output import print_json, remark
 from slurmkit.context import here
 from slurmkit.context.clean_env import job_variables
-from slurmkit.context.thread_variables import MARKER, ON_REQUEST, users_options
+from slurmkit.context.thread_variables import MARKER, ON_REQUEST, runtimes_in, users_options
 from slurmkit.escaping import quoted
 from slurmkit.notation.sizes import parse_bytes
 from slurmkit.sizing.task_variables import task_variables
@@ -23,14 +23,13 @@ from slurmkit.sizing.threads import thread_variables
 
 
 def _read_runtimes(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-    names = [name.strip().lower() for value in values for name in value.split(",")]
-    for name in names:
-        if name not in (*ON_REQUEST, "all"):
+    for name in (names := runtimes_in(values)):
+        if name not in ON_REQUEST:
             raise click.BadParameter(
                 f"{quoted(name)} is none of {', '.join(ON_REQUEST)} and all. Python, Go and rayon need no option, "
                 "and exec --limit-threads or env tells OpenMP and nproc."
             )
-    return tuple(ON_REQUEST if "all" in names else names)
+    return names
 
 
 runtime_option = click.option(

@@ -28,18 +28,21 @@ def _cpus(count: float | None) -> str:
     return UNKNOWN if count is None else f"{count:.2f}"
 
 
-def _wrapped(sentences: Sequence[str]) -> Iterator[str]:
+def wrapped(sentences: Sequence[str]) -> Iterator[str]:
     width = min(shutil.get_terminal_size().columns, WIDEST_TEXT) if sys.stdout.isatty() else sys.maxsize
     for sentence in sentences:
         yield from textwrap.wrap(sentence, width, subsequent_indent="  ", break_on_hyphens=False)
 
 
+def bar_cells(share: float, width: int = BAR_WIDTH) -> str:
+    full, empty = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
+    return (full * min(round(width * share), width)).ljust(width, empty)
+
+
 def _bar(label: str, used: float | None, granted: float | None, words: str) -> str:
     if used is None or not granted:
         return f"{label:<7} {'':<{BAR_WIDTH}} {UNKNOWN:>4}  {words}"
-    full, empty = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
-    cells = min(round(BAR_WIDTH * used / granted), BAR_WIDTH)
-    return f"{label:<7} {full * cells}{empty * (BAR_WIDTH - cells)} {used / granted:>4.0%}  {words}"
+    return f"{label:<7} {bar_cells(used / granted)} {used / granted:>4.0%}  {words}"
 
 
 def _of(used: float | None, granted: float | None, form: Callable[..., str], granted_form: Callable[..., str]) -> str:
@@ -76,12 +79,12 @@ def _remarks(report: Totals | Group, verbose: bool) -> Iterator[str]:
     """Yield the conditions of the request, as comments that can be pasted with it, and then the other remarks."""
     yield from (f"  # {note}" for note in report.notes if note in ALL_CONDITIONS)
     notes = [note for note in report.notes if note not in ALL_CONDITIONS]
-    yield from _wrapped([*notes, *report.details] if verbose else notes[:MOST_REMARKS])
+    yield from wrapped([*notes, *report.details] if verbose else notes[:MOST_REMARKS])
 
 
 def _methods(job: Totals) -> Iterator[str]:
     labels = {"cpu": "CPU time", "gpu": "GPUs", "memory": "Memory"}
-    return _wrapped([f"{label}: {job.measured[part]}" for part, label in labels.items() if part in job.measured])
+    return wrapped([f"{label}: {job.measured[part]}" for part, label in labels.items() if part in job.measured])
 
 
 def _print_nodes(job: Totals) -> None:

@@ -24,6 +24,7 @@ MPI_VARIABLES = (
 )
 TORCH_VARIABLE = "LOCAL_WORLD_SIZE"
 WORKER_VARIABLE = "SLURMKIT_WORKER_SHARE"
+INDEX_VARIABLE = "SLURMKIT_WORKER_INDEX"
 RANK_AND_WORKER_VARIABLES = (*MPI_VARIABLES, TORCH_VARIABLE, WORKER_VARIABLE)
 
 # The values of `context` in `slurmkit explain --json`.
@@ -169,11 +170,6 @@ def het_suffixes(variables: Variables) -> list[str]:
     return suffixes if any(variables.number(f"SLURM_JOB_ID{s}") == job_id for s in suffixes) else []
 
 
-def whole_job_id(variables: Variables) -> int:
-    """Return the id that all components of a heterogeneous job share, which on Slurm 20.11 SLURM_JOB_ID need not be."""
-    return (variables.number("SLURM_JOB_ID_HET_GROUP_0") if het_suffixes(variables) else job_id_in(variables)) or 0
-
-
 def _describe(variables: Variables, job_id: "int | None", holder: str) -> bool:
     """Whether the variables are about the job whose id or SLUID is `holder`."""
     if job_id is None:
@@ -184,7 +180,7 @@ def _describe(variables: Variables, job_id: "int | None", holder: str) -> bool:
     return holder == str(job_id) or any(holder == variables.text(f"SLURM_JOB_ID{s}") for s in het_suffixes(variables))
 
 
-def _context_of_step(step: str) -> str:
+def context_of_step(step: str) -> str:
     if step in (BATCH, INTERACTIVE, EXTERN):
         return step
     return NAMED_STEPS.get(step) or (JOB if whole_number(step) is None else STEP)
@@ -193,7 +189,7 @@ def _context_of_step(step: str) -> str:
 def _context_of_variables(variables: Variables) -> str:
     if not variables.text("SLURMD_NODENAME") and not variables.text("SLURM_CPUS_ON_NODE"):
         return SALLOC if variables.text("SLURM_JOB_CPUS_PER_NODE") or variables.text("SLURM_JOB_NODELIST") else JOB
-    context = _context_of_step(variables.text("SLURM_STEP_ID") or variables.text("SLURM_STEPID") or BATCH)
+    context = context_of_step(variables.text("SLURM_STEP_ID") or variables.text("SLURM_STEPID") or BATCH)
     if context == STEP and variables.text("SLURM_GTIDS") == "0":
         # Before 26.05, a batch script keeps the SLURM_STEP_ variables of a step that submitted it.
         tasks = variables.runs("SLURM_STEP_TASKS_PER_NODE")
@@ -218,7 +214,7 @@ def find_place(own: Variables, host: Host) -> Place:
             own.ignore(name, "there is no job, as SLURM_JOB_ID does not name one")
         return Place(host, own, NONE)
 
-    holder, context = held[0], _context_of_step(held[1])
+    holder, context = held[0], context_of_step(held[1])
     if _describe(own, job_id, holder):
         return Place(host, own, context, own)
     for name in ("SLURM_JOB_ID", *_COUNTS):
@@ -229,18 +225,6 @@ def find_place(own: Variables, host: Host) -> Place:
         if _describe(original, job_id_in(original), holder):
             return Place(host, own, context, original)
     return Place(host, own, context)
-
-
-def with_step_above(place: Place) -> Place:
-    """Return the place with the step of a slurmstepd among its ancestors, where no variable or cgroup names one."""
-    if place.context not in (NONE, JOB):
-        return place
-    from slurmkit.host.cgroup_paths import step_of_slurmstepd
-
-    for pid in place.host.ancestors("self"):
-        if held := step_of_slurmstepd(place.host, pid):
-            return Place(place.host, place.own, _context_of_step(held[1]), place.job)
-    return place
 
 
 def here() -> Place:

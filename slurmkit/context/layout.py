@@ -1,6 +1,6 @@
 """Where this process stands among those that srun or mpirun started together, and which node has the first."""
 
-from slurmkit.context import STEP, Place, Variables, het_suffixes
+from slurmkit.context import JOB, NONE, STEP, Place, Variables, context_of_step, het_suffixes
 from slurmkit.context.ranks import OPEN_MPI, mpi_variables, trace_variable, worker_share
 from slurmkit.host.files import read_file
 from slurmkit.notation import whole_number
@@ -19,6 +19,18 @@ class Layout:
         self.node = self.master = self.hostlist = node  # `master` is the node of rank 0
         self.serial = 0  # the same in every rank, and different in another launch of this job
         self.doubts: dict[str, str] = {}  # why a field of `Ranks` may be wrong, by its name
+
+
+def with_step_above(place: Place) -> Place:
+    """Return the place with the step of a slurmstepd among its ancestors, where no variable or cgroup names one."""
+    if place.context not in (NONE, JOB):
+        return place
+    from slurmkit.host.cgroup_paths import step_of_slurmstepd
+
+    for pid in place.host.ancestors("self"):
+        if held := step_of_slurmstepd(place.host, pid):
+            return Place(place.host, place.own, context_of_step(held[1]), place.job)
+    return place
 
 
 def _first_of_components(job: Variables, hostlist: str) -> "str | None":

@@ -2,7 +2,7 @@
 
 import os
 
-from slurmkit.context import NONE, Place, whole_job_id
+from slurmkit.context import NONE, Place, Variables, het_suffixes, job_id_in
 from slurmkit.context.layout import SRUN, Layout
 from slurmkit.notation import whole_number
 from slurmkit.notation.slurm_conf import DEEPEST_INCLUDE, USUAL_DIRECTORIES, conf_lines, node_address
@@ -71,6 +71,11 @@ def _reserved_port(text: str) -> "int | None":
     first, _, last = text.partition(",")[0].partition("-")
     port = whole_number(first)
     return min(port + 1, whole_number(last) or port) if port and port < LAST_PORT else None
+
+
+def whole_job_id(variables: Variables) -> int:
+    """Return the id that all components of a heterogeneous job share, which on Slurm 20.11 SLURM_JOB_ID need not be."""
+    return (variables.number("SLURM_JOB_ID_HET_GROUP_0") if het_suffixes(variables) else job_id_in(variables)) or 0
 
 
 def master_port(place: Place, layout: Layout, world_size: int) -> int:

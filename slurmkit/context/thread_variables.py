@@ -2,7 +2,7 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
 
 OPENMP = "OMP_NUM_THREADS"
 NUMBA = "NUMBA_NUM_THREADS"
@@ -58,6 +58,12 @@ def _words(name: str, environ: "Mapping[str, str]") -> list[str]:
 def set_for_task(environ: "Mapping[str, str]") -> list[str]:
     """The variables that the SPANK plugin or `slurmkit exec` set, and whose count the user has not changed since."""
     return list(_marks(environ))
+
+
+def runtimes_in(words: "Iterable[str]") -> tuple[str, ...]:
+    """Split the values of --runtime, and spell out `all`. A name need not be a key of ON_REQUEST."""
+    names = [name.strip().lower() for word in words for name in word.split(",")]
+    return tuple(one for name in names for one in (ON_REQUEST if name == "all" else [name]))
 
 
 def requested_runtimes(environ: "Mapping[str, str]") -> tuple[str, ...]:

@@ -163,7 +163,7 @@ def _has_used(used: int | None, granted: int | None, percent: int) -> bool:
     return used is not None and granted is not None and 100 * used >= percent * granted
 
 
-def _is_impossible(run: Measurement) -> bool:
+def is_impossible(run: Measurement) -> bool:
     # A short run's times are too coarse to compare.
     granted = run.cpus and 1000 * run.cpus * max(run.elapsed_seconds, SHORTEST_RUN_SECONDS)
     has_too_much_memory = not run.out_of_memory and _has_used(run.peak_bytes, run.memory_bytes, POSSIBLE_PERCENT)
@@ -227,7 +227,7 @@ def _after_success(run: Measurement) -> Suggestion:
 def _more_memory(run: Measurement) -> Suggestion:
     # cgroup v1 forgets a step's memory kill along with the step, so a failure at the limit counts as one.
     is_full = not run.peak_has_cache and _has_used(run.peak_bytes, run.memory_bytes, FULL_PERCENT)
-    if not run.out_of_memory and not (run.cut_short and is_full and not _is_impossible(run)):
+    if not run.out_of_memory and not (run.cut_short and is_full and not is_impossible(run)):
         return Suggestion()
     mib = mib_per_cpu = None
     if run.memory_is_divided and run.mib_per_cpu:
@@ -252,7 +252,7 @@ def _more_time(run: Measurement) -> Suggestion:
 def _unless_lowered(run: Measurement) -> Suggestion | None:
     """Return the suggestion for a run from which nothing may be lowered, and None for any other."""
     memory, time = _more_memory(run), _more_time(run)
-    if remarks := (*memory.remarks, *time.remarks, *(["impossible"] if _is_impossible(run) else [])):
+    if remarks := (*memory.remarks, *time.remarks, *(["impossible"] if is_impossible(run) else [])):
         return memory._replace(minutes=time.minutes, remarks=remarks)
     if run.cut_short:
         return Suggestion(remarks=("cut_short",))

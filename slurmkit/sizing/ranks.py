@@ -1,8 +1,8 @@
 """What a process of a distributed program needs to know, and torchrun's variables that say it."""
 
-from slurmkit.context import Place, Variables, here, launch_environment, whole_job_id, with_step_above
-from slurmkit.context.layout import MPIRUN, SRUN, Layout, find_layout
-from slurmkit.context.master import LAST_PORT, LOOPBACK, master_address, master_port
+from slurmkit.context import INDEX_VARIABLE, Place, Variables, here, launch_environment
+from slurmkit.context.layout import MPIRUN, SRUN, Layout, find_layout, with_step_above
+from slurmkit.context.master import LAST_PORT, LOOPBACK, master_address, master_port, whole_job_id
 from slurmkit.context.ranks import RANKS_MARKER, TORCHRUN_VARIABLE, marked_ranks, on_this_node
 from slurmkit.notation import whole_number
 from slurmkit.notation.hostlist import find_in_hostlist
@@ -74,7 +74,7 @@ class Launch:
         self.stale = _inherited_from_torchrun(place)
         self.given = self._read_given()  # by field
         self.layout = layout = self._read_layout()
-        worker = "" if layout.launcher else place.own.text("SLURMKIT_WORKER_INDEX")
+        worker = "" if layout.launcher else place.own.text(INDEX_VARIABLE)
         self.name = f"{layout.launcher}{worker}:{whole_job_id(place.job)}:{layout.serial}"
         fields = vars(layout).copy()
         fields |= self.given

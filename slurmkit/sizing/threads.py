@@ -16,10 +16,15 @@ from slurmkit.context.thread_variables import (
     THREAD_VARIABLES,
     set_by_slurmkit,
 )
+from slurmkit.host import Host
 from slurmkit.host.environment import assign
 from slurmkit.notation import whole_number
 from slurmkit.notation.arguments import checked_count
 from slurmkit.sizing.cpus import cpus
+
+TYPE_CHECKING = False  # `slurmkit exec` loads this module
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def thread_variables(n: int | None, environ: Mapping[str, str]) -> dict[str, str]:
@@ -39,19 +44,31 @@ def _assign(values: Mapping[str, str | None]) -> None:
     assign({name: value for name, value in values.items() if name != NUMBA or "numba" not in sys.modules})
 
 
+def _loaded_libraries() -> list[Any]:
+    try:
+        from threadpoolctl import ThreadpoolController
+    except ModuleNotFoundError:
+        import re
+        import warnings
+
+        if loaded := re.search(r"/(lib(\w*blas|mkl|blis|[gi]?omp)[^/\n]*)$", Host().read("/proc/self/maps"), re.M):
+            fix = "Call limit_threads() before you import it, or install threadpoolctl"
+            warnings.warn(f"{loaded[1]} is already loaded, and keeps its threads. {fix}", RuntimeWarning, stacklevel=3)
+        return []
+    return list(ThreadpoolController().lib_controllers)
+
+
 def limit_threads(n: int | None = None) -> ExitStack:
     """Limit BLAS, OpenMP, polars and their kin to `n` threads, in this process and in those that it starts.
 
     With no `n` the limit is `cpus()`, and lower limits that the user set are kept. Used in a `with` statement,
     the limits end with it. Polars, rayon and numba read theirs once, so call this before importing them.
     """
-    from threadpoolctl import ThreadpoolController
-
     values = thread_variables(n, os.environ)
     undo = ExitStack()
     undo.callback(_assign, {name: os.environ.get(name) for name in values})
     _assign(values)
-    for library in ThreadpoolController().lib_controllers:
+    for library in _loaded_libraries():
         undo.callback(library.set_num_threads, library.num_threads)
         library.set_num_threads(int(values[OF_BLAS.get(library.internal_api, OPENMP)]))
     return undo

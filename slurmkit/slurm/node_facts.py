@@ -1,4 +1,4 @@
-"""The facts about a few named nodes that decide how far their measurements can be trusted."""
+"""The sizes of nodes, and the facts that decide how far their measurements can be trusted."""
 
 from __future__ import annotations
 
@@ -17,15 +17,27 @@ _KERNEL = re.compile(r"^NodeName=(\S+).*\n(?:   .*\n)*?   OS=Linux (\S+)", re.M)
 class NodeFacts(NamedTuple):
     kernel: str  # as `uname -r` prints it; empty if the node has not registered
     gpus: int  # those that Slurm schedules
+    cpus: int
+    mib: int
 
 
-def node_facts(names: Collection[str], cluster: str | None) -> dict[str, NodeFacts]:
-    """Ask the controller once. A node that it does not show, as under PrivateData, is left out."""
+def node_facts(names: Collection[str] | None, cluster: str | None) -> dict[str, NodeFacts]:
+    """Ask the controller once, about these nodes or all. Those that PrivateData hides are left out."""
     # For more than one node, scontrol fetches them all anyway.
-    argv = ["scontrol", *cluster_options(cluster), "--all", "show", "node", *(names if len(names) == 1 else ())]
+    argv = [
+        "scontrol",
+        *cluster_options(cluster),
+        "--all",
+        "show",
+        "node",
+        *(names if names and len(names) == 1 else ()),
+    ]
     try:
-        printed = run(argv, timeout=BRIEF_TIMEOUT_SECONDS) if names else ""
+        printed = run(argv, timeout=BRIEF_TIMEOUT_SECONDS) if names or names is None else ""
     except SlurmCommandError:
         return {}
     kernels = dict(_KERNEL.findall(printed))
-    return {node.name: NodeFacts(kernels.get(node.name, ""), node.gres.get("gpu", 0)) for node in parse_nodes(printed)}
+    return {
+        node.name: NodeFacts(kernels.get(node.name, ""), node.gres.get("gpu", 0), node.cpus, node.mib)
+        for node in parse_nodes(printed)
+    }

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import MOVED, ExitCode, Job, Step, join_runs, latest_submission, parse_display_id
@@ -27,6 +29,7 @@ SLOWEST_QUERY_SECONDS = 600.0
 IDS_IN_A_QUERY = 5000
 _LONGEST_CLEAN_UP = timedelta(minutes=30)  # of a run's nodes, after which Slurm requeues the job
 _SHORTEST_PERIOD = timedelta(minutes=1)  # that MaxQueryTimeRange can be
+_FIRST_UTS = 1_000_000  # the earliest moment that Slurm takes in seconds since 1970
 _SCRIPT_HEADING = re.compile(r"Batch Script for (\d\S*)\n-{80}\n")
 _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
 _CPU = re.compile(r"(?:^|,)cpu=([^,]*)")
@@ -161,6 +164,19 @@ _IDS = ["JobIDRaw", "JobID", "Cluster"]
 _TO_JOIN_RUNS = ("user_id", "state", "submit_time", "end_time")
 
 
+class Choice(NamedTuple):
+    """Whose jobs to read, and where. An empty list stands for all."""
+
+    users: Sequence[str] = ()
+    accounts: Sequence[str] = ()
+    partitions: Sequence[str] = ()
+
+    def options(self) -> list[str]:
+        """Return sacct's options for every run of those jobs."""
+        named = zip(("user", "accounts", "partition"), self)
+        return ["--duplicates", *(f"--{option}={','.join(names)}" for option, names in named if names)]
+
+
 class Accounting:
     """Questions to slurmdbd, for the named `fields` of jobs and `step_fields` of their steps.
 
@@ -243,21 +259,41 @@ class Accounting:
         """The latest record of each part of these jobs, on this cluster."""
         return list(self._runs(_with_ids(job_ids)))
 
-    def _in_period(self, start: datetime, end: datetime, *selection: str, of_federation: bool = False) -> list[Job]:
-        """Read the runs of a period, in shorter ones where the site's MaxQueryTimeRange refuses it."""
-        runs: dict[object, Job] = {}
-        while start < end:
-            until = start + min(end - start, self._longest_period)
-            period = f"--starttime={start:%Y-%m-%dT%H:%M:%S}", f"--endtime={until:%Y-%m-%dT%H:%M:%S}"
+    def _from(
+        self, start: datetime, end: datetime, *selection: str, of_federation: bool = False
+    ) -> tuple[datetime, Iterator[Job]]:
+        """Start to read as much of a period as MaxQueryTimeRange allows. Returns the end of that, and its runs."""
+        while True:
+            until = (
+                end if end - start <= self._longest_period else (start + self._longest_period).replace(microsecond=0)
+            )
+            # A local time is ambiguous when the clocks go back.
+            first, last = (max(int(moment.timestamp()), _FIRST_UTS) for moment in (start, until))
+            period = f"--starttime=uts{first}", f"--endtime=uts{last}"
+            runs = self._runs(*period, *selection, of_federation=of_federation)
             try:
-                for run in self._runs(*period, *selection, of_federation=of_federation):
-                    runs[run.cluster, run.job_id, run.submit_time, run.state == "RESIZING" and run.end_time] = run
-                start = until
+                return until, itertools.chain(list(itertools.islice(runs, 1)), runs)
             except SlurmCommandError as error:
                 if "Too wide of a date range" not in error.stderr or until - start <= _SHORTEST_PERIOD:
                     raise
                 self._longest_period = (until - start) / 2
+
+    def _in_period(self, start: datetime, end: datetime, *selection: str, of_federation: bool = False) -> list[Job]:
+        runs: dict[object, Job] = {}
+        while start < end:
+            start, found = self._from(start, end, *selection, of_federation=of_federation)
+            for run in found:
+                runs[run.cluster, run.job_id, run.submit_time, run.state == "RESIZING" and run.end_time] = run
         return list(runs.values())
+
+    def runs_from(self, start: datetime, end: datetime, choice: Choice) -> tuple[datetime, Iterator[Job]]:
+        """Return how far towards `end` one query may go, and the runs that waited or ran until then."""
+        return self._from(start, end.replace(microsecond=0), *choice.options())
+
+    def runs_of(self, job_ids: Sequence[int], choice: Choice) -> Iterator[Job]:
+        """Yield every run that has had one of these ids, with all its steps."""
+        for first in range(0, len(job_ids), IDS_IN_A_QUERY):
+            yield from self._runs(_with_ids(job_ids[first : first + IDS_IN_A_QUERY]), *choice.options())
 
     def last_runs_between(self, start: datetime, end: datetime) -> list[Job]:
         """Return everyone's jobs that waited or ran then. A job that is held, or waits for another, does not count."""
@@ -265,7 +301,7 @@ class Accounting:
 
     def jobs_since(self, start: datetime, users: Sequence[str], *, of_federation: bool) -> list[Job]:
         """Return those users' jobs that waited or ran since then, with their runs. Those before then lack steps."""
-        selection, now = ("--duplicates", f"--user={','.join(users)}"), datetime.now()
+        selection, now = Choice(users).options(), datetime.now()
         runs = self._in_period(start, now, *selection, of_federation=of_federation)
         # A requeue submits a job anew, so only one that was submitted by about then can have run before.
         began = start.astimezone().replace(microsecond=0)

@@ -67,3 +67,8 @@ def test_a_full_disk_gives_no_traceback(command):
         argv = [sys.executable, "-m", "slurmkit", command]
         done = subprocess.run(argv, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
     assert done.returncode == 2 and done.stderr.count("\n") == 1
+
+
+def test_the_help_has_every_command_once_with_its_whole_summary():
+    printed = run_slurmkit("--help").stdout.partition("In a job script:")[2]
+    assert sorted(re.findall(r"^  (\S+)", printed, re.M)) == sorted(COMMANDS) and "..." not in printed

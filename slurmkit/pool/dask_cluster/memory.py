@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from slurmkit.errors import SlurmCommandError
 from slurmkit.model.resources import Partition
 from slurmkit.notation import whole_number
 from slurmkit.notation.sizes import MIB
-from slurmkit.pool.placements.job_set import JobRequest
 from slurmkit.pool.placements.sbatch_options import sets_memory
 from slurmkit.slurm.controller import connect
 from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS
+
+if TYPE_CHECKING:  # every worker job imports this module
+    from slurmkit.pool.placements.job_set import JobRequest
 
 SMALLEST_LIMIT_BYTES = 100 * MIB
 LEAST_WORKER_BYTES = 200 * MIB  # with less, a worker that imports NumPy and pandas pauses before it holds any data

@@ -14,13 +14,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import dask
-from distributed import Client, Event, Nanny, WorkerPlugin
+from distributed import Client, Event, Nanny
 
-from slurmkit.context import here
+from slurmkit.context import INDEX_VARIABLE, here
 from slurmkit.host.environment import assign
 from slurmkit.notation.sizes import format_bytes
 from slurmkit.pool.agent.share import changed, node_name, task_variables, worker_environment
 from slurmkit.pool.dask_cluster.memory import LEAST_WORKER_BYTES
+from slurmkit.pool.dask_cluster.no_http import NoHttp
 from slurmkit.pool.dask_cluster.nodes import LOOK_SECONDS
 from slurmkit.pool.dask_cluster.scheduler import CLOSING
 from slurmkit.pool.dask_cluster.scratch import new_tag, scratch_folder
@@ -32,16 +33,10 @@ from slurmkit.pool.placements.local import count_workers
 from slurmkit.pool.placements.placement import logger
 from slurmkit.pool.placements.worker_jobs import own_name
 from slurmkit.pool.signals import survive_warning_signals
-from slurmkit.pool.transport.dask_setup import NOWHERE, Contact, close_http_server, security_of
-from slurmkit.pool.worker.main import INDEX_VARIABLE
+from slurmkit.pool.transport.dask_setup import NOWHERE, Contact, security_of
 from slurmkit.sizing.memory import memory_share
 from slurmkit.sizing.threads import thread_variables
 from slurmkit.slurm.time_left import time_left
-
-
-class _NoHttp(WorkerPlugin):
-    def setup(self, worker: Any) -> None:
-        close_http_server(worker)
 
 
 def _size(options: Options) -> tuple[int, int]:
@@ -98,7 +93,7 @@ def _make_nannies(
             death_timeout=contact.silence_seconds,
             dashboard=False,
             dashboard_address=NOWHERE,
-            plugins=[_NoHttp()],
+            plugins=[NoHttp()],
         )
         for index, environment in enumerate(environments)
     ]

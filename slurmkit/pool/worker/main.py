@@ -11,6 +11,7 @@ import sys
 from contextlib import closing, suppress
 from typing import Any
 
+from slurmkit.context import INDEX_VARIABLE
 from slurmkit.pool.orphans import when_orphaned
 from slurmkit.pool.signals import keep_handlers, restore_handlers, survive_warning_signals
 from slurmkit.pool.wire.blocks import ReceivedBlocks
@@ -22,7 +23,6 @@ from slurmkit.pool.worker.loading import Loader
 from slurmkit.pool.worker.results import traceback_of
 from slurmkit.pool.worker.script import offer_main_module
 
-INDEX_VARIABLE = "SLURMKIT_WORKER_INDEX"
 # Unless the user has chosen one, so that a set of strings has the same order in every worker.
 HASH_SEED_VARIABLE, HASH_SEED = "PYTHONHASHSEED", "1511506142"
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
@@ -47,23 +48,24 @@ def _accounting(cluster: str | None, release: Release) -> sacct.Accounting:
     return sacct.Accounting(release, accounting.OF_A_JOB, accounting.OF_A_STEP, cluster)
 
 
-def _measure(jobs: Sequence[Job], release: Release) -> list[Measured]:
-    @functools.cache
-    def sampling_on(cluster: str | None) -> peaks.Sampling:
-        return peaks.sampling_of(lambda key: settings_of(cluster).get(key) or "", release)
+class Measurer:
+    """Measures one cluster's jobs as that site samples them. It asks for `nodes` only if it needs them."""
 
-    @functools.cache
+    def __init__(self, release: Release, cluster: str | None, nodes: Callable[[], Mapping[str, NodeFacts]]) -> None:
+        self.sampling = peaks.sampling_of(lambda key: settings_of(cluster).get(key) or "", release)
+        facts = functools.cache(nodes)
+        self._keeps_peak = functools.cache(lambda n: n in facts() and keeps_memory_peak(facts()[n].kernel, Host()))
+
+    def measure(self, job: Job) -> Measured:
+        return accounting.measure(job, peaks.sampling_for(job, self.sampling, self._keeps_peak))
+
+
+def _measure(jobs: Sequence[Job], release: Release) -> list[Measured]:
     def nodes_of(cluster: str | None) -> dict[str, NodeFacts]:
         return node_facts({node for job in jobs if job.cluster == cluster for node in job.nodes}, cluster)
 
-    @functools.cache
-    def keeps_peak(cluster: str | None, node: str) -> bool:
-        return node in nodes_of(cluster) and keeps_memory_peak(nodes_of(cluster)[node].kernel, Host())
-
-    def sampling_for(job: Job) -> peaks.Sampling:
-        return peaks.sampling_for(job, sampling_on(job.cluster), functools.partial(keeps_peak, job.cluster))
-
-    return [accounting.measure(job, sampling_for(job)) for job in jobs]
+    measurers = {one: Measurer(release, one, functools.partial(nodes_of, one)) for one in {j.cluster for j in jobs}}
+    return [measurers[job.cluster].measure(job) for job in jobs]
 
 
 def _measure_nodes(granted: on_nodes.Grant, usages: Mapping[str, NodeUsage], source: str) -> tuple[Totals, bool]:
@@ -244,16 +246,22 @@ def _jobs_since(since: datetime, users: Sequence[str], option: str | None) -> li
     return [job for job in jobs if job.nodes]
 
 
-def recent_jobs(since: datetime, users: Sequence[str], name: str | None, option: str | None) -> list[Measured]:
-    """The totals of those users' jobs that have run since then. `option` is the value of --clusters."""
+@contextmanager
+def needing_accounting() -> Iterator[None]:
     try:
-        jobs = _jobs_since(since, users, option)
+        yield
     except SlurmCommandError as error:
         if sacct.is_disabled(error):
             raise SlurmkitError(
                 f"--since needs accounting, which this site does not keep; {_WITHOUT_ACCOUNTING}"
             ) from None
         raise
+
+
+def recent_jobs(since: datetime, users: Sequence[str], name: str | None, option: str | None) -> list[Measured]:
+    """The totals of those users' jobs that have run since then. `option` is the value of --clusters."""
+    with needing_accounting():
+        jobs = _jobs_since(since, users, option)
     return _measure([job for job in jobs if name in (None, job.name)], installed_release())
 
 

@@ -1,0 +1,133 @@
+"""Reading every run of a period from slurmdbd, a stretch of time at a time, and reporting on them."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
+
+from slurmkit.model.job import MAY_RUN_AGAIN, Job
+from slurmkit.slurm import sacct
+from slurmkit.slurm.clusters import require_known
+from slurmkit.slurm.commands import installed_release
+from slurmkit.slurm.conf import settings_of
+from slurmkit.slurm.node_facts import NodeFacts, node_facts
+from slurmkit.usage.totals import accounting
+from slurmkit.usage.totals.find import Measurer, needing_accounting
+from slurmkit.usage.waste.report import MOST_GROUPS, OTHER_NAMES, Tally, WasteReport
+from slurmkit.usage.waste.runs import Capacity, hours_inside, use_of
+
+OF_A_JOB = "name user account partition nodes failed_node start_time elapsed time_limit requested granted".split()
+# sacct holds its whole answer in memory, at about 6 kB for each job and step.
+JOBS_IN_A_STRETCH = 8000
+SHORTEST_STRETCH, LONGEST_STRETCH = timedelta(minutes=5), timedelta(hours=6)
+
+OnProgress = Callable[[float, int], None]  # with the share of the period that has been read, and the jobs in it
+
+
+def _record_of(run: Job) -> tuple[int, datetime | None, datetime | None]:
+    return run.job_id, run.submit_time, run.start_time
+
+
+class Period:
+    """The runs that held nodes between two moments, each once and with all its steps."""
+
+    def __init__(self, reader: sacct.Accounting, choice: sacct.Choice, start: datetime, end: datetime) -> None:
+        self._reader, self._choice, self.start, self.end = reader, choice, start, end
+        self.read_until = start
+        self._crossing: set[tuple[int, datetime | None, datetime | None]] = set()
+        self._interrupted: dict[int, Job] = {}  # of each job, the first run after which it may have run again
+
+    def _with_earlier_run(self, run: Job) -> Job:
+        first = self._interrupted.get(run.job_id)
+        is_later = first and first.user_id == run.user_id and _record_of(first) != _record_of(run)
+        return run.changed(earlier_runs=[first]) if is_later else run
+
+    def _note_interruption(self, run: Job) -> None:
+        known = {name: getattr(run, name) for name in ("job_id", "user_id", "submit_time", "start_time", "state")}
+        self._interrupted.setdefault(run.job_id, Job.from_fields(known))
+
+    def _inside(self, runs: Iterator[Job], start: datetime, until: datetime) -> Iterator[Job]:
+        """Yield the runs that lie in a stretch. One that crosses its edge may lack steps, and is kept for later."""
+        for run in runs:
+            if not run.nodes or not run.start_time or run.start_time >= until:
+                continue
+            if run.end_time and run.end_time <= self.start and run.start_time < self.start:
+                continue
+            if run.state in MAY_RUN_AGAIN:
+                self._note_interruption(run)
+            if run.start_time >= start and run.end_time and run.end_time < until:
+                yield self._with_earlier_run(run)
+            elif run.start_time >= start or start == self.start:
+                self._crossing.add(_record_of(run))
+
+    def _in_stretches(self) -> Iterator[Job]:
+        length = SHORTEST_STRETCH
+        # slurmdbd works on the next stretch while this one is added up.
+        with ThreadPoolExecutor(1) as ahead:
+
+            def ask(start: datetime) -> tuple[datetime, Iterator[Job]]:
+                return self._reader.runs_from(start, min(start + length, self.end), self._choice)
+
+            coming = ahead.submit(ask, self.start)
+            while (start := self.read_until) < self.end:
+                (until, runs), count = coming.result(), -len(self._crossing)
+                coming = ahead.submit(ask, until) if until < self.end else coming
+                for run in self._inside(runs, start, until):
+                    count += 1
+                    yield run
+                fitting = (until - start) * JOBS_IN_A_STRETCH / max(count + len(self._crossing), 1)
+                length, self.read_until = max(min(fitting, 4 * length, LONGEST_STRETCH), SHORTEST_STRETCH), until
+
+    def __iter__(self) -> Iterator[Job]:
+        yield from self._in_stretches()
+        for run in self._reader.runs_of(sorted({job_id for job_id, _, _ in self._crossing}), self._choice):
+            if (record := _record_of(run)) in self._crossing:
+                self._crossing.remove(record)
+                yield self._with_earlier_run(run)
+
+
+def _capacity(facts: Mapping[str, NodeFacts], nodes: tuple[str, ...]) -> Capacity | None:
+    if not all(node in facts and facts[node].cpus for node in nodes):
+        return None
+    known = [facts[node] for node in nodes]
+    return Capacity(sum(n.cpus for n in known), sum(n.mib for n in known) / 1024, sum(n.gpus for n in known))
+
+
+def _notes(tally: Tally, report: WasteReport, cluster: str | None, *, is_for_all: bool) -> Iterator[str]:
+    if is_for_all and os.geteuid() and "jobs" in (settings_of(cluster).get("PrivateData") or "").lower():
+        yield "This site has PrivateData=jobs, so unless you are an operator or a coordinator, these are your own jobs."
+    if report.total.gpu_hours is None:
+        yield "Accounting does not record GPUs. Add gres/gpu to AccountingStorageTRES in slurm.conf."
+    elif silent := sorted(tally.total.gpus.keys() - tally.partitions_reading_gpus()):
+        yield f"No job shows any use of a GPU in {', '.join(silent)}. Slurm may not read it, so it is not measured."
+    if tally.lacks_capacities:
+        yield "The controller does not show some nodes, so no memory counts as wasted on those."
+    if tally.has_other_names:
+        yield f"After the first {MOST_GROUPS:,} names, the jobs are added up as {OTHER_NAMES}."
+
+
+def report_waste(
+    since: datetime, by: str, choice: sacct.Choice, name: str | None, cluster: str | None, on_progress: OnProgress
+) -> WasteReport:
+    """Report on the chosen jobs that have run since then."""
+    release, facts = installed_release(), node_facts(None, cluster)
+    require_known([cluster])
+    start, end = (moment.astimezone(timezone.utc).replace(microsecond=0) for moment in (since, datetime.now()))
+    period = Period(sacct.Accounting(release, OF_A_JOB, accounting.OF_A_STEP, cluster), choice, start, end)
+    measurer, capacity = (
+        Measurer(release, cluster, lambda: facts),
+        functools.lru_cache(8192)(lambda n: _capacity(facts, n)),
+    )
+    tally, seconds = Tally(by, records_gpus=measurer.sampling.records_gpus), (start.timestamp(), end.timestamp())
+    with needing_accounting():
+        for count, run in enumerate(period):
+            if name in (None, run.name):
+                tally.add(use_of(run, hours_inside(run, *seconds), capacity(run.nodes), measurer.measure))
+            if not count % 1000:
+                on_progress((period.read_until - start) / (end - start), tally.total.jobs)
+    report = tally.finish(start, end)
+    report.notes += _notes(tally, report, cluster, is_for_all=not choice.users)
+    return report
