@@ -160,7 +160,7 @@ class Launch:
         elif address and (doubt := self._doubt_about_address(address)):
             self.remarks.append(f"kept your MASTER_ADDR={address}, {doubt}. If the ranks do not meet, unset it")
         numbers = ("rank", "world_size", "local_rank", "local_world_size", "node_rank")
-        differing = [field for field in numbers if field in given and field not in layout.doubts]
+        differing = [field for field in numbers if field in given and not {field, "rank"} & layout.doubts.keys()]
         differing = [field for field in differing if layout.launcher and given[field] != getattr(layout, field)]
         at_start = launch_environment(self.place.host, self.place.own) if differing else {}
         for field in differing:

@@ -171,6 +171,11 @@ def test_a_master_of_the_users_that_may_be_right_gets_no_remark(address):
     assert (found.ranks.master_addr, found.errors, found.remarks) == (address, [], [])
 
 
+def test_values_that_stand_in_for_lost_variables_get_no_remark():
+    found = launch(task(3, SLURM_PROCID="", RANK=3, WORLD_SIZE=4, LOCAL_RANK=1, MASTER_ADDR="n1"))
+    assert (found.ranks.rank, found.errors, found.remarks) == (3, [], [])
+
+
 def test_the_named_master_is_node_0():
     found = launch(task(2, 3, 1, SLURM_DISTRIBUTION="arbitrary", SLURM_PROCID=0, MASTER_ADDR="n3"))
     assert (found.ranks.rank, found.ranks.node_rank) == (0, 0)

@@ -125,6 +125,12 @@ def test_endless_names_are_added_up_and_printed_as_text(monkeypatch, capsys):
     assert "\x1b" not in capsys.readouterr().out
 
 
+def test_endless_requests_still_count_in_the_hours(monkeypatch):
+    monkeypatch.setattr(report, "MOST_REQUESTS", 2)
+    (row,) = waste(*(run(cpus=cpus) for cpus in (4, 5, 6, 4))).groups
+    assert (row.cpu_hours, row.findings[0].jobs) == (19, 3)
+
+
 def failing(fails, jobs=3000, nodes=50, seed=0):
     draw, failures = random.Random(seed), NodeFailures()
     for number in range(jobs):

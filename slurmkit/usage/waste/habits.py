@@ -147,13 +147,13 @@ def _gpu_habits(runs: SimilarRuns) -> Iterator[Habit]:
 def _request_habits(runs: SimilarRuns, worst: Measurement) -> Iterator[Habit]:
     gib, nodes = runs.first.gib, len(runs.first.job.nodes)
     needed = runs.peak * nodes / GIB
-    if runs.peak and FAR_TOO_MUCH * needed <= gib.asked >= max(needed, gib.included) + LEAST_SPARE_GIB:
+    if runs.peak and gib.asked >= max(FAR_TOO_MUCH * needed, max(needed, gib.included) + LEAST_SPARE_GIB):
         asked, peak = format_bytes(round(gib.asked * GIB / nodes)), format_bytes(runs.peak)
         story = f"asked for {asked} of memory on a node, and the highest figure in accounting is {peak}"
         fix = "Ask for less memory." if worst.most_bytes else f"Accounting's samples can miss a peak. {MEASURE_IT}"
         yield Habit("too_much_memory", MEMORY, runs.wasted_gib, story, fix, "mem")
     enough, limit = 60 * minutes_for(worst), worst.limit_seconds or 0
-    if FAR_TOO_MUCH * enough <= limit >= enough + LEAST_SPARE_SECONDS:
+    if limit >= max(FAR_TOO_MUCH * enough, enough + LEAST_SPARE_SECONDS):
         asked, longest = (format_duration(timedelta(seconds=seconds)) for seconds in (limit, runs.seconds))
         story, fix = f"asked for {asked}, and took at most {longest}", "With less time, a job can start sooner."
         yield Habit("too_much_time", CPUS, runs.hours * runs.first.cpus.held, story, fix, "time", is_waste=False)

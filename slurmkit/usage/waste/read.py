@@ -23,6 +23,7 @@ OF_A_JOB = "name user account partition nodes failed_node start_time elapsed tim
 # sacct holds its whole answer in memory, at about 6 kB for each job and step.
 JOBS_IN_A_STRETCH = 8000
 SHORTEST_STRETCH, LONGEST_STRETCH = timedelta(minutes=5), timedelta(hours=6)
+QUERIES_IF_EMPTY = 200  # a very long period may have longer stretches
 
 OnProgress = Callable[[float, int], None]  # with the share of the period that has been read, and the jobs in it
 
@@ -64,7 +65,7 @@ class Period:
                 self._crossing.add(_record_of(run))
 
     def _in_stretches(self) -> Iterator[Job]:
-        length = SHORTEST_STRETCH
+        length, longest = SHORTEST_STRETCH, max(LONGEST_STRETCH, (self.end - self.start) / QUERIES_IF_EMPTY)
         # slurmdbd works on the next stretch while this one is added up.
         with ThreadPoolExecutor(1) as ahead:
 
@@ -79,7 +80,7 @@ class Period:
                     count += 1
                     yield run
                 fitting = (until - start) * JOBS_IN_A_STRETCH / max(count + len(self._crossing), 1)
-                length, self.read_until = max(min(fitting, 4 * length, LONGEST_STRETCH), SHORTEST_STRETCH), until
+                length, self.read_until = max(min(fitting, 4 * length, longest), SHORTEST_STRETCH), until
 
     def __iter__(self) -> Iterator[Job]:
         yield from self._in_stretches()
@@ -105,6 +106,8 @@ def _notes(tally: Tally, report: WasteReport, cluster: str | None, *, is_for_all
         yield f"No job shows any use of a GPU in {', '.join(silent)}. Slurm may not read it, so it is not measured."
     if tally.lacks_capacities:
         yield "The controller does not show some nodes, so no memory counts as wasted on those."
+    if count := tally.runs_not_compared:
+        yield f"There are too many different requests, so {count:,} runs count in the hours but not in the habits."
     if tally.has_other_names:
         yield f"After the first {MOST_GROUPS:,} names, the jobs are added up as {OTHER_NAMES}."
 

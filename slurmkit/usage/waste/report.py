@@ -13,8 +13,8 @@ from slurmkit.usage.waste.habits import CPUS, GPUS, MEMORY, SimilarRuns, WasteFi
 from slurmkit.usage.waste.runs import Amount, RunUse
 
 MOST_FINDINGS = 5  # in a group
-# These two keep the memory flat where each job has a name of its own.
-MOST_GROUPS = MOST_NAMED_REQUESTS = 30_000
+# These keep the memory flat where each job has a name or a request of its own.
+MOST_GROUPS, MOST_NAMED_REQUESTS, MOST_REQUESTS = 30_000, 30_000, 60_000
 OTHER_NAMES = "(others)"
 _FAILED = (*MAY_BE_THE_NODES, "OUT_OF_MEMORY", "TIMEOUT", "DEADLINE")
 _without_numbers = functools.lru_cache(maxsize=4096)(functools.partial(re.compile(r"\d+").sub, ""))
@@ -97,7 +97,7 @@ class Tally:
         self.total, self._groups = _Group(), defaultdict[str, _Group](_Group)
         self.has_other_names = self.lacks_capacities = False
         self._similar: dict[tuple[object, ...], SimilarRuns] = {}  # the first two items are the group and the user
-        self._failures = NodeFailures()
+        self._failures, self.runs_not_compared = NodeFailures(), 0
 
     def add(self, use: RunUse) -> None:
         job, is_new_job = use.job, not use.job.earlier_runs
@@ -112,12 +112,19 @@ class Tally:
         if len(self._groups) >= MOST_GROUPS and key not in self._groups:
             key, self.has_other_names = OTHER_NAMES, True
         self._groups[key].add(use, use.hours, is_new_job=is_new_job)
+        self._add_to_similar(key, use)
+
+    def _add_to_similar(self, key: str, use: RunUse) -> None:
+        job = use.job
         request = key, job.user, job.partition, len(job.nodes), job.time_limit, use.cpus[:2], use.gib[:2], use.gpus[:2]
         named = (*request, _without_numbers(job.name))
-        if not (similar := self._similar.get(named)):
-            is_full = len(self._similar) >= MOST_NAMED_REQUESTS
-            similar = self._similar.setdefault(request if is_full else named, SimilarRuns(use))
-        similar.add(use)
+        kind = named if named in self._similar or len(self._similar) < MOST_NAMED_REQUESTS else request
+        if kind not in self._similar and len(self._similar) < MOST_REQUESTS:
+            self._similar[kind] = SimilarRuns(use)
+        if similar := self._similar.get(kind):
+            similar.add(use)
+        else:
+            self.runs_not_compared += 1
 
     def partitions_reading_gpus(self) -> set[str]:
         """Slurm records 0 where it cannot read the GPUs, so a 0 counts only in a partition that also shows use."""
