@@ -35,7 +35,7 @@ def _show(report: Totals | Group, *, as_json: bool, show_all: bool, verbose: boo
 
 
 def _rank(
-    since: str, by: str, choice: Choice, name: str | None, clusters: str | None, *, as_json: bool, **view: bool
+    since: str, by: str, choice: Choice, name: str | None, clusters: str | None, *, as_json: bool, show_all: bool
 ) -> None:
     from slurmkit.cli.waste_view import print_waste  # a job's own report has no time to spare
     from slurmkit.usage.waste.read import report_waste
@@ -51,7 +51,7 @@ def _rank(
     if as_json:
         print_json(report)
     elif report.groups:
-        print_waste(report, **view)
+        print_waste(report, show_all)
     else:
         remark(" ".join([f"Slurm shows you no such job that has run since {report.since}.", *report.notes]))
 
@@ -107,7 +107,7 @@ def usage(
         if job_ids or trap or exit_status is not None or (all_users and users):
             raise click.UsageError("--by and --all-users choose the jobs; leave out JOB, --trap and, for all, --user.")
         choice = Choice([] if all_users else users or [str(os.geteuid())], accounts, partitions)
-        _rank(since or "7d", by, choice, name, clusters, as_json=as_json, show_all=show_all, verbose=verbose)
+        _rank(since or "7d", by, choice, name, clusters, as_json=as_json, show_all=show_all)
         return
     if accounts or partitions:
         raise click.UsageError("--account and --partition narrow a ranking; add --all-users or --by.")

@@ -38,14 +38,14 @@ def _measured(total: GroupRow, resources: list[str]) -> str:
     return f"Accounting measured {', '.join(shares)}. USED and WASTED are of those."
 
 
-def _told(finding: WasteFinding, row: GroupRow, verbose: bool) -> Iterator[str]:
+def _told(finding: WasteFinding, row: GroupRow) -> Iterator[str]:
     whose = row.key if finding.user in (None, row.key) else f"{row.key}, {finding.user}"
     yield from ("", *wrapped([f"{whose}: {finding.message} {finding.fix}"]))
     yield from (f"  #SBATCH --{name}={value}" for name, value in finding.suggest.items())
-    yield from (f"  # {condition}" for condition in finding.conditions if verbose)
+    yield from (f"  # {condition}" for condition in finding.conditions)
 
 
-def print_waste(report: WasteReport, show_all: bool, verbose: bool) -> None:
+def print_waste(report: WasteReport, show_all: bool) -> None:
     total, shown = report.total, report.groups if show_all else report.groups[:MOST_ROWS]
     resources = [resource for resource in _LABELS if _figures(total, resource)[0]]
     headings = [report.by.upper(), ">JOBS", ">FAILED"]
@@ -61,7 +61,4 @@ def print_waste(report: WasteReport, show_all: bool, verbose: bool) -> None:
     if len(shown) < len(report.groups):
         notes.append(f"These are the first {len(shown)}. --all lists all {len(report.groups):,}.")
     print_lines(["", *wrapped([*notes, *report.notes])])
-    findings = [(finding, row) for row in shown for finding in row.findings]
-    print_lines(line for finding, row in findings for line in _told(finding, row, verbose))
-    if not verbose and (conditions := dict.fromkeys(one for finding, _ in findings for one in finding.conditions)):
-        print_lines(["", "Send these along with a request:", *wrapped([f"  # {one}" for one in conditions])])
+    print_lines(line for row in shown for finding in row.findings for line in _told(finding, row))

@@ -203,7 +203,7 @@ class Accounting:
         self._read_job = columns.row_reader(of_job, self.column_names)
         self._read_step = columns.row_reader(of_step, self.column_names)
         self._has_steps, self._cluster, self._timeout = bool(step_fields), cluster, timeout
-        self._longest_period = timedelta.max
+        self._allowed, self._refused = timedelta(), timedelta.max  # MaxQueryTimeRange is between these
 
     def parse(self, rows: Iterable[Sequence[str]], *, of_federation: bool = False) -> Iterator[Job]:
         """Yield each run with its steps, which sacct prints after it."""
@@ -264,19 +264,23 @@ class Accounting:
     ) -> tuple[datetime, Iterator[Job]]:
         """Start to read as much of a period as MaxQueryTimeRange allows. Returns the end of that, and its runs."""
         while True:
-            until = (
-                end if end - start <= self._longest_period else (start + self._longest_period).replace(microsecond=0)
-            )
+            is_known = self._refused - self._allowed < self._allowed / 20
+            longest = self._allowed if is_known else self._allowed + (self._refused - self._allowed) / 2
+            until = end if end - start <= longest else (start + longest).replace(microsecond=0)
             # A local time is ambiguous when the clocks go back.
             first, last = (max(int(moment.timestamp()), _FIRST_UTS) for moment in (start, until))
             period = f"--starttime=uts{first}", f"--endtime=uts{last}"
             runs = self._runs(*period, *selection, of_federation=of_federation)
             try:
-                return until, itertools.chain(list(itertools.islice(runs, 1)), runs)
+                first_run = list(itertools.islice(runs, 1))
             except SlurmCommandError as error:
                 if "Too wide of a date range" not in error.stderr or until - start <= _SHORTEST_PERIOD:
                     raise
-                self._longest_period = (until - start) / 2
+                self._refused = until - start
+                self._allowed = self._allowed if self._allowed < self._refused else timedelta()
+            else:
+                self._allowed = max(self._allowed, until - start)
+                return until, itertools.chain(first_run, runs)
 
     def _in_period(self, start: datetime, end: datetime, *selection: str, of_federation: bool = False) -> list[Job]:
         runs: dict[object, Job] = {}

@@ -20,7 +20,7 @@ submit -J slow -w n2 -c8 --mem=100 -t 1-0 --wrap 'sleep 9; sleep 32'
 submit -J spread -w n[1-3] -N3 -n3 --mem=100 --wrap 'srun sleep 32'
 for node in n1 n2 n3 n1 n2 n3 n2 n2 n2 n2; do submit -J broken -w $node --mem=100 --wrap false; done"""
 SOUND = """submit() { sbatch -Q -o /dev/null -t5 --mem=100 "$@"; }
-submit -J alone -p whole --mem=0 --wrap 'sleep 32'
+submit -J alone -p whole --mem=0 --wrap 'srun sh -c "head -c 99M /dev/zero | md5sum"; sleep 32'
 submit -J again -w n1 --wrap 'sleep 4; [ $SLURM_RESTART_COUNT ] || { scontrol requeue $SLURM_JOB_ID; sleep 60; }'
 for node in n1 n2 n3; do submit -J fine -w $node --array=1-8 --wrap '[ $(hostname) != n3 ]'; done"""
 PAUSE = """job=$(squeue -hn slow -o %i); until [[ $(squeue -hj $job -o %t) == R ]]; do sleep 0.3; done
@@ -66,6 +66,11 @@ def test_the_hours_are_sreports(cluster, before):
     # Accounting's record of a job does not say when it was suspended, which matters only at the period's edge.
     slack = 0 if before else 8 * 6
     assert {user: 3600 * row["cpu_hours"] for user, row in ours.items()} == pytest.approx(slurms, rel=0.001, abs=slack)
+
+
+def test_runs_that_cross_from_one_query_into_the_next_count_whole(cluster):
+    five_minutes_before = f"$(date -d @{cluster.hour - 300} +%FT%T)"  # the first query is of that length
+    assert groups(cluster, "--all-users", since=five_minutes_before) == groups(cluster, "--all-users")
 
 
 def test_the_wasteful_user_is_first_and_is_told_each_habit(cluster):

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.cli.waste_view import print_waste
-from slurmkit.model.job import Job
+from slurmkit.model.job import Job, Step
+from slurmkit.model.resources import Partition
 from slurmkit.notation.releases import Release
 from slurmkit.slurm.sacct import Accounting, Choice
 from slurmkit.usage.totals.accounting import OF_A_STEP, measure
@@ -22,6 +23,11 @@ from tests.usage.test_accounting import KERNELS_PEAK, SAMPLES
 READER = Accounting(Release("24.11"), OF_A_JOB, OF_A_STEP)
 START, HOUR = 1_800_000_000, 3600
 END = START + 24 * HOUR
+PARTITIONS = {
+    "batch": Partition("batch", True, None),
+    "few_cpus": Partition("few_cpus", False, None, max_cpus_per_node=2),
+    "wide": Partition("wide", False, None, min_nodes=4),
+}
 
 
 def at(seconds):
@@ -45,7 +51,7 @@ def waste(*runs, by="user", sampling=KERNELS_PEAK):
     tally = report.Tally(by, records_gpus=True)
     for one in runs:
         nodes = len(one.nodes)
-        capacity = Capacity(64 * nodes, 256 * nodes, 4 * nodes)
+        capacity = Capacity(64 * nodes, 256 * nodes, 4 * nodes, PARTITIONS.get(one.partition)) if nodes < 9 else None
         tally.add(use_of(one, hours_inside(one, START, END), capacity, lambda job: measure(job, sampling)))
     return tally.finish(at(START), at(END))
 
@@ -78,6 +84,12 @@ READS_GPUS = run(gpus=1, gpu_percent=90, User="bo")
         ([run(cpus=8, busy=8, nodes=4, gib=4)], "scattered"),
         ([run(cpus=8, busy=8, nodes=4, gib=800, peak_mib=190_000)], ""),
         ([run(cpus=8, busy=8, nodes=4, gib=4, ReqTRES="cpu=8,mem=4G,node=1")], ""),
+        ([run(cpus=8, busy=8, nodes=4, gib=4, hours=0.001)], ""),
+        ([run(cpus=8, busy=8, nodes=4, gib=4, Partition="few_cpus")], ""),
+        ([run(cpus=8, busy=8, nodes=4, gib=4, Partition="wide")], ""),
+        ([run(cpus=48, busy=48, nodes=2, gib=4, AllocTRES="cpu=96,mem=4G,node=2", hours=0.1)], ""),
+        ([run(TimelimitRaw=2880), run(TimelimitRaw=2880, SubmitLine="sbatch --signal=USR1@1800 a")], ""),
+        ([run(TimelimitRaw=2880, SubmitLine="sbatch --time-min 600 a")], ""),
         ([run(gib=256, **WHOLE_NODE, gpu_percent=0), READS_GPUS], ""),
         ([run(gpus=1, gpu_percent=0), READS_GPUS], "idle_gpus"),
         ([run(gpus=1, gpu_percent=0)], ""),
@@ -100,8 +112,26 @@ def test_the_request_fits_the_neediest_of_similar_jobs():
 
 
 def test_samples_show_too_much_memory_but_lower_none():
-    (finding,) = habits(run(gib=64), sampling=SAMPLES).values()
+    finding = habits(run(cpus=8, gib=64, hours=0.1), sampling=SAMPLES)["too_much_memory"]
     assert (finding.kind, finding.suggest) == ("too_much_memory", {}) and "usage --trap" in finding.fix
+
+
+def test_a_request_says_what_accounting_cannot_know():
+    conditions = " ".join(habits(run(cpus=8, hours=0.1))["serial"].conditions)
+    assert all(option in conditions for option in ("--ntasks", "--signal", "--time-min"))
+    assert "time" not in habits(run(cpus=8, hours=0.1, SubmitLine="sbatch --signal=USR1 a"))["serial"].suggest
+
+
+def test_memory_on_unknown_nodes_is_measured_but_not_judged():
+    (row,) = waste(run(cpus=9, busy=9, nodes=9, gib=900)).groups
+    assert (row.memory_gb_hours_measured, row.memory_gb_hours_wasted, row.findings) == (900, None, [])
+
+
+def test_a_node_that_slurm_keeps_losing_is_marked_and_its_neighbour_is_not():
+    lost = {"State": "NODE_FAIL", "FailedNode": "n2", "nodes": 2, "cpus": 2}
+    n2, n1 = waste(*(run(hours=hours, **lost) for hours in (1, 3, 5)), by="node").groups
+    assert (n2.key, n2.failed, len(n2.findings), n1.failed, n1.findings) == ("n2", 3, 1, 0, [])
+    assert not habits(*[run(**lost)] * 30, by="node")  # one outage
 
 
 def test_hours_are_those_inside_the_period_and_unmeasured_ones_are_not_called_unused():
@@ -121,7 +151,7 @@ def test_endless_names_are_added_up_and_printed_as_text(monkeypatch, capsys):
     monkeypatch.setattr(report, "MOST_GROUPS", 2)
     found = waste(*(run(cpus=8, JobName=f"\x1b[2J{letter}\n") for letter in "abcde"), by="name")
     assert (found.groups[0].key, found.groups[0].jobs) == ("(others)", 3)
-    print_waste(found, show_all=False, verbose=False)
+    print_waste(found, show_all=False)
     assert "\x1b" not in capsys.readouterr().out
 
 
@@ -158,10 +188,14 @@ class Records:
 
     def runs_from(self, start, end, _):
         until = min(end, start + self.longest).replace(microsecond=0)
-        return until, (one for one in self.runs if one.submit_time < until and (one.end_time or until) >= start)
+        return until, (
+            one.changed(steps=[step for step in one.steps if start <= at(step.start) < until])
+            for one in self.runs
+            if one.submit_time < until and (one.end_time or until) >= start
+        )
 
     def runs_of(self, job_ids, _):
-        return (one.changed(name="whole") for one in self.runs * 2 if one.job_id in job_ids)
+        return (one for one in self.runs * 2 if one.job_id in job_ids)
 
 
 MOMENTS = st.integers(-2, 14).map(lambda n: START + 300 * n) | st.integers(START - 600, START + 4200)
@@ -173,12 +207,13 @@ def test_each_run_of_a_period_comes_once(drawn, longest):
     for number, (moments, has_ended) in enumerate(drawn):
         submit, start, end = map(at, sorted(moments))
         times = {"submit_time": submit, "start_time": start, "end_time": end if has_ended else None}
-        runs.append(Job(number, nodes=("n1",), **times))
+        steps = [Step(name, start=int(moment.timestamp())) for name, moment in (("0", start), ("1", end))]
+        runs.append(Job(number, nodes=("n1",), steps=steps, **times))
     first, last = at(START), at(START + HOUR)
     found = list(Period(Records(runs, longest), Choice(), first, last))
     wanted = [r for r in runs if r.start_time < last and (r.start_time >= first or (r.end_time or last) > first)]
     assert sorted(one.job_id for one in found) == [one.job_id for one in wanted]
-    assert all(one.name == "whole" for one in found if one.start_time < first or not one.end_time)
+    assert all(len(one.steps) == 2 for one in found)
 
 
 @pytest.mark.parametrize("words", ["--all-users 12", "--all-users --user root", "--account a", "--by user --account="])

@@ -247,20 +247,18 @@ def _jobs_since(since: datetime, users: Sequence[str], option: str | None) -> li
 
 
 @contextmanager
-def needing_accounting() -> Iterator[None]:
+def needing_accounting(what: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except SlurmCommandError as error:
         if sacct.is_disabled(error):
-            raise SlurmkitError(
-                f"--since needs accounting, which this site does not keep; {_WITHOUT_ACCOUNTING}"
-            ) from None
+            raise SlurmkitError(f"{what} needs accounting, which this site does not keep; {remedy}") from None
         raise
 
 
 def recent_jobs(since: datetime, users: Sequence[str], name: str | None, option: str | None) -> list[Measured]:
     """The totals of those users' jobs that have run since then. `option` is the value of --clusters."""
-    with needing_accounting():
+    with needing_accounting("--since", _WITHOUT_ACCOUNTING):
         jobs = _jobs_since(since, users, option)
     return _measure([job for job in jobs if name in (None, job.name)], installed_release())
 

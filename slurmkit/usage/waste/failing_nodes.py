@@ -25,6 +25,10 @@ def _chance(failed: int, runs: int, expected: float) -> float:
     return math.exp(logarithm)
 
 
+def _fix(example: str) -> str:
+    return f"Run `slurmkit why {example}`, and drain the node if the cause is there."
+
+
 class NodeFailures:
     """Counts the runs that had one node, or whose failed node Slurm names."""
 
@@ -32,6 +36,7 @@ class NodeFailures:
         self._runs: dict[str, Counter[_Owner]] = {}  # by node
         self._failed: dict[str, Counter[_Owner]] = {}
         self._examples: dict[tuple[str, _Owner], str] = {}
+        self._outages: dict[str, dict[int, str]] = {}  # by node and hour, a job that Slurm lost with it
 
     def add(self, run: Job) -> None:
         has_failed, owner = run.state in MAY_BE_THE_NODES, (run.user, run.partition)
@@ -41,8 +46,19 @@ class NodeFailures:
             if has_failed:
                 self._failed.setdefault(node, Counter())[owner] += 1
                 self._examples[node, owner] = run.display_id
+            if run.state == "NODE_FAIL" and run.end_time:
+                self._outages.setdefault(node, {})[int(run.end_time.timestamp() // 3600)] = run.display_id
 
     def findings(self) -> Iterator[tuple[str, WasteFinding]]:
+        found = dict(self._by_comparison())
+        for node, jobs in self._outages.items():
+            if len(jobs) >= FEWEST_FAILURES and node not in found:
+                example = jobs[max(jobs)]
+                message = f"Slurm lost {node} while it ran a job in {len(jobs):,} different hours, last with {example}."
+                found[node] = WasteFinding("failing_node", message, _fix(example), None, len(jobs), example)
+        return iter(found.items())
+
+    def _by_comparison(self) -> Iterator[tuple[str, WasteFinding]]:
         runs, failed = Counter[_Owner](), Counter[_Owner]()
         for node, on_node in self._runs.items():
             runs.update(on_node)
@@ -71,5 +87,4 @@ class NodeFailures:
         user, *others = {user for (user, _), more in excess.items() if more > 0}
         if not others:
             message += f" The excess is all {user}'s, so the cause may be in those jobs."
-        fix = f"Run `slurmkit why {example}`, and drain the node if the cause is there."
-        return WasteFinding("failing_node", message, fix, None if others else user, count, example)
+        return WasteFinding("failing_node", message, _fix(example), None if others else user, count, example)

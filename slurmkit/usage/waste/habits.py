@@ -17,9 +17,9 @@ from slurmkit.model.advice import (
     minutes_for,
     suggest,
 )
-from slurmkit.notation.sizes import format_bytes
+from slurmkit.notation.sizes import MIB, format_bytes
 from slurmkit.notation.times import format_duration
-from slurmkit.usage.totals.report import MEASURE_IT
+from slurmkit.usage.totals.report import MEASURE_IT, TIME_MIN
 from slurmkit.usage.waste.runs import GIB, RunUse
 
 CPUS, MEMORY, GPUS = "CPU", "GiB", "GPU"  # as in "CPU hours"
@@ -28,7 +28,8 @@ FEWEST_CPUS, ONE_THREAD = 3, 1.1
 LEAST_SPARE_GIB, LEAST_SPARE_SECONDS = 1, 7200
 TINY_SECONDS, TINY_JOBS_A_DAY = 60, 100
 LEAST_SHARE = 0.05  # of its user's hours, below which it is no habit
-_CONDITIONS = ("may_be_bursty", "unseen_crash", "replaces_mem_per_cpu", "unknown_signal", "counts_in_script")
+_CONDITIONS = ("may_be_bursty", "unseen_crash", "replaces_mem_per_cpu", "counts_in_script")
+_IF_BY_TASKS = "If it asks for its CPUs with --ntasks, lower that instead."
 
 
 @dataclass
@@ -48,15 +49,8 @@ class WasteFinding:
 class SimilarRuns:
     """The runs of one user with one request and like names. It keeps the most that any of them needed."""
 
-    # fmt: off
-    __slots__ = (
-        "busy", "busy_gpus", "example", "example_hours", "first", "has_limit_stopped", "hours", "is_divided", "most",
-        "peak", "runs", "seconds", "tasks", "tiny", "wasted_cpus", "wasted_gib", "wasted_gpus", "whole",
-    )
-    # fmt: on
-
     def __init__(self, first: RunUse) -> None:
-        self.first = first._replace(job=first.job.changed(steps=()))
+        self.first = first._replace(job=first.job.changed(steps=(), submit_line=""))
         self.runs = self.tiny = self.seconds = self.peak = 0
         self.hours = self.wasted_cpus = self.wasted_gib = self.wasted_gpus = 0.0
         self.example, self.example_hours = ("", ""), -1.0  # its id and name
@@ -64,7 +58,7 @@ class SimilarRuns:
         self.most: float = 0  # bytes that any can have needed; infinite if that is not known
         self.tasks: int | None = 0  # None if they differ
         self.whole: Measurement | None = None  # one that ran from its start to a good end
-        self.has_limit_stopped = self.is_divided = False
+        self.has_limit_stopped = self.is_divided = self.keeps_time = False
 
     def add(self, use: RunUse) -> None:
         job, hours, run = use.job, use.hours, use.measurement
@@ -75,6 +69,7 @@ class SimilarRuns:
         self.tiny += job.state == "COMPLETED" and seconds < TINY_SECONDS
         # A job that a limit stopped, or that went on from an earlier run, may need all that it asked for.
         self.has_limit_stopped |= job.state in ("TIMEOUT", "OUT_OF_MEMORY") or bool(job.earlier_runs)
+        self.keeps_time |= "--si" in job.submit_line or "--time-" in job.submit_line  # --signal, or --time-min
         if (weight := hours if run else 0) > self.example_hours:
             self.example, self.example_hours = (job.display_id, job.name), weight
         if run:
@@ -153,7 +148,7 @@ def _request_habits(runs: SimilarRuns, worst: Measurement) -> Iterator[Habit]:
         fix = "Ask for less memory." if worst.most_bytes else f"Accounting's samples can miss a peak. {MEASURE_IT}"
         yield Habit("too_much_memory", MEMORY, runs.wasted_gib, story, fix, "mem")
     enough, limit = 60 * minutes_for(worst), worst.limit_seconds or 0
-    if limit >= max(FAR_TOO_MUCH * enough, enough + LEAST_SPARE_SECONDS):
+    if not runs.keeps_time and limit >= max(FAR_TOO_MUCH * enough, enough + LEAST_SPARE_SECONDS):
         asked, longest = (format_duration(timedelta(seconds=seconds)) for seconds in (limit, runs.seconds))
         story, fix = f"asked for {asked}, and took at most {longest}", "With less time, a job can start sooner."
         yield Habit("too_much_time", CPUS, runs.hours * runs.first.cpus.held, story, fix, "time", is_waste=False)
@@ -163,10 +158,7 @@ def _scattering(runs: SimilarRuns) -> Iterator[Habit]:
     first, nodes = runs.first, len(runs.first.job.nodes)
     if not (has := first.capacity) or first.job.requested.nodes < nodes or first.cpus.held >= has.cpus:
         return  # Slurm chose the nodes, or gave all of each
-    shares = [
-        asked / there for asked, there in zip((first.cpus.asked, first.gib.asked, first.gpus.asked), has) if there
-    ]
-    if 2 * (enough := max(math.ceil(nodes * max(shares) - 1e-9), 1)) <= nodes:
+    if 2 * (enough := has.fewest_nodes(nodes, first.cpus.held, first.gib.held, first.gpus.asked)) <= nodes:
         story = f"asked for {nodes} nodes, and would have fitted on {enough}"
         fix = "Ask for fewer nodes, and raise what is asked for each node to match."
         held, request = runs.hours * first.cpus.held, {"nodes": str(enough)}
@@ -178,12 +170,23 @@ def habits_of(runs: SimilarRuns, *, reads_gpus: bool) -> Iterator[Habit]:
     yield from _gpu_habits(runs) if reads_gpus else ()
     if worst := runs.worst():
         yield from _request_habits(runs, worst)
-    yield from _scattering(runs)
+    if runs.whole:
+        yield from _scattering(runs)
 
 
 def _jobs(count: int, example: tuple[str, str]) -> str:
     named = f"{example[0]} ({example[1]})" if example[1] else example[0]
     return f"Job {named}" if count == 1 else f"{count:,} jobs, such as {named},"
+
+
+def _suggestion(habit: Habit, runs: SimilarRuns) -> Suggestion:
+    """Return the request that would have fitted the runs, if that ends the habit."""
+    if not habit.option or not (worst := runs.worst()):
+        return Suggestion()
+    found = suggest(worst)
+    found = found._replace(minutes=None) if runs.keeps_time else found
+    keeps_memory = (found.mib or 0) * MIB >= (worst.memory_bytes or 0)
+    return found if habit.option in found.options() and not (habit.option == "mem" and keeps_memory) else Suggestion()
 
 
 def _finding(having: list[tuple[Habit, SimilarRuns]]) -> WasteFinding:
@@ -193,10 +196,10 @@ def _finding(having: list[tuple[Habit, SimilarRuns]]) -> WasteFinding:
     amount = f"{hours:,.{0 if hours >= 10 else 2}f} {habit.resource} hours"
     subject = "That" if count == runs.runs else f"In all, {count:,} such jobs"
     cost = f"{subject} left {amount} unused." if habit.is_waste else f"{subject} took {amount}."
-    worst = runs.worst()
-    suggestion = suggest(worst) if worst and habit.option else Suggestion()
-    if habit.option not in suggestion.options():
-        suggestion = Suggestion()
+    suggestion = _suggestion(habit, runs)
+    conditions = [REMARKS[remark] for remark in _CONDITIONS if remark in suggestion.remarks]
+    conditions += [_IF_BY_TASKS] if suggestion.cpus_per_task and runs.tasks == 1 else []
+    conditions += [REMARKS["unknown_signal"], TIME_MIN] if suggestion.minutes else []
     return WasteFinding(
         habit.kind,
         f"{_jobs(runs.runs, runs.example)} {habit.story}. {cost}",
@@ -205,7 +208,7 @@ def _finding(having: list[tuple[Habit, SimilarRuns]]) -> WasteFinding:
         count,
         runs.example[0],
         habit.suggest or suggestion.options(),
-        [REMARKS[remark] for remark in _CONDITIONS if remark in suggestion.remarks],
+        conditions,
     )
 
 

@@ -6,29 +6,36 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
+from typing import Optional
 
+from slurmkit.errors import SlurmCommandError
 from slurmkit.model.job import MAY_RUN_AGAIN, Job
 from slurmkit.slurm import sacct
 from slurmkit.slurm.clusters import require_known
 from slurmkit.slurm.commands import installed_release
 from slurmkit.slurm.conf import settings_of
+from slurmkit.slurm.controller import connect
 from slurmkit.slurm.node_facts import NodeFacts, node_facts
+from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS
 from slurmkit.usage.totals import accounting
 from slurmkit.usage.totals.find import Measurer, needing_accounting
 from slurmkit.usage.waste.report import MOST_GROUPS, OTHER_NAMES, Tally, WasteReport
 from slurmkit.usage.waste.runs import Capacity, hours_inside, use_of
 
-OF_A_JOB = "name user account partition nodes failed_node start_time elapsed time_limit requested granted".split()
+OF_A_JOB = """name user account partition nodes failed_node start_time elapsed time_limit requested granted
+    submit_line""".split()
 # sacct holds its whole answer in memory, at about 6 kB for each job and step.
 JOBS_IN_A_STRETCH = 8000
 SHORTEST_STRETCH, LONGEST_STRETCH = timedelta(minutes=5), timedelta(hours=6)
 QUERIES_IF_EMPTY = 200  # a very long period may have longer stretches
 
 OnProgress = Callable[[float, int], None]  # with the share of the period that has been read, and the jobs in it
+_Record = tuple[int, Optional[datetime], Optional[datetime]]
 
 
-def _record_of(run: Job) -> tuple[int, datetime | None, datetime | None]:
+def _record_of(run: Job) -> _Record:
     return run.job_id, run.submit_time, run.start_time
 
 
@@ -38,7 +45,8 @@ class Period:
     def __init__(self, reader: sacct.Accounting, choice: sacct.Choice, start: datetime, end: datetime) -> None:
         self._reader, self._choice, self.start, self.end = reader, choice, start, end
         self.read_until = start
-        self._crossing: set[tuple[int, datetime | None, datetime | None]] = set()
+        self._open: dict[_Record, Job] = {}  # the runs that go on after `read_until`, with their steps so far
+        self._early: set[_Record] = set()  # those that began before the period
         self._interrupted: dict[int, Job] = {}  # of each job, the first run after which it may have run again
 
     def _with_earlier_run(self, run: Job) -> Job:
@@ -50,19 +58,25 @@ class Period:
         known = {name: getattr(run, name) for name in ("job_id", "user_id", "submit_time", "start_time", "state")}
         self._interrupted.setdefault(run.job_id, Job.from_fields(known))
 
-    def _inside(self, runs: Iterator[Job], start: datetime, until: datetime) -> Iterator[Job]:
-        """Yield the runs that lie in a stretch. One that crosses its edge may lack steps, and is kept for later."""
-        for run in runs:
-            if not run.nodes or not run.start_time or run.start_time >= until:
+    def _ending(self, runs: Iterator[Job], start: datetime, until: datetime) -> Iterator[Job]:
+        """Yield the runs that end in a stretch. sacct gives only the steps of that stretch, so the others are added."""
+        for found in runs:
+            if not found.nodes or not found.start_time or found.start_time >= until:
                 continue
-            if run.end_time and run.end_time <= self.start and run.start_time < self.start:
+            if found.state in MAY_RUN_AGAIN and not (found.end_time and found.end_time <= self.start):
+                self._note_interruption(found)
+            run, record = found, _record_of(found)
+            if found.start_time < self.start:
+                self._early.update([record] if not found.end_time or found.end_time > self.start else [])
                 continue
-            if run.state in MAY_RUN_AGAIN:
-                self._note_interruption(run)
-            if run.start_time >= start and run.end_time and run.end_time < until:
+            if found.start_time < start:
+                if not (so_far := self._open.pop(record, None)):
+                    continue
+                run = found.changed(steps=list({step.step: step for step in (*so_far.steps, *found.steps)}.values()))
+            if run.end_time and run.end_time < until:
                 yield self._with_earlier_run(run)
-            elif run.start_time >= start or start == self.start:
-                self._crossing.add(_record_of(run))
+            else:
+                self._open[record] = run
 
     def _in_stretches(self) -> Iterator[Job]:
         length, longest = SHORTEST_STRETCH, max(LONGEST_STRETCH, (self.end - self.start) / QUERIES_IF_EMPTY)
@@ -74,32 +88,47 @@ class Period:
 
             coming = ahead.submit(ask, self.start)
             while (start := self.read_until) < self.end:
-                (until, runs), count = coming.result(), -len(self._crossing)
+                (until, runs), count = coming.result(), -len(self._open)
                 coming = ahead.submit(ask, until) if until < self.end else coming
-                for run in self._inside(runs, start, until):
+                for run in self._ending(runs, start, until):
                     count += 1
                     yield run
-                fitting = (until - start) * JOBS_IN_A_STRETCH / max(count + len(self._crossing), 1)
+                fitting = (until - start) * JOBS_IN_A_STRETCH / max(count + len(self._open), 1)
                 length, self.read_until = max(min(fitting, 4 * length, longest), SHORTEST_STRETCH), until
 
     def __iter__(self) -> Iterator[Job]:
         yield from self._in_stretches()
-        for run in self._reader.runs_of(sorted({job_id for job_id, _, _ in self._crossing}), self._choice):
-            if (record := _record_of(run)) in self._crossing:
-                self._crossing.remove(record)
+        left = {*self._early, *self._open}  # which may have steps outside the period
+        for run in self._reader.runs_of(sorted({job_id for job_id, _, _ in left}), self._choice):
+            if (record := _record_of(run)) in left:
+                left.remove(record)
                 yield self._with_earlier_run(run)
 
 
-def _capacity(facts: Mapping[str, NodeFacts], nodes: tuple[str, ...]) -> Capacity | None:
-    if not all(node in facts and facts[node].cpus for node in nodes):
-        return None
-    known = [facts[node] for node in nodes]
-    return Capacity(sum(n.cpus for n in known), sum(n.mib for n in known) / 1024, sum(n.gpus for n in known))
+def _capacities(facts: Mapping[str, NodeFacts], cluster: str | None) -> Callable[..., Capacity | None]:
+    """Return a function that tells what some nodes have, in a partition."""
+    partitions = {}
+    with suppress(SlurmCommandError):
+        partitions = {one.name: one for one in connect(cluster, BRIEF_TIMEOUT_SECONDS).partitions()} if facts else {}
+
+    @functools.lru_cache(8192)
+    def capacity(nodes: tuple[str, ...], partition: str) -> Capacity | None:
+        if not all(node in facts and facts[node].cpus for node in nodes):
+            return None
+        known = [facts[node] for node in nodes]
+        cpus, mib, gpus = sum(n.cpus for n in known), sum(n.mib for n in known), sum(n.gpus for n in known)
+        return Capacity(cpus, mib / 1024, gpus, partitions.get(partition))
+
+    return capacity
 
 
 def _notes(tally: Tally, report: WasteReport, cluster: str | None, *, is_for_all: bool) -> Iterator[str]:
     if is_for_all and os.geteuid() and "jobs" in (settings_of(cluster).get("PrivateData") or "").lower():
         yield "This site has PrivateData=jobs, so unless you are an operator or a coordinator, these are your own jobs."
+    if report.total.cpu_hours and not report.total.cpu_hours_measured:
+        yield "No job was measured. A job has figures once it has ended, if slurm.conf has a JobAcctGatherType."
+    if tally.runaways:
+        yield f"{tally.runaways:,} jobs count as running a day past their limit. See `sacctmgr show runawayjobs`."
     if report.total.gpu_hours is None:
         yield "Accounting does not record GPUs. Add gres/gpu to AccountingStorageTRES in slurm.conf."
     elif silent := sorted(tally.total.gpus.keys() - tally.partitions_reading_gpus()):
@@ -120,15 +149,13 @@ def report_waste(
     require_known([cluster])
     start, end = (moment.astimezone(timezone.utc).replace(microsecond=0) for moment in (since, datetime.now()))
     period = Period(sacct.Accounting(release, OF_A_JOB, accounting.OF_A_STEP, cluster), choice, start, end)
-    measurer, capacity = (
-        Measurer(release, cluster, lambda: facts),
-        functools.lru_cache(8192)(lambda n: _capacity(facts, n)),
-    )
+    measurer, capacity = Measurer(release, cluster, lambda: facts), _capacities(facts, cluster)
     tally, seconds = Tally(by, records_gpus=measurer.sampling.records_gpus), (start.timestamp(), end.timestamp())
-    with needing_accounting():
+    with needing_accounting("a ranking", "an admin can set up slurmdbd"):
         for count, run in enumerate(period):
             if name in (None, run.name):
-                tally.add(use_of(run, hours_inside(run, *seconds), capacity(run.nodes), measurer.measure))
+                hours = hours_inside(run, *seconds)
+                tally.add(use_of(run, hours, capacity(run.nodes, run.partition), measurer.measure))
             if not count % 1000:
                 on_progress((period.read_until - start) / (end - start), tally.total.jobs)
     report = tally.finish(start, end)

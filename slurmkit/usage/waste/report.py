@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from slurmkit.usage.waste.failing_nodes import MAY_BE_THE_NODES, NodeFailures
 from slurmkit.usage.waste.habits import CPUS, GPUS, MEMORY, SimilarRuns, WasteFinding, findings_for
@@ -17,6 +18,7 @@ MOST_FINDINGS = 5  # in a group
 MOST_GROUPS, MOST_NAMED_REQUESTS, MOST_REQUESTS = 30_000, 30_000, 60_000
 OTHER_NAMES = "(others)"
 _FAILED = (*MAY_BE_THE_NODES, "OUT_OF_MEMORY", "TIMEOUT", "DEADLINE")
+_LONG_OVERDUE = timedelta(days=1)
 _without_numbers = functools.lru_cache(maxsize=4096)(functools.partial(re.compile(r"\d+").sub, ""))
 
 
@@ -53,15 +55,16 @@ class WasteReport:
 
 
 class _Hours:
-    __slots__ = ("held", "measured", "used", "wasted")
+    __slots__ = ("held", "judged", "measured", "used", "wasted")
 
     def __init__(self) -> None:
-        self.held = self.measured = self.used = self.wasted = 0.0
+        self.held = self.measured = self.judged = self.used = self.wasted = 0.0
 
     def add(self, amount: Amount, hours: float) -> None:
         self.held += amount.held * hours
         if amount.used is not None:
             self.measured += amount.held * hours
+            self.judged += 0 if math.isinf(amount.included) else hours
             self.used += amount.used * hours
             self.wasted += amount.wasted * hours
 
@@ -70,7 +73,8 @@ class _Hours:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def figures(self) -> tuple[float, float, float | None, float | None]:
-        used, wasted = (round(hours, 6) if self.measured else None for hours in (self.used, self.wasted))
+        used = round(self.used, 6) if self.measured else None
+        wasted = round(self.wasted, 6) if self.measured and self.judged else None
         return round(self.held, 6), round(self.measured, 6), used, wasted
 
 
@@ -82,9 +86,9 @@ class _Group:
         self.cpus, self.gib = _Hours(), _Hours()
         self.gpus = defaultdict[str, _Hours](_Hours)  # by partition
 
-    def add(self, use: RunUse, hours: float, *, is_new_job: bool) -> None:
+    def add(self, use: RunUse, hours: float, *, is_new_job: bool, may_blame: bool = True) -> None:
         self.jobs += is_new_job
-        self.failed += use.job.state in _FAILED
+        self.failed += may_blame and use.job.state in _FAILED
         self.cpus.add(use.cpus, hours)
         self.gib.add(use.gib, hours)
         if use.gpus.held:
@@ -97,16 +101,20 @@ class Tally:
         self.total, self._groups = _Group(), defaultdict[str, _Group](_Group)
         self.has_other_names = self.lacks_capacities = False
         self._similar: dict[tuple[object, ...], SimilarRuns] = {}  # the first two items are the group and the user
-        self._failures, self.runs_not_compared = NodeFailures(), 0
+        self.runs_not_compared = self.runaways = 0
+        self._failures = NodeFailures()
 
     def add(self, use: RunUse) -> None:
         job, is_new_job = use.job, not use.job.earlier_runs
         self.total.add(use, use.hours, is_new_job=is_new_job)
         self.lacks_capacities |= use.capacity is None
+        if job.state == "RUNNING" and job.elapsed and job.time_limit and job.elapsed > job.time_limit + _LONG_OVERDUE:
+            self.runaways += 1
         if self.by == "node":
             self._failures.add(job)
             for node in job.nodes:  # accounting does not record how a job was spread
-                self._groups[node].add(use, use.hours / len(job.nodes), is_new_job=True)
+                may_blame = job.failed_node in ("", node)
+                self._groups[node].add(use, use.hours / len(job.nodes), is_new_job=True, may_blame=may_blame)
             return
         key = getattr(job, self.by) or ""
         if len(self._groups) >= MOST_GROUPS and key not in self._groups:

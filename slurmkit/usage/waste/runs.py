@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from slurmkit.model.advice import Measurement, is_impossible
 from slurmkit.model.job import Job
+from slurmkit.model.resources import Partition
 from slurmkit.usage.totals.report import Measured
 
 GIB = 1 << 30
@@ -18,6 +20,16 @@ class Capacity(NamedTuple):
     cpus: int
     gib: float
     gpus: int
+    partition: Partition | None = None
+
+    def fewest_nodes(self, nodes: int, cpus: float, gib: float, gpus: float) -> int:
+        """Return how many of these `nodes` would hold that much, within the limits of the partition."""
+        if not (limits := self.partition):
+            return nodes
+        cpus_on_one = min(self.cpus / nodes, limits.max_cpus_per_node or math.inf)
+        gib_on_one = min(self.gib / nodes, (limits.max_mib_per_node or math.inf) / 1024)
+        pairs = (cpus, cpus_on_one), (gib, gib_on_one), (gpus, self.gpus / nodes)
+        return max(limits.min_nodes or 1, *(math.ceil(need / on_one) for need, on_one in pairs if on_one))
 
 
 class Amount(NamedTuple):
@@ -26,7 +38,7 @@ class Amount(NamedTuple):
     held: float
     asked: float  # at most `held`; the rest came with whole cores or whole nodes
     used: float | None
-    included: float = 0  # what comes with its other resources, and so takes nothing from another job
+    included: float = 0  # what goes with its CPUs, and so takes nothing from another job; infinite if unknown
 
     @property
     def wasted(self) -> float:
@@ -71,7 +83,7 @@ def use_of(run: Job, hours: float, capacity: Capacity | None, measure: Callable[
             if (percent := measured.totals.peak_gpu_utilization_percent) is not None:
                 busy_gpus = percent / 100 * held_gpus
     cpus, gib = held.get("cpu", 0), held.get("mem", 0) / 1024
-    gib_with_cpus = capacity.gib * cpus / capacity.cpus if capacity else gib
+    gib_with_cpus = capacity.gib * cpus / capacity.cpus if capacity else math.inf
     return RunUse(
         run,
         hours,
