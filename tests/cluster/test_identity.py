@@ -117,6 +117,8 @@ def test_a_long_period_is_read_within_the_sites_longest_query(site):
     assert "Too wide" in site.run("sacct -M other -S now-7days", check=False).stderr
     names = [job["name"] for job in report(site, "slurmkit usage -M other --since 7d")["jobs"]]
     assert sorted(names) == ["ask", "failed", "held", "there"]
+    # Only the queue shows a job that was cancelled while it was held, so it must not leave between the two replays.
+    wait_for(site, "squeue -M other -h -t all -o %i | grep -cx 4", "^0")
     replay = "slurmkit policy replay -M other --since"
     assert report(site, f"{replay} 30d")["jobs"] == report(site, f"{replay} 1h")["jobs"] + 1
 
