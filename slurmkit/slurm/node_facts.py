@@ -24,14 +24,8 @@ class NodeFacts(NamedTuple):
 def node_facts(names: Collection[str] | None, cluster: str | None) -> dict[str, NodeFacts]:
     """Ask the controller once, about these nodes or all. Those that PrivateData hides are left out."""
     # For more than one node, scontrol fetches them all anyway.
-    argv = [
-        "scontrol",
-        *cluster_options(cluster),
-        "--all",
-        "show",
-        "node",
-        *(names if names and len(names) == 1 else ()),
-    ]
+    only = names if names and len(names) == 1 else ()
+    argv = ["scontrol", *cluster_options(cluster), "--all", "show", "node", *only]
     try:
         printed = run(argv, timeout=BRIEF_TIMEOUT_SECONDS) if names or names is None else ""
     except SlurmCommandError:

@@ -63,11 +63,13 @@ class Period:
         for found in runs:
             if not found.nodes or not found.start_time or found.start_time >= until:
                 continue
-            if found.state in MAY_RUN_AGAIN and not (found.end_time and found.end_time <= self.start):
+            reaches_period = not found.end_time or found.end_time > self.start
+            if found.state in MAY_RUN_AGAIN and reaches_period:
                 self._note_interruption(found)
             run, record = found, _record_of(found)
             if found.start_time < self.start:
-                self._early.update([record] if not found.end_time or found.end_time > self.start else [])
+                if reaches_period:
+                    self._early.add(record)
                 continue
             if found.start_time < start:
                 if not (so_far := self._open.pop(record, None)):
