@@ -1,4 +1,4 @@
-"""Builds the cffi extension where it can. Without a compiler, the package installs with its Python twin alone."""
+"""Builds the C code where it can. Without a compiler, the package installs with the reader's Python twin alone."""
 
 import shutil
 import sys
@@ -16,6 +16,9 @@ ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 class BuildWithCffi(build_ext):
     def build_extension(self, extension):
+        if extension.name != MODULE:
+            super().build_extension(extension)
+            return
         import cffi
 
         ffi = cffi.FFI()
@@ -57,8 +60,18 @@ reader = Extension(
     optional=True,
 )
 
+# It is a plain library, and is built as an extension only to be installed as one.
+file_guard = Extension(
+    "slurmkit.pool.worker._file_guard",
+    sources=["c_ext/file_guard/file_guard.c"],
+    libraries=["dl", "pthread"],
+    extra_compile_args=["-std=gnu11"],
+    py_limited_api=ABI3,
+    optional=True,
+)
+
 setup(
-    ext_modules=[reader] if sys.platform == "linux" else [],
+    ext_modules=[reader, file_guard] if sys.platform == "linux" else [],
     cmdclass={"build_ext": BuildWithCffi, "build_py": BuildWithSources},
     options={"bdist_wheel": {"py_limited_api": "cp39"}} if ABI3 else {},
 )

@@ -207,6 +207,74 @@ print(sqlite3.connect("out/db").execute("select x from t").fetchall())
     assert done.stdout == "[(7,)]\n" and (said in done.stderr if said else not done.stderr)
 
 
+C_LIBRARY = """import ctypes
+c = ctypes.CDLL(None)
+def write(name, mode=b"w"):
+    c = ctypes.CDLL(None)
+    c.fopen.restype = ctypes.c_void_p
+    file = ctypes.c_void_p(c.fopen(name, mode))
+    file and (c.fputs(b"new", file), c.fclose(file))
+def temporary():
+    file = c.mkstemp(name := ctypes.create_string_buffer(b"tempXXXXXX"))
+    c.write(file, b"new", 3), c.close(file)
+    return name.value
+def in_a_c_thread(function, argument, c=c):
+    c.pthread_create(ctypes.byref(thread := ctypes.c_ulong()), None, function, argument)
+    c.pthread_join(thread, None)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the preloaded library")
+@pytest.mark.parametrize(
+    ("call", "refusal", "warning"),
+    [
+        ("write(b'rows')", "empty", ""),
+        ("c.open(b'rows', os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)", "empty", ""),
+        ("c.openat64(os.open('.', 0), b'rows', os.O_WRONLY | os.O_TRUNC)", "empty", ""),
+        ("c.creat(b'rows', 0o600)", "empty", ""),
+        ("c.truncate(b'rows', ctypes.c_long(1))", "empty", ""),
+        ("try: c.unlink(b'rows')\nexcept OSError: pass", "remove or replace", ""),
+        ("c.remove(b'rows')", "remove or replace", ""),
+        ("in_a_c_thread(c.unlink, b'rows')", "remove or replace", ""),
+        ("write(b'.new'); in_a_c_thread(c.unlink, b'.new', ctypes.PyDLL(None))", "", ""),  # this keeps the GIL
+        ("c.rename(temporary(), b'rows')", "remove or replace", ""),
+        ("write(b'new', b'a'); import kit; kit.replace('new', 'rows')", "remove or replace", ""),
+        ("c.open(b'.tmp1', os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600); c.unlink(b'.tmp1')", "", "writes a file in"),
+        ("c.open(b'rows', os.O_RDWR)", "", "rows for writing again"),
+        ("c.unlink(temporary()); write(b'log', b'a'); c.fopen(b'rows', b'r'); write(b'/dev/null')", "", ""),
+        ("os.makedirs('.kit', exist_ok=True); write(b'.kit/index'); c.rename(temporary(), b'.kit/index')", "", ""),
+    ],
+)
+def test_c_code_destroys_no_file_as_a_worker_imports_a_module(tmp_path, call, refusal, warning):
+    program = """import os, pathlib; sys.path.append("site-packages")
+import report
+pathlib.Path("rows").write_text("the driver's")
+with slurmkit.Executor(1) as pool:
+    print(pool.submit(report.double, 1).exception())
+"""
+    kit = "import os\ndef replace(old, new): os.replace(old, new)"
+    done = run_in(tmp_path, program, {"report.py": REPORT.format(C_LIBRARY + call), "site-packages/kit.py": kit})
+    assert (tmp_path / "rows").read_text() == "the driver's"
+    assert warning in done.stderr if warning else not done.stderr
+    assert f"importing report in a worker would {refusal} " in done.stdout if refusal else done.stdout == "None\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the preloaded library")
+@pytest.mark.parametrize("preload", [None, "", "libm.so.6"])
+def test_a_tasks_c_code_may_empty_a_file_and_its_programs_preload_only_what_the_user_does(tmp_path, preload):
+    program = f"""import os, pathlib, subprocess, report
+pathlib.Path("rows").write_text("the driver's")
+os.environ.update({{"LD_PRELOAD": {preload!r}}} if {preload is not None} else {{}})
+def task():
+    report.write(b"rows")
+    return subprocess.getoutput("echo ${{LD_PRELOAD-None}}")
+with slurmkit.Executor(1) as pool:
+    print(pool.submit(task).result(), pathlib.Path("rows").read_text())
+"""
+    done = run_in(tmp_path, program, {"report.py": REPORT.format(C_LIBRARY)})
+    assert (done.stdout, done.stderr) == (f"{preload} new\n", "")
+
+
 def test_a_program_that_an_import_runs_again_is_warned_of(tmp_path):
     program = "import report\nwith slurmkit.Executor(1) as pool:\n    print(pool.submit(report.double, 1).result())"
     done = run_in(tmp_path, program, {"report.py": REPORT.format("os.system('sh tidy')"), "tidy": ""})

@@ -16,6 +16,7 @@ from slurmkit.host.interpreter import python_command
 from slurmkit.pool.wire.channel import Channel
 from slurmkit.pool.worker import main
 from slurmkit.pool.worker.batch import POSITION_BYTES
+from slurmkit.pool.worker.file_guard import with_preload
 
 
 class Spawned(NamedTuple):
@@ -51,7 +52,7 @@ def spawn_worker(environment: Mapping[str, str], inherited: Sequence[int]) -> Sp
         descriptors = [theirs.fileno(), file.fileno()]
         process = subprocess.Popen(
             python_command(main.__name__, "serve", *map(str, (*descriptors, os.getpid()))),
-            env={main.HASH_SEED_VARIABLE: main.HASH_SEED, **environment},
+            env={main.HASH_SEED_VARIABLE: main.HASH_SEED, **with_preload(environment)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

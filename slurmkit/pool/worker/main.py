@@ -18,6 +18,7 @@ from slurmkit.pool.wire.blocks import ReceivedBlocks
 from slurmkit.pool.wire.channel import Channel
 from slurmkit.pool.wire.messages import INITIALIZING, NO_POSITION, FailedInitializer, LoggerSettings, Setup, WorkerBatch
 from slurmkit.pool.worker.batch import POSITION_BYTES, BatchRun, BatchTimer
+from slurmkit.pool.worker.file_guard import forget_preload
 from slurmkit.pool.worker.inherited import adopt_parent
 from slurmkit.pool.worker.loading import Loader
 from slurmkit.pool.worker.results import traceback_of
@@ -98,6 +99,7 @@ def serve(connection: str, shared_memory: str, agent_pid: str) -> None:
     _flush_c_output_by_line()
     if os.environ.get(HASH_SEED_VARIABLE) == HASH_SEED:
         del os.environ[HASH_SEED_VARIABLE]
+    forget_preload()
     offer_main_module()
     gc.freeze()  # what has been imported so far need never be searched for garbage
     worker = Worker(channel, memoryview(memory).cast("q"))

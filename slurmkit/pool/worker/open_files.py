@@ -5,14 +5,17 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from types import FrameType
+from contextlib import nullcontext, suppress
+from importlib.machinery import SourceFileLoader
+from types import FrameType, ModuleType
 from typing import Any
 
 from slurmkit.escaping import printable
-from slurmkit.pool.wire.pickler import is_own_file
+from slurmkit.pool.wire.pickler import is_installed_file, is_own_file
+from slurmkit.pool.worker.file_guard import REMOVES, FileGuard
 from slurmkit.pool.worker.script import EditedError
 
 _DELETING = ("os.remove", "shutil.rmtree")
@@ -21,10 +24,14 @@ _MOVING = ("os.rename", "os.truncate")
 _SQLITE_DELETE, _SQLITE_DROP_TABLE = 9, 11
 _EVENTS = frozenset({"open", "os.mkdir", *_DELETING, *_STARTING, *_MOVING})
 _WRAPPERS = ("os", "pathlib", "shutil", "subprocess")  # through which the user's code makes those calls
+_CACHE = re.compile(r"(^|/)\.[^./][^/]*/|torchinductor|cache", re.IGNORECASE)
+_BESIDE_A_DATABASE = re.compile("-(wal|shm|journal)$")
 
 _open_in_the_driver: set[str] = set()
 _made_by_imports: set[str] = set()
 _exiting: list[dict[str, Any]] = []  # the module whose exit handler is running
+_checked: set[str] = set()  # the paths of Python's latest call, which is about to reach the C library
+_databases: set[str] = set()  # that SQLite's authorizer guards
 
 
 class OpenFileError(EditedError):
@@ -41,18 +48,30 @@ def protect(open_files: list[str], has_own_modules: bool) -> None:
 @functools.cache
 def _install_hook() -> None:
     sys.addaudithook(_refuse_loss)  # it cannot be removed, and slows calls such as id()
-    _guard_exit_handlers()
+    _guard_imports(guard := FileGuard(_check_c_call))
+    _guard_exit_handlers(guard)
     _guard_sqlite()
 
 
-def _guard_exit_handlers() -> None:
+def _guard_imports(guard: FileGuard) -> None:
+    plain = SourceFileLoader.exec_module
+
+    @functools.wraps(plain)
+    def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
+        with guard.watching() if is_own_file(str(getattr(module, "__file__", ""))) else nullcontext():
+            plain(loader, module)
+
+    SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
+
+
+def _guard_exit_handlers(guard: FileGuard) -> None:
     register: Any = atexit.register
 
     @functools.wraps(register)
     def register_guarded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         caller = sys._getframe(1)
         is_of_an_import = is_own_file(str(caller.f_globals.get("__file__"))) and _module_being_imported(caller)
-        register(_ExitHandler(function, caller.f_globals) if is_of_an_import else function, *args, **kwargs)
+        register(_ExitHandler(function, caller.f_globals, guard) if is_of_an_import else function, *args, **kwargs)
         return function
 
     atexit.register = register_guarded
@@ -61,13 +80,14 @@ def _guard_exit_handlers() -> None:
 class _ExitHandler:
     """One that an import has registered, and that is guarded as the import was."""
 
-    def __init__(self, function: Callable[..., Any], module: dict[str, Any]) -> None:
-        self._function, self._module = function, module
+    def __init__(self, function: Callable[..., Any], module: dict[str, Any], guard: FileGuard) -> None:
+        self._function, self._module, self._guard = function, module, guard
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         _exiting.append(self._module)
         try:
-            self._function(*args, **kwargs)
+            with self._guard.watching():
+                self._function(*args, **kwargs)
         except OpenFileError as error:
             sys.stderr.write(f"slurmkit: an exit handler was stopped, as {error}\n")
         finally:
@@ -90,6 +110,7 @@ def _guard_sqlite() -> None:
         def connect_guarded(*args: Any, **kwargs: Any) -> Any:
             is_guarded = args and isinstance(args[0], (str, os.PathLike)) and _module_being_imported(sys._getframe())
             has_rows = is_guarded and _has_others_data(os.path.realpath(args[0]))
+            _databases.update([os.path.realpath(args[0])] if is_guarded else ())
             connection = connect(*args, **kwargs)
             if has_rows:
                 connection.set_authorizer(functools.partial(_authorize, args[0]))
@@ -115,26 +136,56 @@ def _cause(module: dict[str, Any]) -> str:
 def _refuse_loss(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not isinstance(args[0], (str, bytes, os.PathLike)):
         return
+    paths = list(map(os.fsdecode, args[: 2 if event == "os.rename" else 1]))
+    _checked.clear()
     if event in _STARTING or event in _MOVING or (event == "open" and str(args[1]).startswith("r") and "+" in args[1]):
         _check_users_call(event, args, sys._getframe(1))
+    elif event == "open" and not args[2] & (os.O_TRUNC | os.O_CREAT):
         return
-    if event == "open" and not args[2] & (os.O_TRUNC | os.O_CREAT):
-        return
-    if event == "os.remove" and args[1] != -1:  # it is inside a folder that rmtree was allowed to delete
-        return
-    caller = sys._getframe(1)
+    elif event != "os.remove" or args[1] == -1:  # or it is inside a folder that rmtree was allowed to delete
+        verb = "delete" if event in _DELETING else "empty" if event == "open" and args[2] & os.O_TRUNC else ""
+        _check_path(paths[0], verb, sys._getframe(1))
+    _checked.update(map(os.path.basename, paths))
+
+
+def _check_path(path: str, verb: str, caller: FrameType) -> None:
+    """Check a call that may make this path, and that deletes or empties it if `verb` says so."""
     module, is_for_a_log = _module_being_imported(caller), caller.f_globals.get("__name__") == "logging"
     if not module and not is_for_a_log:
         return
-    path, empties = os.path.realpath(os.fsdecode(args[0])), event == "open" and args[2] & os.O_TRUNC
-    if not os.path.exists(path):
+    if not os.path.exists(path := os.path.realpath(path)):
         _made_by_imports.add(path)
-    elif (empties and os.path.isfile(path)) or event in _DELETING:  # tempfile opens a folder's name
+    elif verb == "delete" or (verb and os.path.isfile(path)):  # tempfile opens a folder's name
         is_the_users = bool(module) and is_own_file(str(module.get("__file__")))
         if path in _open_in_the_driver or (is_the_users and _has_others_data(path)):
             cause = _cause(module) if module else "a log handler"
-            fix = ", or open it with mode 'a'" if empties else ""
-            raise _refusal(cause, "empty" if empties else "delete", path, fix)
+            raise _refusal(cause, verb, path, ", or open it with mode 'a'" if verb == "empty" else "")
+
+
+def _check_c_call(path: str, flags: int, caller: FrameType) -> None:
+    if (name := os.path.basename(path)) in _checked:
+        _checked.discard(name)
+        return
+    module = _module_being_imported(caller)
+    if not is_own_file(str(module.get("__file__"))) or _is_a_librarys_own(path := os.path.realpath(path)):
+        return
+    if flags == REMOVES:
+        _refuse_data(_cause(module), [path])
+    elif flags & os.O_EXCL:
+        _made_by_imports.update([] if _has_others_data(path) else [path])
+        if name.startswith(".tmp") and os.path.dirname(path) != os.path.realpath(os.environ.get("TMPDIR", "/tmp")):
+            # Rust's tempfile renames it by a bare system call, which the guard cannot see.
+            _warn(f"{_cause(module)} in a worker writes a file in {printable(os.path.dirname(path))} again")
+    else:
+        _check_path(path, "empty" if flags & os.O_TRUNC else "", caller)
+        if not flags & os.O_APPEND:
+            _warn_of_writing(_cause(module), path)
+
+
+def _is_a_librarys_own(path: str) -> bool:
+    """Whether it is in a cache, a hidden folder or a package, or is SQLite's."""
+    is_cached = _CACHE.search(os.path.relpath(path)) or is_installed_file(path) or path.startswith(("/proc/", "/sys/"))
+    return bool(is_cached or _BESIDE_A_DATABASE.sub("", path) in _databases) and path not in _open_in_the_driver
 
 
 def _refusal(cause: str, verb: str, path: str, further_fix: str = "") -> OpenFileError:
@@ -145,17 +196,19 @@ def _refusal(cause: str, verb: str, path: str, further_fix: str = "") -> OpenFil
 
 
 def _check_users_call(event: str, args: tuple[Any, ...], caller: FrameType) -> None:
-    """Check a rename, a program or a file opened with r+. A library's are for its caches, and are left alone."""
+    """Check a rename, a program or a file opened with r+. Of a library's, only a rename outside its caches counts."""
     while caller.f_back and str(caller.f_globals.get("__name__")).partition(".")[0] in _WRAPPERS:
         caller = caller.f_back
-    if not is_own_file(str(caller.f_globals.get("__file__"))) or not (module := _module_being_imported(caller)):
+    if not is_own_file(str((module := _module_being_imported(caller)).get("__file__"))):
         return
-    cause = _cause(module)
-    if event == "open":
-        if _has_others_data(path := os.path.realpath(os.fsdecode(args[0]))):
-            _warn(f"{cause} in a worker opens {printable(path)} for writing again")
-    elif event in _MOVING:
-        _refuse_data(cause, [os.fsdecode(path) for path in args[: 2 if event == "os.rename" else 1]])
+    cause, is_the_users = _cause(module), is_own_file(str(caller.f_globals.get("__file__")))
+    if event in _MOVING:
+        paths = [os.path.realpath(os.fsdecode(path)) for path in args[: 2 if event == "os.rename" else 1]]
+        _refuse_data(cause, [path for path in paths if is_the_users or not _is_a_librarys_own(path)])
+    elif not is_the_users:
+        return
+    elif event == "open":
+        _warn_of_writing(cause, os.path.realpath(os.fsdecode(args[0])))
     elif event == "os.system":
         _check_program(cause, os.fsdecode(args[0]), "")
     else:
@@ -173,6 +226,11 @@ def _check_program(cause: str, command: str | list[str], folder: str) -> None:
         unknown += [] if only_reads(words) else [" ".join(words)]
     if unknown:
         _warn(f"{cause} in a worker runs `{printable(unknown[0])}` again")
+
+
+def _warn_of_writing(cause: str, path: str) -> None:
+    if os.path.isfile(path) and _has_others_data(path):
+        _warn(f"{cause} in a worker opens {printable(path)} for writing again")
 
 
 def _warn(what: str) -> None:
