@@ -3,7 +3,7 @@
 import os
 import sys
 
-from slurmkit.context import WORKER_VARIABLE, Place, here
+from slurmkit.context import WORKER_VARIABLE, Place, here, het_suffixes
 from slurmkit.context.thread_variables import ON_REQUEST, runtimes_in
 from slurmkit.errors import BadValueError, SlurmkitError
 from slurmkit.host import Host
@@ -24,9 +24,17 @@ def _remark(text: str) -> None:
     remark(text)
 
 
-def _has_several_tasks(place: Place) -> bool:
-    counts = (place.job.number(name) or 1 for name in ("SLURM_NTASKS", "SLURM_JOB_NUM_NODES"))
-    return WORKER_VARIABLE not in place.own.environ and max(counts) > 1
+def _is_for_several_tasks(place: Place) -> bool:
+    """Whether the job asked for several tasks, or for room that it leaves to srun to divide."""
+    job = place.job
+    if WORKER_VARIABLE in place.own.environ:
+        return False
+    if tasks := job.number("SLURM_NTASKS"):
+        return tasks > 1 or bool(het_suffixes(job))
+    # A core of two threads is what a job gets unasked.
+    has_spare_cpus = not job.number("SLURM_CPUS_PER_TASK") and (job.number("SLURM_CPUS_ON_NODE") or 1) > 2
+    has_several_gpus = "," in job.text("SLURM_JOB_GPUS")
+    return has_spare_cpus or has_several_gpus or bool(het_suffixes(job)) or (job.number("SLURM_JOB_NUM_NODES") or 1) > 1
 
 
 def rank_variables(check_seconds: "float | None" = None, *, tries_port: bool = False) -> dict[str, "str | None"]:
@@ -51,8 +59,11 @@ def rank_variables(check_seconds: "float | None" = None, *, tries_port: bool = F
         if "master_port" not in launch.given:
             raise BadValueError(f"{taken}. Add --check, with which they agree on a free one, or set MASTER_PORT")
         _remark(f"kept your MASTER_PORT, though {taken}")
-    elif not tries_port and not launch.layout.launcher and _has_several_tasks(launch.place):
-        _remark("these are the values of a lone rank. Each task needs its own, from `srun slurmkit exec --distributed`")
+    elif not (tries_port or launch.layout.launcher or "rank" in launch.given) and _is_for_several_tasks(launch.place):
+        raise BadValueError(
+            "this shell is a lone rank, and every task of a later srun would inherit its values. Start the tasks with "
+            "`srun slurmkit exec --distributed -- PROGRAM`, or one rank here with the same command less srun"
+        )
     return launch.variables()
 
 

@@ -92,13 +92,35 @@ def test_steps_and_jobs_on_one_node_and_a_requeued_job_have_their_own_ports(clus
 
 
 def test_values_of_the_batch_script_do_not_stick_and_the_users_do(cluster):
-    body = f'eval "$(slurmkit env --distributed)"; export MASTER_PORT=4321; srun -w n2,n3 -N2 -n3 {PROGRAM}'
+    body = f"export MASTER_PORT=4321; slurmkit exec --distributed -- srun -w n2,n3 -N2 -n3 {PROGRAM}"
     (tasks,), printed = meetings(cluster, "sbatch -N3 -n6", body)
     assert sorted(task["environ"]["RANK"] for task in tasks) == ["0", "1", "2"]
-    assert printed.count("\n") == 1 and "Each task needs its own" in printed
+    assert not printed
     assert {(task["environ"]["MASTER_ADDR"], task["environ"]["MASTER_PORT"]) for task in tasks} == {("n2", "4321")}
     printed = cluster.job("sbatch -N2", "export RANK=$SLURM_PROCID; srun -K slurmkit exec --distributed --check true")
     assert "kept your RANK=0, though srun gave 1" in printed and "Exited with exit code" in printed
+
+
+@pytest.mark.parametrize(
+    ("job", "is_lone"),
+    [
+        ("sbatch -n2", 0),
+        ("sbatch -N2", 0),
+        ("salloc -Q -n2", 0),
+        ("sbatch --exclusive", 0),
+        ("sbatch -n1 : -n1", 0),
+        ("sbatch --gres=gpu:2 -c2", 0),
+        ("sbatch", 1),
+        ("sbatch -c4", 1),
+        ("sbatch -n1 --exclusive --gres=gpu:2", 1),
+    ],
+)
+def test_env_gives_no_lone_rank_to_a_job_whose_srun_would_copy_it(cluster, job, is_lone):
+    printed = cluster.job(job, "eval \"$(slurmkit env --distributed)\"; echo status $?; srun sh -c 'echo rank $RANK.'")
+    if is_lone:
+        assert printed == "status 0\nrank 0.\n"
+    else:
+        assert "srun slurmkit exec --distributed" in printed and "status 2" in printed and "rank 0." not in printed
 
 
 def test_a_job_that_a_rank_submits_has_ranks_of_its_own(cluster):
