@@ -125,6 +125,11 @@ def _outlive(parent: int, status: str, has_had_sigterm: bool) -> None:
             _interrupt(parent)
     if has_had_sigterm and not is_a_task:
         _hold_back(parent)
+    elif os.getppid() == parent and not is_a_task:  # holding the shell back would lose what its trap saves
+        logger.warning(
+            f"the job is requeued. Its script handles SIGTERM, so it now gets status {UNFINISHED}, and goes on unless "
+            "its trap ends with exit"
+        )
 
 
 def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:

@@ -59,6 +59,7 @@ STEP = "[ -e began ] || srun --overlap -n1 sh -c 'touch began; exec sleep 600'"
 RUNS_A_STEP = (
     f"import subprocess\ndef task(n):\n    n == 3 or subprocess.run({STEP!r}, shell=True, check=True)\n    return n"
 )
+IGNORES_ITS_STEP = f"def task(n):\n    return n if n == 3 or not os.system({STEP!r}) else 0"
 WARN_THE_STEP = "await '[[ -e began ]]'; sleep 5; scancel --signal=USR1 $job"
 CLOCK = """import os, time, slurmkit
 def note(name):
@@ -116,6 +117,7 @@ SCENES = {
         f"submit -t1 {RUN}",
     ),
     "warned_step": (pool(RUNS_A_STEP, "[3, 4]", "1"), f"job=$(submit -n2 {PYTHON}); {WARN_THE_STEP}"),
+    "ignored_step": (pool(IGNORES_ITS_STEP, "[3, 4]", "1"), f"job=$(submit -n2 {PYTHON}); {WARN_THE_STEP}"),
     "warned_line": ({"todo": f"true\n{STEP}\n"}, f"job=$(submit -n2 {RUN}); {WARN_THE_STEP}"),
     "never_finished": ({"todo": "exit 75\n"}, f"submit {RUN}"),
     "forbidden": ({"todo": "touch ran\n"}, f"submit --no-requeue {RUN}"),
@@ -158,6 +160,16 @@ SCENES = {
             """,
         },
         "submit job.sh",
+    ),
+    "survivor": (
+        {
+            "job.sh": """#!/bin/sh
+            [ -z "$SLURM_RESTART_COUNT" ] || exit
+            trap "echo TERM" TERM
+            slurmkit requeue; echo status $?
+            """
+        },
+        "submit --open-mode=append job.sh",
     ),
     "cancelled": (
         {"job.sh": "#!/bin/bash\ntrap 'slurmkit requeue' TERM\nslurmkit time-left; echo status $?; sleep 600 & wait\n"},
@@ -290,8 +302,14 @@ def test_requeue_lets_a_scripts_traps_run(played):
     assert played.read("late_signal/traps").split() == ["TERM", "EXIT"]
 
 
+def test_a_script_that_chooses_to_survive_sigterm_runs_its_trap_and_is_told(played):
+    said = played.found(r"^TERM$|^status \d+$|goes on unless", "survivor/out")
+    assert said == ["goes on unless", "TERM", "status 75"]
+
+
 def test_a_task_or_line_whose_step_a_warning_has_killed_runs_again(played):
     assert played.found(r"^(?:answer|status) \d+", "warned_step/out") == ["answer 7"]
+    assert played.found(r"^(?:answer|status) \d+", "ignored_step/out") == ["answer 7"]
     assert played.found(r"^(?:answer|status) \d+", "warned_line/out") == ["status 0"]
 
 

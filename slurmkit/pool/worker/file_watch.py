@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from slurmkit.pool.wire.file_states import LISTED, READ, WROTE, FileUse, split_paths
-from slurmkit.pool.worker import module_watch
+from slurmkit.pool.worker import module_watch, program_watch
 from slurmkit.pool.worker.file_uses import APPENDED, CONNECTED, HANDED_ON, MENTIONED, NAMED, Roots, Watch
 
 _WAYS = {"os.listdir": LISTED, "os.scandir": LISTED, "os.mkdir": WROTE, "os.remove": WROTE, "os.truncate": WROTE}
@@ -120,6 +120,7 @@ def run_task(function: Callable[..., Any], in_the_code: str, own: str, /, *args:
     `own` has the paths among its arguments and `in_the_code` the others, as `join_paths` writes them.
     """
     module_watch.begin_task()
+    program_watch.begin_task()
     uses = None
     try:
         if not own and not in_the_code:
@@ -129,6 +130,9 @@ def run_task(function: Callable[..., Any], in_the_code: str, own: str, /, *args:
     finally:
         if modules := module_watch.end_task():
             _report_later(modules)
+    if error := program_watch.interruption():
+        _report_later(uses or ())
+        raise error
     if _unreported:
         uses = [*(uses or ()), *_unreported.values()]
         _unreported.clear()

@@ -6,6 +6,8 @@ import multiprocessing
 import os
 import random
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -388,3 +390,35 @@ def test_a_wrong_argument_is_refused_before_anything_is_made(options):
     with pytest.raises(BadValueError, match=r"journal|ignore_changes"):
         slurmkit.Executor(**options)
     assert not os.listdir()
+
+
+def ignores_its_programs(commands):
+    for command in commands:
+        if command == "own":
+            (process := subprocess.Popen(["sleep", "60"])).terminate()
+            process.wait()
+        else:
+            subprocess.run(["sh", "-c", command], check=False)
+    return "returned"
+
+
+ENDED_ONCE = "[ -e ran ] || { touch ran; exit 143; }"
+
+
+@pytest.mark.parametrize(
+    ("commands", "cause"),
+    [
+        (["exit 138", "true"], "SIGUSR1 ended `sh -c exit 138`"),
+        (["exec python -c 'import signal; signal.raise_signal(15)'".replace("python", sys.executable)], "SIGTERM"),
+        (["exit 1"], None),
+        ([ENDED_ONCE, ENDED_ONCE], None),
+        (["own"], None),
+    ],
+)
+def test_a_task_whose_program_a_signal_has_ended_is_not_kept(monkeypatch, commands, cause):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    for reused in (0, 0 if cause else 1):
+        with slurmkit.Executor(1, where="local", journal="journal") as pool:
+            error = pool.submit(ignores_its_programs, commands).exception()
+        assert pool.summary().reused == reused
+        assert isinstance(error, slurmkit.SlurmkitError) and cause in str(error) if cause else error is None
