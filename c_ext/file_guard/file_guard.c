@@ -15,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -92,6 +93,14 @@ static int made(const char *path, int file) {
     return file;
 }
 
+static int is_cut_refused(int file, int64_t length) {
+    struct stat now;
+    char path[32];
+    if (!must_refuse || fstat(file, &now) || length >= now.st_size) return 0;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    return is_refused(AT_FDCWD, path, EMPTIES);
+}
+
 static int mode_of(int flags, va_list rest) {
     return (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;
 }
@@ -122,6 +131,8 @@ static int mode_of(int flags, va_list rest) {
           return is_refused(AT_FDCWD, path, EMPTIES) ? -1 : plain(path, mode))                            \
     GUARD(int, truncate##bits, (const char *path, length_type length),                                    \
           return is_refused(AT_FDCWD, path, EMPTIES) ? -1 : plain(path, length))                          \
+    GUARD(int, ftruncate##bits, (int file, length_type length),                                           \
+          return is_cut_refused(file, length) ? -1 : plain(file, length))                                 \
     GUARD(FILE *, fopen##bits, (const char *path, const char *mode),                                      \
           return is_refused(AT_FDCWD, path, flags_of_mode(mode)) ? NULL : plain(path, mode))              \
     GUARD(FILE *, freopen##bits, (const char *path, const char *mode, FILE *file),                        \

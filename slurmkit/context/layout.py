@@ -1,6 +1,6 @@
 """Where this process stands among those that srun or mpirun started together, and which node has the first."""
 
-from slurmkit.context import JOB, NONE, STEP, Place, Variables, context_of_step, het_suffixes
+from slurmkit.context import JOB, NONE, STEP, WORKER_VARIABLE, Place, Variables, context_of_step, het_suffixes
 from slurmkit.context.ranks import OPEN_MPI, mpi_variables, trace_variable, worker_share
 from slurmkit.host.files import read_file
 from slurmkit.notation import whole_number
@@ -146,11 +146,17 @@ def _of_mpirun(place: Place, names: "tuple[str, str, str, str]") -> Layout:
     return layout
 
 
+def _was_given_to_the_worker(place: Place, names: "tuple[str, ...]") -> bool:
+    """Whether mpirun's variables are those of a pool's driver, and not of an mpirun that a task has started."""
+    worker = trace_variable(place, WORKER_VARIABLE)[0]
+    at_start = place.host.environment(worker) if worker else place.own.environ
+    return all(at_start.get(name) == place.own.environ.get(name) for name in (*names, "PMIX_NAMESPACE"))
+
+
 def find_layout(place: Place, master: str = "") -> Layout:
     """Work out this process's layout. If the user names the `master`, a task's rank is always its SLURM_PROCID."""
-    worker = worker_share(place)
-    if worker and worker[2] == 1:  # a pool's workers do not meet, though a step may hold them
-        return Layout(place.node())
-    if names := mpi_variables(place):
+    worker, names = worker_share(place), mpi_variables(place)
+    if names and not (worker and _was_given_to_the_worker(place, names)):
         return _of_mpirun(place, names)
+    # A pool's workers do not meet, though a step may hold them.
     return _of_step(place, master) if place.context == STEP and not worker else Layout(place.node())

@@ -1,10 +1,11 @@
 """What a process of a distributed program needs to know, and torchrun's variables that say it."""
 
-from slurmkit.context import INDEX_VARIABLE, Place, Variables, here, launch_environment
+from slurmkit.context import INDEX_VARIABLE, WORKER_VARIABLE, Place, Variables, here, launch_environment
 from slurmkit.context.layout import MPIRUN, SRUN, Layout, find_layout, with_step_above
 from slurmkit.context.master import LAST_PORT, LOOPBACK, master_address, master_port, whole_job_id
 from slurmkit.context.ranks import RANKS_MARKER, TORCHRUN_VARIABLE, marked_ranks, on_this_node
 from slurmkit.notation import whole_number
+from slurmkit.notation.devices import count_devices, device_lists
 from slurmkit.notation.hostlist import find_in_hostlist
 from slurmkit.sizing.gpus import choose_gpu, devices_of_this_node, is_grant_unknown, lack_under_mpirun
 
@@ -186,6 +187,15 @@ class Launch:
                 f"Slurm bound mpirun's daemon on {layout.node} as one task, which leaves {left} GPUs to "
                 f"{layout.local_world_size} ranks. Start them with srun, or ask with --gpus-per-node and no --gpu-bind"
             )
+        elif layout.launcher and WORKER_VARIABLE in place.own.environ and self._has_spare_gpus():
+            self.remarks.append(
+                f"a pool's task has started {layout.launcher}, whose ranks see the GPUs of other tasks too, and may "
+                "choose the same. Start them with `srun --exact --gpus=N`, or run the program with no launcher"
+            )
+
+    def _has_spare_gpus(self) -> bool:
+        lists = device_lists(self.place.own.environ).values()
+        return min(map(count_devices, lists), default=0) > self.layout.local_world_size
 
     def variables(self) -> dict[str, "str | None"]:
         """Return the variables to set. None unsets one."""

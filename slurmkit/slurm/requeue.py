@@ -24,6 +24,7 @@ RETRY_SECONDS = (1, 2, 4, 8)
 KILL_SECONDS = 300.0  # well over the KillWait of any site
 SIGTERM_SECONDS = 30.0  # in which a busy Slurm follows a requeue with the signal
 SIGNALLING_SECONDS = 3.0  # in which Slurm reaches all of a job's nodes
+RELAY_SECONDS = 0.5  # in which srun or tee passes on what was printed last
 NO_JOB = "this process is in no Slurm job; submit it with sbatch"
 NOT_BATCH = "Slurm requeues only batch jobs, and salloc or srun made this one; submit it with sbatch"
 
@@ -148,12 +149,15 @@ def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
     if not output:
         output = JobOutput(job)
         output.put_back(here().node())
+    if not all(os.path.isfile(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2)):
+        time.sleep(RELAY_SECONDS)
     output.copy()
     parent = os.getppid()
     status = Host().read(f"/proc/{parent}/status")
     with _ignoring_sigterm():
         if is_wanted:
             patiently(lambda: own.controller.requeue(job))
+            output.copy()
         _outlive(parent, status, has_had_sigterm=job.state not in RUNNING)
         os._exit(UNFINISHED)
 

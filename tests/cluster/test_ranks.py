@@ -123,6 +123,29 @@ def test_env_gives_no_lone_rank_to_a_job_whose_srun_would_copy_it(cluster, job, 
         assert "srun slurmkit exec --distributed" in printed and "status 2" in printed and "rank 0." not in printed
 
 
+IN_A_TASK = """import slurmkit, subprocess, sys
+command = f"{sys.argv[1]} slurmkit exec --distributed --check -- sh -c 'echo rank $RANK/$WORLD_SIZE'"
+with slurmkit.Executor(1, where="allocation") as pool:
+    print(pool.submit(subprocess.getoutput, command).result())
+"""
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_an_mpirun_in_a_pools_task_has_its_own_ranks(cluster, count):
+    printed = cluster.job("sbatch -N2 -n4", f"python {cluster.write('task.py', IN_A_TASK)} 'mpirun.mpich -np {count}'")
+    assert sorted(printed.splitlines()) == [f"rank {rank}/{count}" for rank in range(count)]
+
+
+def test_a_step_of_a_pools_task_says_that_it_sees_other_tasks_gpus(cluster):
+    if cluster.version == "20.11":
+        pytest.skip("its steps cannot share the GPUs of the pool's step")
+    program = cluster.write("task.py", IN_A_TASK)
+    printed = cluster.job("sbatch -n2 -N1 --gres=gpu:2", f"python {program} 'srun --overlap -n1'")
+    assert "rank 0/1" in printed and "see the GPUs of other tasks" in printed
+    printed = cluster.job("sbatch -n2 -N1 --gres=gpu:2", f"python {program} 'srun --overlap --exact -n1 --gpus=1'")
+    assert printed == "rank 0/1\n"
+
+
 def test_a_job_that_a_rank_submits_has_ranks_of_its_own(cluster):
     submit = f"sbatch -Q -o $OUT --open-mode=append -N2 -n2 --wrap '{PROGRAM}; srun {PROGRAM}'"
     of_torchrun = "TORCHELASTIC_RUN_ID=none TORCHELASTIC_USE_AGENT_STORE=True RANK=5 WORLD_SIZE=8 MASTER_ADDR=n4"

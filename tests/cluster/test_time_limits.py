@@ -161,6 +161,13 @@ SCENES = {
         },
         "submit job.sh",
     ),
+    "in_a_step": (
+        {
+            "job.py": "import os, slurmkit\nprint('saved')\n"
+            "slurmkit.time_left() if 'SLURM_RESTART_COUNT' in os.environ else slurmkit.requeue()"
+        },
+        "submit -t5 --wrap 'srun python job.py'",
+    ),
     "survivor": (
         {
             "job.sh": """#!/bin/sh
@@ -300,6 +307,10 @@ def test_requeue_keeps_the_earlier_output_once(played, file, words):
 def test_requeue_lets_a_scripts_traps_run(played):
     assert played.read("by_hand/traps").split() == ["TERM", "EXIT", "TERM", "EXIT", "EXIT"]
     assert played.read("late_signal/traps").split() == ["TERM", "EXIT"]
+
+
+def test_requeue_keeps_the_last_line_that_a_step_printed(played):
+    assert played.found("^saved$", "in_a_step/out") == ["saved"] * 2
 
 
 def test_a_script_that_chooses_to_survive_sigterm_runs_its_trap_and_is_told(played):

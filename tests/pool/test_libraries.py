@@ -200,7 +200,7 @@ os.mkdir("out")
 import report
 sqlite3.connect("out/db").executescript("create table t (x); insert into t values (7)")
 with slurmkit.Executor(1) as pool:
-    pool.submit(report.double, 1).exception()
+    print(pool.submit(report.double, 1).exception() or "", end="", file=sys.stderr)
 print(sqlite3.connect("out/db").execute("select x from t").fetchall())
 """
     done = run_in(tmp_path, program, {"report.py": REPORT.format(opening)})
@@ -240,6 +240,14 @@ def in_a_c_thread(function, argument, c=c):
         ("c.rename(temporary(), b'rows')", "remove or replace", ""),
         ("write(b'new', b'a'); import kit; kit.replace('new', 'rows')", "remove or replace", ""),
         ("c.open(b'.tmp1', os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600); c.unlink(b'.tmp1')", "", "writes a file in"),
+        ("with open('rows', 'a') as file: file.truncate(0)", "empty", ""),
+        ("import concurrent.futures as f; f.ThreadPoolExecutor().submit(open, 'rows', 'w').exception()", "empty", ""),
+        ("os.path.islink('last') and os.unlink('last'); os.symlink('.', 'last')", "delete", ""),
+        (
+            "import sqlite3; sqlite3.connect('db').execute(f'create table t{os.getpid()} (x)')",
+            "",
+            "db for writing",
+        ),
         ("c.open(b'rows', os.O_RDWR)", "", "rows for writing again"),
         ("c.unlink(temporary()); write(b'log', b'a'); c.fopen(b'rows', b'r'); write(b'/dev/null')", "", ""),
         ("os.makedirs('.kit', exist_ok=True); write(b'.kit/index'); c.rename(temporary(), b'.kit/index')", "", ""),

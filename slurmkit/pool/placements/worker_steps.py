@@ -28,7 +28,7 @@ from slurmkit.slurm.controller import of_own_job
 from slurmkit.slurm.signals import reaches_every_process
 
 _OF_THE_WHOLE_JOB = re.compile(
-    r"SLURM_(JOB_(NAME|NODELIST|NUM_NODES|CPUS_PER_NODE|ACCOUNT|QOS)|ARRAY_\w+|SUBMIT_\w+|RESTART_COUNT)"
+    r"SLURM_(JOB_(NAME|NODELIST|NUM_NODES|CPUS_PER_NODE|ACCOUNT|QOS)|ARRAY_\w+|SUBMIT_\w+|RESTART_COUNT|TASKS_PER_NODE)"
 )
 
 

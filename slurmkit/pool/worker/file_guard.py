@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 REMOVES = -1  # in place of the flags of `os.open`
 _PRELOAD = "LD_PRELOAD"
@@ -43,6 +43,12 @@ def forget_preload() -> None:
         del os.environ[_PRELOAD]
 
 
+class _Block(NamedTuple):
+    thread: int
+    other_threads: frozenset[int]  # that were running as it began
+    refusals: list[Exception]
+
+
 class FileGuard:
     """`check` gets a path, the flags with which it is to be opened or REMOVES, and the frame that has led to the call.
 
@@ -55,29 +61,42 @@ class FileGuard:
         question = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.c_int, ctypes.c_char_p, ctypes.c_int)
         self._check, self._question = check, question(self._must_refuse)
         self._set: Any = getattr(ctypes.CDLL(None), "slurmkit_guard_files", lambda _: None)
-        self._watched: list[tuple[int, list[Exception]]] = []  # each block's thread, and what was raised in it
+        self._blocks: list[_Block] = []
+
+    def _own_block(self, thread: int) -> _Block | None:
+        return next((block for block in reversed(self._blocks) if thread not in block.other_threads), None)
+
+    def starting_frame(self) -> FrameType | None:
+        """Return where the thread of a block is now, if this thread has started during that block."""
+        block = self._own_block(threading.get_ident()) if self._blocks else None
+        return sys._current_frames().get(block.thread) if block else None
+
+    def note_refusal(self, refusal: Exception) -> None:
+        """Have it raised at the end of the block, as C code or a thread may hide that a call failed."""
+        if block := self._own_block(threading.get_ident()):
+            block.refusals.append(refusal)
 
     def _must_refuse(self, caller: int, folder: int, path: bytes, flags: int) -> bool:
-        frames = sys._current_frames()
-        for thread, refusals in self._watched[-1:]:
-            full = os.path.join(f"/proc/self/fd/{folder}" if folder >= 0 else "", os.fsdecode(path))
-            try:
-                self._check(full, flags, frames.get(caller) or frames[thread])  # polars writes in threads of its own
-            except Exception as refusal:
-                refusals.append(refusal)
-                return True
+        if not (block := self._own_block(caller)):
+            return False
+        frames, inside = sys._current_frames(), f"/proc/self/fd/{folder}" if folder >= 0 else ""
+        try:  # polars writes in threads of its own, which have no frame
+            self._check(os.path.join(inside, os.fsdecode(path)), flags, frames.get(caller) or frames[block.thread])
+        except Exception as refusal:
+            block.refusals.append(refusal)
+            return True
         return False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Check the calls of this block. A refusal is raised at its end, as C code may hide that a call failed."""
-        refusals: list[Exception] = []
-        self._watched.append(block := (threading.get_ident(), refusals))
+        """Check the calls of this block, and of the threads that start during it."""
+        thread = threading.get_ident()
+        self._blocks.append(block := _Block(thread, frozenset(sys._current_frames()) - {thread}, []))
         self._set(self._question)
         try:
             yield
         finally:
-            self._watched = [each for each in self._watched if each is not block]
-            self._set(self._question if self._watched else None)
-            if refusals:
-                raise refusals[0]
+            self._blocks = [each for each in self._blocks if each is not block]
+            self._set(self._question if self._blocks else None)
+            if block.refusals:
+                raise block.refusals[0]

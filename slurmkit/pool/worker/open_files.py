@@ -47,14 +47,19 @@ def protect(open_files: list[str], has_own_modules: bool) -> None:
 
 @functools.cache
 def _install_hook() -> None:
-    sys.addaudithook(_refuse_loss)  # it cannot be removed, and slows calls such as id()
-    _guard_imports(guard := FileGuard(_check_c_call))
-    _guard_exit_handlers(guard)
+    _guard_imports()
+    _guard_exit_handlers()
     _guard_sqlite()
+    sys.addaudithook(_refuse_loss)  # it cannot be removed, and slows calls such as id()
 
 
-def _guard_imports(guard: FileGuard) -> None:
-    plain = SourceFileLoader.exec_module
+@functools.cache
+def _guard() -> FileGuard:
+    return FileGuard(_check_c_call)
+
+
+def _guard_imports() -> None:
+    plain, guard = SourceFileLoader.exec_module, _guard()
 
     @functools.wraps(plain)
     def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
@@ -64,14 +69,14 @@ def _guard_imports(guard: FileGuard) -> None:
     SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
 
 
-def _guard_exit_handlers(guard: FileGuard) -> None:
+def _guard_exit_handlers() -> None:
     register: Any = atexit.register
 
     @functools.wraps(register)
     def register_guarded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         caller = sys._getframe(1)
         is_of_an_import = is_own_file(str(caller.f_globals.get("__file__"))) and _module_being_imported(caller)
-        register(_ExitHandler(function, caller.f_globals, guard) if is_of_an_import else function, *args, **kwargs)
+        register(_ExitHandler(function, caller.f_globals) if is_of_an_import else function, *args, **kwargs)
         return function
 
     atexit.register = register_guarded
@@ -80,13 +85,13 @@ def _guard_exit_handlers(guard: FileGuard) -> None:
 class _ExitHandler:
     """One that an import has registered, and that is guarded as the import was."""
 
-    def __init__(self, function: Callable[..., Any], module: dict[str, Any], guard: FileGuard) -> None:
-        self._function, self._module, self._guard = function, module, guard
+    def __init__(self, function: Callable[..., Any], module: dict[str, Any]) -> None:
+        self._function, self._module = function, module
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         _exiting.append(self._module)
         try:
-            with self._guard.watching():
+            with _guard().watching():
                 self._function(*args, **kwargs)
         except OpenFileError as error:
             sys.stderr.write(f"slurmkit: an exit handler was stopped, as {error}\n")
@@ -125,7 +130,7 @@ def _authorize(path: str, action: int, _table: object, _column: object, database
         return 0
     module = _module_being_imported(sys._getframe())
     if is_refused := is_own_file(str(module.get("__file__"))):
-        sys.stderr.write(f"slurmkit: {_refusal(_cause(module), 'delete rows of', path)}\n")
+        _refusal(_cause(module), "delete rows of", path)
     return int(is_refused)
 
 
@@ -153,6 +158,8 @@ def _check_path(path: str, verb: str, caller: FrameType) -> None:
     module, is_for_a_log = _module_being_imported(caller), caller.f_globals.get("__name__") == "logging"
     if not module and not is_for_a_log:
         return
+    if verb == "delete" and os.path.islink(path) and is_own_file(str(module.get("__file__"))):
+        raise _refusal(_cause(module), verb, os.path.abspath(path))
     if not os.path.exists(path := os.path.realpath(path)):
         _made_by_imports.add(path)
     elif verb == "delete" or (verb and os.path.isfile(path)):  # tempfile opens a folder's name
@@ -166,10 +173,16 @@ def _check_c_call(path: str, flags: int, caller: FrameType) -> None:
     if (name := os.path.basename(path)) in _checked:
         _checked.discard(name)
         return
-    module = _module_being_imported(caller)
-    if not is_own_file(str(module.get("__file__"))) or _is_a_librarys_own(path := os.path.realpath(path)):
+    if not is_own_file(str((module := _module_being_imported(caller)).get("__file__"))):
         return
-    if flags == REMOVES:
+    if _is_a_librarys_own(path := os.path.realpath(path)):
+        if (
+            flags != REMOVES
+            and flags & os.O_CREAT
+            and (database := path.removesuffix("-journal")) in _databases - {path}
+        ):
+            _warn_of_writing(_cause(module), database)  # SQLite makes that file only to change the database
+    elif flags == REMOVES:
         _refuse_data(_cause(module), [path])
     elif flags & os.O_EXCL:
         _made_by_imports.update([] if _has_others_data(path) else [path])
@@ -189,10 +202,12 @@ def _is_a_librarys_own(path: str) -> bool:
 
 
 def _refusal(cause: str, verb: str, path: str, further_fix: str = "") -> OpenFileError:
-    return OpenFileError(
+    refusal = OpenFileError(
         f"{cause} in a worker would {verb} {path}, with what the driver or a task has put there. "
         f"Do that in a function that only the driver calls{further_fix}"
     )
+    _guard().note_refusal(refusal)
+    return refusal
 
 
 def _check_users_call(event: str, args: tuple[Any, ...], caller: FrameType) -> None:
@@ -253,9 +268,14 @@ def _has_others_data(path: str) -> bool:
 
 
 def _module_being_imported(frame: FrameType) -> dict[str, Any]:
-    """Return the globals of the innermost module whose import has led to this frame. Empty if there is none."""
-    while caller := frame.f_back:
+    """Return the globals of the innermost module whose import has led to this frame or its thread. It may be empty."""
+    module = _importing_in(frame) or _importing_in(_guard().starting_frame())
+    return module or (_exiting[0] if _exiting else {})
+
+
+def _importing_in(frame: FrameType | None) -> dict[str, Any]:
+    while frame and (caller := frame.f_back):
         if frame.f_code.co_name == "<module>" and caller.f_code.co_name == "_call_with_frames_removed":
             return frame.f_globals
         frame = caller
-    return _exiting[0] if _exiting else {}
+    return {}

@@ -1,84 +1,139 @@
-"""Noticing that Slurm has ended a program of a task which returns all the same, with a result that may be partial."""
+"""Noticing that Slurm has ended a step of a task which returns all the same, with a result that may be partial.
+
+A signal that Slurm sends to the worker's own step ends the worker too. One to another step only shows in the status
+of srun, which is 128 and the signal's number, as is that of a shell around it.
+"""
 
 from __future__ import annotations
 
 import functools
+import mmap
 import os
 import re
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from slurmkit.errors import SlurmkitError
 from slurmkit.escaping import printable
 
-_FROM_SLURM = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
-_SENDS_SIGNALS = re.compile(r"(^|[\s;&|(/])(p?kill|killall|scancel|timeout)\s")
+_FROM_SLURM = {128 + number: number.name for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)}
+_LOST_ITS_STEP = 255  # the status of MPICH's mpirun
+_LAUNCHER = re.compile(r"\b(srun|mpirun|mpiexec)\b")
+_KILL = re.compile(r"(^|[\s;&|(/])(p?kill|killall|timeout --preserve-status)\s")
+_EXIT_SECONDS = 0.2  # from the end of a launcher's output to its exit
 
-_statuses: dict[str, int | None] = {}  # of the latest run of each of the task's commands
-_signalled: list[int] = []  # the processes that it has sent a signal itself
+_running: dict[int, str] = {}  # the commands of the task's programs, by their PIDs
+_dropped: list[Any] = []  # launchers for which it did not wait
+_first_ending = mmap.mmap(-1, 1024)  # which a fork shares
+
+
+def _text_of(command: Any) -> str:
+    return " ".join(map(os.fsdecode, [command] if isinstance(command, (str, bytes, os.PathLike)) else command))
+
+
+def _note_start(command: str) -> None:
+    """A program that the task has another one kill has not been ended by Slurm."""
+    if _KILL.search(command):
+        words = re.findall(r"[\w.]+", command)
+        for pid in [pid for pid, other in _running.items() if str(pid) in words or other.split()[0] in words]:
+            del _running[pid]
+
+
+def _note_end(command: str, status: int) -> None:
+    is_a_launcher = _LAUNCHER.search(command)
+    if status in _FROM_SLURM and (is_a_launcher or not _KILL.search(command)):
+        cause = f"{_FROM_SLURM[status]} ended"
+    elif status == _LOST_ITS_STEP and is_a_launcher and is_a_launcher[0] != "srun":
+        cause = "a lost step may have ended"
+    else:
+        return
+    if not _first_ending[0]:
+        text = f"{cause} `{printable(command[:200])}`".encode(errors="replace")[: len(_first_ending) - 1]
+        _first_ending[: len(text) + 1] = text + b"\0"
+
+
+def _after(plain: Callable[..., Any], note: Callable[..., object]) -> Any:
+    """Wrap a function, so that `note` gets its result and then its arguments."""
+
+    @functools.wraps(plain)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        result = plain(*args, **kwargs)
+        note(result, *args)
+        return result
+
+    return watched
+
+
+def _started(_: None, process: Any, *_arguments: object) -> None:
+    _note_start(command := _text_of(process.args))
+    _running[process.pid] = command
+
+
+def _polled(_: object, process: Any) -> None:
+    if process.returncode is not None and (command := _running.pop(process.pid, None)):
+        _note_end(command, process.returncode)
+
+
+def _waited(result: tuple[int, int], *_arguments: object) -> None:
+    if command := _running.pop(result[0], None):
+        _note_end(command, os.WEXITSTATUS(result[1]))
+
+
+def _ran(status: int, command: Any = "") -> None:
+    _note_start(_text_of(command))
+    _note_end(_text_of(command), os.WEXITSTATUS(status) if status > 0 else 0)
+
+
+def _signalled(_: None, target: int, number: int) -> None:
+    if number:
+        _running.pop(abs(target), None)
+
+
+def _collected(_: None, process: Any) -> None:
+    if _LAUNCHER.search(_running.get(getattr(process, "pid", 0), "")):
+        _dropped.append(process)
 
 
 @functools.cache
 def _install_hooks() -> None:
     if "SLURM_JOB_ID" not in os.environ:
         return
-    import subprocess
+    from subprocess import Popen
 
-    system = os.system
-
-    @functools.wraps(system)
-    def watched_system(command: Any) -> int:
-        status = system(command)
-        _note(command, None if status < 0 else os.waitstatus_to_exitcode(status))
-        return status
-
-    for method in ("wait", "poll"):
-        setattr(subprocess.Popen, method, _noting_its_status(getattr(subprocess.Popen, method)))
-    os.system = watched_system
-    os.kill, os.killpg = _noting_its_target(os.kill), _noting_its_target(os.killpg)
-
-
-def _note(command: Any, status: int | None) -> None:
-    words = [command] if isinstance(command, (str, bytes, os.PathLike)) else command
-    _statuses[" ".join(map(os.fsdecode, words))] = status
-
-
-def _noting_its_status(wait: Callable[..., int | None]) -> Any:
-    @functools.wraps(wait)
-    def watched(process: Any, *args: Any, **kwargs: Any) -> int | None:
-        was_running = process.returncode is None
-        if (status := wait(process, *args, **kwargs)) is not None and was_running:
-            _note(process.args, status)
-        return status
-
-    return watched
-
-
-def _noting_its_target(kill: Callable[[int, int], None]) -> Any:
-    @functools.wraps(kill)
-    def watched(target: int, number: int, /) -> None:
-        _signalled.extend([target] if number else ())
-        kill(target, number)
-
-    return watched
+    hooks: list[tuple[Any, str, Callable[..., object]]] = [
+        (Popen, "__init__", _started),
+        (Popen, "poll", _polled),
+        (Popen, "__del__", _collected),
+        (os, "waitpid", _waited),  # `Popen.wait` and asyncio call this
+        (os, "system", _ran),
+        (os, "kill", _signalled),
+        (os, "killpg", _signalled),
+    ]
+    for owner, name, note in hooks:
+        setattr(owner, name, _after(getattr(owner, name), note))
 
 
 def begin_task() -> None:
     _install_hooks()
-    _statuses.clear()
-    _signalled.clear()
+    _running.clear()
+    _dropped.clear()
+    _first_ending[0] = 0
 
 
 def interruption() -> SlurmkitError | None:
-    """Return the error for a task that has just returned, if a signal from outside has ended one of its programs."""
-    if not _statuses or _signalled or any(map(_SENDS_SIGNALS.search, _statuses)):
+    """Return the error for a task that has just returned, if a signal from outside has ended one of its steps."""
+    while _dropped:
+        from subprocess import TimeoutExpired
+
+        with suppress(TimeoutExpired):
+            (process := _dropped.pop()).wait(_EXIT_SECONDS)
+        _polled(None, process)
+    if not _first_ending[0]:
         return None
-    for command, status in _statuses.items():
-        for number in _FROM_SLURM:
-            if status in (-number, 128 + number):  # the second is how srun and a shell tell of it
-                return SlurmkitError(
-                    f"{number.name} ended `{printable(command)}`, and the task returned all the same. Its result may "
-                    "be partial, so the journal does not keep it. Run the script again"
-                )
-    return None
+    ending = _first_ending[: _first_ending.find(b"\0", 0)].decode(errors="replace")
+    return SlurmkitError(
+        f"{ending}, and the task returned all the same. Its result may be partial, so the journal does not keep it. "
+        "Run the script again"
+    )

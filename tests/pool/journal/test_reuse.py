@@ -1,5 +1,6 @@
 """What a second run gets from the journal, and what it says."""
 
+import asyncio
 import functools
 import logging
 import multiprocessing
@@ -7,7 +8,6 @@ import os
 import random
 import sqlite3
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -392,33 +392,61 @@ def test_a_wrong_argument_is_refused_before_anything_is_made(options):
     assert not os.listdir()
 
 
-def ignores_its_programs(commands):
-    for command in commands:
-        if command == "own":
-            (process := subprocess.Popen(["sleep", "60"])).terminate()
-            process.wait()
-        else:
-            subprocess.run(["sh", "-c", command], check=False)
-    return "returned"
+ENDED = ["sh", "-c", ": srun; echo part; exit 138"]
 
 
-ENDED_ONCE = "[ -e ran ] || { touch ran; exit 143; }"
+def run_program(words):
+    return subprocess.run(words, check=False, capture_output=True).stdout
+
+
+def in_asyncio():
+    async def work():
+        await (await asyncio.create_subprocess_exec(*ENDED)).wait()
+
+    asyncio.run(work())
+
+
+def in_a_fork():
+    with multiprocessing.get_context("fork").Pool(1) as forks:
+        forks.apply(subprocess.call, [ENDED])
+
+
+def beside_a_server(words, stop):
+    server = subprocess.Popen(["sh", "-c", "trap 'exit 143' TERM; echo; while :; do sleep 0.05; done"], stdout=-1)
+    server.stdout.readline()
+    run_program(words)
+    stop(server)
+    assert server.wait() == 143
+
+
+def polled():
+    process = subprocess.Popen(ENDED)
+    while process.poll() is None:
+        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(
-    ("commands", "cause"),
+    ("task", "cause"),
     [
-        (["exit 138", "true"], "SIGUSR1 ended `sh -c exit 138`"),
-        (["exec python -c 'import signal; signal.raise_signal(15)'".replace("python", sys.executable)], "SIGTERM"),
-        (["exit 1"], None),
-        ([ENDED_ONCE, ENDED_ONCE], None),
-        (["own"], None),
+        (lambda: run_program(ENDED) + run_program(["true"]), "SIGUSR1 ended `sh -c : srun;"),
+        (lambda: run_program(["timeout", "60", *ENDED]), "SIGUSR1"),
+        (lambda: os.system("exit 143"), "SIGTERM ended `exit 143`"),
+        (lambda: os.popen(": srun; echo part; exit 138").read(), "SIGUSR1"),
+        (lambda: run_program(["sh", "-c", ": mpirun; exit 255"]), "a lost step may have ended"),
+        (in_asyncio, "SIGUSR1"),
+        (in_a_fork, "SIGUSR1"),
+        (polled, "SIGUSR1"),
+        (lambda: beside_a_server(ENDED, lambda server: server.terminate()), "SIGUSR1"),
+        (lambda: beside_a_server(["true"], lambda server: server.terminate()), None),
+        (lambda: beside_a_server(["true"], lambda server: os.system(f"kill {server.pid}")), None),
+        (lambda: os.system("sleep 60 & kill $!; wait $!"), None),
+        (lambda: os.system("exit 1"), None),
     ],
 )
-def test_a_task_whose_program_a_signal_has_ended_is_not_kept(monkeypatch, commands, cause):
+def test_a_task_whose_step_a_signal_has_ended_is_not_kept(monkeypatch, task, cause):
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     for reused in (0, 0 if cause else 1):
         with slurmkit.Executor(1, where="local", journal="journal") as pool:
-            error = pool.submit(ignores_its_programs, commands).exception()
+            error = pool.submit(task).exception()
         assert pool.summary().reused == reused
         assert isinstance(error, slurmkit.SlurmkitError) and cause in str(error) if cause else error is None
