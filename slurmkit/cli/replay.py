@@ -14,6 +14,7 @@ import click
 from slurmkit.cli import site_options
 from slurmkit.cli.options import clusters_option, parse_since
 from slurmkit.cli.output import Progress, print_json, print_lines, print_table, remark
+from slurmkit.notation.times import format_hours
 from slurmkit.site.filters.validate import failing_tests
 from slurmkit.site.replay import run as replays
 from slurmkit.site.replay.report import (
@@ -32,11 +33,18 @@ from slurmkit.slurm.commands import installed_release
 _MOST_USERS = 8
 
 
+def saved_hours(reserved_cpu_hours: float | None, memory_gb_hours: float | None) -> str:
+    amounts = {"CPU hours of time limits": reserved_cpu_hours, "GiB hours of memory": memory_gb_hours}
+    return " and ".join(f"{format_hours(hours)} {unit}" for unit, hours in amounts.items() if hours)
+
+
 def _about_rule(rule: RuleReport) -> Iterator[str]:
     yield from ("", rule.name)
     if rule.users:
         more = f" and {len(rule.users) - _MOST_USERS} more" if rule.users[_MOST_USERS:] else ""
         yield f"  users: {', '.join(rule.users[:_MOST_USERS])}{more}"
+    if saved := saved_hours(rule.reserved_cpu_hours_saved, rule.memory_gb_hours_saved):
+        yield f"  saved: {saved}"
     if rule.unknown:
         yield "  could not tell: " + ", ".join(f"{name} ({count})" for name, count in rule.unknown.most_common())
     told = (example for example in rule.examples if example.outcome != COULD_NOT_TELL)

@@ -37,7 +37,8 @@ def _show(report: Totals | Group, *, as_json: bool, show_all: bool, verbose: boo
 def _rank(
     since: str, by: str, choice: Choice, name: str | None, clusters: str | None, *, as_json: bool, show_all: bool
 ) -> None:
-    from slurmkit.cli.waste_view import print_waste  # a job's own report has no time to spare
+    from slurmkit.cli.site_rules import replay_rules  # a job's own report has no time to spare
+    from slurmkit.cli.waste_view import print_waste
     from slurmkit.usage.waste.read import report_waste
 
     if not all(word.strip(", ") for word in (*choice.accounts, *choice.partitions)):
@@ -47,7 +48,10 @@ def _rank(
         def show(share: float, jobs: int) -> None:
             progress.show(int(100 * share), 100, f"%, {jobs:,} jobs", f"read {share:.0%} of the period, {jobs:,} jobs")
 
-        report = report_waste(parse_since(since), by, choice, name, one_cluster(chosen_clusters(clusters)), show)
+        cluster = one_cluster(chosen_clusters(clusters))
+        report = report_waste(parse_since(since), by, choice, name, cluster, show)
+        if report.rules:
+            replay_rules(report, cluster)
     if as_json:
         print_json(report)
     elif report.groups:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from slurmkit.cli.output import UNKNOWN, print_lines, print_table
+from slurmkit.cli.site_rules import about_rule
 from slurmkit.cli.usage_view import MOST_ROWS, bar_cells, wrapped
+from slurmkit.notation.times import format_hours
 from slurmkit.usage.waste.habits import WasteFinding
 from slurmkit.usage.waste.report import GroupRow, WasteReport
 
@@ -18,7 +20,7 @@ def _figures(row: GroupRow, resource: str) -> list[float | None]:
 
 
 def _hours(hours: float | None) -> str:
-    return UNKNOWN if hours is None else f"{hours:,.{0 if hours >= 10 or not hours else 2}f}"
+    return UNKNOWN if hours is None else format_hours(hours)
 
 
 def _cells(row: GroupRow, resource: str) -> tuple[str, str, str]:
@@ -62,3 +64,4 @@ def print_waste(report: WasteReport, show_all: bool) -> None:
         notes.append(f"These are the first {len(shown)}. --all lists all {len(report.groups):,}.")
     print_lines(["", *wrapped([*notes, *report.notes])])
     print_lines(line for row in shown for finding in row.findings for line in _told(finding, row))
+    print_lines(line for rule in report.rules for line in about_rule(rule))

@@ -82,3 +82,8 @@ def parse_moment(text: str, now: datetime, *, end: bool = False) -> float:
         raise bad_value(text, "is not like 2026-03-01, 2026-03-01T14:00 or 7d") from None
     length = _UNIT_SECONDS["d"] if len(text) == len("2026-03-01") else 1
     return start + length - 0.001 if end else start
+
+
+def format_hours(hours: float) -> str:
+    """Write an amount such as CPU hours, with decimals only while it is small."""
+    return f"{hours:,.{2 if 0 < abs(hours) < 10 else 0}f}"

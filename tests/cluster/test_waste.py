@@ -1,6 +1,7 @@
 """`usage --all-users` on real slurmdbd, with jobs of known waste and a node on which jobs fail."""
 
 import json
+import re
 
 import pytest
 
@@ -120,3 +121,46 @@ def test_a_site_that_limits_queries_and_hides_jobs(cluster):
     )
     assert "Too wide" in cluster.run("sacct -S now-1hour", user="user2", check=False).stderr
     assert groups(cluster, "--all-users", user="user2", since="4h") == own
+
+
+GENEROUS = """sed -i '/^DefMemPer/d' /etc/slurm/slurm.conf
+printf '%s\\n' JobAcctGatherType=jobacct_gather/linux JobAcctGatherFrequency=1 AccountingStoreFlags=job_script \\
+    'PartitionName=Lax-1 Nodes=ALL DefaultTime=2-0' >>/etc/slurm/slurm.conf"""
+TAKES_DEFAULTS = "sbatch -Q -o /dev/null -p Lax-1 --wrap 'sleep 32'"
+IS_WARNED = """printf '%s\\n' '#!/bin/sh' '#SBATCH --signal=B:USR1@7200' 'sleep 32' >warned.sh
+sbatch -Q -o /dev/null -t 1-0 --mem=100 warned.sh; sbatch -Q -o /dev/null -t 1-0 --mem=100 -J plain --wrap 'sleep 32'"""
+
+
+def test_a_generous_default_gets_a_rule_with_replays_figures_and_a_scripts_signal_keeps_its_time():
+    with harness.start(harness.WITH_ACCOUNTING, "wide", GENEROUS) as cluster:
+        cluster.run(f"{harness.ACCOUNTING}\n{USERS}", user="root")
+        cluster.run(f"{TAKES_DEFAULTS}\n{IS_WARNED}")
+        cluster.run(TAKES_DEFAULTS, user="user2")
+        cluster.run(PAUSE.splitlines()[-1], user="root", timeout=200)
+        report = json.loads(cluster.run("slurmkit usage --all-users --json", user="root").stdout)
+        time, memory = report["rules"]
+        assert [(rule["users"], rule["changed"], rule["would_fail"]) for rule in (time, memory)] == [(2, 2, 0)] * 2
+        cluster.write("site.toml", time["toml"] + memory["toml"])
+        rules = json.loads(cluster.run("slurmkit policy replay --config site.toml --json", user="root").stdout)["rules"]
+        assert [rule["memory_gb_hours_saved"] for rule in rules[:2]] == [0, memory["memory_gb_hours_saved"]]
+
+        def held(user):
+            printed = cluster.run("sacct -nXP -r Lax-1 -o AllocTRES,ElapsedRaw --noconvert", user=user).stdout
+            cpus, mib, seconds = re.findall(r"cpu=(\d+),mem=(\d+)M.*\|(\d+)", printed)[-1]
+            return int(cpus), int(mib), int(seconds)
+
+        before = [held("user1"), held("user2")]
+        cluster.run("slurmkit policy install --config site.toml", user="root")
+        cluster.run("echo CliFilterPlugins=lua >>/etc/slurm/slurm.conf", user="root")
+        printed = cluster.run("srun -p Lax-1 sh -c 'squeue -hj $SLURM_JOB_ID -o %l; echo $SLURM_MEM_PER_CPU'").stdout
+        limit, mib_per_cpu = printed.split()
+        assert limit == "5:00"
+        assert time["reserved_cpu_hours_saved"] == pytest.approx(sum((48 - 5 / 60) * cpus for cpus, _, _ in before))
+        saved = sum((mib - int(mib_per_cpu) * cpus) / 1024 * seconds / 3600 for cpus, mib, seconds in before)
+        assert memory["memory_gb_hours_saved"] == pytest.approx(saved, abs=1e-5) and saved > 0.5
+
+        by_name = groups(cluster, "--all-users --by name")
+        assert ["too_much_time" in kinds(by_name[name]) for name in ("plain", "warned.sh")] == [True, False]
+        assert not json.loads(cluster.run("slurmkit usage --by name --json").stdout)["rules"]
+        printed = cluster.run("slurmkit usage --all-users", user="root").stdout
+        assert 'default = { time = "0:05:00" }' in printed and "GiB hours of memory" in " ".join(printed.split())

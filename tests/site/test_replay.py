@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from benchmarks.twenty_rules import TWENTY_RULES
 from slurmkit.errors import SlurmCommandError
+from slurmkit.model.defaults import ClusterDefaults
 from slurmkit.model.job import Job, Step, parse_display_id
 from slurmkit.model.peaks import sampling_of
 from slurmkit.model.resources import Partition
@@ -20,7 +21,7 @@ from slurmkit.notation.sizes import MIB
 from slurmkit.site.config.settings import parse_settings
 from slurmkit.site.replay import run, would_fail
 from slurmkit.site.replay.history import History, PastJob
-from slurmkit.site.replay.rebuild import ClusterDefaults, submissions_of
+from slurmkit.site.replay.rebuild import submissions_of
 from slurmkit.site.replay.report import Tally
 from slurmkit.site.replay.run import Replayer, tallies
 from slurmkit.site.replay.trial import Policy

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmkit.cli.waste_view import print_waste
+from slurmkit.model.defaults import ClusterDefaults
 from slurmkit.model.job import Job, Step
 from slurmkit.model.resources import Partition
 from slurmkit.notation.releases import Release
@@ -17,6 +18,7 @@ from slurmkit.usage.waste import report
 from slurmkit.usage.waste.failing_nodes import NodeFailures
 from slurmkit.usage.waste.read import OF_A_JOB, Period
 from slurmkit.usage.waste.runs import Capacity, hours_inside, use_of
+from slurmkit.usage.waste.site_rules import site_rules
 from tests.command import run_slurmkit
 from tests.usage.test_accounting import KERNELS_PEAK, SAMPLES
 
@@ -47,13 +49,17 @@ def run(cpus=1, gib=1, busy=1, peak_mib=900, hours=1, gpus=0, gpu_percent=None, 
     return parsed
 
 
-def waste(*runs, by="user", sampling=KERNELS_PEAK):
+def tally_of(runs, by="user", sampling=KERNELS_PEAK):
     tally = report.Tally(by, records_gpus=True)
     for one in runs:
         nodes = len(one.nodes)
         capacity = Capacity(64 * nodes, 256 * nodes, 4 * nodes, PARTITIONS.get(one.partition)) if nodes < 9 else None
         tally.add(use_of(one, hours_inside(one, START, END), capacity, lambda job: measure(job, sampling)))
-    return tally.finish(at(START), at(END))
+    return tally
+
+
+def waste(*runs, **options):
+    return tally_of(runs, **options).finish(at(START), at(END))
 
 
 def habits(*runs, **options):
@@ -109,6 +115,38 @@ def test_the_request_fits_the_neediest_of_similar_jobs():
     found = habits(run(**asked), run(**asked, peak_mib=6000, hours=0.5, JobName="fit12"))
     assert found["too_much_memory"].suggest == {"cpus-per-task": "1", "mem": "8G", "time": "3:00:00"}
     assert "2 jobs, such as 7 (fit)," in found["serial"].message and "22 CPU hours unused" in found["serial"].message
+
+
+def test_a_request_says_that_some_of_the_jobs_were_not_measured():
+    running = run(cpus=8, Start=END - HOUR, End="Unknown", State="RUNNING").changed(steps=())
+    assert "no whole figures of 1 of these" in habits(run(cpus=8), running)["serial"].conditions[-1]
+
+
+LAX = ClusterDefaults(
+    partitions={"batch": Partition("batch", True, timedelta(days=2))}, node_sizes_mib=frozenset([256 << 10])
+)
+BY_DEFAULT = {"TimelimitRaw": 2880, "gib": 256, "ReqMem": "256G"}
+ANN, BO = run(**BY_DEFAULT), run(**BY_DEFAULT, User="bo", hours=2)
+
+
+@pytest.mark.parametrize(
+    ("runs", "defaults"),
+    [
+        ([ANN, BO], ['time = "3:00:00"', 'mem-per-cpu = "4G"']),
+        ([ANN, BO, run(**BY_DEFAULT, User="cy", hours=20, peak_mib=16_000)], ['mem-per-cpu = "20G"']),
+        ([ANN, BO, run(**BY_DEFAULT, User="cy", State="OUT_OF_MEMORY")], ['time = "3:00:00"']),
+        ([ANN, BO, run(**BY_DEFAULT, User="cy", SubmitLine="sbatch --time-min=600 a")], ['mem-per-cpu = "4G"']),
+        (
+            [ANN, BO, run(TimelimitRaw=1500, gib=200, hours=24, peak_mib=190_000)],
+            ['time = "3:00:00"', 'mem-per-cpu = "4G"'],
+        ),
+        ([ANN, ANN], []),
+        ([run(TimelimitRaw=2000, gib=200, User=user) for user in ("ann", "bo")], []),
+    ],
+)
+def test_a_lower_default_is_proposed_if_it_helps_two_users_and_fits_every_job_that_took_the_old_one(runs, defaults):
+    rules = site_rules(tally_of(runs).similar, LAX)
+    assert [rule.toml.partition("{ ")[2].removesuffix(" }\n") for rule in rules] == defaults
 
 
 def test_samples_show_too_much_memory_but_lower_none():

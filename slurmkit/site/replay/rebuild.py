@@ -6,11 +6,9 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import timedelta
 
+from slurmkit.model.defaults import NO_LIMIT, ClusterDefaults
 from slurmkit.model.job import Job
-from slurmkit.model.resources import Partition
 from slurmkit.model.shape import Shape
 from slurmkit.notation import whole_number
 from slurmkit.notation.directives import as_command_line, has_foreign_directives
@@ -39,44 +37,6 @@ _FREE_TEXT = ("wrap", "comment", "job-name", "extra", "export", "bb", "chdir", "
 _NEED_THE_REST = {*TASK_COUNT_OPTIONS, "gpus-per-task", "gpus-per-socket", "tres-per-task", "cpus-per-gpu"} - {"ntasks"}
 _GIVE_GPUS = {*GPU_OPTIONS, "tres-per-task", "ntasks-per-gpu"}
 _EVERY_OPTION = frozenset(f"--{name}" for name in all_option_names())
-_NO_LIMIT = timedelta(days=365)  # as the backfill scheduler records it
-
-
-@dataclass
-class ClusterDefaults:
-    """What Slurm fills in. A record that has one of these values is taken for a job that gave none."""
-
-    partition: str | None = None
-    partitions: Mapping[str, Partition] = field(default_factory=dict)
-    mib_per_cpu: int | None = None
-    mib_per_node: int | None = None
-    node_sizes_mib: frozenset[int] = frozenset()
-    records_gpus: bool = False
-    over_time: timedelta = timedelta()  # for which a job may run past its limit
-
-    def time_in(self, partitions: str) -> timedelta | None:
-        """The limit of a job that gives none. It is the longest of several, and None if there is none or unknown."""
-        found = [self.partitions.get(name) for name in partitions.split(",")]
-        limits = [one and (one.default_time or one.max_time) for one in found]
-        return max(filter(None, limits)) if all(limits) else None
-
-    def memory_in(self, partitions: str) -> tuple[str, int]:
-        """The option and the MiB that a job with no memory option gets in the first. 0 is a whole node.
-
-        The rules have the same choice in lua/job.lua, since the controller reads its partitions for each job.
-        """
-        one = self.partitions.get(partitions.partition(",")[0])
-        per_cpu, per_node = self.mib_per_cpu, self.mib_per_node
-        if one and (one.default_mib_per_cpu or one.default_mib_per_node):
-            per_cpu, per_node = one.default_mib_per_cpu, one.default_mib_per_node
-        return ("mem-per-cpu", per_cpu) if per_cpu else ("mem", per_node or 0)
-
-    def is_time(self, record: Job) -> bool:
-        return record.time_limit in (None, _NO_LIMIT, self.time_in(record.partition.partition(",")[0]))
-
-    def is_memory(self, record: Job) -> bool:
-        asked, (option, mib) = record.requested, self.memory_in(record.partition)
-        return asked.tres.get("mem") == mib * (asked.nodes if option == "mem" else asked.cpus)
 
 
 def _submitter(record: Job) -> User:
@@ -151,7 +111,7 @@ def _from_record(
     known = {name: value for name, value in typed.items() if name not in _NEED_THE_REST}
     guessed, unknown = _shape(record.requested, known, defaults.records_gpus or job.is_from_queue)
     guessed |= {"account": record.account or "", "qos": record.qos, "job-name": record.name}
-    minutes = whole_minutes(record.time_limit or _NO_LIMIT)
+    minutes = whole_minutes(record.time_limit or NO_LIMIT)
     # Whether these were given is known too. An empty one was not.
     certain = {
         "partition": "" if record.partition == defaults.partition else record.partition,

@@ -16,6 +16,7 @@ from slurmkit.site.config.rules import CHANGE
 from slurmkit.site.config.settings import Settings
 from slurmkit.site.filters.render import active_rules
 from slurmkit.site.replay.history import PastJob
+from slurmkit.site.replay.savings import Saving
 from slurmkit.site.replay.would_fail import Harm
 from slurmkit.site.simulator import Outcome, Submission
 
@@ -47,6 +48,9 @@ class RuleReport:
     """The jobs that completed, and would have been killed under what it set."""
     may_fail: int = 0
     """Those of which accounting cannot tell that. The notes say why."""
+    reserved_cpu_hours_saved: float = 0.0
+    memory_gb_hours_saved: float = 0.0
+    """Both are of the jobs that completed, less those that would fail."""
     users: list[str] = field(default_factory=list)
     """Those whose jobs it would have changed, warned or refused, the most affected first."""
     examples: list[Example] = field(default_factory=list)
@@ -171,6 +175,11 @@ class Tally:
         self.counts_memory |= any(harm.is_memory and not harm.doubt for harm in worst.values())
         self.report.would_fail += any(not harm.doubt for harm in worst.values())
 
+    def add_savings(self, savings: Iterable[Saving]) -> None:
+        for saving in savings:
+            self.rules[saving.rule].reserved_cpu_hours_saved += saving.reserved_cpu_hours
+            self.rules[saving.rule].memory_gb_hours_saved += saving.memory_gb_hours
+
     def notes_on_doubts(self) -> Iterator[str]:
         for (rule, doubt), count in sorted(self.doubts.items()):
             yield f"Jobs that may fail under {rule}, and are not in would_fail: {count}, since {doubt}."
@@ -189,11 +198,14 @@ class Tally:
 
     def finish(self) -> ReplayReport:
         for name, counts in self.jobs_of_users.items():
-            self.rules[name].users = sorted(counts, key=lambda user: (-counts[user], user))
+            rule = self.rules[name]
+            rule.users = sorted(counts, key=lambda user: (-counts[user], user))
+            rule.reserved_cpu_hours_saved = round(rule.reserved_cpu_hours_saved, 6)
+            rule.memory_gb_hours_saved = round(rule.memory_gb_hours_saved, 6)
         return self.report
 
 
 def _add_counts(total: ReplayReport | RuleReport, part: ReplayReport | RuleReport) -> None:
     for name, count in vars(part).items():
-        if isinstance(count, int):
+        if isinstance(count, (int, float)):
             setattr(total, name, getattr(total, name) + count)

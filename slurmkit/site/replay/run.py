@@ -10,20 +10,21 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from slurmkit.errors import SlurmCommandError, SlurmkitError
+from slurmkit.model.defaults import ClusterDefaults
 from slurmkit.model.peaks import Sampling, sampling_of
 from slurmkit.model.resources import most_gpus
-from slurmkit.notation import whole_number
 from slurmkit.notation.releases import Release
 from slurmkit.site import cluster_facts
 from slurmkit.site.config.settings import Settings
 from slurmkit.site.replay import would_fail
 from slurmkit.site.replay.history import JOBS_IN_A_QUERY, History, PastJob, add_scripts, completed_runs
-from slurmkit.site.replay.rebuild import ClusterDefaults, script_of, submissions_of, typed_options
+from slurmkit.site.replay.rebuild import script_of, submissions_of, typed_options
 from slurmkit.site.replay.report import ReplayReport, Tally
+from slurmkit.site.replay.savings import savings
 from slurmkit.site.replay.trial import Policy, try_policy
 from slurmkit.site.replay.would_fail import Harm, Request
 from slurmkit.site.simulator import Outcome, Submission
@@ -73,7 +74,7 @@ class Replayer(NamedTuple):
             tally.add(job, submissions[0], outcomes)
             if job.may_have_completed and (requests := self._requests(job, submissions[0], outcomes)):
                 limited.append(_Limited(job, submissions[0], requests))
-        for one, harms in zip(limited, self._harms(limited)):
+        for one, harms in zip(limited, self._harms(limited, tally)):
             tally.add_harms(one.job, one.submission, harms)
         return tally
 
@@ -88,8 +89,11 @@ class Replayer(NamedTuple):
             for offset, (options, set_by) in enumerate(zip(first.options, setters))
         ]
 
-    def _harms(self, limited: Sequence[_Limited]) -> list[set[Harm]]:
-        """Ask accounting how these jobs ran. Steps cost the most, so they are read only where memory is at stake."""
+    def _harms(self, limited: Sequence[_Limited], tally: Tally) -> list[set[Harm]]:
+        """Ask accounting how these jobs ran, and add what they would have saved to the tally.
+
+        Steps cost the most, so they are read only where memory is at stake.
+        """
         requests = {id(one.job): one.requests for one in limited}
         found = {key: set[Harm]() for key in requests}
         by_need: dict[bool, list[PastJob]] = {}
@@ -104,7 +108,10 @@ class Replayer(NamedTuple):
             try:
                 for job, run in completed_runs(jobs, accounting):
                     for request in requests[id(job)][run.het_job_offset or 0 :][:1]:
-                        found[id(job)].update(would_fail.harms(request, run, self.defaults, self.sampling))
+                        harms = set(would_fail.harms(request, run, self.defaults, self.sampling))
+                        found[id(job)] |= harms
+                        if all(harm.doubt for harm in harms):
+                            tally.add_savings(savings(request, run, self.defaults))
             except SlurmCommandError as error:
                 for job in jobs:
                     found[id(job)].update(would_fail.untold(requests[id(job)], str(error)))
@@ -151,27 +158,13 @@ def tallies(replayer: Replayer, jobs: Iterator[PastJob]) -> Iterator[Tally]:
     return _in_processes(replayer, itertools.chain(first, batches), processes)
 
 
-def _over_time(setting: str) -> timedelta:
-    """Read OverTimeLimit, which is `5 min` or UNLIMITED."""
-    minutes = whole_number(setting.partition(" ")[0] or "0")
-    return timedelta.max if minutes is None else timedelta(minutes=minutes)
-
-
 def _read_cluster(settings: Settings, cluster: str | None) -> tuple[dict[str, str], ClusterDefaults, Settings]:
     """The controller's settings and its defaults, which are empty where it does not answer, and the site's for it."""
     controller = connect(cluster, BRIEF_TIMEOUT_SECONDS)
     with contextlib.suppress(SlurmCommandError):
         if controller.is_up():
             config, partitions, nodes = controller.config(), controller.partitions(), controller.nodes()
-            defaults = ClusterDefaults(
-                partition=next((one.name for one in partitions if one.is_default), None),
-                partitions={one.name: one for one in partitions},
-                mib_per_cpu=whole_number(config.get("defmempercpu", "")),
-                mib_per_node=whole_number(config.get("defmempernode", "")),
-                node_sizes_mib=frozenset(node.installed_mib for node in nodes),
-                records_gpus="gres/gpu" in config.get("accountingstoragetres", "").split(","),
-                over_time=_over_time(config.get("overtimelimit", "")),
-            )
+            defaults = ClusterDefaults.of(config, partitions, nodes)
             facts = cluster_facts.describe(config, partitions, nodes)
             return config, defaults, replace(settings, cluster=facts, node_gpus=most_gpus(nodes) or 0)
     # What the settings were installed with describes this machine's cluster.

@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from slurmkit.model.advice import EARLY_SIGNAL_SECONDS
+from slurmkit.model.defaults import ClusterDefaults
 from slurmkit.model.job import Job
 from slurmkit.model.peaks import Sampling, fullest_node_bytes, tasks_if_even
 from slurmkit.notation import whole_number
@@ -16,7 +17,6 @@ from slurmkit.notation.signal_names import signal_name
 from slurmkit.notation.sizes import MIB, format_bytes, format_slurm_memory, parse_slurm_memory
 from slurmkit.notation.times import format_duration, parse_duration, whole_minutes
 from slurmkit.notation.warning_signal import parse_warning_signal
-from slurmkit.site.replay.rebuild import ClusterDefaults
 from slurmkit.site.simulator import Outcome
 
 JOB_FIELDS = ("user", "partition", "nodes", "elapsed", "time_limit", "requested", "granted")
@@ -79,7 +79,7 @@ def _limit(text: str) -> timedelta | None:
     return timedelta(minutes=whole_minutes(duration)) if duration else None
 
 
-def _new_time_limit(request: Request, run: Job, defaults: ClusterDefaults) -> tuple[str | None, timedelta | None]:
+def new_time_limit(request: Request, run: Job, defaults: ClusterDefaults) -> tuple[str | None, timedelta | None]:
     """Return the rule that decides the job's time limit, if one does, and the limit."""
     if rule := request.set_by.get("time"):
         return rule, _limit(request.options["time"])
@@ -89,7 +89,7 @@ def _new_time_limit(request: Request, run: Job, defaults: ClusterDefaults) -> tu
 
 
 def _by_time(request: Request, run: Job, defaults: ClusterDefaults) -> Iterator[Harm]:
-    rule, limit = _new_time_limit(request, run, defaults)
+    rule, limit = new_time_limit(request, run, defaults)
     ran = run.elapsed or timedelta()
     if rule and limit and ran - limit > defaults.over_time and limit < (run.time_limit or timedelta.max):
         doubt = None
@@ -115,7 +115,7 @@ def _by_signal(request: Request, run: Job, defaults: ClusterDefaults) -> Iterato
     if not (rule := request.set_by.get("signal")) or not (warning := parse_warning_signal(request.options["signal"])):
         return
     name = (signal_name(whole_number(warning.signal) or 0) or warning.signal).upper().removeprefix("SIG")
-    limit, ran = _new_time_limit(request, run, defaults)[1], run.elapsed or timedelta()
+    limit, ran = new_time_limit(request, run, defaults)[1], run.elapsed or timedelta()
     if not limit or name in _HARMLESS_SIGNALS:
         return
     due_seconds = limit.total_seconds() - warning.lead_seconds
@@ -130,16 +130,23 @@ def _by_signal(request: Request, run: Job, defaults: ClusterDefaults) -> Iterato
     yield Harm(rule, detail if doubt else f"{detail}, and its script has no trap", doubt)
 
 
-def _new_memory(request: Request, defaults: ClusterDefaults) -> tuple[str, int]:
+def new_memory(request: Request, defaults: ClusterDefaults) -> tuple[str, int]:
     """Return the option that decides the job's memory, and its MiB. 0 is no limit, or one that is not known."""
     if name := request.memory_option():
         return name, (parse_slurm_memory(request.options[name]) or 0) // MIB
     return defaults.memory_in(request.options["partition"])
 
 
+def times_granted(option: str, request: Request, run: Job) -> tuple[int, bool]:
+    """Return how many times the run would get a memory option's amount, and whether that count is only a guess."""
+    nodes, cpus = max(len(run.nodes), 1), run.granted.tres.get("cpu", 0)
+    count = {"mem": nodes, "mem-per-cpu": cpus, "mem-per-gpu": run.granted.gpus}[option]
+    return count, option != "mem" and (not count or not _OF_SHAPE.isdisjoint(request.set_by))
+
+
 def lowers_memory(request: Request, record: Job, defaults: ClusterDefaults) -> bool:
     """Whether its steps are worth reading. A move to a partition with the same default changes nothing."""
-    if not request.rule_for_memory() or not (new := _new_memory(request, defaults))[1]:
+    if not request.rule_for_memory() or not (new := new_memory(request, defaults))[1]:
         return False
     return bool(request.memory_option()) or new != defaults.memory_in(record.partition)
 
@@ -147,9 +154,8 @@ def lowers_memory(request: Request, record: Job, defaults: ClusterDefaults) -> b
 def _by_memory(request: Request, run: Job, defaults: ClusterDefaults, sampling: Sampling | None) -> Iterator[Harm]:
     if not (rule := request.rule_for_memory()) or not lowers_memory(request, run, defaults):
         return
-    (name, mib), nodes = _new_memory(request, defaults), max(len(run.nodes), 1)
-    count = {"mem": nodes, "mem-per-cpu": run.granted.tres.get("cpu", 0), "mem-per-gpu": run.granted.gpus}[name]
-    is_reshaped = name != "mem" and (not count or not _OF_SHAPE.isdisjoint(request.set_by))
+    (name, mib), nodes = new_memory(request, defaults), max(len(run.nodes), 1)
+    count, is_reshaped = times_granted(name, request, run)
     # Accounting does not record how CPUs were spread, so a node may have had all but one for each other node.
     usual_mib, most_mib = mib * max(count // nodes, 1), mib * max(count - nodes + 1, 1)
     had_mib = run.granted.tres.get("mem", 0)

@@ -54,6 +54,11 @@ def signal_lead(submit_line: str, script: str, variable: str, release: Release) 
     return 0 if submit_line and (script or _HAS_NO_DIRECTIVES.search(submit_line)) else None
 
 
+def needs_its_time_limit(options: str) -> bool:
+    """Tell whether a command line has --signal or --time-min, with which a job may use any time that it is given."""
+    return "--" in options and bool(_SIGNAL.search(options) or "--time-" in options)
+
+
 def lead_of_filter(lua: str | None) -> int | None:
     """Return the longest lead that a site's filter can add, 0 if it adds none, and None if that cannot be told."""
     if lua is None or _LOADS_MORE.search(lua):

@@ -18,8 +18,9 @@ from slurmkit.model.advice import (
     suggest,
 )
 from slurmkit.notation.sizes import MIB, format_bytes
-from slurmkit.notation.times import format_duration
+from slurmkit.notation.times import format_duration, format_hours
 from slurmkit.usage.totals.report import MEASURE_IT, TIME_MIN
+from slurmkit.usage.totals.submission import needs_its_time_limit
 from slurmkit.usage.waste.runs import GIB, RunUse
 
 CPUS, MEMORY, GPUS = "CPU", "GiB", "GPU"  # as in "CPU hours"
@@ -51,9 +52,10 @@ class SimilarRuns:
 
     def __init__(self, first: RunUse) -> None:
         self.first = first._replace(job=first.job.changed(steps=(), submit_line=""))
-        self.runs = self.tiny = self.seconds = self.peak = 0
+        self.runs = self.unmeasured = self.tiny = self.seconds = self.peak = 0
         self.hours = self.wasted_cpus = self.wasted_gib = self.wasted_gpus = 0.0
         self.example, self.example_hours = ("", ""), -1.0  # its id and name
+        self.example_leader = 0  # the id under which its script is stored
         self.busy = self.busy_gpus = -1.0  # until one is measured
         self.most: float = 0  # bytes that any can have needed; infinite if that is not known
         self.tasks: int | None = 0  # None if they differ
@@ -69,11 +71,12 @@ class SimilarRuns:
         self.tiny += job.state == "COMPLETED" and seconds < TINY_SECONDS
         # A job that a limit stopped, or that went on from an earlier run, may need all that it asked for.
         self.has_limit_stopped |= job.state in ("TIMEOUT", "OUT_OF_MEMORY") or bool(job.earlier_runs)
-        self.keeps_time |= "--si" in job.submit_line or "--time-" in job.submit_line  # --signal, or --time-min
+        self.keeps_time |= needs_its_time_limit(job.submit_line)
         if (weight := hours if run else 0) > self.example_hours:
-            self.example, self.example_hours = (job.display_id, job.name), weight
+            self.example, self.example_hours, self.example_leader = (job.display_id, job.name), weight, job.leading_id
         if run:
             self._add_measured(use, run)
+        self.unmeasured += seconds >= SHORTEST_RUN_SECONDS and None in (use.cpus.used, use.gib.used)
 
     def _add_measured(self, use: RunUse, run: Measurement) -> None:
         self.has_limit_stopped |= run.out_of_memory
@@ -193,13 +196,15 @@ def _finding(having: list[tuple[Habit, SimilarRuns]]) -> WasteFinding:
     """Tell of the runs in which a habit cost most, and count the others."""
     habit, runs = max(having, key=lambda pair: pair[0].hours)
     count, hours = sum(one.runs for _, one in having), sum(one.hours for one, _ in having)
-    amount = f"{hours:,.{0 if hours >= 10 else 2}f} {habit.resource} hours"
+    amount = f"{format_hours(hours)} {habit.resource} hours"
     subject = "That" if count == runs.runs else f"In all, {count:,} such jobs"
     cost = f"{subject} left {amount} unused." if habit.is_waste else f"{subject} took {amount}."
     suggestion = _suggestion(habit, runs)
     conditions = [REMARKS[remark] for remark in _CONDITIONS if remark in suggestion.remarks]
     conditions += [_IF_BY_TASKS] if suggestion.cpus_per_task and runs.tasks == 1 else []
     conditions += [REMARKS["unknown_signal"], TIME_MIN] if suggestion.minutes else []
+    if runs.unmeasured and habit.is_waste:
+        conditions.append(f"Accounting has no whole figures of {runs.unmeasured:,} of these jobs, which may need more.")
     return WasteFinding(
         habit.kind,
         f"{_jobs(runs.runs, runs.example)} {habit.story}. {cost}",

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Optional
 
 from slurmkit.errors import SlurmCommandError
+from slurmkit.model.defaults import ClusterDefaults
 from slurmkit.model.job import MAY_RUN_AGAIN, Job
+from slurmkit.model.resources import Partition
+from slurmkit.notation.directives import as_command_line
+from slurmkit.notation.releases import Release
 from slurmkit.slurm import sacct
 from slurmkit.slurm.clusters import require_known
 from slurmkit.slurm.commands import installed_release
@@ -21,14 +25,18 @@ from slurmkit.slurm.node_facts import NodeFacts, node_facts
 from slurmkit.slurm.scontrol import BRIEF_TIMEOUT_SECONDS
 from slurmkit.usage.totals import accounting
 from slurmkit.usage.totals.find import Measurer, needing_accounting
+from slurmkit.usage.totals.submission import needs_its_time_limit
+from slurmkit.usage.waste.habits import SimilarRuns, habits_of
 from slurmkit.usage.waste.report import MOST_GROUPS, OTHER_NAMES, Tally, WasteReport
 from slurmkit.usage.waste.runs import Capacity, hours_inside, use_of
+from slurmkit.usage.waste.site_rules import site_rules
 
 OF_A_JOB = """name user account partition nodes failed_node start_time elapsed time_limit requested granted
     submit_line""".split()
 # sacct holds its whole answer in memory, at about 6 kB for each job and step.
 JOBS_IN_A_STRETCH = 8000
 SHORTEST_STRETCH, LONGEST_STRETCH = timedelta(minutes=5), timedelta(hours=6)
+MOST_SCRIPTS = 1000
 QUERIES_IF_EMPTY = 200  # a very long period may have longer stretches
 
 OnProgress = Callable[[float, int], None]  # with the share of the period that has been read, and the jobs in it
@@ -107,11 +115,15 @@ class Period:
                 yield self._with_earlier_run(run)
 
 
-def _capacities(facts: Mapping[str, NodeFacts], cluster: str | None) -> Callable[..., Capacity | None]:
-    """Return a function that tells what some nodes have, in a partition."""
-    partitions = {}
+def _read_defaults(cluster: str | None) -> ClusterDefaults:
     with suppress(SlurmCommandError):
-        partitions = {one.name: one for one in connect(cluster, BRIEF_TIMEOUT_SECONDS).partitions()} if facts else {}
+        controller = connect(cluster, BRIEF_TIMEOUT_SECONDS)
+        return ClusterDefaults.of(controller.config(), controller.partitions(), controller.nodes())
+    return ClusterDefaults()
+
+
+def _capacities(facts: Mapping[str, NodeFacts], partitions: Mapping[str, Partition]) -> Callable[..., Capacity | None]:
+    """Return a function that tells what some nodes have, in a partition."""
 
     @functools.lru_cache(8192)
     def capacity(nodes: tuple[str, ...], partition: str) -> Capacity | None:
@@ -122,6 +134,17 @@ def _capacities(facts: Mapping[str, NodeFacts], cluster: str | None) -> Callable
         return Capacity(cpus, mib / 1024, gpus, partitions.get(partition))
 
     return capacity
+
+
+def _read_scripts(similar: Iterable[SimilarRuns], release: Release, cluster: str | None) -> None:
+    """Look in the example's script for what must keep a time limit from being lowered."""
+    having = [runs for runs in similar if runs.worst() and any(habits_of(runs, reads_gpus=False))]
+    having = sorted(having, key=lambda runs: -runs.hours * runs.first.cpus.held)[:MOST_SCRIPTS]
+    with suppress(SlurmCommandError):
+        scripts = sacct.scripts([runs.example[0] for runs in having], cluster) if having else {}
+        for runs in having:
+            directives = as_command_line(scripts.get(runs.example_leader, ""), release)
+            runs.keeps_time |= needs_its_time_limit(" ".join(directives))
 
 
 def _notes(tally: Tally, report: WasteReport, cluster: str | None, *, is_for_all: bool) -> Iterator[str]:
@@ -151,7 +174,8 @@ def report_waste(
     require_known([cluster])
     start, end = (moment.astimezone(timezone.utc).replace(microsecond=0) for moment in (since, datetime.now()))
     period = Period(sacct.Accounting(release, OF_A_JOB, accounting.OF_A_STEP, cluster), choice, start, end)
-    measurer, capacity = Measurer(release, cluster, lambda: facts), _capacities(facts, cluster)
+    defaults = _read_defaults(cluster) if facts else ClusterDefaults()
+    measurer, capacity = Measurer(release, cluster, lambda: facts), _capacities(facts, defaults.partitions)
     tally, seconds = Tally(by, records_gpus=measurer.sampling.records_gpus), (start.timestamp(), end.timestamp())
     with needing_accounting("a ranking", "an admin can set up slurmdbd"):
         for count, run in enumerate(period):
@@ -160,6 +184,10 @@ def report_waste(
                 tally.add(use_of(run, hours, capacity(run.nodes, run.partition), measurer.measure))
             if not count % 1000:
                 on_progress((period.read_until - start) / (end - start), tally.total.jobs)
+    if "job_script" in (settings_of(cluster).get("AccountingStoreFlags") or "").lower():
+        _read_scripts(tally.similar, release, cluster)
     report = tally.finish(start, end)
+    if not (choice.users or choice.accounts or name or tally.runs_not_compared):  # a default is for every job
+        report.rules += site_rules(tally.similar, defaults)
     report.notes += _notes(tally, report, cluster, is_for_all=not choice.users)
     return report

@@ -6,12 +6,14 @@ import functools
 import math
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from slurmkit.usage.waste.failing_nodes import MAY_BE_THE_NODES, NodeFailures
 from slurmkit.usage.waste.habits import CPUS, GPUS, MEMORY, SimilarRuns, WasteFinding, findings_for
 from slurmkit.usage.waste.runs import Amount, RunUse
+from slurmkit.usage.waste.site_rules import SiteRule
 
 MOST_FINDINGS = 5  # in a group
 # These keep the memory flat where each job has a name or a request of its own.
@@ -51,6 +53,7 @@ class WasteReport:
     by: str
     groups: list[GroupRow]
     total: GroupRow
+    rules: list[SiteRule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -133,6 +136,10 @@ class Tally:
             similar.add(use)
         else:
             self.runs_not_compared += 1
+
+    @property
+    def similar(self) -> Collection[SimilarRuns]:
+        return self._similar.values()
 
     def partitions_reading_gpus(self) -> set[str]:
         """Slurm records 0 where it cannot read the GPUs, so a 0 counts only in a partition that also shows use."""
