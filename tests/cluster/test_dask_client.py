@@ -49,7 +49,14 @@ def test_cancelled_steps_are_replaced_until_slurm_refuses_and_leave_no_files(ver
         assert not cluster.run("find /tmp /dev/shm ~/.cache/slurmkit -mindepth 1 -user user1 2>&-", check=False).stdout
 
 
-SCENES = ("outlives_a_time_limit", "keeps_an_actor", "grows_and_shrinks", "loses_a_job", "cannot_start")
+SCENES = (
+    "outlives_a_time_limit",
+    "waits_for_a_replacement",
+    "keeps_an_actor",
+    "grows_and_shrinks",
+    "loses_a_job",
+    "cannot_start",
+)
 SHORT = """sed -i '/^PartitionName=batch/s/Nodes=ALL/Nodes=n[1-2]/' /etc/slurm/slurm.conf
 echo PartitionName=single Nodes=n3 >>/etc/slurm/slurm.conf
 echo PartitionName=short Nodes=n4 MaxTime=5 >>/etc/slurm/slurm.conf"""

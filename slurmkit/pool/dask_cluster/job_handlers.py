@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from slurmkit.pool.dask_cluster.saved_data import SavedData
 from slurmkit.pool.dask_cluster.scaling import DaskJob, Load
 from slurmkit.pool.errors import WorkerStartError
 
@@ -17,14 +18,17 @@ TARGET_SECONDS = 0.5
 STEP_SECONDS = 0.1
 ORDER_SECONDS = 0.5  # for an order to reach a worker
 RETRY_SECONDS = 5.0
+SAVE_SECONDS = 2.0  # between two searches for data to save
 STIMULUS = "slurmkit-retire"
 
 
 class JobHandlers:
     """Adds each of its public methods to the scheduler's handlers, as `slurmkit_` and the method's name."""
 
-    def __init__(self, scheduler: Any) -> None:
-        self._scheduler = scheduler
+    def __init__(self, scheduler: Any, folder: str) -> None:
+        self._scheduler, self._saved = scheduler, SavedData(scheduler, folder)
+        self._saving: asyncio.Future[None] | None = None
+        self._why_unsaved: str | None = None
         self._admitted: dict[str, bool] = {}
         self._joined: dict[str, tuple[float, float]] = {}  # when, and with how many seconds left
         self._handovers: dict[str, asyncio.Future[None]] = {}
@@ -35,7 +39,7 @@ class JobHandlers:
         self._unplaceable: set[Any] = set()
         self._failure: str | None = None
         self._dasks_scatter, scheduler.handlers["scatter"] = scheduler.handlers["scatter"], self._scatter
-        for handler in (self.admit, self.join, self.report, self.shrink, self.fail):
+        for handler in (self.admit, self.join, self.report, self.shrink, self.save, self.fail):
             scheduler.handlers[f"slurmkit_{handler.__name__}"] = handler
 
     def admit(self, name: str) -> bool:
@@ -59,6 +63,7 @@ class JobHandlers:
             self._admitted[name] = False
             self._joined.pop(name, None)
             self._retired.discard(name)
+        self._saved.delete_unneeded()
         workers = self._workers_by_job()
         return {
             "jobs": [tuple(self._describe(name, workers[name])) for name in self._joined],
@@ -66,6 +71,7 @@ class JobHandlers:
             "load": tuple(self._load()),
             "transitions": self._scheduler.transition_counter,
             "unplaceable": next((str(task.key) for task in self._unplaceable), None),
+            "why_unsaved": self._why_unsaved,
         }
 
     def shrink(self, retire: Sequence[str], withdraw: Sequence[str]) -> list[str]:
@@ -73,6 +79,18 @@ class JobHandlers:
         for name in set(retire) - self._handovers.keys():
             self._handovers[name] = asyncio.ensure_future(self._hand_over(name))
         return [name for name in withdraw if not self._admitted.setdefault(name, False)]
+
+    def save(self, job: str) -> None:
+        """Start to save the data of a job that no other can take it from."""
+        if not self._saving or self._saving.done():
+            self._saving = asyncio.ensure_future(self._save(job))
+
+    async def _save(self, name: str) -> None:
+        try:
+            await self._saved.save(self._workers_by_job()[name])
+        except Exception as error:
+            self._why_unsaved = str(error)
+        await asyncio.sleep(SAVE_SECONDS)
 
     def _workers_by_job(self) -> defaultdict[str, list[Any]]:
         workers = defaultdict(list)

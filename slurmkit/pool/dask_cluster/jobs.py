@@ -88,7 +88,9 @@ class Jobs:
             self._unreported = []
             jobs = self._follow([DaskJob(*fields) for fields in report["jobs"]], report["retired"])
             retire, withdraw = self._decide(jobs, Load(*report["load"]), report["transitions"])
-            self._warn_of_risks(jobs, retire, report["unplaceable"])
+            self._warn_of_risks(jobs, report["why_unsaved"], report["unplaceable"])
+        if last := scaling.job_without_an_heir(jobs, retire, self._arrival_seconds):
+            ask("save", job=last.name)
         withdrawn = ask("shrink", retire=retire, withdraw=withdraw) if retire or withdraw else None
         with self._lock:
             for name in withdrawn or ():
@@ -118,7 +120,7 @@ class Jobs:
     def _release(self, name: str, loss: Cause | None = None) -> None:
         if loss:
             logger.warning(
-                "dask computes a lost worker's results again, but not its scattered data or actors: "
+                "dask computes a lost worker's results again, but not its actors or unsaved scattered data: "
                 f"job {name} {self._set.explained(name, loss).text}"
             )
         self._set.release(name)
@@ -151,18 +153,17 @@ class Jobs:
         lasting = sum(not job.is_expiring(self._arrival_seconds) for job in staying)
         return retire, self._set.resize(max(wanted - lasting, 0))
 
-    def _warn_of_risks(self, jobs: Sequence[DaskJob], retire: Sequence[str], unplaceable: str | None) -> None:
+    def _warn_of_risks(self, jobs: Sequence[DaskJob], why_unsaved: str | None, unplaceable: str | None) -> None:
         for job in jobs:
             if job.has_actors and job.is_expiring(self._arrival_seconds):
                 self._warn_once(
                     f"job {job.name} nears its time limit, and its actors will end with it, as dask cannot move them. "
                     "Give the jobs a longer --time among the sbatch options"
                 )
-        others = [job for job in jobs if job.workers and not job.is_retiring and job.name not in retire]
-        if len(others) == 1 and others[0].data_bytes and others[0].is_overdue(self._arrival_seconds):
+        if why_unsaved:
             self._warn_once(
-                f"job {others[0].name} nears its time limit, and no other has started that could take its data. "
-                "If none does, dask will compute its results again, but scattered data will be lost"
+                "the last job nears its time limit, and its scattered data will be lost if no other starts. It cannot "
+                f"be saved in {self._folder.path}: {printable(why_unsaved)}. Set SLURMKIT_POOL_DIR to a place with room"
             )
         if unplaceable and not self._had_unplaceable:
             logger.warning(

@@ -95,3 +95,9 @@ def jobs_to_retire(jobs: Sequence[DaskJob], wanted: int, kept: int, arrival_seco
     idle = [job for job in fresh if not job.tasks and not job.has_actors]
     idle.sort(key=lambda job: (job.data_bytes, job.seconds_left))
     return chosen + [job.name for job in idle[: max(len(fresh) - kept, 0)]]
+
+
+def job_without_an_heir(jobs: Sequence[DaskJob], retire: Sequence[str], arrival_seconds: float) -> DaskJob | None:
+    """Return the job that is about to end with data, if no other could take that."""
+    others = [job for job in jobs if job.workers and not job.is_retiring and job.name not in retire]
+    return others[0] if len(others) == 1 and others[0].data_bytes and others[0].is_overdue(arrival_seconds) else None

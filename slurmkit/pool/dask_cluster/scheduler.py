@@ -37,7 +37,7 @@ async def _serve(contact: Contact, ready: int, driver_pid: int, in_jobs: bool) -
     logging.getLogger("distributed.diskutils").disabled = True
     scheduler = await make_scheduler(contact, security_of(contact))
     if in_jobs:
-        JobHandlers(scheduler)
+        JobHandlers(scheduler, contact.folder)
         # A worker that has been retired may send one more.
         logging.getLogger("distributed.scheduler").addFilter(lambda record: LATE_HEARTBEAT not in str(record.msg))
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: asyncio.ensure_future(_close(scheduler)))

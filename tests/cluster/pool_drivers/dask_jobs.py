@@ -111,6 +111,21 @@ def outlives_a_time_limit():
         assert not warned("a lost worker")
 
 
+def waits_for_a_replacement():
+    """The next job can start only when the first has ended."""
+    os.environ["SLURMKIT_POOL_DIR"] = str(FOLDER)
+    with start("--time=1", "--dependency=singleton", max_workers=1) as client:
+        scattered, derived = client.scatter(b"scattered"), client.submit(len, client.scatter(b"dropped"))
+        first = client.submit(own_job, pure=False).result()
+        until(lambda: len(list(FOLDER.glob("*/*.data"))) >= 2)
+        subprocess.run(["scancel", first], check=True)  # as Slurm would, but only at its next look at the limits
+        until(lambda: warned(f"job {first} "))
+        assert client.gather([scattered, derived]) == [b"scattered", 7]
+        assert client.submit(len, scattered).result() == 9
+        del scattered, derived
+        until(lambda: not list(FOLDER.glob("*/*.data")))
+
+
 def keeps_an_actor():
     with start("--time=1", max_workers=1) as client:
         counter, scattered = client.submit(Counter, actor=True).result(), client.scatter(b"scattered")
