@@ -176,11 +176,8 @@ def _check_c_call(path: str, flags: int, caller: FrameType) -> None:
     if not is_own_file(str((module := _module_being_imported(caller)).get("__file__"))):
         return
     if _is_a_librarys_own(path := os.path.realpath(path)):
-        if (
-            flags != REMOVES
-            and flags & os.O_CREAT
-            and (database := path.removesuffix("-journal")) in _databases - {path}
-        ):
+        database = path.removesuffix("-journal")
+        if flags != REMOVES and flags & os.O_CREAT and database in _databases - {path}:
             _warn_of_writing(_cause(module), database)  # SQLite makes that file only to change the database
     elif flags == REMOVES:
         _refuse_data(_cause(module), [path])
