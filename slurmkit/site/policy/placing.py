@@ -87,6 +87,19 @@ def _compiles(lua: bytes) -> bool:
     return False
 
 
+def _has_every_hook(kind: LuaFile, lua: bytes) -> bool:
+    return all(hook.encode() in lua for hook in kind.hooks)
+
+
+def without_rules(kind: LuaFile, own: bytes) -> bytes:
+    """Return a file that runs only the site's own Lua, if it has any. Slurm cannot use a file that lacks a hook."""
+    empty_hooks = "".join(f"function {hook}() return 0 end\n" for hook in kind.hooks)
+    if own.strip():
+        return own if _has_every_hook(kind, own) else empty_hooks.encode() + loadable(own)
+    warning = f"-- {kind.without_it} if this file is missing while slurm.conf has {kind.setting}=lua."
+    return f'{STAMP}{{"format": 1, "uninstalled": true}}\n{warning}\n{empty_hooks}'.encode()
+
+
 def take_away(kind: LuaFile, conf: SlurmConf) -> list[str]:
     """Undo `put_in_place`. Returns what was done, which is nothing if the live file is not slurmkit's."""
     live = kind.path(conf)
@@ -95,13 +108,10 @@ def take_away(kind: LuaFile, conf: SlurmConf) -> list[str]:
         return []
     files.require_writable(live.parent)
     done = [f"kept slurmkit's {kind.noun} as {files.back_up(live)}"] if read_ours(live) else []
-    # Slurm cannot use a live file that does not load or that lacks a hook.
     source = read_if_there(aside) or b""
-    empty_hooks = "".join(f"function {hook}() return 0 end\n" for hook in kind.hooks)
     running = _running_copy(live, if_damaged=loadable(source) if _compiles(loadable(source)) else b"")
-    is_whole = all(hook.encode() in running for hook in kind.hooks)
     put_back = f"put the site's own {kind.noun} back at {live}"
-    if is_whole and loadable(source) == running:
+    if _has_every_hook(kind, running) and loadable(source) == running:
         if (reader := _only_reader(kind, aside, conf)) is not None and not aside.is_symlink():
             os.chown(aside, reader, -1)  # an editor may have given it to root
         os.replace(aside, live)
@@ -109,7 +119,7 @@ def take_away(kind: LuaFile, conf: SlurmConf) -> list[str]:
             make_newest(live)
         return [*done, put_back]
     if running.strip():
-        _write(kind, conf, running if is_whole else empty_hooks.encode() + running)
+        _write(kind, conf, without_rules(kind, running))
         edited = f"; {aside} has changes that were never installed" if source and loadable(source) != running else ""
         return [*done, f"{put_back}, from the copy that was running{edited}"]
     # The controller may be another machine, with another slurm.conf, so its file always stays.
@@ -117,6 +127,5 @@ def take_away(kind: LuaFile, conf: SlurmConf) -> list[str]:
     if not first and kind is not JOB_SUBMIT:
         live.unlink()
         return [*done, f"removed {live}"]
-    warning = f"-- {kind.without_it} if this file is missing while slurm.conf has {kind.setting}=lua."
-    _write(kind, conf, f'{STAMP}{{"format": 1, "uninstalled": true}}\n{warning}\n{empty_hooks}'.encode())
+    _write(kind, conf, without_rules(kind, b""))
     return [*done, f"{live} now does nothing" + (f"; {first} before you delete it" if first else "")]
