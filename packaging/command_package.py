@@ -68,9 +68,8 @@ def stage(root: Path, version: str, revision: str, wheel: Path) -> Package:
         raise click.ClickException("the C extension did not compile; install gcc and Python's headers")
     python, glibc = Path(sys.executable).resolve(), platform.libc_ver()[1]  # by which pip chooses wheels
     needs = {"deb": [f"libc6 (>= {glibc})"], "rpm": [f"glibc >= {glibc}"]}
-    package = Package(
-        "slurmkit", version, revision, "What Slurm really gave you, and help with using it", root, HOME, needs
-    )
+    summary, licence = "What Slurm really gave you, and help with using it", "MIT, and those of its dependencies"
+    package = Package("slurmkit", version, revision, summary, root, HOME, needs, licence)
     if python.parent == Path("/usr/bin"):
         package.needs["deb"].append(python.name)
         package.needs["rpm"].append(str(python))

@@ -33,6 +33,7 @@ class Package:
     """The one directory that belongs to this package alone."""
     needs: dict[str, list[str]]
     """The dependencies, for each format."""
+    licence: str = "MIT"
     family: str = ""
     """A name that it shares with the packages that cannot be installed beside it."""
     steps: str = ""
@@ -93,7 +94,7 @@ def write_rpm(package: Package, folder: Path) -> Path:
         "Version": package.version,
         "Release": package.revision,
         "Summary": package.summary,
-        "License": "MIT",
+        "License": package.licence,
         "Packager": MAINTAINER,
         "AutoReqProv": "no",  # the libraries in the environment are for this package alone
         "Requires": ", ".join(package.needs["rpm"]),

@@ -31,7 +31,7 @@ put() {
 
 # require_own_is_kept KIND LIVE DIGESTS. The package has the site's own Lua as the machine that built it had it.
 require_own_is_kept() {
-  fix="Copy it to $1.site.lua on the machine that builds the package, and build again."
+  fix="Give the machine that builds the package the same file, and build again."
   aside=${2%/*}/$1.site.lua
   if [ -s "$2" ] && ! grep -q -e "$stamp" "$2"; then
     case $3 in *"$(digest "$2")"*) ;; *) refuse "the package would stop the rules in $2. $fix" ;; esac

@@ -77,7 +77,7 @@ def stage(root: Path, version: str, revision: str, config: Path, conf_dir: Path 
 
     glibc, needs = platform.libc_ver()[1], _slurm_needs(release, conf)
     summary = f"This site's submission policy and SPANK plugin for Slurm {release}"
-    package = Package(f"{FAMILY}-{release}", version, revision, summary, root, HOME, needs, FAMILY)
+    package = Package(f"{FAMILY}-{release}", version, revision, summary, root, HOME, needs, family=FAMILY)
     if not any(needs.values()):
         package.notes.append(f"Slurm is not from a package here, so nothing keeps {package.name} from another release")
     if not conf.controller_answers:
@@ -91,6 +91,7 @@ def stage(root: Path, version: str, revision: str, config: Path, conf_dir: Path 
         known = _add_lua(package, kind, lua[kind], conf) if kind in lua else []
         values[kind.plugin_type] = os.path.abspath(kind.path(conf))
         values[f"own_{kind.plugin_type}"] = " ".join(hashlib.sha256(one).hexdigest() for one in known)
+    package.add(HOME / "LICENSE", (Path(__file__).parents[1] / "LICENSE").read_bytes())
     package.add(HOME / build.NAME, build.build(release))
     values["enforce"] = "yes" if settings.enforce else ""
     values["plugstack"] = os.path.abspath(plugstack.path_of(conf))

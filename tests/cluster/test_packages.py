@@ -17,29 +17,28 @@ rules = [
   {{ name = "too_long", when = 'given("time") and time_minutes > 600', refuse = "too long for {name}" }},
 ]
 """
-OWN_FILTER = 'function slurm_cli_pre_submit() slurm.log_info("own filter") return 0 end\n'
+OWN_FILTER = """function slurm_cli_pre_submit() slurm.log_info("own filter") return 0 end
+function slurm_cli_setup_defaults() return 0 end
+function slurm_cli_post_submit() return 0 end
+"""
 OWN_JOB_SUBMIT = """function slurm_job_submit(job) job.admin_comment = "own script" return 0 end
 function slurm_job_modify() return 0 end
 """
-OWN_FILTER += "function slurm_cli_setup_defaults() return 0 end\nfunction slurm_cli_post_submit() return 0 end\n"
-WITH_NETWORK = """set -e
+BUILD_MACHINE = """set -e
 apt-get update -qq
 mkdir -p tools/partial
 apt-get install -y -qq --no-install-recommends -o Dir::Cache::archives=/job/tools rpm man-db
 printf 'ClusterName=lab\nSlurmctldHost=localhost\n' >/etc/slurm/slurm.conf
-source/packaging/build --config first.toml --revision 1 --output 1
-source/packaging/build --format deb --revision 2 --output 2
 """
 FRESH = "rm -r /opt/venv; cp /etc/slurm/slurm.conf /etc/slurm/plugstack.conf /job"
 BARE = "chmod 0 $(realpath /usr/bin/python3 /usr/bin/cc)"
-ENABLE = "printf '%s=lua\n' CliFilterPlugins JobSubmitPlugins >>/etc/slurm/slurm.conf"
 RESTART = """set -e
 scontrol shutdown slurmctld
 while pgrep -x slurmctld >/dev/null; do sleep 0.1; done
 slurmctld
 until [[ $(sinfo -h -o %t) == idle ]]; do sleep 0.2; done
 """
-RPM = "rpm --force-debian --nodeps"  # its database knows none of Debian's packages
+RPM = "rpm --nodeps"  # its database knows none of Debian's packages
 INSTALL = {"deb": "dpkg -i", "rpm": f"{RPM} -U --oldpackage"}
 REMOVE = {"deb": "dpkg --purge", "rpm": f"{RPM} -e"}
 SUBMITTING = """while [[ ! -e stop ]]; do
@@ -50,15 +49,22 @@ touch stopped
 """
 
 
-@pytest.fixture(scope="module", params=harness.VERSIONS)
-def built(request, tmp_path_factory):
-    """A release, and a folder with a clone and with the packages that were built there."""
-    folder = tmp_path_factory.mktemp("packages")
+def build_in(version, folder, commands):
+    """Build with the network, and with no controller."""
     harness.copy_sources(folder / "source")
     shutil.copytree(harness.CHECKOUT / "packaging", folder / "source/packaging")
     for name, enforce in (("first", "true"), ("second", "true"), ("lenient", "false")):
         (folder / f"{name}.toml").write_text(SETTINGS.format(name=name, enforce=enforce))
-    harness.run_without_cluster(request.param, folder, WITH_NETWORK)
+    harness.run_without_cluster(version, folder, BUILD_MACHINE + commands)
+
+
+@pytest.fixture(scope="module", params=harness.VERSIONS)
+def built(request, tmp_path_factory):
+    """A release, and a folder with a clone and with the packages that were built there."""
+    folder = tmp_path_factory.mktemp("packages")
+    commands = """source/packaging/build --config first.toml --revision 1 --output 1
+        source/packaging/build --format deb --revision 2 --output 2"""
+    build_in(request.param, folder, commands)
     return request.param, folder
 
 
@@ -74,6 +80,10 @@ def cluster(built):
 
 def as_root(cluster, script, **options):
     return cluster.run(script, user="root", timeout=600, **options)
+
+
+def enable(cluster):
+    as_root(cluster, f"printf '%s=lua\\n' CliFilterPlugins JobSubmitPlugins >>/etc/slurm/slurm.conf; {RESTART}")
 
 
 def build_site(cluster, name, revision, **options):
@@ -109,7 +119,8 @@ def controllers_answer(cluster):
 def test_submissions_go_on_while_a_site_is_installed_upgraded_and_removed(cluster, kind):
     build_site(cluster, "second", 2)
     build_site(cluster, "lenient", 3)
-    as_root(cluster, f"{BARE}; {INSTALL[kind]} {site(1, kind)} && {ENABLE} && {RESTART}")
+    as_root(cluster, f"{BARE}; {INSTALL[kind]} {site(1, kind)}")
+    enable(cluster)
     assert_in_force(cluster, "first")
     cluster.run(f"bash {cluster.write('submitting', SUBMITTING)} >/dev/null 2>&1 &")
 
@@ -134,7 +145,8 @@ def test_submissions_go_on_while_a_site_is_installed_upgraded_and_removed(cluste
 
 def test_the_command_is_installed_upgraded_and_removed(cluster):
     build_site(cluster, "second", 2)
-    as_root(cluster, f"chmod 0 $(realpath /usr/bin/cc); dpkg -i 1/slurmkit_*.deb {site(2)} && {ENABLE} && {RESTART}")
+    as_root(cluster, f"chmod 0 $(realpath /usr/bin/cc); dpkg -i 1/slurmkit_*.deb {site(2)}")
+    enable(cluster)
     cluster.write("shadow/click.py", "raise SystemExit('a module of the user')")
     for revision in (1, 2):
         as_root(cluster, f"dpkg -i {revision}/slurmkit_*.deb")
@@ -158,7 +170,8 @@ def test_the_command_is_installed_upgraded_and_removed(cluster):
 def test_the_sites_own_lua_is_never_dropped(cluster):
     cluster.write("cli_filter.lua", OWN_FILTER)
     cluster.write("job_submit.lua", OWN_JOB_SUBMIT)
-    as_root(cluster, f"install -m 644 *.lua /etc/slurm; {ENABLE}; {RESTART}")
+    as_root(cluster, "install -m 644 *.lua /etc/slurm")
+    enable(cluster)
     unchanged = "cmp cli_filter.lua /etc/slurm/cli_filter.lua && cmp job_submit.lua /etc/slurm/job_submit.lua"
 
     def assert_both_run():
@@ -176,7 +189,8 @@ def test_the_sites_own_lua_is_never_dropped(cluster):
     assert_both_run()
     assert "cli_filter.site.lua" in as_root(cluster, f"dpkg -i {site(1)}", check=False).stderr
     assert_in_force(cluster, "second")
-    as_root(cluster, f"dpkg --remove slurmkit-site-{cluster.version} && {unchanged} && {RESTART}")
+    as_root(cluster, f"dpkg --remove slurmkit-site-{cluster.version} && {unchanged}")
+    as_root(cluster, RESTART)
     assert_both_run()
 
 
@@ -186,16 +200,40 @@ def test_settings_that_do_not_fit_the_cluster_are_not_packaged(cluster):
     assert done.returncode == 1 and "nowhere" in done.stderr and not (cluster.folder / "9").exists()
 
 
-def test_a_plugin_that_is_gone_or_for_another_release_stops_no_job(cluster, tmp_path):
-    other = "22.05" if cluster.version != "22.05" else "24.11"
-    source = "#include <slurm/spank.h>\nSPANK_PLUGIN(slurmkit, 1)\n"
-    harness.run_without_cluster(other, tmp_path, f"echo '{source}' | cc -shared -fPIC -xc -o other.so -")
-    shutil.copy(tmp_path / "other.so", cluster.folder)
-    plugin = "/usr/lib/slurmkit-site/slurmkit-spank.so"
+def test_a_full_disk_leaves_the_old_policy_in_force(cluster):
+    build_site(cluster, "second", 2)
+    as_root(
+        cluster, "cp -a /etc/slurm /tmp; mount -t tmpfs -o size=1m,mode=755 tmpfs /etc/slurm; cp -a /tmp/slurm /etc"
+    )
     as_root(cluster, f"dpkg -i {site(1)}")
-    for damage in (f"cp other.so {plugin}", f"rm {plugin}"):
+    enable(cluster)
+    before = as_root(cluster, "fallocate -l 40k /etc/slurm/gap; cat /dev/zero >/etc/slurm/full; ls /etc/slurm").stdout
+    failed = as_root(cluster, f"rm /etc/slurm/gap; dpkg -i {site(2)}", check=False)  # room for half a file
+    assert failed.returncode and "No space left" in failed.stderr
+    assert as_root(cluster, "ls /etc/slurm").stdout == before.replace("gap\n", "")
+    as_root(cluster, RESTART)
+    assert_in_force(cluster, "first")
+    as_root(cluster, "rm /etc/slurm/full; dpkg --configure --pending")
+    assert_in_force(cluster, "second")
+
+
+def test_a_package_for_another_release_stops_no_job_and_gives_way(cluster, tmp_path):
+    other = "22.05" if cluster.version != "22.05" else "24.11"
+    build_in(other, tmp_path, "source/packaging/build --site-only --config second.toml --output other")
+    shutil.copytree(tmp_path / "other", cluster.folder / "other")
+    refused = as_root(cluster, f"dpkg -i {site('other')}", check=False)
+    assert refused.returncode and "depends on slurm-wlm-basic-plugins" in refused.stderr
+    as_root(cluster, "dpkg --force-depends --configure --pending")
+    enable(cluster)
+    for damage in ("true", "rm /usr/lib/slurmkit-site/slurmkit-spank.so"):
         as_root(cluster, damage)
         assert "ran" in cluster.job("sbatch", "srun echo ran").splitlines()
+    as_root(cluster, f"apt-get install -y ./{site(1)}")
+    assert_in_force(cluster, "first")
+
+    as_root(cluster, f"dpkg --purge slurmkit-site-{cluster.version} && {RPM} -i {site('other', 'rpm')}")
+    as_root(cluster, f"{RPM} -i --replacefiles {site(1, 'rpm')} && {RPM} -e slurmkit-site-{other}")  # dnf's order
+    assert_in_force(cluster, "first")
 
 
 def test_the_site_deb_holds_slurm_to_its_release(built):
@@ -222,10 +260,8 @@ def test_the_rpms_hold_the_same_files_as_the_debs(cluster):
         }
         names, needs = {name for _, _, name in files}, cluster.run(f"rpm -qp --requires {rpm}").stdout
         assert all("slurmkit" in name for name in names)
-        assert (
-            as_root(cluster, "grep -rlE '/job/|/tmp/tmp.{8}/' /tmp/rpm/usr/lib/slurmkit*/*.* ", check=False).stdout
-            == ""
-        )
+        leaks = as_root(cluster, "grep -rlE '/job/source|/tmp/tmp.{8}/(site|command)' /tmp/rpm", check=False)
+        assert leaks.stdout == ""
         if "site" in rpm:
             assert {f"/usr/lib/slurmkit-site/{name}" for name in ("cli_filter.lua", "slurmkit-spank.so")} <= names
             assert not re.search("python|gcc", needs)
@@ -242,10 +278,11 @@ def test_the_playbook_installs_everything_once(built):
         export LC_ALL=C.UTF-8
         rm -r /opt/venv
         python3 -m venv /tmp/ansible && /tmp/ansible/bin/pip install -q ansible-core
-        printf '[slurm]\nlocalhost ansible_connection=local ansible_python_interpreter=/usr/bin/python3\n' >/tmp/inventory
+        export PATH=$PATH:/tmp/ansible/bin ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3
+        printf '[slurm]\\nlocalhost ansible_connection=local\\n' >/tmp/inventory
         touch /etc/slurm/slurm.conf
         play() {
-          /tmp/ansible/bin/ansible-playbook -i /tmp/inventory ansible.yml -e slurmkit_packages=/job/1 "$@" >/tmp/log 2>&1 ||
+          ansible-playbook -i /tmp/inventory ansible.yml -e slurmkit_packages=/job/1 "$@" >/tmp/log 2>&1 ||
             { cat /tmp/log; exit 1; }
           echo "$(grep -o 'changed=[0-9]*' /tmp/log) $(dpkg-query -W -f '${Package} ' 'slurmkit*' 2>/dev/null)"
         }

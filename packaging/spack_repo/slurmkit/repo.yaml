@@ -1,0 +1,3 @@
+repo:
+  namespace: slurmkit
+  api: v2.0
