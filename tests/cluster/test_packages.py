@@ -62,7 +62,8 @@ def build_in(version, folder, commands):
 def built(request, tmp_path_factory):
     """A release, and a folder with a clone and with the packages that were built there."""
     folder = tmp_path_factory.mktemp("packages")
-    commands = """source/packaging/build --config first.toml --revision 1 --output 1
+    commands = """chown -R user1 source
+        runuser -u user1 -- source/packaging/build --config first.toml --revision 1 --output 1
         source/packaging/build --format deb --revision 2 --output 2"""
     build_in(request.param, folder, commands)
     return request.param, folder
@@ -156,7 +157,8 @@ def test_the_command_is_installed_upgraded_and_removed(cluster):
         printed = cluster.job("sbatch --mem=1G --export=ALL,SLURMKIT_POLICY_SKIP=report", body)
         assert f"{2**30}\n" in printed and "ran on n" in printed and "It used:" in printed
 
-    assert "sudo slurmkit policy install --config site.toml" in cluster.run("man slurmkit-policy-install").stdout
+    page = cluster.run("man slurmkit-policy-install").stdout
+    assert "\n       Example:\n         sudo slurmkit policy install --config site.toml\n" in page
     completing = """source /usr/share/bash-completion/completions/slurmkit
         COMP_WORDS=(slurmkit policy ins) COMP_CWORD=2
         _slurmkit_completion slurmkit; echo "${COMPREPLY[@]}" """
@@ -228,7 +230,8 @@ def test_a_package_for_another_release_stops_no_job_and_gives_way(cluster, tmp_p
     for damage in ("true", "rm /usr/lib/slurmkit-site/slurmkit-spank.so"):
         as_root(cluster, damage)
         assert "ran" in cluster.job("sbatch", "srun echo ran").splitlines()
-    as_root(cluster, f"apt-get install -y ./{site(1)}")
+    assert "conflicting packages" in as_root(cluster, f"dpkg -i {site(1)}", check=False).stderr
+    as_root(cluster, f"dpkg --remove slurmkit-site-{other} && dpkg -i {site(1)}")
     assert_in_force(cluster, "first")
 
     as_root(cluster, f"dpkg --purge slurmkit-site-{cluster.version} && {RPM} -i {site('other', 'rpm')}")
