@@ -1,6 +1,6 @@
 # Installs the slurmkit command, and the site's filters and plugin, on machines that have only Slurm. In a clone:
-#   packaging/build --config site.toml --output packages
-#   ansible-playbook -i INVENTORY examples/ansible.yml -e slurmkit_packages=$PWD/packages
+#   packaging/build --config site.toml --output dist/site
+#   ansible-playbook -i INVENTORY examples/ansible.yml -e slurmkit_packages=$PWD/dist/site
 # It reports a change only when there was one, and honours --check. It never edits slurm.conf. See docs/packages.md.
 - name: Install slurmkit, and the site's policy and plugin
   hosts: slurm
