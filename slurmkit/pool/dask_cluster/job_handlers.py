@@ -18,6 +18,7 @@ TARGET_SECONDS = 0.5
 STEP_SECONDS = 0.1
 ORDER_SECONDS = 0.5  # for an order to reach a worker
 RETRY_SECONDS = 5.0
+LAST_SECONDS = 120.0  # of a job, in which its results are saved too; earlier ones may soon be dropped
 SAVE_SECONDS = 2.0  # between two searches for data to save
 STIMULUS = "slurmkit-retire"
 
@@ -87,7 +88,8 @@ class JobHandlers:
 
     async def _save(self, name: str) -> None:
         try:
-            await self._saved.save(self._workers_by_job()[name])
+            workers = self._workers_by_job()[name]
+            await self._saved.save(workers, self._describe(name, workers).seconds_left < LAST_SECONDS)
         except Exception as error:
             self._why_unsaved = str(error)
         await asyncio.sleep(SAVE_SECONDS)

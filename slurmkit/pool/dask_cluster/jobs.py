@@ -162,8 +162,8 @@ class Jobs:
                 )
         if why_unsaved:
             self._warn_once(
-                "the last job nears its time limit, and its scattered data will be lost if no other starts. It cannot "
-                f"be saved in {self._folder.path}: {printable(why_unsaved)}. Set SLURMKIT_POOL_DIR to a place with room"
+                "the last job nears its time limit, and its scattered data may be lost if no other starts. Saving it "
+                f"in {self._folder.path} failed: {printable(why_unsaved)}. If that is full, set SLURMKIT_POOL_DIR"
             )
         if unplaceable and not self._had_unplaceable:
             logger.warning(

@@ -18,8 +18,8 @@ from typing import Any
 from slurmkit.errors import SlurmkitError
 from slurmkit.escaping import printable
 
-_FROM_SLURM = {128 + number: number.name for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)}
-_LOST_ITS_STEP = 255  # the status of MPICH's mpirun
+_FROM_SLURM = {128 + number: number.name for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)}
+_OF_MPICH = {status - 128: name for status, name in _FROM_SLURM.items()} | {255: "a lost step"}
 _LAUNCHER = re.compile(r"\b(srun|mpirun|mpiexec)\b")
 _KILL = re.compile(r"(^|[\s;&|(/])(p?kill|killall|timeout --preserve-status)\s")
 _EXIT_SECONDS = 0.2  # from the end of a launcher's output to its exit
@@ -44,13 +44,14 @@ def _note_start(command: str) -> None:
 def _note_end(command: str, status: int) -> None:
     is_a_launcher = _LAUNCHER.search(command)
     if status in _FROM_SLURM and (is_a_launcher or not _KILL.search(command)):
-        cause = f"{_FROM_SLURM[status]} ended"
-    elif status == _LOST_ITS_STEP and is_a_launcher and is_a_launcher[0] != "srun":
-        cause = "a lost step may have ended"
+        cause = _FROM_SLURM[status]
+    elif status in _OF_MPICH and is_a_launcher and is_a_launcher[0] != "srun":
+        cause = _OF_MPICH[status]
     else:
         return
     if not _first_ending[0]:
-        text = f"{cause} `{printable(command[:200])}`".encode(errors="replace")[: len(_first_ending) - 1]
+        ending = f"`{printable(command[:200])}` exited with {status}, which stands for {cause}"
+        text = ending.encode(errors="replace")[: len(_first_ending) - 1]
         _first_ending[: len(text) + 1] = text + b"\0"
 
 
@@ -87,8 +88,9 @@ def _ran(status: int, command: Any = "") -> None:
 
 
 def _signalled(_: None, target: int, number: int) -> None:
-    if number:
-        _running.pop(abs(target), None)
+    if number and not _running.pop(abs(target), None):  # it may be a child of any program but a launcher
+        for pid in [pid for pid, command in list(_running.items()) if not _LAUNCHER.search(command)]:
+            _running.pop(pid, None)
 
 
 def _collected(_: None, process: Any) -> None:

@@ -116,13 +116,17 @@ def waits_for_a_replacement():
     os.environ["SLURMKIT_POOL_DIR"] = str(FOLDER)
     with start("--time=1", "--dependency=singleton", max_workers=1) as client:
         scattered, derived = client.scatter(b"scattered"), client.submit(len, client.scatter(b"dropped"))
-        first = client.submit(own_job, pure=False).result()
-        until(lambda: len(list(FOLDER.glob("*/*.data"))) >= 2)
+        first = (computed := client.submit(own_job)).result()
+        until(lambda: len(list(FOLDER.glob("*/*.data"))) >= 3)
+        time.sleep(1)  # for the scheduler to hear of the files
         subprocess.run(["scancel", first], check=True)  # as Slurm would, but only at its next look at the limits
         until(lambda: warned(f"job {first} "))
-        assert client.gather([scattered, derived]) == [b"scattered", 7]
+        later = client.scatter(b"later")
+        assert client.gather([scattered, derived, computed]) == [b"scattered", 7, first]
         assert client.submit(len, scattered).result() == 9
-        del scattered, derived
+        time.sleep(3)  # a few heartbeats
+        assert later.result() == b"later"
+        del scattered, derived, computed, later
         until(lambda: not list(FOLDER.glob("*/*.data")))
 
 

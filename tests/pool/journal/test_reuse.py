@@ -428,11 +428,12 @@ def polled():
 @pytest.mark.parametrize(
     ("task", "cause"),
     [
-        (lambda: run_program(ENDED) + run_program(["true"]), "SIGUSR1 ended `sh -c : srun;"),
+        (lambda: run_program(ENDED) + run_program(["true"]), "exit 138` exited with 138, which stands for SIGUSR1"),
         (lambda: run_program(["timeout", "60", *ENDED]), "SIGUSR1"),
-        (lambda: os.system("exit 143"), "SIGTERM ended `exit 143`"),
+        (lambda: os.system("exit 143"), "SIGTERM"),
         (lambda: os.popen(": srun; echo part; exit 138").read(), "SIGUSR1"),
-        (lambda: run_program(["sh", "-c", ": mpirun; exit 255"]), "a lost step may have ended"),
+        (lambda: run_program(["sh", "-c", ": mpirun; exit 255"]), "a lost step"),
+        (lambda: run_program(["sh", "-c", ": mpirun; exit 15"]), "SIGTERM"),
         (in_asyncio, "SIGUSR1"),
         (in_a_fork, "SIGUSR1"),
         (polled, "SIGUSR1"),
@@ -440,7 +441,8 @@ def polled():
         (lambda: beside_a_server(["true"], lambda server: server.terminate()), None),
         (lambda: beside_a_server(["true"], lambda server: os.system(f"kill {server.pid}")), None),
         (lambda: os.system("sleep 60 & kill $!; wait $!"), None),
-        (lambda: os.system("exit 1"), None),
+        (lambda: os.system("exit 15"), None),
+        (lambda: os.system("exit 129"), None),
     ],
 )
 def test_a_task_whose_step_a_signal_has_ended_is_not_kept(monkeypatch, task, cause):
