@@ -35,7 +35,7 @@ def linger_after(arrivals, is_busy, given=None):
 def test_linger_follows_arrivals_within_its_range_and_is_short_in_a_tail():
     arrivals = ([], [0.2], [19, 20, 900], [3600])
     assert [linger_after(seen, is_busy=False).seconds for seen in arrivals] == [1, 1, 20, 60]
-    assert [linger_after(seen, is_busy=True).seconds for seen in arrivals] == [1, 1, 2, 6]
+    assert [linger_after(seen, is_busy=True).seconds for seen in arrivals] == [0.1, 0.1, 2, 6]
     assert [linger_after([20], is_busy, given=0).seconds for is_busy in (False, True)] == [0, 0]
 
 

@@ -17,6 +17,7 @@ from slurmkit.pool.transport.dask_setup import Contact, make_scheduler, security
 
 CLOSING = "slurmkit-closing"  # the topic on which the nodes hear that they are to close their workers
 CLOSE_SECONDS = 8.0
+STEALING = "distributed.scheduler.work-stealing-interval"
 LATE_HEARTBEAT = "heartbeat from unregistered worker"
 
 
@@ -33,6 +34,8 @@ async def _serve(contact: Contact, ready: int, driver_pid: int, in_jobs: bool) -
     import dask
 
     dask.config.set({"temporary-directory": contact.folder})
+    if in_jobs:  # the first worker to arrive gets every task, and the others would wait for a second to get theirs
+        dask.config.set({STEALING: dask.config.get(STEALING, "100ms")})  # distributed has yet to add its own default
     # If the driver is killed, the clean-up process deletes that directory first.
     logging.getLogger("distributed.diskutils").disabled = True
     scheduler = await make_scheduler(contact, security_of(contact))

@@ -38,7 +38,7 @@ class Linger:
         if self._given is not None:
             return self._given
         most = self._replacing_seconds
-        in_a_tail = max(LINGER_RANGE_SECONDS[0], TAIL_SHARE * most, self._tail_seconds)
+        in_a_tail = max(TAIL_SHARE * most, self._tail_seconds)
         return min(in_a_tail, most) if self._is_busy else most
 
     def note_arrival(self, seconds: float) -> None:
