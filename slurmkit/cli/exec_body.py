@@ -62,7 +62,7 @@ def rank_variables(check_seconds: "float | None" = None, *, tries_port: bool = F
     elif not (tries_port or launch.layout.launcher or "rank" in launch.given) and _is_for_several_tasks(launch.place):
         raise BadValueError(
             "this shell is a lone rank, and every task of a later srun would inherit its values. Start the tasks with "
-            "`srun slurmkit exec --distributed -- PROGRAM`, or one rank here with the same command less srun"
+            "`srun slurmkit exec --distributed -- PROGRAM`, or leave out srun there for one rank"
         )
     return launch.variables()
 

@@ -135,6 +135,9 @@ def _outlive(parent: int, status: str, has_had_sigterm: bool) -> None:
 
 def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
     """Keep the job's output, requeue the job, and end this process once Slurm has ended the script."""
+    flush_output()
+    if not all(os.path.isfile(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2)):
+        time.sleep(RELAY_SECONDS)
     job = patiently(own.parts)[0]
     if not job.is_batch:
         raise RequeueError(f"job {job.display_id} cannot be requeued: {NOT_BATCH}")
@@ -142,15 +145,11 @@ def requeue_and_wait(own: OwnJob, output: JobOutput | None = None) -> NoReturn:
     if not terms.is_allowed:
         raise forbidden(job)
     # Slurm would also requeue a job that scancel is ending, which could then never be stopped.
-    if is_wanted := job.state in RUNNING or job.reason == "TimeLimit" or terms.is_preempted:
-        flush_output()
-    else:
+    if not (is_wanted := job.state in RUNNING or job.reason == "TimeLimit" or terms.is_preempted):
         logger.warning(f"job {job.display_id} has been cancelled or requeued already, so it is left to end")
     if not output:
         output = JobOutput(job)
         output.put_back(here().node())
-    if not all(os.path.isfile(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2)):
-        time.sleep(RELAY_SECONDS)
     output.copy()
     parent = os.getppid()
     status = Host().read(f"/proc/{parent}/status")

@@ -239,15 +239,11 @@ def in_a_c_thread(function, argument, c=c):
         ("write(b'.new'); in_a_c_thread(c.unlink, b'.new', ctypes.PyDLL(None))", "", ""),  # this keeps the GIL
         ("c.rename(temporary(), b'rows')", "remove or replace", ""),
         ("write(b'new', b'a'); import kit; kit.replace('new', 'rows')", "remove or replace", ""),
-        ("c.open(b'.tmp1', os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600); c.unlink(b'.tmp1')", "", "writes a file in"),
+        ("c.open(b'.tmp1', os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600); c.unlink(b'.tmp1')", "replace a file in", ""),
         ("with open('rows', 'a') as file: file.truncate(0)", "empty", ""),
         ("import concurrent.futures as f; f.ThreadPoolExecutor().submit(open, 'rows', 'w').exception()", "empty", ""),
         ("os.path.islink('last') and os.unlink('last'); os.symlink('.', 'last')", "delete", ""),
-        (
-            "import sqlite3; sqlite3.connect('db').execute(f'create table t{os.getpid()} (x)')",
-            "",
-            "db for writing",
-        ),
+        ("import sqlite3; sqlite3.connect('db').execute(f'create table t{os.getpid()} (x)')", "change", ""),
         ("c.open(b'rows', os.O_RDWR)", "", "rows for writing again"),
         ("c.unlink(temporary()); write(b'log', b'a'); c.fopen(b'rows', b'r'); write(b'/dev/null')", "", ""),
         ("os.makedirs('.kit', exist_ok=True); write(b'.kit/index'); c.rename(temporary(), b'.kit/index')", "", ""),
@@ -281,6 +277,18 @@ with slurmkit.Executor(1) as pool:
 """
     done = run_in(tmp_path, program, {"report.py": REPORT.format(C_LIBRARY)})
     assert (done.stdout, done.stderr) == (f"{preload} new\n", "")
+
+
+def test_a_shelf_that_a_refused_import_has_opened_keeps_its_items(tmp_path):
+    program = """import dbm.dumb, report
+with dbm.dumb.open("shelf") as shelf:
+    shelf["a"] = "1"
+with slurmkit.Executor(1) as pool:
+    print(type(pool.submit(report.double, 1).exception()).__name__)
+print(dbm.dumb.open("shelf").keys())
+"""
+    opening = "import dbm.dumb\nwith dbm.dumb.open('shelf') as shelf: shelf.clear()"
+    assert run_in(tmp_path, program, {"report.py": REPORT.format(opening)}).stdout == "TransferError\n[b'a']\n"
 
 
 def test_a_program_that_an_import_runs_again_is_warned_of(tmp_path):

@@ -80,6 +80,7 @@ class FileGuard:
         if not (block := self._own_block(caller)):
             return False
         frames, inside = sys._current_frames(), f"/proc/self/fd/{folder}" if folder >= 0 else ""
+        frames[threading.get_ident()] = sys._getframe().f_back or frames[block.thread]
         try:  # polars writes in threads of its own, which have no frame
             self._check(os.path.join(inside, os.fsdecode(path)), flags, frames.get(caller) or frames[block.thread])
         except Exception as refusal:

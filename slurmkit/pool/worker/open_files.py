@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import gc
 import os
 import re
 import sys
@@ -24,7 +25,7 @@ _MOVING = ("os.rename", "os.truncate")
 _SQLITE_DELETE, _SQLITE_DROP_TABLE = 9, 11
 _EVENTS = frozenset({"open", "os.mkdir", *_DELETING, *_STARTING, *_MOVING})
 _WRAPPERS = ("os", "pathlib", "shutil", "subprocess")  # through which the user's code makes those calls
-_CACHE = re.compile(r"(^|/)\.[^./][^/]*/|torchinductor|cache", re.IGNORECASE)
+_CACHE = re.compile(r"(^|/)(\.[^./]|torchinductor|[^/]*cache)[^/]*/", re.IGNORECASE)
 _BESIDE_A_DATABASE = re.compile("-(wal|shm|journal)$")
 
 _open_in_the_driver: set[str] = set()
@@ -63,10 +64,25 @@ def _guard_imports() -> None:
 
     @functools.wraps(plain)
     def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-        with guard.watching() if is_own_file(str(getattr(module, "__file__", ""))) else nullcontext():
-            plain(loader, module)
+        try:
+            with guard.watching() if is_own_file(str(getattr(module, "__file__", ""))) else nullcontext():
+                plain(loader, module)
+        except OpenFileError as refusal:
+            _ExitHandler(_finalize, {"__name__": module.__name__, "__file__": module.__file__})(module, refusal)
+            raise
 
     SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
+
+
+def _finalize(module: ModuleType, refusal: BaseException | None) -> None:
+    """Drop what a refused import has made. A shelf would try its step again as it is collected, with no guard."""
+    import traceback
+
+    while refusal:
+        traceback.clear_frames(refusal.__traceback__)
+        refusal = refusal.__context__
+    vars(module).update(dict.fromkeys(name for name in vars(module) if not name.startswith("__")))
+    gc.collect()
 
 
 def _guard_exit_handlers() -> None:
@@ -158,15 +174,16 @@ def _check_path(path: str, verb: str, caller: FrameType) -> None:
     module, is_for_a_log = _module_being_imported(caller), caller.f_globals.get("__name__") == "logging"
     if not module and not is_for_a_log:
         return
-    if verb == "delete" and os.path.islink(path) and is_own_file(str(module.get("__file__"))):
-        raise _refusal(_cause(module), verb, os.path.abspath(path))
+    is_the_users, link = is_own_file(str(module.get("__file__"))), os.path.abspath(path)
+    if verb == "delete" and is_the_users and os.path.islink(link) and not _is_a_librarys_own(link):
+        raise _refusal(_cause(module), verb, link)
     if not os.path.exists(path := os.path.realpath(path)):
         _made_by_imports.add(path)
-    elif verb == "delete" or (verb and os.path.isfile(path)):  # tempfile opens a folder's name
-        is_the_users = bool(module) and is_own_file(str(module.get("__file__")))
-        if path in _open_in_the_driver or (is_the_users and _has_others_data(path)):
-            cause = _cause(module) if module else "a log handler"
-            raise _refusal(cause, verb, path, ", or open it with mode 'a'" if verb == "empty" else "")
+        return
+    would_lose = verb == "delete" or (verb and os.path.isfile(path))  # tempfile opens a folder's name
+    if would_lose and (path in _open_in_the_driver or (is_the_users and _has_others_data(path))):
+        cause = _cause(module) if module else "a log handler"
+        raise _refusal(cause, verb, path, ", or open it with mode 'a'" if verb == "empty" else "")
 
 
 def _check_c_call(path: str, flags: int, caller: FrameType) -> None:
@@ -175,21 +192,30 @@ def _check_c_call(path: str, flags: int, caller: FrameType) -> None:
         return
     if not is_own_file(str((module := _module_being_imported(caller)).get("__file__"))):
         return
-    if _is_a_librarys_own(path := os.path.realpath(path)):
-        database = path.removesuffix("-journal")
-        if flags != REMOVES and flags & os.O_CREAT and database in _databases - {path}:
-            _warn_of_writing(_cause(module), database)  # SQLite makes that file only to change the database
+    if (path := os.path.realpath(path)).endswith("-journal") and flags != REMOVES and flags & os.O_CREAT:
+        _check_change_of_database(_cause(module), path, caller)  # SQLite makes that file for nothing else
+    elif _is_a_librarys_own(path):
+        return
     elif flags == REMOVES:
         _refuse_data(_cause(module), [path])
     elif flags & os.O_EXCL:
         _made_by_imports.update([] if _has_others_data(path) else [path])
         if name.startswith(".tmp") and os.path.dirname(path) != os.path.realpath(os.environ.get("TMPDIR", "/tmp")):
             # Rust's tempfile renames it by a bare system call, which the guard cannot see.
-            _warn(f"{_cause(module)} in a worker writes a file in {printable(os.path.dirname(path))} again")
+            raise _refusal(_cause(module), "replace a file in", os.path.dirname(path))
     else:
         _check_path(path, "empty" if flags & os.O_TRUNC else "", caller)
         if not flags & os.O_APPEND:
             _warn_of_writing(_cause(module), path)
+
+
+def _check_change_of_database(cause: str, journal: str, caller: FrameType) -> None:
+    """A library may keep its own records there, so only the user's statement is refused."""
+    _made_by_imports.add(journal)
+    if _has_others_data(database := journal.removesuffix("-journal")):
+        if is_own_file(str(caller.f_globals.get("__file__"))):
+            raise _refusal(cause, "change", database)
+        _warn_of_writing(cause, database)
 
 
 def _is_a_librarys_own(path: str) -> bool:

@@ -35,10 +35,11 @@ def _text_of(command: Any) -> str:
 
 def _note_start(command: str) -> None:
     """A program that the task has another one kill has not been ended by Slurm."""
-    if _KILL.search(command):
-        words = re.findall(r"[\w.]+", command)
-        for pid in [pid for pid, other in _running.items() if str(pid) in words or other.split()[0] in words]:
-            del _running[pid]
+    if killer := _KILL.search(command):
+        words, is_by_name = re.findall(r"[\w.]+", command[killer.end() :]), killer[2] in ("pkill", "killall")
+        for pid, other in list(_running.items()):
+            if (other.partition(" ")[0] if is_by_name else str(pid)) in words:
+                _running.pop(pid, None)
 
 
 def _note_end(command: str, status: int) -> None:
