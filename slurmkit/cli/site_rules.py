@@ -22,7 +22,7 @@ _FROM_REPLAY = ("changed", "would_fail", "may_fail", "reserved_cpu_hours_saved",
 def replay_rules(report: WasteReport, cluster: str | None) -> None:
     """Fill in what each of the report's rules would have done."""
     since, until = (datetime.fromisoformat(moment).astimezone() for moment in (report.since, report.until))
-    share = min(max(LEAST_REPLAYED_JOBS / report.total.jobs, REPLAYED_SHARE), 1)
+    share = min(max(LEAST_REPLAYED_JOBS / (report.total.jobs or 1), REPLAYED_SHARE), 1)
     start = (until - (until - since) * share).replace(microsecond=0, tzinfo=None)
     try:
         settings = parse_settings("".join(rule.toml for rule in report.rules))
