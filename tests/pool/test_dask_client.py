@@ -139,3 +139,22 @@ def test_futures_fail_when_a_program_lives_on_without_workers(monkeypatch):
 def test_bad_arguments_are_refused_by_name(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))}="):
         slurmkit.dask_client(**options)
+
+
+def test_a_scheduler_that_closes_with_a_late_worker_prints_no_traceback(capfd):
+    with slurmkit.dask_client(max_workers=1) as client:
+        scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
+        worker = psutil.Process(*client.run(os.getpid).values())
+        # As for one that joins just after the scheduler has told the others to go.
+        client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.stream_comms.clear())
+        frozen = [worker, worker.parent()]
+        for process in frozen:
+            process.suspend()
+        try:
+            scheduler.terminate()
+            wait_until(lambda: is_gone(scheduler.pid), 30)
+            printed = capfd.readouterr().err
+        finally:
+            for process in frozen:
+                process.resume()
+    assert "CancelledError" not in printed

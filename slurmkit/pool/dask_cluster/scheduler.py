@@ -27,6 +27,8 @@ async def _close(scheduler: Any) -> None:
     deadline = time.monotonic() + CLOSE_SECONDS
     while scheduler.identity()["workers"] and time.monotonic() < deadline:
         await asyncio.sleep(0.05)
+    # dask logs an error as it stops listening to a worker that came late, or is slow to go. Nothing is lost by now.
+    logging.disable(logging.ERROR)
     await scheduler.close()
 
 
