@@ -38,7 +38,7 @@ def _way_of_opening(flags: int) -> str:
 
 def _paths_in_command(arguments: Any, folder: Any) -> Iterator[tuple[str, str]]:
     """Yield each word that may be a path, with its way. A pattern stands for its whole folder."""
-    words = list(map(os.fsdecode, [arguments] if isinstance(arguments, (str, bytes, os.PathLike)) else arguments))
+    words = program_watch.words_of(arguments)
     appended = _APPENDED_TO.findall(command := " ".join(words))
     for word in dict.fromkeys([*words, *_WORD.findall(command)]):
         plain, *pattern = re.split(r"[*?\[${]", word, maxsplit=1)

@@ -91,7 +91,7 @@ def _guard_exit_handlers() -> None:
     @functools.wraps(register)
     def register_guarded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         caller = sys._getframe(1)
-        is_of_an_import = is_own_file(str(caller.f_globals.get("__file__"))) and _module_being_imported(caller)
+        is_of_an_import = _is_the_users(caller.f_globals) and _module_being_imported(caller)
         register(_ExitHandler(function, caller.f_globals) if is_of_an_import else function, *args, **kwargs)
         return function
 
@@ -145,9 +145,13 @@ def _authorize(path: str, action: int, _table: object, _column: object, database
     if action not in (_SQLITE_DELETE, _SQLITE_DROP_TABLE) or database != "main":
         return 0
     module = _module_being_imported(sys._getframe())
-    if is_refused := is_own_file(str(module.get("__file__"))):
-        _refusal(_cause(module), "delete rows of", path)
+    if is_refused := _is_the_users(module):
+        _refusal(_cause(module), "delete rows of", path)  # which the guard raises when the import ends
     return int(is_refused)
+
+
+def _is_the_users(module: dict[str, Any]) -> bool:
+    return is_own_file(str(module.get("__file__")))
 
 
 def _cause(module: dict[str, Any]) -> str:
@@ -174,7 +178,7 @@ def _check_path(path: str, verb: str, caller: FrameType) -> None:
     module, is_for_a_log = _module_being_imported(caller), caller.f_globals.get("__name__") == "logging"
     if not module and not is_for_a_log:
         return
-    is_the_users, link = is_own_file(str(module.get("__file__"))), os.path.abspath(path)
+    is_the_users, link = _is_the_users(module), os.path.abspath(path)
     if verb == "delete" and is_the_users and os.path.islink(link) and not _is_a_librarys_own(link):
         raise _refusal(_cause(module), verb, link)
     if not os.path.exists(path := os.path.realpath(path)):
@@ -190,7 +194,7 @@ def _check_c_call(path: str, flags: int, caller: FrameType) -> None:
     if (name := os.path.basename(path)) in _checked:
         _checked.discard(name)
         return
-    if not is_own_file(str((module := _module_being_imported(caller)).get("__file__"))):
+    if not _is_the_users(module := _module_being_imported(caller)):
         return
     if (path := os.path.realpath(path)).endswith("-journal") and flags != REMOVES and flags & os.O_CREAT:
         _check_change_of_database(_cause(module), path, caller)  # SQLite makes that file for nothing else
@@ -213,7 +217,7 @@ def _check_change_of_database(cause: str, journal: str, caller: FrameType) -> No
     """A library may keep its own records there, so only the user's statement is refused."""
     _made_by_imports.add(journal)
     if _has_others_data(database := journal.removesuffix("-journal")):
-        if is_own_file(str(caller.f_globals.get("__file__"))):
+        if _is_the_users(caller.f_globals):
             raise _refusal(cause, "change", database)
         _warn_of_writing(cause, database)
 
@@ -237,9 +241,9 @@ def _check_users_call(event: str, args: tuple[Any, ...], caller: FrameType) -> N
     """Check a rename, a program or a file opened with r+. Of a library's, only a rename outside its caches counts."""
     while caller.f_back and str(caller.f_globals.get("__name__")).partition(".")[0] in _WRAPPERS:
         caller = caller.f_back
-    if not is_own_file(str((module := _module_being_imported(caller)).get("__file__"))):
+    if not _is_the_users(module := _module_being_imported(caller)):
         return
-    cause, is_the_users = _cause(module), is_own_file(str(caller.f_globals.get("__file__")))
+    cause, is_the_users = _cause(module), _is_the_users(caller.f_globals)
     if event in _MOVING:
         paths = [os.path.realpath(os.fsdecode(path)) for path in args[: 2 if event == "os.rename" else 1]]
         _refuse_data(cause, [path for path in paths if is_the_users or not _is_a_librarys_own(path)])

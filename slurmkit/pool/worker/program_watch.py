@@ -29,8 +29,9 @@ _dropped: list[Any] = []  # launchers for which it did not wait
 _first_ending = mmap.mmap(-1, 1024)  # which a fork shares
 
 
-def _text_of(command: Any) -> str:
-    return " ".join(map(os.fsdecode, [command] if isinstance(command, (str, bytes, os.PathLike)) else command))
+def words_of(command: Any) -> list[str]:
+    """Return a program's arguments as text. A shell's command is one word."""
+    return list(map(os.fsdecode, [command] if isinstance(command, (str, bytes, os.PathLike)) else command))
 
 
 def _note_start(command: str) -> None:
@@ -69,7 +70,7 @@ def _after(plain: Callable[..., Any], note: Callable[..., object]) -> Any:
 
 
 def _started(_: None, process: Any, *_arguments: object) -> None:
-    _note_start(command := _text_of(process.args))
+    _note_start(command := " ".join(words_of(process.args)))
     _running[process.pid] = command
 
 
@@ -84,8 +85,8 @@ def _waited(result: tuple[int, int], *_arguments: object) -> None:
 
 
 def _ran(status: int, command: Any = "") -> None:
-    _note_start(_text_of(command))
-    _note_end(_text_of(command), os.WEXITSTATUS(status) if status > 0 else 0)
+    _note_start(text := os.fsdecode(command))
+    _note_end(text, os.WEXITSTATUS(status) if status > 0 else 0)
 
 
 def _signalled(_: None, target: int, number: int) -> None:
